@@ -1,0 +1,303 @@
+"""A small builder of LLVM IR text, in which scalars and vectors are written alike.
+
+`llvmlite.ir` keeps an object tree that is slower to build and print than the code is to compile.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+_FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
+
+
+class Type(NamedTuple):
+    scalar: str
+    lanes: int = 1
+
+    def __str__(self) -> str:
+        return self.scalar if self.lanes == 1 else f"<{self.lanes} x {self.scalar}>"
+
+    @property
+    def is_float(self) -> bool:
+        return self.scalar in _FLOAT_BITS
+
+    @property
+    def bits(self) -> int:
+        return 64 if self.scalar == "ptr" else _FLOAT_BITS.get(self.scalar) or int(self.scalar[1:])
+
+    @property
+    def mangled(self) -> str:
+        """The spelling in the names of intrinsics."""
+        name = f"f{self.bits}" if self.is_float else self.scalar
+        return name if self.lanes == 1 else f"v{self.lanes}{name}"
+
+    def of(self, scalar: str) -> Type:
+        return Type(scalar, self.lanes)
+
+
+BOOL, I32, I64, PTR, VOID = Type("i1"), Type("i32"), Type("i64"), Type("ptr"), Type("void")
+
+
+@dataclass(frozen=True)
+class Target:
+    """The processor that code is generated for."""
+
+    cpu: str
+    features: str
+    vector_bytes: int
+    has_fma: bool
+    has_half: bool
+
+
+Operand: TypeAlias = "Reg | int | float"
+
+
+def _literal(number: int | float, type: Type) -> str:
+    if type.is_float:
+        if type.bits == 32:
+            (number,) = struct.unpack("f", struct.pack("f", number))
+        return "0x" + struct.pack(">d", number).hex()
+    if type.scalar == "ptr":
+        return "null"
+    half = 1 << (type.bits - 1)
+    return str((int(number) + half) % (2 * half) - half)
+
+
+def _operator(on_ints: str, on_floats: str = "", swapped: bool = False) -> Callable[[Reg, Operand], Reg]:
+    def method(self: Reg, other: Operand) -> Reg:
+        opcode = on_floats if self.type.is_float else on_ints
+        return self.fn.binary(opcode, other, self) if swapped else self.fn.binary(opcode, self, other)
+
+    return method
+
+
+class Reg:
+    """An SSA value. Integer operators are signed, and comparisons with a NaN are false (`ne` is true).
+
+    A Python number takes the type of the other operand, and a scalar is spread over the other's lanes.
+    """
+
+    __slots__ = ("fn", "text", "type")
+
+    def __init__(self, fn: Function, type: Type, text: str) -> None:
+        self.fn, self.type, self.text = fn, type, text
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.text}"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a register has no value while code is generated: use `select` or `when`")
+
+    __add__ = __radd__ = _operator("add", "fadd")
+    __mul__ = __rmul__ = _operator("mul", "fmul")
+    __sub__, __rsub__ = _operator("sub", "fsub"), _operator("sub", "fsub", swapped=True)
+    __truediv__, __rtruediv__ = _operator("sdiv", "fdiv"), _operator("sdiv", "fdiv", swapped=True)
+    __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
+    __lshift__, __rshift__, lshr = _operator("shl"), _operator("ashr"), _operator("lshr")
+    __lt__, __le__ = _operator("icmp slt", "fcmp olt"), _operator("icmp sle", "fcmp ole")
+    __gt__, __ge__ = _operator("icmp sgt", "fcmp ogt"), _operator("icmp sge", "fcmp oge")
+    eq, ne = _operator("icmp eq", "fcmp oeq"), _operator("icmp ne", "fcmp une")
+
+    def __neg__(self) -> Reg:
+        return self.fn.emit(self.type, f"fneg {self}") if self.type.is_float else 0 - self
+
+    def __invert__(self) -> Reg:
+        return self ^ -1
+
+    def __abs__(self) -> Reg:
+        return self.fn.intrinsic("fabs", self) if self.type.is_float else (self < 0).select(-self, self)
+
+    def like(self, number: int | float) -> Reg:
+        return self.fn.constant(number, self.type)
+
+    def select(self, yes: Operand, no: Operand) -> Reg:
+        a, b = self.fn.unify(yes, no, lanes=self.type.lanes)
+        return self.fn.emit(a.type, f"select {self}, {a}, {b}")
+
+    def convert(self, opcode: str, scalar: str) -> Reg:
+        """A lane-wise conversion such as `sext`, `fptrunc` or `bitcast`."""
+        type = self.type.of(scalar)
+        return self if type == self.type else self.fn.emit(type, f"{opcode} {self} to {type}")
+
+    def bits(self) -> Reg:
+        return self.convert("bitcast", f"i{self.type.bits}")
+
+    def any(self) -> Reg:
+        """Whether any lane of a mask is set."""
+        lanes = self.type.lanes
+        return self if lanes == 1 else self.fn.emit(Type(f"i{lanes}"), f"bitcast {self} to i{lanes}").ne(0)
+
+    def spread(self, lanes: int) -> Reg:
+        if self.type.lanes == lanes:
+            return self
+        type = Type(self.type.scalar, lanes)
+        if not self.text.startswith("%"):
+            return Reg(self.fn, type, f"splat ({self})")
+        return Reg(self.fn, type, "poison").with_lane(0, self).shuffle([0] * lanes)
+
+    def lane(self, position: Reg | int) -> Reg:
+        if self.type.lanes == 1:
+            return self
+        return self.fn.emit(Type(self.type.scalar), f"extractelement {self}, {self.fn.constant(position)}")
+
+    def with_lane(self, position: Reg | int, value: Reg) -> Reg:
+        if self.type.lanes == 1:
+            return value
+        return self.fn.emit(self.type, f"insertelement {self}, {value}, {self.fn.constant(position)}")
+
+    def shuffle(self, positions: Sequence[int], second: Reg | None = None) -> Reg:
+        """The given lanes of this vector, followed by `second`."""
+        if len(positions) == 1 and second is None:
+            return self.lane(positions[0])
+        other = f"{self.type} poison" if second is None else str(second)
+        mask = self.fn.vector(positions, "i32")
+        return self.fn.emit(Type(self.type.scalar, len(positions)), f"shufflevector {self}, {other}, {mask}")
+
+    def at(self, offset: Reg | int, scalar: str = "i8") -> Reg:
+        """This pointer, moved by `offset` elements."""
+        return self.fn.emit(PTR, f"getelementptr {scalar}, {self}, {self.fn.constant(offset)}")
+
+    def load(self, type: Type) -> Reg:
+        return self.fn.emit(type, f"load {type}, {self}, align 1")
+
+    def store(self, value: Reg) -> None:
+        self.fn.do(f"store {value}, {self}, align 1")
+
+
+class Variable:
+    """A mutable local, which LLVM turns back into registers."""
+
+    def __init__(self, initial: Reg) -> None:
+        self._type, self._slot = initial.type, initial.fn.stack(initial.type)
+        self.set(initial)
+
+    def get(self) -> Reg:
+        return self._slot.load(self._type)
+
+    def set(self, value: Reg) -> None:
+        self._slot.store(value)
+
+
+class Function:
+    def __init__(self, module: Module, name: str, result: Type, parameters: Sequence[Type], exported: bool) -> None:
+        self.module, self.name, self.result, self.exported = module, name, result, exported
+        self.args = [Reg(self, type, f"%a{position}") for position, type in enumerate(parameters)]
+        self.attributes = "nounwind"
+        self._slots: list[str] = []
+        self._lines: list[str] = []
+        self._count = 0
+
+    def __str__(self) -> str:
+        linkage = "" if self.exported else "internal "
+        head = f"define {linkage}{self.result} @{self.name}({', '.join(map(str, self.args))}) {self.attributes} {{"
+        return "\n".join([head, *self._slots, *self._lines, "}"])
+
+    @property
+    def address(self) -> Reg:
+        return Reg(self, PTR, f"@{self.name}")
+
+    def _fresh(self, prefix: str) -> str:
+        self._count += 1
+        return f"{prefix}{self._count}"
+
+    def do(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def emit(self, type: Type, instruction: str) -> Reg:
+        result = Reg(self, type, self._fresh("%v"))
+        self._lines.append(f"{result.text} = {instruction}")
+        return result
+
+    def constant(self, number: Operand, type: Type = I64) -> Reg:
+        """A number as a register of `type`; a register as it is."""
+        if isinstance(number, Reg):
+            return number
+        return Reg(self, Type(type.scalar), _literal(number, type)).spread(type.lanes)
+
+    def vector(self, numbers: Sequence[int | float], scalar: str) -> Reg:
+        lanes = [self.constant(number, Type(scalar)) for number in numbers]
+        return lanes[0] if len(lanes) == 1 else Reg(self, Type(scalar, len(lanes)), f"<{', '.join(map(str, lanes))}>")
+
+    def unify(self, *operands: Operand, lanes: int = 1) -> list[Reg]:
+        types = [operand.type for operand in operands if isinstance(operand, Reg)]
+        lanes = max(lanes, *(type.lanes for type in types))
+        return [self.constant(operand, types[0]).spread(lanes) for operand in operands]
+
+    def binary(self, opcode: str, left: Operand, right: Operand) -> Reg:
+        a, b = self.unify(left, right)
+        return self.emit(a.type.of("i1") if "cmp" in opcode else a.type, f"{opcode} {a}, {b.text}")
+
+    def call(self, callee: Function | Reg | str, result: Type, *args: Reg) -> Reg:
+        """Calls a function of this module, a pointer, or by name an intrinsic or a function of the C library."""
+        if isinstance(callee, str):
+            self.module.declare(callee, result, [arg.type for arg in args])
+            target = f"@{callee}"
+        else:
+            target = callee.text if isinstance(callee, Reg) else f"@{callee.name}"
+        instruction = f"call {result} {target}({', '.join(map(str, args))})"
+        if result != VOID:
+            return self.emit(result, instruction)
+        self.do(instruction)
+        return Reg(self, VOID, "")
+
+    def intrinsic(self, name: str, *operands: Operand) -> Reg:
+        """An intrinsic whose operands and result have one type, such as `sqrt`, `fmuladd` or `smin`."""
+        args = self.unify(*operands)
+        return self.call(f"llvm.{name}.{args[0].type.mangled}", args[0].type, *args)
+
+    def stack(self, type: Type, count: int = 1) -> Reg:
+        slot = Reg(self, PTR, self._fresh("%s"))
+        self._slots.append(f"{slot.text} = alloca {type}, i64 {count}" + (", align 64" if count > 8 else ""))
+        return slot
+
+    def returns(self, value: Reg | None = None) -> None:
+        self.do("ret void" if value is None else f"ret {value}")
+
+    @contextmanager
+    def when(self, condition: Reg, rarely: bool = False) -> Iterator[None]:
+        then, after = self._fresh("then"), self._fresh("after")
+        weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if rarely else ""
+        self.do(f"br {condition}, label %{then}, label %{after}{weights}\n{then}:")
+        yield
+        if not self._lines[-1].startswith("ret "):
+            self.do(f"br label %{after}")
+        self.do(f"{after}:")
+
+    @contextmanager
+    def loop(self, start: Reg | int, stop: Reg | int, step: int = 1) -> Iterator[Reg]:
+        counter = Variable(self.constant(start))
+        body, after = self._fresh("loop"), self._fresh("after")
+        self.do(f"br {self.constant(start) < stop}, label %{body}, label %{after}\n{body}:")
+        position = counter.get()
+        yield position
+        following = self.binary("add nsw", position, step)
+        counter.set(following)
+        self.do(f"br {following < stop}, label %{body}, label %{after}\n{after}:")
+
+
+class Module:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.functions: dict[str, Function] = {}
+        self._globals: dict[str, str] = {}
+
+    def __str__(self) -> str:
+        return "\n".join([*self._globals.values(), *map(str, self.functions.values())])
+
+    def define(self, name: str, result: Type, parameters: Sequence[Type], exported: bool = False) -> Function:
+        function = self.functions[name] = Function(self, name, result, parameters, exported)
+        return function
+
+    def declare(self, name: str, result: Type, parameters: Sequence[Type]) -> None:
+        self._globals[name] = f"declare {result} @{name}({', '.join(map(str, parameters))})"
+
+    def table(self, fn: Function, name: str, scalar: str, numbers: Sequence[int | float]) -> Reg:
+        """A pointer to constant data, for use in `fn`."""
+        if name not in self._globals:
+            items = ", ".join(f"{scalar} {_literal(number, Type(scalar))}" for number in numbers)
+            self._globals[name] = f"@{name} = private constant [{len(numbers)} x {scalar}] [{items}]"
+        return Reg(fn, PTR, f"@{name}")

@@ -1,0 +1,3 @@
+from tracer.errors import FallbackWarning, TraceError
+
+__all__ = ["FallbackWarning", "TraceError"]
