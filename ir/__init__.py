@@ -1,0 +1,8 @@
+"""The intermediate representation: graphs, their text form, their rules and their meaning."""
+
+from tracer.ir.graph import Graph, IRError, Node, Value
+from tracer.ir.interpreter import run
+from tracer.ir.parser import parse
+from tracer.ir.verifier import verify
+
+__all__ = ["Graph", "IRError", "Node", "Value", "parse", "run", "verify"]

@@ -1,0 +1,29 @@
+"""The operations of the IR, each declared once with its type rule and its NumPy meaning."""
+
+from __future__ import annotations
+
+from tracer.ir.graph import IRError, Node, TensorType
+from tracer.ir.primitives import control, elementwise, reductions, structure
+from tracer.ir.primitives.base import PRIMITIVES, family
+
+__all__ = ["ELEMENTWISE", "PRIMITIVES", "VIEWS", "control", "elementwise", "family", "reductions", "structure"]
+
+ELEMENTWISE, VIEWS = family("elementwise"), family("view")
+
+
+def result_types(node: Node) -> list[TensorType]:
+    if node.op not in PRIMITIVES:
+        raise IRError(f"there is no primitive {node.op!r}")
+    operands = [value.type for value in node.inputs]
+    try:
+        types = PRIMITIVES[node.op].infer(*operands, *node.regions, **node.attrs)
+    except (IRError, TypeError, ValueError, AttributeError) as error:
+        problem = str(error) if isinstance(error, IRError) else f"wrong operands or attributes ({error})"
+        place = f" at {node.source}" if node.source else ""
+        raise IRError(f"{node.op}({', '.join(map(str, operands))}){place}: {problem}") from None
+    return [types] if isinstance(types, TensorType) else list(types)
+
+
+def has_effect(node: Node) -> bool:
+    nested = (inner for region in node.regions for inner in region.walk())
+    return PRIMITIVES[node.op].has_effect or any(PRIMITIVES[inner.op].has_effect for inner in nested)

@@ -1,0 +1,17 @@
+"""The ways in which a back end can fail."""
+
+from __future__ import annotations
+
+from tracer.ir.graph import Node
+
+
+class ProviderError(RuntimeError):
+    """An onnxruntime provider that was asked for cannot be had."""
+
+
+class RunError(RuntimeError):
+    """A run stopped. `check` is the `assert` node that failed, if that was the cause."""
+
+    def __init__(self, message: str, check: Node | None = None) -> None:
+        super().__init__(message)
+        self.check = check

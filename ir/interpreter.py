@@ -1,0 +1,64 @@
+"""Runs a graph with NumPy. This is the meaning of the IR: passes and back ends are tested against it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.ir import dims
+from tracer.ir.dims import Expr, Symbol
+from tracer.ir.graph import Array, Graph, Node, Value
+from tracer.ir.primitives import PRIMITIVES
+
+
+def run(graph: Graph, *arguments: Any) -> list[Array]:
+    if len(arguments) != len(graph.inputs):
+        raise TypeError(f"{graph.name} takes {len(graph.inputs)} inputs, not {len(arguments)}")
+    arrays = [np.asarray(argument) for argument in arguments]
+    machine = Interpreter()
+    for value, array in zip(graph.inputs, arrays):
+        for dim, size in zip(value.shape, array.shape):
+            if symbol := dims.as_symbol(dim):
+                machine.sizes.setdefault(symbol, size)
+    for value, array in zip(graph.inputs, arrays):
+        if (array.dtype, array.shape) != (value.dtype, tuple(dims.substitute(d, machine.sizes) for d in value.shape)):
+            raise TypeError(f"{graph.name} takes {value.type}, not {array.dtype}{list(array.shape)}")
+    return machine.call(graph, arrays)
+
+
+class Interpreter:
+    def __init__(self) -> None:
+        self.arrays: dict[Value, Array] = {}
+        self.sizes: dict[Symbol, int] = {}
+
+    def call(self, graph: Graph, arguments: Sequence[Array]) -> list[Array]:
+        self.arrays.update(zip(graph.inputs, arguments))
+        for node in graph.nodes:
+            self.step(node)
+        return [self.arrays[value] for value in graph.outputs]
+
+    def step(self, node: Node) -> None:
+        operands = [self.arrays[value] for value in node.inputs]
+        regions = [self._as_function(node, region) for region in node.regions]
+        attrs = {name: self._resolve(attr) for name, attr in node.attrs.items()}
+        with np.errstate(all="ignore"):
+            results = PRIMITIVES[node.op].evaluate(*operands, *regions, **attrs)
+        arrays = [np.asarray(result) for result in (results if isinstance(results, list) else [results])]
+        self.arrays.update(zip(node.outputs, arrays))
+        if node.defines and not node.regions:
+            self.sizes[node.defines] = int(arrays[0]) if node.op == "bind" else len(arrays[0])
+
+    def _as_function(self, node: Node, region: Graph) -> Callable[..., list[Array]]:
+        def function(*arguments: Array, index: int = 0) -> list[Array]:
+            if node.defines:
+                self.sizes[node.defines] = index
+            return self.call(region, arguments)
+
+        return function
+
+    def _resolve(self, attr: Any) -> Any:
+        if isinstance(attr, tuple):
+            return tuple(map(self._resolve, attr))
+        return dims.evaluate(attr, self.sizes) if isinstance(attr, Expr) else attr

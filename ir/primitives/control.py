@@ -1,0 +1,73 @@
+"""Checks, branches and loops."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Sequence
+from typing import Any
+
+from tracer.ir.dims import Dim, Symbol
+from tracer.ir.graph import BOOL, Array, Graph, TensorType, Value
+from tracer.ir.primitives.base import primitive, require
+
+_TRUTH = TensorType(BOOL)
+
+
+def _types(values: Sequence[Value]) -> list[TensorType]:
+    return [value.type for value in values]
+
+
+def _assert(condition: Array, error: str, message: str) -> list[Array]:
+    if not condition:
+        raise getattr(builtins, error)(message)
+    return []
+
+
+@primitive("assert", "check", _assert, has_effect=True)
+def _(condition: TensorType, *, error: str, message: str) -> list[TensorType]:
+    """Stops the run with the built-in exception named `error` unless the condition holds."""
+    kind = getattr(builtins, error, None)
+    require(isinstance(kind, type) and issubclass(kind, Exception), f"{error} is not a built-in exception")
+    require(condition == _TRUTH and isinstance(message, str), "it takes a boolean scalar and a message")
+    return []
+
+
+@primitive("cond", "control", lambda condition, yes, no: yes() if condition else no())
+def _(condition: TensorType, yes: Graph, no: Graph) -> list[TensorType]:
+    require(condition == _TRUTH, "the condition is not a boolean scalar")
+    require(not yes.inputs and not no.inputs, "a branch has inputs")
+    require(_types(yes.outputs) == _types(no.outputs), "the branches' results differ in type")
+    return _types(yes.outputs)
+
+
+def _while(going: Array, *arguments: Any) -> list[Array]:
+    *carried, body = arguments
+    while going:
+        going, *carried = body(*carried)
+    return carried
+
+
+@primitive("while", "control", _while)
+def _(going: TensorType, *arguments: Any) -> list[TensorType]:
+    """The body maps the carried values to whether to go on, and their next values."""
+    *carried, body = arguments
+    require(going == _TRUTH, "the condition is not a boolean scalar")
+    require(_types(body.inputs) == carried, "the body's inputs are not the carried values")
+    require(_types(body.outputs) == [_TRUTH, *carried], "the body does not return a condition and the carried values")
+    return carried
+
+
+def _for(*arguments: Any, count: int, defines: Symbol) -> list[Array]:
+    *carried, body = arguments
+    for index in range(count):
+        carried = body(*carried, index=index)
+    return carried
+
+
+@primitive("for", "control", _for)
+def _(*arguments: Any, count: Dim, defines: Symbol) -> list[TensorType]:
+    """Runs the body `count` times, with the symbol counting from 0."""
+    *carried, body = arguments
+    require(isinstance(defines, Symbol), "the index is not a symbol")
+    require(_types(body.inputs) == _types(body.outputs) == carried, "the body changes the carried values' types")
+    return carried

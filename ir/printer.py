@@ -1,0 +1,105 @@
+"""Writes a graph as text that `parser` reads back. docs/ir.md describes the format."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.ir import dims
+from tracer.ir.dims import Symbol
+from tracer.ir.graph import Array, Graph, Node, TensorType, Value
+
+FORMAT_VERSION = 1
+_LONGEST_READABLE_CONSTANT = 64
+
+
+def to_text(graph: Graph) -> str:
+    return _Printer().text(graph)
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text)
+
+
+def _array(array: Array) -> str:
+    type = TensorType(array.dtype, array.shape)
+    little = array.astype(array.dtype.newbyteorder("<"))
+    # "nan" stands for one bit pattern, so any other NaN needs the bytes.
+    exact = array.dtype.kind != "f" or np.where(np.isnan(array), np.nan, array).tobytes() == array.tobytes()
+    if array.size > _LONGEST_READABLE_CONSTANT or not exact:
+        return f"{type} {_quoted(base64.b64encode(little.tobytes()).decode())}"
+    with np.printoptions(legacy=False):
+        return f"{type} {{{', '.join(str(element).lower() for element in array.flat)}}}"
+
+
+def _attribute(attr: Any) -> str:
+    if isinstance(attr, tuple):
+        return f"[{', '.join(map(_attribute, attr))}]"
+    if isinstance(attr, np.ndarray):
+        return _array(attr)
+    return _quoted(attr) if isinstance(attr, str) else str(attr)
+
+
+def _declared_symbols(graph: Graph) -> list[Symbol]:
+    found = set(dims.symbols(*(dim for value in graph.inputs for dim in value.shape)))
+    for node in graph.walk():
+        found |= node.symbols() | ({node.defines} if node.defines else set())
+    return sorted(found, key=lambda symbol: (symbol.depth, symbol.name))
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self._names: dict[Value, str] = {}
+        self._taken: set[str] = set()
+        self._unnamed = 0
+        self._files: dict[str, str] = {}
+
+    def text(self, graph: Graph) -> str:
+        body = self._graph(graph, f"graph {_quoted(graph.name)}", "")
+        head = [f"tracer-ir {FORMAT_VERSION}"]
+        head += [f"file {alias} = {_quoted(path)}" for path, alias in self._files.items()]
+        for symbol in _declared_symbols(graph):
+            low, high = ("" if end is None else f" {end}" for end in (symbol.low, symbol.high))
+            head.append(f"symbol {symbol.name} ={low} ..{high}")
+        return "\n".join([*head, *body])
+
+    def _graph(self, graph: Graph, title: str, indent: str) -> list[str]:
+        lines = [f"{indent}{title}({self._declare(graph.inputs)}) {{"]
+        for node in graph.nodes:
+            lines.append(f"{indent}  {self._node(node)}")
+            for region in node.regions:
+                lines += self._graph(region, "region", indent + "    ")
+        return [*lines, f"{indent}  return({', '.join(map(self._use, graph.outputs))})", f"{indent}}}"]
+
+    def _node(self, node: Node) -> str:
+        arguments = [*map(self._use, node.inputs), *(f"{k}={_attribute(v)}" for k, v in node.attrs.items())]
+        text = f"{node.op}({', '.join(arguments)})"
+        if node.outputs:
+            text = f"{self._declare(node.outputs)} = {text}"
+        return f"{text}  @ {self._file(node.source.file)}:{node.source.line}" if node.source else text
+
+    def _file(self, path: str) -> str:
+        if path not in self._files:
+            alias = re.sub(r"\W|^(?=\d)|^$", "_", os.path.splitext(os.path.basename(path))[0], flags=re.ASCII)
+            while alias in self._files.values():
+                alias += "_"
+            self._files[path] = alias
+        return self._files[path]
+
+    def _declare(self, values: Sequence[Value]) -> str:
+        for value in values:
+            name = value.name
+            while name is None or name in self._taken:
+                name, self._unnamed = str(self._unnamed), self._unnamed + 1
+            self._taken.add(name)
+            self._names[value] = "%" + (name if re.fullmatch(r"[\w.]+", name, re.ASCII) else _quoted(name))
+        return ", ".join(f"{self._names[value]}: {value.type}" for value in values)
+
+    def _use(self, value: Value) -> str:
+        return self._names.get(value, "%<undefined>")
