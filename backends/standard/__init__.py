@@ -1,0 +1,7 @@
+"""Graphs as standard ONNX: for files, and for running on any onnxruntime provider."""
+
+from tracer.backends.standard.convert import to_onnx
+from tracer.backends.standard.files import save
+from tracer.backends.standard.session import Session
+
+__all__ = ["Session", "save", "to_onnx"]

@@ -1,0 +1,196 @@
+"""Turns a graph into a standard ONNX model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import onnx
+
+from tracer.backends.standard.elementwise import ELEMENTWISE, lower_elementwise
+from tracer.backends.standard.emitter import Body, Emitter, Tensor
+from tracer.backends.standard.reductions import REDUCTIONS
+from tracer.backends.standard.structure import SOURCES, STRUCTURE
+from tracer.backends.standard.writer import Names, Writer
+from tracer.ir.dims import Shape
+from tracer.ir.graph import INT64, Graph, Node, Value
+from tracer.ir.primitives import has_effect
+
+
+class Converted(NamedTuple):
+    """A model, and the `assert` node behind each of its checks, by the ONNX node's name."""
+
+    model: onnx.ModelProto
+    checks: dict[str, Node]
+
+
+def to_onnx(graph: Graph, output_names: Sequence[str] | None = None) -> onnx.ModelProto:
+    """A model must have an output, so a graph with none gets `done`, which is always 0."""
+    return convert(graph, output_names).model
+
+
+def convert(graph: Graph, output_names: Sequence[str] | None = None) -> Converted:
+    names = Names()
+    inputs = [names.unique(value.name or f"input_{position}") for position, value in enumerate(graph.inputs)]
+    outputs = _output_names(names, len(graph.outputs), output_names)
+    writer = Writer(names)
+    shapes = [value.shape for value in graph.outputs] or [()]
+    return Converted(writer.model(graph.name, _Converter().main(graph), inputs, outputs, shapes), writer.checks)
+
+
+def _output_names(names: Names, count: int, given: Sequence[str] | None) -> list[str]:
+    if given is not None and len(given) != count:
+        raise ValueError(f"{len(given)} output names were given for {count} outputs")
+    if not given:
+        defaults = ["output"] if count == 1 else [f"output_{position}" for position in range(count)] or ["done"]
+        return [names.unique(name) for name in defaults]
+    for name in given:
+        if not name or names.unique(name) != name:
+            raise ValueError(f"an output cannot be named {name!r}: each input and output needs a name of its own")
+    return list(given)
+
+
+def _broadcast_shape(shapes: Sequence[Shape]) -> Shape:
+    rank = max(map(len, shapes))
+    padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
+    return tuple(next((dim for dim in column if dim != 1), 1) for column in zip(*padded))
+
+
+class _Converter:
+    def __init__(self) -> None:
+        self.emitter = Emitter()
+        self.tensors: dict[Value, Tensor] = {}
+        # For a broadcast value: what it was broadcast from, and the shape of that.
+        self.compact: dict[Value, tuple[Tensor, Shape]] = {}
+        # An int64 zero that exists only once every check so far has passed.
+        self.passed: Tensor | None = None
+
+    def main(self, graph: Graph) -> Body:
+        inputs = [self.emitter.input(value.dtype, value.shape) for value in graph.inputs]
+        for symbol, (position, axis) in graph.input_symbols().items():
+            self.emitter.symbols[symbol] = inputs[position].op("Shape", dtype=INT64, start=axis, end=axis + 1)
+        results = self._inline(graph, inputs)
+        self.emitter.origin = None
+        self.emitter.body.outputs = [self._after_checks(result) for result in results] or [self._token()]
+        return self.emitter.body
+
+    def _inline(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+        self.tensors.update(zip(graph.inputs, inputs))
+        for node in graph.nodes:
+            self.emitter.origin = node
+            operands = [self.tensors[value] for value in node.inputs]
+            results = CONTROL[node.op](self, node, *operands) if node.op in CONTROL else [self._lower(node, operands)]
+            for value, tensor in zip(node.outputs, results):
+                self.tensors[value] = tensor
+                if tensor.shape is None:
+                    tensor.shape = value.shape
+        return [self.tensors[value] for value in graph.outputs]
+
+    def _lower(self, node: Node, operands: Sequence[Tensor]) -> Tensor:
+        if node.op in SOURCES:
+            return SOURCES[node.op](self.emitter, **node.attrs)
+        if node.op in ELEMENTWISE:
+            tensors, shapes = zip(*map(self._unbroadcast, node.inputs))
+            return self._broadcast(node.output, lower_elementwise(node, *tensors), _broadcast_shape(shapes))
+        if node.op == "broadcast_to":
+            return self._broadcast(node.output, *self._unbroadcast(node.inputs[0]))
+        if node.op == "matmul":
+            operands = self._matmul_operands(node)
+        return (STRUCTURE.get(node.op) or REDUCTIONS[node.op])(node, *operands).cast(node.output.dtype)
+
+    def _unbroadcast(self, value: Value) -> tuple[Tensor, Shape]:
+        tensor, shape = self.compact.get(value) or (self.tensors[value], value.shape)
+        if tensor.constant is not None and tensor.constant.size == 1:
+            return tensor.reshape(()), ()
+        return tensor, shape
+
+    def _broadcast(self, value: Value, tensor: Tensor, shape: Shape) -> Tensor:
+        if shape == value.shape:
+            return tensor
+        self.compact[value] = tensor, shape
+        return STRUCTURE["broadcast_to"](value.node, tensor)
+
+    def _matmul_operands(self, node: Node) -> list[Tensor]:
+        """MatMul broadcasts the leading axes by itself, so long as the other operand has them."""
+        operands = [self.tensors[value] for value in node.inputs]
+        for position in (1, 0):
+            value = node.inputs[position]
+            tensor, shape = self._unbroadcast(value)
+            if shape != value.shape and shape[-2:] == value.shape[-2:]:
+                operands[position] = tensor
+                break
+        return operands
+
+    def _token(self) -> Tensor:
+        return self.passed or self.emitter.size(0)
+
+    def _after_checks(self, x: Tensor) -> Tensor:
+        if self.passed is None:
+            return x
+        return x.op("Reshape", x.op("Shape", dtype=INT64) + self.passed, allowzero=1)
+
+    def _region(self, node: Node, region: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """The region's results, and then the proof that its checks passed, if `node` has any."""
+        outer = self.passed
+        results = self._inline(region, inputs)
+        if has_effect(node):
+            results.append(self._token())
+        self.passed = outer
+        return results
+
+    def _leave(self, node: Node, results: Sequence[Tensor]) -> Sequence[Tensor]:
+        if has_effect(node):
+            self.passed = results[-1]
+        return results[: len(node.outputs)]
+
+    def _loop(
+        self, node: Node, count: Tensor | None, going: Tensor | None, carried: Sequence[Tensor]
+    ) -> Sequence[Tensor]:
+        def step(index: Tensor, *inputs: Tensor) -> list[Tensor]:
+            if node.defines:
+                self.emitter.define(node.defines, index)
+            if has_effect(node):
+                self.passed = inputs[-1]
+            results = self._region(node, node.regions[0], inputs)
+            self.passed = outer
+            return results
+
+        outer = self.passed
+        token = [self._token()] if has_effect(node) else []
+        return self._leave(node, self.emitter.loop(count, going, [*carried, *token], step))
+
+    def lower_assert(self, node: Node, condition: Tensor) -> Sequence[Tensor]:
+        """ONNX has no assert, but a Gather fails when it reads past the end."""
+        if not condition.always(lambda holds: holds):
+            failed = (~condition).cast(INT64)
+            index = failed + self.passed if self.passed else failed
+            check = self.emitter.add("Gather", [self.emitter.sizes([0]), index], [INT64])
+            check.is_check = True
+            (self.passed,) = check.outputs
+        return []
+
+    def lower_cond(self, node: Node, condition: Tensor) -> Sequence[Tensor]:
+        branches = {}
+        for name, region in zip(("then_branch", "else_branch"), node.regions):
+            with self.emitter.subgraph() as branches[name]:
+                branches[name].outputs = self._region(node, region, [])
+        dtypes = [result.dtype for result in branches["then_branch"].outputs]
+        return self._leave(node, self.emitter.add("If", [condition], dtypes, **branches).outputs)
+
+    def lower_while(self, node: Node, going: Tensor, *carried: Tensor) -> Sequence[Tensor]:
+        # An earlier check may be all that keeps the loop from running for ever.
+        return self._loop(node, None, self._after_checks(going), carried)
+
+    def lower_for(self, node: Node, *carried: Tensor) -> Sequence[Tensor]:
+        count = self.emitter.size(node.attrs["count"])
+        return self._loop(node, count + self.passed if self.passed and count.constant is None else count, None, carried)
+
+
+CONTROL: dict[str, Callable[..., Sequence[Tensor]]] = {
+    "assert": _Converter.lower_assert,
+    "cond": _Converter.lower_cond,
+    "while": _Converter.lower_while,
+    "for": _Converter.lower_for,
+}
+
+LOWERED = frozenset([*ELEMENTWISE, *REDUCTIONS, *SOURCES, *STRUCTURE, *CONTROL])

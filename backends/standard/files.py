@@ -1,0 +1,79 @@
+"""Writes models to disk."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import onnx
+from onnx import helper
+
+# Protobuf holds under 2 GiB in one message; the rest of that is left for the nodes.
+INLINE_LIMIT = 2_000_000_000
+_SMALLEST_EXTERNAL = 1024
+_PAGE = 4096
+
+
+def _byte_size(tensor: onnx.TensorProto) -> int:
+    return math.prod(tensor.dims) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+
+
+def needs_external_data(model: onnx.ModelProto) -> bool:
+    return sum(_byte_size(tensor) for tensor in model.graph.initializer if tensor.HasField("raw_data")) > INLINE_LIMIT
+
+
+def save(model: onnx.ModelProto, path: str | os.PathLike[str]) -> None:
+    """Replaces the file at `path` whole or not at all. Past 2 GB, the constants go to `<path>.data`."""
+    target = Path(path)
+    with _replacing(target) as file:
+        if needs_external_data(model):
+            data_path = target.with_name(f"{target.name}.data")
+            with _replacing(data_path) as data:
+                file.write(_with_external_data(model, data, data_path.name).SerializeToString(deterministic=True))
+                file.flush()
+        else:
+            file.write(model.SerializeToString(deterministic=True))
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    path = path.resolve()
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    except OSError as error:
+        if error.filename == str(temporary):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _fields(message: Any, without: str) -> dict[str, Any]:
+    return {field.name: value for field, value in message.ListFields() if field.name != without}
+
+
+def _with_external_data(model: onnx.ModelProto, data: BinaryIO, location: str) -> onnx.ModelProto:
+    """A copy of `model` whose large initializers are in `data`."""
+    copy = onnx.ModelProto(**_fields(model, "graph"), graph=onnx.GraphProto(**_fields(model.graph, "initializer")))
+    for tensor in model.graph.initializer:
+        if _byte_size(tensor) < _SMALLEST_EXTERNAL or not tensor.HasField("raw_data"):
+            copy.graph.initializer.append(tensor)
+            continue
+        # A tensor that starts on a page can be mapped into memory.
+        data.write(bytes(-data.tell() % _PAGE))
+        place = {"location": location, "offset": data.tell(), "length": data.write(tensor.raw_data)}
+        stub = copy.graph.initializer.add(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
+        stub.data_location = onnx.TensorProto.EXTERNAL
+        for key, value in place.items():
+            stub.external_data.add(key=key, value=str(value))
+    return copy

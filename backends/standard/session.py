@@ -1,0 +1,134 @@
+"""Runs a graph as standard ONNX operators on onnxruntime."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import tempfile
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from tracer.backends.errors import ProviderError, RunError
+from tracer.backends.standard import files
+from tracer.backends.standard.convert import convert
+from tracer.ir.graph import Array, Graph
+
+_CPU, _CUDA, _WEBGPU = "CPUExecutionProvider", "CUDAExecutionProvider", "WebGpuExecutionProvider"
+_ALIASES = {"cpu": [_CPU], "cuda": [_CUDA], "webgpu": [_WEBGPU], "gpu": [_CUDA, _WEBGPU]}
+_ADVICE = {
+    _CUDA: "For CUDA, replace onnxruntime with `pip install 'onnxruntime-gpu[cuda,cudnn]'`; it needs NVIDIA's driver.",
+    _WEBGPU: "For WebGPU, replace onnxruntime with `pip install onnxruntime-webgpu`.",
+}
+# CUDA would otherwise multiply float32 matrices in reduced precision.
+_PROVIDER_OPTIONS = {_CUDA: {"use_tf32": "0"}}
+_FATAL_ONLY = 4
+_FAILED_GATHER = re.compile(r"Gather node\. Name:'(\S+) \(")
+
+_live_sessions: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def _keep_inherited_sessions() -> None:
+    """Freeing a session joins its threads, which a forked child does not have, so the child never frees one."""
+    for session in _live_sessions:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_keep_inherited_sessions)
+
+
+def _onnxruntime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    return onnxruntime
+
+
+def _thread_count() -> int:
+    """0 leaves the choice to onnxruntime."""
+    text = os.environ.get("TRACER_NUM_THREADS", "").strip()
+    if text and not text.isdecimal():
+        raise ValueError(f"TRACER_NUM_THREADS must be a whole number, not {text!r}")
+    return int(text or 0)
+
+
+def _session_options() -> Any:
+    runtime = _onnxruntime()
+    options = runtime.SessionOptions()
+    # onnxruntime's rewrites change values.
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # Nodes run in the order written, so a check fails before the operation that it guards can.
+    options.execution_order = runtime.ExecutionOrder.PRIORITY_BASED
+    # A result taken from the arena would keep all of the arena alive.
+    options.enable_cpu_mem_arena = False
+    options.enable_mem_pattern = False
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = _thread_count()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
+
+
+def _unavailable(candidates: Sequence[str], problem: str) -> ProviderError:
+    advice = [_ADVICE.get(name, f"Install a build of onnxruntime that has {name}.") for name in candidates]
+    return ProviderError(" ".join([problem, *advice]))
+
+
+def _resolve(provider: str) -> str:
+    available = _onnxruntime().get_available_providers()
+    candidates = _ALIASES.get(provider.lower(), [provider])
+    for name in candidates:
+        if name in available:
+            return name
+    raise _unavailable(candidates, f"The provider {provider!r} is not available: there are {', '.join(available)}.")
+
+
+def _load(model: onnx.ModelProto, providers: list[str]) -> Any:
+    def start(source: bytes | Path) -> Any:
+        settings = [_PROVIDER_OPTIONS.get(name, {}) for name in providers]
+        return _onnxruntime().InferenceSession(source, _session_options(), providers, settings, enable_fallback=0)
+
+    if not files.needs_external_data(model):
+        return start(model.SerializeToString())
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        files.save(model, Path(folder, "model.onnx"))
+        return start(Path(folder, "model.onnx"))
+
+
+class Session:
+    """A graph, ready to run. `providers` holds the names of the onnxruntime providers that loaded."""
+
+    def __init__(self, graph: Graph, providers: Sequence[str] | None = None) -> None:
+        asked = [providers] if isinstance(providers, str) else providers or ["cpu"]
+        wanted = list(dict.fromkeys(map(_resolve, asked)))
+        model, self._checks = convert(graph)
+        self._input_names = [value.name for value in model.graph.input]
+        self._output_names = [value.name for value in model.graph.output]
+        self._result_count = len(graph.outputs)
+        try:
+            self._session = _load(model, wanted)
+        except RuntimeError as error:
+            if devices := [name for name in wanted if name != _CPU]:
+                raise _unavailable(devices, f"{', '.join(devices)} did not load: {error}") from None
+            raise
+        _live_sessions.add(self._session)
+        self.providers: list[str] = self._session.get_providers()
+        if missing := [name for name in wanted if name not in self.providers]:
+            raise _unavailable(missing, f"{', '.join(missing)} is installed but did not load.")
+
+    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
+        if len(arrays) != len(self._input_names):
+            raise TypeError(f"the graph takes {len(self._input_names)} inputs, not {len(arrays)}")
+        feeds = dict(zip(self._input_names, map(np.asarray, arrays)))
+        try:
+            results: list[Array] = self._session.run(self._output_names, feeds)
+        except Exception as error:  # onnxruntime's exceptions share no narrower base.
+            failed = _FAILED_GATHER.search(str(error))
+            check = self._checks.get(failed[1]) if failed else None
+            raise RunError(check.attrs["message"] if check else str(error), check) from None
+        return results[: self._result_count]

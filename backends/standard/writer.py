@@ -1,0 +1,131 @@
+"""Writes emitted operations out as protobufs: drops what nothing reads, and names the rest."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import PureWindowsPath
+
+import onnx
+from onnx import helper
+
+from tracer.backends.standard.emitter import Body, Operation, Tensor
+from tracer.ir.dims import Shape
+from tracer.ir.graph import Node
+
+OPSET, IR_VERSION = 21, 10
+
+
+class Names:
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+        self._uses: Counter[str] = Counter()
+
+    def unique(self, stem: str) -> str:
+        name = stem
+        while name in self._taken:
+            self._uses[stem] += 1
+            name = f"{stem}_{self._uses[stem]}"
+        self._taken.add(name)
+        return name
+
+
+def _prune(body: Body, used: set[Tensor]) -> None:
+    used.update(body.outputs)
+    kept = []
+    for operation in reversed(body.operations):
+        if not used.isdisjoint(operation.outputs):
+            kept.append(operation)
+            used.update(tensor for tensor in operation.inputs if tensor)
+            for attr in operation.attrs.values():
+                if isinstance(attr, Body):
+                    _prune(attr, used)
+    body.operations = kept[::-1]
+
+
+def _give_own_outputs(body: Body) -> None:
+    """Each output must be made in this body, by a node that makes no other output's value."""
+    unclaimed = {tensor for operation in body.operations for tensor in operation.outputs}
+    for position, tensor in enumerate(body.outputs):
+        if tensor not in unclaimed:
+            copy = Operation("Identity", (tensor,), {}, None)
+            body.outputs[position] = Tensor(tensor.emitter, tensor.dtype, copy, shape=tensor.shape)
+            copy.outputs = (body.outputs[position],)
+            body.operations.append(copy)
+        unclaimed.discard(tensor)
+
+
+def _text(text: str) -> str:
+    """Protobuf refuses the lone surrogates that stand for undecodable bytes in file names."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+class Writer:
+    def __init__(self, names: Names) -> None:
+        self.checks: dict[str, Node] = {}
+        self._names = names
+        self._named: dict[Tensor, str] = {}
+        self._model = onnx.ModelProto(ir_version=IR_VERSION, producer_name="tracer")
+
+    def model(
+        self, name: str, body: Body, inputs: Sequence[str], outputs: Sequence[str], output_shapes: Sequence[Shape]
+    ) -> onnx.ModelProto:
+        _prune(body, set())
+        _give_own_outputs(body)
+        self._named.update(zip([*body.inputs, *body.outputs], [*inputs, *outputs]))
+        self._model.opset_import.add(domain="", version=OPSET)
+        graph = self._model.graph
+        graph.name = _text(name) or "graph"
+        graph.input.extend(self._declaration(tensor, tensor.shape, named_sizes=True) for tensor in body.inputs)
+        graph.output.extend(self._declaration(*pair, named_sizes=True) for pair in zip(body.outputs, output_shapes))
+        self._write_nodes(graph, body)
+        return self._model
+
+    def _declaration(self, tensor: Tensor, shape: Shape | None, named_sizes: bool = False) -> onnx.ValueInfoProto:
+        # onnxruntime shares buffers between sizes of one name, which in a loop may differ from step to step.
+        sizes = [dim if isinstance(dim, int) else str(dim) if named_sizes else None for dim in shape or ()]
+        element = helper.np_dtype_to_tensor_dtype(tensor.dtype)
+        return helper.make_tensor_value_info(self._name(tensor), element, None if shape is None else sizes)
+
+    def _name(self, tensor: Tensor) -> str:
+        if tensor not in self._named:
+            array = tensor.constant
+            self._named[tensor] = self._names.unique("carried" if array is None else "constant")
+            if array is not None:
+                # Filled in place: copying a message serialises it, which fails past 2 GB.
+                initializer = self._model.graph.initializer.add(name=self._named[tensor], dims=array.shape)
+                initializer.data_type = helper.np_dtype_to_tensor_dtype(array.dtype)
+                initializer.raw_data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+        return self._named[tensor]
+
+    def _write_nodes(self, graph: onnx.GraphProto, body: Body) -> None:
+        for operation in body.operations:
+            origin = operation.origin
+            node = graph.node.add(op_type=operation.op_type)
+            same = origin is None or origin.op.startswith(operation.op_type.lower())
+            stem = operation.op_type.lower() if origin is None else origin.op
+            node.name = self._names.unique(stem if same else f"{stem}/{operation.op_type}")
+            node.input.extend(self._name(tensor) if tensor else "" for tensor in operation.inputs)
+            for position, tensor in enumerate(operation.outputs):
+                if tensor not in self._named:
+                    self._named[tensor] = self._names.unique(f"{node.name}:{position}") if position else node.name
+                node.output.append(self._named[tensor])
+            if origin and origin.source:
+                node.doc_string = _text(f"{PureWindowsPath(origin.source.file).name}:{origin.source.line}")
+            for key, attr in operation.attrs.items():
+                if isinstance(attr, Body):
+                    subgraph = node.attribute.add(name=key, type=onnx.AttributeProto.GRAPH).g
+                    self._write_subgraph(subgraph, f"{node.name}/{key}", attr)
+                else:
+                    node.attribute.append(helper.make_attribute(key, attr))
+            if operation.is_check and origin:
+                # A runtime quotes the name of the node that failed, so the name carries the message.
+                self.checks[node.name] = origin
+                node.name += _text(f" ({origin.attrs['error']}: {origin.attrs['message']})")
+
+    def _write_subgraph(self, graph: onnx.GraphProto, name: str, body: Body) -> None:
+        _give_own_outputs(body)
+        graph.name = name
+        graph.input.extend(self._declaration(tensor, tensor.shape) for tensor in body.inputs)
+        self._write_nodes(graph, body)
+        graph.output.extend(self._declaration(tensor, tensor.shape) for tensor in body.outputs)
