@@ -90,7 +90,7 @@ def special_values(dtype: Float) -> Array:
     integers = 2.0**info.nmant
     sizes = [0, info.smallest_subnormal, info.tiny, 0.5, 1 - info.epsneg, 1, 1 + info.eps, 1.5, 2, 2.5, 3, 1e9]
     sizes += [integers - 0.5, integers - 1, integers + 1, 2 * integers - 1, 2 * integers + 2, info.max, np.inf, np.nan]
-    values = np.array(sizes, dtype)
+    values: Array = np.array(sizes, dtype)
     return np.concatenate([values, -values])
 
 
@@ -129,7 +129,7 @@ def _binary_inputs(name: str, dtype: Float, count: int, rng: np.random.Generator
         yield x, y
         if name == "power":
             # Exponents that spread the results over the whole range; negative bases get integers.
-            spread = rng.uniform(info.minexp - info.nmant - 4, info.maxexp + 4, len(x)) / np.log2(abs(x.astype(dtype)))
+            spread = rng.uniform(info.minexp - info.nmant - 4, info.maxexp + 4, len(x)) / np.log2(abs(x).astype(dtype))
             yield x, np.where(x < 0, np.rint(spread), spread)
         else:
             yield x, x * rng.uniform(-2, 2, len(x))
