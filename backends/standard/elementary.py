@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -67,7 +68,7 @@ def _tan(x: Tensor) -> Tensor:
     high = (turns * 2.0**-24).op("Round") * 2.0**24
     low = turns - high
     rest = x - high * _HALF_PI_PIECES[0]
-    for piece, next_piece in zip(_HALF_PI_PIECES, _HALF_PI_PIECES[1:]):
+    for piece, next_piece in itertools.pairwise(_HALF_PI_PIECES):
         rest -= low * piece + high * next_piece
     sine, cosine = rest.op("Sin"), rest.op("Cos")
     odd = (turns * 0.5).op("Floor") < turns * 0.5
