@@ -95,6 +95,25 @@ def region(function, *carried):
     return builder.graph
 
 
+def specialized(case, arguments, as_constants=False):
+    """A case without regions, for one tuple of arguments: with its sizes fixed, and perhaps its values too."""
+    sizes = {symbol: arguments[position].shape[axis] for symbol, (position, axis) in case.graph.input_symbols().items()}
+
+    def fixed(attr):
+        if isinstance(attr, tuple):
+            return tuple(map(fixed, attr))
+        return dims.substitute(attr, sizes) if isinstance(attr, dims.Expr) else attr
+
+    def function(b, *inputs):
+        values = dict(zip(case.graph.inputs, map(b.constant, arguments) if as_constants else inputs))
+        for node in case.graph.nodes:
+            attrs = {name: fixed(attr) for name, attr in node.attrs.items()}
+            values.update(zip(node.outputs, b.node(node.op, *map(values.get, node.inputs), **attrs).outputs))
+        return map(values.get, case.graph.outputs)
+
+    return case._replace(graph=build(function, *((x.dtype, x.shape) for x in arguments)), arguments=[arguments])
+
+
 def special_values(dtype):
     if dtype == BOOL:
         return np.array([False, True])

@@ -18,6 +18,11 @@ def _safe_divisor(b: Tensor) -> tuple[Tensor, Tensor | None]:
     return b + change, 1 - change
 
 
+def _is_rounded_up(rest: Tensor, signs: Tensor) -> Tensor:
+    """1 where a truncated quotient is above the floor: the division is inexact, and the operands' signs differ."""
+    return (~rest.equals(0) & (signs < 0)).cast(rest.dtype)
+
+
 def floor_divide(a: Tensor, b: Tensor) -> Tensor:
     if a.dtype.kind == "f":
         return _float_floor_divide(a, b)
@@ -27,7 +32,7 @@ def floor_divide(a: Tensor, b: Tensor) -> Tensor:
         quotient -= (quotient * divisor > a).cast(a.dtype)
     elif a.dtype.kind == "i":
         rest = a - quotient * divisor
-        quotient -= (~rest.equals(0) & ((rest ^ divisor) < 0)).cast(a.dtype)
+        quotient -= _is_rounded_up(rest, rest ^ divisor)
     return quotient * factor if factor else quotient
 
 
@@ -35,7 +40,9 @@ def fmod(a: Tensor, b: Tensor) -> Tensor:
     if a.dtype.kind == "f":
         return a.op("Mod", b, fmod=1)
     divisor, _ = _safe_divisor(b)
-    return a - a / divisor * divisor
+    # Integer Mod with fmod=1 goes through float64, and onnxruntime's optimizer breaks `a - a / b * b` where a is 1.
+    rest = a.op("Mod", divisor)
+    return rest if a.dtype.kind == "u" else rest - _is_rounded_up(rest, a ^ divisor) * divisor
 
 
 def remainder(a: Tensor, b: Tensor) -> Tensor:

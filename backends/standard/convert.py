@@ -130,8 +130,13 @@ class _Converter:
         return x.op("Reshape", x.op("Shape", dtype=INT64) + self.passed, allowzero=1)
 
     def _region(self, node: Node, region: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """The region's results, and then the proof that its checks passed, if `node` has any."""
+        """The region's results, and then the proof that its checks passed, if `node` has any.
+
+        A loop carries that proof as an extra input.
+        """
         outer = self.passed
+        if len(inputs) > len(region.inputs):
+            self.passed = inputs[-1]
         results = self._inline(region, inputs)
         if has_effect(node):
             results.append(self._token())
@@ -149,13 +154,8 @@ class _Converter:
         def step(index: Tensor, *inputs: Tensor) -> list[Tensor]:
             if node.defines:
                 self.emitter.define(node.defines, index)
-            if has_effect(node):
-                self.passed = inputs[-1]
-            results = self._region(node, node.regions[0], inputs)
-            self.passed = outer
-            return results
+            return self._region(node, node.regions[0], inputs)
 
-        outer = self.passed
         token = [self._token()] if has_effect(node) else []
         return self._leave(node, self.emitter.loop(count, going, [*carried, *token], step))
 

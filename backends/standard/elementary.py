@@ -72,7 +72,7 @@ def _tan(x: Tensor) -> Tensor:
         rest -= low * piece + high * next_piece
     sine, cosine = rest.op("Sin"), rest.op("Cos")
     odd = (turns * 0.5).op("Floor") < turns * 0.5
-    return pick(abs(x) < 1e-9, 1, pick(odd, -cosine / sine, sine / cosine)) * pick(~(abs(x) < 1e-9), 1, x)
+    return pick(abs(x) > 1e-9, pick(odd, -cosine / sine, sine / cosine), x)
 
 
 def _arctan(x: Tensor) -> Tensor:
@@ -95,6 +95,11 @@ def _cosh(x: Tensor) -> Tensor:
     # exp(x) overflows before cosh(x) does.
     root = (abs(x) * 0.5).op("Exp")
     return 0.5 * root * root + 0.5 / (root * root)
+
+
+def _tanh(x: Tensor) -> Tensor:
+    # The float32 approximation overshoots 1, which would make sqrt(1 - tanh(x) ** 2) a NaN.
+    return x.op("Tanh") if x.dtype == FLOAT64 else x.op("Tanh").op("Clip", -1, 1)
 
 
 def _arcsinh(x: Tensor) -> Tensor:
@@ -134,7 +139,7 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "arctan2": arctan2,
     "sinh": _float32_only("Sinh", lambda x: x.op("Tanh") * _cosh(x)),
     "cosh": _float32_only("Cosh", _cosh),
-    "tanh": lambda x: x.op("Tanh"),
+    "tanh": _tanh,
     "arcsinh": _float32_only("Asinh", _arcsinh),
     "arccosh": _float32_only("Acosh", _arccosh),
     "arctanh": _float32_only("Atanh", _arctanh),

@@ -8,7 +8,7 @@ from functools import partial
 
 from tracer.backends.standard import arithmetic, elementary
 from tracer.backends.standard.emitter import FLOAT16, FLOAT32, UINT8, Tensor
-from tracer.backends.standard.selection import extreme, pick, signbit, unit_sign, where
+from tracer.backends.standard.selection import extreme, signbit, unit_sign, where
 from tracer.ir.graph import BOOL, Node
 
 
@@ -33,7 +33,7 @@ ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "floor": lambda x: x.op("Floor"),
     "ceil": lambda x: x.op("Ceil"),
     "rint": lambda x: x.op("Round"),
-    "trunc": lambda x: pick(x > 0, x.op("Floor"), x.op("Ceil")),
+    "trunc": lambda x: abs(x).op("Floor") * unit_sign(x),
     "copysign": lambda a, b: abs(a) * unit_sign(b),
     "signbit": signbit,
     "isnan": Tensor.isnan,

@@ -11,7 +11,7 @@ import numpy as np
 
 from tracer.backends.standard.elementwise import widened
 from tracer.backends.standard.emitter import FLOAT16, FLOAT32, INT32, UINT8, Tensor
-from tracer.backends.standard.selection import pick
+from tracer.backends.standard.selection import may_be_negative_zero, pick
 from tracer.ir import dims
 from tracer.ir.dims import Dim
 from tracer.ir.graph import BOOL, FLOAT64, INT64, DType, Node
@@ -19,6 +19,8 @@ from tracer.ir.primitives.reductions import identity
 
 # A running float32 sum of this many terms is about as accurate as NumPy's pairwise one.
 _SHORT_SUM = 256
+# A float64 sum that may be longer than four blocks of this many terms is taken block by block.
+_BLOCK = 1024
 
 
 def _reduced_count(node: Node) -> Dim:
@@ -37,11 +39,36 @@ def _accumulating(x: Tensor) -> Tensor:
     return widened(x) if x.dtype.kind == "f" else x.cast(INT64 if x.dtype.itemsize == 8 else INT32)
 
 
+def _float_sum(node: Node, x: Tensor) -> Tensor:
+    """ReduceSum keeps a running total, whose error grows with the count. NumPy sums trailing axes pairwise."""
+    axes, shape = node.attrs["axes"], node.inputs[0].shape
+    if x.dtype != FLOAT64:
+        wide = widened(x) if dims.proves(_SHORT_SUM, _reduced_count(node)) else x.cast(FLOAT64)
+        return wide.reduce("ReduceSum", axes)
+    split = len(shape)
+    while split and (split - 1 in axes or shape[split - 1] == 1):
+        split -= 1
+    leading, length = shape[:split], dims.product(shape[split:])
+    if dims.proves(4 * _BLOCK, length):
+        return x.reduce("ReduceSum", axes)
+    rows, blocks = x.reshape((*leading, length)), length // _BLOCK
+
+    def part(start: Dim, stop: Dim) -> Tensor:
+        return rows if stop - start == length else rows.op("Slice", *(x.emitter.sizes([n]) for n in (start, stop, -1)))
+
+    outer = [*(axis for axis in axes if axis < split), split]
+    whole_blocks = part(0, blocks * _BLOCK).op("Reshape", x.emitter.sizes((*leading, blocks, _BLOCK)), allowzero=1)
+    total = whole_blocks.reduce("ReduceSum", [split + 1]).reduce("ReduceSum", outer)
+    if length % _BLOCK != 0:
+        total += part(blocks * _BLOCK, length).reduce("ReduceSum", outer)
+    return total if node.output.ndim == split + 1 - len(outer) else total.reshape(node.output.shape)
+
+
 def _sum(node: Node, x: Tensor) -> Tensor:
     axes, count = node.attrs["axes"], _reduced_count(node)
     if x.dtype.kind == "f":
-        wide = widened(x) if dims.proves(_SHORT_SUM, count) else x.cast(FLOAT64)
-        return wide.reduce("ReduceSum", axes).cast(FLOAT32 if x.dtype == FLOAT16 else x.dtype)
+        # NumPy starts from 0.0, so a sum is never -0.0.
+        return _float_sum(node, x) + 0 if may_be_negative_zero(x) else _float_sum(node, x)
     # Integer ReduceSum goes through float64, which is exact only for narrow terms. MatMul is exact, and wraps.
     source = x.made_by.inputs[0] if x.made_by and x.made_by.op_type == "Cast" else None
     if x.dtype.itemsize <= 2 or (source and source.dtype.name in ("bool", "uint8", "uint16")):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tracer.backends.standard.emitter import INT32, Operand, Tensor
-from tracer.ir.graph import BOOL, INT64
+from tracer.ir.graph import BOOL, INT64, Array
 
 
 def pick(condition: Tensor, yes: Operand, no: Tensor) -> Tensor:
@@ -17,11 +17,22 @@ def pick(condition: Tensor, yes: Operand, no: Tensor) -> Tensor:
     if dtype.kind != "f" and dtype.name not in ("uint8", "int32", "int64"):
         wide = INT64 if dtype.itemsize == 8 else INT32
         return pick(condition, yes.cast(wide), no.cast(wide)).cast(dtype)
+    if dtype.kind == "f" and condition.made_by and condition.made_by.op_type == "Not":
+        # With its default options, onnxruntime would drop the Not and swap the branches, losing `no`'s -0.0.
+        condition = ~condition ^ True
     return condition.op("Where", yes, no, dtype=dtype)
 
 
+def _is_positive_zero(value: Array) -> Array:
+    return np.asarray((value == 0) & ~np.signbit(value))
+
+
+def _is_not_negative_zero(value: Array) -> Array:
+    return np.asarray((value != 0) | ~np.signbit(value))
+
+
 def may_be_negative_zero(x: Tensor) -> bool:
-    if x.dtype.kind != "f" or x.always(lambda value: (value != 0) | ~np.signbit(value)):
+    if x.dtype.kind != "f" or x.always(_is_not_negative_zero):
         return False
     if x.made_by is None:
         return True
@@ -34,7 +45,7 @@ def may_be_negative_zero(x: Tensor) -> bool:
         case "Mul":
             return operands[0] is not operands[1]
         case "Add":
-            return not any(operand.always(lambda value: (value != 0) | ~np.signbit(value)) for operand in operands)
+            return not any(operand.always(_is_not_negative_zero) for operand in operands)
     return True
 
 
@@ -67,6 +78,8 @@ def extreme(op_type: str, a: Tensor, b: Tensor) -> Tensor:
     one_is_not_zero = any(x.always(lambda value: value != 0) for x in (a, b))
     if one_is_not_zero or not (may_be_negative_zero(a) or may_be_negative_zero(b)):
         return result
-    if op_type == "Max" and b.always(lambda value: ~np.signbit(value)):
-        return result + 0
+    if b.always(_is_positive_zero):
+        return abs(result) if op_type == "Max" else 0 - abs(result)
+    if a.always(_is_positive_zero):
+        return pick(~a.equals(b), result, b)
     return where(a.equals(b), b, result)

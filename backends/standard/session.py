@@ -17,6 +17,7 @@ import onnx
 from tracer.backends.errors import ProviderError, RunError
 from tracer.backends.standard import files
 from tracer.backends.standard.convert import convert
+from tracer.ir import dims
 from tracer.ir.graph import Array, Graph
 
 _CPU, _CUDA, _WEBGPU = "CPUExecutionProvider", "CUDAExecutionProvider", "WebGpuExecutionProvider"
@@ -110,6 +111,15 @@ class Session:
         self._input_names = [value.name for value in model.graph.input]
         self._output_names = [value.name for value in model.graph.output]
         self._result_count = len(graph.outputs)
+        # onnxruntime checks fixed sizes only, and would broadcast a symbolic one that came as 1.
+        self._defining_axes = graph.input_symbols()
+        self._dependent_axes = [
+            (position, axis, dim)
+            for position, value in enumerate(graph.inputs)
+            for axis, dim in enumerate(value.shape)
+            if not isinstance(dim, int) and (position, axis) not in self._defining_axes.values()
+        ]
+        self._ranks = [value.ndim for value in graph.inputs]
         try:
             self._session = _load(model, wanted)
         except RuntimeError as error:
@@ -122,9 +132,8 @@ class Session:
             raise _unavailable(missing, f"{', '.join(missing)} is installed but did not load.")
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        if len(arrays) != len(self._input_names):
-            raise TypeError(f"the graph takes {len(self._input_names)} inputs, not {len(arrays)}")
-        feeds = dict(zip(self._input_names, map(np.asarray, arrays)))
+        self._check_shapes(arrays)
+        feeds = {name: np.asarray(x) if x.flags.aligned else x.copy() for name, x in zip(self._input_names, arrays)}
         try:
             results: list[Array] = self._session.run(self._output_names, feeds)
         except Exception as error:  # onnxruntime's exceptions share no narrower base.
@@ -132,3 +141,13 @@ class Session:
             check = self._checks.get(failed[1]) if failed else None
             raise RunError(check.attrs["message"] if check else str(error), check) from None
         return results[: self._result_count]
+
+    def _check_shapes(self, arrays: Sequence[Array]) -> None:
+        if (ranks := [x.ndim for x in arrays]) != self._ranks:
+            raise RunError(f"the graph takes arrays of ranks {self._ranks}, not {ranks}")
+        if self._dependent_axes:
+            sizes = {symbol: arrays[position].shape[axis] for symbol, (position, axis) in self._defining_axes.items()}
+            for position, axis, dim in self._dependent_axes:
+                name, size = self._input_names[position], arrays[position].shape[axis]
+                if size != (wanted := dims.evaluate(dim, sizes)):
+                    raise RunError(f"axis {axis} of {name} has size {size}, where {dim} is {wanted}")
