@@ -96,7 +96,7 @@ def region(function, *carried):
 
 
 def specialized(case, arguments, as_constants=False):
-    """A case without regions, for one tuple of arguments: with its sizes fixed, and perhaps its values too."""
+    """A case with no regions or computed sizes, for one tuple of arguments: with its sizes fixed, perhaps its values too."""
     sizes = {symbol: arguments[position].shape[axis] for symbol, (position, axis) in case.graph.input_symbols().items()}
 
     def fixed(attr):
@@ -221,11 +221,24 @@ def _rounding_case(dtype):
     """Each operation rounds, whatever moves the elements between them."""
 
     def function(b, x, y):
-        total = b.emit("add", x, y)
-        chosen = b.emit("where", b.emit("less", x, y), total, y)
-        moved = b.emit("concatenate", b.emit("broadcast_to", b.emit("copy", total), shape=(1, N)), axis=0)
-        results = [b.emit("subtract", value, x) for value in (total, chosen, b.reshape(moved, (N,)))]
-        return [*results, b.emit("add", b.emit("multiply", x, y), x), b.astype(total, FLOAT64)]
+        order, flag = b.emit("arange", size=N), b.emit("less", b.size(0), b.size(N))
+        moves = [
+            lambda v: v,
+            lambda v: b.emit("where", b.emit("less", x, y), v, y),
+            lambda v: b.reshape(v, (N, 1)),
+            lambda v: b.broadcast_to(v, (2, N)),
+            lambda v: b.transpose(b.reshape(v, (1, N)), (1, 0)),
+            lambda v: b.emit("concatenate", v, v, axis=0),
+            lambda v: b.emit("slice", v, starts=(N - 1,), steps=(-1,), shape=(N,)),
+            lambda v: b.emit("gather", v, order, axis=0),
+            lambda v: b.emit("scatter", v, v, order, axis=0, mode="set"),
+            lambda v: b.node("cond", flag, regions=[region(lambda _: [v]), region(lambda _: [x])]).output,
+        ]
+        # Each move gets a product of its own, so that nothing else keeps the rounded value in use.
+        moved = [move(b.emit("multiply", x, b.constant(1.1 + n, dtype))) for n, move in enumerate(moves)]
+        results = [b.emit("multiply", value, value) for value in moved]
+        total = b.emit("add", b.emit("multiply", x, y), x)
+        return [*results, b.emit("subtract", b.emit("add", x, y), x), b.astype(total, FLOAT64)]
 
     arguments = [tuple(spread_values(dtype, 500, _random(dtype, side)) for side in "xy")]
     return Case(f"rounding-{dtype}", build(function, (dtype, (N,)), (dtype, (N,))), arguments)
@@ -394,11 +407,11 @@ def _control_case(dtype):
             r.node("assert", r.emit("less", r.size(column.dim), r.size(row.dim)), error="IndexError", message="late")
             return [r.emit("add", total, r.size(row.dim * column.dim))]
 
-        def for_body(r, y, total, _):
+        def for_body(r, y, total, previous):
             prefix = r.slice_axis(x, 0, 0, row.dim)
             y = r.emit("update_slice", y, prefix, starts=(N - row.dim,), steps=(1,))
             total = r.node("for", total, regions=[region(inner, total)], count=row.dim, defines=column).output
-            return [y, total, r.size(row.dim)]
+            return [y, r.emit("add", total, previous), r.size(row.dim)]
 
         return [
             *b.node("cond", flag, regions=[region(yes), region(lambda r: [x, x, r.size(N)])]).outputs,

@@ -14,6 +14,8 @@ from tracer.ir.dims import Shape
 from tracer.ir.graph import Node
 
 OPSET, IR_VERSION = 21, 10
+# Protobuf reads messages 100 deep, and each subgraph takes three levels.
+MAX_NESTING = 31
 
 
 class Names:
@@ -78,7 +80,7 @@ class Writer:
         graph.name = _text(name) or "graph"
         graph.input.extend(self._declaration(tensor, tensor.shape, named_sizes=True) for tensor in body.inputs)
         graph.output.extend(self._declaration(*pair, named_sizes=True) for pair in zip(body.outputs, output_shapes))
-        self._write_nodes(graph, body)
+        self._write_nodes(graph, body, 0)
         return self._model
 
     def _declaration(self, tensor: Tensor, shape: Shape | None, named_sizes: bool = False) -> onnx.ValueInfoProto:
@@ -98,7 +100,7 @@ class Writer:
                 initializer.raw_data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
         return self._named[tensor]
 
-    def _write_nodes(self, graph: onnx.GraphProto, body: Body) -> None:
+    def _write_nodes(self, graph: onnx.GraphProto, body: Body, depth: int) -> None:
         for operation in body.operations:
             origin = operation.origin
             node = graph.node.add(op_type=operation.op_type)
@@ -115,7 +117,7 @@ class Writer:
             for key, attr in operation.attrs.items():
                 if isinstance(attr, Body):
                     subgraph = node.attribute.add(name=key, type=onnx.AttributeProto.GRAPH).g
-                    self._write_subgraph(subgraph, f"{node.name}/{key}", attr)
+                    self._write_subgraph(subgraph, f"{node.name}/{key}", attr, depth + 1)
                 else:
                     node.attribute.append(helper.make_attribute(key, attr))
             if operation.is_check and origin:
@@ -123,9 +125,11 @@ class Writer:
                 self.checks[node.name] = origin
                 node.name += _text(f" ({origin.attrs['error']}: {origin.attrs['message']})")
 
-    def _write_subgraph(self, graph: onnx.GraphProto, name: str, body: Body) -> None:
+    def _write_subgraph(self, graph: onnx.GraphProto, name: str, body: Body, depth: int) -> None:
+        if depth > MAX_NESTING:
+            raise ValueError(f"ONNX cannot hold branches and loops nested more than {MAX_NESTING} deep")
         _give_own_outputs(body)
         graph.name = name
         graph.input.extend(self._declaration(tensor, tensor.shape) for tensor in body.inputs)
-        self._write_nodes(graph, body)
+        self._write_nodes(graph, body, depth)
         graph.output.extend(self._declaration(tensor, tensor.shape) for tensor in body.outputs)

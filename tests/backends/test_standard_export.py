@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from primitive_cases import M, N, build, cases, check
+from primitive_cases import M, N, build, cases, check, region
 
 from tracer.backends.standard import Session, files, save, to_onnx
 from tracer.ir.graph import Source
@@ -85,6 +85,21 @@ def test_a_dense_layer_is_three_nodes():
 )
 def test_a_harmless_constant_needs_no_correction(op, dtype, expected):
     assert operators(build(lambda b, x: [b.emit(op, x, b.constant(3, x.dtype))], (dtype, (N,)))) == expected
+
+
+def test_the_limit_of_nesting():
+    def nested(depth):
+        def branch(b, flag, x, depth):
+            if depth == 0:
+                return [x]
+            regions = [region(lambda r: branch(r, flag, x, depth - 1)), region(lambda _: [x])]
+            return b.node("cond", flag, regions=regions).outputs
+
+        return build(lambda b, flag, x: branch(b, flag, x, depth), ("bool", ()), VECTOR)
+
+    assert Session(nested(31))([np.array(True), np.ones(1, "float32")]) == [1]
+    with pytest.raises(ValueError, match="nested more than 31 deep"):
+        to_onnx(nested(32))
 
 
 def test_same_bytes_in_every_process():
