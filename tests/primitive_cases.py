@@ -96,7 +96,7 @@ def region(function, *carried):
 
 
 def specialized(case, arguments, as_constants=False):
-    """A case with no regions or computed sizes, for one tuple of arguments: with its sizes fixed, perhaps its values too."""
+    """`case` with the sizes of `arguments` fixed, or their values too. It must have no regions or computed sizes."""
     sizes = {symbol: arguments[position].shape[axis] for symbol, (position, axis) in case.graph.input_symbols().items()}
 
     def fixed(attr):
