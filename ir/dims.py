@@ -262,6 +262,19 @@ def evaluate(dim: Dim, values: Mapping[Symbol, Dim]) -> int:
     return result
 
 
+def as_python(dim: Dim, names: Mapping[Symbol, str]) -> str:
+    """The expression as Python source, with the given text for each symbol."""
+
+    def text(factor: Factor) -> str:
+        if isinstance(factor, Symbol):
+            return names[factor]
+        left, right = as_python(factor.left, names), as_python(factor.right, names)
+        return f"(({left}) // ({right}))" if factor.op == "//" else f"{factor.op}({left}, {right})"
+
+    terms = ([*map(text, factors), *([str(c)] if c != 1 or not factors else [])] for factors, c in _terms(dim).items())
+    return " + ".join(" * ".join(term) for term in terms)
+
+
 def linear(dim: Dim, factor: Factor) -> tuple[Dim, Dim] | None:
     """`slope` and `rest`, both free of `factor`, with `dim == slope * factor + rest`; None if there are none."""
     slope: Terms = {}

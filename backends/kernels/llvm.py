@@ -194,7 +194,11 @@ class Function:
     def __str__(self) -> str:
         linkage = "" if self.exported else "internal "
         head = f"define {linkage}{self.result} @{self.name}({', '.join(map(str, self.args))}) {self.attributes} {{"
-        return "\n".join([head, *self._slots, *self._lines, "}"])
+        return "\n".join([head, self.body, "}"])
+
+    @property
+    def body(self) -> str:
+        return "\n".join([*self._slots, *self._lines])
 
     @property
     def address(self) -> Reg:
@@ -278,6 +282,14 @@ class Function:
         counter.set(following)
         self.do(f"br {following < stop}, label %{body}, label %{after}\n{after}:")
 
+    @contextmanager
+    def repeat_while(self, condition: Callable[[], Reg]) -> Iterator[None]:
+        head, body, after = self._fresh("head"), self._fresh("loop"), self._fresh("after")
+        self.do(f"br label %{head}\n{head}:")
+        self.do(f"br {condition()}, label %{body}, label %{after}\n{body}:")
+        yield
+        self.do(f"br label %{head}\n{after}:")
+
 
 class Module:
     def __init__(self, target: Target) -> None:
@@ -300,4 +312,9 @@ class Module:
         if name not in self._globals:
             items = ", ".join(f"{scalar} {_literal(number, Type(scalar))}" for number in numbers)
             self._globals[name] = f"@{name} = private constant [{len(numbers)} x {scalar}] [{items}]"
+        return Reg(fn, PTR, f"@{name}")
+
+    def external(self, fn: Function, name: str) -> Reg:
+        """The address of a variable of the process."""
+        self._globals[name] = f"@{name} = external global i8"
         return Reg(fn, PTR, f"@{name}")

@@ -1,0 +1,1 @@
+"""Runs kernels as custom operators of onnxruntime, through its C interface."""

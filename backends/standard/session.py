@@ -15,6 +15,7 @@ import numpy as np
 import onnx
 
 from tracer.backends.errors import ProviderError, RunError
+from tracer.backends.settings import disable_telemetry, thread_count
 from tracer.backends.standard import files
 from tracer.backends.standard.convert import convert
 from tracer.ir import dims
@@ -45,18 +46,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def _onnxruntime() -> Any:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    disable_telemetry()
     import onnxruntime
 
     return onnxruntime
-
-
-def _thread_count() -> int:
-    """0 leaves the choice to onnxruntime."""
-    text = os.environ.get("TRACER_NUM_THREADS", "").strip()
-    if text and not text.isdecimal():
-        raise ValueError(f"TRACER_NUM_THREADS must be a whole number, not {text!r}")
-    return int(text or 0)
 
 
 def _session_options() -> Any:
@@ -70,7 +63,7 @@ def _session_options() -> Any:
     options.enable_cpu_mem_arena = False
     options.enable_mem_pattern = False
     options.log_severity_level = _FATAL_ONLY
-    options.intra_op_num_threads = _thread_count()
+    options.intra_op_num_threads = thread_count()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return options
 

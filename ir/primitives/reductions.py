@@ -19,6 +19,13 @@ def identity(op: str, dtype: DType) -> Any:
     return np.bool(op == "min") if dtype == BOOL else dtype.type(-np.inf if op == "max" else np.inf)
 
 
+def combiner(op: str, dtype: DType) -> str:
+    """The elementwise primitive that a reduction or a scan repeats."""
+    if dtype == BOOL:
+        return {"max": "bitwise_or", "min": "bitwise_and"}[op]
+    return {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}[op.removeprefix("cum")]
+
+
 def _reduced(x: TensorType, axes: tuple[int, ...]) -> TensorType:
     require(axes and list(axes) == sorted(set(axes) & set(range(len(x.shape)))), f"{axes} are not ascending axes")
     return TensorType(x.dtype, tuple(dim for axis, dim in enumerate(x.shape) if axis not in axes))

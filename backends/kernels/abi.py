@@ -1,0 +1,70 @@
+"""What generated code and the runtime agree on."""
+
+from __future__ import annotations
+
+import enum
+
+from tracer.backends.kernels.llvm import PTR, Reg, Type
+
+
+class Api(enum.IntEnum):
+    """Positions in `OrtApi`, onnxruntime's append-only table of functions (onnxruntime_c_api.h)."""
+
+    CreateStatus = 0
+    GetErrorMessage = 2
+    CreateSessionFromArray = 8
+    Run = 9
+    CreateSessionOptions = 10
+    DisableMemPattern = 17
+    SetSessionGraphOptimizationLevel = 23
+    CreateCustomOpDomain = 26
+    CustomOpDomain_Add = 27
+    AddCustomOpDomain = 28
+    CreateTensorWithDataAsOrtValue = 49
+    GetTensorMutableData = 51
+    GetDimensions = 62
+    GetTensorTypeAndShape = 65
+    CreateCpuMemoryInfo = 69
+    AllocatorAlloc = 75
+    AllocatorFree = 76
+    KernelContext_GetInput = 90
+    KernelContext_GetOutput = 91
+    ReleaseStatus = 93
+    ReleaseSession = 95
+    ReleaseValue = 96
+    ReleaseTensorTypeAndShapeInfo = 99
+    ReleaseSessionOptions = 100
+    ReleaseCustomOpDomain = 101
+    CreateEnvWithGlobalThreadPools = 119
+    DisablePerSessionThreads = 120
+    CreateThreadingOptions = 121
+    ReleaseThreadingOptions = 122
+    AddSessionConfigEntry = 130
+    CreateAllocator = 131
+    CreateAndRegisterAllocator = 144
+    SetGlobalIntraOpNumThreads = 147
+    SetGlobalInterOpNumThreads = 148
+    SetGlobalSpinControl = 149
+    KernelContext_ParallelFor = 274
+
+
+class Services(enum.IntEnum):
+    """Words of the process's table, which every kernel is handed, so that code holds no address."""
+
+    API = 0
+    ALLOCATOR = 1
+    THREADS = 2
+    MEMORY_INFO = 3
+
+
+# A kernel's status message when a check fails, followed by the check's number.
+FAILED_CHECK = "tracer check "
+
+
+def word(table: Reg, position: Reg | int, type: Type = PTR) -> Reg:
+    return table.at(position, "i64").load(type)
+
+
+def call_api(services: Reg, function: Api, *args: Reg, result: Type = PTR) -> Reg:
+    """Most of the functions give a status, which is null on success."""
+    return services.fn.call(word(word(services, Services.API), function), result, *args)

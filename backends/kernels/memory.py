@@ -1,0 +1,88 @@
+"""Code for index arithmetic, and for loading and storing one element per lane."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+
+from tracer.backends.kernels import arithmetic, halves
+from tracer.backends.kernels.llvm import Function, Reg, Type
+from tracer.ir import dims
+from tracer.ir.dims import Dim, Factor, Symbol
+from tracer.ir.graph import DType
+
+# Up to this stride, one wide load and a shuffle beat a load per lane.
+_WIDEST_SHUFFLE = 4
+
+
+def integer(fn: Function, dim: Dim, values: Mapping[Symbol, Reg]) -> Reg:
+    if isinstance(dim, int):
+        return fn.constant(dim)
+
+    def factor(part: Factor) -> Reg:
+        if isinstance(part, Symbol):
+            return values[part]
+        left, right = fn.unify(integer(fn, part.left, values), integer(fn, part.right, values))
+        if part.op != "//":
+            return fn.intrinsic("s" + part.op, left, right)
+        if dims.proves(part.left, 0) and dims.proves(part.right, 1):
+            return fn.binary("udiv", left, right)
+        return arithmetic.floor_divide(left, right)
+
+    # Sorted, so that equal expressions give equal code.
+    terms = sorted(dim.terms.items(), key=lambda term: [part.name for part in term[0]])
+    products = [functools.reduce(Reg.__mul__, map(factor, parts), fn.constant(scale)) for parts, scale in terms]
+    return functools.reduce(Reg.__add__, products)
+
+
+def stored_type(dtype: DType) -> str:
+    return "i8" if dtype.kind == "b" else "i16" if dtype == "float16" else arithmetic.register_type(dtype)
+
+
+def _decoded(raw: Reg, dtype: DType) -> Reg:
+    return raw.ne(0) if dtype.kind == "b" else halves.from_bits(raw) if dtype == "float16" else raw
+
+
+def _encoded(value: Reg, dtype: DType) -> Reg:
+    return value.convert("zext", "i8") if dtype.kind == "b" else halves.to_bits(value) if dtype == "float16" else value
+
+
+class Place:
+    """An element for each lane: `stride` apart from `offset` on, or where `offset` is a vector, at its lanes."""
+
+    def __init__(self, base: Reg, dtype: DType, offset: Reg | int = 0, lanes: int = 1, stride: Reg | int = 1) -> None:
+        self._base, self._dtype, self._lanes, self._stride = base, dtype, lanes, stride
+        self._offset = base.fn.constant(offset)
+        self._scalar = stored_type(dtype)
+        self._step = stride if isinstance(stride, int) and self._offset.type.lanes == 1 else None
+
+    def _pointer(self, lane: int) -> Reg:
+        if self._offset.type.lanes > 1:
+            return self._base.at(self._offset.lane(lane), self._scalar)
+        first = self._base.at(self._offset, self._scalar)
+        return first.at(self._stride * lane, self._scalar) if lane else first
+
+    def _positions(self, step: int) -> Sequence[int]:
+        """Where each lane lies, counted from the lowest address."""
+        return range(0, abs(step) * self._lanes, abs(step))[:: 1 if step > 0 else -1]
+
+    def load(self) -> Reg:
+        step, lanes = self._step, self._lanes
+        if step and abs(step) <= _WIDEST_SHUFFLE:
+            lowest = self._pointer(0 if step > 0 else lanes - 1)
+            raw = lowest.load(Type(self._scalar, abs(step) * (lanes - 1) + 1))
+            return _decoded(raw if step == 1 else raw.shuffle(self._positions(step)), self._dtype)
+        raw = Reg(self._base.fn, Type(self._scalar, lanes), "poison")
+        for lane in range(lanes):
+            raw = raw.with_lane(lane, self._pointer(lane).load(Type(self._scalar)))
+        return _decoded(raw, self._dtype)
+
+    def store(self, value: Reg) -> None:
+        raw = _encoded(value.spread(self._lanes), self._dtype)
+        if self._step == 1:
+            self._pointer(0).store(raw)
+        elif self._step == -1:
+            self._pointer(self._lanes - 1).store(raw.shuffle(self._positions(-1)))
+        else:
+            for lane in range(self._lanes):
+                self._pointer(lane).store(raw.lane(lane))

@@ -1,0 +1,169 @@
+"""Rewrites a graph into what kernels can do: no empty arrays, reductions over one axis, and only large matmuls."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tracer.backends.kernels import indexing
+from tracer.backends.kernels.costs import Sizes
+from tracer.ir import dims
+from tracer.ir.graph import INT64, Graph, Node, Value
+from tracer.ir.passes.dead_code import sweep
+from tracer.ir.passes.engine import Rewriter, Rules, rewrite
+from tracer.ir.primitives import ELEMENTWISE, family
+from tracer.ir.primitives.reductions import combiner, identity
+
+_REDUCTIONS = family("reduction")
+_FLOAT16, _FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
+# Multiplications per matrix below which a call into onnxruntime costs more than it saves.
+_SMALLEST_MATMUL = 4096
+_ROW_BLOCK = 2048
+_COLUMN_BLOCK_BYTES, _FEWEST_BLOCK_ROWS = 1 << 15, 8
+_MOST_PARTS = 32
+FEW_RESULTS = 16
+
+
+def prepare(graph: Graph, sizes: Sizes) -> Graph:
+    rules = Rules()
+    rules.on()(_fill_empty)
+    rules.on("concatenate")(_drop_empty_parts)
+    rules.on("concatenate")(_write_parts_one_by_one)
+    rules.on("flatnonzero")(_compact_by_scatter)
+    rules.on("sum", "prod", "matmul")(_accumulate_halves_in_float32)
+    rules.on(*_REDUCTIONS)(_reduce_axis_by_axis)
+
+    @rules.on("matmul")
+    def small_matmul_as_sum(b: Rewriter, node: Node) -> Value | None:
+        left, right = node.inputs
+        rows, inner, columns = map(sizes, (*left.shape[-2:], right.shape[-1]))
+        large = min(rows, columns, inner) > 1 and rows * inner * columns >= _SMALLEST_MATMUL
+        in_region = len(b.open_graphs) > 1
+        return None if large and left.dtype.kind == "f" and not in_region else _matmul_as_sum(b, left, right)
+
+    @rules.on(*_REDUCTIONS)
+    def reduce_in_blocks(b: Rewriter, node: Node) -> Value | None:
+        return _reduce_in_blocks(b, node, sizes)
+
+    return sweep(rewrite(graph, rules))
+
+
+def _fill_empty(b: Rewriter, node: Node) -> Value | None:
+    if len(node.outputs) != 1 or node.regions or node.defines or node.op in ("broadcast_to", "concatenate"):
+        return None
+    result = node.output
+    if node.op in family("update") and 0 in node.inputs[1].shape:
+        return node.inputs[0]
+    if not any(0 in value.shape for value in (*node.inputs, result)):
+        return None
+    fill = identity(node.op, result.dtype) if node.op in _REDUCTIONS else 0
+    return b.broadcast_to(b.constant(fill, result.dtype), result.shape)
+
+
+def _drop_empty_parts(b: Rewriter, node: Node) -> Value | None:
+    parts = [part for part in node.inputs if 0 not in part.shape]
+    if not parts:
+        return b.broadcast_to(b.constant(0, node.output.dtype), node.output.shape)
+    return b.emit("concatenate", *parts, **node.attrs) if len(parts) < len(node.inputs) else None
+
+
+def _write_parts_one_by_one(b: Rewriter, node: Node) -> Value | None:
+    """A fused concatenation may read the first element of any part, and its code grows with their number."""
+    axis, whole = node.attrs["axis"], node.output
+    if len(node.inputs) <= _MOST_PARTS and all(dims.proves(part.shape[axis], 1) for part in node.inputs):
+        return None
+    result = b.broadcast_to(b.constant(0, whole.dtype), whole.shape)
+    for part, (start, _) in zip(node.inputs, indexing.parts(node)):
+        starts = indexing.replaced((0,) * whole.ndim, axis, start)
+        result = b.emit("update_slice", result, part, starts=starts, steps=(1,) * whole.ndim)
+    return result
+
+
+def _compact_by_scatter(b: Rewriter, node: Node) -> Value:
+    (mask,), (count,) = node.inputs, node.output.shape
+    ones = b.astype(mask, INT64)
+    b.emit("bind", b.emit("sum", ones, axes=(0,)), defines=node.defines)
+    # Slot 0 collects the false positions.
+    slots = b.emit("multiply", b.emit("cumsum", ones, axis=0), ones)
+    room = b.broadcast_to(b.constant(0, INT64), (count + 1,))
+    packed = b.emit("scatter", room, b.emit("arange", size=mask.shape[0]), slots, axis=0, mode="set")
+    return b.slice_axis(packed, 0, 1, count)
+
+
+def _accumulate_halves_in_float32(b: Rewriter, node: Node) -> Value | None:
+    if node.output.dtype != _FLOAT16:
+        return None
+    return b.astype(b.emit(node.op, *(b.astype(x, _FLOAT32) for x in node.inputs), **node.attrs), _FLOAT16)
+
+
+def _matmul_as_sum(b: Rewriter, left: Value, right: Value) -> Value:
+    shape = (*left.shape, right.shape[-1])
+    rows = b.broadcast_to(b.reshape(left, (*left.shape, 1)), shape)
+    columns = b.broadcast_to(b.reshape(right, (*right.shape[:-2], 1, *right.shape[-2:])), shape)
+    return b.emit("sum", b.emit("multiply", rows, columns), axes=(len(shape) - 2,))
+
+
+def _reduce_axis_by_axis(b: Rewriter, node: Node) -> Value | None:
+    (x,), axes = node.inputs, node.attrs["axes"]
+    if len(axes) == 1:
+        return None
+    for axis in reversed(axes):
+        x = b.emit(node.op, x, axes=(axis,))
+    return x
+
+
+def _memory_order(value: Value) -> list[int]:
+    """The axes of `value` that are longer than 1, outermost first, as the array that it is mainly read from lies."""
+    places = {axis: axis for axis, size in enumerate(value.shape) if size != 1}
+    while node := value.node:
+        if node.op == "transpose":
+            places = {axis: node.attrs["axes"][place] for axis, place in places.items()}
+            value = node.inputs[0]
+        elif node.op == "reshape" and _squeezed(node.inputs[0]) == _squeezed(value):
+            moved = dict(zip(_long_axes(value), _long_axes(node.inputs[0])))
+            places, value = {axis: moved[place] for axis, place in places.items()}, node.inputs[0]
+        elif node.op in ELEMENTWISE and node.op != "copy":
+            value = max(node.inputs, key=lambda x: (x.op != "broadcast_to" and bool(x.shape), x.ndim))
+        elif node.op == "slice":
+            value = node.inputs[0]
+        else:
+            break
+    return sorted(places, key=places.__getitem__)
+
+
+def _long_axes(value: Value) -> list[int]:
+    return [axis for axis, size in enumerate(value.shape) if size != 1]
+
+
+def _squeezed(value: Value) -> list[dims.Dim]:
+    return [size for size in value.shape if size != 1]
+
+
+def _reduce_in_blocks(b: Rewriter, node: Node, sizes: Sizes) -> Value | None:
+    """Splits a long reduction in two levels, for accuracy, for threads, and so that columns are read row by row."""
+    (x,), (axis,) = node.inputs, node.attrs["axes"]
+    length, order = x.shape[axis], _memory_order(x) if not dims.proves(_ROW_BLOCK, x.size) else []
+    if axis not in order:
+        return None
+    row = sizes(dims.product(x.shape[later] for later in order[order.index(axis) + 1 :]))
+    by_columns = row > 4
+    block = max(_FEWEST_BLOCK_ROWS, _COLUMN_BLOCK_BYTES // (row * x.dtype.itemsize)) if by_columns else _ROW_BLOCK
+    # A symbolic length may grow, and a long row needs its blocks for accuracy.
+    may_grow = not by_columns and dims.as_symbol(length) and sizes(node.output.size) < FEW_RESULTS
+    if sizes(length) <= 2 * block and not may_grow:
+        return None
+    if isinstance(length, int):
+        # A block size that leaves no remainder spares a second copy of the code.
+        block = next((size for size in range(block, block // 2, -1 if by_columns else -16) if length % size == 0), block)
+    count = length // block
+    blocks = b.reshape(b.slice_axis(x, axis, 0, count * block), (*x.shape[:axis], count, block, *x.shape[axis + 1 :]))
+    partial = b.node(node.op, blocks, axes=(axis + 1,)).output
+    if by_columns or sizes(node.output.size) < FEW_RESULTS:
+        # A copy is always stored, so the blocks become the outer, threaded loop.
+        partial = b.emit("copy", b.transpose(partial, [axis, *(a for a in range(x.ndim) if a != axis)]))
+        total = b.emit(node.op, partial, axes=(0,))
+    else:
+        total = b.emit(node.op, partial, axes=(axis,))
+    if length % block == 0:
+        return total
+    tail = b.node(node.op, b.slice_axis(x, axis, count * block, length % block), axes=(axis,)).output
+    return b.emit(combiner(node.op, x.dtype), total, tail)

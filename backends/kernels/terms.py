@@ -1,0 +1,145 @@
+"""What a kernel computes, element by element: terms over loop variables, in nests of loops."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tracer.backends.kernels import indexing
+from tracer.ir import dims
+from tracer.ir.dims import Dim, Shape, Symbol
+from tracer.ir.graph import DType
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory that holds an array. Strides are in elements; only an input has any but C order's."""
+
+    dtype: DType
+    shape: Shape
+    strides: Shape = ()
+
+    def __post_init__(self) -> None:
+        self.strides = self.strides or dims.dense_strides(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return dims.product(self.shape)
+
+    @property
+    def is_dense(self) -> bool:
+        return self.strides == dims.dense_strides(self.shape)
+
+
+class Address(NamedTuple):
+    """An offset into a buffer. The symbols in `computed` take the values of the term's last arguments."""
+
+    buffer: Buffer | None
+    offset: Dim
+    computed: tuple[Symbol, ...] = ()
+
+
+_order = itertools.count()
+
+
+@dataclass(eq=False, repr=False)
+class Term:
+    """One scalar. `op` is an elementwise primitive, or one of these:
+
+    "constant": `detail`.
+    "position": the offset of `address`.
+    "load": the element at `address`.
+    "store": puts its first argument at `address`; `detail` is the primitive that combines it with what is there.
+    A reduction, search or scan: of its first argument over `variable`. A scan stores each step at `address`.
+    """
+
+    op: str
+    dtype: DType
+    args: tuple[Term, ...] = ()
+    detail: Any = None
+    address: Address | None = None
+    variable: Symbol | None = None
+    order: int = field(default_factory=_order.__next__)
+
+    def __post_init__(self) -> None:
+        mentioned = dims.symbols(self.address.offset) if self.address else frozenset()
+        free = frozenset(filter(indexing.is_loop_variable, mentioned)).union(*(arg.free for arg in self.args))
+        self.free: frozenset[Symbol] = free - {self.variable}
+
+    @property
+    def positions(self) -> tuple[Term, ...]:
+        """The arguments that give the computed symbols of the address their values."""
+        return self.args[len(self.args) - len(self.address.computed) :] if self.address else ()
+
+    def stride(self, variable: Symbol) -> Dim | None:
+        """How far the address moves in one step of `variable`, or None if that varies."""
+        assert self.address
+        if any(variable in position.free for position in self.positions):
+            return None
+        parts = dims.linear(self.address.offset, variable)
+        return parts[0] if parts else None
+
+
+class Terms:
+    """Makes terms, and gives the same one for the same computation."""
+
+    def __init__(self) -> None:
+        self._made: dict[Hashable, Term] = {}
+
+    def __call__(
+        self,
+        op: str,
+        dtype: DType,
+        *args: Term,
+        detail: Any = None,
+        address: Address | None = None,
+        variable: Symbol | None = None,
+    ) -> Term:
+        key = op, dtype, args, detail.tobytes() if op == "constant" else detail, address, variable
+        if key not in self._made or op == "store":
+            self._made[key] = Term(op, dtype, args, detail, address, variable)
+        return self._made[key]
+
+
+def reachable(roots: Iterable[Term], descend: Callable[[Term], bool] = lambda term: True) -> list[Term]:
+    """The roots and what they are computed from, arguments first, not looking below terms that fail `descend`."""
+    found, pending = set(), list(roots)
+    while pending:
+        if (term := pending.pop()) not in found:
+            found.add(term)
+            pending += term.args if descend(term) else ()
+    return sorted(found, key=lambda term: term.order)
+
+
+@dataclass(eq=False)
+class Nest:
+    """Loops over `variables`, outermost first, around stores or a scan."""
+
+    variables: list[Symbol]
+    roots: list[Term]
+
+    def __post_init__(self) -> None:
+        self.terms = reachable(self.roots)
+
+    def buffers(self, *ops: str) -> list[Buffer]:
+        """The buffers that terms of the given kinds, or of any kind, address."""
+        addresses = (term.address for term in self.terms if not ops or term.op in ops)
+        return list(dict.fromkeys(address.buffer for address in addresses if address and address.buffer))
+
+    def symbols(self) -> list[Symbol]:
+        """The sizes that it needs from outside."""
+        extents = [indexing.extent(v) for v in (*self.variables, *(t.variable for t in self.terms if t.variable))]
+        found = dims.symbols(*extents, *(term.address.offset for term in self.terms if term.address))
+        return sorted(filter(indexing.is_size, found), key=str)
+
+    def is_independent(self, variable: Symbol) -> bool:
+        """Whether different steps of a loop store to different places."""
+        return not any(variable in position.free for root in self.roots for position in root.positions)
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether running an iteration twice is harmless."""
+        loaded = self.buffers("load")
+        return not any(root.detail or (root.address and root.address.buffer in loaded) for root in self.roots)

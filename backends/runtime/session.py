@@ -1,0 +1,161 @@
+"""A graph, compiled to kernels and loaded into onnxruntime."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib.util
+import re
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.backends.errors import RunError
+from tracer.backends.kernels.abi import FAILED_CHECK, Api
+from tracer.backends.kernels.costs import Sizes
+from tracer.backends.kernels.jit import MachineCode, host_target
+from tracer.backends.kernels.llvm import Target
+from tracer.backends.kernels.operators import Code
+from tracer.backends.kernels.program import plan
+from tracer.backends.kernels.terms import Buffer
+from tracer.backends.runtime.custom_ops import CustomOp
+from tracer.backends.runtime.launcher import Call, launcher
+from tracer.backends.runtime.library import Library, find_library, library
+from tracer.backends.runtime.model import DOMAIN, Model, element_type
+from tracer.ir import dims
+from tracer.ir.dims import Shape, Symbol
+from tracer.ir.graph import INT64, Array, Graph
+
+_NO_OPTIMIZATION = 0
+
+
+@functools.cache
+def obstacle() -> str | None:
+    """Why kernels cannot be used in this installation, if they cannot."""
+    if importlib.util.find_spec("llvmlite") is None:
+        return "llvmlite is not installed"
+    return None if find_library() else "this onnxruntime wheel ships no shared library"
+
+
+def _close(library: Library, session: int, domain: int, *kept_alive: object) -> None:
+    library.raw(Api.ReleaseSession, session)
+    library.raw(Api.ReleaseCustomOpDomain, domain)
+
+
+class KernelSession:
+    """`run(*arrays)` trusts its caller: the arrays must have the graph's input types, and be aligned and native.
+
+    They lie in C order, except that `strides` gives the strides in elements of some; a stride may be a symbol.
+    `donated` maps an input to an output, which is then written into that input. `examples` are typical sizes.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        examples: Mapping[Symbol, int] | None = None,
+        strides: Mapping[int, Shape] | None = None,
+        donated: Mapping[int, int] | None = None,
+        target: Target | None = None,
+    ) -> None:
+        sizes = Sizes(examples or {})
+        self.program = plan(graph, sizes, strides or {}, donated or {})
+        code, model = Code(self.program, sizes, target or host_target()), Model(self.program)
+        self._checks, self._library, self._glue = code.checks, library(), launcher()
+        session = self._load(model, MachineCode(code.module))
+        buffers = [model.parameters, *model.inputs, *model.outputs]
+        self._names = (ctypes.c_char_p * len(buffers))(*(name.encode() for name in model.names(buffers)))
+        self._types = (ctypes.c_int64 * len(buffers))(*(element_type(buffer.dtype) for buffer in buffers))
+        self._call = (ctypes.c_size_t * len(Call))()
+        self._call[Call.SERVICES], self._call[Call.SESSION] = ctypes.addressof(self._library.services), session
+        self._call[Call.INPUT_COUNT], self._call[Call.COUNT] = 1 + len(model.inputs), len(buffers)
+        self._call[Call.NAMES], self._call[Call.TYPES] = ctypes.addressof(self._names), ctypes.addressof(self._types)
+        self.run = self._write_run(model)
+
+    def _load(self, model: Model, code: MachineCode) -> int:
+        ort = self._library
+        domain, options = ort.create(Api.CreateCustomOpDomain, DOMAIN.encode()), ort.create(Api.CreateSessionOptions)
+        ops = [
+            CustomOp(ort, self._glue, name, [b.dtype for b in inputs], [b.dtype for b in outputs], code.address(name))
+            for name, (inputs, outputs) in model.signatures.items()
+        ]
+        try:
+            for op in ops:
+                ort.call(Api.CustomOpDomain_Add, domain, op.struct)
+            ort.call(Api.AddCustomOpDomain, options, domain)
+            ort.call(Api.DisablePerSessionThreads, options)
+            # onnxruntime would keep a pattern for every combination of sizes that it meets.
+            ort.call(Api.DisableMemPattern, options)
+            ort.call(Api.SetSessionGraphOptimizationLevel, options, _NO_OPTIMIZATION)
+            ort.call(Api.AddSessionConfigEntry, options, b"session.use_env_allocators", b"1")
+            encoded = model.encoded
+            session: int = ort.create(Api.CreateSessionFromArray, ort.environment, encoded, len(encoded), options)
+        finally:
+            ort.raw(Api.ReleaseSessionOptions, options)
+        # Not at exit: another thread may still be running the session.
+        weakref.finalize(self, _close, ort, session, domain, ops, code, self._glue).atexit = False
+        ort.share_allocator_of(session)
+        return session
+
+    def _write_run(self, model: Model) -> Callable[..., tuple[Array, ...]]:
+        """Straight-line Python for this one signature, since a call on small arrays is all overhead."""
+        program = self.program
+        scope: dict[str, Any] = {"empty": np.empty, "array": np.array, "launch": self._glue.launch, "session": self}
+        scope |= {"call": ctypes.addressof(self._call), "INT64": INT64, "parameters": np.zeros(0, INT64)}
+        names = {buffer: f"x{position}" for position, buffer in enumerate(program.inputs)}
+        lines = [f"def run({', '.join(names.values())}):"]
+        for buffer, value in program.constants.items():
+            scope[names.setdefault(buffer, f"c{len(names)}")] = np.ascontiguousarray(value)
+        symbols = {symbol: f"s{position}" for position, symbol in enumerate(program.parameters)}
+        lines += [f"{name} = {self._source_of(symbol)}" for symbol, name in symbols.items()]
+        lines += [f"given = array(({', '.join(symbols.values())},), INT64)" if symbols else "given = parameters"]
+        unknown = [buffer for buffer in model.outputs if not dims.symbols(*buffer.shape) <= symbols.keys()]
+        for buffer in model.outputs:
+            name = names[buffer] = f"y{len(names)}"
+            scope[f"{name}_dtype"] = buffer.dtype
+            if buffer not in unknown:
+                shape = "".join(f"{dims.as_python(dim, symbols)}, " for dim in buffer.shape)
+                lines.append(f"{name} = empty(({shape}), {name}_dtype)")
+        operands = ["given", *("None" if b in unknown else names[b] for b in (*model.inputs, *model.outputs))]
+        scope["Made"] = ctypes.c_void_p * len(operands)
+        lines += ["made = Made()"] if unknown else []
+        lines.append(f"status = launch(call, ({', '.join(operands)},), {'made' if unknown else None})")
+        lines.append("if status: raise session._error(status)")
+        for buffer in unknown:
+            name, position = names[buffer], 1 + len(model.inputs) + model.outputs.index(buffer)
+            lines.append(f"{name} = session._take(made[{position}], {len(buffer.shape)}, {name}_dtype)")
+        lines.append(f"return ({''.join(f'{names[buffer]}, ' for buffer in program.outputs)})")
+        exec("\n    ".join(lines), scope)
+        run: Callable[..., tuple[Array, ...]] = scope["run"]
+        return run
+
+    def _source_of(self, symbol: Symbol) -> str:
+        inputs: Sequence[Buffer] = self.program.inputs
+        for position, buffer in enumerate(inputs):
+            if symbol.dim in buffer.shape:
+                return f"x{position}.shape[{buffer.shape.index(symbol.dim)}]"
+        position = next(position for position, buffer in enumerate(inputs) if symbol.dim in buffer.strides)
+        return f"x{position}.strides[{inputs[position].strides.index(symbol.dim)}] // x{position}.itemsize"
+
+    def _error(self, status: int) -> Exception:
+        message = self._library.take_message(status)
+        if found := re.search(FAILED_CHECK + r"(\d+)", message):
+            check = self._checks[int(found[1])]
+            return RunError(check.attrs["message"], check)
+        if re.search("allocate|bad_alloc|overflow", message):
+            return MemoryError("an intermediate array is too large to allocate")
+        return RunError(message)
+
+    def _take(self, tensor: int, rank: int, dtype: Any) -> Array:
+        """Moves a result whose size only the run could tell into an array that NumPy owns."""
+        ort, shape = self._library, (ctypes.c_int64 * rank)()
+        try:
+            info = ort.create(Api.GetTensorTypeAndShape, tensor)
+            ort.call(Api.GetDimensions, info, shape, rank)
+            ort.raw(Api.ReleaseTensorTypeAndShapeInfo, info)
+            result = np.empty(tuple(shape), dtype)
+            ctypes.memmove(result.ctypes.data, ort.create(Api.GetTensorMutableData, tensor), result.nbytes)
+            return result
+        finally:
+            ort.raw(Api.ReleaseValue, tensor)

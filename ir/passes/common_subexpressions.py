@@ -1,0 +1,33 @@
+"""Computes equal things once."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from tracer.ir.graph import Array, Graph, Node, Value
+from tracer.ir.passes.engine import Rewriter, Rules, rewrite
+
+_LARGEST_COMPARED_CONSTANT = 1 << 16
+
+
+def _bits(array: Array) -> Hashable:
+    # Bytes, because 0.0 == -0.0 and NaN != NaN.
+    return (array.dtype, array.shape, array.tobytes()) if array.nbytes <= _LARGEST_COMPARED_CONSTANT else id(array)
+
+
+def share_common_subexpressions(graph: Graph) -> Graph:
+    rules = Rules()
+    seen: dict[Hashable, tuple[Node, Graph]] = {}
+
+    @rules.on()
+    def common_subexpression(b: Rewriter, node: Node) -> Sequence[Value] | None:
+        if node.regions:
+            return None
+        attrs = _bits(node.attrs["value"]) if node.op == "constant" else tuple(sorted(node.attrs.items()))
+        key = node.op, node.inputs, attrs
+        if key in seen and seen[key][1] in b.open_graphs:
+            return seen[key][0].outputs
+        seen[key] = node, b.graph
+        return None
+
+    return rewrite(graph, rules)

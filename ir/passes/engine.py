@@ -1,0 +1,111 @@
+"""The rewrite engine: copies a graph node by node, lets rules replace nodes, and records each replacement."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeAlias
+
+from tracer.ir.builder import Builder
+from tracer.ir.graph import Graph, IRError, Node, Value
+from tracer.ir.primitives import result_types
+
+
+class Rewrite(NamedTuple):
+    """`rule` took `node` out of the graph, and put `created` in its place."""
+
+    rule: str
+    node: Node
+    created: tuple[Node, ...] = ()
+
+
+_log: ContextVar[list[Rewrite] | None] = ContextVar("rewrites", default=None)
+
+
+@contextmanager
+def recording() -> Iterator[list[Rewrite]]:
+    rewrites: list[Rewrite] = []
+    token = _log.set(rewrites)
+    try:
+        yield rewrites
+    finally:
+        _log.reset(token)
+
+
+def record(rewrite: Rewrite) -> None:
+    if (log := _log.get()) is not None:
+        log.append(rewrite)
+
+
+Rule: TypeAlias = Callable[["Rewriter", Node], Value | Sequence[Value] | None]
+
+
+class Rules:
+    """A table of rules. A rule returns the values that replace a node's outputs, or None to leave it."""
+
+    def __init__(self) -> None:
+        self._table: dict[str | None, list[Rule]] = {}
+
+    def on(self, *ops: str) -> Callable[[Rule], Rule]:
+        """Adds a rule for the given primitives, or with none given for all of them."""
+
+        def add(rule: Rule) -> Rule:
+            for op in ops or (None,):
+                self._table.setdefault(op, []).append(rule)
+            return rule
+
+        return add
+
+    def matching(self, op: str) -> list[Rule]:
+        return self._table.get(None, []) + self._table.get(op, [])
+
+
+def rewrite(graph: Graph, rules: Rules) -> Graph:
+    """A rewritten copy. Rules see operands that are already rewritten, and apply again to what they emit."""
+    return Rewriter(rules).copy(graph)
+
+
+class Rewriter(Builder):
+    def __init__(self, rules: Rules) -> None:
+        super().__init__()
+        self._rules = rules
+        self._copies: dict[Value, Value] = {}
+        self.open_graphs: list[Graph] = []
+
+    def copy(self, graph: Graph) -> Graph:
+        around, self.graph = self.graph, Graph(name=graph.name)
+        self.open_graphs.append(self.graph)
+        self.graph.outputs = self.inline(graph, [self.input(value.type, value.name) for value in graph.inputs])
+        self.graph = around
+        return self.open_graphs.pop()
+
+    def inline(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
+        """Copies the nodes of `graph` into the graph being built, and gives its outputs."""
+        self._copies.update(zip(graph.inputs, arguments))
+        for node in graph.nodes:
+            inputs = tuple(self._copies.get(value, value) for value in node.inputs)
+            twin = Node(node.op, inputs, dict(node.attrs), tuple(map(self.copy, node.regions)), node.source, id=node.id)
+            twin.outputs = tuple(Value(value.type, value.name, twin) for value in node.outputs)
+            self._copies.update(zip(node.outputs, self._visit(twin)))
+        return [self._copies.get(value, value) for value in graph.outputs]
+
+    def emit(self, op: str, /, *inputs: Value, **attrs: Any) -> Value:
+        node = Node(op, inputs, attrs, (), self.source)
+        node.outputs = tuple(Value(type, node=node) for type in result_types(node))
+        (value,) = self._visit(node)
+        return value
+
+    def _visit(self, node: Node) -> Sequence[Value]:
+        self.source, start = node.source, len(self.graph.nodes)
+        for rule in self._rules.matching(node.op):
+            result = rule(self, node)
+            if result is None:
+                continue
+            values = [result] if isinstance(result, Value) else result
+            if [value.type for value in values] != [value.type for value in node.outputs]:
+                raise IRError(f"the rule {rule.__name__} changed the type of {node!r}")
+            record(Rewrite(rule.__name__, node, tuple(self.graph.nodes[start:])))
+            return values
+        self.graph.nodes.append(node)
+        return node.outputs
