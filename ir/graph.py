@@ -27,9 +27,10 @@ class IRError(ValueError):
 class TensorType(NamedTuple):
     dtype: DType
     shape: Shape = ()
+    is_stack: bool = False
 
     def __str__(self) -> str:
-        return f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
+        return f"{self.dtype.name}[{'*' if self.is_stack else ', '.join(map(str, self.shape))}]"
 
 
 class Source(NamedTuple):
@@ -108,6 +109,7 @@ class Node:
     def symbols(self) -> frozenset[Symbol]:
         """The symbols in this node's attributes and types, regions aside."""
         parts = [part for attr in self.attrs.values() for part in (attr if isinstance(attr, tuple) else (attr,))]
+        parts += [dim for part in parts if isinstance(part, tuple) for dim in part]
         parts += [dim for value in (*self.inputs, *self.outputs) for dim in value.shape]
         if self.defines:
             parts += [self.defines.low, self.defines.high]

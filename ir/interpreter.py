@@ -29,7 +29,10 @@ def run(graph: Graph, *arguments: Any) -> list[Array]:
 
 
 class Interpreter:
-    def __init__(self) -> None:
+    """`hosts` is the table of functions for `callback` nodes."""
+
+    def __init__(self, hosts: Sequence[Callable[..., Sequence[Any]]] = ()) -> None:
+        self.hosts = hosts
         self.arrays: dict[Value, Array] = {}
         self.sizes: dict[Symbol, int] = {}
 
@@ -43,8 +46,11 @@ class Interpreter:
         operands = [self.arrays[value] for value in node.inputs]
         regions = [self._as_function(node, region) for region in node.regions]
         attrs = {name: self._resolve(attr) for name, attr in node.attrs.items()}
-        with np.errstate(all="ignore"):
-            results = PRIMITIVES[node.op].evaluate(*operands, *regions, **attrs)
+        if node.op == "callback" and self.hosts:
+            results = list(self.hosts[attrs["slot"]](*map(np.copy, operands)))
+        else:
+            with np.errstate(all="ignore"):
+                results = PRIMITIVES[node.op].evaluate(*operands, *regions, **attrs)
         arrays = [np.asarray(result) for result in (results if isinstance(results, list) else [results])]
         self.arrays.update(zip(node.outputs, arrays))
         if node.defines and not node.regions:

@@ -119,7 +119,11 @@ class _Parser:
         return self._values[token]
 
     def _type(self) -> TensorType:
-        return TensorType(self._lookup(DTYPES, "a dtype"), tuple(self._list("[]", self._dim)))
+        dtype = self._lookup(DTYPES, "a dtype")
+        if [token for token, _ in self._tokens[-3:]] == ["]", "*", "["]:
+            del self._tokens[-3:]
+            return TensorType(dtype, is_stack=True)
+        return TensorType(dtype, tuple(self._list("[]", self._dim)))
 
     def _node(self) -> Node:
         outputs: list[Value] = []
@@ -158,7 +162,7 @@ class _Parser:
         return self._array() if self._tokens[-2:-1] and self._tokens[-2][0] == "[" else DTYPES[self._next()]
 
     def _array(self) -> Array:
-        dtype, shape = self._type()
+        dtype, shape, _ = self._type()
         if self._peek() == "{":
             flat = np.array(self._list("{}", lambda: self._element(dtype.kind)), dtype)
         else:

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 
 from tracer.ir.graph import Array, Graph, Node, Value
 from tracer.ir.passes.engine import Rewriter, Rules, rewrite
+from tracer.ir.primitives import PRIMITIVES
 
 _LARGEST_COMPARED_CONSTANT = 1 << 16
 
@@ -21,7 +22,7 @@ def share_common_subexpressions(graph: Graph) -> Graph:
 
     @rules.on()
     def common_subexpression(b: Rewriter, node: Node) -> Sequence[Value] | None:
-        if node.regions:
+        if node.regions or PRIMITIVES[node.op].family in ("host", "stack"):
             return None
         attrs = _bits(node.attrs["value"]) if node.op == "constant" else tuple(sorted(node.attrs.items()))
         key = node.op, node.inputs, attrs

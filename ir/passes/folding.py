@@ -12,6 +12,7 @@ from tracer.ir.primitives import has_effect
 RULES = Rules()
 # A result this small is stored even where it is larger than its operands.
 _SMALL = 64
+_NEVER_FOLDED = ("constant", "broadcast_to", "new_stack")
 
 
 def _is_small(value: Value) -> bool:
@@ -35,7 +36,7 @@ def _evaluate(node: Node, operands: Sequence[Array]) -> Array:
 
 @RULES.on()
 def fold_constants(b: Rewriter, node: Node) -> Value | None:
-    if node.op in ("constant", "broadcast_to") or node.regions or node.symbols() or node.defines or has_effect(node):
+    if node.op in _NEVER_FOLDED or node.regions or node.symbols() or node.defines or has_effect(node):
         return None
     operands = [array for value in node.inputs if (array := _known(value)) is not None]
     if len(operands) < len(node.inputs):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from tracer.ir.graph import IRError, Node, TensorType
-from tracer.ir.primitives import control, elementwise, reductions, structure
-from tracer.ir.primitives.base import PRIMITIVES, family
+from tracer.ir.primitives import control, elementwise, reductions, stacks, structure
+from tracer.ir.primitives.base import PRIMITIVES, family, require
 
-__all__ = ["ELEMENTWISE", "PRIMITIVES", "VIEWS", "control", "elementwise", "family", "reductions", "structure"]
+__all__ = ["ELEMENTWISE", "PRIMITIVES", "VIEWS", "control", "elementwise", "family", "reductions", "stacks", "structure"]
 
 ELEMENTWISE, VIEWS = family("elementwise"), family("view")
 
@@ -16,6 +16,8 @@ def result_types(node: Node) -> list[TensorType]:
         raise IRError(f"there is no primitive {node.op!r}")
     operands = [value.type for value in node.inputs]
     try:
+        takes_stacks = PRIMITIVES[node.op].family in ("stack", "control")
+        require(takes_stacks or not any(operand.is_stack for operand in operands), "it does not take stacks")
         types = PRIMITIVES[node.op].infer(*operands, *node.regions, **node.attrs)
     except (IRError, TypeError, ValueError, AttributeError) as error:
         problem = str(error) if isinstance(error, IRError) else f"wrong operands or attributes ({error})"

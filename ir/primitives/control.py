@@ -1,4 +1,4 @@
-"""Checks, branches and loops."""
+"""Checks, calls into Python, branches and loops."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import builtins
 from collections.abc import Sequence
 from typing import Any
 
-from tracer.ir.dims import Dim, Symbol
-from tracer.ir.graph import BOOL, Array, Graph, TensorType, Value
+from tracer.ir.dims import Dim, Shape, Symbol
+from tracer.ir.graph import BOOL, Array, DType, Graph, TensorType, Value
 from tracer.ir.primitives.base import primitive, require
 
 _TRUTH = TensorType(BOOL)
@@ -30,6 +30,18 @@ def _(condition: TensorType, *, error: str, message: str) -> list[TensorType]:
     require(isinstance(kind, type) and issubclass(kind, Exception), f"{error} is not a built-in exception")
     require(condition == _TRUTH and isinstance(message, str), "it takes a boolean scalar and a message")
     return []
+
+
+def _callback(*operands: Array, what: str, **attrs: Any) -> list[Array]:
+    raise RuntimeError(f"{what} runs in Python, so this graph runs only as part of the function it was traced from")
+
+
+@primitive("callback", "host", _callback, has_effect=True)
+def _(
+    *operands: TensorType, what: str, slot: int, dtypes: tuple[DType, ...], shapes: tuple[Shape, ...]
+) -> list[TensorType]:
+    """Hands arrays to entry `slot` of a table of Python functions that whoever runs the graph supplies."""
+    return [TensorType(dtype, shape) for dtype, shape in zip(dtypes, shapes, strict=True)]
 
 
 @primitive("cond", "control", lambda condition, yes, no: yes() if condition else no())

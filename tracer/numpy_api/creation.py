@@ -1,0 +1,184 @@
+"""New arrays, copies and conversions."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from tracer.ir import dims
+from tracer.ir.dims import Shape
+from tracer.ir.graph import FLOAT64, INT64, Value
+from tracer.numpy_api import operands
+from tracer.numpy_api.operands import array, as_dtype, as_shape, like, spread, tensor
+from tracer.numpy_api.shapes import arranged
+from tracer.numpy_api.ufuncs import result_type, weak_type
+from tracer.tracing import layout, sizes
+from tracer.tracing.dispatch import NoLowering, StandIn, call, implements, method
+from tracer.tracing.storage import may_alias
+from tracer.tracing.trace import current
+from tracer.tracing.values import Tensor, TracedArray, TracedScalar, from_dim, new_array
+
+
+def _strides(shape: Shape, order: Any, model: Tensor | None = None) -> layout.Strides:
+    if order == "F":
+        return layout.in_order(shape, range(len(shape))[::-1])
+    if order == "A" and model is not None and not layout.is_c_ordered(model.dims, model.strides_hint):
+        return None
+    if order in ("K", None) and model is not None and model.ndim == len(shape):
+        return like(model, shape=shape) if model.dims == shape else None
+    if order not in ("C", "K", "A", None):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    return ()
+
+
+@implements(np.full, always=True)
+def _full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> TracedArray:
+    shape = as_shape(shape)
+    return new_array(spread(tensor(fill_value, dtype).value, shape), _strides(shape, order))
+
+
+@implements(np.full_like, always=True)
+def _full_like(
+    a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None
+) -> TracedArray:
+    x = tensor(a)
+    shape = x.dims if shape is None else as_shape(shape)
+    fill = tensor(fill_value, x.dtype if dtype is None else dtype)
+    return new_array(spread(fill.value, shape), _strides(shape, order, x))
+
+
+def _filled(fill: int, shape: Any, dtype: Any = None, order: Any = "C") -> TracedArray:
+    return _full(shape, fill, FLOAT64 if dtype is None else dtype, order)
+
+
+def _filled_like(fill: int, a: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None) -> Any:
+    return _full_like(a, fill, dtype, order, subok, shape)
+
+
+implements(np.zeros, np.empty, np.ndarray, always=True)(functools.partial(_filled, 0))
+implements(np.ones, always=True)(functools.partial(_filled, 1))
+implements(np.zeros_like, np.empty_like, always=True)(functools.partial(_filled_like, 0))
+implements(np.ones_like, always=True)(functools.partial(_filled_like, 1))
+
+
+@implements(np.copy)
+def _copy(a: Any, order: Any = "K", subok: Any = False) -> TracedArray:
+    x = tensor(a)
+    return new_array(current().emit("copy", x.value), _strides(x.dims, order, x))
+
+
+@method("copy")
+def _copy_method(x: Tensor, order: Any = "C") -> Tensor:
+    return _copy(x, order) if isinstance(x, TracedArray) else x
+
+
+def _has_order(x: TracedArray, order: Any) -> bool:
+    if order not in ("C", "F"):
+        return True
+    if x.strides_hint is None:
+        raise NoLowering("an array whose layout is not known")
+    flags = layout.ghost([*map(layout.nominal, x.dims)], x.strides_hint).flags
+    return bool(flags.c_contiguous if order == "C" else flags.f_contiguous)
+
+
+@implements(np.array)
+def _array(
+    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: Any = False, ndmin: Any = 0
+) -> TracedArray:
+    x = array(object, dtype)
+    if x.strides_hint is None and order in ("C", "F") and not copy:
+        x, original = _copy(x, order), x
+        may_alias(x.view_of, original.view_of, "whether the conversion copies depends on the layout")
+    elif (copy and x is object) or not _has_order(x, order):
+        x = _copy(x, order)
+    if copy is False and x is not object:
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
+    return x if x.ndim >= ndmin else arranged(x, [*[None] * (ndmin - x.ndim), *range(x.ndim)])
+
+
+@implements(np.asarray, np.asanyarray)
+def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> TracedArray:
+    return _array(a, dtype, copy=copy, order=order)
+
+
+@implements(np.ascontiguousarray)
+def _ascontiguousarray(a: Any, dtype: Any = None) -> TracedArray:
+    return _array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+@implements(np.asfortranarray)
+def _asfortranarray(a: Any, dtype: Any = None) -> TracedArray:
+    return _array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@implements(np.astype)
+@method("astype")
+def _astype(x: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: Any = True, copy: Any = True) -> Any:
+    if casting == "same_value":
+        raise NoLowering("casting='same_value'")
+    if not np.can_cast(x.dtype, as_dtype(dtype), casting):
+        raise TypeError(f"Cannot cast array data from {x.dtype!r} to {np.dtype(dtype)!r} according to {casting!r}")
+    if isinstance(x, TracedScalar):
+        return tensor(x, dtype)
+    return _array(x, as_dtype(dtype), copy=True if copy else None, order=order)
+
+
+def _register_scalar_type(kind: type) -> None:
+    @implements(kind)
+    def _(value: Any, /) -> Tensor:
+        x = tensor(value, kind)
+        return x if x.ndim else TracedScalar(x.value)
+
+
+for _kind in {np.dtype(code).type for code in "?bBhHiIlLqQefd"}:
+    _register_scalar_type(_kind)
+
+
+def positions(count: dims.Dim) -> TracedArray:
+    return new_array(current().emit("arange", size=count))
+
+
+@implements(np.arange, always=True)
+def _arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> TracedArray:
+    start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
+    step = 1 if step is None else step
+    limits = start, stop, step
+    if all(map(operands.is_integer, limits)) and result_type(np.int64(0), *limits) == INT64:
+        first, last, stride = map(operands.as_dim, limits)
+        forward = sizes.at_least(stride, 1)
+        if forward or sizes.surely(-1, stride):
+            span = sizes.maximum(last - first if forward else first - last, 0)
+            magnitude = stride if forward else -stride
+            values = positions((span + magnitude - 1) // magnitude)
+            if dtype is None or as_dtype(dtype).kind in "iu" or isinstance(first + stride, int):
+                return array(values if (first, stride) == (0, 1) else values * from_dim(stride) + from_dim(first), dtype)
+    if not any(isinstance(limit, StandIn) for limit in limits):
+        raise NoLowering
+    dtype = result_type(np.int64(0), *limits) if dtype is None else as_dtype(dtype)
+    if dtype != FLOAT64:
+        raise NoLowering(f"computed limits and the dtype {dtype}")
+    count = sizes.maximum(operands.as_dim(call(math.ceil, (stop - start) / step)), 0)
+    first = tensor(start, dtype)
+    # As NumPy fills it: the step is the difference of the first two elements.
+    return array(first + positions(count) * (tensor(start + step, dtype) - first))
+
+
+@method("fill")
+def _fill(x: TracedArray, value: Any) -> None:
+    x[...] = value
+
+
+@implements(np.copyto)
+def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    source = tensor(src, result_type(dst, src) if weak_type(src) else None)
+    if not np.can_cast(source.dtype, dst.dtype, casting):
+        raise TypeError(f"Cannot cast array data from {source.dtype!r} to {dst.dtype!r} according to {casting!r}")
+    dst[...] = source if where is True else np.where(where, tensor(source, dst.dtype), dst)
+
+
+def frozen(value: Value) -> Tensor:
+    """A value that cannot be written to."""
+    return TracedArray(new_array(value).view_of, layout.in_order(value.shape), False) if value.shape else TracedScalar(value)

@@ -1,0 +1,250 @@
+"""`x[key]` and `x[key] = value`."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tracer.ir import dims
+from tracer.ir.dims import Dim, Shape
+from tracer.ir.graph import BOOL, INT64, Value
+from tracer.numpy_api import operands
+from tracer.numpy_api.operands import array, as_dim, is_integer, known_dim, spread, tensor
+from tracer.numpy_api.shapes import arranged, narrowed
+from tracer.tracing import layout, sizes
+from tracer.tracing.dispatch import NoLowering, implements, method
+from tracer.tracing.trace import current
+from tracer.tracing.values import Tensor, TracedArray, TracedScalar, from_dim, new_array, result
+
+_NOT_AN_INDEX = (
+    "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays are valid "
+    "indices"
+)
+
+
+def position(index: Any, size: Dim, error: Exception) -> Dim:
+    """An integer index, checked, and counted from the start."""
+    trace, dim = current(), known_dim(index)
+    if dim is not None and (forward := sizes.at_least(dim, 0)) is not None:
+        if sizes.at_least(*((size - 1, dim) if forward else (dim, -size))) is not None:
+            sizes.require_at_least(*((size - 1, dim) if forward else (dim, -size)), error)
+            return dim if forward else dim + size
+    given, length = TracedScalar(operands.as_int64(index) if dim is None else trace.size(dim)), from_dim(size)
+
+    def checked() -> Dim:
+        if size == 0:
+            raise error
+        wrapped = np.where(given < 0, given + length, given)[()]
+        trace.check(((wrapped >= 0) & (wrapped < length)).value, error)
+        return dim if dim is not None and dims.proves(dim, 0) else sizes.bind(wrapped.value, 0, size - 1)
+
+    found: Dim = trace.recall(("position", given.value if dim is None else dim, size), checked)
+    return found
+
+
+def _bound(given: Any, size: Dim, low: Dim, high: Dim) -> Dim:
+    """One end of a slice, counted from the start and clamped."""
+    end = as_dim(given)
+    forward = True if dims.proves(end, 0) else sizes.at_least(end, 0)
+    if forward is not None:
+        return sizes.minimum(end, high) if forward else sizes.maximum(end + size, low)
+    value = TracedScalar(current().size(end))
+    clamped = np.clip(np.where(value < 0, value + from_dim(size), value), from_dim(low), from_dim(high))
+    return sizes.bind(clamped.value, low, high)
+
+
+def window(key: slice, size: Dim) -> tuple[Dim, int, Dim]:
+    """The start, the step and the number of elements of a slice."""
+    step = 1 if key.step is None else operator.index(key.step)
+    if step == 0:
+        raise ValueError("slice step cannot be zero")
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+    first, last = (low, high) if step > 0 else (high, low)
+    start = first if key.start is None else _bound(key.start, size, low, high)
+    stop = last if key.stop is None else _bound(key.stop, size, low, high)
+    span = sizes.maximum(stop - start if step > 0 else start - stop, 0)
+    return start, step, (span + abs(step) - 1) // abs(step)
+
+
+@dataclass
+class _Selection:
+    """A view for the basic part of an index, and index arrays for its axes from `axis` on."""
+
+    view: TracedArray
+    indices: list[Any]
+    axis: int = 0
+    is_element: bool = False
+
+    def values(self) -> list[Value]:
+        """The indices as checked int64 arrays of one shape."""
+        arrays: list[tuple[Tensor, bool]] = []
+        for index in self.indices:
+            arrays += [(part, False) for part in nonzero(index)] if index.dtype == BOOL else [(index, True)]
+        try:
+            shape = operands.broadcast_shapes(*(index.dims for index, _ in arrays))
+        except ValueError:
+            raise IndexError("shape mismatch: indexing arrays could not be broadcast together") from None
+        values = []
+        for (index, unchecked), size in zip(arrays, self.view.dims[self.axis :]):
+            wide, length = tensor(index, INT64), from_dim(size)
+            if unchecked and 0 not in shape:
+                error = IndexError(f"an index is out of bounds for an axis with size {size}")
+                current().check(((wide >= -length) & (wide < length)).all().value, error)
+            values.append(spread(wide.value, shape))
+        return values
+
+
+def _index_item(item: Any) -> Any:
+    if item is None or item is Ellipsis or isinstance(item, slice) or is_integer(item):
+        return item
+    empty = isinstance(item, list | tuple) and not item
+    try:
+        index = tensor(item, INT64 if empty else None)
+    except NoLowering:
+        raise IndexError(_NOT_AN_INDEX) from None
+    if index.dtype.kind not in "biu":
+        raise IndexError(_NOT_AN_INDEX)
+    return index
+
+
+def _axes_taken(item: Any) -> int:
+    if item is None or item is Ellipsis:
+        return 0
+    return item.ndim if isinstance(item, Tensor) and item.dtype == BOOL else 1
+
+
+def _select(x: TracedArray, key: Any) -> _Selection:
+    items = [_index_item(item) for item in (key if isinstance(key, tuple) else (key,))]
+    taken, ellipses = sum(map(_axes_taken, items)), sum(item is Ellipsis for item in items)
+    if taken > x.ndim:
+        raise IndexError(f"too many indices for array: array is {x.ndim}-dimensional, but {taken} were indexed")
+    if ellipses > 1:
+        raise IndexError("an index can only have a single ellipsis ('...')")
+    is_element = taken == x.ndim and all(map(is_integer, items))
+    axes: list[int | None] = []  # The axes of the view.
+    indices, indexed, places, first_place, axis = [], [], [], 0, 0
+    for place, item in enumerate(items if ellipses else [*items, Ellipsis]):
+        if item is None:
+            axes.append(None)
+        elif item is Ellipsis:
+            axes += range(axis, axis + x.ndim - taken)
+            axis += x.ndim - taken
+        elif isinstance(item, slice):
+            x = narrowed(x, axis, *window(item, x.dims[axis]))
+            axes.append(axis)
+        else:
+            first_place = first_place if places else len(axes)
+            places.append(place)
+            # An array without axes acts as an integer, but gives a copy.
+            if is_integer(item) and (is_element or not isinstance(item, TracedArray | np.ndarray)):
+                error = IndexError(f"an index is out of bounds for axis {axis} with size {x.dims[axis]}")
+                x = narrowed(x, axis, position(item, x.dims[axis], error), 1, 1)
+            else:
+                index, covered = _fitted(tensor(item), x.dims[axis:]), [*range(axis, axis + _axes_taken(item))] or [None]
+                indices.append(index)
+                indexed += range(len(axes), len(axes) + len(covered))
+                axes += covered
+        axis += _axes_taken(item)
+    view = arranged(x, axes)
+    if not indices:
+        return _Selection(view, [], is_element=is_element)
+    if places == list(range(places[0], places[-1] + 1)):
+        return _Selection(view, indices, first_place)
+    return _Selection(arranged(view, [*indexed, *(a for a in range(view.ndim) if a not in indexed)]), indices)
+
+
+def _fitted(index: Tensor, shape: Shape) -> Tensor:
+    if index.dtype != BOOL:
+        return index
+    error = IndexError("boolean index did not match indexed array along an axis")
+    return new_array(operands.matching(index.value, shape[: index.ndim], error)) if index.ndim else index.reshape(1)
+
+
+def _true_positions(mask: Value) -> Value:
+    b = current()
+    flat = b.reshape(mask, (mask.size,))
+    if (known := b.evaluate(flat, through_loops=False)) is not None:
+        return b.constant(np.flatnonzero(known), INT64)
+    return b.emit("flatnonzero", flat, defines=b.symbol("count", 0, mask.size))
+
+
+@implements(np.flatnonzero)
+def flatnonzero(a: Any) -> TracedArray:
+    mask = tensor(a, BOOL).value
+    # One mask has one count, so arrays that it picks from have one size.
+    return new_array(current().recall(("true", mask), lambda: _true_positions(mask)))
+
+
+@implements(np.nonzero)
+@method("nonzero")
+def nonzero(a: Any) -> tuple[Tensor, ...]:
+    x = tensor(a)
+    if not x.ndim:
+        raise ValueError("Calling nonzero on 0d arrays is not allowed.")
+    flat, positions = flatnonzero(x), []
+    for size in x.shape[:0:-1]:
+        flat, within = flat // size, flat % size
+        positions.append(within)
+    return flat, *reversed(positions)
+
+
+@method("__getitem__")
+def _getitem(a: Tensor, key: Any) -> Any:
+    picked = _select(array(a), key)
+    view = picked.view
+    if not picked.indices:
+        return TracedScalar(view.value) if picked.is_element else view
+    value = current().emit("gather", view.value, *picked.values(), axis=picked.axis)
+    ordered = value.ndim < 2 or (picked.axis == 0 and layout.is_c_ordered(view.dims, view.strides_hint))
+    has_ellipsis = isinstance(key, tuple) and any(item is Ellipsis for item in key)
+    return (new_array if has_ellipsis else result)(value, () if ordered else None)
+
+
+def _assignable(value: Any, x: TracedArray, shape: Shape) -> Value:
+    source = tensor(value, x.dtype).value
+    extra = max(0, source.ndim - len(shape))
+    error = ValueError(f"could not broadcast input array from shape {source.shape} into shape {shape}")
+    source = operands.matching(source, (1,) * extra + source.shape[extra:], error)
+    return spread(current().reshape(source, source.shape[extra:]), shape)
+
+
+def scatter(x: TracedArray, key: Any, value: Any, mode: str = "set") -> None:
+    """`x[key] = value`, or with another mode, `ufunc.at`."""
+    b, picked = current(), _select(x, key)
+    view, axis = picked.view, picked.axis
+    if picked.is_element and mode == "set" and tensor(value).ndim:
+        raise ValueError("setting an array element with a sequence.")
+    if not picked.indices:
+        update = _assignable(value, x, view.dims)
+        view.assign(update if mode == "set" else b.emit(mode, view.value, update))
+        return
+    (mask, *others), source = picked.indices, tensor(value, x.dtype)
+    after = view.dims[axis + mask.ndim :]
+    if mode == "set" and not others and mask.dtype == BOOL and source.ndim <= len(after):
+        chosen = spread(b.reshape(mask.value, mask.dims + (1,) * len(after)), view.dims)
+        view.assign(b.emit("where", chosen, spread(source.value, view.dims), view.value))
+        return
+    indices = picked.values()
+    update = _assignable(source, x, view.dims[:axis] + indices[0].shape + view.dims[axis + len(indices) :])
+    view.assign(b.emit("scatter", view.value, update, *indices, axis=axis, mode=mode))
+
+
+@method("__setitem__")
+def _setitem(x: TracedArray, key: Any, value: Any) -> None:
+    if isinstance(value, TracedArray) and value.view_of.storage is x.view_of.storage:
+        # The second half of `x[key] += y`, whose first half wrote through the view.
+        picked = _select(x, key)
+        if not picked.indices and picked.view.view_of == value.view_of and x.writeable:
+            return
+    scatter(x, key, value)
+
+
+@implements(np.take)
+@method("take")
+def _take(a: Any, indices: Any, axis: Any = None, out: Any = None) -> Any:
+    x = array(a).reshape(-1) if axis is None else array(a)
+    picked = x[(slice(None),) * operands.as_axis(axis or 0, x.ndim) + (array(tensor(indices), INT64),)]
+    return operands.deliver(result(picked.value), out)

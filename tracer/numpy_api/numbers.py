@@ -1,0 +1,279 @@
+"""Python's own arithmetic on traced numbers: its result types, its errors, and the `math` module."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracer.ir import dims
+from tracer.ir.dims import Dim
+from tracer.ir.graph import BOOL, FLOAT64, INT64
+from tracer.numpy_api.operands import size_of, tensor
+from tracer.numpy_api.ufuncs import primitive
+from tracer.tracing import sizes
+from tracer.tracing.dispatch import METHODS, NoLowering, implements
+from tracer.tracing.trace import Deoptimize, current
+from tracer.tracing.values import (
+    BINARY_OPERATORS,
+    COMPARISONS,
+    Recipe,
+    Tensor,
+    Traced,
+    TracedArray,
+    TracedNumber,
+    from_dim,
+    python_operator,
+)
+
+TOO_LARGE = "a computed Python int does not fit in 64 bits"
+_LONGEST_RECIPE = 400
+# A function of sizes may stay symbolic, and unchecked, while it is this far from overflowing in the traced call.
+_MODEST = 2**48
+
+
+def _require(condition: Any, error: Exception) -> None:
+    current().check(tensor(condition).value, error)
+
+
+def _recipe_of(x: Any) -> Recipe | None:
+    trace = current()
+    if not isinstance(x, Traced):
+        return Recipe(trace.guards.constant(x), repr(x), x)
+    if isinstance(x, TracedNumber) and x.dim is not None and (example := sizes.example(x.dim)) is not None:
+        return Recipe(f"({dims.as_python(x.dim, trace.size_code)})", str(x.dim), example)
+    return x.recipe
+
+
+def recipe(function: Callable[..., Any], *operands: Any) -> Recipe | None:
+    """How guards can compute `function` of these numbers, if they can."""
+    parts = [part for x in operands if (part := _recipe_of(x))]
+    if len(parts) < len(operands) or sum(len(part.code) for part in parts) > _LONGEST_RECIPE:
+        return None
+    try:
+        with np.errstate(all="raise"):
+            example = function(*(part.example for part in parts))
+    except (ArithmeticError, ValueError, TypeError):
+        return None
+    code = f"{current().guards.constant(function)}({', '.join(part.code for part in parts)})"
+    return Recipe(code, f"{function.__name__.strip('_')}({', '.join(part.label for part in parts)})", example)
+
+
+def _number(value: Any, function: Callable[..., Any], *operands: Any) -> TracedNumber:
+    return TracedNumber(tensor(value).value, recipe(function, *operands))
+
+
+def _kind(x: Any) -> type:
+    return x.kind if isinstance(x, TracedNumber) else type(x)
+
+
+def _dim(x: Any) -> Dim | None:
+    return x.dim if isinstance(x, TracedNumber) else int(x) if isinstance(x, int) else None
+
+
+def _magnitude(dim: Dim) -> Dim | None:
+    """A bound on every partial result of `dim`, in the sizes that guards can read."""
+    if isinstance(dim, int):
+        return abs(dim)
+    bounds: dict[dims.Factor, Dim] = {}
+    for factor in dim.factors:
+        if isinstance(factor, dims.Call):
+            ends = [factor.left, factor.right]
+        elif factor.low is not None and factor in current().examples:
+            bounds[factor] = factor.dim
+            continue
+        elif factor in current().examples:
+            bounds[factor] = dims.maximum(factor.dim, -factor.dim)
+            continue
+        elif factor.low is None:
+            return None
+        else:
+            # Without an upper bound it is the length of something in memory.
+            ends = [factor.low, 2**40 if factor.high is None else factor.high]
+        parts = [part for end in ends if (part := _magnitude(end)) is not None]
+        if len(parts) < 2:
+            return None
+        bounds[factor] = parts[0] + parts[1]
+    return dims.dot((dims.product(map(bounds.__getitem__, term)) for term in dim.terms), map(abs, dim.terms.values()))
+
+
+def _stays_small(dim: Dim) -> bool:
+    bound = _magnitude(dim)
+    return bound is not None and (sizes.example(bound) or 0) < _MODEST and sizes.surely(2**62, bound)
+
+
+def _on_sizes(name: str, a: Dim, b: Dim) -> Any:
+    """The result as a function of sizes, or as a known bool; None where it has to be computed."""
+    if name in ("eq", "ne"):
+        same = sizes.equal(a, b)
+        return same if same is None or name == "eq" else not same
+    if name in COMPARISONS:
+        return sizes.at_least(*{"ge": (a, b), "gt": (a - 1, b), "le": (b, a), "lt": (b - 1, a)}[name])
+    if name in ("add", "sub", "mul") or (name in ("floordiv", "mod") and sizes.surely(b, 1)):
+        dim = python_operator(name)(a, b)
+    elif name == "pow" and isinstance(b, int) and 0 <= b <= 4:
+        dim = dims.product([a] * b)
+    else:
+        return None
+    return from_dim(dim) if _stays_small(dim) else None
+
+
+def _fits(wrapped: Tensor, estimate: Tensor) -> Tensor:
+    """An int64 result that wrapped is far from the same computation in floating point."""
+    _require(abs(estimate - wrapped) < 2.0**62, OverflowError(TOO_LARGE))
+    return wrapped
+
+
+def _on_ints(name: str, a: Tensor, b: Tensor) -> Any:
+    rough_a, rough_b = tensor(a, FLOAT64), tensor(b, FLOAT64)
+    if name in ("floordiv", "mod", "truediv"):
+        _require(b != 0, ZeroDivisionError("division by zero"))
+    if name in ("lshift", "rshift"):
+        _require(b >= 0, ValueError("negative shift count"))
+    if name == "pow":
+        _require(b >= 0, Deoptimize("an int to a negative power is a float"))
+        return _fits(primitive("power", a, b), primitive("power", rough_a, rough_b))
+    exact = python_operator(name)(a, b)
+    if name in ("add", "sub"):
+        _require(((a ^ exact) & ((b if name == "add" else ~b) ^ exact)) >= 0, OverflowError(TOO_LARGE))
+    elif name == "lshift":
+        _require((exact >> b) == a, OverflowError(TOO_LARGE))
+    elif name == "floordiv":
+        _require((b != -1) | (a != -(2**63)), OverflowError(TOO_LARGE))
+    return _fits(exact, rough_a * rough_b) if name == "mul" else exact
+
+
+def _on_floats(name: str, a: Tensor, b: Tensor) -> Any:
+    if name in ("floordiv", "mod", "truediv"):
+        _require(b != 0, ZeroDivisionError("float division by zero"))
+    if name != "pow":
+        return python_operator(name)(a, b)
+    power, known = primitive("power", a, b), current().evaluate(b.value, through_loops=False)
+    finite = np.isfinite(a) & np.isfinite(b)
+    if known is None or known < 0:
+        _require((a != 0) | ~(finite & (b < 0)), ZeroDivisionError("0.0 cannot be raised to a negative power"))
+    if known is None or known != np.floor(known):
+        _require(~(finite & np.isnan(power)), Deoptimize("a negative number to a fractional power is complex"))
+    _require(~(finite & np.isinf(power)), OverflowError("Numerical result out of range"))
+    return power
+
+
+def _binary(name: str, a: Any, b: Any) -> Any:
+    function = python_operator(name)
+    if name == "divmod":
+        return a // b, a % b
+    left, right = _dim(a), _dim(b)
+    if left is not None and right is not None and (symbolic := _on_sizes(name, left, right)) is not None:
+        return symbolic
+    kinds = {_kind(a), _kind(b)}
+    function(*(_kind(x)(1) for x in (a, b)))  # Python's own error for `1.5 & 1`.
+    if any(type(x) is int and not -(2**63) <= x < 2**63 for x in (a, b)):
+        if float not in kinds and name not in COMPARISONS and name != "truediv":
+            raise OverflowError(TOO_LARGE)
+        kinds.add(float)
+    if float in kinds or (name == "pow" and type(b) is int and b < 0):
+        return _number(_on_floats(name, tensor(a, FLOAT64), tensor(b, FLOAT64)), function, a, b)
+    dtype = BOOL if kinds == {bool} and name in ("and", "or", "xor") else INT64
+    return _number(_on_ints(name, tensor(a, dtype), tensor(b, dtype)), function, a, b)
+
+
+def _unary(name: str, x: TracedNumber) -> Any:
+    if x.kind is float:
+        return _number(python_operator(name)(tensor(x)), python_operator(name), x)
+    if name != "abs":
+        return {"neg": 0, "invert": -1}[name] - x if name != "pos" else x + 0
+    if x.dim is not None:
+        return from_dim(sizes.maximum(x.dim, -x.dim))
+    return _number(_fits(abs(tensor(x, INT64)), abs(tensor(x, FLOAT64))), abs, x)
+
+
+for _name in BINARY_OPERATORS | COMPARISONS:
+    METHODS[f"number.{_name}"] = functools.partial(_binary, _name)
+for _name in ("neg", "pos", "abs", "invert"):
+    METHODS[f"number.{_name}"] = functools.partial(_unary, _name)
+
+
+def _scalar(x: Any) -> Tensor:
+    if isinstance(x, list | tuple) or (isinstance(x, TracedArray) and x.ndim):
+        raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
+    return tensor(x)[()]
+
+
+@implements(float)
+def to_float(x: Any, /) -> TracedNumber:
+    return _number(tensor(_scalar(x), FLOAT64), float, x)
+
+
+def _whole(rounding: np.ufunc, function: Callable[..., Any], x: Any, /) -> Any:
+    if isinstance(x, TracedNumber) and x.kind is int:
+        return x
+    value = _scalar(x)
+    if value.dtype.kind == "f":
+        value = rounding(tensor(value, FLOAT64))
+        _require(value == value, ValueError("cannot convert float NaN to integer"))
+        _require((value >= -(2.0**63)) & (value < 2.0**63), OverflowError(TOO_LARGE))
+    elif value.dtype == np.uint64:
+        _require(value < 2**63, OverflowError(TOO_LARGE))
+    return _number(tensor(value, INT64), function, x)
+
+
+to_int = implements(int, math.trunc)(functools.partial(_whole, np.trunc, int))
+implements(math.floor)(functools.partial(_whole, np.floor, math.floor))
+implements(math.ceil)(functools.partial(_whole, np.ceil, math.ceil))
+
+
+@implements(bool)
+def to_bool(x: Any, /) -> Any:
+    if isinstance(x, TracedNumber):
+        return x if x.kind is bool else x != 0
+    if not isinstance(x, Tensor):
+        return bool(x)
+    sizes.require_equal(size_of(x), 1, ValueError("The truth value of an array without exactly one element is ambiguous."))
+    return _number(tensor(x.reshape(-1)[0] if x.ndim else x, BOOL), bool, x)
+
+
+CONVERSIONS: dict[type, Callable[[Any], Any]] = {float: to_float, int: to_int, bool: to_bool}
+
+
+@implements(round)
+def _round(number: Any, ndigits: Any = None) -> Any:
+    if ndigits is None:
+        return _whole(np.rint, round, number)
+    if isinstance(number, TracedArray) or not isinstance(number, Tensor):
+        raise NoLowering("decimal places of a Python number")
+    return np.round(number, ndigits)
+
+
+def _register_math(name: str, ufunc: Callable[..., Any], on_infinity: Exception | None, has_domain: bool) -> None:
+    function = getattr(math, name)
+
+    @implements(function)
+    def _(*args: Any) -> TracedNumber:
+        operands = [tensor(_scalar(x), FLOAT64) for x in args]
+        if name == "log" and len(args) == 2:
+            return _(args[0]) / _(args[1])  # type: ignore[no-any-return]
+        if len(args) != getattr(ufunc, "nin", 2):
+            raise NoLowering(f"{len(args)} arguments")
+        value = ufunc(*operands)
+        if has_domain:
+            given_nan = functools.reduce(np.logical_or, map(np.isnan, operands))
+            _require(given_nan | (value == value), ValueError("math domain error"))
+        if on_infinity:
+            _require(~(functools.reduce(np.logical_and, map(np.isfinite, operands)) & np.isinf(value)), on_infinity)
+        return _number(value, function, *args)
+
+
+_NUMPY_NAMES = {name: f"arc{name[1:]}" for name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")}
+for _names, _on_infinity, _has_domain in [
+    ("atan atan2 tanh asinh cbrt fabs copysign degrees radians hypot isnan isinf isfinite", None, False),
+    ("sqrt sin cos tan asin acos acosh fmod", None, True),
+    ("log log2 log10 log1p atanh", ValueError("math domain error"), True),
+    ("exp exp2 expm1 sinh cosh", OverflowError("math range error"), False),
+]:
+    for _name in _names.split():
+        _register_math(_name, getattr(np, _NUMPY_NAMES.get(_name, _name)), _on_infinity, _has_domain)
+_register_math("pow", functools.partial(primitive, "power"), OverflowError("math range error"), True)
+implements(math.prod)(lambda iterable, /, *, start=1: functools.reduce(python_operator("mul"), iterable, start))

@@ -1,0 +1,233 @@
+"""Reads what NumPy's functions accept: array-likes, dtypes, sizes, shapes and axes."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from tracer.ir import dims
+from tracer.ir.dims import Dim, Shape
+from tracer.ir.graph import DTYPES, INT64, DType, Value
+from tracer.tracing import layout, sizes
+from tracer.tracing.dispatch import NoLowering, StandIn, leaves
+from tracer.tracing.trace import Deoptimize, Unsupported, current
+from tracer.tracing.values import NUMBER_DTYPES, Tensor, Traced, TracedArray, TracedNumber, TracedScalar, new_array
+
+
+class Run(StandIn):
+    """Stands in a list for a number of items that only the run can tell."""
+
+    def stacked(self) -> TracedArray:
+        """The items along a new first axis."""
+        raise NotImplementedError
+
+
+def as_dtype(dtype: Any) -> DType:
+    given = np.dtype(dtype)
+    if given not in DTYPES.values():
+        raise NoLowering(f"the dtype {given}")
+    return DTYPES[given.name]
+
+
+def constant(array: Any) -> Value:
+    array = np.asarray(array)
+    return current().constant(array, as_dtype(array.dtype.newbyteorder("=")))
+
+
+def tensor(x: Any, dtype: Any = None) -> Tensor:
+    """`x` as an array or a scalar, as `np.asarray` would take it, but `x` itself where it already is one."""
+    dtype = None if dtype is None else as_dtype(dtype)
+    if isinstance(x, Tensor):
+        if dtype is None or dtype == x.dtype:
+            return x
+        value = current().astype(x.value, dtype)
+        return new_array(value, like(x)) if isinstance(x, TracedArray) else TracedScalar(value)
+    if isinstance(x, TracedNumber):
+        return TracedScalar(x.value if dtype is None else number_as(x, dtype))
+    if not any(isinstance(leaf, StandIn) for leaf in leaves(x)):
+        array = np.asarray(x, dtype)
+        if not array.shape and not isinstance(x, np.ndarray):
+            return TracedScalar(constant(array))
+        return new_array(constant(array), layout.in_order(array.shape, layout.order_of(array.shape, array.strides)))
+    if not isinstance(x, list | tuple):
+        raise Unsupported(f"{type(x).__name__} cannot be traced as an array")
+    if dtype is None:
+        dtype = as_dtype(np.result_type(*{_own_dtype(leaf) for leaf in leaves(x)}))
+    return _stacked(x, dtype)
+
+
+def _own_dtype(leaf: Any) -> DType:
+    if isinstance(leaf, Run):
+        return leaf.stacked().dtype
+    if isinstance(leaf, TracedNumber):
+        return NUMBER_DTYPES[leaf.kind]
+    return leaf.dtype if isinstance(leaf, Tensor) else np.asarray(leaf).dtype
+
+
+def _stacked(items: Sequence[Any], dtype: DType) -> TracedArray:
+    b, parts = current(), []
+    for item in items:
+        value = tensor(item.stacked() if isinstance(item, Run) else item, dtype).value
+        parts.append(value if isinstance(item, Run) else b.reshape(value, (1, *value.shape)))
+    return new_array(concatenated(parts, 0, ValueError("setting an array element with a sequence of uneven shape")))
+
+
+def concatenated(parts: Sequence[Value], axis: int, error: Exception) -> Value:
+    first, matched = parts[0], []
+    for part in parts:
+        if part.ndim != first.ndim:
+            raise error
+        shape = (*first.shape[:axis], part.shape[axis], *first.shape[axis + 1 :])
+        matched.append(matching(part, shape, error))
+    return current().emit("concatenate", *matched, axis=axis)
+
+
+def matching(value: Value, shape: Shape, error: Exception) -> Value:
+    for have, want in zip(value.shape, shape, strict=True):
+        sizes.require_equal(have, want, error)
+    return sizes.conform(value, shape)
+
+
+def array(x: Any, dtype: Any = None) -> TracedArray:
+    """As `tensor`, but a scalar becomes an array without axes."""
+    x = tensor(x, dtype)
+    return x if isinstance(x, TracedArray) else new_array(x.value)
+
+
+def like(*operands: Tensor, shape: Shape | None = None) -> layout.Strides:
+    """The layout that NumPy gives to an elementwise result of these operands."""
+    return layout.of_result(operands[0].dims if shape is None else shape, [(x.dims, x.strides_hint) for x in operands])
+
+
+def number_as(x: TracedNumber, dtype: DType) -> Value:
+    """A Python number in a dtype. Unlike an array's elements, it has to fit."""
+    b, value = current(), x.value
+    if dtype.kind in "iu" and x.kind is not bool:
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        error = OverflowError(f"Python integer out of bounds for {dtype}")
+        if x.dim is not None:
+            if dtype != INT64:
+                sizes.require_at_least(x.dim, low, error)
+            if dtype.itemsize < 8:
+                sizes.require_at_least(high, x.dim, error)
+        elif x.kind is float:
+            b.check(((TracedScalar(value) > low - 1.0) & (TracedScalar(value) < high + 1.0)).value, error)
+        elif dtype != INT64:
+            b.check(((TracedScalar(value) >= low) & (TracedScalar(value) <= high)).value, error)
+    return b.astype(value, dtype)
+
+
+def is_integer(x: Any) -> bool:
+    """Whether `x` can be an index or a size."""
+    if isinstance(x, Tensor | np.ndarray):
+        return not x.ndim and x.dtype.kind in "iu"
+    return x.kind is int if isinstance(x, TracedNumber) else isinstance(x, int | np.integer) and type(x) is not bool
+
+
+def known_dim(x: Any) -> Dim | None:
+    """An integer as a function of sizes, unless it is computed from data."""
+    if not isinstance(x, Traced):
+        return operator.index(x)
+    if not is_integer(x) and x.python_type is not bool:
+        raise TypeError(f"'{x.python_type.__name__}' object cannot be interpreted as an integer")
+    if isinstance(x, TracedNumber) and x.dim is not None:
+        return x.dim
+    if x.recipe and not current().in_region:
+        return known_dim(current().integer(f"int({x.recipe.code})", x.recipe.label, int(x.recipe.example)))
+    known = current().evaluate(x.value, through_loops=not current().in_region)
+    return None if known is None else int(known)
+
+
+def as_int64(x: Traced) -> Value:
+    b, value = current(), x.value
+    if value.dtype == np.uint64:
+        value = b.emit("minimum", value, b.constant(2**63 - 1, value.dtype))
+    return b.astype(value, INT64)
+
+
+def as_dim(x: Any) -> Dim:
+    """An integer as a size. One that is computed from data gets a symbol of its own."""
+    known = known_dim(x)
+    return sizes.bind(as_int64(x), None, None) if known is None else known
+
+
+def as_size(x: Any) -> Dim:
+    error = ValueError("negative dimensions are not allowed")
+    if (known := known_dim(x)) is not None:
+        sizes.require_at_least(known, 0, error)
+        return known
+    value = as_int64(x)
+    current().check((TracedScalar(value) >= 0).value, error)
+    return sizes.bind(value, 0, None)
+
+
+def as_sequence(shape: Any) -> list[Any]:
+    return list(shape) if isinstance(shape, list | tuple | range) or getattr(shape, "ndim", 0) else [shape]
+
+
+def as_shape(shape: Any) -> Shape:
+    return tuple(map(as_size, as_sequence(shape)))
+
+
+def as_axis(axis: Any, ndim: int) -> int:
+    return normalize_axis_index(operator.index(axis), ndim)
+
+
+def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    if axis is None:
+        return tuple(range(ndim))
+    return normalize_axis_tuple(tuple(map(operator.index, as_sequence(axis))), ndim)
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes), default=0)
+    padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
+    return tuple(functools.reduce(sizes.broadcast_pair, column) for column in zip(*padded))
+
+
+def spread_from(shape: Shape, target: Shape) -> Shape:
+    """`shape`, with each size spelled as 1 or as in `target`, if it broadcasts to that."""
+    error = ValueError(f"could not broadcast input array from shape {shape} into shape {target}")
+    if len(shape) > len(target):
+        raise error
+    spelled: list[Dim] = []
+    for have, want in zip(shape, target[len(target) - len(shape) :]):
+        same = have != 1 and sizes.equal(have, want)
+        if same is None:
+            current().check(sizes.compare("equal", have, want), Deoptimize(f"the size {have} is not {want}"))
+        elif not same:
+            sizes.require_equal(have, 1, error)
+        spelled.append(1 if same is False else want)
+    return tuple(spelled)
+
+
+def spread(value: Value, shape: Shape) -> Value:
+    return current().broadcast_to(sizes.conform(value, spread_from(value.shape, shape)), shape)
+
+
+def elementwise(op: str, *operands: Tensor, **attrs: Any) -> Value:
+    """A primitive on operands that broadcast, and already have the dtypes that it takes."""
+    shape = broadcast_shapes(*(x.dims for x in operands))
+    return current().emit(op, *(spread(x.value, shape) if x.dims else x.value for x in operands), **attrs)
+
+
+def deliver(value: Tensor, out: Any, casting: Any = "same_kind") -> Any:
+    """The result of a function that has an `out` parameter."""
+    out = out[0] if isinstance(out, tuple) else out
+    if out is None:
+        return value
+    if not isinstance(out, TracedArray):
+        raise TypeError("return arrays must be of ArrayType")
+    if not np.can_cast(value.dtype, out.dtype, casting):
+        raise TypeError(f"Cannot cast output from {value.dtype!r} to {out.dtype!r} with casting rule {casting!r}")
+    out.assign(spread(current().astype(value.value, out.dtype), out.dims))
+    return out
+
+
+def size_of(x: Tensor) -> Dim:
+    return dims.product(x.dims)

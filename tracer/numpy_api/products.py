@@ -1,0 +1,82 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tracer.ir import dims
+from tracer.ir.graph import BOOL, INT64, Value
+from tracer.numpy_api import operands
+from tracer.numpy_api.operands import array, as_axes, as_dtype, deliver, spread, tensor
+from tracer.tracing import layout, sizes
+from tracer.tracing.dispatch import implements, method
+from tracer.tracing.trace import current
+from tracer.tracing.values import new_array, result
+
+
+def _product(left: Value, right: Value) -> Value:
+    """Of two matrices, or stacks of them that broadcast."""
+    b = current()
+    error = ValueError(f"matmul: the inner sizes {left.shape[-1]} and {right.shape[-2]} differ")
+    sizes.require_equal(left.shape[-1], right.shape[-2], error)
+    right = sizes.conform(right, (*right.shape[:-2], left.shape[-1], right.shape[-1]))
+    batch = operands.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    dtype = INT64 if left.dtype == BOOL else left.dtype
+    factors = [spread(b.astype(x, dtype), batch + x.shape[-2:]) for x in (left, right)]
+    return b.astype(b.emit("matmul", *factors), left.dtype)
+
+
+@implements(np.matmul, np.linalg.matmul)
+def _matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
+    b, x, y = current(), tensor(x1), tensor(x2)
+    if not x.ndim or not y.ndim:
+        raise ValueError("matmul: an operand does not have enough dimensions")
+    dtype = as_dtype(np.result_type(x.dtype, y.dtype) if dtype is None else dtype)
+    left, right = tensor(x, dtype).value, tensor(y, dtype).value
+    value = _product(b.reshape(left, (1, *x.dims)) if x.ndim == 1 else left, b.reshape(right, (*y.dims, 1)) if y.ndim == 1 else right)  # fmt: skip
+    shape = value.shape[:-2] + value.shape[-2:-1] * (x.ndim > 1) + value.shape[-1:] * (y.ndim > 1)
+    ordered = value.ndim < 4 or all(layout.is_c_ordered(z.dims, z.strides_hint) for z in (x, y))
+    return deliver(result(b.reshape(value, shape), () if ordered else None), out)
+
+
+@implements(np.tensordot, np.linalg.tensordot)
+def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    x, y = array(a), array(b)
+    if operands.is_integer(axes):
+        axes = range(x.ndim - operator.index(axes), x.ndim), range(operator.index(axes))
+    summed_x, summed_y = as_axes(axes[0], x.ndim), as_axes(axes[1], y.ndim)
+    error = ValueError("shape-mismatch for sum")
+    if len(summed_x) != len(summed_y):
+        raise error
+    for i, j in zip(summed_x, summed_y):
+        sizes.require_equal(x.dims[i], y.dims[j], error)
+    trace, dtype = current(), as_dtype(np.result_type(x.dtype, y.dtype))
+    kept_x, kept_y = ([axis for axis in range(z.ndim) if axis not in s] for z, s in ((x, summed_x), (y, summed_y)))
+    rows, columns = tuple(x.dims[axis] for axis in kept_x), tuple(y.dims[axis] for axis in kept_y)
+    inner = dims.product(x.dims[axis] for axis in summed_x)
+    left = trace.reshape(trace.transpose(tensor(x, dtype).value, [*kept_x, *summed_x]), (dims.product(rows), inner))
+    right = trace.reshape(trace.transpose(tensor(y, dtype).value, [*summed_y, *kept_y]), (inner, dims.product(columns)))
+    return new_array(trace.reshape(_product(left, right), rows + columns))
+
+
+@implements(np.dot)
+@method("dot")
+def _dot(a: Any, b: Any, out: Any = None) -> Any:
+    x, y = tensor(a), tensor(b)
+    if not x.ndim or not y.ndim:
+        return deliver(x * y, out)
+    return _matmul(x, y, out) if y.ndim <= 2 else deliver(_tensordot(x, y, (-1, -2)), out)
+
+
+@implements(np.inner)
+def _inner(a: Any, b: Any, /) -> Any:
+    x, y = tensor(a), tensor(b)
+    return result(_tensordot(x, y, (-1, -1)).value) if x.ndim and y.ndim else x * y
+
+
+@implements(np.outer)
+def _outer(a: Any, b: Any, out: Any = None) -> Any:
+    return np.multiply(array(a).reshape(-1, 1), array(b).reshape(1, -1), out=out)

@@ -1,0 +1,169 @@
+"""Sums, extremes, means and running totals."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from tracer.ir import dims
+from tracer.ir.graph import BOOL, FLOAT64, DType
+from tracer.ir.primitives.reductions import identity
+from tracer.numpy_api.operands import as_axes, as_axis, as_dtype, deliver, like, spread, tensor
+from tracer.numpy_api.ufuncs import select
+from tracer.tracing import layout, sizes
+from tracer.tracing.dispatch import implements, method
+from tracer.tracing.trace import current
+from tracer.tracing.values import Tensor, from_dim, result
+
+_UFUNCS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+def _accumulator_dtype(x: Tensor, dtype: Any, out: Any = None) -> DType:
+    if dtype is None and out is not None:
+        return as_dtype(np.promote_types(x.dtype, out.dtype))
+    return as_dtype(np.zeros(1, x.dtype).sum().dtype if dtype is None else dtype)
+
+
+def _reduced(x: Tensor, value: Any, axes: tuple[int, ...], keepdims: Any) -> Tensor:
+    kept = [axis for axis in range(x.ndim) if keepdims or axis not in axes]
+    shape = tuple(1 if axis in axes else x.dims[axis] for axis in kept)
+    order = [kept.index(axis) for axis in layout.order_of(x.dims, x.strides_hint) if axis in kept]
+    unknown = x.strides_hint is None and len(shape) > 1
+    return result(current().reshape(value, shape), None if unknown else layout.in_order(shape, order))
+
+
+def reduce(op: str, x: Tensor, axis: Any, keepdims: Any, initial: Any = None, where: Any = True) -> Tensor:
+    """The primitive `op` over `axis`, in the dtype of `x`."""
+    # As in NumPy, an array without axes may be reduced over axis 0 or -1.
+    axes = () if not x.ndim and type(axis) is int and axis in (0, -1) else tuple(sorted(as_axes(axis, x.ndim)))
+    op = {"sum": "max", "prod": "min"}.get(op, op) if x.dtype == BOOL else op
+    masked = x
+    if where is not True:
+        masked = select(result(spread(tensor(where, BOOL).value, x.dims)), x, identity(op, x.dtype))
+    total = _reduced(x, current().emit(op, masked.value, axes=axes) if axes else masked.value, axes, keepdims)
+    return total if initial is None else _UFUNCS[op](tensor(initial, x.dtype), total)
+
+
+def _total(
+    op: str,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    x = tensor(a)
+    return deliver(reduce(op, tensor(x, _accumulator_dtype(x, dtype, out)), axis, keepdims, initial, where), out, "unsafe")
+
+
+def _extreme(
+    op: str, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, initial: Any = None, where: Any = True
+) -> Any:
+    x, name = tensor(a), _UFUNCS[op].__name__
+    if initial is None and where is not True:
+        raise ValueError(f"reduction operation '{name}' has no identity, so to use a where mask, specify 'initial'")
+    for reduced in as_axes(axis, x.ndim) if initial is None and x.ndim else ():
+        error = ValueError(f"zero-size array to reduction operation {name} which has no identity")
+        sizes.require_at_least(x.dims[reduced], 1, error)
+    return deliver(reduce(op, x, axis, keepdims, initial, where), out, "unsafe")
+
+
+def _truth(op: str, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
+    return deliver(reduce(op, tensor(a, BOOL), axis, keepdims, None, where), out, "unsafe")
+
+
+def _along(x: Tensor, axis: Any) -> tuple[Tensor, int]:
+    flat = x.reshape(-1) if axis is None or not x.ndim else x
+    return flat, 0 if axis is None else as_axis(axis, flat.ndim)
+
+
+def _search(op: str, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
+    whole = tensor(a)
+    x, along = _along(whole, axis)
+    sizes.require_at_least(x.dims[along], 1, ValueError(f"attempt to get {op} of an empty sequence"))
+    found = current().emit(op, x.value, axis=along)
+    kept = tuple(1 if axis is None or position == along else size for position, size in enumerate(whole.dims))
+    return deliver(result(current().reshape(found, kept) if keepdims else found), out)
+
+
+def _running(op: str, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    x, along = _along(tensor(a), axis)
+    dtype = _accumulator_dtype(x, dtype, out)
+    counted = tensor(tensor(x, dtype), np.int64 if dtype == BOOL else dtype)
+    return deliver(tensor(result(current().emit(op, counted.value, axis=along), like(x)), dtype), out, "unsafe")
+
+
+for _name, _implementation, _op, _aliases in [
+    ("sum", _total, "sum", []),
+    ("prod", _total, "prod", []),
+    ("max", _extreme, "max", [np.amax]),
+    ("min", _extreme, "min", [np.amin]),
+    ("any", _truth, "max", []),
+    ("all", _truth, "min", []),
+    ("argmax", _search, "argmax", []),
+    ("argmin", _search, "argmin", []),
+    ("cumsum", _running, "cumsum", []),
+    ("cumprod", _running, "cumprod", []),
+]:
+    implements(getattr(np, _name), *_aliases)(method(_name)(functools.partial(_implementation, _op)))  # type: ignore[arg-type]
+
+
+def _count(x: Tensor, axis: Any, keepdims: Any, where: Any) -> Any:
+    if where is True:
+        return from_dim(dims.product(x.dims[reduced] for reduced in as_axes(axis, x.ndim)))
+    return result(spread(tensor(where, BOOL).value, x.dims)).sum(axis, keepdims=keepdims)
+
+
+def _divided(total: Tensor, count: Any) -> Tensor:
+    """NumPy divides in float64. So does a float32 division, in effect, where the count is exact in it."""
+    if total.dtype == np.float32 and type(count) is int and count < 2**24:
+        return tensor(total / count)
+    return tensor(total / tensor(count, FLOAT64), total.dtype)
+
+
+@implements(np.mean)
+@method("mean")
+def _mean(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+) -> Any:
+    x = tensor(a)
+    final = as_dtype(dtype) if dtype is not None else x.dtype if x.dtype.kind in "fc" else FLOAT64
+    working = np.float32 if dtype is None and final == np.float16 else final
+    total = reduce("sum", tensor(x, working), axis, keepdims, None, where)
+    return deliver(tensor(_divided(total, _count(x, axis, keepdims, where)), final), out, "unsafe")
+
+
+@implements(np.var)
+@method("var")
+def _var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+    mean: Any = None,
+    correction: Any = None,
+) -> Any:
+    x = tensor(a)
+    dtype = FLOAT64 if dtype is None and x.dtype.kind in "biu" else dtype
+    if mean is None:
+        mean = _divided(x.sum(axis, dtype, keepdims=True, where=where), _count(x, axis, True, where))
+    deviation = x - mean
+    total = (deviation * deviation).sum(axis, dtype, keepdims=keepdims, where=where)
+    freedom = _count(x, axis, keepdims, where) - (ddof if correction is None else correction)
+    return deliver(_divided(total, max(freedom, 0) if type(freedom) is int else np.maximum(freedom, 0)), out, "unsafe")
+
+
+@implements(np.std)
+@method("std")
+@functools.wraps(_var)
+def _std(*args: Any, **kwargs: Any) -> Any:
+    variance = _var(*args, **kwargs)
+    return np.sqrt(variance, out=variance) if variance.ndim else tensor(np.sqrt(variance), variance.dtype)

@@ -1,0 +1,245 @@
+"""Elementwise functions. NumPy's own type resolution picks the dtypes, so promotion is its own."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracer.ir.graph import BOOL, FLOAT64, INT64, DType
+from tracer.ir.primitives.elementwise import UFUNC_KINDS
+from tracer.numpy_api.operands import as_dtype, broadcast_shapes, deliver, elementwise, like, spread, tensor
+from tracer.tracing.dispatch import FUNCTIONS, NoLowering, implements, method
+from tracer.tracing.trace import current
+from tracer.tracing.values import COMPARISONS, Tensor, TracedArray, TracedNumber, new_array, result
+
+_Rule = Callable[..., Any]
+# For ufuncs that are not simply a primitive: the function of operands that already have the loop's dtypes.
+RULES: dict[np.ufunc, _Rule] = {}
+_ON_BOOLS = {"add": "bitwise_or", "maximum": "bitwise_or", "multiply": "bitwise_and", "minimum": "bitwise_and"}
+
+
+def weak_type(x: Any) -> type | None:
+    """`int` or `float` for a Python number, which takes the precision of the arrays that it meets."""
+    kind = x.kind if isinstance(x, TracedNumber) else type(x)
+    return kind if kind in (int, float, complex) else None
+
+
+def result_type(*operands: Any) -> DType:
+    return as_dtype(np.result_type(*(kind() if (kind := weak_type(x)) else tensor(x).dtype for x in operands)))
+
+
+def primitive(op: str, *operands: Tensor) -> Tensor:
+    op = _ON_BOOLS.get(op, op) if operands[0].dtype == BOOL else op
+    if op != "where" and operands[0].dtype.kind not in UFUNC_KINDS[op]:
+        raise NoLowering(f"the dtype {operands[0].dtype}")
+    return result(elementwise(op, *operands))
+
+
+def filled_like(x: Tensor, fill: Any, dtype: DType | None = None) -> Tensor:
+    return result(spread(current().constant(fill, dtype or x.dtype), x.dims))
+
+
+def apply_ufunc(
+    ufunc: np.ufunc,
+    /,
+    *args: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> Any:
+    outs = args[ufunc.nin :] or (out if isinstance(out, tuple) else (out,) * ufunc.nout)
+    if len(args) < ufunc.nin or len(outs) != ufunc.nout:
+        raise TypeError(f"{ufunc.__name__}() takes {ufunc.nin} inputs and {ufunc.nout} outputs")
+    inputs = [x if weak_type(x) else tensor(x) for x in args[: ufunc.nin]]
+    given = [weak_type(x) or x.dtype for x in inputs] + [getattr(target, "dtype", None) for target in outs]
+    wanted = {} if dtype is None else {"signature": (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout}
+    if ufunc in COMPARISONS.values():
+        given[: ufunc.nin] = _comparable(inputs, given[: ufunc.nin])
+    loop = [as_dtype(d) for d in ufunc.resolve_dtypes(tuple(given), casting=casting, **wanted)]  # type: ignore[arg-type]
+    operands = [tensor(x, loop_dtype) for x, loop_dtype in zip(inputs, loop)]
+    values = RULES.get(ufunc, functools.partial(primitive, ufunc.__name__))(*operands)
+    shape = broadcast_shapes(*(x.dims for x in operands))
+    results = []
+    for value, loop_dtype, target in zip(values if ufunc.nout > 1 else [values], loop[ufunc.nin :], outs):
+        fresh = result(spread(tensor(value, loop_dtype).value, shape), like(*operands, shape=shape))
+        if where is not True:
+            if not isinstance(target, TracedArray):
+                raise NoLowering("`where` without `out`")
+            fresh = select(where, tensor(fresh, target.dtype), target)
+        results.append(deliver(fresh, target, "unsafe"))
+    return tuple(results) if ufunc.nout > 1 else results[0]
+
+
+def _comparable(inputs: list[Any], given: list[Any]) -> list[Any]:
+    """A Python int need not fit the integers that it is compared with, so widen to where it does."""
+    if not all(kind is int or (isinstance(kind, np.dtype) and kind.kind in "iu") for kind in given):
+        return given
+    widened = list(given)
+    for position, (x, other) in enumerate(zip(inputs, given[::-1])):
+        if given[position] is int:
+            limits = np.iinfo(other)
+            if isinstance(x, TracedNumber) or not limits.min <= x <= limits.max:
+                widened[position] = INT64 if isinstance(x, TracedNumber) else as_dtype(np.asarray(x).dtype)
+    return widened
+
+
+def register(ufunc: np.ufunc, rule: _Rule | None = None) -> None:
+    FUNCTIONS[ufunc] = functools.partial(apply_ufunc, ufunc)
+    if rule:
+        RULES[ufunc] = rule
+
+
+def rule(*ufuncs: np.ufunc) -> Callable[[_Rule], _Rule]:
+    def add(function: _Rule) -> _Rule:
+        for ufunc in ufuncs:
+            register(ufunc, function)
+        return function
+
+    return add
+
+
+def _comparison(op: str, a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype == b.dtype:
+        return primitive(op, a, b)
+    # int64 against uint64: a negative number is below all of them, and the rest compare as unsigned.
+    signed_first = a.dtype == INT64
+    if_negative = getattr(np, op)(*((-1, 0) if signed_first else (0, -1)))
+    unsigned = primitive(op, tensor(a, np.uint64), tensor(b, np.uint64))
+    return select((a if signed_first else b) < 0, if_negative, unsigned)
+
+
+def _only_on_floats(op: str, otherwise: _Rule) -> _Rule:
+    return lambda x: primitive(op, x) if x.dtype.kind == "f" else otherwise(x)
+
+
+def _in_float32_at_least(function: _Rule) -> _Rule:
+    """NumPy computes a float16 function in float32, and rounds once."""
+    return lambda *xs: function(*(tensor(x, np.promote_types(x.dtype, np.float32)) for x in xs))
+
+
+for _name in UFUNC_KINDS:
+    register(getattr(np, _name))
+for _ufunc in COMPARISONS.values():
+    register(_ufunc, functools.partial(_comparison, _ufunc.__name__))
+for _name in ("floor", "ceil", "trunc"):
+    register(getattr(np, _name), _only_on_floats(_name, lambda x: x))
+
+register(np.isnan, _only_on_floats("isnan", lambda x: False))
+register(np.isinf, lambda x: abs(x) == np.inf if x.dtype.kind == "f" else False)
+register(np.isfinite, lambda x: abs(x) < np.inf if x.dtype.kind == "f" else True)
+register(np.absolute, lambda x: x if x.dtype == BOOL else primitive("absolute", x))
+register(np.fabs, abs)
+register(np.positive, lambda x: x)
+register(np.conjugate, lambda x: x)
+register(np.square, lambda x: x * x)
+register(np.float_power, np.power)
+register(np.divmod, lambda a, b: (a // b, a % b))
+register(np.logical_and, lambda a, b: tensor(a, BOOL) & tensor(b, BOOL))
+register(np.logical_or, lambda a, b: tensor(a, BOOL) | tensor(b, BOOL))
+register(np.logical_xor, lambda a, b: tensor(a, BOOL) ^ tensor(b, BOOL))
+register(np.logical_not, lambda x: ~tensor(x, BOOL))
+register(np.fmax, lambda a, b: select(b != b, a, select(a != a, b, np.maximum(a, b))))
+register(np.fmin, lambda a, b: select(b != b, a, select(a != a, b, np.minimum(a, b))))
+register(np.heaviside, lambda x, at_zero: select(x == 0, at_zero, select(x != x, x, tensor(x > 0, x.dtype))))
+rule(np.deg2rad, np.radians)(_in_float32_at_least(lambda x: x * (x.dtype.type(np.pi) / 180)))
+rule(np.rad2deg, np.degrees)(_in_float32_at_least(lambda x: x * (180 / x.dtype.type(np.pi))))
+
+
+@rule(np.reciprocal)
+def _reciprocal(x: Tensor) -> Any:
+    return 1 / x if x.dtype.kind == "f" else tensor(1 / tensor(x, FLOAT64), x.dtype)
+
+
+@rule(np.logaddexp)
+@_in_float32_at_least
+def _logaddexp(a: Tensor, b: Tensor) -> Any:
+    return select(a == b, a + math.log(2), np.maximum(a, b) + np.log1p(np.exp(-abs(a - b))))
+
+
+@rule(np.logaddexp2)
+@_in_float32_at_least
+def _logaddexp2(a: Tensor, b: Tensor) -> Any:
+    return select(a == b, a + 1, np.maximum(a, b) + np.log1p(np.exp2(-abs(a - b))) * (1 / math.log(2)))
+
+
+@rule(np.power)
+def _power(base: Tensor, exponent: Tensor) -> Any:
+    trace = current()
+    if base.dtype.kind == "i":
+        trace.check(np.all(exponent >= 0).value, ValueError("Integers to negative integer powers are not allowed."))
+    if base.dtype.kind != "f" or base.dtype.itemsize == 2 or exponent.dims:
+        return primitive("power", base, exponent)
+    # For one exponent of 0.5, NumPy takes square roots, which differ from C's `pow` at -0.0 and -inf.
+    if (known := trace.evaluate(exponent.value, through_loops=False)) is not None:
+        return np.sqrt(base) if known == 0.5 else primitive("power", base, exponent)
+    return select(exponent == 0.5, np.sqrt(base), primitive("power", base, exponent))
+
+
+@method("__pow__")
+def _power_operator(base: Any, exponent: Any) -> Any:
+    if isinstance(base, TracedArray):
+        if type(exponent) is int and exponent == 2:
+            return np.square(base)
+        if type(exponent) is float and exponent == 0.5 and base.dtype.kind == "f":
+            return np.sqrt(base)
+    elif not isinstance(exponent, TracedArray | list | tuple | np.ndarray):
+        # The operator of scalars is C's `pow` for every exponent.
+        if (dtype := result_type(base, exponent)).kind == "f":
+            return primitive("power", tensor(base, dtype), tensor(exponent, dtype))
+    return np.power(base, exponent)
+
+
+def select(condition: Any, yes: Any, no: Any) -> Tensor:
+    dtype = result_type(yes, no)
+    # Here NumPy lets a Python int wrap.
+    operands = [tensor(condition, BOOL), *(tensor(tensor(x) if weak_type(x) is int else x, dtype) for x in (yes, no))]
+    value = elementwise("where", *operands)
+    return result(value, like(*operands, shape=value.shape))
+
+
+@implements(np.where)
+def _where(condition: Any, *sides: Any) -> Any:
+    if not sides:
+        return np.nonzero(tensor(condition))
+    if len(sides) != 2:
+        raise ValueError("either both or neither of x and y should be given")
+    chosen = select(condition, *sides)
+    return chosen if chosen.dims else new_array(chosen.value)
+
+
+@implements(np.clip)
+@method("clip")
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    x, low, high = tensor(a), a_min if min is None else min, a_max if max is None else max
+    if x.dtype.kind in "iu":
+        # A Python int beyond the dtype's range is no limit at all.
+        limits = np.iinfo(x.dtype)
+        low = None if type(low) is int and low <= limits.min else low
+        high = None if type(high) is int and high >= limits.max else high
+    if low is None or high is None:
+        one_sided = np.minimum(x, high) if high is not None else np.maximum(x, low) if low is not None else +x
+        return deliver(one_sided, out)
+    dtype = result_type(x, low, high)
+    x, low, high = (tensor(operand, dtype) for operand in (x, low, high))
+    # A tie goes to `x` between scalar limits, and to the limit otherwise, which shows in the sign of a zero.
+    scalar_limits = not low.dims and not high.dims and dtype.itemsize > 2
+    return deliver(np.minimum(high, np.maximum(low, x)) if scalar_limits else np.minimum(np.maximum(x, low), high), out)
+
+
+@implements(np.round, np.around)
+@method("round")
+def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
+    x, decimals = tensor(a), int(decimals)
+    if x.dtype.kind in "iu" and decimals >= 0:
+        return deliver(+x, out)
+    if decimals == 0:
+        return deliver(np.rint(x), out)
+    if x.dtype == BOOL or abs(decimals) > 22:
+        raise NoLowering("this rounding")
+    scale = 10.0 ** abs(decimals)
+    return deliver(tensor(np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale, x.dtype), out)

@@ -1,0 +1,132 @@
+"""The tables of what can be traced, and the one way in to them."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from tracer.tracing.trace import current
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+METHODS: dict[str, Callable[..., Any]] = {}
+ATTRIBUTES: dict[str, Callable[..., Any]] = {}
+# These make large arrays out of small arguments, so they are traced even where every argument is known.
+ALWAYS_TRACED: set[Any] = set()
+
+
+class NoLowering(Exception):
+    """This use of a function cannot be compiled, though NumPy can run it. Raise it before writing to any array."""
+
+
+class StandIn:
+    """The base of everything that takes the place of a value whose content is known only at run time."""
+
+    __slots__ = ()
+
+
+class Undecided(StandIn):
+    """One of several values, of which only the run can tell."""
+
+    def apply(self, function: Callable[[Any], Any]) -> Any:
+        raise NotImplementedError
+
+
+def implements(*functions: Any, always: bool = False) -> Callable[[_Function], _Function]:
+    """Registers the traced form of NumPy functions. It takes their parameters, or those of them that it supports."""
+
+    def register(implementation: _Function) -> _Function:
+        FUNCTIONS.update(dict.fromkeys(functions, implementation))
+        ALWAYS_TRACED.update(functions if always else ())
+        return implementation
+
+    return register
+
+
+def method(*names: str) -> Callable[[_Function], _Function]:
+    def register(implementation: _Function) -> _Function:
+        METHODS.update(dict.fromkeys(names, implementation))
+        return implementation
+
+    return register
+
+
+def attribute(name: str) -> Callable[[_Function], _Function]:
+    def register(implementation: _Function) -> _Function:
+        ATTRIBUTES[name] = implementation
+        return implementation
+
+    return register
+
+
+def leaves(tree: Any) -> Iterator[Any]:
+    pending = [tree]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, list | tuple):
+            pending += reversed(item)
+        elif isinstance(item, dict):
+            pending += reversed(item.values())
+        elif isinstance(item, slice):
+            pending += [item.step, item.stop, item.start]
+        else:
+            yield item
+
+
+def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+    """`tree` with `function` applied to its leaves."""
+    if isinstance(tree, list | tuple):
+        items = [mapped(function, item) for item in tree]
+        return tuple.__new__(type(tree), items) if isinstance(tree, tuple) else items
+    if isinstance(tree, dict):
+        return {key: mapped(function, item) for key, item in tree.items()}
+    if isinstance(tree, slice):
+        return slice(*mapped(function, (tree.start, tree.stop, tree.step)))
+    return function(tree)
+
+
+def decided(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Calls `function`, once for each alternative if an argument is undecided."""
+    open_one = next((leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Undecided)), None)
+    if open_one is None:
+        return function(*args, **kwargs)
+
+    def with_alternative(alternative: Any) -> Any:
+        new_args, new_kwargs = mapped(lambda leaf: alternative if leaf is open_one else leaf, (args, kwargs))
+        return decided(function, *new_args, **new_kwargs)
+
+    return open_one.apply(with_alternative)
+
+
+_signature = functools.cache(inspect.signature)
+
+
+def lowered(original: Any, implementation: Callable[..., Any] | None, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls `implementation`, or where that cannot serve, arranges for `original` to run in Python."""
+    trace = current()
+
+    def attempt(*args: Any, **kwargs: Any) -> Any:
+        try:
+            if implementation is None:
+                raise NoLowering
+            try:
+                _signature(implementation).bind(*args, **kwargs)
+            except TypeError as error:
+                raise NoLowering(f"these arguments ({error})") from None
+            return implementation(*args, **kwargs)
+        except NoLowering as gap:
+            why = f"has no lowering for {gap}" if gap.args else "has no lowering"
+        return trace.call_in_python(original, args, kwargs, why)
+
+    args, kwargs = mapped(trace.plain, (args, kwargs))
+    return decided(attempt, *args, **kwargs)
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a NumPy function on values that may be traced."""
+    args, kwargs = mapped(current().plain, (args, kwargs))
+    traced = function in ALWAYS_TRACED or any(isinstance(leaf, StandIn) for leaf in leaves((args, kwargs)))
+    return lowered(function, FUNCTIONS.get(function) if traced else None, *args, **kwargs)

@@ -1,0 +1,180 @@
+"""Mutable arrays on top of immutable values: a storage holds the latest value, and views look into it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from tracer.ir import dims
+from tracer.ir.dims import Shape
+from tracer.ir.graph import Value
+from tracer.tracing.guards import Path
+from tracer.tracing.trace import Unsupported, current
+
+
+class Storage:
+    """The elements of an array and of all its views. `value` holds them in C order, in any shape.
+
+    `path` leads to the array if it is the caller's. `stale` tells why the value can no longer be trusted.
+    """
+
+    def __init__(self, value: Value, path: Path | None = None) -> None:
+        self.value, self.path = value, path
+        self.stale: str | None = None
+        self.serial = next(current().serials)
+
+    def read(self) -> Value:
+        if self.stale:
+            raise Unsupported(f"an array is read after a write to another that may share its memory ({self.stale})")
+        current().regions[-1].touched.add(self)
+        return self.value
+
+    def set(self, value: Value, stale: str | None = None) -> None:
+        region = current().regions[-1]
+        region.undo.setdefault(self, (self.value, self.stale))
+        region.touched.add(self)
+        self.value, self.stale = value, stale
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Reshapes to `base`, slices, arranges the axes, and broadcasts.
+
+    `axes` names the axis of `base` for each axis of the result, or None for a new one. The rest have one element.
+    """
+
+    base: Shape
+    starts: Shape
+    steps: tuple[int, ...]
+    counts: Shape
+    axes: tuple[int | None, ...]
+    spread: Shape | None = None
+
+    @staticmethod
+    def whole(shape: Shape) -> Layer:
+        return Layer(shape, (0,) * len(shape), (1,) * len(shape), shape, tuple(range(len(shape))))
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(1 if axis is None else self.counts[axis] for axis in self.axes) if self.spread is None else self.spread
+
+    @property
+    def is_sliced(self) -> bool:
+        return self.counts != self.base or any(step != 1 for step in self.steps)
+
+    @property
+    def order(self) -> list[int]:
+        """The permutation of `base` that puts the axes that are kept in their order."""
+        kept = [axis for axis in self.axes if axis is not None]
+        following = iter(kept)
+        return [next(following) if axis in kept else axis for axis in range(len(self.base))]
+
+    @property
+    def is_reshape(self) -> bool:
+        return not self.is_sliced and self.spread is None and self.order == sorted(self.order)
+
+    def symbols(self) -> frozenset[dims.Symbol]:
+        return dims.symbols(*self.base, *self.starts, *self.counts, *(self.spread or ()))
+
+    def read(self, value: Value) -> Value:
+        b = current()
+        if self.is_reshape:
+            return b.reshape(value, self.shape)
+        value = b.reshape(value, self.base)
+        if self.is_sliced:
+            value = b.emit("slice", value, starts=self.starts, steps=self.steps, shape=self.counts)
+        value = b.reshape(b.transpose(value, self.order), replace(self, spread=None).shape)
+        return b.broadcast_to(value, self.shape)
+
+    def written(self, value: Value, update: Value) -> Value:
+        b, order = current(), self.order
+        if self.is_reshape:
+            return update
+        update = b.reshape(update, tuple(self.counts[axis] for axis in order))
+        update = b.transpose(update, [order.index(axis) for axis in range(len(order))])
+        if not self.is_sliced:
+            return update
+        return b.emit("update_slice", b.reshape(value, self.base), update, starts=self.starts, steps=self.steps)
+
+
+class View(NamedTuple):
+    storage: Storage
+    layers: tuple[Layer, ...]
+
+    @staticmethod
+    def of(storage: Storage) -> View:
+        return View(storage, (Layer.whole(storage.value.shape),))
+
+    @property
+    def shape(self) -> Shape:
+        return self.layers[-1].shape
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it shows all of the storage, in order."""
+        return all(layer.is_reshape for layer in self.layers)
+
+    def symbols(self) -> frozenset[dims.Symbol]:
+        return frozenset().union(*(layer.symbols() for layer in self.layers))
+
+    def reshaped(self, shape: Shape) -> View:
+        kept = self.layers[:-1] if self.layers[-1].is_reshape else self.layers
+        return View(self.storage, (*kept, Layer.whole(shape)))
+
+    def open_layer(self) -> tuple[tuple[Layer, ...], Layer]:
+        """The layers to keep, and one that can be narrowed or rearranged."""
+        if self.layers[-1].spread is None:
+            return self.layers[:-1], self.layers[-1]
+        return self.layers, Layer.whole(self.shape)
+
+    def _values(self, layers: tuple[Layer, ...]) -> list[Value]:
+        values = [self.storage.read()]
+        for layer in layers:
+            values.append(layer.read(values[-1]))
+        return values
+
+    def read(self) -> Value:
+        value: Value = current().recall((self.storage.read(), self.layers), lambda: self._values(self.layers)[-1])
+        return value
+
+    def _store(self, update: Value) -> None:
+        below = [self.storage.value] if self.is_whole and len(self.layers) == 1 else self._values(self.layers[:-1])
+        for layer, value in zip(reversed(self.layers), reversed(below)):
+            update = layer.written(value, update)
+        self.storage.set(update)
+
+    def write(self, update: Value) -> None:
+        """Replaces the elements in view, here and in every array that may be the same one."""
+        self._store(update)
+        aliases = [alias for region in current().regions for alias in region.aliases]
+        changed = {self.storage}
+        # A copy is younger than its original, so go up to all originals and then down to all their copies.
+        for alias in reversed(aliases):
+            if alias.copy.storage in changed:
+                alias.pass_on(alias.copy, alias.original)
+                changed.add(alias.original.storage)
+        for alias in aliases:
+            if alias.original.storage in changed and alias.copy.storage is not self.storage:
+                alias.pass_on(alias.original, alias.copy)
+                changed.add(alias.copy.storage)
+
+
+class Alias(NamedTuple):
+    """In Python, `copy` is the very array `original` whenever `when` holds. None: it may share memory with it."""
+
+    copy: View
+    original: View
+    when: Value | None
+    cause: str
+
+    def pass_on(self, source: View, target: View) -> None:
+        writable = all(layer.spread is None for layer in target.layers)
+        if self.when is None or source.storage.stale or target.storage.stale or not writable:
+            target.storage.set(target.storage.value, self.cause)
+        else:
+            target._store(current().emit("where", self.when, source.read(), target.read()))
+
+
+def may_alias(copy: View, original: View, cause: str, when: Value | None = None) -> None:
+    exact = when is not None and copy.shape == original.shape
+    current().regions[-1].aliases.append(Alias(copy, original, when if exact else None, cause))

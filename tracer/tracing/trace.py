@@ -1,0 +1,274 @@
+"""One attempt at turning a call into a graph."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from tracer.ir.builder import Builder
+from tracer.ir.dims import Symbol
+from tracer.ir.graph import Array, Graph, Node, Source, Value
+from tracer.ir.interpreter import Interpreter
+from tracer.ir.primitives import has_effect
+from tracer.tracing.guards import Guards
+
+if TYPE_CHECKING:
+    from tracer.tracing.storage import Alias, Storage
+
+MOST_NODES = 50_000
+# The key that marks the globals of traced code. Its value tells whether that code is the user's.
+TRACED_CODE = "__traced__"
+
+
+class Unsupported(BaseException):
+    """The code cannot be traced. Not an `Exception`, so that the user's handlers leave it alone."""
+
+    def __init__(self, reason: str, source: Source | None = None) -> None:
+        super().__init__(reason)
+        self.reason, self.source = reason, source or user_line()
+        if trace := _current.get():
+            trace.refusal = self
+
+
+class TooLarge(Unsupported):
+    """Tracing it another way would not help."""
+
+
+class Deoptimize(RuntimeError):
+    """As the error of a check: Python would go on, but the graph cannot."""
+
+
+def user_frame() -> FrameType | None:
+    frame: FrameType | None = sys._getframe(1)
+    while frame and not dict.get(frame.f_globals, TRACED_CODE):
+        frame = frame.f_back
+    return frame
+
+
+def user_line() -> Source | None:
+    frame = user_frame()
+    return Source(frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
+class Journal(dict[Any, Any]):
+    """The stores into one outside object. `original` reads what a key held before them."""
+
+    def __init__(self, original: Callable[[Any], Any]) -> None:
+        super().__init__()
+        self.original = original
+
+
+@dataclass(eq=False)
+class Region:
+    """The body of a branch or a loop while it is traced. Storages with a lower serial existed before it."""
+
+    first_serial: int
+    is_loop: bool = False
+    graph: Graph = field(default_factory=lambda: Graph(name="region"))
+    # What each older storage held before the region first changed it.
+    undo: dict[Storage, tuple[Value, str | None]] = field(default_factory=dict)
+    touched: set[Storage] = field(default_factory=set)
+    aliases: list[Alias] = field(default_factory=list)
+    # What is known only inside, such as the positions of a mask.
+    memo: dict[Any, Any] = field(default_factory=dict)
+    # Iterators made before the region, which cannot be rewound if it uses them.
+    iterators: set[int] = field(default_factory=set)
+
+
+_current: ContextVar[Trace | None] = ContextVar("trace", default=None)
+active = _current.get
+
+
+def current() -> Trace:
+    if (trace := _current.get()) is None:
+        raise RuntimeError("a traced value was used after its trace had ended")
+    return trace
+
+
+def emit(op: str, /, *inputs: Value, **attrs: Any) -> Value:
+    return current().emit(op, *inputs, **attrs)
+
+
+class Trace(Builder):
+    """A builder that knows the user's line, which values are constant, and which sizes can be guarded.
+
+    What needs the objects around the traced code is left to a subclass.
+    """
+
+    def __init__(self, name: str) -> None:
+        super().__init__(Graph(name=name))
+        self.guards = Guards()
+        self.regions = [Region(0, graph=self.graph)]
+        self.serials = itertools.count()
+        self.journals: list[Journal] = []
+        # The symbols that guards can read: the code that does, and the values in this call.
+        self.size_code: dict[Symbol, str] = {}
+        self.examples: dict[Symbol, int] = {}
+        self.refusal: Unsupported | None = None
+        self.has_growing_lists = False
+        # For the inputs of the graph and of loops: their values in this call, or in a loop's first step.
+        self.samples: dict[Value, Array | Value] = {}
+        self._varying: set[Value] = set()
+        self._definers: dict[Symbol, Node] = {}
+        self._constants, self._sampled = Interpreter(), Interpreter()
+        self._symbol_names: set[str] = set()
+        self._count = 0
+
+    @contextmanager
+    def activated(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    @property
+    def in_region(self) -> bool:
+        return len(self.regions) > 1
+
+    def new_region(self, is_loop: bool = False) -> Region:
+        return Region(next(self.serials), is_loop)
+
+    @contextmanager
+    def inside(self, region: Region) -> Iterator[None]:
+        around, self.graph = self.graph, region.graph
+        self.regions.append(region)
+        try:
+            yield
+        finally:
+            self.regions.pop()
+            self.regions[-1].touched |= region.touched
+            self.graph = around
+
+    @contextmanager
+    def at_top(self) -> Iterator[None]:
+        """For what is first read inside a region, but is the same everywhere."""
+        around = self.graph, self.regions
+        self.graph, self.regions = self.regions[0].graph, self.regions[:1]
+        try:
+            yield
+        finally:
+            self.graph, self.regions = around
+
+    def recall(self, key: Any, make: Callable[[], Any]) -> Any:
+        for region in self.regions:
+            if key in region.memo:
+                return region.memo[key]
+        return self.regions[-1].memo.setdefault(key, make())
+
+    def symbol(self, stem: str, low: Any = 0, high: Any = None) -> Symbol:
+        names = (stem + str(number or "") for number in itertools.count(len(self._symbol_names)))
+        name = next(name for name in itertools.chain([stem], names) if name not in self._symbol_names)
+        self._symbol_names.add(name)
+        return Symbol(name, low, high)
+
+    def input(self, type: Any, name: str | None = None) -> Value:
+        self._varying.add(value := super().input(type, name))
+        return value
+
+    def add(self, node: Node) -> Node:
+        self._count += 1
+        if self._count > MOST_NODES:
+            raise TooLarge(f"it unrolls into more than {MOST_NODES:,} operations")
+        node.source = node.source or user_line()
+        super().add(node)
+        values, symbols = _dependencies(node)
+        if node.defines and not node.regions:
+            self._definers[node.defines] = node
+        fixed = all(s in self._definers and self.is_constant(self._definers[s].output) for s in symbols)
+        if not fixed or not self._varying.isdisjoint(values) or has_effect(node):
+            self._varying.update(node.outputs)
+        return node
+
+    def is_constant(self, value: Value) -> bool:
+        return value not in self._varying
+
+    def evaluate(self, value: Value, through_loops: bool = True) -> Array | None:
+        """The value, if it is the same in every call."""
+        return self._run_up_to(value, self._constants, through_loops) if self.is_constant(value) else None
+
+    def sample(self, value: Value) -> Array:
+        """A value that `value` takes in this call, to learn from what a function of it returns."""
+        self._sampled.sizes.update(self.examples)
+        result = self._run_up_to(value, self._sampled, through_loops=True)
+        assert result is not None
+        return result
+
+    def _run_up_to(self, value: Value, machine: Interpreter, through_loops: bool) -> Array | None:
+        needed: dict[Node, None] = {}
+        pending = [value]
+        while pending:
+            if (next_value := pending.pop()) in machine.arrays:
+                continue
+            if (node := next_value.node) is None:
+                machine.arrays[next_value] = self._sample_of_input(next_value)
+            elif node not in needed:
+                if node.regions and not through_loops:
+                    return None
+                needed[node] = None
+                values, symbols = _dependencies(node)
+                pending += [*values, *(self._definers[s].output for s in symbols if s in self._definers)]
+                # What remains is the index of a loop that is being traced.
+                machine.sizes.update((s, 0) for s in symbols if s not in self._definers and s not in machine.sizes)
+        for node in sorted(needed, key=lambda node: node.id):
+            if node.op == "callback":
+                machine.arrays.update((output, self._sample_of_input(output)) for output in node.outputs)
+            elif any(inner.op == "callback" for region in node.regions for inner in region.walk()):
+                raise Unsupported("a call into Python needs the result of a loop or branch that has effects")
+            else:
+                machine.step(node)
+        return machine.arrays[value]
+
+    def _sample_of_input(self, value: Value) -> Array:
+        if (sample := self.samples.get(value)) is None:
+            raise Unsupported("a call into Python needs example arrays to learn what it returns")
+        return self.sample(sample) if isinstance(sample, Value) else sample
+
+    def check(self, condition: Value, error: Exception) -> None:
+        """Stops the call with `error` where `condition` is false."""
+        known = self.evaluate(condition, through_loops=False)
+        if known is None or (not known and isinstance(error, Deoptimize) and self.in_region):
+            self.add_check(condition, error)
+        elif not known:
+            self.fail(error)
+
+    def fail(self, error: Exception) -> NoReturn:
+        if isinstance(error, Deoptimize):
+            raise Unsupported(str(error))
+        raise error
+
+    def add_check(self, condition: Value, error: Exception) -> None:
+        raise NotImplementedError
+
+    def end_in_error(self, error: Exception) -> bool:
+        """Ends the current region by raising `error`. False if a check in place of the region is enough."""
+        raise NotImplementedError
+
+    def call_in_python(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], why: str) -> Any:
+        """The result of a pure function that has no lowering."""
+        raise NotImplementedError
+
+    def plain(self, item: Any) -> Any:
+        """What library code should see of an object: a list for a guarded list, the class for its stand-in."""
+        raise NotImplementedError
+
+    def integer(self, code: str, label: str, example: int) -> Any:
+        """An int that guards can compute: itself at first, and a symbol once it has been seen to vary."""
+        raise NotImplementedError
+
+
+def _dependencies(node: Node) -> tuple[list[Value], frozenset[Symbol]]:
+    """What a node needs from before it, regions included."""
+    if not node.regions:
+        return list(node.inputs), node.symbols() - {node.defines}
+    graphs = [graph for region in node.regions for graph in region.graphs()]
+    nodes = [node, *(inner for graph in graphs for inner in graph.nodes)]
+    own = {value for graph in graphs for value in graph.inputs} | {value for n in nodes for value in n.outputs}
+    symbols = frozenset().union(*(inner.symbols() for inner in nodes)) - {inner.defines for inner in nodes}
+    return [value for value in node.reads() if value not in own], symbols
