@@ -10,6 +10,7 @@ import onnx
 from tracer.backends.standard.elementwise import ELEMENTWISE, lower_elementwise
 from tracer.backends.standard.emitter import Body, Emitter, Tensor
 from tracer.backends.standard.reductions import REDUCTIONS
+from tracer.backends.standard.stacks import STACKS, new_stack
 from tracer.backends.standard.structure import SOURCES, STRUCTURE
 from tracer.backends.standard.writer import Names, Writer
 from tracer.ir.dims import Shape
@@ -30,12 +31,24 @@ def to_onnx(graph: Graph, output_names: Sequence[str] | None = None) -> onnx.Mod
 
 
 def convert(graph: Graph, output_names: Sequence[str] | None = None) -> Converted:
+    _refuse_callbacks(graph)
     names = Names()
     inputs = [names.unique(value.name or f"input_{position}") for position, value in enumerate(graph.inputs)]
     outputs = _output_names(names, len(graph.outputs), output_names)
     writer = Writer(names)
-    shapes = [value.shape for value in graph.outputs] or [()]
+    shapes = [_declared_shape(value) for value in graph.outputs] or [()]
     return Converted(writer.model(graph.name, _Converter().main(graph), inputs, outputs, shapes), writer.checks)
+
+
+def _refuse_callbacks(graph: Graph) -> None:
+    for node in graph.walk():
+        if node.op == "callback":
+            place = f" at {node.source}" if node.source else ""
+            raise ValueError(f"{node.attrs['what']}{place} runs in Python, which an ONNX model cannot do")
+
+
+def _declared_shape(value: Value) -> Shape | None:
+    return None if value.type.is_stack else value.shape
 
 
 def _output_names(names: Names, count: int, given: Sequence[str] | None) -> list[str]:
@@ -66,7 +79,7 @@ class _Converter:
         self.passed: Tensor | None = None
 
     def main(self, graph: Graph) -> Body:
-        inputs = [self.emitter.input(value.dtype, value.shape) for value in graph.inputs]
+        inputs = [self.emitter.input(value.dtype, _declared_shape(value)) for value in graph.inputs]
         for symbol, (position, axis) in graph.input_symbols().items():
             self.emitter.symbols[symbol] = inputs[position].op("Shape", dtype=INT64, start=axis, end=axis + 1)
         results = self._inline(graph, inputs)
@@ -83,12 +96,16 @@ class _Converter:
             for value, tensor in zip(node.outputs, results):
                 self.tensors[value] = tensor
                 if tensor.shape is None:
-                    tensor.shape = value.shape
+                    tensor.shape = _declared_shape(value)
         return [self.tensors[value] for value in graph.outputs]
 
     def _lower(self, node: Node, operands: Sequence[Tensor]) -> Tensor:
         if node.op in SOURCES:
             return SOURCES[node.op](self.emitter, **node.attrs)
+        if node.op == "new_stack":
+            return new_stack(self.emitter, **node.attrs)
+        if node.op in STACKS:
+            return STACKS[node.op](node, *operands)
         if node.op in ELEMENTWISE:
             tensors, shapes = zip(*map(self._unbroadcast, node.inputs))
             return self._broadcast(node.output, lower_elementwise(node, *tensors), _broadcast_shape(shapes))
@@ -193,4 +210,4 @@ CONTROL: dict[str, Callable[..., Sequence[Tensor]]] = {
     "for": _Converter.lower_for,
 }
 
-LOWERED = frozenset([*ELEMENTWISE, *REDUCTIONS, *SOURCES, *STRUCTURE, *CONTROL])
+LOWERED = frozenset([*ELEMENTWISE, *REDUCTIONS, *SOURCES, *STRUCTURE, *STACKS, *CONTROL, "new_stack"])

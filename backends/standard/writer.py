@@ -70,7 +70,12 @@ class Writer:
         self._model = onnx.ModelProto(ir_version=IR_VERSION, producer_name="tracer")
 
     def model(
-        self, name: str, body: Body, inputs: Sequence[str], outputs: Sequence[str], output_shapes: Sequence[Shape]
+        self,
+        name: str,
+        body: Body,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        output_shapes: Sequence[Shape | None],
     ) -> onnx.ModelProto:
         _prune(body, set())
         _give_own_outputs(body)
