@@ -47,12 +47,16 @@ class Interpreter:
         regions = [self._as_function(node, region) for region in node.regions]
         attrs = {name: self._resolve(attr) for name, attr in node.attrs.items()}
         if node.op == "callback" and self.hosts:
-            results = list(self.hosts[attrs["slot"]](*map(np.copy, operands)))
+            # Copied both ways, since a host may keep an array and change it later.
+            results = [np.array(result) for result in self.hosts[attrs["slot"]](*map(np.copy, operands))]
+        elif regions:
+            # Outside `errstate`, which would reach the hosts that the regions call.
+            results = PRIMITIVES[node.op].evaluate(*operands, *regions, **attrs)
         else:
             with np.errstate(all="ignore"):
                 results = PRIMITIVES[node.op].evaluate(*operands, *regions, **attrs)
         arrays = [np.asarray(result) for result in (results if isinstance(results, list) else [results])]
-        self.arrays.update(zip(node.outputs, arrays))
+        self.arrays.update(zip(node.outputs, arrays, strict=True))
         if node.defines and not node.regions:
             self.sizes[node.defines] = int(arrays[0]) if node.op == "bind" else len(arrays[0])
 

@@ -2,6 +2,7 @@
 
 from tracer.backends.standard.convert import to_onnx
 from tracer.backends.standard.files import save
+from tracer.backends.standard.hybrid import HybridSession
 from tracer.backends.standard.session import Session
 
-__all__ = ["Session", "save", "to_onnx"]
+__all__ = ["HybridSession", "Session", "save", "to_onnx"]

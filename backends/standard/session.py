@@ -82,6 +82,12 @@ def _resolve(provider: str) -> str:
     raise _unavailable(candidates, f"The provider {provider!r} is not available: there are {', '.join(available)}.")
 
 
+def resolve_providers(providers: Sequence[str] | None) -> list[str]:
+    """onnxruntime's names for the providers. Raises `ProviderError` for one that is not installed."""
+    asked = [providers] if isinstance(providers, str) else providers or ["cpu"]
+    return list(dict.fromkeys(map(_resolve, asked)))
+
+
 def _load(model: onnx.ModelProto, providers: list[str]) -> Any:
     def start(source: bytes | Path) -> Any:
         settings = [_PROVIDER_OPTIONS.get(name, {}) for name in providers]
@@ -98,8 +104,7 @@ class Session:
     """A graph, ready to run. `providers` holds the names of the onnxruntime providers that loaded."""
 
     def __init__(self, graph: Graph, providers: Sequence[str] | None = None) -> None:
-        asked = [providers] if isinstance(providers, str) else providers or ["cpu"]
-        wanted = list(dict.fromkeys(map(_resolve, asked)))
+        wanted = resolve_providers(providers)
         model, self._checks = convert(graph)
         self._input_names = [value.name for value in model.graph.input]
         self._output_names = [value.name for value in model.graph.output]
@@ -111,8 +116,10 @@ class Session:
             for position, value in enumerate(graph.inputs)
             for axis, dim in enumerate(value.shape)
             if not isinstance(dim, int) and (position, axis) not in self._defining_axes.values()
+            # A segment of a larger graph gets some of its symbols as scalars.
+            if dim.symbols <= self._defining_axes.keys()
         ]
-        self._ranks = [value.ndim for value in graph.inputs]
+        self._ranks = [1 if value.type.is_stack else value.ndim for value in graph.inputs]
         try:
             self._session = _load(model, wanted)
         except RuntimeError as error:

@@ -1,0 +1,86 @@
+"""What nodes need from the graph around them, and which of them can run where they were not written."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tracer.ir import dims
+from tracer.ir.dims import Call, Dim, Expr, Symbol
+from tracer.ir.graph import Graph, Node, Value
+from tracer.ir.primitives import PRIMITIVES
+
+_TOTAL_FAMILIES = ("elementwise", "reduction", "scan", "contraction")
+
+
+class Carried(NamedTuple):
+    """One carried value of a loop: before it, at the start and at the end of a step, and after it."""
+
+    initial: Value
+    current: Value
+    next: Value
+    final: Value
+
+
+def carried_values(loop: Node) -> list[Carried]:
+    (body,), first = loop.regions, int(loop.op == "while")
+    return list(map(Carried, loop.inputs[first:], body.inputs, body.outputs[first:], loop.outputs))
+
+
+def keep_results(node: Node, positions: Sequence[int]) -> None:
+    """Changes a branch or a loop, and its regions, to give only these results."""
+    condition = int(node.op == "while")
+    node.outputs = tuple(node.outputs[position] for position in positions)
+    if node.op != "cond":
+        node.inputs = (*node.inputs[:condition], *(node.inputs[condition + position] for position in positions))
+        node.regions[0].inputs = [node.regions[0].inputs[position] for position in positions]
+    for region in node.regions:
+        region.outputs = region.outputs[:condition] + [region.outputs[condition + position] for position in positions]
+
+
+def free_variables(nodes: Sequence[Node]) -> tuple[list[Value], list[Symbol]]:
+    """The values and symbols that the nodes and their regions use but do not define, in a repeatable order."""
+    values: dict[Value, None] = {}
+    symbols: set[Symbol] = set()
+    own: set[Value | Symbol | None] = set()
+    for graph in Graph(nodes=nodes).graphs():
+        own.update(graph.inputs)
+        values.update(dict.fromkeys(graph.outputs))
+        for node in graph.nodes:
+            own.update(node.outputs, [node.defines])
+            values.update(dict.fromkeys(node.inputs))
+            symbols |= node.symbols()
+    return [value for value in values if value not in own], sorted(symbols - own, key=str)
+
+
+def can_speculate(node: Node) -> bool:
+    """Whether the node is harmless wherever its operands and symbols exist, with no check or branch before it."""
+    if PRIMITIVES[node.op].family in _TOTAL_FAMILIES or node.op in ("constant", "transpose", "concatenate"):
+        return True
+    if node.op == "size":
+        return _never_divides_by_zero(node.attrs["dim"])
+    if node.op not in ("arange", "broadcast_to", "reshape", "slice"):
+        return False
+    existing = node.inputs[0].shape if node.inputs else ()
+    if not all(dim in existing or (_never_divides_by_zero(dim) and dims.proves(dim, 0)) for dim in node.output.shape):
+        return False
+    if node.op == "slice":
+        return all(map(_stays_inside, existing, node.attrs["starts"], node.attrs["steps"], node.output.shape))
+    return node.op != "reshape" or node.inputs[0].size == node.output.size
+
+
+def _stays_inside(size: Dim, start: Dim, step: int, count: Dim) -> bool:
+    lowest, highest = (start, start + step * (count - 1))[:: 1 if step > 0 else -1]
+    return _never_divides_by_zero(start) and dims.proves(lowest, 0) and dims.proves(size - 1, highest)
+
+
+def _never_divides_by_zero(dim: Dim) -> bool:
+    pending = [dim]
+    while pending:
+        part = pending.pop()
+        for factor in part.factors if isinstance(part, Expr) else ():
+            if isinstance(factor, Call):
+                if factor.op == "//" and not dims.proves(factor.right, 1):
+                    return False
+                pending += [factor.left, factor.right]
+    return True
