@@ -17,7 +17,8 @@ DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = np.ndarray[Any, Any]
 
 BOOL, INT64, FLOAT64 = np.dtype(np.bool), np.dtype(np.int64), np.dtype(np.float64)
-DTYPES: dict[str, DType] = {dtype.name: dtype for dtype in map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split())}
+_DTYPE_CODES = "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8"
+DTYPES: dict[str, DType] = {dtype.name: dtype for dtype in map(np.dtype, _DTYPE_CODES.split())}
 
 
 class IRError(ValueError):

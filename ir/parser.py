@@ -35,7 +35,8 @@ def parse(text: str) -> Graph:
 class _Parser:
     def __init__(self, text: str) -> None:
         lines = enumerate(text.removeprefix("\ufeff").split("\n"), 1)
-        self._tokens = [(token, number) for number, line in lines for token in _TOKEN.findall(line) if token][::-1]
+        tokens = [(str(token), number) for number, line in lines for token in _TOKEN.findall(line) if token]
+        self._tokens = tokens[::-1]
         self._values: dict[str, Value] = {}
         self._symbols: dict[str, Symbol] = {}
         self._files: dict[str, str] = {}

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias
 
 from tracer.ir.builder import Builder
 from tracer.ir.graph import Graph, IRError, Node, Value
+from tracer.ir.passes.analysis import keep_results
 from tracer.ir.primitives import result_types
 
 
@@ -83,12 +84,27 @@ class Rewriter(Builder):
     def inline(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
         """Copies the nodes of `graph` into the graph being built, and gives its outputs."""
         self._copies.update(zip(graph.inputs, arguments))
+        source = self.source
         for node in graph.nodes:
             inputs = tuple(self._copies.get(value, value) for value in node.inputs)
             twin = Node(node.op, inputs, dict(node.attrs), tuple(map(self.copy, node.regions)), node.source, id=node.id)
             twin.outputs = tuple(Value(value.type, value.name, twin) for value in node.outputs)
             self._copies.update(zip(node.outputs, self._visit(twin)))
+        self.source = source
         return [self._copies.get(value, value) for value in graph.outputs]
+
+    def forward(self, node: Node, known: Mapping[int, Value]) -> list[Value]:
+        """Adds a branch or a loop without the results that are `known`, by position, and gives all its results."""
+        regions = tuple(Graph(region.inputs, region.nodes, region.outputs, region.name) for region in node.regions)
+        smaller = Node(node.op, node.inputs, node.attrs, regions, node.source, node.outputs, node.id)
+        keep_results(smaller, [position for position in range(len(node.outputs)) if position not in known])
+        if node.op != "cond":
+            self._copies.update((node.regions[0].inputs[position], value) for position, value in known.items())
+            smaller.regions = (self.copy(regions[0]),)
+        smaller.outputs = tuple(Value(value.type, value.name, smaller) for value in smaller.outputs)
+        self.graph.nodes.append(smaller)
+        computed = iter(smaller.outputs)
+        return [known.get(position) or next(computed) for position in range(len(node.outputs))]
 
     def emit(self, op: str, /, *inputs: Value, **attrs: Any) -> Value:
         node = Node(op, inputs, attrs, (), self.source)

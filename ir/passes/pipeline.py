@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import difflib
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from tracer.ir.graph import Graph, IRError
-from tracer.ir.passes import arithmetic, folding, identities, shapes, transposes
+from tracer.ir.passes import arithmetic, branches, folding, identities, loops, masks, shapes, transposes
 from tracer.ir.passes.common_subexpressions import share_common_subexpressions
 from tracer.ir.passes.dead_code import remove_dead_code
 from tracer.ir.passes.engine import Rewrite, Rules, recording, rewrite
+from tracer.ir.passes.invariants import hoist_invariants
 from tracer.ir.verifier import verify
 
 
@@ -52,7 +52,11 @@ def get_registered_passes() -> dict[str, type[Pass]]:
 
 
 def _applying(rules: Rules) -> Callable[[Graph], Graph]:
-    return functools.partial(rewrite, rules=rules)
+    def run(graph: Graph) -> Graph:
+        # Looking is much cheaper than copying.
+        return rewrite(graph, rules) if any(map(rules.matching, graph.op_counts())) else graph
+
+    return run
 
 
 # Each default pass: its name, the option that switches it, and what it does.
@@ -63,14 +67,16 @@ _DEFAULTS: list[tuple[str, str, Callable[[Graph], Graph]]] = [
     ("arithmetic", "arithmetic_optimization", _applying(arithmetic.RULES)),
     ("transposes", "layout_optimizer", _applying(transposes.RULES)),
     ("common_subexpressions", "common_subgraph_elimination", share_common_subexpressions),
+    ("branches", "dependency_optimization", _applying(branches.RULES)),
+    ("loops", "loop_optimization", _applying(loops.RULES)),
+    ("masks", "dependency_optimization", _applying(masks.RULES)),
     ("dead_code", "dependency_optimization", remove_dead_code),
+    ("loop_invariants", "loop_optimization", hoist_invariants),
 ]
-_MOST_ROUNDS = 4
+_MOST_ROUNDS = 8
 
 
-def optimize(
-    graph: Graph, options: Mapping[str, bool], extra: Sequence[Pass | str] = ()
-) -> tuple[Graph, list[Step]]:
+def optimize(graph: Graph, options: Mapping[str, bool], extra: Sequence[Pass | str] = ()) -> tuple[Graph, list[Step]]:
     """Runs the default passes that `options` leaves on, until they change nothing, and then the extra ones."""
     steps: list[Step] = []
     defaults = [

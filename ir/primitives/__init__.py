@@ -6,7 +6,17 @@ from tracer.ir.graph import IRError, Node, TensorType
 from tracer.ir.primitives import control, elementwise, reductions, stacks, structure
 from tracer.ir.primitives.base import PRIMITIVES, family, require
 
-__all__ = ["ELEMENTWISE", "PRIMITIVES", "VIEWS", "control", "elementwise", "family", "reductions", "stacks", "structure"]
+__all__ = [
+    "ELEMENTWISE",
+    "PRIMITIVES",
+    "VIEWS",
+    "control",
+    "elementwise",
+    "family",
+    "reductions",
+    "stacks",
+    "structure",
+]
 
 ELEMENTWISE, VIEWS = family("elementwise"), family("view")
 
