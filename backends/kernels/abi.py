@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 
 from tracer.backends.kernels.llvm import PTR, Reg, Type
+from tracer.ir.graph import DType
 
 
 class Api(enum.IntEnum):
@@ -45,20 +46,34 @@ class Api(enum.IntEnum):
     SetGlobalIntraOpNumThreads = 147
     SetGlobalInterOpNumThreads = 148
     SetGlobalSpinControl = 149
+    CreateOp = 213
+    InvokeOp = 214
+    ReleaseOp = 215
     KernelContext_ParallelFor = 274
 
 
 class Services(enum.IntEnum):
-    """Words of the process's table, which every kernel is handed, so that code holds no address."""
+    """Words of the table that every kernel is handed, so that code holds no address."""
 
     API = 0
     ALLOCATOR = 1
     THREADS = 2
     MEMORY_INFO = 3
+    # onnxruntime's own MatMul, for products inside loops and branches.
+    MATMUL_FLOAT32 = 4
+    MATMUL_FLOAT64 = 5
 
 
 # A kernel's status message when a check fails, followed by the check's number.
 FAILED_CHECK = "tracer check "
+
+
+_ELEMENT_TYPES = "_ float32 uint8 int8 uint16 int16 int32 int64 _ bool float16 float64 uint32 uint64".split()
+
+
+def element_type(dtype: DType) -> int:
+    """ONNX's number for a dtype."""
+    return _ELEMENT_TYPES.index(dtype.name)
 
 
 def word(table: Reg, position: Reg | int, type: Type = PTR) -> Reg:

@@ -41,7 +41,9 @@ class Fold:
     def add(self, element: Reg, position: Reg, fresh: Reg | None) -> None:
         """`fresh` marks the lanes that an earlier step has not covered."""
         element = arithmetic.convert(element, self._given, self._dtype)
-        self._state.set(self._combine(self._state.get(), element if fresh is None else fresh.select(element, self._start)))
+        self._state.set(
+            self._combine(self._state.get(), element if fresh is None else fresh.select(element, self._start))
+        )
 
     def merge_lanes(self) -> None:
         total = self._state.get()

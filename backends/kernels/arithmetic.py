@@ -104,7 +104,12 @@ def _float_power(base: Reg, exponent: Reg) -> Reg:
     return result.get()
 
 
-_ORDERED: _Table = {"less": operator.lt, "less_equal": operator.le, "greater": operator.gt, "greater_equal": operator.ge}
+_ORDERED: _Table = {
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+}
 _SHARED: _Table = {
     "add": operator.add,
     "subtract": operator.sub,

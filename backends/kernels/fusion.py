@@ -13,17 +13,17 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tracer.backends.kernels import costs, indexing
-from tracer.backends.kernels.indexing import Index
+from tracer.backends.kernels.indexing import VIEWS, Index
 from tracer.backends.kernels.prepare import FEW_RESULTS
 from tracer.ir import dims
 from tracer.ir.dims import Shape, Symbol
 from tracer.ir.graph import Graph, Node, Value
-from tracer.ir.primitives import ELEMENTWISE, VIEWS, family
+from tracer.ir.primitives import ELEMENTWISE, family
 
 REDUCING = family("reduction") | family("search")
-UPDATES, SCANS, SOURCES = family("update"), family("scan"), family("source")
+UPDATES, SCANS, SOURCES = family("update") | {"push"}, family("scan"), family("source") | {"new_stack"}
 # These run as steps of their own, on stored operands.
-_STEPS = family("control") | {"matmul", "assert", "bind"}
+_STEPS = family("control") | {"matmul", "assert", "bind", "callback"}
 
 # Limits on the code of one stage, since LLVM's time grows faster than the size of a loop's body.
 _MOST_OPERATIONS, _MOST_RESULTS, _MOST_READS, _MOST_CUTS = 300, 8, 12, 8
@@ -38,7 +38,7 @@ class Stage:
     shape: Shape
     results: list[Value]
     writer: Node | None = None
-    operations: int = 0
+    fused: list[Node] = field(default_factory=list)
     cuts: set[tuple[Symbol, dims.Dim]] = field(default_factory=set)
 
 
@@ -104,7 +104,7 @@ class _Fusion:
                 steps.append((position, node))
             elif node.op in UPDATES | SCANS:
                 steps.append((position, self._plan_alone(node, position)))
-            elif node.op != "constant" or not node.output.shape:
+            elif node.op != "new_stack" and (node.op != "constant" or not node.output.shape):
                 steps += [(position, stage) for stage in self._plan(node, position)]
         # What a region needs from the graphs around it is stored there, unless it is a view or costs nothing.
         own = {*self._graph.inputs, *(value for node in self._graph.nodes for value in node.outputs)}
@@ -135,7 +135,7 @@ class _Fusion:
 
     def _plan_alone(self, node: Node, position: int) -> Stage:
         swept = node.inputs[0 if node.op in SCANS else 1]
-        stage = Stage(position, swept.shape, [node.output], node)
+        stage = Stage(position, swept.shape, [node.output], node, [node])
         read = self._whole(stage)
         if node.op in SCANS:
             along = dims.symbols(read.index[node.attrs["axis"]])
@@ -161,7 +161,7 @@ class _Fusion:
                 opened.append(stage)
             reads = {self._whole(stage): 1}
         for read, share in reads.items():
-            read.stage.operations += node.op not in VIEWS | SOURCES
+            read.stage.fused += [node] * (node.op not in VIEWS and node.op not in SOURCES)
             self._pass_on(node, read, share)
         return opened
 
@@ -174,7 +174,7 @@ class _Fusion:
         whole = self._whole(stage)
         return (
             len(stage.results) < _MOST_RESULTS
-            and stage.operations < _MOST_OPERATIONS
+            and len(stage.fused) < _MOST_OPERATIONS
             and value.op not in ("concatenate", "copy")
             and self._needed_at.get(value, math.inf) > stage.position
             and all(read == whole or read.stage.position > stage.position for read in reads)
@@ -239,7 +239,7 @@ class _Fusion:
             return True
         if node.op in VIEWS:
             return False
-        if len(reads) > _MOST_READS or any(read.stage.operations > _MOST_OPERATIONS for read in reads):
+        if len(reads) > _MOST_READS or any(len(read.stage.fused) > _MOST_OPERATIONS for read in reads):
             return True
         if node.op == "concatenate" and not all(self._can_cut(node, read) for read in reads):
             return True
@@ -269,7 +269,7 @@ class _Fusion:
         if isinstance(position, int):
             return True
         found = indexing.unit_step(position)
-        if not found or (read.stage.writer and read.stage.writer.op != "update_slice"):
+        if not found or (read.stage.writer and read.stage.writer.op not in ("update_slice", "push")):
             return False
         variable, _, rest = found
         if variable not in read.loops and indexing.is_short_reduction(indexing.extent(variable)):

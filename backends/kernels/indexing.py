@@ -10,8 +10,10 @@ from typing import TypeAlias
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape, Symbol
 from tracer.ir.graph import Node
+from tracer.ir.primitives import family
 
 Index: TypeAlias = tuple[Dim, ...]
+VIEWS = family("view") | {"read_stack"}
 
 # Axes this short are written out, so that a longer axis can take the vector lanes.
 _SHORT_AXIS, _MOST_UNROLLED, SHORT_REDUCTION = 4, 16, 8
@@ -96,11 +98,15 @@ def through_view(node: Node, index: Index) -> Index:
         return tuple(index[node.attrs["axes"].index(axis)] for axis in range(len(shape)))
     if node.op == "reshape":
         return _through_reshape(shape, node.output.shape, index)
+    if node.op == "read_stack":
+        return (dims.dot(index, dims.dense_strides(node.output.shape)),)
     return window(node, index)
 
 
 def window(node: Node, index: Index) -> Index:
-    """Where an element of a slice, or of the update of one, lies in the whole array."""
+    """Where an element of a slice, or of an update, lies in the whole array."""
+    if node.op == "push":
+        return (node.attrs["start"] + dims.dot(index, dims.dense_strides(node.inputs[1].shape)),)
     return tuple(start + step * i for start, step, i in zip(node.attrs["starts"], node.attrs["steps"], index))
 
 

@@ -186,7 +186,10 @@ class NestEmitter:
         for term in reachable(later, lambda t: variable in t.free and t not in computed and not t.variable):
             if term in computed and (term, variable) not in scope.rows:
                 parts = varying([term], variable)
-                if sum(_WORTH_KEEPING if part.variable else costs.operation(part.op) for part in parts) >= _WORTH_KEEPING:
+                if (
+                    sum(_WORTH_KEEPING if part.variable else costs.operation(part.op) for part in parts)
+                    >= _WORTH_KEEPING
+                ):
                     rows[term] = self._scratch.at(integer(self._fn, self.scratch_bytes, scope.positions))
                     self.scratch_bytes += (indexing.extent(variable) * term.dtype.itemsize + 63) // 64 * 64
         return rows

@@ -9,12 +9,12 @@ from typing import TypeAlias
 
 from tracer.backends.kernels import indexing
 from tracer.backends.kernels.fusion import REDUCING, SCANS, Stage
-from tracer.backends.kernels.indexing import Index
+from tracer.backends.kernels.indexing import VIEWS, Index
 from tracer.backends.kernels.terms import Address, Buffer, Nest, Term, Terms
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape, Symbol
 from tracer.ir.graph import BOOL, INT64, DType, Node, Value
-from tracer.ir.primitives import ELEMENTWISE, VIEWS
+from tracer.ir.primitives import ELEMENTWISE
 from tracer.ir.primitives.reductions import combiner, identity
 
 # Asks for elements of other values, is sent their terms, and returns its own.
@@ -54,7 +54,10 @@ class _Box:
     def cut(self, axis: int, point: Dim) -> list[_Box]:
         before = replace(self, shape=indexing.replaced(self.shape, axis, point))
         starts = indexing.replaced(self.starts, axis, self.starts[axis] + point)
-        return [before, replace(self, starts=starts, shape=indexing.replaced(self.shape, axis, self.shape[axis] - point))]
+        return [
+            before,
+            replace(self, starts=starts, shape=indexing.replaced(self.shape, axis, self.shape[axis] - point)),
+        ]
 
 
 class _Straddles(Exception):
@@ -184,7 +187,7 @@ class _Composer:
             element = yield node.inputs[0], index
             return self._at(node.op, result.dtype, target, dims.dot(index, target.strides), element, variable=variable)
         element = yield node.inputs[1], index
-        if node.op == "update_slice":
+        if node.op != "scatter":
             index = indexing.window(node, index)
         else:
             index = yield from self._picked(node.inputs[0], node.inputs[2:], node.attrs["axis"], index)
@@ -222,7 +225,9 @@ class _Composer:
             for i in range(dims.evaluate(length, {})):
                 element = yield x, indexing.inserted(index, axis, i)
                 # Starting from 0.0 matters: as in NumPy, a sum of negative zeros is positive.
-                total = self._term(combiner(node.op, dtype), dtype, total, element) if i or node.op == "sum" else element
+                total = (
+                    self._term(combiner(node.op, dtype), dtype, total, element) if i or node.op == "sum" else element
+                )
             return total
         variable = self._variable(length, index)
         self._reducing.append(variable)

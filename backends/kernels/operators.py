@@ -7,17 +7,28 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tracer.backends.kernels import indexing
-from tracer.backends.kernels.abi import FAILED_CHECK, Api, Services, call_api, word
+from tracer.backends.kernels.abi import FAILED_CHECK, Api, Services, call_api, element_type, word
 from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.llvm import I32, I64, PTR, VOID, Function, Module, Reg, Target, Type, Variable
 from tracer.backends.kernels.loops import NestEmitter
 from tracer.backends.kernels.memory import Place, integer, stored_type
-from tracer.backends.kernels.program import Action, Allocate, Kernel, Program, Statement, buffers_of, flattened
+from tracer.backends.kernels.program import (
+    HOSTS,
+    Action,
+    Allocate,
+    Grow,
+    Kernel,
+    Program,
+    Statement,
+    Swap,
+    buffers_of,
+    flattened,
+)
 from tracer.backends.kernels.terms import Buffer, Nest
 from tracer.backends.kernels.tuning import Tuning
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
-from tracer.ir.graph import INT64, Node
+from tracer.ir.graph import INT64, DType, Node
 
 _LARGEST_ON_STACK, _STACK_BUDGET = 512, 1 << 16
 # Amounts of work, in the units of `costs`: up to which a nest is written inline, that keeps a thread busy for longer
@@ -25,6 +36,7 @@ _LARGEST_ON_STACK, _STACK_BUDGET = 512, 1 << 16
 _INLINE_WORK, _TASK_WORK, _WORK_BETWEEN_SIGNALS = 256, 150_000, 1 << 28
 _TASKS_PER_THREAD = 8
 _MOST_INLINED_CALLS = 2
+_SCRATCH_SLOT, _SPARE_SLOT, _FIRST_SLOT = range(3)
 
 
 class Code:
@@ -33,6 +45,8 @@ class Code:
     def __init__(self, program: Program, sizes: Sizes, target: Target) -> None:
         self.module, self.sizes, self.parameters = Module(target), sizes, program.parameters
         self.checks: list[Node] = []
+        self.callbacks: list[Node] = []
+        self.products: set[DType] = set()
         self._tasks: dict[str, Function] = {}
         for number, step in enumerate(program.steps):
             if isinstance(step, Kernel):
@@ -131,7 +145,7 @@ class _KernelEmitter:
     def _emit_entry(self) -> None:
         """Calls the body, and frees its blocks however it ends."""
         fn = self._code.module.define(self._name, PTR, [PTR, PTR], exported=True)
-        count = len(self._heap) + 1
+        count = len(self._heap) + _FIRST_SLOT
         slots = fn.stack(I64, 2 * count)
         with fn.loop(0, count) as slot:
             slots.at(slot * 2 + 1, "i64").store(fn.constant(0))
@@ -143,8 +157,11 @@ class _KernelEmitter:
     def _integer(self, dim: Dim) -> Reg:
         return integer(self._fn, dim, self._symbols)
 
+    def _pointer(self, buffer: Buffer) -> Reg:
+        return self._slot(self._heap[buffer]).load(PTR) if buffer in self._heap else self._pointers[buffer]
+
     def _scalar(self, buffer: Buffer) -> Reg:
-        return Place(self._pointers[buffer], buffer.dtype).load()
+        return Place(self._pointer(buffer), buffer.dtype).load()
 
     def _words(self, values: Sequence[Reg]) -> Reg:
         table = self._fn.stack(I64, max(1, len(values)))
@@ -183,10 +200,11 @@ class _KernelEmitter:
         if buffer in self._kernel.outputs:
             return self._tensor(self._kernel.outputs.index(buffer), buffer.shape)
         most = max(1, dims.upper_bound(buffer.size))
-        if most * buffer.dtype.itemsize <= min(_LARGEST_ON_STACK, self._stack_left) or most == 1:
+        small = most * buffer.dtype.itemsize <= min(_LARGEST_ON_STACK, self._stack_left) or most == 1
+        if small and not buffer.is_stack and not buffer.is_swapped:
             self._stack_left -= int(most) * buffer.dtype.itemsize
             return self._fn.stack(Type(stored_type(buffer.dtype)), int(most))
-        number = self._heap.setdefault(buffer, len(self._heap) + 1)
+        number = self._heap.setdefault(buffer, len(self._heap) + _FIRST_SLOT)
         return self._reserve(number, self._byte_count(buffer))
 
     def _byte_count(self, buffer: Buffer) -> Reg:
@@ -203,14 +221,79 @@ class _KernelEmitter:
         for statement in block:
             if isinstance(statement, Allocate):
                 self._pointers[statement.buffer] = self._allocate(statement.buffer)
+            elif isinstance(statement, Grow):
+                self._grow(statement)
+            elif isinstance(statement, Swap):
+                slots = [self._slot(self._heap[buffer]) for buffer in statement.operands]
+                for slot, content in zip(slots, [slot.load(Type("i64", 2)) for slot in reversed(slots)]):
+                    slot.store(content)
             elif isinstance(statement, Nest):
                 work += self._nest(statement)
             else:
                 work += self._action(statement)
         return work
 
+    def _grow(self, growth: Grow) -> None:
+        fn, number = self._fn, self._heap[growth.buffer]
+        source = self._slot(self._heap[growth.source or growth.buffer])
+        held = word(source, 1, I64)
+        if growth.source:
+            fn.call("memcpy", PTR, self._reserve(number, held), source.load(PTR), held)
+            return
+        needed = self._byte_count(Buffer(growth.buffer.dtype, (growth.size,)))
+        with fn.when(fn.binary("icmp ugt", needed, held), rarely=True):
+            fn.call("memcpy", PTR, self._reserve(_SPARE_SLOT, needed * 2), source.load(PTR), held)
+            fn.call(self._code.release(), VOID, self._services, source)
+            source.store(self._slot(_SPARE_SLOT).load(Type("i64", 2)))
+            self._slot(_SPARE_SLOT).at(8).store(fn.constant(0))
+
+    def _call_python(self, action: Action) -> None:
+        """Hands over the address and then the sizes of each operand and result."""
+        fn = self._fn
+        table = self._words(
+            [word for b in action.operands for word in (self._pointer(b), *map(self._integer, b.shape))]
+        )
+        lock, serve = fn.call("PyGILState_Ensure", I32), self._symbols[HOSTS].convert("inttoptr", "ptr")
+        arguments = fn.call("PyTuple_New", PTR, fn.constant(2))
+        for position, number in enumerate([fn.constant(len(self._code.callbacks)), table.convert("ptrtoint", "i64")]):
+            fn.call(
+                "PyTuple_SetItem", I32, arguments, fn.constant(position), fn.call("PyLong_FromLongLong", PTR, number)
+            )
+        result = fn.call("PyObject_CallObject", PTR, serve, arguments)
+        for made in (arguments, result):
+            fn.call("Py_DecRef", VOID, made)
+        fn.call("PyGILState_Release", VOID, lock)
+        self._code.callbacks.append(action.node)
+        with fn.when(result.eq(0), rarely=True):
+            self._fail("Python raised")
+
+    def _multiply(self, buffers: Sequence[Buffer]) -> None:
+        fn, services, dtype = self._fn, self._services, buffers[0].dtype
+        tensors = self._words([fn.constant(0, PTR)] * 3)
+        status = Variable(fn.constant(0, PTR))
+        for position, buffer in enumerate(buffers):
+            data = word(services, Services.MEMORY_INFO), self._pointer(buffer), fn.constant(1 << 62)
+            shape = self._words([*map(self._integer, buffer.shape)]), fn.constant(len(buffer.shape))
+            rest = fn.constant(element_type(dtype), I32), tensors.at(position, "ptr")
+            with fn.when(status.get().eq(0)):
+                status.set(call_api(services, Api.CreateTensorWithDataAsOrtValue, *data, *shape, *rest))
+        with fn.when(status.get().eq(0)):
+            op = word(services, Services.MATMUL_FLOAT32 if dtype.itemsize == 4 else Services.MATMUL_FLOAT64)
+            operands = tensors, fn.constant(2, I32), tensors.at(2, "ptr"), fn.constant(1, I32)
+            status.set(call_api(services, Api.InvokeOp, self._context, op, *operands))
+        for position in range(3):
+            call_api(services, Api.ReleaseValue, word(tensors, position), result=VOID)
+        self._stop_on(status.get())
+        self._code.products.add(dtype)
+
     def _action(self, action: Action) -> float:
         fn, node = self._fn, action.node
+        if node.op == "matmul":
+            self._multiply(action.operands)
+            return self._code.sizes(node.inputs[0].size * node.output.shape[-1]) / 4
+        if node.op == "callback":
+            self._call_python(action)
+            return 1
         if node.op == "assert":
             with fn.when(~self._scalar(action.operands[0]), rarely=True):
                 self._fail(f"{FAILED_CHECK}{len(self._code.checks)}")
@@ -251,7 +334,7 @@ class _KernelEmitter:
             populated &= self._integer(extent) > 0
         with fn.when(populated):
             if not nest.variables or (tuning.work <= _INLINE_WORK and not dims.symbols(*extents)):
-                NestEmitter(fn, nest, tuning, self._pointers).emit(self._symbols)
+                NestEmitter(fn, nest, tuning, {b: self._pointer(b) for b in nest.buffers()}).emit(self._symbols)
             else:
                 self._launch(nest, tuning)
         return tuning.work
@@ -277,8 +360,8 @@ class _KernelEmitter:
 
         count = self._task_count(nest, tuning, variable) if variable else fn.constant(1)
         stride = self._integer(emitter.scratch_bytes)
-        memory = fn.constant(0, PTR) if emitter.scratch_bytes == 0 else self._reserve(0, count * stride)
-        given = [*map(self._pointers.__getitem__, buffers), *map(self._symbols.__getitem__, symbols)]
+        memory = fn.constant(0, PTR) if emitter.scratch_bytes == 0 else self._reserve(_SCRATCH_SLOT, count * stride)
+        given = [*map(self._pointer, buffers), *map(self._symbols.__getitem__, symbols)]
         arguments = self._words([count, memory, stride, *given])
         with fn.when(count.eq(1)):
             fn.call(task, VOID, arguments, fn.constant(0))

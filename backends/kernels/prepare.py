@@ -37,8 +37,7 @@ def prepare(graph: Graph, sizes: Sizes) -> Graph:
         left, right = node.inputs
         rows, inner, columns = map(sizes, (*left.shape[-2:], right.shape[-1]))
         large = min(rows, columns, inner) > 1 and rows * inner * columns >= _SMALLEST_MATMUL
-        in_region = len(b.open_graphs) > 1
-        return None if large and left.dtype.kind == "f" and not in_region else _matmul_as_sum(b, left, right)
+        return None if large and left.dtype.kind == "f" else _matmul_as_sum(b, left, right)
 
     @rules.on(*_REDUCTIONS)
     def reduce_in_blocks(b: Rewriter, node: Node) -> Value | None:
@@ -48,7 +47,12 @@ def prepare(graph: Graph, sizes: Sizes) -> Graph:
 
 
 def _fill_empty(b: Rewriter, node: Node) -> Value | None:
-    if len(node.outputs) != 1 or node.regions or node.defines or node.op in ("broadcast_to", "concatenate"):
+    if (
+        len(node.outputs) != 1
+        or node.regions
+        or node.defines
+        or node.op in ("broadcast_to", "concatenate", "callback", "push")
+    ):
         return None
     result = node.output
     if node.op in family("update") and 0 in node.inputs[1].shape:
@@ -153,7 +157,9 @@ def _reduce_in_blocks(b: Rewriter, node: Node, sizes: Sizes) -> Value | None:
         return None
     if isinstance(length, int):
         # A block size that leaves no remainder spares a second copy of the code.
-        block = next((size for size in range(block, block // 2, -1 if by_columns else -16) if length % size == 0), block)
+        block = next(
+            (size for size in range(block, block // 2, -1 if by_columns else -16) if length % size == 0), block
+        )
     count = length // block
     blocks = b.reshape(b.slice_axis(x, axis, 0, count * block), (*x.shape[:axis], count, block, *x.shape[axis + 1 :]))
     partial = b.node(node.op, blocks, axes=(axis + 1,)).output

@@ -6,15 +6,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from tracer.backends.kernels import fusion, tuning
+from tracer.backends.kernels import fusion, indexing, tuning
 from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.fusion import Stage
 from tracer.backends.kernels.nests import build_nests, copy_nest
 from tracer.backends.kernels.prepare import prepare
 from tracer.backends.kernels.terms import Buffer, Nest, reachable
 from tracer.ir import dims
-from tracer.ir.dims import Shape, Symbol
+from tracer.ir.dims import Dim, Shape, Symbol
 from tracer.ir.graph import Array, Graph, Node, Value
+
+
+# The parameter that holds the address of the Python function that serves callbacks.
+HOSTS = Symbol("hosts address")
 
 
 @dataclass(eq=False)
@@ -24,7 +28,7 @@ class Allocate:
 
 @dataclass(eq=False)
 class Action:
-    """An `assert`, `bind`, `cond`, `while` or `for` node, on the scalars in `operands`, with its regions' blocks."""
+    """A node that is not loops over elements, on the buffers of its operands and then its results."""
 
     node: Node
     operands: list[Buffer]
@@ -39,7 +43,23 @@ class MatrixProduct:
     result: Buffer
 
 
-Statement: TypeAlias = Nest | Allocate | Action
+@dataclass(eq=False)
+class Grow:
+    """Makes room in a stack for `size` elements, or with a `source`, for a copy of that stack."""
+
+    buffer: Buffer
+    size: Dim = 0
+    source: Buffer | None = None
+
+
+@dataclass(eq=False)
+class Swap:
+    operands: list[Buffer]
+
+
+Statement: TypeAlias = Nest | Allocate | Action | Grow | Swap
+# From this size on, a loop's next array takes the place of its last one by a swap, not a copy.
+_FEWEST_SWAPPED = 512
 
 
 def flattened(block: Sequence[Statement]) -> Iterator[Statement]:
@@ -53,15 +73,18 @@ def flattened(block: Sequence[Statement]) -> Iterator[Statement]:
 def buffers_of(statement: Statement) -> list[Buffer]:
     if isinstance(statement, Nest):
         return statement.buffers()
-    return [statement.buffer] if isinstance(statement, Allocate) else statement.operands
+    if isinstance(statement, Grow) and statement.source:
+        return [statement.buffer, statement.source]
+    return [statement.buffer] if isinstance(statement, Allocate | Grow) else statement.operands
 
 
 def symbols_of(statement: Statement) -> frozenset[Symbol]:
     if isinstance(statement, Nest):
         return frozenset(statement.symbols())
-    if isinstance(statement, Allocate):
-        return dims.symbols(*statement.buffer.shape)
-    return dims.symbols(statement.node.attrs.get("count", 0))
+    if isinstance(statement, Grow):
+        return dims.symbols(statement.size)
+    count = statement.node.attrs.get("count", 0) if isinstance(statement, Action) else 0
+    return dims.symbols(count, *(size for buffer in buffers_of(statement) for size in buffer.shape))
 
 
 @dataclass(eq=False)
@@ -109,12 +132,15 @@ class _Planner:
             if node.op == "constant" and node.output.shape:
                 buffer = self._stored[node.output] = Buffer(node.output.dtype, node.output.shape)
                 constants[buffer] = node.attrs["value"]
-        block = self._block(graph, set(self._donated))
-        outputs = self._deliver(block, graph.outputs, {out: inputs[i] for i, out in donated.items()}, [*inputs, *constants])
+        block = self._block(graph, set(self._donated), is_top=True)
+        outputs = self._deliver(
+            block, graph.outputs, {out: inputs[i] for i, out in donated.items()}, [*inputs, *constants]
+        )
         self._close(block)
         self._connect(outputs)
         symbols = dims.symbols(*(dim for buffer in inputs for dim in (*buffer.shape, *buffer.strides)))
-        return Program(self._steps, inputs, constants, outputs, sorted(symbols, key=str), self._summary)
+        hosts = [HOSTS] * ("callback" in graph.op_counts())
+        return Program(self._steps, inputs, constants, outputs, [*sorted(symbols, key=str), *hosts], self._summary)
 
     def _deliver(
         self, block: list[Statement], values: list[Value], homes: dict[int, Buffer], given: list[Buffer]
@@ -158,13 +184,16 @@ class _Planner:
         kernel.inputs = [buffer for buffer in dict.fromkeys(used) if maker.get(buffer) is not kernel]
         return kernel.inputs
 
-    def _block(self, graph: Graph, owned: set[Buffer]) -> list[Statement]:
+    def _block(self, graph: Graph, owned: set[Buffer], is_top: bool = False) -> list[Statement]:
         """The statements of a graph. It may overwrite a buffer in `owned` once it has read it for the last time."""
         block: list[Statement] = []
         steps, last_read = fusion.fuse(graph, self._sizes)
+        # A stack cannot pass from one kernel to the next.
+        stacks: list[Value] = []
         for position, step in steps:
             self._summary.append(step)
             node = step.writer if isinstance(step, Stage) else step
+            stacks += [value for value in (node.outputs if node else ()) if value.type.is_stack]
             spare = {
                 buffer
                 for value in (map(fusion.viewed, node.reads()) if node else ())
@@ -174,7 +203,7 @@ class _Planner:
                 spare |= owned & {self._stored.get(node.inputs[0])}
             if isinstance(step, Stage):
                 owned.update(self._stage(block, step, spare))
-            elif step.op == "matmul":
+            elif step.op == "matmul" and is_top and not any(last_read.get(x, 0) >= position for x in stacks):
                 self._matrix_product(block, step)
                 owned.intersection_update(self._donated)
             else:
@@ -182,21 +211,28 @@ class _Planner:
         return block
 
     def _new(self, block: list[Statement], like: Value | Buffer) -> Buffer:
-        buffer = Buffer(like.dtype, like.shape)
+        buffer = Buffer(like.dtype, like.shape, is_stack=(like.type if isinstance(like, Value) else like).is_stack)
         block.append(Allocate(buffer))
         return buffer
 
     def _copied(self, block: list[Statement], source: Buffer) -> Buffer:
         target = self._new(block, source)
-        self._run(block, [copy_nest(source, target)])
+        self._copy(block, source, target)
         return target
+
+    def _copy(self, block: list[Statement], source: Buffer, target: Buffer) -> None:
+        if source.is_stack:
+            block.append(Grow(target, source=source))
+        else:
+            self._run(block, [copy_nest(source, target)])
 
     def _held(self, block: list[Statement], value: Value) -> Buffer:
         """The buffer of a value, or a new one for a value that the graph around this one did not store."""
         if value in self._stored:
             return self._stored[value]
         target = self._new(block, value)
-        self._run(block, build_nests(Stage(0, value.shape, [value]), self._stored, [target]))
+        if not target.is_stack:
+            self._run(block, build_nests(Stage(0, value.shape, [value]), self._stored, [target]))
         return target
 
     def _run(self, block: list[Statement], nests: list[Nest]) -> None:
@@ -211,7 +247,8 @@ class _Planner:
         moves = [(source, target) for source, target in zip(sources, targets) if source is not target]
         overwritten = {target for _, target in moves}
         saved = [self._copied(block, source) if source in overwritten else source for source, _ in moves]
-        self._run(block, [copy_nest(source, target) for source, (_, target) in zip(saved, moves)])
+        for source, (_, target) in zip(saved, moves):
+            self._copy(block, source, target)
 
     def _stage(self, block: list[Statement], stage: Stage, spare: set[Buffer]) -> list[Buffer]:
         node = stage.writer
@@ -231,11 +268,13 @@ class _Planner:
             target = base if base in spare else self._copied(block, base)
         nests = build_nests(stage, self._stored, [target])
         if target is base and _reads_what_it_writes(nests, node, base):
-            if node.op == "update_slice" and update not in self._stored:
+            if node.op != "scatter" and update not in self._stored:
                 nests = build_nests(stage, {update: self._held(block, update)}, [target])
             else:
                 target = self._copied(block, base)
                 nests = build_nests(stage, self._stored, [target])
+        if node.op == "push":
+            block.append(Grow(target, node.attrs["start"] + update.size))
         self._run(block, nests)
         return target
 
@@ -252,6 +291,13 @@ class _Planner:
         if node.op == "assert":
             block.append(Action(node, [self._held(block, node.inputs[0])]))
             return []
+        if node.op in ("callback", "matmul"):
+            held = [self._held(block, value) for value in node.inputs]
+            operands = [buffer if buffer.is_dense else self._copied(block, buffer) for buffer in held]
+            results = [self._new(block, value) for value in node.outputs]
+            self._stored.update(zip(node.outputs, results))
+            block.append(Action(node, operands + results))
+            return results
         if node.op == "bind":
             self._stored[node.output] = self._copied(block, self._held(block, node.inputs[0]))
             block.append(Action(node, [self._stored[node.output]]))
@@ -278,21 +324,57 @@ class _Planner:
         captured = node.reads()[len(node.inputs) :]
         spare = spare.difference(self._stored.get(value) for x in captured for value in _view_chain(x))
         carried: list[Buffer] = []
-        for value in node.inputs:
+        starts = [None] * (node.op == "while") + [*region.inputs]
+        for value, start, end in zip(node.inputs, starts, region.outputs):
             buffer = self._held(block, value)
-            free = value not in self._stored or (buffer in spare and buffer not in carried)
+            swaps = self._sizes(value.size) >= _FEWEST_SWAPPED and start not in _updated_from(end)
+            free = value not in self._stored or (buffer in spare and buffer not in carried and not swaps)
             carried.append(buffer if free else self._copied(block, buffer))
+            carried[-1].is_swapped |= swaps
         state = carried[1:] if node.op == "while" else carried
         self._stored.update(zip(region.inputs, state))
         body = self._block(region, set(state))
-        self._move(body, [self._held(body, value) for value in region.outputs], carried)
+        self._carry_on(body, [self._held(body, value) for value in region.outputs], carried)
         block.append(Action(node, carried[:1] if node.op == "while" else [], [body]))
-        return state
+        # A result may become a tensor of onnxruntime's, whose memory is not ours to trade.
+        return [self._copied(block, buffer) if buffer.is_swapped else buffer for buffer in state]
+
+    def _carry_on(self, body: list[Statement], ends: list[Buffer], carried: list[Buffer]) -> None:
+        own = {statement.buffer for statement in body if isinstance(statement, Allocate)}
+        own.update(buffer for buffer in carried if buffer.is_swapped)
+        swaps: dict[Buffer, Buffer] = {}
+        for end, home in zip(ends, carried):
+            if home.is_swapped:
+                swaps[home] = end if end in own and end not in swaps.values() else self._copied(body, end)
+                swaps[home].is_swapped = True
+        copied = [(end, home) for end, home in zip(ends, carried) if home not in swaps]
+        self._move(body, [end for end, _ in copied], [home for _, home in copied])
+        while swaps:
+            home, end = swaps.popitem()
+            if home is not end:
+                body.append(Swap([home, end]))
+                swaps = {other: end if source is home else source for other, source in swaps.items()}
+
+
+def _updated_from(value: Value) -> set[Value | None]:
+    """The values that may have become `value` by updates in place."""
+    found: set[Value | None] = set()
+    pending = [value]
+    while pending:
+        found.add(value := pending.pop())
+        node = value.node
+        if node and node.op in fusion.UPDATES:
+            pending.append(node.inputs[0])
+        elif node and node.op == "cond":
+            pending += {region.outputs[node.outputs.index(value)] for region in node.regions} - found
+        elif node and node.regions:
+            pending.append(node.inputs[node.outputs.index(value) + (node.op == "while")])
+    return found
 
 
 def _view_chain(value: Value) -> list[Value]:
     chain = [value]
-    while view := chain[-1].made_by(*fusion.VIEWS):
+    while view := chain[-1].made_by(*indexing.VIEWS):
         chain.append(view.inputs[0])
     return chain
 
@@ -301,6 +383,9 @@ def _reads_what_it_writes(nests: list[Nest], node: Node, base: Buffer) -> bool:
     """Whether an update, done in place, might read an element after it has replaced it."""
     if node.op == "scatter":
         return any(base in nest.buffers("load") for nest in nests)
+    if node.op == "push":
+        loads = (t.address for nest in nests for t in nest.terms if t.op == "load" and t.address)
+        return any(load.buffer is base and not dims.proves(node.attrs["start"] - 1, load.offset) for load in loads)
     if len(nests) == 1 and not nests[0].variables:
         return False
     spans = zip(node.attrs["starts"], node.attrs["steps"], node.inputs[1].shape)

@@ -15,14 +15,19 @@ from tracer.ir.graph import DType
 
 @dataclass(eq=False)
 class Buffer:
-    """Memory that holds an array. Strides are in elements; only an input has any but C order's."""
+    """Memory that holds an array. Strides are in elements; only an input has any but C order's.
+
+    A stack has no shape, and grows. A buffer that trades its memory with another has to be on the heap.
+    """
 
     dtype: DType
     shape: Shape
     strides: Shape = ()
+    is_stack: bool = False
+    is_swapped: bool = False
 
     def __post_init__(self) -> None:
-        self.strides = self.strides or dims.dense_strides(self.shape)
+        self.strides = (1,) if self.is_stack else self.strides or dims.dense_strides(self.shape)
 
     @property
     def size(self) -> Dim:

@@ -94,7 +94,9 @@ class Tuning:
         chained = reducing or any(term.variable for term in terms)
         registers = 4 if chained and len(terms) <= 8 else 1 if widest == 1 or len(terms) > 150 else 2
         lanes, extent = min(32, registers * vector_bytes // widest), indexing.extent(variable)
-        while lanes > 1 and (lanes > self._extent(variable) or (isinstance(extent, int) and -extent % lanes > extent / 2)):
+        while lanes > 1 and (
+            lanes > self._extent(variable) or (isinstance(extent, int) and -extent % lanes > extent / 2)
+        ):
             lanes //= 2
         return lanes
 

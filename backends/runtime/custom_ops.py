@@ -6,9 +6,8 @@ import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tracer.backends.kernels.abi import element_type
 from tracer.backends.runtime.launcher import Launcher
-from tracer.backends.runtime.library import Library
-from tracer.backends.runtime.model import element_type
 from tracer.ir.graph import DType
 
 # The first version in which a kernel can return an error.
@@ -23,15 +22,24 @@ _WORD = ctypes.c_size_t
 
 
 class CustomOp:
-    """The Python functions here are called while a session is made, and never after."""
+    """The Python functions here are called while a session is made, and never after.
+
+    `state` is given onnxruntime's `OrtKernelInfo`, and returns the address that the kernel's code is then handed.
+    """
 
     def __init__(
-        self, library: Library, glue: Launcher, name: str, inputs: Sequence[DType], outputs: Sequence[DType], code: int
+        self,
+        glue: Launcher,
+        name: str,
+        inputs: Sequence[DType],
+        outputs: Sequence[DType],
+        code: int,
+        state: Callable[[int], int],
     ) -> None:
         text = ctypes.create_string_buffer(name.encode())
 
         def create(op: int, api: int, info: int, kernel: int) -> int:
-            _WORD.from_address(kernel).value = ctypes.addressof(library.services)
+            _WORD.from_address(kernel).value = state(info)
             return 0
 
         self._callbacks: list[Any] = []

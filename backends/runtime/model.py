@@ -8,18 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tracer.backends.kernels.abi import element_type
 from tracer.backends.kernels.program import Kernel, MatrixProduct, Program
 from tracer.backends.kernels.terms import Buffer
-from tracer.ir.graph import INT64, DType
+from tracer.ir.graph import INT64
 
 DOMAIN = "tracer"
-_ELEMENT_TYPES = "_ float32 uint8 int8 uint16 int16 int32 int64 _ bool float16 float64 uint32 uint64".split()
 _IR_VERSION, _OPSETS = 10, {"": 21, "com.microsoft": 1, DOMAIN: 1}
 _INT_ATTRIBUTE = 2
-
-
-def element_type(dtype: DType) -> int:
-    return _ELEMENT_TYPES.index(dtype.name)
 
 
 def _varint(number: int) -> bytes:

@@ -13,22 +13,24 @@ from typing import Any
 import numpy as np
 
 from tracer.backends.errors import RunError
-from tracer.backends.kernels.abi import FAILED_CHECK, Api
+from tracer.backends.kernels.abi import FAILED_CHECK, Api, Services, element_type
 from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.jit import MachineCode, host_target
 from tracer.backends.kernels.llvm import Target
 from tracer.backends.kernels.operators import Code
-from tracer.backends.kernels.program import plan
+from tracer.backends.kernels.program import HOSTS, plan
 from tracer.backends.kernels.terms import Buffer
+from tracer.backends.runtime.callbacks import Callback, serving
 from tracer.backends.runtime.custom_ops import CustomOp
 from tracer.backends.runtime.launcher import Call, launcher
 from tracer.backends.runtime.library import Library, find_library, library
-from tracer.backends.runtime.model import DOMAIN, Model, element_type
+from tracer.backends.runtime.model import DOMAIN, Model
 from tracer.ir import dims
 from tracer.ir.dims import Shape, Symbol
 from tracer.ir.graph import INT64, Array, Graph
 
-_NO_OPTIMIZATION = 0
+_NO_OPTIMIZATION, _MATMUL_VERSION = 0, 13
+_PRODUCTS = {np.dtype(np.float32): Services.MATMUL_FLOAT32, np.dtype(np.float64): Services.MATMUL_FLOAT64}
 
 
 @functools.cache
@@ -39,7 +41,9 @@ def obstacle() -> str | None:
     return None if find_library() else "this onnxruntime wheel ships no shared library"
 
 
-def _close(library: Library, session: int, domain: int, *kept_alive: object) -> None:
+def _close(library: Library, session: int, domain: int, services: Any, *kept_alive: object) -> None:
+    for slot in filter(services.__getitem__, _PRODUCTS.values()):
+        library.raw(Api.ReleaseOp, services[slot])
     library.raw(Api.ReleaseSession, session)
     library.raw(Api.ReleaseCustomOpDomain, domain)
 
@@ -63,7 +67,8 @@ class KernelSession:
         self.program = plan(graph, sizes, strides or {}, donated or {})
         code, model = Code(self.program, sizes, target or host_target()), Model(self.program)
         self._checks, self._library, self._glue = code.checks, library(), launcher()
-        session = self._load(model, MachineCode(code.module))
+        self._callbacks = [Callback(node) for node in code.callbacks]
+        session = self._load(model, MachineCode(code.module), code.products)
         buffers = [model.parameters, *model.inputs, *model.outputs]
         self._names = (ctypes.c_char_p * len(buffers))(*(name.encode() for name in model.names(buffers)))
         self._types = (ctypes.c_int64 * len(buffers))(*(element_type(buffer.dtype) for buffer in buffers))
@@ -73,11 +78,20 @@ class KernelSession:
         self._call[Call.NAMES], self._call[Call.TYPES] = ctypes.addressof(self._names), ctypes.addressof(self._types)
         self.run = self._write_run(model)
 
-    def _load(self, model: Model, code: MachineCode) -> int:
-        ort = self._library
+    def _load(self, model: Model, code: MachineCode, products: set[Any]) -> int:
+        ort, services = self._library, (ctypes.c_void_p * len(Services))()
+
+        def state(info: int) -> int:
+            for dtype in (dtype for dtype in products if not services[_PRODUCTS[dtype]]):
+                constraint = (ctypes.c_char_p * 1)(b"T"), (ctypes.c_int * 1)(element_type(dtype)), 1
+                services[_PRODUCTS[dtype]] = ort.create(
+                    Api.CreateOp, info, b"MatMul", b"", _MATMUL_VERSION, *constraint, None, 0, 2, 1
+                )
+            return ctypes.addressof(services)
+
         domain, options = ort.create(Api.CreateCustomOpDomain, DOMAIN.encode()), ort.create(Api.CreateSessionOptions)
         ops = [
-            CustomOp(ort, self._glue, name, [b.dtype for b in inputs], [b.dtype for b in outputs], code.address(name))
+            CustomOp(self._glue, name, [b.dtype for b in inputs], [b.dtype for b in outputs], code.address(name), state)
             for name, (inputs, outputs) in model.signatures.items()
         ]
         try:
@@ -94,8 +108,9 @@ class KernelSession:
         finally:
             ort.raw(Api.ReleaseSessionOptions, options)
         # Not at exit: another thread may still be running the session.
-        weakref.finalize(self, _close, ort, session, domain, ops, code, self._glue).atexit = False
+        weakref.finalize(self, _close, ort, session, domain, services, ops, code, self._glue).atexit = False
         ort.share_allocator_of(session)
+        services[: Services.MATMUL_FLOAT32] = ort.services[: Services.MATMUL_FLOAT32]
         return session
 
     def _write_run(self, model: Model) -> Callable[..., tuple[Array, ...]]:
@@ -104,7 +119,10 @@ class KernelSession:
         scope: dict[str, Any] = {"empty": np.empty, "array": np.array, "launch": self._glue.launch, "session": self}
         scope |= {"call": ctypes.addressof(self._call), "INT64": INT64, "parameters": np.zeros(0, INT64)}
         names = {buffer: f"x{position}" for position, buffer in enumerate(program.inputs)}
-        lines = [f"def run({', '.join(names.values())}):"]
+        lines = [f"def run({''.join(f'{name}, ' for name in names.values())}hosts=()):"]
+        if self._callbacks:
+            scope["serving"] = functools.partial(serving, self._callbacks)
+            lines.append("serve = serving(hosts)")
         for buffer, value in program.constants.items():
             scope[names.setdefault(buffer, f"c{len(names)}")] = np.ascontiguousarray(value)
         symbols = {symbol: f"s{position}" for position, symbol in enumerate(program.parameters)}
@@ -132,6 +150,8 @@ class KernelSession:
 
     def _source_of(self, symbol: Symbol) -> str:
         inputs: Sequence[Buffer] = self.program.inputs
+        if symbol is HOSTS:
+            return "id(serve)"
         for position, buffer in enumerate(inputs):
             if symbol.dim in buffer.shape:
                 return f"x{position}.shape[{buffer.shape.index(symbol.dim)}]"

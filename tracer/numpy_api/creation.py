@@ -154,7 +154,9 @@ def _arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = 
             magnitude = stride if forward else -stride
             values = positions((span + magnitude - 1) // magnitude)
             if dtype is None or as_dtype(dtype).kind in "iu" or isinstance(first + stride, int):
-                return array(values if (first, stride) == (0, 1) else values * from_dim(stride) + from_dim(first), dtype)
+                return array(
+                    values if (first, stride) == (0, 1) else values * from_dim(stride) + from_dim(first), dtype
+                )
     if not any(isinstance(limit, StandIn) for limit in limits):
         raise NoLowering
     dtype = result_type(np.int64(0), *limits) if dtype is None else as_dtype(dtype)
@@ -179,6 +181,6 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
     dst[...] = source if where is True else np.where(where, tensor(source, dst.dtype), dst)
 
 
-def frozen(value: Value) -> Tensor:
-    """A value that cannot be written to."""
-    return TracedArray(new_array(value).view_of, layout.in_order(value.shape), False) if value.shape else TracedScalar(value)
+def frozen(value: Value) -> TracedArray:
+    """An array that cannot be written to."""
+    return TracedArray(new_array(value).view_of, layout.in_order(value.shape), writeable=False)

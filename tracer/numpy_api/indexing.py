@@ -143,7 +143,10 @@ def _select(x: TracedArray, key: Any) -> _Selection:
                 error = IndexError(f"an index is out of bounds for axis {axis} with size {x.dims[axis]}")
                 x = narrowed(x, axis, position(item, x.dims[axis], error), 1, 1)
             else:
-                index, covered = _fitted(tensor(item), x.dims[axis:]), [*range(axis, axis + _axes_taken(item))] or [None]
+                index, covered = (
+                    _fitted(tensor(item), x.dims[axis:]),
+                    [*range(axis, axis + _axes_taken(item))] or [None],
+                )
                 indices.append(index)
                 indexed += range(len(axes), len(axes) + len(covered))
                 axes += covered

@@ -231,7 +231,9 @@ def to_bool(x: Any, /) -> Any:
         return x if x.kind is bool else x != 0
     if not isinstance(x, Tensor):
         return bool(x)
-    sizes.require_equal(size_of(x), 1, ValueError("The truth value of an array without exactly one element is ambiguous."))
+    sizes.require_equal(
+        size_of(x), 1, ValueError("The truth value of an array without exactly one element is ambiguous.")
+    )
     return _number(tensor(x.reshape(-1)[0] if x.ndim else x, BOOL), bool, x)
 
 

@@ -137,8 +137,9 @@ def known_dim(x: Any) -> Dim | None:
         raise TypeError(f"'{x.python_type.__name__}' object cannot be interpreted as an integer")
     if isinstance(x, TracedNumber) and x.dim is not None:
         return x.dim
-    if x.recipe and not current().in_region:
-        return known_dim(current().integer(f"int({x.recipe.code})", x.recipe.label, int(x.recipe.example)))
+    if x.recipe:
+        guarded = current().integer(f"int({x.recipe.code})", x.recipe.label, int(x.recipe.example))
+        return None if guarded is None else known_dim(guarded)
     known = current().evaluate(x.value, through_loops=not current().in_region)
     return None if known is None else int(known)
 

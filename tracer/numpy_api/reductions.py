@@ -57,7 +57,9 @@ def _total(
     where: Any = True,
 ) -> Any:
     x = tensor(a)
-    return deliver(reduce(op, tensor(x, _accumulator_dtype(x, dtype, out)), axis, keepdims, initial, where), out, "unsafe")
+    return deliver(
+        reduce(op, tensor(x, _accumulator_dtype(x, dtype, out)), axis, keepdims, initial, where), out, "unsafe"
+    )
 
 
 def _extreme(

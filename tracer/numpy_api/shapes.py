@@ -247,7 +247,9 @@ def _stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, ca
     given = _parts(arrays)
     parts = [_moveaxis(p.stacked(), 0, axis) if isinstance(p, Run) else _expand_dims(p, axis) for p in given]
     if all(isinstance(part, Run) for part in given):
-        sizes.require_at_least(sum(part.dims[axis] for part in parts), 1, ValueError("need at least one array to stack"))
+        sizes.require_at_least(
+            sum(part.dims[axis] for part in parts), 1, ValueError("need at least one array to stack")
+        )
     return _concatenate(parts, axis, out, dtype=dtype, casting=casting)
 
 

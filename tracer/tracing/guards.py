@@ -16,6 +16,9 @@ class Path(NamedTuple):
 class Guard(NamedTuple):
     line: str
     about: str
+    # Whether it is more than a step of a path, and whether it holds a number that would otherwise be free to vary.
+    is_condition: bool = False
+    is_hold: bool = False
 
 
 class Guards:
@@ -45,7 +48,10 @@ class Guards:
             self.steps.append(Guard(f"{self._names[code]} = {code}", f"{label} exists"))
         return Path(self._names[code], label)
 
-    def require(self, condition: str, about: str) -> None:
+    def require(self, condition: str, about: str, is_hold: bool = False) -> None:
         if condition not in self._required:
             self._required.add(condition)
-            self.steps.append(Guard(f"if not ({condition}): return MISS", about))
+            self.steps.append(Guard(f"if not ({condition}): return MISS", about, True, is_hold))
+
+    def __contains__(self, beginning: str) -> bool:
+        return any(condition.startswith(beginning) for condition in self._required)

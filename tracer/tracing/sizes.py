@@ -126,6 +126,10 @@ def bind(value: Value, low: Dim | None, high: Dim | None) -> Dim:
     trace = current()
 
     def define() -> Dim:
+        if made := value.made_by("size"):
+            dim: Dim = made.attrs["dim"]
+            if (low is None or dims.proves(dim, low)) and (high is None or dims.proves(high, dim)):
+                return dim
         if (known := trace.evaluate(value, through_loops=False)) is not None:
             return int(known)
         symbol = trace.symbol("s", low, high)

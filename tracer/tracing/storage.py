@@ -21,6 +21,8 @@ class Storage:
     def __init__(self, value: Value, path: Path | None = None) -> None:
         self.value, self.path = value, path
         self.stale: str | None = None
+        # Set once Python has been handed a copy that it keeps.
+        self.escaped = False
         self.serial = next(current().serials)
 
     def read(self) -> Value:
@@ -30,6 +32,8 @@ class Storage:
         return self.value
 
     def set(self, value: Value, stale: str | None = None) -> None:
+        if self.escaped:
+            raise Unsupported("an array is written to after it was appended to a list outside the function")
         region = current().regions[-1]
         region.undo.setdefault(self, (self.value, self.stale))
         region.touched.add(self)
@@ -56,7 +60,11 @@ class Layer:
 
     @property
     def shape(self) -> Shape:
-        return tuple(1 if axis is None else self.counts[axis] for axis in self.axes) if self.spread is None else self.spread
+        return (
+            tuple(1 if axis is None else self.counts[axis] for axis in self.axes)
+            if self.spread is None
+            else self.spread
+        )
 
     @property
     def is_sliced(self) -> bool:

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from types import FrameType
+from types import CellType, FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from tracer.ir.builder import Builder
 from tracer.ir.dims import Symbol
-from tracer.ir.graph import Array, Graph, Node, Source, Value
+from tracer.ir.graph import Array, Graph, Node, Source, TensorType, Value
 from tracer.ir.interpreter import Interpreter
 from tracer.ir.primitives import has_effect
 from tracer.tracing.guards import Guards
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 MOST_NODES = 50_000
 # The key that marks the globals of traced code. Its value tells whether that code is the user's.
 TRACED_CODE = "__traced__"
+# The one module of ours that is traced as if it were the user's.
+PLAIN_MODULE = "tracer.structured"
 
 
 class Unsupported(BaseException):
@@ -62,6 +64,8 @@ class Journal(dict[Any, Any]):
     def __init__(self, original: Callable[[Any], Any]) -> None:
         super().__init__()
         self.original = original
+        # Entries that are there from the start, and are not stores.
+        self.untouched: dict[Any, Any] = {}
 
 
 @dataclass(eq=False)
@@ -77,8 +81,17 @@ class Region:
     aliases: list[Alias] = field(default_factory=list)
     # What is known only inside, such as the positions of a mask.
     memo: dict[Any, Any] = field(default_factory=dict)
-    # Iterators made before the region, which cannot be rewound if it uses them.
-    iterators: set[int] = field(default_factory=set)
+    symbols: set[Symbol] = field(default_factory=set)
+
+    def is_older(self, storage: Storage) -> bool:
+        return storage.serial < self.first_serial
+
+    def roll_back(self) -> dict[Storage, tuple[Value, str | None]]:
+        """Puts the older storages back as they were, and gives what the region had left in them."""
+        ends = {storage: (storage.value, storage.stale) for storage in self.undo if self.is_older(storage)}
+        for storage in ends:
+            storage.value, storage.stale = self.undo.pop(storage)
+        return ends
 
 
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -107,13 +120,14 @@ class Trace(Builder):
         self.regions = [Region(0, graph=self.graph)]
         self.serials = itertools.count()
         self.journals: list[Journal] = []
+        # The trace's own copies of the closure cells of outside functions, and what each held at first.
+        self.cells: list[tuple[CellType, Any]] = []
         # The symbols that guards can read: the code that does, and the values in this call.
         self.size_code: dict[Symbol, str] = {}
         self.examples: dict[Symbol, int] = {}
         self.refusal: Unsupported | None = None
-        self.has_growing_lists = False
         # For the inputs of the graph and of loops: their values in this call, or in a loop's first step.
-        self.samples: dict[Value, Array | Value] = {}
+        self.samples: dict[Value, Array | Value | Callable[[], Array]] = {}
         self._varying: set[Value] = set()
         self._definers: dict[Symbol, Node] = {}
         self._constants, self._sampled = Interpreter(), Interpreter()
@@ -166,7 +180,10 @@ class Trace(Builder):
         names = (stem + str(number or "") for number in itertools.count(len(self._symbol_names)))
         name = next(name for name in itertools.chain([stem], names) if name not in self._symbol_names)
         self._symbol_names.add(name)
-        return Symbol(name, low, high)
+        symbol = Symbol(name, low, high)
+        for region in self.regions:
+            region.symbols.add(symbol)
+        return symbol
 
     def input(self, type: Any, name: str | None = None) -> Value:
         self._varying.add(value := super().input(type, name))
@@ -228,7 +245,7 @@ class Trace(Builder):
     def _sample_of_input(self, value: Value) -> Array:
         if (sample := self.samples.get(value)) is None:
             raise Unsupported("a call into Python needs example arrays to learn what it returns")
-        return self.sample(sample) if isinstance(sample, Value) else sample
+        return self.sample(sample) if isinstance(sample, Value) else sample() if callable(sample) else sample
 
     def check(self, condition: Value, error: Exception) -> None:
         """Stops the call with `error` where `condition` is false."""
@@ -254,12 +271,21 @@ class Trace(Builder):
         """The result of a pure function that has no lowering."""
         raise NotImplementedError
 
+    def routine(
+        self, function: Callable[..., Any], operands: Sequence[Value], types: Sequence[TensorType], what: str
+    ) -> Sequence[Value]:
+        """Calls one of NumPy's native routines, such as its sort, on arrays. It returns an array for each type."""
+        raise NotImplementedError
+
     def plain(self, item: Any) -> Any:
         """What library code should see of an object: a list for a guarded list, the class for its stand-in."""
         raise NotImplementedError
 
     def integer(self, code: str, label: str, example: int) -> Any:
-        """An int that guards can compute: itself at first, and a symbol once it has been seen to vary."""
+        """An int that guards can compute: itself at first, and a symbol once it has been seen to vary.
+
+        None where there will be no guards.
+        """
         raise NotImplementedError
 
 

@@ -44,6 +44,13 @@ class Recipe(NamedTuple):
     label: str
     example: Any
 
+    def hold(self) -> Any:
+        """The example, which a guard now requires."""
+        guards = current().guards
+        same = f"{guards.constant(_is_same_number)}({self.code}, {guards.constant(self.example)})"
+        guards.require(same, f"{self.label} is {self.example!r}", is_hold=True)
+        return self.example
+
 
 class Traced(StandIn):
     recipe: Recipe | None = None
@@ -60,10 +67,7 @@ class Traced(StandIn):
         """The real object. Only a constant has one, or a number that a guard can then hold to its value."""
         trace = current()
         if self.recipe:
-            code, label, example = self.recipe
-            same = f"{trace.guards.constant(is_same_number)}({code}, {trace.guards.constant(example)})"
-            trace.guards.require(same, f"{label} is {example!r}")
-            return example
+            return self.recipe.hold()
         if (array := trace.evaluate(self.value)) is None:
             raise Unsupported(f"Python needs the value of {self.describe()}, which is known only at run time")
         return array if isinstance(self, TracedArray) else self.python_type(array[()])
@@ -94,6 +98,12 @@ class Traced(StandIn):
 
     def __hash__(self) -> int:
         return hash(self.known())
+
+    def __copy__(self) -> Any:
+        return call(np.copy, self) if isinstance(self, TracedArray) else self
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.__copy__()
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.array(self.known(), dtype)
@@ -142,7 +152,7 @@ class Traced(StandIn):
         def __getattr__(self, name: str) -> Any: ...
 
 
-def is_same_number(a: Any, b: Any) -> bool:
+def _is_same_number(a: Any, b: Any) -> bool:
     """Unlike `==`, tells 1 from 1.0 and 0.0 from -0.0, and finds a NaN to be itself."""
     return type(a) is type(b) and repr(a) == repr(b)
 

@@ -1,0 +1,46 @@
+"""Picks the back end for a graph, and loads the graph into it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tracer.backends.kernels.program import Program
+from tracer.backends.runtime.session import KernelSession, obstacle
+from tracer.ir.dims import Shape, Symbol
+from tracer.ir.graph import Array, Graph
+
+_CPU = ("cpu", "cpuexecutionprovider")
+
+
+class Executable(NamedTuple):
+    """`run` takes the graph's inputs, and then the table of host functions if the trace has any."""
+
+    run: Callable[..., Sequence[Array]]
+    where: str
+    program: Program | None = None
+
+
+def load(
+    graph: Graph,
+    kernels: bool,
+    providers: Sequence[str] | None,
+    examples: Mapping[Symbol, int],
+    strides: Mapping[int, Shape],
+    donated: Mapping[int, int],
+) -> Executable:
+    """A back end may leave a donated input alone, and give its new contents as it gives any output."""
+    on_cpu = all(provider.lower() in _CPU for provider in providers or ())
+    if kernels and on_cpu and not obstacle():
+        session = KernelSession(graph, examples, strides, donated)
+        return Executable(session.run, "CPUExecutionProvider, as fused kernels", session.program)
+    from tracer.backends.standard import HybridSession, Session
+
+    count, calls_python = len(graph.inputs), "callback" in graph.op_counts()
+    standard: Any = (HybridSession if calls_python else Session)(graph, providers)
+
+    def run(*arguments: Any) -> Any:
+        return standard(arguments[:count], *arguments[count : count + calls_python])
+
+    why = f" ({obstacle()})" if kernels and on_cpu else ""
+    return Executable(run, f"{', '.join(standard.providers)}, as standard ONNX operators{why}")

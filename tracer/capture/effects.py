@@ -1,0 +1,346 @@
+"""Calls that run in Python from inside the graph: effects such as `print` and random draws, and pure functions."""
+
+from __future__ import annotations
+
+import functools
+import io
+import itertools
+import random
+import sys
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tracer.backends.errors import RunError
+from tracer.capture.proxies import Proxy
+from tracer.capture.rendering import Renderer, RuntimeObject
+from tracer.control.branches import branch
+from tracer.control.iterables import Counted, counted
+from tracer.ir import dims
+from tracer.ir.dims import Dim, Shape
+from tracer.ir.graph import INT64, DType, TensorType, Value
+from tracer.numpy_api.operands import as_dtype, as_shape
+from tracer.tracing import layout, sizes
+from tracer.tracing.dispatch import NoLowering, decided, leaves, mapped
+from tracer.tracing.trace import Unsupported
+from tracer.tracing.values import Tensor, Traced, TracedArray, TracedNumber, TracedScalar, from_dim, new_array
+
+if TYPE_CHECKING:
+    from tracer.capture.recording import Recording
+
+_CLOCKS = {
+    getattr(time, name + unit) for name in ("time", "perf_counter", "monotonic", "process_time") for unit in ("", "_ns")
+}
+_LOG_METHODS = frozenset({"debug", "info", "warning", "error", "critical", "log"})
+_BAR_METHODS = frozenset({"update", "close", "refresh", "write", "set_description", "set_postfix", "set_postfix_str"})
+_NOT_DRAWS = frozenset({"get_state", "set_state", "getstate", "setstate", "spawn", "bytes", "bit_generator"})
+_BAR_UPDATES = 200
+
+
+class HasEffects(BaseException):
+    """The trace has to start again, now knowing that a failed call cannot simply be run again in Python."""
+
+
+def _is_result(leaf: Any) -> bool:
+    return type(leaf) in (np.ndarray, bool, int, float, complex) or isinstance(leaf, np.number | np.bool)
+
+
+def _outline(result: Any) -> list[Any]:
+    """All that must be the same in each call's result."""
+    return [(type(x), np.asarray(x).dtype, np.ndim(x)) if _is_result(x) else x for x in leaves(result)]
+
+
+def unpacked(result: Any, outline: list[Any], what: str) -> list[Any]:
+    if _outline(result) != outline:
+        raise RunError(f"{what} returned another type than it did when it was traced")
+    return [leaf for leaf in leaves(result) if _is_result(leaf)]
+
+
+def _or_run_again(call: Callable[[], Any]) -> Any:
+    """Where nothing has had an effect yet, plain Python is the best judge of what an exception leads to."""
+    try:
+        return call()
+    except Exception as error:
+        raise RunError(f"a call into Python raised {type(error).__name__}: {error}") from None
+
+
+def _sample_of(trace: Recording, function: Any, operands: Sequence[Value], position: int) -> Any:
+    return np.asarray(function(*map(trace.sample, operands))[position])
+
+
+class Effects:
+    """`hosts` holds the source of the functions that the graph's `callback` nodes call."""
+
+    def __init__(self, trace: Recording) -> None:
+        self._trace = trace
+        self.hosts: list[list[str]] = []
+        self.count = 0
+        self._objects = itertools.count()
+
+    def callback(
+        self, renderer: Renderer, body: list[str], what: str, types: Sequence[tuple[DType, Shape]] = ()
+    ) -> Any:
+        lines = [*renderer.lines(), *body]
+        self.hosts.append(
+            [f"def host{len(self.hosts)}({', '.join(renderer.names)}):", *(f"    {line}" for line in lines)]
+        )
+        dtypes, shapes = (tuple(type[part] for type in types) for part in (0, 1))
+        attrs = {"what": what, "slot": len(self.hosts) - 1, "dtypes": dtypes, "shapes": shapes}
+        return self._trace.node("callback", *renderer.values, **attrs).outputs
+
+    def _begin(self, what: str) -> None:
+        if not self._trace.expects_effects:
+            raise HasEffects
+        self.count += 1
+
+    def perform(self, function: Any, args: Any, kwargs: Any, what: str, keeps_arguments: bool = False) -> None:
+        """An effect whose result is None."""
+        self._begin(what)
+        renderer = Renderer(self._trace, "v", keeps_identity=False)
+        for array in (leaf for leaf in leaves(args) if keeps_arguments and isinstance(leaf, TracedArray)):
+            if array.view_of.storage.path:
+                raise Unsupported(f"{what} keeps an array that is the caller's")
+            array.view_of.storage.escaped = True
+        self.callback(renderer, [renderer.call(function, args, kwargs), "return ()"], what)
+
+    def make(self, function: Any, args: Any, kwargs: Any, what: str, kind: type) -> Made:
+        self._begin(what)
+        made, renderer = Made(self._trace, kind, f"made[{next(self._objects)}]"), Renderer(self._trace, "v", False)
+        self.callback(renderer, [f"{made.code} = {renderer.call(function, args, kwargs)}", "return ()"], what)
+        return made
+
+    def _fallible(self, call: str) -> str:
+        trace = self._trace
+        return call if trace.expects_effects else f"{trace.guards.constant(_or_run_again)}(lambda: {call})"
+
+    def routine(self, function: Any, operands: Sequence[Value], types: Sequence[TensorType], what: str) -> Any:
+        renderer = Renderer(self._trace, "v", keeps_identity=False)
+        call = f"{renderer.constant(function)}({', '.join(map(renderer.value, operands))})"
+        results = self.callback(renderer, [f"return {self._fallible(call)}"], what, [type[:2] for type in types])
+        for position, result in enumerate(results):
+            self._trace.samples[result] = functools.partial(_sample_of, self._trace, function, operands, position)
+        return results
+
+    def compute(self, function: Any, args: Any, kwargs: Any, what: str, sample: Any, is_effect: bool) -> Any:
+        """A call whose result is like `sample`."""
+        if is_effect:
+            self._begin(what)
+        trace, renderer = self._trace, Renderer(self._trace, "v", keeps_identity=False)
+        if not all(_is_result(leaf) or isinstance(leaf, str | None) for leaf in leaves(sample)):
+            raise Unsupported(f"{what} returns a {type(sample).__name__}, which cannot be traced")
+        arrays = [np.asarray(leaf) for leaf in leaves(sample) if _is_result(leaf)]
+        try:
+            dtypes = [as_dtype(array.dtype) for array in arrays]
+        except NoLowering as gap:
+            raise Unsupported(f"{what} returns {gap}, which cannot be traced") from None
+        checker, outline = renderer.constant(unpacked), renderer.constant(_outline(sample))
+        call = f"{checker}({renderer.call(function, args, kwargs)}, {outline}, {renderer.constant(what)})"
+        call = self._fallible(call)
+        guessed = _guessed_sizes(trace, (args, kwargs))
+        unknown = [
+            (n, axis) for n, array in enumerate(arrays) for axis, size in enumerate(array.shape) if size not in guessed
+        ]
+        found: dict[tuple[int, int], Dim] = {}
+        if unknown:
+            # The graph needs the sizes before it can make room, so the result waits for a second call.
+            kept = f"made[{next(self._objects)}]"
+            body = [f"{kept} = {call}", f"return [{kept}[n].shape[axis] for n, axis in {unknown}]"]
+            counts = self.callback(renderer, body, what, [(INT64, ())] * len(unknown))
+            found = {place: sizes.bind(count, 0, None) for place, count in zip(unknown, counts)}
+            renderer, call = Renderer(trace, "v", keeps_identity=False), kept
+            trace.samples.update((count, np.array(arrays[n].shape[axis])) for (n, axis), count in zip(unknown, counts))
+        shapes = [tuple(found[n, a] if (n, a) in found else guessed[s] for a, s in enumerate(x.shape)) for n, x in enumerate(arrays)]  # fmt: skip
+        values = self.callback(renderer, [f"return {call}"], what, list(zip(dtypes, shapes)))
+        trace.samples.update(zip(values, arrays))
+        following = iter(values)
+
+        def traced(leaf: Any) -> Any:
+            if isinstance(leaf, np.ndarray):
+                return new_array(next(following), () if leaf.flags.c_contiguous else None)
+            return (TracedScalar if isinstance(leaf, np.generic) else TracedNumber)(next(following))
+
+        return mapped(lambda leaf: traced(leaf) if _is_result(leaf) else leaf, sample)
+
+
+def _guessed_sizes(trace: Recording, arguments: Any) -> dict[int, Dim]:
+    """A size of a result that equals just one size of the arguments is taken to be that one. Each call checks it."""
+    candidates: dict[int, set[Dim]] = {}
+    for leaf in leaves(arguments):
+        if isinstance(leaf, TracedNumber) and leaf.kind is int and leaf.dim is None:
+            return {}
+        own = leaf.dims if isinstance(leaf, Tensor) else [leaf.dim] if isinstance(leaf, TracedNumber) else [leaf]
+        for dim in own:
+            if type(dim) is int or isinstance(dim, dims.Expr):
+                example = sizes.example(dim)
+                candidates.setdefault(layout.nominal(dim) if example is None else example, set()).add(dim)
+    return {size: options.pop() for size, options in candidates.items() if len(options) == 1}
+
+
+class Made(RuntimeObject):
+    def __init__(self, trace: Recording, kind: type, code: str) -> None:
+        self._trace, self._kind, self.code = trace, kind, code
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not (found := method_handler(self._trace, self, self._kind, name)):
+            raise Unsupported(f"{self._kind.__name__}.{name} cannot be traced")
+        return found
+
+    def __enter__(self) -> Made:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self.close()
+
+
+def _method_call(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(owner, name)(*args, **kwargs)
+
+
+def is_global_generator(owner: Any) -> bool:
+    numpys = sys.modules.get("numpy.random.mtrand")
+    return owner is not None and (owner is getattr(numpys, "_rand", None) or owner is random.random.__self__)  # type: ignore[attr-defined]
+
+
+def _is_generator(kind: type) -> bool:
+    return kind is random.Random or (
+        kind.__module__.startswith("numpy.random") and kind.__name__ in ("Generator", "RandomState")
+    )
+
+
+def handler(trace: Recording, function: Any) -> Callable[..., Any] | None:
+    """What traces a call of `function`, if that is a known effect."""
+    effects, name, module = (
+        trace.effects,
+        getattr(function, "__name__", ""),
+        getattr(function, "__module__", None) or "",
+    )
+    owner = getattr(function, "__self__", None)
+    if is_global_generator(owner):
+        return _drawing(trace, function, (), type(owner), name)
+    if function in _CLOCKS:
+        return lambda: effects.compute(function, (), {}, f"time.{name}", function(), is_effect=True)
+    is_plain = function in (time.sleep, warnings.warn) or (module == "logging" and name in _LOG_METHODS)
+    if is_plain or (module.startswith("numpy.random") and name == "seed"):
+        return lambda *args, **kwargs: effects.perform(function, args, kwargs, f"{module}.{name}")
+    if module.startswith("numpy.random") and name in ("default_rng", "RandomState"):
+        kind = np.random.Generator if name == "default_rng" else np.random.RandomState
+        return lambda *args, **kwargs: effects.make(function, args, kwargs, f"numpy.random.{name}", kind)
+    if module.startswith("tqdm") and (isinstance(function, type) or name == "trange"):
+        bar = function if isinstance(function, type) else sys.modules[module].tqdm
+        return functools.partial(_progress, trace, bar, name == "trange")
+    return None
+
+
+def method_handler(trace: Recording, owner: Any, kind: type, name: str) -> Callable[..., Any] | None:
+    if _is_generator(kind):
+        return _drawing(trace, _method_call, (owner, name), kind, name)
+    logs = name in _LOG_METHODS and any(base.__module__ == "logging" for base in kind.__mro__)
+    shows = name in _BAR_METHODS and kind.__module__.startswith("tqdm")
+    if logs or shows or (issubclass(kind, io.TextIOBase) and name == "flush"):
+        return lambda *args, **kwargs: trace.effects.perform(
+            _method_call, (owner, name, *args), kwargs, f"{kind.__name__}.{name}"
+        )
+    if issubclass(kind, io.TextIOBase) and name == "write":
+        return lambda text: trace.effects.compute(_method_call, (owner, name, text), {}, "write", 0, is_effect=True)
+    return None
+
+
+def _shuffled(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    function(*args, **kwargs)
+    return args[-1]
+
+
+def _drawing(
+    trace: Recording, function: Any, bound: tuple[Any, ...], kind: type, name: str
+) -> Callable[..., Any] | None:
+    if name in _NOT_DRAWS or not callable(getattr(kind, name, None)):
+        return None
+    what = f"the random draw {name}"
+
+    def draw(*args: Any, **kwargs: Any) -> Any:
+        if name == "seed":
+            return trace.effects.perform(function, (*bound, *args), kwargs, what)
+        if "out" in kwargs or any(isinstance(leaf, Proxy) for leaf in leaves((args, kwargs))):
+            raise Unsupported(f"{what} cannot be traced on these arguments")
+        if kwargs.get("size") is not None:
+            kwargs["size"] = tuple(map(from_dim, as_shape(kwargs["size"])))
+        if name != "shuffle":
+            return trace.effects.compute(
+                function, (*bound, *args), kwargs, what, _sample_draw(trace, kind, name, args, kwargs), True
+            )
+        (target,) = args
+        if not isinstance(target, TracedArray):
+            raise Unsupported("only an array can be shuffled in a trace")
+        sample = _stand_in_sample(target)
+        target[...] = trace.effects.compute(
+            functools.partial(_shuffled, function), (*bound, target), kwargs, what, sample, True
+        )
+        return None
+
+    return lambda *args, **kwargs: decided(draw, *mapped(trace.plain, args), **mapped(trace.plain, kwargs))
+
+
+def _stand_in_sample(leaf: Any) -> Any:
+    """Something of the same type and shape, without running the graph so far."""
+    if not isinstance(leaf, Traced):
+        return leaf
+    if isinstance(leaf, TracedNumber) and leaf.dim is not None:
+        example = sizes.example(leaf.dim)
+        return layout.nominal(leaf.dim) if example is None else example
+    if isinstance(leaf, TracedArray):
+        return np.ones([_stand_in_sample(size) for size in leaf.shape], leaf.dtype)
+    return leaf.python_type(1)
+
+
+def _sample_draw(trace: Recording, kind: type, name: str, args: Any, kwargs: Any) -> Any:
+    """A draw from a generator of our own, which shows the type of the real ones."""
+    scratch = np.random.default_rng(0) if kind.__name__ == "Generator" else kind(0)
+    given, named = mapped(_stand_in_sample, (args, kwargs))
+    try:
+        return getattr(scratch, name)(*given, **named)
+    except ValueError:
+        given, named = mapped(trace.sampled, (args, kwargs))
+        return getattr(scratch, name)(*given, **named)
+
+
+def _advance(bar: Any, position: int) -> None:
+    bar.update(position - bar.n)
+
+
+def _progress(trace: Recording, kind: type, is_range: bool, *args: Any, **options: Any) -> Any:
+    if is_range:
+        args = (trace.library.call(range, args, {}),)
+    iterable, *rest = args or [options.pop("iterable", None)]
+    if iterable is None:
+        return trace.effects.make(kind, args, options, "tqdm", kind)
+    if not (source := counted(iterable)):
+        items = list(iterable)
+        source = Counted(len(items), lambda position: items[sizes.fixed(position)])
+    bar = trace.effects.make(kind, (None, *rest), {"total": from_dim(source.count), **options}, "tqdm", kind)
+    return _Progress(trace, source, bar)
+
+
+class _Progress(Counted):
+    """Tells the bar a few hundred times in all, since a call into Python costs more than many a step."""
+
+    def __init__(self, trace: Recording, source: Counted, bar: Made) -> None:
+        self._bar, every = bar, source.count // _BAR_UPDATES + 1
+
+        def advance(position: Dim) -> None:
+            trace.effects.perform(_advance, (bar, from_dim(position)), {}, "tqdm")
+
+        def item(position: Dim) -> Any:
+            branch(from_dim(position % every) == 0, functools.partial(advance, position), None)
+            return source.item(position)
+
+        def finish() -> None:
+            advance(source.count)
+            bar.close()
+
+        super().__init__(source.count, item, finish)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._bar if name in _BAR_METHODS else object(), name)

@@ -1,0 +1,114 @@
+"""Which local variables may still be read, at each branch and loop of a function."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+Names = frozenset[str]
+
+
+def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Walks syntax, but not into the functions and classes that it defines."""
+    pending = list(nodes)
+    while pending:
+        yield (node := pending.pop())
+        if not isinstance(node, SCOPES):
+            pending += ast.iter_child_nodes(node)
+
+
+def assigned(nodes: Iterable[ast.AST]) -> Names:
+    found = list(own_nodes(nodes))
+    private = {id(name) for node in found if isinstance(node, ast.comprehension) for name in ast.walk(node.target)}
+    names: set[str | None] = set()
+    for node in found:
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load) and id(node) not in private:
+            names.add(node.id)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name.partition(".")[0])
+        elif isinstance(node, ast.MatchMapping):
+            names.add(node.rest)
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef | ast.ExceptHandler | ast.MatchAs | ast.MatchStar):
+            names.add(node.name)
+    return frozenset(name for name in names if name)
+
+
+def _read(*nodes: ast.AST | None) -> Names:
+    everything = [inner for node in nodes if node for inner in ast.walk(node)]
+    names = [node.target if isinstance(node, ast.AugAssign) else node for node in everything]
+    changed = {id(node.target) for node in everything if isinstance(node, ast.AugAssign)}
+    return frozenset(
+        n.id for n in names if isinstance(n, ast.Name) and (id(n) in changed or not isinstance(n.ctx, ast.Store))
+    )
+
+
+class _Exits(NamedTuple):
+    """What is live where `break` and `continue` lead, and at any point at all."""
+
+    after_break: Names = frozenset()
+    after_continue: Names = frozenset()
+    always: Names = frozenset()
+
+
+class Liveness:
+    """`after[statement]` is what is live past it, on any way out, and `at_jumps` where its jumps lead.
+
+    `at_head[loop]` is what a step may read before it assigns it.
+    """
+
+    def __init__(self, body: Sequence[ast.stmt]) -> None:
+        self.after: dict[ast.AST, Names] = {}
+        self.at_jumps: dict[ast.AST, Names] = {}
+        self.at_head: dict[ast.AST, Names] = {}
+        nodes = list(own_nodes(body))
+        # A closure can read a variable at any time.
+        captured = _read(*(node for node in nodes if isinstance(node, SCOPES)))
+        declared = (name for top in body for n in ast.walk(top) if isinstance(n, ast.Nonlocal) for name in n.names)
+        self._block(body, frozenset(), _Exits(always=captured.union(declared)))
+
+    def _block(self, block: Sequence[ast.stmt], live: Names, exits: _Exits) -> Names:
+        for statement in reversed(block):
+            live = self._statement(statement, live | exits.always, exits)
+        return live | exits.always
+
+    def _statement(self, node: ast.stmt, live: Names, exits: _Exits) -> Names:
+        jumps = {type(inner) for inner in own_nodes([node])}
+        elsewhere = [exits.after_break] * (ast.Break in jumps) + [exits.after_continue] * (ast.Continue in jumps)
+        self.at_jumps[node] = exits.always.union(*elsewhere)
+        self.after[node] = live | self.at_jumps[node]
+        if isinstance(node, ast.If):
+            return _read(node.test) | self._block(node.body, live, exits) | self._block(node.orelse, live, exits)
+        if isinstance(node, ast.For | ast.While):
+            return self._loop(node, live, exits)
+        if isinstance(node, ast.Break | ast.Continue):
+            return exits.after_break if isinstance(node, ast.Break) else exits.after_continue
+        if isinstance(node, ast.Return):
+            return _read(node)
+        if isinstance(node, ast.Assign):
+            return live - assigned(node.targets) | _read(node)
+        if isinstance(node, ast.With):
+            return _read(*node.items) | self._block(node.body, live, exits)
+        # Where the order is not plain, as in `try` and `match`, all that is read anywhere is live everywhere.
+        anywhere = self.after[node] | _read(node)
+        for part in (
+            [node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())] if not isinstance(node, SCOPES) else ()
+        ):
+            for name in ("body", "orelse", "finalbody"):
+                self._block(getattr(part, name, ()), anywhere, exits._replace(always=anywhere))
+        return anywhere
+
+    def _loop(self, node: ast.For | ast.While, live: Names, exits: _Exits) -> Names:
+        def step(following: Names, after_break: Names) -> Names:
+            needed = self._block(node.body, following, _Exits(after_break, following, exits.always))
+            return needed - assigned([node.target]) | _read(node.target) if isinstance(node, ast.For) else needed
+
+        test = _read(node.test) if isinstance(node, ast.While) else frozenset()
+        leaving = self._block(node.orelse, live, exits) | test
+        self.at_head[node] = step(frozenset(), frozenset()) | test
+        self.after[node] |= leaving
+        head = self.at_head[node] | leaving | live
+        step(head, live)
+        return head | (_read(node.iter) if isinstance(node, ast.For) else test)

@@ -1,0 +1,238 @@
+"""The base of the stand-ins for outside objects, and those for lists, dicts and modules."""
+
+from __future__ import annotations
+
+import enum
+import keyword
+import operator
+from collections.abc import Callable, Iterator, MutableMapping, MutableSequence
+from typing import TYPE_CHECKING, Any, cast
+
+from tracer.control.branches import genuine
+from tracer.control.forms import Instance
+from tracer.control.state import Holder
+from tracer.tracing.dispatch import StandIn, leaves, mapped
+from tracer.tracing.guards import Path
+from tracer.tracing.trace import Journal, Unsupported, current
+from tracer.tracing.values import Traced
+
+if TYPE_CHECKING:
+    from tracer.capture.recording import Recording
+
+
+def recording() -> Recording:
+    return cast("Recording", current())
+
+
+class Proxy(Holder):
+    """Stands for `real`, which guards find again by `path`. Names end in `_` to keep clear of the user's."""
+
+    real_: Any
+    path_: Path
+
+    def __init__(self, real: Any, path: Path) -> None:
+        object.__setattr__(self, "real_", real)
+        object.__setattr__(self, "path_", path)
+
+    def _held_(self) -> list[Any]:
+        return []
+
+    def is_changed_(self) -> bool:
+        return False
+
+
+def python_type(item: Any) -> type:
+    """The type of the object that traced code believes it has."""
+    if isinstance(item, Traced):
+        return item.python_type
+    if isinstance(item, Instance):
+        return cast(type, item.cls_)  # type: ignore[attr-defined]
+    kind: type = getattr(type(item), "stands_for_", None) or type(item.real_ if isinstance(item, Proxy) else item)
+    return kind
+
+
+def attribute_path(owner: Path, name: str) -> Path:
+    guards = current().guards
+    plain = name.isidentifier() and name.isascii() and not keyword.iskeyword(name)
+    code = f"{owner.code}.{name}" if plain else f"getattr({owner.code}, {guards.constant(name)})"
+    return Path(code, f"{owner.label}.{name}")
+
+
+def read_attribute(owner: Any, path: Path, name: str) -> Any:
+    guards = current().guards
+    if not hasattr(owner, name):
+        guards.require(f"not hasattr({path.code}, {guards.constant(name)})", f"{path.label} has no {name!r}")
+        raise genuine(AttributeError(f"{type(owner).__name__!r} object has no attribute {name!r}"))
+    return recording().admit(getattr(owner, name), attribute_path(path, name))
+
+
+def refuse(reason: str) -> Callable[..., Any]:
+    def method(self: Proxy, *args: Any, **kwargs: Any) -> Any:
+        raise Unsupported(reason.format(label=self.path_.label, type=type(self.real_).__name__))
+
+    return method
+
+
+class Module(Proxy):
+    """A module's attributes are its globals, so the two share a journal."""
+
+    def __getattr__(self, name: str) -> Any:
+        trace = recording()
+        if trace.library.is_stable(self.real_):
+            value = getattr(self.real_, name)
+            return trace.admit_fixed(value, f"{self.path_.label}.{name}")
+        namespace = trace.membrane.namespace(vars(self.real_), attribute_path(self.path_, "__dict__"))
+        is_stored = name in namespace and name not in namespace.untouched
+        return namespace[name] if is_stored else read_attribute(self.real_, self.path_, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        recording().membrane.namespace(vars(self.real_), attribute_path(self.path_, "__dict__"))[name] = value
+
+
+def _known_key(key: Any) -> Any:
+    parts = list(leaves(key))
+    if any(isinstance(part, Proxy) for part in parts):
+        raise Unsupported("an outside object as the key of an outside dict cannot be traced")
+    return mapped(lambda part: part.known() if isinstance(part, StandIn) else part, key)  # type: ignore[attr-defined]
+
+
+class Container(Proxy):
+    """Reads only the items that the code asks for. `stores_` holds those that it has set."""
+
+    def __init__(self, real: Any, path: Path) -> None:
+        super().__init__(real, path)
+        self.stores_ = Journal(self._original)
+        current().journals.append(self.stores_)
+
+    def _original(self, key: Any) -> Any:
+        raise NotImplementedError
+
+    def _item(self, key: Any) -> Any:
+        code = f"{self.path_.code}[{current().guards.constant(key)}]"
+        return recording().admit(self.real_[key], Path(code, f"{self.path_.label}[{key!r}]"))
+
+    def is_changed_(self) -> bool:
+        return bool(self.stores_)
+
+    def plain_(self) -> Any:
+        raise NotImplementedError
+
+    def __eq__(self, other: object) -> Any:
+        return self.plain_() == (other.plain_() if isinstance(other, Container) else other)
+
+    def __repr__(self) -> str:
+        return repr(self.plain_())
+
+    def copy(self) -> Any:
+        return self.plain_()
+
+    __copy__ = copy
+    __delitem__ = refuse("deleting from {label}, a {type} outside the function, cannot be traced")
+
+
+class OutsideDict(Container, MutableMapping[Any, Any]):  # type: ignore[misc]
+    def _original(self, key: Any) -> Any:
+        if key not in self.real_:
+            guards = current().guards
+            guards.require(f"{guards.constant(key)} not in {self.path_.code}", f"{self.path_.label} lacks {key!r}")
+            raise KeyError(key)
+        return self._item(key)
+
+    def __getitem__(self, key: Any) -> Any:
+        key = _known_key(key)
+        return self.stores_[key] if key in self.stores_ else self._original(key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.stores_[_known_key(key)] = value
+
+    def _keys(self) -> list[Any]:
+        guards, keys = current().guards, list(self.real_)
+        if not all(isinstance(part, str | int | float | bytes | enum.Enum | None) for part in leaves(keys)):
+            raise Unsupported(f"the keys of {self.path_.label} are not plain values")
+        guards.require(f"list({self.path_.code}) == {guards.constant(keys)}", f"{self.path_.label} has the same keys")
+        return list(dict.fromkeys([*keys, *self.stores_]))
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._keys())
+
+    def __reversed__(self) -> Iterator[Any]:
+        return reversed(self._keys())
+
+    def __len__(self) -> int:
+        return len(self._keys())
+
+    def plain_(self) -> dict[Any, Any]:
+        return dict(self.items())
+
+    def __or__(self, other: Any) -> Any:
+        return {**self, **other}
+
+    def __ror__(self, other: Any) -> Any:
+        return {**other, **self}
+
+    def __ior__(self, other: Any) -> Any:
+        self.update(other)
+        return self
+
+
+class OutsideList(Container, MutableSequence[Any]):  # type: ignore[misc]
+    def __init__(self, real: Any, path: Path) -> None:
+        super().__init__(real, path)
+        self.is_appended_to_ = False
+
+    def _original(self, position: int) -> Any:
+        return self._item(position)
+
+    def is_changed_(self) -> bool:
+        return self.is_appended_to_ or super().is_changed_()
+
+    def __len__(self) -> int:
+        if self.is_appended_to_:
+            raise Unsupported(f"{self.path_.label}, a list outside the function, is read after it is appended to")
+        count = len(self.real_)
+        current().guards.require(f"len({self.path_.code}) == {count}", f"{self.path_.label} has {count} items")
+        return count
+
+    def __getitem__(self, key: Any) -> Any:
+        positions = range(len(self))[key]
+        if isinstance(positions, range):
+            return [self[position] for position in positions]
+        return self.stores_[positions] if positions in self.stores_ else self._original(positions)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        positions = range(len(self))[key]
+        if isinstance(positions, range) and len(value := list(value)) != len(positions):
+            self.insert()
+        self.stores_.update(zip(positions, value) if isinstance(positions, range) else [(positions, value)])
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def append(self, item: Any) -> None:
+        trace = recording()
+        if any(region.is_loop for region in trace.regions) and f"len({self.path_.code}) ==" in trace.guards:
+            raise Unsupported(
+                f"{self.path_.label}, a list outside the function, is both read and appended to in a loop"
+            )
+        self.is_appended_to_ = True
+        trace.effects.perform(
+            list.append, (Proxy(self.real_, self.path_), item), {}, f"{self.path_.label}.append", keeps_arguments=True
+        )
+
+    insert = refuse(
+        "changing the length of {label}, a list outside the function, other than by `append` cannot be traced"
+    )
+
+    def plain_(self) -> list[Any]:
+        return list(self)
+
+    def __add__(self, other: Any) -> Any:
+        return self.plain_() + (other.plain_() if isinstance(other, Container) else other)
+
+    def __radd__(self, other: Any) -> Any:
+        return other + self.plain_()
+
+    def __mul__(self, count: Any) -> Any:
+        return operator.mul(self.plain_(), count)
+
+    __rmul__ = __mul__

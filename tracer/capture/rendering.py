@@ -1,0 +1,260 @@
+"""Writes the Python code that makes real objects out of traced ones, from arrays that the graph hands over."""
+
+from __future__ import annotations
+
+import collections
+import enum
+import types
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tracer.capture.functions import Namespace
+from tracer.capture.objects import Class, MadeObject, OutsideObject, real_class
+from tracer.capture.proxies import Container, Proxy, python_type
+from tracer.capture.text import Deferred
+from tracer.control.forms import Alternatives, ArrayForm, Form, Number, Record, Same, Spill, Union
+from tracer.control.state import UNBOUND, cell_content
+from tracer.ir import dims
+from tracer.ir.dims import Dim
+from tracer.ir.graph import Array, Value
+from tracer.tracing import layout
+from tracer.tracing.storage import Layer, Storage, View
+from tracer.tracing.trace import Unsupported
+from tracer.tracing.values import NUMBER_DTYPES, TracedArray, TracedNumber, TracedScalar
+
+if TYPE_CHECKING:
+    from tracer.capture.recording import Recording
+
+_IMMUTABLE = (type(None), type(Ellipsis), bool, int, float, complex, str, bytes, range, np.generic, np.dtype, enum.Enum)
+
+
+class RuntimeObject:
+    """An object that an effect makes anew in each call. `code` names it there."""
+
+    code: str
+
+
+def view_of(
+    array: Array, base: Any, starts: Any, steps: Any, counts: Any, order: Any, shape: Any, spread: Any
+) -> Array:
+    """One layer of a view, on a real array."""
+    spans = (slice(start, None, step) if count else slice(0) for start, step, count in zip(starts, steps, counts))
+    window = array.reshape(base)[(*spans, ...)][(*map(slice, counts), ...)].transpose(order).reshape(shape)
+    return window if spread is None else np.broadcast_to(window, spread)
+
+
+def write_back(target: Array, contents: Array) -> None:
+    if contents is not target:
+        target[...] = contents.reshape(target.shape)
+
+
+def rebuilt(cls: Any, fields: dict[str, Any]) -> Any:
+    instance = cls.__new__(cls)
+    for name, value in fields.items():
+        object.__setattr__(instance, name, value)
+    return instance
+
+
+def unbound() -> Any:
+    raise UnboundLocalError("a variable is read before it has a value")
+
+
+class Renderer:
+    """Each of `values` arrives as the variable of the same position in `names`. `lines()` then builds the objects.
+
+    With `keeps_identity`, arrays share memory as they did in the trace; without, each is a copy of its present value.
+    """
+
+    def __init__(self, trace: Recording, prefix: str, keeps_identity: bool) -> None:
+        self._trace, self._prefix, self._keeps_identity = trace, prefix, keeps_identity
+        self.constant = trace.guards.constant
+        self.values: list[Value] = []
+        self.names: list[str] = []
+        # For each outside array that was written to, the position of its contents in `values`.
+        self.written: dict[Storage, int] = {}
+        self._statements: list[str] = []
+        self._done: dict[int, tuple[Any, str]] = {}
+        self._arrays: dict[Storage, list[tuple[str, TracedArray]]] = {}
+        self._count = 0
+
+    def _fresh(self) -> str:
+        self._count += 1
+        return f"{self._prefix}{self._count}"
+
+    def value(self, value: Value) -> str:
+        self.values.append(value)
+        self.names.append(self._fresh())
+        return self.names[-1]
+
+    def _dim(self, dim: Dim) -> str:
+        code = self._trace.size_code
+        known = all(symbol in code for symbol in dims.symbols(dim))
+        return f"({dims.as_python(dim, code)})" if known else f"int({self.value(self._trace.size(dim))})"
+
+    def _named(self, item: Any, expression: str) -> str:
+        name = self._fresh()
+        self._done[id(item)] = item, name
+        self._statements.append(f"{name} = {expression}")
+        return name
+
+    def render(self, item: Any) -> str:
+        if id(item) in self._done:
+            return self._done[id(item)][1]
+        if isinstance(item, _IMMUTABLE) or (isinstance(item, type) and not isinstance(item, Class)):
+            return self.constant(item)
+        if isinstance(item, TracedNumber | TracedScalar):
+            return self._number(item)
+        if isinstance(item, TracedArray):
+            return self._array(item)
+        if isinstance(item, Class):
+            return self._trace.guards.weak_constant(real_class(item))
+        if isinstance(item, Proxy):
+            if not self._keeps_identity and type(item).is_changed_(item):
+                raise Unsupported(f"{item.path_.label} is handed to Python after the function has changed it")
+            return item.path_.code
+        if isinstance(item, RuntimeObject):
+            return item.code
+        if isinstance(item, Alternatives):
+            options = [f"{self.constant(unbound)}()" if x is UNBOUND else self.render(x) for x in item.options]
+            tag = self.value(item.tag)
+            return f"({''.join(f'{code} if {tag} == {n} else ' for n, code in enumerate(options[:-1]))}{options[-1]})"
+        if isinstance(item, Deferred):
+            return self.call(item.function, item.args, item.kwargs)
+        return self._named(item, self._compound(item))
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> str:
+        arguments = [*map(self.render, args), *([f"**{self.render(kwargs)}"] if kwargs else [])]
+        return f"{self.constant(function)}({', '.join(arguments)})"
+
+    def _number(self, number: TracedNumber | TracedScalar) -> str:
+        if number.recipe and not self._trace.in_region:
+            return number.recipe.code
+        if isinstance(number, TracedScalar):
+            return f"{self.value(number.value)}[()]"
+        return f"{self.value(number.value)}.item()" if number.dim is None else self._dim(number.dim)
+
+    def _compound(self, item: Any) -> str:
+        kind = python_type(item)
+        if isinstance(item, list | tuple):
+            items = f"[{', '.join(f'*{self._run(x)}' if isinstance(x, Spill) else self.render(x) for x in item)}]"
+            return items if kind is list else f"tuple.__new__({self._trace.guards.weak_constant(kind)}, {items})"
+        if kind in (dict, collections.OrderedDict):
+            pairs = f"{{{', '.join(f'{self.render(key)}: {self.render(x)}' for key, x in item.items())}}}"
+            return pairs if kind is dict else f"{self.constant(kind)}({pairs})"
+        if kind in (set, frozenset):
+            return self.call(kind, [list(item)], {})
+        if kind is slice:
+            return self.call(slice, [item.start, item.stop, item.step], {})
+        if isinstance(item, MadeObject):
+            return f"{self.constant(rebuilt)}({self._trace.guards.weak_constant(kind)}, {self.render(item.fields_)})"
+        if isinstance(item, BaseException):
+            return f"{self.constant(kind)}({', '.join(map(self.render, item.args))})"
+        raise Unsupported(f"a {kind.__name__} cannot leave a trace")
+
+    def _run(self, run: Spill) -> str:
+        run.witness.storage.read()
+        columns = iter([self.value(column) for column in run.columns])
+        return f"[{self._row(run.item, columns)} for row in range({self._dim(run.count)})]"
+
+    def _row(self, form: Form, columns: Any) -> str:
+        if isinstance(form, Same):
+            return self.render(form.item)
+        if isinstance(form, Number):
+            return f"{next(columns)}[row]" + ".item()" * (form.kind in NUMBER_DTYPES)
+        if isinstance(form, ArrayForm):
+            return f"{next(columns)}[row, ...].copy()"
+        if isinstance(form, Union):
+            tag, *shared = (next(columns) for _ in form.types())
+            options = [
+                self._row(option, iter([shared[place] for place in form.places(option)])) for option in form.options
+            ]
+            return (
+                f"({''.join(f'{code} if {tag}[row] == {n} else ' for n, code in enumerate(options[:-1]))}{options[-1]})"
+            )
+        if not isinstance(form, Record) or not isinstance(form.kind[0], type):
+            raise Unsupported("a list whose length is known only at run time holds objects that cannot leave a trace")
+        (cls, keys), parts = form.kind, f"[{', '.join(self._row(part, columns) for part in form.parts)}]"
+        if cls is dict:
+            return f"dict(zip({self.constant(keys)}, {parts}))"
+        return parts if cls is list else f"tuple.__new__({self.constant(getattr(cls, 'stands_for_', cls))}, {parts})"
+
+    def _array(self, array: TracedArray) -> str:
+        if not self._keeps_identity:
+            return self._named(array, self.value(array.value))
+        name = self._fresh()
+        self._done[id(array)] = array, name
+        self._arrays.setdefault(array.view_of.storage, []).append((name, array))
+        return name
+
+    def _viewed(self, code: str, layers: Sequence[Layer]) -> str:
+        for layer in layers:
+            unspread = tuple(1 if axis is None else layer.counts[axis] for axis in layer.axes)
+            parts = layer.base, layer.starts, layer.steps, layer.counts, layer.order, unspread, layer.spread
+            texts = ("None" if part is None else f"({''.join(f'{self._dim(d)}, ' for d in part)})" for part in parts)
+            code = f"{self.constant(view_of)}({code}, {', '.join(texts)})"
+        return code
+
+    def _outside(self, view: View) -> str | None:
+        """The caller's array, or the view of it, that `view` is or may be."""
+        if view.storage.path:
+            whole = next(
+                (x for _, x, _ in self._trace.membrane.met() if isinstance(x, TracedArray) and x.view_of == view), None
+            )
+            return (
+                whole.path.code
+                if whole is not None and whole.path
+                else self._viewed(view.storage.path.code, view.layers)
+            )
+        code = None
+        for alias in self._trace.regions[0].aliases:
+            if alias.copy == view and alias.when and (original := self._outside(alias.original)):
+                code = f"({original} if {self.value(alias.when)} else {code})"
+        return code
+
+    def _define_arrays(self) -> list[str]:
+        trace, lines = self._trace, []
+        for storage, members in self._arrays.items():
+            (name, array), base = members[0], storage.path.code if storage.path else None
+            if base is None and len(members) == 1:
+                order = layout.order_of(array.dims, array.strides_hint)
+                code = self.value(trace.transpose(array.value, order))
+                code += f".transpose({tuple(np.argsort(order).tolist())})" * (list(order) != sorted(order))
+                lines.append(f"{name} = {code}")
+            else:
+                base = base or self.value(storage.read())
+                lines += [
+                    f"{name} = {x.path.code if x.path else self._viewed(base, x.view_of.layers)}" for name, x in members
+                ]
+            for name, array in members if not storage.path else ():
+                if original := self._outside(array.view_of):
+                    lines.append(f"{name} = {name} if (original := {original}) is None else original")
+        return lines
+
+    def commit(self) -> None:
+        """Adds the statements that make the trace's writes and stores real."""
+        trace, stores = self._trace, []
+        for outside in trace.inputs.arrays:
+            storage = outside.storage
+            if storage.path and outside.is_written:
+                self.written[storage] = len(self.values)
+                contents = trace.reshape(storage.read(), outside.initial.shape)
+                stores.append(f"{self.constant(write_back)}({storage.path.code}, {self.value(contents)})")
+        for real, stand_in, path in trace.membrane.met():
+            if isinstance(real, types.CellType):
+                initial = next(content for cell, content in trace.cells if cell is stand_in)
+                if (content := cell_content(stand_in)) is not initial:
+                    stores.append(f"{path.code}.cell_contents = {self.render(content)}")
+            elif isinstance(stand_in, OutsideObject):
+                for name, item in stand_in.fields_.items():
+                    stores.append(f"object.__setattr__({path.code}, {self.constant(name)}, {self.render(item)})")
+            elif isinstance(stand_in, Container | Namespace):
+                journal = stand_in.stores_ if isinstance(stand_in, Container) else stand_in
+                for key, item in dict.items(journal):
+                    if key not in journal.untouched:
+                        stores.append(f"{path.code}[{self.constant(key)}] = {self.render(item)}")
+        self._statements += stores
+
+    def lines(self) -> list[str]:
+        return [*self._define_arrays(), *self._statements]

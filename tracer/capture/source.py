@@ -1,0 +1,143 @@
+"""Finds the syntax of a function, makes sure that it is what the function runs, and compiles its rewritten form."""
+
+from __future__ import annotations
+
+import __future__
+
+import ast
+import copy
+import dis
+import functools
+import linecache
+import warnings
+import weakref
+from collections.abc import Iterator
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+from tracer.capture.liveness import own_nodes
+from tracer.capture.rewriter import rewrite_function
+from tracer.tracing.trace import Source, Unsupported
+
+_NAME = "_tr_function"
+# These depend on how the code around a function was compiled, not on what the function does.
+_INCIDENTAL = frozenset({"PUSH_NULL", "EXTENDED_ARG", "NOP", "RESUME", "PRECALL", "CACHE"})
+
+
+class Prepared(NamedTuple):
+    code: CodeType
+    # The lines on which an exception would be caught, or would run a `finally`.
+    protected_lines: frozenset[int]
+
+
+# By identity, since equal code objects may come from different files.
+_prepared: dict[int, Prepared] = {}
+
+
+def prepare(function: FunctionType) -> Prepared:
+    code = function.__code__
+    if id(code) not in _prepared:
+        _prepared[id(code)] = _rewritten(code, function.__globals__) or _as_it_is(code)
+        weakref.finalize(code, _prepared.pop, id(code), None).atexit = False
+    return _prepared[id(code)]
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    pending = [code]
+    while pending:
+        yield (code := pending.pop())
+        pending += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+
+
+def _as_it_is(code: CodeType) -> Prepared:
+    """Stand-ins alone will do, unless the code asks what they cannot answer or might catch their failures."""
+    is_dataclass_init = (code.co_filename, code.co_name) == ("<string>", "__init__")
+    for inner in () if is_dataclass_init else _nested(code):
+        previous: Any = None
+        for instruction in dis.get_instructions(inner):
+            tests_identity = instruction.opname == "IS_OP" and (previous.opname, previous.argval) != (
+                "LOAD_CONST",
+                None,
+            )
+            catches = previous and previous.opname == "PUSH_EXC_INFO" and instruction.opname != "WITH_EXCEPT_START"
+            if tests_identity or catches or (instruction.opname, instruction.argval) == ("LOAD_ATTR", "__class__"):
+                what = "`try`" if catches else "`is`" if tests_identity else "`__class__`"
+                where = Source(code.co_filename, code.co_firstlineno)
+                raise Unsupported(f"{what} cannot be traced without the source of {code.co_name}", where)
+            previous = instruction
+    return Prepared(code.replace(), frozenset())
+
+
+@functools.lru_cache(maxsize=32)
+def _functions_in(text: str) -> dict[int, list[tuple[ast.FunctionDef | ast.Lambda, str | None]]]:
+    """By first line: each function of a file, and the class whose name its private names take."""
+    found: dict[int, list[tuple[ast.FunctionDef | ast.Lambda, str | None]]] = {}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            pending: list[tuple[ast.AST, str | None]] = [(ast.parse(text), None)]
+    except (SyntaxError, ValueError):
+        return found
+    while pending:
+        node, owner = pending.pop()
+        if isinstance(node, ast.FunctionDef | ast.Lambda):
+            first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
+            found.setdefault(first, []).append((node, owner))
+        pending += [
+            (child, node.name if isinstance(node, ast.ClassDef) else owner) for child in ast.iter_child_nodes(node)
+        ]
+    return found
+
+
+def _rewritten(code: CodeType, namespace: dict[str, Any]) -> Prepared | None:
+    for is_reread in (False, True):
+        if is_reread:
+            linecache.checkcache(code.co_filename)
+        text = "".join(linecache.getlines(code.co_filename, namespace))
+        for original, owner in _functions_in(text).get(code.co_firstlineno, ()):
+            node = copy.deepcopy(original)
+            if getattr(node, "name", "<lambda>") == code.co_name and _is_source_of(_compiled(node, owner, code), code):
+                tries = [inner for inner in ast.walk(node) if isinstance(inner, ast.Try)]
+                lines = {
+                    n.lineno for block in tries for n in own_nodes(block.body) if isinstance(n, ast.stmt | ast.expr)
+                }
+                rewrite_function(node)
+                return Prepared(_compiled(node, owner, code), frozenset(lines))
+    return None
+
+
+def _compiled(node: ast.FunctionDef | ast.Lambda, owner: str | None, original: CodeType) -> CodeType:
+    """Compiles a function inside another that offers its free variables."""
+    node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
+    if isinstance(node, ast.FunctionDef):
+        node.name, node.decorator_list = _NAME, []
+    module = ast.parse(f"def _tr_outer({', '.join(original.co_freevars)}):\n class {owner or '_'}: pass")
+    holder: Any = module.body[0]
+    # The class only lends its name, so it must not become a variable that the function would see.
+    holder.body.insert(0, ast.Global([owner or "_"]) if (owner or "_") not in original.co_freevars else ast.Pass())
+    holder.body[1].body = [node if isinstance(node, ast.FunctionDef) else ast.Expr(node)]
+    with warnings.catch_warnings(action="ignore"):
+        flags = original.co_flags & __future__.annotations.compiler_flag
+        compiled = compile(ast.fix_missing_locations(module), original.co_filename, "exec", flags, dont_inherit=True)
+    for _ in range(3):
+        compiled = [constant for constant in compiled.co_consts if isinstance(constant, CodeType)][-1]
+    return compiled.replace(co_name=original.co_name, co_qualname=original.co_qualname)
+
+
+def _is_source_of(candidate: CodeType, code: CodeType) -> bool:
+    """The file may have been edited since it was imported. pytest's rewriting of `assert` defeats the comparison."""
+    return any("@pytest_ar" in inner.co_names for inner in _nested(code)) or _fingerprint(candidate) == _fingerprint(
+        code
+    )
+
+
+def _fingerprint(code: CodeType) -> list[Any]:
+    prints: list[Any] = []
+    for inner in _nested(code):
+        prints.append(inner.co_varnames)
+        for instruction in dis.get_instructions(inner):
+            if instruction.opname not in _INCIDENTAL:
+                value = instruction.argval
+                vague = instruction.opcode in dis.hasjrel or isinstance(value, CodeType)
+                known = value if isinstance(value, frozenset) else None if vague else repr(value)
+                prints.append((instruction.opname.replace("METHOD", "ATTR"), known))
+    return prints

@@ -1,0 +1,368 @@
+"""`for` and `while`. The body is traced until what it carries from step to step has settled."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tracer.control.aliasing import LoopAliases, SharedWrite
+from tracer.control.branches import (
+    Choice,
+    branch,
+    is_shared,
+    length,
+    negated,
+    require_bound,
+    require_genuine,
+    truth,
+    undone,
+    whole_tail,
+)
+from tracer.control.forms import Describer, Form, Passage, Record, Tail, Union
+from tracer.control.iterables import counted
+from tracer.control.state import ABSENT, UNBOUND, Holder, Slot, Snapshot, cells_named
+from tracer.ir import dims
+from tracer.ir.dims import Dim, Shape
+from tracer.ir.graph import INT64, TensorType, Value
+from tracer.numpy_api.operands import as_dim, tensor
+from tracer.tracing import sizes
+from tracer.tracing.dispatch import Undecided
+from tracer.tracing.storage import Storage
+from tracer.tracing.trace import Region, TooLarge, Unsupported, current
+from tracer.tracing.values import TracedNumber, TracedScalar, from_dim
+
+# Up to these counts a loop is unrolled: any loop, one that appends to a list, and one that only computes on Python's constants.
+_ALWAYS_UNROLLED, _UNROLLED_IF_APPENDING, _UNROLLED_IF_CONSTANT = 3, 16, 256
+_MOST_PEELS, _MOST_PASSES, _MOST_UNROLLED = 2, 8, 1_000_000
+
+
+class _Unsettled(Exception):
+    """The first step differs from the rest, so it should be traced apart."""
+
+
+class _OnlyConstants(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class _Loop:
+    """`step(position)` runs the body, and tells whether to go on. `count` is None for a `while`."""
+
+    step: Callable[[Dim], Any]
+    count: Dim | None
+    functions: list[Any]
+    # Variables that nothing reads, and those that are read only after the loop.
+    dead: Collection[str]
+    read_after: Collection[str]
+    start: int = 0
+    # The objects that were there before any step was peeled.
+    first_snapshot: Snapshot | None = None
+
+
+def for_loop(
+    iterable: Any,
+    body: Callable[[Any], None],
+    stopped: Callable[[], Any] | None,
+    dead: Collection[str] = (),
+    read_after: Collection[str] = (),
+) -> None:
+    """`stopped()` tells whether the body has left the loop."""
+    if isinstance(iterable, Undecided):
+        iterable.apply(lambda option: for_loop(option, body, stopped, dead, read_after))
+        return
+    source = counted(iterable)
+    if source is None:
+        going: Any = True
+        for item in iterable:
+            branch(going, lambda item=item: body(item), None, dead)  # type: ignore[misc]
+            going = negated(stopped()) if stopped else True
+            if going is False:
+                break
+            if (
+                going is not True
+                and iter(iterable) is iterable
+                and not isinstance(iterable, enumerate | zip | reversed)
+            ):
+                raise Unsupported("a loop over an iterator stops on a run-time value")
+        return
+
+    def step(position: Dim) -> Any:
+        body(source.item(position))
+        return negated(stopped()) if stopped else True
+
+    _run(_Loop(step, getattr(source, "steps", source.count), [body, stopped], dead, read_after), True)
+    source.finish()
+
+
+def while_loop(
+    test: Callable[[], Any],
+    body: Callable[[], None],
+    stopped: Callable[[], Any] | None,
+    dead: Collection[str] = (),
+    read_after: Collection[str] = (),
+) -> None:
+    def step(position: Dim) -> Any:
+        body()
+        return branch(stopped() if stopped else False, lambda: False, lambda: truth(test()))
+
+    _run(_Loop(step, None, [test, body, stopped], dead, read_after), truth(test()))
+
+
+def _run(loop: _Loop, going: Any, may_be_constant: bool = True) -> None:
+    trace, count = current(), loop.count
+    left = None if count is None else count - loop.start
+    if going is False or (isinstance(left, int) and left <= _ALWAYS_UNROLLED):
+        _unroll(loop, going)
+        return
+    try:
+        snapshot = Snapshot(loop.functions, loop.dead)
+        loop = replace(loop, first_snapshot=loop.first_snapshot or snapshot)
+        brief = left is None or (isinstance(left, int) and left <= _UNROLLED_IF_CONSTANT)
+        _Tracer(loop, going, snapshot).trace(may_be_constant and brief and going is True)
+        return
+    except _OnlyConstants:
+        following: Callable[[], None] = lambda: _run_constant(loop)  # noqa: E731
+    except (_Unsettled, SharedWrite) as problem:
+        refusal = problem if isinstance(problem, Unsupported) else None
+        following = lambda: _peel(loop, going) if loop.start < _MOST_PEELS else _unroll(loop, going, refusal)  # noqa: E731
+    except TooLarge:
+        raise
+    except Unsupported as problem:
+        refusal = problem
+        following = lambda: _unroll(loop, going, refusal)  # noqa: E731
+    except Exception as problem:
+        error = problem
+        following = lambda: _after_error(loop, going, error)  # noqa: E731
+    trace.refusal = None
+    following()
+
+
+def _has_step(loop: _Loop, going: Any) -> Any:
+    return going if loop.count is None else going & truth(from_dim(loop.count - loop.start) > 0)
+
+
+def _peel(loop: _Loop, going: Any) -> None:
+    rest = replace(loop, start=loop.start + 1)
+    branch(_has_step(loop, going), _Reaching(lambda: _run(rest, loop.step(loop.start)), loop), None, loop.dead)
+
+
+def _run_constant(loop: _Loop) -> None:
+    going, position = True, loop.start
+    while going is True and position != loop.count and position < loop.start + _UNROLLED_IF_CONSTANT:
+        going, position = loop.step(position), position + 1
+    _run(replace(loop, start=0 if loop.count is None else position), going, may_be_constant=False)
+
+
+def _after_error(loop: _Loop, going: Any, error: Exception) -> None:
+    """Either the first step raises in Python too, or the body cannot take a traced index or carried value."""
+    try:
+        require_genuine(error)
+    except Unsupported as refusal:
+        current().refusal = None
+        _unroll(loop, going, refusal)
+        return
+    refusal = Unsupported(f"tracing the loop raised {type(error).__name__}: {error}")
+    current().refusal = None
+    rest = replace(loop, start=loop.start + 1)
+    branch(_has_step(loop, going), _Reaching(lambda: _unroll(rest, loop.step(loop.start), refusal), loop), None)
+
+
+def _unroll(loop: _Loop, going: Any, refusal: Unsupported | None = None) -> None:
+    """`refusal` is why the loop could not stay one, and so the best explanation if this fails too."""
+    try:
+        count = _MOST_UNROLLED if loop.count is None else sizes.fixed(loop.count)
+        for position in range(loop.start, count):
+            if going is False:
+                return
+            if loop.count is None and going is not True:
+                raise Unsupported("a `while` on a run-time value cannot be unrolled")
+            step = _Reaching(lambda position=position: loop.step(position), loop)  # type: ignore[misc]
+            going = truth(branch(going, step, lambda: False, loop.dead))
+        if loop.count is None:
+            raise TooLarge("a `while` does not end while it is unrolled")
+    except TooLarge as problem:
+        raise TooLarge(f"{refusal.reason}, and {problem.reason}", refusal.source) if refusal else problem from None
+    except Unsupported as problem:
+        unrolling_failed = loop.count is None or sizes.example(loop.count) is None
+        raise (Unsupported(refusal.reason, refusal.source) if refusal and unrolling_failed else problem) from None
+
+
+class _Reaching(Holder):
+    """A function that runs a loop's body, and so reaches what that does."""
+
+    def __init__(self, function: Callable[[], Any], loop: _Loop) -> None:
+        self._function, self._loop = function, loop
+
+    def __call__(self) -> Any:
+        return self._function()
+
+    def _held_(self) -> list[Any]:
+        return self._loop.functions
+
+
+@dataclass
+class _Carried:
+    """What a loop is known to change so far."""
+
+    seen: dict[Slot, list[Any]] = field(default_factory=dict)
+    forms: dict[Slot, Form] = field(default_factory=dict)
+    storages: dict[Storage, tuple[Shape, str | None]] = field(default_factory=dict)
+    dead: set[Slot] = field(default_factory=set)
+    # For the lists that gain the same number of items in every step.
+    growth: dict[Slot, Dim] = field(default_factory=dict)
+    may_stop: bool = False
+
+
+class _Tracer:
+    def __init__(self, loop: _Loop, going: Any, snapshot: Snapshot) -> None:
+        self._loop, self._going, self._snapshot = loop, going, snapshot
+        self._left = None if loop.count is None else loop.count - loop.start
+        self._runs = going is True and (self._left is None or sizes.surely(self._left, 1))
+        self._carried = _Carried(may_stop=loop.count is None or going is not True)
+        self._read_after = cells_named(loop.functions, loop.read_after)
+        self._describer = Describer(is_shared(loop.first_snapshot or snapshot), set(), Choice)
+
+    def trace(self, watch_for_constants: bool) -> None:
+        for _ in range(_MOST_PASSES):
+            if self._attempt(watch_for_constants):
+                return
+            watch_for_constants = False
+        raise Unsupported("the types of a loop's variables do not settle")
+
+    def _initial(self, slot: Slot) -> Any:
+        return ABSENT if self._runs and slot in self._read_after else slot.get()
+
+    def _attempt(self, watch_for_constants: bool) -> bool:
+        trace, carried = current(), self._carried
+        before, head, end = Passage(), Passage(), Passage()
+        before.values = [trace.reshape(storage.value, shape) for storage, (shape, _) in carried.storages.items()]
+        for slot, form in carried.forms.items():
+            form.lower(self._initial(slot), before)
+        region = trace.new_region(is_loop=True)
+        with undone(self._snapshot, region):
+            counter, position = self._index(may_stop := carried.may_stop)
+            inputs = [trace.input(value.type) for value in before.values]
+            trace.samples.update(zip(inputs, before.values))
+            values = iter(inputs)
+            for storage, (_, stale) in carried.storages.items():
+                storage.set(next(values), stale)
+            for slot, form in carried.forms.items():
+                slot.set(form.lift(values, head))
+            lengths = {slot: as_dim(length(slot.get())) for slot in carried.forms if slot.is_tail}
+            going = self._loop.step(position + self._loop.start)
+            if watch_for_constants and _only_constants(region):
+                raise _OnlyConstants
+            self._describer.local_symbols |= region.symbols
+            if self._learn(region, going is not True and not may_stop):
+                return False
+            end.values = [trace.reshape(storage.value, shape) for storage, (shape, _) in carried.storages.items()]
+            for slot, form in carried.forms.items():
+                form.lower(slot.get(), end)
+            growth = {slot: as_dim(length(slot.get())) - lengths[slot] for slot in lengths}
+            carried.growth = {s: n for s, n in growth.items() if region.symbols.isdisjoint(dims.symbols(n))}
+            aliases = LoopAliases(region, before, head, end, is_peeled=self._loop.start > 0)
+            region.graph.outputs = [*self._continuation(counter, going), *end.values]
+        self._finish(region, position, before.values, aliases)
+        return True
+
+    def _index(self, may_stop: bool) -> tuple[Value | None, Dim]:
+        """A loop that may stop early is a `while`, which carries its own counter."""
+        trace, last = current(), None if self._left is None else self._left - 1
+        if not may_stop:
+            return None, trace.symbol("i", 0, last).dim
+        counter = trace.input(TensorType(INT64))
+        trace.samples[counter] = INT64.type(0)[...]
+        return counter, 0 if last is None else sizes.bind(counter, 0, last)
+
+    def _continuation(self, counter: Value | None, going: Any) -> list[Value]:
+        if counter is None:
+            return []
+        following = TracedScalar(counter) + 1
+        more = tensor(going) if self._left is None else tensor(going) & (following < from_dim(self._left))
+        return [more.value, following.value]
+
+    def _learn(self, region: Region, found_stop: bool) -> bool:
+        """Takes note of what a pass over the body changed. True if that calls for another pass."""
+        carried, news = self._carried, found_stop
+        carried.may_stop |= found_stop
+        for storage in filter(region.is_older, region.undo):
+            shape = storage.value.shape
+            if storage in carried.storages or not region.symbols.isdisjoint(dims.symbols(*shape)):
+                shape = carried.storages.get(storage, (region.undo[storage][0].shape,))[0]
+            state = shape, storage.stale or carried.storages.get(storage, (None, None))[1]
+            news |= carried.storages.get(storage) != state
+            carried.storages[storage] = state
+        tails = {slot.identity: slot for slot in carried.forms if slot.is_tail}
+        changes = self._snapshot.changes()
+        carried.dead.update(filter(self._snapshot.is_dead, changes))
+        ends = {
+            slot: item
+            for slot, item in changes.items()
+            if slot not in carried.dead and not (slot.identity in tails and slot.key >= tails[slot.identity].key)
+        }
+        ends |= {slot: slot.get() for slot in carried.forms}
+        misfits = {slot: item for slot, item in ends.items() if slot not in carried.forms or not carried.forms[slot].accepts(item)}  # fmt: skip
+        if misfits:
+            self._snapshot.restore()
+            for slot, item in misfits.items():
+                self._widen(slot, item)
+        return news or bool(misfits)
+
+    def _widen(self, slot: Slot, item: Any) -> None:
+        carried = self._carried
+        if slot.is_tail and slot not in carried.forms:
+            if isinstance(self._left, int) and self._left <= _UNROLLED_IF_APPENDING:
+                raise Unsupported("a short loop appends to a list")
+            slot = whole_tail(slot, item, self._describer)
+        seen = carried.seen.setdefault(slot, [self._initial(slot)])
+        seen.append(item)
+        form = carried.forms[slot] = self._describer.tail(seen) if slot.is_tail else self._describer.form(seen)
+        settled = self._describer.tail([item]) if slot.is_tail else self._describer.form([item, ABSENT])
+        if self._loop.start < _MOST_PEELS and _spread(form) > _spread(settled) and slot not in self._read_after:
+            raise _Unsettled
+        require_bound(slot, form)
+
+    def _finish(self, region: Region, position: Dim, initial: list[Value], aliases: LoopAliases) -> None:
+        trace, carried = current(), self._carried
+        if carried.may_stop:
+            start = tensor(_has_step(self._loop, self._going)).value, trace.constant(0, INT64)
+            values = iter(trace.node("while", *start, *initial, regions=[region.graph]).outputs)
+            steps = TracedNumber(next(values))
+        else:
+            assert self._left is not None
+            index = dims.as_symbol(position)
+            values = iter(trace.node("for", *initial, regions=[region.graph], count=self._left, defines=index).outputs)
+            steps = from_dim(sizes.maximum(self._left, 0))
+        lifted = Passage()
+        for storage, (_, stale) in carried.storages.items():
+            storage.set(next(values), stale)
+        for slot, form in carried.forms.items():
+            own = list(itertools.islice(values, len(form.types())))
+            if slot in carried.growth and not carried.may_stop:
+                own[0] = trace.size(as_dim(length(slot.get())) + carried.growth[slot] * as_dim(steps))
+            slot.set(form.lift(iter(own), lifted))
+        for slot in carried.dead:
+            slot.set(UNBOUND)
+        aliases.declare(lifted, steps, self._runs)
+
+
+def _spread(form: Form) -> int:
+    """How much of a form is left to run time: its alternatives, and its arrays of varying size."""
+    form = form.item if isinstance(form, Tail) else form
+    if isinstance(form, Union):
+        return len(form.options) - 1 + sum(map(_spread, form.options))
+    return sum(map(_spread, form.parts)) if isinstance(form, Record) else sum(t.is_stack for t in form.types())
+
+
+def _only_constants(region: Region) -> bool:
+    """Whether a body met no array, no number from outside, and no effect."""
+    trace = current()
+    own = {value for graph in region.graph.graphs() for node in graph.nodes for value in node.outputs}
+    nodes = list(region.graph.walk())
+    outside = (
+        value for node in nodes for value in node.inputs if value not in own and value not in region.graph.inputs
+    )
+    symbolic = any(not node.symbols() <= region.symbols or node.op == "callback" for node in nodes)
+    return not region.touched and not symbolic and all(map(trace.is_constant, outside))

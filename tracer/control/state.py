@@ -1,0 +1,165 @@
+"""Everything that a piece of code might change, so that its changes can be seen and taken back."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from types import CellType, FunctionType, MethodType
+from typing import Any
+
+from tracer.tracing.trace import Journal, Unsupported, current
+
+
+class _Marker:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __repr__(self) -> str:
+        return self._name
+
+
+# A variable that has no value, and one whose value nothing will look at.
+UNBOUND, ABSENT = _Marker("UNBOUND"), _Marker("ABSENT")
+
+
+class Holder:
+    """An object of ours through which traced code can reach other objects."""
+
+    __slots__ = ()
+
+    def _held_(self) -> Iterable[Any]:
+        raise NotImplementedError
+
+
+def cell_content(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return UNBOUND
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A place that holds an object: a variable's cell, an item of a list or a dict, or with `is_tail`, a list's end."""
+
+    container: Any = field(compare=False)
+    key: Any = None
+    is_tail: bool = False
+    identity: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "identity", id(self.container))
+
+    def get(self) -> Any:
+        container = self.container
+        if isinstance(container, CellType):
+            return cell_content(container)
+        if self.is_tail:
+            return container[self.key :]
+        if isinstance(container, list) or self.key in container:
+            return container[self.key]
+        try:
+            return container.original(self.key) if isinstance(container, Journal) else UNBOUND
+        except (AttributeError, KeyError, NameError):
+            return UNBOUND
+
+    def set(self, value: Any) -> None:
+        container = self.container
+        if not isinstance(container, CellType):
+            if value is UNBOUND:
+                container.pop(self.key, None)
+            else:
+                container[slice(self.key, None) if self.is_tail else self.key] = value
+        elif value is not UNBOUND:
+            container.cell_contents = value
+        elif cell_content(container) is not UNBOUND:
+            del container.cell_contents
+
+
+def _parts(item: Any) -> Iterable[Any]:
+    if isinstance(item, CellType):
+        return [cell_content(item)]
+    if isinstance(item, list | tuple | collections.deque):
+        return item
+    if isinstance(item, dict):
+        return dict.values(item)
+    if isinstance(item, FunctionType):
+        return [*(item.__closure__ or ()), item.__defaults__, item.__kwdefaults__, item.__dict__]
+    if isinstance(item, MethodType):
+        return [item.__self__, item.__func__]
+    if isinstance(item, functools.partial):
+        return [item.func, item.args, item.keywords]
+    if isinstance(item, Holder):
+        return type(item)._held_(item)
+    if isinstance(item, Iterator):
+        raise Unsupported("an iterator is used inside a loop or a branch that depends on run-time values")
+    # A method of a built-in container, such as `results.append`.
+    return [item.__self__] if type(item) is type([].append) else ()
+
+
+def _content(item: Any) -> Any:
+    if isinstance(item, CellType):
+        return cell_content(item)
+    return dict(dict.items(item)) if isinstance(item, dict) else list(item)
+
+
+class Snapshot:
+    """The contents of every mutable object that `functions` can reach. Variables in `dead` will not be read again."""
+
+    def __init__(self, functions: Collection[Any], dead: Collection[str] = ()) -> None:
+        trace = current()
+        self._contents: dict[int, tuple[Any, Any]] = {}
+        self._dead = cells_named(functions, dead)
+        seen, pending = {}, [*functions, *trace.journals, *(cell for cell, _ in trace.cells)]
+        while pending:
+            if id(item := pending.pop()) not in seen:
+                seen[id(item)] = item
+                pending += _parts(item)
+                if isinstance(item, CellType | list | dict | set | collections.deque | bytearray):
+                    self._contents[id(item)] = item, _content(item)
+
+    def holds(self, item: Any) -> bool:
+        return id(item) in self._contents
+
+    def _tracked(self) -> list[tuple[Any, Any]]:
+        # An outside object that was first met since the snapshot was as yet unchanged then.
+        for journal in current().journals:
+            self._contents.setdefault(id(journal), (journal, dict(journal.untouched)))
+        for cell, initial in current().cells:
+            self._contents.setdefault(id(cell), (cell, initial))
+        return list(self._contents.values())
+
+    def changes(self) -> dict[Slot, Any]:
+        """What each changed slot holds now. The tail of a list starts where the list used to end."""
+        slots: list[Slot] = []
+        for item, old in self._tracked():
+            if isinstance(item, CellType):
+                slots += [Slot(item)] * (cell_content(item) is not old)
+            elif isinstance(item, dict):
+                keys = dict.fromkeys([*old, *dict.keys(item)])
+                slots += [Slot(item, k) for k in keys if old.get(k, UNBOUND) is not dict.get(item, k, UNBOUND)]
+            elif isinstance(item, list) and len(item) >= len(old):
+                slots += [Slot(item, position) for position, was in enumerate(old) if item[position] is not was]
+                slots += [Slot(item, len(old), is_tail=True)] * (len(item) > len(old))
+            elif len(item) != len(old) or any(a is not b for a, b in zip(item, old)):
+                raise Unsupported(f"a {type(item).__name__} changes in a way that depends on run-time values")
+        return {slot: UNBOUND if slot in self._dead else slot.get() for slot in slots}
+
+    def restore(self) -> None:
+        for item, old in self._tracked():
+            if isinstance(item, CellType):
+                Slot(item).set(old)
+            else:
+                item.clear()
+                (item.update if isinstance(item, dict | set) else item.extend)(old)
+
+    def is_dead(self, slot: Slot) -> bool:
+        return slot in self._dead
+
+
+def cells_named(functions: Iterable[Any], names: Collection[str]) -> set[Slot]:
+    functions = [f for item in functions for f in (_parts(item) if isinstance(item, Holder) else [item])]
+    closures = (zip(f.__code__.co_freevars, f.__closure__ or ()) for f in functions if isinstance(f, FunctionType))
+    return {Slot(cell) for closure in closures for name, cell in closure if name in names}

@@ -1,0 +1,354 @@
+"""`tracer.function`."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import os
+import sys
+import threading
+import types
+from collections import deque
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+
+from tracer import exporting
+from tracer.backends.errors import RunError
+from tracer.capture.attempt import Refused, collector_paused, first_line
+from tracer.capture.inputs import History
+from tracer.capture.library import Decorated
+from tracer.entry import MISS, PLAIN, Entry, Settings, compile_call
+from tracer.errors import FallbackWarning, RetraceWarning, TraceError, located, warn_at
+from tracer.explaining import Report, explain
+from tracer.ir.graph import Graph, Source
+from tracer.ir.passes import Pass, optimize
+from tracer.numpy_api.numbers import TOO_LARGE
+from tracer.parameters import Parameters
+from tracer.settings import GLOBAL, SCOPED, checked, get_options
+from tracer.spec import Spec
+from tracer.tracing.dispatch import leaves
+from tracer.tracing.trace import active
+
+if TYPE_CHECKING:
+    import onnx
+
+_MOST_TRACES, _RETRACE_STORM = 64, 10
+# NumPy keeps `errstate` in a context variable. Its identity tells far faster than `np.geterr` that nothing changed.
+_ERROR_STATE = getattr(sys.modules.get("numpy._core.umath"), "_extobj_contextvar", None)
+_error_state: Callable[[], Any] = _ERROR_STATE.get if isinstance(_ERROR_STATE, contextvars.ContextVar) else object
+
+
+class _Compiling:
+    # One for the process: tracing holds the GIL anyway, and a function's trace may call another function.
+    lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lambda: _Compiling.lock.acquire(),
+        after_in_parent=lambda: _Compiling.lock.release(),
+        after_in_child=lambda: setattr(_Compiling, "lock", threading.RLock()),
+    )
+
+
+class Function(Decorated):
+    """A function that is traced, compiled and cached for each kind of call that it gets."""
+
+    def __init__(self, python_function: Callable[..., Any], settings: Settings) -> None:
+        functools.update_wrapper(self, python_function, updated=())
+        self._settings, self.trace_count = settings, 0
+        self._name: str = getattr(python_function, "__name__", type(python_function).__name__)
+        self._parameters = Parameters(python_function)
+        self._specs = _specs_by_name(self._name, self._parameters.names, settings.input_signature)
+        self._caches: dict[tuple[bool, ...], list[Entry]] = {}
+        # What the options and NumPy's error state were in the last call, and the entries for them (None: run plain).
+        self._recent: tuple[Any, Any, Any, list[Entry] | None] = None, None, None, None
+        self._history, self._last = History(), None
+        self._retraces: deque[str] = deque(maxlen=_MOST_TRACES)
+        self._warned: set[Any] = set()
+
+    __wrapped__: Callable[..., Any]
+    _last: Entry | None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        function, parameters = self.__wrapped__, self._parameters
+        plain = not kwargs and len(args) == parameters.plain_count
+        values = args if plain else parameters.bind(*args, **kwargs)
+        options, scoped, errors, entries = self._recent
+        if options is not GLOBAL.values or scoped is not SCOPED.get() or errors is not _error_state():
+            entries = self._entries()
+        if entries is None or active():
+            return function(*args, **kwargs)
+        if self._specs:
+            values = self._conformed(values)
+        try:
+            for entry in entries:
+                if (result := entry.call(function, values)) is not MISS:
+                    break
+            else:
+                entry = self._entry_for(values)
+                result = entry.call(function, values)
+            self._last = entry
+            if result is not PLAIN and result is not MISS:
+                return result
+            failure: Any = None
+        except Refused as refusal:
+            failure = refusal.reason, refusal.source, refusal.error is not None
+        except RunError as error:
+            failure = self._after_failed_run(entry, error)
+        if failure and not failure[2]:
+            raise TraceError(located(f"{self._name} cannot be compiled: {failure[0]}", failure[1]))
+        # If the error was a real one, NumPy raises it now: its own, from the user's line, with earlier writes landed.
+        result = parameters.call(function, values) if self._specs else function(*args, **kwargs)
+        if failure:
+            self._fall_back(*failure[:2])
+        return result
+
+    def _options(self) -> dict[str, bool]:
+        return get_options() | dict(self._settings.options)
+
+    def _entries(self) -> list[Entry] | None:
+        state, options = (GLOBAL.values, SCOPED.get(), _error_state()), self._options()
+        is_plain = options["eager"] or not set(np.geterr().values()) <= {"ignore", "warn"}
+        entries = None if is_plain else self._caches.setdefault(tuple(options.values()), [])
+        self._recent = *state, entries
+        return entries
+
+    def _conformed(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        sizes: dict[str, int] = {}
+        pairs = zip(self._parameters.names, values)
+        return tuple(self._specs[name].conformed(x, name, sizes) if name in self._specs else x for name, x in pairs)
+
+    def _entry_for(self, values: tuple[Any, ...]) -> Entry:
+        """The entry whose guards hold, compiled now if there is none."""
+        function, options = self.python_function, self._options()
+        with _Compiling.lock, collector_paused():
+            entries = self._caches.setdefault(tuple(options.values()), [])
+            misses = []
+            for entry in entries:
+                if (guard := entry.failing_guard(function, values)) is None:
+                    return entry
+                misses.append((entry.guards.index(guard), guard.about))
+            try:
+                entry = compile_call(
+                    function, self._parameters, values, self._settings, options, self._history, self._specs
+                )
+            except Refused as refusal:
+                if refusal.error or self._settings.strict:
+                    raise
+                entry = Entry(refusal.trace.guards, ["return PLAIN"], None, [(refusal.source, refusal.reason)])
+            # Other threads may be going through the list.
+            entries[:] = [entry, *entries[: _MOST_TRACES - 1]]
+            self._note_trace(max(misses)[1] if misses else None)
+        for source, reason in entry.fallbacks:
+            self._warn_once(f"{reason}, so it runs in Python" if entry.compiled else self._falling_back(reason), source)
+        return entry
+
+    def _note_trace(self, failed_guard: str | None) -> None:
+        self.trace_count += 1
+        if self.trace_count > 1:
+            why = f"it no longer held that {failed_guard}" if failed_guard else "the options changed"
+            self._retraces.append(f"trace {self.trace_count}: {why}")
+        if self.trace_count == _RETRACE_STORM:
+            message = f"{self._name} keeps being traced ({self._retraces[-1]}). Its `explain()` lists every cause."
+            warn_at(message, first_line(self.python_function), RetraceWarning)
+
+    def _falling_back(self, reason: str) -> str:
+        return f"{self._name} runs as plain NumPy: {reason}"
+
+    def _warn_once(self, message: str, source: Source | None) -> None:
+        if (key := source or message) not in self._warned:
+            self._warned.add(key)
+            warn_at(message, source, FallbackWarning)
+
+    def _fall_back(self, reason: str, source: Source | None) -> None:
+        """For a call that failed compiled, but not in Python."""
+        if self._settings.strict:
+            raise TraceError(located(f"{self._name} cannot be compiled: {reason}", source))
+        self._warn_once(self._falling_back(reason), source)
+
+    def _after_failed_run(self, entry: Entry, error: RunError) -> tuple[str, Source | None, bool]:
+        source = error.check.source if error.check else first_line(self.python_function)
+        if str(error) == TOO_LARGE:
+            raise OverflowError(located(TOO_LARGE, source)) from None
+        if error.check:
+            return f"a run-time check failed ({error or error.check.attrs['error']}), yet Python goes on", source, True
+        return str(error), source, not (entry.compiled and entry.compiled.has_effects)
+
+    def _traced_entry(self, values: tuple[Any, ...]) -> Entry:
+        try:
+            return self._entry_for(self._conformed(values))
+        except Refused as refusal:
+            raise TraceError(located(f"{self._name} cannot be compiled: {refusal.reason}", refusal.source)) from None
+
+    def _examples(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], list[str]]:
+        """A value or a `Spec` for each parameter, and the names of those that did not take their defaults."""
+        given = dict(self._parameters.signature.bind_partial(*args, **kwargs).arguments)
+        for name in self._specs.keys() & given.keys():
+            if not isinstance(given[name], Spec):
+                self._specs[name].conformed(given[name], name, {})
+        given |= {name: spec for name, spec in self._specs.items() if not isinstance(given.get(name), Spec)}
+        bound = self._parameters.signature.bind_partial()
+        bound.arguments.update(given)
+        return self._parameters.bind(*bound.args, **bound.kwargs), list(given)
+
+    def _standalone(
+        self, values: tuple[Any, ...], given: Collection[str], **how: Any
+    ) -> tuple[exporting.Standalone, Graph]:
+        with _Compiling.lock, collector_paused():
+            standalone = exporting.trace_standalone(self.python_function, self._parameters, values, given, **how)
+            return standalone, optimize(standalone.graph, self._options(), self._settings.passes)[0]
+
+    def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
+        """The function for one kind of call. A `Spec` may stand for any array."""
+        values, given = self._examples(args, kwargs)
+        if any(isinstance(leaf, Spec) for leaf in leaves(values)):
+            standalone, optimized = self._standalone(values, given)
+            return ConcreteFunction(self, exporting.described(values), given, standalone.graph, optimized)
+        entry = self._traced_entry(values)
+        if entry.compiled is None:
+            ((source, reason),) = entry.fallbacks
+            raise TraceError(located(f"{self._name} cannot be compiled: {reason}", source))
+        return ConcreteFunction(
+            self, exporting.described(values), given, entry.compiled.traced, entry.compiled.optimized
+        )
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        /,
+        *args: Any,
+        dynamic: Mapping[str, Any] | None = None,
+        static: Collection[str] | str = (),
+        output_names: Sequence[str] | str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Writes a standard ONNX file. docs/export.md tells how arguments become inputs."""
+        from tracer.backends.standard import save
+
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(f"the first argument of export is the path of the file, not {type(path).__name__}")
+        fixed = [static] if isinstance(static, str) else static
+        standalone, optimized = self._standalone(*self._examples(args, kwargs), static=fixed, dynamic=dynamic)
+        save(exporting.to_model(standalone, optimized, output_names), path)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Report:
+        """What was fused, what fell back, what is guarded and why each retrace happened; by default, in the last call."""
+        entry = self._traced_entry(self._parameters.bind(*args, **kwargs)) if args or kwargs else self._last
+        return explain(self._name, entry, self._retraces) if entry else Report(f"{self._name} has not been called yet.")
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else BoundFunction(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<tracer.function {getattr(self, '__qualname__', self._name)}>"
+
+    def __reduce__(self) -> Any:
+        """By name where that leads here, as for any function. Traces are left behind."""
+        name = getattr(self, "__qualname__", "")
+        found = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(self.__module__))  # fmt: skip
+        return name if found is self else (Function, (self.python_function, self._settings))
+
+
+class BoundFunction(Decorated):
+    """A decorated method of one instance."""
+
+    def __init__(self, function: Function, instance: Any) -> None:
+        self.__func__, self.__self__ = function, instance
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__func__(self.__self__, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__func__, name)
+
+    def __reduce__(self) -> Any:
+        return BoundFunction, (self.__func__, self.__self__)
+
+    @property
+    def python_function(self) -> Any:
+        return types.MethodType(self.__func__.python_function, self.__self__)
+
+    def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
+        concrete = self.__func__.get_concrete_function(self.__self__, *args, **kwargs)
+        concrete._bound = (self.__self__,)
+        return concrete
+
+    def export(self, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
+        self.__func__.export(path, self.__self__, *args, **kwargs)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Report:
+        return self.__func__.explain(*((self.__self__, *args) if args or kwargs else ()), **kwargs)
+
+
+class ConcreteFunction:
+    """A function for arrays of given shapes and dtypes, with its graphs before and after the passes."""
+
+    def __init__(
+        self, function: Function, values: tuple[Any, ...], given: list[str], traced: Graph, optimized: Graph
+    ) -> None:
+        self._function, self._values, self._given = function, values, given
+        self.traced, self.optimized = traced, optimized
+        self._bound: tuple[Any, ...] = ()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        parameters, sizes = self._function._parameters, dict[str, int]()
+        values = list(parameters.bind(*self._bound, *args, **kwargs))
+        for position, (name, wanted) in enumerate(zip(parameters.names, self._values)):
+            if isinstance(wanted, Spec):
+                values[position] = wanted.conformed(values[position], name, sizes)
+        return parameters.call(self._function, values)
+
+    def to_onnx(self) -> onnx.ModelProto:
+        return exporting.to_model(*self._function._standalone(self._values, self._given), None)
+
+
+def _specs_by_name(function: str, names: list[str], signature: tuple[Spec | None, ...] | None) -> dict[str, Spec]:
+    names = names[1:] if names[:1] in (["self"], ["cls"]) else names
+    if signature is not None and len(signature) > len(names):
+        raise TypeError(f"input_signature has {len(signature)} entries, but {function} has {len(names)} parameters")
+    for spec in signature or ():
+        if not isinstance(spec, Spec | None):
+            raise TypeError(f"input_signature holds a tracer.Spec for each argument, not {spec!r}")
+    return {name: spec for name, spec in zip(names, signature or ()) if spec}
+
+
+@overload
+def function(fn: Callable[..., Any], **settings: Any) -> Function: ...
+@overload
+def function(fn: None = None, **settings: Any) -> Callable[[Callable[..., Any]], Function]: ...
+def function(  # type: ignore[misc]
+    fn: Any = None,
+    *,
+    input_signature: Sequence[Spec | None] | Spec | None = None,
+    strict: bool = False,
+    providers: Sequence[str] | str | None = None,
+    options: Mapping[str, bool] | None = None,
+    passes: Sequence[Pass | str] | Pass | str = (),
+) -> Any:
+    """Compiles a function of NumPy code. With `strict`, what would fall back to Python raises `TraceError`."""
+    settings = Settings(
+        None if input_signature is None else _listed(input_signature, Spec),
+        strict,
+        None if providers is None else _listed(providers, str),
+        checked(options, {}),
+        _listed(passes, str | Pass),
+    )
+    for item in settings.passes:
+        if not isinstance(item, str | Pass):
+            raise TypeError(f"a pass is a registered name or an instance of tracer.Pass, not {item!r}")
+
+    def decorate(target: Any) -> Any:
+        if isinstance(target, staticmethod | classmethod):
+            return type(target)(decorate(target.__func__))
+        if not callable(target):
+            raise TypeError(f"tracer.function takes a function, not {type(target).__name__}")
+        return Function(target.python_function if isinstance(target, Decorated) else target, settings)
+
+    return decorate if fn is None else decorate(fn)
+
+
+def _listed(given: Any, single: Any) -> tuple[Any, ...]:
+    return (given,) if isinstance(given, single) else tuple(given)

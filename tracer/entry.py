@@ -1,0 +1,129 @@
+"""One trace of a function, compiled: a Python function that checks the guards, runs the graph and builds the result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tracer.backends.executable import Executable, load
+from tracer.capture.attempt import attempt, guard_against_sharing
+from tracer.capture.inputs import History
+from tracer.capture.recording import Recording
+from tracer.capture.rendering import Renderer
+from tracer.ir.graph import Graph, Source
+from tracer.ir.passes import Pass, Step, optimize
+from tracer.ir.primitives import has_effect
+from tracer.parameters import Parameters
+from tracer.spec import Spec
+from tracer.tracing.guards import Guard, Guards, Path
+
+# What an entry returns when a guard fails, and when the call is to run as plain Python.
+MISS, PLAIN = object(), object()
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What was given to the decorator."""
+
+    input_signature: tuple[Spec | None, ...] | None = None
+    strict: bool = False
+    providers: tuple[str, ...] | None = None
+    options: Mapping[str, bool] = field(default_factory=dict)
+    passes: tuple[Pass | str, ...] = ()
+
+
+@dataclass
+class Compiled:
+    traced: Graph
+    optimized: Graph
+    steps: list[Step]
+    executable: Executable
+    has_effects: bool
+
+
+class Entry:
+    """`call(function, values)` is the generated function. Without `compiled`, it only recognises a plain call."""
+
+    def __init__(
+        self,
+        guards: Guards,
+        body: Sequence[str],
+        compiled: Compiled | None,
+        fallbacks: Sequence[tuple[Source | None, str]],
+    ) -> None:
+        self.compiled, self.fallbacks, self.guards = compiled, fallbacks, list(guards.steps)
+        self._scope = guards.scope | {"MISS": MISS, "PLAIN": PLAIN, "run": compiled and compiled.executable.run}
+        checks = ["try:", *(f"    {guard.line}" for guard in self.guards), "except Exception: return MISS"]
+        exec(compile("\n    ".join(["def call(function, values):", *checks, *body]), "<tracer>", "exec"), self._scope)
+        self.call: Callable[[Any, tuple[Any, ...]], Any] = self._scope.pop("call")
+
+    def failing_guard(self, function: Any, values: tuple[Any, ...]) -> Guard | None:
+        scope = self._scope | {"function": function, "values": values}
+        for guard in self.guards:
+            try:
+                exec(guard.line.replace("return MISS", "raise LookupError"), scope)
+            except Exception:
+                return guard
+        return None
+
+
+def compile_call(
+    function: Any,
+    parameters: Parameters,
+    values: tuple[Any, ...],
+    settings: Settings,
+    options: Mapping[str, bool],
+    history: History,
+    specs: Mapping[str, Spec],
+) -> Entry:
+    """Raises `Refused` where the call cannot be traced."""
+
+    def run(trace: Recording) -> tuple[Renderer, list[str]]:
+        trace.specs = specs
+        arguments = [
+            trace.admit(x, Path(f"values[{n}]", name)) for n, (name, x) in enumerate(zip(parameters.names, values))
+        ]
+        result = parameters.call(trace.admit(function, Path("function", trace.graph.name)), arguments)
+        guard_against_sharing(trace)
+        renderer = Renderer(trace, "y", keeps_identity=True)
+        answer = renderer.render(result)
+        renderer.commit()
+        lines = [*renderer.lines(), f"return {answer}"]
+        trace.graph.outputs = renderer.values
+        return renderer, lines
+
+    name = getattr(function, "__name__", type(function).__name__)
+    trace, (renderer, lines) = attempt(function, lambda: Recording(name, history, settings.strict), run)
+    optimized, steps = optimize(trace.graph, options, settings.passes)
+    has_effects, inputs = bool(trace.effects.count), trace.inputs
+    writes = {
+        x.position: renderer.written[x.storage] for x in inputs.arrays if x.storage in renderer.written and x.is_direct
+    }
+    donated = {
+        i: output
+        for i, output in writes.items()
+        if i is not None and _cannot_fail_after_writing(optimized, has_effects)
+    }
+    executable = load(optimized, options["kernels"], settings.providers, trace.examples, inputs.strides, donated)
+    hosts = [line for host in trace.effects.hosts for line in host]
+    table = [f"({''.join(f'host{slot}, ' for slot in range(len(trace.effects.hosts)))})"] if hosts else []
+    results = "".join(f"{name}, " for name in renderer.names)
+    body = [*["made = {}"] * bool(hosts), *hosts, f"({results}) = run({', '.join([*inputs.codes, *table])})", *lines]
+    return Entry(
+        trace.guards, body, Compiled(trace.graph, optimized, steps, executable, has_effects), list(trace.fallbacks)
+    )
+
+
+def _cannot_fail_after_writing(graph: Graph, has_effects: bool) -> bool:
+    """Whether inputs can be written in place. A call that fails is run again in Python, on the arguments as they were.
+
+    Only an update or a region writes in place, and past the first effect a failure is raised, not run again.
+    """
+    may_have_written = False
+    for node in graph.nodes:
+        may_have_written |= node.op in ("update_slice", "scatter") or bool(node.regions)
+        inner = Graph(nodes=[node]).walk() if may_have_written and has_effect(node) else ()
+        if any(step.op == "assert" or (step.op == "callback" and not has_effects) for step in inner):
+            return False
+    return True

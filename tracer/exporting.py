@@ -1,0 +1,222 @@
+"""Traces a function into a graph that stands on its own, and names that graph's inputs and outputs."""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tracer.capture.attempt import Refused, attempt
+from tracer.capture.effects import Effects
+from tracer.capture.inputs import History, identifier
+from tracer.capture.objects import MadeObject
+from tracer.capture.proxies import Proxy, python_type
+from tracer.capture.recording import Recording
+from tracer.control.branches import has_runs
+from tracer.control.forms import Alternatives, number_type
+from tracer.errors import TraceError, located, warn_at
+from tracer.ir.graph import Array, Graph, Value
+from tracer.numpy_api.operands import tensor
+from tracer.parameters import Parameters
+from tracer.spec import Spec, is_constant
+from tracer.tracing.dispatch import mapped
+from tracer.tracing.guards import Path
+from tracer.tracing.trace import Unsupported, user_line
+from tracer.tracing.values import Recipe, Traced, TracedArray
+
+if TYPE_CHECKING:
+    import onnx
+
+
+def described(values: Any) -> Any:
+    """Arguments with a `Spec` in place of each array."""
+    return mapped(lambda x: Spec(x.shape, x.dtype) if type(x) is np.ndarray and not is_constant(x) else x, values)
+
+
+def _is_data(value: Any) -> bool:
+    """Any other argument, such as a model, is taken as it is now."""
+    kinds = list | tuple | dict | np.ndarray | np.generic | Spec | numbers.Real
+    return isinstance(value, kinds) or dataclasses.is_dataclass(value)
+
+
+class _Silenced(Effects):
+    """A file cannot print, and nothing in it depends on what was printed."""
+
+    def perform(self, function: Any, args: Any, kwargs: Any, what: str, keeps_arguments: bool = False) -> None:
+        self._trace.fallbacks[user_line(), f"{what} is left out of the exported model"] = None
+
+    def routine(self, function: Any, operands: Any, types: Any, what: str) -> Any:
+        raise Unsupported(f"{what} has no form in standard ONNX operators")
+
+    def _begin(self, what: str) -> None:
+        raise Unsupported(f"{what} runs in Python, which an ONNX model cannot do")
+
+
+class _Standalone(Recording):
+    """What lies under an argument that is not `static` is an input. All else is taken as it is now."""
+
+    def __init__(self, name: str, static: Collection[str], dynamic: Mapping[str, Any]) -> None:
+        super().__init__(name, History(), strict=True)
+        self.effects, self._static, self._dynamic = _Silenced(self), static, dynamic
+        self.arguments: set[str] = set()
+        self.numbers: dict[str, Path] = {}
+        self.freed: set[str] = set()
+
+    def _is_input(self, path: Path) -> bool:
+        root = path.label.partition("[")[0].partition(".")[0]
+        return root in self.arguments and not {root, path.label} & set(self._static)
+
+    def admit_array(self, array: Array, path: Path) -> TracedArray:
+        if self._is_input(path) and not is_constant(array):
+            return self.admit_spec(Spec(array.shape, array.dtype), path)
+        return self.inputs.frozen(array, path)
+
+    def admit_spec(self, spec: Spec, path: Path) -> TracedArray:
+        shape, name = (
+            list(spec.shape),
+            next((n for n in (path.label, identifier(path.label)) if n in self._dynamic), ""),
+        )
+        axes = self._dynamic.get(name, {})
+        self.freed.add(name)
+        for axis, size in axes.items() if isinstance(axes, Mapping) else dict.fromkeys(axes).items():
+            if not -len(shape) <= axis < len(shape):
+                raise Unsupported(f"`dynamic` names axis {axis} of {path.label}, which has {len(shape)} axes")
+            shape[axis] = size
+        return self.inputs.declared(Spec(shape, spec.dtype), path.label)
+
+    def admit_number(self, number: Any, path: Path) -> Any:
+        if not self._is_input(path) or not isinstance(number, numbers.Real):
+            return number
+        self.numbers[path.label] = path
+        return self.inputs.number(number, path)
+
+    def integer(self, code: str, label: str, example: int) -> Any:
+        return None
+
+    def call_on_host(self, recipe: Recipe) -> Any:
+        return None
+
+    def held_numbers(self) -> set[str]:
+        """The numeric inputs whose values Python asked for."""
+        held = " ".join(guard.line for guard in self.guards.steps if guard.is_hold)
+        return {label for label, path in self.numbers.items() if re.search(rf"\b{path.code}\b", held)}
+
+
+def _outputs(result: Any) -> Iterator[tuple[str | None, Value]]:
+    """Each array or number in a result, with the name that its keys and fields give it."""
+    pending: list[tuple[tuple[str, ...], bool, Any]] = [((), False, result)]
+    while pending:
+        keys, is_named, item = pending.pop()
+        fields = item.fields_ if isinstance(item, MadeObject) else item if isinstance(item, Mapping) else None
+        if isinstance(item, tuple) and hasattr(item, "_fields"):
+            fields = dict(zip(item._fields, item))
+        if fields is not None:
+            pending += [((*keys, str(key)), True, x) for key, x in reversed(list(fields.items()))]
+        elif isinstance(item, Sequence) and not isinstance(item, str | bytes) and not has_runs(item):
+            pending += [((*keys, str(n)), is_named, x) for n, x in reversed(list(enumerate(item)))]
+        elif item is not None:
+            yield "_".join(keys) if is_named else None, _as_output(item)
+
+
+def _as_output(item: Any) -> Value:
+    if isinstance(item, Alternatives) and all(kinds := list(map(number_type, item.options))):
+        return tensor(item.apply(lambda option: tensor(option, np.result_type(*kinds)))).value  # type: ignore[arg-type]
+    if isinstance(item, Traced) or number_type(item) or has_runs(item):
+        return tensor(item).value
+    kind = (
+        "a value whose type depends on the data"
+        if isinstance(item, Alternatives)
+        else f"a {python_type(item).__name__}"
+    )
+    raise Unsupported(f"it returns {kind}, which an ONNX model cannot")
+
+
+@dataclasses.dataclass
+class Standalone:
+    graph: Graph
+    output_names: list[str | None]
+    size_names: dict[str, str]
+    notices: list[tuple[Any, str]]
+
+
+def trace_standalone(
+    function: Any,
+    parameters: Parameters,
+    values: tuple[Any, ...],
+    given: Collection[str],
+    static: Collection[str] = (),
+    dynamic: Mapping[str, Any] | None = None,
+) -> Standalone:
+    """`given` names the parameters that the caller passed. A number that Python needs to know becomes static."""
+    name, fixed = getattr(function, "__name__", type(function).__name__), set(static)
+    for unknown in fixed.difference(parameters.names):
+        raise ValueError(f"`static` names {unknown!r}, which is not a parameter of {name}")
+
+    def run(trace: Any) -> list[tuple[str | None, Value]]:
+        trace.arguments = {
+            key for key, x in zip(parameters.names, values) if key in given and key != "self" and _is_data(x)
+        }
+        arguments = [
+            trace.admit(x, Path(f"values[{n}]", key)) for n, (key, x) in enumerate(zip(parameters.names, values))
+        ]
+        # Every array among the arguments is an input, in order, whether the function reads it or not.
+        mapped(trace.plain, [x for key, x in zip(parameters.names, arguments) if key in trace.arguments])
+        outputs = list(_outputs(parameters.call(trace.admit(function, Path("function", name)), arguments)))
+        written = [x for x in trace.inputs.arrays if x.is_written]
+        outputs += [(f"{x.initial.name}_out", trace.reshape(x.storage.read(), x.initial.shape)) for x in written]
+        trace.graph.outputs = [value for _, value in outputs]
+        return outputs
+
+    while True:
+        try:
+            trace, outputs = attempt(function, lambda: _Standalone(name, fixed, dynamic or {}), run)
+        except Refused as refusal:
+            assert isinstance(refusal.trace, _Standalone)
+            integers = {key for key, x in zip(parameters.names, values) if isinstance(x, numbers.Integral)}
+            if integers & refusal.trace.numbers.keys():
+                fixed |= integers
+                continue
+            raise TraceError(located(f"{name} cannot be exported: {refusal.reason}", refusal.source)) from None
+        assert isinstance(trace, _Standalone)
+        if not (held := trace.held_numbers()):
+            break
+        fixed |= held
+    for unknown in set(dynamic or ()) - trace.freed:
+        raise ValueError(f"`dynamic` names {unknown!r}, which is not an array argument of {name}")
+    notices = list(trace.fallbacks)
+    changed = [
+        path.label for _, item, path in trace.membrane.met() if isinstance(item, Proxy) and type(item).is_changed_(item)
+    ]
+    notices += [(None, f"what {name} stores in {label} is left out of the exported model") for label in changed]
+    size_names = {symbol.name: text for symbol, text in trace.inputs.size_names.items()}
+    return Standalone(trace.graph, [key for key, _ in outputs], size_names, notices)
+
+
+def to_model(standalone: Standalone, optimized: Graph, output_names: Sequence[str] | str | None) -> onnx.ModelProto:
+    from tracer.backends.standard import to_onnx
+
+    names = list(standalone.output_names)
+    if output_names is not None:
+        chosen = [output_names] if isinstance(output_names, str) else list(output_names)
+        if len(chosen) > len(names) or None in names[len(chosen) :]:
+            raise ValueError(f"{len(chosen)} output names were given for {len(names)} outputs")
+        names[: len(chosen)] = chosen
+    taken, final = {value.name for value in optimized.inputs}, []
+    for position, name in enumerate(names):
+        name = name or ("output" if names.count(None) == 1 and position == 0 else f"output_{position}")
+        while name in taken and position >= len(output_names or ()):
+            name += "_out"
+        taken.add(name)
+        final.append(name)
+    model = to_onnx(optimized, final)
+    for info in (*model.graph.input, *model.graph.output):
+        for dim in info.type.tensor_type.shape.dim:
+            if dim.dim_param in standalone.size_names:
+                dim.dim_param = standalone.size_names[dim.dim_param]
+    for source, notice in standalone.notices:
+        warn_at(notice, source, UserWarning)
+    return model

@@ -1,0 +1,38 @@
+"""Turns the arguments of a call into one value for each parameter, and back."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+
+def _anything(*args: Any, **kwargs: Any) -> None: ...
+
+
+class Parameters:
+    """`bind(*args, **kwargs)` gives a tuple in the order of `names`, with the defaults filled in."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        try:
+            self.signature = inspect.signature(function, follow_wrapped=False)
+        except ValueError:
+            self.signature = inspect.signature(_anything)
+        parameters = list(self.signature.parameters.values())
+        self.names = [parameter.name for parameter in parameters]
+        positional = all(parameter.kind <= parameter.POSITIONAL_OR_KEYWORD for parameter in parameters)
+        # How many positional arguments are already that tuple.
+        self.plain_count = len(parameters) if positional else -1
+        # A real function binds many times faster than `inspect` does, and raises Python's own errors.
+        bare = [p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else None) for p in parameters]
+        scope: dict[str, Any] = {}
+        exec(f"def bind{inspect.Signature(bare)}: return ({''.join(f'{name}, ' for name in self.names)})", scope)
+        self.bind: Callable[..., tuple[Any, ...]] = scope["bind"]
+        optional = [p for p in parameters if p.default is not p.empty]
+        self.bind.__defaults__ = tuple(p.default for p in optional if p.kind != p.KEYWORD_ONLY)
+        self.bind.__kwdefaults__ = {p.name: p.default for p in optional if p.kind == p.KEYWORD_ONLY}
+        self.bind.__qualname__ = getattr(function, "__qualname__", type(function).__name__)
+
+    def call(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
+        bound = inspect.BoundArguments(self.signature, dict(zip(self.names, values)))  # type: ignore[arg-type]
+        return function(*bound.args, **bound.kwargs)
