@@ -150,9 +150,9 @@ class Function(Decorated):
         self.trace_count += 1
         if self.trace_count > 1:
             why = f"it no longer held that {failed_guard}" if failed_guard else "the options changed"
-            self._retraces.append(f"trace {self.trace_count}: {why}")
+            self._retraces.appendleft(f"trace {self.trace_count}: {why}")
         if self.trace_count == _RETRACE_STORM:
-            message = f"{self._name} keeps being traced ({self._retraces[-1]}). Its `explain()` lists every cause."
+            message = f"{self._name} keeps being traced ({self._retraces[0]}). Its `explain()` lists every cause."
             warn_at(message, first_line(self.python_function), RetraceWarning)
 
     def _falling_back(self, reason: str) -> str:
@@ -198,7 +198,7 @@ class Function(Decorated):
         self, values: tuple[Any, ...], given: Collection[str], **how: Any
     ) -> tuple[exporting.Standalone, Graph]:
         with _Compiling.lock, collector_paused():
-            standalone = exporting.trace_standalone(self.python_function, self._parameters, values, given, **how)
+            standalone = exporting.trace_standalone(self.python_function, self._parameters, values, given, self._options(), **how)
             return standalone, optimize(standalone.graph, self._options(), self._settings.passes)[0]
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:

@@ -82,7 +82,7 @@ def compile_call(
     def run(trace: Recording) -> tuple[Renderer, list[str]]:
         trace.specs = specs
         arguments = [
-            trace.admit(x, Path(f"values[{n}]", name)) for n, (name, x) in enumerate(zip(parameters.names, values))
+            trace.admit(x, Path(f"values[{n}]", name, name)) for n, (name, x) in enumerate(zip(parameters.names, values))
         ]
         result = parameters.call(trace.admit(function, Path("function", trace.graph.name)), arguments)
         guard_against_sharing(trace)
@@ -94,7 +94,7 @@ def compile_call(
         return renderer, lines
 
     name = getattr(function, "__name__", type(function).__name__)
-    trace, (renderer, lines) = attempt(function, lambda: Recording(name, history, settings.strict), run)
+    trace, (renderer, lines) = attempt(function, lambda: Recording(name, history, settings.strict, options["debug_stripper"]), run)
     optimized, steps = optimize(trace.graph, options, settings.passes)
     has_effects, inputs = bool(trace.effects.count), trace.inputs
     writes = {

@@ -53,5 +53,5 @@ def explain(name: str, entry: Entry, retraces: Sequence[str]) -> Report:
         lines = [f"{name} runs as plain NumPy."]
     lines += _section("Fell back to Python", (f"{_place(source)}{reason}" for source, reason in entry.fallbacks))
     lines += _section("Guards", dict.fromkeys(guard.about for guard in entry.guards if guard.is_condition))
-    lines += _section("Retraces", retraces)
+    lines += _section("Retraces, the latest first", retraces)
     return Report("\n".join(lines))

@@ -49,6 +49,9 @@ class _Silenced(Effects):
     def perform(self, function: Any, args: Any, kwargs: Any, what: str, keeps_arguments: bool = False) -> None:
         self._trace.fallbacks[user_line(), f"{what} is left out of the exported model"] = None
 
+    def note_omission(self) -> None:
+        pass
+
     def routine(self, function: Any, operands: Any, types: Any, what: str) -> Any:
         raise Unsupported(f"{what} has no form in standard ONNX operators")
 
@@ -59,20 +62,21 @@ class _Silenced(Effects):
 class _Standalone(Recording):
     """What lies under an argument that is not `static` is an input. All else is taken as it is now."""
 
-    def __init__(self, name: str, static: Collection[str], dynamic: Mapping[str, Any]) -> None:
-        super().__init__(name, History(), strict=True)
+    def __init__(self, name: str, static: Collection[str], dynamic: Mapping[str, Any], strips_debugging: bool) -> None:
+        super().__init__(name, History(), True, strips_debugging)
         self.effects, self._static, self._dynamic = _Silenced(self), static, dynamic
         self.arguments: set[str] = set()
         self.numbers: dict[str, Path] = {}
         self.freed: set[str] = set()
 
     def _is_input(self, path: Path) -> bool:
-        root = path.label.partition("[")[0].partition(".")[0]
-        return root in self.arguments and not {root, path.label} & set(self._static)
+        return path.parameter in self.arguments and path.parameter not in self._static
+
+    def declared_array(self, array: Array, path: Path) -> TracedArray | None:
+        is_input = self._is_input(path) and not is_constant(array)
+        return self.admit_spec(Spec(array.shape, array.dtype), path) if is_input else None
 
     def admit_array(self, array: Array, path: Path) -> TracedArray:
-        if self._is_input(path) and not is_constant(array):
-            return self.admit_spec(Spec(array.shape, array.dtype), path)
         return self.inputs.frozen(array, path)
 
     def admit_spec(self, spec: Spec, path: Path) -> TracedArray:
@@ -148,6 +152,7 @@ def trace_standalone(
     parameters: Parameters,
     values: tuple[Any, ...],
     given: Collection[str],
+    options: Mapping[str, bool],
     static: Collection[str] = (),
     dynamic: Mapping[str, Any] | None = None,
 ) -> Standalone:
@@ -161,7 +166,7 @@ def trace_standalone(
             key for key, x in zip(parameters.names, values) if key in given and key != "self" and _is_data(x)
         }
         arguments = [
-            trace.admit(x, Path(f"values[{n}]", key)) for n, (key, x) in enumerate(zip(parameters.names, values))
+            trace.admit(x, Path(f"values[{n}]", key, key)) for n, (key, x) in enumerate(zip(parameters.names, values))
         ]
         # Every array among the arguments is an input, in order, whether the function reads it or not.
         mapped(trace.plain, [x for key, x in zip(parameters.names, arguments) if key in trace.arguments])
@@ -173,7 +178,7 @@ def trace_standalone(
 
     while True:
         try:
-            trace, outputs = attempt(function, lambda: _Standalone(name, fixed, dynamic or {}), run)
+            trace, outputs = attempt(function, lambda: _Standalone(name, fixed, dynamic or {}, options["debug_stripper"]), run)
         except Refused as refusal:
             assert isinstance(refusal.trace, _Standalone)
             integers = {key for key, x in zip(parameters.names, values) if isinstance(x, numbers.Integral)}

@@ -108,7 +108,7 @@ class Session:
         model, self._checks = convert(graph)
         self._input_names = [value.name for value in model.graph.input]
         self._output_names = [value.name for value in model.graph.output]
-        self._result_count = len(graph.outputs)
+        self._dtypes = [value.dtype for value in graph.outputs]
         # onnxruntime checks fixed sizes only, and would broadcast a symbolic one that came as 1.
         self._defining_axes = graph.input_symbols()
         self._dependent_axes = [
@@ -140,7 +140,8 @@ class Session:
             failed = _FAILED_GATHER.search(str(error))
             check = self._checks.get(failed[1]) if failed else None
             raise RunError(check.attrs["message"] if check else str(error), check) from None
-        return results[: self._result_count]
+        # onnxruntime's int64 is `longlong`, whose scalars are not `np.int64`.
+        return [result.view(dtype) for result, dtype in zip(results, self._dtypes)]
 
     def _check_shapes(self, arrays: Sequence[Array]) -> None:
         if (ranks := [x.ndim for x in arrays]) != self._ranks:

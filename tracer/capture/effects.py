@@ -96,6 +96,10 @@ class Effects:
             raise HasEffects
         self.count += 1
 
+    def note_omission(self) -> None:
+        """A statement was stripped. Running the call again in Python would bring it back, so that counts as an effect."""
+        self._begin("a stripped statement")
+
     def perform(self, function: Any, args: Any, kwargs: Any, what: str, keeps_arguments: bool = False) -> None:
         """An effect whose result is None."""
         self._begin(what)

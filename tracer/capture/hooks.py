@@ -186,3 +186,10 @@ def consume(function: Any, items: Any, test: Callable[[Any], Any], element: Call
     if real in (min, max):
         return function(collect(items, test, element))
     return function(element(item) for item in iterable(items) if test(item))
+
+
+def strips_debugging() -> bool:
+    trace = recording()
+    if trace.strips_debugging:
+        trace.effects.note_omission()
+    return trace.strips_debugging

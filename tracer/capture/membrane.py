@@ -108,7 +108,8 @@ class Membrane:
     def _by_type(self, real: Any, path: Path) -> Any:
         trace, guards, kind = self._trace, self._guards, type(real)
         if kind is np.ndarray:
-            return self._once(real, path, trace.admit_array)
+            declared = trace.declared_array(real, path)
+            return self._once(real, path, trace.admit_array) if declared is None else declared
         if kind is Spec:
             return trace.admit_spec(real, path)
         if (
@@ -123,7 +124,7 @@ class Membrane:
         if kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
             guards.require(f"len({path.code}) == {len(real)}", f"{path.label} has {len(real)} items")
             labels = [f".{name}" for name in getattr(kind, "_fields", ())] or [f"[{n}]" for n in range(len(real))]
-            items = [self.admit(x, Path(f"{path.code}[{n}]", path.label + labels[n])) for n, x in enumerate(real)]
+            items = [self.admit(x, path.then(f"[{n}]", labels[n])) for n, x in enumerate(real)]
             return tuple.__new__(tuple_class(kind), items)
         if kind is slice:
             return slice(*(read_attribute(real, path, name) for name in ("start", "stop", "step")))

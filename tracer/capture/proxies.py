@@ -55,7 +55,7 @@ def attribute_path(owner: Path, name: str) -> Path:
     guards = current().guards
     plain = name.isidentifier() and name.isascii() and not keyword.iskeyword(name)
     code = f"{owner.code}.{name}" if plain else f"getattr({owner.code}, {guards.constant(name)})"
-    return Path(code, f"{owner.label}.{name}")
+    return Path(code, f"{owner.label}.{name}", owner.parameter)
 
 
 def read_attribute(owner: Any, path: Path, name: str) -> Any:
@@ -108,8 +108,7 @@ class Container(Proxy):
         raise NotImplementedError
 
     def _item(self, key: Any) -> Any:
-        code = f"{self.path_.code}[{current().guards.constant(key)}]"
-        return recording().admit(self.real_[key], Path(code, f"{self.path_.label}[{key!r}]"))
+        return recording().admit(self.real_[key], self.path_.then(f"[{current().guards.constant(key)}]", f"[{key!r}]"))
 
     def is_changed_(self) -> bool:
         return bool(self.stores_)

@@ -21,7 +21,7 @@ from tracer.control.branches import has_runs, length, negated
 from tracer.control.iterables import Counted, CountedIterator, TracedRange
 from tracer.ir import dims
 from tracer.numpy_api.operands import known_dim
-from tracer.tracing.dispatch import StandIn, mapped
+from tracer.tracing.dispatch import StandIn, call, mapped
 from tracer.tracing.trace import TRACED_CODE, Unsupported
 from tracer.tracing.values import Traced, TracedArray, TracedNumber, from_dim
 
@@ -165,4 +165,15 @@ def _(**modes: Any) -> Any:
 
 @_replaces(print)
 def _(*args: Any, **kwargs: Any) -> None:
-    recording().effects.perform(print, args, kwargs, "print")
+    if not hooks.strips_debugging():
+        recording().effects.perform(print, args, kwargs, "print")
+
+
+@_replaces(round)
+@hooks.shallow
+def _(number: Any, ndigits: Any = None) -> Any:
+    if not isinstance(number, TracedNumber) or number.kind is not float or ndigits is None:
+        return call(round, number, ndigits)
+    # Python rounds the exact decimal value, which takes its own routine.
+    places, value = operator.index(ndigits), number.value
+    return TracedNumber(recording().routine(lambda x: [round(float(x), places)], [value], [value.type], "round")[0])

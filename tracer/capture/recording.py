@@ -37,9 +37,9 @@ from tracer.tracing.values import Recipe, Traced, TracedArray
 class Recording(Trace):
     """`expects_effects` is for a function with effects, where a failed call cannot be run again in Python."""
 
-    def __init__(self, name: str, history: History, strict: bool) -> None:
+    def __init__(self, name: str, history: History, strict: bool, strips_debugging: bool) -> None:
         super().__init__(name)
-        self.strict, self.expects_effects = strict, False
+        self.strict, self.strips_debugging, self.expects_effects = strict, strips_debugging, False
         self.inputs, self.library, self.effects = Inputs(self, history), Library(self), Effects(self)
         self.membrane = Membrane(self)
         self.admit, self.admit_fixed = self.membrane.admit, self.membrane.admit_fixed
@@ -57,7 +57,14 @@ class Recording(Trace):
     def admit_array(self, array: Array, path: Path) -> TracedArray:
         with self.at_top():
             view = view_into_owner(self, array, path) if path.label in self.overlapping else None
-        return self.inputs.array(array, path, self.specs.get(path.label)) if view is None else view
+        return self.inputs.array(array, path, self._spec_of(path)) if view is None else view
+
+    def _spec_of(self, path: Path) -> Spec | None:
+        return self.specs.get(path.label) if path.parameter else None
+
+    def declared_array(self, array: Array, path: Path) -> TracedArray | None:
+        """The stand-in for an array that is only an example, of which neither contents nor identity matter."""
+        return None
 
     def admit_spec(self, spec: Spec, path: Path) -> TracedArray:
         raise Unsupported(f"{path.label} is a Spec, which describes an array but has no values to compute with")
@@ -67,10 +74,10 @@ class Recording(Trace):
         return self.admit(recipe.example, Path(recipe.code, recipe.label))
 
     def admit_number(self, number: Any, path: Path) -> Any:
-        if isinstance(number, int | np.integer) and path.label not in self.specs:
+        if isinstance(number, int | np.integer) and not self._spec_of(path):
             return self.inputs.integer(number, path)
         if isinstance(number, complex | np.complexfloating):
-            return Recipe(*path, number).hold()
+            return Recipe(path.code, path.label, number).hold()
         return self.inputs.number(number, path)
 
     def integer(self, code: str, label: str, example: int) -> Any:

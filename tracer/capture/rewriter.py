@@ -161,7 +161,8 @@ class _Statements:
             out += [_assign(flag, True) for flag in (_JUMPED, *self._stops[-1:] * isinstance(node, ast.Break))]
         elif isinstance(node, ast.Assert) and __debug__:
             error = ast.Call(hook("AssertionError"), [node.msg] if node.msg else [], [])
-            self._branch(out, node.test, [], [ast.copy_location(ast.Raise(error, None), node)], frozenset())
+            test = ast.BoolOp(ast.Or(), [ast.Call(hook("strips_debugging"), [], []), node.test])
+            self._branch(out, test, [], [ast.copy_location(ast.Raise(error, None), node)], frozenset())
         elif isinstance(node, ast.AnnAssign):
             out.append(ast.Assign([node.target], node.value) if node.value else ast.Pass())
         elif isinstance(node, ast.Global | ast.Nonlocal):

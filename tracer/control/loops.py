@@ -28,10 +28,10 @@ from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import INT64, TensorType, Value
 from tracer.numpy_api.operands import as_dim, tensor
 from tracer.tracing import sizes
-from tracer.tracing.dispatch import Undecided
+from tracer.tracing.dispatch import Undecided, leaves
 from tracer.tracing.storage import Storage
 from tracer.tracing.trace import Region, TooLarge, Unsupported, current
-from tracer.tracing.values import TracedNumber, TracedScalar, from_dim
+from tracer.tracing.values import TracedArray, TracedNumber, TracedScalar, from_dim
 
 # Up to these counts a loop is unrolled: any loop, one that appends to a list, and one that only computes on Python's constants.
 _ALWAYS_UNROLLED, _UNROLLED_IF_APPENDING, _UNROLLED_IF_CONSTANT = 3, 16, 256
@@ -318,6 +318,9 @@ class _Tracer:
             slot = whole_tail(slot, item, self._describer)
         seen = carried.seen.setdefault(slot, [self._initial(slot)])
         seen.append(item)
+        # Writes to the variable's first array were writes to the variable, which now has a storage of its own.
+        for array in (leaf for leaf in leaves(seen[0]) if isinstance(leaf, TracedArray)):
+            carried.storages.pop(array.view_of.storage, None)
         form = carried.forms[slot] = self._describer.tail(seen) if slot.is_tail else self._describer.form(seen)
         settled = self._describer.tail([item]) if slot.is_tail else self._describer.form([item, ABSENT])
         if self._loop.start < _MOST_PEELS and _spread(form) > _spread(settled) and slot not in self._read_after:

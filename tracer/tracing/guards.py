@@ -11,6 +11,11 @@ class Path(NamedTuple):
 
     code: str
     label: str
+    # The parameter of the traced function that it lies under, if any. A global may have the same label.
+    parameter: str | None = None
+
+    def then(self, code: str, label: str = "") -> Path:
+        return Path(self.code + code, self.label + label, self.parameter)
 
 
 class Guard(NamedTuple):
@@ -41,12 +46,12 @@ class Guards:
     def weak_constant(self, value: object) -> str:
         return f"{self.constant(weakref.ref(value))}()"
 
-    def follow(self, code: str, label: str) -> Path:
+    def follow(self, code: str, label: str, parameter: str | None = None) -> Path:
         """Evaluates `code` on each call. If that raises, the guards fail."""
         if code not in self._names:
             self._names[code] = f"g{len(self.steps)}"
             self.steps.append(Guard(f"{self._names[code]} = {code}", f"{label} exists"))
-        return Path(self._names[code], label)
+        return Path(self._names[code], label, parameter)
 
     def require(self, condition: str, about: str, is_hold: bool = False) -> None:
         if condition not in self._required:

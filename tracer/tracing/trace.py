@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from tracer.ir.builder import Builder
 from tracer.ir.dims import Symbol
 from tracer.ir.graph import Array, Graph, Node, Source, TensorType, Value
-from tracer.ir.interpreter import Interpreter
+from tracer.ir.passes.analysis import free_variables
 from tracer.ir.primitives import has_effect
+from tracer.tracing.evaluation import Evaluator, Sample, Sampler
 from tracer.tracing.guards import Guards
 
 if TYPE_CHECKING:
@@ -127,10 +128,10 @@ class Trace(Builder):
         self.examples: dict[Symbol, int] = {}
         self.refusal: Unsupported | None = None
         # For the inputs of the graph and of loops: their values in this call, or in a loop's first step.
-        self.samples: dict[Value, Array | Value | Callable[[], Array]] = {}
+        self.samples: dict[Value, Sample] = {}
         self._varying: set[Value] = set()
         self._definers: dict[Symbol, Node] = {}
-        self._constants, self._sampled = Interpreter(), Interpreter()
+        self._constants, self._sampled = Evaluator(self._definers), Sampler(self._definers, self.samples)
         self._symbol_names: set[str] = set()
         self._count = 0
 
@@ -195,7 +196,7 @@ class Trace(Builder):
             raise TooLarge(f"it unrolls into more than {MOST_NODES:,} operations")
         node.source = node.source or user_line()
         super().add(node)
-        values, symbols = _dependencies(node)
+        values, symbols = free_variables([node])
         if node.defines and not node.regions:
             self._definers[node.defines] = node
         fixed = all(s in self._definers and self.is_constant(self._definers[s].output) for s in symbols)
@@ -208,44 +209,14 @@ class Trace(Builder):
 
     def evaluate(self, value: Value, through_loops: bool = True) -> Array | None:
         """The value, if it is the same in every call."""
-        return self._run_up_to(value, self._constants, through_loops) if self.is_constant(value) else None
+        return self._constants.value_of(value, through_loops) if self.is_constant(value) else None
 
     def sample(self, value: Value) -> Array:
         """A value that `value` takes in this call, to learn from what a function of it returns."""
         self._sampled.sizes.update(self.examples)
-        result = self._run_up_to(value, self._sampled, through_loops=True)
+        result = self._sampled.value_of(value)
         assert result is not None
         return result
-
-    def _run_up_to(self, value: Value, machine: Interpreter, through_loops: bool) -> Array | None:
-        needed: dict[Node, None] = {}
-        pending = [value]
-        while pending:
-            if (next_value := pending.pop()) in machine.arrays:
-                continue
-            if (node := next_value.node) is None:
-                machine.arrays[next_value] = self._sample_of_input(next_value)
-            elif node not in needed:
-                if node.regions and not through_loops:
-                    return None
-                needed[node] = None
-                values, symbols = _dependencies(node)
-                pending += [*values, *(self._definers[s].output for s in symbols if s in self._definers)]
-                # What remains is the index of a loop that is being traced.
-                machine.sizes.update((s, 0) for s in symbols if s not in self._definers and s not in machine.sizes)
-        for node in sorted(needed, key=lambda node: node.id):
-            if node.op == "callback":
-                machine.arrays.update((output, self._sample_of_input(output)) for output in node.outputs)
-            elif any(inner.op == "callback" for region in node.regions for inner in region.walk()):
-                raise Unsupported("a call into Python needs the result of a loop or branch that has effects")
-            else:
-                machine.step(node)
-        return machine.arrays[value]
-
-    def _sample_of_input(self, value: Value) -> Array:
-        if (sample := self.samples.get(value)) is None:
-            raise Unsupported("a call into Python needs example arrays to learn what it returns")
-        return self.sample(sample) if isinstance(sample, Value) else sample() if callable(sample) else sample
 
     def check(self, condition: Value, error: Exception) -> None:
         """Stops the call with `error` where `condition` is false."""
@@ -287,14 +258,3 @@ class Trace(Builder):
         None where there will be no guards.
         """
         raise NotImplementedError
-
-
-def _dependencies(node: Node) -> tuple[list[Value], frozenset[Symbol]]:
-    """What a node needs from before it, regions included."""
-    if not node.regions:
-        return list(node.inputs), node.symbols() - {node.defines}
-    graphs = [graph for region in node.regions for graph in region.graphs()]
-    nodes = [node, *(inner for graph in graphs for inner in graph.nodes)]
-    own = {value for graph in graphs for value in graph.inputs} | {value for n in nodes for value in n.outputs}
-    symbols = frozenset().union(*(inner.symbols() for inner in nodes)) - {inner.defines for inner in nodes}
-    return [value for value in node.reads() if value not in own], symbols

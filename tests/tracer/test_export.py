@@ -1,0 +1,126 @@
+"""`f.export`: what becomes an input, what things are called, and what is refused."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from comparing import assert_same
+
+import tracer
+from tracer import Spec
+
+X = np.arange(6.0).reshape(2, 3)
+strict = functools.partial(tracer.function, strict=True)
+
+
+class Stats(NamedTuple):
+    low: object
+    high: object
+
+
+@pytest.fixture
+def exported(tmp_path):
+    def export(function, *args, **kwargs):
+        function.export(tmp_path / "model.onnx", *args, **kwargs)
+        onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
+        return onnxruntime.InferenceSession(tmp_path / "model.onnx")
+
+    return export
+
+
+def described(values):
+    return {value.name: value.shape for value in values}
+
+
+def test_parameters_name_the_inputs_and_keys_name_the_outputs(exported):
+    weight = np.array([1.0, 2, 3])
+
+    @strict
+    def run(x, rate, count, parts, unused=2.0):
+        return {"x": x * weight * rate + count + parts["b"], "stats": Stats(x.min(), x.max() * unused)}
+
+    session = exported(run, X, 0.5, 3, {"b": X})
+    assert described(session.get_inputs()) == {"x": [2, 3], "rate": [], "count": [], "parts_b": [2, 3]}
+    assert list(described(session.get_outputs())) == ["x_out", "stats_low", "stats_high"]
+    results = session.run(None, {"x": X, "rate": np.array(2.0), "count": np.array(5), "parts_b": X})
+    assert_same(results, [X * weight * 2 + 5 + X, np.array(0.0), np.array(10.0)])
+
+
+@pytest.mark.parametrize("how", ["spec", "dynamic", "signature"])
+def test_named_sizes_are_free(exported, how):
+    def run(x):
+        return (x - x.mean(axis=0)).reshape(len(x), 3, 1) + np.arange(len(x))[:, None, None], x[1:]
+
+    spec = Spec(("batch size", 3), np.float64)
+    function = strict(run, input_signature=[spec] if how == "signature" else None)
+    args, kwargs = {"spec": ([spec], {}), "dynamic": ([X], {"dynamic": {"x": {0: "batch size"}}})}.get(how, ([], {}))
+    session = exported(function, *args, output_names=["centred", "rest"], **kwargs)
+    assert described(session.get_inputs()) == {"x": ["batch size", 3]}
+    for rows in (1, 5):
+        x = np.arange(rows * 3.0).reshape(rows, 3)
+        assert_same(session.run(["centred", "rest"], {"x": x}), list(run(x)))
+
+
+def test_numbers_can_be_static_and_are_where_python_needs_them(exported):
+    run = strict(lambda x, axis, gain, steps: x.sum(axis=axis) * gain * steps)
+    assert list(described(exported(run, X, 1, 2.0, 3, static="gain").get_inputs())) == ["x", "steps"]
+
+
+def test_a_loop_count_stays_an_input_and_written_arguments_are_outputs(exported):
+    @strict
+    def run(x, steps):
+        total = 0
+        for _ in range(steps):
+            x[0] += 1
+            total += x[0, 0]
+        return total
+
+    session = exported(run, X, 5)
+    assert list(described(session.get_outputs())) == ["output", "x_out"]
+    assert_same(session.run(None, {"x": X, "steps": np.array(2)}), [np.array(3.0), X + np.array([[2], [0]])])
+
+
+def test_a_method_exports_its_present_weights(exported):
+    class Model:
+        weight = np.ones(3)
+
+        @strict
+        def run(self, x):
+            return x @ self.weight
+
+    model = Model()
+    model.weight = np.full(3, 2.0)
+    assert_same(exported(model.run, X).run(None, {"x": X}), [X @ model.weight])
+    assert [value.name for value in model.run.get_concrete_function(X).to_onnx().graph.input] == ["x"]
+
+
+def test_prints_are_dropped_with_a_warning(exported):
+    @strict
+    def run(x):
+        print(x)
+        return x + 1
+
+    with pytest.warns(UserWarning, match="print is left out"):
+        assert_same(exported(run, X).run(None, {"x": X}), [X + 1])
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "error", "message"),
+    [
+        (lambda x: x + np.random.rand(), {}, tracer.TraceError, r"test_export.py:\d+.*random draw"),
+        (lambda x: np.i0(x), {}, tracer.TraceError, "i0 has no lowering"),
+        (lambda x: (x, "text"), {}, tracer.TraceError, "returns a str"),
+        (lambda x: x, {"static": ["y"]}, ValueError, "'y', which is not a parameter"),
+        (lambda x: x, {"dynamic": {"y": {0: "n"}}}, ValueError, "'y', which is not an array"),
+        (lambda x: x, {"dynamic": {"x": {2: "n"}}}, tracer.TraceError, "axis 2"),
+        (lambda x: (x, x), {"output_names": ["a"]}, ValueError, "1 output names were given for 2"),
+    ],
+)
+def test_a_refusal_names_its_cause_and_leaves_the_old_file(tmp_path, function, options, error, message):
+    (path := tmp_path / "model.onnx").write_text("old")
+    with pytest.raises(error, match=message):
+        strict(function).export(path, X, **options)
+    assert path.read_text() == "old"
