@@ -1,0 +1,91 @@
+"""Timings as Markdown."""
+
+import importlib.metadata
+import os
+import platform
+import re
+import statistics
+import textwrap
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from engines import ENGINES, PEERS
+from timing import SMALL_CALL, Timing
+
+Timings = dict[str, dict[str, Timing]]  # by engine, then by program
+DASH = "-"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    rule = ["---", *["---:"] * (len(header) - 1)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return DASH
+    unit, name = next((pair for pair in [(1, "s"), (1e-3, "ms")] if seconds >= 0.9995 * pair[0]), (1e-6, "µs"))
+    return f"{seconds / unit:.3g} {name}"
+
+
+def _mean(ratios: Sequence[float]) -> str:
+    return f"{statistics.geometric_mean(ratios):.2f}x" if ratios else DASH
+
+
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return model[1] if model else platform.processor() or platform.machine()
+
+
+def machine(engines: Iterable[str]) -> str:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    packages = [name for engine in engines for name in ENGINES[engine].distributions]
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
+    return f"{_processor()}, {cores} cores, {platform.system()}. Python {platform.python_version()}, {versions}."
+
+
+def speeds(timings: Timings, programs: Sequence[str]) -> str:
+    columns = {
+        ENGINES[engine].title: {name: timing.median for name, timing in measured.items() if name in programs}
+        for engine, measured in timings.items()
+    }
+    peers = [columns[ENGINES[peer].title] for peer in PEERS if peer in timings]
+    if len(peers) > 1:
+        columns["best peer"] = {
+            name: min(times) for name in programs if (times := [peer[name] for peer in peers if name in peer])
+        }
+    numpy = columns.pop(ENGINES["numpy"].title)
+    ratios = [{name: numpy[name] / column[name] for name in column.keys() & numpy} for column in columns.values()]
+    rows = []
+    for name in programs:
+        cells = (
+            f"{_duration(column[name])} ({ratio[name]:.2f}x)" if name in ratio else DASH
+            for column, ratio in zip(columns.values(), ratios)
+        )
+        rows.append([name, _duration(numpy.get(name)), *cells])
+    rows.append(["**geometric mean**", "", *(_mean(list(ratio.values())) for ratio in ratios)])
+    if any(len(ratio) < len(programs) for ratio in ratios):
+        padded = (_mean([ratio.get(name, 1.0) for name in programs]) for ratio in ratios)
+        rows.append(["**with a dash as 1x**", "", *padded])
+    return _table(["program", "NumPy", *columns], rows)
+
+
+def first_calls(timings: Timings, programs: Sequence[str]) -> str:
+    rows = (
+        [name, *(_duration(column[name].first_call) if name in column else DASH for column in timings.values())]
+        for name in programs
+    )
+    return _table(["program", *(ENGINES[engine].title for engine in timings)], rows)
+
+
+def small_calls(timings: Timings) -> str:
+    cells = (_duration(column[SMALL_CALL].median) if SMALL_CALL in column else DASH for column in timings.values())
+    return _table(["program", *(ENGINES[engine].title for engine in timings)], [["`a * b + 1`", *cells]])
+
+
+def failures(reasons: dict[tuple[str, str], str]) -> str:
+    return "\n".join(
+        f"- {ENGINES[engine].title}, {name}: {textwrap.shorten(reason, 100)}"
+        for (engine, name), reason in reasons.items()
+    )

@@ -1,0 +1,93 @@
+"""Times the programs of workloads.py with NumPy, tracer and whichever of JAX, numba and PyTorch are installed.
+
+Tables go to standard output as Markdown, and progress to standard error.
+"""
+
+import argparse
+import contextlib
+import importlib.util
+import os
+import sys
+import tempfile
+from collections.abc import Sequence
+
+import report
+from engines import ENGINES, PEERS
+from timing import SMALL_CALL, Failure, Worker, reference
+from workloads import ARRAY, LOOP
+
+SUITES = {"call": [SMALL_CALL], "array": list(ARRAY), "loop": list(LOOP)}
+HEADINGS = {"array": "Whole-array programs", "loop": "Loops"}
+
+
+def parse_arguments() -> argparse.Namespace:
+    installed = [name for name in ENGINES if importlib.util.find_spec(name)]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--suites", nargs="+", choices=SUITES, help="default: all, unless programs are named")
+    parser.add_argument(
+        "--programs", nargs="+", choices=[*ARRAY, *LOOP], default=[], metavar="NAME", help="%(choices)s"
+    )
+    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=installed, help="NumPy always runs")
+    parser.add_argument(
+        "--limit",
+        type=float,
+        default=15,
+        metavar="SECONDS",
+        help="a peer's time for each program, compiling included (default: %(default)s)",
+    )
+    arguments = parser.parse_args()
+    if missing := [name for name in arguments.engines if name not in installed]:
+        parser.error(f"not installed: {', '.join(missing)}")
+    return arguments
+
+
+def measure(
+    engines: Sequence[str], programs: Sequence[str], limit_seconds: float
+) -> tuple[report.Timings, dict[tuple[str, str], str]]:
+    """Each engine's timings, and the reason for each that it lacks."""
+    wanted = {name: reference(name) for name in programs}
+    timings: report.Timings = {engine: {} for engine in engines}
+    reasons: dict[tuple[str, str], str] = {}
+    for engine, best in timings.items():
+        for variant, prepare in ENGINES[engine].variants.items():
+            with contextlib.closing(Worker(prepare, limit_seconds if engine in PEERS else None)) as worker:
+                for name in programs:
+                    print(f"{variant}: {name}", file=sys.stderr)
+                    try:
+                        timing = worker.measure(name, wanted[name])
+                    except Failure as failure:
+                        reasons.setdefault((engine, name), str(failure))
+                    else:
+                        best[name] = min(timing, best.get(name, timing))
+    return timings, {(engine, name): why for (engine, name), why in reasons.items() if name not in timings[engine]}
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    engines = [name for name in ENGINES if name == "numpy" or name in arguments.engines]
+    whole_suites = arguments.suites or ([] if arguments.programs else SUITES)
+    chosen = {
+        suite: [name for name in names if suite in whole_suites or name in arguments.programs]
+        for suite, names in SUITES.items()
+    }
+    with tempfile.TemporaryDirectory() as cache:
+        # Code compiled by an earlier run would flatter the first calls.
+        os.environ.update(TORCHINDUCTOR_CACHE_DIR=f"{cache}/torch", TRACER_CACHE_DIR=f"{cache}/tracer")
+        timings, reasons = measure(engines, [name for names in chosen.values() for name in names], arguments.limit)
+
+    sections = [report.machine(engines)]
+    for suite, heading in HEADINGS.items():
+        if chosen[suite]:
+            sections += [f"## {heading}: median time (speed-up over NumPy)", report.speeds(timings, chosen[suite])]
+    if programs := chosen["array"] + chosen["loop"]:
+        sections += ["## First call, compiling included", report.first_calls(timings, programs)]
+    if chosen["call"]:
+        sections += ["## A call on 8-element arrays", report.small_calls(timings)]
+    if reasons:
+        sections += ["## Why there are dashes", report.failures(reasons)]
+    print(*sections, sep="\n\n")
+    return int(any(engine not in PEERS for engine, _ in reasons))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,184 @@
+"""Times one engine in a process of its own, and checks its results from outside that process."""
+
+import contextlib
+import copy
+import multiprocessing
+import os
+import signal
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+import numpy as np
+from engines import Function
+from workloads import ARRAY, LOOP
+
+SETTLING_SECONDS = 0.2  # OpenBLAS's and other thread pools spin for about half of this after a call
+SAMPLING_SECONDS, FEWEST_SAMPLES = 0.4, 5
+START_LIMIT_SECONDS, GRACE_SECONDS = 120, 5
+SMALL_CALL = "8 elements"
+
+
+class Program(NamedTuple):
+    function: Function
+    make_arguments: Callable[[], tuple[Any, ...]]
+    writes: bool = False
+    calls_per_sample: int = 1
+
+
+class Timing(NamedTuple):
+    median: float
+    first_call: float
+
+
+class Failure(Exception):
+    """Why an engine has no time for a program."""
+
+
+class _OutOfTime(BaseException):
+    """Not an `Exception`, which a compiler might catch."""
+
+
+def multiply_add(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return a * b + 1
+
+
+PROGRAMS = {
+    # A call this short is timed in batches, or the clock would be a good part of it.
+    SMALL_CALL: Program(multiply_add, lambda: (np.arange(8.0), np.ones(8)), calls_per_sample=200),
+    **{name: Program(*entry) for name, entry in ARRAY.items()},
+    **{name: Program(*entry, writes=True) for name, entry in LOOP.items()},
+}
+
+
+def _sample(program: Program, function: Function, arguments: tuple[Any, ...], calls: int) -> tuple[float, list[Any]]:
+    """The seconds for a call, and the arrays that it leaves: results, then any arguments it may have written."""
+    arguments = copy.deepcopy(arguments) if program.writes else arguments
+    start = time.perf_counter()
+    for _ in range(calls):
+        result = function(*arguments)
+    seconds = (time.perf_counter() - start) / calls
+    return seconds, [*(result if isinstance(result, tuple) else [result]), *(arguments if program.writes else [])]
+
+
+def reference(name: str) -> list[Any]:
+    program = PROGRAMS[name]
+    return _sample(program, program.function, program.make_arguments(), 1)[1]
+
+
+def _check(got: list[Any], wanted: list[Any]) -> None:
+    """Integers must be equal. Floats must share half their digits, as peers reorder and approximate."""
+    if len(got) != len(wanted):
+        raise Failure("wrong number of results")
+    for ours, theirs in zip(map(np.asarray, got), map(np.asarray, wanted)):
+        if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
+            raise Failure(f"gives {ours.dtype}{list(ours.shape)} for {theirs.dtype}{list(theirs.shape)}")
+        if theirs.dtype.kind == "f":
+            agrees = np.abs(ours - theirs).max() <= np.sqrt(np.finfo(theirs.dtype).eps) * np.abs(theirs).max()
+        else:
+            agrees = np.array_equal(ours, theirs)
+        if not agrees:
+            raise Failure("its values differ from NumPy's")
+
+
+def _time(program: Program, prepare: Callable[[Function], Function]) -> tuple[Timing, list[list[Any]]]:
+    """The timing, and what the first call and a last one left."""
+    arguments, function = program.make_arguments(), prepare(program.function)
+    time.sleep(SETTLING_SECONDS)
+    first_call, first_arrays = _sample(program, function, arguments, 1)
+    samples, deadline = [], time.perf_counter() + SAMPLING_SECONDS
+    while len(samples) < FEWEST_SAMPLES or time.perf_counter() < deadline:
+        samples.append(_sample(program, function, arguments, program.calls_per_sample)[0])
+    _, last_arrays = _sample(program, function, arguments, 1)
+    return Timing(statistics.median(samples), first_call), [first_arrays, last_arrays]
+
+
+@contextlib.contextmanager
+def _time_limit(seconds: float | None) -> Iterator[None]:
+    def interrupt(*_: object) -> None:
+        raise _OutOfTime
+
+    signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, seconds or 0)
+    try:
+        yield
+    except _OutOfTime:
+        raise TimeoutError(f"not done in {seconds:g} s") from None
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def _serve(prepare: Callable[[Function], Function], limit_seconds: float | None, connection: Connection) -> None:
+    os.setpgrp()  # so that the compilers an engine starts can be stopped with it
+    warnings.simplefilter("ignore")
+    # What an engine sets up once should not count against whichever program comes first.
+    with contextlib.suppress(Exception):
+        prepare(multiply_add)(np.ones(3), np.ones(3))
+    connection.send("ready")
+    for name in iter(connection.recv, None):
+        try:
+            with _time_limit(limit_seconds):
+                outcome = _time(PROGRAMS[name], prepare)
+            connection.send(outcome)
+        except Exception as error:
+            headline = str(error).strip().partition("\n")[0]
+            connection.send(Failure(f"{type(error).__name__}: {headline}"))
+
+
+class Worker:
+    """An engine's process. One that dies, or is stuck where no signal handler runs, is replaced."""
+
+    def __init__(self, prepare: Callable[[Function], Function], limit_seconds: float | None) -> None:
+        self._prepare, self._limit_seconds = prepare, limit_seconds
+        self._process: Any = None
+
+    def measure(self, name: str, wanted: list[Any]) -> Timing:
+        if self._process is None:
+            self._start()
+        self._connection.send(name)
+        timing, outcomes = self._receive(self._limit_seconds and self._limit_seconds + GRACE_SECONDS)
+        # The worker is idle now, so checking takes no core from it.
+        for arrays in outcomes:
+            _check(arrays, wanted)
+        return timing
+
+    def close(self) -> None:
+        try:
+            if self._process is not None and self._process.is_alive():
+                self._connection.send(None)
+                self._process.join(GRACE_SECONDS)
+        finally:
+            self._kill()
+
+    def _kill(self) -> None:
+        if self._process is not None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.kill()
+            self._process.join()
+            self._connection.close()
+            self._process = None
+
+    def _start(self) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._connection, far_end = context.Pipe()
+        self._process = context.Process(target=_serve, args=(self._prepare, self._limit_seconds, far_end))
+        self._process.start()
+        far_end.close()
+        self._receive(START_LIMIT_SECONDS)
+
+    def _receive(self, seconds: float | None) -> Any:
+        if not self._connection.poll(seconds):
+            self._kill()
+            raise Failure(f"not done in {seconds:g} s")
+        try:
+            message = self._connection.recv()
+        except (EOFError, OSError):
+            self._kill()
+            raise Failure("its process died") from None
+        if isinstance(message, Failure):
+            raise message
+        return message
