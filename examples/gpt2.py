@@ -123,7 +123,7 @@ def load_pretrained() -> tuple[Config, dict[str, np.ndarray], Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=f"Generates text with {REPOSITORY}, plain and compiled.")
-    parser.add_argument("prompt", nargs="?", default="The old lighthouse keeper climbed the stairs and")
+    parser.add_argument("prompt", nargs="?", default="When the ship finally reached the island, the crew")
     parser.add_argument("--tokens", type=int, default=30, help="how many to generate (default: %(default)s)")
     arguments = parser.parse_args()
     config, weights, tokenizer = load_pretrained()
@@ -137,7 +137,7 @@ def main() -> None:
     first, compiled = (generate(compiled_model, prompt, arguments.tokens) for _ in range(2))
     traces = CompiledGPT2.forward.trace_count
 
-    print(tokenizer.decode(prompt + compiled.tokens), end="\n\n")
+    print(tokenizer.decode(prompt + compiled.tokens).rstrip(), end="\n\n")
     for name, (_, seconds) in [("NumPy", plain), ("tracer", compiled)]:
         reading, per_token = seconds[0] * 1e3, statistics.median(seconds[1:]) * 1e3
         print(f"{name:6} {reading:6.1f} ms for the prompt's {len(prompt)} tokens, {per_token:5.1f} ms per new token")
