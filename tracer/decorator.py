@@ -198,7 +198,9 @@ class Function(Decorated):
         self, values: tuple[Any, ...], given: Collection[str], **how: Any
     ) -> tuple[exporting.Standalone, Graph]:
         with _Compiling.lock, collector_paused():
-            standalone = exporting.trace_standalone(self.python_function, self._parameters, values, given, self._options(), **how)
+            standalone = exporting.trace_standalone(
+                self.python_function, self._parameters, values, given, self._options(), **how
+            )
             return standalone, optimize(standalone.graph, self._options(), self._settings.passes)[0]
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
@@ -235,7 +237,7 @@ class Function(Decorated):
         save(exporting.to_model(standalone, optimized, output_names), path)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:
-        """What was fused, what fell back, what is guarded and why each retrace happened; by default, in the last call."""
+        """What was fused, what fell back, what is guarded and why it was retraced; by default, in the last call."""
         entry = self._traced_entry(self._parameters.bind(*args, **kwargs)) if args or kwargs else self._last
         return explain(self._name, entry, self._retraces) if entry else Report(f"{self._name} has not been called yet.")
 
@@ -248,7 +250,9 @@ class Function(Decorated):
     def __reduce__(self) -> Any:
         """By name where that leads here, as for any function. Traces are left behind."""
         name = getattr(self, "__qualname__", "")
-        found = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(self.__module__))  # fmt: skip
+        found: Any = functools.reduce(
+            lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(self.__module__)
+        )
         return name if found is self else (Function, (self.python_function, self._settings))
 
 

@@ -53,7 +53,11 @@ class Entry:
         fallbacks: Sequence[tuple[Source | None, str]],
     ) -> None:
         self.compiled, self.fallbacks, self.guards = compiled, fallbacks, list(guards.steps)
-        self._scope = guards.scope | {"MISS": MISS, "PLAIN": PLAIN, "run": compiled and compiled.executable.run}
+        self._scope: dict[str, Any] = guards.scope | {
+            "MISS": MISS,
+            "PLAIN": PLAIN,
+            "run": compiled and compiled.executable.run,
+        }
         checks = ["try:", *(f"    {guard.line}" for guard in self.guards), "except Exception: return MISS"]
         exec(compile("\n    ".join(["def call(function, values):", *checks, *body]), "<tracer>", "exec"), self._scope)
         self.call: Callable[[Any, tuple[Any, ...]], Any] = self._scope.pop("call")
@@ -82,7 +86,8 @@ def compile_call(
     def run(trace: Recording) -> tuple[Renderer, list[str]]:
         trace.specs = specs
         arguments = [
-            trace.admit(x, Path(f"values[{n}]", name, name)) for n, (name, x) in enumerate(zip(parameters.names, values))
+            trace.admit(x, Path(f"values[{n}]", name, name))
+            for n, (name, x) in enumerate(zip(parameters.names, values))
         ]
         result = parameters.call(trace.admit(function, Path("function", trace.graph.name)), arguments)
         guard_against_sharing(trace)
@@ -94,7 +99,9 @@ def compile_call(
         return renderer, lines
 
     name = getattr(function, "__name__", type(function).__name__)
-    trace, (renderer, lines) = attempt(function, lambda: Recording(name, history, settings.strict, options["debug_stripper"]), run)
+    trace, (renderer, lines) = attempt(
+        function, lambda: Recording(name, history, settings.strict, options["debug_stripper"]), run
+    )
     optimized, steps = optimize(trace.graph, options, settings.passes)
     has_effects, inputs = bool(trace.effects.count), trace.inputs
     writes = {

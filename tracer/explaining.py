@@ -37,7 +37,7 @@ def _steps(program: Program) -> Iterable[str]:
             counts = Counter(node.op for node in reversed(step.fused))
             work = ", ".join(op + f" x{count}" * (count > 1) for op, count in counts.items()) or "a copy"
             node = step.results[0].node
-            yield f"{_place(node and node.source)}one pass over {list(step.shape)}: {work}"
+            yield f"{_place(node.source if node else None)}one pass over {list(step.shape)}: {work}"
         elif step.op != "bind":
             yield f"{_place(step.source)}{step.attrs.get('what', step.op)}"
 

@@ -39,7 +39,7 @@ def described(values: Any) -> Any:
 
 def _is_data(value: Any) -> bool:
     """Any other argument, such as a model, is taken as it is now."""
-    kinds = list | tuple | dict | np.ndarray | np.generic | Spec | numbers.Real
+    kinds = list, tuple, dict, np.ndarray, np.generic, Spec, numbers.Real
     return isinstance(value, kinds) or dataclasses.is_dataclass(value)
 
 
@@ -128,7 +128,7 @@ def _outputs(result: Any) -> Iterator[tuple[str | None, Value]]:
 
 def _as_output(item: Any) -> Value:
     if isinstance(item, Alternatives) and all(kinds := list(map(number_type, item.options))):
-        return tensor(item.apply(lambda option: tensor(option, np.result_type(*kinds)))).value  # type: ignore[arg-type]
+        return tensor(item.apply(lambda option: tensor(option, np.result_type(*kinds)))).value
     if isinstance(item, Traced) or number_type(item) or has_runs(item):
         return tensor(item).value
     kind = (
@@ -178,18 +178,20 @@ def trace_standalone(
 
     while True:
         try:
-            trace, outputs = attempt(function, lambda: _Standalone(name, fixed, dynamic or {}, options["debug_stripper"]), run)
+            trace, outputs = attempt(
+                function, lambda: _Standalone(name, fixed, dynamic or {}, options["debug_stripper"]), run
+            )
         except Refused as refusal:
             assert isinstance(refusal.trace, _Standalone)
             integers = {key for key, x in zip(parameters.names, values) if isinstance(x, numbers.Integral)}
             if integers & refusal.trace.numbers.keys():
-                fixed |= integers
+                fixed.update(integers)
                 continue
             raise TraceError(located(f"{name} cannot be exported: {refusal.reason}", refusal.source)) from None
         assert isinstance(trace, _Standalone)
         if not (held := trace.held_numbers()):
             break
-        fixed |= held
+        fixed.update(held)
     for unknown in set(dynamic or ()) - trace.freed:
         raise ValueError(f"`dynamic` names {unknown!r}, which is not an array argument of {name}")
     notices = list(trace.fallbacks)

@@ -34,5 +34,5 @@ class Parameters:
         self.bind.__qualname__ = getattr(function, "__qualname__", type(function).__name__)
 
     def call(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
-        bound = inspect.BoundArguments(self.signature, dict(zip(self.names, values)))  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(self.signature, dict(zip(self.names, values)))
         return function(*bound.args, **bound.kwargs)

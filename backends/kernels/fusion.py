@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tracer.backends.kernels import costs, indexing
@@ -42,7 +42,8 @@ class Stage:
     cuts: set[tuple[Symbol, dims.Dim]] = field(default_factory=set)
 
 
-class _Read(NamedTuple):
+@dataclass(frozen=True)
+class _Read:
     stage: Stage
     index: Index
     loops: tuple[Symbol, ...]  # Outermost first. An unrolled variable is not a loop.
@@ -139,13 +140,13 @@ class _Fusion:
         read = self._whole(stage)
         if node.op in SCANS:
             along = dims.symbols(read.index[node.attrs["axis"]])
-            read = read._replace(loops=(*(v for v in read.loops if v not in along), *along))
+            read = replace(read, loops=(*(v for v in read.loops if v not in along), *along))
         else:
             self._need(node.inputs[:1], position)
             self._overwritten_at[node.inputs[0]] = position
             self._joinable.clear()
             for indices in node.inputs[2:]:
-                self._add(indices, read._replace(index=read.index[node.attrs["axis"] :][: indices.ndim]), 1)
+                self._add(indices, replace(read, index=read.index[node.attrs["axis"] :][: indices.ndim]), 1)
         self._add(swept, read, 1)
         return stage
 
@@ -181,7 +182,7 @@ class _Fusion:
         )
 
     def _add(self, value: Value, read: _Read, share: float) -> None:
-        read = read._replace(loops=self._enclosing(read))
+        read = replace(read, loops=self._enclosing(read))
         self._note_read(value, read.stage.position)
         self._reads[value][read] = max(share, self._reads[value].get(read, 0))
 
@@ -205,9 +206,9 @@ class _Fusion:
         index = read.index
         if node.op in ELEMENTWISE:
             for operand in node.inputs:
-                self._add(operand, read._replace(index=index if operand.shape else ()), share)
+                self._add(operand, replace(read, index=index if operand.shape else ()), share)
         elif node.op in VIEWS:
-            self._add(node.inputs[0], read._replace(index=indexing.through_view(node, index)), share)
+            self._add(node.inputs[0], replace(read, index=indexing.through_view(node, index)), share)
         elif node.op in REDUCING:
             axis = indexing.reduced_axis(node)
             length = node.inputs[0].shape[axis]
@@ -220,16 +221,16 @@ class _Fusion:
                 if not (dims.proves(index[axis], end) or dims.proves(start - 1, index[axis])):
                     fraction = self._sizes(end - start) / self._sizes(node.output.shape[axis])
                     shifted = indexing.replaced(index, axis, index[axis] - start)
-                    self._add(part, read._replace(index=shifted), share * fraction)
+                    self._add(part, replace(read, index=shifted), share * fraction)
         elif node.op == "gather":
             (source, *indices), axis = node.inputs, node.attrs["axis"]
             picking = index[axis : axis + indices[0].ndim]
             positions = [indexing.computed_position((id(x), picking), n) for x, n in zip(indices, source.shape[axis:])]
             for operand, position in zip(indices, positions):
-                self._add(operand, read._replace(index=picking), share)
+                self._add(operand, replace(read, index=picking), share)
                 self._computed[position] = self._variables(picking)
             picked = (*index[:axis], *(position.dim for position in positions), *index[axis + len(picking) :])
-            self._add(source, read._replace(index=picked), share)
+            self._add(source, replace(read, index=picked), share)
 
     def _worth_storing(self, node: Node, position: int, reads: dict[_Read, float]) -> bool:
         value = node.output

@@ -45,7 +45,9 @@ class _Box:
         return loops
 
     def indices(self) -> list[Index]:
-        choices: list[Sequence[Dim]] = [range(dims.evaluate(n, {})) if a in self.unrolled else [0] for a, n in enumerate(self.shape)]  # fmt: skip
+        choices: list[Sequence[Dim]] = [
+            range(dims.evaluate(n, {})) if a in self.unrolled else [0] for a, n in enumerate(self.shape)
+        ]
         for variable, axes in self.loops():
             for axis, i in zip(axes, indexing.unravel(variable.dim, tuple(self.shape[axis] for axis in axes))):
                 choices[axis] = [i]

@@ -16,7 +16,6 @@ from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape, Symbol
 from tracer.ir.graph import Array, Graph, Node, Value
 
-
 # The parameter that holds the address of the Python function that serves callbacks.
 HOSTS = Symbol("hosts address")
 

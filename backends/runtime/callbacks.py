@@ -25,7 +25,7 @@ class Callback:
         for dtype, rank in self._types:
             shape = words[position + 1 : position + 1 + rank]
             memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(words[position])
-            arrays.append(np.ndarray(shape, dtype, memory))
+            arrays.append(np.ndarray(shape, dtype, memoryview(memory)))
             position += 1 + rank
         # Copies, since the kernel's memory will not outlive this call.
         results = hosts[self._slot](*(array.copy() for array in arrays[: self._operands]))

@@ -27,7 +27,7 @@ class Call(enum.IntEnum):
 
 
 def _define_launch(module: Module) -> None:
-    """`launch(call, arrays, made)`. For a None among the outputs, onnxruntime makes the tensor, which goes to `made`."""
+    """`launch(call, arrays, made)`. For a None among the outputs, onnxruntime makes a tensor, put in `made`."""
     fn = module.define("launch", PTR, [PTR, PTR, PTR], exported=True)
     call, arrays, made = fn.args
     services, names = word(call, Call.SERVICES), word(call, Call.NAMES)

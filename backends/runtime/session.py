@@ -110,7 +110,8 @@ class KernelSession:
         # Not at exit: another thread may still be running the session.
         weakref.finalize(self, _close, ort, session, domain, services, ops, code, self._glue).atexit = False
         ort.share_allocator_of(session)
-        services[: Services.MATMUL_FLOAT32] = ort.services[: Services.MATMUL_FLOAT32]
+        for shared in range(Services.MATMUL_FLOAT32):
+            services[shared] = ort.services[shared]
         return session
 
     def _write_run(self, model: Model) -> Callable[..., tuple[Array, ...]]:

@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from primitive_cases import cases, check, specialized
+from primitive_cases import cases, check
 
-from tracer.backends.kernels.jit import BASELINE_X86
 from tracer.backends.runtime.session import KernelSession
 
 CASES = list(cases())

@@ -96,14 +96,20 @@ def generate(seed, most_elements=60_000):
     scope = {"np": np, **dict(zip(names, arguments(rng, shape)))}
     for _ in range(rng.randint(4, 18)):
         line, new = _statement(rng, scope, names), f"v{len(names)}"
-        if any(scope[name].size > 400 for name in names if f"{name}[..., None]" in line or f"{name} @" in line or f"({name} % 5" in line):
+        if any(
+            scope[name].size > 400
+            for name in names
+            if f"{name}[..., None]" in line or f"{name} @" in line or f"({name} % 5" in line
+        ):
             continue
         trial = {name: value.copy() if name != "np" else value for name, value in scope.items()}
         try:
             exec(line.replace("\n    ", "\n"), trial)
         except (ValueError, IndexError, TypeError):
             continue
-        if new not in trial or (isinstance(trial[new], np.ndarray) and 0 < trial[new].size <= most_elements and trial[new].ndim < 6):
+        if new not in trial or (
+            isinstance(trial[new], np.ndarray) and 0 < trial[new].size <= most_elements and trial[new].ndim < 6
+        ):
             lines.append(line)
             names += [new] * (new in trial)
             scope = {name: trial[name] for name in ["np", *names]}

@@ -478,6 +478,21 @@ def test_returning_the_argument_on_one_side_returns_the_argument():
     assert not np.shares_memory(compiled(negative), negative)
 
 
+def test_writes_through_a_variable_that_may_still_be_the_argument_reach_it():
+    def run(x):
+        for i in range(len(x)):
+            x[i:] -= 1
+            if x[i] > 3:
+                x = x - 1
+
+    compiled = tracer.function(run)
+    with pytest.warns(tracer.FallbackWarning, match="several of its variables may hold"):
+        for size in (8, 7, 6):
+            ours, theirs = X[:size].copy(), X[:size].copy()
+            compiled(ours), run(theirs)
+            np.testing.assert_array_equal(ours, theirs)
+
+
 def test_a_handler_that_catches_a_run_time_check_falls_back():
     def safely(x, i):
         try:

@@ -233,7 +233,8 @@ def run_python(code, **environment):
 
 
 def test_a_call_needs_no_onnx_and_turns_telemetry_off():
-    code = "tracer.function(lambda x: x + 1)(np.ones(3)); print('onnx' in sys.modules, os.environ['ORT_DISABLE_TELEMETRY'])"
+    code = "tracer.function(lambda x: x + 1)(np.ones(3))\n"
+    code += "print('onnx' in sys.modules, os.environ['ORT_DISABLE_TELEMETRY'])"
     result = run_python(code)
     assert (result.stdout, result.stderr) == ("False 1\n", "")
     assert run_python(code, ORT_DISABLE_TELEMETRY="true").stdout == "False true\n"

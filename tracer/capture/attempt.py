@@ -84,7 +84,9 @@ def _verify(trace: Recording) -> None:
 def guard_against_sharing(trace: Recording) -> None:
     """The trace took different paths to lead to different memory. Where it wrote, that has to be so."""
     guards = trace.guards
-    arrays = [(x.storage.path, x.memory, x.is_written) for x in trace.inputs.arrays if x.storage.path and x.memory is not None]  # fmt: skip
+    arrays = [
+        (x.storage.path, x.memory, x.is_written) for x in trace.inputs.arrays if x.storage.path and x.memory is not None
+    ]
     written, others = ([path for path, _, is_written in arrays if is_written is wanted] for wanted in (True, False))
     for path in written:
         guards.require(f"{path.code}.flags.writeable", f"{path.label} is writeable")

@@ -82,13 +82,13 @@ class Effects:
 
     def callback(
         self, renderer: Renderer, body: list[str], what: str, types: Sequence[tuple[DType, Shape]] = ()
-    ) -> Any:
+    ) -> Sequence[Value]:
         lines = [*renderer.lines(), *body]
         self.hosts.append(
             [f"def host{len(self.hosts)}({', '.join(renderer.names)}):", *(f"    {line}" for line in lines)]
         )
         dtypes, shapes = (tuple(type[part] for type in types) for part in (0, 1))
-        attrs = {"what": what, "slot": len(self.hosts) - 1, "dtypes": dtypes, "shapes": shapes}
+        attrs: dict[str, Any] = {"what": what, "slot": len(self.hosts) - 1, "dtypes": dtypes, "shapes": shapes}
         return self._trace.node("callback", *renderer.values, **attrs).outputs
 
     def _begin(self, what: str) -> None:
@@ -97,7 +97,7 @@ class Effects:
         self.count += 1
 
     def note_omission(self) -> None:
-        """A statement was stripped. Running the call again in Python would bring it back, so that counts as an effect."""
+        """Stripping a statement counts as an effect, since running the call again in Python would bring it back."""
         self._begin("a stripped statement")
 
     def perform(self, function: Any, args: Any, kwargs: Any, what: str, keeps_arguments: bool = False) -> None:
@@ -120,7 +120,9 @@ class Effects:
         trace = self._trace
         return call if trace.expects_effects else f"{trace.guards.constant(_or_run_again)}(lambda: {call})"
 
-    def routine(self, function: Any, operands: Sequence[Value], types: Sequence[TensorType], what: str) -> Any:
+    def routine(
+        self, function: Any, operands: Sequence[Value], types: Sequence[TensorType], what: str
+    ) -> Sequence[Value]:
         renderer = Renderer(self._trace, "v", keeps_identity=False)
         call = f"{renderer.constant(function)}({', '.join(map(renderer.value, operands))})"
         results = self.callback(renderer, [f"return {self._fallible(call)}"], what, [type[:2] for type in types])
@@ -156,7 +158,10 @@ class Effects:
             found = {place: sizes.bind(count, 0, None) for place, count in zip(unknown, counts)}
             renderer, call = Renderer(trace, "v", keeps_identity=False), kept
             trace.samples.update((count, np.array(arrays[n].shape[axis])) for (n, axis), count in zip(unknown, counts))
-        shapes = [tuple(found[n, a] if (n, a) in found else guessed[s] for a, s in enumerate(x.shape)) for n, x in enumerate(arrays)]  # fmt: skip
+        shapes = [
+            tuple(found[n, a] if (n, a) in found else guessed[s] for a, s in enumerate(x.shape))
+            for n, x in enumerate(arrays)
+        ]
         values = self.callback(renderer, [f"return {call}"], what, list(zip(dtypes, shapes)))
         trace.samples.update(zip(values, arrays))
         following = iter(values)

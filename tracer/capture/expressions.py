@@ -50,7 +50,10 @@ class ExpressionRewriter(ast.NodeTransformer):
     def _test(self, node: ast.expr) -> ast.expr:
         """An expression of which only the truth matters, so that `a and b` is one bool whatever they are."""
         if isinstance(node, ast.BoolOp) and not _needs_own_frame(node):
-            node.values = [ast.copy_location(hook("truth", value), value) if not isinstance(value, ast.BoolOp) else value for value in node.values]  # fmt: skip
+            node.values = [
+                ast.copy_location(hook("truth", value), value) if not isinstance(value, ast.BoolOp) else value
+                for value in node.values
+            ]
         tested: ast.expr = self.visit(node)
         return tested
 

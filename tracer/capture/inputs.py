@@ -138,7 +138,7 @@ class Inputs:
         free = [self._history.varies((path.label, array.ndim, axis), n) and n > 1 for axis, n in enumerate(array.shape)]
         if not any(free):
             guards.require(f"{path.code}.shape == {array.shape}", f"{path.label} has shape {array.shape}")
-            return array.shape
+            return tuple(array.shape)
         whole = guards.follow(f"{path.code}.shape", f"{path.label}.shape")
         guards.require(f"len({whole.code}) == {array.ndim}", f"{path.label} has {array.ndim} axes")
         shape: list[Dim] = []

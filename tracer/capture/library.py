@@ -50,11 +50,9 @@ _IMPURE_NAMES = frozenset(
     shares_memory may_share_memory setflags resize""".split()
 )
 # These only call the special methods of their arguments, so stand-ins can go straight in.
-_GENERIC: frozenset[Any] = frozenset(
-    [abs, divmod, pow, chr, ord, bin, hex, iter, next, sorted, setattr, hash, map, filter, slice, dict, set, frozenset]
-    + [bytes, functools.reduce, functools.partial, copy.copy, copy.deepcopy, typing.cast, contextlib.nullcontext]
-    + [collections.deque, collections.OrderedDict, collections.defaultdict, dict.fromkeys]
-)
+_GENERIC: set[Any] = {abs, divmod, pow, chr, ord, bin, hex, iter, next, sorted, setattr, hash, map, filter, slice}
+_GENERIC |= {dict, dict.fromkeys, set, frozenset, bytes, functools.reduce, functools.partial, copy.copy, copy.deepcopy}
+_GENERIC |= {typing.cast, contextlib.nullcontext, collections.deque, collections.OrderedDict, collections.defaultdict}
 _GENERIC_MODULES = ("itertools", "_operator", "operator")
 _PURE_METHODS = frozenset("dot solve toarray transpose diagonal matvec pdf logpdf pmf cdf sf ppf apply ev".split())
 
@@ -106,7 +104,9 @@ class Library:
         return read_attribute(decorated, path, "python_function")
 
     def owns_class(self, cls: type) -> bool:
-        return cls is not object and any(_is_library(base.__module__) for base in cls.__mro__[:-1] if base.__module__ not in ("abc", "typing"))  # fmt: skip
+        return cls is not object and any(
+            _is_library(base.__module__) for base in cls.__mro__[:-1] if base.__module__ not in ("abc", "typing")
+        )
 
     def owns(self, item: Any) -> bool:
         """Whether `item` is a function of a library."""
@@ -119,7 +119,10 @@ class Library:
             return is_global or (
                 isinstance(item, types.BuiltinMethodType) and isinstance(owner, types.ModuleType | type | None)
             )
-        return isinstance(item, np.ufunc | type(np.sum) | types.MethodDescriptorType) or type(item).__name__ == "cython_function_or_method"  # fmt: skip
+        return (
+            isinstance(item, np.ufunc | type(np.sum) | types.MethodDescriptorType)
+            or type(item).__name__ == "cython_function_or_method"
+        )
 
     def is_pure(self, function: Any) -> bool:
         module, name = module_of(function), getattr(function, "__name__", "")
@@ -130,10 +133,6 @@ class Library:
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if function in BUILTINS:
             return BUILTINS[function](*args, **kwargs)
-        if function in (operator.is_, operator.is_not, operator.not_):
-            return {operator.is_: hooks.same, operator.is_not: hooks.not_same, operator.not_: hooks.negated}[function](
-                *args
-            )
         if function in _GENERIC or module_of(function) in _GENERIC_MODULES:
             return function(*map(hooks.iterable, args), **kwargs)
         if handler := effects.handler(self._trace, function):
@@ -156,7 +155,7 @@ class Library:
         """The result of a call that gives the same object each time, so that guards can make it."""
         if self._trace.in_region:
             raise Unsupported(f"{path.label} cannot be traced inside a run-time loop or branch")
-        args, kwargs = dispatch.mapped(lambda x: x.known() if isinstance(x, StandIn) else x, (args, kwargs))  # type: ignore[attr-defined]
+        args, kwargs = dispatch.mapped(lambda x: x.known() if isinstance(x, StandIn) else x, (args, kwargs))
         if any(isinstance(leaf, Proxy | np.ndarray) for leaf in dispatch.leaves((args, kwargs))):
             raise Unsupported(f"{path.label} cannot be traced on these arguments")
         constant = self._trace.guards.constant

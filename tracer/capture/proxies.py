@@ -93,7 +93,7 @@ def _known_key(key: Any) -> Any:
     parts = list(leaves(key))
     if any(isinstance(part, Proxy) for part in parts):
         raise Unsupported("an outside object as the key of an outside dict cannot be traced")
-    return mapped(lambda part: part.known() if isinstance(part, StandIn) else part, key)  # type: ignore[attr-defined]
+    return mapped(lambda part: part.known() if isinstance(part, StandIn) else part, key)
 
 
 class Container(Proxy):
@@ -129,7 +129,7 @@ class Container(Proxy):
     __delitem__ = refuse("deleting from {label}, a {type} outside the function, cannot be traced")
 
 
-class OutsideDict(Container, MutableMapping[Any, Any]):  # type: ignore[misc]
+class OutsideDict(Container, MutableMapping[Any, Any]):
     def _original(self, key: Any) -> Any:
         if key not in self.real_:
             guards = current().guards
@@ -155,7 +155,7 @@ class OutsideDict(Container, MutableMapping[Any, Any]):  # type: ignore[misc]
         return iter(self._keys())
 
     def __reversed__(self) -> Iterator[Any]:
-        return reversed(self._keys())
+        return iter(self._keys()[::-1])
 
     def __len__(self) -> int:
         return len(self._keys())
@@ -174,7 +174,7 @@ class OutsideDict(Container, MutableMapping[Any, Any]):  # type: ignore[misc]
         return self
 
 
-class OutsideList(Container, MutableSequence[Any]):  # type: ignore[misc]
+class OutsideList(Container, MutableSequence[Any]):
     def __init__(self, real: Any, path: Path) -> None:
         super().__init__(real, path)
         self.is_appended_to_ = False

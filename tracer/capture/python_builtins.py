@@ -124,7 +124,7 @@ def _(items: Any, /, start: Any = 0) -> Any:
 
 def _extreme(original: Any, beats: Callable[[Any, Any], Any], *args: Any, key: Any = None, **default: Any) -> Any:
     if len(args) > 1 and key is None and all(python_type(x) is int for x in args):
-        known = [x.dim if isinstance(x, TracedNumber) else x for x in args]
+        known: list[Any] = [x.dim if isinstance(x, TracedNumber) else x for x in args]
         if None not in known and any(isinstance(x, Traced) for x in args):
             return from_dim(functools.reduce(dims.minimum if original is min else dims.maximum, known))
     source = iterables.counted(args[0]) if len(args) == 1 else None
@@ -145,6 +145,7 @@ BUILTINS[min] = functools.partial(_extreme, min, operator.lt)
 BUILTINS[max] = functools.partial(_extreme, max, operator.gt)
 BUILTINS[any] = lambda items: prelude.traced(prelude.finds)(items, True)
 BUILTINS[all] = lambda items: negated(prelude.traced(prelude.finds)(items, False))
+BUILTINS.update({operator.is_: hooks.same, operator.is_not: hooks.not_same, operator.not_: hooks.negated})
 BUILTINS[list] = lambda items=(): list(items)
 BUILTINS[tuple] = lambda items=(): tuple(items)
 

@@ -146,7 +146,12 @@ class Recording(Trace):
         what, given = name_of(function), list(leaves((args, kwargs)))
         outside = [leaf for leaf in given if isinstance(leaf, Proxy)]
         self.library.require_values(outside)
-        others = [x for x in given if isinstance(x, Spill | MadeObject) or (callable(x) and not isinstance(x, Proxy | type) and not self.library.owns(x))]  # fmt: skip
+        others = [
+            x
+            for x in given
+            if isinstance(x, Spill | MadeObject)
+            or (callable(x) and not isinstance(x, Proxy | type) and not self.library.owns(x))
+        ]
         if others or not self.library.is_pure(function):
             raise Unsupported(f"{what} {why}, and cannot run in Python from inside the graph")
         traced = [leaf for leaf in given if isinstance(leaf, StandIn)]
@@ -154,15 +159,15 @@ class Recording(Trace):
         if fixed and all(map(self.library.is_helper, outside)):
             real = mapped(
                 lambda x: _read_only(x.known()) if isinstance(x, StandIn) else self.sampled(x), (args, kwargs)
-            )  # type: ignore[attr-defined]
-            return self._imported(_run_pure(function, *real, what, why), args, real[0])
+            )
+            return self._imported(_run_pure(function, real, what, why), args, real[0])
         recipe = None if kwargs or self.in_region or outside else numbers.recipe(function, *args)
         if recipe and np.isscalar(recipe.example) and (number := self.call_on_host(recipe)) is not None:
             return number
         if self.strict:
             raise Unsupported(f"{what} {why}")
         real = mapped(self.sampled, (args, kwargs))
-        sample = _run_pure(function, *real, what, why)
+        sample = _run_pure(function, real, what, why)
         result = self.effects.compute(function, args, kwargs, what, sample, is_effect=False)
         self._note_views(result, sample, args, real[0])
         self.fallbacks[user_line(), f"{what} {why}"] = None
@@ -207,13 +212,13 @@ def _global_random_state() -> Any:
     return state and (state[1].tobytes(), *state[2:])  # type: ignore[index]
 
 
-def _run_pure(function: Any, args: Any, kwargs: Any, what: str, why: str) -> Any:
+def _run_pure(function: Any, arguments: Any, what: str, why: str) -> Any:
     """Calls a function that should change nothing, on read-only arrays, and refuses it if it tries to."""
     saved = np.random.get_state() if "numpy.random" in sys.modules and what.startswith("scipy") else None
     before = saved and _global_random_state()
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            result = function(*args, **kwargs)
+            result = function(*arguments[0], **arguments[1])
     except ValueError as error:
         if "read-only" in str(error):
             raise Unsupported(f"{what} {why}, and writes to its argument") from None

@@ -41,8 +41,10 @@ def view_of(
 ) -> Array:
     """One layer of a view, on a real array."""
     spans = (slice(start, None, step) if count else slice(0) for start, step, count in zip(starts, steps, counts))
-    window = array.reshape(base)[(*spans, ...)][(*map(slice, counts), ...)].transpose(order).reshape(shape)
-    return window if spread is None else np.broadcast_to(window, spread)
+    ends = (slice(count) for count in counts)
+    window: Any = array.reshape(base)
+    window = window[(*spans, ...)][(*ends, ...)].transpose(order).reshape(shape)
+    return np.asarray(window) if spread is None else np.broadcast_to(window, spread)
 
 
 def write_back(target: Array, contents: Array) -> None:

@@ -106,12 +106,14 @@ class _Statements:
         arguments = ast.arguments([], [ast.arg(parameter) for parameter in parameters], None, [], [], None, [])
         out.append(
             ast.FunctionDef(name=name, args=arguments, body=[*self._declarations(shared), *body], decorator_list=[])
-        )  # type: ignore[call-overload]
+        )
         return load(name)
 
     def _names(self, statements: Sequence[ast.stmt], live: Names) -> ast.expr:
         """The user's variables that these statements assign, less the live ones."""
-        return ast.Constant(tuple(sorted(assigned(statements) - live - self._nonlocals)))
+        return ast.Tuple(
+            [ast.Constant(name) for name in sorted(assigned(statements) - live - self._nonlocals)], ast.Load()
+        )
 
     def _block(self, block: Sequence[ast.stmt]) -> list[ast.stmt]:
         out: list[ast.stmt] = []

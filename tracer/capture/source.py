@@ -1,7 +1,6 @@
 """Finds the syntax of a function, makes sure that it is what the function runs, and compiles its rewritten form."""
 
 from __future__ import annotations
-
 import __future__
 
 import ast
@@ -17,7 +16,8 @@ from typing import Any, NamedTuple
 
 from tracer.capture.liveness import own_nodes
 from tracer.capture.rewriter import rewrite_function
-from tracer.tracing.trace import Source, Unsupported
+from tracer.ir.graph import Source
+from tracer.tracing.trace import Unsupported
 
 _NAME = "_tr_function"
 # These depend on how the code around a function was compiled, not on what the function does.
@@ -117,7 +117,9 @@ def _compiled(node: ast.FunctionDef | ast.Lambda, owner: str | None, original: C
     holder.body[1].body = [node if isinstance(node, ast.FunctionDef) else ast.Expr(node)]
     with warnings.catch_warnings(action="ignore"):
         flags = original.co_flags & __future__.annotations.compiler_flag
-        compiled = compile(ast.fix_missing_locations(module), original.co_filename, "exec", flags, dont_inherit=True)
+        compiled: CodeType = compile(
+            ast.fix_missing_locations(module), original.co_filename, "exec", flags, dont_inherit=True
+        )
     for _ in range(3):
         compiled = [constant for constant in compiled.co_consts if isinstance(constant, CodeType)][-1]
     return compiled.replace(co_name=original.co_name, co_qualname=original.co_qualname)

@@ -48,7 +48,7 @@ class Deferred(StandIn):
             raise Unsupported("Python needs the text of an object, which is known only at run time")
         args, kwargs = mapped(
             lambda leaf: leaf.known() if isinstance(leaf, StandIn) else leaf, (self.args, self.kwargs)
-        )  # type: ignore[attr-defined]
+        )
         return self.function(*args, **kwargs)
 
     def __add__(self, other: Any) -> Any:

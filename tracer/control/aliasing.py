@@ -43,6 +43,15 @@ def origins(view: View, region: Region, given: Sequence[Storage] = ()) -> Origin
     return found
 
 
+def _relatives(storage: Storage) -> set[Storage]:
+    """The storage, and all that may share memory with it."""
+    pairs = [{alias.copy.storage, alias.original.storage} for region in current().regions for alias in region.aliases]
+    found = {storage}
+    while more := set().union(*(pair for pair in pairs if pair & found)) - found:
+        found |= more
+    return found
+
+
 class BranchAliases:
     """Carries each side's origins out of a `cond`, with their conditions as further results."""
 
@@ -58,9 +67,9 @@ class BranchAliases:
                 for view, when in origin.older:
                     exact = when is not None and forms.count(form) == 1 and not isinstance(form, Tail)
                     self._older.append((form, view, len(passage.values) if exact else None))
-                    for other_region, other in zip(regions, passages) if when and exact else ():
+                    for other_region, other in zip(regions, passages) if exact else ():
                         with b.inside(other_region):
-                            other.values.append(when if other is passage else b.constant(False))
+                            other.values.append(when if when and other is passage else b.constant(False))
             for (one, a), (another, c) in itertools.combinations(found, 2):
                 if one is not another and any(not region.is_older(storage) for storage in a.storages & c.storages):
                     self._sharing.append((one, another))
@@ -116,10 +125,11 @@ class LoopAliases:
         initial = [view for form, view in self._initial if form in forms]
         ends = [(form, array, found) for form, array, found in self._ends if form in forms]
         everything = [storage for _, _, found in ends for storage in found.storages]
+        given = [storage for view in initial for storage in _relatives(view.storage)]
         exclusive = (
             not any(isinstance(form, Tail) for form in forms)
-            and len({view.storage for view in initial}) == len(initial)
-            and not any(view.storage in region.touched for view in initial)
+            and len(set(given)) == len(given)
+            and region.touched.isdisjoint(given)
             and len(set(everything)) == len(everything)
             and not any(region.is_older(storage) or storage.escaped for storage in everything)
         )
@@ -130,8 +140,8 @@ class LoopAliases:
         swap = {form: roles[storage] for form, storage in whole if storage in roles}
         if exclusive and len(swap) == len(forms) == len(initial) and len({view.shape for view in initial}) == 1:
             self._swaps.append(swap)
-        elif exclusive and is_peeled and not any(view.storage.path for view in initial):
-            self._consumed += [view.storage for view in initial]
+        elif exclusive and is_peeled and not any(storage.path for storage in given):
+            self._consumed += given
         else:
             raise SharedWrite("a loop writes to an array that several of its variables may hold")
 

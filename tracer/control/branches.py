@@ -71,12 +71,15 @@ def raised_at(error: BaseException) -> tuple[Source | None, bool]:
     return source, deliberate
 
 
-def require_genuine(error: Exception) -> None:
+def is_suspect(error: Exception) -> bool:
     """Errors of some kinds may only show that a stand-in is not the real thing, and so must not steer the code."""
-    source, deliberate = raised_at(error)
-    suspect = isinstance(error, TypeError | AttributeError | NameError | RecursionError | NotImplementedError)
-    if suspect and not deliberate and not getattr(error, "is_genuine", False):
-        raise Unsupported(f"tracing it raised {type(error).__name__}: {error}", source) from None
+    ours = isinstance(error, TypeError | AttributeError | NameError | RecursionError | NotImplementedError)
+    return ours and not raised_at(error)[1] and not getattr(error, "is_genuine", False)
+
+
+def require_genuine(error: Exception) -> None:
+    if is_suspect(error):
+        raise Unsupported(f"tracing it raised {type(error).__name__}: {error}", raised_at(error)[0]) from None
 
 
 def genuine(error: Exception) -> Exception:

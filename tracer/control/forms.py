@@ -83,7 +83,7 @@ def placeholder(type: TensorType) -> Value:
     )
 
 
-def _identity(item: Any) -> Hashable:
+def _identity(item: Any) -> Any:
     if isinstance(item, TracedNumber) and item.dim is not None:
         return item.dim
     return (type(item), repr(item)) if isinstance(item, int | float | str | np.generic | range) else id(item)
@@ -277,7 +277,7 @@ class Union(Form):
 
 
 class Spill(Run):
-    """`count` items of one form, with a column for each of its values. `witness` goes stale if an item is written to."""
+    """`count` items of one form, with a column for each of its values. A write to an item makes `witness` stale."""
 
     def __init__(self, item: Form, count: Dim, columns: list[Value], witness: View) -> None:
         self.item, self.count, self.columns, self.witness = item, count, columns, witness

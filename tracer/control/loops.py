@@ -7,15 +7,18 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from tracer.control.aliasing import LoopAliases, SharedWrite
 from tracer.control.branches import (
     Choice,
     branch,
     is_shared,
+    is_suspect,
     length,
     negated,
+    raised_at,
     require_bound,
-    require_genuine,
     truth,
     undone,
     whole_tail,
@@ -33,7 +36,7 @@ from tracer.tracing.storage import Storage
 from tracer.tracing.trace import Region, TooLarge, Unsupported, current
 from tracer.tracing.values import TracedArray, TracedNumber, TracedScalar, from_dim
 
-# Up to these counts a loop is unrolled: any loop, one that appends to a list, and one that only computes on Python's constants.
+# Up to these counts a loop is unrolled: any loop, one that appends to a list, and one that computes on constants.
 _ALWAYS_UNROLLED, _UNROLLED_IF_APPENDING, _UNROLLED_IF_CONSTANT = 3, 16, 256
 _MOST_PEELS, _MOST_PASSES, _MOST_UNROLLED = 2, 8, 1_000_000
 
@@ -122,21 +125,20 @@ def _run(loop: _Loop, going: Any, may_be_constant: bool = True) -> None:
         brief = left is None or (isinstance(left, int) and left <= _UNROLLED_IF_CONSTANT)
         _Tracer(loop, going, snapshot).trace(may_be_constant and brief and going is True)
         return
-    except _OnlyConstants:
-        following: Callable[[], None] = lambda: _run_constant(loop)  # noqa: E731
-    except (_Unsettled, SharedWrite) as problem:
-        refusal = problem if isinstance(problem, Unsupported) else None
-        following = lambda: _peel(loop, going) if loop.start < _MOST_PEELS else _unroll(loop, going, refusal)  # noqa: E731
     except TooLarge:
         raise
-    except Unsupported as problem:
-        refusal = problem
-        following = lambda: _unroll(loop, going, refusal)  # noqa: E731
-    except Exception as problem:
-        error = problem
-        following = lambda: _after_error(loop, going, error)  # noqa: E731
+    except (Exception, Unsupported) as caught:
+        problem = caught
     trace.refusal = None
-    following()
+    refusal = problem if isinstance(problem, Unsupported) else None
+    if isinstance(problem, _OnlyConstants):
+        _run_constant(loop)
+    elif isinstance(problem, _Unsettled | SharedWrite) and loop.start < _MOST_PEELS:
+        _peel(loop, going)
+    elif isinstance(problem, Exception):
+        _after_error(loop, going, problem)
+    else:
+        _unroll(loop, going, refusal)
 
 
 def _has_step(loop: _Loop, going: Any) -> Any:
@@ -157,14 +159,11 @@ def _run_constant(loop: _Loop) -> None:
 
 def _after_error(loop: _Loop, going: Any, error: Exception) -> None:
     """Either the first step raises in Python too, or the body cannot take a traced index or carried value."""
-    try:
-        require_genuine(error)
-    except Unsupported as refusal:
-        current().refusal = None
+    refusal = Unsupported(f"tracing the loop raised {type(error).__name__}: {error}", raised_at(error)[0])
+    current().refusal = None
+    if is_suspect(error):
         _unroll(loop, going, refusal)
         return
-    refusal = Unsupported(f"tracing the loop raised {type(error).__name__}: {error}")
-    current().refusal = None
     rest = replace(loop, start=loop.start + 1)
     branch(_has_step(loop, going), _Reaching(lambda: _unroll(rest, loop.step(loop.start), refusal), loop), None)
 
@@ -273,7 +272,7 @@ class _Tracer:
         if not may_stop:
             return None, trace.symbol("i", 0, last).dim
         counter = trace.input(TensorType(INT64))
-        trace.samples[counter] = INT64.type(0)[...]
+        trace.samples[counter] = np.zeros((), INT64)
         return counter, 0 if last is None else sizes.bind(counter, 0, last)
 
     def _continuation(self, counter: Value | None, going: Any) -> list[Value]:
@@ -303,7 +302,11 @@ class _Tracer:
             if slot not in carried.dead and not (slot.identity in tails and slot.key >= tails[slot.identity].key)
         }
         ends |= {slot: slot.get() for slot in carried.forms}
-        misfits = {slot: item for slot, item in ends.items() if slot not in carried.forms or not carried.forms[slot].accepts(item)}  # fmt: skip
+        misfits = {
+            slot: item
+            for slot, item in ends.items()
+            if slot not in carried.forms or not carried.forms[slot].accepts(item)
+        }
         if misfits:
             self._snapshot.restore()
             for slot, item in misfits.items():

@@ -6,7 +6,7 @@ import collections
 import functools
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from types import CellType, FunctionType, MethodType
+from types import BuiltinMethodType, CellType, FunctionType, MethodType
 from typing import Any
 
 from tracer.tracing.trace import Journal, Unsupported, current
@@ -96,7 +96,7 @@ def _parts(item: Any) -> Iterable[Any]:
     if isinstance(item, Iterator):
         raise Unsupported("an iterator is used inside a loop or a branch that depends on run-time values")
     # A method of a built-in container, such as `results.append`.
-    return [item.__self__] if type(item) is type([].append) else ()
+    return [item.__self__] if isinstance(item, BuiltinMethodType) else ()
 
 
 def _content(item: Any) -> Any:

@@ -60,7 +60,9 @@ class Sampler(Evaluator):
 
     def given(self, value: Value) -> Array:
         sample = self._samples[value]
-        return np.asarray(self.value_of(sample) if isinstance(sample, Value) else sample() if callable(sample) else sample)
+        return np.asarray(
+            self.value_of(sample) if isinstance(sample, Value) else sample() if callable(sample) else sample
+        )
 
     def step(self, node: Node) -> None:
         if node.op == "callback":
