@@ -1,5 +1,43 @@
 """NumPy's functions and Python's arithmetic, as compositions of the primitives. Importing a file registers it."""
 
-from tracer.numpy_api import creation, indexing, methods, numbers, products, reductions, shapes, sorting, ufuncs
+from tracer.numpy_api import (
+    assembly,
+    creation,
+    einsum,
+    grids,
+    indexing,
+    linalg,
+    matrices,
+    methods,
+    numbers,
+    numerics,
+    picking,
+    products,
+    reductions,
+    shapes,
+    sorting,
+    statistics,
+    ufunc_methods,
+    ufuncs,
+)
 
-__all__ = ["creation", "indexing", "methods", "numbers", "products", "reductions", "shapes", "sorting", "ufuncs"]
+__all__ = [
+    "assembly",
+    "creation",
+    "einsum",
+    "grids",
+    "indexing",
+    "linalg",
+    "matrices",
+    "methods",
+    "numbers",
+    "numerics",
+    "picking",
+    "products",
+    "reductions",
+    "shapes",
+    "sorting",
+    "statistics",
+    "ufunc_methods",
+    "ufuncs",
+]

@@ -14,7 +14,7 @@ from tracer.ir.graph import FLOAT64, INT64, Value
 from tracer.numpy_api import operands
 from tracer.numpy_api.operands import array, as_dtype, as_shape, like, spread, tensor
 from tracer.numpy_api.shapes import arranged
-from tracer.numpy_api.ufuncs import result_type, weak_type
+from tracer.numpy_api.ufuncs import result_type, select, weak_type
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import NoLowering, StandIn, call, implements, method
 from tracer.tracing.storage import may_alias
@@ -80,8 +80,7 @@ def _has_order(x: TracedArray, order: Any) -> bool:
         return True
     if x.strides_hint is None:
         raise NoLowering("an array whose layout is not known")
-    flags = layout.ghost([*map(layout.nominal, x.dims)], x.strides_hint).flags
-    return bool(flags.c_contiguous if order == "C" else flags.f_contiguous)
+    return layout.is_contiguous(x.dims, x.strides_hint, order)
 
 
 @implements(np.array)
@@ -141,6 +140,23 @@ def positions(count: dims.Dim) -> TracedArray:
     return new_array(current().emit("arange", size=count))
 
 
+def _integer_range(first: dims.Dim, stride: dims.Dim, count: dims.Dim, dtype: Any) -> TracedArray:
+    dtype, index = as_dtype(INT64 if dtype is None else dtype), positions(count)
+    if dtype.kind == "b":
+        raise NoLowering("the dtype bool")
+    if (first, stride) == (0, 1):
+        return array(index, dtype)
+    if dtype.kind == "f":
+        working = np.promote_types(dtype, np.float32)
+        head, second = (tensor(tensor(from_dim(x), dtype), working) for x in (first, first + stride))
+        return array(head + tensor(index, working) * (second - head), dtype)
+    if dtype != INT64:
+        # NumPy stores the first two elements as Python ints, which have to fit, and lets the rest wrap.
+        for position in (0, 1):
+            tensor(from_dim((first + position * stride) * sizes.minimum(sizes.maximum(count - position, 0), 1)), dtype)
+    return array(index * from_dim(stride) + from_dim(first), dtype)
+
+
 @implements(np.arange, always=True)
 def _arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> TracedArray:
     start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
@@ -152,11 +168,8 @@ def _arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = 
         if forward or sizes.surely(-1, stride):
             span = sizes.maximum(last - first if forward else first - last, 0)
             magnitude = stride if forward else -stride
-            values = positions((span + magnitude - 1) // magnitude)
-            if dtype is None or as_dtype(dtype).kind in "iu" or isinstance(first + stride, int):
-                return array(
-                    values if (first, stride) == (0, 1) else values * from_dim(stride) + from_dim(first), dtype
-                )
+            return _integer_range(first, stride, (span + magnitude - 1) // magnitude, dtype)
+        sizes.require_at_least(dims.maximum(stride, -stride), 1, ZeroDivisionError("division by zero"))
     if not any(isinstance(limit, StandIn) for limit in limits):
         raise NoLowering
     dtype = result_type(np.int64(0), *limits) if dtype is None else as_dtype(dtype)
@@ -165,11 +178,14 @@ def _arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = 
     count = sizes.maximum(operands.as_dim(call(math.ceil, (stop - start) / step)), 0)
     first = tensor(start, dtype)
     # As NumPy fills it: the step is the difference of the first two elements.
-    return array(first + positions(count) * (tensor(start + step, dtype) - first))
+    index, second = positions(count), tensor(start + step, dtype)
+    return array(select(index == 0, first, select(index == 1, second, first + index * (second - first))))
 
 
 @method("fill")
 def _fill(x: TracedArray, value: Any) -> None:
+    if tensor(value).ndim:
+        raise ValueError("setting an array element with a sequence.")
     x[...] = value
 
 
@@ -178,7 +194,7 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
     source = tensor(src, result_type(dst, src) if weak_type(src) else None)
     if not np.can_cast(source.dtype, dst.dtype, casting):
         raise TypeError(f"Cannot cast array data from {source.dtype!r} to {dst.dtype!r} according to {casting!r}")
-    dst[...] = source if where is True else np.where(where, tensor(source, dst.dtype), dst)
+    dst[...] = source if where is True else np.where(operands.as_mask(where), tensor(source, dst.dtype), dst)
 
 
 def frozen(value: Value) -> TracedArray:

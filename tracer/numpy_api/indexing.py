@@ -221,11 +221,17 @@ def scatter(x: TracedArray, key: Any, value: Any, mode: str = "set") -> None:
     if picked.is_element and mode == "set" and tensor(value).ndim:
         raise ValueError("setting an array element with a sequence.")
     if not picked.indices:
-        update = _assignable(value, x, view.dims)
+        source = operands.packed(value, x.dtype)
+        if isinstance(value, list | tuple) and source.ndim > view.ndim:
+            raise ValueError("setting an array element with a sequence.")
+        update = _assignable(source, x, view.dims)
         view.assign(update if mode == "set" else b.emit(mode, view.value, update))
         return
     (mask, *others), source = picked.indices, tensor(value, x.dtype)
     after = view.dims[axis + mask.ndim :]
+    is_lone_mask = mask.dtype == BOOL and mask.ndim == x.ndim and (not isinstance(key, tuple) or len(key) == 1)
+    if mode == "set" and is_lone_mask and source.ndim > 1:
+        raise TypeError("NumPy boolean array indexing assignment requires a 0 or 1-dimensional input")
     if mode == "set" and not others and mask.dtype == BOOL and source.ndim <= len(after):
         chosen = spread(b.reshape(mask.value, mask.dims + (1,) * len(after)), view.dims)
         view.assign(b.emit("where", chosen, spread(source.value, view.dims), view.value))
@@ -243,11 +249,3 @@ def _setitem(x: TracedArray, key: Any, value: Any) -> None:
         if not picked.indices and picked.view.view_of == value.view_of and x.writeable:
             return
     scatter(x, key, value)
-
-
-@implements(np.take)
-@method("take")
-def _take(a: Any, indices: Any, axis: Any = None, out: Any = None) -> Any:
-    x = array(a).reshape(-1) if axis is None else array(a)
-    picked = x[(slice(None),) * operands.as_axis(axis or 0, x.ndim) + (array(tensor(indices), INT64),)]
-    return operands.deliver(result(picked.value), out)

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
+from tracer.numpy_api.creation import frozen
 from tracer.numpy_api.numbers import CONVERSIONS
 from tracer.numpy_api.operands import as_axis, size_of, tensor
-from tracer.numpy_api.ufuncs import filled_like, weak_type
+from tracer.numpy_api.ufuncs import filled_like
 from tracer.tracing import sizes
-from tracer.tracing.dispatch import ATTRIBUTES, NoLowering, implements, method
+from tracer.tracing.dispatch import ATTRIBUTES, NoLowering, implements, mapped, method
 from tracer.tracing.values import Tensor, Traced, TracedArray, TracedNumber
 
 ATTRIBUTES["itemsize"] = lambda x: x.dtype.itemsize
 ATTRIBUTES["nbytes"] = lambda x: x.size * x.dtype.itemsize
 ATTRIBUTES["real"] = lambda x: x
-ATTRIBUTES["imag"] = lambda x: filled_like(x, 0)
+ATTRIBUTES["imag"] = lambda x: frozen(filled_like(x, 0).value) if isinstance(x, TracedArray) else filled_like(x, 0)
 ATTRIBUTES["device"] = lambda x: "cpu"
 
+method("conj", "conjugate")(lambda x: x)
+implements(np.real)(lambda val: val.real if isinstance(val, Traced) else tensor(val))
+implements(np.imag)(lambda val: (val if isinstance(val, Traced) else tensor(val)).imag)
 implements(np.shape)(lambda a: tensor(a).shape)
 implements(np.ndim)(lambda a: tensor(a).ndim)
 implements(np.isscalar)(lambda element: isinstance(element, Traced) and not isinstance(element, TracedArray))
@@ -30,15 +35,27 @@ def _size(a: Any, axis: Any = None) -> Any:
     return x.size if axis is None else x.shape[as_axis(axis, x.ndim)]
 
 
-@implements(np.result_type)
-def _result_type(*operands: Any) -> Any:
-    return np.result_type(*((weak_type(x) or tensor(x).dtype.type)() if isinstance(x, Traced) else x for x in operands))
+def _specimen(x: Any) -> Any:
+    """A real object of the same type and dtype."""
+    if isinstance(x, TracedArray):
+        return np.zeros((1,) * x.ndim, x.dtype)
+    return x.python_type() if isinstance(x, Traced) else x
+
+
+def _by_types(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    args, kwargs = mapped(_specimen, (args, kwargs))
+    return function(*args, **kwargs)
+
+
+for _function in (np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj, np.iterable, np.finfo, np.iinfo):
+    implements(_function)(functools.partial(_by_types, _function))
 
 
 @method("item")
 def _item(x: Tensor, *index: Any) -> TracedNumber:
     if index:
-        x = x.reshape(-1)[index[0]] if len(index) == 1 and not isinstance(index[0], tuple) else x[index]
+        key = index[0] if len(index) == 1 else index
+        x = x[key] if isinstance(key, tuple) else x.reshape(-1)[key]
     sizes.require_equal(size_of(x), 1, ValueError("can only convert an array of size 1 to a Python scalar"))
     if x.dtype.kind not in "biuf":
         raise NoLowering(f"the dtype {x.dtype}")

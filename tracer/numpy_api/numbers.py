@@ -13,7 +13,7 @@ from tracer.ir import dims
 from tracer.ir.dims import Dim
 from tracer.ir.graph import BOOL, FLOAT64, INT64
 from tracer.numpy_api.operands import size_of, tensor
-from tracer.numpy_api.ufuncs import primitive
+from tracer.numpy_api.ufuncs import primitive, select
 from tracer.tracing import sizes
 from tracer.tracing.dispatch import METHODS, NoLowering, implements
 from tracer.tracing.trace import Deoptimize, current
@@ -161,6 +161,23 @@ def _on_floats(name: str, a: Tensor, b: Tensor) -> Any:
     return power
 
 
+def _is_exact_as_float(x: Any) -> bool:
+    if _kind(x) is not int:
+        return True
+    if type(x) is int:
+        return float(x) == x or not -(2**63) <= x < 2**63
+    bound = None if x.dim is None else _magnitude(x.dim)
+    return bound is not None and sizes.surely(2**53, bound)
+
+
+def _compared_exactly(relation: Callable[..., Any], a: Any, b: Any) -> Tensor:
+    """An int against a float. Where the int rounds to that float, compare them as ints."""
+    rough_a, rough_b = tensor(a, FLOAT64), tensor(b, FLOAT64)
+    as_ints = relation(tensor(tensor(a), INT64), tensor(tensor(b), INT64))
+    tie = select(rough_a == 2.0**63, relation(*((0, 1) if _kind(a) is int else (1, 0))), as_ints)
+    return select(rough_a == rough_b, tie, relation(rough_a, rough_b))
+
+
 def _binary(name: str, a: Any, b: Any) -> Any:
     function = python_operator(name)
     if name == "divmod":
@@ -174,6 +191,12 @@ def _binary(name: str, a: Any, b: Any) -> Any:
         if float not in kinds and name not in COMPARISONS and name != "truediv":
             raise OverflowError(TOO_LARGE)
         kinds.add(float)
+    if name in COMPARISONS and kinds == {int, float} and not all(map(_is_exact_as_float, (a, b))):
+        return _number(_compared_exactly(function, a, b), function, a, b)
+    if name == "truediv" and kinds == {int}:
+        for x in (x for x in (a, b) if not _is_exact_as_float(x)):
+            inexact = Deoptimize("Python divides ints beyond 2**53 more precisely than floats")
+            _require((tensor(x) <= 2**53) & (tensor(x) >= -(2**53)), inexact)
     if float in kinds or (name == "pow" and type(b) is int and b < 0):
         return _number(_on_floats(name, tensor(a, FLOAT64), tensor(b, FLOAT64)), function, a, b)
     dtype = BOOL if kinds == {bool} and name in ("and", "or", "xor") else INT64

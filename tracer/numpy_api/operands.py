@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
-from tracer.ir.graph import DTYPES, INT64, DType, Value
+from tracer.ir.graph import BOOL, DTYPES, FLOAT64, INT64, DType, Value
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import NoLowering, StandIn, leaves
 from tracer.tracing.trace import Deoptimize, Unsupported, current
@@ -61,6 +61,24 @@ def tensor(x: Any, dtype: Any = None) -> Tensor:
     return _stacked(x, dtype)
 
 
+def packed(x: Any, dtype: DType) -> Tensor:
+    """As `tensor`, for what is stored element by element. There a NumPy scalar has to fit a signed dtype."""
+    if dtype.kind == "i" and isinstance(x, TracedScalar | np.generic) and not np.can_cast(x.dtype, dtype):
+        _require_fit(tensor(x), dtype)
+    return tensor(x, dtype)
+
+
+def _require_fit(x: Tensor, dtype: DType) -> None:
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    error = OverflowError(f"Python integer out of bounds for {dtype}")
+    if x.dtype.kind == "f":
+        whole = np.trunc(tensor(x, FLOAT64))
+        current().check((whole == whole).value, ValueError("cannot convert float NaN to integer"))
+        current().check(((whole >= float(low)) & (whole < high + 1.0)).value, error)
+    else:
+        current().check(((x >= low) & (x <= high)).value, error)
+
+
 def _own_dtype(leaf: Any) -> DType:
     if isinstance(leaf, Run):
         return leaf.stacked().dtype
@@ -72,7 +90,7 @@ def _own_dtype(leaf: Any) -> DType:
 def _stacked(items: Sequence[Any], dtype: DType) -> TracedArray:
     b, parts = current(), []
     for item in items:
-        value = tensor(item.stacked() if isinstance(item, Run) else item, dtype).value
+        value = packed(item.stacked() if isinstance(item, Run) else item, dtype).value
         parts.append(value if isinstance(item, Run) else b.reshape(value, (1, *value.shape)))
     return new_array(concatenated(parts, 0, ValueError("setting an array element with a sequence of uneven shape")))
 
@@ -115,10 +133,8 @@ def number_as(x: TracedNumber, dtype: DType) -> Value:
                 sizes.require_at_least(x.dim, low, error)
             if dtype.itemsize < 8:
                 sizes.require_at_least(high, x.dim, error)
-        elif x.kind is float:
-            b.check(((TracedScalar(value) > low - 1.0) & (TracedScalar(value) < high + 1.0)).value, error)
-        elif dtype != INT64:
-            b.check(((TracedScalar(value) >= low) & (TracedScalar(value) <= high)).value, error)
+        elif value.dtype != dtype:
+            _require_fit(TracedScalar(value), dtype)
     return b.astype(value, dtype)
 
 
@@ -217,8 +233,8 @@ def elementwise(op: str, *operands: Tensor, **attrs: Any) -> Value:
     return current().emit(op, *(spread(x.value, shape) if x.dims else x.value for x in operands), **attrs)
 
 
-def deliver(value: Tensor, out: Any, casting: Any = "same_kind") -> Any:
-    """The result of a function that has an `out` parameter."""
+def deliver(value: Tensor, out: Any, casting: Any = "same_kind", *, broadcasts: bool = False) -> Any:
+    """The result of a function that has an `out` parameter. Only elementwise ones broadcast into it."""
     out = out[0] if isinstance(out, tuple) else out
     if out is None:
         return value
@@ -226,9 +242,43 @@ def deliver(value: Tensor, out: Any, casting: Any = "same_kind") -> Any:
         raise TypeError("return arrays must be of ArrayType")
     if not np.can_cast(value.dtype, out.dtype, casting):
         raise TypeError(f"Cannot cast output from {value.dtype!r} to {out.dtype!r} with casting rule {casting!r}")
-    out.assign(spread(current().astype(value.value, out.dtype), out.dims))
+    cast, error = current().astype(value.value, out.dtype), ValueError("the output array has the wrong shape")
+    if not broadcasts and value.ndim != out.ndim:
+        raise error
+    out.assign(spread(cast, out.dims) if broadcasts else matching(cast, out.dims, error))
     return out
 
 
 def size_of(x: Tensor) -> Dim:
     return dims.product(x.dims)
+
+
+def fresh(x: Any, *models: Tensor) -> TracedArray:
+    """A copy, for a result that NumPy lays out in C order if `models` are, and in ways of its own if they are not."""
+    value = tensor(x).value
+    ordered = value.ndim < 2 or all(layout.is_c_ordered(model.dims, model.strides_hint) for model in models)
+    return new_array(value, () if ordered else None)
+
+
+def require(condition: Any, error: Exception) -> None:
+    """Stops the call with `error` unless all elements of `condition` are true."""
+    current().check(tensor(condition).all().value, error)
+
+
+def as_indices(indices: Any) -> Tensor:
+    """As int64. Floats are refused in an array, and truncated in a list."""
+    if isinstance(indices, TracedArray | np.ndarray) and indices.dtype.kind not in "biu":
+        raise TypeError(f"Cannot cast array data from {indices.dtype!r} to dtype('int64')")
+    return tensor(indices, INT64)
+
+
+def as_mask(where: Any) -> Tensor:
+    """A `where` argument."""
+    if isinstance(where, TracedArray | np.ndarray) and where.dtype != BOOL:
+        raise TypeError(f"Cannot cast array data from {where.dtype!r} to dtype('bool') according to the rule 'safe'")
+    return tensor(where, BOOL)
+
+
+def along(axis: int, key: Any) -> tuple[Any, ...]:
+    """The index that applies `key` to one axis."""
+    return (*[slice(None)] * axis, key)

@@ -36,7 +36,8 @@ def _matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
         raise ValueError("matmul: an operand does not have enough dimensions")
     dtype = as_dtype(np.result_type(x.dtype, y.dtype) if dtype is None else dtype)
     left, right = tensor(x, dtype).value, tensor(y, dtype).value
-    value = _product(b.reshape(left, (1, *x.dims)) if x.ndim == 1 else left, b.reshape(right, (*y.dims, 1)) if y.ndim == 1 else right)  # fmt: skip
+    left = b.reshape(left, (1, *x.dims)) if x.ndim == 1 else left
+    value = _product(left, b.reshape(right, (*y.dims, 1)) if y.ndim == 1 else right)
     shape = value.shape[:-2] + value.shape[-2:-1] * (x.ndim > 1) + value.shape[-1:] * (y.ndim > 1)
     ordered = value.ndim < 4 or all(layout.is_c_ordered(z.dims, z.strides_hint) for z in (x, y))
     return deliver(result(b.reshape(value, shape), () if ordered else None), out)
@@ -68,6 +69,8 @@ def _dot(a: Any, b: Any, out: Any = None) -> Any:
     x, y = tensor(a), tensor(b)
     if not x.ndim or not y.ndim:
         return deliver(x * y, out)
+    if out is not None and out.dtype != np.result_type(x.dtype, y.dtype):
+        raise ValueError("output array is not acceptable (must have the right datatype)")
     return _matmul(x, y, out) if y.ndim <= 2 else deliver(_tensordot(x, y, (-1, -2)), out)
 
 
@@ -80,3 +83,41 @@ def _inner(a: Any, b: Any, /) -> Any:
 @implements(np.outer)
 def _outer(a: Any, b: Any, out: Any = None) -> Any:
     return np.multiply(array(a).reshape(-1, 1), array(b).reshape(1, -1), out=out)
+
+
+@implements(np.vdot)
+def _vdot(a: Any, b: Any, /) -> Any:
+    return _matmul(array(a).reshape(-1), array(b).reshape(-1))
+
+
+@implements(np.vecdot, np.linalg.vecdot)
+def _vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
+    x, y = (np.moveaxis(array(z), axis, -1) for z in (x1, x2))
+    sizes.require_equal(tensor(x).dims[-1], tensor(y).dims[-1], ValueError("vecdot: the sizes of the vectors differ"))
+    products = x * y
+    return products.sum(-1, products.dtype)
+
+
+@implements(np.kron)
+def _kron(a: Any, b: Any) -> Any:
+    trace, x, y = current(), array(a), array(b)
+    if not x.ndim or not y.ndim:
+        return np.multiply(a if not x.ndim else x, y)
+    rank = max(x.ndim, y.ndim)
+    outer, inner = ((1,) * (rank - z.ndim) + z.dims for z in (x, y))
+    left = new_array(trace.reshape(x.value, tuple(size for length in outer for size in (length, 1))))
+    right = new_array(trace.reshape(y.value, tuple(size for length in inner for size in (1, length))))
+    return operands.fresh(result(trace.reshape((left * right).value, tuple(map(operator.mul, outer, inner)))), x, y)
+
+
+@implements(np.cross)
+def _cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None) -> Any:
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
+    x, y = np.moveaxis(array(a), axisa, -1), np.moveaxis(array(b), axisb, -1)
+    lengths = {operator.index(z.shape[-1]) for z in (x, y)}
+    if not lengths <= {2, 3}:
+        raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
+    if lengths != {3}:
+        raise NoLowering("vectors of two elements, which NumPy deprecates")
+    parts = [x[..., i] * y[..., j] - x[..., j] * y[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    return np.moveaxis(operands.fresh(np.stack(parts, -1)), -1, axisc)

@@ -10,7 +10,7 @@ import numpy as np
 from tracer.ir import dims
 from tracer.ir.graph import BOOL, FLOAT64, DType
 from tracer.ir.primitives.reductions import identity
-from tracer.numpy_api.operands import as_axes, as_axis, as_dtype, deliver, like, spread, tensor
+from tracer.numpy_api.operands import as_axes, as_axis, as_dtype, as_mask, deliver, like, spread, tensor
 from tracer.numpy_api.ufuncs import select
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import implements, method
@@ -36,12 +36,17 @@ def _reduced(x: Tensor, value: Any, axes: tuple[int, ...], keepdims: Any) -> Ten
 
 def reduce(op: str, x: Tensor, axis: Any, keepdims: Any, initial: Any = None, where: Any = True) -> Tensor:
     """The primitive `op` over `axis`, in the dtype of `x`."""
+    if isinstance(axis, bool | list | range):
+        raise TypeError(f"{type(axis).__name__!r} object cannot be interpreted as an integer")
     # As in NumPy, an array without axes may be reduced over axis 0 or -1.
     axes = () if not x.ndim and type(axis) is int and axis in (0, -1) else tuple(sorted(as_axes(axis, x.ndim)))
     op = {"sum": "max", "prod": "min"}.get(op, op) if x.dtype == BOOL else op
     masked = x
     if where is not True:
-        masked = select(result(spread(tensor(where, BOOL).value, x.dims)), x, identity(op, x.dtype))
+        masked = select(result(spread(as_mask(where).value, x.dims)), x, identity(op, x.dtype))
+    if not axes and op == "sum":
+        # A sum starts from zero, which shows in the sign of a zero.
+        masked = masked + 0
     total = _reduced(x, current().emit(op, masked.value, axes=axes) if axes else masked.value, axes, keepdims)
     return total if initial is None else _UFUNCS[op](tensor(initial, x.dtype), total)
 
@@ -87,9 +92,11 @@ def _search(op: str, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any
     whole = tensor(a)
     x, along = _along(whole, axis)
     sizes.require_at_least(x.dims[along], 1, ValueError(f"attempt to get {op} of an empty sequence"))
+    if out is not None and not np.can_cast(out.dtype, np.int64):
+        raise TypeError(f"Cannot cast array data from {out.dtype!r} to dtype('int64') according to the rule 'safe'")
     found = current().emit(op, x.value, axis=along)
     kept = tuple(1 if axis is None or position == along else size for position, size in enumerate(whole.dims))
-    return deliver(result(current().reshape(found, kept) if keepdims else found), out)
+    return deliver(result(current().reshape(found, kept) if keepdims else found), out, "unsafe")
 
 
 def _running(op: str, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
@@ -117,7 +124,7 @@ for _name, _implementation, _op, _aliases in [
 def _count(x: Tensor, axis: Any, keepdims: Any, where: Any) -> Any:
     if where is True:
         return from_dim(dims.product(x.dims[reduced] for reduced in as_axes(axis, x.ndim)))
-    return result(spread(tensor(where, BOOL).value, x.dims)).sum(axis, keepdims=keepdims)
+    return result(spread(as_mask(where).value, x.dims)).sum(axis, keepdims=keepdims)
 
 
 def _divided(total: Tensor, count: Any) -> Tensor:

@@ -111,7 +111,7 @@ def _reshape_method(x: Any, first: Any, *more: Any, order: Any = "C", copy: Any 
 def _ravel(a: Any, order: Any = "C") -> TracedArray:
     x = array(a).T if _is_fortran(order) else array(a)
     # Unlike `reshape`, it copies whatever is not contiguous.
-    scattered = x.strides_hint is not None and not layout.ghost([*map(layout.nominal, x.dims)], x.strides_hint).flags.c_contiguous  # fmt: skip
+    scattered = x.strides_hint is not None and not layout.is_contiguous(x.dims, x.strides_hint)
     return reshaped(x, (operands.size_of(x),), True if scattered else None)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tracer.ir.graph import BOOL, FLOAT64, INT64, DType
 from tracer.ir.primitives.elementwise import UFUNC_KINDS
-from tracer.numpy_api.operands import as_dtype, broadcast_shapes, deliver, elementwise, like, spread, tensor
+from tracer.numpy_api.operands import as_dtype, as_mask, broadcast_shapes, deliver, elementwise, like, spread, tensor
 from tracer.tracing.dispatch import FUNCTIONS, NoLowering, implements, method
 from tracer.tracing.trace import current
 from tracer.tracing.values import COMPARISONS, Tensor, TracedArray, TracedNumber, new_array, result
@@ -70,8 +70,8 @@ def apply_ufunc(
         if where is not True:
             if not isinstance(target, TracedArray):
                 raise NoLowering("`where` without `out`")
-            fresh = select(where, tensor(fresh, target.dtype), target)
-        results.append(deliver(fresh, target, "unsafe"))
+            fresh = select(as_mask(where), tensor(fresh, target.dtype), target)
+        results.append(deliver(fresh, target, "unsafe", broadcasts=True))
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 
@@ -183,7 +183,9 @@ def _power(base: Tensor, exponent: Tensor) -> Any:
 @method("__pow__")
 def _power_operator(base: Any, exponent: Any) -> Any:
     if isinstance(base, TracedArray):
-        if type(exponent) is int and exponent == 2:
+        # Booleans square to int8, and have other powers in int64, so the value decides the dtype.
+        decides = type(exponent) is int or (base.dtype == BOOL and weak_type(exponent) is int)
+        if decides and exponent == 2:
             return np.square(base)
         if type(exponent) is float and exponent == 0.5 and base.dtype.kind == "f":
             return np.sqrt(base)
@@ -215,20 +217,27 @@ def _where(condition: Any, *sides: Any) -> Any:
 @implements(np.clip)
 @method("clip")
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    if (a_min is not None or a_max is not None) and (min is not None or max is not None):
+        raise NoLowering("limits given both ways")
     x, low, high = tensor(a), a_min if min is None else min, a_max if max is None else max
     if x.dtype.kind in "iu":
         # A Python int beyond the dtype's range is no limit at all.
         limits = np.iinfo(x.dtype)
         low = None if type(low) is int and low <= limits.min else low
         high = None if type(high) is int and high >= limits.max else high
+        if weak_type(low) is int and isinstance(low, TracedNumber):
+            low = TracedNumber(np.maximum(tensor(low), limits.min).value)
+        if weak_type(high) is int and isinstance(high, TracedNumber) and x.dtype.itemsize < 8:
+            high = TracedNumber(np.minimum(tensor(high), limits.max).value)
     if low is None or high is None:
         one_sided = np.minimum(x, high) if high is not None else np.maximum(x, low) if low is not None else +x
-        return deliver(one_sided, out)
+        return deliver(one_sided, out, broadcasts=True)
     dtype = result_type(x, low, high)
     x, low, high = (tensor(operand, dtype) for operand in (x, low, high))
     # A tie goes to `x` between scalar limits, and to the limit otherwise, which shows in the sign of a zero.
     scalar_limits = not low.dims and not high.dims and dtype.itemsize > 2
-    return deliver(np.minimum(high, np.maximum(low, x)) if scalar_limits else np.minimum(np.maximum(x, low), high), out)
+    clipped = np.minimum(high, np.maximum(low, x)) if scalar_limits else np.minimum(np.maximum(x, low), high)
+    return deliver(clipped, out, broadcasts=True)
 
 
 @implements(np.round, np.around)

@@ -54,6 +54,11 @@ def ghost(shape: Sequence[int], strides: Sequence[int]) -> Array:
     return as_strided(np.empty(1, np.uint8), shape, strides, writeable=False)
 
 
+def is_contiguous(shape: Shape, strides: Sequence[int], order: str = "C") -> bool:
+    flags = ghost([*map(nominal, shape)], strides).flags
+    return bool(flags.c_contiguous if order == "C" else flags.f_contiguous)
+
+
 def of_result(shape: Shape, operands: Sequence[tuple[Shape, Strides]]) -> Strides:
     """The strides of an elementwise result, which follows its operands."""
     if len(shape) < 2 or all(is_c_ordered(*operand) or len(operand[0]) < 2 for operand in operands):

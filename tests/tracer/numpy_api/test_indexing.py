@@ -1,0 +1,56 @@
+import numpy as np
+
+KEYS = """
+    1  |  -1, 2  |  1, 2, 3  |  ..., 1  |  1, 2, 3, ...  |  None, :, None, 1  |  ::-1, 1:, -3:9:2  |  :, 2:0:-1  |  5:  |  ()
+    [1, 0]  |  :, i  |  :, i, i  |  [0, 1], :, [1, 2]  |  1, :, i  |  :, 1, i  |  :, i[:, None], i  |  []  |  ..., i
+    x > 0  |  x[:, :, 0] > 0  |  :, x[0] > 0  |  ..., x[0, 0] > 0  |  [True, False], :, i  |  True  |  :, False
+    z  |  z, z, z  |  i[1]  |  :, i[0]:  |  :, :i[1]  |  0, None, i  |  0, ..., 1, i  |  [[0], [1]], [0, 2]  |  z, z, z, ...
+"""
+BAD_KEYS = "2  |  0, -4  |  0, 0, 0, 0  |  i + 3  |  0.5  |  x[0, 0]  |  x[0] > 0  |  ::0  |  ..., ...  |  [0, 1], [0, 1, 2]  |  :0.5"
+
+
+def keys(text):
+    return [key.strip() for line in text.strip().splitlines() for key in line.split("  |  ")]
+
+
+def arguments(sample):
+    return {"x": sample((2, 3, 4)), "i": np.array([2, -1], np.int8), "z": np.array(1)}
+
+
+def test_reading(agree, sample):
+    agree([f"x[{key}]" for key in keys(KEYS)] + [f"! x[{key}]" for key in keys(BAD_KEYS)], arguments(sample))
+
+
+def test_writing(agree, sample):
+    lines = [f"y = x.copy(); y[{key}] = 7; y[{key}] += x[{key}]; y" for key in keys(KEYS)]
+    agree(lines + [f"! y = x.copy(); y[{key}] = 0; y" for key in keys(BAD_KEYS)], arguments(sample))
+
+
+def test_what_is_written(agree, sample):
+    agree(
+        """
+        y = v.copy(); y[1:] = y[:-1]; y  |  y = v.copy(); y[::-1] = y; y  |  y = v.copy(); y[1:] += y[:-1]; y
+        y = v.copy(); y[[0, 0, 1]] = v[:3]; y  |  y = v.copy(); y[[0, 0]] += 1; y  |  y = v.copy(); y[:] = v[None]; y
+        y = k.copy(); y[:] = v; y  |  y = k.copy(); y[0] = 2.7; y[1] = v[0]; y  |  y = v.copy(); y[:2] = [1, v[3]]; y
+        y = v.copy(); a = y[1:]; b = y[0]; c = y[[1]]; y[:] = 0; a, b, c  |  y = v.copy(); y[v > 0] = [5]; y
+        y = v.copy(); y.reshape(2, 2).T[0] = 9; y  |  y = v.copy(); y[0], y[1] = y[1], y[0]; y
+        y = k.copy(); y[:] = np.array(big); y  |  y = k.copy(); y[[0]] = big; y  |  y = k.astype('u1'); y[0] = big; y
+        ! y = k.copy(); y[0] = 300; y  |  ! y = k.copy(); y[0] = big; y  |  ! y = k.copy(); y[:] = big; y
+        ! y = k.copy(); y[0] = v[0] * np.nan; y  |  ! y = k.copy(); y[:2] = [big, big]; y  |  ! np.array([big], 'i1')
+        ! y = v.copy(); y[0] = v; y  |  ! y = v.copy(); y[:2] = v; y  |  ! y = v.copy(); y[v > 0] = v; y
+        ! y = v.copy(); y[v > 0] = v[None, :1]; y  |  ! y = v.copy(); y[:] = [[1, 2, 3, 4]]; y
+        v.take([0, -1]), np.take(v, 1), np.take(v.reshape(2, 2), [[1]], -1), v.take(v > 0), v.take([])
+        ! v.take(v)  |  ! v.take([4])  |  v.nonzero(), np.nonzero(v.reshape(2, 2) > 0), np.flatnonzero(k)
+        """,
+        {"v": sample(4), "k": sample(4, "int8"), "big": np.int64(300)},
+    )
+
+
+def test_any_size(agree_at_any_size):
+    agree_at_any_size(
+        """
+        v[1:], v[:-1], v[::2], v[::-1], v[-3:], v[2:5], v[-2::-3], m[:4, 1], v[len(v) // 2:], v[1:] - v[:-1]
+        v[0], v[-1], m[i[0]], v[i[0]:], v[:-i[0]]  |  v[i], m[i, i % 3], m[v > 0], v[v > 0] * w[v > 0], np.nonzero(m)
+        y = v.copy(); y[1:-1] = w[2:]; y[i] += 1; y[w > 0] = v[w > 0]; y[::2] *= 2; y
+        """
+    )

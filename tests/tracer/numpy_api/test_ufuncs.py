@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+
+DTYPES = "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 float32 float64".split()
+EXACT_UNARY = """negative positive absolute fabs sign square sqrt reciprocal floor ceil trunc rint invert conjugate isnan
+    isinf isfinite signbit logical_not deg2rad radians rad2deg degrees"""
+CLOSE_UNARY = """cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh
+    arccosh arctanh"""
+EXACT_BINARY = """add subtract multiply divide floor_divide remainder divmod fmod copysign heaviside left_shift
+    right_shift bitwise_and bitwise_or bitwise_xor logical_and logical_or logical_xor equal not_equal less less_equal
+    greater greater_equal"""
+CLOSE_BINARY = "power float_power hypot arctan2 logaddexp logaddexp2 maximum minimum fmax fmin"
+
+
+def special(dtype):
+    if dtype == "bool":
+        return np.array([False, True])
+    if np.dtype(dtype).kind == "f":
+        limits = np.finfo(dtype)
+        return np.array([0, -0.0, 1, -1, 0.5, -2.5, 3, 7, np.inf, -np.inf, np.nan, limits.max, limits.tiny], dtype)
+    return np.array([0, 1, -1, 2, -3, 7, 64], int).astype(dtype).tolist() + [np.iinfo(dtype).min, np.iinfo(dtype).max]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_special_values(agree, dtype):
+    values = np.array(special(dtype), dtype)
+    lines = [f"np.{name}(x)" for name in EXACT_UNARY.split() if name != "reciprocal"]
+    lines += [f"np.{name}(x, y)" for name in EXACT_BINARY.split()]
+    lines += ["np.reciprocal(np.where(x == 0, np.ones_like(x), x))", "x ** 2", "~ x ** (y > 0)"]
+    # Integers reach these through a cast, so one dtype of each precision is enough.
+    if dtype in ("int8", "float32", "float64"):
+        lines += [f"~ np.{name}(x)" for name in CLOSE_UNARY.split()]
+        lines += [f"~ np.{name}(x, y)" for name in CLOSE_BINARY.split()]
+    x, y = np.repeat(values, len(values)), np.tile(values, len(values))
+    agree(lines, {"x": x, "y": y}, errors_allowed=True)
+
+
+def test_promotion_between_arrays(agree, sample):
+    lines = [f"x_{a} + x_{b}, x_{a} < x_{b}" for n, a in enumerate(DTYPES) for b in DTYPES[:n]]
+    agree(lines, {f"x_{dtype}": sample(6, dtype, seed) for seed, dtype in enumerate(DTYPES)})
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "uint64", "float16", "float32"])
+def test_promotion_with_scalars(agree, sample, dtype):
+    lines = [
+        f"{x} * {other}, {other} < {x}"
+        for x in ("x", "x[0]")
+        for other in ("True", "3", "0.1", "f", "b", "s", "z", "np.float64(0.1)")
+    ]
+    lines += ["x + 300", "x + -1", "x < 300", "x == -1", "x > 2**63", "x / 300", "x + k", "x >= k", "x ** (k % 3)"]
+    lines += ["np.where(x > 0, x, 300)", "np.where(x > 0, f, x)", "np.clip(x, -1, 300)", "np.clip(x, 1, k)"]
+    fixed = {"x": sample(4, dtype), "f": 0.1, "b": True, "s": np.int16(3), "z": np.array(1.5, np.float32)}
+    agree(lines, *({**fixed, "k": k} for k in (2, 5, 302)), errors_allowed=True)
+
+
+def test_keywords_and_writes(agree, sample):
+    agree(
+        """
+        y = x.copy(); np.add(x, 1, out=y) is y, y  |  y = x.copy(); np.add(y[1:], y[:-1], y[1:]); y
+        y = x.copy(); np.multiply(x, 2, out=y, where=x > 0); y  |  y = np.zeros((2, 5)); np.negative(x, out=y); y
+        y = k.copy(); np.add(x, x, out=y, casting='unsafe'); y  |  np.add(k, k, dtype=np.float32)
+        y = h.copy(); y += x; y  |  y = k.copy(); y //= 2; y  |  y = x.copy(); y **= 2; y  |  y = x[0]; y += 1; y
+        y = z.copy(); y += 1; y  |  z + z  |  -z  |  np.sqrt(f)  |  np.add(f, 1)  |  x + [1, 2, 3, 4, 5]
+        a, b = x.copy(), x.copy(); np.divmod(x, 2, out=(a, b)); a, b  |  x[:0] + 1  |  x[:, None] - x
+        ! y = k.copy(); y += 0.5; y  |  ! y = k.copy(); y /= 2; y  |  ! x + x[:2]  |  ! k ** k  |  ! -(x > 0)
+        ! np.add(x, 1, out=x[:2].copy())  |  ! np.add(x, 1, out=x.copy(), where=k)  |  ! np.add(x, 1, out=x[0])
+        ! y = x.copy(); y += x[None]; y  |  ! x & x  |  ! np.add(x, x, dtype=int)
+        np.round(x * 1.37, 1)  |  np.around(k * 7, -1)  |  x.round()  |  h.round(1)  |  np.round(k)  |  np.round(f)
+        x.clip(-1, 1)  |  np.clip(x, None, h)  |  np.clip(k, 0.5, 2)  |  np.clip(x, min=0)  |  np.clip(f, 0, 1)
+        np.where(k, x, h)  |  np.where(f > 0, 1, 2.0)  |  np.where(x > 0)  |  ! np.where(x > 0, x)
+        ! np.clip(x, 0, 1, out=k.copy())  |  abs(x), +x, ~k
+        """,
+        {"x": sample(5), "h": sample(5, "float32", 1), "k": sample(5, "int32"), "z": np.array(2.0), "f": 2.5},
+    )
+
+
+def test_ufunc_methods(agree, sample):
+    lines = [
+        f"np.{name}.{call}"
+        for name in ("add", "multiply", "maximum", "minimum", "logical_or", "logical_and")
+        for call in ("reduce(k)", "reduce(x, None, keepdims=True)", "accumulate(k, 1)", "accumulate(x)")
+    ]
+    lines += [f"np.{name}.outer(k[0], k)" for name in EXACT_BINARY.split()]
+    lines += [f"~ np.{name}.outer(x[0], 2)" for name in CLOSE_BINARY.split()]
+    lines += [
+        f"y = {array}; np.{name}.at(y, {key}, {values}); y"
+        for name in ("add", "subtract", "multiply", "maximum", "minimum")
+        for array, key, values in [("x.copy()", "[0, 0, -1]", "x[1]"), ("k.copy()", "(i, i)", "k[0]")]
+    ]
+    lines += [f"y = x > 0; np.{name}.at(y, i, y[1]); y" for name in ("add", "logical_or", "logical_and")]
+    agree(lines, {"x": sample((2, 3)), "k": sample((2, 3), "int8", 1), "i": np.array([1, 0, 1])})
+
+
+def test_ufunc_at(agree, sample):
+    agree(
+        """
+        y = k.copy(); np.add.at(y, i, 300); y  |  y = x.copy(); np.add.at(y, (slice(None), i), 1); y
+        y = x.copy(); np.add.at(y, x > 0, 1); y  |  y = x.copy(); np.add.at(y, (0, 1), 2); y
+        y = x.copy(); np.add.at(y.T[1], i, y[0]); y  |  y = x.copy(); np.maximum.at(y, i, np.nan); y
+        y = x.astype('f4'); np.add.at(y, i, x[0]); y  |  y = x.copy(); np.add.at(y, i[:0], 1); y
+        ! np.add.at(x.copy(), i + 1, 1)  |  ! np.add.at(x.copy(), i, x)  |  ! np.subtract.at(x > 0, i, True)
+        ! np.maximum.reduce(x[:0])  |  ! np.add.accumulate(x[0, 0])  |  np.add.reduce(k, 1, 'i1', initial=3)
+        """,
+        {"x": sample((2, 3)), "k": sample((2, 3), "int8", 1), "i": np.array([1, 0, 1])},
+    )

@@ -1,0 +1,155 @@
+"""Arrays of coordinates."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tracer.ir import dims
+from tracer.ir.graph import FLOAT64, INT64
+from tracer.numpy_api.creation import positions
+from tracer.numpy_api.operands import array, as_dim, as_dtype, as_indices, as_shape, as_size, fresh, require, tensor
+from tracer.numpy_api.shapes import arranged
+from tracer.numpy_api.ufuncs import result_type, select
+from tracer.tracing import sizes
+from tracer.tracing.dispatch import NoLowering, call, implements
+from tracer.tracing.values import TracedArray, from_dim
+
+
+def on_axis(vector: TracedArray, axis: int, rank: int) -> TracedArray:
+    """A view in which the vector lies along one of `rank` axes."""
+    return arranged(vector, [0 if position == axis else None for position in range(rank)])
+
+
+@implements(np.linspace, always=True)
+def linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: Any = True,
+    retstep: Any = False,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> Any:
+    count, working = as_size(num), result_type(start, stop, 1.0)
+    first, last = tensor(start, working), tensor(stop, working)
+    intervals, span = count - 1 if endpoint else count, last - first
+    index = on_axis(positions(count), 0, span.ndim + 1)
+    ramp, divisor = tensor(index, working), from_dim(dims.maximum(intervals, 1))
+    step = span / divisor
+    # A step that underflows would lose the span.
+    values: Any = select((step == 0).any(), ramp / divisor * span, ramp * step) + first
+    if endpoint:
+        values = select(index == divisor, last, values)
+    if dtype is not None and as_dtype(dtype).kind in "iu":
+        values = np.floor(values)
+    values = np.moveaxis(fresh(tensor(values, dtype), first, last), 0, axis)
+    if not retstep:
+        return values
+    if (has_step := sizes.at_least(intervals, 1)) is None:
+        raise NoLowering("the step between a free number of points")
+    return values, step if has_step else math.nan
+
+
+@implements(np.meshgrid)
+def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy") -> Any:
+    if indexing not in ("xy", "ij"):
+        raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
+    axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
+    lines = [on_axis(array(x).reshape(-1), axis, len(xi)) for x, axis in zip(xi, axes)]
+    grids = lines if sparse else np.broadcast_arrays(*lines)
+    return tuple(grid.copy() for grid in grids) if copy else grids
+
+
+def _dense(lines: list[TracedArray]) -> TracedArray:
+    return fresh(np.stack(np.broadcast_arrays(*lines)))
+
+
+@implements(np.indices, always=True)
+def _indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
+    shape = as_shape(tuple(dimensions))
+    if not shape or as_dtype(dtype).kind == "b":
+        raise NoLowering("these indices")
+    lines = [on_axis(array(positions(size), dtype), axis, len(shape)) for axis, size in enumerate(shape)]
+    return tuple(lines) if sparse else _dense(lines)
+
+
+@implements(np.fromfunction, always=True)
+def _fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+    return function(*call(np.indices, shape, dtype), **kwargs)
+
+
+def _grid_line(piece: slice, dtype: Any) -> TracedArray:
+    start, step = 0 if piece.start is None else piece.start, 1 if piece.step is None else piece.step
+    if isinstance(step, complex):
+        count: dims.Dim = int(abs(step))
+        step = abs(step) if count == 1 else (piece.stop - start) / float(int(abs(step)) - 1)
+    elif dtype == INT64:
+        line = array(call(np.arange, start, piece.stop, step))
+        if not sizes.surely(line.dims[0], 1):
+            require((piece.stop - start) / step > -1, ValueError("negative dimensions are not allowed"))
+        return line
+    else:
+        count = as_size(call(math.ceil, (piece.stop - start) / step))
+    return array(array(positions(count), dtype) * step + start, dtype)
+
+
+@implements(type(np.mgrid).__getitem__)
+def _grid(grid: Any, key: Any) -> Any:
+    if isinstance(key, slice) and not isinstance(key.step, complex):
+        return call(np.arange, 0 if key.start is None else key.start, key.stop, key.step)
+    pieces = [key] if isinstance(key, slice) else list(key)
+    limits = [x for piece in pieces for x in (piece.start, piece.stop, piece.step) if x is not None]
+    dtype = result_type(0, *(abs(x) if isinstance(x, complex) else x for x in limits))
+    if dtype not in (INT64, FLOAT64) or not pieces:
+        raise NoLowering(f"a grid of {dtype}")
+    lines = [on_axis(_grid_line(piece, dtype), axis, len(pieces)) for axis, piece in enumerate(pieces)]
+    return lines[0] if isinstance(key, slice) else tuple(lines) if grid.real_.sparse else _dense(lines)
+
+
+@implements(np.ix_)
+def _ix(*args: Any) -> Any:
+    lines = []
+    for axis, given in enumerate(args):
+        x = array(given, INT64 if isinstance(given, list | tuple) and not given else None)
+        if x.ndim != 1:
+            raise ValueError("Cross index must be 1 dimensional")
+        lines.append(on_axis(x.nonzero()[0] if x.dtype == bool else x, axis, len(args)))
+    return tuple(lines)
+
+
+@implements(np.argwhere)
+def _argwhere(a: Any) -> Any:
+    x = array(a)
+    return np.stack(x.nonzero()).T if x.ndim else _argwhere(x[None])[:, :0]
+
+
+@implements(np.unravel_index)
+def _unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
+    if tensor(indices).dtype.kind == "f":
+        raise TypeError("only int indices permitted")
+    lengths, flat = as_shape(shape), as_indices(indices)
+    if order not in ("C", "F") or not lengths or flat.ndim > 1:
+        raise NoLowering("these indices")
+    require((flat >= 0) & (flat < from_dim(dims.product(lengths))), ValueError("an index is out of bounds"))
+    strides = dims.dense_strides(lengths) if order == "C" else dims.dense_strides(lengths[::-1])[::-1]
+    return tuple(flat // from_dim(stride) % from_dim(length) for stride, length in zip(strides, lengths))
+
+
+@implements(np.ravel_multi_index)
+def _ravel_multi_index(multi_index: Any, dims: Any) -> Any:
+    flat: Any = 0
+    for given, length in zip(multi_index, map(from_dim, as_shape(dims)), strict=True):
+        if tensor(given).dtype.kind == "f":
+            raise TypeError("only int indices permitted")
+        index = as_indices(given)
+        require((index >= 0) & (index < length), ValueError("invalid entry in coordinates array"))
+        flat = flat * length + index
+    return flat
+
+
+def offsets(rows: dims.Dim, columns: dims.Dim, k: Any) -> tuple[Any, Any]:
+    """The row and the column of each element of a matrix, such that they are equal on diagonal `k`."""
+    return on_axis(positions(rows), 0, 2) + from_dim(as_dim(k)), positions(columns)

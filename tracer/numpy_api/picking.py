@@ -1,0 +1,150 @@
+"""The functions that read and write by index or by condition."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tracer.ir.graph import BOOL
+from tracer.numpy_api.creation import positions
+from tracer.numpy_api.grids import on_axis
+from tracer.numpy_api.matrices import cycled
+from tracer.numpy_api.operands import along, array, as_axis, as_indices, deliver, fresh, is_integer, size_of, tensor
+from tracer.numpy_api.ufuncs import result_type, select
+from tracer.tracing import sizes
+from tracer.tracing.dispatch import NoLowering, StandIn, attribute, implements, method
+from tracer.tracing.trace import Unsupported, current
+from tracer.tracing.values import Tensor, TracedArray, result
+
+
+def _in_c_order(x: Any) -> TracedArray:
+    """All elements as a vector that writes through to `x`, whatever its layout."""
+    if not isinstance(x, TracedArray):
+        raise TypeError("the first argument must be an array")
+    return TracedArray(x.view_of.reshaped((size_of(x),)), None, x.writeable)
+
+
+def _in_mode(indices: Tensor, length: Any, mode: Any) -> Any:
+    if mode not in ("raise", "wrap", "clip"):
+        raise NoLowering(f"mode={mode!r}")
+    return indices if mode == "raise" else indices % length if mode == "wrap" else np.clip(indices, 0, length - 1)
+
+
+@implements(np.take)
+@method("take")
+def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
+    x = array(a)
+    x = x.reshape(-1) if axis is None or not x.ndim else x
+    axis = as_axis(axis or 0, x.ndim)
+    return deliver(result(x[along(axis, array(_in_mode(as_indices(indices), x.shape[axis], mode)))].value), out)
+
+
+@implements(np.put)
+@method("put")
+def _put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
+    flat, indices = _in_c_order(a), as_indices(ind).reshape(-1)
+    flat[_in_mode(indices, flat.size, mode)] = cycled(tensor(v, flat.dtype), indices.dims[0])
+
+
+@implements(np.putmask)
+def _putmask(a: Any, /, mask: Any, values: Any) -> None:
+    flat, chosen = _in_c_order(a), tensor(mask, BOOL).reshape(-1)
+    sizes.require_equal(chosen.dims[0], flat.dims[0], ValueError("putmask: mask and data must be the same size"))
+    if isinstance(values, TracedArray) and not np.can_cast(values.dtype, flat.dtype):
+        raise TypeError(f"Cannot cast array data from {values.dtype!r} to {flat.dtype!r} according to the rule 'safe'")
+    flat[...] = select(chosen, cycled(tensor(values, flat.dtype), flat.dims[0]), flat)
+
+
+def _key_along(x: TracedArray, indices: Any, axis: Any) -> tuple[Any, ...]:
+    axis = as_axis(axis, x.ndim)
+    if indices.dtype.kind not in "iu":
+        raise IndexError("`indices` must be an integer array")
+    if indices.ndim != x.ndim:
+        raise ValueError("`indices` and `arr` must have the same number of dimensions")
+    return tuple(indices if a == axis else on_axis(positions(size), a, x.ndim) for a, size in enumerate(x.dims))
+
+
+@implements(np.take_along_axis)
+def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    x = array(arr).reshape(-1) if axis is None else array(arr)
+    return x[_key_along(x, indices, axis or 0)]
+
+
+@implements(np.put_along_axis)
+def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    if axis is None:
+        raise NoLowering("axis=None")
+    arr[_key_along(arr, indices, axis)] = values
+
+
+@implements(np.select)
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    conditions, choices = [tensor(condition) for condition in condlist], list(choicelist)
+    if not conditions or len(conditions) != len(choices):
+        raise ValueError("list of cases must be same length as list of conditions, and not empty")
+    if any(condition.dtype != BOOL for condition in conditions):
+        raise TypeError("invalid entry in condlist: should be boolean ndarray")
+    dtype = result_type(*choices, default)
+    chosen = tensor(tensor(default), dtype)
+    for condition, choice in reversed(list(zip(conditions, choices))):
+        chosen = select(condition, tensor(tensor(choice), dtype), chosen)
+    return fresh(chosen)
+
+
+@implements(np.compress)
+def _compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
+    if tensor(condition).ndim != 1:
+        raise ValueError("condition must be a 1-d array")
+    return _take(a, np.flatnonzero(tensor(condition)), axis, out)
+
+
+@implements(np.extract)
+def _extract(condition: Any, arr: Any) -> Any:
+    return _take(arr, np.flatnonzero(tensor(condition)))
+
+
+@attribute("flat")
+class Flat(StandIn):
+    """`x.flat`, for indexing and for a loop over all elements."""
+
+    def __init__(self, x: Tensor) -> None:
+        self._elements, self._is_started = _in_c_order(array(x)), False
+
+    def _checked(self, key: Any) -> Any:
+        key = current().plain(key)
+        is_simple = (
+            isinstance(key, slice) or is_integer(key) or (isinstance(key, TracedArray | list) and tensor(key).ndim)
+        )
+        if self._is_started or not is_simple:
+            self._refuse()
+        return key
+
+    def __getitem__(self, key: Any) -> Any:
+        return result(self._elements[self._checked(key)].value)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        elements, key = self._elements, self._checked(key)
+        if is_integer(key):
+            elements[key] = value
+            return
+        indices = positions(elements.dims[0])[key].reshape(-1)
+        try:
+            elements[indices] = cycled(tensor(current().plain(value), elements.dtype), indices.dims[0])
+        except NoLowering:
+            self._refuse()
+
+    def __len__(self) -> int:
+        return len(self._elements)
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._is_started:
+            self._refuse()
+        self._is_started = True
+        return iter(self._elements)
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise Unsupported("this use of `flat` cannot be traced")
+
+    __eq__ = __ne__ = __array__ = __array_ufunc__ = __array_function__ = _refuse
