@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tracer.backends.kernels.program import Program
-from tracer.backends.runtime.session import KernelSession, obstacle
 from tracer.ir.dims import Shape, Symbol
 from tracer.ir.graph import Array, Graph
+
+if TYPE_CHECKING:
+    from tracer.backends.kernels.program import Program
 
 _CPU = ("cpu", "cpuexecutionprovider")
 
@@ -30,6 +31,8 @@ def load(
     donated: Mapping[int, int],
 ) -> Executable:
     """A back end may leave a donated input alone, and give its new contents as it gives any output."""
+    from tracer.backends.runtime.session import KernelSession, obstacle
+
     on_cpu = all(provider.lower() in _CPU for provider in providers or ())
     if kernels and on_cpu and not obstacle():
         session = KernelSession(graph, examples, strides, donated)

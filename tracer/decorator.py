@@ -10,7 +10,7 @@ import threading
 import types
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from tracer.backends.errors import RunError
 from tracer.capture.attempt import Refused, collector_paused, first_line
 from tracer.capture.inputs import History
 from tracer.capture.library import Decorated
-from tracer.entry import MISS, PLAIN, Entry, Settings, compile_call
+from tracer.entry import MISS, PLAIN, Entry, Settings, compile_call, plain_entry
 from tracer.errors import FallbackWarning, RetraceWarning, TraceError, located, warn_at
 from tracer.explaining import Report, explain
 from tracer.ir.graph import Graph, Source
@@ -29,6 +29,7 @@ from tracer.parameters import Parameters
 from tracer.settings import GLOBAL, SCOPED, checked, get_options
 from tracer.spec import Spec
 from tracer.tracing.dispatch import leaves
+from tracer.tracing.guards import Guards
 from tracer.tracing.trace import active
 
 if TYPE_CHECKING:
@@ -51,6 +52,15 @@ if hasattr(os, "register_at_fork"):
         after_in_parent=lambda: _Compiling.lock.release(),
         after_in_child=lambda: setattr(_Compiling, "lock", threading.RLock()),
     )
+
+
+class _Failure(NamedTuple):
+    """Why a call did not run compiled, whether Python may run it instead, and what tells the calls that are alike."""
+
+    reason: str
+    source: Source | None
+    may_run: bool = True
+    guards: Guards | None = None
 
 
 class Function(Decorated):
@@ -93,18 +103,23 @@ class Function(Decorated):
             self._last = entry
             if result is not PLAIN and result is not MISS:
                 return result
-            failure: Any = None
+            failure = (
+                None if result is PLAIN else _Failure("what it reads changes with every look", first_line(function))
+            )
         except Refused as refusal:
-            failure = refusal.reason, refusal.source, refusal.error is not None
+            failure = _Failure(refusal.reason, refusal.source, refusal.error is not None, refusal.trace.guards)
         except RunError as error:
             failure = self._after_failed_run(entry, error)
-        if failure and not failure[2]:
-            raise TraceError(located(f"{self._name} cannot be compiled: {failure[0]}", failure[1]))
+        if failure and not failure.may_run:
+            raise self._refusal(failure.reason, failure.source)
         # If the error was a real one, NumPy raises it now: its own, from the user's line, with earlier writes landed.
         result = parameters.call(function, values) if self._specs else function(*args, **kwargs)
         if failure:
-            self._fall_back(*failure[:2])
+            self._fall_back(failure, entries)
         return result
+
+    def _refusal(self, reason: str, source: Source | None) -> TraceError:
+        return TraceError(located(f"{self._name} cannot be compiled: {reason}", source))
 
     def _options(self) -> dict[str, bool]:
         return get_options() | dict(self._settings.options)
@@ -138,18 +153,18 @@ class Function(Decorated):
             except Refused as refusal:
                 if refusal.error or self._settings.strict:
                     raise
-                entry = Entry(refusal.trace.guards, ["return PLAIN"], None, [(refusal.source, refusal.reason)])
-            # Other threads may be going through the list.
-            entries[:] = [entry, *entries[: _MOST_TRACES - 1]]
-            self._note_trace(max(misses)[1] if misses else None)
+                entry = plain_entry(refusal.trace.guards, refusal.reason, refusal.source)
+            self._remember(entry, entries, max(misses)[1] if misses else None)
         for source, reason in entry.fallbacks:
             self._warn_once(f"{reason}, so it runs in Python" if entry.compiled else self._falling_back(reason), source)
         return entry
 
-    def _note_trace(self, failed_guard: str | None) -> None:
+    def _remember(self, entry: Entry, entries: list[Entry], failed_guard: str | None) -> None:
+        # In one step, since other threads may be going through the list.
+        entries[:] = [entry, *entries[: _MOST_TRACES - 1]]
         self.trace_count += 1
         if self.trace_count > 1:
-            why = f"it no longer held that {failed_guard}" if failed_guard else "the options changed"
+            why = f"it no longer held that {failed_guard}" if failed_guard else "no earlier trace applied"
             self._retraces.appendleft(f"trace {self.trace_count}: {why}")
         if self.trace_count == _RETRACE_STORM:
             message = f"{self._name} keeps being traced ({self._retraces[0]}). Its `explain()` lists every cause."
@@ -163,25 +178,29 @@ class Function(Decorated):
             self._warned.add(key)
             warn_at(message, source, FallbackWarning)
 
-    def _fall_back(self, reason: str, source: Source | None) -> None:
-        """For a call that failed compiled, but not in Python."""
+    def _fall_back(self, failure: _Failure, entries: list[Entry]) -> None:
+        """For a call that failed when traced or compiled, but not in Python."""
         if self._settings.strict:
-            raise TraceError(located(f"{self._name} cannot be compiled: {reason}", source))
-        self._warn_once(self._falling_back(reason), source)
+            raise self._refusal(failure.reason, failure.source)
+        if failure.guards:
+            self._last = plain_entry(failure.guards, failure.reason, failure.source)
+            self._remember(self._last, entries, None)
+        self._warn_once(self._falling_back(failure.reason), failure.source)
 
-    def _after_failed_run(self, entry: Entry, error: RunError) -> tuple[str, Source | None, bool]:
+    def _after_failed_run(self, entry: Entry, error: RunError) -> _Failure:
         source = error.check.source if error.check else first_line(self.python_function)
         if str(error) == TOO_LARGE:
             raise OverflowError(located(TOO_LARGE, source)) from None
         if error.check:
-            return f"a run-time check failed ({error or error.check.attrs['error']}), yet Python goes on", source, True
-        return str(error), source, not (entry.compiled and entry.compiled.has_effects)
+            what = str(error) or error.check.attrs["error"]
+            return _Failure(f"a run-time check failed ({what}), yet Python goes on", source)
+        return _Failure(str(error), source, may_run=not (entry.compiled and entry.compiled.has_effects))
 
     def _traced_entry(self, values: tuple[Any, ...]) -> Entry:
         try:
             return self._entry_for(self._conformed(values))
         except Refused as refusal:
-            raise TraceError(located(f"{self._name} cannot be compiled: {refusal.reason}", refusal.source)) from None
+            raise self._refusal(refusal.reason, refusal.source) from None
 
     def _examples(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], list[str]]:
         """A value or a `Spec` for each parameter, and the names of those that did not take their defaults."""
@@ -212,7 +231,7 @@ class Function(Decorated):
         entry = self._traced_entry(values)
         if entry.compiled is None:
             ((source, reason),) = entry.fallbacks
-            raise TraceError(located(f"{self._name} cannot be compiled: {reason}", source))
+            raise self._refusal(reason, source)
         return ConcreteFunction(
             self, exporting.described(values), given, entry.compiled.traced, entry.compiled.optimized
         )

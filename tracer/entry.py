@@ -72,6 +72,10 @@ class Entry:
         return None
 
 
+def plain_entry(guards: Guards, reason: str, source: Source | None) -> Entry:
+    return Entry(guards, ["return PLAIN"], None, [(source, reason)])
+
+
 def compile_call(
     function: Any,
     parameters: Parameters,

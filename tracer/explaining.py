@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
-from tracer.backends.kernels.fusion import Stage
-from tracer.backends.kernels.program import Kernel, Program
 from tracer.entry import Entry
-from tracer.ir.graph import Source
+from tracer.ir.graph import Node, Source
+
+if TYPE_CHECKING:
+    from tracer.backends.kernels.program import Program
 
 _MOST_LINES = 40
 
@@ -33,7 +35,7 @@ def _place(source: Source | None) -> str:
 
 def _steps(program: Program) -> Iterable[str]:
     for step in program.summary:
-        if isinstance(step, Stage):
+        if not isinstance(step, Node):
             counts = Counter(node.op for node in reversed(step.fused))
             work = ", ".join(op + f" x{count}" * (count > 1) for op, count in counts.items()) or "a copy"
             node = step.results[0].node
@@ -47,7 +49,7 @@ def explain(name: str, entry: Entry, retraces: Sequence[str]) -> Report:
         before, after = (graph.op_counts().total() for graph in (compiled.traced, compiled.optimized))
         lines = [f"{name} runs on {compiled.executable.where}.", f"{before} nodes were traced, and {after} are left."]
         if program := compiled.executable.program:
-            kernels = sum(isinstance(step, Kernel) for step in program.steps)
+            kernels = program.kernel_count
             lines += _section(f"Fused into {kernels} kernel{'s' * (kernels != 1)}", _steps(program))
     else:
         lines = [f"{name} runs as plain NumPy."]

@@ -66,10 +66,12 @@ def matmul_operands(node: Node) -> list[tuple[Value, bool]]:
     return [matmul_operand(left, second[0]), second]
 
 
-def viewed(value: Value) -> Value:
-    while view := value.made_by(*VIEWS):
-        value = view.inputs[0]
-    return value
+def view_chain(value: Value) -> list[Value]:
+    """`value`, what it is a view of, and so on. Any of them may be the one that is stored."""
+    chain = [value]
+    while view := chain[-1].made_by(*VIEWS):
+        chain.append(view.inputs[0])
+    return chain
 
 
 class Plan(NamedTuple):
@@ -111,7 +113,8 @@ class _Fusion:
         own = {*self._graph.inputs, *(value for node in self._graph.nodes for value in node.outputs)}
         for value, position in list(self._last_read.items()):
             if value not in own:
-                self._note_read(viewed(value), position)
+                for source in view_chain(value):
+                    self._note_read(source, position)
         return Plan(steps[::-1], self._last_read)
 
     def _note_read(self, value: Value, position: int) -> None:
@@ -126,9 +129,10 @@ class _Fusion:
         operands = [value for value, _ in matmul_operands(node)] if node.op == "matmul" else node.inputs
         self._need(operands, position)
         for value in node.reads()[len(node.inputs) :]:
-            self._note_read(value, position)
-            if viewed(value).op not in SOURCES:
-                self._need([viewed(value)], position)
+            for source in (chain := view_chain(value)):
+                self._note_read(source, position)
+            if chain[-1].op not in SOURCES:
+                self._need(chain[-1:], position)
         if node.regions:
             self._overwritten_at.update((value, position) for value in node.reads())
         # A result moved past a step would outlive its operands' kernel, or be computed before its size is known.

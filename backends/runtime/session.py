@@ -18,7 +18,8 @@ from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.jit import MachineCode, host_target
 from tracer.backends.kernels.llvm import Target
 from tracer.backends.kernels.operators import Code
-from tracer.backends.kernels.program import HOSTS, plan
+from tracer.backends.kernels.planner import plan
+from tracer.backends.kernels.program import HOSTS
 from tracer.backends.kernels.terms import Buffer
 from tracer.backends.runtime.callbacks import Callback, serving
 from tracer.backends.runtime.custom_ops import CustomOp

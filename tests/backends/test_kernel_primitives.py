@@ -1,12 +1,16 @@
 """Every primitive and dtype as kernels, against the interpreter."""
 
+import platform
+
 import numpy as np
 import pytest
-from primitive_cases import cases, check
+from primitive_cases import cases, check, specialized
 
+from tracer.backends.kernels.jit import BASELINE_X86
 from tracer.backends.runtime.session import KernelSession
 
 CASES = list(cases())
+FIXABLE = [case for case in CASES if not any(node.regions or node.defines for node in case.graph.nodes)]
 
 
 def compiled(graph, **options):
@@ -17,3 +21,16 @@ def compiled(graph, **options):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.id)
 def test_symbolic_sizes(case):
     check(case, compiled(case.graph))
+
+
+@pytest.mark.parametrize("case", FIXABLE[::5], ids=lambda case: case.id)
+def test_fixed_sizes(case):
+    for arguments in case.arguments[:: max(1, len(case.arguments) // 2)]:
+        fixed = specialized(case, arguments)
+        check(fixed, compiled(fixed.graph))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the code would be for another processor")
+@pytest.mark.parametrize("case", [case for case in CASES if "float16" in case.id][::2], ids=lambda case: case.id)
+def test_float16_without_the_processors_help(case):
+    check(case, compiled(case.graph, target=BASELINE_X86))

@@ -485,12 +485,7 @@ def test_writes_through_a_variable_that_may_still_be_the_argument_reach_it():
             if x[i] > 3:
                 x = x - 1
 
-    compiled = tracer.function(run)
-    with pytest.warns(tracer.FallbackWarning, match="several of its variables may hold"):
-        for size in (8, 7, 6):
-            ours, theirs = X[:size].copy(), X[:size].copy()
-            compiled(ours), run(theirs)
-            np.testing.assert_array_equal(ours, theirs)
+    check(run, (X,), (X[:7],), (X[:6],))
 
 
 def test_a_handler_that_catches_a_run_time_check_falls_back():

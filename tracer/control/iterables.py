@@ -161,5 +161,6 @@ def enumerated_elements(arr: Any) -> Iterator[Any]:
 
 def backwards(sequence: Any, /) -> Iterator[Any]:
     if isinstance(sequence, CountedIterator) or not (source := counted(sequence)):
-        return iter(reversed(sequence))
+        natural: Iterator[Any] = reversed(sequence)
+        return natural
     return CountedIterator(source.count, lambda position: source.item(source.count - 1 - position))

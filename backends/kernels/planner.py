@@ -1,0 +1,345 @@
+"""Orders a graph's stages into kernels and the matrix products between them, and gives values their buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+from tracer.backends.kernels import fusion, tuning
+from tracer.backends.kernels.costs import Sizes
+from tracer.backends.kernels.fusion import Stage
+from tracer.backends.kernels.nests import build_nests, copy_nest
+from tracer.backends.kernels.prepare import prepare
+from tracer.backends.kernels.program import (
+    HOSTS,
+    Action,
+    Allocate,
+    Grow,
+    Kernel,
+    MatrixProduct,
+    Program,
+    Statement,
+    Swap,
+    buffers_of,
+    flattened,
+    symbols_of,
+)
+from tracer.backends.kernels.terms import Buffer, Nest, reachable
+from tracer.ir import dims
+from tracer.ir.dims import Dim, Shape, Symbol
+from tracer.ir.graph import Graph, Node, Value
+from tracer.ir.primitives import has_effect
+
+# Buffers, and the value that each holds.
+_Owned: TypeAlias = dict[Buffer, Value]
+# From this size on, a loop's next array takes the place of its last one by a swap, not a copy.
+_FEWEST_SWAPPED = 512
+
+
+def plan(graph: Graph, sizes: Sizes, strides: Mapping[int, Shape], donated: Mapping[int, int]) -> Program:
+    """`strides` describes the inputs that are not in C order. `donated` maps an input to the output that it becomes."""
+    return _Planner(sizes).program(prepare(graph, sizes), strides, donated)
+
+
+class _Planner:
+    def __init__(self, sizes: Sizes) -> None:
+        self._sizes = sizes
+        self._stored: dict[Value, Buffer] = {}
+        self._steps: list[Kernel | MatrixProduct] = []
+        self._summary: list[Stage | Node] = []
+        self._donated: set[Buffer] = set()
+
+    def program(self, graph: Graph, strides: Mapping[int, Shape], donated: Mapping[int, int]) -> Program:
+        inputs = [Buffer(x.dtype, x.shape, strides.get(position, ())) for position, x in enumerate(graph.inputs)]
+        self._stored.update(zip(graph.inputs, inputs))
+        self._donated = {inputs[position] for position in donated}
+        constants = {}
+        for node in graph.walk():
+            if node.op == "constant" and node.output.shape:
+                buffer = self._stored[node.output] = Buffer(node.output.dtype, node.output.shape)
+                constants[buffer] = node.attrs["value"]
+        owned = {inputs[position]: graph.inputs[position] for position in donated}
+        homes = {graph.outputs[output]: inputs[position] for position, output in donated.items()}
+        block = self._block(graph, owned, homes, is_top=True)
+        outputs = self._deliver(
+            block, graph.outputs, {out: inputs[i] for i, out in donated.items()}, [*inputs, *constants]
+        )
+        self._close(block)
+        self._connect(outputs)
+        symbols = dims.symbols(*(dim for buffer in inputs for dim in (*buffer.shape, *buffer.strides)))
+        hosts = [HOSTS] * ("callback" in graph.op_counts())
+        return Program(self._steps, inputs, constants, outputs, [*sorted(symbols, key=str), *hosts], self._summary)
+
+    def _deliver(
+        self, block: list[Statement], values: list[Value], homes: dict[int, Buffer], given: list[Buffer]
+    ) -> list[Buffer]:
+        """A buffer of its own for each result, or the input that was donated for it."""
+        found = [self._held(block, value) for value in values]
+        outputs: list[Buffer] = []
+        for position, buffer in enumerate(found):
+            shared = buffer in given or buffer in outputs
+            outputs.append(homes.get(position) or (self._copied(block, buffer) if shared else buffer))
+        self._move(block, [found[position] for position in homes], list(homes.values()))
+        return outputs
+
+    def _close(self, block: list[Statement]) -> None:
+        if block:
+            self._steps.append(Kernel(block[:]))
+            block.clear()
+
+    def _connect(self, outputs: list[Buffer]) -> None:
+        """Finds which buffers pass from step to step."""
+        maker: dict[Buffer, Kernel] = {}
+        bound: dict[Symbol, Buffer] = {}
+        for step in self._steps:
+            used = step.operands if isinstance(step, MatrixProduct) else self._connect_kernel(step, maker, bound)
+            outputs = [*outputs, *used]
+        for buffer in dict.fromkeys(outputs):
+            if buffer in maker:
+                maker[buffer].outputs.append(buffer)
+        for last in [step for step in self._steps if isinstance(step, Kernel)][-1:]:
+            last.passes_token = not last.outputs
+
+    def _connect_kernel(self, kernel: Kernel, maker: dict[Buffer, Kernel], bound: dict[Symbol, Buffer]) -> list[Buffer]:
+        statements = list(flattened(kernel.block))
+        mentioned = frozenset().union(*map(symbols_of, statements))
+        kernel.inherited = {symbol: buffer for symbol, buffer in bound.items() if symbol in mentioned}
+        maker.update((s.buffer, kernel) for s in statements if isinstance(s, Allocate))
+        for action in kernel.block:
+            if isinstance(action, Action) and action.node.op == "bind":
+                bound[action.node.attrs["defines"]] = action.operands[0]
+        used = [*kernel.inherited.values(), *(buffer for s in statements for buffer in buffers_of(s))]
+        kernel.inputs = [buffer for buffer in dict.fromkeys(used) if maker.get(buffer) is not kernel]
+        return kernel.inputs
+
+    def _block(
+        self, graph: Graph, owned: _Owned, homes: Mapping[Value, Buffer], is_top: bool = False
+    ) -> list[Statement]:
+        """The statements of a graph.
+
+        `owned` has the buffers that it may overwrite, once it has read the value in each for the last time. `homes`
+        tells where results are wanted in the end.
+        """
+        block: list[Statement] = []
+        steps, last_read = fusion.fuse(graph, self._sizes)
+        # A call that fails runs again in Python, so it must find its arguments as they were.
+        fallible = [position for position, step in steps if is_top and isinstance(step, Node) and has_effect(step)]
+        # A stack cannot pass from one kernel to the next.
+        stacks_until = -1
+        for position, step in steps:
+            self._summary.append(step)
+            node = step.writer if isinstance(step, Stage) else step
+            results = step.results if isinstance(step, Stage) else step.outputs
+            wanted = [homes.get(value) for value in results if position > max(fallible, default=-1)]
+            read = [self._stored.get(x) for value in (node.reads() if node else ()) for x in fusion.view_chain(value)]
+            spare = {b: owned[b] for b in (*read, *wanted) if b in owned and last_read.get(owned[b], 0) <= position}
+            if isinstance(step, Stage):
+                self._stage(block, step, spare, homes)
+            elif step.op == "matmul" and is_top and position > stacks_until:
+                self._matrix_product(block, step)
+                owned = {buffer: value for buffer, value in owned.items() if buffer in self._donated}
+                continue
+            else:
+                self._action(block, step, spare)
+            owned.update((self._stored[value], value) for value in results if value.op != "bind")
+            stacks_until = max([stacks_until, *(last_read.get(value, 0) for value in results if value.type.is_stack)])
+        return block
+
+    def _new(self, block: list[Statement], like: Value | Buffer) -> Buffer:
+        buffer = Buffer(like.dtype, like.shape, is_stack=(like.type if isinstance(like, Value) else like).is_stack)
+        block.append(Allocate(buffer))
+        return buffer
+
+    def _copied(self, block: list[Statement], source: Buffer) -> Buffer:
+        target = self._new(block, source)
+        self._copy(block, source, target)
+        return target
+
+    def _copy(self, block: list[Statement], source: Buffer, target: Buffer) -> None:
+        if source.is_stack:
+            block.append(Grow(target, source=source))
+        else:
+            self._run(block, [copy_nest(source, target)])
+
+    def _held(self, block: list[Statement], value: Value) -> Buffer:
+        """The buffer of a value, or a new one for a value that the graph around this one did not store."""
+        if value in self._stored:
+            return self._stored[value]
+        target = self._new(block, value)
+        if not target.is_stack:
+            self._run(block, build_nests(Stage(0, value.shape, [value]), self._stored, [target]))
+        return target
+
+    def _run(self, block: list[Statement], nests: list[Nest]) -> None:
+        for nest in nests:
+            if all(variable.high != -1 for variable in nest.variables):
+                for packed, packing in tuning.pack_operands(nest, self._sizes):
+                    block += [Allocate(packed), packing]
+                block.append(nest)
+
+    def _move(self, block: list[Statement], sources: list[Buffer], targets: list[Buffer]) -> None:
+        """Copies each source to its target as if all at once."""
+        moves = [(source, target) for source, target in zip(sources, targets) if source is not target]
+        overwritten = {target for _, target in moves}
+        saved = [self._copied(block, source) if source in overwritten else source for source, _ in moves]
+        for source, (_, target) in zip(saved, moves):
+            self._copy(block, source, target)
+
+    def _stage(self, block: list[Statement], stage: Stage, spare: _Owned, homes: Mapping[Value, Buffer]) -> None:
+        node = stage.writer
+        if node and node.op in fusion.UPDATES:
+            self._stored[node.output] = self._update(block, stage, node, spare)
+            return
+        # `x += y` goes straight into the memory of `x`, unless that is read at other places on the way.
+        free = [home if not node and (home := homes.get(result)) in spare else None for result in stage.results]
+        fresh = [Buffer(result.dtype, result.shape) for result in stage.results]
+        targets = [home or buffer for home, buffer in zip(free, fresh)]
+        nests = build_nests(stage, self._stored, targets)
+        if any(home and _reads_other_elements(nests, home) for home in free):
+            targets, nests = fresh, build_nests(stage, self._stored, fresh)
+        block += [Allocate(buffer) for buffer in targets if buffer in fresh]
+        self._run(block, nests)
+        self._stored.update(zip(stage.results, targets))
+
+    def _update(self, block: list[Statement], stage: Stage, node: Node, spare: _Owned) -> Buffer:
+        base, update = self._stored.get(node.inputs[0]), node.inputs[1]
+        if base is None:
+            target = self._held(block, node.inputs[0])
+        else:
+            target = base if base in spare else self._copied(block, base)
+        nests = build_nests(stage, self._stored, [target])
+        if target is base and _reads_what_it_writes(nests, node, base):
+            if node.op != "scatter" and update not in self._stored:
+                nests = build_nests(stage, {update: self._held(block, update)}, [target])
+            else:
+                target = self._copied(block, base)
+                nests = build_nests(stage, self._stored, [target])
+        if node.op == "push":
+            block.append(Grow(target, node.attrs["start"] + update.size))
+        self._run(block, nests)
+        return target
+
+    def _matrix_product(self, block: list[Statement], node: Node) -> None:
+        values, transposed = zip(*fusion.matmul_operands(node))
+        held = [self._held(block, value) for value in values]
+        # onnxruntime knows no strides, nor that a kernel may write to a donated input.
+        operands = [b if b.is_dense and b not in self._donated else self._copied(block, b) for b in held]
+        self._close(block)
+        result = self._stored[node.output] = Buffer(node.output.dtype, node.output.shape)
+        self._steps.append(MatrixProduct(node, operands, list(transposed), result))
+
+    def _action(self, block: list[Statement], node: Node, spare: _Owned) -> None:
+        if node.regions:
+            results = self._branch(block, node, spare) if node.op == "cond" else self._loop(block, node, spare)
+        elif node.op == "bind":
+            # A buffer of its own, which later kernels can read the symbol from.
+            results = [self._copied(block, self._held(block, node.inputs[0]))]
+            block.append(Action(node, results))
+        else:
+            held = [self._held(block, value) for value in node.inputs]
+            operands = [buffer if buffer.is_dense else self._copied(block, buffer) for buffer in held]
+            results = [self._new(block, value) for value in node.outputs]
+            block.append(Action(node, operands + results))
+        self._stored.update(zip(node.outputs, results))
+
+    def _branch(self, block: list[Statement], node: Node, spare: _Owned) -> list[Buffer]:
+        condition = self._held(block, node.inputs[0])
+        bodies = [self._block(region, dict(spare), {}) for region in node.regions]
+        ends = [[self._held(body, value) for value in region.outputs] for body, region in zip(bodies, node.regions)]
+        results: list[Buffer] = []
+        for value, *candidates in zip(node.outputs, *ends):
+            reused = [buffer for buffer in candidates if buffer in spare and buffer not in results]
+            results.append(reused[0] if reused else self._new(block, value))
+        for body, sources in zip(bodies, ends):
+            self._move(body, sources, results)
+        block.append(Action(node, [condition], bodies))
+        return results
+
+    def _loop(self, block: list[Statement], node: Node, spare: _Owned) -> list[Buffer]:
+        (region,) = node.regions
+        captured = node.reads()[len(node.inputs) :]
+        shared = {self._stored.get(value) for x in captured for value in fusion.view_chain(x)}
+        carried: list[Buffer] = []
+        starts = [None] * (node.op == "while") + [*region.inputs]
+        for value, start, end in zip(node.inputs, starts, region.outputs):
+            buffer = self._held(block, value)
+            swaps = self._sizes(value.size) >= _FEWEST_SWAPPED and start not in _updated_from(end)
+            free = value not in self._stored or (buffer in spare and buffer not in (*carried, *shared) and not swaps)
+            carried.append(buffer if free else self._copied(block, buffer))
+            carried[-1].is_swapped |= swaps
+        state = carried[1:] if node.op == "while" else carried
+        self._stored.update(zip(region.inputs, state))
+        homes = {end: home for end, home in zip(region.outputs, carried) if self._sizes(end.size) >= _FEWEST_SWAPPED}
+        body = self._block(region, dict(zip(state, region.inputs)), homes)
+        self._carry_on(body, [self._held(body, value) for value in region.outputs], carried)
+        block.append(Action(node, carried[:1] if node.op == "while" else [], [body]))
+        # A result may become a tensor of onnxruntime's, whose memory is not ours to trade.
+        return [self._copied(block, buffer) if buffer.is_swapped else buffer for buffer in state]
+
+    def _carry_on(self, body: list[Statement], ends: list[Buffer], carried: list[Buffer]) -> None:
+        own = {statement.buffer for statement in body if isinstance(statement, Allocate)}
+        own.update(buffer for buffer in carried if buffer.is_swapped)
+        swaps: dict[Buffer, Buffer] = {}
+        for end, home in zip(ends, carried):
+            if home.is_swapped:
+                swaps[home] = end if end in own and end not in swaps.values() else self._copied(body, end)
+                swaps[home].is_swapped = True
+        copied = [(end, home) for end, home in zip(ends, carried) if home not in swaps]
+        self._move(body, [end for end, _ in copied], [home for _, home in copied])
+        while swaps:
+            home, end = swaps.popitem()
+            if home is not end:
+                body.append(Swap([home, end]))
+                swaps = {other: end if source is home else source for other, source in swaps.items()}
+
+
+def _updated_from(value: Value) -> set[Value | None]:
+    """The values that may have become `value` by updates in place."""
+    found: set[Value | None] = set()
+    pending = [value]
+    while pending:
+        found.add(value := pending.pop())
+        node = value.node
+        if node and node.op in fusion.UPDATES:
+            pending.append(node.inputs[0])
+        elif node and node.op == "cond":
+            pending += {region.outputs[node.outputs.index(value)] for region in node.regions} - found
+        elif node and node.regions:
+            pending.append(node.inputs[node.outputs.index(value) + (node.op == "while")])
+    return found
+
+
+def _reads_what_it_writes(nests: list[Nest], node: Node, base: Buffer) -> bool:
+    """Whether an update, done in place, might read an element after it has replaced it."""
+    if node.op == "scatter":
+        return any(base in nest.buffers("load") for nest in nests)
+    if node.op == "push":
+        loads = (t.address for nest in nests for t in nest.terms if t.op == "load" and t.address)
+        return any(load.buffer is base and not dims.proves(node.attrs["start"] - 1, load.offset) for load in loads)
+    if len(nests) == 1 and not nests[0].variables:
+        return False
+    spans = zip(node.attrs["starts"], node.attrs["steps"], node.inputs[1].shape)
+    corners = [(start, start + step * (count - 1))[:: 1 if step > 0 else -1] for start, step, count in spans]
+    first, last = (dims.dot((corner[end] for corner in corners), base.strides) for end in (0, 1))
+
+    def is_apart(offset: Dim) -> bool:
+        return dims.proves(first - 1, offset) or dims.proves(offset, last + 1)
+
+    return _reads_other_elements(nests, base, is_apart)
+
+
+def _reads_other_elements(nests: list[Nest], buffer: Buffer, is_apart: Callable[[Dim], bool] = lambda _: False) -> bool:
+    """Whether an iteration loads an element of `buffer` that another may store."""
+    for nest in nests:
+        reduced = set(reachable(term for term in nest.terms if term.variable))
+        stored = {root.address for root in nest.roots}
+        for term in nest.terms:
+            address = term.address if term.op == "load" else None
+            if (
+                address
+                and address.buffer is buffer
+                and (address not in stored or term in reduced)
+                and not is_apart(address.offset)
+            ):
+                return True
+    return False
