@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tracer.ir import dims
 from tracer.ir.dims import Dim
-from tracer.numpy_api import operands
+from tracer.numpy_api import indexing, operands
 from tracer.numpy_api.creation import positions
 from tracer.numpy_api.indexing import scatter
 from tracer.numpy_api.operands import (
@@ -30,7 +30,7 @@ from tracer.numpy_api.operands import (
     spread,
     tensor,
 )
-from tracer.numpy_api.shapes import arranged, narrowed
+from tracer.numpy_api.shapes import arranged, moveaxis, narrowed
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import NoLowering, call, implements, method
 from tracer.tracing.storage import may_alias
@@ -78,12 +78,46 @@ implements(np.dsplit)(functools.partial(_split_along, 2, 3))
 
 @implements(np.unstack)
 def _unstack(x: Any, /, *, axis: Any = 0) -> Any:
-    return tuple(np.moveaxis(array(x), axis, 0))
+    return tuple(moveaxis(array(x), axis, 0))
 
 
 @implements(np.append)
 def _append(arr: Any, values: Any, axis: Any = None) -> Any:
     return np.concatenate([array(arr), array(values)], axis)
+
+
+@implements(np.delete)
+def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+    x = array(arr).reshape(-1) if axis is None else array(arr)
+    axis = as_axis(axis or 0, x.ndim)
+    size = x.dims[axis]
+    if is_integer(obj):
+        place = indexing.position(obj, size, IndexError(f"an index is out of bounds for axis {axis}"))
+        index = positions(sizes.maximum(size - 1, 0))
+        return fresh(x[along(axis, index + (index >= from_dim(place)))], x)
+    if not isinstance(obj, slice) and tensor(obj).dtype == bool and tensor(obj).ndim != 1:
+        raise ValueError("boolean array argument obj to delete must be one dimensional")
+    keep = call(np.ones, from_dim(size), bool)
+    keep[list(obj) if isinstance(obj, tuple) else obj] = False
+    kept = x[along(axis, keep)]
+    return new_array(kept.value, None if kept.ndim > 1 else ())
+
+
+@implements(np.insert)
+def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+    x = array(arr).reshape(-1) if axis is None else array(arr)
+    axis = as_axis(axis or 0, x.ndim)
+    if not is_integer(obj):
+        raise NoLowering("several positions")
+    length = x.shape[axis]
+    require(
+        (tensor(obj) >= -length) & (tensor(obj) <= length), IndexError(f"an index is out of bounds for axis {axis}")
+    )
+    items = moveaxis(call(np.array, array(values, x.dtype), copy=None, ndmin=x.ndim), 0, axis)
+    new = new_array(spread(items.value, (*x.dims[:axis], items.dims[axis], *x.dims[axis + 1 :])))
+    place = indexing.window(slice(obj), x.dims[axis])[2]
+    before, after = narrowed(x, axis, 0, 1, place), narrowed(x, axis, place, 1, x.dims[axis] - place)
+    return fresh(np.concatenate([before, new, after], axis), x)
 
 
 @implements(np.column_stack)
@@ -182,7 +216,9 @@ def _source_of(index: Any, size: Dim, mode: str) -> Any:
 @implements(np.pad)
 def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = None) -> Any:
     x = original = operands.array(array)
-    if mode not in ("constant", "edge", "wrap", "reflect", "symmetric") or not x.ndim:
+    if not x.ndim:
+        raise NoLowering("an array without axes")
+    if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
         raise NoLowering(f"mode={mode!r}")
     if mode != "constant" and constant_values is not None:
         raise ValueError(f"unsupported keyword arguments for mode {mode!r}")

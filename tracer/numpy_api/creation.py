@@ -158,12 +158,20 @@ def _integer_range(first: dims.Dim, stride: dims.Dim, count: dims.Dim, dtype: An
 
 
 @implements(np.arange, always=True)
-def _arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> TracedArray:
-    start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
+def _arange(
+    bound: Any = None, /, stop: Any = None, step: Any = None, dtype: Any = None, *, start: Any = None
+) -> TracedArray:
+    if (bound is None and stop is None) or (bound is not None and start is not None):
+        raise TypeError("arange() requires stop to be specified, and start at most once.")
+    start, stop = (None, bound) if stop is None else (start if bound is None else bound, stop)
+    start = 0 if start is None else start
     step = 1 if step is None else step
     limits = start, stop, step
     if all(map(operands.is_integer, limits)) and result_type(np.int64(0), *limits) == INT64:
         first, last, stride = map(operands.as_dim, limits)
+        if first != 0 and result_type(start, stop) != INT64:
+            # NumPy subtracts the limits in their own dtype, where the difference can wrap.
+            last = first + operands.as_dim(stop - start)
         forward = sizes.at_least(stride, 1)
         if forward or sizes.surely(-1, stride):
             span = sizes.maximum(last - first if forward else first - last, 0)
@@ -175,18 +183,20 @@ def _arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = 
     dtype = result_type(np.int64(0), *limits) if dtype is None else as_dtype(dtype)
     if dtype != FLOAT64:
         raise NoLowering(f"computed limits and the dtype {dtype}")
-    count = sizes.maximum(operands.as_dim(call(math.ceil, (stop - start) / step)), 0)
-    first = tensor(start, dtype)
+    steps = tensor((stop - start) / step)
+    # A step that dwarfs the span leaves the first element.
+    steps = select((steps == 0) & (stop != start) & ~np.signbit(steps), 1, steps)
+    count = sizes.maximum(operands.as_dim(call(math.ceil, steps)), 0)
     # As NumPy fills it: the step is the difference of the first two elements.
-    index, second = positions(count), tensor(start + step, dtype)
-    return array(select(index == 0, first, select(index == 1, second, first + index * (second - first))))
+    index, head, second = positions(count), tensor(start, dtype), tensor(start + step, dtype)
+    return array(select(index == 0, head, select(index == 1, second, head + index * (second - head))))
 
 
 @method("fill")
 def _fill(x: TracedArray, value: Any) -> None:
     if tensor(value).ndim:
         raise ValueError("setting an array element with a sequence.")
-    x[...] = value
+    array(x)[...] = value
 
 
 @implements(np.copyto)

@@ -128,8 +128,13 @@ def _einsum(*operands: Any, out: Any = None, optimize: Any = False, dtype: Any =
         first, second = _cheapest([set(term.labels) for term in terms], output, nominal)[1]
         b, a = terms.pop(second), terms.pop(first)
         terms.append(_product(a, b, output + "".join(term.labels for term in terms), lengths))
-    # NumPy's layout depends on the order of its own loops.
     value = _summed(terms[0], output).laid_out(output).value
+    if optimize is not False and not output:
+        # Whether this gives a scalar or an array without axes is up to the last step of NumPy's own order.
+        models = [np.ones([1 if size == 1 else 2 for size in x.dims]) for x in arrays]
+        if isinstance(np.einsum(subscripts, *models, optimize=optimize), np.ndarray):
+            return deliver(new_array(value), out, "safe")
+    # NumPy's layout depends on the order of its own loops.
     return deliver(result(value, None if value.ndim > 1 else ()), out, "safe")
 
 

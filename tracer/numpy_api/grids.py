@@ -10,8 +10,9 @@ import numpy as np
 from tracer.ir import dims
 from tracer.ir.graph import FLOAT64, INT64
 from tracer.numpy_api.creation import positions
+from tracer.numpy_api.indexing import interleaved
 from tracer.numpy_api.operands import array, as_dim, as_dtype, as_indices, as_shape, as_size, fresh, require, tensor
-from tracer.numpy_api.shapes import arranged
+from tracer.numpy_api.shapes import arranged, moveaxis
 from tracer.numpy_api.ufuncs import result_type, select
 from tracer.tracing import sizes
 from tracer.tracing.dispatch import NoLowering, call, implements
@@ -45,12 +46,19 @@ def linspace(
         values = select(index == divisor, last, values)
     if dtype is not None and as_dtype(dtype).kind in "iu":
         values = np.floor(values)
-    values = np.moveaxis(fresh(tensor(values, dtype), first, last), 0, axis)
+    values = moveaxis(fresh(tensor(values, dtype), first, last), 0, axis)
     if not retstep:
         return values
     if (has_step := sizes.at_least(intervals, 1)) is None:
         raise NoLowering("the step between a free number of points")
     return values, step if has_step else math.nan
+
+
+@implements(np.logspace)
+def _logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0, dtype: Any = None) -> Any:
+    if tensor(base).ndim:
+        raise NoLowering("several bases")
+    return array(np.power(base, linspace(start, stop, num, endpoint)), dtype)
 
 
 @implements(np.meshgrid)
@@ -99,7 +107,7 @@ def _grid_line(piece: slice, dtype: Any) -> TracedArray:
 @implements(type(np.mgrid).__getitem__)
 def _grid(grid: Any, key: Any) -> Any:
     if isinstance(key, slice) and not isinstance(key.step, complex):
-        return call(np.arange, 0 if key.start is None else key.start, key.stop, key.step)
+        return _range_of(key)
     pieces = [key] if isinstance(key, slice) else list(key)
     limits = [x for piece in pieces for x in (piece.start, piece.stop, piece.step) if x is not None]
     dtype = result_type(0, *(abs(x) if isinstance(x, complex) else x for x in limits))
@@ -107,6 +115,27 @@ def _grid(grid: Any, key: Any) -> Any:
         raise NoLowering(f"a grid of {dtype}")
     lines = [on_axis(_grid_line(piece, dtype), axis, len(pieces)) for axis, piece in enumerate(pieces)]
     return lines[0] if isinstance(key, slice) else tuple(lines) if grid.real_.sparse else _dense(lines)
+
+
+@implements(type(np.r_).__getitem__)
+def _joined(joiner: Any, key: Any) -> Any:
+    """`np.r_` and `np.c_`."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    if any(isinstance(item, str) for item in items):
+        raise NoLowering("a directive")
+    items = [_range_of(item) if isinstance(item, slice) else item for item in items]
+    dtype = result_type(*items)
+    parts: list[Any] = [np.atleast_1d(array(item, dtype)) for item in items]
+    if joiner.real_ is np.c_:
+        return np.concatenate([x[:, None] if x.ndim == 1 else x for x in parts], -1)
+    return np.concatenate(parts)
+
+
+def _range_of(piece: slice) -> Any:
+    start = 0 if piece.start is None else piece.start
+    if isinstance(piece.step, complex):
+        return linspace(start, piece.stop, int(abs(piece.step)))
+    return call(np.arange, start, piece.stop, piece.step)
 
 
 @implements(np.ix_)
@@ -135,7 +164,7 @@ def _unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
         raise NoLowering("these indices")
     require((flat >= 0) & (flat < from_dim(dims.product(lengths))), ValueError("an index is out of bounds"))
     strides = dims.dense_strides(lengths) if order == "C" else dims.dense_strides(lengths[::-1])[::-1]
-    return tuple(flat // from_dim(stride) % from_dim(length) for stride, length in zip(strides, lengths))
+    return interleaved([flat // from_dim(stride) % from_dim(length) for stride, length in zip(strides, lengths)])
 
 
 @implements(np.ravel_multi_index)

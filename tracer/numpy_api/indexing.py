@@ -14,8 +14,9 @@ from tracer.ir.graph import BOOL, INT64, Value
 from tracer.numpy_api import operands
 from tracer.numpy_api.operands import array, as_dim, is_integer, known_dim, spread, tensor
 from tracer.numpy_api.shapes import arranged, narrowed
+from tracer.numpy_api.ufuncs import select
 from tracer.tracing import layout, sizes
-from tracer.tracing.dispatch import NoLowering, implements, method
+from tracer.tracing.dispatch import NoLowering, implements, leaves, method
 from tracer.tracing.trace import current
 from tracer.tracing.values import Tensor, TracedArray, TracedScalar, from_dim, new_array, result
 
@@ -29,15 +30,16 @@ def position(index: Any, size: Dim, error: Exception) -> Dim:
     """An integer index, checked, and counted from the start."""
     trace, dim = current(), known_dim(index)
     if dim is not None and (forward := sizes.at_least(dim, 0)) is not None:
-        if sizes.at_least(*((size - 1, dim) if forward else (dim, -size))) is not None:
-            sizes.require_at_least(*((size - 1, dim) if forward else (dim, -size)), error)
+        greater, lesser = (size - 1, dim) if forward else (dim, -size)
+        if sizes.at_least(greater, lesser) is not None:
+            sizes.require_at_least(greater, lesser, error)
             return dim if forward else dim + size
     given, length = TracedScalar(operands.as_int64(index) if dim is None else trace.size(dim)), from_dim(size)
 
     def checked() -> Dim:
         if size == 0:
             raise error
-        wrapped = np.where(given < 0, given + length, given)[()]
+        wrapped = select(given < 0, given + length, given)
         trace.check(((wrapped >= 0) & (wrapped < length)).value, error)
         return dim if dim is not None and dims.proves(dim, 0) else sizes.bind(wrapped.value, 0, size - 1)
 
@@ -53,7 +55,7 @@ def _bound(given: Any, size: Dim, low: Dim, high: Dim) -> Dim:
         return sizes.minimum(end, high) if forward else sizes.maximum(end + size, low)
     value = TracedScalar(current().size(end))
     clamped = np.clip(np.where(value < 0, value + from_dim(size), value), from_dim(low), from_dim(high))
-    return sizes.bind(clamped.value, low, high)
+    return sizes.bind(tensor(clamped).value, low, high)
 
 
 def window(key: slice, size: Dim) -> tuple[Dim, int, Dim]:
@@ -100,7 +102,7 @@ class _Selection:
 def _index_item(item: Any) -> Any:
     if item is None or item is Ellipsis or isinstance(item, slice) or is_integer(item):
         return item
-    empty = isinstance(item, list | tuple) and not item
+    empty = isinstance(item, list | tuple) and not any(True for _ in leaves(item))
     try:
         index = tensor(item, INT64 if empty else None)
     except NoLowering:
@@ -125,7 +127,10 @@ def _select(x: TracedArray, key: Any) -> _Selection:
         raise IndexError("an index can only have a single ellipsis ('...')")
     is_element = taken == x.ndim and all(map(is_integer, items))
     axes: list[int | None] = []  # The axes of the view.
-    indices, indexed, places, first_place, axis = [], [], [], 0, 0
+    indices: list[Tensor] = []
+    indexed: list[int] = []  # The axes of the view that have index arrays.
+    places: list[int] = []  # Where in the key the integers and the arrays stand.
+    first_place, axis = 0, 0
     for place, item in enumerate(items if ellipses else [*items, Ellipsis]):
         if item is None:
             axes.append(None)
@@ -143,11 +148,8 @@ def _select(x: TracedArray, key: Any) -> _Selection:
                 error = IndexError(f"an index is out of bounds for axis {axis} with size {x.dims[axis]}")
                 x = narrowed(x, axis, position(item, x.dims[axis], error), 1, 1)
             else:
-                index, covered = (
-                    _fitted(tensor(item), x.dims[axis:]),
-                    [*range(axis, axis + _axes_taken(item))] or [None],
-                )
-                indices.append(index)
+                covered: list[int | None] = [*range(axis, axis + _axes_taken(item))] or [None]
+                indices.append(_fitted(tensor(item), x.dims[axis:]))
                 indexed += range(len(axes), len(axes) + len(covered))
                 axes += covered
         axis += _axes_taken(item)
@@ -162,6 +164,8 @@ def _select(x: TracedArray, key: Any) -> _Selection:
 def _fitted(index: Tensor, shape: Shape) -> Tensor:
     if index.dtype != BOOL:
         return index
+    if index.dims == (0,):
+        return tensor(index, INT64)
     error = IndexError("boolean index did not match indexed array along an axis")
     return new_array(operands.matching(index.value, shape[: index.ndim], error)) if index.ndim else index.reshape(1)
 
@@ -181,6 +185,11 @@ def flatnonzero(a: Any) -> TracedArray:
     return new_array(current().recall(("true", mask), lambda: _true_positions(mask)))
 
 
+def interleaved(columns: list[Any]) -> tuple[Tensor, ...]:
+    """NumPy gives coordinates as the columns of one matrix, so they are not contiguous."""
+    return tuple(result(column.value, (len(columns),) * column.ndim) for column in columns)
+
+
 @implements(np.nonzero)
 @method("nonzero")
 def nonzero(a: Any) -> tuple[Tensor, ...]:
@@ -191,7 +200,7 @@ def nonzero(a: Any) -> tuple[Tensor, ...]:
     for size in x.shape[:0:-1]:
         flat, within = flat // size, flat % size
         positions.append(within)
-    return flat, *reversed(positions)
+    return interleaved([flat, *reversed(positions)])
 
 
 @method("__getitem__")

@@ -13,6 +13,7 @@ from tracer.ir.dims import Shape
 from tracer.ir.graph import FLOAT64
 from tracer.numpy_api.operands import array, as_axes, as_dtype, broadcast_shapes, tensor
 from tracer.numpy_api.routines import implements_with_routine, run_routine
+from tracer.numpy_api.shapes import moveaxis
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import NoLowering, call, implements
 from tracer.tracing.values import Tensor, TracedArray, result
@@ -145,7 +146,7 @@ def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
     if order in (None, "fro", "f"):
         return _vector_norm(x, 2, axes)
     if order in ("nuc", 2, -2):
-        singular = _svd(np.moveaxis(x, axes, (-2, -1)), compute_uv=False)
+        singular = _svd(moveaxis(x, axes, (-2, -1)), compute_uv=False)
         norms = singular.sum(-1) if order == "nuc" else singular.max(-1, initial=0) if order == 2 else singular.min(-1)
         return np.expand_dims(norms, axes)
     if order not in (1, -1, np.inf, -np.inf):

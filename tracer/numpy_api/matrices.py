@@ -34,7 +34,8 @@ def _identity(n: Any, dtype: Any = None) -> Any:
 
 @implements(np.tri, always=True)
 def _tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
-    row, column = offsets(*(sizes.maximum(as_dim(size), 0) for size in (N, N if M is None else M)), k=k)
+    rows, columns = (sizes.maximum(as_dim(size), 0) for size in (N, N if M is None else M))
+    row, column = offsets(rows, columns, k)
     return (row >= column).astype(np.dtype(dtype))
 
 
@@ -112,6 +113,14 @@ def _diag(v: Any, k: Any = 0) -> Any:
     padded = array(np.concatenate([padding, x] if above else [x, padding]))
     row, column = offsets(padded.dims[0], padded.dims[0], k)
     return select(row == column, padded, x.dtype.type(0))
+
+
+def _triangle_indices(keeps: np.ufunc, n: Any, k: Any = 0, m: Any = None) -> Any:
+    return tuple(map(np.copy, keeps(*offsets(as_size(n), as_size(n if m is None else m), k)).nonzero()))
+
+
+implements(np.tril_indices)(functools.partial(_triangle_indices, np.greater_equal))
+implements(np.triu_indices)(functools.partial(_triangle_indices, np.less_equal))
 
 
 def cycled(values: Any, count: Dim) -> Any:

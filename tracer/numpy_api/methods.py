@@ -7,18 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from tracer.numpy_api.creation import frozen
+from tracer.ir import dims
 from tracer.numpy_api.numbers import CONVERSIONS
-from tracer.numpy_api.operands import as_axis, size_of, tensor
-from tracer.numpy_api.ufuncs import filled_like
+from tracer.numpy_api.operands import as_axes, size_of, tensor
 from tracer.tracing import sizes
-from tracer.tracing.dispatch import ATTRIBUTES, NoLowering, implements, mapped, method
-from tracer.tracing.values import Tensor, Traced, TracedArray, TracedNumber
+from tracer.tracing.dispatch import ATTRIBUTES, attribute, call, implements, mapped, method
+from tracer.tracing.values import Tensor, Traced, TracedArray, TracedNumber, from_dim
 
 ATTRIBUTES["itemsize"] = lambda x: x.dtype.itemsize
 ATTRIBUTES["nbytes"] = lambda x: x.size * x.dtype.itemsize
 ATTRIBUTES["real"] = lambda x: x
-ATTRIBUTES["imag"] = lambda x: frozen(filled_like(x, 0).value) if isinstance(x, TracedArray) else filled_like(x, 0)
 ATTRIBUTES["device"] = lambda x: "cpu"
 
 method("conj", "conjugate")(lambda x: x)
@@ -29,10 +27,16 @@ implements(np.ndim)(lambda a: tensor(a).ndim)
 implements(np.isscalar)(lambda element: isinstance(element, Traced) and not isinstance(element, TracedArray))
 
 
+@attribute("imag")
+def _imag(x: Tensor) -> Any:
+    zeros = call(np.zeros_like, x)
+    return TracedArray(zeros.view_of, zeros.strides_hint, writeable=False) if isinstance(x, TracedArray) else zeros[()]
+
+
 @implements(np.size)
 def _size(a: Any, axis: Any = None) -> Any:
     x = tensor(a)
-    return x.size if axis is None else x.shape[as_axis(axis, x.ndim)]
+    return from_dim(dims.product(x.dims[position] for position in as_axes(axis, x.ndim)))
 
 
 def _specimen(x: Any) -> Any:
@@ -57,8 +61,6 @@ def _item(x: Tensor, *index: Any) -> TracedNumber:
         key = index[0] if len(index) == 1 else index
         x = x[key] if isinstance(key, tuple) else x.reshape(-1)[key]
     sizes.require_equal(size_of(x), 1, ValueError("can only convert an array of size 1 to a Python scalar"))
-    if x.dtype.kind not in "biuf":
-        raise NoLowering(f"the dtype {x.dtype}")
     number: TracedNumber = CONVERSIONS[type(x.dtype.type().item())](x.reshape(-1)[0])
     return number
 

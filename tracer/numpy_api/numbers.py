@@ -12,10 +12,10 @@ import numpy as np
 from tracer.ir import dims
 from tracer.ir.dims import Dim
 from tracer.ir.graph import BOOL, FLOAT64, INT64
-from tracer.numpy_api.operands import size_of, tensor
+from tracer.numpy_api.operands import require, size_of, tensor
 from tracer.numpy_api.ufuncs import primitive, select
 from tracer.tracing import sizes
-from tracer.tracing.dispatch import METHODS, NoLowering, implements
+from tracer.tracing.dispatch import METHODS, NoLowering, StandIn, implements, leaves
 from tracer.tracing.trace import Deoptimize, current
 from tracer.tracing.values import (
     BINARY_OPERATORS,
@@ -35,14 +35,11 @@ _LONGEST_RECIPE = 400
 _MODEST = 2**48
 
 
-def _require(condition: Any, error: Exception) -> None:
-    current().check(tensor(condition).value, error)
-
-
 def _recipe_of(x: Any) -> Recipe | None:
     trace = current()
     if not isinstance(x, Traced):
-        return Recipe(trace.guards.constant(x), repr(x), x)
+        holds_traced = any(isinstance(leaf, StandIn) for leaf in leaves(x))
+        return None if holds_traced else Recipe(trace.guards.constant(x), repr(x), x)
     if isinstance(x, TracedNumber) and x.dim is not None and (example := sizes.example(x.dim)) is not None:
         return Recipe(f"({dims.as_python(x.dim, trace.size_code)})", str(x.dim), example)
     return x.recipe
@@ -123,41 +120,41 @@ def _on_sizes(name: str, a: Dim, b: Dim) -> Any:
 
 def _fits(wrapped: Tensor, estimate: Tensor) -> Tensor:
     """An int64 result that wrapped is far from the same computation in floating point."""
-    _require(abs(estimate - wrapped) < 2.0**62, OverflowError(TOO_LARGE))
+    require(abs(estimate - wrapped) < 2.0**62, OverflowError(TOO_LARGE))
     return wrapped
 
 
 def _on_ints(name: str, a: Tensor, b: Tensor) -> Any:
     rough_a, rough_b = tensor(a, FLOAT64), tensor(b, FLOAT64)
     if name in ("floordiv", "mod", "truediv"):
-        _require(b != 0, ZeroDivisionError("division by zero"))
+        require(b != 0, ZeroDivisionError("division by zero"))
     if name in ("lshift", "rshift"):
-        _require(b >= 0, ValueError("negative shift count"))
+        require(b >= 0, ValueError("negative shift count"))
     if name == "pow":
-        _require(b >= 0, Deoptimize("an int to a negative power is a float"))
+        require(b >= 0, Deoptimize("an int to a negative power is a float"))
         return _fits(primitive("power", a, b), primitive("power", rough_a, rough_b))
     exact = python_operator(name)(a, b)
     if name in ("add", "sub"):
-        _require(((a ^ exact) & ((b if name == "add" else ~b) ^ exact)) >= 0, OverflowError(TOO_LARGE))
+        require(((a ^ exact) & ((b if name == "add" else ~b) ^ exact)) >= 0, OverflowError(TOO_LARGE))
     elif name == "lshift":
-        _require((exact >> b) == a, OverflowError(TOO_LARGE))
+        require((exact >> b) == a, OverflowError(TOO_LARGE))
     elif name == "floordiv":
-        _require((b != -1) | (a != -(2**63)), OverflowError(TOO_LARGE))
+        require((b != -1) | (a != -(2**63)), OverflowError(TOO_LARGE))
     return _fits(exact, rough_a * rough_b) if name == "mul" else exact
 
 
 def _on_floats(name: str, a: Tensor, b: Tensor) -> Any:
     if name in ("floordiv", "mod", "truediv"):
-        _require(b != 0, ZeroDivisionError("float division by zero"))
+        require(b != 0, ZeroDivisionError("float division by zero"))
     if name != "pow":
         return python_operator(name)(a, b)
     power, known = primitive("power", a, b), current().evaluate(b.value, through_loops=False)
     finite = np.isfinite(a) & np.isfinite(b)
     if known is None or known < 0:
-        _require((a != 0) | ~(finite & (b < 0)), ZeroDivisionError("0.0 cannot be raised to a negative power"))
+        require((a != 0) | ~(finite & (b < 0)), ZeroDivisionError("0.0 cannot be raised to a negative power"))
     if known is None or known != np.floor(known):
-        _require(~(finite & np.isnan(power)), Deoptimize("a negative number to a fractional power is complex"))
-    _require(~(finite & np.isinf(power)), OverflowError("Numerical result out of range"))
+        require(~(finite & np.isnan(power)), Deoptimize("a negative number to a fractional power is complex"))
+    require(~(finite & np.isinf(power)), OverflowError("Numerical result out of range"))
     return power
 
 
@@ -196,7 +193,7 @@ def _binary(name: str, a: Any, b: Any) -> Any:
     if name == "truediv" and kinds == {int}:
         for x in (x for x in (a, b) if not _is_exact_as_float(x)):
             inexact = Deoptimize("Python divides ints beyond 2**53 more precisely than floats")
-            _require((tensor(x) <= 2**53) & (tensor(x) >= -(2**53)), inexact)
+            require((tensor(x) <= 2**53) & (tensor(x) >= -(2**53)), inexact)
     if float in kinds or (name == "pow" and type(b) is int and b < 0):
         return _number(_on_floats(name, tensor(a, FLOAT64), tensor(b, FLOAT64)), function, a, b)
     dtype = BOOL if kinds == {bool} and name in ("and", "or", "xor") else INT64
@@ -222,7 +219,7 @@ for _name in ("neg", "pos", "abs", "invert"):
 def _scalar(x: Any) -> Tensor:
     if isinstance(x, list | tuple) or (isinstance(x, TracedArray) and x.ndim):
         raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
-    return tensor(x)[()]
+    return tensor(tensor(x)[()])
 
 
 @implements(float)
@@ -236,14 +233,25 @@ def _whole(rounding: np.ufunc, function: Callable[..., Any], x: Any, /) -> Any:
     value = _scalar(x)
     if value.dtype.kind == "f":
         value = rounding(tensor(value, FLOAT64))
-        _require(value == value, ValueError("cannot convert float NaN to integer"))
-        _require((value >= -(2.0**63)) & (value < 2.0**63), OverflowError(TOO_LARGE))
+        require(value == value, ValueError("cannot convert float NaN to integer"))
+        require((value >= -(2.0**63)) & (value < 2.0**63), OverflowError(TOO_LARGE))
     elif value.dtype == np.uint64:
-        _require(value < 2**63, OverflowError(TOO_LARGE))
+        require(value < 2**63, OverflowError(TOO_LARGE))
     return _number(tensor(value, INT64), function, x)
 
 
-to_int = implements(int, math.trunc)(functools.partial(_whole, np.trunc, int))
+def _require_method(x: Any, name: str) -> None:
+    if isinstance(x, Traced) and not hasattr(x.python_type, name):
+        raise TypeError(f"type {x.python_type.__name__} doesn't define {name} method")
+
+
+@implements(math.trunc)
+def _trunc(x: Any, /) -> Any:
+    _require_method(x, "__trunc__")
+    return to_int(x)
+
+
+to_int = implements(int)(functools.partial(_whole, np.trunc, int))
 implements(math.floor)(functools.partial(_whole, np.floor, math.floor))
 implements(math.ceil)(functools.partial(_whole, np.ceil, math.ceil))
 
@@ -265,6 +273,7 @@ CONVERSIONS: dict[type, Callable[[Any], Any]] = {float: to_float, int: to_int, b
 
 @implements(round)
 def _round(number: Any, ndigits: Any = None) -> Any:
+    _require_method(number, "__round__")
     if ndigits is None:
         return _whole(np.rint, round, number)
     if isinstance(number, TracedArray) or not isinstance(number, Tensor):
@@ -276,18 +285,18 @@ def _register_math(name: str, ufunc: Callable[..., Any], on_infinity: Exception 
     function = getattr(math, name)
 
     @implements(function)
-    def _(*args: Any) -> TracedNumber:
+    def _(*args: Any) -> Any:
         operands = [tensor(_scalar(x), FLOAT64) for x in args]
         if name == "log" and len(args) == 2:
-            return _(args[0]) / _(args[1])  # type: ignore[no-any-return]
+            return _(args[0]) / _(args[1])
         if len(args) != getattr(ufunc, "nin", 2):
             raise NoLowering(f"{len(args)} arguments")
         value = ufunc(*operands)
         if has_domain:
             given_nan = functools.reduce(np.logical_or, map(np.isnan, operands))
-            _require(given_nan | (value == value), ValueError("math domain error"))
+            require(given_nan | (value == value), ValueError("math domain error"))
         if on_infinity:
-            _require(~(functools.reduce(np.logical_and, map(np.isfinite, operands)) & np.isinf(value)), on_infinity)
+            require(~(functools.reduce(np.logical_and, map(np.isfinite, operands)) & np.isinf(value)), on_infinity)
         return _number(value, function, *args)
 
 

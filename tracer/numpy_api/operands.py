@@ -73,10 +73,10 @@ def _require_fit(x: Tensor, dtype: DType) -> None:
     error = OverflowError(f"Python integer out of bounds for {dtype}")
     if x.dtype.kind == "f":
         whole = np.trunc(tensor(x, FLOAT64))
-        current().check((whole == whole).value, ValueError("cannot convert float NaN to integer"))
-        current().check(((whole >= float(low)) & (whole < high + 1.0)).value, error)
+        require(whole == whole, ValueError("cannot convert float NaN to integer"))
+        require((whole >= float(low)) & (whole < high + 1.0), error)
     else:
-        current().check(((x >= low) & (x <= high)).value, error)
+        require((x >= low) & (x <= high), error)
 
 
 def _own_dtype(leaf: Any) -> DType:
@@ -184,11 +184,19 @@ def as_size(x: Any) -> Dim:
 
 
 def as_sequence(shape: Any) -> list[Any]:
-    return list(shape) if isinstance(shape, list | tuple | range) or getattr(shape, "ndim", 0) else [shape]
+    rank = getattr(shape, "ndim", 0)
+    return list(shape) if isinstance(shape, list | tuple | range) or rank else [shape]
+
+
+def as_lengths(shape: Any) -> list[Any]:
+    lengths = as_sequence(shape)
+    if any((item.python_type if isinstance(item, Traced) else type(item)) is bool for item in lengths):
+        raise TypeError("an integer is required")
+    return lengths
 
 
 def as_shape(shape: Any) -> Shape:
-    return tuple(map(as_size, as_sequence(shape)))
+    return tuple(map(as_size, as_lengths(shape)))
 
 
 def as_axis(axis: Any, ndim: int) -> int:
@@ -233,7 +241,7 @@ def elementwise(op: str, *operands: Tensor, **attrs: Any) -> Value:
     return current().emit(op, *(spread(x.value, shape) if x.dims else x.value for x in operands), **attrs)
 
 
-def deliver(value: Tensor, out: Any, casting: Any = "same_kind", *, broadcasts: bool = False) -> Any:
+def deliver(value: Any, out: Any, casting: Any = "same_kind", *, broadcasts: bool = False) -> Any:
     """The result of a function that has an `out` parameter. Only elementwise ones broadcast into it."""
     out = out[0] if isinstance(out, tuple) else out
     if out is None:
@@ -262,7 +270,8 @@ def fresh(x: Any, *models: Tensor) -> TracedArray:
 
 def require(condition: Any, error: Exception) -> None:
     """Stops the call with `error` unless all elements of `condition` are true."""
-    current().check(tensor(condition).all().value, error)
+    truth = tensor(condition)
+    current().check((truth.all() if truth.ndim else truth).value, error)
 
 
 def as_indices(indices: Any) -> Tensor:

@@ -12,7 +12,7 @@ from tracer.numpy_api.creation import positions
 from tracer.numpy_api.grids import on_axis
 from tracer.numpy_api.matrices import cycled
 from tracer.numpy_api.operands import along, array, as_axis, as_indices, deliver, fresh, is_integer, size_of, tensor
-from tracer.numpy_api.ufuncs import result_type, select
+from tracer.numpy_api.ufuncs import result_type, select, weak_type
 from tracer.tracing import sizes
 from tracer.tracing.dispatch import NoLowering, StandIn, attribute, implements, method
 from tracer.tracing.trace import Unsupported, current
@@ -87,6 +87,8 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     if any(condition.dtype != BOOL for condition in conditions):
         raise TypeError("invalid entry in condlist: should be boolean ndarray")
     dtype = result_type(*choices, default)
+    if dtype.kind == "u" and int in map(weak_type, choices):
+        raise NoLowering("a Python int among unsigned choices")
     chosen = tensor(tensor(default), dtype)
     for condition, choice in reversed(list(zip(conditions, choices))):
         chosen = select(condition, tensor(tensor(choice), dtype), chosen)

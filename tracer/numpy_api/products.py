@@ -11,8 +11,9 @@ from tracer.ir import dims
 from tracer.ir.graph import BOOL, INT64, Value
 from tracer.numpy_api import operands
 from tracer.numpy_api.operands import array, as_axes, as_dtype, deliver, spread, tensor
+from tracer.numpy_api.shapes import moveaxis
 from tracer.tracing import layout, sizes
-from tracer.tracing.dispatch import implements, method
+from tracer.tracing.dispatch import NoLowering, implements, method
 from tracer.tracing.trace import current
 from tracer.tracing.values import new_array, result
 
@@ -35,6 +36,8 @@ def _matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
     if not x.ndim or not y.ndim:
         raise ValueError("matmul: an operand does not have enough dimensions")
     dtype = as_dtype(np.result_type(x.dtype, y.dtype) if dtype is None else dtype)
+    if not all(np.can_cast(z.dtype, dtype, "same_kind") for z in (x, y)):
+        raise TypeError(f"Cannot cast an input of matmul to {dtype!r} with casting rule 'same_kind'")
     left, right = tensor(x, dtype).value, tensor(y, dtype).value
     left = b.reshape(left, (1, *x.dims)) if x.ndim == 1 else left
     value = _product(left, b.reshape(right, (*y.dims, 1)) if y.ndim == 1 else right)
@@ -92,7 +95,7 @@ def _vdot(a: Any, b: Any, /) -> Any:
 
 @implements(np.vecdot, np.linalg.vecdot)
 def _vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
-    x, y = (np.moveaxis(array(z), axis, -1) for z in (x1, x2))
+    x, y = (moveaxis(array(z), axis, -1) for z in (x1, x2))
     sizes.require_equal(tensor(x).dims[-1], tensor(y).dims[-1], ValueError("vecdot: the sizes of the vectors differ"))
     products = x * y
     return products.sum(-1, products.dtype)
@@ -102,7 +105,7 @@ def _vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
 def _kron(a: Any, b: Any) -> Any:
     trace, x, y = current(), array(a), array(b)
     if not x.ndim or not y.ndim:
-        return np.multiply(a if not x.ndim else x, y)
+        return x * y
     rank = max(x.ndim, y.ndim)
     outer, inner = ((1,) * (rank - z.ndim) + z.dims for z in (x, y))
     left = new_array(trace.reshape(x.value, tuple(size for length in outer for size in (length, 1))))
@@ -113,11 +116,11 @@ def _kron(a: Any, b: Any) -> Any:
 @implements(np.cross)
 def _cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None) -> Any:
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
-    x, y = np.moveaxis(array(a), axisa, -1), np.moveaxis(array(b), axisb, -1)
+    x, y = moveaxis(array(a), axisa, -1), moveaxis(array(b), axisb, -1)
     lengths = {operator.index(z.shape[-1]) for z in (x, y)}
     if not lengths <= {2, 3}:
         raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
     if lengths != {3}:
         raise NoLowering("vectors of two elements, which NumPy deprecates")
     parts = [x[..., i] * y[..., j] - x[..., j] * y[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
-    return np.moveaxis(operands.fresh(np.stack(parts, -1)), -1, axisc)
+    return moveaxis(operands.fresh(np.stack(parts, -1)), -1, axisc)

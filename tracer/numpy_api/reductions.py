@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ from tracer.ir.primitives.reductions import identity
 from tracer.numpy_api.operands import as_axes, as_axis, as_dtype, as_mask, deliver, like, spread, tensor
 from tracer.numpy_api.ufuncs import select
 from tracer.tracing import layout, sizes
-from tracer.tracing.dispatch import implements, method
+from tracer.tracing.dispatch import NoLowering, implements, method
 from tracer.tracing.trace import current
-from tracer.tracing.values import Tensor, from_dim, result
+from tracer.tracing.values import Tensor, TracedArray, from_dim, result
 
+_IDENTITY = object()
 _UFUNCS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
@@ -30,6 +32,7 @@ def _reduced(x: Tensor, value: Any, axes: tuple[int, ...], keepdims: Any) -> Ten
     kept = [axis for axis in range(x.ndim) if keepdims or axis not in axes]
     shape = tuple(1 if axis in axes else x.dims[axis] for axis in kept)
     order = [kept.index(axis) for axis in layout.order_of(x.dims, x.strides_hint) if axis in kept]
+    order = sorted(order) if 0 in x.dims else order
     unknown = x.strides_hint is None and len(shape) > 1
     return result(current().reshape(value, shape), None if unknown else layout.in_order(shape, order))
 
@@ -48,7 +51,7 @@ def reduce(op: str, x: Tensor, axis: Any, keepdims: Any, initial: Any = None, wh
         # A sum starts from zero, which shows in the sign of a zero.
         masked = masked + 0
     total = _reduced(x, current().emit(op, masked.value, axes=axes) if axes else masked.value, axes, keepdims)
-    return total if initial is None else _UFUNCS[op](tensor(initial, x.dtype), total)
+    return total if initial is None else tensor(_UFUNCS[op](tensor(initial, x.dtype), total))
 
 
 def _total(
@@ -58,10 +61,12 @@ def _total(
     dtype: Any = None,
     out: Any = None,
     keepdims: Any = False,
-    initial: Any = None,
+    initial: Any = _IDENTITY,
     where: Any = True,
 ) -> Any:
-    x = tensor(a)
+    if initial is None:
+        raise NoLowering("initial=None")
+    x, initial = tensor(a), None if initial is _IDENTITY else initial
     return deliver(
         reduce(op, tensor(x, _accumulator_dtype(x, dtype, out)), axis, keepdims, initial, where), out, "unsafe"
     )
@@ -106,7 +111,7 @@ def _running(op: str, a: Any, axis: Any = None, dtype: Any = None, out: Any = No
     return deliver(tensor(result(current().emit(op, counted.value, axis=along), like(x)), dtype), out, "unsafe")
 
 
-for _name, _implementation, _op, _aliases in [
+_REDUCTIONS: list[tuple[str, Callable[..., Any], str, list[Any]]] = [
     ("sum", _total, "sum", []),
     ("prod", _total, "prod", []),
     ("max", _extreme, "max", [np.amax]),
@@ -117,8 +122,9 @@ for _name, _implementation, _op, _aliases in [
     ("argmin", _search, "argmin", []),
     ("cumsum", _running, "cumsum", []),
     ("cumprod", _running, "cumprod", []),
-]:
-    implements(getattr(np, _name), *_aliases)(method(_name)(functools.partial(_implementation, _op)))  # type: ignore[arg-type]
+]
+for _name, _implementation, _op, _aliases in _REDUCTIONS:
+    implements(getattr(np, _name), *_aliases)(method(_name)(functools.partial(_implementation, _op)))
 
 
 def _count(x: Tensor, axis: Any, keepdims: Any, where: Any) -> Any:
@@ -175,4 +181,5 @@ def _var(
 @functools.wraps(_var)
 def _std(*args: Any, **kwargs: Any) -> Any:
     variance = _var(*args, **kwargs)
-    return np.sqrt(variance, out=variance) if variance.ndim else tensor(np.sqrt(variance), variance.dtype)
+    root = np.sqrt(variance)
+    return deliver(root, variance) if isinstance(variance, TracedArray) else tensor(root, variance.dtype)

@@ -12,6 +12,7 @@ from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
 from tracer.numpy_api import operands
 from tracer.numpy_api.operands import Run, array, as_axes, as_axis, as_dim, as_sequence, deliver, like, tensor
+from tracer.numpy_api.ufuncs import result_type, weak_type
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import NoLowering, attribute, implements, method
 from tracer.tracing.storage import View, may_alias
@@ -70,7 +71,7 @@ def _like_input(original: Any, view: TracedArray) -> Any:
 
 
 def _resolved(shape: Any, size: Dim) -> Shape:
-    given = [as_dim(item) for item in as_sequence(shape)]
+    given = [as_dim(item) for item in operands.as_lengths(shape)]
     error = ValueError(f"cannot reshape array of size {size} into shape {tuple(given)}")
     free = [position for position, dim in enumerate(given) if isinstance(dim, int) and dim < 0]
     if len(free) > 1:
@@ -152,7 +153,7 @@ def _matrix_transpose(x: Any, /) -> TracedArray:
 
 
 @implements(np.moveaxis)
-def _moveaxis(a: Any, source: Any, destination: Any) -> TracedArray:
+def moveaxis(a: Any, source: Any, destination: Any) -> TracedArray:
     x = array(a)
     moved = dict(zip(as_axes(destination, x.ndim), as_axes(source, x.ndim), strict=True))
     rest = iter(axis for axis in range(x.ndim) if axis not in moved.values())
@@ -171,6 +172,7 @@ def _expand_dims(a: Any, axis: Any) -> TracedArray:
 @method("squeeze")
 def _squeeze(a: Any, axis: Any = None) -> Any:
     x = array(a)
+    axis = None if not x.ndim and axis in (0, -1) else axis
     for position in as_axes(axis, x.ndim):
         if axis is not None:
             error = ValueError("cannot select an axis to squeeze out which has size not equal to one")
@@ -218,7 +220,7 @@ def _joined_run(run: Run, axis: Any) -> TracedArray:
         return _ravel(items)
     axis = as_axis(axis, items.ndim - 1)
     count, *shape = items.dims
-    return reshaped(_moveaxis(items, 0, axis), (*shape[:axis], count * shape[axis], *shape[axis + 1 :]))
+    return reshaped(moveaxis(items, 0, axis), (*shape[:axis], count * shape[axis], *shape[axis + 1 :]))
 
 
 @implements(np.concatenate)
@@ -233,7 +235,12 @@ def _concatenate(
     if not all(part.ndim for part in parts):
         raise ValueError("zero-dimensional arrays cannot be concatenated")
     axis = 0 if axis is None else as_axis(axis, parts[0].ndim)
-    dtype = np.result_type(*{part.dtype for part in parts}) if dtype is None else np.dtype(dtype)
+    if out is not None and dtype is not None:
+        raise TypeError("concatenate() only takes `out` or `dtype` as an argument, but both were provided.")
+    # Python's numbers, which are allowed where the parts are flattened, take the precision of the arrays.
+    items = arrays if isinstance(arrays, list | tuple) else parts
+    typed = [item if weak_type(item) else part for item, part in zip(items, parts)]
+    dtype = (result_type(*typed) if out is None else out.dtype) if dtype is None else np.dtype(dtype)
     if not all(np.can_cast(part.dtype, dtype, casting) for part in parts):
         raise TypeError(f"Cannot cast array data to {dtype!r} according to the rule {casting!r}")
     error = ValueError("all the input array dimensions except for the concatenation axis must match exactly")
@@ -245,7 +252,7 @@ def _concatenate(
 @implements(np.stack)
 def _stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     given = _parts(arrays)
-    parts = [_moveaxis(p.stacked(), 0, axis) if isinstance(p, Run) else _expand_dims(p, axis) for p in given]
+    parts = [moveaxis(p.stacked(), 0, axis) if isinstance(p, Run) else _expand_dims(p, axis) for p in given]
     if all(isinstance(part, Run) for part in given):
         sizes.require_at_least(
             sum(part.dims[axis] for part in parts), 1, ValueError("need at least one array to stack")

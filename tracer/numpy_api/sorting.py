@@ -12,7 +12,7 @@ from tracer.ir import dims
 from tracer.ir.graph import FLOAT64, INT64
 from tracer.numpy_api.operands import array, as_axes, as_axis, deliver, fresh, like, require, tensor
 from tracer.numpy_api.routines import WITH_ROUTINE, implements_with_routine, run_routine
-from tracer.numpy_api.shapes import arranged
+from tracer.numpy_api.shapes import arranged, moveaxis
 from tracer.numpy_api.ufuncs import select, weak_type
 from tracer.tracing import sizes
 from tracer.tracing.dispatch import NoLowering, call, method
@@ -73,20 +73,36 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     def search(table: Any, keys: Any, sorter: Any = None) -> Any:
         return np.searchsorted(table, keys, side, sorter)
 
-    return result(*run_routine("searchsorted", search, operands, (INT64, keys.dims)))
+    return result(run_routine("searchsorted", search, operands, (INT64, keys.dims))[0])
+
+
+@implements_with_routine(np.lexsort)
+def _lexsort(keys: Any, axis: Any = -1) -> TracedArray:
+    # Keys in a sequence keep their own dtypes.
+    is_sequence = isinstance(keys, list | tuple)
+    operands = [array(key) for key in keys] if is_sequence else [array(keys)]
+    shape = operands[0].dims if is_sequence else operands[0].dims[1:]
+    if not shape or not (is_sequence or sizes.surely(operands[0].dims[0], 1)):
+        raise NoLowering("these keys")
+    position = as_axis(axis, len(shape))
+
+    def order(*arrays: Any) -> Any:
+        return np.lexsort(arrays if is_sequence else arrays[0], position)
+
+    return new_array(run_routine("lexsort", order, operands, (INT64, shape))[0])
 
 
 @implements_with_routine(np.digitize)
 def _digitize(x: Any, bins: Any, right: Any = False) -> Any:
     keys, edges = tensor(x), array(bins)
     function = functools.partial(np.digitize, right=bool(right))
-    return result(*run_routine("digitize", function, [keys, edges], (INT64, keys.dims)))
+    return result(run_routine("digitize", function, [keys, edges], (INT64, keys.dims))[0])
 
 
 @implements_with_routine(np.isin)
 def _isin(element: Any, test_elements: Any, *, invert: Any = False) -> Any:
     x, function = tensor(element), functools.partial(np.isin, invert=bool(invert))
-    return new_array(*run_routine("isin", function, [x, tensor(test_elements)], (np.dtype(bool), x.dims)))
+    return new_array(run_routine("isin", function, [x, tensor(test_elements)], (np.dtype(bool), x.dims))[0])
 
 
 @implements_with_routine(np.unique)
@@ -95,27 +111,35 @@ def _unique(
     return_index: Any = False,
     return_inverse: Any = False,
     return_counts: Any = False,
+    axis: Any = None,
     *,
     equal_nan: Any = True,
 ) -> Any:
     given = array(ar)
-    flat = given.reshape(-1)
-    order = _argsort(flat, stable=True) if return_index or return_inverse else None
-    x = _sort(flat) if order is None else flat[order]
-    # NaNs sort last.
-    differs = (x[1:] != x[:-1]) & (x[:-1] == x[:-1] if equal_nan else True)
-    is_first = call(np.ones, x.shape, bool)
+    order: Any = None
+    if axis is None or (as_axis(axis, given.ndim) == 0 and given.ndim == 1):
+        flat, axis = given.reshape(-1), None
+        order = _argsort(flat, stable=True) if return_index or return_inverse else None
+        x = _sort(flat) if order is None else flat[order]
+        # NaNs sort last.
+        differs = (x[1:] != x[:-1]) & (x[:-1] == x[:-1] if equal_nan else True)
+    else:
+        items = moveaxis(given, axis, 0)
+        order = _lexsort(items.reshape(items.shape[0], from_dim(dims.product(items.dims[1:]))).T[::-1])
+        x = items[order]
+        differs = (x[1:] != x[:-1]).any(tuple(range(1, x.ndim)))
+    is_first = call(np.ones, x.shape[0], bool)
     is_first[1:] = differs
     starts = is_first.nonzero()[0]
-    results = [x[starts]]
-    if return_index and order is not None:
+    results = [x[starts] if axis is None else moveaxis(fresh(x[starts]), 0, axis)]
+    if return_index:
         results.append(order[starts])
     if return_inverse:
-        inverse = call(np.empty, x.shape, INT64)
+        inverse = call(np.empty, x.shape[0], INT64)
         inverse[order] = is_first.cumsum() - 1
-        results.append(inverse.reshape(given.shape))
+        results.append(inverse.reshape(given.shape) if axis is None else inverse)
     if return_counts:
-        results.append(np.append(starts, x.size)[1:] - starts)
+        results.append(np.append(starts, x.shape[0])[1:] - starts)
     return tuple(results) if len(results) > 1 else results[0]
 
 
@@ -160,7 +184,7 @@ def _quantile(
         raise NoLowering("integer quantiles")
     require((fraction >= 0) & (fraction <= 1), ValueError(f"Quantiles must be in the range [0, {scale}]"))
     axes = as_axes(axis, x.ndim)
-    ranked: Any = np.moveaxis(_sorted_last(x, axes), -1, 0)
+    ranked: Any = moveaxis(_sorted_last(x, axes), -1, 0)
     sizes.require_at_least(ranked.dims[0], 1, IndexError("index -1 is out of bounds for axis 0 with size 0"))
     last = from_dim(ranked.dims[0] - 1)
     place = fraction * last

@@ -24,6 +24,7 @@ from tracer.numpy_api.operands import (
     require,
     tensor,
 )
+from tracer.numpy_api.reductions import reduce
 from tracer.numpy_api.shapes import arranged, narrowed
 from tracer.numpy_api.sorting import searchsorted
 from tracer.numpy_api.ufuncs import result_type, select
@@ -124,18 +125,20 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
 
 
 def _even_edges(x: Tensor, count: dims.Dim, limits: Any) -> Any:
+    is_empty = tensor(x.size) == 0
     if limits is not None:
         low, high = limits
         require(tensor(low) <= high, ValueError("max must be larger than min in range parameter."))
     else:
-        if not sizes.surely(x.dims[0], 1):
-            raise NoLowering("values that may be empty, without a range")
-        low, high = x.min(), x.max()
+        # Of no values, the range is from 0 to 1.
+        low, high = (select(is_empty, end, reduce(op, x, None, False)) for end, op in enumerate(("min", "max")))
     require(np.isfinite(tensor(low)) & np.isfinite(tensor(high)), ValueError("the range is not finite"))
     dtype, working = result_type(low, high, x), result_type(low, high, 1.0)
     margin = tensor(select(tensor(low) == high, 0.5, 0.0), working)
     dtype = dtype if dtype.kind == "f" else FLOAT64
     edges = linspace(tensor(low, working) - margin, tensor(high, working) + margin, from_dim(count + 1), dtype=dtype)
+    if limits is None and not sizes.surely(x.dims[0], 1):
+        edges = select(is_empty, linspace(0, 1, from_dim(count + 1), dtype=dtype), edges)
     require(edges[:-1] < edges[1:], ValueError("Too many bins for data range."))
     return edges
 
@@ -171,7 +174,7 @@ def _without_nans(x: Tensor, fill: float) -> Tensor:
     return select(x != x, fill, x) if x.dtype.kind == "f" else x
 
 
-def _nan_total(name: str, fill: int, a: Any, *args: Any, **kwargs: Any) -> Any:
+def _nan_total(name: str, fill: float, a: Any, *args: Any, **kwargs: Any) -> Any:
     return getattr(_without_nans(tensor(a), fill), name)(*args, **kwargs)
 
 

@@ -62,7 +62,7 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any, /) -> None:
     # Narrowing the values first gives the same as narrowing each result, if integers only wrap.
     wraps = a.dtype.kind in "iu" and working.kind in "iu" and ufunc not in (np.maximum, np.minimum)
     if working != a.dtype and not wraps and a.dtype.kind != "f":
-        raise NoLowering(f"{values.dtype} values for an array of {a.dtype}")
+        raise NoLowering(f"{values.dtype} values in an array of {a.dtype}")
     mode = ufunc.__name__
     if a.dtype == BOOL:
         counts = a.astype(np.uint8)

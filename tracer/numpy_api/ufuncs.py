@@ -11,7 +11,17 @@ import numpy as np
 
 from tracer.ir.graph import BOOL, FLOAT64, INT64, DType
 from tracer.ir.primitives.elementwise import UFUNC_KINDS
-from tracer.numpy_api.operands import as_dtype, as_mask, broadcast_shapes, deliver, elementwise, like, spread, tensor
+from tracer.numpy_api.operands import (
+    as_dtype,
+    as_mask,
+    broadcast_shapes,
+    deliver,
+    elementwise,
+    like,
+    require,
+    spread,
+    tensor,
+)
 from tracer.tracing.dispatch import FUNCTIONS, NoLowering, implements, method
 from tracer.tracing.trace import current
 from tracer.tracing.values import COMPARISONS, Tensor, TracedArray, TracedNumber, new_array, result
@@ -37,10 +47,6 @@ def primitive(op: str, *operands: Tensor) -> Tensor:
     if op != "where" and operands[0].dtype.kind not in UFUNC_KINDS[op]:
         raise NoLowering(f"the dtype {operands[0].dtype}")
     return result(elementwise(op, *operands))
-
-
-def filled_like(x: Tensor, fill: Any, dtype: DType | None = None) -> Tensor:
-    return result(spread(current().constant(fill, dtype or x.dtype), x.dims))
 
 
 def apply_ufunc(
@@ -155,6 +161,12 @@ def _reciprocal(x: Tensor) -> Any:
     return 1 / x if x.dtype.kind == "f" else tensor(1 / tensor(x, FLOAT64), x.dtype)
 
 
+@rule(np.modf)
+def _modf(x: Tensor) -> Any:
+    whole = np.trunc(x)
+    return np.copysign(select(np.isinf(x), 0, x - whole), x), whole
+
+
 @rule(np.logaddexp)
 @_in_float32_at_least
 def _logaddexp(a: Tensor, b: Tensor) -> Any:
@@ -171,7 +183,7 @@ def _logaddexp2(a: Tensor, b: Tensor) -> Any:
 def _power(base: Tensor, exponent: Tensor) -> Any:
     trace = current()
     if base.dtype.kind == "i":
-        trace.check(np.all(exponent >= 0).value, ValueError("Integers to negative integer powers are not allowed."))
+        require(exponent >= 0, ValueError("Integers to negative integer powers are not allowed."))
     if base.dtype.kind != "f" or base.dtype.itemsize == 2 or exponent.dims:
         return primitive("power", base, exponent)
     # For one exponent of 0.5, NumPy takes square roots, which differ from C's `pow` at -0.0 and -inf.
@@ -189,10 +201,10 @@ def _power_operator(base: Any, exponent: Any) -> Any:
             return np.square(base)
         if type(exponent) is float and exponent == 0.5 and base.dtype.kind == "f":
             return np.sqrt(base)
-    elif not isinstance(exponent, TracedArray | list | tuple | np.ndarray):
+    on_scalars = not any(isinstance(x, TracedArray | list | tuple | range | np.ndarray) for x in (base, exponent))
+    if on_scalars and (dtype := result_type(base, exponent)).kind == "f":
         # The operator of scalars is C's `pow` for every exponent.
-        if (dtype := result_type(base, exponent)).kind == "f":
-            return primitive("power", tensor(base, dtype), tensor(exponent, dtype))
+        return primitive("power", tensor(base, dtype), tensor(exponent, dtype))
     return np.power(base, exponent)
 
 
@@ -226,9 +238,9 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min:
         low = None if type(low) is int and low <= limits.min else low
         high = None if type(high) is int and high >= limits.max else high
         if weak_type(low) is int and isinstance(low, TracedNumber):
-            low = TracedNumber(np.maximum(tensor(low), limits.min).value)
+            low = TracedNumber(tensor(np.maximum(tensor(low), limits.min)).value)
         if weak_type(high) is int and isinstance(high, TracedNumber) and x.dtype.itemsize < 8:
-            high = TracedNumber(np.minimum(tensor(high), limits.max).value)
+            high = TracedNumber(tensor(np.minimum(tensor(high), limits.max)).value)
     if low is None or high is None:
         one_sided = np.minimum(x, high) if high is not None else np.maximum(x, low) if low is not None else +x
         return deliver(one_sided, out, broadcasts=True)

@@ -7,7 +7,9 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from tracer.tracing.trace import current
+import numpy as np
+
+from tracer.tracing.trace import Unsupported, current
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -26,6 +28,10 @@ class StandIn:
     """The base of everything that takes the place of a value whose content is known only at run time."""
 
     __slots__ = ()
+
+    def known(self) -> Any:
+        """The real object, where the trace can have it."""
+        raise Unsupported("Python needs a value that is known only at run time")
 
 
 class Undecided(StandIn):
@@ -119,6 +125,9 @@ def lowered(original: Any, implementation: Callable[..., Any] | None, /, *args: 
             return implementation(*args, **kwargs)
         except NoLowering as gap:
             why = f"has no lowering for {gap}" if gap.args else "has no lowering"
+        if isinstance(owner := getattr(original, "__self__", None), np.ufunc) and original.__name__ == "at":
+            # It writes even to a read-only array, so the write would be lost unnoticed.
+            raise Unsupported(f"numpy.{owner.__name__}.at {why}, and writes to its argument")
         return trace.call_in_python(original, args, kwargs, why)
 
     args, kwargs = mapped(trace.plain, (args, kwargs))

@@ -67,7 +67,7 @@ def of_result(shape: Shape, operands: Sequence[tuple[Shape, Strides]]) -> Stride
     if len(known) < len(operands):
         return None
     ghosts = [ghost([1 if size == 1 else 2 for size in sizes], strides) for sizes, strides in known]
-    result = np.nditer([*ghosts, None]).operands[-1]  # type: ignore[list-item]
+    result = np.nditer([*ghosts, None]).operands[-1]
     return in_order(shape, order_of(shape, result.strides))
 
 

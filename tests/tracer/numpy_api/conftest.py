@@ -100,7 +100,7 @@ class _Comparison:
 
 
 def _agree(text, *calls, signature=None, errors_allowed=False):
-    """Each call is a dict of arguments. `text` is a list of lines, or a string of them split at newlines and at `  |  `."""
+    """Each call is a dict of arguments. `text` is a list of lines, or a string to split at newlines and at `  |  `."""
     if isinstance(text, str):
         text = [line.strip() for line in text.replace("  |  ", "\n").splitlines() if line.strip()]
     names = list(calls[0])

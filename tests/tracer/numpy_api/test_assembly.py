@@ -4,13 +4,19 @@ import numpy as np
 def test_splitting_and_joining(agree, sample):
     agree(
         """
-        np.split(x, 2), np.split(x, [1, -1, 9], -1), np.array_split(x, 3, 2), np.array_split(x, 5, 1), np.split(x, k[:1])
+        np.split(x, 2), np.split(x, [1, -1, 9], -1), np.array_split(x, 3, 2), np.array_split(x, 5, 1)
+        np.split(x, k[:1])
         np.hsplit(x, 3), np.hsplit(k, 3), np.vsplit(x, [1]), np.dsplit(x, 2), np.unstack(x, axis=1), np.unstack(k)
         np.append(x, 1), np.append(k, [[0.5]]), np.append(x, x, 1), np.column_stack([k, x[0]]), np.append(k, 1)
         np.flipud(x), np.fliplr(x), np.rot90(x), np.rot90(x, 2), np.rot90(x, -1, (2, 1)), np.rot90(x, 4)
         np.broadcast_arrays(x, k[:, None], 1), np.broadcast_shapes(x.shape, (k[0], 1, 1, 1))
         np.tile(k, 2), np.tile(k, (2, 1)), np.tile(x, (2, 3)), np.tile(k, 0), np.tile(k[0], 2), np.tile(k, 1)
         np.repeat(x, 2), x.repeat(k, 1), np.repeat(k, k), np.repeat(x, [2], -1), np.repeat(k[0], k[0]), k.repeat(0)
+        np.delete(x, -1), np.delete(x, k[0], 1), np.delete(x, k, 2), np.delete(k, slice(1, None)), np.delete(k, k > 0)
+        np.insert(k, 0, 5), np.insert(x[0], -1, k, 1), np.insert(k, k[2], [1.5, 2])
+        ! np.delete(k, 3)  |  ! np.delete(k, [3])  |  ! np.insert(k, 4, 0)  |  ! np.insert(x[0], 1, k, 0)
+        np.concatenate([k, 1], None), np.concatenate([k, k], out=np.zeros(6))
+        ! np.concatenate([k], out=k, dtype=int)
         ! np.split(x, 3)  |  ! np.split(x, 0)  |  ! np.vsplit(k, 1)  |  ! np.fliplr(k)  |  ! np.repeat(k, -k)
         ! np.repeat(x, k)  |  ! np.tile(k, -1)  |  ! np.append(x, k, 0)  |  ! np.repeat(k, k * 0.5)
         """,
@@ -29,7 +35,8 @@ def test_padding_and_windows(agree, sample):
         y = np.pad(x, 1); y.ravel()[0] = 5; y  |  ! np.pad(x, -1)  |  ! np.pad(x, 1.5)  |  ! np.pad(x[:0], 1, 'edge')
         ! np.pad(x, (1, 2, 3))  |  ! np.lib.stride_tricks.sliding_window_view(x, 5, 1)
         +np.lib.stride_tricks.sliding_window_view(x, (2, 3)), +np.lib.stride_tricks.sliding_window_view(x, 2, 0)
-        +np.lib.stride_tricks.sliding_window_view(x, (2, 2), (1, 1))  |  ! np.lib.stride_tricks.sliding_window_view(x, 2)
+        +np.lib.stride_tricks.sliding_window_view(x, (2, 2), (1, 1))
+        ! np.lib.stride_tricks.sliding_window_view(x, 2)
         """,
         {"x": sample((2, 4))},
     )
@@ -58,6 +65,7 @@ def test_any_size(agree_at_any_size):
     agree_at_any_size(
         """
         np.array_split(v, 3), np.tile(m, (2, 2)), np.repeat(m, 2, 0), np.repeat(v, i), np.pad(m, 1), np.append(v, 1)
+        np.insert(v, 0, 1), np.r_[v, 0], np.delete(m, i, 0), np.triu_indices(len(v))  |  np.delete(v, i[0])
         np.split(v, 2)  |  np.pad(v, 3, 'reflect'), np.pad(m, (2, 1), 'wrap'), np.pad(v, 2, 'edge')
         np.lib.stride_tricks.sliding_window_view(v, 3).sum(1)  |  np.take_along_axis(m, i[:, None] % 3, 1)
         y = v.copy(); np.add.at(y, i, w); np.put(y, i[:2], 0); np.putmask(y, v > 1, w); y

@@ -1,12 +1,21 @@
+import random
+
 import numpy as np
 
+import tracer
+
 KEYS = """
-    1  |  -1, 2  |  1, 2, 3  |  ..., 1  |  1, 2, 3, ...  |  None, :, None, 1  |  ::-1, 1:, -3:9:2  |  :, 2:0:-1  |  5:  |  ()
+    1  |  -1, 2  |  1, 2, 3  |  ..., 1  |  1, 2, 3, ...  |  None, :, None, 1  |  ::-1, 1:, -3:9:2  |  :, 2:0:-1  |  5:
+    ()
     [1, 0]  |  :, i  |  :, i, i  |  [0, 1], :, [1, 2]  |  1, :, i  |  :, 1, i  |  :, i[:, None], i  |  []  |  ..., i
     x > 0  |  x[:, :, 0] > 0  |  :, x[0] > 0  |  ..., x[0, 0] > 0  |  [True, False], :, i  |  True  |  :, False
-    z  |  z, z, z  |  i[1]  |  :, i[0]:  |  :, :i[1]  |  0, None, i  |  0, ..., 1, i  |  [[0], [1]], [0, 2]  |  z, z, z, ...
+    z  |  z, z, z  |  i[1]  |  :, i[0]:  |  :, :i[1]  |  0, None, i  |  0, ..., 1, i  |  [[0], [1]], [0, 2]
+    z, z, z, ...
 """
-BAD_KEYS = "2  |  0, -4  |  0, 0, 0, 0  |  i + 3  |  0.5  |  x[0, 0]  |  x[0] > 0  |  ::0  |  ..., ...  |  [0, 1], [0, 1, 2]  |  :0.5"
+BAD_KEYS = """
+    2  |  0, -4  |  0, 0, 0, 0  |  i + 3  |  0.5  |  x[0, 0]  |  x[0] > 0  |  ::0  |  ..., ...  |  [0, 1], [0, 1, 2]
+    :0.5
+"""
 
 
 def keys(text):
@@ -40,6 +49,7 @@ def test_what_is_written(agree, sample):
         ! y = v.copy(); y[0] = v; y  |  ! y = v.copy(); y[:2] = v; y  |  ! y = v.copy(); y[v > 0] = v; y
         ! y = v.copy(); y[v > 0] = v[None, :1]; y  |  ! y = v.copy(); y[:] = [[1, 2, 3, 4]]; y
         v.take([0, -1]), np.take(v, 1), np.take(v.reshape(2, 2), [[1]], -1), v.take(v > 0), v.take([])
+        v[[[]]], v[np.zeros(0, bool)]
         ! v.take(v)  |  ! v.take([4])  |  v.nonzero(), np.nonzero(v.reshape(2, 2) > 0), np.flatnonzero(k)
         """,
         {"v": sample(4), "k": sample(4, "int8"), "big": np.int64(300)},
@@ -54,3 +64,16 @@ def test_any_size(agree_at_any_size):
         y = v.copy(); y[1:-1] = w[2:]; y[i] += 1; y[w > 0] = v[w > 0]; y[::2] *= 2; y
         """
     )
+
+
+def test_slices_with_varying_and_computed_bounds(agree):
+    pick = random.Random(1).choice
+    bounds = ["", "", "a", "b", "-a", "a - b", "k[0]", "k[1]", "2", "-2", "len(x) - a"]
+
+    def random_slice():
+        return f"[{pick(bounds)}:{pick(bounds)}:{pick([1, 1, 2, -1, -3])}]"
+
+    lines = [f"+x{random_slice()}{random_slice()}" for _ in range(15)] + ["np.roll(x, a)", "np.roll(x, k[0])"]
+    cases = [(5, 1, 2), (6, 3, -4), (7, -2, 9), (3, 8, 1), (0, -9, -1)]
+    calls = [{"x": np.arange(n) + 0.5, "a": a, "b": b, "k": np.array([b, a])} for n, a, b in cases]
+    agree(lines, *calls, signature=[tracer.Spec(("n",), float)])

@@ -8,10 +8,12 @@ import tracer
 def test_products(agree, sample, dtype):
     agree(
         """
-        x @ m, m.T @ v, v @ v, v @ m, np.matmul(x, v), np.linalg.matmul(x[:, None], x.mT), m[:0] @ m.T, m.T[:, :0] @ m[:0]
+        x @ m, m.T @ v, v @ v, v @ m, np.matmul(x, v), np.linalg.matmul(x[:, None], x.mT), m[:0] @ m.T
+        m.T[:, :0] @ m[:0]
         np.dot(x, m), x.dot(x.mT), np.dot(v, 2), np.dot(v, v), np.inner(x, v), np.inner(v, v), np.outer(m, v)
-        np.tensordot(x, m, 1), np.linalg.tensordot(x, x, axes=([0, 2], [0, -1])), np.tensordot(v, v, 1), np.tensordot(v, v, 0)
-        np.vdot(m, m.T), np.vecdot(x, v), np.linalg.vecdot(m, m, axis=0), np.kron(m, x), np.kron(v, v), np.kron(v, 2)
+        np.tensordot(x, m, 1), np.linalg.tensordot(x, x, axes=([0, 2], [0, -1])), np.tensordot(v, v, 1)
+        np.tensordot(v, v, 0)
+        np.vdot(m, m.T), np.vecdot(x, v), np.linalg.vecdot(m, m, axis=0), np.kron(m, x), np.kron(v, v), np.kron(2, v)
         np.einsum('bij,jk->bki', x, m), np.einsum('bij->j', x), np.einsum('i,i', v, v)
         ! m @ m  |  ! v @ v[0]  |  ! np.tensordot(x, m)  |  ! np.vecdot(v, v[:1])  |  ! np.dot(v, m, np.zeros(2, 'f8'))
         """,
@@ -23,7 +25,8 @@ def test_einsum(agree, sample):
     agree(
         """
         np.einsum('ii', s), np.einsum('ii->i', s), np.einsum('ji', m), np.einsum('...j->j...', x), np.einsum('', v[0])
-        np.einsum('i,j', v, v), np.einsum('...j,...j', x, v), np.einsum('bij,bkj->bik', x, x), np.einsum('ij,ij->i', m, m)
+        np.einsum('i,j', v, v), np.einsum('...j,...j', x, v), np.einsum('bij,bkj->bik', x, x)
+        np.einsum('ij,ij->i', m, m)
         np.einsum('ij,jk,kl,l', s, s, s, v), np.einsum('i,ij,j', v, s, v, optimize=True), np.einsum(',i', 2, v)
         np.einsum('aB,Bc', s[:, :1], m), np.einsum('bij,jj,jk->k', x, s, m), np.einsum('ij,jk', s[:, :0], m[:0])
         np.einsum(x, [..., 1], m, [1, 0], [0, ...]), np.einsum(s, [1, 0]), np.einsum('i,i', v, v > 0, dtype=float)
@@ -50,10 +53,12 @@ def test_factorizations(agree, sample, dtype):
         """
         np.linalg.solve(s, m[0]), np.linalg.solve(np.stack([s, s]), m.T), np.linalg.inv(s), np.linalg.det(s)
         np.linalg.slogdet(s), np.linalg.cholesky(s), np.linalg.cholesky(s, upper=True), np.linalg.eigh(s)
-        np.linalg.eigvalsh(s, 'U'), np.linalg.qr(m), np.linalg.qr(m, 'complete'), np.linalg.qr(m.T, 'r'), np.linalg.pinv(m)
+        np.linalg.eigvalsh(s, 'U'), np.linalg.qr(m), np.linalg.qr(m, 'complete'), np.linalg.qr(m.T, 'r')
+        np.linalg.pinv(m)
         np.linalg.svd(m), np.linalg.svd(m.T, False), np.linalg.svd(m, compute_uv=False), np.linalg.det(s[:0, :0])
         ~~ [np.linalg.matrix_power(s, n) for n in (0, 1, 3, -2)]  |  ! np.linalg.inv(s * 0)  |  ! np.linalg.inv(m)
-        ! np.linalg.cholesky(-s)  |  ! np.linalg.solve(s, m)  |  ! np.linalg.det(s[0])  |  ! np.linalg.inv(s.astype('f2'))
+        ! np.linalg.cholesky(-s)  |  ! np.linalg.solve(s, m)  |  ! np.linalg.det(s[0])
+        ! np.linalg.inv(s.astype('f2'))
         ~~ [np.linalg.norm(m, order) for order in (None, 'fro', 'nuc', 1, -1, 2, -2, np.inf, -np.inf)]
         ~~ [np.linalg.norm(m, order, 0) for order in (None, 0, 1, 2, 3, 0.5, np.inf, -np.inf)]
         ~~ np.linalg.norm(m, keepdims=True), np.linalg.norm(m[0]), np.linalg.norm(m[None], 1, (2, 1), True)

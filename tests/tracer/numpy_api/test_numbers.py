@@ -27,6 +27,16 @@ def test_ints_beyond_the_precision_of_floats(agree):
     agree(lines, *({"x": np.array(x), "f": f} for x, f in pairs))
 
 
+def test_numpy_scalars_as_numbers(agree):
+    agree(
+        """
+        round(x[0]), round(x[0], 1), math.floor(x[0]), int(z), float(z), bool(x[:1]), math.sqrt(z), x[0] // 0
+        ! math.trunc(x[0])  |  ! round(z)  |  ! float(x)  |  ! bool(x)
+        """,
+        {"x": np.array([2.55, 1], np.float32), "z": np.array(1.5)},
+    )
+
+
 def test_math(agree):
     lines = """
         ~ math.atan(a), math.atan2(a, 2), math.tanh(a), math.asinh(a), math.cbrt(a), math.hypot(a, 2)

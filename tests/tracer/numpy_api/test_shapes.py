@@ -8,7 +8,8 @@ def test_views_and_copies(agree, sample):
         x.ravel(), np.ravel(x.T), x.T.ravel('F'), x[0, 0, ::2].ravel(), x.flatten(), x.flatten('F')
         x.T, x.mT, x.transpose(1, 0, 2), np.transpose(x, (-1, 0, 1)), x.swapaxes(0, -1), np.swapaxes(x, 1, 1)
         np.moveaxis(x, 0, -1), np.moveaxis(x, [0, 1], [2, 0]), np.matrix_transpose(x), np.linalg.matrix_transpose(x)
-        np.expand_dims(x, (0, -1)), x[:1, :, :1].squeeze(), np.squeeze(x[:1], 0), np.broadcast_to(x[0, :, :1], (2, 3, 5))
+        np.expand_dims(x, (0, -1)), x[:1, :, :1].squeeze(), np.squeeze(x[:1], 0)
+        np.broadcast_to(x[0, :, :1], (2, 3, 5))
         np.flip(x), np.flip(x, 1), np.roll(x, 5), np.roll(x, (1, -7), (0, 2)), np.roll(x, 0, 0), np.roll(x[:0], 1, 0)
         np.atleast_1d(z), np.atleast_2d(x[0, 0], z), np.atleast_3d(x[0]), np.atleast_3d(x[0, 0]), x.view(), x.real
         np.concatenate([x, x > 0], -1), np.concatenate([x, z], None), np.stack([x, x], -1), np.stack(x, 1)
@@ -17,7 +18,8 @@ def test_views_and_copies(agree, sample):
         x.copy(), np.copy(x), np.array(x), np.asarray(x), np.asanyarray(x, 'f4'), np.array(x, copy=None, ndmin=4)
         np.ascontiguousarray(x), np.ascontiguousarray(x.T), np.asfortranarray(x.T), x.astype(float, copy=False)
         x.astype(int), np.astype(x, bool), x.astype(float), np.float32(x), z[()].astype(int), x.conj(), x.conjugate()
-        np.shape(x), np.ndim(x), np.size(x, 1), x.itemsize, x.nbytes, x.device, np.isscalar(z), np.result_type(x, 1) == 'f8'
+        np.shape(x), np.ndim(x), np.size(x, (0, 1)), x.itemsize, x.nbytes, x.device, np.isscalar(z)
+        np.result_type(x, 1) == 'f8'
         x.item(5), x.item(1, 2, 3), x.item((0, 1, 2)), z.item(), x[0].tolist()
         y = x.T + 1; y.reshape(-1)[0] = 9; y  |  y = x.T.copy(); y.reshape(-1)[0] = 9; y
         y = x.T.sum(0); y.ravel()[0] = 9; y  |  y = np.zeros_like(x.T); y.T.ravel()[1] = 9; y
@@ -26,7 +28,8 @@ def test_views_and_copies(agree, sample):
         y = np.round(x.T, 1); y.ravel()[0] = 9; y  |  y = np.clip(x.T, 0, 1); y.ravel()[0] = 9; y
         y = np.array([x[0].T, x[1].T]); y.ravel()[0] = 9; y  |  y = np.where(x.T > 0, x.T, 0); y.ravel()[0] = 9; y
         ! x.reshape(5, -1)  |  ! x.reshape(-1, -1)  |  ! x.transpose(0, 1)  |  ! x.squeeze(0)  |  ! x.item()
-        ! np.concatenate([x, x[0]])  |  ! np.stack([x, x[:1]])  |  ! np.concatenate([z, z])  |  ! np.stack([x[:1], x], 1)
+        ! np.concatenate([x, x[0]])  |  ! np.stack([x, x[:1]])  |  ! np.concatenate([z, z])
+        ! np.stack([x[:1], x], 1)
         ! np.broadcast_to(x, (3, 4))  |  ! np.broadcast_to(z, 3).fill(0)  |  ! x.imag.fill(1)  |  ! x.reshape(2.0, 12)
         ! x[..., :3].reshape(-1, copy=False)  |  ! x.astype(int, casting='safe')  |  ! np.array([x, x[0]])
     """
@@ -46,8 +49,10 @@ def test_creation(agree, sample):
         np.bool(f), np.int8(n), np.uint8(n), np.int16(f), np.uint16(n), np.int32(f), np.uint32(n), np.int64(f)
         np.uint64(n), np.float16(f), np.float32(n), np.float64(x[0])
         y = x.copy(); y.fill(f); y  |  y = x.copy(); np.copyto(y, n, where=x > 0); y
-        ! np.zeros(-n)  |  ! np.zeros(f)  |  ! np.int8(n * 100)  |  ! np.arange(0, n, 0)
-        ! np.copyto(x.astype(int), f)  |  ! np.array([n * 100], 'i1')  |  ! x.copy().fill(x)  |  ! np.arange(-n, 0, dtype='u1')
+        np.arange(0, f, np.inf), np.arange(stop=n), np.arange(np.uint8(n), 2)  |  ! np.arange(start=n)
+        ! np.zeros(True)  |  ! np.zeros(-n)  |  ! np.zeros(f)  |  ! np.int8(n * 100)  |  ! np.arange(0, n, 0)
+        ! np.copyto(x.astype(int), f)  |  ! np.array([n * 100], 'i1')  |  ! x.copy().fill(x)
+        ! np.arange(-n, 0, dtype='u1')
         np.full(2, n * 100, 'f2')  |  ! np.full(2, n * 100, 'i1')
         """,
         *({"x": sample(3), "n": n, "f": f} for n, f in [(3, 2.5), (5, 0.75)]),
@@ -57,7 +62,8 @@ def test_creation(agree, sample):
 def test_any_size(agree_at_any_size):
     agree_at_any_size(
         """
-        m.reshape(-1), m.T.flatten(), v.reshape(-1, 1), np.roll(v, 2), np.roll(m, -1, 0), np.flip(m)  |  m.reshape(3, -1)
+        m.reshape(-1), m.T.flatten(), v.reshape(-1, 1), np.roll(v, 2), np.roll(m, -1, 0), np.flip(m)
+        m.reshape(3, -1)
         np.concatenate([v, w[1:]]), np.stack([v, w], 1), np.vstack([m, m]), np.arange(len(v)) * v, np.zeros(m.shape)
         v[:, None] + m, m.size, len(v) // 2, np.broadcast_to(v, (2, len(v)))  |  m.reshape(2, -1)
         """

@@ -7,7 +7,8 @@ def test_sorting(agree, sample, dtype):
     agree(
         """
         np.sort(x), np.sort(x, None), np.argsort(x, 0), x.argsort(stable=True), np.argsort(x[0, 0]), np.sort(x[:0])
-        y = x.copy(); y[1:].sort(0); y  |  y = x.copy(); y.partition(2); y  |  ! np.sort(x[0, 0])  |  ! np.partition(x, 9)
+        y = x.copy(); y[1:].sort(0); y  |  y = x.copy(); y.partition(2); y  |  ! np.sort(x[0, 0])
+        ! np.partition(x, 9)
         np.partition(x, [1, -1]), np.argpartition(x, 1, None), x.argpartition(0, 0), np.isin(x, x[0]), np.isin(2, x)
         np.searchsorted(np.sort(x[0]), x), np.sort(x[0]).searchsorted(0.25, 'right'), np.digitize(x, [-1, 0, 2], True)
         np.searchsorted(x[0], x[1], sorter=x[0].argsort()), np.unique(x), np.unique(x, True, True, True)
@@ -16,6 +17,7 @@ def test_sorting(agree, sample, dtype):
         np.percentile(x, 30), np.percentile(x, [0, 62.5, 100], 1), np.quantile(x, f, 0, keepdims=True)
         np.quantile(x, [f, 1.0], keepdims=True), np.quantile(x, np.float64(f)), np.percentile(x, 100)
         [np.percentile(x, [12.5, 50], 1, method=method) for method in ('lower', 'higher', 'nearest')]
+        np.unique(x > 0, True, True, True, 1), np.unique(x // 8, axis=0), np.lexsort((x[0], x[1] > 0)), np.lexsort(x)
         ! np.quantile(x, f + 1)  |  ! np.percentile(x[:0], 5)
         """,
         {"x": sample((4, 5), dtype), "f": 0.7},
@@ -28,13 +30,14 @@ def test_statistics(agree, sample, dtype):
         """
         np.count_nonzero(x), np.count_nonzero(x, 0, keepdims=True), np.ptp(x), np.ptp(x, 1)
         ~~ np.average(x), np.average(x, 0, returned=True), np.average(x, 1, k, True), np.average(x, weights=x * 0 + 2)
-        ~~ np.average(x, (1, 0), x.T * 0 + 1, keepdims=True)  |  ! np.average(x, weights=k)  |  ! np.average(x, 1, k * 0)
+        ~~ np.average(x, (1, 0), x.T * 0 + 1, keepdims=True)  |  ! np.average(x, weights=k)
+        ! np.average(x, 1, k * 0)
         ~~ np.cov(x), np.cov(x[0]), np.cov(x[0], k), np.cov(x, rowvar=False, bias=True), np.cov(x, ddof=2, dtype='f4')
         ~~ np.corrcoef(x), np.corrcoef(x[0], k), np.corrcoef(k), np.cov(x[0], k, False)  |  ! np.cov(x[None])
         np.bincount(k), np.bincount(k, x[0], 9), np.bincount(k[:0]), np.bincount(k > 1)  |  ! np.bincount(-k)
         ! np.bincount(k * 0.5)  |  ! np.bincount(k, k[1:])  |  ! np.histogram(x, 0)  |  ! np.histogram(x, [2, 1])
         np.histogram(x), np.histogram(x, 7, (-1, 1.1)), np.histogram(x, 3, weights=x * 0.5), np.histogram(x * 0, 2)
-        np.histogram(x, [-2, 0, 0.5, 2]), np.histogram(x[:0], 2, (0, 1))  |  ~~ np.histogram(x, 4, density=True)
+        np.histogram(x, [-2, 0, 0.5, 2]), np.histogram(x[:0], 2)  |  ~~ np.histogram(x, 4, density=True)
         ! np.histogram(x * np.nan)  |  ! np.histogram(x, 2, (1, 0))
         """,
         {"x": sample((4, 5), dtype), "k": np.array([1, 0, 4, 1, 2])},
@@ -76,7 +79,8 @@ def test_numerics(agree, sample, dtype):
         np.diff(x), np.diff(x, 2, 0), np.diff(x > 0), np.diff(x, prepend=0, append=x), np.diff(x, 0), np.diff(x, 9)
         np.gradient(x), np.gradient(x, f, axis=0), np.gradient(x, f, 2, edge_order=2), np.gradient(x[0], t)
         np.gradient(x, np.arange(5) * f, axis=-1), np.polyval(x[0], x), np.polyval([1, f, 2], x), np.polyval(t, f)
-        ~~ np.trapezoid(x), np.trapezoid(x, t), np.trapezoid(x, dx=f, axis=0), np.trapezoid(x, x), np.sinc(x), np.sinc(f)
+        ~~ np.trapezoid(x), np.trapezoid(x, t), np.trapezoid(x, dx=f, axis=0), np.trapezoid(x, x), np.sinc(x)
+        ~~ np.sinc(f)
         np.interp(x, t, x[0]), np.interp(f, t, t * t), np.convolve(x[0], f), np.convolve(t, [np.inf, 1])
         ! np.diff(x[0, 0])  |  ! np.gradient(x[:1])  |  ! np.gradient(x, t)  |  ! np.interp(f, t, t[1:])
         ! np.convolve(t, t[:0])  |  ! np.correlate(x, t)
@@ -89,7 +93,8 @@ def test_any_size(agree_at_any_size):
     agree_at_any_size(
         """
         np.sort(m, 0), np.unique(v, True, True, True), np.median(m, 0), np.bincount(i), np.histogram(v, 3, (-1, 2))
-        np.diff(m, axis=0), np.trapezoid(v, w), np.array_equal(v, w), np.array_equal(v[1:], v[:-1]), np.array_equal(v, v[1:])
+        np.diff(m, axis=0), np.trapezoid(v, w), np.array_equal(v, w), np.array_equal(v[1:], v[:-1])
+        np.array_equal(v, v[1:])
         np.percentile(v, 25), np.convolve(v, [1, 2, 3]), np.convolve(v, w, 'same'), np.correlate(v, [1, 2])
         np.gradient(v), np.gradient(m)  |  np.interp(w, np.sort(v), v), np.maximum.accumulate(v)
         ~~ np.cov(m.T), np.nanmean(v), np.average(m, 0, v + 3)  |  np.array_equal(v[v > 0], w[w > 0])

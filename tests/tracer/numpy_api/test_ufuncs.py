@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 
+import tracer
+
 DTYPES = "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 float32 float64".split()
-EXACT_UNARY = """negative positive absolute fabs sign square sqrt reciprocal floor ceil trunc rint invert conjugate isnan
-    isinf isfinite signbit logical_not deg2rad radians rad2deg degrees"""
+EXACT_UNARY = """negative positive absolute fabs sign square sqrt reciprocal floor ceil trunc rint invert conjugate
+    isnan isinf modf isfinite signbit logical_not deg2rad radians rad2deg degrees"""
 CLOSE_UNARY = """cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh
     arccosh arctanh"""
 EXACT_BINARY = """add subtract multiply divide floor_divide remainder divmod fmod copysign heaviside left_shift
@@ -18,12 +20,13 @@ def special(dtype):
     if np.dtype(dtype).kind == "f":
         limits = np.finfo(dtype)
         return np.array([0, -0.0, 1, -1, 0.5, -2.5, 3, 7, np.inf, -np.inf, np.nan, limits.max, limits.tiny], dtype)
-    return np.array([0, 1, -1, 2, -3, 7, 64], int).astype(dtype).tolist() + [np.iinfo(dtype).min, np.iinfo(dtype).max]
+    small = np.array([0, 1, -1, 2, -3, 7, 64]).astype(dtype)
+    return np.array([*small, np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_special_values(agree, dtype):
-    values = np.array(special(dtype), dtype)
+    values = special(dtype)
     lines = [f"np.{name}(x)" for name in EXACT_UNARY.split() if name != "reciprocal"]
     lines += [f"np.{name}(x, y)" for name in EXACT_BINARY.split()]
     lines += ["np.reciprocal(np.where(x == 0, np.ones_like(x), x))", "x ** 2", "~ x ** (y > 0)"]
@@ -103,3 +106,15 @@ def test_ufunc_at(agree, sample):
         """,
         {"x": sample((2, 3)), "k": sample((2, 3), "int8", 1), "i": np.array([1, 0, 1])},
     )
+
+
+@pytest.mark.parametrize(("ufunc", "dtype"), [(np.divide, float), (np.add, int)])
+def test_ufunc_at_without_a_lowering_still_writes(ufunc, dtype):
+    def updated(x):
+        y = x + 1
+        ufunc.at(y, [0], 2.5)
+        return y
+
+    x = np.ones(3, dtype)
+    with pytest.warns(tracer.FallbackWarning, match="writes to its argument"):
+        np.testing.assert_array_equal(tracer.function(updated)(x), updated(x))
