@@ -15,12 +15,15 @@ from tracer.numpy_api.grids import on_axis
 from tracer.numpy_api.numbers import to_bool
 from tracer.numpy_api.operands import along, array, as_axes, as_axis, fresh, like, tensor
 from tracer.numpy_api.routines import implements_with_routine
+from tracer.numpy_api.shapes import narrowed
 from tracer.numpy_api.sorting import searchsorted
 from tracer.numpy_api.ufuncs import result_type, select, weak_type
 from tracer.tracing import sizes
 from tracer.tracing.dispatch import NoLowering, call, implements
 from tracer.tracing.trace import current
 from tracer.tracing.values import TracedArray, from_dim, new_array
+
+_MOST_TAPS_TO_UNROLL = 32
 
 
 def _part(x: Any, axis: int, start: int | None, stop: int | None) -> Any:
@@ -146,9 +149,21 @@ def _convolution(a: TracedArray, v: TracedArray, mode: Any, leans_right: bool = 
     short, long = sizes.minimum(m, n), sizes.maximum(n, m)
     centre = (short - int(not leans_right)) // 2
     start, count = {"full": (0, n + m - 1), "same": (centre, long), "valid": (short - 1, long - short + 1)}[mode]
-    index = positions(dims.maximum(count, 0))[:, None] + from_dim(start) - positions(m)
+    places = positions(dims.maximum(count, 0)) + from_dim(start)
     working = np.float32 if dtype == np.float16 else dtype
     is_inside = mode == "valid" and short == m
+    if isinstance(m, int) and m <= _MOST_TAPS_TO_UNROLL:
+        margin, taps = 0 if is_inside else m - 1, tensor(v, working)
+        padded = array(np.pad(array(a, working), margin)) if margin else array(a, working)
+        zero = taps.dtype.type(0)
+        total: Any = zero
+        for tap in range(m):
+            term = narrowed(padded, 0, start + margin - tap, 1, places.dims[0]) * taps[tap]
+            # The padding must not meet an infinite tap.
+            is_real = (places >= tap) & (places < a.size + tap)
+            total = total + (term if is_inside else select(is_real, term, zero))
+        return tensor(total, dtype)
+    index = places[:, None] - positions(m)
     clamped = index if is_inside else np.clip(index, 0, from_dim(n - 1))
     terms = new_array(current().emit("gather", tensor(a, working).value, clamped.value, axis=0)) * tensor(v, working)
     return tensor(terms.sum(1, working, where=True if is_inside else index == clamped), dtype)

@@ -71,7 +71,7 @@ def test_numerics(agree, sample, dtype):
         f"np.{name}({operands}, {mode!r})"
         for name in ("convolve", "correlate")
         for mode in ("full", "same", "valid")
-        for operands in ("x[0], x[1, :2]", "x[0, :4], x[1]")
+        for operands in ("x[0], x[1, :2]", "x[0, :4], x[1]", "np.tile(x[0], 8), np.tile(x[1], 10)")
     ]
     agree(lines, {"x": sample((4, 5), dtype)})
     agree(
