@@ -279,7 +279,13 @@ class BoundFunction(Decorated):
     """A decorated method of one instance."""
 
     def __init__(self, function: Function, instance: Any) -> None:
-        self.__func__, self.__self__ = function, instance
+        self.__func__, self.__self__, self.__doc__ = function, instance, function.__doc__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, BoundFunction) and self.__func__ is other.__func__ and self.__self__ is other.__self__
+
+    def __hash__(self) -> int:
+        return hash((self.__func__, id(self.__self__)))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.__func__(self.__self__, *args, **kwargs)

@@ -14,7 +14,7 @@ from tracer.capture.attempt import Refused, attempt
 from tracer.capture.effects import Effects
 from tracer.capture.inputs import History, identifier
 from tracer.capture.objects import MadeObject
-from tracer.capture.proxies import Proxy, python_type
+from tracer.capture.proxies import Container, Proxy, python_type
 from tracer.capture.recording import Recording
 from tracer.control.branches import has_runs
 from tracer.control.forms import Alternatives, number_type
@@ -43,11 +43,18 @@ def _is_data(value: Any) -> bool:
     return isinstance(value, kinds) or dataclasses.is_dataclass(value)
 
 
+def _opened(item: Any) -> Any:
+    return mapped(_opened, item.plain_()) if isinstance(item, Container) else item
+
+
 class _Silenced(Effects):
     """A file cannot print, and nothing in it depends on what was printed."""
 
-    def perform(self, function: Any, args: Any, kwargs: Any, what: str, keeps_arguments: bool = False) -> None:
+    def perform(self, function: Any, args: Any, kwargs: Any, what: str) -> None:
         self._trace.fallbacks[user_line(), f"{what} is left out of the exported model"] = None
+
+    def append(self, target: Proxy, item: Any) -> None:
+        self.perform(None, (), {}, f"{target.path_.label}.append")
 
     def note_omission(self) -> None:
         pass
@@ -169,7 +176,7 @@ def trace_standalone(
             trace.admit(x, Path(f"values[{n}]", key, key)) for n, (key, x) in enumerate(zip(parameters.names, values))
         ]
         # Every array among the arguments is an input, in order, whether the function reads it or not.
-        mapped(trace.plain, [x for key, x in zip(parameters.names, arguments) if key in trace.arguments])
+        mapped(_opened, [x for key, x in zip(parameters.names, arguments) if key in trace.arguments])
         outputs = list(_outputs(parameters.call(trace.admit(function, Path("function", name)), arguments)))
         written = [x for x in trace.inputs.arrays if x.is_written]
         outputs += [(f"{x.initial.name}_out", trace.reshape(x.storage.read(), x.initial.shape)) for x in written]

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from tracer.capture import overlap
 from tracer.capture.effects import HasEffects
+from tracer.capture.objects import OutsideObject
 from tracer.capture.proxies import Proxy
 from tracer.capture.recording import Recording
 from tracer.control.branches import raised_at
@@ -75,6 +76,8 @@ def attempt(function: Any, begin: Callable[[], Recording], run: Callable[[Record
 
 
 def _verify(trace: Recording) -> None:
+    for check in trace.final_checks:
+        check()
     try:
         verify(trace.graph)
     except IRError as error:
@@ -104,7 +107,14 @@ def guard_against_sharing(trace: Recording) -> None:
     objects = [(real, item, path) for real, item, path in trace.membrane.met() if isinstance(item, Proxy)]
     for real, item, path in objects:
         alike = [other for twin, _, other in objects if type(twin) is type(real) and twin is not real]
-        if alike and type(item).is_changed_(item):
+        is_changed = type(item).is_changed_(item)
+        if is_changed and isinstance(item, OutsideObject) and hasattr(real, "__dict__"):
+            dicts = [(twin, other) for twin, _, other in objects if type(twin) is dict]
+            if any(twin is vars(real) for twin, _ in dicts):
+                raise Unsupported(f"{path.label} is changed, and also read through its `__dict__`")
+            for _, other in dicts:
+                guards.require(f"{path.code}.__dict__ is not {other.code}", f"{other.label} is not vars({path.label})")
+        if alike and (is_changed or id(item) in trace.compared):
             guards.require(f"id({path.code}) not in map(id, {_listed(alike)})", f"{path.label} is no other object")
 
 

@@ -10,22 +10,27 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tracer.backends.errors import RunError
 from tracer.capture.proxies import Proxy
-from tracer.capture.rendering import Renderer, RuntimeObject
+from tracer.capture.rendering import RaisedInPython, Renderer, RuntimeObject
+from tracer.capture.text import Deferred
 from tracer.control.branches import branch
+from tracer.control.forms import number_type
 from tracer.control.iterables import Counted, counted
+from tracer.control.state import freeze
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
-from tracer.ir.graph import INT64, DType, TensorType, Value
+from tracer.ir.graph import BOOL, INT64, DType, TensorType, Value
 from tracer.numpy_api.operands import as_dtype, as_shape
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import NoLowering, decided, leaves, mapped
-from tracer.tracing.trace import Unsupported
+from tracer.tracing.guards import Path
+from tracer.tracing.trace import Unsupported, user_frame
 from tracer.tracing.values import Tensor, Traced, TracedArray, TracedNumber, TracedScalar, from_dim, new_array
 
 if TYPE_CHECKING:
@@ -67,6 +72,17 @@ def _or_run_again(call: Callable[[], Any]) -> Any:
         raise RunError(f"a call into Python raised {type(error).__name__}: {error}") from None
 
 
+def _at_users_line() -> Any:
+    """A function that makes calls as if from the present line of the user's, for warnings and logs to name."""
+    frame = user_frame()
+    template = lambda function, /, *args, **kwargs: function(*args, **kwargs)  # noqa: E731
+    if frame is None:
+        return template
+    name = frame.f_code.co_name
+    code = template.__code__.replace(co_filename=frame.f_code.co_filename, co_firstlineno=frame.f_lineno, co_name=name)
+    return FunctionType(code, {"__name__": frame.f_globals["__name__"]})
+
+
 def _sample_of(trace: Recording, function: Any, operands: Sequence[Value], position: int) -> Any:
     return np.asarray(function(*map(trace.sample, operands))[position])
 
@@ -100,15 +116,29 @@ class Effects:
         """Stripping a statement counts as an effect, since running the call again in Python would bring it back."""
         self._begin("a stripped statement")
 
-    def perform(self, function: Any, args: Any, kwargs: Any, what: str, keeps_arguments: bool = False) -> None:
+    def perform(self, function: Any, args: Any, kwargs: Any, what: str) -> None:
         """An effect whose result is None."""
         self._begin(what)
         renderer = Renderer(self._trace, "v", keeps_identity=False)
-        for array in (leaf for leaf in leaves(args) if keeps_arguments and isinstance(leaf, TracedArray)):
-            if array.view_of.storage.path:
-                raise Unsupported(f"{what} keeps an array that is the caller's")
-            array.view_of.storage.escaped = True
-        self.callback(renderer, [renderer.call(function, args, kwargs), "return ()"], what)
+        callee = (
+            function if isinstance(function, Deferred) else Proxy(function, Path(renderer.constant(function), what))
+        )
+        self.callback(renderer, [renderer.call(_at_users_line(), (callee, *args), kwargs), "return ()"], what)
+
+    def append(self, target: Proxy, item: Any) -> None:
+        """To a list outside, which keeps the item. So that must not change, and is the one to return or store later."""
+        trace, what = self._trace, f"{target.path_.label}.append"
+        self._begin(what)
+        renderer, reason = Renderer(trace, "v", keeps_identity=True), f"it was appended to {target.path_.label}"
+        body = [f"{target.path_.code}.append({renderer.render(item)})"]
+        freeze(item, reason)
+        for made, name in renderer.made():
+            if isinstance(made, TracedArray) and not made.view_of.storage.path:
+                made.view_of.storage.escaped = reason
+            if not trace.in_region:
+                trace.known_objects[id(made)] = made, (code := f"made[{next(self._objects)}]")
+                body.append(f"{code} = {name}")
+        self.callback(renderer, [*body, "return ()"], what)
 
     def make(self, function: Any, args: Any, kwargs: Any, what: str, kind: type) -> Made:
         self._begin(what)
@@ -116,16 +146,40 @@ class Effects:
         self.callback(renderer, [f"{made.code} = {renderer.call(function, args, kwargs)}", "return ()"], what)
         return made
 
-    def _fallible(self, call: str) -> str:
+    def _run_first(
+        self, renderer: Renderer, call: str, what: str, axes: Sequence[tuple[int, int]]
+    ) -> tuple[str, list[Value]]:
+        """Makes a call whose results then wait in Python, while the graph learns their sizes and whether it raised.
+
+        Gives the code for the results, and the sizes of the given axes of them.
+        """
+        trace, kept = self._trace, f"made[{next(self._objects)}]"
+        body = [
+            f"try: {kept} = {call}",
+            f"except Exception as error: {kept} = error; return {[False, *[0] * len(axes)]}",
+        ]
+        body.append(f"return [True, *({kept}[n].shape[axis] for n, axis in {list(axes)})]")
+        succeeded, *counts = self.callback(renderer, body, what, [(BOOL, ()), *[(INT64, ())] * len(axes)])
+        trace.samples[succeeded] = np.array(True)
+        trace.check(succeeded, RaisedInPython(what, kept))
+        return kept, counts
+
+    def _results(
+        self, renderer: Renderer, call: str, what: str, types: Sequence[tuple[DType, Shape]]
+    ) -> Sequence[Value]:
         trace = self._trace
-        return call if trace.expects_effects else f"{trace.guards.constant(_or_run_again)}(lambda: {call})"
+        if not trace.expects_effects:
+            call = f"{renderer.constant(_or_run_again)}(lambda: {call})"
+        elif (renderer.values or renderer.varies) and trace.error_needs_care():
+            call, renderer = self._run_first(renderer, call, what, ())[0], Renderer(trace, "v", keeps_identity=False)
+        return self.callback(renderer, [f"return {call}"], what, types)
 
     def routine(
         self, function: Any, operands: Sequence[Value], types: Sequence[TensorType], what: str
     ) -> Sequence[Value]:
         renderer = Renderer(self._trace, "v", keeps_identity=False)
         call = f"{renderer.constant(function)}({', '.join(map(renderer.value, operands))})"
-        results = self.callback(renderer, [f"return {self._fallible(call)}"], what, [type[:2] for type in types])
+        results = self._results(renderer, call, what, [type[:2] for type in types])
         for position, result in enumerate(results):
             self._trace.samples[result] = functools.partial(_sample_of, self._trace, function, operands, position)
         return results
@@ -135,7 +189,7 @@ class Effects:
         if is_effect:
             self._begin(what)
         trace, renderer = self._trace, Renderer(self._trace, "v", keeps_identity=False)
-        if not all(_is_result(leaf) or isinstance(leaf, str | None) for leaf in leaves(sample)):
+        if not all(_is_result(leaf) or leaf is None for leaf in leaves(sample)):
             raise Unsupported(f"{what} returns a {type(sample).__name__}, which cannot be traced")
         arrays = [np.asarray(leaf) for leaf in leaves(sample) if _is_result(leaf)]
         try:
@@ -144,25 +198,22 @@ class Effects:
             raise Unsupported(f"{what} returns {gap}, which cannot be traced") from None
         checker, outline = renderer.constant(unpacked), renderer.constant(_outline(sample))
         call = f"{checker}({renderer.call(function, args, kwargs)}, {outline}, {renderer.constant(what)})"
-        call = self._fallible(call)
-        guessed = _guessed_sizes(trace, (args, kwargs))
+        # After an effect there is no second try, so only a draw's size is taken on trust.
+        guessed = _guessed_sizes(trace, (args, kwargs)) if is_effect or not trace.expects_effects else {}
         unknown = [
             (n, axis) for n, array in enumerate(arrays) for axis, size in enumerate(array.shape) if size not in guessed
         ]
         found: dict[tuple[int, int], Dim] = {}
         if unknown:
-            # The graph needs the sizes before it can make room, so the result waits for a second call.
-            kept = f"made[{next(self._objects)}]"
-            body = [f"{kept} = {call}", f"return [{kept}[n].shape[axis] for n, axis in {unknown}]"]
-            counts = self.callback(renderer, body, what, [(INT64, ())] * len(unknown))
+            call, counts = self._run_first(renderer, call, what, unknown)
             found = {place: sizes.bind(count, 0, None) for place, count in zip(unknown, counts)}
-            renderer, call = Renderer(trace, "v", keeps_identity=False), kept
+            renderer = Renderer(trace, "v", keeps_identity=False)
             trace.samples.update((count, np.array(arrays[n].shape[axis])) for (n, axis), count in zip(unknown, counts))
         shapes = [
             tuple(found[n, a] if (n, a) in found else guessed[s] for a, s in enumerate(x.shape))
             for n, x in enumerate(arrays)
         ]
-        values = self.callback(renderer, [f"return {call}"], what, list(zip(dtypes, shapes)))
+        values = self._results(renderer, call, what, list(zip(dtypes, shapes)))
         trace.samples.update(zip(values, arrays))
         following = iter(values)
 
@@ -250,7 +301,7 @@ def method_handler(trace: Recording, owner: Any, kind: type, name: str) -> Calla
     shows = name in _BAR_METHODS and kind.__module__.startswith("tqdm")
     if logs or shows or (issubclass(kind, io.TextIOBase) and name == "flush"):
         return lambda *args, **kwargs: trace.effects.perform(
-            _method_call, (owner, name, *args), kwargs, f"{kind.__name__}.{name}"
+            Deferred(getattr, (owner, name), {}), args, kwargs, f"{kind.__name__}.{name}"
         )
     if issubclass(kind, io.TextIOBase) and name == "write":
         return lambda text: trace.effects.compute(_method_call, (owner, name, text), {}, "write", 0, is_effect=True)
@@ -274,6 +325,9 @@ def _drawing(
             return trace.effects.perform(function, (*bound, *args), kwargs, what)
         if "out" in kwargs or any(isinstance(leaf, Proxy) for leaf in leaves((args, kwargs))):
             raise Unsupported(f"{what} cannot be traced on these arguments")
+        picks = [x for x in (*args, *kwargs.values()) if kind is random.Random and isinstance(x, list | tuple)]
+        if any(len(kinds := set(map(number_type, items))) > 1 or None in kinds for items in picks):
+            raise Unsupported(f"{what} picks among objects, or numbers of several types")
         if kwargs.get("size") is not None:
             kwargs["size"] = tuple(map(from_dim, as_shape(kwargs["size"])))
         if name != "shuffle":

@@ -78,6 +78,22 @@ class ExpressionRewriter(ast.NodeTransformer):
             handler.type = hook("catching", handler.type or hook("BaseException"))
         return node
 
+    def visit_withitem(self, node: ast.withitem) -> ast.AST:
+        self.generic_visit(node)
+        node.context_expr = hook("managed", node.context_expr)
+        return node
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        self.generic_visit(node)
+        if any(isinstance(target, ast.Tuple | ast.List) for target in node.targets):
+            node.value = hook("without_runs", node.value)
+        return node
+
+    def visit_Match(self, node: ast.Match) -> ast.AST:
+        self.generic_visit(node)
+        node.subject = hook("matchable", node.subject)
+        return node
+
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         self.generic_visit(node)
         return node if _needs_own_frame(*node.values[1:]) else _chain(isinstance(node.op, ast.And), node.values)
@@ -129,7 +145,11 @@ class ExpressionRewriter(ast.NodeTransformer):
         ):
             return hook("consume", node.func, *parts)
         self.generic_visit(node)
-        if isinstance(node.func, ast.Attribute) and node.func.attr == "format" and _is_text(node.func.value):
+        for starred in (arg for arg in node.args if isinstance(arg, ast.Starred)):
+            starred.value = hook("without_runs", starred.value)
+        if isinstance(node.func, ast.Attribute) and node.func.attr == "join" and _is_text(node.func.value):
+            node.args, node.func = [node.func.value, *node.args], hook("joined")
+        elif isinstance(node.func, ast.Attribute) and node.func.attr == "format" and _is_text(node.func.value):
             node.func, node.args = hook("text"), [node.func, *node.args]
         return node
 

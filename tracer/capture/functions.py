@@ -62,6 +62,13 @@ class UserFunction(Proxy):
             self.__dict__["copy_"] = self._copy()
         return self.copy_(*args, **kwargs)
 
+    def __eq__(self, other: object) -> bool:
+        return self.__hash__() == id(other)
+
+    def __hash__(self) -> int:
+        recording().compared.add(id(self))
+        return id(self)
+
     def _copy(self) -> FunctionType:
         trace, real, path = recording(), self.real_, self.path_
         prepared = source.prepare(real)
@@ -119,7 +126,7 @@ class Foreign(Proxy):
         return recording().library.attribute(self, name)
 
     def __hash__(self) -> int:
-        return id(self)
+        raise Unsupported(f"{self.path_.label}, a {type(self.real_).__name__}, cannot be traced as a key")
 
 
 def _foreign_operator(name: str, reflected: bool = False) -> Any:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import functools
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from tracer.capture import prelude
-from tracer.capture.objects import Class, real_class
+from tracer.capture.objects import Class, MadeObject, real_class
 from tracer.capture.proxies import Container, Proxy, python_type, recording
 from tracer.capture.text import Deferred, interpolate, text
 from tracer.control.branches import branch, has_runs, length, negated, require_genuine, truth
@@ -24,8 +25,8 @@ from tracer.numpy_api import indexing
 from tracer.numpy_api.numbers import CONVERSIONS
 from tracer.numpy_api.operands import as_dim, is_integer, known_dim, tensor
 from tracer.numpy_api.shapes import narrowed
-from tracer.tracing.dispatch import Undecided
-from tracer.tracing.trace import Unsupported, current
+from tracer.tracing.dispatch import Undecided, mapped
+from tracer.tracing.trace import Unsupported
 from tracer.tracing.values import Traced, TracedArray, new_array
 
 __all__ = ["ABSENT", "branch", "for_loop", "interpolate", "negated", "text", "truth", "while_loop"]
@@ -60,13 +61,15 @@ def _path(item: Any) -> Any:
 
 @shallow
 def same(a: Any, b: Any) -> Any:
-    trace = current()
+    trace = recording()
     if real_class(a) is real_class(b):
         return True
     if python_type(a) is not python_type(b):
         return False
     if (first := _path(a)) and (second := _path(b)):
         trace.guards.require(f"{first.code} is not {second.code}", f"{first.label} is not {second.label}")
+    elif id(a) in trace.known_objects and id(b) in trace.known_objects and isinstance(a, tuple | frozenset):
+        raise Unsupported("`is` between tuples or sets from outside the function cannot be traced")
     elif python_type(a) in (bool, np.bool):
         return truth(a == b)
     elif isinstance(a, TracedArray):
@@ -109,6 +112,12 @@ def without_runs(item: Any) -> Any:
     return item
 
 
+def matchable(item: Any) -> Any:
+    """Patterns ask the type of their subject, and `is` of None and the bools, where no stand-in can answer."""
+    is_bool = isinstance(item, Traced) and item.python_type is bool
+    return without_runs(item.known() if is_bool or isinstance(item, Undecided) else item)
+
+
 def iterable(item: Any) -> Any:
     return counted(item) if has_runs(item) else item
 
@@ -120,7 +129,25 @@ def catching(kinds: Any) -> Any:
         return ()
     if isinstance(error, Exception):
         require_genuine(error)
+    kinds = mapped(real_class, kinds)
+    if getattr(error, "is_unbuilt", False) and isinstance(error, kinds):
+        raise Unsupported(f"catching a {type(error).__name__}, which has methods of its own, cannot be traced")
     return kinds
+
+
+@contextlib.contextmanager
+def managed(manager: Any) -> Iterator[Any]:
+    """The subject of a `with`. The user's own `__exit__` has to run if a check fails inside."""
+    trace, is_users = recording(), isinstance(manager, Proxy | MadeObject)
+    with manager as value:
+        trace.open_contexts += is_users
+        try:
+            yield value
+        except Exception as error:
+            require_genuine(error)
+            raise
+        finally:
+            trace.open_contexts -= is_users
 
 
 def indexable(item: Any) -> Any:
@@ -167,6 +194,10 @@ class _Sequence:
 
     def __delitem__(self, key: Any) -> None:
         del without_runs(self._items)[key]
+
+
+def joined(separator: str, parts: Any) -> Any:
+    return text(str.join, separator, list(parts))
 
 
 def unpacking(function: Callable[..., Any]) -> Callable[[Any], Any]:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import copy
 import enum
 import functools
 import io
@@ -51,7 +50,7 @@ _IMPURE_NAMES = frozenset(
 )
 # These only call the special methods of their arguments, so stand-ins can go straight in.
 _GENERIC: set[Any] = {abs, divmod, pow, chr, ord, bin, hex, iter, next, sorted, setattr, hash, map, filter, slice}
-_GENERIC |= {dict, dict.fromkeys, set, frozenset, bytes, functools.reduce, functools.partial, copy.copy, copy.deepcopy}
+_GENERIC |= {dict, dict.fromkeys, set, frozenset, bytes, functools.reduce, functools.partial}
 _GENERIC |= {typing.cast, contextlib.nullcontext, collections.deque, collections.OrderedDict, collections.defaultdict}
 _GENERIC_MODULES = ("itertools", "_operator", "operator")
 _PURE_METHODS = frozenset("dot solve toarray transpose diagonal matvec pdf logpdf pmf cdf sf ppf apply ev".split())
@@ -144,6 +143,8 @@ class Library:
         raise Unsupported(f"{name_of(function)} may have effects that cannot be traced")
 
     def construct(self, cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if issubclass(cls, BaseException):
+            return objects.unbuilt_exception(cls, args, kwargs)
         if issubclass(cls, enum.Enum):
             return cls(*args, **kwargs)
         is_users = not self.owns_class(cls) or (issubclass(cls, tuple) and hasattr(cls, "_fields"))

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
-COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 Names = frozenset[str]
 
 
@@ -56,7 +55,7 @@ class _Exits(NamedTuple):
 class Liveness:
     """`after[statement]` is what is live past it, on any way out, and `at_jumps` where its jumps lead.
 
-    `at_head[loop]` is what a step may read before it assigns it.
+    `at_head[loop]` is what is live where a step begins: what it may read, or may leave as it is for others to read.
     """
 
     def __init__(self, body: Sequence[ast.stmt]) -> None:
@@ -65,7 +64,9 @@ class Liveness:
         self.at_head: dict[ast.AST, Names] = {}
         nodes = list(own_nodes(body))
         # A closure can read a variable at any time.
-        captured = _read(*(node for node in nodes if isinstance(node, SCOPES)))
+        consumed = {id(arg) for node in nodes if isinstance(node, ast.Call) for arg in node.args}
+        lazy = (node for node in nodes if isinstance(node, ast.GeneratorExp) and id(node) not in consumed)
+        captured = _read(*(node for node in nodes if isinstance(node, SCOPES)), *lazy)
         declared = (name for top in body for n in ast.walk(top) if isinstance(n, ast.Nonlocal) for name in n.names)
         self._block(body, frozenset(), _Exits(always=captured.union(declared)))
 
@@ -107,8 +108,7 @@ class Liveness:
 
         test = _read(node.test) if isinstance(node, ast.While) else frozenset()
         leaving = self._block(node.orelse, live, exits) | test
-        self.at_head[node] = step(frozenset(), frozenset()) | test
         self.after[node] |= leaving
-        head = self.at_head[node] | leaving | live
-        step(head, live)
+        head = step(frozenset(), frozenset()) | leaving | live
+        self.at_head[node] = step(head, live) | test
         return head | (_read(node.iter) if isinstance(node, ast.For) else test)

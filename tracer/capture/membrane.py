@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tracer.capture.functions import Foreign, LibraryFunction, Namespace, UserFunction, copied_cell
-from tracer.capture.objects import Class, OutsideObject, is_written_in_python, tuple_class
+from tracer.capture.objects import Class, OutsideObject, has_methods, is_written_in_python, tuple_class
 from tracer.capture.proxies import Module, OutsideDict, OutsideList, Proxy, attribute_path, read_attribute
 from tracer.spec import Spec
-from tracer.tracing.dispatch import NoLowering
+from tracer.tracing.dispatch import NoLowering, leaves
 from tracer.tracing.guards import Path
 from tracer.tracing.trace import Unsupported
 
@@ -22,9 +22,28 @@ if TYPE_CHECKING:
     from tracer.capture.recording import Recording
 
 # Immutable, and fixed in a trace.
-_VALUES = (str, bytes, range, np.bool, np.str_, np.dtype)
+_VALUES = (str, bytes, np.bool, np.str_, np.dtype)
 _SINGLETONS = (bool, type(None), type(Ellipsis), type(NotImplemented), enum.Enum)
 _NATIVE_METHODS = (types.BuiltinMethodType, types.MethodWrapperType)
+
+
+class _OutsideSet(frozenset[Any]):
+    """A set outside the function, which traced code can read but has no method to change."""
+
+    stands_for_ = set
+    __ior__ = __iand__ = __isub__ = __ixor__ = None
+
+
+def _require_plain(cls: type[enum.Enum]) -> None:
+    """Traced code gets the real members, so it must not be able to reach code or state through them."""
+    values = leaves([member.value for member in cls])
+    mutable = any(isinstance(member.value, list | dict) for member in cls)
+    if (
+        has_methods(cls)
+        or mutable
+        or not all(isinstance(x, (int, float, type, *_VALUES, *_SINGLETONS)) for x in values)
+    ):
+        raise Unsupported(f"the enum {cls.__name__} has methods or mutable values, which cannot be traced")
 
 
 class Membrane:
@@ -77,8 +96,10 @@ class Membrane:
         return cell
 
     def _class(self, real: type) -> Any:
-        if issubclass(real, BaseException):
+        if issubclass(real, BaseException) and not has_methods(real):
             return real
+        if issubclass(real, enum.Enum):
+            _require_plain(real)
         if id(real) not in self._by_identity:
             members = {"real_": real, "__module__": real.__module__, "__qualname__": real.__qualname__}
             self._by_identity[id(real)] = real, Class(real.__name__, (), members), Path("", real.__name__)
@@ -87,6 +108,8 @@ class Membrane:
     def _admit(self, real: Any, path: Path) -> Any:
         guards, library, kind = self._guards, self._trace.library, type(real)
         if isinstance(real, _SINGLETONS):
+            if isinstance(real, enum.Enum):
+                _require_plain(kind)
             guards.require(f"{path.code} is {guards.constant(real)}", f"{path.label} is {real!r}")
             return real
         if isinstance(real, type | types.ModuleType) or library.owns(real):
@@ -125,7 +148,16 @@ class Membrane:
             guards.require(f"len({path.code}) == {len(real)}", f"{path.label} has {len(real)} items")
             labels = [f".{name}" for name in getattr(kind, "_fields", ())] or [f"[{n}]" for n in range(len(real))]
             items = [self.admit(x, path.then(f"[{n}]", labels[n])) for n, x in enumerate(real)]
-            return tuple.__new__(tuple_class(kind), items)
+            made: Any = tuple.__new__(tuple_class(kind), items)
+            trace.known_objects.update({id(made): (made, path.code)} if made else {})
+            return made
+        if kind is range:
+            return range(*(int(read_attribute(real, path, name)) for name in ("start", "stop", "step")))
+        if kind is set and all(type(x) in (int, str) for x in real):
+            guards.require(f"list({path.code}) == {guards.constant(list(real))}", f"{path.label} has the same members")
+            members = _OutsideSet(real)
+            trace.known_objects[id(members)] = members, path.code
+            return members
         if kind is slice:
             return slice(*(read_attribute(real, path, name) for name in ("start", "stop", "step")))
         if kind is functools.partial:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import functools
+import operator
 import types
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tracer.capture.proxies import Proxy, attribute_path, python_type, read_attribute, recording
-from tracer.control.branches import genuine
+from tracer.control.branches import genuine, negated
 from tracer.control.forms import Instance
 from tracer.tracing.guards import Path
 from tracer.tracing.trace import Journal, Unsupported, current
@@ -136,9 +137,35 @@ class _Object:
 
     def __bool__(self) -> bool:
         special = next((name for name in ("__bool__", "__len__") if _is_overridden(self, name)), None)
-        return bool(class_attribute(self.cls_, special, self)()) if special else True
+        if special:
+            return bool(class_attribute(self.cls_, special, self)())
+        cls = class_path(self.cls_)
+        current().guards.require(
+            f"not hasattr({cls.code}, '__bool__') and not hasattr({cls.code}, '__len__')", f"a {cls.label} is true"
+        )
+        return True
+
+    def __eq__(self, other: object) -> Any:
+        if _is_overridden(self, "__eq__"):
+            return class_attribute(self.cls_, "__eq__", self)(other)
+        if issubclass(self.cls_, types.SimpleNamespace):
+            raise Unsupported("comparing namespaces cannot be traced")
+        recording().compared.add(id(self))
+        return NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        if _is_overridden(self, "__ne__"):
+            return class_attribute(self.cls_, "__ne__", self)(other)
+        equal = _Object.__eq__(self, other)
+        return equal if equal is NotImplemented else negated(equal)
+
+    def __reversed__(self) -> Any:
+        if _is_overridden(self, "__reversed__"):
+            return class_attribute(self.cls_, "__reversed__", self)()
+        return map(functools.partial(operator.getitem, self), reversed(range(operator.length_hint(self))))
 
     def __hash__(self) -> int:
+        recording().compared.add(id(self))
         return int(class_attribute(self.cls_, "__hash__", self)()) if _is_overridden(self, "__hash__") else id(self)
 
     def __repr__(self) -> str:
@@ -200,7 +227,7 @@ def _special(name: str, is_operator: bool) -> Callable[..., Any]:
 
 
 for _name in [*COMPARISONS, *(prefix + name for name in BINARY_OPERATORS for prefix in ("", "r", "i"))]:
-    if _name != "ne":
+    if _name not in ("eq", "ne"):
         setattr(_Object, f"__{_name}__", _special(f"__{_name}__", is_operator=True))
 for _name in [*UNARY_OPERATORS, *"call len iter next getitem setitem contains enter exit float int index".split()]:
     setattr(_Object, f"__{_name}__", _special(f"__{_name}__", is_operator=False))
@@ -259,14 +286,31 @@ def instantiate(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     return instance
 
 
-def tuple_class(cls: type) -> type:
-    """A named tuple's class, or if it has methods of the user's, a subclass in which they are traced."""
+def has_methods(cls: type) -> bool:
+    """Whether a class of the user's has code of its own, apart from what a library put in it."""
+    return bool(_method_names(cls))
 
+
+def _method_names(cls: type) -> list[str]:
     def is_users(raw: Any) -> bool:
         function = getattr(raw, "fget", None) or getattr(raw, "__func__", raw)
-        return isinstance(function, types.FunctionType) and function.__module__ != "collections"
+        return isinstance(function, types.FunctionType) and not recording().library.owns(function)
 
-    names = [name for base in cls.__mro__ for name, raw in vars(base).items() if name != "__new__" and is_users(raw)]
+    return [name for base in cls.__mro__ for name, raw in vars(base).items() if is_users(raw)]
+
+
+def unbuilt_exception(cls: type[BaseException], args: tuple[Any, ...], kwargs: dict[str, Any]) -> BaseException:
+    """An exception whose constructor is the user's code, and so runs only in a call that really raises it."""
+    if kwargs:
+        raise Unsupported(f"keyword arguments of {cls.__name__} cannot be traced")
+    error = Exception.__new__(cls, *args)
+    error.__dict__["is_unbuilt"] = True
+    return error
+
+
+def tuple_class(cls: type) -> type:
+    """A named tuple's class, or if it has methods of the user's, a subclass in which they are traced."""
+    names = [name for name in _method_names(cls) if name != "__new__"]
     if not names:
         return cls
     members = {name: property(functools.partial(_member, cls, name)) for name in names}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import itertools
 import keyword
 import operator
 from collections.abc import Callable, Iterator, MutableMapping, MutableSequence
@@ -125,7 +126,6 @@ class Container(Proxy):
     def copy(self) -> Any:
         return self.plain_()
 
-    __copy__ = copy
     __delitem__ = refuse("deleting from {label}, a {type} outside the function, cannot be traced")
 
 
@@ -149,10 +149,17 @@ class OutsideDict(Container, MutableMapping[Any, Any]):
         if not all(isinstance(part, str | int | float | bytes | enum.Enum | None) for part in leaves(keys)):
             raise Unsupported(f"the keys of {self.path_.label} are not plain values")
         guards.require(f"list({self.path_.code}) == {guards.constant(keys)}", f"{self.path_.label} has the same keys")
+        if any(type(key) is not str for key in keys):
+            # 1, 1.0 and True are equal.
+            same = f"repr(list({self.path_.code})) == {guards.constant(repr(keys))}"
+            guards.require(same, f"{self.path_.label} has the same keys")
         return list(dict.fromkeys([*keys, *self.stores_]))
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._keys())
+        for key in (keys := self._keys()):
+            yield key
+            if len(self.real_) + sum(key not in self.real_ for key in self.stores_) != len(keys):
+                raise RuntimeError("dictionary changed size during iteration")
 
     def __reversed__(self) -> Iterator[Any]:
         return iter(self._keys()[::-1])
@@ -161,7 +168,8 @@ class OutsideDict(Container, MutableMapping[Any, Any]):
         return len(self._keys())
 
     def plain_(self) -> dict[Any, Any]:
-        return dict(self.items())
+        contents: dict[Any, Any] = type(self.real_)(self.items())
+        return contents
 
     def __or__(self, other: Any) -> Any:
         return {**self, **other}
@@ -177,7 +185,7 @@ class OutsideDict(Container, MutableMapping[Any, Any]):
 class OutsideList(Container, MutableSequence[Any]):
     def __init__(self, real: Any, path: Path) -> None:
         super().__init__(real, path)
-        self.is_appended_to_ = False
+        self.is_appended_to_ = self._is_read = False
 
     def _original(self, position: int) -> Any:
         return self._item(position)
@@ -185,14 +193,22 @@ class OutsideList(Container, MutableSequence[Any]):
     def is_changed_(self) -> bool:
         return self.is_appended_to_ or super().is_changed_()
 
-    def __len__(self) -> int:
+    def _note_read(self) -> None:
+        self._is_read = True
         if self.is_appended_to_:
             raise Unsupported(f"{self.path_.label}, a list outside the function, is read after it is appended to")
+
+    def __len__(self) -> int:
+        self._note_read()
         count = len(self.real_)
         current().guards.require(f"len({self.path_.code}) == {count}", f"{self.path_.label} has {count} items")
         return count
 
     def __getitem__(self, key: Any) -> Any:
+        if type(key) is int and not self.stores_ and -len(self.real_) <= key < len(self.real_):
+            # With no guard on the length, `history[-1]` serves a list that grows.
+            self._note_read()
+            return self._item(key)
         positions = range(len(self))[key]
         if isinstance(positions, range):
             return [self[position] for position in positions]
@@ -205,19 +221,17 @@ class OutsideList(Container, MutableSequence[Any]):
         self.stores_.update(zip(positions, value) if isinstance(positions, range) else [(positions, value)])
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self.__getitem__, range(len(self)))
+        # The length is read at each step, as Python does.
+        return map(self.__getitem__, itertools.takewhile(lambda position: position < len(self), itertools.count()))
 
     def append(self, item: Any) -> None:
         trace = recording()
-        if any(region.is_loop for region in trace.regions) and f"len({self.path_.code}) ==" in trace.guards:
-            raise Unsupported(
-                f"{self.path_.label}, a list outside the function, is both read and appended to in a loop"
-            )
+        if self._is_read and any(region.is_loop for region in trace.regions):
+            raise Unsupported(f"{self.path_.label}, a list outside the function, is read and appended to in one loop")
         self.is_appended_to_ = True
-        trace.effects.perform(
-            list.append, (Proxy(self.real_, self.path_), item), {}, f"{self.path_.label}.append", keeps_arguments=True
-        )
+        trace.effects.append(self, item)
 
+    sort = __imul__ = refuse("this change to {label}, a list outside the function, cannot be traced")
     insert = refuse(
         "changing the length of {label}, a list outside the function, other than by `append` cannot be traced"
     )

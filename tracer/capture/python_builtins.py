@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import functools
+import itertools
 import operator
 import sys
 from collections.abc import Callable
@@ -12,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.capture import hooks, objects, prelude
+from tracer.capture import copying, hooks, objects, prelude
 from tracer.capture.objects import Super, real_class
 from tracer.capture.proxies import python_type, recording
 from tracer.capture.text import text
@@ -31,6 +33,11 @@ BUILTINS: dict[Any, Callable[..., Any]] = {
     reversed: iterables.backwards,
     np.ndenumerate: iterables.enumerated_elements,
     np.ndindex: iterables.all_indices,
+    copy.copy: copying.shallow_copy,
+    copy.deepcopy: copying.deep_copy,
+    itertools.count: iterables.counting,
+    itertools.product: iterables.combined,
+    bool: lambda item=False, /: hooks.truth(item),
     str: functools.partial(text, str),
     repr: functools.partial(text, repr),
     format: functools.partial(text, format),
@@ -94,6 +101,8 @@ def _(item: Any, name: str) -> bool:
 @_replaces(getattr)
 @hooks.shallow
 def _(item: Any, name: Any, *default: Any) -> Any:
+    if isinstance(item, StandIn) and default and not hasattr(python_type(item), str(name)):
+        return default[0]
     return getattr(item, str(name), *default)
 
 

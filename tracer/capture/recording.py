@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -22,6 +23,7 @@ from tracer.capture.rendering import Renderer
 from tracer.capture.text import Deferred
 from tracer.control.forms import Spill
 from tracer.control.iterables import Counted
+from tracer.control.state import cell_content
 from tracer.errors import TraceError
 from tracer.ir.graph import Array, Graph, Source, TensorType, Value
 from tracer.numpy_api import numbers
@@ -46,6 +48,11 @@ class Recording(Trace):
         self.specs: Mapping[str, Spec] = {}
         # The labels of arrays that an earlier attempt found to share memory with one that is written to.
         self.overlapping: set[str] = set()
+        self.open_contexts = 0
+        # By the id of a stand-in: it, and the code for the real object that each call already has.
+        self.known_objects: dict[int, tuple[Any, str]] = {}
+        # The ids of the stand-ins whose identity the code has looked at.
+        self.compared: set[int] = set()
         self.protected_lines: set[tuple[str, int]] = set()
         # The calls that run in Python for want of a lowering.
         self.fallbacks: dict[tuple[Source | None, str], None] = {}
@@ -84,7 +91,7 @@ class Recording(Trace):
         return self.admit(example, Path(code, label))
 
     def plain(self, item: Any) -> Any:
-        if isinstance(item, Container):
+        if isinstance(item, Container) and type(item.real_) in (list, dict):
             return mapped(self.plain, item.plain_())
         if isinstance(item, Counted):
             return list(item)
@@ -107,17 +114,25 @@ class Recording(Trace):
             self.end_in_error(error)
         self.node("cond", condition, regions=[Graph(name="region"), region.graph])
 
+    def _is_protected(self) -> bool:
+        """Whether an exception here would run more of the user's code on its way out."""
+        frames = (frame for frame, _ in traceback.walk_stack(None) if dict.get(frame.f_globals, TRACED_CODE))
+        return bool(self.open_contexts) or any(
+            (f.f_code.co_filename, f.f_lineno) in self.protected_lines for f in frames
+        )
+
+    def error_needs_care(self) -> bool:
+        """Whether an exception here has to do more than end the call."""
+        written = any(array.is_written for array in self.inputs.arrays)
+        stored = any(len(journal) > len(journal.untouched) for journal in self.journals)
+        rebound = any(cell_content(cell) is not initial for cell, initial in self.cells)
+        return written or stored or rebound or self._is_protected()
+
     def end_in_error(self, error: Exception) -> bool:
         if self._can_run_again():
             return False
-        frame: Any = sys._getframe()
-        while frame:
-            if (
-                dict.get(frame.f_globals, TRACED_CODE)
-                and (frame.f_code.co_filename, frame.f_lineno) in self.protected_lines
-            ):
-                raise Unsupported("a run-time check inside `try`, in a function that has effects, cannot be traced")
-            frame = frame.f_back
+        if self._is_protected():
+            raise Unsupported("what may raise inside `try` or `with`, in a function that has effects, cannot be traced")
         if isinstance(error, Deoptimize):
             error = TraceError(f"{user_line()}: {error}. The call has had effects, so it cannot start again as NumPy.")
         renderer = Renderer(self, "v", keeps_identity=True)

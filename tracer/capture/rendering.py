@@ -20,6 +20,7 @@ from tracer.ir import dims
 from tracer.ir.dims import Dim
 from tracer.ir.graph import Array, Value
 from tracer.tracing import layout
+from tracer.tracing.dispatch import StandIn
 from tracer.tracing.storage import Layer, Storage, View
 from tracer.tracing.trace import Unsupported
 from tracer.tracing.values import NUMBER_DTYPES, TracedArray, TracedNumber, TracedScalar
@@ -34,6 +35,14 @@ class RuntimeObject:
     """An object that an effect makes anew in each call. `code` names it there."""
 
     code: str
+
+
+class RaisedInPython(RuntimeError):
+    """Stands for the exception of a call into Python, which waits under `code`."""
+
+    def __init__(self, what: str, code: str) -> None:
+        super().__init__(f"{what} raised an exception")
+        self.code = code
 
 
 def view_of(
@@ -80,6 +89,8 @@ class Renderer:
         self._done: dict[int, tuple[Any, str]] = {}
         self._arrays: dict[Storage, list[tuple[str, TracedArray]]] = {}
         self._count = 0
+        # Whether anything rendered may differ from call to call.
+        self.varies = False
 
     def _fresh(self) -> str:
         self._count += 1
@@ -89,6 +100,10 @@ class Renderer:
         self.values.append(value)
         self.names.append(self._fresh())
         return self.names[-1]
+
+    def made(self) -> list[tuple[Any, str]]:
+        """Each array and container that the code makes, and its variable."""
+        return list(self._done.values())
 
     def _dim(self, dim: Dim) -> str:
         code = self._trace.size_code
@@ -104,6 +119,9 @@ class Renderer:
     def render(self, item: Any) -> str:
         if id(item) in self._done:
             return self._done[id(item)][1]
+        if self._keeps_identity and id(item) in self._trace.known_objects:
+            return self._trace.known_objects[id(item)][1]
+        self.varies |= isinstance(item, StandIn)
         if isinstance(item, _IMMUTABLE) or (isinstance(item, type) and not isinstance(item, Class)):
             return self.constant(item)
         if isinstance(item, TracedNumber | TracedScalar):
@@ -116,7 +134,7 @@ class Renderer:
             if not self._keeps_identity and type(item).is_changed_(item):
                 raise Unsupported(f"{item.path_.label} is handed to Python after the function has changed it")
             return item.path_.code
-        if isinstance(item, RuntimeObject):
+        if isinstance(item, RuntimeObject | RaisedInPython):
             return item.code
         if isinstance(item, Alternatives):
             options = [f"{self.constant(unbound)}()" if x is UNBOUND else self.render(x) for x in item.options]

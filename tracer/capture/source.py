@@ -122,7 +122,16 @@ def _compiled(node: ast.FunctionDef | ast.Lambda, owner: str | None, original: C
         )
     for _ in range(3):
         compiled = [constant for constant in compiled.co_consts if isinstance(constant, CodeType)][-1]
-    return compiled.replace(co_name=original.co_name, co_qualname=original.co_qualname)
+    return _named(compiled.replace(co_qualname=original.co_qualname), original.co_name)
+
+
+def _named(code: CodeType, name: str) -> CodeType:
+    """The blocks of a function take its name, for logs to show."""
+    constants = [
+        _named(part, name if part.co_name.startswith("_tr_") else part.co_name) if isinstance(part, CodeType) else part
+        for part in code.co_consts
+    ]
+    return code.replace(co_name=name, co_consts=tuple(constants))
 
 
 def _is_source_of(candidate: CodeType, code: CodeType) -> bool:

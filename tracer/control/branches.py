@@ -254,7 +254,7 @@ class Choice(Alternatives):
         return self.options[sizes.fixed(sizes.bind(self.tag, 0, None))]
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
+        if name.startswith("__") and name != "__name__":
             raise AttributeError(name)
         if all(
             callable(getattr(option.python_type, name, None)) for option in self.options if isinstance(option, Traced)

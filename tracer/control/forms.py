@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.control.state import ABSENT, Holder
+from tracer.control.state import ABSENT, Holder, freeze
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
 from tracer.ir.graph import DTYPES, INT64, DType, TensorType, Value
@@ -22,6 +22,7 @@ from tracer.tracing.trace import Unsupported, current, emit
 from tracer.tracing.values import NUMBER_DTYPES, TracedArray, TracedNumber, TracedScalar, new_array
 
 _MOST_ALTERNATIVES = 8
+_TAKEN = "it was taken from a list that a run-time loop built"
 _COUNT = TensorType(INT64)
 
 
@@ -293,7 +294,8 @@ class Spill(Run):
         rows = (b.reshape(b.slice_axis(column, 0, position, 1), column.shape[1:]) for column in self.columns)
         item = self.item.lift(rows, passage)
         for _, array in passage.arrays:
-            array.view_of.storage.escaped = True
+            array.view_of.storage.escaped = _TAKEN
+        freeze(item, _TAKEN)
         return item
 
     def stacked(self) -> TracedArray:

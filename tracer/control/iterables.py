@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from tracer.control.state import Holder
 from tracer.ir import dims
 from tracer.ir.dims import Dim
 from tracer.numpy_api import indexing
-from tracer.numpy_api.operands import array, as_dim, as_shape
+from tracer.numpy_api.operands import array, as_dim, as_shape, is_integer
 from tracer.tracing import sizes
 from tracer.tracing.trace import Deoptimize, Unsupported
 from tracer.tracing.values import TracedArray, from_dim
@@ -139,6 +140,25 @@ def zipped(*iterables: Any, strict: bool = False) -> Iterator[Any]:
         sizes.require_equal(source.count, sources[0].count, Deoptimize("the arguments of zip differ in length"))
     count = functools.reduce(sizes.minimum, (source.count for source in sources))
     return CountedIterator(count, lambda position: tuple(source.item(position) for source in sources))
+
+
+def counting(start: Any = 0, step: Any = 1) -> Iterator[Any]:
+    """`itertools.count`, as far as a loop could ever get."""
+    if not is_integer(start) or type(step) is not int:
+        return itertools.count(start, step)
+    return CountedIterator(2**46, lambda position: start + step * from_dim(position))
+
+
+def combined(*iterables: Any, repeat: int = 1) -> Iterator[Any]:
+    """`itertools.product`."""
+    if not iterables or not all(isinstance(x, range | TracedRange) for x in iterables):
+        return itertools.product(*(counted(x) or x if has_runs(x) else x for x in iterables), repeat=repeat)
+    sources = [source for x in iterables if (source := counted(x))] * repeat
+    places = counted(all_indices([from_dim(source.count) for source in sources]))
+    assert places
+    return CountedIterator(
+        places.count, lambda flat: tuple(s.item(as_dim(i)) for s, i in zip(sources, places.item(flat)))
+    )
 
 
 def all_indices(*shape: Any) -> Iterator[Any]:

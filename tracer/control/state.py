@@ -139,6 +139,8 @@ class Snapshot:
                 slots += [Slot(item)] * (cell_content(item) is not old)
             elif isinstance(item, dict):
                 keys = dict.fromkeys([*old, *dict.keys(item)])
+                if list(dict.keys(item)) != [key for key in keys if key in item]:
+                    raise Unsupported("the order of a dict's keys depends on run-time values")
                 slots += [Slot(item, k) for k in keys if old.get(k, UNBOUND) is not dict.get(item, k, UNBOUND)]
             elif isinstance(item, list) and len(item) >= len(old):
                 slots += [Slot(item, position) for position, was in enumerate(old) if item[position] is not was]
@@ -157,6 +159,24 @@ class Snapshot:
 
     def is_dead(self, slot: Slot) -> bool:
         return slot in self._dead
+
+
+def freeze(item: Any, reason: str) -> None:
+    """The trace is refused if `item`, or a container in it, differs at the end from what it is now."""
+    seen, pending = set(), [item]
+    while pending:
+        if id(item := pending.pop()) not in seen and isinstance(item, list | tuple | dict | set | Holder):
+            seen.add(id(item))
+            pending += _parts(item)
+            if isinstance(item, list | dict | set):
+                current().final_checks.append(functools.partial(_require_unchanged, item, _content(item), reason))
+
+
+def _require_unchanged(item: Any, old: Any, reason: str) -> None:
+    now = _content(item)
+    pairs = zip([*now, *now.values()], [*old, *old.values()]) if isinstance(now, dict) else zip(now, old)
+    if len(now) != len(old) or any(a is not b for a, b in pairs):
+        raise Unsupported(f"a {type(item).__name__} or an object is changed after {reason}")
 
 
 def cells_named(functions: Iterable[Any], names: Collection[str]) -> set[Slot]:

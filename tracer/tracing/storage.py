@@ -21,8 +21,8 @@ class Storage:
     def __init__(self, value: Value, path: Path | None = None) -> None:
         self.value, self.path = value, path
         self.stale: str | None = None
-        # Set once Python has been handed a copy that it keeps.
-        self.escaped = False
+        # Why a write would be lost: the elements have a copy elsewhere, which in Python is the same array.
+        self.escaped: str | None = None
         self.serial = next(current().serials)
 
     def read(self) -> Value:
@@ -33,7 +33,7 @@ class Storage:
 
     def set(self, value: Value, stale: str | None = None) -> None:
         if self.escaped:
-            raise Unsupported("an array is written to after it was appended to a list outside the function")
+            raise Unsupported(f"an array is written to after {self.escaped}")
         region = current().regions[-1]
         region.undo.setdefault(self, (self.value, self.stale))
         region.touched.add(self)

@@ -126,6 +126,7 @@ class Trace(Builder):
         # The symbols that guards can read: the code that does, and the values in this call.
         self.size_code: dict[Symbol, str] = {}
         self.examples: dict[Symbol, int] = {}
+        self.final_checks: list[Callable[[], None]] = []
         self.refusal: Unsupported | None = None
         # For the inputs of the graph and of loops: their values in this call, or in a loop's first step.
         self.samples: dict[Value, Sample] = {}
