@@ -135,7 +135,8 @@ class KernelSession:
             name = names[buffer] = f"y{len(names)}"
             scope[f"{name}_dtype"] = buffer.dtype
             if buffer not in unknown:
-                shape = "".join(f"{dims.as_python(dim, symbols)}, " for dim in buffer.shape)
+                # A size may be negative where a check is about to fail.
+                shape = "".join(f"{dims.as_python(dims.maximum(dim, 0), symbols)}, " for dim in buffer.shape)
                 lines.append(f"{name} = empty(({shape}), {name}_dtype)")
         operands = ["given", *("None" if b in unknown else names[b] for b in (*model.inputs, *model.outputs))]
         scope["Made"] = ctypes.c_void_p * len(operands)

@@ -24,8 +24,8 @@ def test_print_shows_each_calls_values(strict, capsys):
         for step in range(10):
             x = x * rate
             if step % 4 == 0 and x[0] > 0:
-                print(f"step {step:3d}: {x.sum():.3f}", x[:2], "%d of %s" % (step, rate), sep=" | ")  # noqa: UP031
-        message = "done " + str(x[0]) + " {:.1f}".format(x[1])  # noqa: UP032
+                print(f"step {step:3d}: {x.sum():.3f}", x[:2], "%d of %s" % (step, rate), sep=" | ")
+        message = "done " + str(x[0]) + " {:.1f}".format(x[1])
         x[0] = 0
         print(message, round(float(x[1]), 2), x.shape, {"n": len(x)})
 

@@ -112,6 +112,12 @@ def test_an_input_signature_makes_one_trace_for_all_sizes():
     assert_same(Model().rows(np.eye(6)), X)
 
 
+def test_checks_come_before_the_sizes_that_they_protect():
+    compiled = strict(lambda v: v[5] + np.zeros(len(v) - 2), input_signature=[Spec(("n",), float)])
+    with pytest.raises(IndexError):
+        compiled(np.ones(1))
+
+
 def test_concrete_functions():
     compiled = strict(affine.python_function)
     compiled(X)

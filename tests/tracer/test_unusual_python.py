@@ -52,7 +52,7 @@ def observed(case, jit):
         except tracer.TraceError:
             raise
         except Exception as error:
-            log.append(type(error))
+            log.append(type(error).__name__)
 
     np.random.seed(0)
     with contextlib.redirect_stdout(printed), warnings.catch_warnings(action="ignore"), np.printoptions(precision=17):
@@ -198,9 +198,8 @@ def enum_method_reads_state(jit, record):
 def enum_value_changes(jit, record):
 
     class E(enum.Enum):
-        a = [1.0, 2.0]
+        a = [1.0, 2.0]  # noqa: RUF012
 
-    f = jit(lambda x: x * E.a.value[0])
     g = jit(lambda x, e: x * e.value[0])
     record(g, floats(1), E.a)
     E.a.value[0] = 5.0
@@ -300,7 +299,7 @@ def warning_names_the_users_file(jit, record):
 
     @jit
     def f(x):
-        warnings.warn("w")
+        warnings.warn("w", stacklevel=1)
         return x + 1
 
     with warnings.catch_warnings(record=True) as w:
