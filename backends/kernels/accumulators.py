@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tracer.backends.kernels import arithmetic, indexing
-from tracer.backends.kernels.llvm import Function, Reg, Variable
+from tracer.backends.kernels.llvm import I64, Function, Reg, Variable
 from tracer.backends.kernels.terms import Term
 from tracer.ir import dims
 from tracer.ir.graph import FLOAT64
@@ -85,5 +85,20 @@ class Search:
         return self._where.get()
 
 
-def accumulator(fn: Function, term: Term, lanes: int, own_lanes: int) -> Fold | Search:
-    return (Search if term.op.startswith("arg") else Fold)(fn, term, lanes, own_lanes)
+class Compaction:
+    """Stores the positions of the true elements, with no branch that the data could make unpredictable."""
+
+    def __init__(self, target: Reg, size: Reg) -> None:
+        self._target, self._size = target, size
+        self._count, self._nowhere = Variable(size.like(0)), target.fn.stack(I64)
+
+    def add(self, element: Reg, position: Reg, fresh: Reg | None) -> None:
+        count = self._count.get()
+        (count < self._size).select(self._target.at(count, "i64"), self._nowhere).store(position)
+        self._count.set(count + element.convert("zext", "i64"))
+
+    def merge_lanes(self) -> None:
+        raise AssertionError("a compaction has one lane")
+
+    def result(self) -> Reg:
+        return self._count.get()

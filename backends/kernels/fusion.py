@@ -21,7 +21,9 @@ from tracer.ir.graph import Graph, Node, Value
 from tracer.ir.primitives import ELEMENTWISE, family
 
 REDUCING = family("reduction") | family("search")
-UPDATES, SCANS, SOURCES = family("update") | {"push"}, family("scan"), family("source") | {"new_stack"}
+UPDATES = family("update") | {"push"}
+SCANS = family("scan") | {"flatnonzero"}
+SOURCES = family("source") | {"new_stack"}
 # These run as steps of their own, on stored operands.
 _STEPS = family("control") | {"matmul", "assert", "bind", "callback"}
 
@@ -143,7 +145,7 @@ class _Fusion:
         stage = Stage(position, swept.shape, [node.output], node, [node])
         read = self._whole(stage)
         if node.op in SCANS:
-            along = dims.symbols(read.index[node.attrs["axis"]])
+            along = dims.symbols(read.index[indexing.reduced_axis(node)])
             read = replace(read, loops=(*(v for v in read.loops if v not in along), *along))
         else:
             self._need(node.inputs[:1], position)

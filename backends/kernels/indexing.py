@@ -70,7 +70,7 @@ def is_short_reduction(length: Dim) -> bool:
 
 
 def reduced_axis(node: Node) -> int:
-    axis: int = node.attrs["axis"] if "axis" in node.attrs else node.attrs["axes"][0]
+    axis: int = node.attrs["axis"] if "axis" in node.attrs else node.attrs.get("axes", [0])[0]
     return axis
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tracer.backends.kernels import arithmetic, costs, indexing
-from tracer.backends.kernels.accumulators import accumulator
+from tracer.backends.kernels.accumulators import Compaction, Fold, Search
 from tracer.backends.kernels.llvm import Function, Reg
 from tracer.backends.kernels.memory import Place, integer
 from tracer.backends.kernels.terms import Buffer, Nest, Term, reachable
@@ -148,7 +148,7 @@ class NestEmitter:
         lanes = 1
         if outer_lanes == 1 and self._tuning.vectorises_reductions(group, variable):
             lanes = self._tuning.lanes(bodies, variable, self._vector_bytes, reducing=True)
-        states = [accumulator(fn, term, outer_lanes * lanes, lanes) for term in group]
+        states = [self._state(term, scope, lanes) for term in group]
         hoisted = _invariants(bodies, [variable])
         kept = {} if scope.lanes > 1 else self._rows_to_keep(bodies, later, variable, scope)
 
@@ -159,7 +159,7 @@ class NestEmitter:
                 Place(row, term.dtype, position, lanes).store(inner.values[term])
             for term, state in zip(group, states):
                 state.add(inner.values[term.args[0]], position + fn.vector(range(lanes), "i64"), fresh)
-                if term.address:
+                if term.address and not isinstance(state, Compaction):
                     self._place(term, inner, outer_lanes).store(state.result())
 
         length, whole = (integer(fn, dim, scope.positions) for dim in (extent, extent // lanes * lanes))
@@ -175,6 +175,12 @@ class NestEmitter:
                 step(position, 1)
         scope.values.update((term, state.result()) for term, state in zip(group, states))
         scope.rows.update(((term, variable), row) for term, row in kept.items())
+
+    def _state(self, term: Term, scope: _Scope, lanes: int) -> Fold | Search | Compaction:
+        if term.op == "flatnonzero" and term.address and term.address.buffer:
+            size = integer(self._fn, term.address.offset, scope.positions)
+            return Compaction(self._pointers[term.address.buffer], size)
+        return (Search if term.op.startswith("arg") else Fold)(self._fn, term, scope.lanes_of(term) * lanes, lanes)
 
     def _rows_to_keep(
         self, bodies: Sequence[Term], later: Sequence[Term], variable: Symbol, scope: _Scope

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -19,7 +20,8 @@ from tracer.ir.primitives.reductions import combiner, identity
 
 # Asks for elements of other values, is sent their terms, and returns its own.
 _Recipe: TypeAlias = Generator[tuple[Value, Index], Term, Term]
-_MOST_PIECES = 64
+_MOST_PIECES, _LARGEST_COEFFICIENT = 64, 1 << 31
+_POLYNOMIAL = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def build_nests(stage: Stage, stored: Mapping[Value, Buffer], targets: Sequence[
     short = frozenset(indexing.short_axes(stage.shape))
     writer = stage.writer
     if writer and writer.op in SCANS:
-        box = _Box((0,) * len(stage.shape), indexing.replaced(stage.shape, writer.attrs["axis"], 1))
+        box = _Box((0,) * len(stage.shape), indexing.replaced(stage.shape, indexing.reduced_axis(writer), 1))
         return [_Composer(stored, ()).nest(stage, targets, box)]
     nests: list[Nest] = []
     pending = [_Box((0,) * len(stage.shape), stage.shape)]
@@ -128,6 +130,15 @@ def copy_nest(source: Buffer, target: Buffer) -> Nest:
     origin, goal = (Address(b, dims.dot(index, (1,) if flat else b.strides)) for b in (source, target))
     store = term("store", target.dtype, term("load", source.dtype, address=origin), address=goal)
     return Nest([symbol for i in index if (symbol := dims.as_symbol(i))], [store])
+
+
+def _as_dim(term: Term) -> Dim | None:
+    if term.op == "constant" and term.dtype == INT64:
+        return int(term.detail) if abs(int(term.detail)) < _LARGEST_COEFFICIENT else None
+    if term.op != "position" or term.args or not term.address or isinstance(offset := term.address.offset, int):
+        return None
+    is_modest = all(len(factors) < 3 and abs(scale) < _LARGEST_COEFFICIENT for factors, scale in offset.terms.items())
+    return offset if is_modest else None
 
 
 class _Composer:
@@ -183,16 +194,17 @@ class _Composer:
         if node is None:
             return self._at("store", result.dtype, target, dims.dot(index, target.strides), (yield result, index))
         if node.op in SCANS:
-            axis = node.attrs["axis"]
-            variable = self._variable(result.shape[axis], index)
+            axis = indexing.reduced_axis(node)
+            variable = self._variable(node.inputs[0].shape[axis], index)
             index = indexing.replaced(index, axis, variable.dim)
             element = yield node.inputs[0], index
-            return self._at(node.op, result.dtype, target, dims.dot(index, target.strides), element, variable=variable)
+            offset = target.size if node.op == "flatnonzero" else dims.dot(index, target.strides)
+            return self._at(node.op, result.dtype, target, offset, element, variable=variable)
         element = yield node.inputs[1], index
         if node.op != "scatter":
             index = indexing.window(node, index)
         else:
-            index = yield from self._picked(node.inputs[0], node.inputs[2:], node.attrs["axis"], index)
+            index = yield from self._picked(node, index)
         mode = None if node.attrs.get("mode", "set") == "set" else node.attrs["mode"]
         return self._at("store", result.dtype, target, dims.dot(index, target.strides), element, detail=mode)
 
@@ -211,11 +223,14 @@ class _Composer:
             args = []
             for operand in node.inputs:
                 args.append((yield operand, index if operand.shape else ()))
+            known = [dim for arg in args if (dim := _as_dim(arg)) is not None]
+            if node.op in _POLYNOMIAL and len(known) == 2 and dims.symbols(*known):
+                return self._number(_POLYNOMIAL[node.op](*known))
             return args[0] if node.op == "copy" else self._term(node.op, value.dtype, *args)
         if node.op in REDUCING:
             return (yield from self._reduction(node, index))
         if node.op == "gather":
-            picked = yield from self._picked(node.inputs[0], node.inputs[1:], node.attrs["axis"], index)
+            picked = yield from self._picked(node, index)
             return (yield node.inputs[0], picked)
         return (yield from self._concatenation(node, index))
 
@@ -237,12 +252,18 @@ class _Composer:
         self._reducing.pop()
         return self._term(node.op, dtype, element, variable=variable)
 
-    def _picked(
-        self, source: Value, indices: Sequence[Value], axis: int, index: Index
-    ) -> Generator[tuple[Value, Index], Term, Index]:
+    def _picked(self, node: Node, index: Index) -> Generator[tuple[Value, Index], Term, Index]:
+        """The element that a gather reads, or a scatter writes."""
+        is_gather, axis = node.op == "gather", node.attrs["axis"]
+        source, indices = node.inputs[0], node.inputs[1 if is_gather else 2 :]
         rank, picked = indices[0].ndim, []
         for operand, size in zip(indices, source.shape[axis:]):
             given = yield operand, index[axis : axis + rank]
+            # Indices made from `arange` are as good as a slice, but a scatter's may repeat, and so must stay in order.
+            dim = _as_dim(given) if is_gather else None
+            if dim is not None and dims.proves(dim, 0) and dims.proves(size - 1, dim):
+                picked.append(dim)
+                continue
             negative = self._term("less", BOOL, given, self._number(0))
             wrapped = self._term("where", INT64, negative, self._term("add", INT64, given, self._number(size)), given)
             picked.append(self._clamped(wrapped, size))

@@ -250,9 +250,9 @@ class _KernelEmitter:
     def _call_python(self, action: Action) -> None:
         """Hands over the address and then the sizes of each operand and result."""
         fn = self._fn
-        table = self._words(
-            [word for b in action.operands for word in (self._pointer(b), *map(self._integer, b.shape))]
-        )
+        # An empty tensor may have no address, and Python needs one.
+        places = [(p := self._pointer(b)).eq(0).select(self._slots, p) for b in action.operands]
+        table = self._words([w for p, b in zip(places, action.operands) for w in (p, *map(self._integer, b.shape))])
         lock, serve = fn.call("PyGILState_Ensure", I32), self._symbols[HOSTS].convert("inttoptr", "ptr")
         arguments = fn.call("PyTuple_New", PTR, fn.constant(2))
         for position, number in enumerate([fn.constant(len(self._code.callbacks)), table.convert("ptrtoint", "i64")]):

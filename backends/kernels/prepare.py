@@ -18,7 +18,7 @@ _FLOAT16, _FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
 # Multiplications per matrix below which a call into onnxruntime costs more than it saves.
 _SMALLEST_MATMUL = 4096
 _ROW_BLOCK = 2048
-_COLUMN_BLOCK_BYTES, _FEWEST_BLOCK_ROWS = 1 << 15, 8
+_COLUMN_BLOCK_BYTES, _FEWEST_BLOCK_ROWS = 1 << 15, 16
 _MOST_PARTS = 32
 FEW_RESULTS = 16
 
@@ -28,7 +28,7 @@ def prepare(graph: Graph, sizes: Sizes) -> Graph:
     rules.on()(_fill_empty)
     rules.on("concatenate")(_drop_empty_parts)
     rules.on("concatenate")(_write_parts_one_by_one)
-    rules.on("flatnonzero")(_compact_by_scatter)
+    rules.on("flatnonzero")(_count_first)
     rules.on("sum", "prod", "matmul")(_accumulate_halves_in_float32)
     rules.on(*_REDUCTIONS)(_reduce_axis_by_axis)
 
@@ -82,15 +82,14 @@ def _write_parts_one_by_one(b: Rewriter, node: Node) -> Value | None:
     return result
 
 
-def _compact_by_scatter(b: Rewriter, node: Node) -> Value:
-    (mask,), (count,) = node.inputs, node.output.shape
-    ones = b.astype(mask, INT64)
-    b.emit("bind", b.emit("sum", ones, axes=(0,)), defines=node.defines)
-    # Slot 0 collects the false positions.
-    slots = b.emit("multiply", b.emit("cumsum", ones, axis=0), ones)
-    room = b.broadcast_to(b.constant(0, INT64), (count + 1,))
-    packed = b.emit("scatter", room, b.emit("arange", size=mask.shape[0]), slots, axis=0, mode="set")
-    return b.slice_axis(packed, 0, 1, count)
+def _count_first(b: Rewriter, node: Node) -> Value:
+    """The positions need room, so their number has to be known before them."""
+    (mask,) = node.inputs
+    b.emit("bind", b.emit("sum", b.astype(mask, INT64), axes=(0,)), defines=node.defines)
+    # From here on it is the `bind` that defines the symbol.
+    del node.attrs["defines"]
+    b.graph.nodes.append(node)
+    return node.output
 
 
 def _accumulate_halves_in_float32(b: Rewriter, node: Node) -> Value | None:

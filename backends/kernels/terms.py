@@ -58,6 +58,7 @@ class Term:
     "load": the element at `address`.
     "store": puts its first argument at `address`; `detail` is the primitive that combines it with what is there.
     A reduction, search or scan: of its first argument over `variable`. A scan stores each step at `address`.
+    "flatnonzero": stores where its argument is true over `variable`, in the buffer that ends at `address`.
     """
 
     op: str

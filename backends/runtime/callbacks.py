@@ -3,37 +3,47 @@
 from __future__ import annotations
 
 import ctypes
-import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tracer.backends.errors import RunError
-from tracer.ir.graph import Array, Node
+from tracer.ir.graph import Node
+
+# All of the address space as one buffer, since making a ctypes object for each array would cost more than the call.
+_ORIGIN = 8
+_MEMORY = memoryview((ctypes.c_char * (sys.maxsize // 8 * 8)).from_address(_ORIGIN)).cast("B")
+_WORDS = _MEMORY.cast("q")
+
+Callback = Callable[[Sequence[Callable[..., Any]], int], None]
 
 
-class Callback:
-    def __init__(self, node: Node) -> None:
-        self._slot, self._what, self._operands = node.attrs["slot"], node.attrs["what"], len(node.inputs)
-        self._types = [(value.dtype, value.ndim) for value in (*node.inputs, *node.outputs)]
-        self._table = ctypes.c_int64 * sum(1 + rank for _, rank in self._types)
-
-    def __call__(self, hosts: Sequence[Callable[..., Any]], address: int) -> None:
-        words, position = self._table.from_address(address), 0
-        arrays: list[Array] = []
-        for dtype, rank in self._types:
-            shape = words[position + 1 : position + 1 + rank]
-            memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(words[position])
-            arrays.append(np.ndarray(shape, dtype, memoryview(memory)))
-            position += 1 + rank
-        # Copies, since the kernel's memory will not outlive this call.
-        results = hosts[self._slot](*(array.copy() for array in arrays[: self._operands]))
-        for target, result in zip(arrays[self._operands :], results):
-            if np.shape(result) != target.shape:
-                raise RunError(f"{self._what} gave the shape {np.shape(result)}, where {target.shape} was traced")
-            target[...] = result
+def callback(node: Node) -> Callback:
+    """A function of the hosts, and of a table that holds the address and then the sizes of each operand and result."""
+    scope: dict[str, Any] = {"ndarray": np.ndarray, "memory": _MEMORY, "words": _WORDS, "shape": np.shape}
+    scope["mismatch"] = lambda: RunError(f"{node.attrs['what']} gave a result of another shape than when it was traced")
+    arrays, position = [], 0
+    for number, value in enumerate((*node.inputs, *node.outputs)):
+        sizes = "".join(f"words[table + {position + 1 + axis}], " for axis in range(value.ndim))
+        arrays.append(f"ndarray(({sizes}), dtype{number}, memory, words[table + {position}] - {_ORIGIN})")
+        scope[f"dtype{number}"], position = value.dtype, position + 1 + value.ndim
+    # Copies, since the kernel's memory will not outlive this call.
+    operands = ", ".join(f"{array}.copy()" for array in arrays[: len(node.inputs)])
+    lines = [
+        "def call(hosts, table):",
+        f"table = (table - {_ORIGIN}) // 8",
+        f"results = hosts[{node.attrs['slot']:d}]({operands})",
+    ]
+    for number, (value, array) in enumerate(zip(node.outputs, arrays[len(node.inputs) :])):
+        lines.append(f"target = {array}")
+        lines += [f"if shape(results[{number}]) != target.shape: raise mismatch()"] * bool(value.shape)
+        lines.append(f"target[()] = results[{number}]")
+    exec("\n    ".join(lines), scope)
+    made: Callback = scope["call"]
+    return made
 
 
 def serving(callbacks: Sequence[Callback], hosts: Sequence[Callable[..., Any]]) -> Callable[[int, int], None]:
-    return lambda number, address: callbacks[number](hosts, address)
+    return lambda number, table: callbacks[number](hosts, table)

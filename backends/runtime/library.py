@@ -41,7 +41,7 @@ class Library:
         options = self.create(Api.CreateThreadingOptions)
         self.call(Api.SetGlobalIntraOpNumThreads, options, threads)
         self.call(Api.SetGlobalInterOpNumThreads, options, 1)
-        self.call(Api.SetGlobalSpinControl, options, int(os.environ.get("SPIN", 0)))
+        self.call(Api.SetGlobalSpinControl, options, False)
         self.environment = self.create(Api.CreateEnvWithGlobalThreadPools, _LOG_FATAL_ONLY, b"tracer", options)
         self.raw(Api.ReleaseThreadingOptions, options)
         memory = self.create(Api.CreateCpuMemoryInfo, _ARENA_ALLOCATOR, _DEFAULT_MEMORY)

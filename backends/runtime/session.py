@@ -21,7 +21,7 @@ from tracer.backends.kernels.operators import Code
 from tracer.backends.kernels.planner import plan
 from tracer.backends.kernels.program import HOSTS
 from tracer.backends.kernels.terms import Buffer
-from tracer.backends.runtime.callbacks import Callback, serving
+from tracer.backends.runtime.callbacks import callback, serving
 from tracer.backends.runtime.custom_ops import CustomOp
 from tracer.backends.runtime.launcher import Call, launcher
 from tracer.backends.runtime.library import Library, find_library, library
@@ -68,7 +68,7 @@ class KernelSession:
         self.program = plan(graph, sizes, strides or {}, donated or {})
         code, model = Code(self.program, sizes, target or host_target()), Model(self.program)
         self._checks, self._library, self._glue = code.checks, library(), launcher()
-        self._callbacks = [Callback(node) for node in code.callbacks]
+        self._callbacks = [callback(node) for node in code.callbacks]
         session = self._load(model, MachineCode(code.module), code.products)
         buffers = [model.parameters, *model.inputs, *model.outputs]
         self._names = (ctypes.c_char_p * len(buffers))(*(name.encode() for name in model.names(buffers)))

@@ -61,6 +61,15 @@ def test_float_reductions_over_every_axis(shape):
     check(run, (RNG.random(shape),), (RNG.random(larger),), rtol=1e-11)
 
 
+def test_indices_made_from_arange():
+    def run(x, out):
+        i, j = np.arange(300)[:, None], np.arange(200)
+        np.add.at(out, i + j, x[i + 2 * j])
+        return x[i - j], x[(i * j) % 700], x[np.arange(len(x))[::-1]], x[x > 500]
+
+    check(run, *((np.arange(n), np.zeros(n, int)) for n in (700, 900, 1000)))
+
+
 def test_a_long_chain_compiles_without_recursion():
     def run(x):
         for step in [*range(1500)]:

@@ -196,8 +196,13 @@ class Effects:
             dtypes = [as_dtype(array.dtype) for array in arrays]
         except NoLowering as gap:
             raise Unsupported(f"{what} returns {gap}, which cannot be traced") from None
-        checker, outline = renderer.constant(unpacked), renderer.constant(_outline(sample))
-        call = f"{checker}({renderer.call(function, args, kwargs)}, {outline}, {renderer.constant(what)})"
+        call = renderer.call(function, args, kwargs)
+        if is_effect and _is_result(sample):
+            # What a draw returns follows from the types of its arguments, which are guarded.
+            call = f"[{call}]"
+        else:
+            expected = f"{renderer.constant(_outline(sample))}, {renderer.constant(what)}"
+            call = f"{renderer.constant(unpacked)}({call}, {expected})"
         # After an effect there is no second try, so only a draw's size is taken on trust.
         guessed = _guessed_sizes(trace, (args, kwargs)) if is_effect or not trace.expects_effects else {}
         unknown = [
