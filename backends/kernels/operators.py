@@ -33,7 +33,7 @@ from tracer.ir.graph import INT64, DType, Node
 _LARGEST_ON_STACK, _STACK_BUDGET = 512, 1 << 16
 # Amounts of work, in the units of `costs`: up to which a nest is written inline, that keeps a thread busy for longer
 # than it takes to wake, and after which a loop looks for Ctrl-C.
-_INLINE_WORK, _TASK_WORK, _WORK_BETWEEN_SIGNALS = 256, 150_000, 1 << 28
+_INLINE_WORK, _TASK_WORK, _WORK_BETWEEN_SIGNALS = 256, 250_000, 1 << 28
 _TASKS_PER_THREAD = 8
 _MOST_INLINED_CALLS = 2
 _SCRATCH_SLOT, _SPARE_SLOT, _FIRST_SLOT = range(3)

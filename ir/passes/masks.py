@@ -1,4 +1,4 @@
-"""Turns `x[m] = f(x[m], c[m])` into `where(m, f(x, c), x)`, which needs neither positions nor their count."""
+"""Turns `x[m] = f(x[m], c[m])`, and reductions of `f(x[m])`, into `where`, which needs no positions."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from tracer.ir.dims import Dim
 from tracer.ir.graph import Node, Value
 from tracer.ir.passes.engine import Rewriter, Rules
-from tracer.ir.primitives import ELEMENTWISE
+from tracer.ir.primitives import ELEMENTWISE, family
+from tracer.ir.primitives.reductions import identity
 
 RULES = Rules()
 # Each assignment walks and repeats its own expression, so a limit keeps the pass linear.
@@ -76,9 +77,28 @@ def select_by_mask(b: Rewriter, node: Node) -> Value | None:
     mask = _flat_mask(node, indices) if node.attrs["mode"] == "set" else None
     if mask is None or (expression := _expression(update, x, mask)) is None:
         return None
-    whole, operations = expression
+    return b.emit("where", b.reshape(mask, x.shape), _on_whole_arrays(b, update, *expression), x)
+
+
+@RULES.on(*family("reduction"))
+def reduce_under_mask(b: Rewriter, node: Node) -> Value | None:
+    (picked,) = node.inputs
+    read = picked
+    while read.node and read.op in ELEMENTWISE:
+        read = max(read.node.inputs, key=lambda value: _as_scalar(value) is None)
+    gather = read.made_by("gather")
+    mask = _flat_mask(gather, gather.inputs[1:]) if gather else None
+    if not gather or mask is None or (expression := _expression(picked, x := gather.inputs[0], mask)) is None:
+        return None
+    neutral = b.constant(identity(node.op, picked.dtype))
+    kept = b.emit("where", b.reshape(mask, x.shape), _on_whole_arrays(b, picked, *expression), neutral)
+    return b.emit(node.op, kept, axes=tuple(range(x.ndim)))
+
+
+def _on_whole_arrays(b: Rewriter, result: Value, whole: dict[Value, Value], operations: list[Node]) -> Value:
+    source = b.source
     for operation in operations:
         b.source = operation.source
         whole[operation.output] = b.emit(operation.op, *(whole[value] for value in operation.inputs), **operation.attrs)
-    b.source = node.source
-    return b.emit("where", b.reshape(mask, x.shape), whole[update], x)
+    b.source = source
+    return whole[result]

@@ -70,6 +70,17 @@ def test_indices_made_from_arange():
     check(run, *((np.arange(n), np.zeros(n, int)) for n in (700, 900, 1000)))
 
 
+def test_reductions_under_a_mask_need_no_positions():
+    def run(x):
+        chosen = x > 0.5
+        return x[chosen].mean(), (x[chosen] ** 2 + 1).max(), np.log(x[chosen]).sum(), (x[chosen] < 0.6).all()
+
+    x = RNG.random((300, 200))
+    x[0, :3] = np.nan, -1, 0
+    check(run, (x,), (x[:, :50].copy(),), (x * 0,), rtol=1e-13, raises=ValueError)
+    assert max(allocated(run, x)) < 1000
+
+
 def test_a_long_chain_compiles_without_recursion():
     def run(x):
         for step in [*range(1500)]:

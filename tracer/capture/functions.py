@@ -9,7 +9,7 @@ from typing import Any
 
 from tracer.capture import hooks, source
 from tracer.capture.expressions import HOOKS
-from tracer.capture.proxies import Proxy, attribute_path, read_attribute, recording, refuse
+from tracer.capture.proxies import Proxy, attribute_path, described, read_attribute, recording, refuse
 from tracer.control.branches import genuine
 from tracer.control.state import UNBOUND, cell_content
 from tracer.tracing.guards import Path
@@ -126,7 +126,7 @@ class Foreign(Proxy):
         return recording().library.attribute(self, name)
 
     def __hash__(self) -> int:
-        raise Unsupported(f"{self.path_.label}, a {type(self.real_).__name__}, cannot be traced as a key")
+        raise Unsupported(f"{self.path_.label}, {described(self.real_)}, cannot be traced as a key")
 
 
 def _foreign_operator(name: str, reflected: bool = False) -> Any:
@@ -143,4 +143,4 @@ for _name in BINARY_OPERATORS:
     setattr(Foreign, f"__r{_name}__", _foreign_operator(_name, reflected=True))
 _IN_PLACE = [f"i{name}" for name in BINARY_OPERATORS]
 for _name in [*_IN_PLACE, *"setattr bool len iter next setitem contains enter exit float int index repr array".split()]:
-    setattr(Foreign, f"__{_name}__", refuse("this use of {label}, a {type}, cannot be traced"))
+    setattr(Foreign, f"__{_name}__", refuse("this use of {label}, {type}, cannot be traced"))

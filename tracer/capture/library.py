@@ -21,7 +21,7 @@ import numpy as np
 
 from tracer.capture import effects, hooks, objects
 from tracer.capture.functions import Foreign
-from tracer.capture.proxies import Proxy, attribute_path, read_attribute
+from tracer.capture.proxies import Proxy, attribute_path, described, read_attribute
 from tracer.capture.python_builtins import BUILTINS
 from tracer.tracing import dispatch
 from tracer.tracing.dispatch import FUNCTIONS, StandIn
@@ -182,9 +182,7 @@ class Library:
             return functools.partial(self._call_method, item, name)
         if self._is_value(item) and not callable(getattr(item.real_, name, None)):
             return read_attribute(item.real_, item.path_, name)
-        raise Unsupported(
-            f"{attribute_path(item.path_, name).label}, of a {type(item.real_).__name__}, cannot be traced"
-        )
+        raise Unsupported(f"{attribute_path(item.path_, name).label}, of {item.kind_}, cannot be traced")
 
     def _call_method(self, item: Foreign, name: str, *args: Any, **kwargs: Any) -> Any:
         return dispatch.lowered(getattr(type(item.real_), name), None, item, *args, **kwargs)
@@ -204,4 +202,4 @@ class Library:
     def require_values(self, items: list[Any]) -> None:
         for item in items:
             if not isinstance(item, Foreign) or not self._is_value(item):
-                raise Unsupported(f"{item.path_.label} is a {type(item.real_).__name__}, which cannot be traced here")
+                raise Unsupported(f"{item.path_.label} is {described(item.real_)}, which cannot be traced here")

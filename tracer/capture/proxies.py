@@ -9,6 +9,8 @@ import operator
 from collections.abc import Callable, Iterator, MutableMapping, MutableSequence
 from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
+
 from tracer.control.branches import genuine
 from tracer.control.forms import Instance
 from tracer.control.state import Holder
@@ -67,9 +69,13 @@ def read_attribute(owner: Any, path: Path, name: str) -> Any:
     return recording().admit(getattr(owner, name), attribute_path(path, name))
 
 
+def described(real: Any) -> str:
+    return f"an array of {real.dtype}" if type(real) is np.ndarray else f"a {type(real).__name__}"
+
+
 def refuse(reason: str) -> Callable[..., Any]:
     def method(self: Proxy, *args: Any, **kwargs: Any) -> Any:
-        raise Unsupported(reason.format(label=self.path_.label, type=type(self.real_).__name__))
+        raise Unsupported(reason.format(label=self.path_.label, type=described(self.real_)))
 
     return method
 
@@ -126,7 +132,7 @@ class Container(Proxy):
     def copy(self) -> Any:
         return self.plain_()
 
-    __delitem__ = refuse("deleting from {label}, a {type} outside the function, cannot be traced")
+    __delitem__ = refuse("deleting from {label}, {type} outside the function, cannot be traced")
 
 
 class OutsideDict(Container, MutableMapping[Any, Any]):
