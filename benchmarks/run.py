@@ -7,16 +7,18 @@ import argparse
 import contextlib
 import importlib.util
 import os
+import statistics
 import sys
 import tempfile
 from collections.abc import Sequence
 
 import report
 from engines import ENGINES, PEERS
-from timing import SMALL_CALL, Failure, Worker, reference
+from timing import SMALL_CALL, Failure, Timing, Worker, reference
 from workloads import ARRAY, LOOP
 
 SUITES = {"call": [SMALL_CALL], "array": list(ARRAY), "loop": list(LOOP)}
+ROUNDS = 5
 HEADINGS = {"array": "Whole-array programs", "loop": "Loops"}
 
 
@@ -45,20 +47,29 @@ def measure(
     engines: Sequence[str], programs: Sequence[str], limit_seconds: float
 ) -> tuple[report.Timings, dict[tuple[str, str], str]]:
     """Each engine's timings, and the reason for each that it lacks."""
-    wanted = {name: reference(name) for name in programs}
     timings: report.Timings = {engine: {} for engine in engines}
     reasons: dict[tuple[str, str], str] = {}
-    for engine, best in timings.items():
-        for variant, prepare in ENGINES[engine].variants.items():
-            with contextlib.closing(Worker(prepare, limit_seconds if engine in PEERS else None)) as worker:
-                for name in programs:
-                    print(f"{variant}: {name}", file=sys.stderr)
-                    try:
-                        timing = worker.measure(name, wanted[name])
-                    except Failure as failure:
-                        reasons.setdefault((engine, name), str(failure))
-                    else:
-                        best[name] = min(timing, best.get(name, timing))
+    with contextlib.ExitStack() as stack:
+        workers = {
+            stack.enter_context(contextlib.closing(Worker(prepare, limit_seconds if engine in PEERS else None))): engine
+            for engine in engines
+            for prepare in ENGINES[engine].variants.values()
+        }
+        for name in programs:
+            print(name, file=sys.stderr)
+            wanted, rounds = reference(name), {worker: list[Timing]() for worker in workers}
+            # The engines take turns, so that a busy moment of the machine does not fall on just one.
+            for worker in [*workers] * ROUNDS:
+                try:
+                    if worker in rounds:
+                        rounds[worker].append(worker.measure(name, wanted))
+                except Failure as failure:
+                    reasons.setdefault((workers[worker], name), str(failure))
+                    del rounds[worker]
+            for worker, taken in rounds.items():
+                timing = Timing(statistics.median(each.median for each in taken), taken[0].first_call)
+                best = timings[workers[worker]]
+                best[name] = min(timing, best.get(name, timing))
     return timings, {(engine, name): why for (engine, name), why in reasons.items() if name not in timings[engine]}
 
 
@@ -72,7 +83,7 @@ def main() -> int:
     }
     with tempfile.TemporaryDirectory() as cache:
         # Code compiled by an earlier run would flatter the first calls.
-        os.environ.update(TORCHINDUCTOR_CACHE_DIR=f"{cache}/torch", TRACER_CACHE_DIR=f"{cache}/tracer")
+        os.environ.update(TORCHINDUCTOR_CACHE_DIR=f"{cache}/torch")
         timings, reasons = measure(engines, [name for names in chosen.values() for name in names], arguments.limit)
 
     sections = [report.machine(engines)]

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import multiprocessing
 import os
 import signal
@@ -16,8 +17,8 @@ import numpy as np
 from engines import Function
 from workloads import ARRAY, LOOP
 
-SETTLING_SECONDS = 0.2  # OpenBLAS's and other thread pools spin for about half of this after a call
-SAMPLING_SECONDS, FEWEST_SAMPLES = 0.4, 5
+SETTLING_SECONDS = 0.15  # OpenBLAS's and other thread pools spin for most of this after a call
+SAMPLING_SECONDS, FEWEST_SAMPLES = 0.12, 3
 START_LIMIT_SECONDS, GRACE_SECONDS = 120, 5
 SMALL_CALL = "8 elements"
 
@@ -84,9 +85,8 @@ def _check(got: list[Any], wanted: list[Any]) -> None:
             raise Failure("its values differ from NumPy's")
 
 
-def _time(program: Program, prepare: Callable[[Function], Function]) -> tuple[Timing, list[list[Any]]]:
-    """The timing, and what the first call and a last one left."""
-    arguments, function = program.make_arguments(), prepare(program.function)
+def _time(program: Program, function: Function, arguments: tuple[Any, ...]) -> tuple[Timing, list[list[Any]]]:
+    """One round's timing, and what its first call and a last one left."""
     time.sleep(SETTLING_SECONDS)
     first_call, first_arrays = _sample(program, function, arguments, 1)
     samples, deadline = [], time.perf_counter() + SAMPLING_SECONDS
@@ -118,10 +118,15 @@ def _serve(prepare: Callable[[Function], Function], limit_seconds: float | None,
     with contextlib.suppress(Exception):
         prepare(multiply_add)(np.ones(3), np.ones(3))
     connection.send("ready")
+
+    @functools.lru_cache(maxsize=1)
+    def prepared(name: str) -> tuple[Function, tuple[Any, ...]]:
+        return prepare(PROGRAMS[name].function), PROGRAMS[name].make_arguments()
+
     for name in iter(connection.recv, None):
         try:
             with _time_limit(limit_seconds):
-                outcome = _time(PROGRAMS[name], prepare)
+                outcome = _time(PROGRAMS[name], *prepared(name))
             connection.send(outcome)
         except Exception as error:
             headline = str(error).strip().partition("\n")[0]

@@ -33,7 +33,7 @@ from tracer.ir.graph import INT64, DType, Node
 _LARGEST_ON_STACK, _STACK_BUDGET = 512, 1 << 16
 # Amounts of work, in the units of `costs`: up to which a nest is written inline, that keeps a thread busy for longer
 # than it takes to wake, and after which a loop looks for Ctrl-C.
-_INLINE_WORK, _TASK_WORK, _WORK_BETWEEN_SIGNALS = 256, 250_000, 1 << 28
+_INLINE_WORK, _TASK_WORK, _WORK_BETWEEN_SIGNALS = 256, 2_000_000, 1 << 28
 _TASKS_PER_THREAD = 8
 _MOST_INLINED_CALLS = 2
 _SCRATCH_SLOT, _SPARE_SLOT, _FIRST_SLOT = range(3)
@@ -372,7 +372,7 @@ class _KernelEmitter:
     def _task_count(self, nest: Nest, tuning: Tuning, variable: Symbol) -> Reg:
         fn = self._fn
         # The estimate of the work is for typical sizes, so scale it to those of this run.
-        work = fn.constant(tuning.work / _TASK_WORK, Type("double"))
+        work = fn.constant((tuning.work + tuning.traffic) / _TASK_WORK, Type("double"))
         for loop in dict.fromkeys([*nest.variables, *(term.variable for term in nest.terms if term.variable)]):
             if not isinstance(extent := indexing.extent(loop), int):
                 work *= self._integer(extent).convert("sitofp", "double") * (1 / self._code.sizes(extent))

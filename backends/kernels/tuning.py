@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 from tracer.backends.kernels import costs, indexing
@@ -42,6 +43,16 @@ class Tuning:
     def work(self) -> float:
         """The cost of the whole nest, with narrow elements counted as cheaper."""
         return sum(costs.operation(t.op) * count * max(t.dtype.itemsize, 2) / 8 for t, count in self._counts.items())
+
+    @property
+    def traffic(self) -> float:
+        """The further cost of bringing the nest's buffers through the caches."""
+        touched: Counter[Buffer] = Counter()
+        for term, count in self._counts.items():
+            if term.address and term.address.buffer:
+                touched[term.address.buffer] += count
+        counts = ((buffer.dtype, min(count, self._sizes(buffer.size))) for buffer, count in touched.items())
+        return sum(count * costs.memory(count, dtype) * dtype.itemsize / 8 for dtype, count in counts)
 
     def is_packable(self, term: Term, variable: Symbol) -> bool:
         """Whether a load that jumps about in memory is repeated so often that a rearranged copy pays."""

@@ -77,7 +77,8 @@ def select_by_mask(b: Rewriter, node: Node) -> Value | None:
     mask = _flat_mask(node, indices) if node.attrs["mode"] == "set" else None
     if mask is None or (expression := _expression(update, x, mask)) is None:
         return None
-    return b.emit("where", b.reshape(mask, x.shape), _on_whole_arrays(b, update, *expression), x)
+    everywhere = _on_whole_arrays(b, update, *expression)
+    return b.emit("where", b.reshape(mask, x.shape), everywhere, x)
 
 
 @RULES.on(*family("reduction"))

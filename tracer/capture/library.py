@@ -182,7 +182,7 @@ class Library:
             return functools.partial(self._call_method, item, name)
         if self._is_value(item) and not callable(getattr(item.real_, name, None)):
             return read_attribute(item.real_, item.path_, name)
-        raise Unsupported(f"{attribute_path(item.path_, name).label}, of {item.kind_}, cannot be traced")
+        raise Unsupported(f"{attribute_path(item.path_, name).label}, of {described(item.real_)}, cannot be traced")
 
     def _call_method(self, item: Foreign, name: str, *args: Any, **kwargs: Any) -> Any:
         return dispatch.lowered(getattr(type(item.real_), name), None, item, *args, **kwargs)
