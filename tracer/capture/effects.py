@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import io
 import itertools
@@ -80,7 +81,7 @@ def _at_users_line() -> Any:
         return template
     name = frame.f_code.co_name
     code = template.__code__.replace(co_filename=frame.f_code.co_filename, co_firstlineno=frame.f_lineno, co_name=name)
-    return FunctionType(code, {"__name__": frame.f_globals["__name__"]})
+    return FunctionType(code, {"__name__": frame.f_globals["__name__"], "__builtins__": builtins})
 
 
 def _sample_of(trace: Recording, function: Any, operands: Sequence[Value], position: int) -> Any:
