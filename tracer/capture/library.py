@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tracer.capture import effects, hooks, objects
+from tracer.capture import hooks, known_effects, objects
 from tracer.capture.functions import Foreign
 from tracer.capture.proxies import Proxy, attribute_path, described, read_attribute
 from tracer.capture.python_builtins import BUILTINS
@@ -114,7 +114,7 @@ class Library:
             return _is_library(str(item.__globals__.get("__name__", "")))
         if isinstance(item, types.MethodType | types.BuiltinMethodType):
             owner = item.__self__
-            is_global = isinstance(owner, np.ufunc) or effects.is_global_generator(owner)
+            is_global = isinstance(owner, np.ufunc) or known_effects.is_global_generator(owner)
             return is_global or (
                 isinstance(item, types.BuiltinMethodType) and isinstance(owner, types.ModuleType | type | None)
             )
@@ -134,7 +134,7 @@ class Library:
             return BUILTINS[function](*args, **kwargs)
         if function in _GENERIC or module_of(function) in _GENERIC_MODULES:
             return function(*map(hooks.iterable, args), **kwargs)
-        if handler := effects.handler(self._trace, function):
+        if handler := known_effects.handler(self._trace, function):
             return handler(*args, **kwargs)
         if function in FUNCTIONS or self.is_pure(function):
             return dispatch.call(function, *args, **kwargs)
@@ -176,7 +176,7 @@ class Library:
     def attribute(self, item: Foreign, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        if handler := effects.method_handler(self._trace, item, type(item.real_), name):
+        if handler := known_effects.method_handler(self._trace, item, type(item.real_), name):
             return handler
         if self._is_value(item) and name in _PURE_METHODS:
             return functools.partial(self._call_method, item, name)

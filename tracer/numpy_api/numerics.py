@@ -13,7 +13,7 @@ from tracer.ir.graph import BOOL, FLOAT64
 from tracer.numpy_api.creation import positions
 from tracer.numpy_api.grids import on_axis
 from tracer.numpy_api.numbers import to_bool
-from tracer.numpy_api.operands import along, array, as_axes, as_axis, fresh, like, tensor
+from tracer.numpy_api.operands import BEFORE_2_5, along, array, as_axes, as_axis, fresh, like, tensor
 from tracer.numpy_api.routines import implements_with_routine
 from tracer.numpy_api.shapes import narrowed
 from tracer.numpy_api.sorting import searchsorted
@@ -123,7 +123,8 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
     if knots.ndim != 1 or heights.ndim != 1:
         raise ValueError("xp and fp must be vectors")
     sizes.require_equal(knots.dims[0], heights.dims[0], ValueError("fp and xp are not of the same length."))
-    sizes.require_at_least(knots.dims[0], 1, ValueError("array of sample points is empty"))
+    fewest = 1 if BEFORE_2_5 else dims.minimum(dims.product(at.dims), 1)
+    sizes.require_at_least(knots.dims[0], fewest, ValueError("array of sample points is empty"))
     below = np.maximum(searchsorted(knots, at, "right") - 1, 0)
     above = np.minimum(below + 1, knots.size - 1)
     x0, x1, y0, y1 = knots[below], knots[above], heights[below], heights[above]
@@ -132,8 +133,9 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
     # An infinity can spoil the line from one end and not from the other.
     value = select(value == value, value, slope * (at - x1) + y1)
     value = select((at == x0) | (below == above) | ((value != value) & (y0 == y1)), y0, value)
-    value = select(at < knots[0], heights[0] if left is None else tensor(left, FLOAT64), value)
-    value = select(at > knots[-1], heights[-1] if right is None else tensor(right, FLOAT64), value)
+    # Outside the knots, `below` is the nearer end.
+    value = select(at < x0, y0 if left is None else tensor(left, FLOAT64), value)
+    value = select((at > x0) & (below == above), y0 if right is None else tensor(right, FLOAT64), value)
     return fresh(select((at != at) & (tensor(knots.size) > 1), at, value))[()]
 
 

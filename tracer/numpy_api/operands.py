@@ -18,6 +18,8 @@ from tracer.tracing.dispatch import NoLowering, StandIn, leaves
 from tracer.tracing.trace import Deoptimize, Unsupported, current
 from tracer.tracing.values import NUMBER_DTYPES, Tensor, Traced, TracedArray, TracedNumber, TracedScalar, new_array
 
+BEFORE_2_5 = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"
+
 
 class Run(StandIn):
     """Stands in a list for a number of items that only the run can tell."""

@@ -12,6 +12,7 @@ import numpy as np
 from tracer.ir.graph import BOOL, FLOAT64, INT64, DType
 from tracer.ir.primitives.elementwise import UFUNC_KINDS
 from tracer.numpy_api.operands import (
+    BEFORE_2_5,
     as_dtype,
     as_mask,
     broadcast_shapes,
@@ -210,8 +211,9 @@ def _power_operator(base: Any, exponent: Any) -> Any:
 
 def select(condition: Any, yes: Any, no: Any) -> Tensor:
     dtype = result_type(yes, no)
-    # Here NumPy lets a Python int wrap.
-    operands = [tensor(condition, BOOL), *(tensor(tensor(x) if weak_type(x) is int else x, dtype) for x in (yes, no))]
+    # Here, older NumPy lets a Python int wrap.
+    sides = [tensor(x) if weak_type(x) is int and BEFORE_2_5 else x for x in (yes, no)]
+    operands = [tensor(condition, BOOL), *(tensor(x, dtype) for x in sides)]
     value = elementwise("where", *operands)
     return result(value, like(*operands, shape=value.shape))
 
