@@ -183,6 +183,7 @@ def trace_standalone(
         trace.graph.outputs = [value for _, value in outputs]
         return outputs
 
+    forced: list[tuple[Any, str]] = []
     while True:
         try:
             trace, outputs = attempt(
@@ -192,6 +193,8 @@ def trace_standalone(
             assert isinstance(refusal.trace, _Standalone)
             integers = {key for key, x in zip(parameters.names, values) if isinstance(x, numbers.Integral)}
             if integers & refusal.trace.numbers.keys():
+                why = f"{', '.join(sorted(integers - fixed))} cannot be an input, and is fixed: {refusal.reason}"
+                forced.append((refusal.source, why))
                 fixed.update(integers)
                 continue
             raise TraceError(located(f"{name} cannot be exported: {refusal.reason}", refusal.source)) from None
@@ -201,7 +204,7 @@ def trace_standalone(
         fixed.update(held)
     for unknown in set(dynamic or ()) - trace.freed:
         raise ValueError(f"`dynamic` names {unknown!r}, which is not an array argument of {name}")
-    notices = list(trace.fallbacks)
+    notices = [*forced, *trace.fallbacks]
     changed = [
         path.label for _, item, path in trace.membrane.met() if isinstance(item, Proxy) and type(item).is_changed_(item)
     ]

@@ -140,6 +140,9 @@ class Tensor:
         return self.op("Mul", other)
 
     def __truediv__(self, other: Operand) -> Tensor:
+        if self.dtype.kind != "f" and self.constant is not None and self.constant.size == 1 and self.constant == 1:
+            # By default onnxruntime turns `(1 / x) * y` into `y / x`, even for integers.
+            return self.like(2).op("Div", other).op("Div", 2)
         return self.op("Div", other)
 
     def __radd__(self, other: float) -> Tensor:

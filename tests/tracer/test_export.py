@@ -83,6 +83,24 @@ def test_a_loop_count_stays_an_input_and_written_arguments_are_outputs(exported)
     assert_same(session.run(None, {"x": X, "steps": np.array(2)}), [np.array(3.0), X + np.array([[2], [0]])])
 
 
+def test_integer_arithmetic_survives_onnxruntimes_default_optimizations(exported):
+    def run(x):
+        return np.roll(x, -1), (1 // x) * (x + 5), 1 % x
+
+    x = np.array([1, 2, -1, 3, -4])
+    assert_same(exported(strict(run), Spec(("n",), np.int64)).run(None, {"x": x}), list(run(x)))
+
+
+def test_an_int_that_has_to_be_fixed_is_named(exported):
+    @strict
+    def run(x, steps):
+        table = {0: x, 1: -x, 2: x * 2}
+        return sum(table[i] for i in range(steps))
+
+    with pytest.warns(UserWarning, match="steps cannot be an input"):
+        assert list(described(exported(run, X, 3).get_inputs())) == ["x"]
+
+
 def test_a_method_exports_its_present_weights(exported):
     class Model:
         weight = np.ones(3)

@@ -64,6 +64,33 @@ def built_list_is_empty(jit, record):
     on_vectors(record, jit(lambda x: bool([v for v in x if v > 0])))
 
 
+@may_fall_back
+def arrays_of_lists_that_may_be_empty(jit, record):
+    on_vectors(record, jit(lambda x: np.array([(i, v) for i, v in enumerate(x) if v > 0])))
+    on_vectors(record, jit(lambda x: np.array([i for i, v in enumerate(x) if v > 0])))
+    on_vectors(record, jit(lambda x: np.array([0] + [v for v in x if v > 0])))
+    on_vectors(record, jit(lambda x: np.stack([np.int8(0)] + [v for v in x if v > 0])))
+    on_vectors(record, jit(lambda x: np.array([v if v > 0 else 0 for v in x])))
+
+
+@compiles
+def list_of_ints_and_floats(jit, record):
+    record(jit(lambda x: np.array([v if v > 0 else 0 for v in x])), np.arange(14.0) - 5)
+
+
+@may_fall_back
+def flattening_is_a_view_for_one_row(jit, record):
+    @jit
+    def f(m, rows):
+        a, b = m[:rows].T * 2, m[:rows].T * 3
+        a.ravel()[:3] = -1
+        np.ascontiguousarray(b)[0] = -1
+        return a, b
+
+    for rows in (3, 4, 5, 1):
+        record(f, np.arange(24.0).reshape(6, 4), rows)
+
+
 @compiles
 def variable_assigned_in_some_steps(jit, record):
     @jit

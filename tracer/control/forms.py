@@ -18,7 +18,7 @@ from tracer.numpy_api.operands import Run, tensor
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import Undecided
 from tracer.tracing.storage import View
-from tracer.tracing.trace import Unsupported, current, emit
+from tracer.tracing.trace import Deoptimize, Unsupported, current, emit
 from tracer.tracing.values import NUMBER_DTYPES, TracedArray, TracedNumber, TracedScalar, new_array
 
 _MOST_ALTERNATIVES = 8
@@ -306,10 +306,26 @@ class Spill(Run):
 def _stacked(form: Form, columns: Iterator[Value]) -> TracedArray:
     if isinstance(form, Number | ArrayForm):
         return new_array(next(columns))
+    if isinstance(form, Union) and all(isinstance(option, Number) for option in form.options):
+        return _promoted(form, columns)
     if isinstance(form, Record) and isinstance(form.kind[1], int):
         stacked: TracedArray = np.stack([_stacked(part, columns) for part in form.parts], axis=1)  # type: ignore
         return stacked
     raise Unsupported("a list whose length is known only at run time holds items that do not stack")
+
+
+def _promoted(form: Union, columns: Iterator[Value]) -> TracedArray:
+    """Numbers of several types, in the dtype that NumPy gives them as long as one has the widest."""
+    tag, *shared = (new_array(next(columns)) for _ in form.types())
+    options = [shared[form.places(option)[0]] for option in form.options]
+    dtype = np.result_type(*(option.dtype for option in options))
+    result: Any = tensor(options[0], dtype)
+    is_widest: Any = tag < 0
+    for number, option in enumerate(options):
+        result = np.where(tag == number, tensor(option, dtype), result)
+        is_widest = is_widest | (tag == number) if option.dtype == dtype else is_widest
+    current().check(is_widest.any().value, Deoptimize(f"no item of a list is {dtype}, so its array has another dtype"))
+    return new_array(result.value)
 
 
 @dataclass(eq=False)

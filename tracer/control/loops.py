@@ -316,7 +316,9 @@ class _Tracer:
     def _widen(self, slot: Slot, item: Any) -> None:
         carried = self._carried
         if slot.is_tail and slot not in carried.forms:
-            if isinstance(self._left, int) and self._left <= _UNROLLED_IF_APPENDING:
+            # Unrolled, items of undecided type would make a case of each combination.
+            is_short = isinstance(self._left, int) and self._left <= _UNROLLED_IF_APPENDING
+            if is_short and not any(isinstance(leaf, Undecided) for leaf in leaves(item)):
                 raise Unsupported("a short loop appends to a list")
             slot = whole_tail(slot, item, self._describer)
         seen = carried.seen.setdefault(slot, [self._initial(slot)])

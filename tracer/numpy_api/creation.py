@@ -88,7 +88,9 @@ def _array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: Any = False, ndmin: Any = 0
 ) -> TracedArray:
     x = array(object, dtype)
-    if x.strides_hint is None and order in ("C", "F") and not copy:
+    # With symbolic sizes, an axis may shrink to one element and so make the array contiguous.
+    unsure = x.strides_hint is None or (dims.symbols(*x.dims) and not _has_order(x, order))
+    if unsure and order in ("C", "F") and not copy:
         x, original = _copy(x, order), x
         may_alias(x.view_of, original.view_of, "whether the conversion copies depends on the layout")
     elif (copy and x is object) or not _has_order(x, order):

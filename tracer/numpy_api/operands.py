@@ -60,7 +60,21 @@ def tensor(x: Any, dtype: Any = None) -> Tensor:
         raise Unsupported(f"{type(x).__name__} cannot be traced as an array")
     if dtype is None:
         dtype = as_dtype(np.result_type(*{_own_dtype(leaf) for leaf in leaves(x)}))
+        require_deciding_runs(list(leaves(x)), dtype)
     return _stacked(x, dtype)
+
+
+def require_deciding_runs(items: Sequence[Any], dtype: DType) -> None:
+    """A run with no items adds nothing to the dtype of a list, so where runs decide that, one must have some."""
+    others = {_own_dtype(item) for item in items if not isinstance(item, Run)}
+    runs = [item.stacked() for item in items if isinstance(item, Run)]
+    if runs and np.result_type(*(others or [FLOAT64])) != dtype:
+        _require_items([run for run in runs if np.result_type(run.dtype, *others) == dtype] or runs)
+
+
+def _require_items(runs: Sequence[TracedArray]) -> None:
+    error = Deoptimize("the type of an array depends on whether a loop appended anything to a list")
+    sizes.require_at_least(sum(run.dims[0] for run in runs), 1, error)
 
 
 def packed(x: Any, dtype: DType) -> Tensor:
@@ -91,6 +105,8 @@ def _own_dtype(leaf: Any) -> DType:
 
 def _stacked(items: Sequence[Any], dtype: DType) -> TracedArray:
     b, parts = current(), []
+    if all(isinstance(item, Run) and item.stacked().ndim > 1 for item in items):
+        _require_items([item.stacked() for item in items])
     for item in items:
         value = packed(item.stacked() if isinstance(item, Run) else item, dtype).value
         parts.append(value if isinstance(item, Run) else b.reshape(value, (1, *value.shape)))

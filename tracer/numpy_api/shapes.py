@@ -113,7 +113,10 @@ def _ravel(a: Any, order: Any = "C") -> TracedArray:
     x = array(a).T if _is_fortran(order) else array(a)
     # Unlike `reshape`, it copies whatever is not contiguous.
     scattered = x.strides_hint is not None and not layout.is_contiguous(x.dims, x.strides_hint)
-    return reshaped(x, (operands.size_of(x),), True if scattered else None)
+    flat = reshaped(x, (operands.size_of(x),), True if scattered else None)
+    if scattered and dims.symbols(*x.dims):
+        may_alias(flat.view_of, x.view_of, "whether `ravel` copies depends on the sizes")
+    return flat
 
 
 @method("flatten")
@@ -210,6 +213,9 @@ def _parts(arrays: Any) -> list[Any]:
     parts = [item if isinstance(item, Run) else tensor(item) for item in arrays]
     if not parts:
         raise ValueError("need at least one array to concatenate")
+    if any(isinstance(part, Run) for part in parts) and not all(isinstance(part, Run) for part in parts):
+        dtypes = {(part.stacked() if isinstance(part, Run) else tensor(part)).dtype for part in parts}
+        operands.require_deciding_runs(parts, np.result_type(*dtypes))
     return parts
 
 

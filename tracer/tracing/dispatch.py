@@ -18,6 +18,8 @@ METHODS: dict[str, Callable[..., Any]] = {}
 ATTRIBUTES: dict[str, Callable[..., Any]] = {}
 # These make large arrays out of small arguments, so they are traced even where every argument is known.
 ALWAYS_TRACED: set[Any] = set()
+# Each doubles the number of cases to trace.
+_MOST_UNDECIDED = 5
 
 
 class NoLowering(Exception):
@@ -96,9 +98,12 @@ def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
 
 def decided(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Calls `function`, once for each alternative if an argument is undecided."""
-    open_one = next((leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Undecided)), None)
-    if open_one is None:
+    undecided = {id(leaf): leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Undecided)}
+    if not undecided:
         return function(*args, **kwargs)
+    if len(undecided) > _MOST_UNDECIDED:
+        raise Unsupported(f"the types of more than {_MOST_UNDECIDED} arguments of one call depend on run-time values")
+    open_one = next(iter(undecided.values()))
 
     def with_alternative(alternative: Any) -> Any:
         new_args, new_kwargs = mapped(lambda leaf: alternative if leaf is open_one else leaf, (args, kwargs))
