@@ -30,7 +30,7 @@ def assert_same(got, want, rtol=0.0, atol=0.0):
         assert got == want
 
 
-def _outcome(function, args):
+def outcome(function, args):
     try:
         return function(*args), None
     except (tracer.TraceError, tracer.FallbackWarning):
@@ -45,7 +45,7 @@ def check(function, *calls, rtol=0.0, atol=0.0, raises=None, kernels=True):
     for args in calls + calls:
         ours, theirs = copy.deepcopy(args), copy.deepcopy(args)
         with np.errstate(all="ignore"):
-            (want, wanted_error), (got, error) = _outcome(function, theirs), _outcome(compiled, ours)
+            (want, wanted_error), (got, error) = outcome(function, theirs), outcome(compiled, ours)
         assert error == wanted_error
         raised |= {error[0]} if error else set()
         assert_same(got, want, rtol, atol)

@@ -3,9 +3,8 @@
 import copy
 import os
 
-import numpy as np
 import pytest
-from comparing import assert_same
+from comparing import assert_same, outcome
 from programs import generate
 
 import tracer
@@ -20,18 +19,13 @@ def test_program(seed):
     compiled = tracer.function(function, strict=True, options={"kernels": seed % 6 > 0})
     for args in calls:
         ours, theirs = copy.deepcopy(args), copy.deepcopy(args)
+        want, wanted_error = outcome(function, theirs)
         try:
-            want = function(*theirs)
-        except (ValueError, IndexError) as error:
-            with pytest.raises(type(error)):
-                compiled(*ours)
-        else:
-            try:
-                got = compiled(*ours)
-            except tracer.TraceError as error:
-                # Where only NumPy's choice of layout, or the data, tells which arrays share memory, we decline.
-                if "may share its memory" not in str(error) and "variables may hold" not in str(error):
-                    raise
-                continue
-            assert_same(got, want)
-        assert_same(tuple(map(np.asarray, ours)), theirs)
+            got, error = outcome(compiled, ours)
+        except tracer.TraceError as refusal:
+            # Where only NumPy's choice of layout, or the data, tells which arrays share memory, we decline.
+            if "may share its memory" not in str(refusal) and "variables may hold" not in str(refusal):
+                raise
+            continue
+        assert error == wanted_error
+        assert_same((got, ours), (want, theirs))
