@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -39,7 +40,7 @@ class Tuning:
     def _extent(self, variable: Symbol) -> int:
         return self._sizes(indexing.extent(variable))
 
-    @property
+    @functools.cached_property
     def work(self) -> float:
         """The cost of the whole nest, with narrow elements counted as cheaper."""
         return sum(costs.operation(t.op) * count * max(t.dtype.itemsize, 2) / 8 for t, count in self._counts.items())

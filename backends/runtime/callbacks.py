@@ -13,6 +13,7 @@ from tracer.backends.errors import RunError
 from tracer.ir.graph import Node
 
 # All of the address space as one buffer, since making a ctypes object for each array would cost more than the call.
+# It starts one word in, since a buffer cannot start at the null address.
 _ORIGIN = 8
 _MEMORY = memoryview((ctypes.c_char * (sys.maxsize // 8 * 8)).from_address(_ORIGIN)).cast("B")
 _WORDS = _MEMORY.cast("q")

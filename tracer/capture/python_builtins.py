@@ -155,6 +155,7 @@ BUILTINS[max] = functools.partial(_extreme, max, operator.gt)
 BUILTINS[any] = lambda items: prelude.traced(prelude.finds)(items, True)
 BUILTINS[all] = lambda items: negated(prelude.traced(prelude.finds)(items, False))
 BUILTINS.update({operator.is_: hooks.same, operator.is_not: hooks.not_same, operator.not_: hooks.negated})
+# These keep a run as it is, where other generic functions would have it counted out item by item.
 BUILTINS[list] = lambda items=(): list(items)
 BUILTINS[tuple] = lambda items=(): tuple(items)
 

@@ -57,6 +57,3 @@ class Guards:
         if condition not in self._required:
             self._required.add(condition)
             self.steps.append(Guard(f"if not ({condition}): return MISS", about, True, is_hold))
-
-    def __contains__(self, beginning: str) -> bool:
-        return any(condition.startswith(beginning) for condition in self._required)

@@ -79,20 +79,19 @@ def compare(op: str, a: Dim, b: Dim) -> Value:
     return trace.emit(op, trace.size(a), trace.size(b))
 
 
-def require_at_least(greater: Dim, lesser: Dim, error: Exception) -> None:
-    known = at_least(greater, lesser)
+def _require(known: bool | None, op: str, a: Dim, b: Dim, error: Exception) -> None:
     if known is None:
-        current().check(compare("greater_equal", greater, lesser), error)
+        current().check(compare(op, a, b), error)
     elif not known:
         current().fail(error)
+
+
+def require_at_least(greater: Dim, lesser: Dim, error: Exception) -> None:
+    _require(at_least(greater, lesser), "greater_equal", greater, lesser, error)
 
 
 def require_equal(a: Dim, b: Dim, error: Exception) -> None:
-    known = equal(a, b)
-    if known is None:
-        current().check(compare("equal", a, b), error)
-    elif not known:
-        current().fail(error)
+    _require(equal(a, b), "equal", a, b, error)
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
