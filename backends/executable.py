@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tracer.backends.pairs import on_pairs, paired_strides
 from tracer.ir.dims import Shape, Symbol
 from tracer.ir.graph import Array, Graph
+from tracer.ir.passes.complex_parts import has_complex, split_complex
 
 if TYPE_CHECKING:
     from tracer.backends.kernels.program import Program
@@ -32,6 +34,10 @@ def load(
 ) -> Executable:
     """A back end may leave a donated input alone, and give its new contents as it gives any output."""
     from tracer.backends.runtime.session import KernelSession, obstacle
+
+    if has_complex(graph):
+        real = load(split_complex(graph), kernels, providers, examples, paired_strides(graph, strides), donated)
+        return real._replace(run=on_pairs(graph, real.run))
 
     on_cpu = all(provider.lower() in _CPU for provider in providers or ())
     if kernels and on_cpu and not obstacle():

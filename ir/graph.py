@@ -17,7 +17,7 @@ DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = np.ndarray[Any, Any]
 
 BOOL, INT64, FLOAT64 = np.dtype(np.bool), np.dtype(np.int64), np.dtype(np.float64)
-_DTYPE_CODES = "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8"
+_DTYPE_CODES = "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16"
 DTYPES: dict[str, DType] = {dtype.name: dtype for dtype in map(np.dtype, _DTYPE_CODES.split())}
 
 
@@ -34,9 +34,13 @@ class TensorType(NamedTuple):
         return f"{self.dtype.name}[{'*' if self.is_stack else ', '.join(map(str, self.shape))}]"
 
 
-class Source(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A line of Python. `calls` leads to it from the traced function: each function's name, and the line calling it."""
+
     file: str
     line: int
+    calls: tuple[tuple[str, int], ...] = field(default=(), compare=False)
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"

@@ -13,6 +13,7 @@ import numpy as np
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
 from tracer.ir.graph import DTYPES, Array, Graph, IRError, Node, Source, TensorType, Value
+from tracer.ir.primitives.complex_parts import part_dtype
 from tracer.ir.printer import FORMAT_VERSION
 from tracer.ir.verifier import verify
 
@@ -165,7 +166,8 @@ class _Parser:
     def _array(self) -> Array:
         dtype, shape, _ = self._type()
         if self._peek() == "{":
-            flat = np.array(self._list("{}", lambda: self._element(dtype.kind)), dtype)
+            part = part_dtype(dtype)
+            flat = np.array(self._list("{}", lambda: self._element(part.kind)), part).view(dtype)
         else:
             flat = np.frombuffer(base64.b64decode(self._string(), validate=True), dtype.newbyteorder("<")).astype(dtype)
         flat.flags.writeable = False

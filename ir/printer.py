@@ -14,6 +14,7 @@ import numpy as np
 from tracer.ir import dims
 from tracer.ir.dims import Symbol
 from tracer.ir.graph import Array, Graph, Node, TensorType, Value
+from tracer.ir.primitives.complex_parts import to_pairs
 
 FORMAT_VERSION = 1
 _LONGEST_READABLE_CONSTANT = 64
@@ -29,6 +30,8 @@ def _quoted(text: str) -> str:
 
 def _array(array: Array) -> str:
     type = TensorType(array.dtype, array.shape)
+    # A complex number is written as its two parts.
+    array = to_pairs(array) if array.dtype.kind == "c" else array
     little = array.astype(array.dtype.newbyteorder("<"))
     # "nan" stands for one bit pattern, so any other NaN needs the bytes.
     exact = array.dtype.kind != "f" or np.where(np.isnan(array), np.nan, array).tobytes() == array.tobytes()

@@ -23,7 +23,7 @@ from tracer.entry import MISS, PLAIN, Entry, Settings, compile_call, plain_entry
 from tracer.errors import FallbackWarning, RetraceWarning, TraceError, located, warn_at
 from tracer.explaining import Report, explain
 from tracer.ir.graph import Graph, Source
-from tracer.ir.passes import Pass, optimize
+from tracer.ir.passes import Pass
 from tracer.numpy_api.numbers import TOO_LARGE
 from tracer.parameters import Parameters
 from tracer.settings import GLOBAL, SCOPED, checked, get_options
@@ -213,21 +213,18 @@ class Function(Decorated):
         bound.arguments.update(given)
         return self._parameters.bind(*bound.args, **bound.kwargs), list(given)
 
-    def _standalone(
-        self, values: tuple[Any, ...], given: Collection[str], **how: Any
-    ) -> tuple[exporting.Standalone, Graph]:
+    def _standalone(self, values: tuple[Any, ...], given: Collection[str], **how: Any) -> exporting.Standalone:
         with _Compiling.lock, collector_paused():
-            standalone = exporting.trace_standalone(
-                self.python_function, self._parameters, values, given, self._options(), **how
+            return exporting.trace_standalone(
+                self.python_function, self._parameters, values, given, self._options(), self._settings.passes, **how
             )
-            return standalone, optimize(standalone.graph, self._options(), self._settings.passes)[0]
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
         """The function for one kind of call. A `Spec` may stand for any array."""
         values, given = self._examples(args, kwargs)
         if any(isinstance(leaf, Spec) for leaf in leaves(values)):
-            standalone, optimized = self._standalone(values, given)
-            return ConcreteFunction(self, exporting.described(values), given, standalone.graph, optimized)
+            standalone = self._standalone(values, given)
+            return ConcreteFunction(self, exporting.described(values), given, standalone.graph, standalone.optimized)
         entry = self._traced_entry(values)
         if entry.compiled is None:
             ((source, reason),) = entry.fallbacks
@@ -252,8 +249,8 @@ class Function(Decorated):
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"the first argument of export is the path of the file, not {type(path).__name__}")
         fixed = [static] if isinstance(static, str) else static
-        standalone, optimized = self._standalone(*self._examples(args, kwargs), static=fixed, dynamic=dynamic)
-        save(exporting.to_model(standalone, optimized, output_names), path)
+        standalone = self._standalone(*self._examples(args, kwargs), static=fixed, dynamic=dynamic)
+        save(exporting.to_model(standalone, output_names), path)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:
         """What was fused, what fell back, what is guarded and why it was retraced; by default, in the last call."""
@@ -331,7 +328,7 @@ class ConcreteFunction:
         return parameters.call(self._function, values)
 
     def to_onnx(self) -> onnx.ModelProto:
-        return exporting.to_model(*self._function._standalone(self._values, self._given), None)
+        return exporting.to_model(self._function._standalone(self._values, self._given), None)
 
 
 def _specs_by_name(function: str, names: list[str], signature: tuple[Spec | None, ...] | None) -> dict[str, Spec]:

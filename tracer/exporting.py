@@ -20,6 +20,7 @@ from tracer.control.branches import has_runs
 from tracer.control.forms import Alternatives, number_type
 from tracer.errors import TraceError, located, warn_at
 from tracer.ir.graph import Array, Graph, Value
+from tracer.ir.passes import Pass, Step, optimize
 from tracer.numpy_api.operands import tensor
 from tracer.parameters import Parameters
 from tracer.spec import Spec, is_constant
@@ -39,7 +40,7 @@ def described(values: Any) -> Any:
 
 def _is_data(value: Any) -> bool:
     """Any other argument, such as a model, is taken as it is now."""
-    kinds = list, tuple, dict, np.ndarray, np.generic, Spec, numbers.Real
+    kinds = list, tuple, dict, np.ndarray, np.generic, Spec, numbers.Complex
     return isinstance(value, kinds) or dataclasses.is_dataclass(value)
 
 
@@ -100,7 +101,7 @@ class _Standalone(Recording):
         return self.inputs.declared(Spec(shape, spec.dtype), path.label)
 
     def admit_number(self, number: Any, path: Path) -> Any:
-        if not self._is_input(path) or not isinstance(number, numbers.Real):
+        if not self._is_input(path) or not isinstance(number, numbers.Complex):
             return number
         self.numbers[path.label] = path
         return self.inputs.number(number, path)
@@ -149,6 +150,8 @@ def _as_output(item: Any) -> Value:
 @dataclasses.dataclass
 class Standalone:
     graph: Graph
+    optimized: Graph
+    steps: list[Step]
     output_names: list[str | None]
     size_names: dict[str, str]
     notices: list[tuple[Any, str]]
@@ -160,6 +163,7 @@ def trace_standalone(
     values: tuple[Any, ...],
     given: Collection[str],
     options: Mapping[str, bool],
+    passes: Sequence[Pass | str],
     static: Collection[str] = (),
     dynamic: Mapping[str, Any] | None = None,
 ) -> Standalone:
@@ -210,13 +214,14 @@ def trace_standalone(
     ]
     notices += [(None, f"what {name} stores in {label} is left out of the exported model") for label in changed]
     size_names = {symbol.name: text for symbol, text in trace.inputs.size_names.items()}
-    return Standalone(trace.graph, [key for key, _ in outputs], size_names, notices)
+    optimized, steps = optimize(trace.graph, options, passes)
+    return Standalone(trace.graph, optimized, steps, [key for key, _ in outputs], size_names, notices)
 
 
-def to_model(standalone: Standalone, optimized: Graph, output_names: Sequence[str] | str | None) -> onnx.ModelProto:
+def to_model(standalone: Standalone, output_names: Sequence[str] | str | None) -> onnx.ModelProto:
     from tracer.backends.standard import to_onnx
 
-    names = list(standalone.output_names)
+    optimized, names = standalone.optimized, list(standalone.output_names)
     if output_names is not None:
         chosen = [output_names] if isinstance(output_names, str) else list(output_names)
         if len(chosen) > len(names) or None in names[len(chosen) :]:

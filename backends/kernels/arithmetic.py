@@ -152,6 +152,7 @@ _SIGNED: _Table = (_SHARED | _ORDERED) | {
 _FLOAT: _Table = (_SHARED | _ORDERED) | {
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
     "divide": operator.truediv,
+    "multiply_add": _intrinsic("fmuladd"),
     "floor_divide": _float_floor_divide,
     "remainder": _float_remainder,
     "fmod": _opcode("frem"),

@@ -18,14 +18,15 @@ from tracer.backends.kernels.prepare import FEW_RESULTS
 from tracer.ir import dims
 from tracer.ir.dims import Shape, Symbol
 from tracer.ir.graph import Graph, Node, Value
-from tracer.ir.primitives import ELEMENTWISE, family
+from tracer.ir.primitives import ELEMENTWISE, ROUTINES, family
 
 REDUCING = family("reduction") | family("search")
 UPDATES = family("update") | {"push"}
 SCANS = family("scan") | {"flatnonzero"}
 SOURCES = family("source") | {"new_stack"}
 # These run as steps of their own, on stored operands.
-_STEPS = family("control") | {"matmul", "assert", "bind", "callback"}
+CALLS_PYTHON = ROUTINES | {"callback"}
+_STEPS = family("control") | CALLS_PYTHON | {"matmul", "assert", "bind"}
 
 # Limits on the code of one stage, since LLVM's time grows faster than the size of a loop's body.
 _MOST_OPERATIONS, _MOST_RESULTS, _MOST_READS, _MOST_CUTS = 300, 8, 12, 8

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from tracer.backends.kernels import indexing
 from tracer.backends.kernels.abi import FAILED_CHECK, Api, Services, call_api, element_type, word
 from tracer.backends.kernels.costs import Sizes
+from tracer.backends.kernels.fusion import CALLS_PYTHON
 from tracer.backends.kernels.llvm import I32, I64, PTR, VOID, Function, Module, Reg, Target, Type, Variable
 from tracer.backends.kernels.loops import NestEmitter
 from tracer.backends.kernels.memory import Place, integer, stored_type
@@ -291,7 +292,7 @@ class _KernelEmitter:
         if node.op == "matmul":
             self._multiply(action.operands)
             return self._code.sizes(node.inputs[0].size * node.output.shape[-1]) / 4
-        if node.op == "callback":
+        if node.op in CALLS_PYTHON:
             self._call_python(action)
             return 1
         if node.op == "assert":

@@ -67,7 +67,7 @@ class _Planner:
         self._close(block)
         self._connect(outputs)
         symbols = dims.symbols(*(dim for buffer in inputs for dim in (*buffer.shape, *buffer.strides)))
-        hosts = [HOSTS] * ("callback" in graph.op_counts())
+        hosts = [] if fusion.CALLS_PYTHON.isdisjoint(graph.op_counts()) else [HOSTS]
         return Program(self._steps, inputs, constants, outputs, [*sorted(symbols, key=str), *hosts], self._summary)
 
     def _deliver(

@@ -10,7 +10,7 @@ from tracer.ir import dims
 from tracer.ir.graph import INT64, Graph, Node, Value
 from tracer.ir.passes.dead_code import sweep
 from tracer.ir.passes.engine import Rewriter, Rules, rewrite
-from tracer.ir.primitives import ELEMENTWISE, family
+from tracer.ir.primitives import ELEMENTWISE, ROUTINES, family
 from tracer.ir.primitives.reductions import combiner, identity
 
 _REDUCTIONS = family("reduction")
@@ -51,7 +51,7 @@ def _fill_empty(b: Rewriter, node: Node) -> Value | None:
         len(node.outputs) != 1
         or node.regions
         or node.defines
-        or node.op in ("broadcast_to", "concatenate", "callback", "push")
+        or node.op in ("broadcast_to", "concatenate", "callback", "push", *ROUTINES)
     ):
         return None
     result = node.output

@@ -10,11 +10,13 @@ import onnx
 from tracer.backends.standard.elementwise import ELEMENTWISE, lower_elementwise
 from tracer.backends.standard.emitter import Body, Emitter, Tensor
 from tracer.backends.standard.reductions import REDUCTIONS
+from tracer.backends.standard.routines import ROUTINES
 from tracer.backends.standard.stacks import STACKS, new_stack
 from tracer.backends.standard.structure import SOURCES, STRUCTURE
 from tracer.backends.standard.writer import Names, Writer
 from tracer.ir.dims import Shape
 from tracer.ir.graph import INT64, Graph, Node, Value
+from tracer.ir.passes.complex_parts import split_complex
 from tracer.ir.primitives import has_effect
 
 
@@ -32,7 +34,7 @@ def to_onnx(graph: Graph, output_names: Sequence[str] | None = None) -> onnx.Mod
 
 def convert(graph: Graph, output_names: Sequence[str] | None = None) -> Converted:
     _refuse_callbacks(graph)
-    names = Names()
+    graph, names = split_complex(graph), Names()
     inputs = [names.unique(value.name or f"input_{position}") for position, value in enumerate(graph.inputs)]
     outputs = _output_names(names, len(graph.outputs), output_names)
     writer = Writer(names)
@@ -92,7 +94,10 @@ class _Converter:
         for node in graph.nodes:
             self.emitter.origin = node
             operands = [self.tensors[value] for value in node.inputs]
-            results = CONTROL[node.op](self, node, *operands) if node.op in CONTROL else [self._lower(node, operands)]
+            if node.op in CONTROL:
+                results = CONTROL[node.op](self, node, *operands)
+            else:
+                results = ROUTINES[node.op](node, *operands) if node.op in ROUTINES else [self._lower(node, operands)]
             for value, tensor in zip(node.outputs, results):
                 self.tensors[value] = tensor
                 if tensor.shape is None:
@@ -210,4 +215,4 @@ CONTROL: dict[str, Callable[..., Sequence[Tensor]]] = {
     "for": _Converter.lower_for,
 }
 
-LOWERED = frozenset([*ELEMENTWISE, *REDUCTIONS, *SOURCES, *STRUCTURE, *STACKS, *CONTROL, "new_stack"])
+LOWERED = frozenset([*ELEMENTWISE, *REDUCTIONS, *SOURCES, *STRUCTURE, *STACKS, *CONTROL, *ROUTINES, "new_stack"])

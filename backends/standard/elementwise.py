@@ -21,6 +21,7 @@ ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
+    "multiply_add": lambda a, b, c: a * b + c,
     "divide": operator.truediv,
     "negative": operator.neg,
     "absolute": abs,

@@ -30,6 +30,12 @@ def cancel_double_negation(b: Rewriter, node: Node) -> Value | None:
     return inner.inputs[0] if inner else None
 
 
+@RULES.on("real", "imag")
+def take_known_part(b: Rewriter, node: Node) -> Value | None:
+    whole = node.inputs[0].made_by("complex")
+    return b.broadcast_to(whole.inputs[node.op == "imag"], node.output.shape) if whole else None
+
+
 @RULES.on("divide")
 def divide_by_power_of_two(b: Rewriter, node: Node) -> Value | None:
     x, divisor = node.inputs

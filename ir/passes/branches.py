@@ -12,7 +12,7 @@ RULES = Rules()
 _FREE = ("constant", "size")
 _CHEAP = """add subtract multiply divide negative absolute sign maximum minimum floor ceil trunc rint copysign isnan
     signbit left_shift right_shift bitwise_and bitwise_or bitwise_xor invert equal not_equal less less_equal greater
-    greater_equal where astype copy"""
+    greater_equal where astype copy multiply_add real imag complex"""
 _SPECULATED = frozenset([*_FREE, *_CHEAP.split()])
 _MOST_SPECULATED = 8
 

@@ -39,7 +39,7 @@ def fold_constants(b: Rewriter, node: Node) -> Value | None:
     if node.op in _NEVER_FOLDED or node.regions or node.symbols() or node.defines or has_effect(node):
         return None
     operands = [array for value in node.inputs if (array := _known(value)) is not None]
-    if len(operands) < len(node.inputs):
+    if len(operands) < len(node.inputs) or len(node.outputs) != 1:
         return None
     size = node.output.size
     if isinstance(size, int) and size > max(_SMALL, sum(array.size for array in operands)):

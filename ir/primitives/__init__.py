@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from tracer.ir.graph import IRError, Node, TensorType
-from tracer.ir.primitives import control, elementwise, reductions, stacks, structure
+from tracer.ir.primitives import complex_parts, control, elementwise, reductions, routines, stacks, structure
 from tracer.ir.primitives.base import PRIMITIVES, family, require
 
 __all__ = [
     "ELEMENTWISE",
     "PRIMITIVES",
+    "ROUTINES",
     "VIEWS",
+    "complex_parts",
     "control",
     "elementwise",
     "family",
     "reductions",
+    "routines",
     "stacks",
     "structure",
 ]
 
-ELEMENTWISE, VIEWS = family("elementwise"), family("view")
+ELEMENTWISE, VIEWS, ROUTINES = family("elementwise"), family("view"), family("routine")
 
 
 def result_types(node: Node) -> list[TensorType]:

@@ -21,7 +21,7 @@ UFUNC_KINDS = {name: kinds for kinds, names in _KINDS.items() for name in names.
 PREDICATES = frozenset([*_KINDS["biuf"].split(), "isnan", "signbit"])
 
 
-def _common_shape(*operands: TensorType) -> Shape:
+def common_shape(*operands: TensorType) -> Shape:
     shapes = {operand.shape for operand in operands if operand.shape}
     require(len(shapes) <= 1, "the operands' shapes differ")
     return shapes.pop() if shapes else ()
@@ -36,7 +36,7 @@ def _declare_ufunc(name: str, kinds: str) -> None:
         dtype = operands[0].dtype
         require(all(operand.dtype == dtype for operand in operands), "the operands' dtypes differ")
         require(dtype.kind in kinds, f"it is not defined for {dtype}")
-        return TensorType(BOOL if name in PREDICATES else dtype, _common_shape(*operands))
+        return TensorType(BOOL if name in PREDICATES else dtype, common_shape(*operands))
 
 
 def _power(base: np.ndarray, exponent: np.ndarray) -> np.ndarray:
@@ -55,10 +55,17 @@ for _name, _kinds in UFUNC_KINDS.items():
 def _(condition: TensorType, yes: TensorType, no: TensorType) -> TensorType:
     require(condition.dtype == BOOL, "the condition is not boolean")
     require(yes.dtype == no.dtype, "the branches' dtypes differ")
-    return TensorType(yes.dtype, _common_shape(condition, yes, no))
+    return TensorType(yes.dtype, common_shape(condition, yes, no))
 
 
-@primitive("astype", "elementwise", lambda x, dtype: x.astype(dtype))
+@primitive("multiply_add", "elementwise", lambda a, b, c: a * b + c)
+def _(a: TensorType, b: TensorType, c: TensorType) -> TensorType:
+    """`a * b + c`, where a back end may leave the product unrounded."""
+    require(a.dtype == b.dtype == c.dtype and a.dtype.kind == "f", "the operands are not floats of one dtype")
+    return TensorType(a.dtype, common_shape(a, b, c))
+
+
+@primitive("astype", "elementwise", lambda x, dtype: (x if dtype.kind in "bc" else x.real).astype(dtype))
 def _(x: TensorType, *, dtype: DType) -> TensorType:
     require(isinstance(dtype, np.dtype) and dtype in DTYPES.values(), f"{dtype} is not a dtype of the IR")
     return TensorType(dtype, x.shape)

@@ -31,6 +31,10 @@ def _reduced(x: TensorType, axes: tuple[int, ...]) -> TensorType:
     return TensorType(x.dtype, tuple(dim for axis, dim in enumerate(x.shape) if axis not in axes))
 
 
+def _require_real(op: str, x: TensorType) -> None:
+    require(x.dtype.kind != "c" or op in ("sum", "cumsum"), f"it is not defined for {x.dtype}")
+
+
 def _declare_reduction(op: str, ufunc: np.ufunc) -> None:
     def evaluate(x: Array, axes: tuple[int, ...]) -> Any:
         return ufunc.reduce(x, axes, dtype=x.dtype, initial=identity(op, x.dtype))
@@ -38,6 +42,7 @@ def _declare_reduction(op: str, ufunc: np.ufunc) -> None:
     @primitive(op, "reduction", evaluate)
     def _(x: TensorType, *, axes: tuple[int, ...]) -> TensorType:
         require(x.dtype != BOOL or op in ("max", "min"), "it is not defined for bool")
+        _require_real(op, x)
         return _reduced(x, axes)
 
 
@@ -45,6 +50,7 @@ def _declare_search(op: str) -> None:
     @primitive(op, "search", getattr(np, op))
     def _(x: TensorType, *, axis: int) -> TensorType:
         """The first NaN, or else the first extreme."""
+        _require_real(op, x)
         shape = _reduced(x, (axis,)).shape
         require(x.shape[axis] != 0, "the axis is empty")
         return TensorType(INT64, shape)
@@ -54,6 +60,7 @@ def _declare_scan(op: str, ufunc: np.ufunc) -> None:
     @primitive(op, "scan", lambda x, axis: ufunc.accumulate(x, axis, dtype=x.dtype))
     def _(x: TensorType, *, axis: int) -> TensorType:
         require(x.dtype != BOOL, "it is not defined for bool")
+        _require_real(op, x)
         _reduced(x, (axis,))
         return x
 

@@ -150,5 +150,6 @@ def _(x: TensorType, update: TensorType, *indices: TensorType, axis: int, mode: 
     """Stores or combines `update` where `gather` would read, in C order, so the last duplicate wins."""
     require(mode in SCATTER_MODES, f"the mode is not one of {SCATTER_MODES}")
     require(mode == "set" or x.dtype != BOOL, "booleans can only be set")
+    require(mode in ("set", "add") or x.dtype.kind != "c", "complex numbers can only be set or added to")
     require(update == _gathered(x, indices, axis), "the update's type is not that of the elements it replaces")
     return x

@@ -22,8 +22,9 @@ RUNTIME_ACCURACY = {
 
 
 def test_every_primitive_has_a_lowering_and_a_case():
-    assert set(PRIMITIVES) - LOWERED == {"callback"}
-    assert set(PRIMITIVES) - {node.op for case in cases() for node in case.graph.walk()} == {"callback"}
+    never_lowered = {"callback", "real", "imag", "complex", "to_pairs", "from_pairs"}
+    assert set(PRIMITIVES) - LOWERED == never_lowered
+    assert set(PRIMITIVES) - {node.op for case in cases() for node in case.graph.walk()} == never_lowered
 
 
 @pytest.mark.parametrize("case", cases(), ids=lambda case: case.id)

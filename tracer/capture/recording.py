@@ -83,8 +83,6 @@ class Recording(Trace):
     def admit_number(self, number: Any, path: Path) -> Any:
         if isinstance(number, int | np.integer) and not self._spec_of(path):
             return self.inputs.integer(number, path)
-        if isinstance(number, complex | np.complexfloating):
-            return Recipe(path.code, path.label, number).hold()
         return self.inputs.number(number, path)
 
     def integer(self, code: str, label: str, example: int) -> Any:

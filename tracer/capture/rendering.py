@@ -210,6 +210,9 @@ class Renderer:
 
     def _viewed(self, code: str, layers: Sequence[Layer]) -> str:
         for layer in layers:
+            if layer.part:
+                code = f"{code}.reshape(({''.join(f'{self._dim(d)}, ' for d in layer.base)})).{layer.part}"
+                continue
             unspread = tuple(1 if axis is None else layer.counts[axis] for axis in layer.axes)
             parts = layer.base, layer.starts, layer.steps, layer.counts, layer.order, unspread, layer.spread
             texts = ("None" if part is None else f"({''.join(f'{self._dim(d)}, ' for d in part)})" for part in parts)

@@ -278,7 +278,7 @@ def _attribute(option: Any, name: str) -> Any:
     try:
         return getattr(option, name)
     except AttributeError as error:
-        raise genuine(error) if option is None or type(option) in (int, float) else error from None
+        raise genuine(error) if option is None or type(option) in (int, float, complex) else error from None
 
 
 def _method(option: Any, name: str, args: Any, kwargs: Any) -> Any:
@@ -304,6 +304,6 @@ for _name in BINARY_OPERATORS:
     setattr(Choice, f"__r{_name}__", _operating(python_operator(_name), reflected=True))
     if _name != "divmod":
         setattr(Choice, f"__i{_name}__", _operating(python_operator("i" + _name)))
-for _function in (bool, len, iter, hash, str, repr, format, int, float, operator.index):
+for _function in (bool, len, iter, hash, str, repr, format, int, float, complex, operator.index):
     setattr(Choice, f"__{_function.__name__}__", _of_known(_function))
 Choice.__call__ = lambda self, *args, **kwargs: self.apply(lambda option: option(*args, **kwargs))  # type: ignore

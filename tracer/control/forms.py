@@ -87,7 +87,7 @@ def placeholder(type: TensorType) -> Value:
 def _identity(item: Any) -> Any:
     if isinstance(item, TracedNumber) and item.dim is not None:
         return item.dim
-    return (type(item), repr(item)) if isinstance(item, int | float | str | np.generic | range) else id(item)
+    return (type(item), repr(item)) if isinstance(item, int | float | complex | str | np.generic | range) else id(item)
 
 
 @dataclass(eq=False)

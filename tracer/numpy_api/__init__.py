@@ -2,8 +2,11 @@
 
 from tracer.numpy_api import (
     assembly,
+    complex_functions,
+    complex_numbers,
     creation,
     einsum,
+    fft,
     grids,
     indexing,
     linalg,
@@ -23,8 +26,11 @@ from tracer.numpy_api import (
 
 __all__ = [
     "assembly",
+    "complex_functions",
+    "complex_numbers",
     "creation",
     "einsum",
+    "fft",
     "grids",
     "indexing",
     "linalg",

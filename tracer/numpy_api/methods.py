@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,23 +13,33 @@ from tracer.numpy_api.numbers import CONVERSIONS
 from tracer.numpy_api.operands import as_axes, size_of, tensor
 from tracer.tracing import sizes
 from tracer.tracing.dispatch import ATTRIBUTES, attribute, call, implements, mapped, method
-from tracer.tracing.values import Tensor, Traced, TracedArray, TracedNumber, from_dim
+from tracer.tracing.storage import Layer, View, part_of
+from tracer.tracing.values import Tensor, Traced, TracedArray, TracedNumber, TracedScalar, from_dim
 
 ATTRIBUTES["itemsize"] = lambda x: x.dtype.itemsize
 ATTRIBUTES["nbytes"] = lambda x: x.size * x.dtype.itemsize
-ATTRIBUTES["real"] = lambda x: x
+ATTRIBUTES["real"] = lambda x: _part(x, "real") if x.dtype.kind == "c" else x
 ATTRIBUTES["device"] = lambda x: "cpu"
 
-method("conj", "conjugate")(lambda x: x)
-implements(np.real)(lambda val: val.real if isinstance(val, Traced) else tensor(val))
+method("conj", "conjugate")(lambda x: np.conjugate(x) if x.dtype.kind == "c" else x)
+implements(np.real)(lambda val: (val if isinstance(val, Traced) else tensor(val)).real)
 implements(np.imag)(lambda val: (val if isinstance(val, Traced) else tensor(val)).imag)
 implements(np.shape)(lambda a: tensor(a).shape)
 implements(np.ndim)(lambda a: tensor(a).ndim)
 implements(np.isscalar)(lambda element: isinstance(element, Traced) and not isinstance(element, TracedArray))
 
 
+def _part(z: Tensor, part: str) -> Tensor:
+    if not isinstance(z, TracedArray):
+        return TracedScalar(part_of(z.value, part))
+    view = View(z.view_of.storage, (*z.view_of.layers, replace(Layer.whole(z.dims), part=part)))
+    return TracedArray(view, z.strides_hint and tuple(2 * stride for stride in z.strides_hint), z.writeable)
+
+
 @attribute("imag")
 def _imag(x: Tensor) -> Any:
+    if x.dtype.kind == "c":
+        return _part(x, "imag")
     zeros = call(np.zeros_like, x)
     return TracedArray(zeros.view_of, zeros.strides_hint, writeable=False) if isinstance(x, TracedArray) else zeros[()]
 

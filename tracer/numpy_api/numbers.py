@@ -59,11 +59,11 @@ def recipe(function: Callable[..., Any], *operands: Any) -> Recipe | None:
     return Recipe(code, f"{function.__name__.strip('_')}({', '.join(part.label for part in parts)})", example)
 
 
-def _number(value: Any, function: Callable[..., Any], *operands: Any) -> TracedNumber:
+def number(value: Any, function: Callable[..., Any], *operands: Any) -> TracedNumber:
     return TracedNumber(tensor(value).value, recipe(function, *operands))
 
 
-def _kind(x: Any) -> type:
+def kind_of(x: Any) -> type:
     return x.kind if isinstance(x, TracedNumber) else type(x)
 
 
@@ -159,7 +159,7 @@ def _on_floats(name: str, a: Tensor, b: Tensor) -> Any:
 
 
 def _is_exact_as_float(x: Any) -> bool:
-    if _kind(x) is not int:
+    if kind_of(x) is not int:
         return True
     if type(x) is int:
         return float(x) == x or not -(2**63) <= x < 2**63
@@ -171,7 +171,7 @@ def _compared_exactly(relation: Callable[..., Any], a: Any, b: Any) -> Tensor:
     """An int against a float. Where the int rounds to that float, compare them as ints."""
     rough_a, rough_b = tensor(a, FLOAT64), tensor(b, FLOAT64)
     as_ints = relation(tensor(tensor(a), INT64), tensor(tensor(b), INT64))
-    tie = select(rough_a == 2.0**63, relation(*((0, 1) if _kind(a) is int else (1, 0))), as_ints)
+    tie = select(rough_a == 2.0**63, relation(*((0, 1) if kind_of(a) is int else (1, 0))), as_ints)
     return select(rough_a == rough_b, tie, relation(rough_a, rough_b))
 
 
@@ -182,32 +182,32 @@ def _binary(name: str, a: Any, b: Any) -> Any:
     left, right = _dim(a), _dim(b)
     if left is not None and right is not None and (symbolic := _on_sizes(name, left, right)) is not None:
         return symbolic
-    kinds = {_kind(a), _kind(b)}
-    function(*(_kind(x)(1) for x in (a, b)))  # Python's own error for `1.5 & 1`.
+    kinds = {kind_of(a), kind_of(b)}
+    function(*(kind_of(x)(1) for x in (a, b)))  # Python's own error for `1.5 & 1`.
     if any(type(x) is int and not -(2**63) <= x < 2**63 for x in (a, b)):
         if float not in kinds and name not in COMPARISONS and name != "truediv":
             raise OverflowError(TOO_LARGE)
         kinds.add(float)
     if name in COMPARISONS and kinds == {int, float} and not all(map(_is_exact_as_float, (a, b))):
-        return _number(_compared_exactly(function, a, b), function, a, b)
+        return number(_compared_exactly(function, a, b), function, a, b)
     if name == "truediv" and kinds == {int}:
         for x in (x for x in (a, b) if not _is_exact_as_float(x)):
             inexact = Deoptimize("Python divides ints beyond 2**53 more precisely than floats")
             require((tensor(x) <= 2**53) & (tensor(x) >= -(2**53)), inexact)
     if float in kinds or (name == "pow" and type(b) is int and b < 0):
-        return _number(_on_floats(name, tensor(a, FLOAT64), tensor(b, FLOAT64)), function, a, b)
+        return number(_on_floats(name, tensor(a, FLOAT64), tensor(b, FLOAT64)), function, a, b)
     dtype = BOOL if kinds == {bool} and name in ("and", "or", "xor") else INT64
-    return _number(_on_ints(name, tensor(a, dtype), tensor(b, dtype)), function, a, b)
+    return number(_on_ints(name, tensor(a, dtype), tensor(b, dtype)), function, a, b)
 
 
 def _unary(name: str, x: TracedNumber) -> Any:
     if x.kind is float:
-        return _number(python_operator(name)(tensor(x)), python_operator(name), x)
+        return number(python_operator(name)(tensor(x)), python_operator(name), x)
     if name != "abs":
         return {"neg": 0, "invert": -1}[name] - x if name != "pos" else x + 0
     if x.dim is not None:
         return from_dim(sizes.maximum(x.dim, -x.dim))
-    return _number(_fits(abs(tensor(x, INT64)), abs(tensor(x, FLOAT64))), abs, x)
+    return number(_fits(abs(tensor(x, INT64)), abs(tensor(x, FLOAT64))), abs, x)
 
 
 for _name in BINARY_OPERATORS | COMPARISONS:
@@ -216,28 +216,35 @@ for _name in ("neg", "pos", "abs", "invert"):
     METHODS[f"number.{_name}"] = functools.partial(_unary, _name)
 
 
-def _scalar(x: Any) -> Tensor:
+def as_scalar(x: Any) -> Tensor:
     if isinstance(x, list | tuple) or (isinstance(x, TracedArray) and x.ndim):
         raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
     return tensor(tensor(x)[()])
 
 
+def _real_scalar(x: Any) -> Tensor:
+    value = as_scalar(x)
+    if value.dtype.kind == "c" and not issubclass(x.python_type if isinstance(x, Traced) else type(x), np.generic):
+        raise TypeError("a real number is required, not a complex one")
+    return tensor(value, FLOAT64) if value.dtype.kind == "c" else value
+
+
 @implements(float)
 def to_float(x: Any, /) -> TracedNumber:
-    return _number(tensor(_scalar(x), FLOAT64), float, x)
+    return number(tensor(_real_scalar(x), FLOAT64), float, x)
 
 
 def _whole(rounding: np.ufunc, function: Callable[..., Any], x: Any, /) -> Any:
     if isinstance(x, TracedNumber) and x.kind is int:
         return x
-    value = _scalar(x)
+    value = _real_scalar(x)
     if value.dtype.kind == "f":
         value = rounding(tensor(value, FLOAT64))
         require(value == value, ValueError("cannot convert float NaN to integer"))
         require((value >= -(2.0**63)) & (value < 2.0**63), OverflowError(TOO_LARGE))
     elif value.dtype == np.uint64:
         require(value < 2**63, OverflowError(TOO_LARGE))
-    return _number(tensor(value, INT64), function, x)
+    return number(tensor(value, INT64), function, x)
 
 
 def _require_method(x: Any, name: str) -> None:
@@ -265,7 +272,7 @@ def to_bool(x: Any, /) -> Any:
     sizes.require_equal(
         size_of(x), 1, ValueError("The truth value of an array without exactly one element is ambiguous.")
     )
-    return _number(tensor(x.reshape(-1)[0] if x.ndim else x, BOOL), bool, x)
+    return number(tensor(x.reshape(-1)[0] if x.ndim else x, BOOL), bool, x)
 
 
 CONVERSIONS: dict[type, Callable[[Any], Any]] = {float: to_float, int: to_int, bool: to_bool}
@@ -286,7 +293,7 @@ def _register_math(name: str, ufunc: Callable[..., Any], on_infinity: Exception 
 
     @implements(function)
     def _(*args: Any) -> Any:
-        operands = [tensor(_scalar(x), FLOAT64) for x in args]
+        operands = [tensor(_real_scalar(x), FLOAT64) for x in args]
         if name == "log" and len(args) == 2:
             return _(args[0]) / _(args[1])
         if len(args) != getattr(ufunc, "nin", 2):
@@ -297,7 +304,7 @@ def _register_math(name: str, ufunc: Callable[..., Any], on_infinity: Exception 
             require(given_nan | (value == value), ValueError("math domain error"))
         if on_infinity:
             require(~(functools.reduce(np.logical_and, map(np.isfinite, operands)) & np.isinf(value)), on_infinity)
-        return _number(value, function, *args)
+        return number(value, function, *args)
 
 
 _NUMPY_NAMES = {name: f"arc{name[1:]}" for name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")}

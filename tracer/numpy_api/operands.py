@@ -143,6 +143,8 @@ def like(*operands: Tensor, shape: Shape | None = None) -> layout.Strides:
 def number_as(x: TracedNumber, dtype: DType) -> Value:
     """A Python number in a dtype. Unlike an array's elements, it has to fit."""
     b, value = current(), x.value
+    if x.kind is complex and dtype.kind not in "bc":
+        raise TypeError(f"a complex number cannot be converted to {dtype}")
     if dtype.kind in "iu" and x.kind is not bool:
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         error = OverflowError(f"Python integer out of bounds for {dtype}")

@@ -30,6 +30,7 @@ from tracer.tracing.values import COMPARISONS, Tensor, TracedArray, TracedNumber
 _Rule = Callable[..., Any]
 # For ufuncs that are not simply a primitive: the function of operands that already have the loop's dtypes.
 RULES: dict[np.ufunc, _Rule] = {}
+COMPLEX_RULES: dict[np.ufunc, _Rule] = {}
 _ON_BOOLS = {"add": "bitwise_or", "maximum": "bitwise_or", "multiply": "bitwise_and", "minimum": "bitwise_and"}
 
 
@@ -69,7 +70,8 @@ def apply_ufunc(
         given[: ufunc.nin] = _comparable(inputs, given[: ufunc.nin])
     loop = [as_dtype(d) for d in ufunc.resolve_dtypes(tuple(given), casting=casting, **wanted)]  # type: ignore[arg-type]
     operands = [tensor(x, loop_dtype) for x, loop_dtype in zip(inputs, loop)]
-    values = RULES.get(ufunc, functools.partial(primitive, ufunc.__name__))(*operands)
+    rules = RULES | COMPLEX_RULES if loop[0].kind == "c" else RULES
+    values = rules.get(ufunc, functools.partial(primitive, ufunc.__name__))(*operands)
     shape = broadcast_shapes(*(x.dims for x in operands))
     results = []
     for value, loop_dtype, target in zip(values if ufunc.nout > 1 else [values], loop[ufunc.nin :], outs):
@@ -200,8 +202,10 @@ def _power_operator(base: Any, exponent: Any) -> Any:
         decides = type(exponent) is int or (base.dtype == BOOL and weak_type(exponent) is int)
         if decides and exponent == 2:
             return np.square(base)
-        if type(exponent) is float and exponent == 0.5 and base.dtype.kind == "f":
+        if type(exponent) is float and exponent == 0.5 and base.dtype.kind in "fc":
             return np.sqrt(base)
+        if type(exponent) is int and exponent == -1 and base.dtype.kind == "c":
+            return np.reciprocal(base)
     on_scalars = not any(isinstance(x, TracedArray | list | tuple | range | np.ndarray) for x in (base, exponent))
     if on_scalars and (dtype := result_type(base, exponent)).kind == "f":
         # The operator of scalars is C's `pow` for every exponent.

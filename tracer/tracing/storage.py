@@ -7,9 +7,12 @@ from typing import NamedTuple
 
 from tracer.ir import dims
 from tracer.ir.dims import Shape
-from tracer.ir.graph import Value
+from tracer.ir.graph import DType, Value
+from tracer.ir.primitives.complex_parts import part_dtype
 from tracer.tracing.guards import Path
 from tracer.tracing.trace import Unsupported, current
+
+PARTS = ("real", "imag")
 
 
 class Storage:
@@ -40,11 +43,17 @@ class Storage:
         self.value, self.stale = value, stale
 
 
+def part_of(z: Value, part: str) -> Value:
+    b, whole = current(), z.made_by("complex")
+    return b.broadcast_to(whole.inputs[PARTS.index(part)], z.shape) if whole else b.emit(part, z)
+
+
 @dataclass(frozen=True)
 class Layer:
     """Reshapes to `base`, slices, arranges the axes, and broadcasts.
 
     `axes` names the axis of `base` for each axis of the result, or None for a new one. The rest have one element.
+    With `part`, it does nothing but take the "real" or the "imag" part.
     """
 
     base: Shape
@@ -53,6 +62,7 @@ class Layer:
     counts: Shape
     axes: tuple[int | None, ...]
     spread: Shape | None = None
+    part: str | None = None
 
     @staticmethod
     def whole(shape: Shape) -> Layer:
@@ -79,13 +89,15 @@ class Layer:
 
     @property
     def is_reshape(self) -> bool:
-        return not self.is_sliced and self.spread is None and self.order == sorted(self.order)
+        return not self.is_sliced and self.spread is None and not self.part and self.order == sorted(self.order)
 
     def symbols(self) -> frozenset[dims.Symbol]:
         return dims.symbols(*self.base, *self.starts, *self.counts, *(self.spread or ()))
 
     def read(self, value: Value) -> Value:
         b = current()
+        if self.part:
+            return part_of(b.reshape(value, self.base), self.part)
         if self.is_reshape:
             return b.reshape(value, self.shape)
         value = b.reshape(value, self.base)
@@ -96,6 +108,9 @@ class Layer:
 
     def written(self, value: Value, update: Value) -> Value:
         b, order = current(), self.order
+        if self.part:
+            whole = b.reshape(value, self.base)
+            return b.emit("complex", *(update if part == self.part else part_of(whole, part) for part in PARTS))
         if self.is_reshape:
             return update
         update = b.reshape(update, tuple(self.counts[axis] for axis in order))
@@ -118,6 +133,11 @@ class View(NamedTuple):
         return self.layers[-1].shape
 
     @property
+    def dtype(self) -> DType:
+        dtype = self.storage.value.dtype
+        return part_dtype(dtype) if any(layer.part for layer in self.layers) else dtype
+
+    @property
     def is_whole(self) -> bool:
         """Whether it shows all of the storage, in order."""
         return all(layer.is_reshape for layer in self.layers)
@@ -131,7 +151,7 @@ class View(NamedTuple):
 
     def open_layer(self) -> tuple[tuple[Layer, ...], Layer]:
         """The layers to keep, and one that can be narrowed or rearranged."""
-        if self.layers[-1].spread is None:
+        if self.layers[-1].spread is None and not self.layers[-1].part:
             return self.layers[:-1], self.layers[-1]
         return self.layers, Layer.whole(self.shape)
 
@@ -184,5 +204,5 @@ class Alias(NamedTuple):
 
 
 def may_alias(copy: View, original: View, cause: str, when: Value | None = None) -> None:
-    exact = when is not None and copy.shape == original.shape
+    exact = when is not None and (copy.dtype, copy.shape) == (original.dtype, original.shape)
     current().regions[-1].aliases.append(Alias(copy, original, when if exact else None, cause))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,9 +12,11 @@ from dataclasses import dataclass, field
 from types import CellType, FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
+
 from tracer.ir.builder import Builder
 from tracer.ir.dims import Symbol
-from tracer.ir.graph import Array, Graph, Node, Source, TensorType, Value
+from tracer.ir.graph import Array, DType, Graph, Node, Source, TensorType, Value
 from tracer.ir.passes.analysis import free_variables
 from tracer.ir.primitives import has_effect
 from tracer.tracing.evaluation import Evaluator, Sample, Sampler
@@ -47,16 +50,29 @@ class Deoptimize(RuntimeError):
     """As the error of a check: Python would go on, but the graph cannot."""
 
 
-def user_frame() -> FrameType | None:
+def _user_frames() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe(1)
-    while frame and not dict.get(frame.f_globals, TRACED_CODE):
+    while frame:
+        if dict.get(frame.f_globals, TRACED_CODE):
+            yield frame
         frame = frame.f_back
-    return frame
+
+
+def user_frame() -> FrameType | None:
+    return next(_user_frames(), None)
 
 
 def user_line() -> Source | None:
-    frame = user_frame()
-    return Source(frame.f_code.co_filename, frame.f_lineno) if frame else None
+    frames = list(_user_frames())
+    if not frames:
+        return None
+    # The body of a rewritten branch or loop is a function that bears the name of the one around it.
+    calls = [
+        (callee.f_code.co_name, caller.f_lineno)
+        for callee, caller in itertools.pairwise(frames)
+        if callee.f_code.co_name != caller.f_code.co_name
+    ]
+    return Source(frames[0].f_code.co_filename, frames[0].f_lineno, tuple(reversed(calls)))
 
 
 class Journal(dict[Any, Any]):
@@ -204,6 +220,12 @@ class Trace(Builder):
         if not fixed or not self._varying.isdisjoint(values) or has_effect(node):
             self._varying.update(node.outputs)
         return node
+
+    def astype(self, x: Value, dtype: DType) -> Value:
+        if x.dtype.kind == "c" and dtype.kind not in "bc" and (line := user_line()):
+            message = "Casting complex values to real discards the imaginary part"
+            warnings.warn_explicit(message, np.exceptions.ComplexWarning, line.file, line.line)
+        return super().astype(x, dtype)
 
     def is_constant(self, value: Value) -> bool:
         return value not in self._varying

@@ -15,7 +15,7 @@ from tracer.ir.graph import BOOL, FLOAT64, INT64, DType, Value
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import ATTRIBUTES, METHODS, StandIn, Undecided, call, lowered
 from tracer.tracing.layout import Strides
-from tracer.tracing.storage import Storage, View
+from tracer.tracing.storage import PARTS, Storage, View
 from tracer.tracing.trace import Unsupported, active, current
 
 BINARY_OPERATORS = {
@@ -29,7 +29,7 @@ COMPARISONS = {
     **{"eq": np.equal, "ne": np.not_equal},
 }
 UNARY_OPERATORS = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
-NUMBER_DTYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64}
+NUMBER_DTYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64, complex: np.dtype(complex)}
 
 
 def python_operator(name: str) -> Callable[..., Any]:
@@ -95,6 +95,9 @@ class Traced(StandIn):
 
     def __float__(self) -> float:
         return float(self.known())
+
+    def __complex__(self) -> complex:
+        return complex(self.known())
 
     def __hash__(self) -> int:
         return hash(self.known())
@@ -187,6 +190,9 @@ class Tensor(Traced):
             raise Unsupported(f"the attribute {name!r} of an array cannot be traced")
         return functools.partial(lowered, original, METHODS.get(name), self)
 
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        return METHODS["__array_namespace__"](self, api_version=api_version)
+
     def __getitem__(self, key: Any) -> Any:
         return lowered(operator.getitem, METHODS["__getitem__"], self, key)
 
@@ -215,14 +221,16 @@ class TracedArray(Tensor):
 
     def __init__(self, view: View, strides: Strides, writeable: bool = True) -> None:
         self.__dict__.update(view_of=view, strides_hint=strides, writeable=writeable, path=None)
-        self.__dict__.update(dtype=view.storage.value.dtype, dims=view.shape)
+        self.__dict__.update(dtype=view.dtype, dims=view.shape)
 
     view_of: View
     writeable: bool
     path: Any
 
     def __setattr__(self, name: str, value: Any) -> None:
-        raise Unsupported(f"setting an array's {name!r} cannot be traced")
+        if name not in PARTS or self.dtype.kind != "c":
+            raise Unsupported(f"setting an array's {name!r} cannot be traced")
+        getattr(self, name)[...] = value
 
     @property
     def value(self) -> Value:
@@ -257,7 +265,7 @@ class TracedArray(Tensor):
 
 
 class TracedNumber(Traced):
-    """A Python bool, int or float. An int that is a function of sizes has a `dim`, and a value only when needed."""
+    """A Python number. An int that is a function of sizes has a `dim`, and a value only when needed."""
 
     def __init__(self, content: Value | dims.Expr, recipe: Recipe | None = None) -> None:
         self._content, self.recipe = content, recipe
@@ -280,6 +288,8 @@ class TracedNumber(Traced):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(self.kind, name):
             raise AttributeError(f"{self.kind.__name__!r} object has no attribute {name!r}")
+        if self.kind is complex:
+            return ATTRIBUTES[f"complex.{name}"](self)
         return self if name == "real" and self.kind is not bool else getattr(self.known(), name)
 
 
@@ -298,6 +308,11 @@ def result(value: Value, strides: Strides = ()) -> Tensor:
     return new_array(value, strides) if value.shape else TracedScalar(value)
 
 
+def _on_numbers(name: str, *operands: Any) -> Callable[..., Any]:
+    is_complex = any((x.kind if isinstance(x, TracedNumber) else type(x)) is complex for x in operands)
+    return METHODS[f"{'complex' if is_complex else 'number'}.{name}"]
+
+
 def _binary(name: str, reflected: bool) -> Callable[[Traced, Any], Any]:
     ufunc = (BINARY_OPERATORS | COMPARISONS)[name]
 
@@ -308,8 +323,12 @@ def _binary(name: str, reflected: bool) -> Callable[[Traced, Any], Any]:
         other = current().plain(other)
         operands = (other, self) if reflected else (self, other)
         if all(isinstance(x, TracedNumber) or type(x) in NUMBER_DTYPES for x in operands):
-            return lowered(python_operator(name), METHODS[f"number.{name}"], *operands)
-        if isinstance(self, TracedNumber) and isinstance(other, int | float) and not isinstance(other, np.generic):
+            return lowered(python_operator(name), _on_numbers(name, *operands), *operands)
+        if (
+            isinstance(self, TracedNumber)
+            and isinstance(other, int | float | complex)
+            and not isinstance(other, np.generic)
+        ):
             raise Unsupported(f"arithmetic between a computed number and a {type(other).__name__} cannot be traced")
         numeric = isinstance(other, Traced | np.generic | np.ndarray | int | float | complex)
         sequence = isinstance(other, list | tuple | range) and isinstance(self, Tensor)
@@ -333,7 +352,7 @@ def _in_place(name: str) -> Callable[[Traced, Any], Any]:
 
 def _unary(name: str) -> Callable[[Traced], Any]:
     def method(self: Traced) -> Any:
-        return METHODS[f"number.{name}"](self) if isinstance(self, TracedNumber) else call(UNARY_OPERATORS[name], self)
+        return _on_numbers(name, self)(self) if isinstance(self, TracedNumber) else call(UNARY_OPERATORS[name], self)
 
     return method
 
