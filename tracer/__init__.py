@@ -2,6 +2,7 @@
 
 from tracer import ir
 from tracer.backends.errors import ProviderError
+from tracer.backends.onnx_pass import OnnxPass
 from tracer.decorator import function
 from tracer.errors import FallbackWarning, RetraceWarning, TraceError
 from tracer.ir.passes import Pass, get_registered_passes, register
@@ -11,6 +12,7 @@ from tracer.structured import cond, scan, while_loop
 
 __all__ = [
     "FallbackWarning",
+    "OnnxPass",
     "Pass",
     "ProviderError",
     "RetraceWarning",

@@ -110,7 +110,7 @@ def test_users_passes_run_last_and_on_a_copy(text):
 
 def test_registering(text):
     register("subtract")(register("subtract")(Subtract))
-    assert get_registered_passes() == {"subtract": Subtract}
+    assert get_registered_passes()["subtract"] is Subtract
     with pytest.raises(ValueError, match="already registered"):
         register("subtract")(Pass)
     with pytest.raises(ValueError, match="did you mean 'subtract'"):
@@ -123,8 +123,8 @@ def test_registering(text):
         (lambda graph: None, IRError, "'Broken' broke the graph: it returned NoneType"),
         (lambda graph: graph.nodes.clear() or graph, IRError, "'Broken' broke the graph: .* not defined"),
         (lambda graph: graph.outputs.clear() or graph, IRError, "changed the types"),
-        (lambda graph: 1 / 0, ZeroDivisionError, "raised by the pass 'Broken'"),
-        (lambda graph: Pass().run(graph), NotImplementedError, "must define run"),
+        (lambda graph: 1 / 0, IRError, "the pass 'Broken' raised ZeroDivisionError"),
+        (lambda graph: Pass().run(graph), IRError, "must define run"),
     ],
 )
 def test_a_broken_pass_is_named(text, function, error, message):

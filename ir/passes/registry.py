@@ -1,0 +1,184 @@
+"""Passes by name, and the spelling `name:key=value` that gives them their options."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
+
+from tracer.ir.graph import Source
+from tracer.ir.passes.custom import NamedPass, Pass, PassError
+
+_PassClass = TypeVar("_PassClass", bound=type[Pass])
+
+
+class _Registration(NamedTuple):
+    cls: type[Pass]
+    source: Source
+
+
+_registered: dict[str, _Registration] = {}
+
+_TRUTHS = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
+# Quotes and brackets protect the separators in them. A colon separates only where a key follows.
+_PIECE = re.compile(r"""(?:"[^"]*"|'[^']*'|\[[^\]]*\]|\([^)]*\)|\{[^}]*\}|:(?!\s*\w+\s*=)|[^,:\n])+""")
+
+
+def register(name: str) -> Callable[[_PassClass], _PassClass]:
+    """Names a pass, for `passes=[name]`. Defining the same class again, as a notebook does, replaces it."""
+    if not isinstance(name, str):
+        raise TypeError('register takes the name of the pass: write @register("name")')
+    if not name or name != name.strip() or set(name) & set(",:=\n"):
+        raise ValueError(f"a pass cannot be named {name!r}: commas, colons and = separate passes and their options")
+    caller = sys._getframe(1)
+    source = Source(caller.f_code.co_filename, caller.f_lineno)
+
+    def add(cls: _PassClass) -> _PassClass:
+        if not (isinstance(cls, type) and issubclass(cls, Pass)):
+            raise TypeError(f"the pass {name!r} must be a class derived from tracer.Pass or tracer.OnnxPass")
+        first, place = _registered.get(name, (cls, source))
+        same_home = first.__module__ == cls.__module__ or place.file == source.file
+        if not same_home or first.__qualname__ != cls.__qualname__:
+            raise ValueError(f"the pass {name!r} is already registered, by {first.__qualname__} at {place}")
+        _registered[name] = _Registration(cls, source)
+        return cls
+
+    return add
+
+
+def get_registered_passes() -> dict[str, type[Pass]]:
+    return {name: entry.cls for name, entry in _registered.items()}
+
+
+def is_current(name: str, cls: type[Pass]) -> bool:
+    """Whether `name` still stands for this class."""
+    return _registered[name].cls is cls
+
+
+def resolve(passes: Iterable[Pass | str | NamedPass]) -> list[NamedPass]:
+    """A string may list several passes, as on the command line."""
+    found = []
+    for item in passes:
+        if isinstance(item, str):
+            found += [NamedPass(name, _make(name, texts), repr(name)) for name, texts in _parse(item)]
+        elif isinstance(item, Pass):
+            name = type(item).__name__
+            aliases = [f" (registered as {key!r})" for key, entry in _registered.items() if entry.cls is type(item)]
+            found.append(NamedPass(name, item, repr(name) + "".join(aliases[:1])))
+        elif isinstance(item, NamedPass):
+            found.append(item)
+        else:
+            raise TypeError(f"a pass is a registered name or an instance of tracer.Pass, not {item!r}")
+    return found
+
+
+def _parse(text: str) -> list[tuple[str, dict[str, str]]]:
+    parsed: list[tuple[str, dict[str, str]]] = []
+    for piece in filter(None, map(str.strip, _PIECE.findall(text))):
+        key, is_option, value = (part.strip() for part in piece.partition("="))
+        if not is_option:
+            name, _, rest = (part.strip() for part in piece.partition(":"))
+            if rest:
+                raise PassError(f"the options of a pass are written {name}:key=value, not {piece!r}")
+            parsed.append((name, {}))
+        elif not parsed:
+            raise PassError(f"{piece!r} follows no pass: write name:{piece}")
+        elif key in parsed[-1][1]:
+            raise PassError(f"the pass {parsed[-1][0]!r} is given {key!r} twice")
+        else:
+            parsed[-1][1][key] = value
+    return parsed
+
+
+def _hint(word: str, known: Iterable[str], listing: str) -> str:
+    names = list(known)
+    near = difflib.get_close_matches(word, names, 1)
+    return f"; did you mean {near[0]!r}?" if near else f"; {listing} {', '.join(names)}" * bool(names)
+
+
+def _arguments(cls: type[Pass]) -> list[inspect.Parameter]:
+    return [] if cls.__init__ is object.__init__ else list(inspect.signature(cls.__init__).parameters.values())[1:]
+
+
+def options_of(cls: type[Pass]) -> dict[str, inspect.Parameter]:
+    """A pass's constructor arguments, and then its public fields."""
+    found = {p.name: p for p in _arguments(cls) if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    for owner in cls.__mro__:
+        annotations = inspect.get_annotations(owner)
+        for name, default in vars(owner).items():
+            if not name.startswith("_") and not callable(default) and not hasattr(default, "__get__"):
+                kind = annotations.get(name, inspect.Parameter.empty)
+                field = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind)
+                found.setdefault(name, field)
+    return found
+
+
+def _make(name: str, texts: dict[str, str]) -> Pass:
+    if name not in _registered:
+        raise PassError(f"no pass is registered as {name!r}{_hint(name, _registered, 'there are')}")
+    cls = _registered[name].cls
+    options, arguments = options_of(cls), _arguments(cls)
+    takes_any = any(p.kind == p.VAR_KEYWORD for p in arguments)
+    values = {}
+    for key, text in texts.items():
+        if key not in options and not takes_any:
+            raise PassError(f"the pass {name!r} has no option {key!r}{_hint(key, options, 'it has')}")
+        try:
+            values[key] = _converted(text, options.get(key))
+        except ValueError as error:
+            raise PassError(f"the option {key!r} of the pass {name!r} takes {error}, not {text!r}") from None
+    for key, option in options.items():
+        if option.default is option.empty and key not in values:
+            raise PassError(f"the pass {name!r} needs the option {key!r}: write {name}:{key}=...")
+    fields = (values.keys() & options.keys()) - {p.name for p in arguments}
+    try:
+        instance = cls(**{key: value for key, value in values.items() if key not in fields})
+        for key in fields:
+            setattr(instance, key, values[key])
+    except Exception as error:
+        raise PassError(f"making the pass {name!r} raised {type(error).__name__}: {error}") from error
+    return instance
+
+
+def _literal(text: str) -> Any:
+    words = {"true": True, "false": False, "none": None, "inf": float("inf"), "-inf": -float("inf")}
+    try:
+        return words[text.lower()] if text.lower() in words else ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError):
+        is_list = text[:1] + text[-1:] in ("[]", "()")
+        return [_literal(item.strip()) for item in text[1:-1].split(",")] if is_list else text
+
+
+def _converted(text: str, option: inspect.Parameter | None) -> Any:
+    """As the option's annotation, or else its default, suggests. Raises `ValueError` with what it takes."""
+    value = _literal(text)
+    if option is None:
+        return value
+    is_annotated = option.annotation is not option.empty
+    hint = option.annotation if is_annotated else type(option.default)
+    spelled = hint.__name__ if isinstance(hint, type) else str(hint).replace("typing.", "")
+    kind = re.sub(r"^Optional\[(.*)\]$|\s*\|\s*None$", r"\1", spelled)
+    if value is None and kind != spelled:
+        return None
+    if kind == "str":
+        return value if isinstance(value, str) else text
+    if kind == "bool":
+        if text.lower() not in _TRUTHS:
+            raise ValueError("true or false")
+        return _TRUTHS[text.lower()]
+    if kind in ("int", "float"):
+        # A default of 2 does not say that 2.5 is wrong.
+        for number in [float] if kind == "float" else [int] if is_annotated else [int, float]:
+            try:
+                return number(text)
+            except ValueError:
+                continue
+        raise ValueError("a whole number" if kind == "int" and is_annotated else "a number")
+    if sequence := re.match(r"(?:[\w.]+\.)?(list|tuple|sequence)\b", kind.lower()):
+        items = value if isinstance(value, list | tuple) else [value]
+        return list(items) if sequence[1] == "list" else tuple(items)
+    return value
