@@ -5,7 +5,7 @@ from primitive_cases import N, build, cases, check
 
 from tracer.ir import IRError, parse, run
 from tracer.ir.graph import Source
-from tracer.ir.passes import Pass, get_registered_passes, optimize, pipeline, register
+from tracer.ir.passes import Pass, get_registered_passes, optimize, register, registry
 from tracer.ir.passes.engine import Rules, recording, rewrite
 
 SIMPLE = "(%x: V) { %a: V = copy(%x) %one = 1.0 %b: V = multiply(%a, %one) %c: V = add(%b, %x) return(%c) }"
@@ -16,7 +16,7 @@ for case in cases():
 
 @pytest.fixture(autouse=True)
 def empty_registry(monkeypatch):
-    monkeypatch.setattr(pipeline, "_registered", {})
+    monkeypatch.setattr(registry, "_registered", {})
 
 
 @pytest.mark.parametrize("name", CASES)
