@@ -134,7 +134,7 @@ def _register_scalar_type(kind: type) -> None:
         return x if x.ndim else TracedScalar(x.value)
 
 
-for _kind in {np.dtype(code).type for code in "?bBhHiIlLqQefd"}:
+for _kind in {np.dtype(code).type for code in "?bBhHiIlLqQefdFD"}:
     _register_scalar_type(_kind)
 
 
