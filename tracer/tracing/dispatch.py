@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -16,6 +17,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 METHODS: dict[str, Callable[..., Any]] = {}
 ATTRIBUTES: dict[str, Callable[..., Any]] = {}
+# For modules that we do not import: by a function's name, its module and its traced form, which takes it first.
+BY_NAME: dict[str, tuple[str, Callable[..., Any]]] = {}
 # These make large arrays out of small arguments, so they are traced even where every argument is known.
 ALWAYS_TRACED: set[Any] = set()
 # Each doubles the number of cases to trace.
@@ -52,6 +55,26 @@ def implements(*functions: Any, always: bool = False) -> Callable[[_Function], _
         return implementation
 
     return register
+
+
+def implements_by_name(module: str, name: str) -> Callable[[_Function], _Function]:
+    def register(implementation: _Function) -> _Function:
+        BY_NAME[name] = module, implementation
+        return implementation
+
+    return register
+
+
+def implementation_of(function: Any) -> Callable[..., Any] | None:
+    name = getattr(function, "__name__", "")
+    if function in FUNCTIONS or name not in BY_NAME:
+        return FUNCTIONS.get(function)
+    module, implementation = BY_NAME[name]
+    is_it = getattr(sys.modules.get(module), name, None) is function
+    return _bound(implementation, function) if is_it else None
+
+
+_bound = functools.cache(functools.partial)
 
 
 def method(*names: str) -> Callable[[_Function], _Function]:
@@ -143,4 +166,4 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Calls a NumPy function on values that may be traced."""
     args, kwargs = mapped(current().plain, (args, kwargs))
     traced = function in ALWAYS_TRACED or any(isinstance(leaf, StandIn) for leaf in leaves((args, kwargs)))
-    return lowered(function, FUNCTIONS.get(function) if traced else None, *args, **kwargs)
+    return lowered(function, implementation_of(function) if traced else None, *args, **kwargs)
