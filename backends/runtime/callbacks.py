@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 
 from tracer.backends.errors import RunError
 from tracer.ir.graph import Node
-from tracer.ir.primitives import PRIMITIVES
+from tracer.ir.primitives.routines import WRITERS
 
 # All of the address space as one buffer, since making a ctypes object for each array would cost more than the call.
 # It starts one word in, since a buffer cannot start at the null address.
@@ -20,15 +21,6 @@ _MEMORY = memoryview((ctypes.c_char * (sys.maxsize // 8 * 8)).from_address(_ORIG
 _WORDS = _MEMORY.cast("q")
 
 Callback = Callable[[Sequence[Callable[..., Any]], int], None]
-
-
-def _routine(node: Node) -> Callable[..., list[Any]]:
-    def routine(*operands: Any) -> list[Any]:
-        with np.errstate(all="ignore"):
-            results = PRIMITIVES[node.op].evaluate(*operands, **node.attrs)
-        return results if isinstance(results, list) else [results]
-
-    return routine
 
 
 def callback(node: Node) -> Callback:
@@ -40,21 +32,18 @@ def callback(node: Node) -> Callback:
         sizes = "".join(f"words[table + {position + 1 + axis}], " for axis in range(value.ndim))
         arrays.append(f"ndarray(({sizes}), dtype{number}, memory, words[table + {position}] - {_ORIGIN})")
         scope[f"dtype{number}"], position = value.dtype, position + 1 + value.ndim
-    operands = arrays[: len(node.inputs)]
-    if node.op == "callback":
-        # Copies, since a host may keep them, and the kernel's memory will not outlive this call.
-        call = f"hosts[{node.attrs['slot']:d}]({', '.join(f'{array}.copy()' for array in operands)})"
+    lines = ["def call(hosts, table):", f"table = (table - {_ORIGIN}) // 8"]
+    if node.op in WRITERS:
+        scope["write"] = np.errstate(all="ignore")(functools.partial(WRITERS[node.op], **node.attrs))
+        lines.append(f"write({', '.join(arrays)})")
     else:
-        scope["routine"], call = _routine(node), f"routine({', '.join(operands)})"
-    lines = [
-        "def call(hosts, table):",
-        f"table = (table - {_ORIGIN}) // 8",
-        f"results = {call}",
-    ]
-    for number, (value, array) in enumerate(zip(node.outputs, arrays[len(node.inputs) :])):
-        lines.append(f"target = {array}")
-        lines += [f"if shape(results[{number}]) != target.shape: raise mismatch()"] * bool(value.shape)
-        lines.append(f"target[()] = results[{number}]")
+        # Copies, since a host may keep them, and the kernel's memory will not outlive this call.
+        copies = ", ".join(f"{array}.copy()" for array in arrays[: len(node.inputs)])
+        lines.append(f"results = hosts[{node.attrs['slot']:d}]({copies})")
+        for number, (value, array) in enumerate(zip(node.outputs, arrays[len(node.inputs) :])):
+            lines.append(f"target = {array}")
+            lines += [f"if shape(results[{number}]) != target.shape: raise mismatch()"] * bool(value.shape)
+            lines.append(f"target[()] = results[{number}]")
     exec("\n    ".join(lines), scope)
     made: Callback = scope["call"]
     return made

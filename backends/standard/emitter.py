@@ -106,6 +106,12 @@ class Tensor:
     def transpose(self, axes: Sequence[int]) -> Tensor:
         return self if list(axes) == sorted(axes) else self.op("Transpose", perm=tuple(axes))
 
+    def unsqueeze(self, *axes: int) -> Tensor:
+        return self.op("Unsqueeze", self.emitter.sizes(axes))
+
+    def take(self, indices: Tensor | Sequence[int], axis: int) -> Tensor:
+        return self.op("Gather", indices if isinstance(indices, Tensor) else self.emitter.sizes(indices), axis=axis)
+
     def reduce(self, op_type: str, axes: Sequence[int] | None = None) -> Tensor:
         return self.op(op_type, *([] if axes is None else [self.emitter.sizes(axes)]), keepdims=0)
 
@@ -266,7 +272,7 @@ class Emitter:
         return self.op("Range", self.size(0), self.size(size), self.size(1))
 
     def define(self, symbol: Symbol, scalar: Tensor) -> None:
-        self.symbols[symbol] = scalar.op("Unsqueeze", self.sizes([0]))
+        self.symbols[symbol] = scalar.unsqueeze(0)
 
     def _vector(self, dim: Dim) -> Tensor:
         if isinstance(dim, int):

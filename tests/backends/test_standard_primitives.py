@@ -42,7 +42,8 @@ def test_matches_the_interpreter(case):
 
 
 FIXED_CASES = """slices-int8 views-float16 sum-uint32 prod-int8 max-int16 cumprod-float32-axis1 matmul-float32
-    scatter-add-float16 where-float32 floor_divide-int8 remainder-float32"""
+    scatter-add-float16 where-float32 floor_divide-int8 remainder-float32 sorting-uint64 solve singular cholesky
+    fourier-float64"""
 
 
 @pytest.mark.parametrize("name", FIXED_CASES.split())

@@ -528,6 +528,77 @@ def _resizing_case(dtype):
     return Case(f"stack-resizing-{dtype}", build(function, (dtype, (N,)), (dtype, (1,)), (BOOL, ())), arguments)
 
 
+def _multiply_add_case(dtype):
+    """The products are exact, so it does not matter whether they are rounded."""
+    values = np.array([0, -0.0, 1, -1.5, 3, 0.25, np.inf, -np.inf, np.nan], dtype)
+
+    def function(b, x, y, z, s):
+        return [b.emit("multiply_add", *operands) for operands in ((x, y, z), (x, s, z), (s, s, z), (s, s, s))]
+
+    grid = [a.ravel() for a in np.meshgrid(values, values, values)]
+    arguments = [(*grid, np.array(value)) for value in values[:4]]
+    return Case(f"multiply_add-{dtype}", build(function, *[(dtype, (N,))] * 3, (dtype, ())), arguments)
+
+
+def _sorting_case(dtype):
+    def function(b, x, kth):
+        results = [b.emit(op, x, axis=axis, kind="stable") for op in ("sort", "argsort") for axis in (0, 1)]
+        # Of a partition, only the element at the given position is the same everywhere.
+        longer = b.emit("concatenate", x, b.broadcast_to(b.constant(1, dtype), (N, 2)), axis=1)
+        order = b.emit("argpartition", longer, kth, axis=1)
+        picked = b.emit(
+            "gather", longer, b.emit("arange", size=N), b.reshape(b.slice_axis(order, 1, 1, 1), (N,)), axis=0
+        )
+        return [*results, picked, b.slice_axis(b.emit("partition", longer, kth, axis=1), 1, 1, 1)]
+
+    random = _random("sorting", dtype)
+    shapes = (3, 70), (40, 2), (1, 1), (0, 3), (2, 0)
+    arguments = [(_sample(dtype, shape, random), np.array([1])) for shape in shapes]
+    return Case(f"sorting-{dtype}", build(function, (dtype, (N, M)), (INT64, (1,))), arguments, ANY_ZERO)
+
+
+def _elimination_cases():
+    random, tolerance = _random("elimination"), Tolerance(64, 1e-13, zero_signs=False)
+
+    def solving(b, a, right):
+        shared = b.node("solve", b.emit("sum", b.reshape(a, (K, 1, N, N)), axes=(0,)), right).outputs
+        results = [*b.node("solve", a, right).outputs, b.emit("det", a), *b.node("slogdet", a).outputs]
+        return [*results, b.emit("where", shared[1], shared[0], b.constant(0.0))]
+
+    def factoring(b, a):
+        pairs = [b.node("cholesky", a, triangle=triangle).outputs for triangle in ("lower", "upper")]
+        return [x for factor, flag in pairs for x in (b.emit("where", flag, factor, b.constant(0.0)), flag)]
+
+    def failing(b, a):
+        return [b.node("solve", a, a).outputs[1], b.emit("det", a), *b.node("slogdet", a).outputs]
+
+    sizes = (2, 5, 3), (1, 1, 1), (3, 2, 1), (2, 0, 2), (2, 3, 0), (1, 9, 2)
+    strong = [random.uniform(-1, 1, (k, n, n)) + n * np.eye(n) for k, n, _ in sizes]
+    systems = [(a[:, ::-1].copy(), random.normal(size=size)) for a, size in zip(strong, sizes)]
+    stack = FLOAT64, (K, N, N)
+    yield Case("solve", build(solving, stack, (FLOAT64, (K, N, M))), systems, tolerance)
+    singular = [np.zeros((1, 3, 3)), np.array([[[1.0, 2], [2, 4]], [[0, 1], [1, 0]]]), np.zeros((0, 2, 2))]
+    yield Case("singular", build(failing, stack), [(a,) for a in singular], tolerance)
+    yield Case("cholesky", build(factoring, stack), [(a,) for a in strong + singular], tolerance)
+
+
+def _fourier_case(dtype):
+    def function(b, z):
+        x, results = b.reshape(b.slice_axis(z, 2, 0, 1), (N, M)), []
+        for axis, norm in ((0, "backward"), (1, "ortho"), (1, "forward")):
+            results += [b.emit(op, z, axis=axis, norm=norm) for op in ("fft", "ifft")]
+            results.append(b.emit("rfft", x, axis=axis, norm=norm))
+            results.append(b.emit("irfft", results[-1], axis=axis, norm=norm, size=x.shape[axis]))
+        return [*results, b.emit("ifft", b.slice_axis(z, 2, 1, 1), axis=0, norm="backward")]
+
+    random = _random("fourier", dtype)
+    arguments = [
+        (random.normal(size=(*shape, 2)).astype(dtype),) for shape in ((8, 7), (1, 2), (6, 16), (0, 4), (3, 0))
+    ]
+    tolerance = Tolerance(4, 32 * float(np.finfo(dtype).eps), zero_signs=False)
+    return Case(f"fourier-{dtype}", build(function, (dtype, (N, M, 2))), arguments, tolerance)
+
+
 @functools.cache
 def cases():
     numbers = _dtypes("iuf")
@@ -541,4 +612,6 @@ def cases():
             found.append(_reduction_case(op, dtype))
         for op in ("argmax", "argmin", *(("cumsum", "cumprod") if dtype != BOOL else ())):
             found += _along_axis_case(op, dtype)
+    found += [*map(_multiply_add_case, _dtypes("f")), *map(_sorting_case, _dtypes()), *_elimination_cases()]
+    found += [_fourier_case(np.dtype(dtype)) for dtype in ("float32", "float64")]
     return found

@@ -1,129 +1,34 @@
-"""`np.linalg`. The factorizations are NumPy's own, from LAPACK."""
+"""The functions of `np.linalg` that are built on others."""
 
 from __future__ import annotations
 
-import functools
+import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tracer.ir.dims import Shape
+from tracer.ir import dims
 from tracer.ir.graph import FLOAT64
-from tracer.numpy_api.operands import array, as_axes, as_dtype, broadcast_shapes, tensor
-from tracer.numpy_api.routines import implements_with_routine, run_routine
+from tracer.numpy_api import quantiles, sets  # noqa: F401
+from tracer.numpy_api.factorizations import inv, solve, square, svd
+from tracer.numpy_api.operands import array, as_axes, deliver, tensor
 from tracer.numpy_api.shapes import moveaxis
 from tracer.tracing import layout, sizes
-from tracer.tracing.dispatch import NoLowering, call, implements
-from tracer.tracing.values import Tensor, TracedArray, result
-
-
-def _matrices(a: Any) -> TracedArray:
-    x = array(a)
-    if x.ndim < 2:
-        raise np.linalg.LinAlgError(f"{x.ndim}-dimensional array given. Array must be at least two-dimensional")
-    return x
-
-
-def _square(a: Any) -> TracedArray:
-    x = _matrices(a)
-    sizes.require_equal(x.dims[-2], x.dims[-1], np.linalg.LinAlgError("Last 2 dimensions of the array must be square"))
-    return x
-
-
-def _lapack(function: Callable[..., Any], operands: Sequence[Tensor], shapes: Sequence[Shape], **options: Any) -> Any:
-    """A call on matrices of one element shows the dtypes of the results and the tuple that holds them."""
-    bound = functools.partial(function, **options)
-    model = bound(*(np.ones((1, 1), x.dtype) for x in operands))
-    dtypes = [as_dtype(part.dtype) for part in (model if isinstance(model, tuple) else [model])]
-    values = run_routine(function.__name__, bound, operands, *zip(dtypes, shapes))
-    ordered = all(layout.is_c_ordered(x.dims, x.strides_hint) for x in operands)
-    results = [result(value, () if ordered or value.ndim < 2 else None) for value in values]
-    return type(model)(*results) if isinstance(model, tuple) else results[0]
-
-
-@implements_with_routine(np.linalg.solve)
-def _solve(a: Any, b: Any) -> Any:
-    x, y = _square(a), array(b)
-    own = y.dims[-2:]
-    if not own:
-        raise ValueError("solve: the right-hand side does not have enough dimensions")
-    sizes.require_equal(x.dims[-1], own[0], ValueError("solve: the sizes of the operands differ"))
-    return _lapack(np.linalg.solve, [x, y], [broadcast_shapes(x.dims[:-2], y.dims[:-2]) + own])
-
-
-@implements_with_routine(np.linalg.inv)
-def _inv(a: Any) -> Any:
-    x = _square(a)
-    return _lapack(np.linalg.inv, [x], [x.dims])
-
-
-@implements_with_routine(np.linalg.pinv)
-def _pinv(a: Any) -> Any:
-    x = _matrices(a)
-    return _lapack(np.linalg.pinv, [x], [x.mT.dims])
-
-
-@implements_with_routine(np.linalg.det)
-def _det(a: Any) -> Any:
-    x = _square(a)
-    return _lapack(np.linalg.det, [x], [x.dims[:-2]])
-
-
-@implements_with_routine(np.linalg.slogdet)
-def _slogdet(a: Any) -> Any:
-    x = _square(a)
-    return _lapack(np.linalg.slogdet, [x], [x.dims[:-2]] * 2)
-
-
-@implements_with_routine(np.linalg.cholesky)
-def _cholesky(a: Any, /, *, upper: Any = False) -> Any:
-    x = _square(a)
-    return _lapack(np.linalg.cholesky, [x], [x.dims], upper=bool(upper))
-
-
-@implements_with_routine(np.linalg.eigh)
-def _eigh(a: Any, UPLO: Any = "L") -> Any:
-    x = _square(a)
-    return _lapack(np.linalg.eigh, [x], [x.dims[:-1], x.dims], UPLO=UPLO)
-
-
-@implements_with_routine(np.linalg.eigvalsh)
-def _eigvalsh(a: Any, UPLO: Any = "L") -> Any:
-    x = _square(a)
-    return _lapack(np.linalg.eigvalsh, [x], [x.dims[:-1]], UPLO=UPLO)
-
-
-@implements_with_routine(np.linalg.qr)
-def _qr(a: Any, mode: Any = "reduced") -> Any:
-    if mode not in ("reduced", "complete", "r"):
-        raise NoLowering(f"mode={mode!r}")
-    x = _matrices(a)
-    *batch, rows, columns = x.dims
-    inner = rows if mode == "complete" else sizes.minimum(rows, columns)
-    shapes = [(*batch, rows, inner), (*batch, inner, columns)]
-    return _lapack(np.linalg.qr, [x], shapes[1:] if mode == "r" else shapes, mode=mode)
-
-
-@implements_with_routine(np.linalg.svd)
-def _svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
-    x = _matrices(a)
-    *batch, rows, columns = x.dims
-    rank, full, vectors = sizes.minimum(rows, columns), bool(full_matrices), bool(compute_uv)
-    shapes = [(*batch, rows, rows if full else rank), (*batch, rank), (*batch, columns if full else rank, columns)]
-    return _lapack(np.linalg.svd, [x], shapes if vectors else shapes[1:2], full_matrices=full, compute_uv=vectors)
+from tracer.tracing.dispatch import call, implements
+from tracer.tracing.values import from_dim
 
 
 @implements(np.linalg.matrix_power)
 def _matrix_power(a: Any, n: Any) -> Any:
-    x, exponent = _square(a), operator.index(n)
+    x, exponent = square(a), operator.index(n)
     if exponent == 0:
         identity = call(np.empty_like, x)
         identity[...] = call(np.eye, x.shape[-1], dtype=x.dtype)
         return identity
     if exponent < 0:
-        return _matrix_power(_inv(x), -exponent)
+        return _matrix_power(inv(x), -exponent)
     if exponent == 1:
         return x
     half = _matrix_power(x, exponent // 2)
@@ -134,19 +39,21 @@ def _vector_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
     if isinstance(order, str):
         raise ValueError(f"Invalid norm order {order!r} for vectors")
     if order is None or order == 2:
-        return np.sqrt((x * x).sum(axes, keepdims=True))
+        squares = x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
+        return np.sqrt(squares.sum(axes, keepdims=True))
+    size = abs(x)
     if order in (np.inf, -np.inf):
-        return abs(x).max(axes, keepdims=True, initial=0) if order > 0 else abs(x).min(axes, keepdims=True)
+        return size.max(axes, keepdims=True, initial=0) if order > 0 else size.min(axes, keepdims=True)
     if order in (0, 1):
-        return (abs(x) if order else x != 0).sum(axes, x.dtype, keepdims=True)
-    return tensor(abs(x) ** order, x.dtype).sum(axes, keepdims=True) ** (1 / tensor(order, x.dtype))
+        return (size if order else x != 0).sum(axes, size.dtype, keepdims=True)
+    return tensor(size**order, size.dtype).sum(axes, keepdims=True) ** (1 / tensor(order, size.dtype))
 
 
 def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
     if order in (None, "fro", "f"):
         return _vector_norm(x, 2, axes)
     if order in ("nuc", 2, -2):
-        singular = _svd(moveaxis(x, axes, (-2, -1)), compute_uv=False)
+        singular = svd(moveaxis(x, axes, (-2, -1)), compute_uv=False)
         norms = singular.sum(-1) if order == "nuc" else singular.max(-1, initial=0) if order == 2 else singular.min(-1)
         return np.expand_dims(norms, axes)
     if order not in (1, -1, np.inf, -np.inf):
@@ -156,10 +63,17 @@ def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
     return sums.max(compared, keepdims=True, initial=0) if order > 0 else sums.min(compared, keepdims=True)
 
 
+def _inexact(x: Any) -> Any:
+    x = array(x)
+    return array(x, None if x.dtype.kind in "fc" else FLOAT64)
+
+
 @implements(np.linalg.norm)
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
-    x = array(x)
-    x, axes = array(x, None if x.dtype.kind == "f" else FLOAT64), as_axes(axis, x.ndim)
+    if isinstance(axis, list):
+        raise TypeError("'axis' must be None, an integer or a tuple of integers")
+    x = _inexact(x)
+    axes = as_axes(axis, x.ndim)
     if len(axes) == 1 or (axis is None and ord is None):
         norms = _vector_norm(x, ord, axes)
     elif len(axes) == 2:
@@ -167,3 +81,105 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> A
     else:
         raise ValueError("Improper number of dimensions to norm.")
     return norms if keepdims else norms.squeeze(axes)[()]
+
+
+@implements(np.linalg.vector_norm)
+def _norm_of_vectors(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
+    x = _inexact(x)
+    axes = as_axes(axis, x.ndim)
+    norms = array(_vector_norm(x, ord, axes))
+    return (norms if keepdims else norms.squeeze(axes))[()]
+
+
+@implements(np.linalg.matrix_norm)
+def _norm_of_matrices(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
+    return _norm(x, ord, (-2, -1), keepdims)
+
+
+def _cheapest_product(matrices: Sequence[Any]) -> Any:
+    edges = [layout.nominal(size) for size in (matrices[0].dims[0], *(x.dims[1] for x in matrices))]
+    # For each run of matrices: the least number of multiplications, and where to split it for that.
+    best = {(start, start + 1): (0, start) for start in range(len(matrices))}
+    for start, stop in sorted(itertools.combinations(range(len(edges)), 2), key=lambda run: run[1] - run[0]):
+        if (start, stop) not in best:
+            best[start, stop] = min(
+                (best[start, cut][0] + best[cut, stop][0] + edges[start] * edges[cut] * edges[stop], cut)
+                for cut in range(start + 1, stop)
+            )
+    runs = [(0, len(matrices))]
+    for start, stop in runs:
+        runs += [(start, best[start, stop][1]), (best[start, stop][1], stop)] if stop - start > 1 else []
+    products: dict[tuple[int, int], Any] = {}
+    for start, stop in reversed(runs):
+        cut = best[start, stop][1]
+        products[start, stop] = matrices[start] if cut == start else products[start, cut] @ products[cut, stop]
+    return products[runs[0]]
+
+
+@implements(np.linalg.multi_dot)
+def _multi_dot(arrays: Any, *, out: Any = None) -> Any:
+    factors = [array(x) for x in arrays]
+    if len(factors) < 2:
+        raise ValueError("Expecting at least two arrays.")
+    if len(factors) == 2:
+        return call(np.dot, *factors, out=out)
+    first, *middle, last = factors
+    matrices = [first[None] if first.ndim == 1 else first, *middle, last[:, None] if last.ndim == 1 else last]
+    if any(x.ndim != 2 for x in matrices):
+        raise np.linalg.LinAlgError("Array must be two-dimensional")
+    product = _cheapest_product(matrices)
+    if out is not None and out.dtype != product.dtype:
+        raise ValueError("output array is not acceptable (must have the right datatype)")
+    product = deliver(product, out)
+    return (
+        product[0, 0] if first.ndim == last.ndim == 1 else product.ravel() if 1 in (first.ndim, last.ndim) else product
+    )
+
+
+@implements(np.linalg.tensorinv)
+def _tensorinv(a: Any, ind: Any = 2) -> Any:
+    x, split = array(a), operator.index(ind)
+    if split <= 0:
+        raise ValueError("Invalid ind argument.")
+    return inv(x.reshape(from_dim(dims.product(x.dims[split:])), -1)).reshape(x.shape[split:] + x.shape[:split])
+
+
+@implements(np.linalg.tensorsolve)
+def _tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
+    x, y = array(a), array(b)
+    order = list(range(x.ndim))
+    for axis in map(operator.index, () if axes is None else axes):
+        order.remove(axis)
+        order.append(axis)
+    x = x.transpose(order)
+    shape = x.dims[y.ndim - x.ndim :]
+    count = dims.product(shape)
+    error = np.linalg.LinAlgError("Input arrays must satisfy prod(a.shape[b.ndim:]) == prod(a.shape[:b.ndim])")
+    sizes.require_equal(dims.product(x.dims), count * count, error)
+    return solve(x.reshape(from_dim(count), from_dim(count)), y.ravel()).reshape([*map(from_dim, shape)])
+
+
+@implements(np.linalg.cross)
+def _cross(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
+    x, y = array(x1), array(x2)
+    for z in (x, y):
+        sizes.require_equal(z.dims[axis], 3, ValueError("Both inputs must be 3-dimensional vectors"))
+    return np.cross(x, y, axis=axis)
+
+
+@implements(np.linalg.outer)
+def _outer(x1: Any, x2: Any, /) -> Any:
+    x, y = array(x1), array(x2)
+    if x.ndim != 1 or y.ndim != 1:
+        raise ValueError("Input arrays must be one-dimensional")
+    return np.outer(x, y)
+
+
+@implements(np.linalg.trace)
+def _trace(x: Any, /, *, offset: Any = 0, dtype: Any = None) -> Any:
+    return np.trace(array(x), offset, -2, -1, dtype)
+
+
+@implements(np.linalg.diagonal)
+def _diagonal(x: Any, /, *, offset: Any = 0) -> Any:
+    return np.diagonal(array(x), offset, -2, -1)

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from tracer.ir.dims import Shape
 from tracer.ir.graph import DType, TensorType, Value
+from tracer.tracing import sizes
 from tracer.tracing.dispatch import implements
 from tracer.tracing.trace import current
-from tracer.tracing.values import Tensor
+from tracer.tracing.values import Tensor, TracedArray, new_array
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -32,3 +35,24 @@ def run_routine(
         return list(returned) if isinstance(returned, tuple) else [returned]
 
     return current().routine(listed, [x.value for x in operands], [TensorType(*type) for type in results], name)
+
+
+def counted(function: Callable[..., Any], position: int, room: Callable[..., int]) -> Callable[..., Any]:
+    """For a routine that gives a vector of a length that the data decide, at most `room(*operands)`.
+
+    That result is filled up with zeros, and its length follows the others.
+    """
+
+    def padded(*arrays: Any) -> tuple[Any, ...]:
+        returned = function(*arrays)
+        results = list(returned) if isinstance(returned, tuple) else [returned]
+        count = len(results[position])
+        results[position] = np.pad(results[position], (0, room(*arrays) - count))
+        return (*results, np.int64(count))
+
+    return padded
+
+
+def trimmed(vector: Value, count: Value) -> TracedArray:
+    """Undoes the padding of `counted`."""
+    return new_array(current().slice_axis(vector, 0, 0, sizes.bind(count, 0, vector.shape[0])))

@@ -75,3 +75,59 @@ def test_any_size(agree_at_any_size):
         np.linalg.solve(np.outer(v, v) + np.eye(len(v)), w), np.linalg.qr(m), np.linalg.norm(m, axis=1)
         """
     )
+
+
+def _random(shape, dtype, seed=0):
+    parts = np.random.default_rng(seed).normal(size=(2, *shape))
+    return (parts[0] + 1j * parts[1] if np.dtype(dtype).kind == "c" else parts[0]).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex64"])
+def test_lapack_gives_numpys_bits(agree, dtype):
+    m = _random((5, 3), dtype)
+    agree(
+        """
+        np.linalg.solve(a, m[0]), np.linalg.solve(a[0], a), np.linalg.solve(a[:, None], a), np.linalg.inv(a)
+        np.linalg.det(a), np.linalg.slogdet(a), np.linalg.cholesky(h, upper=True), np.linalg.inv(a[:0])
+        np.linalg.lstsq(m, m[:, 0] ** 0), np.linalg.lstsq(m.T, h, t), np.linalg.lstsq(m * 0, m), np.linalg.svdvals(a)
+        np.linalg.eig(a), np.linalg.eigvals(h), np.linalg.eigh(h), np.linalg.svd(h, hermitian=True)
+        np.linalg.matrix_rank(a), np.linalg.matrix_rank(m, t), np.linalg.matrix_rank(m[0]), np.linalg.qr(m, 'raw')
+        np.linalg.cond(m), np.linalg.cond(a, 1), np.linalg.cond(h * 0, 'fro'), np.linalg.matrix_rank(h, rtol=t)
+        np.linalg.pinv(m, t), np.linalg.pinv(a, [t, 0]), np.linalg.pinv(h, hermitian=True, rtol=None)
+        np.linalg.tensorinv(a[0].reshape(3, 1, 3)), np.linalg.tensorsolve(a[0][:, None], m[0], (1,))
+        np.polyfit(m[:, 0], m[:, 1], 2), np.polyfit(m[:, 0], m, 1, full=True), np.polyfit(m[:, 0], m, 1, cov=True)
+        np.polyfit(m[:, 0], m, 1, t / 9, w=abs(m[:, 1]), cov='unscaled'), np.linalg.diagonal(a, offset=1)
+        ! np.linalg.lstsq(m, h)  |  ! np.linalg.lstsq(a, h)  |  ! np.linalg.eig(h * np.nan)  |  ! np.linalg.cond(m, 1)
+        ! np.linalg.solve(a * 0, h)  |  ! np.linalg.tensorinv(m, 1)  |  ! np.polyfit(m[0], m, 1)
+        """,
+        {"a": _random((2, 3, 3), dtype, 1), "m": m, "h": m.conj().T @ m, "t": 0.4},
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_norms_and_products(agree, dtype):
+    agree(
+        """
+        ~~ [np.linalg.norm(m, order) for order in (None, 'nuc', 1, -2, np.inf)], np.linalg.matrix_norm(m[None])
+        ~~ [np.linalg.vector_norm(m, ord=order) for order in (0, 1, 2, 3, -np.inf)], np.linalg.norm(m, axis=0)
+        ~~ np.linalg.vector_norm(m[None], axis=(0, 2), keepdims=True), np.linalg.vector_norm(m[0, 0], keepdims=True)
+        ~~ np.linalg.multi_dot([m, m.T, m, m[0]]), np.linalg.multi_dot([m[0], m.T, m[:, 0]]), np.linalg.trace(m[None])
+        ~~ np.linalg.multi_dot([m.T, m]), np.linalg.cross(m, m[0]), np.linalg.outer(m[0], m[1])
+        ~~ np.linalg.matrix_power(m[:3], -2)  |  ! np.linalg.outer(m, m)  |  ! np.linalg.cross(m.T, m.T)
+        ! np.linalg.multi_dot([m])  |  ! np.linalg.multi_dot([m, m[0], m])  |  ! np.linalg.matrix_norm(m[0])
+        """,
+        {"m": _random((4, 3), dtype)},
+    )
+
+
+def test_multi_dot_takes_the_cheapest_order():
+    chain = tracer.function(lambda a, v: np.linalg.multi_dot([a, a, a, v]))
+    graph = chain.get_concrete_function(tracer.Spec((50, 50)), tracer.Spec((50,))).traced
+    assert [node.output.shape for node in graph.nodes if node.op == "matmul"] == [(50, 1)] * 3
+
+
+@pytest.mark.filterwarnings("ignore::tracer.FallbackWarning")
+def test_eigenvalues_take_the_dtype_of_each_call():
+    eigvals = tracer.function(lambda a: np.linalg.eigvals(a) * 2)
+    for a in [np.diag([1.0, 2]), np.array([[0.0, -1], [1, 0]])] * 2:
+        np.testing.assert_array_equal(eigvals(a), np.linalg.eigvals(a) * 2, strict=True)
