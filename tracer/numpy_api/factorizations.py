@@ -84,12 +84,21 @@ def _doubles(x: Tensor) -> Value:
     return sizes.conform(tensor(x, FLOAT64).value, (*x.dims[:-1], x.dims[-2]))
 
 
+def _outcomes(op: str, *operands: Value, **attrs: Any) -> list[Value]:
+    """The results of a primitive. Those of constants are computed here, since folding takes only single results."""
+    b = current()
+    values = b.node(op, *operands, **attrs).outputs
+    return [
+        value if (known := b.evaluate(value, through_loops=False)) is None else b.constant(known) for value in values
+    ]
+
+
 def _solution(x: TracedArray, right: Value) -> Value:
     b = current()
     batch, n = broadcast_shapes(x.dims[:-2], right.shape[:-2]), x.dims[-2]
     own = spread_from(x.dims[:-2], batch)
     matrices = b.reshape(sizes.conform(_doubles(x), (*own, n, n)), (*[1] * (len(batch) - len(own)), *own, n, n))
-    solution, is_regular = b.node("solve", matrices, spread(right, (*batch, n, right.shape[-1]))).outputs
+    solution, is_regular = _outcomes("solve", matrices, spread(right, (*batch, n, right.shape[-1])))
     b.check(is_regular, LinAlgError("Singular matrix"))
     return solution
 
@@ -128,7 +137,7 @@ def _slogdet(a: Any) -> Any:
     x = square(a)
     if x.dtype.kind == "c":
         return _of_complex(np.linalg.slogdet, [x], x.dims[:-2], x.dims[:-2])
-    return _SLOGDET_RESULT._make(_rounded(value, x) for value in current().node("slogdet", _doubles(x)).outputs)
+    return _SLOGDET_RESULT._make(_rounded(value, x) for value in _outcomes("slogdet", _doubles(x)))
 
 
 @implements(np.linalg.cholesky)
@@ -136,14 +145,14 @@ def _cholesky(a: Any, /, *, upper: Any = False) -> Any:
     x = square(a)
     if x.dtype.kind == "c":
         return _of_complex(np.linalg.cholesky, [x], x.dims, upper=bool(upper))
-    factor, is_positive = current().node("cholesky", _doubles(x), triangle="upper" if upper else "lower").outputs
+    factor, is_positive = _outcomes("cholesky", _doubles(x), triangle="upper" if upper else "lower")
     rounded = _rounded(factor, x)
     current().check(is_positive, LinAlgError("Matrix is not positive definite"))
     return rounded
 
 
 def _with_tolerances(function: Callable[..., Any], x: TracedArray, shape: Shape, **options: Any) -> Any:
-    """Options that are traced become operands."""
+    """The tolerances become operands, so that they can vary."""
     traced = {name: tensor(item) for name, item in options.items() if item is not None and name != "hermitian"}
     for tolerance in traced.values():
         if tolerance.ndim > x.ndim - 2:
@@ -161,6 +170,8 @@ def _with_tolerances(function: Callable[..., Any], x: TracedArray, shape: Shape,
 @implements(np.linalg.pinv)
 def _pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = _NOT_GIVEN) -> Any:
     x, more = _matrices(a), {} if rtol is _NOT_GIVEN else {"rtol": rtol}
+    if 0 in x.dims[-2:] and (rcond is None or not more):
+        return call(np.zeros, x.mT.shape, x.dtype)
     if x.dtype.kind not in "fc":
         error = Deoptimize("the dtype of pinv depends on whether a matrix of integers is empty")
         sizes.require_at_least(x.dims[-1] * x.dims[-2], 1, error)

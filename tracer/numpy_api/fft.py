@@ -169,6 +169,8 @@ implements(np.fft.irfft2)(_of_planes(_irfftn, takes_out=False))
 def _shift(direction: int, x: Any, axes: Any = None) -> Any:
     x = array(x)
     axes = tuple(range(x.ndim) if axes is None else as_sequence(axes))
+    if not x.ndim:
+        raise NoLowering("an array without axes")
     return np.roll(x, [direction * (x.shape[axis] // 2) for axis in axes], axes)
 
 

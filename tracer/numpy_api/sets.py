@@ -14,6 +14,7 @@ from tracer.numpy_api.operands import array, as_axis, fresh, tensor
 from tracer.numpy_api.routines import counted, run_routine, trimmed
 from tracer.numpy_api.shapes import moveaxis
 from tracer.numpy_api.sorting import argsort, lexsort, searchsorted, sort
+from tracer.numpy_api.ufuncs import result_type
 from tracer.tracing.dispatch import call, implements
 from tracer.tracing.trace import current
 from tracer.tracing.values import TracedArray, from_dim, new_array, result
@@ -107,9 +108,14 @@ def _members(x: Any, assume_unique: Any) -> TracedArray:
     return members
 
 
+def _joined(a: Any, b: Any) -> Any:
+    dtype = result_type(a, b)
+    return np.concatenate([array(x, dtype).reshape(-1) for x in (a, b)])
+
+
 @implements(np.union1d)
 def _union1d(ar1: Any, ar2: Any) -> Any:
-    return _unique(np.concatenate([array(ar1), array(ar2)], axis=None))
+    return _unique(_joined(ar1, ar2))
 
 
 @implements(np.intersect1d)
@@ -129,7 +135,7 @@ def _intersect1d(ar1: Any, ar2: Any, assume_unique: Any = False, return_indices:
 
 @implements(np.setxor1d)
 def _setxor1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
-    merged = sort(np.concatenate([_members(ar, assume_unique) for ar in (ar1, ar2)]))
+    merged = sort(_joined(ar1, ar2) if assume_unique else _joined(_unique(ar1), _unique(ar2)))
     differs, is_alone = merged[1:] != merged[:-1], call(np.ones, merged.size, bool)
     is_alone[1:] = differs
     is_alone[:-1] &= differs

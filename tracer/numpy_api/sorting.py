@@ -99,8 +99,12 @@ def lexsort(keys: Any, axis: Any = -1) -> TracedArray:
     return order
 
 
-def _sorts_before(a: Any, b: Any) -> Any:
-    return (a < b) | ((b != b) & (a == a)) if a.dtype.kind == "f" else a < b
+def _is_below(entry: Any, key: Any) -> Any:
+    return ~(entry >= key) & (entry == entry) if key.dtype.kind == "f" else entry < key
+
+
+def _is_not_above(entry: Any, key: Any) -> Any:
+    return (entry <= key) | (key != key) if key.dtype.kind == "f" else entry <= key
 
 
 def _bisected(table: Value, keys: Value, is_passed: Callable[[Any, Any], Any]) -> Value:
@@ -142,7 +146,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     if dtype.kind == "c":
         search = functools.partial(np.searchsorted, side=side)
         return result(run_routine("searchsorted of complex numbers", search, [table, keys], (INT64, keys.dims))[0])
-    is_passed = _sorts_before if side == "left" else lambda entry, key: ~_sorts_before(key, entry)
+    is_passed = _is_below if side == "left" else _is_not_above
     return result(_bisected(tensor(table, dtype).value, tensor(keys, dtype).value, is_passed))
 
 

@@ -89,6 +89,7 @@ def test_lapack_gives_numpys_bits(agree, dtype):
         """
         np.linalg.solve(a, m[0]), np.linalg.solve(a[0], a), np.linalg.solve(a[:, None], a), np.linalg.inv(a)
         np.linalg.det(a), np.linalg.slogdet(a), np.linalg.cholesky(h, upper=True), np.linalg.inv(a[:0])
+        np.linalg.pinv(m[:0] != 0), np.linalg.inv(np.eye(2) * 4)
         np.linalg.lstsq(m, m[:, 0] ** 0), np.linalg.lstsq(m.T, h, t), np.linalg.lstsq(m * 0, m), np.linalg.svdvals(a)
         np.linalg.eig(a), np.linalg.eigvals(h), np.linalg.eigh(h), np.linalg.svd(h, hermitian=True)
         np.linalg.matrix_rank(a), np.linalg.matrix_rank(m, t), np.linalg.matrix_rank(m[0]), np.linalg.qr(m, 'raw')
@@ -118,6 +119,11 @@ def test_norms_and_products(agree, dtype):
         """,
         {"m": _random((4, 3), dtype)},
     )
+
+
+def test_a_constant_matrix_is_inverted_once():
+    scaled = tracer.function(lambda v: np.linalg.inv(np.eye(3) * 2) @ v)
+    assert "solve" not in scaled.get_concrete_function(np.ones(3)).optimized.op_counts()
 
 
 def test_multi_dot_takes_the_cheapest_order():

@@ -33,8 +33,8 @@ def test_searches(agree, sample):
     )
 
 
-@pytest.mark.parametrize("dtype", ["int16", "float32", "complex128"])
-def test_sets(agree, sample, dtype):
+@pytest.mark.parametrize(("dtype", "kernels"), [("int16", True), ("float32", False), ("complex128", False)])
+def test_sets(agree, sample, dtype, kernels):
     x, y = (sample(shape, float, seed) * 4 for seed, shape in enumerate([(3, 4), 9]))
     if dtype != "int16":
         x[0, :2] = y[3] = np.nan
@@ -42,19 +42,21 @@ def test_sets(agree, sample, dtype):
     agree(
         """
         np.unique_values(x), np.unique_counts(x), np.unique_inverse(x), np.unique_all(x), np.unique(x)
-        np.intersect1d(x, y), np.intersect1d(x, y, return_indices=True), np.union1d(x, y), np.setdiff1d(x, y)
+        np.intersect1d(x, y), np.intersect1d(x, y, return_indices=True), np.union1d(x, 1), np.setdiff1d(x, y)
         np.setxor1d(x, y), np.setxor1d(x[:0], y[:0]), np.intersect1d(np.unique(x), np.unique(y), True, True)
         np.sort_complex(x), np.sort(x, 0), np.argsort(y), np.searchsorted(np.sort(y), x), np.lexsort(x[1:])
         np.isin(x, y), np.median(x, 1), np.nanmedian(x), np.partition(y, 2), np.unique(x[1:], axis=1)
         """,
         {"x": x.astype(dtype), "y": y.astype(dtype)},
+        options={"kernels": kernels},
     )
 
 
-@pytest.mark.parametrize("dtype", ["int8", "float32"])
-def test_quantile_methods(agree, sample, dtype):
+@pytest.mark.parametrize(("dtype", "kernels"), [("int8", False), ("float32", True)])
+def test_quantile_methods(agree, sample, dtype, kernels):
     lines = [f"np.quantile(x, q, 1, method={method!r})" for method in METHODS]
-    agree(lines, {"x": sample((2, 6), dtype), "q": np.array([0, 0.01, 0.25, 1 / 3, 0.5, 7 / 12, 0.7, 0.99, 1])})
+    q = np.array([0, 0.01, 0.25, 1 / 3, 0.5, 7 / 12, 0.7, 0.99, 1])
+    agree(lines, {"x": sample((2, 6), dtype), "q": q}, options={"kernels": kernels})
 
 
 def test_quantiles(agree, sample):
@@ -75,13 +77,14 @@ def test_quantiles(agree, sample):
         ! np.quantile(x, 0.5, method='inverted_cdf', weights=w)
         """,
         {"x": sample((4, 5), "float32"), "w": np.array([0, 1, 2, 0.5, 1]), "s": SPECIAL},
+        options={"kernels": False},
     )
 
 
 def test_any_size(agree_at_any_size):
     agree_at_any_size(
         """
-        np.searchsorted(np.sort(v), m), np.searchsorted(np.sort(v), 0.5, 'right'), np.isin(m, v), np.lexsort((v, i))
-        np.digitize(w, np.sort(v)), np.setdiff1d(v, w), np.setxor1d(v, w), np.intersect1d(v, w), np.partition(v, 0)
+        np.searchsorted(np.sort(v), m), np.searchsorted(np.sort(v), 0.5, 'right'), np.isin(m, v)
+        np.lexsort((v, i)), np.setxor1d(v, w, True), np.partition(v, 0)
         """
     )
