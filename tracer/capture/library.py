@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tracer.capture import hooks, known_effects, objects
+from tracer.capture import array_namespace, deciding_functions, hooks, known_effects, objects  # noqa: F401 (one only registers)
 from tracer.capture.functions import Foreign
 from tracer.capture.proxies import Proxy, attribute_path, described, read_attribute
 from tracer.capture.python_builtins import BUILTINS
@@ -193,6 +193,8 @@ class Library:
         real = item.real_
         if function is operator.call and hasattr(real, "cache_info") and hasattr(real, "__wrapped__"):
             return self._looked_up(item.path_, real, operands[1:], kwargs)
+        if function is operator.call and type(real) is np.vectorize:
+            return deciding_functions.call_vectorized(*operands, **kwargs)
         special = getattr(type(real), f"__{function.__name__}__", None)
         if special in FUNCTIONS:
             return dispatch.lowered(special, FUNCTIONS[special], *operands, **kwargs)

@@ -21,6 +21,8 @@ ATTRIBUTES: dict[str, Callable[..., Any]] = {}
 BY_NAME: dict[str, tuple[str, Callable[..., Any]]] = {}
 # These make large arrays out of small arguments, so they are traced even where every argument is known.
 ALWAYS_TRACED: set[Any] = set()
+_TAKE_DEVICE = {np.empty, np.zeros, np.ones, np.full, np.empty_like, np.zeros_like, np.ones_like, np.full_like}
+_TAKE_DEVICE |= {np.arange, np.asanyarray, np.asarray, np.astype, np.eye, np.from_dlpack, np.linspace}
 # Each doubles the number of cases to trace.
 _MOST_UNDECIDED = 5
 
@@ -165,5 +167,8 @@ def lowered(original: Any, implementation: Callable[..., Any] | None, /, *args: 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Calls a NumPy function on values that may be traced."""
     args, kwargs = mapped(current().plain, (args, kwargs))
+    if function in _TAKE_DEVICE and "device" in kwargs:
+        # NumPy has one device, and refuses any other.
+        np.empty(0, device=kwargs.pop("device"))
     traced = function in ALWAYS_TRACED or any(isinstance(leaf, StandIn) for leaf in leaves((args, kwargs)))
     return lowered(function, implementation_of(function) if traced else None, *args, **kwargs)
