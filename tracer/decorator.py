@@ -19,14 +19,14 @@ from tracer.backends.errors import RunError
 from tracer.capture.attempt import Refused, collector_paused, first_line
 from tracer.capture.inputs import History
 from tracer.capture.library import Decorated
-from tracer.entry import MISS, PLAIN, Entry, Settings, compile_call, plain_entry
+from tracer.entry import MISS, PLAIN, Compiled, Entry, Settings, compile_call, plain_entry
 from tracer.errors import FallbackWarning, RetraceWarning, TraceError, located, warn_at
 from tracer.explaining import Report, explain
 from tracer.ir.graph import Graph, Source
 from tracer.ir.passes import Pass
 from tracer.numpy_api.numbers import TOO_LARGE
 from tracer.parameters import Parameters
-from tracer.settings import GLOBAL, SCOPED, checked, get_options
+from tracer.settings import GLOBAL, SCOPED, checked, get_options, set_options
 from tracer.spec import Spec
 from tracer.tracing.dispatch import leaves
 from tracer.tracing.guards import Guards
@@ -34,6 +34,8 @@ from tracer.tracing.trace import active
 
 if TYPE_CHECKING:
     import onnx
+
+    from tracer.viewer import Comparison
 
 _MOST_TRACES, _RETRACE_STORM = 64, 10
 # NumPy keeps `errstate` in a context variable. Its identity tells far faster than `np.geterr` that nothing changed.
@@ -52,6 +54,20 @@ if hasattr(os, "register_at_fork"):
         after_in_parent=lambda: _Compiling.lock.release(),
         after_in_child=lambda: setattr(_Compiling, "lock", threading.RLock()),
     )
+
+
+class _Calls:
+    """Tells a listener of each call. Calls take their slow path while there is one, so the fast path has no test."""
+
+    listener: Callable[[Function, tuple[Any, ...], dict[str, Any]], None] | None = None
+
+    def listen(self, listener: Callable[[Function, tuple[Any, ...], dict[str, Any]], None] | None) -> None:
+        self.listener = listener
+        # Equal options in a new object send every function's next call down that path.
+        set_options()
+
+
+CALLS = _Calls()
 
 
 class _Failure(NamedTuple):
@@ -89,6 +105,8 @@ class Function(Decorated):
         options, scoped, errors, entries = self._recent
         if options is not GLOBAL.values or scoped is not SCOPED.get() or errors is not _error_state():
             entries = self._entries()
+            if (listener := CALLS.listener) and entries is not None and not active():
+                listener(self, args, kwargs)
         if entries is None or active():
             return function(*args, **kwargs)
         if self._specs:
@@ -128,7 +146,8 @@ class Function(Decorated):
         state, options = (GLOBAL.values, SCOPED.get(), _error_state()), self._options()
         is_plain = options["eager"] or not set(np.geterr().values()) <= {"ignore", "warn"}
         entries = None if is_plain else self._caches.setdefault(tuple(options.values()), [])
-        self._recent = *state, entries
+        if not CALLS.listener:
+            self._recent = *state, entries
         return entries
 
     def _conformed(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -202,6 +221,12 @@ class Function(Decorated):
         except Refused as refusal:
             raise self._refusal(refusal.reason, refusal.source) from None
 
+    def _compiled(self, entry: Entry) -> Compiled:
+        if entry.compiled is None:
+            ((source, reason),) = entry.fallbacks
+            raise self._refusal(reason, source)
+        return entry.compiled
+
     def _examples(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], list[str]]:
         """A value or a `Spec` for each parameter, and the names of those that did not take their defaults."""
         given = dict(self._parameters.signature.bind_partial(*args, **kwargs).arguments)
@@ -225,13 +250,23 @@ class Function(Decorated):
         if any(isinstance(leaf, Spec) for leaf in leaves(values)):
             standalone = self._standalone(values, given)
             return ConcreteFunction(self, exporting.described(values), given, standalone.graph, standalone.optimized)
-        entry = self._traced_entry(values)
-        if entry.compiled is None:
-            ((source, reason),) = entry.fallbacks
-            raise self._refusal(reason, source)
-        return ConcreteFunction(
-            self, exporting.described(values), given, entry.compiled.traced, entry.compiled.optimized
-        )
+        compiled = self._compiled(self._traced_entry(values))
+        return ConcreteFunction(self, exporting.described(values), given, compiled.traced, compiled.optimized)
+
+    def compare(self, /, *args: Any, **kwargs: Any) -> Comparison:
+        """The traced graph against the optimized one, pass by pass; by default, those of the last call."""
+        from tracer.viewer.comparison import compare_compiled, compare_standalone
+
+        names = self._parameters.names
+        if self._last and not args and not kwargs:
+            return compare_compiled(self._compiled(self._last), names)
+        examples, given = self._examples(args, kwargs)
+        # Arrays that `input_signature` describes are still arrays, for which there are kernels to show.
+        passed = self._parameters.signature.bind_partial(*args, **kwargs).arguments
+        values = tuple(passed[name] if name in self._specs and name in passed else x for name, x in zip(names, examples))
+        if any(isinstance(leaf, Spec) for leaf in leaves(values)):
+            return compare_standalone(self._standalone(examples, given), names)
+        return compare_compiled(self._compiled(self._traced_entry(values)), names)
 
     def export(
         self,
@@ -304,6 +339,10 @@ class BoundFunction(Decorated):
 
     def export(self, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
         self.__func__.export(path, self.__self__, *args, **kwargs)
+
+    def compare(self, /, *args: Any, **kwargs: Any) -> Comparison:
+        is_of_last_call = self.__func__._last and not args and not kwargs
+        return self.__func__.compare(*(() if is_of_last_call else (self.__self__, *args)), **kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:
         return self.__func__.explain(*((self.__self__, *args) if args or kwargs else ()), **kwargs)

@@ -1,0 +1,77 @@
+"""Graphs for TensorBoard, in the manner of `tf.summary`: `trace_on()`, call a decorated function, `trace_export()`."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+from typing import Any
+
+from tracer.decorator import CALLS, Function
+
+__all__ = ["trace_export", "trace_off", "trace_on"]
+
+
+@dataclass
+class _Recording:
+    graph: bool
+    profiler: bool
+    # The arguments of each function's last call, which only the profiler needs.
+    calls: dict[Function, tuple[tuple[Any, ...], dict[str, Any]]] = field(default_factory=dict)
+
+    def __call__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.calls[function] = (args, kwargs) if self.profiler else ((), {})
+
+
+def trace_on(graph: bool = True, profiler: bool = False) -> None:
+    """Starts afresh to note which decorated functions are called, in any thread."""
+    if not graph and not profiler:
+        raise ValueError("trace_on has nothing to record: pass graph=True or profiler=True")
+    CALLS.listen(_Recording(graph, profiler))
+
+
+def trace_off() -> None:
+    """Stops, and forgets what was noted."""
+    CALLS.listen(None)
+
+
+def trace_export(name: str, logdir: str | os.PathLike[str]) -> None:
+    """Writes the runs `name/traced` and `name/optimized` for the last call since `trace_on`, and stops.
+
+    Several functions get a folder each under `name`. The profiler adds `trace.json`, a Chrome trace.
+    """
+    recording = CALLS.listener
+    if not isinstance(recording, _Recording):
+        raise RuntimeError("trace_export needs tracer.summary.trace_on() first")
+    if not name or PurePath(name).anchor or ".." in PurePath(name).parts:
+        raise ValueError(f"the name {name!r} is not that of a folder inside the log directory")
+    calls = {f: call for f, call in dict(recording.calls).items() if f._last and f._last.compiled}
+    if not calls:
+        raise RuntimeError("no decorated function has run compiled since trace_on(), so there is nothing to export")
+    folders: set[Path] = set()
+    for function, (args, kwargs) in calls.items():
+        folder = Path(logdir, name, re.sub(r"\W", "_", function._name) if len(calls) > 1 else "")
+        while folder in folders:
+            folder = folder.with_name(folder.name + "_")
+        folders.add(folder)
+        if recording.graph:
+            _write_graphs(function, folder)
+        if recording.profiler:
+            folder.mkdir(parents=True, exist_ok=True)
+            function.profile(*args, **kwargs).save_trace(folder / "trace.json")  # type: ignore[attr-defined]
+    # Only now, so that after an error the export can be tried again.
+    trace_off()
+
+
+def _write_graphs(function: Function, folder: Path) -> None:
+    try:
+        from tracer.viewer import graph_def
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] != "tensorboardX":
+            raise
+        message = "trace_export needs tensorboardX: pip install 'numpy-tracer[tensorboard]'"
+        raise ModuleNotFoundError(message, name="tensorboardX") from None
+    description = function.compare()._description
+    graph_def.write(description.first, folder / "traced")
+    graph_def.write(description.last, folder / "optimized")

@@ -1,0 +1,139 @@
+"""What was removed, added and changed, by which pass and why, and what stands for it on the other side."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from tracer.viewer.description import Cause, Description, Item, Revision, Sketch
+
+_MOST_COUNTERPARTS = 8
+
+
+class Reason(NamedTuple):
+    """`step` is a position among the revisions."""
+
+    step: int
+    rule: str
+    sentence: str
+
+
+class Change(NamedTuple):
+    status: Literal["removed", "added", "changed"]
+    reason: Reason
+    counterparts: tuple[str, ...]
+
+
+class Difference(NamedTuple):
+    """`changes` is by item. One that is not there is in both sketches, and does the same in both."""
+
+    before: Sketch
+    after: Sketch
+    changes: dict[str, Change]
+
+    def tally(self) -> Counter[str]:
+        return Counter(change.status for change in self.changes.values())
+
+    def item(self, key: str) -> Item:
+        return self.before.get(key) or self.after[key]
+
+    def by_reason(self) -> dict[Reason, list[str]]:
+        found: dict[Reason, list[str]] = {}
+        for key, change in self.changes.items():
+            found.setdefault(change.reason, []).append(key)
+        return dict(sorted(found.items(), key=lambda pair: (pair[0].step, -len(pair[1]))))
+
+
+def differences(description: Description) -> tuple[Difference, list[Difference]]:
+    """Between the first sketch and the last, and across each revision."""
+    sketches = [description.first, *(revision.sketch for revision in description.revisions)]
+    steps = [_across(sketches[n], revision, n) for n, revision in enumerate(description.revisions)]
+    return _overall(description.first, description.last, steps), steps
+
+
+def _across(before: Sketch, revision: Revision, step: int) -> Difference:
+    after = revision.sketch
+    causes = {cause.item: cause for cause in revision.causes}
+    makers = {new: cause for cause in revision.causes if cause.item in before for new in cause.created}
+    successors = _successors(before, after, causes)
+    predecessors: dict[str, list[str]] = {}
+    for key, found in successors.items():
+        for new in found:
+            predecessors.setdefault(new, []).append(key)
+
+    def reason(cause: Cause | None) -> Reason:
+        return Reason(step, cause.rule, cause.sentence) if cause else Reason(step, revision.name, revision.default)
+
+    changes: dict[str, Change] = {}
+    for key, item in before.items():
+        if item.role == "carried":
+            continue
+        if key not in after:
+            changes[key] = Change("removed", reason(causes.get(key)), successors.get(key, ()))
+        elif _differs(item, after[key], after) or (key in causes and not item.floats):
+            changes[key] = Change("changed", reason(causes.get(key) or makers.get(key)), (key,))
+    for key, item in after.items():
+        if key not in before and item.role != "carried":
+            origins = (makers[key].item,) if key in makers else _first(predecessors.get(key, ()))
+            changes[key] = Change("added", reason(makers.get(key) or causes.get(key)), origins)
+    return Difference(before, after, changes)
+
+
+def _differs(old: Item, new: Item, after: Sketch) -> bool:
+    """Reading the replacement of a removed operand is no change: it would mark nearly every node."""
+    if (old.op, old.detail, old.content, len(old.inputs)) != (new.op, new.detail, new.content, len(new.inputs)):
+        return True
+    if any(x and y and x != y for x, y in zip(old.types, new.types)) or len(old.types) != len(new.types):
+        return True
+    if not old.floats and [region.key for region in old.regions] != [region.key for region in new.regions]:
+        return True
+    rewired = (after.get(x.origin) for x, y in zip(old.inputs, new.inputs) if x.origin != y.origin)
+    return any(origin and origin.role != "carried" and not _has_contents(origin) for origin in rewired)
+
+
+def _has_contents(item: Item) -> bool:
+    return any(group.key == item.id for group in item.groups[-1:])
+
+
+def _successors(before: Sketch, after: Sketch, causes: dict[str, Cause]) -> dict[str, tuple[str, ...]]:
+    """For removed items: what a rule made in their place, or else what their readers read now."""
+    found = {key: _first(new for new in reversed(cause.created) if new in after) for key, cause in causes.items()}
+    found = {key: made for key, made in found.items() if made and key in before and key not in after}
+    for key, item in reversed(before.items()):
+        is_duplicate = key in causes and causes[key].rule == "common_subexpression"
+        twin = after.get(found[key][0] if is_duplicate and key in found else key)
+        if twin and len(twin.inputs) == len(item.inputs):
+            for old, new in zip(item.inputs, twin.inputs):
+                if old.origin not in after:
+                    found.setdefault(old.origin, (new.origin,))
+    return found
+
+
+def _first(keys: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(keys))[:_MOST_COUNTERPARTS]
+
+
+def _followed(keys: tuple[str, ...], steps: Iterable[Difference], status: str) -> tuple[str, ...]:
+    """What became of some items, or with the steps backwards, what they came from."""
+    for step in steps:
+        if not keys:
+            break
+        changes = ((key, step.changes.get(key)) for key in keys)
+        keys = _first(x for key, c in changes for x in (c.counterparts if c and c.status == status else (key,)))
+    return keys
+
+
+def _overall(first: Sketch, last: Sketch, steps: Sequence[Difference]) -> Difference:
+    changes: dict[str, Change] = {}
+    for n, step in enumerate(steps):
+        for key, change in step.changes.items():
+            if change.status == "removed" and key in first and key not in last:
+                found = _followed(change.counterparts, steps[n + 1 :], "removed")
+                changes[key] = change._replace(counterparts=tuple(x for x in found if x in last))
+            elif change.status == "added" and key in last and key not in first:
+                found = _followed(change.counterparts, reversed(steps[:n]), "added")
+                changes[key] = change._replace(counterparts=tuple(x for x in found if x in first))
+            elif change.status == "changed" and key in first and key in last:
+                changes[key] = change
+    return Difference(first, last, {key: changes[key] for key in first | last if key in changes})

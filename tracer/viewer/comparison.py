@@ -1,0 +1,85 @@
+"""What `f.compare` and `compare_files` return."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tracer.viewer import dot, from_ir, page, text
+from tracer.viewer.changes import differences
+from tracer.viewer.description import Description
+
+if TYPE_CHECKING:
+    from tracer.entry import Compiled
+    from tracer.exporting import Standalone
+
+
+class Comparison:
+    """A graph before and after its passes. Print it, `save` it, or leave it as a notebook cell's value.
+
+    `traced` and `optimized` are graphs, or for files ONNX models. `steps` has the record of each pass.
+    """
+
+    def __init__(self, traced: Any, optimized: Any, steps: Sequence[Any], description: Description) -> None:
+        self.traced, self.optimized, self.steps = traced, optimized, list(steps)
+        self._description = description
+        self._overall, self._differences = differences(description)
+
+    def to_text(self, color: bool = False) -> str:
+        return text.to_text(self._description, self._overall, self._differences, color)
+
+    def to_html(self) -> str:
+        return page.to_html(self._description, self._overall, self._differences)
+
+    def to_dot(self) -> str:
+        return dot.to_dot(self._description, self._overall)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the page, DOT or the text, as the name's ending says."""
+        html, graphviz = self.to_html, self.to_dot
+        forms = {".html": html, ".htm": html, ".dot": graphviz, ".gv": graphviz, ".txt": lambda: self.to_text() + "\n"}
+        if (suffix := Path(path).suffix.lower()) not in forms:
+            raise ValueError(f"a comparison is saved as .html, .dot or .txt, and {os.fspath(path)!r} is none of them")
+        Path(path).write_text(forms[suffix](), encoding="utf-8")
+
+    def __str__(self) -> str:
+        is_terminal = getattr(sys.stdout, "isatty", bool)() and os.environ.get("TERM") != "dumb"
+        return self.to_text(color=is_terminal and not os.environ.get("NO_COLOR"))
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return page.in_frame(self.to_html(), self._description.title)
+
+
+def compare_compiled(
+    compiled: Compiled, parameters: Collection[str] = (), seconds: Mapping[int, float] | None = None
+) -> Comparison:
+    """`parameters` names the function's own. `seconds`, by the id of a node, puts heat on the page.
+
+    Those nodes may be the optimized graph's, or those of the kernels' program.
+    """
+    from tracer.viewer import kernels
+
+    description = from_ir.describe(compiled.traced, compiled.steps, parameters)
+    if program := compiled.executable.program:
+        description.fused = kernels.by_kernel(description.last, program)
+    description.seconds = kernels.by_item(seconds or {}, description.last, program)
+    return Comparison(compiled.traced, compiled.optimized, compiled.steps, description)
+
+
+def compare_standalone(standalone: Standalone, parameters: Collection[str]) -> Comparison:
+    description = from_ir.describe(standalone.graph, standalone.steps, parameters)
+    return Comparison(standalone.graph, standalone.optimized, standalone.steps, description)
+
+
+def compare_files(a: str | os.PathLike[str], b: str | os.PathLike[str] | None = None) -> Comparison:
+    """Two ONNX files, or one against its optimized self, pass by pass."""
+    from tracer.viewer import from_onnx
+
+    first = from_onnx.load(a)
+    second = from_onnx.load(b)
+    return Comparison(first, second, [], from_onnx.describe_pair(first, second, a, b))

@@ -1,0 +1,166 @@
+"""Describes a traced graph, and what each pass made of it."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import sys
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.ir.graph import Array, Graph, Node, TensorType, Value
+from tracer.ir.passes import Step, get_registered_passes
+from tracer.ir.passes.engine import Rules
+from tracer.viewer.description import Cause, Description, Edge, Group, Item, Path, Revision, Role, Sketch
+from tracer.viewer.description import clipped, counted, preview, type_text
+from tracer.viewer.grouping import arranged, inherited
+from tracer.viewer.sentences import sentence
+
+_LARGEST_COMPARED_CONSTANT = 1 << 16
+
+
+def describe(traced: Graph, steps: Sequence[Step], parameters: Collection[str]) -> Description:
+    """Inputs that are not named in `parameters` count as captured."""
+    first = earlier = arranged(_in_checks(_in_calls(sketch(traced, parameters))))
+    revisions = []
+    for step in steps:
+        causes = [
+            Cause(rule, _rule_sentence(rule), str(node.id), tuple(str(new.id) for new in created))
+            for rule, node, created in step.rewrites
+        ]
+        parents = {new: cause.item for cause in causes for new in cause.created if new not in earlier}
+        earlier = inherited(sketch(step.graph, parameters), earlier, parents)
+        revisions.append(Revision(step.name, earlier, sentence(step.name, get_registered_passes().get(step.name)), causes))
+    arguments = ", ".join(f"{x.name}: {x.types[0]}" for x in first.values() if x.role == "input")
+    return Description(traced.name, clipped(f"({arguments})"), ("Traced", "Optimized"), first, revisions)
+
+
+@functools.cache
+def _rule_sentence(rule: str) -> str:
+    # A record holds only the rule's name. The rule is a function of that name, beside a table of rules.
+    scopes = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
+    found = (s[rule] for s in scopes if rule in s and any(type(x) is Rules for x in list(s.values())))
+    return sentence(rule, next(found, None))
+
+
+def _type(type: TensorType) -> str:
+    return type_text(type.dtype.name, ["*"] if type.is_stack else type.shape)
+
+
+def _attribute(attr: Any) -> str:
+    if isinstance(attr, tuple):
+        return f"[{', '.join(map(_attribute, attr))}]"
+    return preview(attr) or "..." if isinstance(attr, np.ndarray) else str(attr)
+
+
+def _bits(array: Array) -> Hashable:
+    return hash(array.tobytes()) if array.nbytes <= _LARGEST_COMPARED_CONSTANT else id(array)
+
+
+def _frame(node: Node) -> Group:
+    if node.op == "cond":
+        return Group(str(node.id), "branch", "if")
+    count = node.attrs.get("count", "")
+    note = counted(count, "step") if isinstance(count, int) else count and f"{count} steps"
+    return Group(str(node.id), "loop", node.op, note)
+
+
+def _running_order(graph: Graph) -> Iterator[tuple[Node, Path, bool]]:
+    """Each node, the regions around it, and whether it is only being entered, with its contents still to come."""
+    pending: list[tuple[Node, Path, bool]] = [(node, (), bool(node.regions)) for node in reversed(graph.nodes)]
+    while pending:
+        node, regions, is_entered = visit = pending.pop()
+        yield visit
+        if is_entered:
+            pending.append((node, regions, False))
+            for n, region in reversed(list(enumerate(node.regions))):
+                side = [Group(f"{node.id}.{n}", "side", ("then", "else")[n])] if node.op == "cond" else []
+                inside = (*regions, _frame(node), *side)
+                pending += [(inner, inside, bool(inner.regions)) for inner in reversed(region.nodes)]
+
+
+def sketch(graph: Graph, parameters: Collection[str]) -> Sketch:
+    """Grouped by loop and branch alone."""
+    items: Sketch = {}
+    edges: dict[Value, Edge] = {}
+    text = functools.cache(_type)
+
+    def add(item: Item, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+        # A pass may copy a node, id and all.
+        key = next(key for n in itertools.count() if (key := item.id + "'" * n) not in items)
+        types = tuple(text(value.type) for value in outputs)
+        items[key] = item._replace(id=key, inputs=tuple(edges[value] for value in inputs), types=types)
+        edges.update((value, Edge(key, port, types[port])) for port, value in enumerate(outputs))
+
+    for n, value in enumerate(graph.inputs):
+        role: Role = "input" if value.name in parameters or len(graph.inputs) <= 3 else "captured"
+        add(Item(f"input {n}", role, "input", value.name or f"input {n}"), [], [value])
+    for node, regions, is_entered in _running_order(graph):
+        frame = (*regions, _frame(node)) if node.regions else regions
+        carried = [value for region in node.regions for value in region.inputs]
+        own = len(node.inputs) - len(carried)
+        if is_entered:
+            for n, (value, initial) in enumerate(zip(carried, node.inputs[own:])):
+                name = value.name or (f"carried {n + 1}" if len(carried) > 1 else "carried")
+                add(Item(f"{node.id} carried {n}", "carried", "carried", name, regions=frame, groups=frame, source=node.source), [initial], [value])
+        else:
+            results = [value for region in node.regions for value in region.outputs]
+            add(_item(node, regions, frame), [*node.inputs[:own], *results], node.outputs)
+    for n, value in enumerate(graph.outputs):
+        add(Item(f"output {n}", "output", "output", f"result {n + 1}" if len(graph.outputs) > 1 else "result"), [value], [])
+    return items
+
+
+def _item(node: Node, regions: Path, groups: Path) -> Item:
+    item = Item(str(node.id), "operation", node.op, regions=regions, groups=groups, source=node.source)
+    if node.op == "constant":
+        array = node.attrs["value"]
+        return item._replace(role="constant", name=node.output.name or "", detail=preview(array), content=_bits(array))
+    if node.op == "size":
+        return item._replace(role="constant", detail=clipped(str(node.attrs["dim"])))
+    detail = ", ".join(f"{name}={_attribute(attr)}" for name, attr in node.attrs.items())
+    return item._replace(detail=clipped(detail), content=hash(detail))
+
+
+def _in_calls(items: Sketch) -> Sketch:
+    """Adds a group for each call of a Python function: a run of nodes that were reached in the same way."""
+    numbers = itertools.count()
+    # For each open group: the region or the call that it stands for.
+    opened: list[tuple[Hashable, Group]] = []
+    placed: Sketch = {}
+    for key, item in items.items():
+        if item.source is None and not item.groups:
+            placed[key] = item
+            continue
+        wanted: list[Group | tuple[str, int]] = []
+        depth = 0
+        for region in (*item.groups, None):
+            source = items[region.key].source if region and region.key in items else None if region else item.source
+            calls = source.calls if source else ()
+            wanted += [call for call in calls[depth:] if call[0] not in ("<listcomp>", "<genexpr>", "<dictcomp>")]
+            wanted += [region] if region else []
+            depth = max(depth, len(calls))
+        kept = len(list(itertools.takewhile(lambda pair: pair[0][0] == pair[1], zip(opened, wanted))))
+        opened[kept:] = [
+            (x, x if isinstance(x, Group) else Group(f"call {next(numbers)}", "call", x[0], f"line {x[1]}", x))
+            for x in wanted[kept:]
+        ]
+        placed[key] = item._replace(groups=tuple(group for _, group in opened))
+    return placed
+
+
+def _in_checks(items: Sketch) -> Sketch:
+    """Adds a group for each check, and the operations that nothing else reads."""
+    checks: dict[str, str | None] = {}
+    placed = dict(items)
+    for key, item in reversed(items.items()):
+        check = key if item.op == "assert" else checks.get(key)
+        if check and item.role == "operation" and item.groups == items[check].groups:
+            placed[key] = item._replace(groups=(*item.groups, Group(f"check {check}", "check", "check")))
+        else:
+            check = None
+        for edge in item.inputs:
+            checks[edge.origin] = check if checks.get(edge.origin, check) == check else None
+    return placed
