@@ -15,3 +15,7 @@ class RunError(RuntimeError):
     def __init__(self, message: str, check: Node | None = None) -> None:
         super().__init__(message)
         self.check = check
+
+
+class ModelError(ValueError):
+    """An ONNX model cannot be read, loaded or converted."""

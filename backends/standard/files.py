@@ -15,7 +15,7 @@ from onnx import helper
 
 # Protobuf holds under 2 GiB in one message; the rest of that is left for the nodes.
 INLINE_LIMIT = 2_000_000_000
-_SMALLEST_EXTERNAL = 1024
+SMALLEST_EXTERNAL = 1024
 _PAGE = 4096
 
 
@@ -30,10 +30,10 @@ def needs_external_data(model: onnx.ModelProto) -> bool:
 def save(model: onnx.ModelProto, path: str | os.PathLike[str]) -> None:
     """Replaces the file at `path` whole or not at all. Past 2 GB, the constants go to `<path>.data`."""
     target = Path(path)
-    with _replacing(target) as file:
+    with replacing(target) as file:
         if needs_external_data(model):
             data_path = target.with_name(f"{target.name}.data")
-            with _replacing(data_path) as data:
+            with replacing(data_path) as data:
                 file.write(_with_external_data(model, data, data_path.name).SerializeToString(deterministic=True))
                 file.flush()
         else:
@@ -41,7 +41,7 @@ def save(model: onnx.ModelProto, path: str | os.PathLike[str]) -> None:
 
 
 @contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path) -> Iterator[BinaryIO]:
     path = path.resolve()
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
@@ -58,6 +58,12 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
         temporary.unlink(missing_ok=True)
 
 
+def start_page(data: BinaryIO) -> int:
+    """A tensor that starts on a page can be mapped into memory."""
+    data.write(bytes(-data.tell() % _PAGE))
+    return data.tell()
+
+
 def _fields(message: Any, without: str) -> dict[str, Any]:
     return {field.name: value for field, value in message.ListFields() if field.name != without}
 
@@ -66,12 +72,10 @@ def _with_external_data(model: onnx.ModelProto, data: BinaryIO, location: str) -
     """A copy of `model` whose large initializers are in `data`."""
     copy = onnx.ModelProto(**_fields(model, "graph"), graph=onnx.GraphProto(**_fields(model.graph, "initializer")))
     for tensor in model.graph.initializer:
-        if _byte_size(tensor) < _SMALLEST_EXTERNAL or not tensor.HasField("raw_data"):
+        if _byte_size(tensor) < SMALLEST_EXTERNAL or not tensor.HasField("raw_data"):
             copy.graph.initializer.append(tensor)
             continue
-        # A tensor that starts on a page can be mapped into memory.
-        data.write(bytes(-data.tell() % _PAGE))
-        place = {"location": location, "offset": data.tell(), "length": data.write(tensor.raw_data)}
+        place = {"location": location, "offset": start_page(data), "length": data.write(tensor.raw_data)}
         stub = copy.graph.initializer.add(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
         stub.data_location = onnx.TensorProto.EXTERNAL
         for key, value in place.items():

@@ -52,7 +52,7 @@ def _onnxruntime() -> Any:
     return onnxruntime
 
 
-def _session_options() -> Any:
+def _session_options(threads: int) -> Any:
     runtime = _onnxruntime()
     options = runtime.SessionOptions()
     # onnxruntime's rewrites change values.
@@ -63,7 +63,7 @@ def _session_options() -> Any:
     options.enable_cpu_mem_arena = False
     options.enable_mem_pattern = False
     options.log_severity_level = _FATAL_ONLY
-    options.intra_op_num_threads = thread_count()
+    options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return options
 
@@ -88,16 +88,27 @@ def resolve_providers(providers: Sequence[str] | None) -> list[str]:
     return list(dict.fromkeys(map(_resolve, asked)))
 
 
-def _load(model: onnx.ModelProto, providers: list[str]) -> Any:
-    def start(source: bytes | Path) -> Any:
-        settings = [_PROVIDER_OPTIONS.get(name, {}) for name in providers]
-        return _onnxruntime().InferenceSession(source, _session_options(), providers, settings, enable_fallback=0)
+def start(source: bytes | Path, providers: Sequence[str] = (_CPU,), threads: int | None = None) -> Any:
+    """An `InferenceSession` on all of `providers`, which runs each node as it is written."""
+    options, settings = _session_options(threads or thread_count()), [_PROVIDER_OPTIONS.get(x, {}) for x in providers]
+    try:
+        session = _onnxruntime().InferenceSession(source, options, providers, settings, enable_fallback=0)
+    except RuntimeError as error:
+        if devices := [name for name in providers if name != _CPU]:
+            raise _unavailable(devices, f"{', '.join(devices)} did not load: {error}") from None
+        raise
+    _live_sessions.add(session)
+    if missing := [name for name in providers if name not in session.get_providers()]:
+        raise _unavailable(missing, f"{', '.join(missing)} is installed but did not load.")
+    return session
 
+
+def _load(model: onnx.ModelProto, providers: list[str]) -> Any:
     if not files.needs_external_data(model):
-        return start(model.SerializeToString())
+        return start(model.SerializeToString(), providers)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         files.save(model, Path(folder, "model.onnx"))
-        return start(Path(folder, "model.onnx"))
+        return start(Path(folder, "model.onnx"), providers)
 
 
 class Session:
@@ -120,16 +131,8 @@ class Session:
             if dim.symbols <= self._defining_axes.keys()
         ]
         self._ranks = [1 if value.type.is_stack else value.ndim for value in graph.inputs]
-        try:
-            self._session = _load(model, wanted)
-        except RuntimeError as error:
-            if devices := [name for name in wanted if name != _CPU]:
-                raise _unavailable(devices, f"{', '.join(devices)} did not load: {error}") from None
-            raise
-        _live_sessions.add(self._session)
+        self._session = _load(model, wanted)
         self.providers: list[str] = self._session.get_providers()
-        if missing := [name for name in wanted if name not in self.providers]:
-            raise _unavailable(missing, f"{', '.join(missing)} is installed but did not load.")
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         self._check_shapes(arrays)

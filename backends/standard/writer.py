@@ -31,6 +31,15 @@ class Names:
         self._taken.add(name)
         return name
 
+    def claim(self, name: str) -> bool:
+        """Whether the name was still free."""
+        is_free = name not in self._taken
+        self._taken.add(name)
+        return is_free
+
+    def reserve(self, others: Names) -> None:
+        self._taken |= others._taken
+
 
 def _prune(body: Body, used: set[Tensor]) -> None:
     used.update(body.outputs)

@@ -1,0 +1,129 @@
+"""Runs passes over the IR on each graph of an ONNX model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import onnx_ir as ir
+
+from tracer.backends.errors import ModelError
+from tracer.backends.models.editor import Editor, ModelRewrite
+from tracer.backends.models.lifting import ELEMENTWISE, Lifted
+from tracer.backends.models.lowering import Lowering
+from tracer.backends.models.operators import BROADCASTING, CONTROL, nodes_in_order, op_of, operands, subgraphs
+from tracer.ir.passes import PassError, Step, optimize
+from tracer.ir.passes.custom import NamedPass, run_pass
+
+
+def _graphs(e: Editor) -> list[ir.Graph]:
+    holders = [node for node in nodes_in_order(e.model.graph) if op_of(node) in CONTROL]
+    return [*(body for node in holders for body in subgraphs(node)), e.model.graph]
+
+
+def _names(e: Editor) -> dict[str, None]:
+    return dict.fromkeys(node.name or "" for node in e.model.graph.all_nodes())
+
+
+def run_default_passes(e: Editor, options: Mapping[str, bool]) -> None:
+    """Folding and moving transposes are left to the passes that see a value's other users, and its cost in bytes."""
+    may_grow = options.get("fast_math", False) or options.get("auto_mixed_precision", False)
+    e.facts.update_all()
+    before, causes = _names(e), []
+    for body in _graphs(e):
+        lifted = Lifted(e.facts, body, with_composites=may_grow, with_weights=False)
+        result, steps = optimize(lifted.graph, {**options, "constant_folding": False, "layout_optimizer": False})
+        try:
+            lowering = Lowering(e, lifted, result) if steps else None
+        except ModelError:
+            continue
+        if lowering and (may_grow or lowering.growth <= 0):
+            lowering.write()
+            causes += _causes(lifted, lowering, steps)
+    _record(e, before, causes, "arithmetic")
+
+
+def run_users_pass(e: Editor, item: NamedPass) -> None:
+    e.facts.update_all()
+    before, causes, stretched = _names(e), [], _stretch_operands(e)
+    for body in _graphs(e):
+        lifted = Lifted(e.facts, body, with_composites=True, with_weights=True)
+        if body is not e.model.graph and not lifted.templates:
+            continue
+        step = run_pass(item, lifted.graph)
+        try:
+            lowering = Lowering(e, lifted, step.graph)
+            lowering.write()
+        except ModelError as error:
+            raise PassError(f"what the pass {item.label} did cannot be written to the model: {error}") from None
+        causes += _causes(lifted, lowering, [step])
+    _unstretch_operands(e, stretched)
+    _record(e, before, causes, item.name)
+
+
+def _stretch_operands(e: Editor) -> list[dict[ir.Value, ir.Value]]:
+    """The IR cannot broadcast two different symbols, so for a while Expand does. Gives each new operand's original."""
+    groups = []
+    for node in nodes_in_order(e.model.graph):
+        if op_of(node) not in BROADCASTING or op_of(node) not in ELEMENTWISE:
+            continue
+        whole, shapes = e.facts[node.outputs[0]].shape, [e.facts[x].shape for x in node.inputs]
+        if whole is None or all(a in (1, b) for shape in shapes for a, b in zip((shape or ())[::-1], whole[::-1])):
+            continue
+        e.anchor, originals, group = node, operands(node), {}
+        for position, original in enumerate(originals):
+            value = original
+            for other in originals[:position] + originals[position + 1 :]:
+                value = e.add("Expand", value, e.add("Shape", other))
+            node.replace_input_with(position, value)
+            group[value] = original
+        groups.append(group)
+    return groups
+
+
+def _unstretch_operands(e: Editor, groups: Sequence[dict[ir.Value, ir.Value]]) -> None:
+    for group in groups:
+        makers = {
+            value: maker for value in group if (maker := value.producer()) is not None and maker.graph is not None
+        }
+        for user in {user for value in group for user in value.consumers()}:
+            if op_of(user) in BROADCASTING and group.keys() <= set(user.inputs):
+                for position, value in enumerate(operands(user)):
+                    if value in group:
+                        user.replace_input_with(position, _source(value, len(group) - 1))
+        for maker in makers.values():
+            if e.is_dead(maker):
+                e.remove(maker)
+
+
+def _source(value: ir.Value, depth: int) -> ir.Value:
+    """A pass may have replaced the original operand meanwhile."""
+    for _ in range(depth):
+        maker = value.producer()
+        assert maker is not None
+        value = operands(maker)[0]
+    return value
+
+
+def _causes(lifted: Lifted, lowering: Lowering, steps: Sequence[Step]) -> list[ModelRewrite]:
+    return [
+        ModelRewrite(
+            rule,
+            (lifted.templates[node.id].node.name or "",) if node.id in lifted.templates else (),
+            tuple(name for made in created for name in lowering.written.get(made.id, ())),
+        )
+        for step in steps
+        for rule, node, created in step.rewrites
+    ]
+
+
+def _record(e: Editor, before: dict[str, None], causes: Sequence[ModelRewrite], otherwise: str) -> None:
+    """Logs each node that came or went once: under the rule that caused it, if one is known."""
+    e.record(None)
+    after = _names(e)
+    changed = before.keys() ^ after.keys()
+    for rule, *names in [*causes, ModelRewrite(otherwise, tuple(before), tuple(after))]:
+        removed = tuple(name for name in names[0] if name in changed and name in before)
+        created = tuple(name for name in dict.fromkeys(names[1]) if name in changed and name in after)
+        changed.difference_update(removed, created)
+        if removed or created:
+            e.rewrites.append(ModelRewrite(rule, removed, created))

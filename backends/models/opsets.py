@@ -1,0 +1,73 @@
+"""Moves models from one opset to another."""
+
+from __future__ import annotations
+
+import onnx
+import onnx_ir as ir
+
+from tracer.backends.errors import ModelError
+from tracer.backends.models import protos
+from tracer.backends.models.editor import Editor, Rules
+from tracer.backends.models.operators import REDUCTIONS, attribute, integers, operand, schema_of
+from tracer.backends.models.passes.control import inline_functions
+
+# ONNX's converter does not know these ways down.
+_OLDER = Rules()
+
+
+def _has(e: Editor, op: str, name: str) -> bool:
+    return (schema := schema_of(op, e.opset)) is not None and name in schema.attributes
+
+
+@_OLDER.on("Squeeze", "Unsqueeze", *REDUCTIONS)
+def axes_as_attribute(e: Editor, node: ir.Node) -> ir.Value | None:
+    if not operand(node, 1) or not _has(e, node.op_type, "axes") or not (axes := integers(node, "axes", 1)):
+        return None
+    kept = {"keepdims": attribute(node, "keepdims", 1)} if node.op_type in REDUCTIONS else {}
+    return e.add(node.op_type, node.inputs[0], axes=axes, **kept)
+
+
+@_OLDER.on("Reshape")
+def reshape_without_zeros(e: Editor, node: ir.Node) -> ir.Value | None:
+    is_new = "allowzero" in node.attributes and not _has(e, "Reshape", "allowzero")
+    return e.add("Reshape", *node.inputs) if is_new and 0 not in (integers(node, "", 1) or ()) else None
+
+
+@_OLDER.on("Shape")
+def slice_whole_shape(e: Editor, node: ir.Node) -> ir.Value | None:
+    if not node.attributes or _has(e, "Shape", "start"):
+        return None
+    ends = (e.integers([attribute(node, name, default)]) for name, default in (("start", 0), ("end", 2**63 - 1)))
+    return e.add("Slice", e.add("Shape", node.inputs[0]), *ends)
+
+
+@_OLDER.on("LessOrEqual", "GreaterOrEqual")
+def compare_twice(e: Editor, node: ir.Node) -> ir.Value | None:
+    if schema_of(node.op_type, e.opset) is not None:
+        return None
+    return e.add("Or", e.add(node.op_type.removesuffix("OrEqual"), *node.inputs), e.add("Equal", *node.inputs))
+
+
+def respell(model: ir.Model, opset: int) -> None:
+    """Moves a model of our own writing, whose operators mean the same at every opset that has them."""
+    is_older = opset < model.opset_imports[""]
+    model.opset_imports[""] = opset
+    if is_older:
+        Editor(model).apply(_OLDER)
+        if problem := protos.complaint(model):
+            raise ModelError(f"opset {opset} cannot express it ({problem})")
+
+
+def upgraded(model: ir.Model, opset: int) -> ir.Model:
+    """A copy at a later opset, with its functions inlined."""
+    copy, stubs = model.clone(), protos.Stubs()
+    inline_functions(Editor(copy))
+    if (own := copy.opset_imports.setdefault("", opset)) == opset:
+        return copy
+    if copy.functions:
+        raise ModelError(f"its functions cannot be converted from opset {own} to {opset}")
+    try:
+        converted = onnx.version_converter.convert_version(protos.to_proto(copy, stubs), opset)
+    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        raise ModelError(f"it cannot be converted from opset {own} to {opset}: {error}") from None
+    return stubs.restored(protos.from_proto(converted))

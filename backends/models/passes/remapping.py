@@ -1,0 +1,158 @@
+"""Folds biases, scales, batch norms, transposes and padding into Gemm and Conv."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from tracer.backends.models.editor import Editor, Rules
+from tracer.backends.models.operators import (
+    SMALL,
+    array_of,
+    attribute,
+    integers,
+    is_used,
+    made_only_for,
+    operand,
+    operands,
+    serves_only,
+)
+from tracer.backends.models.passes.transposes import order_of
+from tracer.ir.graph import Array
+
+RULES, HALF_PRECISION = Rules(), Rules()
+_FLOATS = (ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
+_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+
+
+def _is_matrix_product(e: Editor, node: ir.Node) -> bool:
+    facts = [e.facts[value] for value in node.inputs[:2]]
+    return all(fact.dtype in _FLOATS and (node.op_type == "Gemm" or len(fact.shape or ()) == 2) for fact in facts)
+
+
+def _gemm(e: Editor, product: ir.Node, inputs: list[ir.Value | None], **changes: float) -> ir.Value:
+    attributes = {name: found.value for name, found in product.attributes.items()}
+    return e.add("Gemm", *inputs, **attributes | changes)
+
+
+@RULES.on("MatMul", "Gemm")
+def fuse_transpose(e: Editor, node: ir.Node) -> ir.Value | None:
+    inputs, flags = list(node.inputs), {}
+    for position, flag in enumerate(("transA", "transB")):
+        inner = made_only_for(node, inputs[position], "Transpose")
+        if inner and order_of(e, inner) == [1, 0]:
+            inputs[position], flags[flag] = inner.inputs[0], 1 - attribute(node, flag, 0)
+    return _gemm(e, node, inputs, **flags) if flags and _is_matrix_product(e, node) else None
+
+
+@RULES.on("Add")
+def fuse_bias(e: Editor, node: ir.Node) -> ir.Value | None:
+    for result, bias in (node.inputs, node.inputs[::-1]):
+        product = made_only_for(node, result, "MatMul", "Gemm")
+        if product is None or result is bias or operand(product, 2) or not _is_matrix_product(e, product):
+            continue
+        shape, own = e.facts[result].shape, e.facts[bias].shape
+        if shape and own is not None and len(own) <= 2 and all(a in (1, b) for a, b in zip(own[::-1], shape[::-1])):
+            return _gemm(
+                e, product, [*product.inputs[:2], bias], **{"beta": 1.0} if "beta" in product.attributes else {}
+            )
+    return None
+
+
+@RULES.on("Add", "Mul")
+def fuse_channel_constant(e: Editor, node: ir.Node) -> ir.Value | None:
+    for result, other in (node.inputs, node.inputs[::-1]):
+        layer, rank = made_only_for(node, result, *_LAYERS), len(e.facts[result].shape or ())
+        if layer is None or (array := array_of(other)) is None or rank < max(2, array.ndim):
+            continue
+        if np.array(array, ndmin=rank, copy=None).shape[1] == array.size:
+            term = array.reshape(-1).astype(np.float64)
+            return _scaled(e, layer, None, term) if node.op_type == "Add" else _scaled(e, layer, term, None)
+    return None
+
+
+@RULES.on("BatchNormalization")
+def fuse_batch_norm(e: Editor, node: ir.Node) -> ir.Value | None:
+    layer = made_only_for(node, node.inputs[0], *_LAYERS)
+    arrays = [array.astype(np.float64) for x in node.inputs[1:] if (array := array_of(x)) is not None]
+    is_training = attribute(node, "training_mode") or any(x.name or is_used(x) for x in node.outputs[1:])
+    if layer is None or len(arrays) != 4 or is_training:
+        return None
+    gain, shift, mean, variance = arrays
+    with np.errstate(all="ignore"):
+        scale = gain / np.sqrt(variance + attribute(node, "epsilon", 1e-5))
+        return _scaled(e, layer, scale, shift - mean * scale)
+
+
+def _scaled(e: Editor, layer: ir.Node, scale: Array | None, shift: Array | None) -> ir.Value | None:
+    """A layer that gives `layer * scale + shift`, channel by channel."""
+    x, kernel = operands(layer)[:2]
+    weights, bias = array_of(kernel), array_of(operand(layer, 2))
+    is_product = layer.op_type in ("Gemm", "MatMul")
+    if weights is None or e.facts[kernel].dtype not in _FLOATS or (bias is None and operand(layer, 2)):
+        return None
+    if (
+        not _is_matrix_product(e, layer)
+        if is_product
+        else layer.op_type != "Conv" and attribute(layer, "group", 1) != 1
+    ):
+        return None
+    axis = 0 if layer.op_type == "Conv" or attribute(layer, "transB") else 1
+    channels, dtype = weights.shape[axis], weights.dtype
+    if any(part is not None and part.size not in (1, channels) for part in (scale, shift)):
+        return None
+    total = np.zeros(channels) if bias is None else np.zeros(channels) + bias * np.float64(attribute(layer, "beta", 1))
+    with np.errstate(all="ignore"):
+        if scale is not None:
+            # Scaling a shared weight would store it twice, and a zero or an infinity would not distribute.
+            if not (serves_only(kernel, layer) or weights.size <= SMALL) or not np.all(scale):
+                return None
+            spread = scale.reshape([-1 if n == axis else 1 for n in range(weights.ndim)])
+            weights = (weights * spread.astype(np.promote_types(dtype, np.float32))).astype(dtype, copy=False)
+            total = total * scale
+        total = (total if shift is None else total + shift).astype(dtype)
+    if not np.isfinite(total).all() or not np.isfinite(weights).all():
+        return None
+    inputs: list[ir.Value | None] = [x, kernel if scale is None else e.constant(weights, f"{kernel.name}/scaled")]
+    inputs += [] if bias is None and shift is None else [e.constant(total, f"{layer.name}/bias")]
+    if (layer.op_type == "MatMul" and len(inputs) == 2) or not is_product:
+        return e.like(layer, inputs)
+    return _gemm(e, layer, inputs, **{"beta": 1.0} if "beta" in layer.attributes else {})
+
+
+@RULES.on("Conv")
+def fuse_padding(e: Editor, node: ir.Node) -> ir.Value | None:
+    pad = made_only_for(node, node.inputs[0], "Pad")
+    if (
+        pad is None
+        or attribute(pad, "mode", "constant") != "constant"
+        or attribute(node, "auto_pad", "NOTSET") not in ("NOTSET", "VALID")
+    ):
+        return None
+    pads, fill = integers(pad, "pads", 1), array_of(operand(pad, 2))
+    if not pads or min(pads) < 0 or operand(pad, 3) or (operand(pad, 2) and (fill is None or fill.any())):
+        return None
+    before, after = pads[: len(pads) // 2], pads[len(pads) // 2 :]
+    if any(before[:2] + after[:2]):
+        return None
+    added = before[2:] + after[2:]
+    attributes = {name: found.value for name, found in node.attributes.items() if name != "auto_pad"}
+    attributes["pads"] = [a + b for a, b in zip(added, attribute(node, "pads", [0] * len(added)))]
+    return e.add("Conv", pad.inputs[0], *node.inputs[1:], **attributes)
+
+
+@HALF_PRECISION.on("Conv", "ConvTranspose")
+def convolve_in_float16(e: Editor, node: ir.Node) -> ir.Value | None:
+    """The IR's pass does the same for matrix products."""
+    if e.facts[node.inputs[0]].dtype != ir.DataType.FLOAT:
+        return None
+    arrays = {value: array for value in operands(node) if (array := array_of(value)) is not None}
+    if any(np.any(abs(array) > np.finfo(np.float16).max) for array in arrays.values()):
+        return None
+    halves = [
+        e.constant(arrays[x].astype(np.float16), f"{x.name}/float16")
+        if x in arrays
+        else e.add("Cast", x, to=int(ir.DataType.FLOAT16))
+        for x in operands(node)
+    ]
+    return e.add("Cast", e.like(node, halves), to=int(ir.DataType.FLOAT))

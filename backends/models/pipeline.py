@@ -1,0 +1,155 @@
+"""The order in which passes run on an ONNX model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+import onnx
+import onnx_ir as ir
+
+from tracer.backends.models import bridge, protos
+from tracer.backends.models.custom import run_onnx_pass
+from tracer.backends.models.editor import Editor, ModelRewrite, Rules
+from tracer.backends.models.passes import control, folding, pruning, remapping, shapes, sharing, transposes
+from tracer.backends.onnx_pass import OnnxPass
+from tracer.ir.passes import Pass
+from tracer.ir.passes.custom import NamedPass
+from tracer.ir.passes.registry import resolve
+
+_Run: TypeAlias = Callable[[Editor], None] | Rules
+
+# Each default pass: its name, the option that switches it, and what it does.
+_DEFAULTS: list[tuple[str, str, _Run]] = [
+    ("dead_code", "dependency_optimization", pruning.remove_dead_code),
+    ("constant_folding", "constant_folding", folding.RULES),
+    ("identities", "dependency_optimization", pruning.IDENTITIES),
+    ("sizes", "shape_optimization", shapes.fold_sizes),
+    ("shapes", "shape_optimization", shapes.RULES),
+    ("branches", "loop_optimization", control.BRANCHES),
+    ("loops", "loop_optimization", control.LOOPS),
+    ("transposes", "layout_optimizer", transposes.RULES),
+    ("common_subexpressions", "common_subgraph_elimination", sharing.share_common_subexpressions),
+    ("loop_invariants", "loop_optimization", control.hoist_invariants),
+]
+_MOST_ROUNDS = 24
+# Before this, operators broadcast and take their arguments in ways that the passes do not know.
+_OLDEST_OPSET = 11
+# Up to this version of the format, each initializer had to be an input.
+_INITIALIZERS_ARE_INPUTS = 3
+
+
+class ModelStep(NamedTuple):
+    """What one pass did."""
+
+    name: str
+    rewrites: list[ModelRewrite]
+
+
+class Optimized(NamedTuple):
+    """The nodes of both models have the names by which `steps` speaks of them."""
+
+    original: ir.Model
+    model: ir.Model
+    steps: list[ModelStep]
+
+    def to_proto(self) -> onnx.ModelProto:
+        return protos.to_proto(self.model)
+
+
+def optimize_model(
+    model: onnx.ModelProto | ir.Model,
+    options: Mapping[str, bool] | None = None,
+    passes: Sequence[Pass | str | NamedPass] = (),
+    defaults: bool = True,
+) -> Optimized:
+    """Runs the default passes that `options` leaves on, then `passes`, and remapping last. `model` is not changed."""
+    extra = resolve(passes)
+    if isinstance(model, onnx.ModelProto):
+        copy = onnx.ModelProto()
+        copy.CopyFrom(model)
+        model = protos.from_proto(copy)
+    run = _Pipeline(model.clone(), options or {})
+    defaults = defaults and not run.options.get("disable_meta_optimizer")
+    if defaults:
+        run.simplify()
+    for item in extra:
+        run.users(item)
+    if defaults:
+        run.finish()
+    return Optimized(model, run.editor.model, run.steps)
+
+
+def apply_passes(model: ir.Model, passes: Sequence[NamedPass], remaps: bool) -> ir.Model:
+    """For the model of a function, whose graph the default passes have seen. Takes `model` over."""
+    run = _Pipeline(model, {"remapping": remaps, "common_subgraph_elimination": False})
+    for item in passes:
+        run.users(item)
+    run.finish()
+    return run.editor.model
+
+
+class _Pipeline:
+    def __init__(self, model: ir.Model, options: Mapping[str, bool]) -> None:
+        self.editor, self.options = Editor(model), options
+        self.steps: list[ModelStep] = []
+
+    def _step(self, name: str, run: _Run) -> bool:
+        e = self.editor
+        e.apply(run) if isinstance(run, Rules) else run(e)
+        rewrites, e.rewrites = e.rewrites, []
+        if rewrites:
+            self.steps.append(ModelStep(name, rewrites))
+        if e.model.ir_version <= _INITIALIZERS_ARE_INPUTS and not all(
+            x.is_graph_input() for x in e.model.graph.initializers.values()
+        ):
+            e.model.ir_version = _INITIALIZERS_ARE_INPUTS + 1
+        return bool(rewrites)
+
+    def _settle(self) -> None:
+        chosen = [
+            (name, run)
+            for name, option, run in _DEFAULTS
+            if self.options.get(option, True)
+            and not (name == "identities" and self.options.get("disable_model_pruning"))
+            if self.editor.opset >= _OLDEST_OPSET or name in ("dead_code", "common_subexpressions")
+        ]
+        idle = 0
+        for name, run in chosen * _MOST_ROUNDS:
+            idle = 0 if self._step(name, run) else idle + 1
+            if idle == len(chosen):
+                break
+
+    def simplify(self) -> None:
+        if self.options.get("function_optimization", True):
+            self._step("inlining", control.inline_functions)
+        self._settle()
+        if self.editor.opset >= _OLDEST_OPSET and self._step(
+            "arithmetic", lambda e: bridge.run_default_passes(e, self.options)
+        ):
+            self._settle()
+
+    def users(self, item: NamedPass) -> None:
+        e, count = self.editor, len(self.steps)
+        if isinstance(item.instance, OnnxPass):
+            e.model, e.rewrites = run_onnx_pass(item, e.model)
+            self._step(item.name, lambda e: None)
+        else:
+            self._step(item.name, lambda e: bridge.run_users_pass(e, item))
+        if len(self.steps) == count:
+            self.steps.append(ModelStep(item.name, []))
+        # What was known of the values may no longer hold.
+        self.editor = Editor(e.model)
+        self.editor.node_names.reserve(e.node_names)
+
+    def finish(self) -> None:
+        if self.editor.opset < _OLDEST_OPSET:
+            return
+        for _ in range(_MOST_ROUNDS if self.options.get("remapping", True) else 0):
+            if not self._step("remapping", remapping.RULES):
+                break
+        if self.options.get("auto_mixed_precision"):
+            self._step("mixed_precision", remapping.HALF_PRECISION)
+        # Last, since nothing is folded into a weight that is shared.
+        if self.options.get("common_subgraph_elimination", True):
+            sharing.share_constants(self.editor)

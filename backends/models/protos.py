@@ -1,0 +1,204 @@
+"""Between protobufs and `onnx_ir` models. What that library cannot hold travels in disguise."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+from onnx import helper
+
+from tracer.backends.errors import ModelError
+from tracer.backends.models.editor import name_uniquely
+from tracer.backends.models.operators import operands, subgraphs
+
+DISGUISED = "tracer.disguised"
+_SMALLEST_STUB = 1 << 16
+
+
+def _bodies(model: onnx.ModelProto) -> list[Any]:
+    """Every graph and function."""
+    found: list[Any] = [model.graph, *model.functions]
+    for body in found:
+        for attribute in (attribute for node in body.node for attribute in node.attribute):
+            found += [attribute.g] if attribute.HasField("g") else attribute.graphs
+    return found
+
+
+def _types(body: Any) -> list[onnx.TypeProto]:
+    declared = [*body.input, *body.output] if isinstance(body, onnx.GraphProto) else []
+    return [info.type for info in (*declared, *body.value_info)]
+
+
+def _holds_map(type: onnx.TypeProto) -> bool:
+    while (kind := type.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        type = getattr(type, kind).elem_type
+    return kind == "map_type"
+
+
+def _disguise(model: onnx.ModelProto) -> None:
+    for body in _bodies(model):
+        for type in filter(_holds_map, _types(body)):
+            type.CopyFrom(onnx.TypeProto(opaque_type={"domain": DISGUISED, "name": type.SerializeToString().hex()}))
+        for found in (found for node in body.node for found in node.attribute):
+            if found.type in (found.SPARSE_TENSOR, found.SPARSE_TENSORS) or _holds_map(found.tp):
+                found.CopyFrom(helper.make_attribute(f"{DISGUISED}.{found.name}", found.SerializeToString().hex()))
+        while getattr(body, "sparse_initializer", None):
+            sparse = body.sparse_initializer.pop()
+            made = {sparse.values.name} - {info.name for info in body.input}
+            content = sparse.SerializeToString().hex()
+            body.node.insert(
+                0, helper.make_node("SparseInitializer", [], list(made), domain=DISGUISED, content=content)
+            )
+
+
+def _reveal(model: onnx.ModelProto) -> None:
+    for body in _bodies(model):
+        for type in _types(body):
+            if type.opaque_type.domain == DISGUISED:
+                type.ParseFromString(bytes.fromhex(type.opaque_type.name))
+        for found in (found for node in body.node for found in node.attribute):
+            if found.name.startswith(DISGUISED):
+                found.ParseFromString(bytes.fromhex(found.s.decode()))
+        for node in [node for node in body.node if node.domain == DISGUISED]:
+            body.sparse_initializer.add().ParseFromString(bytes.fromhex(node.attribute[0].s.decode()))
+            body.node.remove(node)
+
+
+@contextlib.contextmanager
+def _without_warnings() -> Iterator[None]:
+    """What `onnx_ir` warns of while reading is raised afterwards."""
+    logger = logging.getLogger("onnx_ir.serde")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def from_proto(proto: onnx.ModelProto) -> ir.Model:
+    """Takes `proto` over. The model's nodes are in order, and have unique names."""
+    if proto.training_info:
+        raise ModelError("it has training information, which is tied to its weights as they are")
+    _disguise(proto)
+    try:
+        with _without_warnings():
+            model = ir.serde.deserialize_model(proto)
+    except ir.serde.SerdeError as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise ModelError(str(cause)) from None
+    if "ai.onnx" in model.opset_imports:
+        model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx"))
+    name_uniquely(model)
+    _require_order(model.graph)
+    return model
+
+
+def _require_order(main: ir.Graph) -> None:
+    graphs = [main, *main.subgraphs()]
+    defined = {value for graph in graphs for value in (*graph.inputs, *graph.initializers.values())}
+    uses = [(f"the node {node.name!r} reads", x) for graph in graphs for node in graph for x in operands(node)]
+    uses += [(f"the graph {graph.name!r} returns", x) for graph in graphs for x in graph.outputs]
+    for user, value in uses:
+        if value.producer() is None and value not in defined:
+            raise ModelError(f"{user} {value.name!r}, which nothing defines")
+    try:
+        main.sort()
+    except ValueError:
+        raise ModelError("its nodes form a cycle") from None
+
+
+def _tensor_attributes(model: ir.Model) -> Iterator[tuple[ir.Node, ir.Attr]]:
+    for body in (model.graph, *model.functions.values()):
+        for node in body.all_nodes():
+            yield from ((node, a) for a in list(node.attributes.values()) if a.type == a.type.TENSOR and not a.is_ref())
+
+
+def _initializers(model: ir.Model) -> list[ir.Value]:
+    nodes = [node for body in (model.graph, *model.functions.values()) for node in body.all_nodes()]
+    graphs = [model.graph, *(graph for node in nodes for graph in subgraphs(node))]
+    return [value for graph in graphs for value in graph.initializers.values()]
+
+
+def tensors(model: ir.Model) -> list[ir.TensorProtocol]:
+    stored = [value.const_value for value in _initializers(model) if value.const_value is not None]
+    return stored + [found.as_tensor() for _, found in _tensor_attributes(model)]
+
+
+def weight_bytes(model: ir.Model) -> int:
+    return sum(tensor.nbytes for tensor in tensors(model) if tensor.dtype != ir.DataType.STRING)
+
+
+def _replace_tensors(model: ir.Model, change: Callable[[ir.TensorProtocol], ir.TensorProtocol]) -> None:
+    for value in _initializers(model):
+        if value.const_value is not None:
+            value.const_value = change(value.const_value)
+    for node, found in _tensor_attributes(model):
+        node.attributes[found.name] = ir.AttrTensor(found.name, change(found.as_tensor()), found.doc_string)
+
+
+def _in_memory(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    return (
+        ir.external_data.convert_tensors_from_external([tensor])[0] if isinstance(tensor, ir.ExternalTensor) else tensor
+    )
+
+
+def to_proto(
+    model: ir.Model, outside: Callable[[ir.TensorProtocol], ir.ExternalTensor | None] = lambda tensor: None
+) -> onnx.ModelProto:
+    """`outside` may say where else a tensor is. All others are stored in the protobuf."""
+    originals: list[ir.TensorProtocol] = []
+
+    def place(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        originals.append(tensor)
+        stub = None if tensor.dtype == ir.DataType.STRING else outside(tensor)
+        return _in_memory(tensor) if stub is None else stub
+
+    try:
+        _replace_tensors(model, place)
+        proto = ir.serde.serialize_model(model)
+    finally:
+        following = iter(originals)
+        _replace_tensors(model, lambda tensor: next(following, tensor))
+    _reveal(proto)
+    return proto
+
+
+def reference(tensor: ir.TensorProtocol, location: str, offset: int = 0) -> ir.ExternalTensor:
+    about: dict[str, Any] = {"doc_string": tensor.doc_string, "metadata_props": tensor.metadata_props}
+    shape = ir.Shape(tensor.shape.numpy())
+    return ir.ExternalTensor(
+        location, offset, tensor.nbytes, tensor.dtype, shape=shape, name=tensor.name or "", **about
+    )
+
+
+class Stubs:
+    """Keeps large tensors back from a protobuf, under the locations by which ONNX means "in memory"."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, ir.TensorProtocol] = {}
+
+    def __call__(self, tensor: ir.TensorProtocol) -> ir.ExternalTensor | None:
+        if tensor.nbytes < _SMALLEST_STUB:
+            return None
+        self._kept[location := f"#{len(self._kept)}"] = tensor
+        return reference(tensor, location)
+
+    def restored(self, model: ir.Model) -> ir.Model:
+        _replace_tensors(model, lambda x: self._kept.get(str(x.location), x) if isinstance(x, ir.ExternalTensor) else x)
+        return model
+
+
+def complaint(model: ir.Model, with_types: bool = True) -> str | None:
+    """What ONNX's checker has against the model, in one line."""
+    try:
+        onnx.checker.check_model(to_proto(model, Stubs()), full_check=with_types)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
+        return " ".join(str(error).split())
+    return None
