@@ -97,7 +97,7 @@ def _time(program: Program, function: Function, arguments: tuple[Any, ...]) -> t
 
 
 @contextlib.contextmanager
-def _time_limit(seconds: float | None) -> Iterator[None]:
+def time_limit(seconds: float | None) -> Iterator[None]:
     def interrupt(*_: object) -> None:
         raise _OutOfTime
 
@@ -125,7 +125,7 @@ def _serve(prepare: Callable[[Function], Function], limit_seconds: float | None,
 
     for name in iter(connection.recv, None):
         try:
-            with _time_limit(limit_seconds):
+            with time_limit(limit_seconds):
                 outcome = _time(PROGRAMS[name], *prepared(name))
             connection.send(outcome)
         except Exception as error:

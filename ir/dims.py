@@ -292,6 +292,15 @@ def linear(dim: Dim, factor: Factor) -> tuple[Dim, Dim] | None:
     return _from_terms(slope), _from_terms(rest)
 
 
+def at_worst(dim: Dim, symbol: Symbol) -> Dim | None:
+    """A lower bound in which a symbol is replaced by one end of its range, if there is one."""
+    if (parts := linear(dim, symbol)) is None:
+        return None
+    slope, rest = parts
+    end = symbol.low if proves(slope, 0) else symbol.high if proves(0, slope) else None
+    return None if end is None else slope * end + rest
+
+
 def proves(greater: Dim, lesser: Dim) -> bool:
     """Whether the symbols' bounds show that `greater >= lesser`."""
     return lower_bound(greater - lesser) >= 0

@@ -16,6 +16,7 @@ class Api(enum.IntEnum):
     CreateSessionFromArray = 8
     Run = 9
     CreateSessionOptions = 10
+    EnableProfiling = 14
     DisableMemPattern = 17
     SetSessionGraphOptimizationLevel = 23
     CreateCustomOpDomain = 26
@@ -36,6 +37,7 @@ class Api(enum.IntEnum):
     ReleaseTensorTypeAndShapeInfo = 99
     ReleaseSessionOptions = 100
     ReleaseCustomOpDomain = 101
+    SessionEndProfiling = 110
     CreateEnvWithGlobalThreadPools = 119
     DisablePerSessionThreads = 120
     CreateThreadingOptions = 121
@@ -49,7 +51,6 @@ class Api(enum.IntEnum):
     CreateOp = 213
     InvokeOp = 214
     ReleaseOp = 215
-    KernelContext_ParallelFor = 274
 
 
 class Services(enum.IntEnum):
@@ -59,9 +60,16 @@ class Services(enum.IntEnum):
     ALLOCATOR = 1
     THREADS = 2
     MEMORY_INFO = 3
-    # onnxruntime's own MatMul, for products inside loops and branches.
-    MATMUL_FLOAT32 = 4
-    MATMUL_FLOAT64 = 5
+    POOL = 4
+    SHARE = 5
+    # The rest are each session's own. First onnxruntime's MatMul, for products inside loops and branches.
+    MATMUL_FLOAT32 = 6
+    MATMUL_FLOAT64 = 7
+    MARK = 8
+
+
+# The word of the pool that tells its threads not to spin.
+POOL_RESTING = 0
 
 
 # A kernel's status message when a check fails, followed by the check's number.

@@ -31,6 +31,7 @@ _STEPS = family("control") | CALLS_PYTHON | {"matmul", "assert", "bind"}
 # Limits on the code of one stage, since LLVM's time grows faster than the size of a loop's body.
 _MOST_OPERATIONS, _MOST_RESULTS, _MOST_READS, _MOST_CUTS = 300, 8, 12, 8
 _WORTH_THREADS = 1 << 16
+_THIN, _LARGEST_OWN_PRODUCT = 32, 1 << 24
 
 
 @dataclass(eq=False)
@@ -43,6 +44,8 @@ class Stage:
     writer: Node | None = None
     fused: list[Node] = field(default_factory=list)
     cuts: set[tuple[Symbol, dims.Dim]] = field(default_factory=set)
+    # Why it was not fused into what reads it, unless a step or the caller needs its results in memory.
+    reason: str | None = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,12 @@ def matmul_operands(node: Node) -> list[tuple[Value, bool]]:
     left, right = node.inputs
     second = matmul_operand(right, left)
     return [matmul_operand(left, second[0]), second]
+
+
+def is_own_product(node: Node, sizes: costs.Sizes) -> bool:
+    """Whether generated code multiplies the matrices, and not onnxruntime, which is best at large ones."""
+    rows, inner, columns = map(sizes, (*node.inputs[0].shape[-2:], node.output.shape[-1]))
+    return min(rows, columns) <= _THIN or rows * inner * columns <= _LARGEST_OWN_PRODUCT
 
 
 def view_chain(value: Value) -> list[Value]:
@@ -129,9 +138,13 @@ class _Fusion:
             self._note_read(value, position)
 
     def _plan_step(self, node: Node, position: int) -> None:
-        operands = [value for value, _ in matmul_operands(node)] if node.op == "matmul" else node.inputs
-        self._need(operands, position)
-        for value in node.reads()[len(node.inputs) :]:
+        # An own product reads views where they lie, as a region does.
+        stored, viewed = list(node.inputs), node.reads()[len(node.inputs) :]
+        if node.op == "matmul":
+            is_own = is_own_product(node, self._sizes)
+            stored, viewed = ([], stored) if is_own else ([value for value, _ in matmul_operands(node)], [])
+        self._need(stored, position)
+        for value in viewed:
             for source in (chain := view_chain(value)):
                 self._note_read(source, position)
             if chain[-1].op not in SOURCES:
@@ -160,12 +173,13 @@ class _Fusion:
     def _plan(self, node: Node, position: int) -> list[Stage]:
         value, opened = node.output, []
         reads = self._reads.pop(value, {})
-        if value in self._needed_at or (reads and self._worth_storing(node, position, reads)):
+        reason = self._why_store(node, reads) if reads and value not in self._needed_at else None
+        if value in self._needed_at or reason:
             stage = self._joinable.get(value.shape)
             if stage and self._can_join(stage, value, reads):
                 stage.results.append(value)
             else:
-                stage = self._joinable[value.shape] = Stage(position, value.shape, [value])
+                stage = self._joinable[value.shape] = Stage(position, value.shape, [value], reason=reason)
                 opened.append(stage)
             reads = {self._whole(stage): 1}
         for read, share in reads.items():
@@ -239,23 +253,27 @@ class _Fusion:
             picked = (*index[:axis], *(position.dim for position in positions), *index[axis + len(picking) :])
             self._add(source, replace(read, index=picked), share)
 
-    def _worth_storing(self, node: Node, position: int, reads: dict[_Read, float]) -> bool:
+    def _why_store(self, node: Node, reads: dict[_Read, float]) -> str | None:
         value = node.output
         if node.op in SOURCES:
-            return False
-        if node.op == "copy" or self._read_after_overwrite(node, reads):
-            return True
+            return None
+        if node.op == "copy":
+            return "it is a copy, or the partial results of a long reduction"
+        if self._read_after_overwrite(node, reads):
+            return "what it reads is overwritten before it is used"
         if node.op in VIEWS:
-            return False
+            return None
         if len(reads) > _MOST_READS or any(len(read.stage.fused) > _MOST_OPERATIONS for read in reads):
-            return True
+            return "one loop would hold too much code"
         if node.op == "concatenate" and not all(self._can_cut(node, read) for read in reads):
-            return True
+            return "its parts cannot be told apart where it is read"
         size, weight = self._sizes(value.size), self._weights[value]
         if node.op in REDUCING and size * weight > _WORTH_THREADS and any(self._is_serial(r, value) for r in reads):
-            return True
+            return "the reduction would otherwise run on one thread"
         evaluations = sum(self._count(read) * share for read, share in reads.items())
-        return (evaluations - size) * weight > size * costs.memory(size, value.dtype) + evaluations
+        if (evaluations - size) * weight > size * costs.memory(size, value.dtype) + evaluations:
+            return f"it would otherwise be computed {evaluations / max(size, 1):,.0f} times over"
+        return None
 
     def _read_after_overwrite(self, node: Node, reads: dict[_Read, float]) -> bool:
         """Whether a small piece of an array, if it were read late, would force a write to copy the whole array."""

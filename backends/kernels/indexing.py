@@ -144,6 +144,18 @@ def unit_step(position: Dim) -> tuple[Symbol, int, Dim] | None:
     return (variables[0], step, rest) if isinstance(step, int) and abs(step) == 1 else None
 
 
+def affine(offset: Dim, index: Index) -> tuple[Dim, Shape] | None:
+    """A start and a stride for each position of an identity index, if that is all there is to `offset`."""
+    strides: list[Dim] = []
+    for position in index:
+        variable = dims.as_symbol(position)
+        if (found := dims.linear(offset, variable) if variable else (0, offset)) is None:
+            return None
+        strides.append(found[0])
+        offset = found[1]
+    return (offset, tuple(strides)) if all(map(is_size, dims.symbols(*strides))) else None
+
+
 def computed_position(tag: object, size: Dim) -> Symbol:
     """Stands in an index for a position that is read from an array."""
     return Symbol(f"?{tag}", 0, size - 1)

@@ -167,6 +167,22 @@ class Reg:
     def store(self, value: Reg) -> None:
         self.fn.do(f"store {value}, {self}, align 1")
 
+    # On a word that threads share.
+
+    def load_atomic(self) -> Reg:
+        return self.fn.emit(I64, f"load atomic i64, {self} seq_cst, align 8")
+
+    def store_atomic(self, value: Reg) -> None:
+        self.fn.do(f"store atomic {value}, {self} release, align 8")
+
+    def add_atomic(self, value: Reg) -> None:
+        self.fn.emit(I64, f"atomicrmw add {self}, {value} seq_cst")
+
+    def exchange_if(self, expected: Reg, value: Reg) -> Reg:
+        """Stores `value` if the word is `expected`, and tells whether it was."""
+        outcome = self.fn.emit(Type("{i64, i1}"), f"cmpxchg {self}, {expected}, {value} seq_cst seq_cst")
+        return self.fn.emit(BOOL, f"extractvalue {outcome}, 1")
+
 
 class Variable:
     """A mutable local, which LLVM turns back into registers."""
@@ -258,6 +274,13 @@ class Function:
         self._slots.append(f"{slot.text} = alloca {type}, i64 {count}" + (", align 64" if count > 8 else ""))
         return slot
 
+    @contextmanager
+    def at_start(self) -> Iterator[None]:
+        """For straight code that runs once, before all else."""
+        later, self._lines = self._lines, self._slots
+        yield
+        self._lines = later
+
     def returns(self, value: Reg | None = None) -> None:
         self.do("ret void" if value is None else f"ret {value}")
 
@@ -296,9 +319,14 @@ class Module:
         self.target = target
         self.functions: dict[str, Function] = {}
         self._globals: dict[str, str] = {}
+        self._count = 0
 
     def __str__(self) -> str:
         return "\n".join([*self._globals.values(), *map(str, self.functions.values())])
+
+    def fresh_name(self, prefix: str) -> str:
+        self._count += 1
+        return f"{prefix}{self._count}"
 
     def define(self, name: str, result: Type, parameters: Sequence[Type], exported: bool = False) -> Function:
         function = self.functions[name] = Function(self, name, result, parameters, exported)

@@ -6,7 +6,7 @@ import itertools
 import operator
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from tracer.backends.kernels import indexing
 from tracer.backends.kernels.fusion import REDUCING, SCANS, Stage
@@ -155,7 +155,7 @@ class _Composer:
             for index in box.indices()
             for result, target in zip(stage.results, targets)
         ]
-        return Nest([variable for variable, _ in box.loops()], roots)
+        return Nest([variable for variable, _ in box.loops()], roots, stage)
 
     def _run(self, recipe: _Recipe) -> Term:
         """Drives recipes with a stack of its own, since a chain of operations may be thousands long."""
@@ -175,10 +175,13 @@ class _Composer:
             if (answer := self._elements.get(request)) is None:
                 stack.append((request, self._element(*request)))
 
-    def _at(self, op: str, dtype: DType, buffer: Buffer | None, offset: Dim, *args: Term, **more: object) -> Term:
+    def _at(self, op: str, dtype: DType, buffer: Buffer | None, place: Dim | Index, *args: Term, **more: Any) -> Term:
+        """`place` is an index into the buffer, or an offset."""
+        index = place if isinstance(place, tuple) else None
+        offset = dims.dot(place, buffer.strides if buffer else ()) if isinstance(place, tuple) else place
         computed = tuple(symbol for symbol in self._computed if symbol in dims.symbols(offset))
         positions = (self._computed[symbol] for symbol in computed)
-        return self._term(op, dtype, *args, *positions, address=Address(buffer, offset, computed), **more)  # type: ignore[arg-type]
+        return self._term(op, dtype, *args, *positions, address=Address(buffer, offset, computed, index), **more)
 
     def _number(self, dim: Dim) -> Term:
         if isinstance(dim, int):
@@ -192,13 +195,13 @@ class _Composer:
 
     def _store(self, node: Node | None, result: Value, target: Buffer, index: Index) -> _Recipe:
         if node is None:
-            return self._at("store", result.dtype, target, dims.dot(index, target.strides), (yield result, index))
+            return self._at("store", result.dtype, target, index, (yield result, index))
         if node.op in SCANS:
             axis = indexing.reduced_axis(node)
             variable = self._variable(node.inputs[0].shape[axis], index)
             index = indexing.replaced(index, axis, variable.dim)
             element = yield node.inputs[0], index
-            offset = target.size if node.op == "flatnonzero" else dims.dot(index, target.strides)
+            offset = target.size if node.op == "flatnonzero" else index
             return self._at(node.op, result.dtype, target, offset, element, variable=variable)
         element = yield node.inputs[1], index
         if node.op != "scatter":
@@ -206,11 +209,11 @@ class _Composer:
         else:
             index = yield from self._picked(node, index)
         mode = None if node.attrs.get("mode", "set") == "set" else node.attrs["mode"]
-        return self._at("store", result.dtype, target, dims.dot(index, target.strides), element, detail=mode)
+        return self._at("store", result.dtype, target, index, element, detail=mode)
 
     def _element(self, value: Value, index: Index) -> _Recipe:
         if buffer := self._stored.get(value):
-            return self._at("load", value.dtype, buffer, dims.dot(index, buffer.strides))
+            return self._at("load", value.dtype, buffer, index)
         node = value.node
         assert node
         if node.op == "constant":

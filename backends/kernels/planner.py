@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
-from tracer.backends.kernels import fusion, tuning
+from tracer.backends.kernels import fusion, indexing, tuning
 from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.fusion import Stage
 from tracer.backends.kernels.nests import build_nests, copy_nest
@@ -16,7 +16,9 @@ from tracer.backends.kernels.program import (
     Allocate,
     Grow,
     Kernel,
+    Matrices,
     MatrixProduct,
+    Product,
     Program,
     Statement,
     Swap,
@@ -135,6 +137,8 @@ class _Planner:
             spare = {b: owned[b] for b in (*read, *wanted) if b in owned and last_read.get(owned[b], 0) <= position}
             if isinstance(step, Stage):
                 self._stage(block, step, spare, homes)
+            elif step.op == "matmul" and fusion.is_own_product(step, self._sizes):
+                self._own_product(block, step)
             elif step.op == "matmul" and is_top and position > stacks_until:
                 self._matrix_product(block, step)
                 owned = {buffer: value for buffer, value in owned.items() if buffer in self._donated}
@@ -218,6 +222,24 @@ class _Planner:
             block.append(Grow(target, node.attrs["start"] + update.size))
         self._run(block, nests)
         return target
+
+    def _matrices(self, block: list[Statement], value: Value) -> Matrices:
+        """Where a view of a stored array lies, or else a copy of it."""
+        index = whole = indexing.identity_index(value.shape)
+        for view in fusion.view_chain(value):
+            if buffer := self._stored.get(view):
+                if found := indexing.affine(dims.dot(index, buffer.strides), whole):
+                    return Matrices(buffer, *found)
+                break
+            index = indexing.through_view(view.node, index) if view.node and view.op in indexing.VIEWS else index
+        copy = self._held(block, value)
+        return Matrices(copy, 0, copy.strides)
+
+    def _own_product(self, block: list[Statement], node: Node) -> None:
+        left, right = (self._matrices(block, value) for value in node.inputs)
+        result = self._stored[node.output] = self._new(block, node.output)
+        shape = (*node.inputs[0].shape, result.shape[-1])
+        block.append(Product(node, left, right, Matrices(result, 0, result.strides), shape))
 
     def _matrix_product(self, block: list[Statement], node: Node) -> None:
         values, transposed = zip(*fusion.matmul_operands(node))
@@ -332,13 +354,13 @@ def _reads_other_elements(nests: list[Nest], buffer: Buffer, is_apart: Callable[
     """Whether an iteration loads an element of `buffer` that another may store."""
     for nest in nests:
         reduced = set(reachable(term for term in nest.terms if term.variable))
-        stored = {root.address for root in nest.roots}
+        stored = {root.address[:3] for root in nest.roots if root.address}
         for term in nest.terms:
             address = term.address if term.op == "load" else None
             if (
                 address
                 and address.buffer is buffer
-                and (address not in stored or term in reduced)
+                and (address[:3] not in stored or term in reduced)
                 and not is_apart(address.offset)
             ):
                 return True

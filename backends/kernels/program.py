@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from tracer.backends.kernels.fusion import Stage
 from tracer.backends.kernels.terms import Buffer, Nest
 from tracer.ir import dims
-from tracer.ir.dims import Dim, Symbol
+from tracer.ir.dims import Dim, Shape, Symbol
 from tracer.ir.graph import Array, Node
 
 # The parameter that holds the address of the Python function that serves callbacks.
@@ -32,10 +32,35 @@ class Action:
 
 @dataclass(eq=False)
 class MatrixProduct:
+    """A product that onnxruntime computes, between two kernels."""
+
     node: Node
     operands: list[Buffer]
     transposed: list[bool]
     result: Buffer
+
+
+class Matrices(NamedTuple):
+    """Where a matrix, or a stack of them, lies in a buffer."""
+
+    buffer: Buffer
+    offset: Dim
+    strides: Shape
+
+
+@dataclass(eq=False)
+class Product:
+    """A matrix product inside a kernel. `shape` is the stack's, and then the rows, the inner size and the columns."""
+
+    node: Node
+    left: Matrices
+    right: Matrices
+    result: Matrices
+    shape: Shape
+
+    @property
+    def operands(self) -> list[Buffer]:
+        return [self.left.buffer, self.right.buffer, self.result.buffer]
 
 
 @dataclass(eq=False)
@@ -52,7 +77,7 @@ class Swap:
     operands: list[Buffer]
 
 
-Statement: TypeAlias = Nest | Allocate | Action | Grow | Swap
+Statement: TypeAlias = Nest | Allocate | Action | Product | Grow | Swap
 
 
 def flattened(block: Sequence[Statement]) -> Iterator[Statement]:
@@ -76,6 +101,9 @@ def symbols_of(statement: Statement) -> frozenset[Symbol]:
         return frozenset(statement.symbols())
     if isinstance(statement, Grow):
         return dims.symbols(statement.size)
+    if isinstance(statement, Product):
+        places = statement.left, statement.right, statement.result
+        return dims.symbols(*statement.shape, *(dim for x in places for dim in (x.offset, *x.strides)))
     count = statement.node.attrs.get("count", 0) if isinstance(statement, Action) else 0
     return dims.symbols(count, *(size for buffer in buffers_of(statement) for size in buffer.shape))
 
@@ -101,6 +129,8 @@ class Program:
     # The symbols whose values the caller supplies, in order.
     parameters: list[Symbol]
     summary: list[Stage | Node]
+    # Why each `for` that runs on one thread does. Known once the code is generated.
+    serial_loops: dict[Node, str] = field(default_factory=dict)
 
     @property
     def kernel_count(self) -> int:

@@ -39,11 +39,15 @@ class Buffer:
 
 
 class Address(NamedTuple):
-    """An offset into a buffer. The symbols in `computed` take the values of the term's last arguments."""
+    """An offset into a buffer. The symbols in `computed` take the values of the term's last arguments.
+
+    `index` is the same place axis by axis, where that is known.
+    """
 
     buffer: Buffer | None
     offset: Dim
     computed: tuple[Symbol, ...] = ()
+    index: Shape | None = None
 
 
 _order = itertools.count()
@@ -125,6 +129,8 @@ class Nest:
 
     variables: list[Symbol]
     roots: list[Term]
+    # The stage that it computes, if it is more than a copy.
+    origin: object = None
 
     def __post_init__(self) -> None:
         self.terms = reachable(self.roots)
@@ -142,7 +148,9 @@ class Nest:
 
     def is_independent(self, variable: Symbol) -> bool:
         """Whether different steps of a loop store to different places."""
-        return not any(variable in position.free for root in self.roots for position in root.positions)
+        return all(root.stride(variable) != 0 for root in self.roots) and not any(
+            variable in position.free for root in self.roots for position in root.positions
+        )
 
     @property
     def is_repeatable(self) -> bool:

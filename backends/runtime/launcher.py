@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import enum
-import functools
 
 from tracer.backends.kernels.abi import Api, Services, call_api, word
 from tracer.backends.kernels.jit import MachineCode, host_target
 from tracer.backends.kernels.llvm import I32, I64, PTR, VOID, Module, Variable
+from tracer.backends.runtime.pool import Pool, define_pool
+from tracer.backends.settings import thread_count
 
 # Where CPython keeps a tuple's items, and NumPy an array's data, rank and shape (`PyArrayObject_fields`).
 _ITEMS = tuple.__basicsize__
@@ -64,13 +65,10 @@ class Launcher:
     def __init__(self) -> None:
         module = Module(host_target())
         _define_launch(module)
+        define_pool(module)
         module.define("nothing", VOID, [PTR], exported=True).returns()
         self._code = MachineCode(module)
         prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
         self.launch = prototype(self._code.address("launch"))
         self.nothing = self._code.address("nothing")
-
-
-@functools.cache
-def launcher() -> Launcher:
-    return Launcher()
+        self.pool = Pool(self._code, thread_count())

@@ -1,4 +1,4 @@
-"""The onnxruntime library that ships in its wheel, with one pool of threads and one arena for the process.
+"""The onnxruntime library that ships in its wheel, with one arena and one set of threads for the process.
 
 This is a second copy of onnxruntime, apart from the Python binding's, so other users of it are not affected.
 """
@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from tracer.backends.kernels.abi import Api, Services
+from tracer.backends.runtime.launcher import Launcher
 from tracer.backends.settings import disable_telemetry, thread_count
 
 API_VERSION = 17
@@ -49,6 +50,11 @@ class Library:
         self.services = (_WORD * len(Services))()
         self.services[Services.API], self.services[Services.THREADS] = api, threads
         self.services[Services.MEMORY_INFO] = memory
+        self.launcher = Launcher()
+        self.services[Services.POOL], self.services[Services.SHARE] = (
+            self.launcher.pool.address,
+            self.launcher.pool.share,
+        )
 
     def raw(self, function: Api, *args: Any) -> Any:
         """Every argument that we pass fits a pointer's register."""

@@ -23,7 +23,8 @@ from tracer.backends.kernels.program import HOSTS
 from tracer.backends.kernels.terms import Buffer
 from tracer.backends.runtime.callbacks import callback, serving
 from tracer.backends.runtime.custom_ops import CustomOp
-from tracer.backends.runtime.launcher import Call, launcher
+from tracer.backends.runtime.draws import Drawing
+from tracer.backends.runtime.launcher import Call
 from tracer.backends.runtime.library import Library, find_library, library
 from tracer.backends.runtime.model import DOMAIN, Model
 from tracer.ir import dims
@@ -67,8 +68,9 @@ class KernelSession:
         sizes = Sizes(examples or {})
         self.program = plan(graph, sizes, strides or {}, donated or {})
         code, model = Code(self.program, sizes, target or host_target()), Model(self.program)
-        self._checks, self._library, self._glue = code.checks, library(), launcher()
-        self._callbacks = [callback(node) for node in code.callbacks]
+        self._checks, self._library, self._glue = code.checks, library(), library().launcher
+        self._callbacks, self._draws = [callback(node) for node in code.callbacks], code.draws
+        self.program.serial_loops = code.serial_loops
         session = self._load(model, MachineCode(code.module), code.products)
         buffers = [model.parameters, *model.inputs, *model.outputs]
         self._names = (ctypes.c_char_p * len(buffers))(*(name.encode() for name in model.names(buffers)))
@@ -124,7 +126,8 @@ class KernelSession:
         lines = [f"def run({''.join(f'{name}, ' for name in names.values())}hosts=()):"]
         if self._callbacks:
             scope["serving"] = functools.partial(serving, self._callbacks)
-            lines.append("serve = serving(hosts)")
+            scope["drawing"] = functools.partial(Drawing, self._draws)
+            lines.append("serve = drawing(serving(hosts), hosts)" if self._draws else "serve = serving(hosts)")
         for buffer, value in program.constants.items():
             scope[names.setdefault(buffer, f"c{len(names)}")] = np.ascontiguousarray(value)
         symbols = {symbol: f"s{position}" for position, symbol in enumerate(program.parameters)}
@@ -141,7 +144,8 @@ class KernelSession:
         operands = ["given", *("None" if b in unknown else names[b] for b in (*model.inputs, *model.outputs))]
         scope["Made"] = ctypes.c_void_p * len(operands)
         lines += ["made = Made()"] if unknown else []
-        lines.append(f"status = launch(call, ({', '.join(operands)},), {'made' if unknown else None})")
+        launch = f"status = launch(call, ({', '.join(operands)},), {'made' if unknown else None})"
+        lines += [f"try: {launch}", "finally: serve.let_go()"] if self._draws else [launch]
         lines.append("if status: raise session._error(status)")
         for buffer in unknown:
             name, position = names[buffer], 1 + len(model.inputs) + model.outputs.index(buffer)

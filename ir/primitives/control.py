@@ -38,9 +38,19 @@ def _callback(*operands: Array, what: str, **attrs: Any) -> list[Array]:
 
 @primitive("callback", "host", _callback, has_effect=True)
 def _(
-    *operands: TensorType, what: str, slot: int, dtypes: tuple[DType, ...], shapes: tuple[Shape, ...]
+    *operands: TensorType,
+    what: str,
+    slot: int,
+    dtypes: tuple[DType, ...],
+    shapes: tuple[Shape, ...],
+    draw: str = "",
+    generator: int = 0,
 ) -> list[TensorType]:
-    """Hands arrays to entry `slot` of a table of Python functions that whoever runs the graph supplies."""
+    """Hands arrays to entry `slot` of a table of Python functions that whoever runs the graph supplies.
+
+    With `draw`, the function is that method of the NumPy generator that entry `generator` returns, and the operands
+    are its parameters and then its sizes. A back end may make such a draw itself.
+    """
     return [TensorType(dtype, shape) for dtype, shape in zip(dtypes, shapes, strict=True)]
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from tracer.backends.errors import RunError
 from tracer.capture.proxies import Proxy
-from tracer.capture.rendering import RaisedInPython, Renderer
+from tracer.capture.rendering import RaisedInPython, Renderer, RuntimeObject
 from tracer.capture.text import Deferred
 from tracer.control.state import freeze
 from tracer.ir import dims
@@ -82,15 +82,16 @@ class Effects:
         self._objects = itertools.count()
 
     def callback(
-        self, renderer: Renderer, body: list[str], what: str, types: Sequence[tuple[DType, Shape]] = ()
+        self, renderer: Renderer, body: list[str], what: str, types: Sequence[tuple[DType, Shape]] = (), **more: Any
     ) -> Sequence[Value]:
-        lines = [*renderer.lines(), *body]
-        self.hosts.append(
-            [f"def host{len(self.hosts)}({', '.join(renderer.names)}):", *(f"    {line}" for line in lines)]
-        )
         dtypes, shapes = (tuple(type[part] for type in types) for part in (0, 1))
-        attrs: dict[str, Any] = {"what": what, "slot": len(self.hosts) - 1, "dtypes": dtypes, "shapes": shapes}
-        return self._trace.node("callback", *renderer.values, **attrs).outputs
+        attrs: dict[str, Any] = {"what": what, "slot": self._host(renderer, body), "dtypes": dtypes, "shapes": shapes}
+        return self._trace.node("callback", *renderer.values, **attrs, **more).outputs
+
+    def _host(self, renderer: Renderer, body: list[str]) -> int:
+        lines = [f"    {line}" for line in [*renderer.lines(), *body]]
+        self.hosts.append([f"def host{len(self.hosts)}({', '.join(renderer.names)}):", *lines])
+        return len(self.hosts) - 1
 
     def _begin(self, what: str) -> None:
         if not self._trace.expects_effects:
@@ -131,6 +132,20 @@ class Effects:
         made, renderer = f"made[{next(self._objects)}]", Renderer(self._trace, "v", keeps_identity=False)
         self.callback(renderer, [f"{made} = {renderer.call(function, args, kwargs)}", "return ()"], what)
         return made
+
+    def draw(self, generator: Any, name: str, parameters: Sequence[Value], dtype: DType, shape: Shape) -> Value:
+        """A draw that cannot raise. `generator` stands for one, or is NumPy's global one."""
+        trace, what = self._trace, f"the random draw {name}"
+        self._begin(what)
+        finder, renderer = (Renderer(trace, "v", keeps_identity=False) for _ in range(2))
+        owner = finder.render(generator) if isinstance(generator, Proxy | RuntimeObject) else finder.constant(generator)
+        arguments = [f"{renderer.value(x)}[()]" for x in parameters]
+        sizes = "".join(f"int({renderer.value(trace.size(size))}), " for size in shape)
+        body = [f"return [{owner}.{name}({', '.join([*arguments, f'({sizes})' if shape else 'None'])})]"]
+        source = self._host(finder, [f"return {owner}"])
+        (value,) = self.callback(renderer, body, what, [(dtype, shape)], draw=name, generator=source)
+        trace.samples[value] = lambda: np.ones([layout.nominal(size) for size in shape], dtype)
+        return value
 
     def _run_first(
         self, renderer: Renderer, call: str, what: str, axes: Sequence[tuple[int, int]]

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tracer.capture.draws import simple_draw
 from tracer.capture.proxies import Proxy
 from tracer.capture.rendering import RuntimeObject
 from tracer.capture.text import Deferred
@@ -131,6 +132,10 @@ def _drawing(
             raise Unsupported(f"{what} picks among objects, or numbers of several types")
         if kwargs.get("size") is not None:
             kwargs["size"] = tuple(map(from_dim, as_shape(kwargs["size"])))
+        generator = bound[0] if bound else function.__self__
+        in_loop = any(region.is_loop for region in trace.regions)
+        if in_loop and (drawn := simple_draw(trace, generator, kind, name, args, kwargs)) is not None:
+            return drawn
         if name != "shuffle":
             return trace.effects.compute(
                 function, (*bound, *args), kwargs, what, _sample_draw(trace, kind, name, args, kwargs), True

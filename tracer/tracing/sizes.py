@@ -24,13 +24,9 @@ def _worst_case(dim: Dim) -> Dim | None:
     """A lower bound in which the indices of loops are replaced by the ends of their ranges."""
     while unknown := [symbol for symbol in dims.symbols(dim) if symbol not in current().examples]:
         symbol = max(unknown, key=lambda symbol: (symbol.depth, symbol.name))
-        slope, rest = dims.linear(dim, symbol) or (None, None)
-        if slope is None or rest is None:
+        if (bound := dims.at_worst(dim, symbol)) is None:
             return None
-        end = symbol.low if dims.proves(slope, 0) else symbol.high if dims.proves(0, slope) else None
-        if end is None:
-            return None
-        dim = slope * end + rest
+        dim = bound
     return dim
 
 

@@ -228,9 +228,25 @@ class TracedArray(Tensor):
     path: Any
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name not in PARTS or self.dtype.kind != "c":
+        if name == "shape":
+            self._reshape_in_place(value)
+        elif name in PARTS and self.dtype.kind == "c":
+            getattr(self, name)[...] = value
+        else:
             raise Unsupported(f"setting an array's {name!r} cannot be traced")
-        getattr(self, name)[...] = value
+
+    def _reshape_in_place(self, shape: Any) -> None:
+        trace, storage = current(), self.view_of.storage
+        may_be_another = any(
+            storage in (alias.copy.storage, alias.original.storage) for alias in trace.regions[-1].aliases
+        )
+        is_older = trace.in_region and trace.regions[-1].is_older(storage)
+        if storage.path or storage.escaped or is_older or may_be_another or trace.regions[-1].is_loop:
+            raise Unsupported("setting the shape of an array that was not just made here cannot be traced")
+        new = self.reshape(shape)
+        if new.view_of.storage is not storage:
+            raise AttributeError("Incompatible shape for in-place modification. Use `.reshape()` to make a copy.")
+        self.__dict__.update(view_of=new.view_of, strides_hint=new.strides_hint, dims=new.dims)
 
     @property
     def value(self) -> Value:

@@ -1,0 +1,69 @@
+"""What became of a graph in kernels, and why, in words."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from tracer.backends.kernels.fusion import CALLS_PYTHON, Stage
+from tracer.backends.kernels.program import Action, Kernel, Product, Program, Statement
+from tracer.backends.kernels.terms import Nest
+from tracer.ir.graph import Node, Source
+
+_LONGEST_LIST = 8
+
+
+def operations(nodes: Iterable[Node]) -> str:
+    counts = Counter(node.op for node in sorted(set(nodes), key=lambda node: node.id))
+    names = [op + f" x{count}" * (count > 1) for op, count in counts.items()]
+    return ", ".join([*names[:_LONGEST_LIST], *["..."] * (len(names) > _LONGEST_LIST)]) or "a copy"
+
+
+def source_of(stage: Stage) -> Source | None:
+    node = stage.results[0].node
+    return node.source if node else None
+
+
+def describe(statement: Nest | Action | Product, program: Program) -> tuple[Source | None, str]:
+    if isinstance(statement, Nest):
+        if not isinstance(stage := statement.origin, Stage):
+            return None, "a copy"
+        what = f"one pass over {list(stage.shape)}" if any(size != 1 for size in stage.shape) else "one element"
+        return source_of(stage), f"{what}: {operations(stage.fused)}"
+    node = statement.node
+    if node.op == "matmul":
+        how = "generated code" if isinstance(statement, Product) else "onnxruntime"
+        return node.source, f"matmul of {' and '.join(str(list(x.shape)) for x in node.inputs)}, by {how}"
+    if node.op == "for":
+        reason = program.serial_loops.get(node)
+        return node.source, f"a loop of {node.attrs['count']} steps, " + (
+            f"in order: {reason}" if reason else "on all threads"
+        )
+    if node.op in CALLS_PYTHON and "draw" not in node.attrs:
+        return node.source, f"{node.attrs.get('what', node.op)}, by a call into Python"
+    names = {"while": "a loop that ends on a condition", "cond": "a branch", "assert": "a check", "bind": "a size"}
+    return node.source, names.get(node.op) or node.attrs["what"]
+
+
+def outline(program: Program) -> Iterator[tuple[int, Source | None, str]]:
+    """The steps in running order: how deep each lies in loops and branches, its line, and what it does."""
+    for step in program.steps:
+        if not isinstance(step, Kernel):
+            yield 0, *describe(Action(step.node, []), program)
+            continue
+        pending: list[tuple[int, Statement]] = [(0, statement) for statement in reversed(step.block)]
+        told: set[object] = set()
+        while pending:
+            depth, statement = pending.pop()
+            if isinstance(statement, Nest):
+                stage = statement.origin
+                # Scalars stay in registers, and a stage may have several nests.
+                if statement.variables and (stage is None or stage not in told):
+                    source, text = describe(statement, program)
+                    reason = stage.reason if isinstance(stage, Stage) else None
+                    yield depth, source, text + f"; stored, since {reason}" * bool(reason)
+                    told.add(stage)
+            elif isinstance(statement, Action | Product) and statement.node.op != "bind":
+                yield depth, *describe(statement, program)
+                for block in reversed(statement.blocks if isinstance(statement, Action) else ()):
+                    pending += [(depth + 1, inner) for inner in reversed(block)]

@@ -1,0 +1,237 @@
+"""Matrix products as generated code, for those that are too thin or too small for onnxruntime's to run well.
+
+Operands are read where they lie. A tile of the result stays in registers while a run of the inner axis goes by.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tracer.backends.kernels import indexing
+from tracer.backends.kernels.abi import word
+from tracer.backends.kernels.arithmetic import register_type
+from tracer.backends.kernels.costs import Sizes
+from tracer.backends.kernels.frames import Frame
+from tracer.backends.kernels.llvm import I32, I64, VOID, Function, Reg, Type, Variable
+from tracer.backends.kernels.memory import integer
+from tracer.backends.kernels.program import Matrices, Product, buffers_of, symbols_of
+from tracer.backends.kernels.tasks import Closure, Tasks
+from tracer.backends.kernels.terms import Buffer
+from tracer.ir import dims
+from tracer.ir.dims import Dim, Symbol
+
+# Up to this many rows, an element of the right operand is used too seldom to be worth copying.
+_MOST_UNPACKED_ROWS = 24
+# The right operand goes by in blocks: shallow and wide as it streams from memory, or copied to fit the cache.
+_STREAMED_DEPTH, _STREAMED_BYTES = 16, 4096
+_PACKED_DEPTH, _PACKED_BYTES = 256, 512
+_ACCUMULATORS = 12
+
+
+class _Tiling(NamedTuple):
+    rows: int
+    vectors: int
+    lanes: int
+    is_packed: bool
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+
+def _turned(x: Matrices) -> Matrices:
+    return x._replace(strides=(*x.strides[:-2], x.strides[-1], x.strides[-2]))
+
+
+def _oriented(product: Product, sizes: Sizes, lanes: int) -> Product:
+    """The product, or its transpose: the lanes run along the columns, and the right operand may have to be copied."""
+    *batch, rows, inner, columns = product.shape
+    is_thin_and_strided = sizes(rows) <= _MOST_UNPACKED_ROWS and product.right.strides[-1] != 1
+    is_narrow = sizes(columns) <= lanes // 2 and product.left.strides[-2] == 1
+    if not ((is_thin_and_strided and sizes(columns) > sizes(rows)) or (is_narrow and sizes(rows) > sizes(columns))):
+        return product
+    left, right, result = map(_turned, (product.right, product.left, product.result))
+    return Product(product.node, left, right, result, (*batch, columns, inner, rows))
+
+
+def _tiling(product: Product, sizes: Sizes, lanes: int) -> _Tiling:
+    rows, _, columns = map(sizes, product.shape[-3:])
+
+    def cycles(tile: tuple[int, int]) -> float:
+        """Two multiplications or two loads in each, and four before an accumulator is ready again."""
+        height, vectors = tile
+        return -(-rows // height) * -(-columns // (vectors * lanes)) * max(height * vectors, height + vectors + 1, 8.5)
+
+    tiles = [(height, vectors) for vectors in (2, 3, 4, 1) for height in range(min(8, _ACCUMULATORS // vectors), 0, -1)]
+    is_packed = rows > _MOST_UNPACKED_ROWS or product.right.strides[-1] != 1
+    return _Tiling(*min(tiles, key=cycles), lanes, is_packed)
+
+
+def work(product: Product, sizes: Sizes) -> float:
+    *batch, rows, inner, columns = map(sizes, product.shape)
+    return sizes(dims.product(batch)) * inner * columns * (rows + 16) * product.result.buffer.dtype.itemsize / 16
+
+
+class _Emitter:
+    """The code of a task, which computes some of the pieces that the result is cut into."""
+
+    def __init__(
+        self, fn: Function, product: Product, tiling: _Tiling, pointers: Mapping[Buffer, Reg], sizes: dict[Symbol, Reg]
+    ) -> None:
+        self._fn, self._product, self._tiling, self._pointers, self._sizes = fn, product, tiling, pointers, sizes
+        dtype = product.result.buffer.dtype
+        self._scalar, self._vector = register_type(dtype), Type(register_type(dtype), tiling.lanes)
+        self._depth = _PACKED_DEPTH if tiling.is_packed else _STREAMED_DEPTH
+        self._most_panels = (_PACKED_BYTES if tiling.is_packed else _STREAMED_BYTES) // dtype.itemsize // tiling.columns
+        self._rows, self._inner, self._columns = map(self._integer, product.shape[-3:])
+        self._packed = fn.stack(Type(self._scalar), self._depth * tiling.columns * self._most_panels**tiling.is_packed)
+        self._spare_tile = fn.stack(Type(self._scalar), tiling.rows * tiling.columns)
+
+    def _integer(self, dim: Dim) -> Reg:
+        return integer(self._fn, dim, self._sizes)
+
+    def _at(self, origin: Reg, x: Matrices, row: Reg | int, column: Reg | int) -> Reg:
+        return origin.at(self._integer(x.strides[-2]) * row + self._integer(x.strides[-1]) * column, self._scalar)
+
+    def emit(self, task: Reg, tasks: Reg) -> None:
+        fn, product, tiling = self._fn, self._product, self._tiling
+        batch = product.shape[:-3]
+        matrices = self._integer(dims.product(batch))
+        panels, tiles = _ceiling(self._columns, tiling.columns), _ceiling(self._rows, tiling.rows)
+        # Cut across the columns as the cache needs, and then as the threads do. Packing is repeated for each band.
+        wanted, blocks = _ceiling(tasks, matrices), _ceiling(panels, self._most_panels)
+        if tiling.is_packed:
+            is_even = fn.binary("urem", blocks * matrices, tasks).eq(0)
+            bands = fn.intrinsic("smin", is_even.select(1, wanted), tiles)
+            bands = (blocks > wanted).select(1, bands)
+        else:
+            bands = fn.constant(1)
+        blocks = fn.intrinsic("smin", bands.eq(1).select(_ceiling(blocks, wanted) * wanted, blocks), panels)
+        pieces = matrices * bands * blocks
+        with fn.loop(pieces * task / tasks, pieces * (task + 1) / tasks) as piece:
+            rest, block = piece / blocks, fn.binary("urem", piece, blocks)
+            number, band = indexing.computed_position("matrix", dims.product(batch)), fn.binary("urem", rest, bands)
+            self._sizes[number], index = rest / bands, indexing.unravel(number.dim, batch)
+            self._left, self._right, self._result = (
+                self._pointers[x.buffer].at(self._integer(x.offset + dims.dot(index, x.strides)), self._scalar)
+                for x in (product.left, product.right, product.result)
+            )
+            self._piece(
+                (tiles * band / bands, tiles * (band + 1) / bands),
+                (panels * block / blocks, panels * (block + 1) / blocks),
+            )
+
+    def _piece(self, tiles: tuple[Reg, Reg], panels: tuple[Reg, Reg]) -> None:
+        fn, tiling = self._fn, self._tiling
+        width = fn.constant(tiling.columns)
+
+        def packed(panel: Reg) -> Reg:
+            return self._packed.at((panel - panels[0]) * (self._depth * tiling.columns), self._scalar)
+
+        # An empty inner axis takes one step, which stores zeros.
+        with fn.loop(0, fn.intrinsic("smax", self._inner, 1), self._depth) as start:
+            depth = fn.intrinsic("smin", self._inner - start, self._depth)
+            if tiling.is_packed:
+                with fn.loop(*panels) as panel:
+                    self._pack(packed(panel), start, depth, panel * width)
+                with fn.loop(*tiles) as tile, fn.loop(*panels) as panel:
+                    self._tile(tile * tiling.rows, panel * width, start, depth, packed(panel), width)
+            else:
+                with fn.loop(*panels) as panel:
+                    source, stride = self._in_place(start, depth, panel * width)
+                    with fn.loop(*tiles) as tile:
+                        self._tile(tile * tiling.rows, panel * width, start, depth, source, stride)
+
+    def _in_place(self, start: Reg, depth: Reg, column: Reg) -> tuple[Reg, Reg]:
+        """A panel and the stride of its rows. One that would reach past the last column is copied."""
+        right, is_whole = self._product.right, self._is_whole(column)
+        with self._fn.when(~is_whole):
+            self._pack(self._packed, start, depth, column)
+        source = is_whole.select(self._at(self._right, right, start, column), self._packed)
+        return source, is_whole.select(self._integer(right.strides[-2]), self._tiling.columns)
+
+    def _is_whole(self, column: Reg) -> Reg:
+        is_certain = self._product.shape[-1] % self._tiling.columns == 0
+        return column.eq(column) if is_certain else column + self._tiling.columns <= self._columns
+
+    def _pack(self, target: Reg, start: Reg, depth: Reg, column: Reg) -> None:
+        """Copies a panel into rows that follow one another, with zeros past the last column."""
+        fn, right, width = self._fn, self._product.right, self._tiling.columns
+        row, is_adjacent = Type(self._scalar, width), self._is_whole(column) & (right.strides[-1] == 1)
+        with fn.when(is_adjacent), fn.loop(0, depth) as k:
+            target.at(k * width, self._scalar).store(self._at(self._right, right, start + k, column).load(row))
+        with fn.when(~is_adjacent), fn.loop(0, width) as j:
+            with fn.when(column + j < self._columns), fn.loop(0, depth) as k:
+                element = self._at(self._right, right, start + k, column + j).load(Type(self._scalar))
+                target.at(k * width + j, self._scalar).store(element)
+            with fn.when(column + j >= self._columns), fn.loop(0, depth) as k:
+                target.at(k * width + j, self._scalar).store(fn.constant(0, Type(self._scalar)))
+
+    def _tile(self, top: Reg, column: Reg, start: Reg, depth: Reg, panel: Reg, stride: Reg) -> None:
+        fn, tiling, product = self._fn, self._tiling, self._product
+        rows = [top + n for n in range(tiling.rows)]
+        if product.shape[-3] % tiling.rows != 0:
+            # Rows past the end repeat the last one, and store the same values again.
+            rows = [fn.intrinsic("smin", row, self._rows - 1) for row in rows]
+        offsets = range(0, tiling.columns, tiling.lanes)
+        sums = {(n, j): Variable(fn.constant(0, self._vector)) for n in range(tiling.rows) for j in offsets}
+        lefts, step = [self._at(self._left, product.left, row, start) for row in rows], product.left.strides[-1]
+
+        def advance(k: Reg) -> None:
+            source = panel.at(k * stride, self._scalar)
+            vectors = {j: source.at(j, self._scalar).load(self._vector) for j in offsets}
+            if not tiling.is_packed:
+                for j in offsets[::2]:
+                    _prefetch(source.at(stride * self._depth + j, self._scalar))
+            for n, left in enumerate(lefts):
+                element = left.at(k * self._integer(step), self._scalar).load(Type(self._scalar)).spread(tiling.lanes)
+                for j, vector in vectors.items():
+                    sums[n, j].set(fn.intrinsic("fmuladd", element, vector, sums[n, j].get()))
+
+        with fn.loop(0, depth) as k:
+            advance(k)
+        self._store({place: total.get() for place, total in sums.items()}, rows, column, start.eq(0))
+
+    def _store(self, sums: dict[tuple[int, int], Reg], rows: list[Reg], column: Reg, is_first: Reg) -> None:
+        fn, result, width = self._fn, self._product.result, self._tiling.columns
+        is_direct = self._is_whole(column) & (result.strides[-1] == 1)
+        with fn.when(is_direct):
+            places = {(n, j): self._at(self._result, result, rows[n], column + j) for n, j in sums}
+            totals = {place: Variable(total) for place, total in sums.items()}
+            with fn.when(~is_first):
+                for place, total in totals.items():
+                    total.set(total.get() + places[place].load(self._vector))
+            for place, total in totals.items():
+                places[place].store(total.get())
+        with fn.when(~is_direct):
+            for (n, j), vector in sums.items():
+                self._spare_tile.at(n * width + j, self._scalar).store(vector)
+            height = fn.intrinsic("smin", self._rows - rows[0], len(rows))
+            with fn.loop(0, height) as i, fn.loop(0, fn.intrinsic("smin", self._columns - column, width)) as k:
+                target, scalar = self._at(self._result, result, rows[0] + i, column + k), Type(self._scalar)
+                part = self._spare_tile.at(i * width + k, self._scalar).load(scalar)
+                target.store(is_first.select(part, part + target.load(scalar)))
+
+
+def _ceiling(dividend: Reg, divisor: Reg | int) -> Reg:
+    return dividend.fn.binary("udiv", dividend + divisor - 1, divisor)
+
+
+def _prefetch(address: Reg) -> None:
+    """For reading, into the second level of cache. An address that does not exist does no harm."""
+    fn = address.fn
+    fn.call("llvm.prefetch.p0", VOID, address, *(fn.constant(n, I32) for n in (0, 2, 1)))
+
+
+def multiply(product: Product, frame: Frame, tasks: Tasks, sizes: Sizes) -> None:
+    lanes = frame.fn.module.target.vector_bytes // product.result.buffer.dtype.itemsize
+    product = _oriented(product, sizes, lanes)
+    task, closure = tasks.define(), Closure(buffers_of(product), sorted(symbols_of(product), key=str), 1)
+    table, number = task.args
+    emitter = _Emitter(task, product, _tiling(product, sizes, lanes), closure.pointers(table), closure.sizes(table))
+    emitter.emit(number, word(table, 0, I64))
+    elements = frame.integer(product.result.buffer.size)
+    with frame.fn.when(elements > 0):
+        count = tasks.count(work(product, sizes), product.shape, elements, per_thread=2)
+        tasks.run(tasks.finished(task), closure.table(frame, count), count)

@@ -1,0 +1,76 @@
+"""Code that calls into Python: callbacks, random draws that can do without, and the look for Ctrl-C."""
+
+from __future__ import annotations
+
+from tracer.backends.kernels.abi import word
+from tracer.backends.kernels.arithmetic import register_type
+from tracer.backends.kernels.frames import Frame
+from tracer.backends.kernels.llvm import I32, I64, PTR, VOID, Function, Reg, Type, Variable
+from tracer.backends.kernels.memory import Place
+from tracer.backends.kernels.program import HOSTS, Action
+from tracer.ir.graph import Node
+
+
+def was_interrupted(fn: Function) -> Reg:
+    """Runs Python's signal handlers, and tells whether one raised."""
+    lock = fn.call("PyGILState_Ensure", I32)
+    raised = fn.call("PyErr_CheckSignals", I32)
+    fn.call("PyGILState_Release", VOID, lock)
+    return raised.ne(0)
+
+
+class PythonCalls:
+    """Each call is of one function, with a number and a table. The nodes are appended to `callbacks` and `draws`."""
+
+    def __init__(self, frame: Frame, callbacks: list[Node], draws: list[Node]) -> None:
+        self._frame, self._callbacks, self._draws = frame, callbacks, draws
+        # Counts the callbacks, after each of which a generator has to be asked for anew.
+        self._epoch = Variable(frame.fn.constant(1))
+
+    def _serve(self, number: int, table: Reg) -> None:
+        frame, fn = self._frame, self._frame.fn
+        lock, serve = fn.call("PyGILState_Ensure", I32), frame.symbols[HOSTS].convert("inttoptr", "ptr")
+        arguments = fn.call("PyTuple_New", PTR, fn.constant(2))
+        for position, item in enumerate([fn.constant(number), table.convert("ptrtoint", "i64")]):
+            fn.call("PyTuple_SetItem", I32, arguments, fn.constant(position), fn.call("PyLong_FromLongLong", PTR, item))
+        result = fn.call("PyObject_CallObject", PTR, serve, arguments)
+        for made in (arguments, result):
+            fn.call("Py_DecRef", VOID, made)
+        fn.call("PyGILState_Release", VOID, lock)
+        with fn.when(result.eq(0), rarely=True):
+            frame.fail("Python raised")
+
+    def call(self, action: Action) -> None:
+        if "draw" in action.node.attrs:
+            self._draw(action)
+        else:
+            self._call_back(action)
+
+    def _call_back(self, action: Action) -> None:
+        """Hands over the address and then the sizes of each operand and result."""
+        frame, words = self._frame, []
+        for buffer in action.operands:
+            # An empty tensor may have no address, and Python needs one.
+            place = frame.pointer(buffer)
+            words += [place.eq(0).select(frame.services, place), *map(frame.integer, buffer.shape)]
+        self._serve(len(self._callbacks), frame.words(words))
+        self._callbacks.append(action.node)
+        self._epoch.set(self._epoch.get() + 1)
+
+    def _draw(self, action: Action) -> None:
+        frame, fn = self._frame, self._frame.fn
+        # The function that draws, the generator's state, and the epoch in which they were asked for.
+        source = fn.stack(I64, 3)
+        with fn.at_start():
+            source.at(2, "i64").store(fn.constant(0))
+        with fn.when(word(source, 2, I64).ne(self._epoch.get()), rarely=True):
+            self._serve(~len(self._draws), source)
+            source.at(2, "i64").store(self._epoch.get())
+        self._draws.append(action.node)
+        *operands, result = action.operands
+        function, parameters = word(source, 0), [frame.scalar(x) for x in operands[: len(operands) - len(result.shape)]]
+        with fn.when(function.ne(0)), fn.loop(0, frame.integer(result.size)) as position:
+            drawn = fn.call(function, Type(register_type(result.dtype)), word(source, 1), *parameters)
+            Place(frame.pointer(result), result.dtype, position).store(drawn)
+        with fn.when(function.eq(0), rarely=True):
+            self._call_back(action)

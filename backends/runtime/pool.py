@@ -1,0 +1,173 @@
+"""The threads that run kernels' tasks.
+
+onnxruntime's pool either spins between calls or sleeps between the sweeps of a time loop. This one spins briefly
+while a kernel runs, and sleeps otherwise. The caller works too, and never waits for a thread that has not begun.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import os
+import time
+
+from tracer.backends.kernels.abi import POOL_RESTING, word
+from tracer.backends.kernels.jit import MachineCode
+from tracer.backends.kernels.llvm import I32, I64, PTR, VOID, Function, Module, Reg, Variable
+
+_LINE = 8  # Words in a cache line.
+_SPIN_NANOSECONDS, _PATIENT_NANOSECONDS, _NAP_MICROSECONDS = 200_000, 2_000_000, 100
+_HALF = 32
+
+
+class _Word(enum.IntEnum):
+    """Words that different threads write lie in different cache lines."""
+
+    RESTING = POOL_RESTING
+    JOB = 1
+    FUNCTION = 2
+    TABLE = 3
+    THREADS = 4
+    SLEEPERS = 5
+    BUSY = _LINE
+    STARTED = _LINE + 1
+    DONE = 2 * _LINE
+    MUTEX = 3 * _LINE
+    CONDITION = 5 * _LINE
+    # A line for each thread: the first task that it has left and the end of them, in halves of a word; and the pool.
+    QUEUES = 7 * _LINE
+
+
+def _at(pool: Reg, position: int) -> Reg:
+    return pool.at(position, "i64")
+
+
+def _queue(pool: Reg, thread: Reg) -> Reg:
+    return pool.at(thread * _LINE + _Word.QUEUES, "i64")
+
+
+def _now(fn: Function) -> Reg:
+    moment = fn.stack(I64, 2)
+    fn.call("clock_gettime", I32, fn.constant(time.CLOCK_MONOTONIC, I32), moment)
+    return word(moment, 0, I64) * 1_000_000_000 + word(moment, 1, I64)
+
+
+def _define_work(module: Module) -> Function:
+    """`work(pool, thread)` takes tasks from the front of its own queue, and then from the backs of the others."""
+    fn = module.define("work", VOID, [PTR, I64])
+    pool, thread = fn.args
+    threads, done = word(pool, _Word.THREADS, I64), Variable(fn.constant(0))
+    with fn.loop(0, threads) as distance:
+        queue, left = _queue(pool, fn.binary("urem", thread + distance, threads)), Variable(fn.constant(0))
+
+        def has_tasks() -> Reg:
+            left.set(queue.load_atomic())
+            return left.get() & (1 << _HALF) - 1 < left.get() >> _HALF
+
+        with fn.repeat_while(has_tasks):
+            is_own, before = distance.eq(0), left.get()
+            with fn.when(queue.exchange_if(before, before + is_own.select(fn.constant(1), -1 << _HALF))):
+                # The job cannot end while a task is claimed, so only now is it certain which job this is.
+                task = is_own.select(before & (1 << _HALF) - 1, (before >> _HALF) - 1)
+                fn.call(word(pool, _Word.FUNCTION), VOID, word(pool, _Word.TABLE), task)
+                done.set(done.get() + 1)
+    with fn.when(done.get() > 0):
+        _at(pool, _Word.DONE).add_atomic(done.get())
+    fn.returns()
+    return fn
+
+
+def _define_worker(module: Module, work: Function) -> Function:
+    fn = module.define("worker", PTR, [PTR])
+    (queue,) = fn.args
+    pool = word(queue, 1)
+    thread = (queue.convert("ptrtoint", "i64") - _queue(pool, fn.constant(0)).convert("ptrtoint", "i64")) / (8 * _LINE)
+    mutex, sleepers, job = (_at(pool, position) for position in (_Word.MUTEX, _Word.SLEEPERS, _Word.JOB))
+    with fn.repeat_while(lambda: pool.ne(0)):
+        last = job.load_atomic()
+        fn.call(work, VOID, pool, thread)
+        deadline = _now(fn) + _SPIN_NANOSECONDS
+        resting = _at(pool, _Word.RESTING)
+        with fn.repeat_while(lambda: job.load_atomic().eq(last) & resting.load_atomic().eq(0) & (_now(fn) < deadline)):
+            pass
+        with fn.when(job.load_atomic().eq(last)):
+            fn.call("pthread_mutex_lock", I32, mutex)
+            sleepers.add_atomic(fn.constant(1))
+            with fn.repeat_while(lambda: job.load_atomic().eq(last)):
+                fn.call("pthread_cond_wait", I32, _at(pool, _Word.CONDITION), mutex)
+            sleepers.add_atomic(fn.constant(-1))
+            fn.call("pthread_mutex_unlock", I32, mutex)
+    fn.returns(pool)
+    return fn
+
+
+def _wake(fn: Function, pool: Reg, worker: Function) -> None:
+    with fn.when(word(pool, _Word.STARTED, I64).eq(0), rarely=True):
+        _at(pool, _Word.STARTED).store(fn.constant(1))
+        # If a thread cannot be had, the others take its tasks.
+        with fn.loop(1, word(pool, _Word.THREADS, I64)) as thread:
+            _queue(pool, thread).at(8).store(pool)
+            fn.call("pthread_create", I32, fn.stack(I64), fn.constant(0, PTR), worker.address, _queue(pool, thread))
+    with fn.when(_at(pool, _Word.SLEEPERS).load_atomic() > 0):
+        fn.call("pthread_mutex_lock", I32, _at(pool, _Word.MUTEX))
+        fn.call("pthread_mutex_unlock", I32, _at(pool, _Word.MUTEX))
+        fn.call("pthread_cond_broadcast", I32, _at(pool, _Word.CONDITION))
+
+
+def define_pool(module: Module) -> None:
+    """`share(pool, task, table, count, idle)` calls `task(table, n)` for each `n`, and `idle(table)` if kept waiting.
+
+    While the pool is busy, with another call or with the loop around this one, the caller does it all.
+    """
+    work = _define_work(module)
+    worker = _define_worker(module, work)
+    fn = module.define("share", VOID, [PTR, PTR, PTR, I64, PTR], exported=True)
+    pool, task, table, count, idle = fn.args
+    with fn.when(~_at(pool, _Word.BUSY).exchange_if(fn.constant(0), fn.constant(1))):
+        with fn.loop(0, count) as number:
+            fn.call(task, VOID, table, number)
+        fn.returns()
+    zero, threads = fn.constant(0), word(pool, _Word.THREADS, I64)
+    for position, value in {_Word.FUNCTION: task, _Word.TABLE: table, _Word.DONE: zero, _Word.RESTING: zero}.items():
+        _at(pool, position).store(value)
+    with fn.loop(0, threads) as thread:
+        first, end = ((count * n + threads - 1) / threads for n in (thread, thread + 1))
+        _queue(pool, thread).store_atomic(first | end << _HALF)
+    _at(pool, _Word.JOB).add_atomic(fn.constant(1))
+    _wake(fn, pool, worker)
+    fn.call(work, VOID, pool, zero)
+    done = _at(pool, _Word.DONE)
+    with fn.when(done.load_atomic() < count):
+        start = _now(fn)
+        with fn.repeat_while(lambda: done.load_atomic() < count):
+            waited = _now(fn) - start
+            # The thread that holds the last task may be waiting for this very core.
+            with fn.when(waited > _SPIN_NANOSECONDS // 8):
+                fn.call("sched_yield", I32)
+            with fn.when(waited > _PATIENT_NANOSECONDS):
+                fn.call("usleep", I32, fn.constant(_NAP_MICROSECONDS, I32))
+                with fn.when(idle.ne(0)):
+                    fn.call(idle, VOID, table)
+    _at(pool, _Word.BUSY).store_atomic(zero)
+    fn.returns()
+
+
+class Pool:
+    """Its threads start when they are first needed, in a forked child anew, and never end."""
+
+    def __init__(self, code: MachineCode, threads: int) -> None:
+        self._threads, self._size = threads, 8 * (_Word.QUEUES + _LINE * threads)
+        self._memory = ctypes.create_string_buffer(self._size + 8 * _LINE)
+        self.address = -ctypes.addressof(self._memory) // (8 * _LINE) * -8 * _LINE
+        self.share = code.address("share")
+        # The threads outlive the interpreter, so their code and memory have to.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((code, self._memory)))
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        ctypes.memset(self.address, 0, self._size)
+        ctypes.c_int64.from_address(self.address + 8 * _Word.THREADS).value = self._threads
+        libc = ctypes.CDLL(None)
+        libc.pthread_mutex_init(ctypes.c_void_p(self.address + 8 * _Word.MUTEX), None)
+        libc.pthread_cond_init(ctypes.c_void_p(self.address + 8 * _Word.CONDITION), None)

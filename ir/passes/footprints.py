@@ -1,0 +1,39 @@
+"""The parts of an array that one step of a loop may touch, and whether those of different steps can meet."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import TypeAlias
+
+from tracer.ir import dims
+from tracer.ir.dims import Dim, Shape, Symbol
+
+# The lowest and the highest position on each axis.
+Box: TypeAlias = tuple[tuple[Dim, Dim], ...]
+_FURTHER = Symbol("steps further on", 1).dim
+
+
+def _lowest(dim: Dim, local: Collection[Symbol]) -> Dim | None:
+    while found := [symbol for symbol in dims.symbols(dim) if symbol in local]:
+        if (bound := dims.at_worst(dim, max(found, key=lambda symbol: (symbol.depth, symbol.name)))) is None:
+            return None
+        dim = bound
+    return dim
+
+
+def box(lows: Shape, highs: Shape, shape: Shape, local: Collection[Symbol]) -> Box:
+    """The bounds over all values of the `local` symbols."""
+    ends = ((_lowest(low, local), _lowest(-high, local), size) for low, high, size in zip(lows, highs, shape))
+    return tuple((0 if low is None else low, size - 1 if high is None else -high) for low, high, size in ends)
+
+
+def apart(a: Box, b: Box) -> bool:
+    return any(dims.proves(low - 1, top) or dims.proves(bottom - 1, high) for (low, high), (bottom, top) in zip(a, b))
+
+
+def apart_in_other_steps(a: Box, b: Box, step: Symbol) -> bool:
+    def later(bounds: Box) -> Box:
+        moved = {step: step.dim + _FURTHER}
+        return tuple((dims.substitute(low, moved), dims.substitute(high, moved)) for low, high in bounds)
+
+    return apart(a, later(b)) and apart(later(a), b)
