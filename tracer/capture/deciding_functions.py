@@ -106,7 +106,7 @@ def _elementwise(function: Any, dtypes: Any, /, *args: Any, **kwargs: Any) -> An
     if not args and not kwargs:
         return _returned(function)
     operands = [array(x) for x in (*args, *kwargs.values())]
-    spread = np.broadcast_arrays(*operands)
+    spread = call(np.broadcast_arrays, *operands)
     flat, shape = [x.reshape(-1) for x in spread], spread[0].shape
 
     def apply(elements: list[Any]) -> Any:

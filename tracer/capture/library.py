@@ -157,11 +157,16 @@ class Library:
         if self._trace.in_region:
             raise Unsupported(f"{path.label} cannot be traced inside a run-time loop or branch")
         args, kwargs = dispatch.mapped(lambda x: x.known() if isinstance(x, StandIn) else x, (args, kwargs))
-        if any(isinstance(leaf, Proxy | np.ndarray) for leaf in dispatch.leaves((args, kwargs))):
+        # Guards find an outside object again by its path, and see none of the stores that the trace has made.
+        has_stores = any(len(journal) > len(journal.untouched) for journal in self._trace.journals)
+        plain = [x for x in args if has_stores or not isinstance(x, objects.OutsideObject)]
+        if any(isinstance(leaf, Proxy | np.ndarray) for leaf in dispatch.leaves((plain, kwargs))):
             raise Unsupported(f"{path.label} cannot be traced on these arguments")
         constant = self._trace.guards.constant
-        code = f"{path.code}(*{constant(args)}, **{constant(kwargs)})"
-        return self._trace.admit(function(*args, **kwargs), Path(code, f"{path.label}(...)"))
+        codes = [x.path_.code if isinstance(x, Proxy) else constant(x) for x in args]
+        code = f"{path.code}({', '.join([*codes, f'**{constant(kwargs)}'])})"
+        real = function(*(x.real_ if isinstance(x, Proxy) else x for x in args), **kwargs)
+        return self._trace.admit(real, Path(code, f"{path.label}(...)"))
 
     def _is_value(self, item: Foreign) -> bool:
         """Whether it is one of SciPy's or NumPy's objects whose operators compute and change nothing."""

@@ -36,7 +36,7 @@ def _magnitude(x: Tensor) -> Tensor:
 @rule(np.gcd)
 def _gcd(first: Tensor, second: Tensor) -> Any:
     """Euclid's algorithm on all elements at once. A finished one stays so, since NumPy's `n % 0` is 0."""
-    trace, start = current(), np.broadcast_arrays(_magnitude(first), _magnitude(second))
+    trace, start = current(), list(map(tensor, np.broadcast_arrays(_magnitude(first), _magnitude(second))))
     region, values = trace.new_region(is_loop=True), [x.value for x in start]
     with trace.inside(region):
         a, b = (result(trace.input(value.type)) for value in values)
@@ -58,7 +58,7 @@ def _integers(given: tuple[Any, ...]) -> list[Tensor]:
 
 @implements(math.gcd)
 def _math_gcd(*integers: Any) -> Any:
-    divisor = functools.reduce(np.gcd, _integers(integers), tensor(0))
+    divisor = functools.reduce(functools.partial(call, np.gcd), _integers(integers), tensor(0))
     require(divisor >= 0, OverflowError(TOO_LARGE))
     return number(divisor, math.gcd, *integers)
 

@@ -88,11 +88,11 @@ def _trim_zeros(filt: Any, trim: Any = "fb", axis: Any = None) -> Any:
 def _choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
     if mode not in ("raise", "wrap", "clip") or any(isinstance(leaf, Run) for leaf in leaves(choices)):
         raise NoLowering("this mode or these choices")
-    options, index = list(choices), as_indices(a)
+    options = list(choices)
     if not 0 < len(options) < 64:
         raise NoLowering(f"{len(options)} choices")
     dtype, last = result_type(*options), len(options) - 1
-    chosen, index = np.broadcast_arrays(tensor(tensor(options[0]), dtype), index)
+    chosen, index = call(np.broadcast_arrays, tensor(tensor(options[0]), dtype), as_indices(a))
     index = index % len(options) if mode == "wrap" else np.clip(index, 0, last) if mode == "clip" else index
     for position, option in enumerate(options[1:], 1):
         chosen = select(index == position, tensor(tensor(option), dtype), chosen)

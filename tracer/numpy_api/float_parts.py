@@ -84,7 +84,7 @@ def _math_frexp(x: Any, /) -> Any:
 
 @implements(math.modf)
 def _math_modf(x: Any, /) -> Any:
-    return tuple(TracedNumber(part.value) for part in np.modf(_real(x)))
+    return tuple(TracedNumber(tensor(part).value) for part in np.modf(_real(x)))
 
 
 @implements(math.ldexp)

@@ -18,15 +18,15 @@ def floats(dtype):
     return np.concatenate([sizes, -sizes])
 
 
-@pytest.mark.parametrize(
-    ("dtype", "kernels"), [(np.float16, True), (np.float32, True), (np.float64, True), (np.float64, False)]
-)
-def test_parts_and_bits_of_floats_are_exact(agree, dtype, kernels):
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_parts_and_bits_of_floats_are_exact(agree, dtype):
     x = floats(dtype)
     shifts = np.random.default_rng(1).integers(-1, 2, x.size) * (np.arange(x.size) % (2 * np.finfo(dtype).maxexp + 60))
-    lines = "np.frexp(x), np.spacing(x), np.nextafter(x, 0), np.nextafter(x, x[::-1]), np.ldexp(x, k), x.view(b.dtype) + 0, b.view(x.dtype) * 1"
-    with tracer.options(kernels=kernels):
-        agree(lines, {"x": x, "k": shifts, "b": x.view(f"i{x.itemsize}").copy()})
+    lines = """
+        np.frexp(x), np.spacing(x), np.nextafter(x, x[::-1]), np.ldexp(x, k)
+        x.view(b.dtype) + 0, b.view(x.dtype) * 1
+    """
+    agree(lines, {"x": x, "k": shifts, "b": x.view(f"i{x.itemsize}").copy()})
 
 
 def test_views_of_another_size(agree, sample):

@@ -2,6 +2,7 @@
 
 import math
 
+import catalogue
 import mpmath
 import numpy as np
 import pytest
@@ -10,7 +11,13 @@ from numpy.lib.stride_tricks import as_strided
 import tracer
 
 
-def test_at_any_size(agree_at_any_size):
+@pytest.fixture
+def interpreted():
+    with catalogue.interpreted():
+        yield
+
+
+def test_at_any_size(agree_at_any_size, interpreted):
     agree_at_any_size("""
         np.block([[m, v[:, None]], [1, 2, 3, 4]]), np.resize(v, (2, 5)), np.cumulative_sum(v, include_initial=True)
         np.packbits(v > 0), np.gcd(i, 6), np.polyder(v), np.polyint(v), np.polyadd(v, [1, 2, 3]), np.vander(v, 3)
@@ -22,7 +29,7 @@ def test_at_any_size(agree_at_any_size):
     """)
 
 
-def test_power_series(agree, sample):
+def test_power_series(agree, sample, interpreted):
     calls = """polyval(x,c) polyval(2.5,c[0]) polyval(x[0],c,tensor=False) polyval2d(x,x,c) polygrid2d(x[0],x[1],c)
         polyval3d(x,x,x,c[None]) polygrid3d(x[0],1.5,x[1],c[None]) polyvalfromroots(x,c[0]) polyvander(x,3)"""
     lines = [f"~~ np.polynomial.polynomial.{call}" for call in calls.split()]

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 
+import catalogue
 import mpmath
 import numpy as np
 import onnxruntime
@@ -89,21 +90,26 @@ def test_gamma_of_whole_numbers_is_the_factorial():
 
 def test_dtypes_and_options_are_scipys(agree, sample):
     lines = """
-        ~import scipy.special as s; s.erf(x), s.expit(x), s.xlogy(2, x), s.log1p(x), s.expm1(x), s.rel_entr(x, 0.5)
-        ~y = np.ones(np.shape(x)); import scipy.special as s; s.erf(x, out=y, where=x > 0), y
+        ~scipy.special.erf(x), scipy.special.expit(x), scipy.special.xlogy(2, x)
+        ~scipy.special.log1p(x), scipy.special.expm1(x), scipy.special.rel_entr(x, 0.5)
+        ~y = np.ones(np.shape(x)); scipy.special.erf(x, out=y, where=x > 0), y
     """
     arguments = [sample(3, np.float16), sample((0, 2), np.int8), sample((), np.float32), sample(2, bool)]
-    agree(lines, *({"x": x} for x in arguments))
+    with catalogue.interpreted():
+        agree(lines, *({"x": x} for x in arguments))
 
 
 def test_softmax_and_logsumexp(agree, sample):
     calls = """softmax(x)  softmax(x,-1)  log_softmax(x,axis=0)  logsumexp(x)  logsumexp(x,-1,keepdims=True)
         logsumexp(x,0,return_sign=True)  logsumexp(x,-1,w)  logsumexp(x,-1,b=w,return_sign=True)"""
-    lines = [f"~~import scipy.special as s; s.{call}" for call in calls.split()]
+    lines = [f"~~scipy.special.{call}" for call in calls.split()]
     inf = np.inf
     odd = np.array([[-inf, -inf, -inf], [inf, 1, inf], [np.nan, 0, inf], [900, 900, -inf], [2, 2, 1], [0, -50, -60]])
     arguments = [odd, sample((6, 3)), sample((2, 3), np.float32), sample(3, int), np.zeros((0, 3)), np.array(2.0)]
-    agree(lines, *({"x": x, "w": np.array([1, -1, 0.5], np.float32)} for x in arguments))
+    calls = [{"x": x, "w": np.array([1, -1, 0.5], np.float32)} for x in arguments]
+    agree(lines, calls[0])
+    with catalogue.interpreted():
+        agree(lines, *calls)
 
 
 def test_logsumexp_keeps_small_terms():
