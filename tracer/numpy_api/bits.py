@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracer.ir.graph import BOOL, FLOAT64, INT64, DType
-from tracer.numpy_api import methods  # noqa: F401 (its `view`, which takes no dtype, is replaced below)
+from tracer.numpy_api import methods  # noqa: F401 (its narrower `view` is replaced below)
 from tracer.numpy_api.creation import positions
 from tracer.numpy_api.float_parts import frexp, ldexp
 from tracer.numpy_api.numbers import TOO_LARGE, number, to_int
@@ -186,6 +186,7 @@ def _reinterpreted(x: Any, dtype: DType) -> Any:
 
 def _viewed_as(x: Any, dtype: Any) -> Any:
     """The IR has no cast of bits, so this is a copy, and a write to either array makes the other unreadable."""
+    dtype = x.dtype if dtype is np.ndarray else dtype
     if isinstance(dtype, type) and issubclass(dtype, np.ndarray):
         raise NoLowering("a view as another class")
     if (dtype := as_dtype(dtype)) == x.dtype:

@@ -17,7 +17,7 @@ def interpreted():
         yield
 
 
-def test_at_any_size(agree_at_any_size, interpreted):
+def test_at_any_size(agree_at_any_size):
     agree_at_any_size("""
         np.block([[m, v[:, None]], [1, 2, 3, 4]]), np.resize(v, (2, 5)), np.cumulative_sum(v, include_initial=True)
         np.packbits(v > 0), np.gcd(i, 6), np.polyder(v), np.polyint(v), np.polyadd(v, [1, 2, 3]), np.vander(v, 3)

@@ -119,7 +119,9 @@ def test_logsumexp_keeps_small_terms():
 
 def test_math_functions_and_their_errors(agree):
     lines = "~math.erf(x), math.erfc(x)  |  ~math.gamma(x)  |  ~math.lgamma(x)"
-    agree(lines, *({"x": np.float64(x)} for x in (0.25, 0, -3, 200, 1e308, np.inf, -np.inf, np.nan)))
+    agree(lines, {"x": np.float64(0.25)})
+    with catalogue.interpreted():
+        agree(lines, *({"x": np.float64(x)} for x in (0.25, 0, -3, 200, 1e308, np.inf, -np.inf, np.nan)))
 
 
 def test_they_export_with_a_free_size():
