@@ -292,6 +292,18 @@ def linear(dim: Dim, factor: Factor) -> tuple[Dim, Dim] | None:
     return _from_terms(slope), _from_terms(rest)
 
 
+def never_divides_by_zero(dim: Dim) -> bool:
+    pending = [dim]
+    while pending:
+        part = pending.pop()
+        for factor in part.factors if isinstance(part, Expr) else ():
+            if isinstance(factor, Call):
+                if factor.op == "//" and not proves(factor.right, 1):
+                    return False
+                pending += [factor.left, factor.right]
+    return True
+
+
 def at_worst(dim: Dim, symbol: Symbol) -> Dim | None:
     """A lower bound in which a symbol is replaced by one end of its range, if there is one."""
     if (parts := linear(dim, symbol)) is None:

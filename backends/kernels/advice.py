@@ -35,10 +35,10 @@ def describe(statement: Nest | Action | Product, program: Program) -> tuple[Sour
         how = "generated code" if isinstance(statement, Product) else "onnxruntime"
         return node.source, f"matmul of {' and '.join(str(list(x.shape)) for x in node.inputs)}, by {how}"
     if node.op == "for":
-        reason = program.serial_loops.get(node)
-        return node.source, f"a loop of {node.attrs['count']} steps, " + (
-            f"in order: {reason}" if reason else "on all threads"
-        )
+        note = program.notes[node]
+        threads = f"on one thread, since {note.why_serial}" if note.why_serial else "on all threads"
+        lanes = f"{note.lanes} at a time, " * (note.lanes > 1)
+        return node.source, f"a loop of {node.attrs['count']} steps, {lanes}{threads}"
     if node.op in CALLS_PYTHON and "draw" not in node.attrs:
         return node.source, f"{node.attrs.get('what', node.op)}, by a call into Python"
     names = {"while": "a loop that ends on a condition", "cond": "a branch", "assert": "a check", "bind": "a size"}

@@ -8,6 +8,7 @@ from typing import Any
 
 from tracer.backends.kernels import elementary, halves
 from tracer.backends.kernels.llvm import Function, Reg, Type, Variable
+from tracer.backends.kernels.terms import Term
 from tracer.ir.graph import DType
 
 _Table = dict[str, Callable[..., Reg]]
@@ -164,6 +165,14 @@ _FLOAT: _Table = (_SHARED | _ORDERED) | {
     "signbit": lambda x: x.bits() < 0,
 }
 _TABLES = {"b": _UNSIGNED, "u": _UNSIGNED, "i": _SIGNED, "f": _FLOAT}
+
+
+def compute(term: Term, args: Sequence[Reg]) -> Reg:
+    """A term that is an elementwise primitive."""
+    last = term.args[-1]
+    if term.op == "astype":
+        return convert(args[0], last.dtype, term.dtype)
+    return apply(term.op, last.dtype, args, last.detail if last.op == "constant" else None)
 
 
 def apply(op: str, dtype: DType, args: Sequence[Reg], constant: Any = None) -> Reg:

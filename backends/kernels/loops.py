@@ -207,10 +207,7 @@ class NestEmitter:
             return self._offset_by_lane(term, scope)
         if term.op == "load":
             return self._place(term, scope, scope.lanes_of(term)).load()
-        args, last = [scope.values[arg] for arg in term.args], term.args[-1]
-        if term.op == "astype":
-            return arithmetic.convert(args[0], last.dtype, term.dtype)
-        return arithmetic.apply(term.op, last.dtype, args, last.detail if last.op == "constant" else None)
+        return arithmetic.compute(term, [scope.values[arg] for arg in term.args])
 
     def _store(self, term: Term, scope: _Scope) -> None:
         place, value = self._place(term, scope, scope.lanes), scope.values[term.args[0]]

@@ -77,6 +77,15 @@ class Place:
             raw = raw.with_lane(lane, self._pointer(lane).load(Type(self._scalar)))
         return _decoded(raw, self._dtype)
 
+    @property
+    def is_strided(self) -> bool:
+        return self._offset.type.lanes == 1
+
+    def store_where(self, mask: Reg, value: Reg) -> None:
+        raw, nowhere = _encoded(value, self._dtype), self._base.fn.stack(Type(self._scalar))
+        for lane in range(self._lanes):
+            mask.lane(lane).select(self._pointer(lane), nowhere).store(raw.lane(lane))
+
     def store(self, value: Reg) -> None:
         raw = _encoded(value.spread(self._lanes), self._dtype)
         if self._step == 1:

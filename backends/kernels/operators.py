@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from tracer.backends.kernels import independence, indexing, products
@@ -12,6 +12,7 @@ from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.frames import Frame, failure
 from tracer.backends.kernels.fusion import CALLS_PYTHON
 from tracer.backends.kernels.llvm import I32, I64, PTR, VOID, Function, Module, Reg, Target, Variable
+from tracer.backends.kernels.lockstep import Lockstep, lane_count
 from tracer.backends.kernels.loops import NestEmitter
 from tracer.backends.kernels.memory import Place
 from tracer.backends.kernels.program import (
@@ -19,6 +20,7 @@ from tracer.backends.kernels.program import (
     Allocate,
     Grow,
     Kernel,
+    LoopNote,
     Product,
     Program,
     Statement,
@@ -39,7 +41,7 @@ from tracer.ir.graph import INT64, DType, Node
 # Ctrl-C.
 _INLINE_WORK, _WORK_BETWEEN_SIGNALS = 256, 1 << 28
 _SCALAR_COST, _GUESSED_STEPS = 4, 32
-_STEP_TASKS_PER_THREAD, _FEW_STEPS = 32, 8
+_STEP_TASKS_PER_THREAD, _FEW_STEPS, _ROUND_STEPS = 32, 8, 16
 _MOST_INLINED_CALLS = 2
 # The head of the table of a loop's tasks.
 _TASKS, _STATUS, _SERVICES, _CALLER, _HEAD = range(5)
@@ -58,7 +60,7 @@ class Code:
         self.draws: list[Node] = []
         self.products: set[DType] = set()
         self.marked: list[Statement] | None = [] if marks else None
-        self.serial_loops: dict[Node, str] = {}
+        self.notes: dict[Node, LoopNote] = defaultdict(LoopNote)
         self.tasks: dict[str, Function] = {}
         self._tunings: dict[Nest, Tuning] = {}
         for number, step in enumerate(program.steps):
@@ -128,7 +130,7 @@ class _Emitter:
             elif isinstance(statement, Swap):
                 self._frame.swap(statement)
             else:
-                self._mark(statement)
+                self.mark(statement)
                 if isinstance(statement, Nest):
                     self._nest(statement)
                 elif isinstance(statement, Product):
@@ -142,10 +144,14 @@ class _Emitter:
     def _multiply(self, buffers: Sequence[Buffer]) -> None:
         raise AssertionError("only a kernel itself can call onnxruntime's operators")
 
-    def _mark(self, statement: Statement) -> None:
+    def mark(self, statement: Statement) -> None:
         if (marked := self._code.marked) is not None:
             marked.append(statement)
             self._frame.services.at(Services.MARK, "i64").store_atomic(self._fn.constant(len(marked)))
+
+    def fail(self, check: Node) -> None:
+        self._frame.fail(f"{FAILED_CHECK}{len(self._code.checks)}")
+        self._code.checks.append(check)
 
     def _nest(self, nest: Nest) -> None:
         frame, fn, tuning = self._frame, self._fn, self._code.tuning(nest)
@@ -167,8 +173,7 @@ class _Emitter:
             self._python.call(action)
         elif node.op == "assert":
             with fn.when(~frame.scalar(action.operands[0]), rarely=True):
-                frame.fail(f"{FAILED_CHECK}{len(self._code.checks)}")
-            self._code.checks.append(node)
+                self.fail(node)
         elif node.op == "bind":
             frame.symbols[node.attrs["defines"]] = frame.scalar(action.operands[0])
         elif node.op == "cond":
@@ -178,20 +183,28 @@ class _Emitter:
                     self._block(block)
         elif node.op == "while":
             with fn.repeat_while(lambda: frame.scalar(action.operands[0])):
-                self._step(action)
+                self._block(action.blocks[0])
+                self.spend(action)
         elif self._is_worth_threads(action):
             self._share_steps(action)
         else:
             self._steps(action, fn.constant(0), frame.integer(node.attrs["count"]))
 
     def _steps(self, loop: Action, first: Reg, end: Reg) -> None:
-        with self._fn.loop(first, end) as index:
-            self._frame.symbols[loop.node.attrs["defines"]] = index
-            self._step(loop)
+        fn, lanes = self._fn, lane_count(loop, self._code.sizes, self._fn.module.target.vector_bytes)
+        if lanes > 1:
+            self._code.notes[loop.node].lanes = lanes
+            start, first = first, end - (fn.intrinsic("smax", end - first, 0) & lanes - 1)
+            with fn.loop(start, first, lanes) as index:
+                Lockstep(self._frame, self, loop, lanes).emit(index)
+                self.spend(loop)
+        with fn.loop(first, end) as self._frame.symbols[loop.node.attrs["defines"]]:
+            self._block(loop.blocks[0])
+            self.spend(loop)
 
-    def _step(self, loop: Action) -> None:
+    def spend(self, loop: Action) -> None:
+        """Counts one step towards the next look for Ctrl-C."""
         fn, (body,) = self._fn, loop.blocks
-        self._block(body)
         work = 1 + sum(self._code.work(statement, with_loops=False) for statement in body)
         self._fuel.set(self._fuel.get() - min(int(work) * 4, _WORK_BETWEEN_SIGNALS))
         with fn.when(self._fuel.get() < 0, rarely=True):
@@ -209,7 +222,7 @@ class _Emitter:
             reason: str | None = "the loop around it has the threads"
         else:
             reason = independence.dependence(loop) if may_grow else "it is too short for threads"
-        self._code.serial_loops.update({loop.node: reason} if reason else {})
+        self._code.notes[loop.node].why_serial = reason
         return not reason
 
     def _share_steps(self, loop: Action) -> None:
@@ -263,7 +276,10 @@ class _StepsEmitter(_Emitter):
         steps, tasks = self._frame.integer(self._loop.node.attrs["count"]), word(self._table, _TASKS, I64)
         self._stop_if_another_failed()
         each, extra = steps / tasks, self._fn.binary("srem", steps, tasks)
-        self._steps(self._loop, *(each * n + extra * n / tasks for n in (self._number, self._number + 1)))
+        # Long parts meet at a round number, which leaves no steps over from the vector lanes.
+        rounding = (each < 4 * _ROUND_STEPS).select(self._fn.constant(-1), -_ROUND_STEPS)
+        first, end = ((each * n + extra * n / tasks) & rounding for n in (self._number, self._number + 1))
+        self._steps(self._loop, first, tasks.eq(self._number + 1).select(steps, end))
         self._fn.returns(self._fn.constant(0, PTR))
         table, number = task.args
         _report(table, self._frame.call_from(task, word(table, _SERVICES), table, number))

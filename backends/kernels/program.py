@@ -121,6 +121,14 @@ class Kernel:
 
 
 @dataclass
+class LoopNote:
+    """How a `for` runs."""
+
+    why_serial: str | None = "the loop around it has the vector lanes"
+    lanes: int = 1
+
+
+@dataclass
 class Program:
     steps: list[Kernel | MatrixProduct]
     inputs: list[Buffer]
@@ -129,8 +137,8 @@ class Program:
     # The symbols whose values the caller supplies, in order.
     parameters: list[Symbol]
     summary: list[Stage | Node]
-    # Why each `for` that runs on one thread does. Known once the code is generated.
-    serial_loops: dict[Node, str] = field(default_factory=dict)
+    # Known once the code is generated.
+    notes: dict[Node, LoopNote] = field(default_factory=dict)
 
     @property
     def kernel_count(self) -> int:

@@ -70,7 +70,7 @@ class KernelSession:
         code, model = Code(self.program, sizes, target or host_target()), Model(self.program)
         self._checks, self._library, self._glue = code.checks, library(), library().launcher
         self._callbacks, self._draws = [callback(node) for node in code.callbacks], code.draws
-        self.program.serial_loops = code.serial_loops
+        self.program.notes = code.notes
         session = self._load(model, MachineCode(code.module), code.products)
         buffers = [model.parameters, *model.inputs, *model.outputs]
         self._names = (ctypes.c_char_p * len(buffers))(*(name.encode() for name in model.names(buffers)))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tracer.ir import dims
-from tracer.ir.dims import Call, Dim, Expr, Symbol
+from tracer.ir.dims import Dim, Symbol
 from tracer.ir.graph import Graph, Node, Value
 from tracer.ir.primitives import PRIMITIVES
 
@@ -58,11 +58,13 @@ def can_speculate(node: Node) -> bool:
     if PRIMITIVES[node.op].family in _TOTAL_FAMILIES or node.op in ("constant", "transpose", "concatenate"):
         return True
     if node.op == "size":
-        return _never_divides_by_zero(node.attrs["dim"])
+        return dims.never_divides_by_zero(node.attrs["dim"])
     if node.op not in ("arange", "broadcast_to", "reshape", "slice"):
         return False
     existing = node.inputs[0].shape if node.inputs else ()
-    if not all(dim in existing or (_never_divides_by_zero(dim) and dims.proves(dim, 0)) for dim in node.output.shape):
+    if not all(
+        dim in existing or (dims.never_divides_by_zero(dim) and dims.proves(dim, 0)) for dim in node.output.shape
+    ):
         return False
     if node.op == "slice":
         return all(map(_stays_inside, existing, node.attrs["starts"], node.attrs["steps"], node.output.shape))
@@ -71,16 +73,4 @@ def can_speculate(node: Node) -> bool:
 
 def _stays_inside(size: Dim, start: Dim, step: int, count: Dim) -> bool:
     lowest, highest = (start, start + step * (count - 1))[:: 1 if step > 0 else -1]
-    return _never_divides_by_zero(start) and dims.proves(lowest, 0) and dims.proves(size - 1, highest)
-
-
-def _never_divides_by_zero(dim: Dim) -> bool:
-    pending = [dim]
-    while pending:
-        part = pending.pop()
-        for factor in part.factors if isinstance(part, Expr) else ():
-            if isinstance(factor, Call):
-                if factor.op == "//" and not dims.proves(factor.right, 1):
-                    return False
-                pending += [factor.left, factor.right]
-    return True
+    return dims.never_divides_by_zero(start) and dims.proves(lowest, 0) and dims.proves(size - 1, highest)
