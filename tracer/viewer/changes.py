@@ -55,7 +55,7 @@ def differences(description: Description) -> tuple[Difference, list[Difference]]
 def _across(before: Sketch, revision: Revision, step: int) -> Difference:
     after = revision.sketch
     causes = {cause.item: cause for cause in revision.causes}
-    makers = {new: cause for cause in revision.causes if cause.item in before for new in cause.created}
+    makers = {new: cause for cause in revision.causes for new in cause.created}
     successors = _successors(before, after, causes)
     predecessors: dict[str, list[str]] = {}
     for key, found in successors.items():
@@ -75,7 +75,8 @@ def _across(before: Sketch, revision: Revision, step: int) -> Difference:
             changes[key] = Change("changed", reason(causes.get(key) or makers.get(key)), (key,))
     for key, item in after.items():
         if key not in before and item.role != "carried":
-            origins = (makers[key].item,) if key in makers else _first(predecessors.get(key, ()))
+            parent = [makers[key].item] if key in makers and makers[key].item in before else []
+            origins = _first([*parent, *predecessors.get(key, ())])
             changes[key] = Change("added", reason(makers.get(key) or causes.get(key)), origins)
     return Difference(before, after, changes)
 
@@ -98,7 +99,7 @@ def _has_contents(item: Item) -> bool:
 
 def _successors(before: Sketch, after: Sketch, causes: dict[str, Cause]) -> dict[str, tuple[str, ...]]:
     """For removed items: what a rule made in their place, or else what their readers read now."""
-    found = {key: _first(new for new in reversed(cause.created) if new in after) for key, cause in causes.items()}
+    found = {key: _first(new for new in reversed(cause.created) if new in after and not (after[new].floats and len(cause.created) > 1)) for key, cause in causes.items()}
     found = {key: made for key, made in found.items() if made and key in before and key not in after}
     for key, item in reversed(before.items()):
         is_duplicate = key in causes and causes[key].rule == "common_subexpression"

@@ -70,8 +70,8 @@ class Item(NamedTuple):
 
     @property
     def label(self) -> str:
-        if self.role == "constant":
-            return self.name or self.detail or self.op
+        if self.floats:
+            return self.detail or self.name or self.op
         return self.op if self.is_node else self.name
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import sys
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import Any
 
@@ -12,11 +11,10 @@ import numpy as np
 
 from tracer.ir.graph import Array, Graph, Node, TensorType, Value
 from tracer.ir.passes import Step, get_registered_passes
-from tracer.ir.passes.engine import Rules
 from tracer.viewer.description import Cause, Description, Edge, Group, Item, Path, Revision, Role, Sketch
 from tracer.viewer.description import clipped, counted, preview, type_text
 from tracer.viewer.grouping import arranged, inherited
-from tracer.viewer.sentences import sentence
+from tracer.viewer.sentences import rule_sentence, sentence
 
 _LARGEST_COMPARED_CONSTANT = 1 << 16
 
@@ -24,10 +22,10 @@ _LARGEST_COMPARED_CONSTANT = 1 << 16
 def describe(traced: Graph, steps: Sequence[Step], parameters: Collection[str]) -> Description:
     """Inputs that are not named in `parameters` count as captured."""
     first = earlier = arranged(_in_checks(_in_calls(sketch(traced, parameters))))
-    revisions = []
+    revisions, explained = [], functools.cache(rule_sentence)
     for step in steps:
         causes = [
-            Cause(rule, _rule_sentence(rule), str(node.id), tuple(str(new.id) for new in created))
+            Cause(rule, explained(rule), str(node.id), tuple(str(new.id) for new in created))
             for rule, node, created in step.rewrites
         ]
         parents = {new: cause.item for cause in causes for new in cause.created if new not in earlier}
@@ -35,14 +33,6 @@ def describe(traced: Graph, steps: Sequence[Step], parameters: Collection[str]) 
         revisions.append(Revision(step.name, earlier, sentence(step.name, get_registered_passes().get(step.name)), causes))
     arguments = ", ".join(f"{x.name}: {x.types[0]}" for x in first.values() if x.role == "input")
     return Description(traced.name, clipped(f"({arguments})"), ("Traced", "Optimized"), first, revisions)
-
-
-@functools.cache
-def _rule_sentence(rule: str) -> str:
-    # A record holds only the rule's name. The rule is a function of that name, beside a table of rules.
-    scopes = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
-    found = (s[rule] for s in scopes if rule in s and any(type(x) is Rules for x in list(s.values())))
-    return sentence(rule, next(found, None))
 
 
 def _type(type: TensorType) -> str:

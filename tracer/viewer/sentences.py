@@ -4,29 +4,46 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable
-from typing import Any
+import sys
 
 _RULES = {
+    "broadcast_implicitly": "The operator that reads it broadcasts by itself.",
     "cancel_double_negation": "Two negations in a row cancel.",
+    "cast_to_known_type": "The type to cast to is known.",
     "common_subexpression": "The same value was already computed.",
     "compute_before_broadcast": "It is cheaper to compute first and broadcast afterwards.",
+    "convolve_in_float16": "Mixed precision runs the convolution in float16.",
     "dead_code": "Nothing uses its result.",
     "dead_results": "Some of its results are never used.",
     "divide_by_power_of_two": "Dividing by a power of two is an exact, cheaper multiplication.",
+    "drop_empty_padding": "It pads by nothing.",
     "drop_identity": "It gives back its operand unchanged.",
+    "drop_idle_cast": "Its operand already has that type.",
+    "drop_idle_dropout": "Dropout does nothing outside training.",
+    "drop_idle_view": "Its operand already has that shape.",
     "drop_loop_without_steps": "The loop never runs.",
     "drop_neutral_operand": "It changes nothing, like multiplying by one.",
     "drop_overwritten_array": "The write replaces the whole array.",
     "drop_passing_check": "The check is known to pass.",
     "drop_whole_slice": "The slice is the whole array.",
+    "fix_reshape_target": "The new shape is known, so it need not be computed.",
     "fold_constants": "Its operands are constants, so it was computed while compiling.",
     "forward_common_results": "Both sides of the branch give the same value.",
     "forward_unchanged_values": "The loop carried a value that it never changes.",
+    "fuse_batch_norm": "Batch normalization is folded into the weights before it.",
+    "fuse_bias": "The addition becomes the bias of the layer before it.",
+    "fuse_channel_constant": "A constant for each channel is folded into the weights before it.",
+    "fuse_padding": "The operator that reads it pads by itself.",
+    "fuse_transpose": "The matrix product transposes its operand by itself.",
+    "gather_as_vector": "Picking one element as a vector spares adding an axis.",
     "hoist_invariant": "It is the same in every step, so it runs once, before the loop.",
     "inline_known_branch": "The condition is known, so only one side is kept.",
+    "keep_reduced_axes": "The reduction keeps its axes, so they need not be put back.",
+    "merge_concats": "A concatenation of concatenations is one.",
+    "merge_reshapes": "Successive changes of shape merge.",
     "merge_slices": "A slice of a slice is one slice.",
     "merge_transposes": "Transposes in a row merge, or cancel.",
+    "merge_unsqueezes": "Successive changes of shape merge.",
     "merge_views": "Successive changes of shape merge.",
     "pick_known_side": "The condition is known, so only one choice is kept.",
     "read_what_was_written": "It reads back what was just written.",
@@ -34,16 +51,28 @@ _RULES = {
     "select_between_scalars": "Both sides are so cheap that computing them beats branching.",
     "select_by_mask": "A write under a mask is a selection, which needs no list of positions.",
     "sink_transpose": "The transpose moves towards the results, where it may cancel.",
+    "skip_widening_cast": "A cast through a wider type changes nothing.",
+    "store_constant": "A Constant node is stored as an initializer.",
+    "take_known_branch": "The condition is known, so only one side is kept.",
     "take_known_part": "The complex number was just made from this part.",
     "view_of_fill": "Any view of one repeated value is that value, repeated.",
 }
 
 
-def sentence(name: str, definition: Callable[..., Any] | None = None) -> str:
+def sentence(name: str, definition: object = None) -> str:
     """For a rule or a pass: from the table, else from its own docstring, else from its name."""
     if name in _RULES:
         return _RULES[name]
-    if text := inspect.cleandoc(getattr(definition, "__doc__", None) or ""):
+    if definition and (text := inspect.cleandoc(definition.__doc__ or "")):
         return " ".join(text.split("\n\n")[0].split())
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|_+", " ", name).strip()
     return f"{words.capitalize()}."
+
+
+def rule_sentence(rule: str) -> str:
+    if rule in _RULES:
+        return _RULES[rule]
+    # A record holds only the rule's name. The rule is a function of that name, in a module with a table of rules.
+    scopes = (vars(module) for module in list(sys.modules.values()) if inspect.ismodule(module))
+    found = (s[rule] for s in scopes if rule in s and any(type(x).__name__ == "Rules" for x in list(s.values())))
+    return sentence(rule, next(filter(inspect.isfunction, found), None))

@@ -69,7 +69,7 @@ def _passes(description: Description, steps: Sequence[Difference], paint: _Paint
 
 
 def _is_literal(item: Item) -> bool:
-    return item.role == "constant" and bool(item.detail)
+    return item.floats and bool(item.detail)
 
 
 def _merged(difference: Difference) -> Iterator[tuple[str, Item, Sketch]]:

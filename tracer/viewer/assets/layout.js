@@ -165,6 +165,8 @@ function arrange(frame) {
     mirror(inner);
     if (crossings(inner, links) >= before) mirror(inner);
   }
+  alignPorts(links.filter((link) => link.from.isPort).map((link) => [link.from, stopsOf(link)[1].x]));
+  alignPorts(links.filter((link) => link.to.isPort).map((link) => [link.to, stopsOf(link).at(-2).x]));
   for (const link of links) link.stops = stopsOf(link);
   spreadArrivals(links);
   for (const { stops } of links) {
@@ -190,6 +192,15 @@ function arrange(frame) {
   for (const link of links) link.points = route(link, frame);
 }
 
+/** Moves each port in line with its nearest link, where that is free. `wishes` are [port, x] pairs. */
+function alignPorts(wishes) {
+  for (const [port, own] of grouped(wishes, ([each]) => each)) {
+    const [, x] = own.sort(([, a], [, b]) => Math.abs(a - port.x) - Math.abs(b - port.x))[0];
+    const isFree = (other) => other === port || Math.abs(other.x - x) > other.width / 2 + 8;
+    if (port.row.members.every(isFree)) port.x = x;
+  }
+}
+
 /** Edges end side by side along the top of a box, in the order in which they arrive. */
 function spreadArrivals(links) {
   for (const [box, own] of grouped(links, (link) => link.to)) {
@@ -207,7 +218,7 @@ function spreadArrivals(links) {
 /** Straight down through each row, so that all bends lie in the gaps between rows. */
 function route({ from, to, stops }, frame) {
   const points = stops.flatMap(({ x, row }) => [{ x, y: row.top }, { x, y: row.bottom }]);
-  points[0].y = from.isPort ? 0 : from.y + from.height / 2;
+  points[0].y = from.isPort ? 0 : from.y - from.height / 2 + extent(from);
   if (to.isPort) points.at(-1).y = frame.height;
   else points.at(-1).y = to.y - to.height / 2 - (to instanceof Frame ? 0 : 5);
   points.at(-2).y = Math.min(points.at(-2).y, points.at(-1).y);

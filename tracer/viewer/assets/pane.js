@@ -1,7 +1,7 @@
 // One side of the page: draws a layout, and pans and zooms it.
 
 const BADGES = { removed: "M-3 0h6", added: "M-3 0h6M0-3v6", changed: "M-3.5 1q1.75-3.5 3.5-1t3.5-1" };
-const MARGIN = { x: 20, top: 44, bottom: 24 };
+const MARGIN = { x: 20, top: 56, bottom: 24 };
 
 function rectangle(name, { width, height }, radius, grow = 0) {
   const [w, h] = [width + 2 * grow, height + 2 * grow];
@@ -76,7 +76,7 @@ function drawLink({ points, to }) {
 const drawType = (box) =>
   svg("g", { class: "edge", transform: at({ x: box.x, y: box.y - box.height / 2 + extent(box) - 7 }) },
     svg("title", {}, [...box.results.values()].join("\n")),
-    rectangle("backing", { width: 3, height: 13 }, 0),
+    svg("path", { d: "M0-12v5" }),
     svg("text", { class: "type", "text-anchor": "middle" }, box.type));
 
 class Pane {
@@ -101,7 +101,7 @@ class Pane {
     for (const link of layout.links) link.element = drawLink(link);
     this.shapes = [...layout.boxes, ...layout.frames];
     this.scene.replaceChildren(svg("g", {},
-      layout.frames.map((frame) => filled(rectangle(`frame ${frame.thing.kind}`, frame, 10), { transform: at(frame) }, [])),
+      layout.frames.map((frame) => filled(rectangle(`frame ${frame.thing.kind} ${frame.thing.path.length % 2 ? "inner" : ""}`, frame, 10), { transform: at(frame) }, [])),
       layout.links.map((link) => link.element),
       layout.boxes.filter((box) => box.type).map(drawType),
       this.shapes.map((shape) => shape.element)));
@@ -174,7 +174,7 @@ class Pane {
     const fits = this.layout.width * this.camera.scale <= width;
     const centred = now.x - this.camera.x + (width - this.layout.width * this.camera.scale) / 2;
     const x = fits ? centred : now.x < 70 || now.x > width - 70 ? width / 2 : now.x;
-    this.bring(key, { x, y: now.y < 36 || now.y > height - 60 ? height * 0.4 : now.y });
+    this.bring(key, { x, y: now.y < 50 || now.y > height - 60 ? height * 0.4 : now.y });
   }
 
   listen(onPick) {

@@ -1,0 +1,171 @@
+"""Describes ONNX models: two of them, or one after each of its passes."""
+
+from __future__ import annotations
+
+import functools
+import re
+import zlib
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from tracer.backends.models import ModelRewrite
+from tracer.backends.models.facts import Facts
+from tracer.backends.models.operators import tensor_of
+from tracer.viewer.description import MOST_SHOWN_ELEMENTS, Cause, Description, Edge, Group, Item, Path, Revision, Role
+from tracer.viewer.description import Sketch, clipped, preview, type_text
+from tracer.viewer.grouping import arranged, inherited
+from tracer.viewer.matching import matched
+from tracer.viewer.sentences import rule_sentence
+
+_DTYPES = {"float": "float32", "double": "float64"}
+_SIDES = {"then_branch": "then", "else_branch": "else"}
+
+
+class Sketcher:
+    """Remembers tensors and types, so that the revisions of one model cost little more than the first."""
+
+    def __init__(self) -> None:
+        self._digests: dict[int, tuple[ir.TensorProtocol, Hashable]] = {}
+        self._types: dict[ir.Value, str] = {}
+
+    def sketch(self, model: ir.Model, facts: Facts | None = None) -> Sketch:
+        """Grouped by loop, branch and the scopes in the nodes' names."""
+        known = facts or Facts(model).update_all()
+        items: Sketch = {}
+        edges: dict[ir.Value, Edge] = {}
+
+        def add(item: Item, inputs: Sequence[ir.Value | None], outputs: Sequence[ir.Value]) -> None:
+            types = tuple(self._type(value, known) for value in outputs)
+            key = item.id if item.id not in items else f"{item.id} {len(items)}"
+            items[key] = item._replace(id=key, inputs=tuple(edges[x] for x in inputs if x in edges), types=types)
+            edges.update((value, Edge(key, port, types[port])) for port, value in enumerate(outputs))
+
+        for thing, regions, groups, key in _running_order(model.graph):
+            if isinstance(thing, ir.Node):
+                results = [value for _, body in _bodies(thing) for value in body.outputs]
+                item = self._item(thing, key, model)._replace(regions=regions, groups=groups)
+                add(item, [*thing.inputs, *results], thing.outputs)
+                continue
+            for n, value in enumerate(x for x in thing.inputs if not x.is_initializer()):
+                role: Role = "carried" if regions else "input"
+                name = f"{key} carried {n}" if regions else f"input {value.name}"
+                add(Item(name, role, role, value.name or "", regions=regions, groups=groups), [], [value])
+            for name, value in thing.initializers.items():
+                shown, content = self._tensor(value.const_value)
+                add(Item(f"initializer {name}", "captured", "initializer", name, shown, content=content), [], [value])
+        for value in model.graph.outputs:
+            add(Item(f"output {value.name}", "output", "output", value.name or ""), [value], [])
+        return items
+
+    def _type(self, value: ir.Value, facts: Facts) -> str:
+        if value not in self._types:
+            tensor = value.const_value
+            dtype, shape = (tensor.dtype, tensor.shape) if tensor is not None else facts[value][:2]
+            name = "" if dtype is None else _DTYPES.get(dtype.name.lower(), dtype.name.lower())
+            # A size that inference made up a name for is simply unknown.
+            sizes = ["..."] if shape is None else [re.sub(r".*\bsize(_\d+)*\b.*", "?", str(size)) for size in shape]
+            self._types[value] = name and type_text(name, sizes)
+        return self._types[value]
+
+    def _tensor(self, tensor: ir.TensorProtocol | None) -> tuple[str, Hashable]:
+        if tensor is None:
+            return "", None
+        if id(tensor) not in self._digests:
+            content = repr(tensor.numpy().tolist()).encode() if tensor.dtype == ir.DataType.STRING else tensor.tobytes()
+            self._digests[id(tensor)] = tensor, (tensor.dtype, tuple(tensor.shape.numpy()), zlib.crc32(content))
+        return preview(tensor.numpy()) if tensor.size <= MOST_SHOWN_ELEMENTS else "", self._digests[id(tensor)][1]
+
+    def _item(self, node: ir.Node, key: str, model: ir.Model) -> Item:
+        op = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+        if op == "Constant" and (tensor := tensor_of(node.outputs[0])) is not None:
+            shown, digest = self._tensor(tensor)
+            return Item(key, "constant", op, node.name or "", shown, content=digest)
+        texts, contents = [], list[Hashable]()
+        for name, attribute in sorted(node.attributes.items()):
+            if attribute.type == ir.AttributeType.TENSOR:
+                shown, digest = self._tensor(attribute.value)
+                texts.append(f"{name}={shown or '...'}")
+                contents.append(digest)
+            elif attribute.type not in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS):
+                texts.append(f"{name}={_plain(attribute.value)}")
+                contents.append(hash(repr(attribute.value)))
+        if (function := model.functions.get(node.op_identifier())) is not None:
+            contents.append(zlib.crc32(ir.to_proto(function).SerializeToString(deterministic=True)))
+        return Item(key, "operation", op, node.name or "", clipped(", ".join(texts)), content=tuple(contents))
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_plain, value[:32]))}{', ...' * (len(value) > 32)}]"
+    return f"{value:.7g}" if isinstance(value, float) else str(value)
+
+
+def _bodies(node: ir.Node) -> list[tuple[str, ir.Graph]]:
+    found = [(name, x.value) for name, x in node.attributes.items() if x.type == ir.AttributeType.GRAPH]
+    return sorted(found, key=lambda pair: pair[0], reverse=True)
+
+
+def _key(node: ir.Node) -> str:
+    return f"node {node.name or (node.outputs[0].name if node.outputs else node.op_type)}"
+
+
+def _scopes(node: ir.Node) -> list[str]:
+    # After a `~`, a pass tells what it made from the node.
+    return [part for part in (node.name or "").partition("~")[0].split("/")[:-1] if part]
+
+
+def _running_order(main: ir.Graph) -> Iterator[tuple[ir.Graph | ir.Node, Path, Path, str]]:
+    """Each graph and then its nodes, with their regions, their groups and a key. A node follows its bodies."""
+    pending: list[tuple[ir.Graph | ir.Node, Path, Path, str]] = [(main, (), (), "")]
+    while pending:
+        thing, regions, groups, _ = visit = pending.pop()
+        yield visit
+        for node in reversed(thing) if isinstance(thing, ir.Graph) else ():
+            key, bodies, named = _key(node), _bodies(node), {group.title for group in groups}
+            scopes = (Group(f"scope {x}", "call", x, "", re.sub(r"\d+", "", x)) for x in _scopes(node) if x not in named)
+            frame = [Group(key, "branch" if len(bodies) > 1 else "loop", node.op_type)] if bodies else []
+            path = (*groups, *scopes, *frame)
+            pending.append((node, regions, path, key))
+            for name, body in reversed(bodies):
+                side = [Group(f"{key} {name}", "side", _SIDES.get(name, name))] if len(bodies) > 1 else []
+                pending.append((body, (*regions, *frame, *side), (*path, *side), f"{key} {name}"))
+
+
+def _signature(sketch: Sketch) -> str:
+    return clipped(f"({', '.join(f'{x.name}: {x.types[0]}' for x in sketch.values() if x.role == 'input')})")
+
+
+def describe_pair(models: Sequence[ir.Model], labels: tuple[str, str]) -> Description:
+    first, second = (Sketcher().sketch(model) for model in models)
+    first, second = arranged(first), matched(second, first)
+    # Where the two have little in common, the first one's groups would not suit the second.
+    is_alike = 2 * len(first.keys() & second.keys()) >= len(second)
+    revision = Revision("", inherited(second, first, {}) if is_alike else arranged(second), "The files differ here.")
+    return Description(" against ".join(labels), "", labels, first, [revision])
+
+
+def describe_passes(title: str, first: Sketch, steps: Sequence[tuple[str, Sequence[ModelRewrite], Sketch]]) -> Description:
+    """Each step is a pass's name, its records, and the sketch that it left."""
+    first = earlier = arranged(first)
+    revisions = []
+    for name, rewrites, sketch in steps:
+        causes = list(_causes(rewrites, earlier, sketch))
+        parents = {new: cause.item for cause in causes for new in cause.created if new not in earlier}
+        earlier = inherited(sketch, earlier, parents)
+        revisions.append(Revision(name, earlier, rule_sentence(name), causes))
+    return Description(title, _signature(first), ("Original", "Optimized"), first, revisions)
+
+
+def _causes(rewrites: Sequence[ModelRewrite], before: Sketch, after: Sketch) -> Iterator[Cause]:
+    """The records name only nodes. An initializer that came or went with one has the same cause."""
+    explained = functools.cache(rule_sentence)
+    for rule, removed, created in rewrites:
+        made = tuple(key for name in created if (key := f"node {name}") in after)
+        weights = tuple(e.origin for key in made for e in after[key].inputs if e.origin not in before and after[e.origin].floats)
+        for key in (f"node {name}" for name in reversed(removed)):
+            yield Cause(rule, explained(rule), key, (*weights, *made))
+            for edge in before[key].inputs if key in before else ():
+                if edge.origin not in after and before[edge.origin].role == "captured":
+                    yield Cause(rule, explained(rule), edge.origin)
