@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tracer.settings import get_options
 from tracer.viewer import dot, from_ir, page, text
 from tracer.viewer.changes import differences
 from tracer.viewer.description import Description
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 class Comparison:
     """A graph before and after its passes. Print it, `save` it, or leave it as a notebook cell's value.
 
-    `traced` and `optimized` are graphs, or for files ONNX models. `steps` has the record of each pass.
+    `traced` and `optimized` are graphs, or for files `onnx_ir` models. `steps` has the record of each pass.
     """
 
     def __init__(self, traced: Any, optimized: Any, steps: Sequence[Any], description: Description) -> None:
@@ -78,8 +79,15 @@ def compare_standalone(standalone: Standalone, parameters: Collection[str]) -> C
 
 def compare_files(a: str | os.PathLike[str], b: str | os.PathLike[str] | None = None) -> Comparison:
     """Two ONNX files, or one against its optimized self, pass by pass."""
+    from tracer.backends.models import read_model
     from tracer.viewer import from_onnx
+    from tracer.viewer.model_passes import WatchedPipeline
 
-    first = from_onnx.load(a)
-    second = from_onnx.load(b)
-    return Comparison(first, second, [], from_onnx.describe_pair(first, second, a, b))
+    first = read_model(a)
+    if b is not None:
+        second, is_same_name = read_model(b), Path(a).name == Path(b).name
+        labels = (os.fspath(a), os.fspath(b)) if is_same_name else (Path(a).name, Path(b).name)
+        return Comparison(first, second, [], from_onnx.describe_pair([first, second], labels))
+    run = WatchedPipeline(first.clone(), get_options())
+    run.run_defaults()
+    return Comparison(first, run.editor.model, run.steps, from_onnx.describe_passes(Path(a).name, run.sketches, run.steps))

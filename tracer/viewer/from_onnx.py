@@ -10,7 +10,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from tracer.backends.models import ModelRewrite
+from tracer.backends.models import ModelRewrite, ModelStep
 from tracer.backends.models.facts import Facts
 from tracer.backends.models.operators import tensor_of
 from tracer.viewer.description import MOST_SHOWN_ELEMENTS, Cause, Description, Edge, Group, Item, Path, Revision, Role
@@ -146,11 +146,11 @@ def describe_pair(models: Sequence[ir.Model], labels: tuple[str, str]) -> Descri
     return Description(" against ".join(labels), "", labels, first, [revision])
 
 
-def describe_passes(title: str, first: Sketch, steps: Sequence[tuple[str, Sequence[ModelRewrite], Sketch]]) -> Description:
-    """Each step is a pass's name, its records, and the sketch that it left."""
-    first = earlier = arranged(first)
+def describe_passes(title: str, sketches: Sequence[Sketch], steps: Sequence[ModelStep]) -> Description:
+    """There is a sketch before the first step, and one after each."""
+    first = earlier = arranged(sketches[0])
     revisions = []
-    for name, rewrites, sketch in steps:
+    for (name, rewrites), sketch in zip(steps, sketches[1:], strict=True):
         causes = list(_causes(rewrites, earlier, sketch))
         parents = {new: cause.item for cause in causes for new in cause.created if new not in earlier}
         earlier = inherited(sketch, earlier, parents)

@@ -50,6 +50,7 @@ _RULES = {
     "reduce_under_mask": "A reduction under a mask needs no list of positions.",
     "select_between_scalars": "Both sides are so cheap that computing them beats branching.",
     "select_by_mask": "A write under a mask is a selection, which needs no list of positions.",
+    "share_constants": "Equal constants are stored once.",
     "sink_transpose": "The transpose moves towards the results, where it may cancel.",
     "skip_widening_cast": "A cast through a wider type changes nothing.",
     "store_constant": "A Constant node is stored as an initializer.",

@@ -56,8 +56,10 @@ def _some(texts: list[str]) -> str:
 
 
 def _passes(description: Description, steps: Sequence[Difference], paint: _Paint) -> Iterator[str]:
-    if steps:
-        yield paint("title", "Passes")
+    # Two files differ by no pass.
+    if not any(revision.name for revision in description.revisions):
+        return
+    yield paint("title", "Passes")
     for number, (revision, step) in enumerate(zip(description.revisions, steps), 1):
         yield f"  {number}. {paint('title', revision.name)}: {_tally(step)}"
         for reason, keys in step.by_reason().items():
