@@ -17,6 +17,7 @@ def interpreted():
         yield
 
 
+@pytest.mark.parametrize("agree_at_any_size", ["free"], indirect=True)
 def test_at_any_size(agree_at_any_size):
     agree_at_any_size("""
         np.block([[m, v[:, None]], [1, 2, 3, 4]]), np.resize(v, (2, 5)), np.cumulative_sum(v, include_initial=True)

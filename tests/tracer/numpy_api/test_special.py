@@ -107,7 +107,6 @@ def test_softmax_and_logsumexp(agree, sample):
     odd = np.array([[-inf, -inf, -inf], [inf, 1, inf], [np.nan, 0, inf], [900, 900, -inf], [2, 2, 1], [0, -50, -60]])
     arguments = [odd, sample((6, 3)), sample((2, 3), np.float32), sample(3, int), np.zeros((0, 3)), np.array(2.0)]
     calls = [{"x": x, "w": np.array([1, -1, 0.5], np.float32)} for x in arguments]
-    agree(lines, calls[0])
     with catalogue.interpreted():
         agree(lines, *calls)
 
@@ -119,7 +118,6 @@ def test_logsumexp_keeps_small_terms():
 
 def test_math_functions_and_their_errors(agree):
     lines = "~math.erf(x), math.erfc(x)  |  ~math.gamma(x)  |  ~math.lgamma(x)"
-    agree(lines, {"x": np.float64(0.25)})
     with catalogue.interpreted():
         agree(lines, *({"x": np.float64(x)} for x in (0.25, 0, -3, 200, 1e308, np.inf, -np.inf, np.nan)))
 
