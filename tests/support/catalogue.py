@@ -10,7 +10,8 @@ stand lines as in agreement.py, with `$` for each name in turn; for a method, `$
 should be the plain use, since it decides what the docs say about export and gradient.
 
 Each line runs for every dtype and case, and must give NumPy's result or raise NumPy's error. `[not ...]` leaves out
-kinds of dtype (b i u f c), dtypes and cases, where NumPy's answer is unspecified or the docs list a fallback.
+kinds of dtype (b i u f c), dtypes, cases, and pairs such as `c-special`: where NumPy's answer is unspecified, or the
+docs list a fallback.
 
 A line can read these, and must not write to them:
 
@@ -36,12 +37,13 @@ import numpy as np
 import tracer
 from tracer.backends.executable import Executable
 from tracer.ir.interpreter import Interpreter
-from tracer.tracing.dispatch import ATTRIBUTES, FUNCTIONS, METHODS
+from tracer.tracing.dispatch import ATTRIBUTES, BY_NAME, FUNCTIONS, METHODS
 
 FOLDER = Path(__file__).parents[1] / "tracer" / "numpy_api" / "catalogue"
 DTYPES = """float64 int64 complex128 bool float32 uint8 complex64 int8 float16 uint64 int32 uint16 int16
     uint32""".split()
 CASES = ["plain", "special", "empty", "0d"]
+_LINES_PER_TRACE = 40
 
 
 class Sample(NamedTuple):
@@ -49,7 +51,10 @@ class Sample(NamedTuple):
     excluded: frozenset[str]
 
     def applies(self, dtype, case):
-        return self.excluded.isdisjoint([dtype, np.dtype(dtype).kind, case])
+        if dtype == "uint64" and re.search(r"item\(|tolist", self.line):
+            return False  # A computed Python int past 64 bits is refused.
+        kind = np.dtype(dtype).kind
+        return self.excluded.isdisjoint([dtype, kind, case, f"{kind}-{case}"])
 
 
 class Entry(NamedTuple):
@@ -64,6 +69,8 @@ class Entry(NamedTuple):
 def _key(name):
     if name.startswith("."):
         return name[1:]
+    if name.startswith("scipy."):
+        return name.rpartition(".")[2]
     item = eval(name, dict(agreement.MODULES))
     return item if callable(item) else type(item).__getitem__
 
@@ -76,7 +83,7 @@ def _expanded(name):
 
 
 def _sample(text, name):
-    excluded, line = re.fullmatch(r"(?:\[not ([\w ]+)\] )?(.*)", text).groups("")
+    excluded, line = re.fullmatch(r"(?:\[not ([\w -]+)\] )?(.*)", text).groups("")
     if name.startswith("."):
         line = re.sub(r"\$\((\w+)(?:, |(?=\)))", rf"\1{name}(", line)
     return Sample(line.replace("$", name), frozenset(excluded.split()))
@@ -139,6 +146,10 @@ def numpy_result(line, dtype, case):
     return agreement.outcome(_plain(line), list(used([line], dtype, case).values()))
 
 
+def batches(lines):
+    return [tuple(lines[start : start + _LINES_PER_TRACE]) for start in range(0, len(lines), _LINES_PER_TRACE)]
+
+
 def _load_into_interpreter(graph, kernels, providers, examples, strides, donated):
     def run(*given):
         machine = Interpreter(*given[len(graph.inputs) :])
@@ -165,50 +176,67 @@ def plain_use(entry):
 
 
 @contextlib.contextmanager
-def watching(key):
+def watching(entry):
     """Gives a list that gets an item for each call of an entry's implementation."""
-    table, calls = next(table for table in (FUNCTIONS, METHODS, ATTRIBUTES) if key in table), []
-    implementation = table[key]
+    key, calls = entry.key, []
+    tables = [BY_NAME] if entry.name.startswith("scipy.") else [FUNCTIONS, METHODS, ATTRIBUTES]
+    table = next(table for table in tables if key in table)
+    registered = table[key]
+    implementation = registered[1] if table is BY_NAME else registered
 
     @functools.wraps(implementation, updated=())
     def watched(*args, **kwargs):
         calls.append(key)
         return implementation(*args, **kwargs)
 
-    table[key] = watched
+    table[key] = (registered[0], watched) if table is BY_NAME else watched
     try:
         yield calls
     finally:
-        table[key] = implementation
+        table[key] = registered
 
 
 class Trial(NamedTuple):
     """`graph` is None for what always raises."""
 
+    line: str
+    dtype: str
     is_reached: bool
     graph: Any
+
+
+def _described(arguments):
+    return [tracer.Spec(x.shape, x.dtype) if isinstance(x, np.ndarray) else x for x in arguments.values()]
 
 
 @functools.cache
 def trial(entry):
     line, dtype = plain_use(entry)
-    function = tracer.function(_plain(line), strict=True)
-    with interpreted(), watching(entry.key) as calls, warnings.catch_warnings(action="ignore"):
-        try:
-            graph = function.get_concrete_function(*used([line], dtype, "plain").values()).traced
-        except tracer.TraceError:
-            graph = None
-    return Trial(bool(calls), graph)
+    given, graph = used([line], dtype, "plain"), None
+    with interpreted(), watching(entry) as calls, warnings.catch_warnings(action="ignore"):
+        # Only the graph for export has results that are mere views, and only the other can call Python.
+        for examples in (_described(given), given.values()):
+            with contextlib.suppress(tracer.TraceError):
+                graph = graph or tracer.function(_plain(line), strict=True).get_concrete_function(*examples).traced
+    return Trial(line, dtype, bool(calls), graph)
 
 
-def exported(lines, dtype, case="plain"):
+def exported(lines, dtype):
     """The ONNX model, or None where it is refused."""
-    given = used(lines, dtype, case)
-    function = tracer.function(agreement.define(lines, given))
-    with warnings.catch_warnings(action="ignore"):
+    given = used(lines, dtype, "plain")
+    with warnings.catch_warnings(action="ignore"), interpreted():
         try:
-            with interpreted():
-                concrete = function.get_concrete_function(*given.values())
-            return concrete.to_onnx()
+            return tracer.function(agreement.define(lines, given)).get_concrete_function(*_described(given)).to_onnx()
         except tracer.TraceError:
             return None
+
+
+def models(lines, dtype):
+    """Pairs of lines and their model, or of one line and None. Together the lines cost less than one by one."""
+    pending = batches(lines)
+    while pending:
+        group = pending.pop()
+        if (model := exported(group, dtype)) is not None or len(group) == 1:
+            yield group, model
+        else:
+            pending += [group[: len(group) // 2], group[len(group) // 2 :]]

@@ -1,4 +1,4 @@
-"""Splitting, repeating and padding."""
+"""Splitting, inserting and repeating."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tracer.ir import dims
-from tracer.ir.dims import Dim
 from tracer.numpy_api import indexing, operands
 from tracer.numpy_api.creation import positions
 from tracer.numpy_api.indexing import scatter
@@ -103,12 +102,34 @@ def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     return new_array(kept.value, None if kept.ndim > 1 else ())
 
 
+def _inserted_at_each(x: TracedArray, places: Any, values: Any, axis: int) -> Any:
+    length, count = x.shape[axis], places.dims[0]
+    require((places >= -length) & (places <= length), IndexError(f"an index is out of bounds for axis {axis}"))
+    places = np.where(places < 0, places + length, places)
+    # Each element moves on by the number of those that are put before it.
+    arrivals = call(np.zeros, length + 1, np.int64)
+    scatter(arrivals, places, 1, "add")
+    whole = call(np.zeros, (*x.shape[:axis], length + from_dim(count), *x.shape[axis + 1 :]), x.dtype)
+    whole[along(axis, positions(x.dims[axis]) + arrivals.cumsum()[:-1])] = x
+    whole[along(axis, places + places.argsort(stable=True).argsort())] = values
+    return fresh(whole, x)
+
+
 @implements(np.insert)
 def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     x = array(arr).reshape(-1) if axis is None else array(arr)
     axis = as_axis(axis or 0, x.ndim)
     if not is_integer(obj):
-        raise NoLowering("several positions")
+        places = positions(x.dims[axis])[obj] if isinstance(obj, slice) else array(obj)
+        if places.ndim != 1:
+            raise ValueError("index array argument obj to insert must be one dimensional or scalar")
+        places = places.nonzero()[0] if places.dtype == bool else as_indices(places if places.dims[0] != 0 else [])
+        if (is_one := sizes.equal(places.dims[0], 1)) is None:
+            raise NoLowering("a number of positions that may be one")
+        if not is_one:
+            return _inserted_at_each(x, places, values, axis)
+        items = call(np.array, array(values, x.dtype), copy=None, ndmin=x.ndim)
+        return _insert(x, places[0], moveaxis(items, axis, 0), axis)
     length = x.shape[axis]
     require(
         (tensor(obj) >= -length) & (tensor(obj) <= length), IndexError(f"an index is out of bounds for axis {axis}")
@@ -145,7 +166,7 @@ def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
 
 
 @implements(np.broadcast_arrays)
-def _broadcast_arrays(*args: Any) -> Any:
+def _broadcast_arrays(*args: Any, subok: Any = False) -> Any:
     arrays = [array(x) for x in args]
     shape = operands.broadcast_shapes(*(x.dims for x in arrays))
     return tuple(x if x.dims == shape else np.broadcast_to(x, tuple(map(from_dim, shape))) for x in arrays)
@@ -188,53 +209,6 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     ends = call(np.zeros, from_dim(total + 1), np.int64)
     scatter(ends, counts.cumsum(), 1, "add")
     return fresh(x[along(axis, narrowed(ends, 0, 0, 1, total).cumsum())])
-
-
-def _pairs(given: Any, rank: int) -> list[list[Any]]:
-    """What comes before and after on each axis, from anything that broadcasts to that."""
-    if isinstance(given, dict):
-        raise NoLowering("a dict of widths")
-    rows = as_sequence(given)
-    rows = [as_sequence(row) for row in rows] if rows and np.ndim(array(rows[0])) else [rows]
-    if len(rows) not in (1, rank) or {len(row) for row in rows} not in ({1}, {2}):
-        raise ValueError(f"the padding does not broadcast to shape ({rank}, 2)")
-    return [row * (2 // len(row)) for row in rows] * (rank // len(rows))
-
-
-def _source_of(index: Any, size: Dim, mode: str) -> Any:
-    """The element that is seen at a position outside an axis."""
-    length = from_dim(size)
-    if mode == "edge":
-        return np.clip(index, 0, length - 1)
-    if mode == "wrap":
-        return index % length
-    period = from_dim(2 * size if mode == "symmetric" else dims.maximum(2 * size - 2, 1))
-    phase = index % period
-    return np.minimum(phase, period - phase - int(mode == "symmetric"))
-
-
-@implements(np.pad)
-def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = None) -> Any:
-    x = original = operands.array(array)
-    if not x.ndim:
-        raise NoLowering("an array without axes")
-    if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
-        raise NoLowering(f"mode={mode!r}")
-    if mode != "constant" and constant_values is not None:
-        raise ValueError(f"unsupported keyword arguments for mode {mode!r}")
-    fills = _pairs(0 if constant_values is None else constant_values, x.ndim)
-    for axis, widths in enumerate(_pairs(pad_width, x.ndim)):
-        (before, after), size = as_shape(widths), x.dims[axis]
-        if mode == "constant":
-            shapes = [(*x.dims[:axis], width, *x.dims[axis + 1 :]) for width in (before, after)]
-            sides = [new_array(spread(tensor(f, x.dtype).value, shape)) for f, shape in zip(fills[axis], shapes)]
-        else:
-            error = ValueError(f"can't extend empty axis {axis} using modes other than 'constant' or 'empty'")
-            sizes.require_at_least(size, dims.minimum(before + after, 1), error)
-            outside = positions(before) - from_dim(before), positions(after) + from_dim(size)
-            sides = [x[along(axis, _source_of(index, size, mode))] for index in outside]
-        x = operands.array(np.concatenate([sides[0], x, sides[1]], axis))
-    return fresh(x, original)
 
 
 @implements(sliding_window_view)

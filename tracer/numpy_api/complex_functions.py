@@ -323,6 +323,20 @@ def _whole_power(base: Pair, exponent: Any) -> Pair:
     return power
 
 
+def _product_of_infinities(a: Pair, b: Pair) -> Pair:
+    """C's product, in which an infinite factor gives an infinity where plain arithmetic gives two NaNs."""
+
+    def direction(z: Pair) -> tuple[Any, Pair]:
+        is_infinite = np.isinf(z[0]) | np.isinf(z[1])
+        real, imag = (select(is_infinite, np.copysign(np.isinf(x), x), select(x == x, x, 0)) for x in z)
+        return is_infinite, (real, imag)
+
+    plain, (first, u), (second, v) = product(a, b), direction(a), direction(b)
+    overflows = functools.reduce(np.logical_or, [np.isinf(x * y) for x in a for y in b])
+    is_lost = np.isnan(plain[0]) & np.isnan(plain[1]) & (first | second | overflows)
+    return choose(is_lost, _times(product(u, v), np.inf), plain)
+
+
 @_rule(np.power, np.float_power)
 def _power(base: Pair, exponent: Pair) -> Pair:
     real, imag = exponent
@@ -331,7 +345,7 @@ def _power(base: Pair, exponent: Pair) -> Pair:
     if known:
         power = _whole_power(base, int(real.known()))
     else:
-        power = _exp(product(exponent, _log(base)))
+        power = _exp(_product_of_infinities(exponent, _log(base)))
         if known is None:
             power = choose(is_whole, _whole_power(base, tensor(select(is_whole, real, 0), np.int32)), power)
     of_zero = select(real > 0, tensor(0, real.dtype), np.nan)

@@ -183,15 +183,19 @@ def _arange(
     if not any(isinstance(limit, StandIn) for limit in limits):
         raise NoLowering
     dtype = result_type(np.int64(0), *limits) if dtype is None else as_dtype(dtype)
-    if dtype != FLOAT64:
+    if dtype.kind in "bc" or result_type(*limits).kind == "c":
         raise NoLowering(f"computed limits and the dtype {dtype}")
     steps = tensor((stop - start) / step)
     # A step that dwarfs the span leaves the first element.
     steps = select((steps == 0) & (stop != start) & ~np.signbit(steps), 1, steps)
     count = sizes.maximum(operands.as_dim(call(math.ceil, steps)), 0)
     # As NumPy fills it: the step is the difference of the first two elements.
-    index, head, second = positions(count), tensor(start, dtype), tensor(start + step, dtype)
-    return array(select(index == 0, head, select(index == 1, second, head + index * (second - head))))
+    working = np.promote_types(dtype, np.float32) if dtype.kind == "f" else dtype
+    given = [select(tensor(from_dim(count)) > n, x, 0) for n, x in enumerate((start, start + step))]
+    head, second = (tensor(operands.packed(x, dtype), working) for x in given)
+    index = positions(count)
+    later = head + tensor(index, working) * (second - head)
+    return array(select(index == 0, head, select(index == 1, second, later)), dtype)
 
 
 @method("fill")

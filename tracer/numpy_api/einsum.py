@@ -16,7 +16,7 @@ from tracer.numpy_api.matrices import diagonal_view
 from tracer.numpy_api.operands import array, as_dtype, deliver, spread_from, tensor
 from tracer.numpy_api.shapes import arranged
 from tracer.tracing import layout, sizes
-from tracer.tracing.dispatch import NoLowering, implements
+from tracer.tracing.dispatch import implements
 from tracer.tracing.trace import current
 from tracer.tracing.values import TracedArray, new_array, result
 
@@ -95,30 +95,39 @@ def _product(a: _Term, b: _Term, needed: str, lengths: dict[str, Dim]) -> _Term:
 
 def _cheapest(terms: list[set[str]], output: str, lengths: dict[str, int]) -> tuple[int, tuple[int, int]]:
     """The multiplications of the best order, and the pair that it starts with. Among many terms, it is greedy."""
+
+    def size(labels: set[str]) -> int:
+        return math.prod(lengths[label] for label in labels)
+
     options = []
     for pair in itertools.combinations(range(len(terms)), 2):
         both, rest = terms[pair[0]] | terms[pair[1]], [term for n, term in enumerate(terms) if n not in pair]
-        cost = math.prod(lengths[label] for label in both)
-        if rest and len(terms) <= _MOST_FOR_FULL_SEARCH:
-            cost += _cheapest([*rest, both & set(output).union(*rest)], output, lengths)[0]
-        options.append((cost, pair))
-    return min(options)
+        cost, made = size(both), both & set(output).union(*rest)
+        if len(terms) > _MOST_FOR_FULL_SEARCH:
+            # The cheapest step is often an outer product of small terms, which makes later steps dear.
+            is_outer = not terms[pair[0]] & terms[pair[1]]
+            options.append(((is_outer, size(made) - sum(size(terms[n]) for n in pair)), cost, pair))
+        else:
+            cost += _cheapest([*rest, made], output, lengths)[0] if rest else 0
+            options.append(((False, 0), cost, pair))
+    return min(options)[1:]
 
 
 @implements(np.einsum)
-def _einsum(*operands: Any, out: Any = None, optimize: Any = False, dtype: Any = None) -> Any:
+def _einsum(
+    *operands: Any, out: Any = None, optimize: Any = False, dtype: Any = None, order: Any = "K", casting: Any = "safe"
+) -> Any:
     subscripts, given = (operands[0], operands[1:]) if isinstance(operands[0], str) else _from_sublists(operands)
     arrays = [array(x) for x in given]
     inputs, output = _parsed(subscripts, [x.ndim for x in arrays])
     terms = [_without_repeats(_Term(*pair)) for pair in zip(inputs, arrays)]
     if len(terms) == 1 and len(terms[0].labels) == len(output) and out is None:
-        if dtype is not None:
-            raise NoLowering("a dtype for a mere rearrangement")
+        # NumPy gives a view, whatever dtype and order were asked for.
         return terms[0].laid_out(output)[()]
     dtypes = [x.dtype for x in arrays]
     dtype = as_dtype(np.result_type(*dtypes, *([] if out is None else [out.dtype])) if dtype is None else dtype)
-    if not all(np.can_cast(own, dtype) for own in dtypes):
-        raise TypeError(f"an operand could not be cast to {dtype!r} according to the rule 'safe'")
+    if not all(np.can_cast(own, dtype, casting) for own in dtypes):
+        raise TypeError(f"an operand could not be cast to {dtype!r} according to the rule {casting!r}")
     lengths: dict[str, Dim] = {}
     for label, size in (pair for term in terms for pair in zip(term.labels, term.array.dims)):
         lengths[label] = sizes.broadcast_pair(lengths.get(label, 1), size)
@@ -133,9 +142,10 @@ def _einsum(*operands: Any, out: Any = None, optimize: Any = False, dtype: Any =
         # Whether this gives a scalar or an array without axes is up to the last step of NumPy's own order.
         models = [np.ones([1 if size == 1 else 2 for size in x.dims]) for x in arrays]
         if isinstance(np.einsum(subscripts, *models, optimize=optimize), np.ndarray):
-            return deliver(new_array(value), out, "safe")
-    # NumPy's layout depends on the order of its own loops.
-    return deliver(result(value, None if value.ndim > 1 else ()), out, "safe")
+            return deliver(new_array(value), out, casting)
+    # Unless told, NumPy's layout depends on the order of its own loops.
+    is_known = value.ndim < 2 or (order == "C" and optimize is False)
+    return deliver(result(value, () if is_known else None), out, casting)
 
 
 def _conformed(term: _Term, lengths: dict[str, Dim], dtype: Any) -> _Term:

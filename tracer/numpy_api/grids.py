@@ -10,7 +10,7 @@ import numpy as np
 from tracer.ir import dims
 from tracer.ir.graph import FLOAT64, INT64
 from tracer.numpy_api.creation import positions
-from tracer.numpy_api.indexing import interleaved
+from tracer.numpy_api.indexing import in_mode, interleaved
 from tracer.numpy_api.operands import array, as_dim, as_dtype, as_indices, as_shape, as_size, fresh, require, tensor
 from tracer.numpy_api.shapes import arranged, moveaxis
 from tracer.numpy_api.ufuncs import result_type, select
@@ -55,10 +55,14 @@ def linspace(
 
 
 @implements(np.logspace)
-def _logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0, dtype: Any = None) -> Any:
+def _logspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0, dtype: Any = None, axis: Any = 0
+) -> Any:
     if tensor(base).ndim:
-        raise NoLowering("several bases")
-    return array(np.power(base, linspace(start, stop, num, endpoint)), dtype)
+        rank = max(tensor(x).ndim for x in (start, stop, base))
+        start, stop, base = (call(np.array, array(x), ndmin=rank) for x in (start, stop, base))
+        base = np.expand_dims(base, axis)
+    return array(np.power(base, linspace(start, stop, num, endpoint, axis=axis)), dtype)
 
 
 @implements(np.meshgrid)
@@ -121,14 +125,26 @@ def _grid(grid: Any, key: Any) -> Any:
 def _joined(joiner: Any, key: Any) -> Any:
     """`np.r_` and `np.c_`."""
     items = list(key) if isinstance(key, tuple) else [key]
+    # The axis to join along, the least number of axes, and where those of a smaller array go.
+    settings = [-1, 2, 0] if joiner.real_ is np.c_ else [0, 1, -1]
+    if items and isinstance(items[0], str) and items[0] not in ("r", "c") and isinstance(key, tuple):
+        given = [int(number) for number in items.pop(0).split(",")]
+        given = given if len(given) <= 3 else given[:2]
+        settings[: len(given)] = given
     if any(isinstance(item, str) for item in items):
-        raise NoLowering("a directive")
-    items = [_range_of(item) if isinstance(item, slice) else item for item in items]
-    dtype = result_type(*items)
-    parts: list[Any] = [np.atleast_1d(array(item, dtype)) for item in items]
-    if joiner.real_ is np.c_:
-        return np.concatenate([x[:, None] if x.ndim == 1 else x for x in parts], -1)
-    return np.concatenate(parts)
+        raise NoLowering("this directive")
+    axis, rank, place = settings
+    lines = [_range_of(item) if isinstance(item, slice) else item for item in items]
+    dtype, parts = result_type(*lines), []
+    for line in lines:
+        x = array(line, dtype)
+        missing = max(rank - x.ndim, 0)
+        first = place if place >= 0 else place + missing + 1
+        if missing and not 0 <= first <= missing:
+            raise NoLowering("this directive")
+        before = first if missing else 0
+        parts.append(arranged(x, [*[None] * before, *range(x.ndim), *[None] * (missing - before)]))
+    return np.concatenate(parts, axis)
 
 
 def _range_of(piece: slice) -> Any:
@@ -157,10 +173,10 @@ def _argwhere(a: Any) -> Any:
 
 @implements(np.unravel_index)
 def _unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
-    if tensor(indices).dtype.kind == "f":
+    if tensor(indices).dtype.kind in "fc":
         raise TypeError("only int indices permitted")
     lengths, flat = as_shape(shape), as_indices(indices)
-    if order not in ("C", "F") or not lengths or flat.ndim > 1:
+    if order not in ("C", "F") or not lengths:
         raise NoLowering("these indices")
     require((flat >= 0) & (flat < from_dim(dims.product(lengths))), ValueError("an index is out of bounds"))
     strides = dims.dense_strides(lengths) if order == "C" else dims.dense_strides(lengths[::-1])[::-1]
@@ -168,12 +184,16 @@ def _unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
 
 
 @implements(np.ravel_multi_index)
-def _ravel_multi_index(multi_index: Any, dims: Any) -> Any:
+def _ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: Any = "C") -> Any:
+    lengths = [*map(from_dim, as_shape(dims))]
+    modes = list(mode) if isinstance(mode, list | tuple) else [mode] * len(lengths)
+    if order not in ("C", "F"):
+        raise ValueError("only 'C' or 'F' order is permitted")
     flat: Any = 0
-    for given, length in zip(multi_index, map(from_dim, as_shape(dims)), strict=True):
-        if tensor(given).dtype.kind == "f":
+    for given, length, how in [*zip(multi_index, lengths, modes, strict=True)][:: 1 if order == "C" else -1]:
+        if tensor(given).dtype.kind in "fc":
             raise TypeError("only int indices permitted")
-        index = as_indices(given)
+        index = in_mode(as_indices(given), length, how)
         require((index >= 0) & (index < length), ValueError("invalid entry in coordinates array"))
         flat = flat * length + index
     return flat

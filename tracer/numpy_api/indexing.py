@@ -17,8 +17,9 @@ from tracer.numpy_api.shapes import arranged, narrowed
 from tracer.numpy_api.ufuncs import select
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import NoLowering, implements, leaves, method
+from tracer.tracing.storage import may_alias
 from tracer.tracing.trace import current
-from tracer.tracing.values import Tensor, TracedArray, TracedScalar, from_dim, new_array, result
+from tracer.tracing.values import Tensor, Traced, TracedArray, TracedScalar, from_dim, new_array, result
 
 _NOT_AN_INDEX = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays are valid "
@@ -45,6 +46,12 @@ def position(index: Any, size: Dim, error: Exception) -> Dim:
 
     found: Dim = trace.recall(("position", given.value if dim is None else dim, size), checked)
     return found
+
+
+def in_mode(indices: Tensor, length: Any, mode: Any) -> Any:
+    if mode not in ("raise", "wrap", "clip"):
+        raise NoLowering(f"mode={mode!r}")
+    return indices if mode == "raise" else indices % length if mode == "wrap" else np.clip(indices, 0, length - 1)
 
 
 def _bound(given: Any, size: Dim, low: Dim, high: Dim) -> Dim:
@@ -187,7 +194,8 @@ def flatnonzero(a: Any) -> TracedArray:
 
 def interleaved(columns: list[Any]) -> tuple[Tensor, ...]:
     """NumPy gives coordinates as the columns of one matrix, so they are not contiguous."""
-    return tuple(result(column.value, (len(columns),) * column.ndim) for column in columns)
+    strides = tuple(len(columns) * stride for stride in layout.in_order(columns[0].dims))
+    return tuple(result(column.value, strides) for column in columns)
 
 
 @implements(np.nonzero)
@@ -203,8 +211,54 @@ def nonzero(a: Any) -> tuple[Tensor, ...]:
     return interleaved([flat, *reversed(positions)])
 
 
+def _has_computed_step(item: Any) -> bool:
+    step = item.step if isinstance(item, slice) else None
+    if not isinstance(step, Traced) or step.recipe:
+        return False
+    return (dim := known_dim(step)) is None or sizes.example(dim) is None
+
+
+def _stepped(key: slice, size: Dim) -> TracedArray:
+    """The positions in a slice whose step only the run can tell."""
+    step, length = TracedScalar(operands.as_int64(key.step)), from_dim(size)
+    operands.require(step != 0, ValueError("slice step cannot be zero"))
+    forward = step > 0
+    low, high = select(forward, 0, -1), select(forward, length, length - 1)
+
+    def end(given: Any, default: Tensor) -> Any:
+        if given is None:
+            return default
+        value = tensor(from_dim(as_dim(given)))
+        return np.clip(select(value < 0, value + length, value), low, high)
+
+    start, stop = end(key.start, select(forward, low, high)), end(key.stop, select(forward, high, low))
+    count = sizes.bind(tensor(np.maximum(-((start - stop) // step), 0)).value, 0, size)
+    return array(start + new_array(current().emit("arange", size=count)) * step)
+
+
+def _split_at_computed_step(x: Tensor, key: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]] | None:
+    """No view has such a step. This gives a key that picks those elements by position, and the key for the rest."""
+    items = key if isinstance(key, tuple) else (key,)
+    place = next((n for n, item in enumerate(items) if _has_computed_step(item)), None)
+    if place is None:
+        return None
+    taken = [_axes_taken(_index_item(item)) for item in items]
+    if sum(taken) > x.ndim:
+        raise IndexError(f"too many indices for array: array is {x.ndim}-dimensional, but {sum(taken)} were indexed")
+    axis = x.ndim - sum(taken[place:]) if any(item is Ellipsis for item in items[:place]) else sum(taken[:place])
+    return operands.along(axis, _stepped(items[place], x.dims[axis])), (
+        *items[:place],
+        slice(None),
+        *items[place + 1 :],
+    )
+
+
 @method("__getitem__")
 def _getitem(a: Tensor, key: Any) -> Any:
+    if split := _split_at_computed_step(a, key):
+        copy = new_array(a[split[0]].value, None if a.ndim > 1 else (2,))
+        may_alias(copy.view_of, array(a).view_of, "a slice with a computed step is a copy")
+        return copy[split[1]]
     picked = _select(array(a), key)
     view = picked.view
     if not picked.indices:
@@ -225,6 +279,11 @@ def _assignable(value: Any, x: TracedArray, shape: Shape) -> Value:
 
 def scatter(x: TracedArray, key: Any, value: Any, mode: str = "set") -> None:
     """`x[key] = value`, or with another mode, `ufunc.at`."""
+    if split := _split_at_computed_step(x, key):
+        part = x[split[0]]
+        scatter(part, split[1], value, mode)
+        scatter(x, split[0], part)
+        return
     b, picked = current(), _select(x, key)
     view, axis = picked.view, picked.axis
     if picked.is_element and mode == "set" and tensor(value).ndim:

@@ -126,8 +126,8 @@ implements(np.triu_indices)(functools.partial(_triangle_indices, np.less_equal))
 def cycled(values: Any, count: Dim) -> Any:
     """`count` elements, which go through those of `values` again and again."""
     flat = array(values).reshape(-1)
-    if flat.dims[0] == count or flat.dims[0] == 1:
-        return flat
+    if flat.dims[0] == count or flat.dims[0] == 1 or count == 0:
+        return flat[:0] if count == 0 else flat
     if not sizes.surely(flat.dims[0], 1):
         raise NoLowering("values that may be empty")
     return flat[positions(count) % flat.size]
@@ -137,8 +137,11 @@ def cycled(values: Any, count: Dim) -> Any:
 def _fill_diagonal(a: Any, val: Any, wrap: Any = False) -> None:
     if a.ndim < 2:
         raise ValueError("array must be at least 2-d")
-    if wrap:
-        raise NoLowering("wrap=True")
+    if wrap and a.ndim == 2:
+        # A tall matrix gets further diagonals, with a row between them.
+        places = call(np.arange, 0, a.size, a.shape[1] + 1)
+        a[places // a.shape[1], places % a.shape[1]] = cycled(tensor(val, a.dtype), places.dims[0])
+        return
     for size in a.dims[1:] if a.ndim > 2 else ():
         sizes.require_equal(size, a.dims[0], ValueError("All dimensions of input must be of equal length"))
     count = sizes.minimum(a.dims[0], a.dims[1])

@@ -263,7 +263,6 @@ implements(math.floor)(functools.partial(_whole, np.floor, math.floor))
 implements(math.ceil)(functools.partial(_whole, np.ceil, math.ceil))
 
 
-@implements(bool)
 def to_bool(x: Any, /) -> Any:
     if isinstance(x, TracedNumber):
         return x if x.kind is bool else x != 0

@@ -10,13 +10,12 @@ import numpy as np
 
 from tracer.ir import dims
 from tracer.ir.graph import BOOL, FLOAT64
+from tracer.numpy_api.complex_functions import joined, parts
 from tracer.numpy_api.creation import positions
 from tracer.numpy_api.grids import on_axis
 from tracer.numpy_api.numbers import to_bool
-from tracer.numpy_api.operands import BEFORE_2_5, along, array, as_axes, as_axis, fresh, like, tensor
-from tracer.numpy_api.routines import implements_with_routine
+from tracer.numpy_api.operands import BEFORE_2_5, along, array, as_axes, as_axis, fresh, like, require, tensor
 from tracer.numpy_api.shapes import narrowed
-from tracer.numpy_api.sorting import searchsorted
 from tracer.numpy_api.ufuncs import result_type, select, weak_type
 from tracer.tracing import sizes
 from tracer.tracing.dispatch import NoLowering, call, implements
@@ -47,42 +46,57 @@ def _diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any =
     return x
 
 
+def _even_slopes(at: Any, gap: Any, edge_order: int) -> list[Any]:
+    """At the start, inside, and at the end."""
+    inner = (at(2, None) - at(None, -2)) / (2.0 * gap)
+    if edge_order == 1:
+        return [(at(1, 2) - at(0, 1)) / gap, inner, (at(-1, None) - at(-2, -1)) / gap]
+    head = -1.5 / gap * at(0, 1) + 2.0 / gap * at(1, 2) + -0.5 / gap * at(2, 3)
+    return [head, inner, 0.5 / gap * at(-3, -2) + -2.0 / gap * at(-2, -1) + 1.5 / gap * at(-1, None)]
+
+
+def _uneven_slopes(at: Any, gaps: Any, left: Any, right: Any, edge_order: int) -> list[Any]:
+    """Those of the parabola through three neighbours."""
+    both = left + right
+    inner = (
+        -right / (left * both) * at(None, -2)
+        + (right - left) / (left * right) * at(1, -1)
+        + left / (right * both) * at(2, None)
+    )
+    if edge_order == 1:
+        return [(at(1, 2) - at(0, 1)) / gaps[0], inner, (at(-1, None) - at(-2, -1)) / gaps[-1]]
+    a, b, c, d = gaps[0], gaps[1], gaps[-2], gaps[-1]
+    head = -(2.0 * a + b) / (a * (a + b)) * at(0, 1) + (a + b) / (a * b) * at(1, 2) + -a / (b * (a + b)) * at(2, 3)
+    tail = d / (c * (c + d)) * at(-3, -2) + -(d + c) / (c * d) * at(-2, -1)
+    return [head, inner, tail + (2.0 * d + c) / (d * (c + d)) * at(-1, None)]
+
+
 def _slopes(f: TracedArray, axis: int, spacing: Any, edge_order: int) -> TracedArray:
     error = ValueError("Shape of array too small to calculate a numerical gradient")
     sizes.require_at_least(f.dims[axis], edge_order + 1, error)
     at = functools.partial(_part, f, axis)
     if not tensor(spacing).ndim:
-        first = last = spacing
-        inner = (at(2, None) - at(None, -2)) / (2.0 * spacing)
+        pieces = _even_slopes(at, spacing, edge_order)
     else:
         points = array(spacing)
-        if points.ndim != 1 or edge_order != 1:
-            raise NoLowering("this spacing")
+        if points.ndim != 1:
+            raise ValueError("distances must be either scalars or 1d")
         sizes.require_equal(points.dims[0], f.dims[axis], ValueError("distances must match the length of the axis"))
-        gaps = _diff(array(points, None if points.dtype.kind == "f" else FLOAT64))
-        first, last = gaps[0], gaps[-1]
+        gaps = _diff(array(points, FLOAT64 if points.dtype.kind in "iu" else None))
         left, right = on_axis(gaps[:-1], axis, f.ndim), on_axis(gaps[1:], axis, f.ndim)
-        uneven = (
-            -right / (left * (left + right)) * at(None, -2)
-            + (right - left) / (left * right) * at(1, -1)
-            + left / (right * (left + right)) * at(2, None)
-        )
-        inner = select((gaps == first).all(), (at(2, None) - at(None, -2)) / (2.0 * first), uneven)
-    if edge_order == 1:
-        head, tail = (at(1, 2) - at(0, 1)) / first, (at(-1, None) - at(-2, -1)) / last
-    else:
-        head = -1.5 / first * at(0, 1) + 2.0 / first * at(1, 2) + -0.5 / first * at(2, 3)
-        tail = 0.5 / last * at(-3, -2) + -2.0 / last * at(-2, -1) + 1.5 / last * at(-1, None)
-    slopes = array(np.concatenate([tensor(part, f.dtype) for part in (head, inner, tail)], axis))
+        either = zip(_even_slopes(at, gaps[0], edge_order), _uneven_slopes(at, gaps, left, right, edge_order))
+        is_even = (gaps == gaps[0]).all()
+        pieces = [select(is_even, even, uneven) for even, uneven in either]
+    slopes = array(np.concatenate([tensor(piece, f.dtype) for piece in pieces], axis))
     return new_array(sizes.conform(slopes.value, f.dims), like(f))
 
 
 @implements(np.gradient)
 def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> Any:
     x = array(f)
-    if x.dtype == BOOL or edge_order not in (1, 2):
-        raise NoLowering("this dtype or order")
-    x, axes = array(x, None if x.dtype.kind == "f" else FLOAT64), as_axes(axis, x.ndim)
+    if edge_order not in (1, 2):
+        raise NoLowering(f"edge_order={edge_order}")
+    x, axes = array(x, FLOAT64 if x.dtype.kind in "iu" else None), as_axes(axis, x.ndim)
     spacings = varargs or (1.0,)
     if len(spacings) == 1 and not tensor(spacings[0]).ndim:
         spacings *= len(axes)
@@ -117,15 +131,37 @@ def _sinc(x: Any) -> Any:
     return np.sin(angle) / angle
 
 
-@implements_with_routine(np.interp)
-def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
-    at, knots, heights = (tensor(operand, FLOAT64) for operand in (x, xp, fp))
+@implements(np.interp)
+def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
+    if period is None and any(tensor(operand).dtype.kind == "c" for operand in (x, xp)):
+        raise TypeError("Cannot cast array data from a complex dtype to dtype('float64') according to the rule 'safe'")
+    is_complex = tensor(fp).dtype.kind == "c"
+    at, knots, heights = tensor(x, FLOAT64), tensor(xp, FLOAT64), tensor(fp, complex if is_complex else FLOAT64)
     if knots.ndim != 1 or heights.ndim != 1:
         raise ValueError("xp and fp must be vectors")
     sizes.require_equal(knots.dims[0], heights.dims[0], ValueError("fp and xp are not of the same length."))
+    if period is not None:
+        require(tensor(period) != 0, ValueError("period must be a non-zero value"))
+        period, left, right = abs(period), None, None
+        at, order = at % period, (knots % period).argsort()
+        knots, heights = knots[order] % period, heights[order]
+        knots = tensor(np.concatenate([knots[-1:] - period, knots, knots[:1] + period]))
+        heights = tensor(np.concatenate([heights[-1:], heights, heights[:1]]))
+    if not is_complex:
+        return _interpolated(at, knots, heights, left, right)
+    if any(end is not None and tensor(end).dtype == np.complex64 for end in (left, right)):
+        raise NoLowering("complex64 ends, whose imaginary part NumPy drops under some Pythons")
+    ends = [(None, None) if end is None else parts(tensor(end, complex)) for end in (left, right)]
+    real, imag = (_interpolated(at, knots, *given) for given in zip(parts(heights), *ends))
+    return joined(real, select((at != at) & (tensor(knots.size) > 1), 0, imag))
+
+
+def _interpolated(at: Any, knots: Any, heights: Any, left: Any, right: Any) -> Any:
+    if any(end is not None and tensor(end).ndim for end in (left, right)):
+        raise NoLowering("arrays as the values beyond the ends")
     fewest = 1 if BEFORE_2_5 else dims.minimum(dims.product(at.dims), 1)
     sizes.require_at_least(knots.dims[0], fewest, ValueError("array of sample points is empty"))
-    below = np.maximum(searchsorted(knots, at, "right") - 1, 0)
+    below = np.maximum(np.searchsorted(knots, at, "right") - 1, 0)
     above = np.minimum(below + 1, knots.size - 1)
     x0, x1, y0, y1 = knots[below], knots[above], heights[below], heights[above]
     slope = (y1 - y0) / (x1 - x0)
@@ -184,29 +220,35 @@ def _correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
     is_longer = sizes.at_least(signal.dims[0], kernel.dims[0]) if mode == "same" else True
     if is_longer is None:
         raise NoLowering("mode='same' where either operand may be the longer")
-    return _convolution(signal, kernel[::-1], mode, leans_right=not is_longer)
+    return _convolution(signal, kernel[::-1].conj(), mode, leans_right=not is_longer)
 
 
 @implements(np.nan_to_num)
 def _nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     target = call(np.array, x, copy=copy)
-    if target.dtype.kind == "f":
-        limits = np.finfo(target.dtype)
-        masks = target != target, target == np.inf, target == -np.inf
+    for part in {"f": [target], "c": [target.real, target.imag]}.get(target.dtype.kind, []):
+        limits = np.finfo(part.dtype)
+        masks = part != part, part == np.inf, part == -np.inf
         fills = nan, limits.max if posinf is None else posinf, limits.min if neginf is None else neginf
         for mask, fill in zip(masks, fills):
-            np.copyto(target, fill, where=mask)
+            np.copyto(part, fill, where=mask)
     return target if target.ndim else target[()]
 
 
-implements(np.isposinf)(lambda x: tensor(x) == np.inf)
-implements(np.isneginf)(lambda x: tensor(x) == -np.inf)
+def _is_infinity(infinity: float, x: Any, out: Any = None) -> Any:
+    if tensor(x).dtype.kind == "c":
+        raise TypeError("This operation is not supported for complex values because it would be ambiguous.")
+    return np.equal(tensor(x), infinity, out=out)
+
+
+implements(np.isposinf)(functools.partial(_is_infinity, np.inf))
+implements(np.isneginf)(functools.partial(_is_infinity, -np.inf))
 
 
 @implements(np.isclose)
 def _isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
     x = a if weak_type(a) else tensor(a)
-    y = call(float, b) if weak_type(b) else tensor(b, result_type(b, 1.0))
+    y = call(float, b) if weak_type(b) is int else b if weak_type(b) else tensor(b, result_type(b, 1.0))
     close = call(np.less_equal, abs(x - y), atol + rtol * abs(y)) & call(np.isfinite, y) | (x == y)
     return tensor(close | ((x != x) & (y != y)) if equal_nan else close)
 

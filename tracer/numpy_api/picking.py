@@ -10,10 +10,11 @@ import numpy as np
 from tracer.ir.graph import BOOL
 from tracer.numpy_api.creation import positions
 from tracer.numpy_api.grids import on_axis
+from tracer.numpy_api.indexing import in_mode
 from tracer.numpy_api.matrices import cycled
 from tracer.numpy_api.operands import along, array, as_axis, as_indices, deliver, fresh, is_integer, size_of, tensor
 from tracer.numpy_api.ufuncs import result_type, select, weak_type
-from tracer.tracing import sizes
+from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import NoLowering, StandIn, attribute, implements, method
 from tracer.tracing.trace import Unsupported, current
 from tracer.tracing.values import Tensor, TracedArray, result
@@ -26,26 +27,20 @@ def _in_c_order(x: Any) -> TracedArray:
     return TracedArray(x.view_of.reshaped((size_of(x),)), None, x.writeable)
 
 
-def _in_mode(indices: Tensor, length: Any, mode: Any) -> Any:
-    if mode not in ("raise", "wrap", "clip"):
-        raise NoLowering(f"mode={mode!r}")
-    return indices if mode == "raise" else indices % length if mode == "wrap" else np.clip(indices, 0, length - 1)
-
-
 @implements(np.take)
 @method("take")
 def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
     x = array(a)
     x = x.reshape(-1) if axis is None or not x.ndim else x
     axis = as_axis(axis or 0, x.ndim)
-    return deliver(result(x[along(axis, array(_in_mode(as_indices(indices), x.shape[axis], mode)))].value), out)
+    return deliver(result(x[along(axis, array(in_mode(as_indices(indices), x.shape[axis], mode)))].value), out)
 
 
 @implements(np.put)
 @method("put")
 def _put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
     flat, indices = _in_c_order(a), as_indices(ind).reshape(-1)
-    flat[_in_mode(indices, flat.size, mode)] = cycled(tensor(v, flat.dtype), indices.dims[0])
+    flat[in_mode(indices, flat.size, mode)] = cycled(tensor(v, flat.dtype), indices.dims[0])
 
 
 @implements(np.putmask)
@@ -74,9 +69,10 @@ def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
 
 @implements(np.put_along_axis)
 def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
-    if axis is None:
-        raise NoLowering("axis=None")
-    arr[_key_along(arr, indices, axis)] = values
+    if axis is None and arr.strides_hint != layout.in_order(arr.dims):
+        raise NoLowering("axis=None and an array that is not contiguous")
+    x = _in_c_order(arr) if axis is None else arr
+    x[_key_along(x, indices, axis or 0)] = values
 
 
 @implements(np.select)

@@ -90,15 +90,16 @@ def _outer(a: Any, b: Any, out: Any = None) -> Any:
 
 @implements(np.vdot)
 def _vdot(a: Any, b: Any, /) -> Any:
-    return _matmul(array(a).reshape(-1), array(b).reshape(-1))
+    return _matmul(array(a).reshape(-1).conj(), array(b).reshape(-1))
 
 
 @implements(np.vecdot, np.linalg.vecdot)
-def _vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
+def _vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -1, keepdims: Any = False) -> Any:
     x, y = (moveaxis(array(z), axis, -1) for z in (x1, x2))
     sizes.require_equal(tensor(x).dims[-1], tensor(y).dims[-1], ValueError("vecdot: the sizes of the vectors differ"))
-    products = x * y
-    return products.sum(-1, products.dtype)
+    products = x.conj() * y
+    total = products.sum(-1, products.dtype)
+    return deliver(np.expand_dims(total, axis) if keepdims else total, out)
 
 
 @implements(np.kron)

@@ -11,14 +11,16 @@ import numpy as np
 from tracer.ir import dims
 from tracer.ir.graph import BOOL, FLOAT64, DType
 from tracer.ir.primitives.reductions import identity
+from tracer.numpy_api import folds
+from tracer.numpy_api.complex_functions import parts
 from tracer.numpy_api.operands import as_axes, as_axis, as_dtype, as_mask, deliver, like, spread, tensor
 from tracer.numpy_api.ufuncs import select
 from tracer.tracing import layout, sizes
-from tracer.tracing.dispatch import NoLowering, implements, method
+from tracer.tracing.dispatch import implements, method
 from tracer.tracing.trace import current
 from tracer.tracing.values import Tensor, TracedArray, from_dim, result
 
-_IDENTITY = object()
+NOT_GIVEN = object()
 _UFUNCS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
@@ -37,12 +39,35 @@ def _reduced(x: Tensor, value: Any, axes: tuple[int, ...], keepdims: Any) -> Ten
     return result(current().reshape(value, shape), None if unknown else layout.in_order(shape, order))
 
 
-def reduce(op: str, x: Tensor, axis: Any, keepdims: Any, initial: Any = None, where: Any = True) -> Tensor:
-    """The primitive `op` over `axis`, in the dtype of `x`."""
+def reduced_axes(x: Tensor, axis: Any) -> tuple[int, ...]:
     if isinstance(axis, bool | list | range):
         raise TypeError(f"{type(axis).__name__!r} object cannot be interpreted as an integer")
     # As in NumPy, an array without axes may be reduced over axis 0 or -1.
-    axes = () if not x.ndim and type(axis) is int and axis in (0, -1) else tuple(sorted(as_axes(axis, x.ndim)))
+    return () if not x.ndim and type(axis) is int and axis in (0, -1) else tuple(sorted(as_axes(axis, x.ndim)))
+
+
+def require_elements(name: str, x: Tensor, axes: tuple[int, ...], where: Any) -> None:
+    """For a reduction that has nothing to start from."""
+    if where is not True:
+        raise ValueError(f"reduction operation '{name}' has no identity, so to use a where mask, specify 'initial'")
+    error = ValueError(f"zero-size array to reduction operation {name} which has no identity")
+    for axis in axes:
+        sizes.require_at_least(x.dims[axis], 1, error)
+
+
+def reduce_in_order(ufunc: np.ufunc, x: Tensor, axes: tuple[int, ...], keepdims: Any, start: Any, where: Any) -> Tensor:
+    mask = None if where is True else spread(as_mask(where).value, x.dims)
+    total = folds.folded(ufunc, x, axes, None if start is None else tensor(start, x.dtype), mask)
+    return _reduced(x, total, axes, keepdims)
+
+
+def reduce(op: str, x: Tensor, axis: Any, keepdims: Any, initial: Any = None, where: Any = True) -> Tensor:
+    """The primitive `op` over `axis`, in the dtype of `x`."""
+    axes = reduced_axes(x, axis)
+    if x.dtype.kind == "c" and op != "sum":
+        return reduce_in_order(
+            _UFUNCS[op], x, axes, keepdims, 1 if op == "prod" and initial is None else initial, where
+        )
     op = {"sum": "max", "prod": "min"}.get(op, op) if x.dtype == BOOL else op
     masked = x
     if where is not True:
@@ -61,12 +86,13 @@ def _total(
     dtype: Any = None,
     out: Any = None,
     keepdims: Any = False,
-    initial: Any = _IDENTITY,
+    initial: Any = NOT_GIVEN,
     where: Any = True,
 ) -> Any:
+    x = tensor(a)
     if initial is None:
-        raise NoLowering("initial=None")
-    x, initial = tensor(a), None if initial is _IDENTITY else initial
+        require_elements(_UFUNCS[op].__name__, x, reduced_axes(x, axis), where)
+    initial = None if initial is NOT_GIVEN else initial
     return deliver(
         reduce(op, tensor(x, _accumulator_dtype(x, dtype, out)), axis, keepdims, initial, where), out, "unsafe"
     )
@@ -75,12 +101,9 @@ def _total(
 def _extreme(
     op: str, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, initial: Any = None, where: Any = True
 ) -> Any:
-    x, name = tensor(a), _UFUNCS[op].__name__
-    if initial is None and where is not True:
-        raise ValueError(f"reduction operation '{name}' has no identity, so to use a where mask, specify 'initial'")
-    for reduced in as_axes(axis, x.ndim) if initial is None and x.ndim else ():
-        error = ValueError(f"zero-size array to reduction operation {name} which has no identity")
-        sizes.require_at_least(x.dims[reduced], 1, error)
+    x = tensor(a)
+    if initial is None:
+        require_elements(_UFUNCS[op].__name__, x, reduced_axes(x, axis), where)
     return deliver(reduce(op, x, axis, keepdims, initial, where), out, "unsafe")
 
 
@@ -93,12 +116,22 @@ def _along(x: Tensor, axis: Any) -> tuple[Tensor, int]:
     return flat, 0 if axis is None else as_axis(axis, flat.ndim)
 
 
+def _extreme_places(name: str, z: Tensor, axis: int) -> Tensor:
+    """Marks the NaNs, or else the extremes: by the real part, and then by the imaginary one."""
+    (real, imag), is_nan = parts(z), np.isnan(z)
+    leads = real == reduce(name, real, axis, True)
+    wins = leads & (imag == reduce(name, imag, axis, True, None, leads))
+    return select(is_nan.any(axis, keepdims=True), is_nan, wins)
+
+
 def _search(op: str, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
     whole = tensor(a)
     x, along = _along(whole, axis)
     sizes.require_at_least(x.dims[along], 1, ValueError(f"attempt to get {op} of an empty sequence"))
     if out is not None and not np.can_cast(out.dtype, np.int64):
         raise TypeError(f"Cannot cast array data from {out.dtype!r} to dtype('int64') according to the rule 'safe'")
+    if x.dtype.kind == "c":
+        op, x = "argmax", _extreme_places(op[3:], x, along)
     found = current().emit(op, x.value, axis=along)
     kept = tuple(1 if axis is None or position == along else size for position, size in enumerate(whole.dims))
     return deliver(result(current().reshape(found, kept) if keepdims else found), out, "unsafe")
@@ -107,6 +140,8 @@ def _search(op: str, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any
 def _running(op: str, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
     x, along = _along(tensor(a), axis)
     dtype = _accumulator_dtype(x, dtype, out)
+    if dtype.kind == "c" and op == "cumprod":
+        return deliver(result(folds.accumulated(np.multiply, tensor(x, dtype), along), like(x)), out, "unsafe")
     counted = tensor(tensor(x, dtype), np.int64 if dtype == BOOL else dtype)
     return deliver(tensor(result(current().emit(op, counted.value, axis=along), like(x)), dtype), out, "unsafe")
 
@@ -152,6 +187,10 @@ def _mean(
     return deliver(tensor(_divided(total, _count(x, axis, keepdims, where)), final), out, "unsafe")
 
 
+def squared_size(x: Any) -> Any:
+    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
+
+
 @implements(np.var)
 @method("var")
 def _var(
@@ -166,12 +205,14 @@ def _var(
     mean: Any = None,
     correction: Any = None,
 ) -> Any:
+    if correction is not None and ddof != 0:
+        raise ValueError("ddof and correction can't be provided simultaneously.")
     x = tensor(a)
     dtype = FLOAT64 if dtype is None and x.dtype.kind in "biu" else dtype
     if mean is None:
         mean = _divided(x.sum(axis, dtype, keepdims=True, where=where), _count(x, axis, True, where))
     deviation = x - mean
-    total = (deviation * deviation).sum(axis, dtype, keepdims=keepdims, where=where)
+    total = squared_size(deviation).sum(axis, dtype, keepdims=keepdims, where=where)
     freedom = _count(x, axis, keepdims, where) - (ddof if correction is None else correction)
     return deliver(_divided(total, max(freedom, 0) if type(freedom) is int else np.maximum(freedom, 0)), out, "unsafe")
 

@@ -3,26 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from tracer.ir.dims import Shape
 from tracer.ir.graph import DType, TensorType, Value
 from tracer.tracing import sizes
-from tracer.tracing.dispatch import implements
 from tracer.tracing.trace import current
 from tracer.tracing.values import Tensor, TracedArray, new_array
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-# The functions, and the names of the methods, whose graphs call a routine and so do not export.
-WITH_ROUTINE: set[Any] = set()
-
-
-def implements_with_routine(*functions: Any) -> Callable[[_Function], _Function]:
-    WITH_ROUTINE.update(functions)
-    return implements(*functions)
 
 
 def run_routine(

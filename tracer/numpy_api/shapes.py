@@ -89,17 +89,31 @@ def _resolved(shape: Any, size: Dim) -> Shape:
     return tuple(given)
 
 
-def _is_fortran(order: Any) -> bool:
-    if order not in ("C", "F", None):
-        raise NoLowering(f"order={order!r}")
-    return bool(order == "F")
+def _is_fortran(x: Any, order: Any) -> bool:
+    if order not in ("C", "F", "A", None):
+        raise ValueError(f"order {order!r} is not permitted here")
+    if order != "A" or layout.is_c_ordered(x.dims, x.strides_hint):
+        return bool(order == "F")
+    if x.strides_hint is None or dims.symbols(*x.dims):
+        raise NoLowering("order='A' and an array whose layout is not known")
+    return layout.is_contiguous(x.dims, x.strides_hint, "F")
+
+
+def _in_order(x: TracedArray, order: Any) -> TracedArray:
+    """The view whose C order is the given order of `x`."""
+    if order != "K":
+        return x.T if _is_fortran(x, order) else x
+    strides = x.strides_hint
+    if strides is None or any(stride == 0 and size != 1 for stride, size in zip(strides, x.dims)):
+        raise NoLowering("order='K' and an array that is broadcast, or whose layout is not known")
+    return arranged(x, layout.order_of(x.dims, strides))
 
 
 @implements(np.reshape)
 def _reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
     x = array(a)
     shape = _resolved(shape, operands.size_of(x))
-    return _like_input(a, reshaped(x.T, shape[::-1], copy).T if _is_fortran(order) else reshaped(x, shape, copy))
+    return _like_input(a, reshaped(x.T, shape[::-1], copy).T if _is_fortran(x, order) else reshaped(x, shape, copy))
 
 
 @method("reshape")
@@ -110,7 +124,7 @@ def _reshape_method(x: Any, first: Any, *more: Any, order: Any = "C", copy: Any 
 @implements(np.ravel)
 @method("ravel")
 def _ravel(a: Any, order: Any = "C") -> TracedArray:
-    x = array(a).T if _is_fortran(order) else array(a)
+    x = _in_order(array(a), order)
     # Unlike `reshape`, it copies whatever is not contiguous.
     scattered = x.strides_hint is not None and not layout.is_contiguous(x.dims, x.strides_hint)
     flat = reshaped(x, (operands.size_of(x),), True if scattered else None)
@@ -121,7 +135,7 @@ def _ravel(a: Any, order: Any = "C") -> TracedArray:
 
 @method("flatten")
 def _flatten(a: Any, order: Any = "C") -> TracedArray:
-    return reshaped(array(a).T if _is_fortran(order) else array(a), (operands.size_of(a),), copy=True)
+    return reshaped(_in_order(array(a), order), (operands.size_of(a),), copy=True)
 
 
 @implements(np.transpose)
@@ -190,7 +204,7 @@ def _squeeze(a: Any, axis: Any = None) -> Any:
 
 
 @implements(np.broadcast_to, always=True)
-def _broadcast_to(array: Any, shape: Any) -> TracedArray:
+def _broadcast_to(array: Any, shape: Any, subok: Any = False) -> TracedArray:
     x, target = operands.array(array), operands.as_shape(shape)
     for axis, size in enumerate(operands.spread_from(x.dims, target)):
         x = narrowed(x, axis, 0, 1, size)

@@ -1,4 +1,4 @@
-"""`reduce`, `accumulate`, `outer` and `at`."""
+"""`reduce`, `accumulate`, `reduceat`, `outer` and `at`. What no primitive does becomes a loop of the graph."""
 
 from __future__ import annotations
 
@@ -7,46 +7,125 @@ from typing import Any
 
 import numpy as np
 
-from tracer.ir.graph import BOOL
-from tracer.numpy_api import ufuncs
+from tracer.ir.dims import Dim
+from tracer.ir.graph import BOOL, INT64, DType, Value
+from tracer.numpy_api import folds
+from tracer.numpy_api.creation import positions
 from tracer.numpy_api.indexing import scatter
-from tracer.numpy_api.operands import array, as_axis, as_dtype, deliver, like, tensor
-from tracer.numpy_api.routines import implements_with_routine, run_routine
-from tracer.numpy_api.shapes import arranged
-from tracer.tracing.dispatch import FUNCTIONS, NoLowering, implements
-from tracer.tracing.values import TracedArray, new_array
+from tracer.numpy_api.operands import (
+    array,
+    as_axis,
+    as_dtype,
+    as_indices,
+    deliver,
+    fresh,
+    like,
+    require,
+    size_of,
+    spread,
+    tensor,
+)
+from tracer.numpy_api.reductions import NOT_GIVEN, reduce, reduce_in_order, reduced_axes, require_elements
+from tracer.numpy_api.shapes import arranged, moveaxis
+from tracer.numpy_api.ufuncs import select
+from tracer.tracing import sizes
+from tracer.tracing.dispatch import implements
+from tracer.tracing.trace import current
+from tracer.tracing.values import Tensor, TracedArray, from_dim, new_array, result
 
-_REDUCTIONS: dict[np.ufunc, str] = {
-    np.add: "sum",
-    np.multiply: "prod",
-    np.maximum: "max",
-    np.minimum: "min",
-    np.logical_or: "any",
-    np.logical_and: "all",
+_PRIMITIVES: dict[np.ufunc, str] = {
+    **{np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"},
+    **{np.logical_or: "max", np.logical_and: "min"},
 }
+_SCATTERED = np.add, np.subtract, np.multiply, np.maximum, np.minimum
+
+
+def _loop_dtype(method: Any, x: Tensor, dtype: Any, out: Any, *more: Any) -> DType:
+    """NumPy tells, and raises what it would for the dtypes."""
+    given = x.dtype if out is None or dtype is not None else np.promote_types(x.dtype, out.dtype)
+    return as_dtype(method(np.ones(1, given), *more, dtype=dtype).dtype)
+
+
+def _only(out: Any) -> Any:
+    return out[0] if isinstance(out, tuple) else out
 
 
 def _reduce(
-    name: str, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None, keepdims: Any = False, **options: Any
+    ufunc: np.ufunc,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = NOT_GIVEN,
+    where: Any = True,
 ) -> Any:
-    if options.get("initial", 0) is None or (name in ("any", "all") and (dtype is not None or "initial" in options)):
-        raise NoLowering("these options")
-    out = out[0] if isinstance(out, tuple) else out
-    if name in ("sum", "prod"):
-        return getattr(tensor(array), name)(axis, dtype, out, keepdims, **options)
-    return getattr(tensor(array, dtype), name)(axis, out, keepdims, **options)
+    x = tensor(array)
+    x, axes = tensor(x, _loop_dtype(ufunc.reduce, x, dtype, _only(out))), reduced_axes(x, axis)
+    if len(axes) > 1:
+        ufunc.reduce(np.ones((1, 1), x.dtype), None)  # Refused where the order matters.
+    if initial is None or (initial is NOT_GIVEN and ufunc.identity is None):
+        require_elements(ufunc.__name__, x, axes, where)
+    start = None if initial is NOT_GIVEN else initial
+    if ufunc in _PRIMITIVES and (x.dtype.kind != "c" or ufunc is np.add):
+        total = reduce(_PRIMITIVES[ufunc], x, axes, keepdims, start, where)
+    elif ufunc in (np.fmax, np.fmin) and x.dtype.kind != "c":
+        total = _extreme_number(ufunc, x, axes, keepdims, start, where)
+    else:
+        if initial is NOT_GIVEN and ufunc.identity is not None:
+            start = np.array(ufunc.identity).astype(x.dtype)
+        total = reduce_in_order(ufunc, x, axes, keepdims, start, where)
+    return deliver(total, out, "unsafe")
+
+
+def _extreme_number(ufunc: np.ufunc, x: Tensor, axes: tuple[int, ...], keepdims: Any, start: Any, where: Any) -> Any:
+    op = ufunc.__name__[1:]
+    if x.dtype.kind != "f":
+        return reduce(op, x, axes, keepdims, start, where)
+    numbers = select(x == x, x, -np.inf if op == "max" else np.inf)
+    has_number = reduce("max", x == x, axes, keepdims, None, where)
+    extreme = select(has_number, reduce(op, numbers, axes, keepdims, None, where), np.nan)
+    return extreme if start is None else ufunc(tensor(start, x.dtype), extreme)
 
 
 def _accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
-    x, out = tensor(array), out[0] if isinstance(out, tuple) else out
+    x = tensor(array)
     if not x.ndim:
         raise TypeError("cannot accumulate on a scalar")
-    position = as_axis(axis, x.ndim)
+    position, kind = _one_axis(axis, x), _loop_dtype(ufunc.accumulate, x, dtype, _only(out))
     if ufunc in (np.add, np.multiply):
-        return (x.cumsum if ufunc is np.add else x.cumprod)(position, dtype, out)
-    kind = as_dtype(ufunc.accumulate(np.zeros(1, x.dtype), dtype=dtype).dtype)
-    (value,) = run_routine("accumulate", lambda v: ufunc.accumulate(v, position, kind), [x], (kind, x.dims))
-    return deliver(new_array(value, like(x)), out, "unsafe")
+        return (x.cumsum if ufunc is np.add else x.cumprod)(position, kind, _only(out))
+    return deliver(new_array(folds.accumulated(ufunc, tensor(x, kind), position), like(x)), out, "unsafe")
+
+
+def _one_axis(axis: Any, x: Tensor) -> int:
+    axes = reduced_axes(x, axis)
+    if len(axes) != 1:
+        raise ValueError("this method does not allow multiple axes")
+    return as_axis(axes[0], x.ndim)
+
+
+def _reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
+    x, starts = tensor(array), as_indices(indices)
+    if starts.ndim != 1:
+        raise ValueError("the indices must be a vector")
+    if not x.ndim:
+        raise TypeError("cannot reduceat on a scalar")
+    position, kind = _one_axis(axis, x), _loop_dtype(ufunc.reduceat, x, dtype, _only(out), [0])
+    b, rows, length = current(), moveaxis(tensor(x, kind), position, 0).value, x.dims[position]
+    require((starts >= 0) & (starts < from_dim(length)), IndexError(f"an index is out of bounds in {ufunc.__name__}"))
+    ends = tensor(np.append(starts[1:], from_dim(length))).value
+    begins, zeros = starts.value, b.broadcast_to(b.constant(0, kind), (*starts.dims, *rows.shape[1:]))
+
+    def step(index: Dim, totals: Value) -> list[Value]:
+        begin, end = result(folds.row(begins, index)), result(folds.row(ends, index))
+        first = sizes.bind(begin.value, 0, length - 1)
+        count = sizes.bind(tensor(np.maximum(end - begin, 1)).value, 1, length - first)
+        segment = new_array(b.slice_axis(rows, 0, first, count))
+        return [folds.with_row(totals, index, _reduce(ufunc, segment, 0, kind, initial=None).value)]
+
+    (totals,) = folds.repeated(starts.dims[0], step, zeros)
+    return deliver(fresh(moveaxis(new_array(totals), 0, position), x), out, "unsafe")
 
 
 def _outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
@@ -54,33 +133,40 @@ def _outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
     return ufunc(arranged(x, [*range(x.ndim), *[None] * y.ndim]), y, **options)
 
 
-def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any, /) -> None:
+def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     if not isinstance(a, TracedArray):
         raise TypeError("first operand must be array")
-    values = tensor(b)
-    working = ufunc.resolve_dtypes((a.dtype, values.dtype, None))[-1]
+    if (b is None) != (ufunc.nin == 1):
+        raise ValueError("a second operand is needed for a binary ufunc, and only for that")
+    others = [] if b is None else [tensor(b)]
+    working = ufunc.resolve_dtypes((a.dtype, *(x.dtype for x in others), None))[-1]
     # Narrowing the values first gives the same as narrowing each result, if integers only wrap.
     wraps = a.dtype.kind in "iu" and working.kind in "iu" and ufunc not in (np.maximum, np.minimum)
-    if working != a.dtype and not wraps and a.dtype.kind != "f":
-        raise NoLowering(f"{values.dtype} values in an array of {a.dtype}")
-    mode = ufunc.__name__
-    if a.dtype == BOOL:
-        counts = a.astype(np.uint8)
-        scatter(counts, indices, values, "maximum" if mode in ("add", "maximum", "logical_or") else "minimum")
-        a[...] = counts
-    elif mode.startswith("logical"):
-        raise NoLowering(f"the dtype {a.dtype}")
+    narrows = working == a.dtype or wraps or a.dtype.kind == working.kind in "fc"
+    if ufunc not in _SCATTERED[: 2 if working.kind == "c" else None] or not narrows or a.dtype == BOOL:
+        _at_one_by_one(ufunc, a, indices, others)
     else:
-        values = tensor(values, a.dtype)
-        scatter(a, indices, *((-values, "add") if ufunc is np.subtract else (values, mode)))
+        values = tensor(others[0], a.dtype)
+        scatter(a, indices, *((-values, "add") if ufunc is np.subtract else (values, ufunc.__name__)))
 
 
-for _ufunc, _name in _REDUCTIONS.items():
-    implements(_ufunc.reduce)(functools.partial(_reduce, _name))
-    _register = implements if _name in ("sum", "prod") else implements_with_routine
-    _register(_ufunc.accumulate)(functools.partial(_accumulate, _ufunc))
-for _ufunc in (*_REDUCTIONS, np.subtract):
-    implements(_ufunc.at)(functools.partial(_at, _ufunc))
-for _ufunc, _implementation in list(FUNCTIONS.items()):
-    if getattr(_implementation, "func", None) is ufuncs.apply_ufunc and _ufunc.nin == 2:
-        implements(_ufunc.outer)(functools.partial(_outer, _ufunc))
+def _at_one_by_one(ufunc: np.ufunc, a: TracedArray, key: Any, others: list[Tensor]) -> None:
+    b, size = current(), size_of(a)
+    picked = tensor(new_array(b.reshape(positions(size).value, a.dims))[key], INT64)
+    count = size_of(picked)
+    places, *operands = (b.reshape(spread(x.value, picked.dims), (count,)) for x in (picked, *others))
+
+    def step(index: Dim, flat: Value) -> list[Value]:
+        place = sizes.bind(folds.row(places, index), 0, size - 1)
+        new = ufunc(result(folds.row(flat, place)), *(result(folds.row(x, index)) for x in operands))
+        return [folds.with_row(flat, place, tensor(new, a.dtype).value)]
+
+    a.assign(b.reshape(folds.repeated(count, step, b.reshape(a.value, (size,)))[0], a.dims))
+
+
+for _ufunc in {x for x in vars(np).values() if isinstance(x, np.ufunc) and not x.signature} - {np.isnat}:
+    _methods: list[Any] = [_at] * (_ufunc.nout == 1)
+    if _ufunc.nin == 2:
+        _methods += [_outer, *[_reduce, _accumulate, _reduceat] * (_ufunc.nout == 1 and _ufunc is not np.ldexp)]
+    for _method in _methods:
+        implements(getattr(_ufunc, _method.__name__[1:]))(functools.partial(_method, _ufunc))

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from tracer.ir import dims
 from tracer.ir.graph import BOOL, FLOAT64, INT64, DType
 from tracer.ir.primitives.elementwise import UFUNC_KINDS
 from tracer.numpy_api.operands import (
@@ -23,9 +25,10 @@ from tracer.numpy_api.operands import (
     spread,
     tensor,
 )
+from tracer.tracing import layout
 from tracer.tracing.dispatch import FUNCTIONS, NoLowering, implements, method
 from tracer.tracing.trace import current
-from tracer.tracing.values import COMPARISONS, Tensor, TracedArray, TracedNumber, new_array, result
+from tracer.tracing.values import COMPARISONS, Tensor, TracedArray, TracedNumber, from_dim, new_array, result
 
 _Rule = Callable[..., Any]
 # For ufuncs that are not simply a primitive: the function of operands that already have the loop's dtypes.
@@ -59,7 +62,11 @@ def apply_ufunc(
     where: Any = True,
     dtype: Any = None,
     casting: Any = "same_kind",
+    order: Any = "K",
+    subok: Any = True,
 ) -> Any:
+    if order not in ("K", "C", "F"):
+        raise NoLowering(f"order={order!r}")
     outs = args[ufunc.nin :] or (out if isinstance(out, tuple) else (out,) * ufunc.nout)
     if len(args) < ufunc.nin or len(outs) != ufunc.nout:
         raise TypeError(f"{ufunc.__name__}() takes {ufunc.nin} inputs and {ufunc.nout} outputs")
@@ -73,13 +80,14 @@ def apply_ufunc(
     rules = RULES | COMPLEX_RULES if loop[0].kind == "c" else RULES
     values = rules.get(ufunc, functools.partial(primitive, ufunc.__name__))(*operands)
     shape = broadcast_shapes(*(x.dims for x in operands))
-    results = []
+    axes = range(len(shape))[:: -1 if order == "F" else 1]
+    strides, results = like(*operands, shape=shape) if order == "K" else layout.in_order(shape, axes), []
     for value, loop_dtype, target in zip(values if ufunc.nout > 1 else [values], loop[ufunc.nin :], outs):
-        fresh = result(spread(tensor(value, loop_dtype).value, shape), like(*operands, shape=shape))
+        fresh = result(spread(tensor(value, loop_dtype).value, shape), strides)
         if where is not True:
-            if not isinstance(target, TracedArray):
-                raise NoLowering("`where` without `out`")
-            fresh = select(as_mask(where), tensor(fresh, target.dtype), target)
+            # Without `out`, NumPy leaves the other elements as `np.empty` does.
+            rest = target if isinstance(target, TracedArray) else loop_dtype.type(0)
+            fresh = select(as_mask(where), tensor(fresh, rest.dtype), rest)
         results.append(deliver(fresh, target, "unsafe", broadcasts=True))
     return tuple(results) if ufunc.nout > 1 else results[0]
 
@@ -186,7 +194,8 @@ def _logaddexp2(a: Tensor, b: Tensor) -> Any:
 def _power(base: Tensor, exponent: Tensor) -> Any:
     trace = current()
     if base.dtype.kind == "i":
-        require(exponent >= 0, ValueError("Integers to negative integer powers are not allowed."))
+        is_empty = tensor(from_dim(dims.product(broadcast_shapes(base.dims, exponent.dims)))) == 0
+        require((exponent >= 0).all() | is_empty, ValueError("Integers to negative integer powers are not allowed."))
     if base.dtype.kind != "f" or base.dtype.itemsize == 2 or exponent.dims:
         return primitive("power", base, exponent)
     # For one exponent of 0.5, NumPy takes square roots, which differ from C's `pow` at -0.0 and -inf.
@@ -252,6 +261,11 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min:
         return deliver(one_sided, out, broadcasts=True)
     dtype = result_type(x, low, high)
     x, low, high = (tensor(operand, dtype) for operand in (x, low, high))
+    if dtype.kind == "c":
+        for limit, is_beyond in ((low, operator.gt), (high, operator.lt)):
+            is_inside = select(x.real == limit.real, is_beyond(x.imag, limit.imag), is_beyond(x.real, limit.real))
+            x = select(np.isnan(x) | is_inside, x, limit)
+        return deliver(x, out, broadcasts=True)
     # A tie goes to `x` between scalar limits, and to the limit otherwise, which shows in the sign of a zero.
     scalar_limits = not low.dims and not high.dims and dtype.itemsize > 2
     clipped = np.minimum(high, np.maximum(low, x)) if scalar_limits else np.minimum(np.maximum(x, low), high)
@@ -266,6 +280,9 @@ def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
         return deliver(+x, out)
     if decimals == 0:
         return deliver(np.rint(x), out)
+    if x.dtype.kind == "c":
+        rounded = (_round(part, decimals) for part in (x.real, x.imag))
+        return deliver(result(elementwise("complex", *rounded), like(x)), out)
     if x.dtype == BOOL or abs(decimals) > 22:
         raise NoLowering("this rounding")
     scale = 10.0 ** abs(decimals)

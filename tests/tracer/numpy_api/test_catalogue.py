@@ -6,21 +6,24 @@ share. TRACER_TEST_SWEEP=all tries everything. TRACER_TEST_ENTRIES is a pattern 
 
 import os
 import re
+import runpy
 import zlib
+from pathlib import Path
 
 import agreement
 import catalogue
 import numpy as np
+import onnxruntime
 import pytest
 from catalogue import CASES, DTYPES
 
-from tracer.tracing.dispatch import ATTRIBUTES, FUNCTIONS, METHODS
+from tracer.ir.primitives.complex_parts import from_pairs, to_pairs
+from tracer.tracing.dispatch import ATTRIBUTES, BY_NAME, FUNCTIONS, METHODS, leaves
 
 SWEEP = os.environ.get("TRACER_TEST_SWEEP", "0")
 ENTRIES = [entry for entry in catalogue.entries() if re.search(os.environ.get("TRACER_TEST_ENTRIES", ""), entry.name)]
 SAMPLES = list(dict.fromkeys(sample for entry in ENTRIES for sample in entry.samples))
 CELLS = [(dtype, case) for dtype in DTYPES for case in CASES]
-LINES_PER_TRACE = 40
 
 
 def share(what, dtype, case, one_in):
@@ -36,16 +39,34 @@ def raises(line, dtype, case):
     return isinstance(catalogue.numpy_result(line, dtype, case), Exception)
 
 
-def batches(lines):
-    return [tuple(lines[start : start + LINES_PER_TRACE]) for start in range(0, len(lines), LINES_PER_TRACE)]
-
-
 def faults(lines, dtype, case, **settings):
     failing = [line for line in lines if raises(line, dtype, case)]
-    for group in [*batches([line for line in lines if line not in failing]), *((line,) for line in failing)]:
+    for group in [*catalogue.batches([line for line in lines if line not in failing]), *((line,) for line in failing)]:
         given = catalogue.used(group, dtype, case)
         for line, fault in agreement.Comparison(list(given), **settings).faults(group, list(given.values())):
             yield f"{line}  -->  {dtype} {case}: {fault[:400]}"
+
+
+def export_faults(lines, dtype):
+    """Of those that export, in plain onnxruntime. There a complex array is one of pairs."""
+    given = {name: np.asarray(x) for name, x in catalogue.arguments(dtype, "plain").items()}
+    given = {name: to_pairs(x) if x.dtype.kind == "c" else x for name, x in given.items()}
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    for group, model in catalogue.models([line for line in lines if not raises(line, dtype, "plain")], dtype):
+        if model is None:
+            continue
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+        results = iter(session.run(None, {x.name: given[x.name] for x in session.get_inputs()}))
+        for line in group:
+            for want in [np.asarray(x) for x in leaves(catalogue.numpy_result(line, dtype, "plain")) if x is not None]:
+                got = from_pairs(next(results)) if want.dtype.kind == "c" else next(results)
+                # Standard operators have their runtime's accuracy.
+                with np.errstate(all="ignore"):
+                    if (got.dtype, got.shape) != (want.dtype, want.shape) or not agreement.same_numbers(
+                        got, want, "~~"
+                    ):
+                        yield f"{line}  -->  {dtype}: {got.dtype}{got.tolist()} for {want.dtype}{want.tolist()}"
 
 
 def report(found):
@@ -56,11 +77,13 @@ def report(found):
 def test_everything_has_a_sample():
     # C's integer types are the sized ones under names that differ between platforms.
     known = {entry.key for entry in catalogue.entries()} | {np.longlong, np.ulonglong}
-    assert [key for key in (*FUNCTIONS, *METHODS, *ATTRIBUTES) if key not in known] == []
+    assert [key for key in (*FUNCTIONS, *METHODS, *ATTRIBUTES, *BY_NAME) if key not in known] == []
 
 
-def test_samples_reach_their_implementation():
-    assert [entry.name for entry in ENTRIES if not catalogue.trial(entry).is_reached] == []
+def test_samples_reach_their_implementation_and_the_docs_say_what_they_show():
+    assert [entry.name for entry in catalogue.entries() if not catalogue.trial(entry).is_reached] == []
+    generator = runpy.run_path(str(Path(__file__).parents[3] / "docs" / "generate_functions.py"))
+    assert generator["PAGE"].read_text(encoding="utf-8") == generator["page"](), "run docs/generate_functions.py"
 
 
 def test_only_marked_lines_always_raise():
@@ -79,3 +102,8 @@ def test_traced_graphs(dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_kernels(dtype):
     report(fault for case in CASES for fault in faults(share("kernels", dtype, case, 500), dtype, case))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_exports(dtype):
+    report(export_faults(share("exported", dtype, "plain", 60), dtype))

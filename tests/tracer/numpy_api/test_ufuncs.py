@@ -1,8 +1,6 @@
 import numpy as np
 import pytest
 
-import tracer
-
 DTYPES = "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 float32 float64".split()
 EXACT_UNARY = """negative positive absolute fabs sign square sqrt reciprocal floor ceil trunc rint invert conjugate
     isnan isinf modf isfinite signbit logical_not deg2rad radians rad2deg degrees"""
@@ -75,46 +73,3 @@ def test_keywords_and_writes(agree, sample):
         """,
         {"x": sample(5), "h": sample(5, "float32", 1), "k": sample(5, "int32"), "z": np.array(2.0), "f": 2.5},
     )
-
-
-def test_ufunc_methods(agree, sample):
-    lines = [
-        f"np.{name}.{call}"
-        for name in ("add", "multiply", "maximum", "minimum", "logical_or", "logical_and")
-        for call in ("reduce(k)", "reduce(x, None, keepdims=True)", "accumulate(k, 1)", "accumulate(x)")
-    ]
-    lines += [f"np.{name}.outer(k[0], k)" for name in EXACT_BINARY.split()]
-    lines += [f"~ np.{name}.outer(x[0], 2)" for name in CLOSE_BINARY.split()]
-    lines += [
-        f"y = {array}; np.{name}.at(y, {key}, {values}); y"
-        for name in ("add", "subtract", "multiply", "maximum", "minimum")
-        for array, key, values in [("x.copy()", "[0, 0, -1]", "x[1]"), ("k.copy()", "(i, i)", "k[0]")]
-    ]
-    lines += [f"y = x > 0; np.{name}.at(y, i, y[1]); y" for name in ("add", "logical_or", "logical_and")]
-    agree(lines, {"x": sample((2, 3)), "k": sample((2, 3), "int8", 1), "i": np.array([1, 0, 1])})
-
-
-def test_ufunc_at(agree, sample):
-    agree(
-        """
-        y = k.copy(); np.add.at(y, i, 300); y  |  y = x.copy(); np.add.at(y, (slice(None), i), 1); y
-        y = x.copy(); np.add.at(y, x > 0, 1); y  |  y = x.copy(); np.add.at(y, (0, 1), 2); y
-        y = x.copy(); np.add.at(y.T[1], i, y[0]); y  |  y = x.copy(); np.maximum.at(y, i, np.nan); y
-        y = x.astype('f4'); np.add.at(y, i, x[0]); y  |  y = x.copy(); np.add.at(y, i[:0], 1); y
-        ! np.add.at(x.copy(), i + 1, 1)  |  ! np.add.at(x.copy(), i, x)  |  ! np.subtract.at(x > 0, i, True)
-        ! np.maximum.reduce(x[:0])  |  ! np.add.accumulate(x[0, 0])  |  np.add.reduce(k, 1, 'i1', initial=3)
-        """,
-        {"x": sample((2, 3)), "k": sample((2, 3), "int8", 1), "i": np.array([1, 0, 1])},
-    )
-
-
-@pytest.mark.parametrize(("ufunc", "dtype"), [(np.divide, float), (np.add, int)])
-def test_ufunc_at_without_a_lowering_still_writes(ufunc, dtype):
-    def updated(x):
-        y = x + 1
-        ufunc.at(y, [0], 2.5)
-        return y
-
-    x = np.ones(3, dtype)
-    with pytest.warns(tracer.FallbackWarning, match="writes to its argument"):
-        np.testing.assert_array_equal(tracer.function(updated)(x), updated(x))
