@@ -14,32 +14,23 @@ import catalogue
 
 PAGE = Path(__file__).with_name("functions.md")
 MARKER = "<!-- docs/generate_functions.py writes the rest of this page. -->"
-UFUNC_METHOD = re.compile(r"np\.(\w+)\.(reduce|accumulate|reduceat|outer|at)")
+UFUNC_METHOD = re.compile(r"np\.(?!linalg)(\w+)\.(reduce|accumulate|reduceat|outer|at)")
 OPERATOR = re.compile(r"\.(number\.|complex\.|__)")
 
 
-def calls_python(graph):
-    return "callback" in graph.op_counts()
-
-
 def runs(graph):
-    is_routine = calls_python(graph) or any(PRIMITIVES[op].family == "routine" for op in graph.op_counts())
-    return "routine" if is_routine else "kernel"
+    return "routine" if any(PRIMITIVES[op].family in ("host", "routine") for op in graph.op_counts()) else "kernel"
 
 
-def exporting(trials):
-    """The lines that export. Those that call Python are likely not to, and would spoil a batch."""
-    together, alone = {}, set()
-    for trial in trials:
-        if runs(trial.graph) == "routine":
-            alone.add((trial.line, trial.dtype))
-        else:
-            together.setdefault(trial.dtype, {})[trial.line] = None
-    batches = [
-        *((list(lines), dtype) for dtype, lines in together.items()),
-        *(([line], dtype) for line, dtype in alone),
-    ]
-    return {line for batch in batches for lines, model in catalogue.models(*batch) if model for line in lines}
+def exporting(trials, tries_all):
+    """The trials that export. Unless all are to be tried, one passes whose kinds of node have all been exported."""
+    proven, found = set(), set()
+    for trial in filter(lambda trial: trial.stands_alone, trials):
+        kinds = {(node.op, *(x.dtype for x in node.inputs)) for node in trial.graph.walk()}
+        if (kinds <= proven and not tries_all) or catalogue.exported([trial.line], trial.dtype):
+            proven |= kinds
+            found.add(trial)
+    return found
 
 
 def gradient(graph):
@@ -72,15 +63,15 @@ def listed(names):
     return "<br>".join(grouped) or quoted(sorted(names, key=lambda name: (name.startswith("."), name)))
 
 
-def page():
+def page(tries_all):
     trials = {entry: catalogue.trial(entry) for entry in catalogue.entries() if not OPERATOR.match(entry.name)}
     trials = {entry: trial for entry, trial in trials.items() if trial.graph}
-    exports, parts = exporting(trials.values()), [PAGE.read_text(encoding="utf-8").partition(MARKER)[0] + MARKER]
+    exports, parts = exporting(trials.values(), tries_all), [PAGE.read_text(encoding="utf-8").partition(MARKER)[0] + MARKER]
     for heading, entries in itertools.groupby(sorted(trials, key=lambda e: e.heading), lambda e: e.heading):
         rows = {}
         for entry in entries:
-            line, _, _, graph = trials[entry]
-            marks = runs(graph), "yes" if line in exports else "no", gradient(graph)
+            trial = trials[entry]
+            marks = runs(trial.graph), "yes" if trial in exports else "no", gradient(trial.graph)
             rows.setdefault(marks, set()).update(spellings(entry))
         order = sorted(rows, key=lambda marks: [["kernel", "yes", "routine", "no", "-"].index(mark) for mark in marks])
         table = [f"| {listed(rows[marks])} | {' | '.join(marks)} |" for marks in order]
@@ -89,4 +80,4 @@ def page():
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), encoding="utf-8")
+    PAGE.write_text(page(tries_all=True), encoding="utf-8")

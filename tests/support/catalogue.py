@@ -58,7 +58,7 @@ class Sample(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """`key` is the function, or the name of the method or attribute."""
+    """`key` is the function, or the name under which it is registered."""
 
     name: str
     key: Any
@@ -69,9 +69,9 @@ class Entry(NamedTuple):
 def _key(name):
     if name.startswith("."):
         return name[1:]
-    if name.startswith("scipy."):
-        return name.rpartition(".")[2]
     item = eval(name, dict(agreement.MODULES))
+    if callable(item) and item not in FUNCTIONS and item.__name__ in BY_NAME:
+        return item.__name__
     return item if callable(item) else type(item).__getitem__
 
 
@@ -179,7 +179,7 @@ def plain_use(entry):
 def watching(entry):
     """Gives a list that gets an item for each call of an entry's implementation."""
     key, calls = entry.key, []
-    tables = [BY_NAME] if entry.name.startswith("scipy.") else [FUNCTIONS, METHODS, ATTRIBUTES]
+    tables = [METHODS, ATTRIBUTES] if entry.name.startswith(".") else [FUNCTIONS, BY_NAME]
     table = next(table for table in tables if key in table)
     registered = table[key]
     implementation = registered[1] if table is BY_NAME else registered
@@ -203,6 +203,7 @@ class Trial(NamedTuple):
     dtype: str
     is_reached: bool
     graph: Any
+    stands_alone: bool
 
 
 def _described(arguments):
@@ -212,18 +213,21 @@ def _described(arguments):
 @functools.cache
 def trial(entry):
     line, dtype = plain_use(entry)
-    given, graph = used([line], dtype, "plain"), None
+    # A `Spec` among the arguments asks for the graph that would be exported, even if it is not read.
+    given, graph = used([line, "i"], dtype, "plain"), None
+    function = tracer.function(agreement.define([line], given), strict=True)
     with interpreted(), watching(entry) as calls, warnings.catch_warnings(action="ignore"):
-        # Only the graph for export has results that are mere views, and only the other can call Python.
-        for examples in (_described(given), given.values()):
-            with contextlib.suppress(tracer.TraceError):
-                graph = graph or tracer.function(_plain(line), strict=True).get_concrete_function(*examples).traced
-    return Trial(line, dtype, bool(calls), graph)
+        with contextlib.suppress(tracer.TraceError):
+            graph = function.get_concrete_function(*_described(given)).traced
+        stands_alone = graph is not None
+        with contextlib.suppress(tracer.TraceError):
+            graph = graph or function.get_concrete_function(*given.values()).traced
+    return Trial(line, dtype, bool(calls), graph, stands_alone)
 
 
 def exported(lines, dtype):
     """The ONNX model, or None where it is refused."""
-    given = used(lines, dtype, "plain")
+    given = used([*lines, "i"], dtype, "plain")
     with warnings.catch_warnings(action="ignore"), interpreted():
         try:
             return tracer.function(agreement.define(lines, given)).get_concrete_function(*_described(given)).to_onnx()

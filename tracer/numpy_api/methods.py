@@ -9,14 +9,12 @@ from typing import Any
 import numpy as np
 
 from tracer.ir import dims
-from tracer.ir.primitives.complex_parts import part_dtype
 from tracer.numpy_api.numbers import CONVERSIONS
-from tracer.numpy_api.operands import as_axes, as_dtype, size_of, tensor
-from tracer.tracing import layout, sizes
-from tracer.tracing.dispatch import ATTRIBUTES, NoLowering, attribute, call, implements, mapped, method
-from tracer.tracing.storage import Layer, View, may_alias, part_of
-from tracer.tracing.trace import current
-from tracer.tracing.values import Tensor, Traced, TracedArray, TracedNumber, TracedScalar, from_dim, new_array
+from tracer.numpy_api.operands import as_axes, size_of, tensor
+from tracer.tracing import sizes
+from tracer.tracing.dispatch import ATTRIBUTES, attribute, call, implements, mapped, method
+from tracer.tracing.storage import Layer, View, part_of
+from tracer.tracing.values import Tensor, Traced, TracedArray, TracedNumber, TracedScalar, from_dim
 
 ATTRIBUTES["itemsize"] = lambda x: x.dtype.itemsize
 ATTRIBUTES["nbytes"] = lambda x: x.size * x.dtype.itemsize
@@ -81,25 +79,3 @@ def _item(x: Tensor, *index: Any) -> TracedNumber:
 @method("tolist")
 def _tolist(x: Any) -> Any:
     return [_tolist(row) for row in x] if x.ndim else _item(x)
-
-
-@method("view")
-def _view(x: Any, dtype: Any = None) -> Any:
-    old, new = x.dtype, x.dtype if dtype is None or dtype is np.ndarray else as_dtype(dtype)
-    if new == old:
-        return x[...] if isinstance(x, TracedArray) else x
-    b = current()
-    if old.kind in "biu" and new.kind in "iu" and old.itemsize == new.itemsize:
-        value, strides = b.astype(x.value, new), x.strides_hint
-    elif not x.ndim or x.strides_hint != layout.in_order(x.dims) or part_dtype(old) != part_dtype(new):
-        raise NoLowering(f"a view of this {old} array as {new}")
-    elif old.kind == "c":
-        value, strides = b.reshape(b.emit("to_pairs", x.value), (*x.dims[:-1], 2 * x.dims[-1])), ()
-    else:
-        sizes.require_equal(x.dims[-1] % 2, 0, ValueError("the size of the last axis must be even"))
-        value, strides = b.emit("from_pairs", b.reshape(x.value, (*x.dims[:-1], x.dims[-1] // 2, 2))), ()
-    if not isinstance(x, TracedArray):
-        return TracedScalar(value)
-    copy = new_array(value, strides)
-    may_alias(copy.view_of, x.view_of, "a view with another dtype is a copy")
-    return TracedArray(copy.view_of, copy.strides_hint, x.writeable)

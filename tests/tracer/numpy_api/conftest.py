@@ -1,4 +1,5 @@
 import agreement
+import catalogue
 import numpy as np
 import pytest
 
@@ -24,7 +25,10 @@ def sample():
 def agree_at_any_size(request):
     """Lines over vectors `v` and `w`, a matrix `m` of three columns and indices `i`, all of one length."""
     if request.param == "varying":
-        return lambda text: agreement.agree(text, *map(_arguments, (5, 7, 8)))
-    vector = tracer.Spec(("n",), float)
-    signature = [vector, vector, tracer.Spec(("n", 3), float), tracer.Spec(("n",), int)]
-    return lambda text: agreement.agree(text, *map(_arguments, (6, 1, 0, 9)), signature=signature)
+        # How sizes become symbols is the front end's matter. The other variant compiles the lines.
+        with catalogue.interpreted():
+            yield lambda text: agreement.agree(text, *map(_arguments, (5, 7, 8)))
+    else:
+        vector = tracer.Spec(("n",), float)
+        signature = [vector, vector, tracer.Spec(("n", 3), float), tracer.Spec(("n",), int)]
+        yield lambda text: agreement.agree(text, *map(_arguments, (6, 1, 0, 9)), signature=signature)

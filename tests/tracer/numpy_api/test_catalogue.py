@@ -4,6 +4,7 @@ By default each line meets a share of the dtypes, cases and back ends, and TRACE
 share. TRACER_TEST_SWEEP=all tries everything. TRACER_TEST_ENTRIES is a pattern that picks entries by name.
 """
 
+import functools
 import os
 import re
 import runpy
@@ -26,13 +27,20 @@ SAMPLES = list(dict.fromkeys(sample for entry in ENTRIES for sample in entry.sam
 CELLS = [(dtype, case) for dtype in DTYPES for case in CASES]
 
 
-def share(what, dtype, case, one_in):
-    """The lines whose turn it is."""
+@functools.cache
+def cells_of(sample, plain):
+    return [cell for cell in CELLS if sample.applies(*cell) and (cell[1] == "plain") == plain]
 
-    def is_due(line):
-        return SWEEP == "all" or zlib.crc32(f"{line} {what} {dtype} {case} {SWEEP}".encode()) % one_in == 0
 
-    return list(dict.fromkeys(s.line for s in SAMPLES if s.applies(dtype, case) and is_due(s.line)))
+def share(dtype, case, rounds=1):
+    """The lines whose turn it is. Over so many rounds, each has one with plain arguments and one with others."""
+
+    def is_due(sample):
+        cells = cells_of(sample, case == "plain")
+        turn = zlib.crc32(f"{sample.line} {rounds}".encode()) + int(SWEEP)
+        return turn % rounds == 0 and cells[turn // rounds % len(cells)] == (dtype, case)
+
+    return list(dict.fromkeys(s.line for s in SAMPLES if s.applies(dtype, case) and (SWEEP == "all" or is_due(s))))
 
 
 def raises(line, dtype, case):
@@ -83,7 +91,7 @@ def test_everything_has_a_sample():
 def test_samples_reach_their_implementation_and_the_docs_say_what_they_show():
     assert [entry.name for entry in catalogue.entries() if not catalogue.trial(entry).is_reached] == []
     generator = runpy.run_path(str(Path(__file__).parents[3] / "docs" / "generate_functions.py"))
-    assert generator["PAGE"].read_text(encoding="utf-8") == generator["page"](), "run docs/generate_functions.py"
+    assert generator["PAGE"].read_text(encoding="utf-8") == generator["page"](SWEEP == "all"), "run docs/generate_functions.py"
 
 
 def test_only_marked_lines_always_raise():
@@ -96,14 +104,14 @@ def test_only_marked_lines_always_raise():
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_traced_graphs(dtype):
     with catalogue.interpreted():
-        report(fault for case in CASES for fault in faults(share("traced", dtype, case, 28), dtype, case))
+        report(fault for case in CASES for fault in faults(share(dtype, case), dtype, case))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_kernels(dtype):
-    report(fault for case in CASES for fault in faults(share("kernels", dtype, case, 500), dtype, case))
+    report(fault for case in CASES for fault in faults(share(dtype, case, 31), dtype, case))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_exports(dtype):
-    report(export_faults(share("exported", dtype, "plain", 60), dtype))
+    report(export_faults(share(dtype, "plain", 13), dtype))

@@ -1,16 +1,4 @@
 import numpy as np
-import pytest
-
-
-@pytest.mark.parametrize("dtype", ["bool", "int8", "uint32", "float16", "float32"])
-def test_dtypes(agree, sample, dtype):
-    agree(
-        """
-        x.sum(), x.sum(0), x.max(-1), x.min(), x.any(0), x.all(), x.argmax(), x.argmin(1), x.cumsum(1)
-        ~~ x.prod(0), x.cumprod(0)  |  ~~ x.mean(), x.mean(0), x.var(1), x.std()
-        """,
-        {"x": sample((3, 4), dtype)},
-    )
 
 
 def test_keywords(agree, sample):

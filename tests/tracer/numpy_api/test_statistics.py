@@ -1,9 +1,7 @@
 import numpy as np
-import pytest
 
 
-@pytest.mark.parametrize("dtype", ["int8", "float32", "float64"])
-def test_sorting(agree, sample, dtype):
+def test_sorting(agree, sample):
     agree(
         """
         np.sort(x), np.sort(x, None), np.argsort(x, 0), x.argsort(stable=True), np.argsort(x[0, 0]), np.sort(x[:0])
@@ -20,12 +18,11 @@ def test_sorting(agree, sample, dtype):
         np.unique(x > 0, True, True, True, 1), np.unique(x // 8, axis=0), np.lexsort((x[0], x[1] > 0)), np.lexsort(x)
         ! np.quantile(x, f + 1)  |  ! np.percentile(x[:0], 5)
         """,
-        {"x": sample((4, 5), dtype), "f": 0.7},
+        {"x": sample((4, 5), "float32"), "f": 0.7},
     )
 
 
-@pytest.mark.parametrize("dtype", ["int8", "float32"])
-def test_statistics(agree, sample, dtype):
+def test_statistics(agree, sample):
     agree(
         """
         np.count_nonzero(x), np.count_nonzero(x, 0, keepdims=True), np.ptp(x), np.ptp(x, 1)
@@ -40,13 +37,12 @@ def test_statistics(agree, sample, dtype):
         np.histogram(x, [-2, 0, 0.5, 2]), np.histogram(x[:0], 2)  |  ~~ np.histogram(x, 4, density=True)
         ! np.histogram(x * np.nan)  |  ! np.histogram(x, 2, (1, 0))
         """,
-        {"x": sample((4, 5), dtype), "k": np.array([1, 0, 4, 1, 2])},
+        {"x": sample((4, 5), "float32"), "k": np.array([1, 0, 4, 1, 2])},
     )
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_nans(agree, dtype):
-    x = np.array([[1, np.nan, 3, -2], [np.nan] * 4, [np.inf, 0.5, np.nan, -np.inf], [2, 2, 1, 0]], dtype)
+def test_nans(agree):
+    x = np.array([[1, np.nan, 3, -2], [np.nan] * 4, [np.inf, 0.5, np.nan, -np.inf], [2, 2, 1, 0]], "float32")
     agree(
         """
         np.nansum(x, 1), np.nanprod(x, 0), np.nancumsum(x), np.nancumprod(x, 1), np.nanmax(x, 1), np.nanmin(x)
@@ -65,15 +61,14 @@ def test_nans(agree, dtype):
     )
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "float32"])
-def test_numerics(agree, sample, dtype):
+def test_numerics(agree, sample):
     lines = [
         f"np.{name}({operands}, {mode!r})"
         for name in ("convolve", "correlate")
         for mode in ("full", "same", "valid")
         for operands in ("x[0], x[1, :2]", "x[0, :4], x[1]", "np.tile(x[0], 8), np.tile(x[1], 10)")
     ]
-    agree(lines, {"x": sample((4, 5), dtype)})
+    agree(lines, {"x": sample((4, 5), "uint8")})
     agree(
         """
         np.diff(x), np.diff(x, 2, 0), np.diff(x > 0), np.diff(x, prepend=0, append=x), np.diff(x, 0), np.diff(x, 9)
@@ -85,7 +80,7 @@ def test_numerics(agree, sample, dtype):
         ! np.diff(x[0, 0])  |  ! np.gradient(x[:1])  |  ! np.gradient(x, t)  |  ! np.interp(f, t, t[1:])
         ! np.convolve(t, t[:0])  |  ! np.correlate(x, t)
         """,
-        {"x": sample((4, 5), dtype), "t": np.array([-1, 0, 0.5, 2, 4]), "f": 0.3},
+        {"x": sample((4, 5), "uint8"), "t": np.array([-1, 0, 0.5, 2, 4]), "f": 0.3},
     )
 
 
