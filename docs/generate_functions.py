@@ -66,7 +66,10 @@ def listed(names):
 def page(tries_all):
     trials = {entry: catalogue.trial(entry) for entry in catalogue.entries() if not OPERATOR.match(entry.name)}
     trials = {entry: trial for entry, trial in trials.items() if trial.graph}
-    exports, parts = exporting(trials.values(), tries_all), [PAGE.read_text(encoding="utf-8").partition(MARKER)[0] + MARKER]
+    exports, parts = (
+        exporting(trials.values(), tries_all),
+        [PAGE.read_text(encoding="utf-8").partition(MARKER)[0] + MARKER],
+    )
     for heading, entries in itertools.groupby(sorted(trials, key=lambda e: e.heading), lambda e: e.heading):
         rows = {}
         for entry in entries:

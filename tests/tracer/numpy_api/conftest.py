@@ -8,7 +8,12 @@ import tracer
 
 def _arguments(n):
     indices = np.random.default_rng(n).integers(0, max(n, 1), n)
-    return {"v": agreement.sample(n), "w": agreement.sample(n, seed=1), "m": agreement.sample((n, 3), seed=2), "i": indices}
+    return {
+        "v": agreement.sample(n),
+        "w": agreement.sample(n, seed=1),
+        "m": agreement.sample((n, 3), seed=2),
+        "i": indices,
+    }
 
 
 @pytest.fixture

@@ -91,7 +91,9 @@ def test_everything_has_a_sample():
 def test_samples_reach_their_implementation_and_the_docs_say_what_they_show():
     assert [entry.name for entry in catalogue.entries() if not catalogue.trial(entry).is_reached] == []
     generator = runpy.run_path(str(Path(__file__).parents[3] / "docs" / "generate_functions.py"))
-    assert generator["PAGE"].read_text(encoding="utf-8") == generator["page"](SWEEP == "all"), "run docs/generate_functions.py"
+    assert generator["PAGE"].read_text(encoding="utf-8") == generator["page"](SWEEP == "all"), (
+        "run docs/generate_functions.py"
+    )
 
 
 def test_only_marked_lines_always_raise():

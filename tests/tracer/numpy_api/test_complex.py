@@ -39,6 +39,9 @@ def wrong(name, got, want, z, w):
         size = np.maximum(size, 1)  # NumPy adds 1 first.
     close = (got == want) | (abs(got - want) <= 8 * (limits.eps * size + limits.smallest_subnormal))
     signed = (want != 0) | (np.signbit(got) == np.signbit(want)) | np.isnan(want).any(0)
+    if name.endswith("power"):
+        # A power that underflows keeps the signs of its angle's sine and cosine, and those of a zero are rounding.
+        signed |= np.isfinite(z) & np.isfinite(w) & (z != 0) & (want == 0).all(0)
     return ~(close & signed | np.isnan(got) & np.isnan(want)).all(0) & is_judged
 
 

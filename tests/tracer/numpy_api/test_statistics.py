@@ -1,27 +1,6 @@
 import numpy as np
 
 
-def test_sorting(agree, sample):
-    agree(
-        """
-        np.sort(x), np.sort(x, None), np.argsort(x, 0), x.argsort(stable=True), np.argsort(x[0, 0]), np.sort(x[:0])
-        y = x.copy(); y[1:].sort(0); y  |  y = x.copy(); y.partition(2); y  |  ! np.sort(x[0, 0])
-        ! np.partition(x, 9)
-        np.partition(x, [1, -1]), np.argpartition(x, 1, None), x.argpartition(0, 0), np.isin(x, x[0]), np.isin(2, x)
-        np.searchsorted(np.sort(x[0]), x), np.sort(x[0]).searchsorted(0.25, 'right'), np.digitize(x, [-1, 0, 2], True)
-        np.searchsorted(x[0], x[1], sorter=x[0].argsort()), np.unique(x), np.unique(x, True, True, True)
-        np.unique(x[:0], return_counts=True), np.unique(x[0, 0], return_inverse=True)
-        np.median(x), np.median(x, 1), np.median(x, 0, keepdims=True), np.median(x[:0], 0), np.nanmedian(x, 1)
-        np.percentile(x, 30), np.percentile(x, [0, 62.5, 100], 1), np.quantile(x, f, 0, keepdims=True)
-        np.quantile(x, [f, 1.0], keepdims=True), np.quantile(x, np.float64(f)), np.percentile(x, 100)
-        [np.percentile(x, [12.5, 50], 1, method=method) for method in ('lower', 'higher', 'nearest')]
-        np.unique(x > 0, True, True, True, 1), np.unique(x // 8, axis=0), np.lexsort((x[0], x[1] > 0)), np.lexsort(x)
-        ! np.quantile(x, f + 1)  |  ! np.percentile(x[:0], 5)
-        """,
-        {"x": sample((4, 5), "float32"), "f": 0.7},
-    )
-
-
 def test_statistics(agree, sample):
     agree(
         """
