@@ -1,14 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SUDO = $(if $(filter 0,$(shell id -u)),,sudo -n)
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: demo test lint typecheck bench
+.PHONY: demo test browser lint typecheck bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -rfEs -n auto --dist loadgroup
+
+# Chromium, for the tests of the viewer's page: the system's where apt has it, and otherwise Playwright's.
+browser: .venv/installed-dev
+	command -v "$$TRACER_BROWSER" || command -v chromium || command -v chromium-browser || command -v google-chrome \
+		|| { $(SUDO) apt-get update -qq && $(SUDO) apt-get install -qq -y --no-install-recommends chromium; } \
+		|| $(BIN)/python -m playwright install chromium
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
