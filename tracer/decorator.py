@@ -263,7 +263,9 @@ class Function(Decorated):
         examples, given = self._examples(args, kwargs)
         # Arrays that `input_signature` describes are still arrays, for which there are kernels to show.
         passed = self._parameters.signature.bind_partial(*args, **kwargs).arguments
-        values = tuple(passed[name] if name in self._specs and name in passed else x for name, x in zip(names, examples))
+        values = tuple(
+            passed[name] if name in self._specs and name in passed else x for name, x in zip(names, examples)
+        )
         if any(isinstance(leaf, Spec) for leaf in leaves(values)):
             return compare_standalone(self._standalone(examples, given), names)
         return compare_compiled(self._compiled(self._traced_entry(values)), names)

@@ -33,7 +33,11 @@ class Difference(NamedTuple):
     changes: dict[str, Change]
 
     def tally(self) -> Counter[str]:
-        return Counter(change.status for change in self.changes.values())
+        """Weights that come or go are not nodes, and are counted apart."""
+        is_weight = {
+            key: c.status != "changed" and self.item(key).role == "captured" for key, c in self.changes.items()
+        }
+        return Counter("weights " * is_weight[key] + change.status for key, change in self.changes.items())
 
     def item(self, key: str) -> Item:
         return self.before.get(key) or self.after[key]
@@ -77,7 +81,8 @@ def _across(before: Sketch, revision: Revision, step: int) -> Difference:
         if key not in before and item.role != "carried":
             parent = [makers[key].item] if key in makers and makers[key].item in before else []
             origins = _first([*parent, *predecessors.get(key, ())])
-            changes[key] = Change("added", reason(makers.get(key) or causes.get(key)), origins)
+            cause = makers.get(key) or next((causes[x] for x in (key, *origins) if x in causes), None)
+            changes[key] = Change("added", reason(cause), origins)
     return Difference(before, after, changes)
 
 
@@ -90,16 +95,19 @@ def _differs(old: Item, new: Item, after: Sketch) -> bool:
     if not old.floats and [region.key for region in old.regions] != [region.key for region in new.regions]:
         return True
     rewired = (after.get(x.origin) for x, y in zip(old.inputs, new.inputs) if x.origin != y.origin)
-    return any(origin and origin.role != "carried" and not _has_contents(origin) for origin in rewired)
-
-
-def _has_contents(item: Item) -> bool:
-    return any(group.key == item.id for group in item.groups[-1:])
+    return any(origin and origin.role != "carried" and not origin.has_contents for origin in rewired)
 
 
 def _successors(before: Sketch, after: Sketch, causes: dict[str, Cause]) -> dict[str, tuple[str, ...]]:
     """For removed items: what a rule made in their place, or else what their readers read now."""
-    found = {key: _first(new for new in reversed(cause.created) if new in after and not (after[new].floats and len(cause.created) > 1)) for key, cause in causes.items()}
+    found = {
+        key: _first(
+            new
+            for new in reversed(cause.created)
+            if new in after and not (after[new].floats and len(cause.created) > 1)
+        )
+        for key, cause in causes.items()
+    }
     found = {key: made for key, made in found.items() if made and key in before and key not in after}
     for key, item in reversed(before.items()):
         is_duplicate = key in causes and causes[key].rule == "common_subexpression"

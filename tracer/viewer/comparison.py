@@ -40,11 +40,17 @@ class Comparison:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the page, DOT or the text, as the name's ending says."""
-        html, graphviz = self.to_html, self.to_dot
-        forms = {".html": html, ".htm": html, ".dot": graphviz, ".gv": graphviz, ".txt": lambda: self.to_text() + "\n"}
-        if (suffix := Path(path).suffix.lower()) not in forms:
-            raise ValueError(f"a comparison is saved as .html, .dot or .txt, and {os.fspath(path)!r} is none of them")
-        Path(path).write_text(forms[suffix](), encoding="utf-8")
+        file = Path(path)
+        match file.suffix.lower():
+            case ".html" | ".htm":
+                content = self.to_html()
+            case ".dot" | ".gv":
+                content = self.to_dot()
+            case ".txt":
+                content = self.to_text() + "\n"
+            case _:
+                raise ValueError(f"a comparison is saved as .html, .dot or .txt, and {file.name!r} is none of them")
+        file.write_text(content, encoding="utf-8")
 
     def __str__(self) -> str:
         is_terminal = getattr(sys.stdout, "isatty", bool)() and os.environ.get("TERM") != "dumb"
@@ -90,4 +96,6 @@ def compare_files(a: str | os.PathLike[str], b: str | os.PathLike[str] | None = 
         return Comparison(first, second, [], from_onnx.describe_pair([first, second], labels))
     run = WatchedPipeline(first.clone(), get_options())
     run.run_defaults()
-    return Comparison(first, run.editor.model, run.steps, from_onnx.describe_passes(Path(a).name, run.sketches, run.steps))
+    return Comparison(
+        first, run.editor.model, run.steps, from_onnx.describe_passes(Path(a).name, run.sketches, run.steps)
+    )

@@ -69,6 +69,11 @@ class Item(NamedTuple):
         return self.role in ("constant", "captured")
 
     @property
+    def has_contents(self) -> bool:
+        """Whether it is a loop or a branch, which is drawn in a group of its own."""
+        return bool(self.groups) and self.groups[-1].key == self.id
+
+    @property
     def label(self) -> str:
         if self.floats:
             return self.detail or self.name or self.op

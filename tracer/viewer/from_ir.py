@@ -11,8 +11,21 @@ import numpy as np
 
 from tracer.ir.graph import Array, Graph, Node, TensorType, Value
 from tracer.ir.passes import Step, get_registered_passes
-from tracer.viewer.description import Cause, Description, Edge, Group, Item, Path, Revision, Role, Sketch
-from tracer.viewer.description import clipped, counted, preview, type_text
+from tracer.viewer.description import (
+    Cause,
+    Description,
+    Edge,
+    Group,
+    Item,
+    Path,
+    Revision,
+    Role,
+    Sketch,
+    clipped,
+    counted,
+    preview,
+    type_text,
+)
 from tracer.viewer.grouping import arranged, inherited
 from tracer.viewer.sentences import rule_sentence, sentence
 
@@ -30,7 +43,9 @@ def describe(traced: Graph, steps: Sequence[Step], parameters: Collection[str]) 
         ]
         parents = {new: cause.item for cause in causes for new in cause.created if new not in earlier}
         earlier = inherited(sketch(step.graph, parameters), earlier, parents)
-        revisions.append(Revision(step.name, earlier, sentence(step.name, get_registered_passes().get(step.name)), causes))
+        revisions.append(
+            Revision(step.name, earlier, sentence(step.name, get_registered_passes().get(step.name)), causes)
+        )
     arguments = ", ".join(f"{x.name}: {x.types[0]}" for x in first.values() if x.role == "input")
     return Description(traced.name, clipped(f"({arguments})"), ("Traced", "Optimized"), first, revisions)
 
@@ -94,12 +109,28 @@ def sketch(graph: Graph, parameters: Collection[str]) -> Sketch:
         if is_entered:
             for n, (value, initial) in enumerate(zip(carried, node.inputs[own:])):
                 name = value.name or (f"carried {n + 1}" if len(carried) > 1 else "carried")
-                add(Item(f"{node.id} carried {n}", "carried", "carried", name, regions=frame, groups=frame, source=node.source), [initial], [value])
+                add(
+                    Item(
+                        f"{node.id} carried {n}",
+                        "carried",
+                        "carried",
+                        name,
+                        regions=frame,
+                        groups=frame,
+                        source=node.source,
+                    ),
+                    [initial],
+                    [value],
+                )
         else:
             results = [value for region in node.regions for value in region.outputs]
             add(_item(node, regions, frame), [*node.inputs[:own], *results], node.outputs)
     for n, value in enumerate(graph.outputs):
-        add(Item(f"output {n}", "output", "output", f"result {n + 1}" if len(graph.outputs) > 1 else "result"), [value], [])
+        add(
+            Item(f"output {n}", "output", "output", f"result {n + 1}" if len(graph.outputs) > 1 else "result"),
+            [value],
+            [],
+        )
     return items
 
 

@@ -13,8 +13,21 @@ import onnx_ir as ir
 from tracer.backends.models import ModelRewrite, ModelStep
 from tracer.backends.models.facts import Facts
 from tracer.backends.models.operators import tensor_of
-from tracer.viewer.description import MOST_SHOWN_ELEMENTS, Cause, Description, Edge, Group, Item, Path, Revision, Role
-from tracer.viewer.description import Sketch, clipped, preview, type_text
+from tracer.viewer.description import (
+    MOST_SHOWN_ELEMENTS,
+    Cause,
+    Description,
+    Edge,
+    Group,
+    Item,
+    Path,
+    Revision,
+    Role,
+    Sketch,
+    clipped,
+    preview,
+    type_text,
+)
 from tracer.viewer.grouping import arranged, inherited
 from tracer.viewer.matching import matched
 from tracer.viewer.sentences import rule_sentence
@@ -124,7 +137,9 @@ def _running_order(main: ir.Graph) -> Iterator[tuple[ir.Graph | ir.Node, Path, P
         yield visit
         for node in reversed(thing) if isinstance(thing, ir.Graph) else ():
             key, bodies, named = _key(node), _bodies(node), {group.title for group in groups}
-            scopes = (Group(f"scope {x}", "call", x, "", re.sub(r"\d+", "", x)) for x in _scopes(node) if x not in named)
+            scopes = (
+                Group(f"scope {x}", "call", x, "", re.sub(r"\d+", "", x)) for x in _scopes(node) if x not in named
+            )
             frame = [Group(key, "branch" if len(bodies) > 1 else "loop", node.op_type)] if bodies else []
             path = (*groups, *scopes, *frame)
             pending.append((node, regions, path, key))
@@ -163,7 +178,9 @@ def _causes(rewrites: Sequence[ModelRewrite], before: Sketch, after: Sketch) -> 
     explained = functools.cache(rule_sentence)
     for rule, removed, created in rewrites:
         made = tuple(key for name in created if (key := f"node {name}") in after)
-        weights = tuple(e.origin for key in made for e in after[key].inputs if e.origin not in before and after[e.origin].floats)
+        weights = tuple(
+            e.origin for key in made for e in after[key].inputs if e.origin not in before and after[e.origin].floats
+        )
         for key in (f"node {name}" for name in reversed(removed)):
             yield Cause(rule, explained(rule), key, (*weights, *made))
             for edge in before[key].inputs if key in before else ():

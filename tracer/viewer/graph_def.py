@@ -6,9 +6,9 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from tensorboardX.event_file_writer import EventFileWriter
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.proto.graph_pb2 import GraphDef
+from tensorboardX.event_file_writer import EventFileWriter  # type: ignore[import-untyped, unused-ignore]
+from tensorboardX.proto.event_pb2 import Event  # type: ignore[import-untyped, unused-ignore]
+from tensorboardX.proto.graph_pb2 import GraphDef  # type: ignore[import-untyped, unused-ignore]
 
 from tracer.viewer.description import Edge, Sketch, printable
 

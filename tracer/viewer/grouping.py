@@ -53,7 +53,7 @@ def inherited(sketch: Sketch, earlier: Sketch, parents: dict[str, str]) -> Sketc
         keys = [group.key for group in path]
         if item.regions:
             path = path[keys.index(item.regions[-1].key) + 1 :] if item.regions[-1].key in keys else ()
-        own = tuple(group for group in item.groups[-1:] if group.key == item.id)
+        own = item.groups[-1:] if item.has_contents else ()
         path = (*homes[item.regions], *(group for group in path if group.kind not in _STRUCTURAL), *own)
         if own:
             homes[(*item.regions, *own)] = path
@@ -82,8 +82,9 @@ def _trees(sketch: Sketch) -> list[_Tree]:
 
 def _unwrapped(child: _Tree | Item) -> _Tree | Item:
     """A frame round one node says less than the node."""
-    is_needless = isinstance(child, _Tree) and child.weight == 1 and child.group.kind in ("call", "check", "sweep")
-    return child.children[0] if isinstance(child, _Tree) and is_needless else child
+    if isinstance(child, _Tree) and child.weight == 1 and child.group.kind in ("call", "check", "sweep"):
+        return child.children[0]
+    return child
 
 
 def _weight(children: Sequence[_Tree | Item]) -> int:
@@ -91,7 +92,11 @@ def _weight(children: Sequence[_Tree | Item]) -> int:
 
 
 def _shape(child: _Tree | Item) -> Hashable:
-    return (child.group.title if child.group.shape is None else child.group.shape) if isinstance(child, _Tree) else (child.op, child.source and child.source.line)
+    return (
+        (child.group.title if child.group.shape is None else child.group.shape)
+        if isinstance(child, _Tree)
+        else (child.op, child.source and child.source.line)
+    )
 
 
 def _key(child: _Tree | Item) -> str:
@@ -137,7 +142,8 @@ def _fold_repeats(tree: _Tree) -> None:
         turns = run if period == 1 else list(_turns(run, period))
         if len(run) == len(children) and tree.group.kind == "call":
             # Calls from one line, with nothing between them, cannot be told apart in any other way.
-            tree.group, tree.children = tree.group._replace(kind="repeat", note=f"{count:,} times"), turns
+            note = f"{count:,} {'alike' if period == 1 else 'times'}"
+            tree.group, tree.children = tree.group._replace(kind="repeat", note=note), turns
         else:
             repeat = _wrapped(Group(f"repeat {_key(run[0])}", "repeat", _run_title(run), f"{count:,} times"), turns)
             _cut_in_parts(repeat)
@@ -153,12 +159,14 @@ def _turns(run: list[_Tree | Item], period: int) -> Iterator[_Tree | Item]:
 
 
 def _run_title(run: list[_Tree | Item]) -> str:
-    """The names of its heaviest parts."""
+    """The names of its heaviest parts, or of the first and the last where they are numbered."""
     weights: dict[str, int] = defaultdict(int)
     for child in run:
         is_kernel = isinstance(child, _Tree) and child.group.kind == "kernel"
         title = "kernel" if is_kernel else child.group.title if isinstance(child, _Tree) else child.op
         weights[title] += _weight([child])
+    if len(weights) == len(run) and len({_shape(child) for child in run}) == 1:
+        return f"{next(iter(weights))} to {next(reversed(weights))}"
     titles = sorted(weights, key=lambda title: -weights[title])
     return ", ".join([*titles[:2], *["…"] * (len(titles) > 2)])
 

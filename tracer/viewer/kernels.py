@@ -72,7 +72,7 @@ def by_kernel(sketch: Sketch, program: Program) -> Sketch:
         kernel = Group(f"kernel {number}", "kernel", f"kernel {number}" if len(members) > 1 else "kernel", "", ops)
         has_steps = len({positions.get(item.id) for item in items}) > 1
         for item in items:
-            own = [group for group in item.groups[-1:] if group.key == item.id]
+            own = item.groups[-1:] if item.has_contents else ()
             at = positions.get(item.id, outermost[item.id])
             stage = program.summary[at]
             is_swept = has_steps and item.role == "operation" and not own

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Hashable
 
 from tracer.viewer.description import Item, Path, Sketch
@@ -38,14 +39,21 @@ def matched(sketch: Sketch, other: Sketch) -> Sketch:
                 if sketch[new.origin].op == other[old.origin].op:
                     pair(new.origin, old.origin)
 
-    pair_by(lambda item, _: (item.id, item.op))
+    pair_by(lambda item, _: None if _is_numbered(item) else (item.id, item.op))
     pair_by(lambda item, _: None if item.is_node or item.floats else (item.role, item.types))
     pair_by(by_operands)
+    pair_operands()
+    pair_by(lambda item, _: (item.id, item.op))
     pair_operands()
     pair_by(by_operands)
     pair_by(lambda item, _: item.id)
     pair_by(lambda item, _: (item.op, item.content) if item.floats else None)
     return _renamed(sketch, {key: pairs.get(key, f"new {key}") for key in sketch})
+
+
+def _is_numbered(item: Item) -> bool:
+    """A name such as `Add_7` passes to another node as soon as one is put in before it."""
+    return item.is_node and bool(re.fullmatch(rf"(node_)?{re.escape(item.op)}_*\d*", item.name))
 
 
 def _renamed(sketch: Sketch, ids: dict[str, str]) -> Sketch:

@@ -39,6 +39,7 @@ _RULES = {
     "hoist_invariant": "It is the same in every step, so it runs once, before the loop.",
     "inline_known_branch": "The condition is known, so only one side is kept.",
     "keep_reduced_axes": "The reduction keeps its axes, so they need not be put back.",
+    "known_sizes": "Its result follows from sizes that are already known.",
     "merge_concats": "A concatenation of concatenations is one.",
     "merge_reshapes": "Successive changes of shape merge.",
     "merge_slices": "A slice of a slice is one slice.",

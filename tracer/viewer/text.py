@@ -11,6 +11,7 @@ from tracer.viewer.changes import Difference
 from tracer.viewer.description import Description, Item, Sketch, clipped, counted, op_counts, printable
 
 _MOST_DIFF_LINES, _MOST_PLACES, _CONTEXT, _WIDEST_STATEMENT = 60, 3, 2, 64
+_LONGEST_NAME = 32
 _SIGNS = {"removed": "-", "added": "+", "changed": "~"}
 _COLOURS = {"-": "31", "+": "32", "~": "33", "title": "1", "faint": "2"}
 _Paint = Callable[[str, str], str]
@@ -34,7 +35,9 @@ def to_text(description: Description, overall: Difference, steps: Sequence[Diffe
 
 def _tally(difference: Difference) -> str:
     tally = difference.tally()
-    return ", ".join(f"{tally[status]:,} {status}" for status in _SIGNS if tally[status]) or "nothing changed"
+    parts = [f"{tally[status]:,} {status}" for status in _SIGNS if tally[status]]
+    parts += [f"{counted(n, 'initializer')} {status}" for status in _SIGNS if (n := tally[f"weights {status}"])]
+    return ", ".join(parts) or "nothing changed"
 
 
 def _counts(labels: tuple[str, str], before: Counter[str], after: Counter[str], paint: _Paint) -> Iterator[str]:
@@ -48,7 +51,11 @@ def _counts(labels: tuple[str, str], before: Counter[str], after: Counter[str], 
 
 
 def _place(item: Item) -> str:
-    return f"{os.path.basename(item.source.file)}:{item.source.line}" if item.source else item.name * item.is_node
+    if item.source:
+        return f"{os.path.basename(item.source.file)}:{item.source.line}"
+    # It is the end of a long name that tells nodes apart.
+    name = item.name if len(item.name) <= _LONGEST_NAME else "..." + item.name[3 - _LONGEST_NAME :]
+    return name if item.is_node and name != item.op else ""
 
 
 def _some(texts: list[str]) -> str:
@@ -84,9 +91,9 @@ def _merged(difference: Difference) -> Iterator[tuple[str, Item, Sketch]]:
             removed.setdefault(anchor, []).append(item)
         elif key not in changes or after[key].regions == item.regions:
             anchor = key
-    for key in (None, *after):
-        if key is not None:
-            yield _SIGNS[changes[key].status] if key in changes else " ", after[key], after
+    yield from (("-", item, before) for item in removed.get(None, ()))
+    for key, kept in after.items():
+        yield _SIGNS[changes[key].status] if key in changes else " ", kept, after
         yield from (("-", item, before) for item in removed.get(key, ()))
 
 
@@ -108,6 +115,9 @@ def _listing(labels: tuple[str, str], difference: Difference, paint: _Paint) -> 
         sign, item, _ = rows[n]
         if n > previous + 1:
             yield paint("faint", "  ...")
+        for depth, region in enumerate(item.regions):
+            if previous < 0 or region not in rows[previous][1].regions:
+                yield paint("", f"  {'  ' * depth}{region.title} {region.note}".rstrip() + ":")
         change = difference.changes.get(item.id)
         remark = f"{_place(item)}  {change.reason.rule if change else ''}".strip()
         line = paint(sign, f"{sign} {statements[n]:{width if remark else 0}}")
@@ -125,7 +135,8 @@ def _statement(item: Item, sketch: Sketch, numbers: dict[str, int]) -> str:
     operands = [name(sketch[edge.origin], edge.port) for edge in item.inputs]
     if item.role == "output":
         return f"{item.name} = {', '.join(operands)}"
-    indent = "  " * sum(region.kind != "side" for region in item.regions)
-    call = f"{item.op}({', '.join(filter(None, [*operands, item.detail]))})"
+    indent = "  " * len(item.regions)
+    op = f"end {item.groups[-1].title}" if item.has_contents else item.op
+    call = f"{op}({', '.join(filter(None, [*operands, item.detail]))})"
     results = ", ".join(name(item, port) + f": {type}" * bool(type) for port, type in enumerate(item.types))
     return f"{indent}{results} = {call}" if results else indent + call

@@ -144,7 +144,10 @@ def test_a_pass_that_keeps_no_record_is_found_out():
             return graph
 
     comparison = compiled(lambda x, y: np.exp(x + y) / y, passes=[SubtractInstead()]).compare(X, X + 3)
-    assert changes(comparison) == {("changed", "add", "SubtractInstead", "add"), ("changed", "divide", "SubtractInstead", "divide")}
+    assert changes(comparison) == {
+        ("changed", "add", "SubtractInstead", "add"),
+        ("changed", "divide", "SubtractInstead", "divide"),
+    }
     assert "Subtract instead." in str(comparison)
     assert "~ %1: f32[3, 4] = subtract(x, y)" in str(comparison)
 
@@ -168,7 +171,9 @@ def test_a_hoisted_node_leaves_its_loop():
     comparison = compiled(scaled).compare(X, X + 3)
     assert changes(comparison) == {("changed", "sqrt", "hoist_invariant", "sqrt")}
     description = comparison._description
-    places = [[g.title for x in s.values() if x.op == "sqrt" for g in x.groups] for s in (description.first, description.last)]
+    places = [
+        [g.title for x in s.values() if x.op == "sqrt" for g in x.groups] for s in (description.first, description.last)
+    ]
     assert places == [["for"], []]
 
 
@@ -197,7 +202,9 @@ def test_time_on_a_rewritten_node_goes_to_its_original():
     f(X, X.T.copy())
     made = f._last.compiled
     planned = {node.op: node.id for stage in made.executable.program.summary for node in stage.fused}
-    description = compare_compiled(made, seconds={planned["sum"]: 1, planned["multiply"]: 2, planned["exp"]: 4})._description
+    description = compare_compiled(
+        made, seconds={planned["sum"]: 1, planned["multiply"]: 2, planned["exp"]: 4}
+    )._description
     assert {description.last[key].op: time for key, time in description.seconds.items()} == {"matmul": 3, "exp": 4}
     with pytest.raises(ValueError, match="not a number of seconds"):
         compare_compiled(made, seconds={planned["exp"]: float("nan")})

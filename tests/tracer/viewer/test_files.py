@@ -35,7 +35,10 @@ def saved(tmp_path):
 
 def changes(comparison):
     difference = comparison._overall
-    return {(change.status, difference.item(key).name or difference.item(key).op) for key, change in difference.changes.items()}
+    return {
+        (change.status, difference.item(key).name or difference.item(key).op)
+        for key, change in difference.changes.items()
+    }
 
 
 def test_one_file_is_compared_with_its_optimized_self(saved):
@@ -61,7 +64,11 @@ def test_two_files_are_matched_by_structure_where_names_differ(saved):
 
 
 def test_two_files_show_changed_operators_and_weights_and_new_nodes(saved):
-    other = WASTEFUL.replace("Add(b, c)", "Sub(b, c)").replace("3, 4}", "3, 5}").replace("[unused] d = Exp(x)", "[more] f = Abs(b)")
+    other = (
+        WASTEFUL.replace("Add(b, c)", "Sub(b, c)")
+        .replace("3, 4}", "3, 5}")
+        .replace("[unused] d = Exp(x)", "[more] f = Abs(b)")
+    )
     assert changes(compare_files(saved(WASTEFUL), saved(other, "b.onnx"))) == {
         ("changed", "sum"),
         ("changed", "bias"),
@@ -72,8 +79,16 @@ def test_two_files_show_changed_operators_and_weights_and_new_nodes(saved):
 
 def test_a_change_inside_a_branch_is_found_there(saved):
     comparison = compare_files(saved(BRANCH % "Abs"), saved(BRANCH % "Exp", "b.onnx"))
-    (key,) = comparison._overall.changes
-    assert [group.title for group in comparison._overall.after[key].groups] == ["If", "then"]
+    assert changes(comparison) == {("removed", "Abs"), ("added", "Exp")}
+    for key in comparison._overall.changes:
+        assert [group.title for group in comparison._overall.item(key).groups] == ["If", "then"]
+
+
+def test_a_node_put_in_does_not_shift_the_numbered_ones(saved):
+    rest = "b = Add(a, x)\n c = Relu(b)\n y = Add(c, c) }"
+    a = saved("(float[4] x) => (float[4] y) { a = Exp(x)\n" + rest)
+    b = saved("(float[4] x) => (float[4] y) { spare = Add(x, x)\n a = Exp(x)\n" + rest, "b.onnx")
+    assert changes(compare_files(a, b)) == {("added", "Add")}
 
 
 def test_external_weights_are_compared_but_not_embedded(saved):

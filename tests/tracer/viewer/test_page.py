@@ -18,13 +18,20 @@ pytestmark = pytest.mark.xdist_group("browser")
 
 X = np.ones((3, 4), np.float32)
 MARKUP = """</script><img src="http://localhost:1/x" onerror="document.title='run'"><!--<script>{{data}} '&amp;"""
-QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+QUIET = """--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update
+    --disable-sync"""
 
 
 @pytest.fixture(scope="module")
 def tab():
     with sync_playwright() as playwright:
-        names = os.environ.get("TRACER_BROWSER"), "chromium", "chromium-browser", "google-chrome", playwright.chromium.executable_path
+        names = (
+            os.environ.get("TRACER_BROWSER"),
+            "chromium",
+            "chromium-browser",
+            "google-chrome",
+            playwright.chromium.executable_path,
+        )
         path = next(filter(None, map(shutil.which, filter(None, names))), None)
         if not path:
             give_up = pytest.fail if os.environ.get("TRACER_REQUIRE_BROWSER") else pytest.skip
@@ -100,7 +107,11 @@ def test_a_removed_node_shows_its_line_reason_and_counterpart(opened):
 
 def test_the_stepper_goes_through_the_passes(opened):
     page, seen = opened(wasteful.compare(X)), []
-    for advance in (page.locator("#next").click, lambda: page.keyboard.press("ArrowRight"), page.locator("#next").click):
+    for advance in (
+        page.locator("#next").click,
+        lambda: page.keyboard.press("ArrowRight"),
+        page.locator("#next").click,
+    ):
         advance()
         seen.append((text(page, "#panel h2"), names(page, ".box.marked")))
     assert seen == [
@@ -141,7 +152,7 @@ def test_keys_mouse_and_theme(opened):
     assert result.bounding_box()["width"] > start["width"] * 1.2
     page.keyboard.press("0")
     assert result.bounding_box() == pytest.approx(start)
-    for key, chosen in [("ArrowDown", "x"), ("ArrowUp", "result"), ("n", "1.0 removed"), ("n", "multiply removed"), ("s", "tanh")]:
+    for key, chosen in [("ArrowDown", "x"), ("ArrowUp", "result"), ("n", "multiply removed"), ("s", "tanh")]:
         page.keyboard.press(key)
         assert names(page, ".chosen") == [chosen]
     background = "getComputedStyle(document.body).backgroundColor"

@@ -61,6 +61,11 @@ function shortened(text, length) {
   return `…${text.slice(1 - length).replace(/^[^_./]{0,8}[_./]/, "")}`;
 }
 
+/** Long names of sizes are cut before any size is left out. */
+function shortType(type) {
+  return clipped(type.length > 24 ? type.replace(/\b[A-Za-z_]\w{6,}/g, (name) => `${name.match(/^.[^_]{0,4}/)[0]}…`) : type, 32);
+}
+
 /** The title on the top edge of an unfolded group. */
 function measureTab(group) {
   const [title, note] = [clipped(group.title, 28), group.kind === "call" ? "" : clipped(group.note, 22)];

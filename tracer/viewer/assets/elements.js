@@ -25,8 +25,9 @@ function duration(seconds) {
   return `${Number((seconds * scale).toPrecision(3))} ${unit}`;
 }
 
-/** A [status, count] pair for each status among the changes. */
-function tally(changes) {
+/** A [status, count] pair for each status among the changes. Weights are not nodes, and count only if they are all. */
+function tally(all) {
+  const changes = all.some((change) => change && !change.isWeight) ? all.filter((change) => !change?.isWeight) : all;
   const counts = Object.keys(SIGNS).map((status) => [status, changes.filter((c) => c?.status === status).length]);
   return counts.filter(([, count]) => count);
 }

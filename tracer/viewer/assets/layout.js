@@ -6,7 +6,7 @@ const PADDING = { x: 12, top: 16, bottom: 8 };
 
 class Frame {
   constructor(thing, parent) {
-    Object.assign(this, { thing, parent, children: [], links: new Map(), entries: new Map(), exits: new Map() });
+    Object.assign(this, { thing, parent, children: [], junctions: [], links: new Map(), entries: new Map(), exits: new Map() });
     parent?.children.push(this);
   }
 
@@ -55,7 +55,7 @@ function layOut(sketch, open, changes) {
     // Of several results, the first with a shape is most often the one that the program is about.
     const types = [...box.results.values()].filter(Boolean);
     const type = types.find((each) => each.includes("[")) ?? types[0];
-    box.type = type && clipped(type, 28) + (types.length > 1 ? ` +${types.length - 1}` : "");
+    box.type = type && shortType(type) + (types.length > 1 ? ` +${types.length - 1}` : "");
     box.typeWidth = type ? textWidth(box.type, "type") + 4 : 0;
   }
   const drawn = withoutImplied([...edges.values()]);
@@ -90,16 +90,45 @@ function cut({ from, to }) {
   ];
 }
 
+/** A result that many boxes read, one below the other, runs down one trunk that branches at junctions. */
+function bundle(frame) {
+  const links = [...frame.links.values()];
+  const arriving = grouped(links, (link) => link.to);
+  const depths = new Map();
+  for (const child of frame.children) {
+    depths.set(child, 1 + Math.max(0, ...(arriving.get(child) ?? []).map((link) => depths.get(link.from) ?? 0)));
+  }
+  for (const all of grouped(links.filter((link) => !link.to.isPort), (link) => link.source).values()) {
+    const [, ...own] = all.sort((a, b) => depths.get(a.to) - depths.get(b.to));
+    if (own.length < 3 || new Set(all.map((link) => depths.get(link.to))).size < all.length) continue;
+    const trunk = [];
+    for (const link of own) {
+      if (link !== own.at(-1)) {
+        const junction = { width: 1, height: 0, isJunction: true };
+        trunk.push({ source: link.source, from: trunk.at(-1)?.to ?? link.from, to: junction });
+        frame.links.set(junction, trunk.at(-1));
+        frame.junctions.push(junction);
+      }
+      Object.assign(link, { from: trunk.at(-1).to, trunk: [...trunk], weight: link === own.at(-1) ? 1 : 3 });
+    }
+  }
+}
+
 /** Has dagre order and place the frame's contents from left to right. Gives them in rows, from the top. */
 function rowsOf(frame, pinsPorts = false) {
   const [entries, exits, links] = [frame.entries, frame.exits, frame.links].map((map) => [...map.values()]);
-  const members = [...entries, ...frame.children, ...exits];
+  const members = [...entries, ...frame.children, ...frame.junctions, ...exits];
   const names = new Map(members.map((member, n) => [member, `n${n}`]));
   const graph = new dagre.graphlib.Graph({ multigraph: true });
   graph.setGraph({ ranksep: 20, nodesep: 14, edgesep: 10 });
   for (const member of members) graph.setNode(names.get(member), { width: Math.max(member.width, member.typeWidth ?? 0), height: 10 });
   const ends = links.map((link, n) => ({ v: names.get(link.from), w: names.get(link.to), name: `e${n}` }));
-  for (const end of ends) graph.setEdge(end, {});
+  // Wide constants stand one above the other, where side by side they would set the width of the whole drawing.
+  const wide = links.filter(({ from }) => from.thing?.floats && from.width > 80);
+  for (const own of grouped(wide, (link) => link.to).values()) {
+    own.forEach((link, n) => (link.rows = own.length > 2 && own.length < 9 ? own.length - n : 1));
+  }
+  links.forEach((link, n) => graph.setEdge(ends[n], { minlen: link.rows ?? 1, weight: link.weight ?? 1 }));
   const [sources, sinks] = [graph.sources(), graph.sinks()];
   const tie = (anchor, ports, loose, ordered) => {
     if (!ports.length) return;
@@ -148,6 +177,7 @@ function mirror(frame) {
 
 /** Gives the frame its size, and its contents their places relative to its top left corner. */
 function arrange(frame) {
+  bundle(frame);
   const rows = frame.children.length ? rowsOf(frame) : [];
   const [members, links] = [rows.flatMap((row) => row.members), [...frame.links.values()]];
   const spots = [...members, ...links.flatMap((link) => link.bends)];
@@ -204,7 +234,7 @@ function alignPorts(wishes) {
 /** Edges end side by side along the top of a box, in the order in which they arrive. */
 function spreadArrivals(links) {
   for (const [box, own] of grouped(links, (link) => link.to)) {
-    if (box.isPort || box instanceof Frame) continue;
+    if (!box.results) continue;
     own.sort((a, b) => a.stops.at(-2).x - b.stops.at(-2).x);
     const reach = Math.max(0, box.width / 2 - 14);
     const gap = Math.min(12, (2 * reach) / Math.max(1, own.length - 1));
@@ -218,9 +248,9 @@ function spreadArrivals(links) {
 /** Straight down through each row, so that all bends lie in the gaps between rows. */
 function route({ from, to, stops }, frame) {
   const points = stops.flatMap(({ x, row }) => [{ x, y: row.top }, { x, y: row.bottom }]);
-  points[0].y = from.isPort ? 0 : from.y - from.height / 2 + extent(from);
+  points[0].y = from.isPort ? 0 : from.isJunction ? from.row.bottom : from.y - from.height / 2 + extent(from);
   if (to.isPort) points.at(-1).y = frame.height;
-  else points.at(-1).y = to.y - to.height / 2 - (to instanceof Frame ? 0 : 5);
+  else if (!to.isJunction) points.at(-1).y = to.y - to.height / 2 - (to instanceof Frame ? 0 : 5);
   points.at(-2).y = Math.min(points.at(-2).y, points.at(-1).y);
   // Folded groups can read each other, and then one edge has to go back up.
   return to.row.number > from.row.number ? points : [...points.slice(0, 2), ...points.slice(-2)];

@@ -3,7 +3,7 @@
 const FIRST_BOXES = 26;
 // dagre's time grows fast with the size of a drawing, and it runs out of stack on a long chain.
 const MOST_BOXES = 400;
-const SMALLEST_READABLE_SCALE = 0.8;
+const SMALLEST_READABLE_SCALE = 0.85;
 
 class App {
   constructor() {
@@ -57,7 +57,9 @@ class App {
 
   /** Both sides at one scale, from the top. */
   frame(smallest) {
-    const scale = Math.max(smallest, Math.min(1.25, ...this.panes.map((pane) => pane.fittingScale)));
+    const [whole, across] = ["fittingScale", "scaleAcross"].map((name) => Math.min(...this.panes.map((pane) => pane[name])));
+    // Text may shrink a little more to show everything, or at least the whole width.
+    const scale = whole > 0.9 * smallest ? Math.min(1.25, whole) : across > 0.8 * smallest ? Math.min(smallest, across) : smallest;
     const height = Math.max(...this.panes.map((pane) => pane.layout.height));
     for (const pane of this.panes) pane.showTop(scale, height);
   }
@@ -146,7 +148,10 @@ class App {
 
   changed() {
     const pairs = [...this.view.changes.values()].map(({ id, status }) => [status === "added" ? 1 : 0, id]);
-    return pairs.map(([side, id]) => [side, this.view.sketch(side).byId.get(id)]);
+    const all = pairs.map(([side, id]) => [side, this.view.sketch(side).byId.get(id)]);
+    // A constant mostly just comes or goes with the node that reads it.
+    const main = all.filter(([, item]) => !item.floats || this.view.changes.get(item.id).status === "changed");
+    return main.length ? main : all;
   }
 
   walk(way) {
@@ -258,6 +263,7 @@ function listen(app) {
   }).observe(byId("panes"));
 }
 
+byId("steps").parentElement.classList.toggle("single", VIEWS.length === 1);
 byId("title").textContent = DATA.title;
 byId("subtitle").textContent = DATA.subtitle;
 listen(new App());

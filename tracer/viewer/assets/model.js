@@ -76,8 +76,11 @@ function sketchAt(position) {
   return sketches.get(position);
 }
 
+const WEIGHTS = new Set(ITEMS.filter((item) => item.role === "captured").map((item) => item.id));
+
 function makeView(kind, name, positions, labels, changes) {
-  const decoded = changes.map(([id, status, reason, counterparts]) => [id, { id, status, reason: REASONS[reason], counterparts }]);
+  const decoded = changes.map(([id, status, reason, counterparts]) =>
+    [id, { id, status, reason: REASONS[reason], counterparts, isWeight: status !== "changed" && WEIGHTS.has(id) }]);
   return { kind, name, labels, changes: new Map(decoded), sketch: (side) => sketchAt(positions[side]) };
 }
 
@@ -114,7 +117,8 @@ function unfoldWithin(sketch, open, mostBoxes) {
     const key = queue.sort((a, b) => size(a) - size(b)).pop();
     const inner = [...(contents.get(key) ?? [])];
     const group = sketch.groups.get(key);
-    if (!group || staysFolded(group) || boxes + inner.length - 1 > mostBoxes) continue;
+    const isNearlyAll = size(key) > 0.8 * sketch.nodes.length;
+    if (!group || staysFolded(group) || (boxes + inner.length - 1 > mostBoxes && !isNearlyAll)) continue;
     open.add(key);
     boxes += inner.length - 1;
     queue.push(...(group.kind === "repeat" || group.kind === "part" ? inner.slice(0, 1) : inner));

@@ -1,7 +1,7 @@
 // One side of the page: draws a layout, and pans and zooms it.
 
 const BADGES = { removed: "M-3 0h6", added: "M-3 0h6M0-3v6", changed: "M-3.5 1q1.75-3.5 3.5-1t3.5-1" };
-const MARGIN = { x: 20, top: 56, bottom: 24 };
+const MARGIN = { x: 14, top: 56, bottom: 24 };
 
 function rectangle(name, { width, height }, radius, grow = 0) {
   const [w, h] = [width + 2 * grow, height + 2 * grow];
@@ -46,9 +46,10 @@ function drawBox(box, change, hottest) {
 function drawTab(frame) {
   const { thing, tab } = frame;
   const left = frame.x - frame.width / 2;
-  // At the right, if that keeps it clear of the edges that come in.
-  const covers = (start) => [...frame.entries.values()].some(({ x }) => x > start - 3 && x < start + tab.width + 3);
-  const start = [7, frame.width - tab.width - 7].find((each) => !covers(each)) ?? 7;
+  // As far left as keeps it clear of the edges that come in.
+  const ports = [...frame.entries.values()].map(({ x }) => x).sort((a, b) => a - b);
+  const isFree = (from) => from + tab.width < frame.width - 5 && ports.every((x) => x < from - 3 || x > from + tab.width + 3);
+  const start = [7, ...ports.map((x) => x + 9)].find(isFree) ?? 7;
   const x = 21 - tab.width / 2;
   const centre = { x: left + start + tab.width / 2, y: frame.y - frame.height / 2 };
   return svg("g", { class: `tab ${thing.kind}`, transform: at(centre), role: "button", "aria-label": `Fold ${thing.title}` },
@@ -112,7 +113,7 @@ class Pane {
     for (const shape of this.shapes) shape.element.classList.toggle(name, keys.has(shape.thing.key));
     if (name !== "chosen") return;
     const near = this.layout.edges.filter(({ from, to }) => keys.has(from.thing.key) || keys.has(to.thing.key));
-    const links = new Set(near.flatMap((edge) => edge.links));
+    const links = new Set(near.flatMap((edge) => edge.links).flatMap((link) => [link, ...(link.trunk ?? [])]));
     for (const link of this.layout.links) link.element.classList.toggle("near", links.has(link));
   }
 
@@ -122,9 +123,12 @@ class Pane {
     return { width, height };
   }
 
+  get scaleAcross() {
+    return (this.size.width - 2 * MARGIN.x) / this.layout.width;
+  }
+
   get fittingScale() {
-    const { width, height } = this.size;
-    return Math.min((width - 2 * MARGIN.x) / this.layout.width, (height - MARGIN.top - MARGIN.bottom) / this.layout.height);
+    return Math.min(this.scaleAcross, (this.size.height - MARGIN.top - MARGIN.bottom) / this.layout.height);
   }
 
   look(camera) {

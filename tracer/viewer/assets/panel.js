@@ -13,7 +13,12 @@ const GROUP_KINDS = {
   kernel: "Compiled together, and run as one operator.",
   sweep: "Computed in one pass over memory, with no arrays in between.",
 };
-const ROLES = { input: "An input.", captured: "An input that the function reaches through its arguments or globals.", carried: "A value that the loop carries from step to step.", output: "A result." };
+const ROLES = {
+  input: "An input.",
+  captured: "An input that the function reaches through its arguments or globals.",
+  carried: "A value that the loop carries from step to step.",
+  output: "A result.",
+};
 const MOST_ROWS = 8;
 
 const section = (title, ...content) => content.flat().some(Boolean) && html("section", {}, html("h3", {}, title), ...content);
@@ -105,7 +110,7 @@ function sourceElement(place) {
   const indent = Math.min(...place.lines.filter(Boolean).map((line) => line.search(/\S/)));
   return html("div", { class: "source" },
     html("div", { class: "file" }, placeText(place)),
-    place.lines.map((line, n) =>
+    place.lines.map((line, n) => line &&
       html("div", { class: place.first + n === place.line ? "line here" : "line" }, html("span", {}, place.first + n), html("code", {}, line.slice(indent)))));
 }
 
@@ -114,7 +119,7 @@ function reasonElement(app, change) {
   const pass = VIEWS[step + 1];
   return html("div", { class: `reason ${change.status}` },
     html("p", {}, sentence),
-    !IS_PAIR && faint(html("button", { class: "link", onclick: () => app.show(pass) }, `Pass ${step + 1}, ${pass.name}`), rule !== pass.name && ` · ${rule}`));
+    !IS_PAIR && faint(html("button", { class: "link", onclick: () => app.show(pass) }, `Pass ${step + 1}, ${pass.name}`), rule !== pass.name && html("code", {}, rule)));
 }
 
 function facts(pairs) {
@@ -136,8 +141,8 @@ function itemDetails(app, view, side, item) {
   const where = item.path.filter((group) => group.kind !== "part").map((group) => group.title).join(" › ");
   const relation = { removed: "Replaced by", added: "In place of" }[change?.status] ?? "On the other side";
   return [
-    heading(app, item.isNode ? item.op : item.label, change),
-    faint(ROLES[item.role] ?? [view.labels[side], where].filter(Boolean).join(" › ")),
+    heading(app, item.isNode ? item.op : item.name, change),
+    faint(item.op === "initializer" ? "An initializer." : ROLES[item.role] ?? [view.labels[side], where].filter(Boolean).join(" › ")),
     change && section("Why", reasonElement(app, change)),
     item.place && section("Source", sourceElement(item.place)),
     section(relation, others.length ? others.map((twin) => itemRow(app, 1 - side, twin)) : faint("Nothing.")),
@@ -145,7 +150,7 @@ function itemDetails(app, view, side, item) {
       ["Time", seconds && share(seconds)],
       ["Name", item.isNode && item.name],
       ["Result", item.types.join(", ")],
-      [item.role === "constant" ? "Value" : "Attributes", item.detail],
+      [item.floats ? "Value" : "Attributes", item.detail],
       [side ? "Was" : "Becomes", other && other.detail !== item.detail && (other.detail || "none")],
     ])),
     section("Reads", item.inputs.slice(0, 50).map(([id, type]) => itemRow(app, side, sketch.byId.get(id), type))),
