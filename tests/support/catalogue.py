@@ -35,7 +35,9 @@ import agreement
 import numpy as np
 
 import tracer
+from tracer.backends.errors import RunError
 from tracer.backends.executable import Executable
+from tracer.ir import dims
 from tracer.ir.interpreter import Interpreter
 from tracer.tracing.dispatch import ATTRIBUTES, BY_NAME, FUNCTIONS, METHODS
 
@@ -153,8 +155,13 @@ def batches(lines):
 def _load_into_interpreter(graph, kernels, providers, examples, strides, donated):
     def run(*given):
         machine = Interpreter(*given[len(graph.inputs) :])
-        machine.sizes.update(examples)
-        return [x.copy() for x in machine.call(graph, [np.asarray(x, v.dtype) for v, x in zip(graph.inputs, given)])]
+        arrays = [np.asarray(x, value.dtype) for value, x in zip(graph.inputs, given)]
+        for value, x in zip(graph.inputs, arrays):
+            machine.sizes.update({dims.as_symbol(d): n for d, n in zip(value.shape, x.shape) if dims.as_symbol(d)})
+        try:
+            return [x.copy() for x in machine.call(graph, arrays)]
+        except Exception as error:
+            raise RunError(str(error)) from error
 
     return Executable(run, "the interpreter")
 
