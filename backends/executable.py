@@ -9,9 +9,11 @@ from tracer.backends.pairs import on_pairs, paired_strides
 from tracer.ir.dims import Shape, Symbol
 from tracer.ir.graph import Array, Graph
 from tracer.ir.passes.complex_parts import has_complex, split_complex
+from tracer.ir.passes.custom import NamedPass
 
 if TYPE_CHECKING:
     from tracer.backends.kernels.program import Program
+    from tracer.backends.standard import Finishing
 
 _CPU = ("cpu", "cpuexecutionprovider")
 
@@ -24,6 +26,21 @@ class Executable(NamedTuple):
     program: Program | None = None
 
 
+def finishing(remaps: bool, passes: Sequence[NamedPass], routines: Mapping[int, Any] | None = None) -> Finishing:
+    """`routines` are the calls of loaded models, by slot. Without those or passes, `onnx_ir` is not imported."""
+    from tracer.backends.standard import Finishing
+
+    if not passes and not routines:
+        return Finishing(remaps)
+    from tracer.backends.models.finishing import edited
+
+    return edited(remaps, passes, routines or {})
+
+
+def wants_remapping(options: Mapping[str, bool]) -> bool:
+    return options["remapping"] and not options["disable_meta_optimizer"]
+
+
 def load(
     graph: Graph,
     kernels: bool,
@@ -31,25 +48,32 @@ def load(
     examples: Mapping[Symbol, int],
     strides: Mapping[int, Shape],
     donated: Mapping[int, int],
+    remaps: bool = False,
+    passes: Sequence[NamedPass] = (),
 ) -> Executable:
-    """A back end may leave a donated input alone, and give its new contents as it gives any output."""
+    """A back end may leave a donated input alone, and give its new contents as it gives any output.
+
+    `passes` run on the graph's standard ONNX model, so with any, that is what runs.
+    """
     from tracer.backends.runtime.session import KernelSession, obstacle
 
     if has_complex(graph):
-        real = load(split_complex(graph), kernels, providers, examples, paired_strides(graph, strides), donated)
+        real = load(
+            split_complex(graph), kernels, providers, examples, paired_strides(graph, strides), donated, remaps, passes
+        )
         return real._replace(run=on_pairs(graph, real.run))
 
     on_cpu = all(provider.lower() in _CPU for provider in providers or ())
-    if kernels and on_cpu and not obstacle():
+    if kernels and on_cpu and not passes and not obstacle():
         session = KernelSession(graph, examples, strides, donated)
         return Executable(session.run, "CPUExecutionProvider, as fused kernels", session.program)
     from tracer.backends.standard import HybridSession, Session
 
     count, calls_python = len(graph.inputs), "callback" in graph.op_counts()
-    standard: Any = (HybridSession if calls_python else Session)(graph, providers)
+    standard: Any = (HybridSession if calls_python else Session)(graph, providers, finishing(remaps, passes))
 
     def run(*arguments: Any) -> Any:
         return standard(arguments[:count], *arguments[count : count + calls_python])
 
-    why = f" ({obstacle()})" if kernels and on_cpu else ""
+    why = f" ({f'the pass {passes[0].label} works on those' if passes else obstacle()})" * (kernels and on_cpu)
     return Executable(run, f"{', '.join(standard.providers)}, as standard ONNX operators{why}")

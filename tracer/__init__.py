@@ -1,19 +1,22 @@
 """tf.function for plain NumPy."""
 
 from tracer import ir
-from tracer.backends.errors import ProviderError
+from tracer.backends.errors import ModelError, ProviderError
 from tracer.backends.onnx_pass import OnnxPass
 from tracer.decorator import function
 from tracer.errors import FallbackWarning, RetraceWarning, TraceError
-from tracer.ir.passes import Pass, get_registered_passes, register
+from tracer.ir.passes import Pass, PassError, get_registered_passes, register
+from tracer.loading import load
 from tracer.settings import get_options, options, set_options
 from tracer.spec import Spec, constant
 from tracer.structured import cond, scan, while_loop
 
 __all__ = [
     "FallbackWarning",
+    "ModelError",
     "OnnxPass",
     "Pass",
+    "PassError",
     "ProviderError",
     "RetraceWarning",
     "Spec",
@@ -24,6 +27,7 @@ __all__ = [
     "get_options",
     "get_registered_passes",
     "ir",
+    "load",
     "options",
     "register",
     "scan",

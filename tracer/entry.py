@@ -6,13 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tracer.backends.executable import Executable, load
+from tracer.backends.executable import Executable, load, wants_remapping
+from tracer.backends.onnx_pass import split_passes
 from tracer.capture.attempt import attempt, guard_against_sharing
 from tracer.capture.inputs import History
 from tracer.capture.recording import Recording
 from tracer.capture.rendering import Renderer
 from tracer.ir.graph import Graph, Source
 from tracer.ir.passes import Pass, Step, optimize
+from tracer.ir.passes.registry import is_current, resolve
 from tracer.ir.primitives import has_effect
 from tracer.parameters import Parameters
 from tracer.spec import Spec
@@ -103,10 +105,14 @@ def compile_call(
         return renderer, lines
 
     name = getattr(function, "__name__", type(function).__name__)
+    on_graph, on_model = split_passes(resolve(settings.passes))
     trace, (renderer, lines) = attempt(
         function, lambda: Recording(name, history, settings.strict, options["debug_stripper"]), run
     )
-    optimized, steps = optimize(trace.graph, options, settings.passes)
+    for item in (item for item in (*on_graph, *on_model) if is_current(item)):
+        check, same = trace.guards.constant(is_current), trace.guards.constant(item)
+        trace.guards.require(f"{check}({same})", f"the pass {item.label} has not been defined again")
+    optimized, steps = optimize(trace.graph, options, on_graph)
     has_effects, inputs = bool(trace.effects.count), trace.inputs
     writes = {
         x.position: renderer.written[x.storage] for x in inputs.arrays if x.storage in renderer.written and x.is_direct
@@ -116,7 +122,16 @@ def compile_call(
         for i, output in writes.items()
         if i is not None and _cannot_fail_after_writing(optimized, has_effects)
     }
-    executable = load(optimized, options["kernels"], settings.providers, trace.examples, inputs.strides, donated)
+    executable = load(
+        optimized,
+        options["kernels"],
+        settings.providers,
+        trace.examples,
+        inputs.strides,
+        donated,
+        wants_remapping(options),
+        on_model,
+    )
     hosts = [line for host in trace.effects.hosts for line in host]
     table = [f"({''.join(f'host{slot}, ' for slot in range(len(trace.effects.hosts)))})"] if hosts else []
     results = "".join(f"{name}, " for name in renderer.names)

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tracer.backends.executable import finishing, wants_remapping
+from tracer.backends.onnx_pass import split_passes
 from tracer.capture.attempt import Refused, attempt
 from tracer.capture.effects import Effects
 from tracer.capture.inputs import History, identifier
@@ -21,6 +23,8 @@ from tracer.control.forms import Alternatives, number_type
 from tracer.errors import TraceError, located, warn_at
 from tracer.ir.graph import Array, Graph, Value
 from tracer.ir.passes import Pass, Step, optimize
+from tracer.ir.passes.custom import NamedPass
+from tracer.ir.passes.registry import resolve
 from tracer.numpy_api.operands import tensor
 from tracer.parameters import Parameters
 from tracer.spec import Spec, is_constant
@@ -51,6 +55,10 @@ def _opened(item: Any) -> Any:
 class _Silenced(Effects):
     """A file cannot print, and nothing in it depends on what was printed."""
 
+    def __init__(self, trace: Recording) -> None:
+        super().__init__(trace)
+        self.model_calls: dict[int, Any] = {}
+
     def perform(self, function: Any, args: Any, kwargs: Any, what: str) -> None:
         self._trace.fallbacks[user_line(), f"{what} is left out of the exported model"] = None
 
@@ -61,6 +69,10 @@ class _Silenced(Effects):
         pass
 
     def routine(self, function: Any, operands: Any, types: Any, what: str) -> Any:
+        if getattr(getattr(function, "__self__", None), "is_inlined", False):
+            dtypes, shapes = tuple(type.dtype for type in types), tuple(type.shape for type in types)
+            self.model_calls[slot := len(self.model_calls)] = function
+            return self._trace.node("callback", *operands, what=what, slot=slot, dtypes=dtypes, shapes=shapes).outputs
         raise Unsupported(f"{what} has no form in standard ONNX operators")
 
     def _begin(self, what: str) -> None:
@@ -155,6 +167,9 @@ class Standalone:
     output_names: list[str | None]
     size_names: dict[str, str]
     notices: list[tuple[Any, str]]
+    remaps: bool
+    model_passes: Sequence[NamedPass]
+    model_calls: dict[int, Any]
 
 
 def trace_standalone(
@@ -214,8 +229,11 @@ def trace_standalone(
     ]
     notices += [(None, f"what {name} stores in {label} is left out of the exported model") for label in changed]
     size_names = {symbol.name: text for symbol, text in trace.inputs.size_names.items()}
-    optimized, steps = optimize(trace.graph, options, passes)
-    return Standalone(trace.graph, optimized, steps, [key for key, _ in outputs], size_names, notices)
+    on_graph, on_model = split_passes(resolve(passes))
+    optimized, steps = optimize(trace.graph, options, on_graph)
+    assert isinstance(trace.effects, _Silenced)
+    finishes = wants_remapping(options), on_model, trace.effects.model_calls
+    return Standalone(trace.graph, optimized, steps, [key for key, _ in outputs], size_names, notices, *finishes)
 
 
 def to_model(standalone: Standalone, output_names: Sequence[str] | str | None) -> onnx.ModelProto:
@@ -234,7 +252,7 @@ def to_model(standalone: Standalone, output_names: Sequence[str] | str | None) -
             name += "_out"
         taken.add(name)
         final.append(name)
-    model = to_onnx(optimized, final)
+    model = to_onnx(optimized, final, finishing(standalone.remaps, standalone.model_passes, standalone.model_calls))
     for info in (*model.graph.input, *model.graph.output):
         for dim in info.type.tensor_type.shape.dim:
             if dim.dim_param in standalone.size_names:

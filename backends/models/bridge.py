@@ -11,6 +11,7 @@ from tracer.backends.models.editor import Editor, ModelRewrite
 from tracer.backends.models.lifting import ELEMENTWISE, Lifted
 from tracer.backends.models.lowering import Lowering
 from tracer.backends.models.operators import BROADCASTING, CONTROL, nodes_in_order, op_of, operands, subgraphs
+from tracer.backends.models.passes.shapes import broadcasts_alike
 from tracer.ir.passes import PassError, Step, optimize
 from tracer.ir.passes.custom import NamedPass, run_pass
 
@@ -60,48 +61,32 @@ def run_users_pass(e: Editor, item: NamedPass) -> None:
     _record(e, before, causes, item.name)
 
 
-def _stretch_operands(e: Editor) -> list[dict[ir.Value, ir.Value]]:
-    """The IR cannot broadcast two different symbols, so for a while Expand does. Gives each new operand's original."""
-    groups = []
+def _stretch_operands(e: Editor) -> list[ir.Value]:
+    """The IR cannot broadcast two different symbols, so for a while Expand does. Gives the results of those nodes."""
+    stretched = []
     for node in nodes_in_order(e.model.graph):
         if op_of(node) not in BROADCASTING or op_of(node) not in ELEMENTWISE:
             continue
         whole, shapes = e.facts[node.outputs[0]].shape, [e.facts[x].shape for x in node.inputs]
         if whole is None or all(a in (1, b) for shape in shapes for a, b in zip((shape or ())[::-1], whole[::-1])):
             continue
-        e.anchor, originals, group = node, operands(node), {}
-        for position, original in enumerate(originals):
-            value = original
+        e.anchor, originals = node, operands(node)
+        for position, value in enumerate(originals):
             for other in originals[:position] + originals[position + 1 :]:
-                value = e.add("Expand", value, e.add("Shape", other))
+                if e.facts[value].shape != whole:
+                    stretched.append(value := e.add("Expand", value, e.add("Shape", other)))
             node.replace_input_with(position, value)
-            group[value] = original
-        groups.append(group)
-    return groups
+    return stretched
 
 
-def _unstretch_operands(e: Editor, groups: Sequence[dict[ir.Value, ir.Value]]) -> None:
-    for group in groups:
-        makers = {
-            value: maker for value in group if (maker := value.producer()) is not None and maker.graph is not None
-        }
-        for user in {user for value in group for user in value.consumers()}:
-            if op_of(user) in BROADCASTING and group.keys() <= set(user.inputs):
-                for position, value in enumerate(operands(user)):
-                    if value in group:
-                        user.replace_input_with(position, _source(value, len(group) - 1))
-        for maker in makers.values():
-            if e.is_dead(maker):
-                e.remove(maker)
-
-
-def _source(value: ir.Value, depth: int) -> ir.Value:
-    """A pass may have replaced the original operand meanwhile."""
-    for _ in range(depth):
-        maker = value.producer()
-        assert maker is not None
-        value = operands(maker)[0]
-    return value
+def _unstretch_operands(e: Editor, stretched: Sequence[ir.Value]) -> None:
+    for value in reversed(stretched):
+        if (expand := value.producer()) is None or expand.graph is None:
+            continue
+        for user, position in value.uses():
+            if op_of(user) in BROADCASTING and broadcasts_alike(e, user, position, expand.inputs[0]):
+                user.replace_input_with(position, expand.inputs[0])
+        e.release(value)
 
 
 def _causes(lifted: Lifted, lowering: Lowering, steps: Sequence[Step]) -> list[ModelRewrite]:

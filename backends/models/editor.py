@@ -91,7 +91,7 @@ class Editor:
     def record(self, rule: str | None) -> None:
         """Logs all that was done since the last record, unless `rule` is None."""
         for value in self._constants:
-            self._release(value)
+            self._release_constant(value)
         passing = set(self.created).intersection(self.removed)
         removed, created = ([n.name or "" for n in nodes if n not in passing] for nodes in (self.removed, self.created))
         if rule is not None:
@@ -173,9 +173,9 @@ class Editor:
     def replace(self, node: ir.Node, values: Sequence[ir.Value]) -> bool:
         """False if all that it could do is put one Identity in the place of another."""
         first = node.outputs[0] if node.outputs else None
-        if first and made_by(first, "Identity") and first.is_graph_output() and not self._can_be_output(values[0]):
-            if values[0] is node.inputs[0] and not first.uses():
-                return False
+        is_needed = first and made_by(first, "Identity") and first.is_graph_output() and not first.uses()
+        if is_needed and values[0] is node.inputs[0] and not self._can_be_output(values[0]):
+            return False
         for old, new in zip(node.outputs, values):
             self.redirect(old, new, old.uses())
         self.remove(node)
@@ -221,7 +221,7 @@ class Editor:
             for value in freed:
                 maker = value.producer()
                 if maker is None:
-                    self._release(value)
+                    self._release_constant(value)
                 elif maker not in members and self.is_dead(maker):
                     pending.append(maker)
 
@@ -232,14 +232,21 @@ class Editor:
         members = [node, *(inner for body in subgraphs(node) for inner in body.all_nodes())]
         return all(schema_of(op_of(member), self.opset) is not None for member in members)
 
-    def _release(self, value: ir.Value) -> None:
+    def release(self, value: ir.Value) -> None:
+        """Removes a value, and what makes it, if nothing reads it."""
+        if (maker := value.producer()) is None:
+            self._release_constant(value)
+        elif self.is_dead(maker):
+            self.remove(maker)
+
+    def _release_constant(self, value: ir.Value) -> None:
         if value.is_initializer() and not value.is_graph_input() and not is_used(value) and value.graph is not None:
             del value.graph.initializers[value.name or ""]
 
     def release_constants(self) -> None:
         for graph in (self.model.graph, *self.model.graph.subgraphs()):
             for value in list(graph.initializers.values()):
-                self._release(value)
+                self._release_constant(value)
 
     def is_visible(self, value: ir.Value, node: ir.Node) -> bool:
         """Whether a value that comes earlier is still there, in the node's graph or the main one."""

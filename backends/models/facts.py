@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import onnx
@@ -171,7 +171,9 @@ class Facts:
         return [_read(found.get(value.name or ""), sizes) for value in node.outputs]
 
 
-def _read(type: onnx.TypeProto | None, sizes: dict[str, Dim]) -> tuple[ir.DataType | None, Sequence[Dim | None] | None]:
+def _read(
+    type: onnx.TypeProto | None, sizes: Mapping[str, Dim]
+) -> tuple[ir.DataType | None, Sequence[Dim | None] | None]:
     if type is None or not type.tensor_type.elem_type:
         return None, None
     tensor = type.tensor_type

@@ -191,9 +191,9 @@ class Lowering:
             if values[result] is not old:
                 e.anchor = old.producer() or body[-1]
                 e.redirect(old, values[result], users)
-        for template in reversed(lifted.templates.values()):
-            if template.node not in self._kept and e.is_dead(template.node):
-                e.remove(template.node)
+        replaced = [node.outputs[0] for node, _, _ in lifted.templates.values() if node not in self._kept]
+        for value in (*reversed(replaced), *lifted.inputs, *lifted.constants.values()):
+            e.release(value)
         try:
             if e.created or e.removed:
                 body.sort()

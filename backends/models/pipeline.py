@@ -13,7 +13,7 @@ from tracer.backends.models.custom import run_onnx_pass
 from tracer.backends.models.editor import Editor, ModelRewrite, Rules
 from tracer.backends.models.passes import control, folding, pruning, remapping, shapes, sharing, transposes
 from tracer.backends.onnx_pass import OnnxPass
-from tracer.ir.passes import Pass
+from tracer.ir.passes import Pass, PassError
 from tracer.ir.passes.custom import NamedPass
 from tracer.ir.passes.registry import resolve
 
@@ -32,6 +32,19 @@ _DEFAULTS: list[tuple[str, str, _Run]] = [
     ("common_subexpressions", "common_subgraph_elimination", sharing.share_common_subexpressions),
     ("loop_invariants", "loop_optimization", control.hoist_invariants),
 ]
+OPTIONS = {
+    "function_optimization": "inlines the model's own functions",
+    "constant_folding": "computes what depends on constants alone",
+    "shape_optimization": "folds computations of sizes, and merges views",
+    "arithmetic_optimization": "algebra that is exact",
+    "dependency_optimization": "removes identities and dead code",
+    "common_subgraph_elimination": "computes and stores equal things once",
+    "layout_optimizer": "cancels and sinks transposes",
+    "loop_optimization": "removes dead branches, and moves invariants out of loops",
+    "remapping": "folds biases, scales and batch norms into Gemm and Conv",
+    "fast_math": "algebra that changes rounding",
+    "auto_mixed_precision": "matrix products and convolutions in float16",
+}
 _MOST_ROUNDS = 24
 # Before this, operators broadcast and take their arguments in ways that the passes do not know.
 _OLDEST_OPSET = 11
@@ -83,10 +96,18 @@ def optimize_model(
 def apply_passes(model: ir.Model, passes: Sequence[NamedPass], remaps: bool) -> ir.Model:
     """For the model of a function, whose graph the default passes have seen. Takes `model` over."""
     run = _Pipeline(model, {"remapping": remaps, "common_subgraph_elimination": False})
+    interface = _interface(model)
     for item in passes:
         run.users(item)
+        if _interface(run.editor.model) != interface:
+            raise PassError(f"the pass {item.label} broke the graph: it changed the function's inputs or outputs")
     run.finish()
     return run.editor.model
+
+
+def _interface(model: ir.Model) -> list[object]:
+    values = (*model.graph.inputs, *model.graph.outputs)
+    return [(x.name, x.type, x.shape and [size if isinstance(size, int) else None for size in x.shape]) for x in values]
 
 
 class _Pipeline:

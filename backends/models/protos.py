@@ -36,7 +36,7 @@ def _types(body: Any) -> list[onnx.TypeProto]:
 def _holds_map(type: onnx.TypeProto) -> bool:
     while (kind := type.WhichOneof("value")) in ("sequence_type", "optional_type"):
         type = getattr(type, kind).elem_type
-    return kind == "map_type"
+    return bool(kind == "map_type")
 
 
 def _disguise(model: onnx.ModelProto) -> None:
@@ -114,15 +114,18 @@ def _require_order(main: ir.Graph) -> None:
         raise ModelError("its nodes form a cycle") from None
 
 
+def every_node(model: ir.Model) -> list[ir.Node]:
+    """Those of subgraphs and of functions too."""
+    return [*model.graph.all_nodes(), *(node for function in model.functions.values() for node in function.all_nodes())]
+
+
 def _tensor_attributes(model: ir.Model) -> Iterator[tuple[ir.Node, ir.Attr]]:
-    for body in (model.graph, *model.functions.values()):
-        for node in body.all_nodes():
-            yield from ((node, a) for a in list(node.attributes.values()) if a.type == a.type.TENSOR and not a.is_ref())
+    for node in every_node(model):
+        yield from ((node, a) for a in list(node.attributes.values()) if a.type == a.type.TENSOR and not a.is_ref())
 
 
 def _initializers(model: ir.Model) -> list[ir.Value]:
-    nodes = [node for body in (model.graph, *model.functions.values()) for node in body.all_nodes()]
-    graphs = [model.graph, *(graph for node in nodes for graph in subgraphs(node))]
+    graphs = [model.graph, *(graph for node in every_node(model) for graph in subgraphs(node))]
     return [value for graph in graphs for value in graph.initializers.values()]
 
 

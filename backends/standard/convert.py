@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import onnx
@@ -27,24 +29,38 @@ class Converted(NamedTuple):
     checks: dict[str, Node]
 
 
-def to_onnx(graph: Graph, output_names: Sequence[str] | None = None) -> onnx.ModelProto:
+class Finishing(NamedTuple):
+    """Whether to write Gemm for a product and its bias, lowerings for callbacks by slot, and what edits the model."""
+
+    remaps: bool = False
+    callbacks: Mapping[int, Callable[..., Sequence[Tensor]]] = MappingProxyType({})
+    edit: Callable[[onnx.ModelProto], onnx.ModelProto] | None = None
+
+
+AS_WRITTEN = Finishing()
+
+
+def to_onnx(
+    graph: Graph, output_names: Sequence[str] | None = None, finishing: Finishing = AS_WRITTEN
+) -> onnx.ModelProto:
     """A model must have an output, so a graph with none gets `done`, which is always 0."""
-    return convert(graph, output_names).model
+    return convert(graph, output_names, finishing).model
 
 
-def convert(graph: Graph, output_names: Sequence[str] | None = None) -> Converted:
-    _refuse_callbacks(graph)
+def convert(graph: Graph, output_names: Sequence[str] | None = None, finishing: Finishing = AS_WRITTEN) -> Converted:
+    _refuse_callbacks(graph, finishing)
     graph, names = split_complex(graph), Names()
     inputs = [names.unique(value.name or f"input_{position}") for position, value in enumerate(graph.inputs)]
     outputs = _output_names(names, len(graph.outputs), output_names)
     writer = Writer(names)
     shapes = [_declared_shape(value) for value in graph.outputs] or [()]
-    return Converted(writer.model(graph.name, _Converter().main(graph), inputs, outputs, shapes), writer.checks)
+    model = writer.model(graph.name, _Converter(finishing).main(graph), inputs, outputs, shapes)
+    return Converted(finishing.edit(model) if finishing.edit else model, writer.checks)
 
 
-def _refuse_callbacks(graph: Graph) -> None:
+def _refuse_callbacks(graph: Graph, finishing: Finishing) -> None:
     for node in graph.walk():
-        if node.op == "callback":
+        if node.op == "callback" and node.attrs["slot"] not in finishing.callbacks:
             place = f" at {node.source}" if node.source else ""
             raise ValueError(f"{node.attrs['what']}{place} runs in Python, which an ONNX model cannot do")
 
@@ -71,9 +87,21 @@ def _broadcast_shape(shapes: Sequence[Shape]) -> Shape:
     return tuple(next((dim for dim in column if dim != 1), 1) for column in zip(*padded))
 
 
+def _fusable_products(graph: Graph) -> set[Value]:
+    reads = Counter(value for node in graph.walk() for value in node.inputs)
+    reads.update(value for region in graph.graphs() for value in region.outputs)
+    found: set[Value] = set()
+    for region in graph.graphs():
+        products = {node.output for node in region.nodes if node.op == "matmul" and reads[node.output] == 1}
+        found.update(x for node in region.nodes if node.op == "add" for x in node.inputs if x in products)
+    return {x for x in found if x.ndim == 2 and x.dtype.name in ("float32", "float64")}
+
+
 class _Converter:
-    def __init__(self) -> None:
-        self.emitter = Emitter()
+    def __init__(self, finishing: Finishing) -> None:
+        self.emitter, self.finishing = Emitter(), finishing
+        # The matrix products that only an addition beside them reads.
+        self.fusable: set[Value] = set()
         self.tensors: dict[Value, Tensor] = {}
         # For a broadcast value: what it was broadcast from, and the shape of that.
         self.compact: dict[Value, tuple[Tensor, Shape]] = {}
@@ -84,6 +112,7 @@ class _Converter:
         inputs = [self.emitter.input(value.dtype, _declared_shape(value)) for value in graph.inputs]
         for symbol, (position, axis) in graph.input_symbols().items():
             self.emitter.symbols[symbol] = inputs[position].op("Shape", dtype=INT64, start=axis, end=axis + 1)
+        self.fusable = _fusable_products(graph) if self.finishing.remaps else set()
         results = self._inline(graph, inputs)
         self.emitter.origin = None
         self.emitter.body.outputs = [self._after_checks(result) for result in results] or [self._token()]
@@ -96,6 +125,8 @@ class _Converter:
             operands = [self.tensors[value] for value in node.inputs]
             if node.op in CONTROL:
                 results = CONTROL[node.op](self, node, *operands)
+            elif node.op == "callback":
+                results = self.finishing.callbacks[node.attrs["slot"]](self.emitter, node, *operands)
             else:
                 results = ROUTINES[node.op](node, *operands) if node.op in ROUTINES else [self._lower(node, operands)]
             for value, tensor in zip(node.outputs, results):
@@ -111,6 +142,11 @@ class _Converter:
             return new_stack(self.emitter, **node.attrs)
         if node.op in STACKS:
             return STACKS[node.op](node, *operands)
+        if node.op == "add" and not self.fusable.isdisjoint(node.inputs):
+            product, bias = node.inputs if node.inputs[0] in self.fusable else node.inputs[::-1]
+            assert product.node is not None
+            left, right = (self.tensors[value] for value in product.node.inputs)
+            return left.op("Gemm", right, self._unbroadcast(bias)[0])
         if node.op in ELEMENTWISE:
             tensors, shapes = zip(*map(self._unbroadcast, node.inputs))
             return self._broadcast(node.output, lower_elementwise(node, *tensors), _broadcast_shape(shapes))

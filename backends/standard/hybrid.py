@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -10,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tracer.backends.errors import RunError
+from tracer.backends.standard.convert import AS_WRITTEN, Finishing
 from tracer.backends.standard.session import Session, resolve_providers
 from tracer.ir import dims
 from tracer.ir.builder import Builder
@@ -36,7 +36,7 @@ def _is_repeated(value: Value) -> bool:
 class _Segment:
     """Consecutive nodes without a callback, as a graph whose symbols come and go as int64 scalars."""
 
-    def __init__(self, nodes: list[Node], needed_later: set[Value | Symbol], providers: list[str]) -> None:
+    def __init__(self, nodes: list[Node], needed_later: set[Value | Symbol], start: Callable[[Graph], Session]) -> None:
         values, symbols = free_variables(nodes)
         self.reads: list[Value | Symbol] = [*values, *symbols]
         self._inputs = [value for value in values if not _is_repeated(value)]
@@ -52,15 +52,16 @@ class _Segment:
             b.emit("bind", b.input(TensorType(INT64)), defines=symbol)
         b.graph.nodes += nodes
         b.graph.outputs = self.outputs + [b.size(symbol.dim) for symbol in self._symbols_out]
-        self._graph, self._providers = b.graph, providers
+        self._graph, self._start = b.graph, start
+        self._session: Session | None = None
 
-    @functools.cached_property
-    def _session(self) -> Session:
-        return Session(self._graph, self._providers)
+    def load(self) -> Session:
+        self._session = self._session or self._start(self._graph)
+        return self._session
 
     def run(self, arrays: dict[Value, Array], sizes: dict[Symbol, int]) -> None:
         scalars = [np.array(sizes[symbol], INT64) for symbol in self._symbols_in]
-        results = self._session([arrays[value] for value in self._inputs] + scalars)
+        results = self.load()([arrays[value] for value in self._inputs] + scalars)
         arrays.update(zip(self.outputs, results))
         sizes.update(zip(self._symbols_out, map(int, results[len(self.outputs) :])))
 
@@ -68,7 +69,7 @@ class _Segment:
 _Plans: TypeAlias = dict[Graph, list[_Segment | Node]]
 
 
-def _plan(graph: Graph, providers: list[str], plans: _Plans) -> None:
+def _plan(graph: Graph, start: Callable[[Graph], Session], plans: _Plans) -> None:
     """Adds the steps of `graph` to `plans`, and those of each region that Python has to enter."""
     needed: set[Value | Symbol] = {*graph.outputs, *dims.symbols(*(d for x in graph.outputs for d in x.shape))}
     steps: list[_Segment | Node] = []
@@ -78,8 +79,8 @@ def _plan(graph: Graph, providers: list[str], plans: _Plans) -> None:
             steps += nodes
             needed.update(*free_variables(nodes))
             for region in (region for node in nodes for region in node.regions):
-                _plan(region, providers, plans)
-        elif (segment := _Segment(nodes[::-1], needed, providers)).is_needed:
+                _plan(region, start, plans)
+        elif (segment := _Segment(nodes[::-1], needed, start)).is_needed:
             steps.append(segment)
             needed.update(segment.reads)
     plans[graph] = steps[::-1]
@@ -114,13 +115,17 @@ class _Call(Interpreter):
 class HybridSession:
     """As `Session`, for a graph with `callback` nodes. Each segment is loaded when a call first reaches it."""
 
-    def __init__(self, graph: Graph, providers: Sequence[str] | None = None) -> None:
+    def __init__(self, graph: Graph, providers: Sequence[str] | None = None, finishing: Finishing = AS_WRITTEN) -> None:
         self.providers = resolve_providers(providers)
         self._graph = graph
         self._defining_axes = graph.input_symbols()
         self._constants = {node.output: node.attrs["value"] for node in graph.walk() if node.op == "constant"}
         self._plans: _Plans = {}
-        _plan(graph, self.providers, self._plans)
+        _plan(graph, lambda segment: Session(segment, self.providers, finishing), self._plans)
+        for step in itertools.chain(*reversed(self._plans.values())) if finishing.edit else ():
+            # A pass that fails has to do so before the call has had any effect.
+            if isinstance(step, _Segment):
+                step.load()
         self._fresh = {value for step in self._plans[graph] if isinstance(step, _Segment) for value in step.outputs}
 
     def __call__(self, arrays: Sequence[Array], hosts: Sequence[Host]) -> list[Array]:

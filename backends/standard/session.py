@@ -17,7 +17,7 @@ import onnx
 from tracer.backends.errors import ProviderError, RunError
 from tracer.backends.settings import disable_telemetry, thread_count
 from tracer.backends.standard import files
-from tracer.backends.standard.convert import convert
+from tracer.backends.standard.convert import AS_WRITTEN, Finishing, convert
 from tracer.ir import dims
 from tracer.ir.graph import Array, Graph
 
@@ -114,9 +114,9 @@ def _load(model: onnx.ModelProto, providers: list[str]) -> Any:
 class Session:
     """A graph, ready to run. `providers` holds the names of the onnxruntime providers that loaded."""
 
-    def __init__(self, graph: Graph, providers: Sequence[str] | None = None) -> None:
+    def __init__(self, graph: Graph, providers: Sequence[str] | None = None, finishing: Finishing = AS_WRITTEN) -> None:
         wanted = resolve_providers(providers)
-        model, self._checks = convert(graph)
+        model, self._checks = convert(graph, None, finishing)
         self._input_names = [value.name for value in model.graph.input]
         self._output_names = [value.name for value in model.graph.output]
         self._dtypes = [value.dtype for value in graph.outputs]

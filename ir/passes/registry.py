@@ -23,7 +23,7 @@ class _Registration(NamedTuple):
 
 _registered: dict[str, _Registration] = {}
 
-_TRUTHS = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
+TRUTHS = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
 # Quotes and brackets protect the separators in them. A colon separates only where a key follows.
 _PIECE = re.compile(r"""(?:"[^"]*"|'[^']*'|\[[^\]]*\]|\([^)]*\)|\{[^}]*\}|:(?!\s*\w+\s*=)|[^,:\n])+""")
 
@@ -54,9 +54,9 @@ def get_registered_passes() -> dict[str, type[Pass]]:
     return {name: entry.cls for name, entry in _registered.items()}
 
 
-def is_current(name: str, cls: type[Pass]) -> bool:
-    """Whether `name` still stands for this class."""
-    return _registered[name].cls is cls
+def is_current(item: NamedPass) -> bool:
+    """Whether the pass's name has not been given to another class since."""
+    return item.name not in _registered or _registered[item.name].cls is type(item.instance)
 
 
 def resolve(passes: Iterable[Pass | str | NamedPass]) -> list[NamedPass]:
@@ -167,9 +167,9 @@ def _converted(text: str, option: inspect.Parameter | None) -> Any:
     if kind == "str":
         return value if isinstance(value, str) else text
     if kind == "bool":
-        if text.lower() not in _TRUTHS:
+        if text.lower() not in TRUTHS:
             raise ValueError("true or false")
-        return _TRUTHS[text.lower()]
+        return TRUTHS[text.lower()]
     if kind in ("int", "float"):
         # A default of 2 does not say that 2.5 is wrong.
         for number in [float] if kind == "float" else [int] if is_annotated else [int, float]:

@@ -68,7 +68,7 @@ def test_a_host_may_reuse_its_buffer():
 
 def test_segments_load_when_reached_and_once(monkeypatch):
     loaded = []
-    monkeypatch.setattr(hybrid, "Session", lambda graph, providers: loaded.append(graph) or Session(graph, providers))
+    monkeypatch.setattr(hybrid, "Session", lambda graph, *how: loaded.append(graph) or Session(graph, *how))
     session = HybridSession(LOOP)
     assert len(loaded) == 0
     session([np.zeros(0), np.array(True)], [None])

@@ -119,6 +119,21 @@ class LibraryFunction(Proxy):
         return hash(self.real_)
 
 
+class SelfTracing:
+    """An object of ours that never changes, and says for itself what a call of it adds to a trace."""
+
+    def traced_call(self, /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+
+class SelfTracingObject(Proxy):
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.real_.traced_call(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return read_attribute(self.real_, self.path_, name)
+
+
 class Foreign(Proxy):
     """An object whose state we cannot follow. It can be passed on, and `library` knows a few uses of a few kinds."""
 

@@ -10,7 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tracer.capture.functions import Foreign, LibraryFunction, Namespace, UserFunction, copied_cell
+from tracer.capture.functions import (
+    Foreign,
+    LibraryFunction,
+    Namespace,
+    SelfTracing,
+    SelfTracingObject,
+    UserFunction,
+    copied_cell,
+)
 from tracer.capture.objects import Class, OutsideObject, has_methods, is_written_in_python, tuple_class
 from tracer.capture.proxies import Module, OutsideDict, OutsideList, Proxy, attribute_path, read_attribute
 from tracer.spec import Spec
@@ -184,6 +192,9 @@ class Membrane:
                 f"{path.code}.__code__ is {guards.constant(real.__code__)}", f"{path.label} has the same code"
             )
             return UserFunction(real, path)
+        if isinstance(real, SelfTracing):
+            guards.require(f"{path.code} is {guards.constant(real)}", f"{path.label} is the same {kind.__name__}")
+            return SelfTracingObject(real, path)
         if kind is list:
             return OutsideList(real, path)
         if kind in (dict, collections.OrderedDict):

@@ -52,7 +52,7 @@ def inline_functions(e: Editor) -> None:
         _give_own_outputs(function)
     before = {node: node.name or "" for node in model.graph.all_nodes()}
     InlinePass(lambda function: any(function is other for other in chosen)).call(model)
-    RemoveUnusedFunctionsPass().call(model)
+    RemoveUnusedFunctionsPass().call(model)  # type: ignore[no-untyped-call]
     e.node_names, e.value_names = name_uniquely(model)
     e.opset = e.facts.opset = model.opset_imports.get("", 0)
     after = {node: node.name or "" for node in model.graph.all_nodes()}

@@ -37,6 +37,15 @@ def store_constant(e: Editor, node: ir.Node) -> ir.Value | None:
     return None if tensor is None or is_needed else e.constant(tensor, f"{node.outputs[0].name}/value")
 
 
+@RULES.on("Range")
+def range_of_scalars(e: Editor, node: ir.Node) -> ir.Value | None:
+    """onnxruntime runs Range on vectors of one element, but will not load it once they are all constants."""
+    arrays = [array for value in node.inputs if (array := array_of(value)) is not None and array.size == 1]
+    if len(arrays) != 3 or not any(array.ndim for array in arrays):
+        return None
+    return e.add("Range", *(e.constant(array.reshape(())) for array in arrays))
+
+
 @RULES.on()
 def fold_constants(e: Editor, node: ir.Node) -> Sequence[ir.Value] | None:
     op = op_of(node)

@@ -20,11 +20,13 @@ from tracer.backends.models.operators import (
     operands,
     tensor_of,
 )
+from tracer.backends.models.passes.folding import range_of_scalars
 from tracer.backends.models.size_rules import slice_windows
 from tracer.ir import dims
 from tracer.ir.dims import Shape
 
 RULES = Rules()
+RULES.on("Range")(range_of_scalars)
 
 
 def fold_sizes(e: Editor) -> None:
@@ -133,12 +135,16 @@ def merge_concats(e: Editor, node: ir.Node) -> ir.Value | None:
     return e.like(node, parts) if len(parts) > len(node.inputs) else None
 
 
+def broadcasts_alike(e: Editor, node: ir.Node, position: int, smaller: ir.Value | None) -> bool:
+    """Whether the result keeps its shape with another operand in this position."""
+    shapes = [e.facts[smaller if n == position else x].shape for n, x in enumerate(node.inputs)]
+    known = [shape for shape in shapes if shape is not None]
+    return len(known) == len(shapes) and e.facts.broadcast(*known) == e.facts[node.outputs[0]].shape
+
+
 @RULES.on(*BROADCASTING)
 def broadcast_implicitly(e: Editor, node: ir.Node) -> ir.Value | None:
     for position, value in enumerate(node.inputs):
-        if inner := made_only_for(node, value, "Expand"):
-            inputs = [*node.inputs[:position], inner.inputs[0], *node.inputs[position + 1 :]]
-            shapes = [shape for x in inputs if (shape := e.facts[x].shape) is not None]
-            if len(shapes) == len(inputs) and e.facts.broadcast(*shapes) == e.facts[node.outputs[0]].shape:
-                return e.like(node, inputs)
+        if (inner := made_only_for(node, value, "Expand")) and broadcasts_alike(e, node, position, inner.inputs[0]):
+            return e.like(node, [*node.inputs[:position], inner.inputs[0], *node.inputs[position + 1 :]])
     return None

@@ -14,7 +14,7 @@ def _attribute_key(found: ir.Attr) -> Hashable:
     if found.type in (ir.AttributeType.INT, ir.AttributeType.STRING):
         return found.name, found.value
     # Bytes, because 0.0 == -0.0 and NaN != NaN.
-    return ir.serde.serialize_attribute(found).SerializeToString()
+    return bytes(ir.serde.serialize_attribute(found).SerializeToString())
 
 
 def share_common_subexpressions(e: Editor) -> None:
@@ -44,7 +44,7 @@ def share_constants(e: Editor, largest: float = float("inf")) -> None:
             continue
         # A sample tells most weights apart without reading all of them.
         sample = tensor.numpy().reshape(-1)[:: max(1, tensor.size // SMALL)].tobytes()
-        others = alike.setdefault((tensor.dtype, tuple(tensor.shape), sample), [])
+        others = alike.setdefault((tensor.dtype, tensor.shape.numpy(), sample), [])
         twin = next((other for other, content in others if content.tobytes() == tensor.tobytes()), None)
         if twin is None:
             others.append((value, tensor))

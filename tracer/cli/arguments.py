@@ -1,0 +1,98 @@
+"""The command line's grammar, in our spelling and in PopRT's."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+# Each of these takes a list, which the shell splits where there is a space after a comma.
+_LISTS = ("--passes", "--custom-pass-config", "--options", "--output-names", "--input")
+_COMMANDS = ("optimize", "passes", "compare", "export", "info")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"tracer: error: {message} (see `{self.prog} --help`)\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="tracer",
+        description="Optimizes, compares and exports ONNX models.",
+        epilog="PopRT's spelling works too: tracer --input_model m.onnx --output_model out.onnx --passes a,b "
+        "--custom_pass_config f.py, and tracer --list_all_passes.",
+    )
+    parser.add_argument("--version", action="store_true", help="the same as `tracer info`")
+    commands = parser.add_subparsers(dest="command", metavar="command")
+
+    def command(name: str, about: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=about, description=about)
+        added.add_argument("--traceback", action="store_true", help="show where an error was raised")
+        return added
+
+    def listing(to: argparse.ArgumentParser, flag: str, example: str, about: str, **more: Any) -> None:
+        to.add_argument(flag, action="append", default=[], metavar=example, help=about, **more)
+
+    optimize = command("optimize", "optimize an ONNX file")
+    optimize.add_argument("model", nargs="?", help="the file to read")
+    optimize.add_argument("--input-model", metavar="MODEL", help="the same, as PopRT spells it")
+    optimize.add_argument("-o", "--output", "--output-model", help="by default <model>.optimized.onnx")
+    optimize.add_argument("--output-dir", metavar="FOLDER", help="where the output goes")
+    optimize.add_argument("--no-default-passes", action="store_true", help="run only --passes")
+    optimize.add_argument("--no-check", action="store_true", help="do not compare the result with the original")
+
+    passes = command("passes", "list the passes, with their options")
+
+    compare = command("compare", "compare two ONNX files, or one with its optimized form")
+    compare.add_argument("model")
+    compare.add_argument("other", nargs="?")
+    compare.add_argument("-o", "--output", metavar="PAGE", help="also write an HTML page")
+
+    export = command("export", "export a Python function as ONNX")
+    export.add_argument("function", metavar="file.py:function")
+    listing(export, "--input", "x:float32[batch,784]", "an argument's dtype and sizes, or name=value for a fixed one")
+    export.add_argument("-o", "--output", help="by default <function>.onnx")
+    listing(export, "--output-names", "a,b", "names for the outputs")
+
+    for each in (optimize, export):
+        listing(each, "--passes", "a,b:key=value", "registered passes, to run in this order after the default ones")
+        listing(each, "--options", "fast_math,remapping=false", "options to switch, as in tracer.options")
+    for each in (optimize, export, passes):
+        listing(each, "--custom-pass-config", "f1.py,f2.py", "Python files that register passes")
+    command("info", "show versions, providers and settings")
+    return parser
+
+
+def _normalized(argv: Sequence[str]) -> list[str]:
+    words: list[str] = []
+    in_list = False
+    for word in argv:
+        if word.startswith("--"):
+            flag, equals, value = word.partition("=")
+            flag = flag.replace("_", "-")
+            in_list = flag in _LISTS
+            words += [flag, value] if equals and in_list else [flag + equals + value]
+        elif in_list and words[-1] not in _LISTS and not word.startswith("-") and "," in (words[-1][-1:], word[:1]):
+            words[-1] += word
+        else:
+            in_list = in_list and words[-1] in _LISTS
+            words.append(word)
+    return words
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    words, parser = _normalized(argv), _parser()
+    if "--list-all-passes" in words:
+        words = ["passes", *(word for word in words if word not in ("--list-all-passes", "passes"))]
+    elif words[:1] == ["--version"]:
+        words = ["info"]
+    elif words and words[0].startswith("-") and words[0] not in ("-h", "--help") and not set(words) & set(_COMMANDS):
+        words.insert(0, "optimize")
+    given = parser.parse_args(words)
+    if given.command is None:
+        parser.print_help()
+        parser.exit(2)
+    if given.command == "optimize" and (given.model is None) == (given.input_model is None):
+        parser.error("name one model to optimize")
+    return given
