@@ -72,7 +72,8 @@ def compare_compiled(
     from tracer.viewer import kernels
 
     description = from_ir.describe(compiled.traced, compiled.steps, parameters)
-    if program := compiled.executable.program:
+    program = compiled.executable.program
+    if program and program.summary:
         description.fused = kernels.by_kernel(description.last, program)
     description.seconds = kernels.by_item(seconds or {}, description.last, program)
     return Comparison(compiled.traced, compiled.optimized, compiled.steps, description)

@@ -47,7 +47,7 @@ def describe(traced: Graph, steps: Sequence[Step], parameters: Collection[str]) 
             Revision(step.name, earlier, sentence(step.name, get_registered_passes().get(step.name)), causes)
         )
     arguments = ", ".join(f"{x.name}: {x.types[0]}" for x in first.values() if x.role == "input")
-    return Description(traced.name, clipped(f"({arguments})"), ("Traced", "Optimized"), first, revisions)
+    return Description(traced.name, arguments and clipped(f"({arguments})"), ("Traced", "Optimized"), first, revisions)
 
 
 def _type(type: TensorType) -> str:
@@ -67,8 +67,8 @@ def _bits(array: Array) -> Hashable:
 def _frame(node: Node) -> Group:
     if node.op == "cond":
         return Group(str(node.id), "branch", "if")
-    count = node.attrs.get("count", "")
-    note = counted(count, "step") if isinstance(count, int) else count and f"{count} steps"
+    count = node.attrs.get("count")
+    note = "" if count is None else counted(count, "step") if isinstance(count, int) else f"{count} steps"
     return Group(str(node.id), "loop", node.op, note)
 
 

@@ -67,7 +67,7 @@ def _data(description: Description, overall: Difference, steps: Sequence[Differe
         "subtitle": description.subtitle,
         "labels": description.labels,
         "sketches": sketches,
-        "fused": description.fused and encoder.sketch(description.fused),
+        "fused": encoder.sketch(description.fused) if description.fused else None,
         "overall": encoder.changes(overall),
         "steps": [{"name": r.name, "changes": encoder.changes(step)} for r, step in zip(description.revisions, steps)],
         "seconds": list(description.seconds.items()),

@@ -177,6 +177,16 @@ def test_a_hoisted_node_leaves_its_loop():
     assert places == [["for"], []]
 
 
+def test_a_loop_is_titled_with_its_count_even_if_that_is_a_symbol():
+    def total(x):
+        result = 0.0
+        for value in x:
+            result += value
+        return result
+
+    assert titles(compiled(total).compare(tracer.Spec(("n",), np.float64))._description.last, "loop")[0][1].endswith(" steps")
+
+
 def test_repeated_layers_fold_and_kernels_are_those_that_run():
     def block(x, w):
         h = np.tanh(x @ w) + 1

@@ -193,6 +193,11 @@ def test_a_long_chain_folds_and_its_names_stay_text(opened, tmp_path):
     assert "too much to draw" in text(page, "#notice")
 
 
+def test_a_graph_with_no_node_is_a_page_too(opened):
+    page = opened(tracer.function(lambda: 3, strict=True).compare())
+    assert text(page, "#panel h2") == "0 → 0 nodes"
+
+
 def test_times_are_heat(opened):
     looping(X)
     compiled = looping._last.compiled
