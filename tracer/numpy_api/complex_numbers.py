@@ -51,7 +51,7 @@ def _power(base: Any, exponent: Any) -> Pair:
         power = _quotient(_pair(1), power) if exponent < 0 else power
     else:
         require(~is_zero(a) | ((b[1] == 0) & (b[0] >= 0)), ZeroDivisionError("0.0 to a negative or complex power"))
-        power = choose(is_zero(a) & ~is_zero(b), (0, 0), parts(np.power(joined(*a), joined(*b))))
+        power = choose(is_zero(a) & ~is_zero(b), (0, 0), parts(tensor(np.power(joined(*a), joined(*b)))))
     require(~(np.isinf(power[0]) | np.isinf(power[1])), OverflowError("complex exponentiation"))
     return power
 

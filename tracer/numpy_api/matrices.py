@@ -107,10 +107,8 @@ def _diag(v: Any, k: Any = 0) -> Any:
     if x.ndim != 1:
         raise ValueError("Input must be 1- or 2-d.")
     shift = as_dim(k)
-    padding = call(np.zeros, from_dim(sizes.maximum(shift, -shift)), x.dtype)
-    if (above := sizes.at_least(shift, 0)) is None:
-        raise NoLowering("an offset of unknown sign")
-    padded = array(np.concatenate([padding, x] if above else [x, padding]))
+    before, after = (call(np.zeros, from_dim(sizes.maximum(width, 0)), x.dtype) for width in (shift, -shift))
+    padded = array(np.concatenate([before, x, after]))
     row, column = offsets(padded.dims[0], padded.dims[0], k)
     return select(row == column, padded, x.dtype.type(0))
 

@@ -183,7 +183,12 @@ def _mean(
     x = tensor(a)
     final = as_dtype(dtype) if dtype is not None else x.dtype if x.dtype.kind in "fc" else FLOAT64
     working = np.float32 if dtype is None and final == np.float16 else final
+    if out is not None:
+        # NumPy sums into `out`, and divides there.
+        is_default = dtype is None and working == x.dtype
+        working, final = _accumulator_dtype(x, None if is_default else working, out), out.dtype
     total = reduce("sum", tensor(x, working), axis, keepdims, None, where)
+    total = total if out is None else tensor(total, final)
     return deliver(tensor(_divided(total, _count(x, axis, keepdims, where)), final), out, "unsafe")
 
 
@@ -212,7 +217,7 @@ def _var(
     if mean is None:
         mean = _divided(x.sum(axis, dtype, keepdims=True, where=where), _count(x, axis, True, where))
     deviation = x - mean
-    total = squared_size(deviation).sum(axis, dtype, keepdims=keepdims, where=where)
+    total = squared_size(deviation).sum(axis, dtype, None if out is None else out.copy(), keepdims, where=where)
     freedom = _count(x, axis, keepdims, where) - (ddof if correction is None else correction)
     return deliver(_divided(total, max(freedom, 0) if type(freedom) is int else np.maximum(freedom, 0)), out, "unsafe")
 

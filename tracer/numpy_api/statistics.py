@@ -199,7 +199,8 @@ def _nan_spread(
     counted = _numbers_in(x, dtype, out, where)
     if mean is not None and x.dtype.kind in "fc":
         mean = new_array(spread(tensor(mean).value, x.dims))
-    variance = x.var(axis, dtype, None, ddof, keepdims, where=counted, mean=mean, correction=correction)
+    into = None if out is None else out.copy()
+    variance = x.var(axis, dtype, into, ddof, keepdims, where=counted, mean=mean, correction=correction)
     if x.dtype.kind in "fc":
         lost = ddof if correction is None else correction
         variance = select(counted.sum(axis, keepdims=keepdims) > lost, variance, np.nan)

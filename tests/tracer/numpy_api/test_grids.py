@@ -33,7 +33,7 @@ def test_matrices(agree, sample):
         y = x[0].copy(); d = y.diagonal(); y += 1; d  |  y = x[0].copy(); np.fill_diagonal(y, n); y
         y = x[0].copy(); np.fill_diagonal(y.T, [1, 2]); y  |  y = np.zeros((n, n, n), int); np.fill_diagonal(y, 2.5); y
         ! x.diagonal().fill(0)  |  ! np.diag(x)  |  ! x.diagonal(0, 1, 1)  |  ! np.fill_diagonal(x.copy(), 0)
-        ! np.eye(-n)
+        ! np.eye(-n)  |  np.diag(x[0, 0], int(x[0, 0, n]))
         """,
         *({"x": sample((2, 3, 4)), "n": n} for n in (2, 3)),
     )

@@ -1,5 +1,6 @@
 import random
 
+import catalogue
 import numpy as np
 
 import tracer
@@ -77,3 +78,24 @@ def test_slices_with_varying_and_computed_bounds(agree):
     cases = [(5, 1, 2), (6, 3, -4), (7, -2, 9), (3, 8, 1), (0, -9, -1)]
     calls = [{"x": np.arange(n) + 0.5, "a": a, "b": b, "k": np.array([b, a])} for n, a, b in cases]
     agree(lines, *calls, signature=[tracer.Spec(("n",), float)])
+
+
+def test_slices_with_computed_steps(agree, sample):
+    bounds = ["", "k[1]", "2", "9"]
+    lines = [f"x[{start}:{stop}:k[{n}]].copy()" for start in bounds for stop in bounds for n in (0, 1)]
+    lines += ["y = m.copy(); y[::k[0], ::k[1]] = x[:2]; y", "m[[0, 1], ::k[0]]", "+m[None, ..., ::k[1]]", "! x[::k[2]]"]
+    with catalogue.interpreted():
+        agree(lines, {"x": sample(7), "m": sample((4, 5)), "k": np.array([2, -3, 0])})
+
+
+def test_a_sieve_stays_one_loop():
+    def primes(n):
+        is_prime = np.ones(n, bool)
+        for factor in range(2, 71):
+            if is_prime[factor]:
+                is_prime[factor * factor :: factor] = False
+        return np.flatnonzero(is_prime)[2:]
+
+    compiled = tracer.function(primes, strict=True)
+    np.testing.assert_array_equal(compiled(5000), primes(5000))
+    assert compiled.get_concrete_function(5000).optimized.op_counts()["scatter"] == 1
