@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
 import onnx
 import onnx_ir as ir
 
 from tracer.backends.errors import ModelError
 from tracer.backends.models import protos
 from tracer.backends.models.editor import Editor, Rules
-from tracer.backends.models.operators import REDUCTIONS, attribute, integers, operand, schema_of
+from tracer.backends.models.operators import REDUCTIONS, attribute, integers, schema_of
 from tracer.backends.models.passes.control import inline_functions
 
 # ONNX's converter does not know these ways down.
@@ -21,16 +24,24 @@ def _has(e: Editor, op: str, name: str) -> bool:
 
 @_OLDER.on("Squeeze", "Unsqueeze", *REDUCTIONS)
 def axes_as_attribute(e: Editor, node: ir.Node) -> ir.Value | None:
-    if not operand(node, 1) or not _has(e, node.op_type, "axes") or not (axes := integers(node, "axes", 1)):
+    if not _has(e, node.op_type, "axes") or (axes := integers(node, "axes", 1, [])) is None:
         return None
-    kept = {"keepdims": attribute(node, "keepdims", 1)} if node.op_type in REDUCTIONS else {}
-    return e.add(node.op_type, node.inputs[0], axes=axes, **kept)
+    attributes: dict[str, Any] = {"axes": axes} if axes else {}
+    attributes |= {"keepdims": attribute(node, "keepdims", 1)} if node.op_type in REDUCTIONS else {}
+    dtype = e.facts[node.inputs[0]].dtype
+    if node.op_type not in REDUCTIONS or dtype is None or dtype.itemsize > 1 or e.opset > 11:
+        return e.add(node.op_type, node.inputs[0], **attributes)
+    wide = e.add("Cast", node.inputs[0], to=int(ir.DataType.INT32))
+    return e.add("Cast", e.add(node.op_type, wide, **attributes), to=int(dtype))
 
 
 @_OLDER.on("Reshape")
 def reshape_without_zeros(e: Editor, node: ir.Node) -> ir.Value | None:
-    is_new = "allowzero" in node.attributes and not _has(e, "Reshape", "allowzero")
-    return e.add("Reshape", *node.inputs) if is_new and 0 not in (integers(node, "", 1) or ()) else None
+    if "allowzero" not in node.attributes or _has(e, "Reshape", "allowzero"):
+        return None
+    if 0 in (integers(node, "", 1) or ()) and (dtype := e.facts[node.inputs[0]].dtype):
+        return e.add("Expand", e.constant(np.zeros((), dtype.numpy())), node.inputs[1])
+    return e.add("Reshape", *node.inputs)
 
 
 @_OLDER.on("Shape")

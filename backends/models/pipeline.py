@@ -11,7 +11,7 @@ import onnx_ir as ir
 from tracer.backends.models import bridge, protos
 from tracer.backends.models.custom import run_onnx_pass
 from tracer.backends.models.editor import Editor, ModelRewrite, Rules
-from tracer.backends.models.passes import control, folding, pruning, remapping, shapes, sharing, transposes
+from tracer.backends.models.passes import arithmetic, control, folding, pruning, remapping, shapes, sharing, transposes
 from tracer.backends.onnx_pass import OnnxPass
 from tracer.ir.passes import Pass, PassError
 from tracer.ir.passes.custom import NamedPass
@@ -26,6 +26,7 @@ _DEFAULTS: list[tuple[str, str, _Run]] = [
     ("identities", "dependency_optimization", pruning.IDENTITIES),
     ("sizes", "shape_optimization", shapes.fold_sizes),
     ("shapes", "shape_optimization", shapes.RULES),
+    ("arithmetic", "arithmetic_optimization", arithmetic.RULES),
     ("branches", "loop_optimization", control.BRANCHES),
     ("loops", "loop_optimization", control.LOOPS),
     ("transposes", "layout_optimizer", transposes.RULES),

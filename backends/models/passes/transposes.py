@@ -8,10 +8,12 @@ import onnx_ir as ir
 from tracer.backends.models.editor import Editor, Rules
 from tracer.backends.models.operators import (
     BROADCASTING,
+    RESHAPING,
     SMALL,
     UNARY,
     array_of,
     attribute,
+    integers,
     made_by,
     made_only_for,
     operands,
@@ -38,6 +40,20 @@ def merge_transposes(e: Editor, node: ir.Node) -> ir.Value | None:
         return node.inputs[0] if order is not None and order == sorted(order) else None
     order = [first[axis] for axis in order]
     return inner.inputs[0] if order == sorted(order) else e.add("Transpose", inner.inputs[0], perm=order)
+
+
+@RULES.on("Squeeze")
+def squeeze_before_transpose(e: Editor, node: ir.Node) -> ir.Value | None:
+    """Where it then merges with the view before."""
+    inner, axes = made_only_for(node, node.inputs[0], "Transpose"), integers(node, "axes", 1)
+    if not inner or not axes or not (order := order_of(e, inner)) or not made_by(inner.inputs[0], *RESHAPING):
+        return None
+    if not all(-len(order) <= axis < len(order) for axis in axes):
+        return None
+    gone = sorted(order[axis] for axis in axes)
+    kept = [axis for axis in order if axis not in gone]
+    squeezed = e.add_with_axes("Squeeze", inner.inputs[0], gone)
+    return squeezed if kept == sorted(kept) else e.add("Transpose", squeezed, perm=np.argsort(np.argsort(kept)).tolist())
 
 
 @RULES.on(*UNARY, *BROADCASTING, "Clip")

@@ -65,10 +65,16 @@ CASES = {
     ],
     "arithmetic_optimization": [
         (VECTOR + "<float c = {1}> { a = Mul(x, c) d = Neg(a) e = Neg(d) y = Erf(e) }", "Erf"),
+        (MATRIX + "<float[4] c = {1, 1, 1, 1}> { a = Mul(c, x) y = Erf(a) }", "Erf"),
     ],
     "common_subgraph_elimination": [(VECTOR + "{ a = Erf(x) c = Erf(x) y = Add(a, c) }", "Erf Add")],
     "layout_optimizer": [
         ("g (float[30,40] x) => (float[30,40] y) { t = Transpose(x) y = Transpose(t) }", "Identity"),
+        (
+            """g (float[6,4] x) => (float[4,2,3] y) <int64[4] s = {2,1,3,4}> { r = Reshape(x, s)
+            t = Transpose<perm=[1,3,0,2]>(r) y = Squeeze(t, first) }""",
+            "Reshape Transpose",
+        ),
         (
             IMAGE
             + "{ t = Transpose<perm=[0,2,3,1]>(x) r = Relu(t) a = Mul(r, gain) y = Transpose<perm=[0,3,1,2]>(a) }",
