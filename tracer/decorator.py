@@ -257,9 +257,9 @@ class Function(Decorated):
         """The traced graph against the optimized one, pass by pass; by default, those of the last call."""
         from tracer.viewer.comparison import compare_compiled, compare_standalone
 
-        names = self._parameters.names
+        names, passes = self._parameters.names, self._settings.passes
         if self._last and not args and not kwargs:
-            return compare_compiled(self._compiled(self._last), names)
+            return compare_compiled(self._compiled(self._last), names, passes=passes)
         examples, given = self._examples(args, kwargs)
         # Arrays that `input_signature` describes are still arrays, for which there are kernels to show.
         passed = self._parameters.signature.bind_partial(*args, **kwargs).arguments
@@ -268,7 +268,7 @@ class Function(Decorated):
         )
         if any(isinstance(leaf, Spec) for leaf in leaves(values)):
             return compare_standalone(self._standalone(examples, given), names)
-        return compare_compiled(self._compiled(self._traced_entry(values)), names)
+        return compare_compiled(self._compiled(self._traced_entry(values)), names, passes=passes)
 
     def export(
         self,

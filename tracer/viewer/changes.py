@@ -50,10 +50,14 @@ class Difference(NamedTuple):
 
 
 def differences(description: Description) -> tuple[Difference, list[Difference]]:
-    """Between the first sketch and the last, and across each revision."""
-    sketches = [description.first, *(revision.sketch for revision in description.revisions)]
-    steps = [_across(sketches[n], revision, n) for n, revision in enumerate(description.revisions)]
-    return _overall(description.first, description.last, steps), steps
+    """Between the first sketch and the last, and across each revision, those of the lowered graph included."""
+    steps: list[Difference] = []
+    for part in filter(None, (description, description.lowered)):
+        sketch = part.first
+        for revision in part.revisions:
+            steps.append(_across(sketch, revision, len(steps)))
+            sketch = revision.sketch
+    return _overall(description.first, description.last, steps[: len(description.revisions)]), steps
 
 
 def _across(before: Sketch, revision: Revision, step: int) -> Difference:

@@ -8,6 +8,10 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tracer.backends.onnx_pass import split_passes
+from tracer.ir.graph import Graph
+from tracer.ir.passes.custom import NamedPass, Pass
+from tracer.ir.passes.registry import resolve
 from tracer.settings import get_options
 from tracer.viewer import dot, from_ir, page, text
 from tracer.viewer.changes import differences
@@ -63,9 +67,12 @@ class Comparison:
 
 
 def compare_compiled(
-    compiled: Compiled, parameters: Collection[str] = (), seconds: Mapping[int, float] | None = None
+    compiled: Compiled,
+    parameters: Collection[str] = (),
+    seconds: Mapping[int, float] | None = None,
+    passes: Sequence[Pass | str] = (),
 ) -> Comparison:
-    """`parameters` names the function's own. `seconds`, by the id of a node, puts heat on the page.
+    """`parameters` and `passes` are the function's. `seconds`, by the id of a node, puts heat on the page.
 
     Those nodes may be the optimized graph's, or those of the kernels' program.
     """
@@ -76,12 +83,22 @@ def compare_compiled(
     if program and program.summary:
         description.fused = kernels.by_kernel(description.last, program)
     description.seconds = kernels.by_item(seconds or {}, description.last, program)
-    return Comparison(compiled.traced, compiled.optimized, compiled.steps, description)
+    later = _onnx_steps(description, compiled.optimized, split_passes(resolve(passes))[1])
+    return Comparison(compiled.traced, compiled.optimized, [*compiled.steps, *later], description)
 
 
 def compare_standalone(standalone: Standalone, parameters: Collection[str]) -> Comparison:
     description = from_ir.describe(standalone.graph, standalone.steps, parameters)
-    return Comparison(standalone.graph, standalone.optimized, standalone.steps, description)
+    later = _onnx_steps(description, standalone.optimized, standalone.model_passes)
+    return Comparison(standalone.graph, standalone.optimized, [*standalone.steps, *later], description)
+
+
+def _onnx_steps(description: Description, graph: Graph, passes: Sequence[NamedPass]) -> Sequence[Any]:
+    if not passes:
+        return []
+    from tracer.viewer.model_passes import add_onnx_passes
+
+    return add_onnx_passes(description, graph, passes)
 
 
 def compare_files(a: str | os.PathLike[str], b: str | os.PathLike[str] | None = None) -> Comparison:

@@ -104,7 +104,10 @@ class Revision(NamedTuple):
 
 @dataclass
 class Description:
-    """`fused` is the last sketch again, grouped by kernel. `seconds` has measured times for its items."""
+    """`fused` is the last sketch again, grouped by kernel. `seconds` has measured times for its items.
+
+    `lowered` tells of the passes that ran later, on the ONNX form of the last sketch.
+    """
 
     title: str
     subtitle: str
@@ -113,6 +116,12 @@ class Description:
     revisions: list[Revision]
     fused: Sketch | None = None
     seconds: Mapping[str, float] = field(default_factory=dict)
+    lowered: Description | None = None
+    remark: str = ""
+
+    @property
+    def pass_names(self) -> list[str]:
+        return [revision.name for revision in (*self.revisions, *(self.lowered.revisions if self.lowered else ()))]
 
     @property
     def last(self) -> Sketch:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracer.ir.graph import Array, Graph, Node, TensorType, Value
-from tracer.ir.passes import Step, get_registered_passes
+from tracer.ir.passes import Step
 from tracer.viewer.description import (
     Cause,
     Description,
@@ -27,7 +27,7 @@ from tracer.viewer.description import (
     type_text,
 )
 from tracer.viewer.grouping import arranged, inherited
-from tracer.viewer.sentences import rule_sentence, sentence
+from tracer.viewer.sentences import rule_sentence
 
 _LARGEST_COMPARED_CONSTANT = 1 << 16
 
@@ -43,9 +43,7 @@ def describe(traced: Graph, steps: Sequence[Step], parameters: Collection[str]) 
         ]
         parents = {new: cause.item for cause in causes for new in cause.created if new not in earlier}
         earlier = inherited(sketch(step.graph, parameters), earlier, parents)
-        revisions.append(
-            Revision(step.name, earlier, sentence(step.name, get_registered_passes().get(step.name)), causes)
-        )
+        revisions.append(Revision(step.name, earlier, explained(step.name), causes))
     arguments = ", ".join(f"{x.name}: {x.types[0]}" for x in first.values() if x.role == "input")
     return Description(traced.name, arguments and clipped(f"({arguments})"), ("Traced", "Optimized"), first, revisions)
 
@@ -146,7 +144,10 @@ def _item(node: Node, regions: Path, groups: Path) -> Item:
 
 
 def _in_calls(items: Sketch) -> Sketch:
-    """Adds a group for each call of a Python function: a run of nodes that were reached in the same way."""
+    """Adds a group for each call of a Python function: a run of nodes that were reached in the same way.
+
+    Comprehensions and lambdas get none: rewritten control flow is full of them.
+    """
     numbers = itertools.count()
     # For each open group: the region or the call that it stands for.
     opened: list[tuple[Hashable, Group]] = []
@@ -160,7 +161,7 @@ def _in_calls(items: Sketch) -> Sketch:
         for region in (*item.groups, None):
             source = items[region.key].source if region and region.key in items else None if region else item.source
             calls = source.calls if source else ()
-            wanted += [call for call in calls[depth:] if call[0] not in ("<listcomp>", "<genexpr>", "<dictcomp>")]
+            wanted += [call for call in calls[depth:] if not call[0].startswith("<")]
             wanted += [region] if region else []
             depth = max(depth, len(calls))
         kept = len(list(itertools.takewhile(lambda pair: pair[0][0] == pair[1], zip(opened, wanted))))

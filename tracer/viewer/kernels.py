@@ -77,7 +77,8 @@ def by_kernel(sketch: Sketch, program: Program) -> Sketch:
             stage = program.summary[at]
             is_swept = has_steps and item.role == "operation" and not own
             sweep = [_sweep(at, stage)] if is_swept and isinstance(stage, Stage) and stage.shape else []
-            fused[item.id] = item._replace(groups=(kernel, *item.regions, *own, *sweep))
+            check = [group for group in item.groups[-1:] if group.kind == "check"]
+            fused[item.id] = item._replace(groups=(kernel, *item.regions, *own, *(check or sweep)))
     # Repetitions are found in the order in which things run.
     fused = arranged({key: fused[key] for key in sorted(sketch, key=lambda key: outermost[key] % (len(segments) + 1))})
     return {key: fused[key] for key in sketch}

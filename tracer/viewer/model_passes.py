@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from tracer.backends.models import ModelStep
+from tracer.backends.models import ModelStep, from_proto
 from tracer.backends.models.pipeline import _Pipeline, _Run
-from tracer.viewer.description import Sketch
-from tracer.viewer.from_onnx import Sketcher
+from tracer.backends.standard import to_onnx
+from tracer.ir.graph import Graph
+from tracer.ir.passes.custom import NamedPass
+from tracer.viewer.description import Description, Sketch
+from tracer.viewer.from_onnx import Sketcher, describe_passes
 
 
 class WatchedPipeline(_Pipeline):
@@ -25,6 +28,12 @@ class WatchedPipeline(_Pipeline):
             self.sketches.append(self._sketcher.sketch(self.editor.model, self.editor.facts))
         return has_changed
 
+    def run_users(self, passes: Sequence[NamedPass]) -> None:
+        for item in passes:
+            self.users(item)
+            # Afresh: the pass gave back a new model, and its records do not cover weights.
+            self.sketches[len(self.steps) :] = [Sketcher().sketch(self.editor.model)]
+
     def run_defaults(self) -> None:
         if self.options.get("disable_meta_optimizer"):
             return
@@ -35,3 +44,16 @@ class WatchedPipeline(_Pipeline):
         if last.keys() != self.sketches[-1].keys():
             self.steps.append(ModelStep("share_constants", []))
             self.sketches.append(last)
+
+
+def add_onnx_passes(description: Description, graph: Graph, passes: Sequence[NamedPass]) -> list[ModelStep]:
+    """Runs a function's `OnnxPass`es once more, on the ONNX form of its optimized graph."""
+    names = ", ".join(item.name for item in passes)
+    if "callback" in graph.op_counts():
+        description.remark = f"Not shown: {names}, on the ONNX form of each stretch between calls into Python."
+        return [ModelStep(item.name, []) for item in passes]
+    run = WatchedPipeline(from_proto(to_onnx(graph)), {})
+    run.run_users(passes)
+    description.lowered = describe_passes(description.title, run.sketches, run.steps)
+    description.remark = f"The optimized graph is then written as ONNX, for {names}."
+    return run.steps

@@ -61,15 +61,24 @@ def _excerpt(source: Source) -> dict[str, Any]:
 
 def _data(description: Description, overall: Difference, steps: Sequence[Difference]) -> dict[str, Any]:
     encoder = _Encoder()
-    sketches = [encoder.sketch(sketch) for sketch in (description.first, *(step.after for step in steps))]
+    count = len(description.revisions)
+    drawn = [description.first, *(step.after for step in steps)]
+    drawn[count + 1 : count + 1] = [description.lowered.first] if description.lowered else []
+    sketches = [encoder.sketch(sketch) for sketch in drawn]
     return {
         "title": description.title,
         "subtitle": description.subtitle,
         "labels": description.labels,
+        "remark": description.remark,
         "sketches": sketches,
+        "last": count,
         "fused": encoder.sketch(description.fused) if description.fused else None,
         "overall": encoder.changes(overall),
-        "steps": [{"name": r.name, "changes": encoder.changes(step)} for r, step in zip(description.revisions, steps)],
+        # Each pass starts from the sketch at `start`, and leaves the next.
+        "steps": [
+            {"name": name, "start": n + (n >= count), "changes": encoder.changes(step)}
+            for n, (name, step) in enumerate(zip(description.pass_names, steps))
+        ],
         "seconds": list(description.seconds.items()),
         "items": list(encoder.items),
         "groups": list(encoder.groups),

@@ -6,6 +6,8 @@ import inspect
 import re
 import sys
 
+from tracer.ir.passes import get_registered_passes
+
 _RULES = {
     "broadcast_implicitly": "The operator that reads it broadcasts by itself.",
     "cancel_double_negation": "Two negations in a row cancel.",
@@ -74,6 +76,8 @@ def sentence(name: str, definition: object = None) -> str:
 def rule_sentence(rule: str) -> str:
     if rule in _RULES:
         return _RULES[rule]
+    if registered := get_registered_passes().get(rule):
+        return sentence(rule, registered)
     # A record holds only the rule's name. The rule is a function of that name, in a module with a table of rules.
     scopes = (vars(module) for module in list(sys.modules.values()) if inspect.ismodule(module))
     found = (s[rule] for s in scopes if rule in s and any(type(x).__name__ == "Rules" for x in list(s.values())))

@@ -28,6 +28,7 @@ def to_text(description: Description, overall: Difference, steps: Sequence[Diffe
         [f"{paint('title', description.title)}{paint('', description.subtitle)}: {heading}"],
         list(_counts(description.labels, before, after, paint)),
         list(_passes(description, steps, paint)),
+        [printable(description.remark)] * bool(description.remark),
         list(_listing(description.labels, overall, paint)),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
@@ -64,11 +65,11 @@ def _some(texts: list[str]) -> str:
 
 def _passes(description: Description, steps: Sequence[Difference], paint: _Paint) -> Iterator[str]:
     # Two files differ by no pass.
-    if not any(revision.name for revision in description.revisions):
+    if not any(description.pass_names):
         return
     yield paint("title", "Passes")
-    for number, (revision, step) in enumerate(zip(description.revisions, steps), 1):
-        yield f"  {number}. {paint('title', revision.name)}: {_tally(step)}"
+    for number, (name, step) in enumerate(zip(description.pass_names, steps), 1):
+        yield f"  {number}. {paint('title', name)}: {_tally(step)}"
         for reason, keys in step.by_reason().items():
             counts = Counter((_SIGNS[step.changes[key].status], step.item(key).op) for key in keys)
             what = [paint(sign, f"{sign}{op}" + f" x{n}" * (n > 1)) for (sign, op), n in counts.most_common()]

@@ -1,9 +1,11 @@
 """`f.compare`, as objects, text and DOT."""
 
 import re
+import runpy
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -152,7 +154,7 @@ def test_a_pass_that_keeps_no_record_is_found_out():
     assert "~ %1: f32[3, 4] = subtract(x, y)" in str(comparison)
 
 
-def test_a_rule_is_explained_by_its_docstring(monkeypatch):
+def test_a_rule_is_explained_by_its_docstring():
     class Approximate(tracer.Pass):
         def run(self, graph):
             return rewrite(graph, RULES)
@@ -160,6 +162,15 @@ def test_a_rule_is_explained_by_its_docstring(monkeypatch):
     text = str(compiled(lambda x: np.tanh(x), passes=[Approximate()]).compare(X))
     assert "Near zero the two are alike.\n" in text
     assert "paragraph" not in text
+
+
+def test_an_onnx_pass_between_calls_into_python_is_named_though_not_drawn():
+    class Idle(tracer.OnnxPass):
+        def run_transform(self, graph, is_main_graph):
+            return graph
+
+    assert "Not shown: Idle" in str(compiled(lambda x: x + np.random.rand(), passes=[Idle()]).compare(X))
+    assert "1. Idle: nothing changed" in str(compiled(lambda x: x + x, passes=[Idle()]).compare(X))
 
 
 def test_a_hoisted_node_leaves_its_loop():
@@ -184,7 +195,9 @@ def test_a_loop_is_titled_with_its_count_even_if_that_is_a_symbol():
             result += value
         return result
 
-    assert titles(compiled(total).compare(tracer.Spec(("n",), np.float64))._description.last, "loop")[0][1].endswith(" steps")
+    assert titles(compiled(total).compare(tracer.Spec(("n",), np.float64))._description.last, "loop")[0][1].endswith(
+        " steps"
+    )
 
 
 def test_repeated_layers_fold_and_kernels_are_those_that_run():
@@ -248,3 +261,10 @@ def test_graphviz_draws_the_names_as_they_are():
     drawn = subprocess.run(["dot", "-Tsvg"], input=hostile().to_dot(), capture_output=True, text=True, check=True)
     assert r"\N &lt;b&gt;&amp;amp;\n" in drawn.stdout
     assert drawn.stdout.count('class="edge"') == 8
+
+
+def test_the_example_prints_a_diff_and_writes_a_page(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["compare.py", str(tmp_path / "page.html")])
+    runpy.run_path(str(Path(__file__).parents[3] / "examples" / "compare.py"), run_name="__main__")
+    assert "hoist_invariant" in capsys.readouterr().out
+    assert "<title>descend" in (tmp_path / "page.html").read_text(encoding="utf-8")

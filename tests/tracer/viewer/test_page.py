@@ -198,6 +198,32 @@ def test_a_graph_with_no_node_is_a_page_too(opened):
     assert text(page, "#panel h2") == "0 → 0 nodes"
 
 
+def test_an_onnx_pass_is_a_step_on_the_onnx_form(opened):
+    class SubtractInstead(tracer.OnnxPass):
+        def run_transform(self, graph, is_main_graph):
+            for node in graph.node:
+                node.op_type = {"Add": "Sub"}.get(node.op_type, node.op_type)
+            return graph
+
+    comparison = tracer.function(wasteful, strict=True, passes=[SubtractInstead()]).compare(X)
+    assert comparison.steps[-1].name == "SubtractInstead"
+    assert "4. SubtractInstead: 1 changed" in str(comparison)
+    page = opened(comparison)
+    page.get_by_role("tab", name="SubtractInstead").click()
+    assert (names(page, "#before .marked"), names(page, "#after .marked")) == (["Add changed"], ["Sub changed"])
+
+
+def test_a_narrow_page_shows_one_side_at_a_time(opened, tab):
+    size = tab.viewport_size
+    tab.set_viewport_size({"width": 390, "height": 800})
+    page = opened(wasteful.compare(X))
+    shown = [page.locator("#after").is_visible()]
+    page.locator("#swap").click()
+    shown += [page.locator("#after").is_visible(), page.evaluate("document.documentElement.scrollWidth")]
+    tab.set_viewport_size(size)
+    assert shown == [False, True, 390]
+
+
 def test_times_are_heat(opened):
     looping(X)
     compiled = looping._last.compiled

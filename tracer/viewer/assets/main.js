@@ -16,7 +16,9 @@ class App {
         view.kind === "pass" && html("span", { class: "number" }, n), view.name,
         view.kind === "pass" && tallyElement([...view.changes.values()])));
     byId("steps").append(...this.tabs);
-    for (const position of DATA.fused ? [0, "fused"] : [IS_PAIR ? 1 : 0, 0]) unfoldWithin(sketchAt(position), this.open, FIRST_BOXES);
+    // These have groups of their own. Every other sketch inherits its groups from one of them.
+    const roots = [0, IS_PAIR && 1, DATA.fused && "fused", DATA.sketches[DATA.last + 1] && DATA.last + 1];
+    for (const position of roots.filter((each) => each || each === 0)) unfoldWithin(sketchAt(position), this.open, FIRST_BOXES);
     this.show(TOTAL_SECONDS && DATA.fused ? VIEWS.at(-1) : VIEWS[0]);
   }
 
@@ -47,8 +49,11 @@ class App {
   revealFirstChange() {
     const [side, item] = this.changed()[0] ?? [];
     if (!item) return;
-    const { key } = shownAs(item, this.open);
-    for (const pane of [this.panes[side], this.panes[1 - side]]) pane.reveal(key);
+    this.panes[side].reveal(shownAs(item, this.open).key);
+    // The two sides of one pass are so alike that the same view suits both.
+    this.panes[1 - side].look(this.panes[side].camera);
+    const [twin] = counterparts(this.view, side, item);
+    if (twin) this.panes[1 - side].reveal(shownAs(twin, this.open).key);
   }
 
   draw() {

@@ -71,7 +71,7 @@ const shownAs = (thing, open) => thing.path.find((group) => !open.has(group.key)
 const sketches = new Map();
 function sketchAt(position) {
   const numbers = position === "fused" ? DATA.fused : DATA.sketches[position];
-  const isLast = position === "fused" || position === DATA.steps.length;
+  const isLast = position === "fused" || position === DATA.last;
   if (!sketches.has(position)) sketches.set(position, new Sketch(numbers, isLast));
   return sketches.get(position);
 }
@@ -86,10 +86,12 @@ function makeView(kind, name, positions, labels, changes) {
 
 const IS_PAIR = DATA.steps.length === 1 && !DATA.steps[0].name;
 const VIEWS = [
-  makeView("overall", IS_PAIR ? "Differences" : "All passes", [0, DATA.steps.length], DATA.labels, DATA.overall),
-  ...(IS_PAIR ? [] : DATA.steps).map(({ name, changes }, n) =>
-    makeView("pass", name, [n, n + 1], [n ? "Before" : DATA.labels[0], `After ${name}`], changes)),
-  ...(DATA.fused ? [makeView("fused", "Fusion", [DATA.steps.length, "fused"], [DATA.labels[1], "As it runs"], [])] : []),
+  makeView("overall", IS_PAIR ? "Differences" : "All passes", [0, DATA.last], DATA.labels, DATA.overall),
+  ...(IS_PAIR ? [] : DATA.steps).map(({ name, start, changes }) => {
+    const label = start > DATA.last ? "As ONNX" : start ? "Before" : DATA.labels[0];
+    return makeView("pass", name, [start, start + 1], [label, `After ${name}`], changes);
+  }),
+  ...(DATA.fused ? [makeView("fused", "Fusion", [DATA.last, "fused"], [DATA.labels[1], "As it runs"], [])] : []),
 ];
 
 /** What stands for a thing in the sketch on the other side. */

@@ -175,10 +175,11 @@ class Pane {
   reveal(key) {
     const [now, { width, height }] = [this.locate(key), this.size];
     if (!now) return;
-    const fits = this.layout.width * this.camera.scale <= width;
-    const centred = now.x - this.camera.x + (width - this.layout.width * this.camera.scale) / 2;
-    const x = fits ? centred : now.x < 70 || now.x > width - 70 ? width / 2 : now.x;
+    const x = now.x < 70 || now.x > width - 70 ? width / 2 : now.x;
     this.bring(key, { x, y: now.y < 50 || now.y > height - 60 ? height * 0.4 : now.y });
+    // No blank space at one side while something is cut off at the other.
+    const slack = width - this.layout.width * this.camera.scale;
+    this.look({ x: slack >= 0 ? slack / 2 : Math.max(slack - MARGIN.x, Math.min(MARGIN.x, this.camera.x)) });
   }
 
   listen(onPick) {

@@ -95,10 +95,11 @@ function summary(app, view) {
   const [before, after] = [0, 1].map((side) => view.sketch(side).nodes.length);
   const passes = DATA.steps.length;
   const about = view.kind === "pass" ? `Pass ${VIEWS.indexOf(view)} of ${passes}, ${view.name}.`
-    : IS_PAIR ? "Nodes are matched by name and structure." : passes ? `After ${counted(passes, "pass")}.` : "No pass found anything to do.";
+    : IS_PAIR ? "Nodes are matched by name and structure." : DATA.last ? `After ${counted(DATA.last, "pass")}.` : "No pass changed the graph.";
   return [
     html("h2", {}, `${number(before)} → ${counted(after, "node")}`),
-    faint(about, !changes.length && passes > 0 && " Nothing differs."),
+    faint(about, !changes.length && (view.kind === "pass" || DATA.last > 0) && " Nothing differs."),
+    view.kind === "overall" && DATA.remark && faint(DATA.remark),
     changes.length > 0 && html("div", { class: "chips" }, tally(changes).map(([status, count]) => chip(status, `${number(count)} ${status}`))),
     section("Where the time goes", timeRows(app, view)),
     !IS_PAIR && section("Why", reasonRows(app, view, changes)),
