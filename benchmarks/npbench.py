@@ -160,7 +160,7 @@ def _measure(benchmark: Benchmark, preset: str, options: argparse.Namespace) -> 
     wanted = _left_by(plain, arguments)
     written = [not np.array_equal(x, y) for x, y in zip(arguments, wanted[-len(arguments) :])]
     runs: list[tuple[str, Callable[[], float], float, list[float]]] = []
-    for engine, suffix in ((engine, suffix) for engine in options.engines for suffix in PORTS[engine]):
+    for engine, suffix in [(name, port) for name in options.engines for port in PORTS[name]]:
         try:
             with time_limit(options.limit if engine in ("numba", "jax") else None):
                 if (function := _prepared(benchmark, engine, suffix)) is None:

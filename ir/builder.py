@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -23,10 +24,24 @@ class Builder:
         self.graph.inputs.append(Value(type, name))
         return self.graph.inputs[-1]
 
+    @contextmanager
+    def region(self, graph: Graph | None = None) -> Iterator[Graph]:
+        """Another graph, by default a new one, takes the nodes until the block ends."""
+        around, self.graph = self.graph, Graph(name="region") if graph is None else graph
+        try:
+            yield self.graph
+        finally:
+            self.graph = around
+
     def add(self, node: Node) -> Node:
         node.outputs = tuple(Value(type, node=node) for type in result_types(node))
         self.graph.nodes.append(node)
         return node
+
+    def extend(self, node: Node, type: TensorType) -> Value:
+        """One more result for a branch or a loop, whose regions have been given one."""
+        node.outputs += (Value(type, node=node),)
+        return node.outputs[-1]
 
     def node(self, op: str, /, *inputs: Value, regions: Sequence[Graph] = (), **attrs: Any) -> Node:
         return self.add(Node(op, inputs, attrs, tuple(regions), self.source))

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from tracer.transforms import trees
+
 
 def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
     return true_fun(*operands) if pred else false_fun(*operands)
@@ -27,7 +29,7 @@ def scan(f: Callable[[Any, Any], Any], init: Any, xs: Any = None, length: Any = 
 
     `xs` and `y` may be tuples, lists and dicts of arrays, or None.
     """
-    lengths = [len(leaf) for leaf in _leaves(xs)] + ([] if length is None else [length])
+    lengths = [len(leaf) for leaf in trees.leaves(xs)] + ([] if length is None else [length])
     if not lengths:
         raise ValueError("scan needs `xs` or `length`")
     count = lengths[0]
@@ -36,30 +38,15 @@ def scan(f: Callable[[Any, Any], Any], init: Any, xs: Any = None, length: Any = 
             raise ValueError("the arrays of a scan differ in length")
     if count < 1:
         raise ValueError("a scan needs at least one step to learn what it returns")
-    carry, y = f(init, _mapped(xs, lambda leaf: leaf[count - 1 if reverse else 0]))
-    columns = [[leaf] for leaf in _leaves(y)]
+    carry, y = f(init, trees.mapped(xs, lambda leaf: leaf[count - 1 if reverse else 0]))
+    columns = [[leaf] for leaf in trees.leaves(y)]
     for step in range(1, count):
         carry, row = f(carry, _at(xs, count - 1 - step if reverse else step))
-        for column, leaf in zip(columns, _leaves(row)):
+        for column, leaf in zip(columns, trees.leaves(row)):
             column.append(leaf)
     stacked = [np.stack(column)[:: -1 if reverse else 1] for column in columns][::-1]
-    return carry, _mapped(y, lambda leaf: stacked.pop())
+    return carry, trees.mapped(y, lambda leaf: stacked.pop())
 
 
 def _at(tree: Any, position: Any) -> Any:
-    return _mapped(tree, lambda leaf: leaf[position])
-
-
-def _mapped(tree: Any, function: Callable[[Any], Any]) -> Any:
-    if isinstance(tree, dict):
-        return {key: _mapped(item, function) for key, item in tree.items()}
-    if isinstance(tree, tuple | list):
-        items = [_mapped(item, function) for item in tree]
-        return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
-    return None if tree is None else function(tree)
-
-
-def _leaves(tree: Any) -> list[Any]:
-    found: list[Any] = []
-    _mapped(tree, found.append)
-    return found
+    return trees.mapped(tree, lambda leaf: leaf[position])

@@ -153,6 +153,7 @@ _SIGNED: _Table = (_SHARED | _ORDERED) | {
 _FLOAT: _Table = (_SHARED | _ORDERED) | {
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
     "divide": operator.truediv,
+    "scale": lambda a, b: (a.eq(0) | b.eq(0)).select(0, a * b),
     "multiply_add": _intrinsic("fmuladd"),
     "floor_divide": _float_floor_divide,
     "remainder": _float_remainder,

@@ -22,7 +22,7 @@ def _accesses(statement: Statement) -> Iterator[tuple[Buffer, indexing.Index | N
     if isinstance(statement, Nest):
         for term in statement.terms:
             if term.address and term.address.buffer:
-                yield term.address.buffer, term.address.index, term.op != "load"
+                yield term.address.buffer, term.address.element, term.op != "load"
     else:
         read = len(statement.node.inputs) if isinstance(statement, Action | Product) else 0
         yield from ((buffer, None, n >= read) for n, buffer in enumerate(buffers_of(statement)))

@@ -193,9 +193,13 @@ class Lockstep:
         """Whether even the lanes that are masked off stay inside the buffer, and in the part that is their step's."""
         if self._mask is None:
             return True
-        if not address.buffer or address.index is None or not self._unbounded.isdisjoint(dims.symbols(*address.index)):
+        if (
+            not address.buffer
+            or address.element is None
+            or not self._unbounded.isdisjoint(dims.symbols(*address.element))
+        ):
             return False
-        return all(dims.proves(i, 0) and dims.proves(n - 1, i) for i, n in zip(address.index, address.buffer.shape))
+        return all(dims.proves(i, 0) and dims.proves(n - 1, i) for i, n in zip(address.element, address.buffer.shape))
 
     def _place(self, address: Address, symbols: Mapping[Symbol, Reg]) -> Place:
         assert address.buffer

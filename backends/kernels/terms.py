@@ -41,13 +41,13 @@ class Buffer:
 class Address(NamedTuple):
     """An offset into a buffer. The symbols in `computed` take the values of the term's last arguments.
 
-    `index` is the same place axis by axis, where that is known.
+    `element` is the same place axis by axis, where that is known.
     """
 
     buffer: Buffer | None
     offset: Dim
     computed: tuple[Symbol, ...] = ()
-    index: Shape | None = None
+    element: Shape | None = None
 
 
 _order = itertools.count()

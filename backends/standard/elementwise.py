@@ -21,6 +21,7 @@ ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
+    "scale": lambda a, b: where(a.equals(0) | b.equals(0), a.like(0), a * b),
     "multiply_add": lambda a, b, c: a * b + c,
     "divide": operator.truediv,
     "negative": operator.neg,

@@ -10,7 +10,7 @@ from tracer.ir.dims import Dim, Symbol
 from tracer.ir.graph import Graph, Node, Value
 from tracer.ir.primitives import PRIMITIVES
 
-_TOTAL_FAMILIES = ("elementwise", "reduction", "scan", "contraction")
+_TOTAL_FAMILIES = ("elementwise", "reduction", "scan", "contraction", "routine")
 
 
 class Carried(NamedTuple):

@@ -30,6 +30,15 @@ def cancel_double_negation(b: Rewriter, node: Node) -> Value | None:
     return inner.inputs[0] if inner else None
 
 
+@RULES.on("astype")
+def skip_exact_cast(b: Rewriter, node: Node) -> Value | None:
+    """A float was widened, which changes nothing, before it is cast again."""
+    inner = node.inputs[0].made_by("astype")
+    if not inner or not (x := inner.inputs[0]).dtype.kind == inner.output.dtype.kind == node.output.dtype.kind == "f":
+        return None
+    return b.astype(x, node.output.dtype) if x.dtype.itemsize < inner.output.dtype.itemsize else None
+
+
 @RULES.on("real", "imag")
 def take_known_part(b: Rewriter, node: Node) -> Value | None:
     whole = node.inputs[0].made_by("complex")

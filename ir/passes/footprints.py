@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 from typing import TypeAlias
 
@@ -13,17 +14,19 @@ Box: TypeAlias = tuple[tuple[Dim, Dim], ...]
 _FURTHER = Symbol("steps further on", 1).dim
 
 
-def _lowest(dim: Dim, local: Collection[Symbol]) -> Dim | None:
+def lowest(dim: Dim, local: Collection[Symbol]) -> Dim | None:
+    """A lower bound that is free of the `local` symbols, if there is one."""
     while found := [symbol for symbol in dims.symbols(dim) if symbol in local]:
         if (bound := dims.at_worst(dim, max(found, key=lambda symbol: (symbol.depth, symbol.name)))) is None:
-            return None
+            constant = dims.lower_bound(dim)
+            return None if math.isinf(constant) else int(constant)
         dim = bound
     return dim
 
 
 def box(lows: Shape, highs: Shape, shape: Shape, local: Collection[Symbol]) -> Box:
     """The bounds over all values of the `local` symbols."""
-    ends = ((_lowest(low, local), _lowest(-high, local), size) for low, high, size in zip(lows, highs, shape))
+    ends = ((lowest(low, local), lowest(-high, local), size) for low, high, size in zip(lows, highs, shape))
     return tuple((0 if low is None else low, size - 1 if high is None else -high) for low, high, size in ends)
 
 

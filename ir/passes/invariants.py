@@ -6,7 +6,7 @@ from tracer.ir.dims import Symbol
 from tracer.ir.graph import Graph, Node, Value
 from tracer.ir.passes.analysis import can_speculate, carried_values
 from tracer.ir.passes.engine import Rewrite, Rules, record, rewrite
-from tracer.ir.primitives import ELEMENTWISE, VIEWS, family
+from tracer.ir.primitives import ELEMENTWISE, ROUTINES, VIEWS, family
 
 # These cost nothing where they are, so they move only along with a computation that reads them.
 _FREE = VIEWS | family("source")
@@ -40,7 +40,7 @@ def _take_invariants(loop: Node) -> list[Node]:
             spread.add(node.output)
         is_free = node.op in _FREE or not spread.isdisjoint(node.outputs)
         # A branch may be all that prevents work out of proportion to the arrays at hand.
-        is_large = not is_free and (node.op == "matmul" or _expands(node, spread))
+        is_large = not is_free and (node.op in ("matmul", *ROUTINES) or _expands(node, spread))
         if (
             not can_speculate(node)
             or not varying.isdisjoint([*node.inputs, *node.outputs, *node.symbols()])

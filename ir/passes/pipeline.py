@@ -5,7 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from tracer.ir.graph import Graph
-from tracer.ir.passes import arithmetic, branches, folding, identities, loops, masks, shapes, transposes
+from tracer.ir.passes import (
+    arithmetic,
+    branches,
+    fast_math,
+    folding,
+    identities,
+    loops,
+    marks,
+    masks,
+    precision,
+    shapes,
+    transposes,
+)
 from tracer.ir.passes.common_subexpressions import share_common_subexpressions
 from tracer.ir.passes.custom import NamedPass, Pass, Step, run_pass, verified
 from tracer.ir.passes.dead_code import remove_dead_code
@@ -13,8 +25,10 @@ from tracer.ir.passes.engine import Rules, recording, rewrite
 from tracer.ir.passes.invariants import hoist_invariants
 from tracer.ir.passes.registry import resolve
 
+_Run = Callable[[Graph], Graph]
 
-def _applying(rules: Rules) -> Callable[[Graph], Graph]:
+
+def _applying(rules: Rules) -> _Run:
     def run(graph: Graph) -> Graph:
         # Looking is much cheaper than copying.
         return rewrite(graph, rules) if any(map(rules.matching, graph.op_counts())) else graph
@@ -23,7 +37,7 @@ def _applying(rules: Rules) -> Callable[[Graph], Graph]:
 
 
 # Each default pass: its name, the option that switches it, and what it does.
-_DEFAULTS: list[tuple[str, str, Callable[[Graph], Graph]]] = [
+_DEFAULTS: list[tuple[str, str, _Run]] = [
     ("identities", "dependency_optimization", _applying(identities.RULES)),
     ("shapes", "shape_optimization", _applying(shapes.RULES)),
     ("constant_folding", "constant_folding", _applying(folding.RULES)),
@@ -36,6 +50,12 @@ _DEFAULTS: list[tuple[str, str, Callable[[Graph], Graph]]] = [
     ("dead_code", "dependency_optimization", remove_dead_code),
     ("loop_invariants", "loop_optimization", hoist_invariants),
 ]
+# These change results, so their options are off unless asked for. The defaults run again after each.
+_LOSSY: list[tuple[str, str, _Run]] = [
+    ("reassociation", "fast_math", fast_math.reassociate),
+    ("multiply_add", "fast_math", fast_math.fuse_multiplications),
+    ("mixed_precision", "auto_mixed_precision", _applying(precision.RULES)),
+]
 _MOST_ROUNDS = 8
 
 
@@ -44,22 +64,38 @@ def optimize(
 ) -> tuple[Graph, list[Step]]:
     """Runs the default passes that `options` leaves on, until they change nothing, and then the extra ones."""
     steps: list[Step] = []
-    defaults = [
-        (name, run)
-        for name, option, run in _DEFAULTS
-        if options.get(option, True) and not (name == "identities" and options.get("disable_model_pruning"))
-    ]
-    idle = 0
-    for name, run in [] if options.get("disable_meta_optimizer") else defaults * _MOST_ROUNDS:
+
+    def changes(name: str, run: _Run) -> bool:
+        nonlocal graph
         with recording() as rewrites:
             result = run(graph)
-        idle = 0 if rewrites else idle + 1
         if rewrites:
             graph = verified(repr(name), graph, result)
             steps.append(Step(name, rewrites, graph))
-        elif idle == len(defaults):
-            break
+        return bool(rewrites)
+
+    changes("gradient_marks", _applying(marks.GRADIENTS))
+    if not options.get("disable_meta_optimizer"):
+        if options.get("debug_stripper"):
+            changes("debug_stripper", _applying(marks.DEBUGGING))
+        defaults = [(name, run) for name, option, run in _DEFAULTS if _is_on(name, option, options)]
+        _until_settled(defaults, changes)
+        for name, option, run in _LOSSY:
+            if options.get(option) and changes(name, run):
+                _until_settled(defaults, changes)
     for item in resolve(extra):
         steps.append(run_pass(item, graph))
         graph = steps[-1].graph
     return graph, steps
+
+
+def _is_on(name: str, option: str, options: Mapping[str, bool]) -> bool:
+    return options.get(option, True) and not (name == "identities" and options.get("disable_model_pruning"))
+
+
+def _until_settled(passes: list[tuple[str, _Run]], changes: Callable[[str, _Run], bool]) -> None:
+    idle = 0
+    for name, run in passes * _MOST_ROUNDS:
+        idle = 0 if changes(name, run) else idle + 1
+        if idle == len(passes):
+            return

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tracer.ir.graph import IRError, Node, TensorType
-from tracer.ir.primitives import complex_parts, control, elementwise, reductions, routines, stacks, structure
+from tracer.ir.primitives import complex_parts, control, elementwise, gradients, reductions, routines, stacks, structure
 from tracer.ir.primitives.base import PRIMITIVES, family, require
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "control",
     "elementwise",
     "family",
+    "gradients",
     "reductions",
     "routines",
     "stacks",

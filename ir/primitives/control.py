@@ -54,8 +54,9 @@ def _(
     return [TensorType(dtype, shape) for dtype, shape in zip(dtypes, shapes, strict=True)]
 
 
-@primitive("cond", "control", lambda condition, yes, no: yes() if condition else no())
-def _(condition: TensorType, yes: Graph, no: Graph) -> list[TensorType]:
+@primitive("cond", "control", lambda condition, yes, no, what="": yes() if condition else no())
+def _(condition: TensorType, yes: Graph, no: Graph, *, what: str = "") -> list[TensorType]:
+    """`what` is "assert" for the statement of that name, where the debug stripper is to remove it."""
     require(condition == _TRUTH, "the condition is not a boolean scalar")
     require(not yes.inputs and not no.inputs, "a branch has inputs")
     require(_types(yes.outputs) == _types(no.outputs), "the branches' results differ in type")

@@ -53,7 +53,7 @@ def test_constants_keep_their_bits(array):
     ("old", "new", "message"),
     [
         ("tracer-ir 1", "tracer-ir 2", "line 1: this release reads format 1"),
-        ("%x: float64", "%x: complex64", "line 6: 'complex64' is not a dtype"),
+        ("%x: float64", "%x: float128", "line 6: 'float128' is not a dtype"),
         ("@ model", "@ other", "line 7: 'other' is not a declared file"),
         ("push(%3, %x", "push(%3, %y", "line 11: '%y' is not a defined value"),
         ("push(%3, %x", "push(%3 %x", "line 11: expected ','"),

@@ -16,11 +16,12 @@ from tracer.capture import prelude
 from tracer.capture.objects import Class, MadeObject, real_class
 from tracer.capture.proxies import Container, Proxy, python_type, recording
 from tracer.capture.text import Deferred, interpolate, text
-from tracer.control.branches import branch, has_runs, length, negated, require_genuine, truth
+from tracer.control.branches import branch, has_runs, length, negated, require_genuine, truth, undone
 from tracer.control.forms import Spill, number_type
 from tracer.control.iterables import counted, item_of
 from tracer.control.loops import for_loop, while_loop
-from tracer.control.state import ABSENT
+from tracer.control.state import ABSENT, Snapshot
+from tracer.ir.graph import Graph
 from tracer.numpy_api import indexing
 from tracer.numpy_api.numbers import CONVERSIONS
 from tracer.numpy_api.operands import as_dim, is_integer, known_dim, tensor
@@ -219,8 +220,13 @@ def consume(function: Any, items: Any, test: Callable[[Any], Any], element: Call
     return function(element(item) for item in iterable(items) if test(item))
 
 
-def strips_debugging() -> bool:
+def is_stripped(test: Callable[[], Any]) -> bool:
+    """Under the debug stripper, traces an `assert` aside, where nothing depends on it."""
     trace = recording()
     if trace.strips_debugging:
-        trace.effects.note_omission()
+        region = trace.new_region()
+        with trace.for_the_stripper(), undone(Snapshot([test]), region):
+            trace.node("assert", tensor(truth(test())).value, error="AssertionError", message="")
+        if region.graph.nodes and region.graph.nodes[-1].op == "assert":
+            trace.node("cond", trace.constant(True), regions=[region.graph, Graph(name="region")], what="assert")
     return trace.strips_debugging

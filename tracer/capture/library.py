@@ -26,7 +26,7 @@ from tracer.capture.python_builtins import BUILTINS
 from tracer.tracing import dispatch
 from tracer.tracing.dispatch import FUNCTIONS, StandIn
 from tracer.tracing.guards import Path
-from tracer.tracing.trace import PLAIN_MODULE, Unsupported
+from tracer.tracing.trace import PLAIN_MODULES, Unsupported
 
 if TYPE_CHECKING:
     from tracer.capture.recording import Recording
@@ -53,6 +53,7 @@ _GENERIC: set[Any] = {abs, divmod, pow, chr, ord, bin, hex, iter, next, sorted, 
 _GENERIC |= {dict, dict.fromkeys, set, frozenset, bytes, functools.reduce, functools.partial}
 _GENERIC |= {typing.cast, contextlib.nullcontext, collections.deque, collections.OrderedDict, collections.defaultdict}
 _GENERIC_MODULES = ("itertools", "_operator", "operator")
+_HARMLESS_BASES = ("abc", "typing", "tracer.rewriting", "tracer.ir.passes.custom")
 _PURE_METHODS = frozenset("dot solve toarray transpose diagonal matvec pdf logpdf pmf cdf sf ppf apply ev".split())
 
 
@@ -77,7 +78,7 @@ def module_of(item: Any) -> str:
 def _is_library(module: str) -> bool:
     root = module.partition(".")[0]
     if root in _THIRD_PARTY:
-        return module != PLAIN_MODULE
+        return module not in PLAIN_MODULES
     # A user's own file may have the name of a standard module.
     file = getattr(sys.modules.get(root), "__file__", None)
     return root in sys.stdlib_module_names and root != "__main__" and (not file or file.startswith(sys.base_prefix))
@@ -104,7 +105,7 @@ class Library:
 
     def owns_class(self, cls: type) -> bool:
         return cls is not object and any(
-            _is_library(base.__module__) for base in cls.__mro__[:-1] if base.__module__ not in ("abc", "typing")
+            _is_library(base.__module__) for base in cls.__mro__[:-1] if base.__module__ not in _HARMLESS_BASES
         )
 
     def owns(self, item: Any) -> bool:

@@ -9,6 +9,7 @@ import functools
 import itertools
 import operator
 import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -160,6 +161,17 @@ BUILTINS[list] = lambda items=(): list(items)
 BUILTINS[tuple] = lambda items=(): tuple(items)
 
 
+@_replaces(dataclasses.is_dataclass)
+def _(item: Any) -> bool:
+    return dataclasses.is_dataclass(real_class(item) if isinstance(item, type) else python_type(item))
+
+
+@_replaces(dataclasses.fields)
+def _(item: Any) -> Any:
+    fields = dataclasses.fields(real_class(item) if isinstance(item, type) else python_type(item))
+    return tuple(types.SimpleNamespace(name=field.name, init=field.init) for field in fields)
+
+
 @_replaces(dataclasses.replace)
 def _(instance: Any, /, **changes: Any) -> Any:
     cls = python_type(instance)
@@ -176,8 +188,9 @@ def _(**modes: Any) -> Any:
 
 @_replaces(print)
 def _(*args: Any, **kwargs: Any) -> None:
-    if not hooks.strips_debugging():
-        recording().effects.perform(print, args, kwargs, "print")
+    trace = recording()
+    with trace.for_the_stripper() if trace.strips_debugging else contextlib.nullcontext():
+        trace.effects.perform(print, args, kwargs, "print")
 
 
 @_replaces(round)

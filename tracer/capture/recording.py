@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -96,6 +97,17 @@ class Recording(Trace):
         return (
             item.real_ if isinstance(item, LibraryFunction) and self.library.is_pure(item.real_) else real_class(item)
         )
+
+    @contextlib.contextmanager
+    def for_the_stripper(self) -> Iterator[None]:
+        """Traces a statement that the debug stripper will remove. If it cannot be traced, it is left out already."""
+        self.effects.note_omission()
+        fallbacks = dict(self.fallbacks)
+        try:
+            yield
+        except (Exception, Unsupported):
+            self.refusal = None
+        self.fallbacks = fallbacks
 
     def _can_run_again(self) -> bool:
         """Whether no effect can have happened by this point of a call."""

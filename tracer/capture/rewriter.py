@@ -7,6 +7,7 @@ The bodies of `if`, `for` and `while` become nested functions that share the var
 from __future__ import annotations
 
 import ast
+import copy
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -163,7 +164,8 @@ class _Statements:
             out += [_assign(flag, True) for flag in (_JUMPED, *self._stops[-1:] * isinstance(node, ast.Break))]
         elif isinstance(node, ast.Assert) and __debug__:
             error = ast.Call(hook("AssertionError"), [node.msg] if node.msg else [], [])
-            test = ast.BoolOp(ast.Or(), [ast.Call(hook("strips_debugging"), [], []), node.test])
+            aside = ast.Lambda(ast.arguments([], [], None, [], [], None, []), copy.deepcopy(node.test))
+            test = ast.BoolOp(ast.Or(), [ast.Call(hook("is_stripped"), [aside], []), node.test])
             self._branch(out, test, [], [ast.copy_location(ast.Raise(error, None), node)], frozenset())
         elif isinstance(node, ast.AnnAssign):
             out.append(ast.Assign([node.target], node.value) if node.value else ast.Pass())

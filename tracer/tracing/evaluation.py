@@ -24,20 +24,24 @@ class Evaluator(Interpreter):
         self._definers = definers
 
     def needed_for(self, value: Value) -> list[Node]:
-        needed: set[Node] = set()
-        pending = [value]
+        """Each node comes after those that it reads."""
+        needed: list[Node] = []
+        entered: set[Node] = set()
+        pending: list[Value | Node] = [value]
         while pending:
-            if (following := pending.pop()) in self.arrays:
+            if isinstance(item := pending.pop(), Node):
+                needed.append(item)
+            elif item in self.arrays or item.node in entered:
                 continue
-            if (node := following.node) is None:
-                self.arrays[following] = self.given(following)
-            elif node not in needed:
-                needed.add(node)
-                values, symbols = free_variables([node])
-                pending += [*values, *(self._definers[s].output for s in symbols if s in self._definers)]
+            elif item.node is None:
+                self.arrays[item] = self.given(item)
+            else:
+                entered.add(item.node)
+                values, symbols = free_variables([item.node])
+                pending += [item.node, *values, *(self._definers[s].output for s in symbols if s in self._definers)]
                 # What remains is the index of a loop that is being traced, or a size that is free.
                 self.sizes.update({s: 0 for s in symbols if s not in self._definers and s not in self.sizes})
-        return sorted(needed, key=lambda node: node.id)
+        return needed
 
     def value_of(self, value: Value, through_regions: bool = True) -> Array | None:
         needed = self.needed_for(value)

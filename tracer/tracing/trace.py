@@ -28,8 +28,9 @@ if TYPE_CHECKING:
 MOST_NODES = 50_000
 # The key that marks the globals of traced code. Its value tells whether that code is the user's.
 TRACED_CODE = "__traced__"
-# The one module of ours that is traced as if it were the user's.
+# The modules of ours that are traced as if they were the user's.
 PLAIN_MODULE = "tracer.structured"
+PLAIN_MODULES = {"tracer.structured", *(f"tracer.transforms.{name}" for name in ("trees", "gradients", "batching"))}
 
 
 class Unsupported(BaseException):
@@ -204,8 +205,7 @@ class Trace(Builder):
         return symbol
 
     def input(self, type: Any, name: str | None = None) -> Value:
-        self._varying.add(value := super().input(type, name))
-        return value
+        return self.vary(super().input(type, name))
 
     def add(self, node: Node) -> Node:
         self._count += 1
@@ -220,6 +220,14 @@ class Trace(Builder):
         if not fixed or not self._varying.isdisjoint(values) or has_effect(node):
             self._varying.update(node.outputs)
         return node
+
+    def extend(self, node: Node, type: TensorType) -> Value:
+        return self.vary(super().extend(node, type))
+
+    def vary(self, value: Value) -> Value:
+        """Makes a value count as known only at run time."""
+        self._varying.add(value)
+        return value
 
     def astype(self, x: Value, dtype: DType) -> Value:
         if x.dtype.kind == "c" and dtype.kind not in "bc" and (line := user_line()):

@@ -1,0 +1,35 @@
+"""What steers gradients, and the one operation that only they need."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tracer.ir.graph import TensorType
+from tracer.ir.primitives.base import primitive, require
+from tracer.ir.primitives.elementwise import common_shape
+
+
+@primitive("scale", "elementwise", lambda a, b: np.where((a == 0) | (b == 0), a.dtype.type(0), a * b))
+def _(a: TensorType, b: TensorType) -> TensorType:
+    """A product in which zero wins, even over NaN."""
+    require(a.dtype == b.dtype and a.dtype.kind == "f", "the operands are not floats of one dtype")
+    return TensorType(a.dtype, common_shape(a, b))
+
+
+@primitive("stop_gradient", "mark", lambda x: x)
+def _(x: TensorType) -> TensorType:
+    return x
+
+
+@primitive("custom_gradient", "mark", lambda *arguments, results: list(arguments[:results]))
+def _(*arguments: Any, results: int) -> list[TensorType]:
+    """Takes a function's results and then its arguments, and gives the results.
+
+    The region never runs. It maps the cotangents of the results to those of the arguments.
+    """
+    *operands, backward = arguments
+    require([x.type for x in (*backward.inputs, *backward.outputs)] == operands, "the region does not fit the operands")
+    require(results == len(backward.inputs), "the region does not take a cotangent for each result")
+    return operands[:results]

@@ -1,0 +1,1 @@
+"""Functions that make new functions out of traced ones: gradients and batching."""

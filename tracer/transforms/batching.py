@@ -1,0 +1,58 @@
+"""`vmap`, with JAX's arguments. This is plain Python, and is traced like the user's own code."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracer.transforms import steps, trees
+from tracer.transforms.compiling import compiled
+
+
+def _axis_of_each_leaf(axes: Any, tree: Any, name: str) -> list[Any]:
+    """One axis, or None, stands for all the leaves below its place."""
+    if axes is None or isinstance(axes, int):
+        return [axes] * len(trees.leaves(tree))
+    if dataclasses.is_dataclass(axes) and dataclasses.is_dataclass(tree):
+        return _axis_of_each_leaf(trees.fields(axes), trees.fields(tree), name)
+    if isinstance(axes, dict) and isinstance(tree, dict) and len(axes) == len(tree):
+        return [axis for key, item in tree.items() for axis in _axis_of_each_leaf(axes[key], item, name)]
+    if isinstance(axes, tuple | list) and isinstance(tree, tuple | list) and len(axes) == len(tree):
+        return [axis for own, item in zip(axes, tree) for axis in _axis_of_each_leaf(own, item, name)]
+    raise ValueError(name + " does not have the structure of the values that it is for")
+
+
+def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    """`fun` for each row of its arguments. Keyword arguments are mapped along their first axis."""
+
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        leaves = trees.leaves((args, kwargs))
+        axes = _axis_of_each_leaf(in_axes, args, "in_axes") + _axis_of_each_leaf(0, kwargs, "kwargs")
+        arrays = [np.moveaxis(np.asarray(x), axis, 0) for x, axis in zip(leaves, axes) if axis is not None]
+        if not arrays:
+            raise ValueError("vmap needs at least one argument to map over")
+        for array in arrays[1:]:
+            if len(array) != len(arrays[0]):
+                raise ValueError("the mapped axes of vmap's arguments differ in size")
+
+        def for_one_row(rows: list[Any]) -> Any:
+            left = list(rows)[::-1]
+            given = [x if axis is None else left.pop() for x, axis in zip(leaves, axes)]
+            own_args, own_kwargs = trees.rebuilt((args, kwargs), given)
+            result = fun(*own_args, **own_kwargs)
+            return (
+                result,
+                trees.leaves(result),
+                [axis is None for axis in _axis_of_each_leaf(out_axes, result, "out_axes")],
+            )
+
+        result, stacked = steps.over_rows(for_one_row, arrays)
+        wanted = _axis_of_each_leaf(out_axes, result, "out_axes")
+        return trees.rebuilt(
+            result, [y if axis is None else np.moveaxis(y, 0, axis) for y, axis in zip(stacked, wanted)]
+        )
+
+    return compiled(mapped, None, "vmap")

@@ -1,0 +1,47 @@
+"""Nested tuples, lists, dicts and dataclasses. This is plain Python, and is traced like the user's own code."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+
+def mapped(tree: Any, function: Callable[[Any], Any]) -> Any:
+    if isinstance(tree, dict):
+        return {key: mapped(item, function) for key, item in tree.items()}
+    if isinstance(tree, tuple | list):
+        items = [mapped(item, function) for item in tree]
+        return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
+    if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
+        return dataclasses.replace(tree, **mapped(fields(tree), function))
+    return None if tree is None else function(tree)
+
+
+def fields(instance: Any) -> dict[str, Any]:
+    return {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance) if field.init}
+
+
+def leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    mapped(tree, found.append)
+    return found
+
+
+def rebuilt(tree: Any, items: Any) -> Any:
+    """`tree` with other leaves."""
+    left = list(items)[::-1]
+    return mapped(tree, lambda leaf: left.pop())
+
+
+def leaves_like(tree: Any, model: Any, what: str) -> list[Any]:
+    """The leaves of `tree`, in the order of those of `model`, whose structure it must have."""
+    if dataclasses.is_dataclass(model) and dataclasses.is_dataclass(tree):
+        return leaves_like(fields(tree), fields(model), what)
+    if isinstance(model, dict) and isinstance(tree, dict) and sorted(map(str, tree)) == sorted(map(str, model)):
+        return [leaf for key, item in model.items() for leaf in leaves_like(tree[key], item, what)]
+    if isinstance(model, tuple | list) and isinstance(tree, tuple | list) and len(tree) == len(model):
+        return [leaf for own, item in zip(tree, model) for leaf in leaves_like(own, item, what)]
+    if isinstance(model, dict | tuple | list) or isinstance(tree, dict | tuple):
+        raise TypeError(what + " differ in structure")
+    return [] if model is None else [tree]
