@@ -65,7 +65,9 @@ class Services(enum.IntEnum):
     # The rest are each session's own. First onnxruntime's MatMul, for products inside loops and branches.
     MATMUL_FLOAT32 = 6
     MATMUL_FLOAT64 = 7
-    MARK = 8
+    # Where a profiled kernel is. It changes often, so it has a cache line to itself.
+    MARK = 16
+    SIZE = 24
 
 
 # The word of the pool that tells its threads not to spin.

@@ -35,6 +35,9 @@ class Sizes:
             return dim
         return max(1, dims.evaluate(dim, {symbol: self._guess(symbol) for symbol in dim.symbols}))
 
+    def is_known(self, dim: Dim) -> bool:
+        return dims.symbols(dim) <= self._examples.keys()
+
     def _guess(self, symbol: Symbol) -> int:
         if symbol in self._examples:
             # A size that varies will not stay small.

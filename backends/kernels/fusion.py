@@ -31,6 +31,8 @@ _STEPS = family("control") | CALLS_PYTHON | {"matmul", "assert", "bind"}
 # Limits on the code of one stage, since LLVM's time grows faster than the size of a loop's body.
 _MOST_OPERATIONS, _MOST_RESULTS, _MOST_READS, _MOST_CUTS = 300, 8, 12, 8
 _WORTH_THREADS = 1 << 16
+# Storing what need not be costs little, so a size that only the data decide is taken to be on the small side.
+_CAUTION = 4
 _THIN, _LARGEST_OWN_PRODUCT = 32, 1 << 24
 
 
@@ -221,7 +223,7 @@ class _Fusion:
 
     def _count(self, read: _Read) -> int:
         unrolled = self._variables(read.index).difference(read.loops)
-        return math.prod(self._sizes(indexing.extent(variable)) for variable in (*read.loops, *unrolled))
+        return self._sizes(dims.product(map(indexing.extent, (*read.loops, *unrolled))))
 
     def _pass_on(self, node: Node, read: _Read, share: float) -> None:
         index = read.index
@@ -271,9 +273,15 @@ class _Fusion:
         if node.op in REDUCING and size * weight > _WORTH_THREADS and any(self._is_serial(r, value) for r in reads):
             return "the reduction would otherwise run on one thread"
         evaluations = sum(self._count(read) * share for read, share in reads.items())
+        if not self._sizes.is_known(value.size) and any(self._may_repeat(read, value) for read in reads):
+            size //= _CAUTION
         if (evaluations - size) * weight > size * costs.memory(size, value.dtype) + evaluations:
             return f"it would otherwise be computed {evaluations / max(size, 1):,.0f} times over"
         return None
+
+    def _may_repeat(self, read: _Read, value: Value) -> bool:
+        """Whether the loops around a read have sizes that the value lacks, or the other way round."""
+        return dims.symbols(value.size) != dims.symbols(*map(indexing.extent, read.loops))
 
     def _read_after_overwrite(self, node: Node, reads: dict[_Read, float]) -> bool:
         """Whether a small piece of an array, if it were read late, would force a write to copy the whole array."""

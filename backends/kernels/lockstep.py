@@ -28,7 +28,7 @@ _WITHOUT_VECTOR_FORM = ("floor_divide", "remainder", "fmod")
 
 class Surroundings(Protocol):
     def fail(self, check: Node) -> None: ...
-    def mark(self, statement: Statement) -> None: ...
+    def mark(self, statement: Nest | Action) -> None: ...
     def spend(self, loop: Action) -> None: ...
 
 
@@ -112,13 +112,13 @@ class Lockstep:
                     Variable(zero) for _ in range(dims.evaluate(statement.buffer.size, {}))
                 ]
                 continue
+            assert isinstance(statement, Nest | Action)
             self._around.mark(statement)
             if isinstance(statement, Nest):
                 counts = (range(dims.evaluate(indexing.extent(variable), {})) for variable in statement.variables)
                 for position in itertools.product(*counts):
                     self._nest(statement, dict(zip(statement.variables, position)))
             else:
-                assert isinstance(statement, Action)
                 self._action(statement)
 
     def _scalar(self, buffer: Buffer) -> Reg:

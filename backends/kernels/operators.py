@@ -59,7 +59,7 @@ class Code:
         self.callbacks: list[Node] = []
         self.draws: list[Node] = []
         self.products: set[DType] = set()
-        self.marked: list[Statement] | None = [] if marks else None
+        self.marked: list[Nest | Action | Product] | None = [] if marks else None
         self.notes: dict[Node, LoopNote] = defaultdict(LoopNote)
         self.tasks: dict[str, Function] = {}
         self._tunings: dict[Nest, Tuning] = {}
@@ -119,7 +119,7 @@ class _Emitter:
         self._code, self._frame, self._fn = code, frame, frame.fn
         self._tasks, self._python = Tasks(frame, code.sizes, code.tasks), PythonCalls(frame, code.callbacks, code.draws)
         self._fuel = Variable(self._fn.constant(_WORK_BETWEEN_SIGNALS))
-        self._may_thread_loops = True
+        self._may_thread_loops, self._mark = True, frame.services.at(Services.MARK, "i64")
 
     def _block(self, block: Sequence[Statement]) -> None:
         for statement in block:
@@ -144,10 +144,10 @@ class _Emitter:
     def _multiply(self, buffers: Sequence[Buffer]) -> None:
         raise AssertionError("only a kernel itself can call onnxruntime's operators")
 
-    def mark(self, statement: Statement) -> None:
+    def mark(self, statement: Nest | Action | Product) -> None:
         if (marked := self._code.marked) is not None:
             marked.append(statement)
-            self._frame.services.at(Services.MARK, "i64").store_atomic(self._fn.constant(len(marked)))
+            self._mark.store_atomic(self._fn.constant(len(marked)))
 
     def fail(self, check: Node) -> None:
         self._frame.fail(f"{FAILED_CHECK}{len(self._code.checks)}")
@@ -271,6 +271,8 @@ class _StepsEmitter(_Emitter):
         self._loop, (self._table, self._number) = loop, self._frame.arguments
         self._frame.pointers, self._frame.symbols = closure.pointers(self._table), closure.sizes(self._table)
         self._may_thread_loops = code.sizes(loop.node.attrs["count"]) < _FEW_STEPS
+        if code.marked is not None:
+            self._mark = self._fn.call("pthread_self", PTR).eq(self._caller()).select(self._mark, self._fn.stack(I64))
 
     def emit(self, task: Function) -> Function:
         steps, tasks = self._frame.integer(self._loop.node.attrs["count"]), word(self._table, _TASKS, I64)

@@ -186,8 +186,12 @@ class _Planner:
         moves = [(source, target) for source, target in zip(sources, targets) if source is not target]
         overwritten = {target for _, target in moves}
         saved = [self._copied(block, source) if source in overwritten else source for source, _ in moves]
+        own = {statement.buffer for statement in block if isinstance(statement, Allocate)}
         for source, (_, target) in zip(saved, moves):
-            self._copy(block, source, target)
+            if source.is_stack and source in own and saved.count(source) == 1 and source not in targets:
+                block.append(Swap([source, target]))
+            else:
+                self._copy(block, source, target)
 
     def _stage(self, block: list[Statement], stage: Stage, spare: _Owned, homes: Mapping[Value, Buffer]) -> None:
         node = stage.writer

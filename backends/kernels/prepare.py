@@ -36,7 +36,9 @@ def prepare(graph: Graph, sizes: Sizes) -> Graph:
     def small_matmul_as_sum(b: Rewriter, node: Node) -> Value | None:
         left, right = node.inputs
         rows, inner, columns = map(sizes, (*left.shape[-2:], right.shape[-1]))
-        large = min(rows, columns, inner) > 1 and rows * inner * columns >= _SMALLEST_MATMUL
+        # A short sum is written out, and fuses with what reads it.
+        is_short = inner <= 4 or (indexing.is_short_reduction(inner) and min(rows, columns) <= 8)
+        large = min(rows, columns) > 1 and not is_short and rows * inner * columns >= _SMALLEST_MATMUL
         return None if large and left.dtype.kind == "f" else _matmul_as_sum(b, left, right)
 
     @rules.on(*_REDUCTIONS)

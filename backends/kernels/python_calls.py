@@ -8,6 +8,7 @@ from tracer.backends.kernels.frames import Frame
 from tracer.backends.kernels.llvm import I32, I64, PTR, VOID, Function, Reg, Type, Variable
 from tracer.backends.kernels.memory import Place
 from tracer.backends.kernels.program import HOSTS, Action
+from tracer.backends.kernels.tasks import let_threads_rest
 from tracer.ir.graph import Node
 
 
@@ -53,6 +54,8 @@ class PythonCalls:
             # An empty tensor may have no address, and Python needs one.
             place = frame.pointer(buffer)
             words += [place.eq(0).select(frame.services, place), *map(frame.integer, buffer.shape)]
+        # What Python runs may have threads of its own.
+        let_threads_rest(frame.services)
         self._serve(len(self._callbacks), frame.words(words))
         self._callbacks.append(action.node)
         self._epoch.set(self._epoch.get() + 1)

@@ -47,7 +47,7 @@ class Library:
         self.raw(Api.ReleaseThreadingOptions, options)
         memory = self.create(Api.CreateCpuMemoryInfo, _ARENA_ALLOCATOR, _DEFAULT_MEMORY)
         self.call(Api.CreateAndRegisterAllocator, self.environment, memory, None)
-        self.services = (_WORD * len(Services))()
+        self.services = (_WORD * Services.SIZE)()
         self.services[Services.API], self.services[Services.THREADS] = api, threads
         self.services[Services.MEMORY_INFO] = memory
         self.launcher = Launcher()

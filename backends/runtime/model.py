@@ -37,10 +37,10 @@ def _message(*fields: tuple[int, int | str | bytes]) -> bytes:
     return b"".join(pieces)
 
 
-def _node(op: str, domain: str, inputs: Sequence[str], outputs: Sequence[str], **attributes: int) -> bytes:
-    encoded = [_message((1, name), (3, int(value)), (20, _INT_ATTRIBUTE)) for name, value in attributes.items()]
-    operands = [*((1, name) for name in inputs), *((2, name) for name in outputs)]
-    return _message(*operands, (4, op), *((5, attribute) for attribute in encoded), (7, domain))
+def _node(name: str, op: str, domain: str, inputs: Sequence[str], outputs: Sequence[str], **attributes: int) -> bytes:
+    encoded = [_message((1, key), (3, int(value)), (20, _INT_ATTRIBUTE)) for key, value in attributes.items()]
+    operands = [*((1, each) for each in inputs), *((2, each) for each in outputs)]
+    return _message(*operands, (3, name), (4, op), *((5, attribute) for attribute in encoded), (7, domain))
 
 
 class Model:
@@ -58,9 +58,9 @@ class Model:
                 if step.passes_token:
                     outputs = [*outputs, token := Buffer(INT64, token.shape)]
                 self.signatures[name] = inputs, outputs
-                nodes.append(_node(name, DOMAIN, self.names(inputs), self.names(outputs)))
+                nodes.append(_node(name, name, DOMAIN, self.names(inputs), self.names(outputs)))
             else:
-                nodes.append(self._matrix_product(step))
+                nodes.append(self._matrix_product(f"product{number}", step))
         given = [*program.inputs, *program.constants]
         self.inputs = [buffer for buffer in given if buffer in self._names]
         # A run must ask for something, even where it only checks, or writes to its inputs.
@@ -78,9 +78,9 @@ class Model:
         # No shape, so onnxruntime spends no time on checking one.
         return _message((1, self.names([buffer])[0]), (2, _message((1, _message((1, element_type(buffer.dtype)))))))
 
-    def _matrix_product(self, step: MatrixProduct) -> bytes:
+    def _matrix_product(self, name: str, step: MatrixProduct) -> bytes:
         inputs, outputs = self.names(step.operands), self.names([step.result])
         if not any(step.transposed):
-            return _node("MatMul", "", inputs, outputs)
+            return _node(name, "MatMul", "", inputs, outputs)
         op, domain = ("Gemm", "") if len(step.result.shape) == 2 else ("FusedMatMul", "com.microsoft")
-        return _node(op, domain, inputs, outputs, transA=step.transposed[0], transB=step.transposed[1])
+        return _node(name, op, domain, inputs, outputs, transA=step.transposed[0], transB=step.transposed[1])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib.util
+import os
 import re
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.backends import profiling
 from tracer.backends.errors import RunError
 from tracer.backends.kernels.abi import FAILED_CHECK, Api, Services, element_type
 from tracer.backends.kernels.costs import Sizes
@@ -27,6 +29,7 @@ from tracer.backends.runtime.draws import Drawing
 from tracer.backends.runtime.launcher import Call
 from tracer.backends.runtime.library import Library, find_library, library
 from tracer.backends.runtime.model import DOMAIN, Model
+from tracer.backends.runtime.sampling import Sampling
 from tracer.ir import dims
 from tracer.ir.dims import Shape, Symbol
 from tracer.ir.graph import INT64, Array, Graph
@@ -67,11 +70,18 @@ class KernelSession:
     ) -> None:
         sizes = Sizes(examples or {})
         self.program = plan(graph, sizes, strides or {}, donated or {})
-        code, model = Code(self.program, sizes, target or host_target()), Model(self.program)
+        profiler = profiling.active()
+        code, model = Code(self.program, sizes, target or host_target(), bool(profiler)), Model(self.program)
         self._checks, self._library, self._glue = code.checks, library(), library().launcher
         self._callbacks, self._draws = [callback(node) for node in code.callbacks], code.draws
         self.program.notes = code.notes
+        self._services = (ctypes.c_void_p * Services.SIZE)()
         session = self._load(model, MachineCode(code.module), code.products)
+        if profiler:
+            mark = ctypes.addressof(self._services) + 8 * Services.MARK
+            sampling = Sampling(self.program, code.marked or (), mark)
+            profiler.stops.append(sampling.stop)
+            profiler.reports.append(profiling.Report(functools.partial(self._end_profiling, session), sampling.parts))
         buffers = [model.parameters, *model.inputs, *model.outputs]
         self._names = (ctypes.c_char_p * len(buffers))(*(name.encode() for name in model.names(buffers)))
         self._types = (ctypes.c_int64 * len(buffers))(*(element_type(buffer.dtype) for buffer in buffers))
@@ -82,7 +92,7 @@ class KernelSession:
         self.run = self._write_run(model)
 
     def _load(self, model: Model, code: MachineCode, products: set[Any]) -> int:
-        ort, services = self._library, (ctypes.c_void_p * len(Services))()
+        ort, services = self._library, self._services
 
         def state(info: int) -> int:
             for dtype in (dtype for dtype in products if not services[_PRODUCTS[dtype]]):
@@ -106,6 +116,8 @@ class KernelSession:
             ort.call(Api.DisableMemPattern, options)
             ort.call(Api.SetSessionGraphOptimizationLevel, options, _NO_OPTIMIZATION)
             ort.call(Api.AddSessionConfigEntry, options, b"session.use_env_allocators", b"1")
+            if profiler := profiling.active():
+                ort.call(Api.EnableProfiling, options, os.fsencode(profiler.prefix()))
             encoded = model.encoded
             session: int = ort.create(Api.CreateSessionFromArray, ort.environment, encoded, len(encoded), options)
         finally:
@@ -116,6 +128,13 @@ class KernelSession:
         for shared in range(Services.MATMUL_FLOAT32):
             services[shared] = ort.services[shared]
         return session
+
+    def _end_profiling(self, session: int) -> str:
+        ort, allocator = self._library, self._services[Services.ALLOCATOR]
+        text = ort.create(Api.SessionEndProfiling, session, allocator)
+        path = os.fsdecode(ctypes.string_at(text))
+        ort.call(Api.AllocatorFree, allocator, text)
+        return path
 
     def _write_run(self, model: Model) -> Callable[..., tuple[Array, ...]]:
         """Straight-line Python for this one signature, since a call on small arrays is all overhead."""

@@ -19,6 +19,14 @@ def drop_whole_slice(b: Rewriter, node: Node) -> Value | None:
     return x if x.type == node.output.type and all(step == 1 for step in node.attrs["steps"]) else None
 
 
+@RULES.on("push")
+def keep_stack(b: Rewriter, node: Node) -> Value | None:
+    """An array is read from a stack only to start another, so the first one serves."""
+    stack, x = node.inputs
+    read = x.made_by("read_stack")
+    return read.inputs[0] if read and stack.op == "new_stack" and node.attrs["start"] == 0 else None
+
+
 @RULES.on("update_slice")
 def drop_overwritten_array(b: Rewriter, node: Node) -> Value | None:
     x, update = node.inputs

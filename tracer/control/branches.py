@@ -11,7 +11,7 @@ from types import CellType
 from typing import Any
 
 from tracer.control.aliasing import BranchAliases
-from tracer.control.forms import Alternatives, Describer, Form, Instance, Passage, Spill, Union
+from tracer.control.forms import Alternatives, Describer, Form, Instance, Passage, Spill, Union, first_alike
 from tracer.control.state import UNBOUND, Slot, Snapshot
 from tracer.ir.graph import INT64, Graph, Source, Value
 from tracer.numpy_api.numbers import to_bool
@@ -220,7 +220,7 @@ def _merge(condition: Value, sides: list[_Side], snapshot: Snapshot) -> Any:
     for region, passage in zip(regions, passages):
         region.graph.outputs = passage.values
     outputs = trace.node("cond", condition, regions=[region.graph for region in regions]).outputs
-    values, lifted = iter(outputs), Passage()
+    values, lifted = (outputs[position] for position in first_alike(*passages)), Passage()
     for storage in storages:
         stale = [side.storages.get(storage, (None, storage.stale))[1] for side in sides]
         storage.set(next(values), stale[0] or stale[1])

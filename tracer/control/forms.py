@@ -53,6 +53,18 @@ class Passage:
     values: list[Value] = field(default_factory=list)
     arrays: list[tuple[Form, TracedArray]] = field(default_factory=list)
     containers: set[int] = field(default_factory=set)
+    # The values that are the varying sizes of arrays.
+    sizes: dict[Value, Dim] = field(default_factory=dict)
+
+
+def first_alike(*sides: Passage) -> list[int]:
+    """For each value, the position of the first that is the same size on every side, or else its own.
+
+    Arrays that are cut by one mask thus go on having one size, and need no checks against each other.
+    """
+    first: dict[Any, int] = {}
+    rows = enumerate(zip(*([side.sizes.get(value) for value in side.values] for side in sides)))
+    return [position if None in row else first.setdefault(row, position) for position, row in rows]
 
 
 class Form:
@@ -162,7 +174,9 @@ class ArrayForm(Form):
             passage.values.append(sizes.conform(item.value, self.fixed_shape))
             return
         passage.values.append(b.emit("push", b.emit("new_stack", dtype=self.dtype), item.value, start=0))
-        passage.values += [b.size(given) for size, given in zip(self.shape, item.dims) if size is None]
+        varying = {b.size(given): given for size, given in zip(self.shape, item.dims) if size is None}
+        passage.values += varying
+        passage.sizes |= varying
 
     def lift(self, values: Iterator[Value], passage: Passage) -> TracedArray:
         value = next(values)

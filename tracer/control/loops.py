@@ -23,7 +23,7 @@ from tracer.control.branches import (
     undone,
     whole_tail,
 )
-from tracer.control.forms import Describer, Form, Passage, Record, Tail, Union
+from tracer.control.forms import Describer, Form, Passage, Record, Tail, Union, first_alike
 from tracer.control.iterables import counted
 from tracer.control.state import ABSENT, UNBOUND, Holder, Slot, Snapshot, cells_named
 from tracer.ir import dims
@@ -38,7 +38,7 @@ from tracer.tracing.values import TracedArray, TracedNumber, TracedScalar, from_
 
 # Up to these counts a loop is unrolled: any loop, one that appends to a list, and one that computes on constants.
 _ALWAYS_UNROLLED, _UNROLLED_IF_APPENDING, _UNROLLED_IF_CONSTANT = 3, 16, 256
-_MOST_PEELS, _MOST_PASSES, _MOST_UNROLLED = 2, 8, 1_000_000
+_MOST_PEELS, _MOST_PASSES, _MOST_UNROLLED = 2, 12, 1_000_000
 
 
 class _Unsettled(Exception):
@@ -212,6 +212,8 @@ class _Carried:
     # For the lists that gain the same number of items in every step.
     growth: dict[Slot, Dim] = field(default_factory=dict)
     may_stop: bool = False
+    # Sizes that start out equal are taken to stay so, until the end of a step shows otherwise.
+    ends: list[Passage] = field(default_factory=list)
 
 
 class _Tracer:
@@ -244,7 +246,8 @@ class _Tracer:
             counter, position = self._index(may_stop := carried.may_stop)
             inputs = [trace.input(value.type) for value in before.values]
             trace.samples.update(zip(inputs, before.values))
-            values = iter(inputs)
+            alike = first_alike(before, *carried.ends)
+            values = (inputs[position] for position in alike)
             for storage, (_, stale) in carried.storages.items():
                 storage.set(next(values), stale)
             for slot, form in carried.forms.items():
@@ -255,15 +258,19 @@ class _Tracer:
                 raise _OnlyConstants
             self._describer.local_symbols |= region.symbols
             if self._learn(region, going is not True and not may_stop):
+                carried.ends.clear()
                 return False
             end.values = [trace.reshape(storage.value, shape) for storage, (shape, _) in carried.storages.items()]
             for slot, form in carried.forms.items():
                 form.lower(slot.get(), end)
+            if first_alike(before, *carried.ends, end) != alike:
+                carried.ends.append(end)
+                return False
             growth = {slot: as_dim(length(slot.get())) - lengths[slot] for slot in lengths}
             carried.growth = {s: n for s, n in growth.items() if region.symbols.isdisjoint(dims.symbols(n))}
             aliases = LoopAliases(region, before, head, end, is_peeled=self._loop.start > 0)
             region.graph.outputs = [*self._continuation(counter, going), *end.values]
-        self._finish(region, position, before.values, aliases)
+        self._finish(region, position, before.values, alike, aliases)
         return True
 
     def _index(self, may_stop: bool) -> tuple[Value | None, Dim]:
@@ -332,18 +339,20 @@ class _Tracer:
             raise _Unsettled
         require_bound(slot, form)
 
-    def _finish(self, region: Region, position: Dim, initial: list[Value], aliases: LoopAliases) -> None:
+    def _finish(
+        self, region: Region, position: Dim, initial: list[Value], alike: list[int], aliases: LoopAliases
+    ) -> None:
         trace, carried = current(), self._carried
         if carried.may_stop:
             start = tensor(_has_step(self._loop, self._going)).value, trace.constant(0, INT64)
-            values = iter(trace.node("while", *start, *initial, regions=[region.graph]).outputs)
-            steps = TracedNumber(next(values))
+            counter, *results = trace.node("while", *start, *initial, regions=[region.graph]).outputs
+            steps = TracedNumber(counter)
         else:
             assert self._left is not None
             index = dims.as_symbol(position)
-            values = iter(trace.node("for", *initial, regions=[region.graph], count=self._left, defines=index).outputs)
+            results = [*trace.node("for", *initial, regions=[region.graph], count=self._left, defines=index).outputs]
             steps = from_dim(sizes.maximum(self._left, 0))
-        lifted = Passage()
+        values, lifted = (results[position] for position in alike), Passage()
         for storage, (_, stale) in carried.storages.items():
             storage.set(next(values), stale)
         for slot, form in carried.forms.items():

@@ -1,0 +1,174 @@
+"""A profile as a table, as heat on the page, and as a Chrome trace."""
+
+from __future__ import annotations
+
+import json
+import linecache
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tracer.ir.graph import Node, Source
+
+if TYPE_CHECKING:
+    from tracer.entry import Compiled
+    from tracer.viewer.comparison import Comparison
+
+_MOST_STEPS, _MOST_LINES, _WIDEST_CODE = 20, 12, 48
+
+
+@dataclass
+class Line:
+    """A statement inside a kernel, or all of another node."""
+
+    source: Source | None
+    what: str
+    seconds: float
+    calls_python: bool
+    nodes: Sequence[Node]
+
+    @property
+    def place(self) -> str:
+        return f"{os.path.basename(self.source.file)}:{self.source.line}" if self.source else ""
+
+    @property
+    def code(self) -> str:
+        text = linecache.getline(self.source.file, self.source.line).strip() if self.source else ""
+        return text if len(text) <= _WIDEST_CODE else text[: _WIDEST_CODE - 3] + "..."
+
+
+@dataclass
+class Step:
+    """A node that onnxruntime runs."""
+
+    name: str
+    provider: str
+    seconds: float
+    lines: list[Line]
+
+
+def _duration(seconds: float) -> str:
+    unit, name = next((pair for pair in [(1, "s"), (1e-3, "ms")] if seconds >= 0.9995 * pair[0]), (1e-6, "µs"))
+    return f"{seconds / unit:.3g} {name}" if seconds >= 1e-7 else "0 µs"
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """The first two columns are numbers."""
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    for row in rows:
+        cells = (cell.rjust(n) if k < 2 else cell.ljust(n) for k, (cell, n) in enumerate(zip(row, widths)) if n)
+        yield ("  " + "  ".join(cells)).rstrip()
+
+
+@dataclass(repr=False)
+class Profile:
+    """Print it, `save` it as a page, or `save_trace` it. All times are in seconds, for one call."""
+
+    name: str
+    _compiled: Compiled
+    steps: list[Step]
+    _before: float
+    _inside: float
+    _after: float
+    numpy_seconds: float | None
+    calls: int
+
+    @property
+    def seconds(self) -> float:
+        return self._before + self._inside + self._after
+
+    @property
+    def phases(self) -> dict[str, float]:
+        """The parts of a call, which add up to `seconds`."""
+        lines = [line for step in self.steps for line in step.lines]
+        in_python = sum(line.seconds for line in lines if line.calls_python)
+        copying = sum(line.seconds for line in lines if line.what == "a copy")
+        in_nodes = sum(step.seconds for step in self.steps)
+        # Standard operators run in segments, between which Python is called.
+        is_hybrid = self._compiled.executable.program is None and "callback" in self._compiled.optimized.op_counts()
+        between = max(0.0, self._inside - in_nodes)
+        return {
+            "guards, and converting arguments": self._before,
+            "computing": in_nodes - in_python - copying,
+            "calls into Python": in_python + between * is_hybrid,
+            "copies, and building the results": self._after + copying,
+            "entering onnxruntime, and allocating": between * (not is_hybrid),
+        }
+
+    def _times(self, seconds: float) -> list[str]:
+        return [_duration(seconds), f"{seconds / self.seconds:.0%}"]
+
+    def _rows(self) -> Iterator[list[str]]:
+        steps = sorted(self.steps, key=lambda step: -step.seconds)
+        for step in steps[:_MOST_STEPS]:
+            lines, provider = (
+                sorted(step.lines, key=lambda x: -x.seconds),
+                step.provider.removesuffix("ExecutionProvider"),
+            )
+            if len(lines) > 1:
+                yield [*self._times(step.seconds), step.name, provider, "", "", ""]
+            for line in lines[:_MOST_LINES]:
+                head = ["", ""] if len(lines) > 1 else [step.name.partition(" (")[0], provider]
+                yield [*self._times(line.seconds), *head, line.place, line.code, line.what]
+            if rest := lines[_MOST_LINES:]:
+                yield [*self._times(sum(x.seconds for x in rest)), "", "", "", "", f"{len(rest)} more statements"]
+        if others := steps[_MOST_STEPS:]:
+            yield [*self._times(sum(x.seconds for x in others)), f"{len(others)} more", "", "", "", ""]
+
+    def __str__(self) -> str:
+        numpy = "Plain NumPy was not timed, since the function writes to a file."
+        if self.numpy_seconds is not None:
+            numpy = (
+                f"Plain NumPy takes {_duration(self.numpy_seconds)}, {self.numpy_seconds / self.seconds:.3g}x as long."
+            )
+        once = ", ".join(f"{phase} {_duration(seconds)}" for phase, seconds in self._compiled.seconds.items())
+        phases = [[*self._times(seconds), phase] for phase, seconds in self.phases.items()]
+        table = [["time", "share", "node", "provider", "line", "code", "what"], *self._rows()]
+        head = f"{self.name} takes {_duration(self.seconds)} (the median of {self.calls:,} calls). {numpy}"
+        return "\n".join(
+            [head, f"Once: {once}.", "", "Each call:", *_aligned(phases), "", "By node:", *_aligned(table)]
+        )
+
+    __repr__ = __str__
+
+    def _comparison(self) -> Comparison:
+        from tracer.viewer.comparison import compare_compiled
+
+        seconds = Counter[int]()
+        for line in (line for step in self.steps for line in step.lines):
+            # Fused nodes run as one, so they share their time alike.
+            seconds.update({node.id: line.seconds / len(line.nodes) for node in line.nodes})  # type: ignore[arg-type]
+        return compare_compiled(self._compiled, seconds=seconds)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the page with heat on it, the Chrome trace or the table, as the name's ending says."""
+        match Path(path).suffix.lower():
+            case ".html" | ".htm":
+                self._comparison().save(path)
+            case ".json":
+                self.save_trace(path)
+            case ".txt":
+                Path(path).write_text(f"{self}\n", encoding="utf-8")
+            case _:
+                raise ValueError(f"a profile is saved as .html, .json or .txt, and {Path(path).name!r} is none of them")
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Writes a typical call in Chrome's trace format. A statement's steps in a loop are shown as one."""
+        events: list[dict[str, Any]] = []
+
+        def add(name: str, kind: str, start: float, seconds: float, **args: str) -> float:
+            times = {"ts": start * 1e6, "dur": seconds * 1e6}
+            events.append({"name": name, "cat": kind, "ph": "X", "pid": 0, "tid": 0, **times, "args": args})
+            return start + seconds
+
+        add(self.name, "call", 0, self.seconds)
+        moment = add("guards", "phase", 0, self._before)
+        for step in self.steps:
+            inner, moment = moment, add(step.name, "node", moment, step.seconds, provider=step.provider)
+            for line in step.lines:
+                inner = add(line.what, "statement", inner, line.seconds, line=line.place, code=line.code)
+        add("results", "phase", self._before + self._inside, self._after)
+        Path(path).write_text(json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}), encoding="utf-8")
