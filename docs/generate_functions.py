@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tracer.ir.primitives import PRIMITIVES
+from tracer.ir.transforms import has_gradient
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 import catalogue
@@ -34,10 +35,9 @@ def exporting(trials, tries_all):
 
 
 def gradient(graph):
-    """The gradient column. Until there are gradient rules, nothing has one."""
     if not all(any(x.dtype.kind in "fc" for x in values) for values in (graph.inputs, graph.outputs)):
         return "-"
-    return "no"
+    return "yes" if has_gradient(graph) else "no"
 
 
 def spellings(entry):

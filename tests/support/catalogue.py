@@ -152,7 +152,7 @@ def batches(lines):
     return [tuple(lines[start : start + _LINES_PER_TRACE]) for start in range(0, len(lines), _LINES_PER_TRACE)]
 
 
-def _load_into_interpreter(graph, kernels, providers, examples, strides, donated):
+def _load_into_interpreter(graph, *settings):
     def run(*given):
         machine = Interpreter(*given[len(graph.inputs) :])
         arrays = [np.asarray(x, value.dtype) for value, x in zip(graph.inputs, given)]
