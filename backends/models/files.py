@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import onnx
 import onnx_ir as ir
@@ -52,6 +54,37 @@ def data_files(model: ir.Model) -> set[Path]:
     return {Path(x.path).resolve() for x in protos.tensors(model) if isinstance(x, ir.ExternalTensor)}
 
 
+def _header(field: int, length: int) -> bytes:
+    """What comes before the content of a protobuf field."""
+    digits = [(length >> shift) & 127 for shift in range(0, max(length.bit_length(), 1), 7)]
+    return bytes([field << 3 | 2, *(digit | 128 for digit in digits[:-1]), digits[-1]])
+
+
+def _write_whole(model: ir.Model, file: BinaryIO) -> None:
+    """Large weights go straight to the file: copying them through a protobuf takes longer than all the passes."""
+    others = Counter(map(id, protos.tensors(model)))
+    others.subtract(id(value.const_value) for value in model.graph.initializers.values())
+    stubs = protos.Stubs()
+    proto = protos.to_proto(model, lambda tensor: None if others[id(tensor)] else stubs(tensor))
+    pieces: list[Any] = []
+    for entry in proto.graph.initializer:
+        if entry.external_data:
+            tensor = stubs.kept[next(place.value for place in entry.external_data if place.key == "location")]
+            entry.ClearField("external_data")
+            entry.ClearField("data_location")
+            start = entry.SerializeToString() + _header(entry.RAW_DATA_FIELD_NUMBER, tensor.nbytes)
+            pieces += [_header(proto.graph.INITIALIZER_FIELD_NUMBER, len(start) + tensor.nbytes) + start, tensor]
+        else:
+            pieces += [_header(proto.graph.INITIALIZER_FIELD_NUMBER, entry.ByteSize()) + entry.SerializeToString()]
+    proto.graph.ClearField("initializer")
+    pieces.insert(0, proto.graph.SerializeToString(deterministic=True))
+    proto.ClearField("graph")
+    length = sum(len(piece) if isinstance(piece, bytes) else piece.nbytes for piece in pieces)
+    file.write(proto.SerializeToString(deterministic=True) + _header(proto.GRAPH_FIELD_NUMBER, length))
+    for piece in pieces:
+        file.write(piece) if isinstance(piece, bytes) else piece.tofile(file)
+
+
 def write_model(
     model: ir.Model, path: str | os.PathLike[str], external: bool = False, spared: Collection[Path] = ()
 ) -> list[Path]:
@@ -62,7 +95,7 @@ def write_model(
     target = Path(path)
     with files.replacing(target) as file:
         if not external and protos.weight_bytes(model) <= files.INLINE_LIMIT:
-            file.write(protos.to_proto(model).SerializeToString(deterministic=True))
+            _write_whole(model, file)
             return [target]
         data_path = target.with_name(f"{target.name}.data")
         while data_path.resolve() in spared:

@@ -185,16 +185,16 @@ class Stubs:
     """Keeps large tensors back from a protobuf, under the locations by which ONNX means "in memory"."""
 
     def __init__(self) -> None:
-        self._kept: dict[str, ir.TensorProtocol] = {}
+        self.kept: dict[str, ir.TensorProtocol] = {}
 
     def __call__(self, tensor: ir.TensorProtocol) -> ir.ExternalTensor | None:
         if tensor.nbytes < _SMALLEST_STUB:
             return None
-        self._kept[location := f"#{len(self._kept)}"] = tensor
+        self.kept[location := f"#{len(self.kept)}"] = tensor
         return reference(tensor, location)
 
     def restored(self, model: ir.Model) -> ir.Model:
-        _replace_tensors(model, lambda x: self._kept.get(str(x.location), x) if isinstance(x, ir.ExternalTensor) else x)
+        _replace_tensors(model, lambda x: self.kept.get(str(x.location), x) if isinstance(x, ir.ExternalTensor) else x)
         return model
 
 

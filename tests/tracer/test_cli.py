@@ -155,6 +155,16 @@ def test_external_weights_stay_external_and_the_originals_whole(cli, target):
     assert target == "m.onnx" or "out.onnx.data, which is truncated" in cli("optimize m.onnx", status=1)
 
 
+def test_large_weights_are_written_as_protobuf_would(cli):
+    before = model(
+        "g (float[n,40] x) => (float[n,500] y) { p = MatMul(x, w) y = Mul(p, b) }", w=normal(40, 500), b=normal(500)
+    )
+    before.graph.initializer[0].doc_string = "a note"
+    onnx.save(before, "m.onnx")
+    cli("optimize m.onnx -o out.onnx --no-default-passes")
+    assert onnx.load("out.onnx").graph.initializer == before.graph.initializer
+
+
 def test_weights_past_the_limit_of_a_protobuf_go_outside(cli, monkeypatch):
     monkeypatch.setattr(files, "INLINE_LIMIT", 1000)
     w = normal(40, 500)

@@ -53,7 +53,9 @@ def squeeze_before_transpose(e: Editor, node: ir.Node) -> ir.Value | None:
     gone = sorted(order[axis] for axis in axes)
     kept = [axis for axis in order if axis not in gone]
     squeezed = e.add_with_axes("Squeeze", inner.inputs[0], gone)
-    return squeezed if kept == sorted(kept) else e.add("Transpose", squeezed, perm=np.argsort(np.argsort(kept)).tolist())
+    return (
+        squeezed if kept == sorted(kept) else e.add("Transpose", squeezed, perm=np.argsort(np.argsort(kept)).tolist())
+    )
 
 
 @RULES.on(*UNARY, *BROADCASTING, "Clip")
