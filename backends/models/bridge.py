@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from tracer.backends.errors import ModelError
 from tracer.backends.models.editor import Editor, ModelRewrite
-from tracer.backends.models.lifting import ELEMENTWISE, Lifted
+from tracer.backends.models.lifting import COMPOSITE, ELEMENTWISE, Lifted
 from tracer.backends.models.lowering import Lowering
 from tracer.backends.models.operators import BROADCASTING, CONTROL, nodes_in_order, op_of, operands, subgraphs
 from tracer.backends.models.passes.shapes import broadcasts_alike
@@ -31,7 +31,9 @@ def run_default_passes(e: Editor, options: Mapping[str, bool]) -> None:
     e.facts.update_all()
     before, causes = _names(e), []
     for body in _graphs(e):
-        lifted = Lifted(e.facts, body, with_composites=may_grow, with_weights=False)
+        lifted = Lifted(
+            e.facts, body, composites=["Gemm"] if options.get("auto_mixed_precision") else [], with_weights=False
+        )
         result, steps = optimize(lifted.graph, {**options, "constant_folding": False, "layout_optimizer": False})
         try:
             lowering = Lowering(e, lifted, result) if steps else None
@@ -47,7 +49,7 @@ def run_users_pass(e: Editor, item: NamedPass) -> None:
     e.facts.update_all()
     before, causes, stretched = _names(e), [], _stretch_operands(e)
     for body in _graphs(e):
-        lifted = Lifted(e.facts, body, with_composites=True, with_weights=True)
+        lifted = Lifted(e.facts, body, composites=COMPOSITE, with_weights=True)
         if body is not e.model.graph and not lifted.templates:
             continue
         step = run_pass(item, lifted.graph)

@@ -76,13 +76,14 @@ class Editor:
         self.removed: list[ir.Node] = []
         self._constants: list[ir.Value] = []
 
-    def apply(self, rules: Rules) -> None:
+    def apply(self, rules: Rules, also_malformed: bool = False) -> None:
+        skipped = () if also_malformed else self.facts.malformed
         for node in nodes_in_order(self.model.graph):
             if node.graph is None:
                 continue
             self.facts.update(node)
             self.anchor = node
-            for rule in rules.matching(op_of(node)):
+            for rule in rules.matching(op_of(node)) if node not in skipped else ():
                 result = rule(self, node)
                 if result is not None and self.replace(node, [result] if isinstance(result, ir.Value) else result):
                     self.record(rule.__name__)

@@ -16,6 +16,7 @@ from tracer.backends.models.operators import (
     SMALL,
     nodes_in_order,
     op_of,
+    operand,
     schema_of,
     subgraphs,
     tensor_of,
@@ -45,6 +46,16 @@ class Facts:
         self._symbols: dict[Hashable, Symbol] = {}
         self._symbol_names: set[str] = set()
         self._joined: dict[Dim, frozenset[Dim]] = {}
+        # The nodes that break their operator's schema, and the loop and position behind each carried value.
+        self.malformed: set[ir.Node] = set()
+        self._carried = {
+            value: (node, position)
+            for node in nodes_in_order(model.graph)
+            if op_of(node) == "Loop"
+            for body in subgraphs(node)
+            for position, value in enumerate(body.inputs)
+            if position >= 2
+        }
         for value in model.graph.inputs:
             dtype = _declared_dtype(value)
             sizes = None if value.shape is None or dtype is None else enumerate(value.shape)
@@ -98,6 +109,9 @@ class Facts:
             )
         dtype = _declared_dtype(value)
         rank = None if value.shape is None or dtype is None else len(value.shape)
+        if value in self._carried:
+            initial = self[operand(*self._carried[value])]
+            dtype, rank = dtype or initial.dtype, rank if initial.shape is None or len(initial.shape) == rank else None
         return Fact(dtype, None if rank is None else self._completed(value, [None] * rank))
 
     def _completed(self, value: ir.Value, sizes: Sequence[Dim | None]) -> Shape:
@@ -144,6 +158,9 @@ class Facts:
     ) -> list[tuple[ir.DataType | None, Sequence[Dim | None] | None]]:
         schema = schema_of(op_of(node), self.opset)
         present = [(value, fact) for value, fact in zip(node.inputs, given) if value is not None]
+        if schema is not None and not schema.min_input <= len(node.inputs) <= schema.max_input:
+            self.malformed.add(node)
+            return []
         if schema is None or any(fact.dtype is None for _, fact in present):
             return []
         sizes = {str(size): size for _, fact in present for size in fact.shape or () if not isinstance(size, int)}
@@ -160,13 +177,10 @@ class Facts:
             found = onnx.shape_inference.infer_node_outputs(
                 schema, ir.serde.serialize_node(node), types, data, None, imports
             )
-        except (
-            onnx.shape_inference.InferenceError,
-            onnx.checker.ValidationError,
-            ValueError,
-            IndexError,
-            RuntimeError,
-        ):
+        except onnx.checker.ValidationError:
+            self.malformed.add(node)
+            return []
+        except (onnx.shape_inference.InferenceError, ValueError, IndexError, RuntimeError):
             return []  # The node fails when it runs, if it ever does.
         return [_read(found.get(value.name or ""), sizes) for value in node.outputs]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +31,7 @@ _OTHER_NAME = """Sub:subtract Mul:multiply Div:divide Neg:negative Abs:absolute 
 ELEMENTWISE = {op: op.lower() for op in _SAME_NAME.split()} | dict(pair.split(":") for pair in _OTHER_NAME.split())
 _REDUCTIONS = {"ReduceSum": "sum", "ReduceProd": "prod", "ReduceMax": "max", "ReduceMin": "min", "ReduceMean": "sum"}
 # These take several primitives each, and a rewrite of one part would leave more nodes than there were.
-_COMPOSITE = ("Relu", "Reciprocal", "Gemm", *_REDUCTIONS)
+COMPOSITE = ("Relu", "Reciprocal", "Gemm", *_REDUCTIONS)
 
 
 class Template(NamedTuple):
@@ -48,14 +49,18 @@ class _NotPrimitive(Exception):
 class Lifted:
     """The inputs and outputs of `graph` are the borders with all else. A node's `source` is its name and position."""
 
-    def __init__(self, facts: Facts, body: ir.Graph, with_composites: bool, with_weights: bool) -> None:
+    def __init__(self, facts: Facts, body: ir.Graph, composites: Collection[str], with_weights: bool) -> None:
         self.body, self._facts, self._with_weights = body, facts, with_weights
         self._b = b = Builder()
         self.graph = b.graph
         self.templates: dict[int, Template] = {}
         self._values: dict[ir.Value, Value] = {}
         for position, node in enumerate(body):
-            if len(node.outputs) == 1 and (with_composites or op_of(node) not in _COMPOSITE):
+            if (
+                len(node.outputs) == 1
+                and node not in facts.malformed
+                and (op_of(node) in composites or op_of(node) not in COMPOSITE)
+            ):
                 b.source = Source(node.name or "", position)
                 self._try(node)
         # The ONNX value behind each constant, by the id of its array.

@@ -64,7 +64,7 @@ def respell(model: ir.Model, opset: int) -> None:
     is_older = opset < model.opset_imports[""]
     model.opset_imports[""] = opset
     if is_older:
-        Editor(model).apply(_OLDER)
+        Editor(model).apply(_OLDER, also_malformed=True)
         if problem := protos.complaint(model):
             raise ModelError(f"opset {opset} cannot express it ({problem})")
 

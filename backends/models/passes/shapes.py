@@ -17,13 +17,13 @@ from tracer.backends.models.operators import (
     made_by,
     made_only_for,
     op_of,
+    operand,
     operands,
     tensor_of,
 )
 from tracer.backends.models.passes.folding import range_of_scalars
 from tracer.backends.models.size_rules import slice_windows
 from tracer.ir import dims
-from tracer.ir.dims import Shape
 
 RULES = Rules()
 RULES.on("Range")(range_of_scalars)
@@ -50,12 +50,17 @@ def fold_sizes(e: Editor) -> None:
     e.apply(rules)
 
 
-def _fixed_target(old: Shape | None, new: Shape | None) -> list[int] | None:
-    """`new` as Reshape spells it without computing: 0 keeps a size, and one -1 takes what is left."""
+def _fixed_target(e: Editor, x: ir.Value | None, node: ir.Node) -> list[int] | None:
+    """The node's shape as a Reshape of `x` spells it without computing: 0 keeps a size, and -1 takes what is left."""
+    old, new = e.facts[x].shape or (), e.facts[node.outputs[0]].shape
     if new is None or 0 in new:
         return None
-    target = [x if isinstance(x, int) else 0 if old and n < len(old) and old[n] == x else -1 for n, x in enumerate(new)]
-    return target if target.count(-1) <= 1 else None
+    target = [size if isinstance(size, int) else 0 if old[n : n + 1] == (size,) else -1 for n, size in enumerate(new)]
+    if -1 not in target or target.count(-1) > 1:
+        return None if -1 in target else target
+    # Beside a size that turns out to be 0, -1 is ambiguous. So it goes there only where it already was.
+    written = e.facts[operand(node, 1)].content if node.op_type == "Reshape" else None
+    return target if 0 not in target or (written and written[target.index(-1)] == -1) else None
 
 
 @RULES.on("Reshape")
@@ -63,7 +68,7 @@ def fix_reshape_target(e: Editor, node: ir.Node) -> ir.Value | None:
     x, sizes = node.inputs
     if tensor_of(sizes) is not None or e.facts[sizes].content is None:
         return None
-    target = _fixed_target(e.facts[x].shape, e.facts[node.outputs[0]].shape)
+    target = _fixed_target(e, x, node)
     return None if target is None else e.add("Reshape", x, e.integers(target))
 
 
@@ -109,7 +114,7 @@ def merge_reshapes(e: Editor, node: ir.Node) -> ir.Value | None:
     old, new = e.facts[inner.inputs[0]].shape, e.facts[node.outputs[0]].shape
     if old is not None and old == new:
         return inner.inputs[0]
-    target = _fixed_target(old, new) if made_only_for(node, node.inputs[0], *RESHAPING) else None
+    target = _fixed_target(e, inner.inputs[0], node) if made_only_for(node, node.inputs[0], *RESHAPING) else None
     return None if target is None else e.add("Reshape", inner.inputs[0], e.integers(target))
 
 

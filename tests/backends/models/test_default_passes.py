@@ -6,6 +6,7 @@ import pytest
 from onnx import helper
 from onnx_text import assert_agree, counts, model, normal, optimized, run
 
+import tracer
 from tracer.backends.models import optimize_model
 
 # Folding a scale into a sum of a few dozen float32 products rounds each of them differently.
@@ -60,7 +61,7 @@ CASES = {
     ],
     "dependency_optimization": [
         (VECTOR + "{ a = Identity(x) c = Dropout(a) d = Cast<to=1>(c) e = Relu(d) y = Identity(e) }", "Relu"),
-        (VECTOR + "{ a = Cast<to=11>(x) c = Cast<to=1>(a) y = Relu(c) }", "Relu"),
+        (VECTOR + "{ a = Cast<to=11>(x) i = Dropout(a) c = Cast<to=1>(i) y = Relu(c) }", "Relu"),
         (VECTOR + "{ dead = Softmax(x) y = Relu(x) }", "Relu"),
     ],
     "arithmetic_optimization": [
@@ -192,6 +193,33 @@ def test_stale_sizes_inside_a_file_are_not_believed():
     assert run(optimize_model(before).to_proto(), x=normal(3))[0].tolist() == [3]
 
 
+def test_an_empty_batch_keeps_its_other_sizes():
+    before = model(
+        """g (float[n,a,c] x) => (float[?,?] y) <int64[1] third = {2}> { s = Shape(x) p = Gather(s, second)
+        q = Gather(s, third) r = Mul(p, q) f = Gather(s, first) t = Concat<axis=0>(f, r) y = Reshape<allowzero=1>(x, t)
+        }""",
+        **WEIGHTS,
+    )
+    for shape, flat in [((0, 2, 3), (0, 6)), ((0, 0, 3), (0, 0)), ((2, 0, 3), (2, 0))]:
+        assert run(optimized(before), x=normal(*shape))[0].shape == flat
+
+
+def test_a_malformed_node_is_carried_through():
+    before = model(VECTOR + "{ a = Add(x) c = Concat(a, a) y = Reshape(c) }")
+    assert counts(optimize_model(before).to_proto()) == counts(before)
+
+
+def test_the_checks_of_an_exported_function_survive():
+    def checked(x):
+        assert x.sum() > 0
+        return x * 2
+
+    after = optimized(tracer.function(checked).get_concrete_function(np.float32([1, 2])).to_onnx())
+    assert run(after, x=np.float32([1, 2]))[0].tolist() == [2, 4]
+    with pytest.raises(Exception, match="AssertionError"):
+        run(after, x=np.float32([1, -2]))
+
+
 def test_opset_11_keeps_its_spelling():
     text = "g (float[n] x) => (float[1,n,1] y) { u = Unsqueeze<axes=[0]>(x) y = Unsqueeze<axes=[-1]>(u) }"
     before = model(text, opset=11)
@@ -205,6 +233,20 @@ def test_mixed_precision_convolves_in_float16():
     after = optimized(before, {"auto_mixed_precision": True})
     assert {tensor.data_type for tensor in after.graph.initializer} == {onnx.TensorProto.FLOAT16}
     assert_agree(before, after, 8 * np.finfo(np.float16).eps)
+
+
+def test_mixed_precision_multiplies_matrices_in_float16():
+    before = model(MATRIX + "{ p = Gemm(x, w, b) y = Softmax(p) }", **WEIGHTS)
+    after = optimized(before, {"auto_mixed_precision": True})
+    assert [x.data_type for x in after.graph.initializer if len(x.dims) == 2] == [onnx.TensorProto.FLOAT16]
+    assert_agree(before, after, 8 * np.finfo(np.float16).eps)
+
+
+def test_fast_math_reaches_files():
+    before = model(VECTOR + "<float c = {3}> { y = Div(x, c) }")
+    after = optimized(before, {"fast_math": True})
+    assert (counts(optimized(before)), counts(after)) == ({"Div": 1}, {"Mul": 1})
+    assert_agree(before, after, REORDERED)
 
 
 def test_metadata_maps_and_sparse_tensors_survive():

@@ -12,6 +12,7 @@ import tracer
 from tracer import OnnxPass, Pass, PassError, register
 from tracer.ir.passes import registry
 from tracer.ir.passes.engine import Rules, rewrite
+from tracer.rewriting import Rewrite
 
 X, Y = normal(3, 4), normal(3, 4)
 SUM = "g (float[n,4] x, float[n,4] y) => (float[n,4] z) { a = Add(x, y) z = Erf(a) }"
@@ -95,6 +96,16 @@ def test_new_nodes_are_written_at_the_models_opset(opset, rule, expected):
     after = optimized(before, passes=[replacing("add", rule)])
     assert after.opset_import == before.opset_import
     assert_same(run(after, x=X, y=Y), [expected], atol=1e-6)
+
+
+@pytest.mark.parametrize("opset", [11, 21])
+def test_a_rewrite_by_two_numpy_functions_changes_a_file(opset):
+    text = """g (float[n,4] x, float[4] y) => (float[n,4] z) <float one = {1}> { a = Softmax(x) p = Mul(a, y)
+        s = Add(p, one) z = Log(s) }"""
+    before, rule = model(text, opset), Rewrite(lambda x: np.log(1 + x), lambda x: np.log1p(x))
+    tiny, zeros = np.full(4, 4e-20, np.float32), np.zeros((2, 4), np.float32)
+    assert not run(before, x=zeros, y=tiny)[0].any()
+    assert_same(run(optimized(before, passes=[rule]), x=zeros, y=tiny), [zeros + 1e-20], rtol=1e-6)
 
 
 def test_what_an_opset_cannot_express_is_refused():
