@@ -87,6 +87,4 @@ def _histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any
 
 @implements(np.histogram_bin_edges)
 def _histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Any:
-    if isinstance(bins, str):
-        raise NoLowering("an estimated number of bins")
     return call(np.histogram, a, bins, range, weights=weights)[1]
