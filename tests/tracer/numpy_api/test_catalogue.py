@@ -32,12 +32,12 @@ def cells_of(sample, plain):
     return [cell for cell in CELLS if sample.applies(*cell) and (cell[1] == "plain") == plain]
 
 
-def share(dtype, case, rounds=1):
-    """The lines whose turn it is. Over so many rounds, each has one with plain arguments and one with others."""
+def share(dtype, case, rounds):
+    """The lines whose turn it is. In so many values of the variable, each has a plain case and another."""
 
     def is_due(sample):
         cells = cells_of(sample, case == "plain")
-        turn = zlib.crc32(f"{sample.line} {rounds}".encode()) + int(SWEEP)
+        turn = zlib.crc32(f"{sample.line} {rounds}".encode()) + int(SWEEP) + (case == "plain")
         return turn % rounds == 0 and cells[turn // rounds % len(cells)] == (dtype, case)
 
     return list(dict.fromkeys(s.line for s in SAMPLES if s.applies(dtype, case) and (SWEEP == "all" or is_due(s))))
@@ -106,7 +106,7 @@ def test_only_marked_lines_always_raise():
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_traced_graphs(dtype):
     with catalogue.interpreted():
-        report(fault for case in CASES for fault in faults(share(dtype, case), dtype, case))
+        report(fault for case in CASES for fault in faults(share(dtype, case, 2), dtype, case))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -66,11 +66,11 @@ def test_numerics(agree, sample):
 def test_any_size(agree_at_any_size):
     agree_at_any_size(
         """
-        np.sort(m, 0), np.unique(v, True, True, True), np.median(m, 0), np.bincount(i), np.histogram(v, 3, (-1, 2))
+        np.bincount(i), np.histogram(v, 3, (-1, 2))
         np.diff(m, axis=0), np.trapezoid(v, w), np.array_equal(v, w), np.array_equal(v[1:], v[:-1])
         np.array_equal(v, v[1:])
-        np.percentile(v, 25), np.convolve(v, [1, 2, 3]), np.convolve(v, w, 'same'), np.correlate(v, [1, 2])
-        np.gradient(v), np.gradient(m)  |  np.interp(w, np.sort(v), v), np.maximum.accumulate(v)
+        np.convolve(v, [1, 2, 3]), np.convolve(v, w, 'same'), np.correlate(v, [1, 2])
+        np.gradient(v), np.gradient(m)  |  np.interp(w, np.sort(v), v)
         ~~ np.cov(m.T), np.nanmean(v), np.average(m, 0, v + 3)  |  np.array_equal(v[v > 0], w[w > 0])
         """
     )

@@ -1,3 +1,4 @@
+import catalogue
 import numpy as np
 import pytest
 
@@ -51,7 +52,8 @@ def test_promotion_with_scalars(agree, sample, dtype):
     lines += ["x + 300", "x + -1", "x < 300", "x == -1", "x > 2**63", "x / 300", "x + k", "x >= k", "x ** (k % 3)"]
     lines += ["np.where(x > 0, x, 300)", "np.where(x > 0, f, x)", "np.clip(x, -1, 300)", "np.clip(x, 1, k)"]
     fixed = {"x": sample(4, dtype), "f": 0.1, "b": True, "s": np.int16(3), "z": np.array(1.5, np.float32)}
-    agree(lines, *({**fixed, "k": k} for k in (2, 5, 302)), errors_allowed=True)
+    with catalogue.interpreted():
+        agree(lines, *({**fixed, "k": k} for k in (2, 5, 302)), errors_allowed=True)
 
 
 def test_keywords_and_writes(agree, sample):
