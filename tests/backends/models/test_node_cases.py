@@ -45,6 +45,13 @@ def outputs(proto, feeds):
     return session.run(None, {x.name: feeds[x.name] for x in proto.graph.input})
 
 
+def loads(proto):
+    try:
+        return bool(start(proto.SerializeToString(), threads=1))
+    except Exception:
+        return False
+
+
 def assert_close(got, want, case):
     if isinstance(want, list | tuple):
         for a, b in zip(got, want, strict=True):
@@ -83,15 +90,15 @@ class Renew(Pass):
 def test_a_case_that_onnxruntime_passes_still_passes(case, tmp_path):
     proto, ((inputs, expected),) = copied(case.model), case.data_sets
     feeds = {info.name: plain(x) for info, x in zip(proto.graph.input, inputs)}
-    try:
-        assert_close(outputs(proto, feeds), expected, case)
-    except Exception:
-        optimize_model(proto).to_proto()
-        pytest.skip("onnxruntime does not pass it")
     onnx.save(proto, tmp_path / "in.onnx")
     assert main(["optimize", str(tmp_path / "in.onnx"), "-o", str(tmp_path / "out.onnx")]) == 0
     result = onnx.load(tmp_path / "out.onnx")
     assert (result.graph.input, result.graph.output) == (proto.graph.input, proto.graph.output)
+    try:
+        assert_close(outputs(proto, feeds), expected, case)
+    except Exception:
+        assert loads(result) or not loads(proto)
+        pytest.skip("onnxruntime does not pass it")
     assert_close(outputs(result, feeds), expected, case)
 
     # Folding rounds float16 after each operator, as ONNX says. onnxruntime keeps float32 from one to the next.
