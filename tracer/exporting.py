@@ -48,8 +48,8 @@ def _is_data(value: Any) -> bool:
     return isinstance(value, kinds) or dataclasses.is_dataclass(value)
 
 
-def _opened(item: Any) -> Any:
-    return mapped(_opened, item.plain_()) if isinstance(item, Container) else item
+def opened(item: Any) -> Any:
+    return mapped(opened, item.plain_()) if isinstance(item, Container) else item
 
 
 class _Silenced(Effects):
@@ -195,7 +195,7 @@ def trace_standalone(
             trace.admit(x, Path(f"values[{n}]", key, key)) for n, (key, x) in enumerate(zip(parameters.names, values))
         ]
         # Every array among the arguments is an input, in order, whether the function reads it or not.
-        mapped(_opened, [x for key, x in zip(parameters.names, arguments) if key in trace.arguments])
+        mapped(opened, [x for key, x in zip(parameters.names, arguments) if key in trace.arguments])
         outputs = list(_outputs(parameters.call(trace.admit(function, Path("function", name)), arguments)))
         written = [x for x in trace.inputs.arrays if x.is_written]
         outputs += [(f"{x.initial.name}_out", trace.reshape(x.storage.read(), x.initial.shape)) for x in written]

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from tracer.capture.functions import SelfTracing
-from tracer.capture.proxies import Container, recording
+from tracer.capture.proxies import recording
+from tracer.exporting import opened
 from tracer.ir.dims import Dim
 from tracer.ir.graph import DTYPES, INT64, TensorType, Value
 from tracer.numpy_api.operands import tensor
 from tracer.spec import Spec
 from tracer.tracing import sizes
-from tracer.tracing.dispatch import mapped
 from tracer.tracing.trace import Unsupported
 from tracer.tracing.values import Tensor, new_array
 
@@ -25,10 +25,6 @@ def load(path: str | os.PathLike[str], providers: Sequence[str] | str | None = N
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"tracer.load takes the path of an ONNX file, not {type(path).__name__}")
     return LoadedModel(path, providers)
-
-
-def _opened(item: Any) -> Any:
-    return mapped(_opened, item.plain_()) if isinstance(item, Container) else item
 
 
 class LoadedModel(SelfTracing):
@@ -77,7 +73,7 @@ class LoadedModel(SelfTracing):
     def _operand(self, name: str, item: Any) -> Value:
         if name not in self._specs:
             raise Unsupported(f"the input {name} of {self._file.name} is not an array of numbers")
-        x, dtype = tensor(item := _opened(item)), self._specs[name].dtype
+        x, dtype = tensor(item := opened(item)), self._specs[name].dtype
         is_weak = not isinstance(item, Tensor | np.ndarray | np.generic)
         if is_weak and (np.can_cast(x.dtype, dtype, "same_kind") or x.dtype.kind + dtype.kind == "iu"):
             x = tensor(item, dtype)
