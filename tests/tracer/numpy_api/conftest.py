@@ -26,6 +26,13 @@ def sample():
     return agreement.sample
 
 
+@pytest.fixture
+def interpreted():
+    """For tests of what the front end traces, whose primitives other tests compile."""
+    with catalogue.interpreted():
+        yield
+
+
 @pytest.fixture(params=["varying", "free"])
 def agree_at_any_size(request):
     """Lines over vectors `v` and `w`, a matrix `m` of three columns and indices `i`, all of one length."""

@@ -1,7 +1,7 @@
 import numpy as np
 
 
-def test_splitting_and_joining(agree, sample):
+def test_splitting_and_joining(agree, sample, interpreted):
     agree(
         """
         np.split(x, 2), np.split(x, [1, -1, 9], -1), np.array_split(x, 3, 2), np.array_split(x, 5, 1)

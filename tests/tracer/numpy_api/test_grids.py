@@ -1,4 +1,4 @@
-def test_grids(agree, sample):
+def test_grids(agree, sample, interpreted):
     agree(
         """
         np.linspace(0, 1, n), np.linspace(f, -3, 7, endpoint=False), np.linspace(0, f, n, retstep=True)

@@ -37,7 +37,7 @@ def test_numpy_scalars_as_numbers(agree):
     )
 
 
-def test_math(agree):
+def test_math(agree, interpreted):
     lines = """
         ~ math.atan(a), math.atan2(a, 2), math.tanh(a), math.asinh(a), math.cbrt(a), math.hypot(a, 2)
         math.fabs(a), math.copysign(2, a), math.degrees(a), math.radians(a)

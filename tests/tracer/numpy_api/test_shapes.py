@@ -36,7 +36,7 @@ def test_views_and_copies(agree, sample):
     agree(lines, {"x": sample((2, 3, 4)), "z": np.array(2.0)})
 
 
-def test_creation(agree, sample):
+def test_creation(agree, sample, interpreted):
     agree(
         """
         np.zeros(n), np.ones((n, 2), int), np.full(n, f), np.full((2, n), 3), np.full((n, 3), x), np.zeros(())
