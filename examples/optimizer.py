@@ -14,7 +14,7 @@ def add_constants(x):
 
 @tracer.function
 def transpose_twice(x):
-    return x.T.T + 1
+    return (x.T + 1).T
 
 
 @tracer.register("log1p")

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     import onnx
 
     from tracer.viewer import Comparison
+    from tracer.viewer.profile import Profile
 
 _MOST_TRACES, _RETRACE_STORM = 64, 10
 # NumPy keeps `errstate` in a context variable. Its identity tells far faster than `np.geterr` that nothing changed.
@@ -294,6 +295,19 @@ class Function(Decorated):
         entry = self._traced_entry(self._parameters.bind(*args, **kwargs)) if args or kwargs else self._last
         return explain(self._name, entry, self._retraces) if entry else Report(f"{self._name} has not been called yet.")
 
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """Where a call spends its time. It is made many times, and what it changes is put back after each."""
+        from tracer.profiling import profile
+
+        function, values = self.python_function, self._conformed(self._parameters.bind(*args, **kwargs))
+        entry = self._traced_entry(values)
+        try:
+            plain = functools.partial(self._parameters.call, function, values)
+            return profile(self._name, entry, self._compiled(entry), function, values, plain)
+        except RunError as error:
+            source = error.check.source if error.check else first_line(function)
+            raise TraceError(located(f"{self._name} fails, so it has no profile: {error}", source)) from None
+
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else BoundFunction(self, instance)
 
@@ -345,6 +359,9 @@ class BoundFunction(Decorated):
     def compare(self, /, *args: Any, **kwargs: Any) -> Comparison:
         is_of_last_call = self.__func__._last and not args and not kwargs
         return self.__func__.compare(*(() if is_of_last_call else (self.__self__, *args)), **kwargs)
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        return self.__func__.profile(self.__self__, *args, **kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:
         return self.__func__.explain(*((self.__self__, *args) if args or kwargs else ()), **kwargs)

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import Any
+
+import numpy as np
 
 from tracer.backends.executable import Executable, load, wants_remapping
 from tracer.backends.onnx_pass import split_passes
@@ -17,6 +22,7 @@ from tracer.ir.passes import Pass, Step, optimize
 from tracer.ir.passes.registry import is_current, resolve
 from tracer.ir.primitives import has_effect
 from tracer.parameters import Parameters
+from tracer.settings import strips_debugging
 from tracer.spec import Spec
 from tracer.tracing.guards import Guard, Guards, Path
 
@@ -42,6 +48,11 @@ class Compiled:
     steps: list[Step]
     executable: Executable
     has_effects: bool
+    # The code for each of the caller's arrays that it writes to.
+    written: list[str]
+    load_again: Callable[[], Executable]
+    # What each phase of compiling took.
+    seconds: dict[str, float]
 
 
 class Entry:
@@ -64,8 +75,21 @@ class Entry:
         exec(compile("\n    ".join(["def call(function, values):", *checks, *body]), "<tracer>", "exec"), self._scope)
         self.call: Callable[[Any, tuple[Any, ...]], Any] = self._scope.pop("call")
 
-    def failing_guard(self, function: Any, values: tuple[Any, ...]) -> Guard | None:
+    def with_run(self, run: Callable[..., Any]) -> Callable[[Any, tuple[Any, ...]], Any]:
+        """As `call`, with another function to run the graph."""
+        return FunctionType(self.call.__code__, self._scope | {"run": run})
+
+    def reach(self, function: Any, values: tuple[Any, ...]) -> tuple[list[Any], list[Any]]:
+        """The outside objects that a call meets, and the arrays that it writes to."""
         scope = self._scope | {"function": function, "values": values}
+        self._failing_guard_in(scope)
+        written = [eval(code, scope) for code in self.compiled.written] if self.compiled else []
+        return [item for name, item in scope.items() if name not in self._scope], written
+
+    def failing_guard(self, function: Any, values: tuple[Any, ...]) -> Guard | None:
+        return self._failing_guard_in(self._scope | {"function": function, "values": values})
+
+    def _failing_guard_in(self, scope: dict[str, Any]) -> Guard | None:
         for guard in self.guards:
             try:
                 exec(guard.line.replace("return MISS", "raise LookupError"), scope)
@@ -106,13 +130,16 @@ def compile_call(
 
     name = getattr(function, "__name__", type(function).__name__)
     on_graph, on_model = split_passes(resolve(settings.passes))
+    moments = [time.perf_counter()]
     trace, (renderer, lines) = attempt(
-        function, lambda: Recording(name, history, settings.strict, options["debug_stripper"]), run
+        function, lambda: Recording(name, history, settings.strict, strips_debugging(options)), run
     )
     for item in (item for item in (*on_graph, *on_model) if is_current(item)):
         check, same = trace.guards.constant(is_current), trace.guards.constant(item)
         trace.guards.require(f"{check}({same})", f"the pass {item.label} has not been defined again")
+    moments.append(time.perf_counter())
     optimized, steps = optimize(trace.graph, options, on_graph)
+    moments.append(time.perf_counter())
     has_effects, inputs = bool(trace.effects.count), trace.inputs
     writes = {
         x.position: renderer.written[x.storage] for x in inputs.arrays if x.storage in renderer.written and x.is_direct
@@ -122,7 +149,8 @@ def compile_call(
         for i, output in writes.items()
         if i is not None and _cannot_fail_after_writing(optimized, has_effects)
     }
-    executable = load(
+    load_graph = functools.partial(
+        load,
         optimized,
         options["kernels"],
         settings.providers,
@@ -132,13 +160,15 @@ def compile_call(
         wants_remapping(options),
         on_model,
     )
+    executable = load_graph()
+    seconds = dict(zip(["tracing", "passes", "compiling"], np.diff([*moments, time.perf_counter()]).tolist()))
+    written = [storage.path.code for storage in renderer.written if storage.path]
+    compiled = Compiled(trace.graph, optimized, steps, executable, has_effects, written, load_graph, seconds)
     hosts = [line for host in trace.effects.hosts for line in host]
     table = [f"({''.join(f'host{slot}, ' for slot in range(len(trace.effects.hosts)))})"] if hosts else []
     results = "".join(f"{name}, " for name in renderer.names)
     body = [*["made = {}"] * bool(hosts), *hosts, f"({results}) = run({', '.join([*inputs.codes, *table])})", *lines]
-    return Entry(
-        trace.guards, body, Compiled(trace.graph, optimized, steps, executable, has_effects), list(trace.fallbacks)
-    )
+    return Entry(trace.guards, body, compiled, list(trace.fallbacks))
 
 
 def _cannot_fail_after_writing(graph: Graph, has_effects: bool) -> bool:

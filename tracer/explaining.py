@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from tracer.entry import Entry
-from tracer.ir.graph import Node, Source
+from tracer.ir.graph import Graph, Source
+from tracer.ir.primitives import ROUTINES
 
 if TYPE_CHECKING:
     from tracer.backends.kernels.program import Program
 
-_MOST_LINES = 40
+_MOST_LINES, _MANY_NODES = 40, 5000
 
 
 class Report(str):
@@ -34,14 +35,26 @@ def _place(source: Source | None) -> str:
 
 
 def _steps(program: Program) -> Iterable[str]:
-    for step in program.summary:
-        if not isinstance(step, Node):
-            counts = Counter(node.op for node in reversed(step.fused))
-            work = ", ".join(op + f" x{count}" * (count > 1) for op, count in counts.items()) or "a copy"
-            node = step.results[0].node
-            yield f"{_place(node.source if node else None)}one pass over {list(step.shape)}: {work}"
-        elif step.op != "bind":
-            yield f"{_place(step.source)}{step.attrs.get('what', step.op)}"
+    from tracer.backends.kernels.advice import outline
+
+    return (f"{'  ' * depth}{_place(source)}{text}" for depth, source, text in outline(program))
+
+
+def _advice(entry: Entry) -> Iterator[str]:
+    graph = entry.compiled.optimized if entry.compiled else Graph()
+    in_loops = (inner for node in graph.walk() if node.op in ("for", "while") for inner in node.regions[0].nodes)
+    for node in in_loops:
+        if node.op in ("callback", *ROUTINES) and "draw" not in node.attrs:
+            what = node.attrs.get("what", node.op)
+            yield f"{_place(node.source)}{what} enters Python in every step, for a few microseconds; rarer is faster"
+    for source, _ in entry.fallbacks:
+        whole = "move what this line does out of the function" if not entry.compiled else "see the supported functions"
+        yield f"{_place(source)}{whole}; strict=True makes this an error"
+    for guard in (guard for guard in entry.guards if guard.is_hold):
+        yield f"Python needs to know that {guard.about}, so each other value is traced anew"
+    if entry.compiled and entry.compiled.traced.op_counts().total() > _MANY_NODES:
+        line, count = Counter(node.source for node in entry.compiled.traced.walk()).most_common(1)[0]
+        yield f"{_place(line)}this line is traced into {count:,} nodes; a loop over `range` or an array stays one loop"
 
 
 def explain(name: str, entry: Entry, retraces: Sequence[str]) -> Report:
@@ -54,6 +67,7 @@ def explain(name: str, entry: Entry, retraces: Sequence[str]) -> Report:
     else:
         lines = [f"{name} runs as plain NumPy."]
     lines += _section("Fell back to Python", (f"{_place(source)}{reason}" for source, reason in entry.fallbacks))
+    lines += _section("Advice", dict.fromkeys(_advice(entry)))
     lines += _section("Guards", dict.fromkeys(guard.about for guard in entry.guards if guard.is_condition))
     lines += _section("Retraces, the latest first", retraces)
     return Report("\n".join(lines))

@@ -27,6 +27,7 @@ from tracer.ir.passes.custom import NamedPass
 from tracer.ir.passes.registry import resolve
 from tracer.numpy_api.operands import tensor
 from tracer.parameters import Parameters
+from tracer.settings import strips_debugging
 from tracer.spec import Spec, is_constant
 from tracer.tracing.dispatch import mapped
 from tracer.tracing.guards import Path
@@ -206,7 +207,7 @@ def trace_standalone(
     while True:
         try:
             trace, outputs = attempt(
-                function, lambda: _Standalone(name, fixed, dynamic or {}, options["debug_stripper"]), run
+                function, lambda: _Standalone(name, fixed, dynamic or {}, strips_debugging(options)), run
             )
         except Refused as refusal:
             assert isinstance(refusal.trace, _Standalone)

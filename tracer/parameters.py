@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 
 def _anything(*args: Any, **kwargs: Any) -> None: ...
 
@@ -15,7 +17,9 @@ class Parameters:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         try:
-            self.signature = inspect.signature(function, follow_wrapped=False)
+            # NumPy's own functions have defaults that cannot be passed.
+            is_numpys = isinstance(function, np.ufunc | type(np.sum))
+            self.signature = inspect.signature(_anything if is_numpys else function, follow_wrapped=False)
         except ValueError:
             self.signature = inspect.signature(_anything)
         parameters = list(self.signature.parameters.values())

@@ -36,6 +36,10 @@ def checked(mapping: Mapping[str, bool] | None, named: Mapping[str, bool]) -> di
     return {key: bool(value) for key, value in given.items()}
 
 
+def strips_debugging(options: Mapping[str, bool]) -> bool:
+    return options["debug_stripper"] and not options["disable_meta_optimizer"]
+
+
 def get_options() -> dict[str, bool]:
     """The options in force here."""
     return {**GLOBAL.values, **(SCOPED.get() or {})}

@@ -59,7 +59,7 @@ def trace_export(name: str, logdir: str | os.PathLike[str]) -> None:
             _write_graphs(function, folder)
         if recording.profiler:
             folder.mkdir(parents=True, exist_ok=True)
-            function.profile(*args, **kwargs).save_trace(folder / "trace.json")  # type: ignore[attr-defined, unused-ignore]
+            function.profile(*args, **kwargs).save_trace(folder / "trace.json")
     # Only now, so that after an error the export can be tried again.
     trace_off()
 

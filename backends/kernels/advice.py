@@ -16,7 +16,7 @@ _LONGEST_LIST = 8
 def operations(nodes: Iterable[Node]) -> str:
     counts = Counter(node.op for node in sorted(set(nodes), key=lambda node: node.id))
     names = [op + f" x{count}" * (count > 1) for op, count in counts.items()]
-    return ", ".join([*names[:_LONGEST_LIST], *["..."] * (len(names) > _LONGEST_LIST)]) or "a copy"
+    return ", ".join([*names[:_LONGEST_LIST], *["..."] * (len(names) > _LONGEST_LIST)]) or "a copy or a fill"
 
 
 def source_of(stage: Stage) -> Source | None:

@@ -23,10 +23,11 @@ from tracer.ir.primitives import has_effect
 
 
 class Converted(NamedTuple):
-    """A model, and the `assert` node behind each of its checks, by the ONNX node's name."""
+    """A model. By the names of its nodes: the `assert` behind each check, and the node behind each node."""
 
     model: onnx.ModelProto
     checks: dict[str, Node]
+    origins: dict[str, Node]
 
 
 class Finishing(NamedTuple):
@@ -55,7 +56,7 @@ def convert(graph: Graph, output_names: Sequence[str] | None = None, finishing: 
     writer = Writer(names)
     shapes = [_declared_shape(value) for value in graph.outputs] or [()]
     model = writer.model(graph.name, _Converter(finishing).main(graph), inputs, outputs, shapes)
-    return Converted(finishing.edit(model) if finishing.edit else model, writer.checks)
+    return Converted(finishing.edit(model) if finishing.edit else model, writer.checks, writer.origins)
 
 
 def _refuse_callbacks(graph: Graph, finishing: Finishing) -> None:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from tracer.backends import profiling
 from tracer.backends.errors import ProviderError, RunError
 from tracer.backends.settings import disable_telemetry, thread_count
 from tracer.backends.standard import files
@@ -65,6 +66,8 @@ def _session_options(threads: int) -> Any:
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if profiler := profiling.active():
+        options.enable_profiling, options.profile_file_prefix = True, profiler.prefix()
     return options
 
 
@@ -116,7 +119,7 @@ class Session:
 
     def __init__(self, graph: Graph, providers: Sequence[str] | None = None, finishing: Finishing = AS_WRITTEN) -> None:
         wanted = resolve_providers(providers)
-        model, self._checks = convert(graph, None, finishing)
+        model, self._checks, origins = convert(graph, None, finishing)
         self._input_names = [value.name for value in model.graph.input]
         self._output_names = [value.name for value in model.graph.output]
         self._dtypes = [value.dtype for value in graph.outputs]
@@ -132,6 +135,9 @@ class Session:
         ]
         self._ranks = [1 if value.type.is_stack else value.ndim for value in graph.inputs]
         self._session = _load(model, wanted)
+        if profiler := profiling.active():
+            parts = {name: [profiling.Part(node.op, [node])] for name, node in origins.items()}
+            profiler.reports.append(profiling.Report(self._session.end_profiling, lambda: parts))
         self.providers: list[str] = self._session.get_providers()
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:

@@ -74,6 +74,7 @@ def _text(text: str) -> str:
 class Writer:
     def __init__(self, names: Names) -> None:
         self.checks: dict[str, Node] = {}
+        self.origins: dict[str, Node] = {}
         self._names = names
         self._named: dict[Tensor, str] = {}
         self._model = onnx.ModelProto(ir_version=IR_VERSION, producer_name="tracer")
@@ -138,6 +139,7 @@ class Writer:
                 # A runtime quotes the name of the node that failed, so the name carries the message.
                 self.checks[node.name] = origin
                 node.name += _text(f" ({origin.attrs['error']}: {origin.attrs['message']})")
+            self.origins.update({node.name: origin} if origin else {})
 
     def _write_subgraph(self, graph: onnx.GraphProto, name: str, body: Body, depth: int) -> None:
         if depth > MAX_NESTING:

@@ -77,12 +77,7 @@ def reuses_a_row(a):
 
 
 def is_threaded(function, *arguments):
-    compiled = tracer.function(function, strict=True)
-    compiled.explain(*arguments)
-    (entry,) = next(iter(compiled._caches.values()))
-    from tracer.backends.kernels.advice import outline
-
-    return "on all threads" in str(list(outline(entry.compiled.executable.program)))
+    return "on all threads" in tracer.function(function, strict=True).explain(*arguments)
 
 
 @pytest.mark.parametrize("function", [rows, triangles, pairs_of_rows])
@@ -158,7 +153,7 @@ def test_ctrl_c_stops_every_thread_and_a_forked_child_has_threads_again(tmp_path
 
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         settle(np.full(50_000, 9.0))
-        #EXPLAIN
+        assert "on all threads" in settle.explain()
         for endless in (0, 30_000, slice(None)):
             x = np.full(50_000, 9.0)
             x[endless] = np.inf

@@ -143,7 +143,7 @@ def test_a_call_without_a_lowering_runs_in_python_and_the_rest_is_compiled(kerne
     def run(x):
         for _ in range(5):
             x = special.j0(x * 2) + 1
-        return np.trim_zeros(np.floor(x - 0.9)) * 2, np.i0(x)
+        return np.polydiv(np.floor(x - 0.9), [1.0, 0.0])[1] * 2, np.poly(x)
 
     compiled = tracer.function(run, options={"kernels": kernels})
     with pytest.warns(tracer.FallbackWarning, match="runs in Python") as caught:

@@ -129,7 +129,7 @@ def test_prints_are_dropped_with_a_warning(exported):
     ("function", "options", "error", "message"),
     [
         (lambda x: x + np.random.rand(), {}, tracer.TraceError, r"test_export.py:\d+.*random draw"),
-        (lambda x: np.i0(x), {}, tracer.TraceError, "i0 has no lowering"),
+        (lambda x: np.poly(x), {}, tracer.TraceError, "poly has no lowering"),
         (lambda x: (x, "text"), {}, tracer.TraceError, "returns a str"),
         (lambda x: x, {"static": ["y"]}, ValueError, "'y', which is not a parameter"),
         (lambda x: x, {"dynamic": {"y": {0: "n"}}}, ValueError, "'y', which is not an array"),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tracer
-from tracer.rewriting import Rewrite
+from tracer import Rewrite
 
 LOG1P = Rewrite(lambda x: np.log(1 + x), lambda x: np.log1p(x))
 X = np.full((2, 3), 1e-20)

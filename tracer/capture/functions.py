@@ -13,7 +13,7 @@ from tracer.capture.proxies import Proxy, attribute_path, described, read_attrib
 from tracer.control.branches import genuine
 from tracer.control.state import UNBOUND, cell_content
 from tracer.tracing.guards import Path
-from tracer.tracing.trace import PLAIN_MODULE, TRACED_CODE, Journal, Unsupported, current
+from tracer.tracing.trace import PLAIN_MODULES, TRACED_CODE, Journal, Unsupported, current
 from tracer.tracing.values import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS, python_operator
 
 
@@ -34,7 +34,7 @@ class Namespace(Journal):
         super().__init__(self.__missing__)
         self.real, self.path = real, path
         self.untouched = {
-            TRACED_CODE: real.get("__name__") != PLAIN_MODULE,
+            TRACED_CODE: real.get("__name__") not in PLAIN_MODULES,
             HOOKS: hooks,
             "__name__": real.get("__name__"),
         }

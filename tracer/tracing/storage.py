@@ -109,7 +109,7 @@ class Layer:
     def written(self, value: Value, update: Value) -> Value:
         b, order = current(), self.order
         if self.part:
-            whole = b.reshape(value, self.base)
+            whole, update = b.reshape(value, self.base), b.reshape(update, self.base)
             return b.emit("complex", *(update if part == self.part else part_of(whole, part) for part in PARTS))
         if self.is_reshape:
             return update

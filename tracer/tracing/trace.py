@@ -29,7 +29,6 @@ MOST_NODES = 50_000
 # The key that marks the globals of traced code. Its value tells whether that code is the user's.
 TRACED_CODE = "__traced__"
 # The modules of ours that are traced as if they were the user's.
-PLAIN_MODULE = "tracer.structured"
 PLAIN_MODULES = {"tracer.structured", *(f"tracer.transforms.{name}" for name in ("trees", "gradients", "batching"))}
 
 

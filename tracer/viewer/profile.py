@@ -140,7 +140,7 @@ class Profile:
         seconds = Counter[int]()
         for line in (line for step in self.steps for line in step.lines):
             # Fused nodes run as one, so they share their time alike.
-            seconds.update({node.id: line.seconds / len(line.nodes) for node in line.nodes})  # type: ignore[arg-type]
+            seconds.update({node.id: line.seconds / len(line.nodes) for node in line.nodes})
         return compare_compiled(self._compiled, seconds=seconds)
 
     def save(self, path: str | os.PathLike[str]) -> None:

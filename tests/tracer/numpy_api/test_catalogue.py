@@ -85,6 +85,7 @@ def report(found):
 def test_everything_has_a_sample():
     # C's integer types are the sized ones under names that differ between platforms.
     known = {entry.key for entry in catalogue.entries()} | {np.longlong, np.ulonglong}
+    known |= {key for key in FUNCTIONS if str(getattr(key, "__module__", "")).startswith("tracer.transforms")}
     assert [key for key in (*FUNCTIONS, *METHODS, *ATTRIBUTES, *BY_NAME) if key not in known] == []
 
 

@@ -5,8 +5,7 @@ import pytest
 from comparing import assert_same
 
 import tracer
-from tracer.transforms.batching import vmap
-from tracer.transforms.gradients import custom_gradient, grad
+from tracer import custom_gradient, grad, vmap
 
 RNG = np.random.default_rng(0)
 XS, W, PICKS = RNG.uniform(0.1, 1, (5, 4, 3)), RNG.normal(size=(3, 3)), RNG.integers(0, 3, (5, 2))

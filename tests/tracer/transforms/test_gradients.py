@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import tracer
+from tracer import custom_gradient, grad, jvp, stop_gradient, value_and_grad, vjp
 from tracer.ir.primitives import PRIMITIVES
 from tracer.ir.transforms import derivatives, pullbacks, reverse
-from tracer.transforms.gradients import custom_gradient, grad, jvp, stop_gradient, value_and_grad, vjp
 
 RNG = np.random.default_rng(0)
 X, DIRECTION = RNG.uniform(0.1, 0.9, (4, 4)), RNG.normal(size=(4, 4))
