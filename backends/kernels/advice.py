@@ -19,8 +19,8 @@ def operations(nodes: Iterable[Node]) -> str:
     return ", ".join([*names[:_LONGEST_LIST], *["..."] * (len(names) > _LONGEST_LIST)]) or "a copy or a fill"
 
 
-def source_of(stage: Stage) -> Source | None:
-    node = stage.results[0].node
+def source_of(nest: Nest) -> Source | None:
+    node = nest.origin.results[0].node if isinstance(nest.origin, Stage) else None
     return node.source if node else None
 
 
@@ -29,7 +29,7 @@ def describe(statement: Nest | Action | Product, program: Program) -> tuple[Sour
         if not isinstance(stage := statement.origin, Stage):
             return None, "a copy"
         what = f"one pass over {list(stage.shape)}" if any(size != 1 for size in stage.shape) else "one element"
-        return source_of(stage), f"{what}: {operations(stage.fused)}"
+        return source_of(statement), f"{what}: {operations(stage.fused)}"
     node = statement.node
     if node.op == "matmul":
         how = "generated code" if isinstance(statement, Product) else "onnxruntime"

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -33,7 +33,6 @@ _MOST_OPERATIONS, _MOST_RESULTS, _MOST_READS, _MOST_CUTS = 300, 8, 12, 8
 _WORTH_THREADS = 1 << 16
 # Storing what need not be costs little, so a size that only the data decide is taken to be on the small side.
 _CAUTION = 4
-_THIN, _LARGEST_OWN_PRODUCT = 32, 1 << 24
 
 
 @dataclass(eq=False)
@@ -74,10 +73,8 @@ def matmul_operands(node: Node) -> list[tuple[Value, bool]]:
     return [matmul_operand(left, second[0]), second]
 
 
-def is_own_product(node: Node, sizes: costs.Sizes) -> bool:
-    """Whether generated code multiplies the matrices, and not onnxruntime, which is best at large ones."""
-    rows, inner, columns = map(sizes, (*node.inputs[0].shape[-2:], node.output.shape[-1]))
-    return min(rows, columns) <= _THIN or rows * inner * columns <= _LARGEST_OWN_PRODUCT
+def _is_partial_result(copy: Value) -> bool:
+    return copy.node is not None and view_chain(copy.node.inputs[0])[-1].op in REDUCING
 
 
 def view_chain(value: Value) -> list[Value]:
@@ -95,14 +92,14 @@ class Plan(NamedTuple):
     last_read: dict[Value, int]
 
 
-def fuse(graph: Graph, sizes: costs.Sizes) -> Plan:
+def fuse(graph: Graph, sizes: costs.Sizes, is_own_product: Callable[[Node], bool]) -> Plan:
     """Regions are left to the caller, but what they read from this graph is stored."""
-    return _Fusion(graph, sizes).run()
+    return _Fusion(graph, sizes, is_own_product).run()
 
 
 class _Fusion:
-    def __init__(self, graph: Graph, sizes: costs.Sizes) -> None:
-        self._graph, self._sizes = graph, sizes
+    def __init__(self, graph: Graph, sizes: costs.Sizes, is_own_product: Callable[[Node], bool]) -> None:
+        self._graph, self._sizes, self._is_own_product = graph, sizes, is_own_product
         # For each value, its reads, and the share of the loops' iterations in which each happens.
         self._reads: dict[Value, dict[_Read, float]] = defaultdict(dict)
         self._needed_at: dict[Value, int] = {}
@@ -143,7 +140,7 @@ class _Fusion:
         # An own product reads views where they lie, as a region does.
         stored, viewed = list(node.inputs), node.reads()[len(node.inputs) :]
         if node.op == "matmul":
-            is_own = is_own_product(node, self._sizes)
+            is_own = self._is_own_product(node)
             stored, viewed = ([], stored) if is_own else ([value for value, _ in matmul_operands(node)], [])
         self._need(stored, position)
         for value in viewed:
@@ -199,7 +196,8 @@ class _Fusion:
         return (
             len(stage.results) < _MOST_RESULTS
             and len(stage.fused) < _MOST_OPERATIONS
-            and value.op not in ("concatenate", "copy")
+            and value.op != "concatenate"
+            and (value.op != "copy" or _is_partial_result(value))
             and self._needed_at.get(value, math.inf) > stage.position
             and all(read == whole or read.stage.position > stage.position for read in reads)
         )

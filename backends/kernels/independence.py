@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from tracer.backends.kernels import indexing
 from tracer.backends.kernels.fusion import CALLS_PYTHON
 from tracer.backends.kernels.program import Action, Allocate, Product, Statement, buffers_of, flattened
-from tracer.backends.kernels.terms import Buffer, Nest
+from tracer.backends.kernels.terms import Address, Buffer, Nest
 from tracer.ir import dims
 from tracer.ir.dims import Symbol
 from tracer.ir.passes.footprints import Box, apart_in_other_steps, box
@@ -17,12 +17,17 @@ from tracer.ir.passes.footprints import Box, apart_in_other_steps, box
 _MOST_PAIRS = 400
 
 
+def _position(address: Address) -> indexing.Index | None:
+    """The offset counts as one more axis. It may tell two places apart where a reshape has blurred the others."""
+    return (*address.element, address.offset) if address.element else None
+
+
 def _accesses(statement: Statement) -> Iterator[tuple[Buffer, indexing.Index | None, bool]]:
     """Each buffer, the element where that is known, and whether it is written."""
     if isinstance(statement, Nest):
         for term in statement.terms:
             if term.address and term.address.buffer:
-                yield term.address.buffer, term.address.element, term.op != "load"
+                yield term.address.buffer, _position(term.address), term.op != "load"
     else:
         read = len(statement.node.inputs) if isinstance(statement, Action | Product) else 0
         yield from ((buffer, None, n >= read) for n, buffer in enumerate(buffers_of(statement)))
@@ -57,7 +62,7 @@ def dependence(loop: Action) -> str | None:
             if not index:
                 return "each step takes a value from the one before"
             local = inner.union(symbol for symbol in dims.symbols(*index) if not indexing.is_size(symbol))
-            found = box(index, index, buffer.shape, local)
+            found = box(index, index, (*buffer.shape, buffer.size), local)
             boxes[buffer][found] = is_write or boxes[buffer].get(found, False)
     pairs = [
         (a, b)

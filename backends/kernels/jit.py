@@ -35,6 +35,7 @@ def host_target() -> Target:
         vector_bytes=32 if features.get("avx2") else 16,
         has_fma=arm or bool(features.get("fma")),
         has_half=arm or bool(features.get("f16c")),
+        has_tuned_products=bool(features.get("avx2") and features.get("fma") and not features.get("avx512f")),
     )
 
 

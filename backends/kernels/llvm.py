@@ -51,6 +51,8 @@ class Target:
     vector_bytes: int
     has_fma: bool
     has_half: bool
+    # Generated matrix products are tuned for AVX2. With other vectors, onnxruntime's are better for large matrices.
+    has_tuned_products: bool = False
 
 
 Operand: TypeAlias = "Reg | int | float"

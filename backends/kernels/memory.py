@@ -25,6 +25,8 @@ def integer(fn: Function, dim: Dim, values: Mapping[Symbol, Reg]) -> Reg:
         left, right = fn.unify(integer(fn, part.left, values), integer(fn, part.right, values))
         if part.op != "//":
             return fn.intrinsic("s" + part.op, left, right)
+        if left.type.lanes > 1 and not isinstance(part.right, int):
+            return _quotient_of_positions(left, right)
         if dims.proves(part.left, 0) and dims.proves(part.right, 1):
             return fn.binary("udiv", left, right)
         return arithmetic.floor_divide(left, right)
@@ -33,6 +35,15 @@ def integer(fn: Function, dim: Dim, values: Mapping[Symbol, Reg]) -> Reg:
     terms = sorted(dim.terms.items(), key=lambda term: [part.name for part in term[0]])
     products = [functools.reduce(Reg.__mul__, map(factor, parts), fn.constant(scale)) for parts, scale in terms]
     return functools.reduce(Reg.__add__, products)
+
+
+def _quotient_of_positions(dividend: Reg, divisor: Reg) -> Reg:
+    """Vectors have no integer division. Positions in an array are far below 2**51, where that of floats is exact."""
+    shift = dividend.fn.constant(1.5 * 2**52, Type("double"))
+    a, b = (
+        (x + shift.bits()).convert("bitcast", "double") - shift for x in (dividend, divisor.eq(0).select(1, divisor))
+    )
+    return (a.fn.intrinsic("floor", a / b) + shift).bits() - shift.bits()
 
 
 def stored_type(dtype: DType) -> str:

@@ -108,7 +108,9 @@ def _reshaped(box: _Box, nest: Nest, short: frozenset[int]) -> _Box:
     loops = box.loops()
     joined = {inner[0] for (a, _), (b, inner) in itertools.pairwise(loops) if _step_as_one(nest, a, b)}
     left = {axes[0] for _, axes in loops} & short
-    if left and (left - joined or min(left) == loops[0][1][0]):
+    # Unrolled, their reductions share one loop.
+    has_reductions = any(term.variable for term in nest.terms)
+    if left and (left - joined or min(left) == loops[0][1][0] or has_reductions):
         return replace(box, unrolled=short)
     return replace(box, joined=frozenset(joined))
 

@@ -6,8 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 from tracer.backends.kernels import fusion, indexing, tuning
+from tracer.backends.kernels.blocking import block_for_cache
 from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.fusion import Stage
+from tracer.backends.kernels.llvm import Target
 from tracer.backends.kernels.nests import build_nests, copy_nest
 from tracer.backends.kernels.prepare import prepare
 from tracer.backends.kernels.program import (
@@ -36,16 +38,19 @@ from tracer.ir.primitives import has_effect
 _Owned: TypeAlias = dict[Buffer, Value]
 # From this size on, a loop's next array takes the place of its last one by a swap, not a copy.
 _FEWEST_SWAPPED = 512
+_THIN, _LARGEST_SMALL_PRODUCT = 32, 1 << 22
 
 
-def plan(graph: Graph, sizes: Sizes, strides: Mapping[int, Shape], donated: Mapping[int, int]) -> Program:
+def plan(
+    graph: Graph, sizes: Sizes, target: Target, strides: Mapping[int, Shape], donated: Mapping[int, int]
+) -> Program:
     """`strides` describes the inputs that are not in C order. `donated` maps an input to the output that it becomes."""
-    return _Planner(sizes).program(prepare(graph, sizes), strides, donated)
+    return _Planner(sizes, target).program(prepare(graph, sizes), strides, donated)
 
 
 class _Planner:
-    def __init__(self, sizes: Sizes) -> None:
-        self._sizes = sizes
+    def __init__(self, sizes: Sizes, target: Target) -> None:
+        self._sizes, self._target = sizes, target
         self._stored: dict[Value, Buffer] = {}
         self._steps: list[Kernel | MatrixProduct] = []
         self._summary: list[Stage | Node] = []
@@ -86,6 +91,7 @@ class _Planner:
 
     def _close(self, block: list[Statement]) -> None:
         if block:
+            block_for_cache(block)
             self._steps.append(Kernel(block[:]))
             block.clear()
 
@@ -123,7 +129,7 @@ class _Planner:
         tells where results are wanted in the end.
         """
         block: list[Statement] = []
-        steps, last_read = fusion.fuse(graph, self._sizes)
+        steps, last_read = fusion.fuse(graph, self._sizes, self._is_own_product)
         # A call that fails runs again in Python, so it must find its arguments as they were.
         fallible = [position for position, step in steps if is_top and isinstance(step, Node) and has_effect(step)]
         # A stack cannot pass from one kernel to the next.
@@ -137,7 +143,7 @@ class _Planner:
             spare = {b: owned[b] for b in (*read, *wanted) if b in owned and last_read.get(owned[b], 0) <= position}
             if isinstance(step, Stage):
                 self._stage(block, step, spare, homes)
-            elif step.op == "matmul" and fusion.is_own_product(step, self._sizes):
+            elif step.op == "matmul" and self._is_own_product(step):
                 self._own_product(block, step)
             elif step.op == "matmul" and is_top and position > stacks_until:
                 self._matrix_product(block, step)
@@ -227,6 +233,12 @@ class _Planner:
         self._run(block, nests)
         return target
 
+    def _is_own_product(self, node: Node) -> bool:
+        """Whether generated code multiplies the matrices. If not, onnxruntime does."""
+        rows, inner, columns = map(self._sizes, (*node.inputs[0].shape[-2:], node.output.shape[-1]))
+        is_small = min(rows, columns) <= _THIN or rows * inner * columns <= _LARGEST_SMALL_PRODUCT
+        return is_small or self._target.has_tuned_products
+
     def _matrices(self, block: list[Statement], value: Value) -> Matrices:
         """Where a view of a stored array lies, or else a copy of it."""
         index = whole = indexing.identity_index(value.shape)
@@ -298,6 +310,7 @@ class _Planner:
         homes = {end: home for end, home in zip(region.outputs, carried) if self._sizes(end.size) >= _FEWEST_SWAPPED}
         body = self._block(region, dict(zip(state, region.inputs)), homes)
         self._carry_on(body, [self._held(body, value) for value in region.outputs], carried)
+        block_for_cache(body)
         block.append(Action(node, carried[:1] if node.op == "while" else [], [body]))
         # A result may become a tensor of onnxruntime's, whose memory is not ours to trade.
         return [self._copied(block, buffer) if buffer.is_swapped else buffer for buffer in state]

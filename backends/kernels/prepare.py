@@ -20,6 +20,8 @@ _SMALLEST_MATMUL = 4096
 _ROW_BLOCK = 2048
 _COLUMN_BLOCK_BYTES, _FEWEST_BLOCK_ROWS = 1 << 15, 12
 _MOST_PARTS = 32
+# From this many elements on, a matrix times a vector waits for memory.
+_VAST, _LONG_ROW, _STREAMS = 1 << 18, 128, 4
 FEW_RESULTS = 16
 
 
@@ -31,6 +33,7 @@ def prepare(graph: Graph, sizes: Sizes) -> Graph:
     rules.on("flatnonzero")(_count_first)
     rules.on("sum", "prod", "matmul")(_accumulate_halves_in_float32)
     rules.on(*_REDUCTIONS)(_reduce_axis_by_axis)
+    rules.on("matmul")(_join_stack_to_rows)
 
     @rules.on("matmul")
     def small_matmul_as_sum(b: Rewriter, node: Node) -> Value | None:
@@ -39,13 +42,21 @@ def prepare(graph: Graph, sizes: Sizes) -> Graph:
         # A short sum is written out, and fuses with what reads it.
         is_short = inner <= 4 or (indexing.is_short_reduction(inner) and min(rows, columns) <= 8)
         large = min(rows, columns) > 1 and not is_short and rows * inner * columns >= _SMALLEST_MATMUL
-        return None if large and left.dtype.kind == "f" else _matmul_as_sum(b, left, right)
+        if large and left.dtype.kind == "f":
+            return None
+        terms = _products(b, left, right)
+        is_vast = terms.ndim == 3 and min(rows, columns) == 1 and rows * inner * columns >= _VAST and inner >= _LONG_ROW
+        if is_vast and _memory_order(terms)[-1] == 1 and max(rows, columns) >= FEW_RESULTS * _STREAMS:
+            return b.reshape(
+                _sum_rows_in_groups(b, terms if columns == 1 else b.transpose(terms, (2, 1, 0))), node.output.shape
+            )
+        return b.emit("sum", terms, axes=(terms.ndim - 2,))
 
     @rules.on(*_REDUCTIONS)
     def reduce_in_blocks(b: Rewriter, node: Node) -> Value | None:
         return _reduce_in_blocks(b, node, sizes)
 
-    return sweep(rewrite(graph, rules))
+    return _unbind(sweep(rewrite(graph, rules)))
 
 
 def _fill_empty(b: Rewriter, node: Node) -> Value | None:
@@ -100,11 +111,54 @@ def _accumulate_halves_in_float32(b: Rewriter, node: Node) -> Value | None:
     return b.astype(b.emit(node.op, *(b.astype(x, _FLOAT32) for x in node.inputs), **node.attrs), _FLOAT16)
 
 
-def _matmul_as_sum(b: Rewriter, left: Value, right: Value) -> Value:
+def _products(b: Rewriter, left: Value, right: Value) -> Value:
     shape = (*left.shape, right.shape[-1])
     rows = b.broadcast_to(b.reshape(left, (*left.shape, 1)), shape)
     columns = b.broadcast_to(b.reshape(right, (*right.shape[:-2], 1, *right.shape[-2:])), shape)
-    return b.emit("sum", b.emit("multiply", rows, columns), axes=(len(shape) - 2,))
+    return b.emit("multiply", rows, columns)
+
+
+def _sum_rows_in_groups(b: Rewriter, terms: Value) -> Value:
+    """A few rows share each loop, since memory gives more to several streams than to one."""
+    rows, inner, _ = terms.shape
+    x, grouped = b.reshape(terms, (rows, inner)), rows // _STREAMS * _STREAMS
+    groups = b.reshape(b.slice_axis(x, 0, 0, grouped), (rows // _STREAMS, _STREAMS, inner))
+    sums = b.reshape(b.emit("copy", b.emit("sum", groups, axes=(2,))), (grouped,))
+    if grouped == rows:
+        return sums
+    return b.emit("concatenate", sums, b.emit("sum", b.slice_axis(x, 0, grouped, rows - grouped), axes=(1,)), axis=0)
+
+
+def _join_stack_to_rows(b: Rewriter, node: Node) -> Value | None:
+    """A stack of matrices times one matrix is one product."""
+    (left, right), spread = node.inputs, node.inputs[1].made_by("broadcast_to")
+    if left.ndim == 2 or not spread:
+        return None
+    (one,) = spread.inputs
+    if one.shape[-2:] != right.shape[-2:] or any(size != 1 for size in one.shape[:-2]):
+        return None
+    rows = b.reshape(left, (dims.product(left.shape[:-1]), left.shape[-1]))
+    return b.reshape(b.emit("matmul", rows, b.reshape(one, right.shape[-2:])), node.output.shape)
+
+
+def _unbind(graph: Graph) -> Graph:
+    """A size that only ever serves as a number need not be one. As a step of its own, it would keep loops apart."""
+    values = {node.defines: node for node in graph.walk() if node.op == "bind"}
+    for node in graph.walk():
+        if node.op != "size" or not dims.as_symbol(node.attrs["dim"]):
+            for symbol in node.symbols():
+                values.pop(symbol, None)
+    if not values:
+        return graph
+    rules, numbers = Rules(), dict[dims.Symbol | None, Value]()
+
+    @rules.on("bind", "size")
+    def use_the_number(b: Rewriter, node: Node) -> Value | None:
+        if node.op == "size":
+            return numbers.get(dims.as_symbol(node.attrs["dim"]))
+        return numbers.setdefault(node.defines, node.inputs[0]) if node.defines in values else None
+
+    return rewrite(graph, rules)
 
 
 def _reduce_axis_by_axis(b: Rewriter, node: Node) -> Value | None:

@@ -1,4 +1,4 @@
-"""Matrix products as generated code, for those that are too thin or too small for onnxruntime's to run well.
+"""Matrix products as generated code.
 
 Operands are read where they lie. A tile of the result stays in registers while a run of the inner axis goes by.
 """
@@ -25,8 +25,11 @@ from tracer.ir.dims import Dim, Symbol
 _MOST_UNPACKED_ROWS = 24
 # The right operand goes by in blocks: shallow and wide as it streams from memory, or copied to fit the cache.
 _STREAMED_DEPTH, _STREAMED_BYTES = 16, 4096
-_PACKED_DEPTH, _PACKED_BYTES = 256, 512
-_ACCUMULATORS = 12
+_PACKED_DEPTH, _PACKED_BYTES = 768, 256
+# Rows this many bytes apart compete for the same few lines of the cache.
+_CACHE_WAY, _TURNED = 4096, 4
+_FEWEST_MIRRORED, _MIRRORED_BAND = 100, 8
+_REGISTERS, _UNROLLED = 16, 2
 
 
 class _Tiling(NamedTuple):
@@ -42,6 +45,13 @@ class _Tiling(NamedTuple):
 
 def _turned(x: Matrices) -> Matrices:
     return x._replace(strides=(*x.strides[:-2], x.strides[-1], x.strides[-2]))
+
+
+def _is_symmetric(product: Product) -> bool:
+    """Of `x @ x.T`, only the upper triangle is computed."""
+    *batch, rows, _, columns = product.shape
+    is_large = rows == columns and not dims.proves(_FEWEST_MIRRORED, rows)
+    return is_large and not batch and product.left == _turned(product.right)
 
 
 def _oriented(product: Product, sizes: Sizes, lanes: int) -> Product:
@@ -63,7 +73,7 @@ def _tiling(product: Product, sizes: Sizes, lanes: int) -> _Tiling:
         height, vectors = tile
         return -(-rows // height) * -(-columns // (vectors * lanes)) * max(height * vectors, height + vectors + 1, 8.5)
 
-    tiles = [(height, vectors) for vectors in (2, 3, 4, 1) for height in range(min(8, _ACCUMULATORS // vectors), 0, -1)]
+    tiles = [(height, n) for n in (2, 3, 4, 1) for height in range(8, 0, -1) if height * n + n + 1 <= _REGISTERS]
     is_packed = rows > _MOST_UNPACKED_ROWS or product.right.strides[-1] != 1
     return _Tiling(*min(tiles, key=cycles), lanes, is_packed)
 
@@ -82,7 +92,9 @@ class _Emitter:
         self._fn, self._product, self._tiling, self._pointers, self._sizes = fn, product, tiling, pointers, sizes
         dtype = product.result.buffer.dtype
         self._scalar, self._vector = register_type(dtype), Type(register_type(dtype), tiling.lanes)
-        self._depth = _PACKED_DEPTH if tiling.is_packed else _STREAMED_DEPTH
+        competes = product.right.strides[-2] * dtype.itemsize % _CACHE_WAY == 0
+        self._depth = _PACKED_DEPTH if tiling.is_packed else _STREAMED_DEPTH // (1 + competes)
+        self._is_symmetric = _is_symmetric(product)
         self._most_panels = (_PACKED_BYTES if tiling.is_packed else _STREAMED_BYTES) // dtype.itemsize // tiling.columns
         self._rows, self._inner, self._columns = map(self._integer, product.shape[-3:])
         self._packed = fn.stack(Type(self._scalar), self._depth * tiling.columns * self._most_panels**tiling.is_packed)
@@ -136,7 +148,8 @@ class _Emitter:
                 with fn.loop(*panels) as panel:
                     self._pack(packed(panel), start, depth, panel * width)
                 with fn.loop(*tiles) as tile, fn.loop(*panels) as panel:
-                    self._tile(tile * tiling.rows, panel * width, start, depth, packed(panel), width)
+                    with fn.when((tile * tiling.rows < (panel + 1) * width) | (not self._is_symmetric)):
+                        self._tile(tile * tiling.rows, panel * width, start, depth, packed(panel), width)
             else:
                 with fn.loop(*panels) as panel:
                     source, stride = self._in_place(start, depth, panel * width)
@@ -161,12 +174,28 @@ class _Emitter:
         row, is_adjacent = Type(self._scalar, width), self._is_whole(column) & (right.strides[-1] == 1)
         with fn.when(is_adjacent), fn.loop(0, depth) as k:
             target.at(k * width, self._scalar).store(self._at(self._right, right, start + k, column).load(row))
+        turned = self._pack_turned(target, start, depth, column) if right.strides[-2] == 1 else 0
         with fn.when(~is_adjacent), fn.loop(0, width) as j:
-            with fn.when(column + j < self._columns), fn.loop(0, depth) as k:
+            with fn.when(column + j < self._columns), fn.loop(turned, depth) as k:
                 element = self._at(self._right, right, start + k, column + j).load(Type(self._scalar))
                 target.at(k * width + j, self._scalar).store(element)
             with fn.when(column + j >= self._columns), fn.loop(0, depth) as k:
                 target.at(k * width + j, self._scalar).store(fn.constant(0, Type(self._scalar)))
+
+    def _pack_turned(self, target: Reg, start: Reg, depth: Reg, column: Reg) -> Reg:
+        """For a panel whose columns are adjacent in memory: a square at a time. Gives the rows that it has done."""
+        fn, right, width = self._fn, self._product.right, self._tiling.columns
+        side = min(_TURNED, self._tiling.lanes)
+        done = self._is_whole(column).select(depth & -side, 0)
+        zips = [[n // 2 + half + n % 2 * side for n in range(side)] for half in (0, side // 2)]
+        with fn.loop(0, width, side) as j, fn.loop(0, done, side) as k:
+            lines = [self._at(self._right, right, start + k, column + j + n) for n in range(side)]
+            square = [line.load(Type(self._scalar, side)) for line in lines]
+            for _ in range(side.bit_length() - 1):
+                square = [a.shuffle(order, b) for a, b in zip(square, square[side // 2 :]) for order in zips]
+            for n, line in enumerate(square):
+                target.at((k + n) * width + j, self._scalar).store(line)
+        return done
 
     def _tile(self, top: Reg, column: Reg, start: Reg, depth: Reg, panel: Reg, stride: Reg) -> None:
         fn, tiling, product = self._fn, self._tiling, self._product
@@ -189,7 +218,11 @@ class _Emitter:
                 for j, vector in vectors.items():
                     sums[n, j].set(fn.intrinsic("fmuladd", element, vector, sums[n, j].get()))
 
-        with fn.loop(0, depth) as k:
+        whole = depth & -_UNROLLED
+        with fn.loop(0, whole, _UNROLLED) as k:
+            for n in range(_UNROLLED):
+                advance(k + n)
+        with fn.loop(whole, depth) as k:
             advance(k)
         self._store({place: total.get() for place, total in sums.items()}, rows, column, start.eq(0))
 
@@ -233,5 +266,16 @@ def multiply(product: Product, frame: Frame, tasks: Tasks, sizes: Sizes) -> None
     emitter.emit(number, word(table, 0, I64))
     elements = frame.integer(product.result.buffer.size)
     with frame.fn.when(elements > 0):
-        count = tasks.count(work(product, sizes), product.shape, elements, per_thread=2)
+        count = tasks.count(work(product, sizes), product.shape, elements, per_thread=4)
         tasks.run(tasks.finished(task), closure.table(frame, count), count)
+    if _is_symmetric(product):
+        _mirror(frame, product.result, frame.integer(product.shape[-1]))
+
+
+def _mirror(frame: Frame, x: Matrices, size: Reg) -> None:
+    """In bands, so that each line of the cache is read once."""
+    fn, scalar, origin = frame.fn, register_type(x.buffer.dtype), frame.pointer(x.buffer)
+    with fn.loop(0, size, _MIRRORED_BAND) as top:
+        bottom = fn.intrinsic("smin", top + _MIRRORED_BAND, size)
+        with fn.loop(0, bottom) as j, fn.loop(fn.intrinsic("smax", top, j + 1), bottom) as i:
+            origin.at(i * size + j, scalar).store(origin.at(j * size + i, scalar).load(Type(scalar)))

@@ -38,7 +38,7 @@ def callback(node: Node) -> Callback:
         lines.append(f"write({', '.join(arrays)})")
     else:
         # Copies, since a host may keep them, and the kernel's memory will not outlive this call.
-        copies = ", ".join(f"{array}.copy()" for array in arrays[: len(node.inputs)])
+        copies = ", ".join(array + ".copy()" * (not node.attrs.get("borrows")) for array in arrays[: len(node.inputs)])
         lines.append(f"results = hosts[{node.attrs['slot']:d}]({copies})")
         for number, (value, array) in enumerate(zip(node.outputs, arrays[len(node.inputs) :])):
             lines.append(f"target = {array}")

@@ -68,10 +68,10 @@ class KernelSession:
         donated: Mapping[int, int] | None = None,
         target: Target | None = None,
     ) -> None:
-        sizes = Sizes(examples or {})
-        self.program = plan(graph, sizes, strides or {}, donated or {})
+        sizes, target = Sizes(examples or {}), target or host_target()
+        self.program = plan(graph, sizes, target, strides or {}, donated or {})
         profiler = profiling.active()
-        code, model = Code(self.program, sizes, target or host_target(), bool(profiler)), Model(self.program)
+        code, model = Code(self.program, sizes, target, bool(profiler)), Model(self.program)
         self._checks, self._library, self._glue = code.checks, library(), library().launcher
         self._callbacks, self._draws = [callback(node) for node in code.callbacks], code.draws
         self.program.notes = code.notes

@@ -45,11 +45,13 @@ def _(
     shapes: tuple[Shape, ...],
     draw: str = "",
     generator: int = 0,
+    borrows: int = 0,
 ) -> list[TensorType]:
     """Hands arrays to entry `slot` of a table of Python functions that whoever runs the graph supplies.
 
     With `draw`, the function is that method of the NumPy generator that entry `generator` returns, and the operands
-    are its parameters and then its sizes. A back end may make such a draw itself.
+    are its parameters and then its sizes. A back end may make such a draw itself. With `borrows`, it neither
+    keeps nor changes its operands, which then need no copies.
     """
     return [TensorType(dtype, shape) for dtype, shape in zip(dtypes, shapes, strict=True)]
 

@@ -1,10 +1,15 @@
 """Matrix products that kernels compute themselves. Small whole numbers make every order of summing exact."""
 
+import platform
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from comparing import check
 
 import tracer
+from tracer.backends.kernels.jit import BASELINE_X86, host_target
+from tracer.backends.runtime import session
 
 
 def matrix(*shape, dtype=np.float64):
@@ -29,6 +34,43 @@ def products(a, b, a_turned, b_turned):
 def test_any_layout_and_ragged_edges(rows, inner, columns, dtype):
     a, b = matrix(rows, inner, dtype=dtype), matrix(inner, columns, dtype=dtype)
     check(products, (a, b, a.T.copy(), b.T.copy()))
+
+
+@pytest.mark.parametrize("dtype", "fd")
+def test_a_matrix_times_its_own_transpose(dtype):
+    check(lambda a: (a @ a.T, a.T @ a, a[1:] @ a[:-1].T), (matrix(157, 803, dtype=dtype),))
+
+
+@pytest.mark.parametrize(
+    "target", [BASELINE_X86, replace(host_target(), has_tuned_products=False)], ids=["sse", "host"]
+)
+def test_other_processors_leave_large_products_to_onnxruntime(monkeypatch, target):
+    def chain(a, b):
+        for _ in range(4):
+            a = a @ b % 5
+        return a @ b.T, a[:9] @ b.T, np.stack([a, b]) @ b.T
+
+    if target is BASELINE_X86 and platform.machine() != "x86_64":
+        pytest.skip("needs an x86 processor")
+    monkeypatch.setattr(session, "host_target", lambda: target)
+    text = check(chain, (matrix(200, 200), matrix(200, 200).T.copy())).explain()
+    assert (text.count("by onnxruntime"), text.count("by generated code")) == (3, 1)
+
+
+@pytest.mark.parametrize("rows", [1200, 1201])
+def test_a_vast_matrix_is_read_once_for_two_products_with_vectors(rows):
+    def chained(a, x, y):
+        return (a @ x % 3 - y) @ a
+
+    def apart(a, x, y):
+        return y @ a, a @ x
+
+    def crossed(a, x, y):
+        return (a @ x)[::-1] @ a, a @ (y @ a % 3)
+
+    for function in (chained, apart, crossed):
+        text = check(function, (matrix(rows, 1000), matrix(1000), matrix(rows))).explain()
+        assert "a loop of" in text or function is crossed or rows % 4
 
 
 def test_views_and_stacks_are_read_where_they_lie():

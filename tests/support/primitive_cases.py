@@ -533,7 +533,8 @@ def _multiply_add_case(dtype):
     values = np.array([0, -0.0, 1, -1.5, 3, 0.25, np.inf, -np.inf, np.nan], dtype)
 
     def function(b, x, y, z, s):
-        return [b.emit("multiply_add", *operands) for operands in ((x, y, z), (x, s, z), (s, s, z), (s, s, s))]
+        fused = [b.emit("multiply_add", *operands) for operands in ((x, y, z), (x, s, z), (s, s, z), (s, s, s))]
+        return [*fused, b.emit("scale", x, y), b.emit("scale", s, y)]
 
     grid = [a.ravel() for a in np.meshgrid(values, values, values)]
     arguments = [(*grid, np.array(value)) for value in values[:4]]

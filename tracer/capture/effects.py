@@ -166,21 +166,21 @@ class Effects:
         return kept, counts
 
     def _results(
-        self, renderer: Renderer, call: str, what: str, types: Sequence[tuple[DType, Shape]]
+        self, renderer: Renderer, call: str, what: str, types: Sequence[tuple[DType, Shape]], **more: Any
     ) -> Sequence[Value]:
         trace = self._trace
         if not trace.expects_effects:
             call = f"{renderer.constant(_or_run_again)}(lambda: {call})"
         elif (renderer.values or renderer.varies) and trace.error_needs_care():
             call, renderer = self._run_first(renderer, call, what, ())[0], Renderer(trace, "v", keeps_identity=False)
-        return self.callback(renderer, [f"return {call}"], what, types)
+        return self.callback(renderer, [f"return {call}"], what, types, **more)
 
     def routine(
         self, function: Any, operands: Sequence[Value], types: Sequence[TensorType], what: str
     ) -> Sequence[Value]:
         renderer = Renderer(self._trace, "v", keeps_identity=False)
         call = f"{renderer.constant(function)}({', '.join(map(renderer.value, operands))})"
-        results = self._results(renderer, call, what, [type[:2] for type in types])
+        results = self._results(renderer, call, what, [type[:2] for type in types], borrows=1)
         for position, result in enumerate(results):
             self._trace.samples[result] = functools.partial(_sample_of, self._trace, function, operands, position)
         return results
