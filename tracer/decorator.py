@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
-from tracer import exporting
+from tracer import exporting, pickling
 from tracer.backends.errors import RunError
+from tracer.backends.providers import listed as listed_providers
 from tracer.capture.attempt import Refused, collector_paused, first_line
 from tracer.capture.inputs import History
 from tracer.capture.library import Decorated
@@ -315,12 +316,7 @@ class Function(Decorated):
         return f"<tracer.function {getattr(self, '__qualname__', self._name)}>"
 
     def __reduce__(self) -> Any:
-        """By name where that leads here, as for any function. Traces are left behind."""
-        name = getattr(self, "__qualname__", "")
-        found: Any = functools.reduce(
-            lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(self.__module__)
-        )
-        return name if found is self else (Function, (self.python_function, self._settings))
+        return pickling.reduced(self)
 
 
 class BoundFunction(Decorated):
@@ -408,7 +404,7 @@ def function(  # type: ignore[misc]
     *,
     input_signature: Sequence[Spec | None] | Spec | None = None,
     strict: bool = False,
-    providers: Sequence[str] | str | None = None,
+    providers: Any = None,
     options: Mapping[str, bool] | None = None,
     passes: Sequence[Pass | str] | Pass | str = (),
 ) -> Any:
@@ -416,7 +412,7 @@ def function(  # type: ignore[misc]
     settings = Settings(
         None if input_signature is None else _listed(input_signature, Spec),
         strict,
-        None if providers is None else _listed(providers, str),
+        listed_providers(providers),
         checked(options, {}),
         _listed(passes, str | Pass),
     )

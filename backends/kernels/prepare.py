@@ -6,6 +6,7 @@ import numpy as np
 
 from tracer.backends.kernels import indexing
 from tracer.backends.kernels.costs import Sizes
+from tracer.backends.kernels.windows import expand_windows
 from tracer.ir import dims
 from tracer.ir.graph import INT64, Graph, Node, Value
 from tracer.ir.passes.dead_code import sweep
@@ -56,7 +57,7 @@ def prepare(graph: Graph, sizes: Sizes) -> Graph:
     def reduce_in_blocks(b: Rewriter, node: Node) -> Value | None:
         return _reduce_in_blocks(b, node, sizes)
 
-    return _unbind(sweep(rewrite(graph, rules)))
+    return _unbind(sweep(rewrite(expand_windows(graph, sizes), rules)))
 
 
 def _fill_empty(b: Rewriter, node: Node) -> Value | None:

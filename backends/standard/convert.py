@@ -15,6 +15,7 @@ from tracer.backends.standard.reductions import REDUCTIONS
 from tracer.backends.standard.routines import ROUTINES
 from tracer.backends.standard.stacks import STACKS, new_stack
 from tracer.backends.standard.structure import SOURCES, STRUCTURE
+from tracer.backends.standard.windows import WINDOWS
 from tracer.backends.standard.writer import Names, Writer
 from tracer.ir.dims import Shape
 from tracer.ir.graph import INT64, Graph, Node, Value
@@ -155,7 +156,9 @@ class _Converter:
             return self._broadcast(node.output, *self._unbroadcast(node.inputs[0]))
         if node.op == "matmul":
             operands = self._matmul_operands(node)
-        return (STRUCTURE.get(node.op) or REDUCTIONS[node.op])(node, *operands).cast(node.output.dtype)
+        return (STRUCTURE.get(node.op) or WINDOWS.get(node.op) or REDUCTIONS[node.op])(node, *operands).cast(
+            node.output.dtype
+        )
 
     def _unbroadcast(self, value: Value) -> tuple[Tensor, Shape]:
         tensor, shape = self.compact.get(value) or (self.tensors[value], value.shape)
@@ -252,4 +255,6 @@ CONTROL: dict[str, Callable[..., Sequence[Tensor]]] = {
     "for": _Converter.lower_for,
 }
 
-LOWERED = frozenset([*ELEMENTWISE, *REDUCTIONS, *SOURCES, *STRUCTURE, *STACKS, *CONTROL, *ROUTINES, "new_stack"])
+LOWERED = frozenset(
+    [*ELEMENTWISE, *REDUCTIONS, *SOURCES, *STRUCTURE, *STACKS, *CONTROL, *ROUTINES, *WINDOWS, "new_stack"]
+)
