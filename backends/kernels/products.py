@@ -25,11 +25,11 @@ from tracer.ir.dims import Dim, Symbol
 _MOST_UNPACKED_ROWS = 24
 # The right operand goes by in blocks: shallow and wide as it streams from memory, or copied to fit the cache.
 _STREAMED_DEPTH, _STREAMED_BYTES = 16, 4096
-_PACKED_DEPTH, _PACKED_BYTES = 768, 256
+_PACKED_DEPTH, _PACKED_BYTES = 512, 512
 # Rows this many bytes apart compete for the same few lines of the cache.
 _CACHE_WAY, _TURNED = 4096, 4
 _FEWEST_MIRRORED, _MIRRORED_BAND = 100, 8
-_REGISTERS, _UNROLLED = 16, 2
+_REGISTERS, _UNROLLED = 16, 4
 
 
 class _Tiling(NamedTuple):
@@ -148,8 +148,9 @@ class _Emitter:
                 with fn.loop(*panels) as panel:
                     self._pack(packed(panel), start, depth, panel * width)
                 with fn.loop(*tiles) as tile, fn.loop(*panels) as panel:
-                    with fn.when((tile * tiling.rows < (panel + 1) * width) | (not self._is_symmetric)):
-                        self._tile(tile * tiling.rows, panel * width, start, depth, packed(panel), width)
+                    top, turn = tile * tiling.rows, panel - panels[0]
+                    with fn.when((top < (panel + 1) * width) | (not self._is_symmetric)):
+                        self._tile(top, panel * width, start, depth, packed(panel), width, turn)
             else:
                 with fn.loop(*panels) as panel:
                     source, stride = self._in_place(start, depth, panel * width)
@@ -197,7 +198,10 @@ class _Emitter:
                 target.at((k + n) * width + j, self._scalar).store(line)
         return done
 
-    def _tile(self, top: Reg, column: Reg, start: Reg, depth: Reg, panel: Reg, stride: Reg) -> None:
+    def _tile(
+        self, top: Reg, column: Reg, start: Reg, depth: Reg, panel: Reg, stride: Reg, turn: Reg | None = None
+    ) -> None:
+        """In its `turn` among the panels of a packed block, a tile fetches two rows of the tile below."""
         fn, tiling, product = self._fn, self._tiling, self._product
         rows = [top + n for n in range(tiling.rows)]
         if product.shape[-3] % tiling.rows != 0:
@@ -218,10 +222,18 @@ class _Emitter:
                 for j, vector in vectors.items():
                     sums[n, j].set(fn.intrinsic("fmuladd", element, vector, sums[n, j].get()))
 
+        coming = []
+        if turn is not None and step == 1:
+            below = (top + tiling.rows + fn.intrinsic("smin", turn * 2 + n, tiling.rows - 1) for n in range(2))
+            coming = [self._at(self._left, product.left, row, start) for row in below]
+            for row in rows:
+                _prefetch(self._at(self._result, product.result, row, column))
         whole = depth & -_UNROLLED
         with fn.loop(0, whole, _UNROLLED) as k:
             for n in range(_UNROLLED):
                 advance(k + n)
+            for row in coming:
+                _prefetch(row.at(k, self._scalar))
         with fn.loop(whole, depth) as k:
             advance(k)
         self._store({place: total.get() for place, total in sums.items()}, rows, column, start.eq(0))
