@@ -29,6 +29,18 @@ def test_demo_shows_three_uses(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_the_optimizer_folds_a_product_and_cancels_transposes(capsys):
+    example = types.SimpleNamespace(**runpy.run_path(str(EXAMPLES / "optimizer.py")))
+    assert "add_constants(8.9) = 66.57" in capsys.readouterr().out
+    for function, argument, op in [
+        (example.add_constants, 8.9, "multiply"),
+        (example.transpose_twice, np.ones((30, 40)), "transpose"),
+        (example.growth, np.ones(3), "log"),
+    ]:
+        concrete = function.get_concrete_function(argument)
+        assert op in concrete.traced.op_counts() and op not in concrete.optimized.op_counts()
+
+
 @pytest.fixture
 def gpt2():
     """Loaded anew, so that each test counts its own traces."""
