@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -12,6 +12,7 @@ from tracer.backends.models.facts import Facts
 from tracer.backends.models.operators import is_used, made_by, nodes_in_order, op_of, operands, schema_of, subgraphs
 from tracer.backends.standard.writer import Names
 from tracer.ir.graph import Array
+from tracer.ir.passes.engine import RuleTable
 
 
 class ModelRewrite(NamedTuple):
@@ -22,26 +23,10 @@ class ModelRewrite(NamedTuple):
     created: tuple[str, ...] = ()
 
 
-Rule: TypeAlias = Callable[["Editor", ir.Node], ir.Value | Sequence[ir.Value] | None]
+class Rules(RuleTable[Callable[["Editor", ir.Node], ir.Value | Sequence[ir.Value] | None]]):
+    """Rules over standard operators. The values that one returns may replace only a node's first results."""
 
-
-class Rules:
-    """A table of rules. A rule returns the values that replace a node's first results, or None to leave it."""
-
-    def __init__(self) -> None:
-        self._table: dict[str | None, list[Rule]] = {}
-
-    def on(self, *ops: str) -> Callable[[Rule], Rule]:
-        """Adds a rule for the given standard operators, or with none given for every node."""
-
-        def add(rule: Rule) -> Rule:
-            for op in ops or (None,):
-                self._table.setdefault(op, []).append(rule)
-            return rule
-
-        return add
-
-    def matching(self, op: str) -> list[Rule]:
+    def matching(self, op: str) -> list[Any]:
         return self._table.get(op, []) + self._table.get(None, [])
 
 

@@ -17,10 +17,10 @@ from tracer.ir.passes import Pass, PassError
 from tracer.ir.passes.custom import NamedPass
 from tracer.ir.passes.registry import resolve
 
-_Run: TypeAlias = Callable[[Editor], None] | Rules
+Run: TypeAlias = Callable[[Editor], None] | Rules
 
 # Each default pass: its name, the option that switches it, and what it does.
-_DEFAULTS: list[tuple[str, str, _Run]] = [
+_DEFAULTS: list[tuple[str, str, Run]] = [
     ("dead_code", "dependency_optimization", pruning.remove_dead_code),
     ("constant_folding", "constant_folding", folding.RULES),
     ("identities", "dependency_optimization", pruning.IDENTITIES),
@@ -83,7 +83,7 @@ def optimize_model(
         copy = onnx.ModelProto()
         copy.CopyFrom(model)
         model = protos.from_proto(copy)
-    run = _Pipeline(model.clone(), options or {})
+    run = Pipeline(model.clone(), options or {})
     defaults = defaults and not run.options.get("disable_meta_optimizer")
     if defaults:
         run.simplify()
@@ -96,7 +96,7 @@ def optimize_model(
 
 def apply_passes(model: ir.Model, passes: Sequence[NamedPass], remaps: bool) -> ir.Model:
     """For the model of a function, whose graph the default passes have seen. Takes `model` over."""
-    run = _Pipeline(model, {"remapping": remaps, "common_subgraph_elimination": False})
+    run = Pipeline(model, {"remapping": remaps, "common_subgraph_elimination": False})
     interface = _interface(model)
     for item in passes:
         run.users(item)
@@ -111,12 +111,12 @@ def _interface(model: ir.Model) -> list[object]:
     return [(x.name, x.type, x.shape and [size if isinstance(size, int) else None for size in x.shape]) for x in values]
 
 
-class _Pipeline:
+class Pipeline:
     def __init__(self, model: ir.Model, options: Mapping[str, bool]) -> None:
         self.editor, self.options = Editor(model), options
         self.steps: list[ModelStep] = []
 
-    def _step(self, name: str, run: _Run) -> bool:
+    def step(self, name: str, run: Run) -> bool:
         e = self.editor
         e.apply(run) if isinstance(run, Rules) else run(e)
         rewrites, e.rewrites = e.rewrites, []
@@ -138,15 +138,15 @@ class _Pipeline:
         ]
         idle = 0
         for name, run in chosen * _MOST_ROUNDS:
-            idle = 0 if self._step(name, run) else idle + 1
+            idle = 0 if self.step(name, run) else idle + 1
             if idle == len(chosen):
                 break
 
     def simplify(self) -> None:
         if self.options.get("function_optimization", True):
-            self._step("inlining", control.inline_functions)
+            self.step("inlining", control.inline_functions)
         self._settle()
-        if self.editor.opset >= _OLDEST_OPSET and self._step(
+        if self.editor.opset >= _OLDEST_OPSET and self.step(
             "arithmetic", lambda e: bridge.run_default_passes(e, self.options)
         ):
             self._settle()
@@ -155,9 +155,9 @@ class _Pipeline:
         e, count = self.editor, len(self.steps)
         if isinstance(item.instance, OnnxPass):
             e.model, e.rewrites = run_onnx_pass(item, e.model)
-            self._step(item.name, lambda e: None)
+            self.step(item.name, lambda e: None)
         else:
-            self._step(item.name, lambda e: bridge.run_users_pass(e, item))
+            self.step(item.name, lambda e: bridge.run_users_pass(e, item))
         if len(self.steps) == count:
             self.steps.append(ModelStep(item.name, []))
         # What was known of the values may no longer hold.
@@ -168,10 +168,10 @@ class _Pipeline:
         if self.editor.opset < _OLDEST_OPSET:
             return
         for _ in range(_MOST_ROUNDS if self.options.get("remapping", True) else 0):
-            if not self._step("remapping", remapping.RULES):
+            if not self.step("remapping", remapping.RULES):
                 break
         if self.options.get("auto_mixed_precision"):
-            self._step("mixed_precision", remapping.HALF_PRECISION)
+            self.step("mixed_precision", remapping.HALF_PRECISION)
         # Last, since nothing is folded into a weight that is shared.
         if self.options.get("common_subgraph_elimination", True):
             sharing.share_constants(self.editor)

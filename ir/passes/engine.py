@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from tracer.ir.builder import Builder
 from tracer.ir.graph import Graph, IRError, Node, Value
@@ -39,27 +39,34 @@ def record(rewrite: Rewrite) -> None:
         log.append(rewrite)
 
 
-Rule: TypeAlias = Callable[["Rewriter", Node], Value | Sequence[Value] | None]
+_Rule = TypeVar("_Rule", bound=Callable[..., Any])
+# The docstring of each rule that has one, by the rule's name.
+DESCRIPTIONS: dict[str, str] = {}
 
 
-class Rules:
-    """A table of rules. A rule returns the values that replace a node's outputs, or None to leave it."""
+class RuleTable(Generic[_Rule]):
+    """A rule returns the values that replace a node's results, or None to leave it."""
 
     def __init__(self) -> None:
-        self._table: dict[str | None, list[Rule]] = {}
+        self._table: dict[str | None, list[_Rule]] = {}
 
-    def on(self, *ops: str) -> Callable[[Rule], Rule]:
-        """Adds a rule for the given primitives, or with none given for all of them."""
+    def on(self, *ops: str) -> Callable[[_Rule], _Rule]:
+        """Adds a rule for the given operations, or with none given for all of them."""
 
-        def add(rule: Rule) -> Rule:
+        def add(rule: _Rule) -> _Rule:
             for op in ops or (None,):
                 self._table.setdefault(op, []).append(rule)
+            DESCRIPTIONS.update({rule.__name__: rule.__doc__} if rule.__doc__ else {})
             return rule
 
         return add
 
-    def matching(self, op: str) -> list[Rule]:
+    def matching(self, op: str) -> list[_Rule]:
         return self._table.get(None, []) + self._table.get(op, [])
+
+
+class Rules(RuleTable[Callable[["Rewriter", Node], Value | Sequence[Value] | None]]):
+    """Rules over the IR."""
 
 
 def rewrite(graph: Graph, rules: Rules) -> Graph:

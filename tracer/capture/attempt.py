@@ -14,11 +14,12 @@ from tracer.capture.objects import OutsideObject
 from tracer.capture.proxies import Proxy
 from tracer.capture.recording import Recording
 from tracer.control.branches import raised_at
-from tracer.ir.graph import IRError, Source
+from tracer.ir.graph import BOOL, Graph, IRError, Source, TensorType
 from tracer.ir.verifier import verify
 from tracer.tracing.trace import Unsupported
 
 _T = TypeVar("_T")
+_TRUTH = TensorType(BOOL)
 
 
 class Refused(Exception):
@@ -63,6 +64,7 @@ def attempt(function: Any, begin: Callable[[], Recording], run: Callable[[Record
                 if trace.refusal:
                     raise trace.refusal
                 _verify(trace)
+            _drop_unread_truths(trace.graph)
             return trace, result
         except HasEffects:
             expects_effects = True
@@ -73,6 +75,14 @@ def attempt(function: Any, begin: Callable[[], Recording], run: Callable[[Record
         except Exception as error:
             source = raised_at(error)[0] or first_line(function)
             raise Refused(trace, f"tracing it raised {type(error).__name__}: {error}", source, error) from None
+
+
+def _drop_unread_truths(graph: Graph) -> None:
+    """Following aliases makes these in case they are needed. The user wrote none of them."""
+    read = {value for inner in graph.graphs() for value in inner.outputs}
+    read.update(value for node in graph.walk() for value in node.inputs)
+    for inner in graph.graphs():
+        inner.nodes = [n for n in inner.nodes if n.op != "constant" or n.output in read or n.output.type != _TRUTH]
 
 
 def _verify(trace: Recording) -> None:

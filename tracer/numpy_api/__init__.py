@@ -1,6 +1,6 @@
 """NumPy's functions and Python's arithmetic, as compositions of the primitives. Importing a file registers it."""
 
-from tracer.numpy_api import (
+from tracer.numpy_api import (  # noqa: F401
     assembly,
     bits,
     blocks,
@@ -23,7 +23,9 @@ from tracer.numpy_api import (
     picking,
     polynomials,
     products,
+    quantiles,
     reductions,
+    sets,
     shapes,
     signals,
     sorting,
@@ -33,37 +35,3 @@ from tracer.numpy_api import (
     ufunc_methods,
     ufuncs,
 )
-
-__all__ = [
-    "assembly",
-    "bits",
-    "blocks",
-    "complex_functions",
-    "complex_numbers",
-    "counting",
-    "creation",
-    "einsum",
-    "fft",
-    "float_parts",
-    "grids",
-    "histograms",
-    "indexing",
-    "linalg",
-    "matrices",
-    "methods",
-    "numbers",
-    "numerics",
-    "padding",
-    "picking",
-    "polynomials",
-    "products",
-    "reductions",
-    "shapes",
-    "signals",
-    "sorting",
-    "special",
-    "statistics",
-    "strides",
-    "ufunc_methods",
-    "ufuncs",
-]

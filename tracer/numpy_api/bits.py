@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from tracer.ir.graph import BOOL, FLOAT64, INT64, DType
-from tracer.numpy_api import methods  # noqa: F401 (its narrower `view` is replaced below)
 from tracer.numpy_api.creation import positions
 from tracer.numpy_api.float_parts import frexp, ldexp
 from tracer.numpy_api.numbers import TOO_LARGE, number, to_int

@@ -11,7 +11,6 @@ import numpy as np
 
 from tracer.ir import dims
 from tracer.ir.graph import FLOAT64
-from tracer.numpy_api import quantiles, sets  # noqa: F401
 from tracer.numpy_api.factorizations import inv, solve, square, svd
 from tracer.numpy_api.operands import array, as_axes, deliver, tensor
 from tracer.numpy_api.shapes import moveaxis

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from tracer.backends.models import ModelStep, from_proto
-from tracer.backends.models.pipeline import _Pipeline, _Run
+from tracer.backends.models.pipeline import Pipeline, Run
 from tracer.backends.standard import to_onnx
 from tracer.ir.graph import Graph
 from tracer.ir.passes.custom import NamedPass
@@ -15,7 +15,7 @@ from tracer.viewer.description import Description, Sketch
 from tracer.viewer.from_onnx import Sketcher, describe_passes
 
 
-class WatchedPipeline(_Pipeline):
+class WatchedPipeline(Pipeline):
     """`sketches` has the model as it came, and then as each of `steps` left it. Takes `model` over."""
 
     def __init__(self, model: ir.Model, options: Mapping[str, bool]) -> None:
@@ -23,8 +23,8 @@ class WatchedPipeline(_Pipeline):
         self._sketcher = Sketcher()
         self.sketches: list[Sketch] = [self._sketcher.sketch(model)]
 
-    def _step(self, name: str, run: _Run) -> bool:
-        if has_changed := super()._step(name, run):
+    def step(self, name: str, run: Run) -> bool:
+        if has_changed := super().step(name, run):
             self.sketches.append(self._sketcher.sketch(self.editor.model, self.editor.facts))
         return has_changed
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import inspect
 import re
-import sys
 
 from tracer.ir.passes import get_registered_passes
+from tracer.ir.passes.engine import DESCRIPTIONS
 
 _RULES = {
     "broadcast_implicitly": "The operator that reads it broadcasts by itself.",
@@ -67,18 +67,17 @@ def sentence(name: str, definition: object = None) -> str:
     """For a rule or a pass: from the table, else from its own docstring, else from its name."""
     if name in _RULES:
         return _RULES[name]
-    if definition and (text := inspect.cleandoc(definition.__doc__ or "")):
-        return " ".join(text.split("\n\n")[0].split())
+    if definition and definition.__doc__:
+        return _first_paragraph(definition.__doc__)
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|_+", " ", name).strip()
     return f"{words.capitalize()}."
 
 
 def rule_sentence(rule: str) -> str:
-    if rule in _RULES:
-        return _RULES[rule]
-    if registered := get_registered_passes().get(rule):
-        return sentence(rule, registered)
-    # A record holds only the rule's name. The rule is a function of that name, in a module with a table of rules.
-    scopes = (vars(module) for module in list(sys.modules.values()) if inspect.ismodule(module))
-    found = (s[rule] for s in scopes if rule in s and any(type(x).__name__ == "Rules" for x in list(s.values())))
-    return sentence(rule, next(filter(inspect.isfunction, found), None))
+    if rule in DESCRIPTIONS and rule not in _RULES:
+        return _first_paragraph(DESCRIPTIONS[rule])
+    return sentence(rule, get_registered_passes().get(rule))
+
+
+def _first_paragraph(docstring: str) -> str:
+    return " ".join(inspect.cleandoc(docstring).split("\n\n")[0].split())
