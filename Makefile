@@ -1,21 +1,36 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SUDO = $(if $(filter 0,$(shell id -u)),,sudo -n)
+CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: demo test browser lint typecheck bench
+.PHONY: demo test test-slow browser webgpu lint typecheck bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -rfEs -n auto --dist loadgroup
+	$(BIN)/pytest -q -rfEs -n auto --dist loadgroup -m "not slow"
+
+# pytest exits with 5 where no test has the mark.
+test-slow: .venv/installed-dev
+	$(BIN)/pytest -q -rfEs -n auto --dist loadgroup -m slow || [ $$? -eq 5 ]
 
 # Chromium, for the tests of the viewer's page: the system's where apt has it, and otherwise Playwright's.
 browser: .venv/installed-dev
 	command -v "$$TRACER_BROWSER" || command -v chromium || command -v chromium-browser || command -v google-chrome \
 		|| { $(SUDO) apt-get update -qq && $(SUDO) apt-get install -qq -y --no-install-recommends chromium; } \
 		|| $(BIN)/python -m playwright install chromium
+
+# The WebGPU provider, and a Vulkan driver that needs no GPU, for the tests of providers. Debian 12's lavapipe is too old.
+webgpu: .venv/installed-dev .tools/lavapipe/installed
+	$(BIN)/pip install -q onnxruntime-ep-webgpu
+
+.tools/lavapipe/installed:
+	@test -n "$(CONDA)" || { echo "lavapipe comes from conda-forge: install micromamba, mamba or conda" >&2; exit 1; }
+	rm -rf $(@D)
+	"$(CONDA)" create -q -y -p "$(CURDIR)/$(@D)" --override-channels -c conda-forge 'mesa-lavapipe>=26' libvulkan-loader
+	touch $@
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

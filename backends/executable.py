@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tracer.backends.pairs import on_pairs, paired_strides
+from tracer.backends.providers import Provider, on_cpu
 from tracer.ir.dims import Shape, Symbol
 from tracer.ir.graph import Array, Graph
 from tracer.ir.passes.complex_parts import has_complex, split_complex
@@ -14,8 +15,6 @@ from tracer.ir.passes.custom import NamedPass
 if TYPE_CHECKING:
     from tracer.backends.kernels.program import Program
     from tracer.backends.standard import Finishing
-
-_CPU = ("cpu", "cpuexecutionprovider")
 
 
 class Executable(NamedTuple):
@@ -44,7 +43,7 @@ def wants_remapping(options: Mapping[str, bool]) -> bool:
 def load(
     graph: Graph,
     kernels: bool,
-    providers: Sequence[str] | None,
+    providers: Sequence[Provider] | None,
     examples: Mapping[Symbol, int],
     strides: Mapping[int, Shape],
     donated: Mapping[int, int],
@@ -63,8 +62,7 @@ def load(
         )
         return real._replace(run=on_pairs(graph, real.run))
 
-    on_cpu = all(provider.lower() in _CPU for provider in providers or ())
-    if kernels and on_cpu and not passes and not obstacle():
+    if kernels and on_cpu(providers) and not passes and not obstacle():
         session = KernelSession(graph, examples, strides, donated)
         return Executable(session.run, "CPUExecutionProvider, as fused kernels", session.program)
     from tracer.backends.standard import HybridSession, Session
@@ -75,5 +73,7 @@ def load(
     def run(*arguments: Any) -> Any:
         return standard(arguments[:count], *arguments[count : count + calls_python])
 
-    why = f" ({f'the pass {passes[0].label} works on those' if passes else obstacle()})" * (kernels and on_cpu)
+    why = ""
+    if kernels and on_cpu(providers):
+        why = f" ({f'the pass {passes[0].label} works on those' if passes else obstacle()})"
     return Executable(run, f"{', '.join(standard.providers)}, as standard ONNX operators{why}")

@@ -13,6 +13,7 @@ import numpy as np
 
 from tracer.backends.executable import Executable, load, wants_remapping
 from tracer.backends.onnx_pass import split_passes
+from tracer.backends.providers import Provider
 from tracer.capture.attempt import attempt, guard_against_sharing
 from tracer.capture.inputs import History
 from tracer.capture.recording import Recording
@@ -36,7 +37,7 @@ class Settings:
 
     input_signature: tuple[Spec | None, ...] | None = None
     strict: bool = False
-    providers: tuple[str, ...] | None = None
+    providers: tuple[Provider, ...] | None = None
     options: Mapping[str, bool] = field(default_factory=dict)
     passes: tuple[Pass | str, ...] = ()
 

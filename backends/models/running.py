@@ -18,7 +18,8 @@ from tracer.backends.errors import ModelError, ProviderError, RunError
 from tracer.backends.models import protos
 from tracer.backends.models.facts import Fact, Facts
 from tracer.backends.models.files import read_model, write_model
-from tracer.backends.standard.session import resolve_providers, start
+from tracer.backends.providers import resolve
+from tracer.backends.standard.session import start
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape, Symbol
 from tracer.ir.graph import Array
@@ -28,7 +29,7 @@ _LARGEST_IN_MEMORY = 1 << 22
 
 def open_session(source: ir.Model | Path, providers: Sequence[str] | None = None) -> Any:
     """Raises `ModelError` with onnxruntime's reason."""
-    wanted = resolve_providers(providers)
+    wanted = resolve(providers)
     if isinstance(source, ir.Model) and protos.weight_bytes(source) > _LARGEST_IN_MEMORY:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             return open_session(write_model(source, Path(folder, "model.onnx"))[0], providers)

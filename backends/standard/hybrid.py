@@ -9,8 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tracer.backends.errors import RunError
+from tracer.backends.providers import resolve
 from tracer.backends.standard.convert import AS_WRITTEN, Finishing
-from tracer.backends.standard.session import Session, resolve_providers
+from tracer.backends.standard.session import Session
 from tracer.ir import dims
 from tracer.ir.builder import Builder
 from tracer.ir.dims import Symbol
@@ -115,13 +116,14 @@ class _Call(Interpreter):
 class HybridSession:
     """As `Session`, for a graph with `callback` nodes. Each segment is loaded when a call first reaches it."""
 
-    def __init__(self, graph: Graph, providers: Sequence[str] | None = None, finishing: Finishing = AS_WRITTEN) -> None:
-        self.providers = resolve_providers(providers)
+    def __init__(self, graph: Graph, providers: Any = None, finishing: Finishing = AS_WRITTEN) -> None:
+        wanted = resolve(providers)
+        self.providers = [provider.name for provider in wanted]
         self._graph = graph
         self._defining_axes = graph.input_symbols()
         self._constants = {node.output: node.attrs["value"] for node in graph.walk() if node.op == "constant"}
         self._plans: _Plans = {}
-        _plan(graph, lambda segment: Session(segment, self.providers, finishing), self._plans)
+        _plan(graph, lambda segment: Session(segment, wanted, finishing), self._plans)
         for step in itertools.chain(*reversed(self._plans.values())) if finishing.edit else ():
             # A pass that fails has to do so before the call has had any effect.
             if isinstance(step, _Segment):

@@ -15,21 +15,14 @@ import numpy as np
 import onnx
 
 from tracer.backends import profiling
-from tracer.backends.errors import ProviderError, RunError
-from tracer.backends.settings import disable_telemetry, thread_count
+from tracer.backends.errors import RunError
+from tracer.backends.providers import CPU, Provider, inference_session, resolve, runtime
+from tracer.backends.settings import thread_count
 from tracer.backends.standard import files
 from tracer.backends.standard.convert import AS_WRITTEN, Finishing, convert
 from tracer.ir import dims
 from tracer.ir.graph import Array, Graph
 
-_CPU, _CUDA, _WEBGPU = "CPUExecutionProvider", "CUDAExecutionProvider", "WebGpuExecutionProvider"
-_ALIASES = {"cpu": [_CPU], "cuda": [_CUDA], "webgpu": [_WEBGPU], "gpu": [_CUDA, _WEBGPU]}
-_ADVICE = {
-    _CUDA: "For CUDA, replace onnxruntime with `pip install 'onnxruntime-gpu[cuda,cudnn]'`; it needs NVIDIA's driver.",
-    _WEBGPU: "For WebGPU, replace onnxruntime with `pip install onnxruntime-webgpu`.",
-}
-# CUDA would otherwise multiply float32 matrices in reduced precision.
-_PROVIDER_OPTIONS = {_CUDA: {"use_tf32": "0"}}
 _FATAL_ONLY = 4
 _FAILED_GATHER = re.compile(r"Gather node\. Name:'(\S+) \(")
 
@@ -46,20 +39,12 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_keep_inherited_sessions)
 
 
-def _onnxruntime() -> Any:
-    disable_telemetry()
-    import onnxruntime
-
-    return onnxruntime
-
-
 def _session_options(threads: int) -> Any:
-    runtime = _onnxruntime()
-    options = runtime.SessionOptions()
+    options = runtime().SessionOptions()
     # onnxruntime's rewrites change values.
-    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.graph_optimization_level = runtime().GraphOptimizationLevel.ORT_DISABLE_ALL
     # Nodes run in the order written, so a check fails before the operation that it guards can.
-    options.execution_order = runtime.ExecutionOrder.PRIORITY_BASED
+    options.execution_order = runtime().ExecutionOrder.PRIORITY_BASED
     # A result taken from the arena would keep all of the arena alive.
     options.enable_cpu_mem_arena = False
     options.enable_mem_pattern = False
@@ -71,42 +56,14 @@ def _session_options(threads: int) -> Any:
     return options
 
 
-def _unavailable(candidates: Sequence[str], problem: str) -> ProviderError:
-    advice = [_ADVICE.get(name, f"Install a build of onnxruntime that has {name}.") for name in candidates]
-    return ProviderError(" ".join([problem, *advice]))
-
-
-def _resolve(provider: str) -> str:
-    available = _onnxruntime().get_available_providers()
-    candidates = _ALIASES.get(provider.lower(), [provider])
-    for name in candidates:
-        if name in available:
-            return name
-    raise _unavailable(candidates, f"The provider {provider!r} is not available: there are {', '.join(available)}.")
-
-
-def resolve_providers(providers: Sequence[str] | None) -> list[str]:
-    """onnxruntime's names for the providers. Raises `ProviderError` for one that is not installed."""
-    asked = [providers] if isinstance(providers, str) else providers or ["cpu"]
-    return list(dict.fromkeys(map(_resolve, asked)))
-
-
-def start(source: bytes | Path, providers: Sequence[str] = (_CPU,), threads: int | None = None) -> Any:
+def start(source: bytes | Path, providers: Sequence[Provider] = (Provider(CPU),), threads: int | None = None) -> Any:
     """An `InferenceSession` on all of `providers`, which runs each node as it is written."""
-    options, settings = _session_options(threads or thread_count()), [_PROVIDER_OPTIONS.get(x, {}) for x in providers]
-    try:
-        session = _onnxruntime().InferenceSession(source, options, providers, settings, enable_fallback=0)
-    except RuntimeError as error:
-        if devices := [name for name in providers if name != _CPU]:
-            raise _unavailable(devices, f"{', '.join(devices)} did not load: {error}") from None
-        raise
+    session = inference_session(source, _session_options(threads or thread_count()), providers)
     _live_sessions.add(session)
-    if missing := [name for name in providers if name not in session.get_providers()]:
-        raise _unavailable(missing, f"{', '.join(missing)} is installed but did not load.")
     return session
 
 
-def _load(model: onnx.ModelProto, providers: list[str]) -> Any:
+def _load(model: onnx.ModelProto, providers: Sequence[Provider]) -> Any:
     if not files.needs_external_data(model):
         return start(model.SerializeToString(), providers)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
@@ -117,8 +74,8 @@ def _load(model: onnx.ModelProto, providers: list[str]) -> Any:
 class Session:
     """A graph, ready to run. `providers` holds the names of the onnxruntime providers that loaded."""
 
-    def __init__(self, graph: Graph, providers: Sequence[str] | None = None, finishing: Finishing = AS_WRITTEN) -> None:
-        wanted = resolve_providers(providers)
+    def __init__(self, graph: Graph, providers: Any = None, finishing: Finishing = AS_WRITTEN) -> None:
+        wanted = resolve(providers)
         model, self._checks, origins = convert(graph, None, finishing)
         self._input_names = [value.name for value in model.graph.input]
         self._output_names = [value.name for value in model.graph.output]

@@ -1,0 +1,24 @@
+"""Fixtures for all tests."""
+
+import os
+
+import pytest
+from gpus import use_lavapipe
+
+from tracer.backends.errors import ProviderError
+from tracer.backends.providers import resolve
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """The name of the provider that `providers="gpu"` stands for: CUDA where it loads, or else WebGPU.
+
+    Without either the test is skipped, or fails if TRACER_REQUIRE_GPU is set.
+    """
+    use_lavapipe()
+    try:
+        return resolve("gpu")[0].name
+    except ProviderError:
+        if os.environ.get("TRACER_REQUIRE_GPU"):
+            raise
+        pytest.skip("there is no GPU provider: `make webgpu` installs one that needs no GPU")
