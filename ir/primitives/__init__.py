@@ -3,7 +3,17 @@
 from __future__ import annotations
 
 from tracer.ir.graph import IRError, Node, TensorType
-from tracer.ir.primitives import complex_parts, control, elementwise, gradients, reductions, routines, stacks, structure
+from tracer.ir.primitives import (
+    complex_parts,
+    control,
+    elementwise,
+    gradients,
+    reductions,
+    routines,
+    stacks,
+    structure,
+    windows,
+)
 from tracer.ir.primitives.base import PRIMITIVES, family, require
 
 __all__ = [
@@ -20,6 +30,7 @@ __all__ = [
     "routines",
     "stacks",
     "structure",
+    "windows",
 ]
 
 ELEMENTWISE, VIEWS, ROUTINES = family("elementwise"), family("view"), family("routine")

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import INT64
+from tracer.ir.transforms import windows
 from tracer.ir.transforms.derivatives import where
 from tracer.ir.transforms.formulas import Formula, apply, placed, size_of
 
@@ -187,3 +188,28 @@ def _(g: Formula, y: Formula, z: Formula, axis: int, norm: str, size: Dim) -> _L
     frequency = half.positions(axis)
     is_own_mirror = frequency.equals(0) | (frequency * 2).equals(Formula(g.b, g.b.size(size)))
     return [lambda: where(is_own_mirror, half, 2 * half).part(z.ndim - 1, 0, z.shape[-1])]
+
+
+@_rule("convolve")
+def _(g: Formula, y: Formula, x: Formula, weight: Formula, **attrs: Any) -> _Later:
+    return [
+        lambda: g.op("convolve_to_input", weight, space=x.shape[2:], **attrs),
+        lambda: x.op("convolve_to_weight", g, window=weight.shape[2:], **attrs),
+    ]
+
+
+@_rule("convolve_to_input")
+def _(g: Formula, x: Formula, y: Formula, weight: Formula, space: Shape, **attrs: Any) -> _Later:
+    return [
+        lambda: g.op("convolve", weight, **attrs),
+        lambda: g.op("convolve_to_weight", y, window=weight.shape[2:], **attrs),
+    ]
+
+
+@_rule("convolve_to_weight")
+def _(g: Formula, weight: Formula, x: Formula, y: Formula, window: Shape, **attrs: Any) -> _Later:
+    return [lambda: y.op("convolve_to_input", g, space=x.shape[2:], **attrs), lambda: x.op("convolve", g, **attrs)]
+
+
+_rule("max_pool")(lambda g, y, x, **attrs: [lambda: windows.to_first_maxima(g, x, **attrs)])
+_rule("average_pool")(lambda g, y, x, **attrs: [lambda: windows.shared_out(g, x.shape, **attrs)])

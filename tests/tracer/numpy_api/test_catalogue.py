@@ -85,7 +85,11 @@ def report(found):
 def test_everything_has_a_sample():
     # C's integer types are the sized ones under names that differ between platforms.
     known = {entry.key for entry in catalogue.entries()} | {np.longlong, np.ulonglong}
-    known |= {key for key in FUNCTIONS if str(getattr(key, "__module__", "")).startswith("tracer.transforms")}
+    known |= {
+        key
+        for key in FUNCTIONS
+        if str(getattr(key, "__module__", "")).startswith(("tracer.transforms", "tracer.windows"))
+    }
     assert [key for key in (*FUNCTIONS, *METHODS, *ATTRIBUTES, *BY_NAME) if key not in known] == []
 
 
