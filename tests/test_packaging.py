@@ -85,6 +85,7 @@ def test_wheel_holds_every_package_file_and_nothing_else(wheel, tracked):
     assert packaged == {"/".join([INSTALLED_AS[top], *rest]) for top, *rest in sources}
 
 
+@pytest.mark.slow
 def test_installed_copy_works_beside_a_users_ir_and_backends(requirement, tmp_path):
     site, project = tmp_path / "site", tmp_path / "project"
     pip("install", requirement, "--target", site, "--no-compile")

@@ -22,8 +22,9 @@ from tracer.settings import get_options
 from tracer.spec import Spec
 
 _Function = Callable[..., Any]
+_PROBED_SHAPES = [(6,) * rank for rank in (2, 1, 3, 0, 4, 5)]
 # To learn a pattern's outline it is traced on arrays of each of these kinds, where it takes them.
-_PROBES = [Spec(shape, dtype) for dtype in (np.float32, np.int32, bool) for shape in ((6, 6), (6,), (6, 6, 6), ())]
+_PROBES = [Spec(shape, dtype) for dtype in (np.float32, np.int32, bool) for shape in _PROBED_SHAPES]
 
 
 class Rewrite(Pass):

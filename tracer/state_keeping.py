@@ -15,12 +15,15 @@ from typing import Any
 
 import numpy as np
 
+from tracer.capture.library import _is_library as is_library
+
 _Restore = Callable[[], Any]
 _UNSET = object()
 
 
 def _restore_dict(target: dict[Any, Any], saved: dict[Any, Any]) -> None:
-    for key in [key for key in target if key not in saved]:
+    # A module that was imported meanwhile stays imported, so it has to stay reachable.
+    for key in [key for key in target if key not in saved and not isinstance(target[key], types.ModuleType)]:
         del target[key]
     target.update({key: value for key, value in saved.items() if target.get(key, _UNSET) is not value})
 
@@ -30,6 +33,13 @@ def _restore_slot(owner: Any, name: str, value: Any) -> None:
         object.__setattr__(owner, name, value)
     elif hasattr(owner, name):
         object.__delattr__(owner, name)
+
+
+def _is_librarys(item: Any) -> bool:
+    """Traced code cannot change such an object, and what it caches in itself is its own affair."""
+    return is_library(
+        item.__name__ if isinstance(item, types.ModuleType) else type(item).__module__
+    ) and not isinstance(item, types.SimpleNamespace | types.FunctionType)
 
 
 def _restorers(item: Any) -> Iterator[_Restore]:
@@ -46,7 +56,7 @@ def _restorers(item: Any) -> Iterator[_Restore]:
         yield partial(item.set_state, item.get_state(legacy=False))
     elif isinstance(item, np.random.Generator):
         yield partial(setattr, item.bit_generator, "state", item.bit_generator.state)
-    elif not isinstance(item, type):
+    elif not isinstance(item, type) and not _is_librarys(item):
         if isinstance(getattr(item, "__dict__", None), dict):
             yield from _restorers(item.__dict__)
         for cls in type(item).__mro__:

@@ -18,12 +18,17 @@ def compiled(graph, **options):
     return lambda arrays: session.run(*(np.require(array, requirements="C") for array in arrays))
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.id)
+def mostly_slow(chosen):
+    """Each takes a compilation, so the quick run has every fifth, which goes round the dtypes."""
+    return [pytest.param(case, id=case.id, marks=[pytest.mark.slow] * (n % 5 > 0)) for n, case in enumerate(chosen)]
+
+
+@pytest.mark.parametrize("case", mostly_slow(CASES))
 def test_symbolic_sizes(case):
     check(case, compiled(case.graph))
 
 
-@pytest.mark.parametrize("case", FIXABLE[::5], ids=lambda case: case.id)
+@pytest.mark.parametrize("case", mostly_slow(FIXABLE[::5]))
 def test_fixed_sizes(case):
     for arguments in case.arguments[:: max(1, len(case.arguments) // 2)]:
         fixed = specialized(case, arguments)
@@ -31,6 +36,6 @@ def test_fixed_sizes(case):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the code would be for another processor")
-@pytest.mark.parametrize("case", [case for case in CASES if "float16" in case.id][::2], ids=lambda case: case.id)
+@pytest.mark.parametrize("case", mostly_slow([case for case in CASES if "float16" in case.id][::2]))
 def test_float16_without_the_processors_help(case):
     check(case, compiled(case.graph, target=BASELINE_X86))

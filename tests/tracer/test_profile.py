@@ -4,6 +4,8 @@ import io
 import json
 import logging
 import random
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -79,6 +81,11 @@ def test_nothing_changes_and_nothing_is_printed(capsys, caplog):
     assert model.rng.random() == np.random.default_rng(1).random()
     np.testing.assert_equal((random.getstate(), np.random.get_state()[1:3]), streams)
     assert not capsys.readouterr().out and not caplog.records
+
+
+def test_what_numpy_imports_meanwhile_stays():
+    code = "import numpy as np, tracer; tracer.function(lambda x: np.unique(x)).profile(np.ones(3)); np.ma.nomask"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_nothing_is_written_to_a_file():

@@ -51,6 +51,11 @@ def test_reductions_free_sizes_and_loops():
     assert other_axis[1]["max"] == 0
 
 
+def test_a_pattern_that_needs_four_axes():
+    rule = Rewrite(lambda x: x.sum((2, 3)), lambda x: x[:, :, 0, 0] * 0)
+    assert not rewritten(lambda x: x.sum((2, 3)), rule, np.ones((2, 3, 4, 5)))[0].any()
+
+
 def test_a_subclass_is_registered_and_takes_options():
     @tracer.register("leaky")
     class Leaky(Rewrite):

@@ -139,8 +139,8 @@ class Profile:
 
         seconds = Counter[int]()
         for line in (line for step in self.steps for line in step.lines):
-            # Fused nodes run as one, so they share their time alike.
-            seconds.update({node.id: line.seconds / len(line.nodes) for node in line.nodes})
+            # What is fused has one time, which goes to the node that gives its result, as in the table.
+            seconds.update({node.id: line.seconds for node in line.nodes[:1]})
         return compare_compiled(self._compiled, seconds=seconds)
 
     def save(self, path: str | os.PathLike[str]) -> None:
