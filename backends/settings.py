@@ -4,10 +4,36 @@ from __future__ import annotations
 
 import os
 
+_CACHE_MEGABYTES = 256
+
 
 def disable_telemetry() -> None:
     """Has to run before onnxruntime is loaded. A user's own setting stands."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+
+def cache_limit() -> int:
+    """In bytes."""
+    text = os.environ.get("TRACER_CACHE_MB", "").strip() or str(_CACHE_MEGABYTES)
+    if not text.isdecimal():
+        raise ValueError(f"TRACER_CACHE_MB must be a whole number, or 0 for no cache, not {text!r}")
+    return int(text) << 20
+
+
+def cache_folder() -> str | None:
+    """None where there is to be no cache, or where the system cannot tell who may write to one."""
+    if not cache_limit() or not hasattr(os, "geteuid"):
+        return None
+    if chosen := os.environ.get("TRACER_CACHE_DIR"):
+        return os.path.expanduser(chosen)
+    import platformdirs
+
+    try:
+        folder = platformdirs.user_cache_dir("numpy-tracer")
+    except RuntimeError:
+        return None
+    # A user may have no home.
+    return folder if os.path.isabs(folder) else None
 
 
 def thread_count() -> int:

@@ -9,6 +9,7 @@ import copy
 import importlib.util
 import json
 import multiprocessing
+import os
 import statistics
 import sys
 import time
@@ -221,6 +222,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     options, failed = parse_arguments(), False
+    # Code compiled by an earlier run would flatter the first calls.
+    os.environ["TRACER_CACHE_MB"] = "0"
     print(report.machine(options.engines))
     for preset in options.presets:
         timings: report.Timings = {engine: {} for engine in options.engines}

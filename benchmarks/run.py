@@ -83,7 +83,7 @@ def main() -> int:
     }
     with tempfile.TemporaryDirectory() as cache:
         # Code compiled by an earlier run would flatter the first calls.
-        os.environ.update(TORCHINDUCTOR_CACHE_DIR=f"{cache}/torch")
+        os.environ.update(TORCHINDUCTOR_CACHE_DIR=f"{cache}/torch", TRACER_CACHE_MB="0")
         timings, reasons = measure(engines, [name for names in chosen.values() for name in names], arguments.limit)
 
     sections = [report.machine(engines)]

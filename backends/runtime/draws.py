@@ -9,11 +9,13 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from tracer.backends.forking import Native
 from tracer.backends.kernels.abi import word
 from tracer.backends.kernels.jit import MachineCode, host_target
 from tracer.backends.kernels.llvm import BOOL, I32, I64, PTR, Function, Module, Reg, Type, Variable
@@ -103,7 +105,6 @@ def _state_of(generator: Any) -> int:
     return int(generator.bit_generator.ctypes.bit_generator.value)
 
 
-@functools.cache
 def _native(is_legacy: bool, name: str) -> tuple[int, MachineCode] | None:
     """The address of `draw(state, *parameters)`, if there is one that gives NumPy's numbers."""
     ours, theirs = (np.random.RandomState(1) if is_legacy else np.random.default_rng(1) for _ in range(2))
@@ -117,12 +118,27 @@ def _native(is_legacy: bool, name: str) -> tuple[int, MachineCode] | None:
         state = _state_of(ours)
     except (AttributeError, ImportError, OSError):
         return None
-    code = MachineCode(module)
+    code = MachineCode(module, cached=False)
     returned, *taken = (ctypes.c_int64 if kind is int else ctypes.c_double for kind in kinds)
     call = ctypes.CFUNCTYPE(returned, ctypes.c_void_p, *taken)(code.address("draw"))
     if [call(state, *trial) for _ in range(99)] != getattr(theirs, name)(*trial, size=99).tolist():
         return None
     return (code.address("draw"), code) if ours.normal() == theirs.normal() else None
+
+
+_natives: dict[tuple[bool, str], tuple[int, MachineCode] | None] = {}
+_holders: set[Drawing] = set()
+
+
+def _free_inherited_locks() -> None:
+    """A forked child lacks the threads that would release them. Its own thread let go before Python ran."""
+    while _holders:
+        for lock, _ in _holders.pop()._wanted.values():
+            lock._at_fork_reinit()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_free_inherited_locks)
 
 
 class Drawing:
@@ -145,7 +161,12 @@ class Drawing:
         node = self._draws[~number]
         generator = self._hosts[node.attrs["generator"]]()
         is_legacy = isinstance(generator, np.random.RandomState)
-        native = _native(is_legacy, node.attrs["draw"])
+        kind = is_legacy, node.attrs["draw"]
+        if kind not in _natives:
+            # Made only once: a second would replace the first, and free code that is running.
+            with Native.lock:
+                _natives.setdefault(kind, _native(*kind))
+        native = _natives[kind]
         if native:
             self._hold((generator._bit_generator if is_legacy else generator.bit_generator).lock, generator)
         (ctypes.c_size_t * 2).from_address(table)[:] = [native[0], _state_of(generator)] if native else [0, 0]
@@ -153,6 +174,7 @@ class Drawing:
     def _hold(self, lock: Any, generator: Any) -> None:
         if id(lock) not in self._wanted:
             self._wanted[id(lock)] = lock, []
+            _holders.add(self)
             # Always in one order, so that two threads cannot each wait for the other.
             self._release()
             for _, (each, _) in sorted(self._wanted.items()):
@@ -167,3 +189,4 @@ class Drawing:
     def let_go(self) -> None:
         self._release()
         self._wanted.clear()
+        _holders.discard(self)

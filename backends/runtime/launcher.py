@@ -7,13 +7,18 @@ import enum
 
 from tracer.backends.kernels.abi import Api, Services, call_api, word
 from tracer.backends.kernels.jit import MachineCode, host_target
-from tracer.backends.kernels.llvm import I32, I64, PTR, VOID, Module, Variable
+from tracer.backends.kernels.llvm import I32, I64, PTR, VOID, Function, Module, Reg, Variable
+from tracer.backends.runtime.memory import Heap, define_heap, start_heap
 from tracer.backends.runtime.pool import Pool, define_pool
-from tracer.backends.settings import thread_count
 
 # Where CPython keeps a tuple's items, and NumPy an array's data, rank and shape (`PyArrayObject_fields`).
 _ITEMS = tuple.__basicsize__
 _DATA, _RANK, _SHAPE = (object.__basicsize__ + offset for offset in (0, 8, 16))
+
+# How long `fork` waits for other threads' calls.
+_NAPS, _NAP_MICROSECONDS = 100, 100
+# The words that the process has one of: the heap's table, and then the number of calls inside onnxruntime.
+_SHARED, _RUNNING = "tracer.shared", Heap.SIZE
 
 
 class Call(enum.IntEnum):
@@ -25,6 +30,29 @@ class Call(enum.IntEnum):
     COUNT = 3
     NAMES = 4
     TYPES = 5
+
+
+def _shared(fn: Function, position: int) -> Reg:
+    return fn.module.external(fn, _SHARED).at(position, "i64")
+
+
+def _define_fork_handlers(module: Module) -> None:
+    """A child must inherit no lock that another thread holds.
+
+    The forking thread has the GIL, so no call can start. One that does not end soon is in a kernel, or waits for the
+    GIL, and the only lock that it takes there is the heap's.
+    """
+    fn = module.define("before_fork", VOID, [], exported=True)
+    with fn.loop(0, _NAPS), fn.when(_shared(fn, _RUNNING).load_atomic() > 0):
+        fn.call("usleep", I32, fn.constant(_NAP_MICROSECONDS, I32))
+    fn.call("pthread_mutex_lock", I32, _shared(fn, Heap.MUTEX))
+    fn.returns()
+    for name in ("in_parent", "in_child"):
+        fn = module.define(name, VOID, [], exported=True)
+        if name == "in_child":
+            _shared(fn, _RUNNING).store(fn.constant(0))
+        fn.call("pthread_mutex_unlock", I32, _shared(fn, Heap.MUTEX))
+        fn.returns()
 
 
 def _define_launch(module: Module) -> None:
@@ -45,9 +73,11 @@ def _define_launch(module: Module) -> None:
             type = word(word(call, Call.TYPES), position, I32)
             status.set(call_api(services, Api.CreateTensorWithDataAsOrtValue, *data, *shape, type, tensor))
     with fn.when(status.get().eq(0)):
+        _shared(fn, _RUNNING).add_atomic(fn.constant(1))
         thread = fn.call("PyEval_SaveThread", PTR)
         outputs = names.at(inputs, "ptr"), count - inputs, tensors.at(inputs, "ptr")
         status.set(call_api(services, Api.Run, word(call, Call.SESSION), null, names, tensors, inputs, *outputs))
+        _shared(fn, _RUNNING).add_atomic(fn.constant(-1))
         fn.call("PyEval_RestoreThread", VOID, thread)
     with fn.loop(0, count) as position:
         tensor, given = word(tensors, position), word(arrays.at(_ITEMS), position).ne(none)
@@ -62,13 +92,27 @@ def _define_launch(module: Module) -> None:
 
 
 class Launcher:
-    def __init__(self) -> None:
+    def __init__(self, api: int, threads: int) -> None:
         module = Module(host_target())
         _define_launch(module)
         define_pool(module)
+        define_heap(module)
+        _define_fork_handlers(module)
         module.define("nothing", VOID, [PTR], exported=True).returns()
-        self._code = MachineCode(module)
+        self.heap = ctypes.addressof(shared := (ctypes.c_size_t * (_RUNNING + 1))())
+        self._code = MachineCode(module, variables={_SHARED: shared})
         prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
         self.launch = prototype(self._code.address("launch"))
         self.nothing = self._code.address("nothing")
-        self.pool = Pool(self._code, thread_count())
+        self.pool = Pool(self._code, threads)
+        start_heap(self.heap, api)
+        # Kernels get onnxruntime's table of functions, but with the heap's in place of the allocator's.
+        self.api = (ctypes.c_size_t * (max(Api) + 1))()
+        ctypes.memmove(self.api, api, ctypes.sizeof(self.api))
+        self.api[Api.AllocatorAlloc], self.api[Api.AllocatorFree] = map(self._code.address, ("allocate", "deallocate"))
+        # Python's own hooks would not do, since it may let go of the GIL between those and the fork.
+        libc = ctypes.CDLL(None)
+        register = getattr(libc, "__register_atfork", None) or libc.pthread_atfork
+        register(
+            *(ctypes.c_void_p(self._code.address(name)) for name in ("before_fork", "in_parent", "in_child")), None
+        )

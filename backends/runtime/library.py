@@ -9,18 +9,19 @@ import ctypes
 import functools
 import importlib.util
 import os
-import threading
 from pathlib import Path
 from typing import Any
 
+from tracer.backends.forking import Native
 from tracer.backends.kernels.abi import Api, Services
+from tracer.backends.kernels.jit import host_target
 from tracer.backends.runtime.launcher import Launcher
+from tracer.backends.runtime.memory import Heap
 from tracer.backends.settings import disable_telemetry, thread_count
 
 API_VERSION = 17
 _LOG_FATAL_ONLY, _ARENA_ALLOCATOR, _DEFAULT_MEMORY = 4, 1, 0
 _WORD = ctypes.c_void_p
-_lock = threading.Lock()
 
 
 @functools.cache
@@ -40,7 +41,8 @@ class Library:
         self._functions = ctypes.cast(api, ctypes.POINTER(_WORD))
         threads = thread_count()
         options = self.create(Api.CreateThreadingOptions)
-        self.call(Api.SetGlobalIntraOpNumThreads, options, threads)
+        # onnxruntime's threads only ever multiply matrices.
+        self.call(Api.SetGlobalIntraOpNumThreads, options, 1 if host_target().has_tuned_products else threads)
         self.call(Api.SetGlobalInterOpNumThreads, options, 1)
         self.call(Api.SetGlobalSpinControl, options, False)
         self.environment = self.create(Api.CreateEnvWithGlobalThreadPools, _LOG_FATAL_ONLY, b"tracer", options)
@@ -48,9 +50,9 @@ class Library:
         memory = self.create(Api.CreateCpuMemoryInfo, _ARENA_ALLOCATOR, _DEFAULT_MEMORY)
         self.call(Api.CreateAndRegisterAllocator, self.environment, memory, None)
         self.services = (_WORD * Services.SIZE)()
-        self.services[Services.API], self.services[Services.THREADS] = api, threads
-        self.services[Services.MEMORY_INFO] = memory
-        self.launcher = Launcher()
+        self.launcher, self.arena = Launcher(api, threads), 0
+        self.services[Services.API], self.services[Services.THREADS] = ctypes.addressof(self.launcher.api), threads
+        self.services[Services.MEMORY_INFO], self.services[Services.ALLOCATOR] = memory, self.launcher.heap
         self.services[Services.POOL], self.services[Services.SHARE] = (
             self.launcher.pool.address,
             self.launcher.pool.share,
@@ -76,9 +78,9 @@ class Library:
 
     def share_allocator_of(self, session: int) -> None:
         """The arena can only be reached through a session, but it outlives it."""
-        if not self.services[Services.ALLOCATOR]:
-            memory = self.services[Services.MEMORY_INFO]
-            self.services[Services.ALLOCATOR] = self.create(Api.CreateAllocator, session, memory)
+        if not self.arena:
+            self.arena = self.create(Api.CreateAllocator, session, self.services[Services.MEMORY_INFO])
+            _WORD.from_address(self.launcher.heap + 8 * Heap.ARENA).value = self.arena
 
 
 @functools.cache
@@ -86,9 +88,12 @@ def _load() -> Library:
     path = find_library()
     if path is None:
         raise RuntimeError("this onnxruntime wheel ships no shared library")
-    return Library(path)
+    loaded = Library(path)
+    # A daemon thread may go on using its tables while the interpreter shuts down.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(loaded))
+    return loaded
 
 
 def library() -> Library:
-    with _lock:
+    with Native.lock:
         return _load()

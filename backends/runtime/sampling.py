@@ -38,7 +38,8 @@ class Sampling:
     def __init__(self, program: Program, marked: Sequence[Nest | Action | Product], mark: int) -> None:
         self._program, self._marked = program, marked
         self._counts, self._stop = (ctypes.c_int64 * (len(marked) + 1))(), (ctypes.c_int64 * 1)()
-        sample = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(_sampler().address("sample"))
+        self._code = _sampler()
+        sample = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(self._code.address("sample"))
         self._thread = threading.Thread(target=sample, args=(mark, self._counts, self._stop), daemon=True)
         self._thread.start()
 

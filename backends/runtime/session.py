@@ -15,6 +15,7 @@ import numpy as np
 
 from tracer.backends import profiling
 from tracer.backends.errors import RunError
+from tracer.backends.forking import Native
 from tracer.backends.kernels.abi import FAILED_CHECK, Api, Services, element_type
 from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.jit import MachineCode, host_target
@@ -47,10 +48,11 @@ def obstacle() -> str | None:
 
 
 def _close(library: Library, session: int, domain: int, services: Any, *kept_alive: object) -> None:
-    for slot in filter(services.__getitem__, _PRODUCTS.values()):
-        library.raw(Api.ReleaseOp, services[slot])
-    library.raw(Api.ReleaseSession, session)
-    library.raw(Api.ReleaseCustomOpDomain, domain)
+    with Native.lock:
+        for slot in filter(services.__getitem__, _PRODUCTS.values()):
+            library.raw(Api.ReleaseOp, services[slot])
+        library.raw(Api.ReleaseSession, session)
+        library.raw(Api.ReleaseCustomOpDomain, domain)
 
 
 class KernelSession:
@@ -76,7 +78,8 @@ class KernelSession:
         self._callbacks, self._draws = [callback(node) for node in code.callbacks], code.draws
         self.program.notes = code.notes
         self._services = (ctypes.c_void_p * Services.SIZE)()
-        session = self._load(model, MachineCode(code.module), code.products)
+        with Native.lock:
+            session = self._load(model, MachineCode(code.module), code.products)
         if profiler:
             mark = ctypes.addressof(self._services) + 8 * Services.MARK
             sampling = Sampling(self.program, code.marked or (), mark)
@@ -130,7 +133,7 @@ class KernelSession:
         return session
 
     def _end_profiling(self, session: int) -> str:
-        ort, allocator = self._library, self._services[Services.ALLOCATOR]
+        ort, allocator = self._library, self._library.arena
         text = ort.create(Api.SessionEndProfiling, session, allocator)
         path = os.fsdecode(ctypes.string_at(text))
         ort.call(Api.AllocatorFree, allocator, text)

@@ -10,7 +10,7 @@ import functools
 import linecache
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
@@ -32,6 +32,9 @@ class Prepared(NamedTuple):
 
 # By identity, since equal code objects may come from different files.
 _prepared: dict[int, Prepared] = {}
+# The text of files, by name, that came with pickled functions.
+_received: dict[str, str] = {}
+_MOST_RECEIVED = 256
 
 
 def prepare(function: FunctionType) -> Prepared:
@@ -42,7 +45,28 @@ def prepare(function: FunctionType) -> Prepared:
     return _prepared[id(code)]
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def texts_of(functions: Iterable[FunctionType]) -> dict[str, str]:
+    """Their files, for a process that may not have them: a notebook's cells, or a script on another machine."""
+    places = {function.__code__.co_filename: function.__globals__ for function in functions}
+    return {name: "".join(linecache.getlines(name, scope)) or _received.get(name, "") for name, scope in places.items()}
+
+
+def receive(texts: dict[str, str]) -> None:
+    for name, text in texts.items():
+        _received.pop(name, None)
+        _received[name] = text
+    for name in list(_received)[:-_MOST_RECEIVED]:
+        _received.pop(name, None)
+
+
+def _candidate_texts(name: str, namespace: dict[str, Any]) -> Iterator[str]:
+    yield "".join(linecache.getlines(name, namespace))
+    linecache.checkcache(name)
+    yield "".join(linecache.getlines(name, namespace))
+    yield _received.get(name, "")
+
+
+def nested(code: CodeType) -> Iterator[CodeType]:
     pending = [code]
     while pending:
         yield (code := pending.pop())
@@ -52,7 +76,7 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 def _as_it_is(code: CodeType) -> Prepared:
     """Stand-ins alone will do, unless the code asks what they cannot answer or might catch their failures."""
     is_dataclass_init = (code.co_filename, code.co_name) == ("<string>", "__init__")
-    for inner in () if is_dataclass_init else _nested(code):
+    for inner in () if is_dataclass_init else nested(code):
         previous: Any = None
         for instruction in dis.get_instructions(inner):
             tests_identity = instruction.opname == "IS_OP" and (previous.opname, previous.argval) != (
@@ -89,10 +113,7 @@ def _functions_in(text: str) -> dict[int, list[tuple[ast.FunctionDef | ast.Lambd
 
 
 def _rewritten(code: CodeType, namespace: dict[str, Any]) -> Prepared | None:
-    for is_reread in (False, True):
-        if is_reread:
-            linecache.checkcache(code.co_filename)
-        text = "".join(linecache.getlines(code.co_filename, namespace))
+    for text in _candidate_texts(code.co_filename, namespace):
         for original, owner in _functions_in(text).get(code.co_firstlineno, ()):
             node = copy.deepcopy(original)
             if getattr(node, "name", "<lambda>") == code.co_name and _is_source_of(_compiled(node, owner, code), code):
@@ -136,14 +157,14 @@ def _named(code: CodeType, name: str) -> CodeType:
 
 def _is_source_of(candidate: CodeType, code: CodeType) -> bool:
     """The file may have been edited since it was imported. pytest's rewriting of `assert` defeats the comparison."""
-    return any("@pytest_ar" in inner.co_names for inner in _nested(code)) or _fingerprint(candidate) == _fingerprint(
+    return any("@pytest_ar" in inner.co_names for inner in nested(code)) or _fingerprint(candidate) == _fingerprint(
         code
     )
 
 
 def _fingerprint(code: CodeType) -> list[Any]:
     prints: list[Any] = []
-    for inner in _nested(code):
+    for inner in nested(code):
         prints.append(inner.co_varnames)
         for instruction in dis.get_instructions(inner):
             if instruction.opname not in _INCIDENTAL:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
+from tracer import pickling
 from tracer.decorator import Function
 from tracer.entry import Entry, Settings
 from tracer.tracing.dispatch import implements
@@ -16,6 +18,26 @@ class _AlwaysCompiled(Function):
 
     def _entries(self) -> list[Entry]:
         return super()._entries() or self._caches.setdefault(tuple(self._options().values()), [])
+
+    def __reduce__(self) -> Any:
+        """Its Python function has no name of its own, but the transform that made it has."""
+        inner = self.python_function
+        module, (outer, *_) = sys.modules.get(inner.__module__), inner.__code__.co_qualname.split(".")
+        if name := next((name for name, item in vars(module or sys).items() if item is self), None):
+            return pickling.Made(pickling.found_at, inner.__module__, name).__reduce__()
+        transform, given = getattr(module, outer, None), _free_variables(inner)
+        names = inspect.signature(transform).parameters if inspect.isfunction(transform) else None
+        if names is None or set(names) != set(given):
+            return pickling.reduced(self)
+        return pickling.reduced(self, pickling.Made(_made_by, transform, *(given[name] for name in names)))
+
+
+def _free_variables(function: Any) -> dict[str, Any]:
+    return {name: cell.cell_contents for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ())}
+
+
+def _made_by(transform: Callable[..., Function], *args: Any) -> Any:
+    return transform(*args).python_function
 
 
 def compiled(function: Callable[..., Any], model: Callable[..., Any] | None, prefix: str) -> Callable[..., Any]:
