@@ -129,7 +129,7 @@ def _spelled(x: Any, shape: Shape) -> Any:
 def _require_rank(what: str, x: Any, rank: int) -> None:
     if x.ndim != rank + 2:
         raise ValueError(
-            f"{what} in {rank}D takes {rank + 2} axes (batch, channels, then space), but the input's shape is {_shape(x)}"
+            f"{what} in {rank}D takes {rank + 2} axes (batch, channels, then space), not the shape {_shape(x)}"
         )
 
 

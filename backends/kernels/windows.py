@@ -17,8 +17,8 @@ from tracer.ir.graph import Graph, Node, Value
 from tracer.ir.passes.engine import Rewriter, Rules, rewrite
 from tracer.ir.primitives import ELEMENTWISE, family
 from tracer.ir.primitives.windows import Ints
-from tracer.ir.transforms.formulas import Formula, apply
-from tracer.ir.transforms.windows import clamped, counting, divisors, padded, patches
+from tracer.ir.transforms.formulas import Formula, apply, placed
+from tracer.ir.transforms.windows import clamped, counting, divisors
 
 _WINDOWS = family("window")
 _FEWEST_INNERMOST = 8
@@ -112,12 +112,12 @@ class _Expansion:
         self._laid_out[result.value] = x.value, order
         return result
 
-    def _patches(self, x: Formula, layout: _Layout, window: Shape, counts: Shape, **steps: Ints) -> Formula:
-        key = (id(x.b.graph), x.value, *layout.order, *layout.stack, window, *sorted(steps.items()))
+    def _columns(self, x: Formula, layout: _Layout, window: Shape, counts: Shape, **steps: Ints) -> Formula:
+        key = (x.b.graph, x.value, *layout.order, *layout.stack, window, *sorted(steps.items()))
         if key not in self._stored:
             margins = [(0, 0, *steps["padding"])[axis] for axis in layout.order]
-            whole = padded(self._in_order(x, layout.order), margins, margins).op("copy")
-            found = patches(
+            whole = _padded(self._in_order(x, layout.order), margins, margins).op("copy")
+            found = _patches(
                 whole.transpose(_inverse(layout.order)), window, counts, steps["strides"], steps["dilation"]
             )
             self._stored[key] = layout.matrices(found)
@@ -129,14 +129,14 @@ class _Expansion:
 
     def _convolve(self, shape: Shape, x: Formula, weight: Formula, groups: int, **steps: Ints) -> Formula:
         layout = _Layout(shape, groups, self._sizes)
-        product = layout.weights(weight) @ self._patches(x, layout, weight.shape[2:], shape[2:], **steps)
+        product = layout.weights(weight) @ self._columns(x, layout, weight.shape[2:], shape[2:], **steps)
         return self._from_order(product.reshape([shape[axis] for axis in layout.order]), layout.order)
 
     def _convolve_to_weight(
         self, shape: Shape, x: Formula, y: Formula, window: Ints, groups: int, **steps: Ints
     ) -> Formula:
         layout = _Layout(y.shape, groups, self._sizes)
-        parts = self._matrices(y, layout) @ self._patches(x, layout, window, y.shape[2:], **steps).T
+        parts = self._matrices(y, layout) @ self._columns(x, layout, window, y.shape[2:], **steps).T
         return parts.summed_to(parts.shape[-3:]).reshape(shape)
 
     def _convolve_to_input(
@@ -149,8 +149,8 @@ class _Expansion:
     def _pool(self, op: str, fill: float, shape: Shape, x: Formula, window: Ints, **steps: Ints) -> Formula:
         rank, order = len(window), self._laid_out.get(x.value, (x, [*range(x.ndim)]))[1]
         before, after = ([(0, 0, *steps[side])[axis] for axis in order] for side in ("before", "after"))
-        whole = padded(self._in_order(x, order), before, after, fill).transpose(_inverse(order))
-        found = patches(whole, window, shape[2:], steps["strides"], (1,) * rank)
+        whole = _padded(self._in_order(x, order), before, after, fill).transpose(_inverse(order))
+        found = _patches(whole, window, shape[2:], steps["strides"], (1,) * rank)
         return self._from_order(_over_taps(op, found, order), order)
 
     def _max_pool(self, shape: Shape, x: Formula, **attrs: Ints) -> Formula:
@@ -161,8 +161,25 @@ class _Expansion:
         return self._pool("sum", 0, shape, x, **attrs) / count
 
 
+def _padded(x: Formula, before: Sequence[int], after: Sequence[int], fill: float = 0) -> Formula:
+    """`before` and `after` have an entry for each axis."""
+    for axis, (start, end) in enumerate(zip(before, after)):
+        left, right = ([x.filled(fill, placed(x.shape, axis, count))] if count else [] for count in (start, end))
+        first, *others = *left, x, *right
+        x = first.op("concatenate", *others, axis=axis) if others else x
+    return x
+
+
+def _patches(x: Formula, window: Shape, counts: Shape, strides: Ints, dilation: Ints) -> Formula:
+    """Of an array that is already padded. The axes are batch, channel, *window, *position."""
+    # Indices as large as the result are never stored, so they become plain strides.
+    along, rank = x.filled(0, (*x.shape[:2], *window, *counts)).positions, len(window)
+    indices = (along(2 + axis) * dilation[axis] + along(2 + rank + axis) * strides[axis] for axis in range(rank))
+    return x.op("gather", along(0), along(1), *indices, axis=0)
+
+
 def _over_taps(op: str, x: Formula, order: list[int]) -> Formula:
-    """Reduces the windows of an array with the axes batch, channel, *window, *position. The others end up in `order`."""
+    """Reduces the windows of an array like that of `_patches`. Its other axes end up in `order`."""
     rank = len(order) - 2
     turned = x.transpose([*(axis + rank * (axis > 1) for axis in order), *range(2, 2 + rank)])
     return turned.op(op, axes=tuple(range(len(order), x.ndim)))

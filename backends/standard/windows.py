@@ -106,7 +106,9 @@ def _pool(op_type: str, node: Node, x: Tensor, **more: int) -> Tensor:
 
 
 def _max_pool(node: Node, x: Tensor) -> Tensor:
-    return _pool("MaxPool", node, x)
+    """onnxruntime's MaxPool skips NaN, and for a window of -inf gives the least finite number."""
+    kind = _pool("MaxPool", node, pick(x.isnan(), 2, (x > -math.inf).cast(FLOAT32)))
+    return pick(kind > 1, math.nan, pick(kind < 1, -math.inf, _pool("MaxPool", node, x)))
 
 
 def _average_pool(node: Node, x: Tensor) -> Tensor:

@@ -150,6 +150,16 @@ class _Batcher:
             return (x.reshape((self._size * x.shape[1], x.shape[2])) @ y).reshape(shape)
         return (y.T.reshape((self._size * y.shape[2], y.shape[1])) @ x.T).reshape((self._size, shape[2], shape[1])).T
 
+    def _over_windows(self, node: Node, x: Value, *weight: Value, **attrs: Any) -> Formula | None:
+        """The rows are more examples, unless each has a weight of its own."""
+        if not self.batched.keys().isdisjoint(weight):
+            return None
+        rows, examples, *rest = self._shape(x)
+        joined = self.whole(x).reshape((rows * examples, *rest))
+        return joined.op(node.op, *map(self.as_it_is, weight), **attrs).reshape(self._shape(node.output))
+
+    _convolve = _convolve_to_input = _max_pool = _average_pool = _over_windows
+
     def _with_row_index(
         self, x: Value, indices: Sequence[Value], axis: int
     ) -> tuple[Formula, list[Formula], list[int]]:

@@ -41,7 +41,7 @@ _rule("to_pairs")(lambda g, y, z: [lambda: g.op("from_pairs")])
 _rule("from_pairs")(lambda g, y, pairs: [lambda: g.op("to_pairs")])
 _rule("sum")(lambda g, y, x, axes: [lambda: _kept(g, x, axes).spread(x.shape)])
 _rule("cumsum")(lambda g, y, x, axis: [lambda: g.flipped(axis).op("cumsum", axis=axis).flipped(axis)])
-_rule("matmul")(lambda g, y, a, b: [lambda: g @ _adjoint(b), lambda: _adjoint(a) @ g])
+_rule("matmul")(lambda g, y, a, b: [lambda: _product_like(a, g, _adjoint(b)), lambda: _product_like(b, _adjoint(a), g)])
 
 
 def _real(z: Formula) -> Formula:
@@ -50,6 +50,12 @@ def _real(z: Formula) -> Formula:
 
 def _adjoint(z: Formula) -> Formula:
     return (apply("complex", z.op("real"), -z.op("imag")) if z.dtype.kind == "c" else z).T
+
+
+def _product_like(x: Formula, left: Formula, right: Formula) -> Formula:
+    """The gradient of `w.T` is computed as a transpose too, so that it lies in memory as `w` does."""
+    turn = x.value.made_by("transpose")
+    return (right.T @ left.T).T if turn and turn.attrs["axes"][-1] == x.ndim - 2 else left @ right
 
 
 def _kept(reduced: Formula, x: Formula, axes: Sequence[int]) -> Formula:

@@ -1,9 +1,8 @@
-"""The elements of sliding windows as formulas, and the cotangents of pooling."""
+"""The cotangents of pooling, and the index arithmetic that back ends share with them."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from tracer.ir import dims
 from tracer.ir.builder import Builder
@@ -19,26 +18,6 @@ def counting(b: Builder, size: Dim, axis: int, rank: int) -> Formula:
 
 def clamped(position: Formula, size: Dim) -> Formula:
     return apply("minimum", apply("maximum", position, 0), Formula(position.b, position.b.size(size - 1)))
-
-
-def padded(x: Formula, before: Sequence[int], after: Sequence[int], fill: float = 0) -> Formula:
-    """`before` and `after` have an entry for each axis."""
-    for axis, (start, end) in enumerate(zip(before, after)):
-        left, right = ([x.filled(fill, placed(x.shape, axis, count))] if count else [] for count in (start, end))
-        first, *others = *left, x, *right
-        x = first.op("concatenate", *others, axis=axis) if others else x
-    return x
-
-
-def patches(x: Formula, window: Shape, counts: Shape, strides: Ints, dilation: Ints) -> Formula:
-    """Of an array that is already padded. The axes are batch, channel, *window, *position."""
-    b, rank = x.b, len(window)
-    indices = [
-        counting(b, window[axis], axis, 2 * rank) * dilation[axis]
-        + counting(b, counts[axis], rank + axis, 2 * rank) * strides[axis]
-        for axis in range(rank)
-    ]
-    return x.op("gather", *(index.spread((*window, *counts)) for index in indices), axis=2)
 
 
 def divisors(g: Formula, space: Shape, window: Ints, strides: Ints, before: Ints, after: Ints) -> Formula | int:

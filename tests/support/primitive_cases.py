@@ -600,6 +600,37 @@ def _fourier_case(dtype):
     return Case(f"fourier-{dtype}", build(function, (dtype, (N, M, 2))), arguments, tolerance)
 
 
+def _convolution_case(dtype):
+    """Small integers, so that the order of a sum does not matter."""
+    steps = {"strides": (2, 1), "padding": (1, 2), "dilation": (1, 2), "groups": 2}
+
+    def function(b, x, weight):
+        y = b.emit("convolve", x, weight, **steps)
+        back = b.emit("convolve_to_input", y, weight, space=x.shape[2:], **steps)
+        return [y, back, b.emit("convolve_to_weight", x, y, window=weight.shape[2:], **steps)]
+
+    random, width = _random("convolution", dtype), Symbol("width", 1).dim
+    shapes = (2, 4, 6, 5), (0, 4, 6, 2), (9, 4, 6, 1)
+    arguments = [tuple(random.integers(-3, 4, s).astype(dtype) for s in (shape, (6, 2, 3, 2))) for shape in shapes]
+    graph = build(function, (dtype, (N, 4, 6, width)), (dtype, (6, 2, 3, 2)))
+    return Case(f"convolution-{dtype}", graph, arguments, ANY_ZERO)
+
+
+def _pooling_case(dtype):
+    steps = {"window": (3, 2), "strides": (2, 2), "before": (1, 0), "after": (1, 1)}
+
+    def function(b, x, special):
+        means = [b.emit("average_pool", x, counts_padding=counts, **steps) for counts in (0, 1)]
+        return [*means, b.emit("max_pool", special, **steps)]
+
+    random = _random("pooling", dtype)
+    values = np.array([np.nan, np.inf, 1, 2, *[-np.inf] * 8], dtype)
+    shapes = (3, 2, 5, 3), (0, 2, 5, 3), (9, 2, 5, 3)
+    arguments = [(random.integers(-9, 9, shape).astype(dtype), random.choice(values, shape)) for shape in shapes]
+    graph = build(function, *[(dtype, (N, 2, 5, 3))] * 2)
+    return Case(f"pooling-{dtype}", graph, arguments, Tolerance(1, zero_signs=False))
+
+
 @functools.cache
 def cases():
     numbers = _dtypes("iuf")
@@ -614,5 +645,6 @@ def cases():
         for op in ("argmax", "argmin", *(("cumsum", "cumprod") if dtype != BOOL else ())):
             found += _along_axis_case(op, dtype)
     found += [*map(_multiply_add_case, _dtypes("f")), *map(_sorting_case, _dtypes()), *_elimination_cases()]
-    found += [_fourier_case(np.dtype(dtype)) for dtype in ("float32", "float64")]
+    for make in (_fourier_case, _convolution_case, _pooling_case):
+        found += [make(np.dtype(dtype)) for dtype in ("float32", "float64")]
     return found
