@@ -280,16 +280,16 @@ class Function(Decorated):
         dynamic: Mapping[str, Any] | None = None,
         static: Collection[str] | str = (),
         output_names: Sequence[str] | str | None = None,
+        opset: int | None = None,
+        check: bool = True,
         **kwargs: Any,
     ) -> None:
-        """Writes a standard ONNX file. docs/export.md tells how arguments become inputs."""
-        from tracer.backends.standard import save
-
+        """Writes a standard ONNX file, once it is seen to agree with the function. docs/export.md has the rules."""
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"the first argument of export is the path of the file, not {type(path).__name__}")
         fixed = [static] if isinstance(static, str) else static
         standalone = self._standalone(*self._examples(args, kwargs), static=fixed, dynamic=dynamic)
-        save(exporting.to_model(standalone, output_names), path)
+        exporting.write(standalone, path, output_names, opset, check)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:
         """What was fused, what fell back, what is guarded and why it was retraced; by default, in the last call."""
@@ -381,8 +381,8 @@ class ConcreteFunction:
                 values[position] = wanted.conformed(values[position], name, sizes)
         return parameters.call(self._function, values)
 
-    def to_onnx(self) -> onnx.ModelProto:
-        return exporting.to_model(self._function._standalone(self._values, self._given), None)
+    def to_onnx(self, *, opset: int | None = None) -> onnx.ModelProto:
+        return exporting.to_model(self._function._standalone(self._values, self._given), opset=opset)
 
 
 def _specs_by_name(function: str, names: list[str], signature: tuple[Spec | None, ...] | None) -> dict[str, Spec]:

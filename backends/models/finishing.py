@@ -17,13 +17,16 @@ from tracer.backends.models.pipeline import apply_passes
 from tracer.backends.models.running import ModelCall
 from tracer.backends.standard.convert import Finishing
 from tracer.backends.standard.emitter import Emitter, Tensor
+from tracer.backends.standard.versions import ir_version
 from tracer.ir.graph import INT64, Node
 from tracer.ir.passes.custom import NamedPass
 
 _PLACEHOLDER = "LoadedModel"
 
 
-def edited(remaps: bool, passes: Sequence[NamedPass], routines: Mapping[int, Any]) -> Finishing:
+def edited(
+    remaps: bool, passes: Sequence[NamedPass], routines: Mapping[int, Any], opset: int | None = None
+) -> Finishing:
     """`routines` holds, by a callback's slot, the method of a `ModelCall` that it stands for."""
     calls: list[ModelCall] = []
     waiting: dict[Tensor, Sequence[Tensor]] = {}
@@ -44,16 +47,25 @@ def edited(remaps: bool, passes: Sequence[NamedPass], routines: Mapping[int, Any
     def finish(proto: onnx.ModelProto) -> onnx.ModelProto:
         model = protos.from_proto(proto)
         if calls:
-            _inline(model, calls)
+            _inline(model, calls, opset)
         return protos.to_proto(apply_passes(model, passes, remaps) if passes else model)
 
     callbacks = {slot: functools.partial(lower, method) for slot, method in routines.items()}
-    return Finishing(remaps and not passes, callbacks, finish)
+    return Finishing(remaps and not passes, callbacks, finish, opset)
 
 
-def _inline(model: ir.Model, calls: Sequence[ModelCall]) -> None:
+def _attribute_to(graph: ir.Graph, line: str | None) -> None:
+    """Other exporters leave stack traces, with their makers' folders. The line of the call takes their place."""
+    bodies, nodes = [graph, *graph.subgraphs()], list(graph.all_nodes())
+    values = [value for body in bodies for value in (*body.inputs, *body.initializers.values())]
+    for item in (*bodies, *nodes, *values, *(value for node in nodes for value in node.outputs)):
+        item.doc_string = line if isinstance(item, ir.Node) else None
+        item.metadata_props.clear()
+
+
+def _inline(model: ir.Model, calls: Sequence[ModelCall], wanted: int | None) -> None:
     files = dict.fromkeys(call.file for call in calls)
-    opset = max(own.opset_imports.get("", 0) for own in (model, *(file.model for file in files)))
+    opset = wanted or max(own.opset_imports.get("", 0) for own in (model, *(file.model for file in files)))
     opsets.respell(model, opset)
     converted = {}
     for file in files:
@@ -65,7 +77,7 @@ def _inline(model: ir.Model, calls: Sequence[ModelCall]) -> None:
         except ModelError as error:
             raise ModelError(f"{file.name} cannot be inlined: {error}") from None
         model.functions.update(other.functions)
-        model.ir_version = max(model.ir_version, other.ir_version)
+        model.ir_version = max(model.ir_version, other.ir_version, ir_version(opset))
     rules = Rules()
     stored: dict[int, ir.Value] = {}
 
@@ -77,6 +89,7 @@ def _inline(model: ir.Model, calls: Sequence[ModelCall]) -> None:
         graph.inputs.clear()
         graph.inputs.extend(inputs[name] for name in call.names)
         weights = [value for value in graph.initializers.values() if not value.is_graph_input()]
+        _attribute_to(graph, node.doc_string)
         results = e.splice(graph, operands(node))
         # A model that is called twice is stored once.
         for value in weights:

@@ -15,6 +15,7 @@ from tracer.backends.standard.reductions import REDUCTIONS
 from tracer.backends.standard.routines import ROUTINES
 from tracer.backends.standard.stacks import STACKS, new_stack
 from tracer.backends.standard.structure import SOURCES, STRUCTURE
+from tracer.backends.standard.versions import DEFAULT_OPSET
 from tracer.backends.standard.windows import WINDOWS
 from tracer.backends.standard.writer import Names, Writer
 from tracer.ir.dims import Shape
@@ -32,11 +33,15 @@ class Converted(NamedTuple):
 
 
 class Finishing(NamedTuple):
-    """Whether to write Gemm for a product and its bias, lowerings for callbacks by slot, and what edits the model."""
+    """Whether to write Gemm for a product and its bias, lowerings for callbacks by slot, and what edits the model.
+
+    With no `opset` it is the default one, which `edit` may raise.
+    """
 
     remaps: bool = False
     callbacks: Mapping[int, Callable[..., Sequence[Tensor]]] = MappingProxyType({})
     edit: Callable[[onnx.ModelProto], onnx.ModelProto] | None = None
+    opset: int | None = None
 
 
 AS_WRITTEN = Finishing()
@@ -54,9 +59,10 @@ def convert(graph: Graph, output_names: Sequence[str] | None = None, finishing: 
     graph, names = split_complex(graph), Names()
     inputs = [names.unique(value.name or f"input_{position}") for position, value in enumerate(graph.inputs)]
     outputs = _output_names(names, len(graph.outputs), output_names)
-    writer = Writer(names)
+    converter = _Converter(finishing)
+    writer = Writer(names, converter.emitter.opset)
     shapes = [_declared_shape(value) for value in graph.outputs] or [()]
-    model = writer.model(graph.name, _Converter(finishing).main(graph), inputs, outputs, shapes)
+    model = writer.model(graph.name, converter.main(graph), inputs, outputs, shapes)
     return Converted(finishing.edit(model) if finishing.edit else model, writer.checks, writer.origins)
 
 
@@ -101,7 +107,7 @@ def _fusable_products(graph: Graph) -> set[Value]:
 
 class _Converter:
     def __init__(self, finishing: Finishing) -> None:
-        self.emitter, self.finishing = Emitter(), finishing
+        self.emitter, self.finishing = Emitter(finishing.opset or DEFAULT_OPSET), finishing
         # The matrix products that only an addition beside them reads.
         self.fusable: set[Value] = set()
         self.tensors: dict[Value, Tensor] = {}
@@ -138,6 +144,8 @@ class _Converter:
         return [self.tensors[value] for value in graph.outputs]
 
     def _lower(self, node: Node, operands: Sequence[Tensor]) -> Tensor:
+        if node.op == "constant":
+            return self.emitter.constant(node.attrs["value"], name=node.output.name)
         if node.op in SOURCES:
             return SOURCES[node.op](self.emitter, **node.attrs)
         if node.op == "new_stack":

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import helper
 
+from tracer.backends.standard.versions import DEFAULT_OPSET
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Factor, Shape, Symbol
 from tracer.ir.graph import BOOL, INT64, Array, DType, Node
@@ -20,6 +21,7 @@ INT32, UINT8 = np.dtype(np.int32), np.dtype(np.uint8)
 
 # Constants up to this size are shared by value, and operators on them are computed at once.
 _SMALL = 64
+_NEVER_DROPPED = frozenset(["Floor", "Ceil", "Round", "Max", "Min"])
 _FOLDS: dict[str, Callable[..., Any]] = {
     "Add": np.add,
     "Sub": np.subtract,
@@ -62,7 +64,7 @@ class Body:
 class Tensor:
     """An ONNX value. Python's operators stand for ONNX's, so `/` truncates integers, and `==` is identity.
 
-    `shape` is known only for the values of the IR and for constants.
+    `shape` is known only for the values of the IR and for constants, `name` only for captured arrays.
     """
 
     emitter: Emitter
@@ -70,6 +72,7 @@ class Tensor:
     made_by: Operation | None = None
     constant: Array | None = None
     shape: Shape | None = None
+    name: str | None = None
 
     def op(self, op_type: str, *others: Operand, dtype: DType | None = None, **attrs: Any) -> Tensor:
         return self.emitter.op(op_type, self, *map(self.like, others), dtype=dtype, **attrs)
@@ -87,14 +90,24 @@ class Tensor:
             return self
         if self.constant is not None and self.constant.size <= _SMALL:
             with np.errstate(all="ignore"):
-                return self.emitter.constant(self.constant.astype(dtype))
+                return self.emitter.constant(self.constant.astype(dtype), name=self.name)
+        if dtype.kind in "iu" and dtype.itemsize < self.dtype.itemsize and self._may_be_rounded_by_a_cast():
+            # onnxruntime skips a cast to a float if one to a narrower integer follows, and so loses its rounding.
+            return (self.cast(INT32) & (1 << 8 * dtype.itemsize) - 1).cast(dtype)
         return self.op("Cast", dtype=dtype, to=helper.np_dtype_to_tensor_dtype(dtype))
+
+    def _may_be_rounded_by_a_cast(self) -> bool:
+        """Most other operators can be optimized away, and float16 ones are followed by casts of onnxruntime's own."""
+        if self.made_by is None:
+            return False
+        return self.dtype == FLOAT16 or (self.dtype == FLOAT32 and self.made_by.op_type not in _NEVER_DROPPED)
 
     def reshape(self, shape: Shape) -> Tensor:
         if shape == self.shape:
             return self
         if self.constant is not None and self.constant.size <= _SMALL and not dims.symbols(*shape):
-            return self.emitter.constant(self.constant.reshape([dims.evaluate(dim, {}) for dim in shape]))
+            reshaped = self.constant.reshape([dims.evaluate(dim, {}) for dim in shape])
+            return self.emitter.constant(reshaped, name=self.name)
         free = [dim for dim in shape if not isinstance(dim, int)]
         if len(free) == 1 and 0 not in shape:
             return self.op("Reshape", self.emitter.sizes([dim if isinstance(dim, int) else -1 for dim in shape]))
@@ -190,8 +203,8 @@ Operand: TypeAlias = Tensor | float
 class Emitter:
     """Appends operations to the innermost open body. One that this body or an outer one has is not repeated."""
 
-    def __init__(self) -> None:
-        self.body = Body()
+    def __init__(self, opset: int = DEFAULT_OPSET) -> None:
+        self.opset, self.body = opset, Body()
         self.origin: Node | None = None
         # Each symbol's value, as an int64 vector of one element.
         self.symbols: dict[Symbol, Tensor] = {}
@@ -202,10 +215,10 @@ class Emitter:
         self.body.inputs.append(Tensor(self, dtype, shape=shape))
         return self.body.inputs[-1]
 
-    def constant(self, value: Any, dtype: DType | None = None) -> Tensor:
+    def constant(self, value: Any, dtype: DType | None = None, name: str | None = None) -> Tensor:
         array = np.asarray(value, dtype)
-        key = (array.dtype, array.shape, array.tobytes()) if array.size <= _SMALL else id(array)
-        return self._constants.setdefault(key, Tensor(self, array.dtype, constant=array, shape=array.shape))
+        key = (array.dtype, array.shape, array.tobytes(), name) if array.size <= _SMALL else id(array)
+        return self._constants.setdefault(key, Tensor(self, array.dtype, constant=array, shape=array.shape, name=name))
 
     def full(self, shape: Shape, value: Any, dtype: DType) -> Tensor:
         return self.constant(value, dtype).expand(shape)

@@ -6,7 +6,7 @@ import contextlib
 import math
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -27,17 +27,36 @@ def needs_external_data(model: onnx.ModelProto) -> bool:
     return sum(_byte_size(tensor) for tensor in model.graph.initializer if tensor.HasField("raw_data")) > INLINE_LIMIT
 
 
-def save(model: onnx.ModelProto, path: str | os.PathLike[str]) -> None:
-    """Replaces the file at `path` whole or not at all. Past 2 GB, the constants go to `<path>.data`."""
+def save(model: onnx.ModelProto, path: str | os.PathLike[str], check: Callable[[Path], None] | None = None) -> None:
+    """Replaces the file at `path` whole or not at all. Past 2 GB, the constants go to `<path>.data`.
+
+    `check` gets the file before it takes that place, and may raise to keep it from doing so.
+    """
     target = Path(path)
+
+    def write(file: BinaryIO, content: onnx.ModelProto) -> None:
+        file.seek(0)
+        file.truncate()
+        file.write(content.SerializeToString(deterministic=True))
+        file.flush()
+
     with replacing(target) as file:
-        if needs_external_data(model):
-            data_path = target.with_name(f"{target.name}.data")
-            with replacing(data_path) as data:
-                file.write(_with_external_data(model, data, data_path.name).SerializeToString(deterministic=True))
-                file.flush()
-        else:
-            file.write(model.SerializeToString(deterministic=True))
+        if not needs_external_data(model):
+            write(file, model)
+            if check:
+                check(Path(file.name))
+            return
+        data_path = target.with_name(f"{target.name}.data")
+        with replacing(data_path) as data:
+            light = _with_external_data(model, data, Path(data.name).name)
+            data.flush()
+            if check:
+                write(file, light)
+                check(Path(file.name))
+            for entry in (entry for tensor in light.graph.initializer for entry in tensor.external_data):
+                if (entry.key, entry.value) == ("location", Path(data.name).name):
+                    entry.value = data_path.name
+            write(file, light)
 
 
 @contextlib.contextmanager

@@ -10,10 +10,10 @@ import onnx
 from onnx import helper
 
 from tracer.backends.standard.emitter import Body, Operation, Tensor
+from tracer.backends.standard.versions import ir_version
 from tracer.ir.dims import Shape
 from tracer.ir.graph import Node
 
-OPSET, IR_VERSION = 21, 10
 # Protobuf reads messages 100 deep, and each subgraph takes three levels.
 MAX_NESTING = 31
 
@@ -71,13 +71,23 @@ def _text(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+def _stem(operation: Operation) -> str:
+    origin, op_type = operation.origin, operation.op_type
+    if origin is None:
+        return op_type.lower()
+    if origin.op == "callback":
+        return _text(origin.attrs["what"])
+    return origin.op if origin.op.startswith(op_type.lower()) else f"{origin.op}/{op_type}"
+
+
 class Writer:
-    def __init__(self, names: Names) -> None:
+    def __init__(self, names: Names, opset: int) -> None:
         self.checks: dict[str, Node] = {}
         self.origins: dict[str, Node] = {}
         self._names = names
         self._named: dict[Tensor, str] = {}
-        self._model = onnx.ModelProto(ir_version=IR_VERSION, producer_name="tracer")
+        self._model = onnx.ModelProto(ir_version=ir_version(opset), producer_name="tracer")
+        self._model.opset_import.add(domain="", version=opset)
 
     def model(
         self,
@@ -90,7 +100,6 @@ class Writer:
         _prune(body, set())
         _give_own_outputs(body)
         self._named.update(zip([*body.inputs, *body.outputs], [*inputs, *outputs]))
-        self._model.opset_import.add(domain="", version=OPSET)
         graph = self._model.graph
         graph.name = _text(name) or "graph"
         graph.input.extend(self._declaration(tensor, tensor.shape, named_sizes=True) for tensor in body.inputs)
@@ -107,7 +116,7 @@ class Writer:
     def _name(self, tensor: Tensor) -> str:
         if tensor not in self._named:
             array = tensor.constant
-            self._named[tensor] = self._names.unique("carried" if array is None else "constant")
+            self._named[tensor] = self._names.unique("carried" if array is None else tensor.name or "constant")
             if array is not None:
                 # Filled in place: copying a message serialises it, which fails past 2 GB.
                 initializer = self._model.graph.initializer.add(name=self._named[tensor], dims=array.shape)
@@ -119,9 +128,7 @@ class Writer:
         for operation in body.operations:
             origin = operation.origin
             node = graph.node.add(op_type=operation.op_type)
-            same = origin is None or origin.op.startswith(operation.op_type.lower())
-            stem = operation.op_type.lower() if origin is None else origin.op
-            node.name = self._names.unique(stem if same else f"{stem}/{operation.op_type}")
+            node.name = self._names.unique(_stem(operation))
             node.input.extend(self._name(tensor) if tensor else "" for tensor in operation.inputs)
             for position, tensor in enumerate(operation.outputs):
                 if tensor not in self._named:

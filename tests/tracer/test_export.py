@@ -1,6 +1,10 @@
 """`f.export`: what becomes an input, what things are called, and what is refused."""
 
 import functools
+import os
+import re
+import subprocess
+import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +12,7 @@ import onnx
 import onnxruntime
 import pytest
 from comparing import assert_same
+from onnx.reference import ReferenceEvaluator
 
 import tracer
 from tracer import Spec
@@ -142,3 +147,86 @@ def test_a_refusal_names_its_cause_and_leaves_the_old_file(tmp_path, function, o
     with pytest.raises(error, match=message):
         strict(function).export(path, X, **options)
     assert path.read_text() == "old"
+
+
+def test_the_opset_can_be_chosen(tmp_path):
+    function, path = strict(lambda x: np.abs(np.fft.rfft(x)).max(axis=0)), tmp_path / "model.onnx"
+    for opset, ir_version in [(18, 8), (None, 10), (np.int64(24), 12), (28, 14)]:
+        function.export(path, X, opset=opset)
+        onnx.checker.check_model(model := onnx.load(path), full_check=True)
+        assert (model.opset_import[0].version, model.ir_version) == (opset or 21, ir_version)
+        assert function.get_concrete_function(Spec(X.shape, X.dtype)).to_onnx(opset=opset) == model
+    for opset in (17, 99):
+        with pytest.raises(ValueError, match=rf"opset must be from 18 to \d+, .* not {opset}"):
+            function.export(path, X, opset=opset)
+    with pytest.raises(TypeError, match="opset is an int"):
+        function.export(path, X, opset="21")
+
+
+class Network:
+    def __init__(self):
+        self.layers = [{"weight": np.arange(300.0).reshape(100, 3) / 300, "bias": np.linspace(0, 1, 100)}]
+        self.gain = np.array([1.0, 2.0, 3.0])
+
+    @strict
+    def run(self, x):
+        hidden = np.tanh((x * self.gain) @ self.layers[0]["weight"].T + self.layers[0]["bias"])
+        while hidden.max() > 0.1:
+            hidden = hidden / 2
+        return hidden[hidden.argmax(axis=0)[:2]]
+
+
+def test_initializers_are_named_after_captured_arrays_and_nodes_know_their_lines(tmp_path):
+    Network().run.export(tmp_path / "model.onnx", Spec(["batch", 3], np.float64))
+    model = onnx.load(tmp_path / "model.onnx")
+    names = {tensor.name for tensor in model.graph.initializer}
+    assert names >= {"self_gain", "self_layers_0_weight", "self_layers_0_bias"}
+    assert all(re.fullmatch(r"test_export.py:\d+", node.doc_string) for node in model.graph.node[1:-3])
+    assert os.path.dirname(__file__).encode() not in (tmp_path / "model.onnx").read_bytes()
+
+
+def test_the_reference_runtime_runs_an_export():
+    model = Network().run.get_concrete_function(Spec(["batch", 3], np.float64)).to_onnx(opset=18)
+    for x in (X, np.tile(-X, (3, 1))):
+        assert_same(ReferenceEvaluator(model).run(None, {"x": x}), [Network().run.python_function(x)], 1e-12)
+
+
+@pytest.mark.parametrize(("own", "wanted"), [(11, 18), (21, 19), (17, 25)])
+def test_a_loaded_model_takes_the_chosen_opset_and_leaves_its_makers_folders_behind(tmp_path, own, wanted):
+    text = f'<ir_version: 10, opset_import: ["": {own}]> g (double[n,3] x) => (double[n,3] y) {{ y = Abs(x) }}'
+    inner = onnx.parser.parse_model(text)
+    inner.graph.node[0].doc_string = "/home/maker/net.py(12): forward"
+    inner.graph.node[0].metadata_props.add(key="stack_trace", value="/home/maker/net.py")
+    onnx.save(inner, tmp_path / "inner.onnx")
+    loaded = tracer.load(tmp_path / "inner.onnx")
+    strict(lambda x: loaded(x - 2)).export(tmp_path / "model.onnx", X, opset=wanted)
+    model = onnx.load(tmp_path / "model.onnx")
+    assert [entry.version for entry in model.opset_import] == [wanted]
+    assert model.graph.node[1].name.startswith("inner.onnx")
+    assert model.graph.node[1].doc_string == model.graph.node[0].doc_string
+    assert b"maker" not in model.SerializeToString()
+
+
+@pytest.mark.slow
+def test_the_same_bytes_whatever_the_process_the_hash_seed_and_the_folder(tmp_path):
+    source = """
+import numpy as np
+weights = {name: np.full(3, len(name), np.float32) for name in ("a", "bb", "ccc")}
+def run(x, y, steps):
+    assert x.min() > -99, "too low"
+    low, high, rows = x, x + 1, []
+    for _ in range(steps):
+        if low.sum() > 0:
+            low, high = high * weights["a"], low - weights["bb"]
+        rows.append(low[0] + weights["ccc"])
+    return {"rows": rows, "both": np.concatenate([high, y]), "kept": np.sort(y[y > 0])}
+"""
+    inputs = ["--input", "x:float32[n,3]", "--input", "y:float32[m,3]", "--input", "steps:int64[]"]
+    for seed in "123":
+        (folder := tmp_path / seed).mkdir()
+        (folder / "model.py").write_text(source)
+        command = [sys.executable, "-m", "tracer", "export", f"{folder}/model.py:run", *inputs, "--opset", "19"]
+        done = subprocess.run(command, cwd=folder, env=os.environ | {"PYTHONHASHSEED": seed}, capture_output=True)
+        assert (done.returncode, done.stderr) == (0, b"")
+    assert len({path.read_bytes() for path in tmp_path.glob("*/run.onnx")}) == 1
+    assert onnx.load(tmp_path / "1" / "run.onnx").opset_import[0].version == 19

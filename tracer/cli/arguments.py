@@ -54,6 +54,8 @@ def _parser() -> argparse.ArgumentParser:
     listing(export, "--input", "x:float32[batch,784]", "an argument's dtype and sizes, or name=value for a fixed one")
     export.add_argument("-o", "--output", help="by default <function>.onnx")
     listing(export, "--output-names", "a,b", "names for the outputs")
+    export.add_argument("--opset", type=int, help="from 18 to the newest that onnxruntime loads (default: 21)")
+    export.add_argument("--no-check", action="store_true", help="do not compare the file with the function")
 
     for each in (optimize, export):
         listing(each, "--passes", "a,b:key=value", "registered passes, to run in this order after the default ones")

@@ -156,7 +156,8 @@ def export(given: Namespace) -> None:
             args, named = [value for _, value in inputs], {}
         static = [key for key, value in inputs if key and not isinstance(value, Spec)]
         more = {"static": static, "output_names": sources.items(given.output_names)}
-        target.export(path, *args, **named, **{key: value for key, value in more.items() if value})
+        chosen = {key: value for key, value in more.items() if value}
+        target.export(path, *args, **named, **chosen, opset=given.opset, check=not given.no_check)
     except TypeError as error:
         raise ValueError(f"{name} cannot be exported with these inputs: {error}") from error
     print("Wrote", path)

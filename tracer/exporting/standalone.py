@@ -1,27 +1,30 @@
-"""Traces a function into a graph that stands on its own, and names that graph's inputs and outputs."""
+"""Traces a function into a graph that stands on its own."""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import numbers
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+import types
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.backends.executable import finishing, wants_remapping
+from tracer.backends.executable import wants_remapping
 from tracer.backends.onnx_pass import split_passes
-from tracer.capture.attempt import Refused, attempt
+from tracer.capture.attempt import Refused, attempt, first_line
 from tracer.capture.effects import Effects
 from tracer.capture.inputs import History, identifier
-from tracer.capture.objects import MadeObject
+from tracer.capture.objects import MadeObject, OutsideObject
 from tracer.capture.proxies import Container, Proxy, python_type
 from tracer.capture.recording import Recording
 from tracer.control.branches import has_runs
 from tracer.control.forms import Alternatives, number_type
-from tracer.errors import TraceError, located, warn_at
-from tracer.ir.graph import Array, Graph, Value
+from tracer.errors import TraceError, located
+from tracer.exporting.arguments import is_data, told_apart
+from tracer.ir.graph import Array, Graph, Source, Value
 from tracer.ir.passes import Pass, Step, optimize
 from tracer.ir.passes.custom import NamedPass
 from tracer.ir.passes.registry import resolve
@@ -32,21 +35,7 @@ from tracer.spec import Spec, is_constant
 from tracer.tracing.dispatch import mapped
 from tracer.tracing.guards import Path
 from tracer.tracing.trace import Unsupported, user_line
-from tracer.tracing.values import Recipe, Traced, TracedArray
-
-if TYPE_CHECKING:
-    import onnx
-
-
-def described(values: Any) -> Any:
-    """Arguments with a `Spec` in place of each array."""
-    return mapped(lambda x: Spec(x.shape, x.dtype) if type(x) is np.ndarray and not is_constant(x) else x, values)
-
-
-def _is_data(value: Any) -> bool:
-    """Any other argument, such as a model, is taken as it is now."""
-    kinds = list, tuple, dict, np.ndarray, np.generic, Spec, numbers.Complex
-    return isinstance(value, kinds) or dataclasses.is_dataclass(value)
+from tracer.tracing.values import Recipe, Traced, TracedArray, new_array
 
 
 def opened(item: Any) -> Any:
@@ -86,16 +75,23 @@ class _Standalone(Recording):
     def __init__(self, name: str, static: Collection[str], dynamic: Mapping[str, Any], strips_debugging: bool) -> None:
         super().__init__(name, History(), True, strips_debugging)
         self.effects, self._static, self._dynamic = _Silenced(self), static, dynamic
+        self.graph_inputs = self.graph.inputs
         self.arguments: set[str] = set()
         self.numbers: dict[str, Path] = {}
         self.freed: set[str] = set()
+        # The array, `Spec` or number that was given for each input.
+        self.given: dict[Value, Any] = {}
 
-    def _is_input(self, path: Path) -> bool:
+    def is_input(self, path: Path) -> bool:
         return path.parameter in self.arguments and path.parameter not in self._static
 
     def declared_array(self, array: Array, path: Path) -> TracedArray | None:
-        is_input = self._is_input(path) and not is_constant(array)
-        return self.admit_spec(Spec(array.shape, array.dtype), path) if is_input else None
+        is_input = self.is_input(path) and not is_constant(array)
+        if not is_input:
+            return None
+        declared = self.admit_spec(Spec(array.shape, array.dtype), path)
+        self.given[self.graph_inputs[-1]] = array
+        return declared
 
     def admit_array(self, array: Array, path: Path) -> TracedArray:
         return self.inputs.frozen(array, path)
@@ -111,13 +107,17 @@ class _Standalone(Recording):
             if not -len(shape) <= axis < len(shape):
                 raise Unsupported(f"`dynamic` names axis {axis} of {path.label}, which has {len(shape)} axes")
             shape[axis] = size
-        return self.inputs.declared(Spec(shape, spec.dtype), path.label)
+        declared = self.inputs.declared(Spec(shape, spec.dtype), path.label)
+        self.given[self.graph_inputs[-1]] = spec
+        return declared
 
     def admit_number(self, number: Any, path: Path) -> Any:
-        if not self._is_input(path) or not isinstance(number, numbers.Complex):
+        if not self.is_input(path) or not isinstance(number, numbers.Complex):
             return number
         self.numbers[path.label] = path
-        return self.inputs.number(number, path)
+        traced = self.inputs.number(number, path)
+        self.given[self.graph_inputs[-1]] = number
+        return traced
 
     def integer(self, code: str, label: str, example: int) -> Any:
         return None
@@ -131,25 +131,47 @@ class _Standalone(Recording):
         return {label for label, path in self.numbers.items() if re.search(rf"\b{path.code}\b", held)}
 
 
-def _outputs(result: Any) -> Iterator[tuple[str | None, Value]]:
+class Output(NamedTuple):
+    """`keys` lead to it in the function's result, unless it is `array` after the function wrote to that."""
+
+    name: str | None
+    value: Value
+    keys: tuple[Any, ...] = ()
+    array: Array | Spec | None = None
+
+    @property
+    def is_written(self) -> bool:
+        return self.array is not None
+
+
+def _outputs(result: Any) -> Iterator[Output]:
     """Each array or number in a result, with the name that its keys and fields give it."""
-    pending: list[tuple[tuple[str, ...], bool, Any]] = [((), False, result)]
+    pending: list[tuple[tuple[Any, ...], bool, Any]] = [((), False, result)]
     while pending:
         keys, is_named, item = pending.pop()
         fields = item.fields_ if isinstance(item, MadeObject) else item if isinstance(item, Mapping) else None
         if isinstance(item, tuple) and hasattr(item, "_fields"):
             fields = dict(zip(item._fields, item))
         if fields is not None:
-            pending += [((*keys, str(key)), True, x) for key, x in reversed(list(fields.items()))]
+            pending += [((*keys, key), True, x) for key, x in reversed(list(fields.items()))]
         elif isinstance(item, Sequence) and not isinstance(item, str | bytes) and not has_runs(item):
-            pending += [((*keys, str(n)), is_named, x) for n, x in reversed(list(enumerate(item)))]
+            pending += [((*keys, n), is_named, x) for n, x in reversed(list(enumerate(item)))]
         elif item is not None:
-            yield "_".join(keys) if is_named else None, _as_output(item)
+            yield Output("_".join(map(str, keys)) if is_named else None, _as_output(item), keys)
+
+
+def _scalar_type(item: Any) -> Any:
+    """A file has one form for numbers and for arrays without axes."""
+    return item.dtype.type if isinstance(item, TracedArray) and not item.ndim else number_type(item)
 
 
 def _as_output(item: Any) -> Value:
-    if isinstance(item, Alternatives) and all(kinds := list(map(number_type, item.options))):
-        return tensor(item.apply(lambda option: tensor(option, np.result_type(*kinds)))).value
+    if isinstance(item, Alternatives) and all(kinds := list(map(_scalar_type, item.options))):
+        dtype = np.result_type(*kinds)
+        return tensor(item.apply(lambda option: new_array(tensor(option, dtype).value)[()])).value
+    if has_runs(item) and len(item) == 1:
+        # `np.array` would make an empty list float64, but here it has the type of the items that it might have had.
+        return tensor(item[0].stacked()).value
     if isinstance(item, Traced) or number_type(item) or has_runs(item):
         return tensor(item).value
     kind = (
@@ -160,12 +182,48 @@ def _as_output(item: Any) -> Value:
     raise Unsupported(f"it returns {kind}, which an ONNX model cannot")
 
 
+class Call(NamedTuple):
+    """What it takes to make the traced call in Python, and to undo it."""
+
+    run: Callable[[Sequence[Any]], Any]
+    source: Source | None
+    values: tuple[Any, ...]
+    # For each input of the graph, the array, `Spec` or number among `values`.
+    examples: list[Any]
+    # The outside objects that it meets with their labels, the ids of those that hold inputs, and the arrays it writes.
+    objects: list[tuple[Any, str]]
+    argument_objects: set[int]
+    written: list[Array]
+
+
+def _call(trace: _Standalone, function: Any, parameters: Parameters, values: tuple[Any, ...]) -> Call:
+    met = trace.membrane.met()
+    # A module gains attributes when it imports lazily, and must keep them.
+    modules = {id(real) for real, item, _ in met if isinstance(real, types.ModuleType) and not _is_changed(item)}
+    return Call(
+        functools.partial(parameters.call, function),
+        first_line(function),
+        values,
+        [trace.given[value] for value in trace.graph.inputs],
+        [(real, path.label) for real, _, path in met if id(real) not in modules],
+        {id(real) for real, item, path in met if isinstance(item, OutsideObject) and trace.is_input(path)},
+        [x.memory for x in trace.inputs.arrays if x.is_written and x.memory is not None],
+    )
+
+
+def _is_changed(item: Any) -> bool:
+    return isinstance(item, Proxy) and type(item).is_changed_(item)
+
+
 @dataclasses.dataclass
 class Standalone:
     graph: Graph
     optimized: Graph
     steps: list[Step]
-    output_names: list[str | None]
+    outputs: list[Output]
+    call: Call
+    options: Mapping[str, bool]
+    has_users_passes: bool
     size_names: dict[str, str]
     notices: list[tuple[Any, str]]
     remaps: bool
@@ -188,19 +246,22 @@ def trace_standalone(
     for unknown in fixed.difference(parameters.names):
         raise ValueError(f"`static` names {unknown!r}, which is not a parameter of {name}")
 
-    def run(trace: Any) -> list[tuple[str | None, Value]]:
-        trace.arguments = {
-            key for key, x in zip(parameters.names, values) if key in given and key != "self" and _is_data(x)
-        }
+    data = {key for key, x in zip(parameters.names, values) if key in given and key != "self" and is_data(x)}
+    values = tuple(told_apart(x) if key in data - fixed else x for key, x in zip(parameters.names, values))
+
+    def run(trace: Any) -> list[Output]:
+        trace.arguments = data
         arguments = [
             trace.admit(x, Path(f"values[{n}]", key, key)) for n, (key, x) in enumerate(zip(parameters.names, values))
         ]
         # Every array among the arguments is an input, in order, whether the function reads it or not.
         mapped(opened, [x for key, x in zip(parameters.names, arguments) if key in trace.arguments])
         outputs = list(_outputs(parameters.call(trace.admit(function, Path("function", name)), arguments)))
-        written = [x for x in trace.inputs.arrays if x.is_written]
-        outputs += [(f"{x.initial.name}_out", trace.reshape(x.storage.read(), x.initial.shape)) for x in written]
-        trace.graph.outputs = [value for _, value in outputs]
+        for x in trace.inputs.arrays:
+            if x.is_written:
+                contents = trace.reshape(x.storage.read(), x.initial.shape)
+                outputs.append(Output(f"{x.initial.name}_out", contents, array=trace.given.get(x.initial, x.memory)))
+        trace.graph.outputs = [output.value for output in outputs]
         return outputs
 
     forced: list[tuple[Any, str]] = []
@@ -225,39 +286,12 @@ def trace_standalone(
     for unknown in set(dynamic or ()) - trace.freed:
         raise ValueError(f"`dynamic` names {unknown!r}, which is not an array argument of {name}")
     notices = [*forced, *trace.fallbacks]
-    changed = [
-        path.label for _, item, path in trace.membrane.met() if isinstance(item, Proxy) and type(item).is_changed_(item)
-    ]
+    changed = [path.label for _, item, path in trace.membrane.met() if _is_changed(item)]
     notices += [(None, f"what {name} stores in {label} is left out of the exported model") for label in changed]
     size_names = {symbol.name: text for symbol, text in trace.inputs.size_names.items()}
     on_graph, on_model = split_passes(resolve(passes))
     optimized, steps = optimize(trace.graph, options, on_graph)
     assert isinstance(trace.effects, _Silenced)
     finishes = wants_remapping(options), on_model, trace.effects.model_calls
-    return Standalone(trace.graph, optimized, steps, [key for key, _ in outputs], size_names, notices, *finishes)
-
-
-def to_model(standalone: Standalone, output_names: Sequence[str] | str | None) -> onnx.ModelProto:
-    from tracer.backends.standard import to_onnx
-
-    optimized, names = standalone.optimized, list(standalone.output_names)
-    if output_names is not None:
-        chosen = [output_names] if isinstance(output_names, str) else list(output_names)
-        if len(chosen) > len(names) or None in names[len(chosen) :]:
-            raise ValueError(f"{len(chosen)} output names were given for {len(names)} outputs")
-        names[: len(chosen)] = chosen
-    taken, final = {value.name for value in optimized.inputs}, []
-    for position, name in enumerate(names):
-        name = name or ("output" if names.count(None) == 1 and position == 0 else f"output_{position}")
-        while name in taken and position >= len(output_names or ()):
-            name += "_out"
-        taken.add(name)
-        final.append(name)
-    model = to_onnx(optimized, final, finishing(standalone.remaps, standalone.model_passes, standalone.model_calls))
-    for info in (*model.graph.input, *model.graph.output):
-        for dim in info.type.tensor_type.shape.dim:
-            if dim.dim_param in standalone.size_names:
-                dim.dim_param = standalone.size_names[dim.dim_param]
-    for source, notice in standalone.notices:
-        warn_at(notice, source, UserWarning)
-    return model
+    checks = _call(trace, function, parameters, values), options, bool(passes)
+    return Standalone(trace.graph, optimized, steps, outputs, *checks, size_names, notices, *finishes)

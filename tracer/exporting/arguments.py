@@ -1,0 +1,70 @@
+"""The arguments of an export, and copies of them that hold other arrays."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import numbers
+import types
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from tracer.spec import Spec, is_constant
+from tracer.tracing.dispatch import mapped
+
+
+def described(values: Any) -> Any:
+    """Arguments with a `Spec` in place of each array."""
+    return mapped(lambda x: Spec(x.shape, x.dtype) if type(x) is np.ndarray and not is_constant(x) else x, values)
+
+
+def is_data(value: Any) -> bool:
+    """Any other argument, such as a model, is taken as it is now."""
+    kinds = list, tuple, dict, np.ndarray, np.generic, Spec, numbers.Complex
+    return isinstance(value, kinds) or dataclasses.is_dataclass(value)
+
+
+def _attributes(item: Any) -> dict[str, Any]:
+    names = [field.name for field in dataclasses.fields(item)] if dataclasses.is_dataclass(item) else []
+    return {name: getattr(item, name) for name in names if hasattr(item, name)} | getattr(item, "__dict__", {})
+
+
+def replaced(tree: Any, change: Callable[[Any], Any], objects: Collection[int] = ()) -> Any:
+    """`tree` with `change` applied to its arrays and `Spec`s. What holds none of them is not copied.
+
+    Besides containers and dataclasses it looks into the objects that have these ids.
+    """
+    around: set[int] = set()
+
+    def visit(item: Any) -> Any:
+        if isinstance(item, Spec) or (type(item) is np.ndarray and not is_constant(item)):
+            return change(item)
+        if id(item) in around or isinstance(item, type | types.ModuleType | types.FunctionType):
+            return item
+        if isinstance(item, list | tuple | dict):
+            parts = dict(item if isinstance(item, dict) else enumerate(item))
+        elif dataclasses.is_dataclass(item) or id(item) in objects:
+            parts = _attributes(item)
+        else:
+            return item
+        around.add(id(item))
+        changed = {key: new for key, old in parts.items() if (new := visit(old)) is not old}
+        around.remove(id(item))
+        if not changed:
+            return item
+        if isinstance(item, tuple):
+            return tuple.__new__(type(item), (parts | changed).values())
+        twin = copy.copy(item)
+        store: Any = type(twin).__setitem__ if isinstance(twin, list | dict) else object.__setattr__
+        for key, new in changed.items():
+            store(twin, key, new)
+        return twin
+
+    return visit(tree)
+
+
+def told_apart(tree: Any) -> Any:
+    """An array or a `Spec` that is given twice stands for two inputs, so each place gets an object of its own."""
+    return replaced(tree, lambda leaf: copy.copy(leaf) if isinstance(leaf, Spec) else leaf.view())
