@@ -60,8 +60,9 @@ def reduced(function: Function, recipe: Made | None = None) -> Any:
     sent = [each for each in _sent_whole(function) if not (recipe and each is inner)] if by_value else []
     identity = vars(function).setdefault("_identity", os.urandom(16).hex())
     contents = recipe or (isinstance(inner, FunctionType) and _reference(inner, by_value)) or inner
+    files = [(each, each.__code__.co_filename) for each in sent]
     # The state follows the object, since a function may refer to itself.
-    state = contents, function._settings, identity, sent, source.texts_of(sent)
+    state = contents, function._settings, identity, files, source.texts_of(sent)
     return _blank, (type(function),), state, None, None, _fill
 
 
@@ -70,17 +71,23 @@ def _blank(kind: type[Function]) -> Function:
 
 
 def _fill(function: Function, state: tuple[Any, ...]) -> None:
-    inner, settings, identity, sent, texts = state
+    inner, settings, identity, files, texts = state
     type(function).__init__(function, inner, settings)
     source.receive(texts)
     shared, codes = _arrived.setdefault(identity, ({name: vars(function)[name] for name in _SHARED}, {}))
     vars(function).update(shared, _identity=identity)
-    for each in sent:
-        each.__code__ = codes.setdefault((each.__code__.co_filename, each.__code__), each.__code__)
+    for each, file in files:
+        each.__code__ = codes.setdefault((file, each.__code__), _in_file(each.__code__, file))
     with contextlib.suppress(KeyError):  # Another thread may have dropped it.
         _arrived.move_to_end(identity)
     if len(_arrived) > _MOST_REMEMBERED:
         _arrived.popitem(last=False)
+
+
+def _in_file(code: CodeType, file: str) -> CodeType:
+    """cloudpickle may drop the name of the file, which leads to the source."""
+    constants = tuple(_in_file(part, file) if isinstance(part, CodeType) else part for part in code.co_consts)
+    return code.replace(co_filename=file, co_consts=constants)
 
 
 def _caller() -> FrameType:
@@ -110,7 +117,7 @@ def _look_up(item: Any) -> tuple[str, str, Any]:
 def _reference(item: Any, by_value: bool) -> Made | None:
     module, name, found = _look_up(item)
     if by_value:
-        registry = getattr(sys.modules.get("cloudpickle"), "list_registry_pickle_by_value", set)()
+        registry: set[str] = getattr(sys.modules.get("cloudpickle"), "list_registry_pickle_by_value", set)()
         if any(f"{module}.".startswith(f"{package}.") for package in ("__main__", "__mp_main__", *registry)):
             return None
     attributes: list[str] = []
