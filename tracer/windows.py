@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -88,7 +88,7 @@ def average_pool(
 
 
 def _pooling(x: Any, window: Any, strides: Any, padding: Any, ceil_mode: bool) -> dict[str, Ints]:
-    window = _ints("window", window, rank := max(1, len(window) if np.iterable(window) else x.ndim - 2), 1)
+    window = _ints("window", window, rank := max(1, len(window) if isinstance(window, Sized) else x.ndim - 2), 1)
     _require_rank("pooling", x, rank)
     strides, before = _ints("strides", strides, rank, 1), _ints("padding", padding, rank, 0)
     if any(pad >= width for pad, width in zip(before, window)):

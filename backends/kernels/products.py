@@ -28,6 +28,8 @@ _STREAMED_DEPTH, _STREAMED_BYTES = 16, 4096
 _PACKED_DEPTH, _PACKED_BYTES = 512, 512
 # Rows this many bytes apart compete for the same few lines of the cache.
 _CACHE_WAY, _TURNED = 4096, 4
+# A transposed left operand whose columns are this many bytes apart is copied, if this many panels share the copy.
+_FAR_APART, _FEWEST_SHARING = 512, 4
 _FEWEST_MIRRORED, _MIRRORED_BAND = 100, 8
 _REGISTERS, _UNROLLED = 16, 4
 
@@ -37,6 +39,7 @@ class _Tiling(NamedTuple):
     vectors: int
     lanes: int
     is_packed: bool
+    packs_left: bool
 
     @property
     def columns(self) -> int:
@@ -75,7 +78,11 @@ def _tiling(product: Product, sizes: Sizes, lanes: int) -> _Tiling:
 
     tiles = [(height, n) for n in (2, 3, 4, 1) for height in range(8, 0, -1) if height * n + n + 1 <= _REGISTERS]
     is_packed = rows > _MOST_UNPACKED_ROWS or product.right.strides[-1] != 1
-    return _Tiling(*min(tiles, key=cycles), lanes, is_packed)
+    height, vectors = min(tiles, key=cycles)
+    *_, down, across = product.left.strides
+    is_far_apart = down == 1 and sizes(across) * product.left.buffer.dtype.itemsize >= _FAR_APART
+    packs_left = is_packed and is_far_apart and columns >= _FEWEST_SHARING * vectors * lanes
+    return _Tiling(height, vectors, lanes, is_packed, packs_left)
 
 
 def work(product: Product, sizes: Sizes) -> float:
@@ -98,6 +105,7 @@ class _Emitter:
         self._most_panels = (_PACKED_BYTES if tiling.is_packed else _STREAMED_BYTES) // dtype.itemsize // tiling.columns
         self._rows, self._inner, self._columns = map(self._integer, product.shape[-3:])
         self._packed = fn.stack(Type(self._scalar), self._depth * tiling.columns * self._most_panels**tiling.is_packed)
+        self._packed_left = fn.stack(Type(self._scalar), self._depth * tiling.rows if tiling.packs_left else 1)
         self._spare_tile = fn.stack(Type(self._scalar), tiling.rows * tiling.columns)
 
     def _integer(self, dim: Dim) -> Reg:
@@ -147,10 +155,12 @@ class _Emitter:
             if tiling.is_packed:
                 with fn.loop(*panels) as panel:
                     self._pack(packed(panel), start, depth, panel * width)
-                with fn.loop(*tiles) as tile, fn.loop(*panels) as panel:
-                    top, turn = tile * tiling.rows, panel - panels[0]
-                    with fn.when((top < (panel + 1) * width) | (not self._is_symmetric)):
-                        self._tile(top, panel * width, start, depth, packed(panel), width, turn)
+                with fn.loop(*tiles) as tile:
+                    top = tile * tiling.rows
+                    if tiling.packs_left:
+                        self._pack_left(top, start, depth)
+                    with fn.loop(*panels) as panel, fn.when((top < (panel + 1) * width) | (not self._is_symmetric)):
+                        self._tile(top, panel * width, start, depth, packed(panel), width, panel - panels[0])
             else:
                 with fn.loop(*panels) as panel:
                     source, stride = self._in_place(start, depth, panel * width)
@@ -183,6 +193,17 @@ class _Emitter:
             with fn.when(column + j >= self._columns), fn.loop(0, depth) as k:
                 target.at(k * width + j, self._scalar).store(fn.constant(0, Type(self._scalar)))
 
+    def _pack_left(self, top: Reg, start: Reg, depth: Reg) -> None:
+        """Copies a tile's rows of a transposed operand, column after column. Rows past the end repeat the last one."""
+        fn, left, height = self._fn, self._product.left, self._tiling.rows
+        is_whole = top + height <= self._rows
+        with fn.when(is_whole), fn.loop(0, depth) as k:
+            source = self._at(self._left, left, top, start + k)
+            self._packed_left.at(k * height, self._scalar).store(source.load(Type(self._scalar, height)))
+        with fn.when(~is_whole), fn.loop(0, depth) as k, fn.loop(0, height) as n:
+            source = self._at(self._left, left, fn.intrinsic("smin", top + n, self._rows - 1), start + k)
+            self._packed_left.at(k * height + n, self._scalar).store(source.load(Type(self._scalar)))
+
     def _pack_turned(self, target: Reg, start: Reg, depth: Reg, column: Reg) -> Reg:
         """For a panel whose columns are adjacent in memory: a square at a time. Gives the rows that it has done."""
         fn, right, width = self._fn, self._product.right, self._tiling.columns
@@ -201,7 +222,7 @@ class _Emitter:
     def _tile(
         self, top: Reg, column: Reg, start: Reg, depth: Reg, panel: Reg, stride: Reg, turn: Reg | None = None
     ) -> None:
-        """In its `turn` among the panels of a packed block, a tile fetches two rows of the tile below."""
+        """In its `turn` among the panels of a packed block, a tile fetches a part of the tile below."""
         fn, tiling, product = self._fn, self._tiling, self._product
         rows = [top + n for n in range(tiling.rows)]
         if product.shape[-3] % tiling.rows != 0:
@@ -210,6 +231,8 @@ class _Emitter:
         offsets = range(0, tiling.columns, tiling.lanes)
         sums = {(n, j): Variable(fn.constant(0, self._vector)) for n in range(tiling.rows) for j in offsets}
         lefts, step = [self._at(self._left, product.left, row, start) for row in rows], product.left.strides[-1]
+        if tiling.packs_left:
+            lefts, step = [self._packed_left.at(n, self._scalar) for n in range(tiling.rows)], tiling.rows
 
         def advance(k: Reg) -> None:
             source = panel.at(k * stride, self._scalar)
@@ -223,17 +246,19 @@ class _Emitter:
                     sums[n, j].set(fn.intrinsic("fmuladd", element, vector, sums[n, j].get()))
 
         coming = []
-        if turn is not None and step == 1:
+        if turn is not None and tiling.packs_left:
+            coming = [self._at(self._left, product.left, top + 2 * tiling.rows - 1, start + (turn & _UNROLLED - 1))]
+        elif turn is not None and step == 1:
             below = (top + tiling.rows + fn.intrinsic("smin", turn * 2 + n, tiling.rows - 1) for n in range(2))
             coming = [self._at(self._left, product.left, row, start) for row in below]
-            for row in rows:
-                _prefetch(self._at(self._result, product.result, row, column))
+        for row in rows if coming else ():
+            _prefetch(self._at(self._result, product.result, row, column))
         whole = depth & -_UNROLLED
         with fn.loop(0, whole, _UNROLLED) as k:
             for n in range(_UNROLLED):
                 advance(k + n)
             for row in coming:
-                _prefetch(row.at(k, self._scalar))
+                _prefetch(row.at(k * self._integer(product.left.strides[-1]), self._scalar))
         with fn.loop(whole, depth) as k:
             advance(k)
         self._store({place: total.get() for place, total in sums.items()}, rows, column, start.eq(0))

@@ -108,7 +108,11 @@ class _Expansion:
         return Formula(x.b, source).transpose([own.index(axis) for axis in order])
 
     def _from_order(self, x: Formula, order: list[int]) -> Formula:
-        result = x.transpose(_inverse(order))
+        """For a reader that knows no layouts it is stored first, or it would be computed against the grain."""
+        if order == sorted(order):
+            return x
+        is_batch_last = order[-1] == 0
+        result = (x.op("copy") if is_batch_last else x).transpose(_inverse(order))
         self._laid_out[result.value] = x.value, order
         return result
 
@@ -165,7 +169,7 @@ def _padded(x: Formula, before: Sequence[int], after: Sequence[int], fill: float
     """`before` and `after` have an entry for each axis."""
     for axis, (start, end) in enumerate(zip(before, after)):
         left, right = ([x.filled(fill, placed(x.shape, axis, count))] if count else [] for count in (start, end))
-        first, *others = *left, x, *right
+        first, *others = left + [x] + right
         x = first.op("concatenate", *others, axis=axis) if others else x
     return x
 

@@ -34,7 +34,7 @@ def _padded(x: Array, before: Ints, after: Ints, fill: float = 0) -> Array:
 def _patches(padded: Array, window: Ints, strides: Ints, dilation: Ints) -> Array:
     """A view with the axes batch, channel, *window, *position."""
     rank, spans = len(window), tuple((width - 1) * gap + 1 for width, gap in zip(window, dilation))
-    every = np.lib.stride_tricks.sliding_window_view(padded, spans, tuple(range(2, 2 + rank)))  # type: ignore[call-overload]
+    every: Any = np.lib.stride_tricks.sliding_window_view(padded, spans, tuple(range(2, 2 + rank)))
     picked: Array = every[(..., *(slice(None, None, step) for step in (*strides, *dilation)))]
     return picked.transpose(0, 1, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank))
 
@@ -71,11 +71,12 @@ def _to_weight(x: Array, y: Array, window: Ints, groups: int, **steps: Ints) -> 
 def _to_input(y: Array, weight: Array, space: Ints, strides: Ints, padding: Ints, dilation: Ints, groups: int) -> Array:
     leading, window = (len(y), weight.shape[1] * groups), weight.shape[2:]
     columns = _by_group(weight, 0, groups).swapaxes(1, 2) @ _by_group(y, 1, groups)
-    patches = columns.reshape(*leading, *window, *y.shape[2:])
+    patches: Any = columns.reshape(*leading, *window, *y.shape[2:])
     padded = np.zeros((*leading, *(size + 2 * pad for size, pad in zip(space, padding))), y.dtype)
     for tap, index in _taps(window, y.shape[2:], strides, dilation):
         padded[index] += patches[:, :, *tap]
-    return padded[..., *(slice(pad, pad + size) for size, pad in zip(space, padding))]
+    inside: Any = (..., *(slice(pad, pad + size) for size, pad in zip(space, padding)))
+    return np.asarray(padded[inside])
 
 
 def _require_steps(x: TensorType, least: int, *attrs: Ints) -> None:
@@ -122,9 +123,9 @@ def _(x: TensorType, y: TensorType, *, window: Ints, **attrs: Any) -> TensorType
 
 
 def _pool(ufunc: np.ufunc, fill: float, x: Array, window: Ints, strides: Ints, before: Ints, after: Ints) -> Array:
-    padded, counts = _padded(x, before, after, fill), pooled(x.shape[2:], window, strides, before, after)
-    result = np.full((*x.shape[:2], *counts), fill, x.dtype)  # type: ignore[arg-type]
-    for _, index in _taps(window, result.shape[2:], strides, (1,) * len(window)):
+    counts: Any = pooled(x.shape[2:], window, strides, before, after)
+    padded, result = _padded(x, before, after, fill), np.full((*x.shape[:2], *counts), fill, x.dtype)
+    for _, index in _taps(window, counts, strides, (1,) * len(window)):
         ufunc(result, padded[index], out=result)
     return result
 
