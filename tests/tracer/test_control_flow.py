@@ -499,3 +499,15 @@ def test_a_handler_that_catches_a_run_time_check_falls_back():
     assert compiled(X, np.array([2])) == 4
     with pytest.warns(tracer.FallbackWarning, match="run-time check"):
         assert compiled(X, np.array([20])) == -1
+
+
+def test_a_list_that_a_loop_grew_is_sliced_along_with_what_it_began_with():
+    def path(previous, end):
+        steps = [(end, 0.5)]
+        node = previous[end]
+        while node >= 0:
+            steps.append((node, node / 2))
+            node = previous[node]
+        return steps[::-1], steps[1:]
+
+    check(path, (np.array([-1, 0, 1, 2]), 3), (np.array([-1, 0, 1, -1]), 3))

@@ -100,3 +100,15 @@ def test_threads_that_share_generators_take_each_number_once():
         thread.join()
     wanted = np.stack([np.random.RandomState(n).random(40_000) for n in range(2)], 1)
     np.testing.assert_array_equal(np.sort(np.concatenate([*taken.values()]), 0), np.sort(wanted, 0))
+
+
+def test_no_integers_are_drawn_from_an_empty_range():
+    def resample(x, rng):
+        total = 0.0
+        for limit in range(6):
+            kept = x[x > limit]
+            total += kept[rng.integers(0, len(kept), len(kept))].sum()
+        return total
+
+    arguments = [(np.arange(4.0), np.random.default_rng(0)) for _ in range(2)]
+    assert tracer.function(resample, strict=True)(*arguments[0]) == resample(*arguments[1])

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tracer.control.forms import number_type
+from tracer.ir import dims
 from tracer.ir.graph import FLOAT64, INT64
 from tracer.numpy_api.operands import as_shape, require, tensor
-from tracer.tracing.values import Tensor, TracedNumber, TracedScalar, new_array
+from tracer.tracing.values import Tensor, TracedNumber, TracedScalar, from_dim, new_array
 
 if TYPE_CHECKING:
     from tracer.capture.recording import Recording
@@ -60,8 +61,12 @@ def _poisson(is_legacy: bool, lam: Any = 1.0, size: Any = None) -> list[Tensor]:
 
 
 def _integers(is_legacy: bool, low: Any, high: Any = None, size: Any = None) -> list[Tensor]:
+    """Unlike the others, it checks nothing where there is nothing to draw."""
     start, end = (tensor(x, INT64) for x in ((0, low) if high is None else (low, high)))
-    require(start < end, ValueError("high <= 0" if high is None else "low >= high"))
+    require(
+        (start < end) | (size is not None and tensor(size) == 0),
+        ValueError("high <= 0" if high is None else "low >= high"),
+    )
     return [start, end]
 
 
@@ -91,6 +96,7 @@ def simple_draw(trace: Recording, generator: Any, kind: type, name: str, args: A
     shape = () if size is None else as_shape(size)
     if size is not None and (not shape or 0 in shape):
         return None
+    given["size"] = from_dim(dims.product(shape)) if shape else None
     dtype = INT64 if is_whole or name == "poisson" else FLOAT64
     value = trace.effects.draw(generator, name, [x.value for x in _OPERANDS[name](**given)], dtype, shape)
     return new_array(value) if shape else (TracedScalar if name == "integers" else TracedNumber)(value)

@@ -16,8 +16,8 @@ from tracer.capture import prelude
 from tracer.capture.objects import Class, MadeObject, real_class
 from tracer.capture.proxies import Container, Proxy, python_type, recording
 from tracer.capture.text import Deferred, interpolate, text
-from tracer.control.branches import branch, has_runs, length, negated, require_genuine, truth, undone
-from tracer.control.forms import Spill, number_type
+from tracer.control.branches import Choice, branch, has_runs, length, negated, require_genuine, truth, undone
+from tracer.control.forms import Describer, Passage, Spill, number_type
 from tracer.control.iterables import counted, item_of
 from tracer.control.loops import for_loop, while_loop
 from tracer.control.state import ABSENT, Snapshot
@@ -26,7 +26,7 @@ from tracer.numpy_api import indexing
 from tracer.numpy_api.numbers import CONVERSIONS
 from tracer.numpy_api.operands import as_dim, is_integer, known_dim, tensor
 from tracer.numpy_api.shapes import narrowed
-from tracer.tracing.dispatch import Undecided, mapped
+from tracer.tracing.dispatch import Undecided, leaves, mapped
 from tracer.tracing.trace import Unsupported
 from tracer.tracing.values import Traced, TracedArray, new_array
 
@@ -185,7 +185,7 @@ class _Sequence:
         count = as_dim(length(items))
         if not isinstance(key, slice):
             return item_of(items, indexing.position(key, count, IndexError("list index out of range")))
-        (run,) = items if len(items) == 1 else without_runs(items)
+        (run,) = items if len(items) == 1 else _as_one_run(items)
         start, step, taken = indexing.window(key, count)
         columns = [narrowed(new_array(column), 0, start, step, taken).value for column in run.columns]
         return [Spill(run.item, taken, columns, run.witness)]
@@ -218,6 +218,19 @@ def consume(function: Any, items: Any, test: Callable[[Any], Any], element: Call
     if real in (min, max):
         return function(collect(items, test, element))
     return function(element(item) for item in iterable(items) if test(item))
+
+
+def _as_one_run(items: list[Any]) -> list[Any]:
+    """Only for numbers and tuples of them, which have no identity to lose."""
+    if not all(isinstance(leaf, Spill) or number_type(leaf) for leaf in leaves(items)) or any(
+        type(x) is list for x in items
+    ):
+        without_runs(items)
+    form, passage = Describer(lambda item: False, set(), Choice).tail([items]), Passage()
+    if any(type.shape for type in form.item.types()):
+        without_runs(items)
+    form.lower(items, passage)
+    return form.lift(iter(passage.values), Passage())
 
 
 def is_stripped(test: Callable[[], Any]) -> bool:

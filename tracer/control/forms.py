@@ -361,9 +361,8 @@ class Tail(Form):
         for item in items:
             own = Passage()
             if isinstance(item, Spill):
-                if item.item.types() != types:
-                    raise Unsupported("the items of a list whose length is known only at run time differ in type")
-                own.values, own.arrays = item.columns, [(self, TracedArray(item.witness, ()))]
+                own.values = _widened(item.item, self.item, item.columns, item.count)
+                own.arrays = [(self, TracedArray(item.witness, ()))]
             else:
                 self.item.lower(item, own)
             for position, (type, value) in enumerate(zip(types, own.values)):
@@ -383,6 +382,35 @@ class Tail(Form):
         witness = new_array(current().constant(0))
         passage.arrays.append((self, witness))
         return [Spill(self.item, count, columns, witness.view_of)]
+
+
+def _widened(old: Form, new: Form, columns: list[Value], count: Dim) -> list[Value]:
+    """The columns of a run of items of one form, for another form that accepts them."""
+    b = current()
+    if isinstance(old, Record) and isinstance(new, Record):
+        left = iter(columns)
+        pieces = [list(itertools.islice(left, len(part.types()))) for part in old.parts]
+        return [column for parts in zip(old.parts, new.parts, pieces) for column in _widened(*parts, count)]
+    if old is new or not isinstance(new, Union):
+        if old.types() != new.types():
+            raise Unsupported("the items of a list whose length is known only at run time differ in type")
+        return columns
+    merged: list[Value | None] = [None] * len(new.types())
+    for number, option in enumerate(old.options if isinstance(old, Union) else [old]):
+        own = [columns[1 + place] for place in old.places(option)] if isinstance(old, Union) else columns
+        (sample,) = _samples([Spill(option, count, own, None)])  # type: ignore[arg-type]
+        tag, target = next((tag, each) for tag, each in enumerate(new.options) if each.accepts(sample))
+        values = [b.broadcast_to(b.constant(tag, INT64), (count,)), *_widened(option, target, own, count)]
+        for place, value in zip([0, *(1 + place for place in new.places(target))], values):
+            if (other := merged[place]) and other is not value:
+                is_this = b.reshape(
+                    b.emit("equal", columns[0], b.constant(number, INT64)), (count, *[1] * (value.ndim - 1))
+                )
+                value = b.emit("where", b.broadcast_to(is_this, value.shape), value, other)
+            merged[place] = value
+    return [
+        value or placeholder(TensorType(type.dtype, (count, *type.shape))) for value, type in zip(merged, new.types())
+    ]
 
 
 def _samples(items: Sequence[Any]) -> list[Any]:
