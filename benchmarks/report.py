@@ -11,6 +11,7 @@ from pathlib import Path
 
 from engines import ENGINES, PEERS
 from timing import SMALL_CALL, Timing
+from training import NETWORKS, TRAINERS
 
 Timings = dict[str, dict[str, Timing]]  # by engine, then by program
 DASH = "-"
@@ -84,8 +85,19 @@ def small_calls(timings: Timings) -> str:
     return _table(["program", *(ENGINES[engine].title for engine in timings)], [["`a * b + 1`", *cells]])
 
 
+def training_steps(timings: Timings) -> str:
+    def cell(timing: Timing | None) -> str:
+        return f"{_duration(timing.median)} ({_duration(timing.first_call)})" if timing else DASH
+
+    rows = ([name, *(cell(column.get(name)) for column in timings.values())] for name in NETWORKS)
+    return _table(["network", *(TRAINERS[engine][0] for engine in timings)], rows)
+
+
 def failures(reasons: dict[tuple[str, str], str]) -> str:
+    def title(engine: str, name: str) -> str:
+        return TRAINERS[engine][0] if name in NETWORKS else ENGINES[engine].title
+
     return "\n".join(
-        f"- {ENGINES[engine].title}, {name}: {textwrap.shorten(reason, 100)}"
+        f"- {title(engine, name)}, {name}: {textwrap.shorten(reason, 100)}"
         for (engine, name), reason in reasons.items()
     )

@@ -14,7 +14,8 @@ from collections.abc import Sequence
 
 import report
 from engines import ENGINES, PEERS
-from timing import SMALL_CALL, Failure, Timing, Worker, reference
+from timing import SMALL_CALL, Failure, Timing, Worker, check, reference
+from training import NETWORKS, TRAINERS
 from workloads import ARRAY, LOOP
 
 SUITES = {"call": [SMALL_CALL], "array": list(ARRAY), "loop": list(LOOP)}
@@ -25,7 +26,9 @@ HEADINGS = {"array": "Whole-array programs", "loop": "Loops"}
 def parse_arguments() -> argparse.Namespace:
     installed = [name for name in ENGINES if importlib.util.find_spec(name)]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--suites", nargs="+", choices=SUITES, help="default: all, unless programs are named")
+    parser.add_argument(
+        "--suites", nargs="+", choices=[*SUITES, "training"], help="default: all, unless programs are named"
+    )
     parser.add_argument(
         "--programs", nargs="+", choices=[*ARRAY, *LOOP], default=[], metavar="NAME", help="%(choices)s"
     )
@@ -41,6 +44,10 @@ def parse_arguments() -> argparse.Namespace:
     if missing := [name for name in arguments.engines if name not in installed]:
         parser.error(f"not installed: {', '.join(missing)}")
     return arguments
+
+
+def _summary(rounds: Sequence[Timing]) -> Timing:
+    return Timing(statistics.median(each.median for each in rounds), rounds[0].first_call)
 
 
 def measure(
@@ -67,16 +74,40 @@ def measure(
                     reasons.setdefault((workers[worker], name), str(failure))
                     del rounds[worker]
             for worker, taken in rounds.items():
-                timing = Timing(statistics.median(each.median for each in taken), taken[0].first_call)
+                timing = _summary(taken)
                 best = timings[workers[worker]]
                 best[name] = min(timing, best.get(name, timing))
     return timings, {(engine, name): why for (engine, name), why in reasons.items() if name not in timings[engine]}
 
 
+def measure_training(engines: Sequence[str]) -> tuple[report.Timings, dict[tuple[str, str], str]]:
+    """As `measure`. NumPy cannot train, so tracer's first step is checked against PyTorch's."""
+    timings: report.Timings = {engine: {} for engine in TRAINERS if engine in engines}
+    reasons: dict[tuple[str, str], str] = {}
+    with contextlib.ExitStack() as stack:
+        workers = {name: stack.enter_context(contextlib.closing(Worker(TRAINERS[name][1], None))) for name in timings}
+        for name in NETWORKS:
+            print(name, file=sys.stderr)
+            rounds, first_steps = {engine: list[Timing]() for engine in workers}, {}
+            for engine in [*reversed(workers)] * ROUNDS:
+                try:
+                    if engine in rounds:
+                        timing, (first, _) = workers[engine].run(name)
+                        own = first_steps.setdefault(engine, first)
+                        check(own, first_steps.get("torch", own), "PyTorch's")
+                        rounds[engine].append(timing)
+                except Failure as failure:
+                    reasons[engine, name] = str(failure)
+                    del rounds[engine]
+            for engine, taken in rounds.items():
+                timings[engine][name] = _summary(taken)
+    return timings, reasons
+
+
 def main() -> int:
     arguments = parse_arguments()
     engines = [name for name in ENGINES if name == "numpy" or name in arguments.engines]
-    whole_suites = arguments.suites or ([] if arguments.programs else SUITES)
+    whole_suites = arguments.suites or ([] if arguments.programs else [*SUITES, "training"])
     chosen = {
         suite: [name for name in names if suite in whole_suites or name in arguments.programs]
         for suite, names in SUITES.items()
@@ -85,6 +116,8 @@ def main() -> int:
         # Code compiled by an earlier run would flatter the first calls.
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=f"{cache}/torch", TRACER_CACHE_MB="0")
         timings, reasons = measure(engines, [name for names in chosen.values() for name in names], arguments.limit)
+        steps, untrained = measure_training(engines) if "training" in whole_suites else ({}, {})
+        reasons |= untrained
 
     sections = [report.machine(engines)]
     for suite, heading in HEADINGS.items():
@@ -94,6 +127,8 @@ def main() -> int:
         sections += ["## First call, compiling included", report.first_calls(timings, programs)]
     if chosen["call"]:
         sections += ["## A call on 8-element arrays", report.small_calls(timings)]
+    if steps:
+        sections += ["## A training step: median time (first call, compiling included)", report.training_steps(steps)]
     if reasons:
         sections += ["## Why there are dashes", report.failures(reasons)]
     print(*sections, sep="\n\n")

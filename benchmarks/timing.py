@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from engines import Function
+from training import NETWORKS
 from workloads import ARRAY, LOOP
 
 SETTLING_SECONDS = 0.15  # OpenBLAS's and other thread pools spin for most of this after a call
@@ -52,6 +53,8 @@ PROGRAMS = {
     SMALL_CALL: Program(multiply_add, lambda: (np.arange(8.0), np.ones(8)), calls_per_sample=200),
     **{name: Program(*entry) for name, entry in ARRAY.items()},
     **{name: Program(*entry, writes=True) for name, entry in LOOP.items()},
+    # In place of a function, a trainer is given what makes the weights.
+    **{name: Program(*entry) for name, entry in NETWORKS.items()},
 }
 
 
@@ -70,7 +73,7 @@ def reference(name: str) -> list[Any]:
     return _sample(program, program.function, program.make_arguments(), 1)[1]
 
 
-def _check(got: list[Any], wanted: list[Any]) -> None:
+def check(got: list[Any], wanted: list[Any], whose: str = "NumPy's") -> None:
     """Integers must be equal. Floats must share half their digits, as peers reorder and approximate."""
     if len(got) != len(wanted):
         raise Failure("wrong number of results")
@@ -82,7 +85,7 @@ def _check(got: list[Any], wanted: list[Any]) -> None:
         else:
             agrees = np.array_equal(ours, theirs)
         if not agrees:
-            raise Failure("its values differ from NumPy's")
+            raise Failure(f"its values differ from {whose}")
 
 
 def _time(program: Program, function: Function, arguments: tuple[Any, ...]) -> tuple[Timing, list[list[Any]]]:
@@ -140,14 +143,18 @@ class Worker:
         self._prepare, self._limit_seconds = prepare, limit_seconds
         self._process: Any = None
 
-    def measure(self, name: str, wanted: list[Any]) -> Timing:
+    def run(self, name: str) -> tuple[Timing, list[list[Any]]]:
+        """One round's timing, and what its first call and a last one left."""
         if self._process is None:
             self._start()
         self._connection.send(name)
-        timing, outcomes = self._receive(self._limit_seconds and self._limit_seconds + GRACE_SECONDS)
+        return self._receive(self._limit_seconds and self._limit_seconds + GRACE_SECONDS)
+
+    def measure(self, name: str, wanted: list[Any]) -> Timing:
+        timing, outcomes = self.run(name)
         # The worker is idle now, so checking takes no core from it.
         for arrays in outcomes:
-            _check(arrays, wanted)
+            check(arrays, wanted)
         return timing
 
     def close(self) -> None:
