@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tracer.backends.pairs import on_pairs, paired_strides
 from tracer.backends.providers import Provider, on_cpu
 from tracer.ir.dims import Shape, Symbol
 from tracer.ir.graph import Array, Graph
-from tracer.ir.passes.complex_parts import has_complex, split_complex
+from tracer.ir.passes.complex_parts import has_complex, is_complex, split_complex
 from tracer.ir.passes.custom import NamedPass
 
 if TYPE_CHECKING:
     from tracer.backends.kernels.program import Program
     from tracer.backends.standard import Finishing
+    from tracer.backends.standard.placement import Placed
 
 
 class Executable(NamedTuple):
-    """`run` takes the graph's inputs, and then the table of host functions if the trace has any."""
+    """`run` takes the graph's inputs, and then the table of host functions if the trace has any.
+
+    With `placed`, which tells where each node runs, it is for a device, and takes device arrays too.
+    """
 
     run: Callable[..., Sequence[Array]]
     where: str
     program: Program | None = None
+    placed: Callable[[], list[Placed]] | None = None
 
 
 def finishing(remaps: bool, passes: Sequence[NamedPass], routines: Mapping[int, Any] | None = None) -> Finishing:
@@ -49,17 +54,18 @@ def load(
     donated: Mapping[int, int],
     remaps: bool = False,
     passes: Sequence[NamedPass] = (),
+    kept: Collection[int] = (),
 ) -> Executable:
     """A back end may leave a donated input alone, and give its new contents as it gives any output.
 
-    `passes` run on the graph's standard ONNX model, so with any, that is what runs.
+    `passes` run on the graph's standard ONNX model, so with any, that is what runs. The outputs at the positions in
+    `kept` may come as device arrays.
     """
     from tracer.backends.runtime.session import KernelSession, obstacle
 
     if has_complex(graph):
-        real = load(
-            split_complex(graph), kernels, providers, examples, paired_strides(graph, strides), donated, remaps, passes
-        )
+        strides, kept = paired_strides(graph, strides), [n for n in kept if not is_complex(graph.outputs[n])]
+        real = load(split_complex(graph), kernels, providers, examples, strides, donated, remaps, passes, kept)
         return real._replace(run=on_pairs(graph, real.run))
 
     if kernels and on_cpu(providers) and not passes and not obstacle():
@@ -68,7 +74,7 @@ def load(
     from tracer.backends.standard import HybridSession, Session
 
     count, calls_python = len(graph.inputs), "callback" in graph.op_counts()
-    standard: Any = (HybridSession if calls_python else Session)(graph, providers, finishing(remaps, passes))
+    standard: Any = (HybridSession if calls_python else Session)(graph, providers, finishing(remaps, passes), kept)
 
     def run(*arguments: Any) -> Any:
         return standard(arguments[:count], *arguments[count : count + calls_python])
@@ -76,4 +82,5 @@ def load(
     why = ""
     if kernels and on_cpu(providers):
         why = f" ({f'the pass {passes[0].label} works on those' if passes else obstacle()})"
-    return Executable(run, f"{', '.join(standard.providers)}, as standard ONNX operators{why}")
+    where = f"{', '.join(standard.providers)}, as standard ONNX operators{why}"
+    return Executable(run, where, placed=None if on_cpu(providers) else standard.placed)

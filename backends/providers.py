@@ -31,7 +31,7 @@ _HARMFUL_OPTIONS = {
     "enableGraphCapture": _REPLAYS,
     "enable_cuda_graph": _REPLAYS,
 }
-_FATAL_ONLY = 4
+_ERRORS_ONLY, _FATAL_ONLY = 3, 4
 # A model of one `Identity` node, encoded here since importing `onnx` is slow.
 _PROBE = b'\x08\n:3\n\x10\n\x01x\x12\x01y"\x08Identity\x12\x01gZ\r\n\x01x\x12\x08\n\x06\x08\x01\x12\x02\n\x00' + (
     b"b\r\n\x01y\x12\x08\n\x06\x08\x01\x12\x02\n\x00B\x02\x10\x15"
@@ -153,6 +153,9 @@ def _loaded(wanted: str, options: tuple[tuple[str, str], ...], fast_math: bool) 
         quiet = runtime().SessionOptions()
         quiet.log_severity_level, quiet.intra_op_num_threads = _FATAL_ONLY, 1
         _Process.probes[provider] = inference_session(_PROBE, quiet, [provider])
+        if name == WEBGPU:
+            # It logs to the process, not the session: a warning for each size that it leaves to the CPU.
+            runtime().set_default_logger_severity(_ERRORS_ONLY)
     return provider
 
 

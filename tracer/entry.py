@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from tracer.backends.devices import on_host
 from tracer.backends.executable import Executable, load, wants_remapping
 from tracer.backends.onnx_pass import split_passes
-from tracer.backends.providers import Provider
+from tracer.backends.providers import Provider, on_cpu
+from tracer.backends.providers import resolve as resolve_providers
 from tracer.capture.attempt import attempt, guard_against_sharing
 from tracer.capture.inputs import History
 from tracer.capture.recording import Recording
@@ -122,7 +124,7 @@ def compile_call(
         ]
         result = parameters.call(trace.admit(function, Path("function", trace.graph.name)), arguments)
         guard_against_sharing(trace)
-        renderer = Renderer(trace, "y", keeps_identity=True)
+        renderer = Renderer(trace, "y", keeps_identity=True, keeps_on_device=options["keep_on_device"])
         answer = renderer.render(result)
         renderer.commit()
         lines = [*renderer.lines(), f"return {answer}"]
@@ -131,6 +133,9 @@ def compile_call(
 
     name = getattr(function, "__name__", type(function).__name__)
     on_graph, on_model = split_passes(resolve(settings.passes))
+    # Before tracing, so that a function that falls back to NumPy does not hide a missing provider.
+    given = settings.providers
+    providers = given if on_cpu(given) else resolve_providers(given, options["fast_math"])
     moments = [time.perf_counter()]
     trace, (renderer, lines) = attempt(
         function, lambda: Recording(name, history, settings.strict, strips_debugging(options)), run
@@ -154,12 +159,13 @@ def compile_call(
         load,
         optimized,
         options["kernels"],
-        settings.providers,
+        providers,
         trace.examples,
         inputs.strides,
         donated,
         wants_remapping(options),
         on_model,
+        renderer.kept,
     )
     executable = load_graph()
     seconds = dict(zip(["tracing", "passes", "compiling"], np.diff([*moments, time.perf_counter()]).tolist()))
@@ -168,7 +174,9 @@ def compile_call(
     hosts = [line for host in trace.effects.hosts for line in host]
     table = [f"({''.join(f'host{slot}, ' for slot in range(len(trace.effects.hosts)))})"] if hosts else []
     results = "".join(f"{name}, " for name in renderer.names)
-    body = [*["made = {}"] * bool(hosts), *hosts, f"({results}) = run({', '.join([*inputs.codes, *table])})", *lines]
+    from_device = () if executable.placed else inputs.device_arrays
+    codes = [f"{trace.guards.constant(on_host)}({x})" if n in from_device else x for n, x in enumerate(inputs.codes)]
+    body = [*["made = {}"] * bool(hosts), *hosts, f"({results}) = run({', '.join([*codes, *table])})", *lines]
     return Entry(trace.guards, body, compiled, list(trace.fallbacks))
 
 

@@ -7,12 +7,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from tracer.backends.providers import CPU
 from tracer.entry import Entry
 from tracer.ir.graph import Graph, Source
 from tracer.ir.primitives import ROUTINES
 
 if TYPE_CHECKING:
     from tracer.backends.kernels.program import Program
+    from tracer.backends.standard.placement import Placed
 
 _MOST_LINES, _MANY_NODES = 40, 5000
 
@@ -40,6 +42,22 @@ def _steps(program: Program) -> Iterable[str]:
     return (f"{'  ' * depth}{_place(source)}{text}" for depth, source, text in outline(program))
 
 
+def _placement(placed: Sequence[Placed]) -> Iterator[str]:
+    """The CPU's share comes last, and has a section for each reason."""
+    groups: dict[tuple[str, str], dict[Source | None, Counter[str]]] = {}
+    for node in sorted(placed, key=lambda node: (node.provider == CPU, node.why)):
+        groups.setdefault((node.provider, node.why), {}).setdefault(node.source, Counter())[node.op_type] += 1
+    if all(provider == CPU for provider, _ in groups):
+        yield from ["", "No node runs on the device. Check that it has operators for these dtypes; float32 is safest."]
+    for (provider, why), by_line in groups.items():
+        count = sum(ops.total() for ops in by_line.values())
+        lines = (
+            _place(source) + ", ".join(f"{op} ({n})" if n > 1 else op for op, n in by_line[source].items())
+            for source in sorted(by_line, key=lambda source: (source.file, source.line) if source else ("", 0))
+        )
+        yield from _section(f"{count} node{'s' * (count != 1)} on {provider}" + f", since {why}" * bool(why), lines)
+
+
 def _advice(entry: Entry) -> Iterator[str]:
     graph = entry.compiled.optimized if entry.compiled else Graph()
     in_loops = (inner for node in graph.walk() if node.op in ("for", "while") for inner in node.regions[0].nodes)
@@ -64,6 +82,8 @@ def explain(name: str, entry: Entry, retraces: Sequence[str]) -> Report:
         if program := compiled.executable.program:
             kernels = program.kernel_count
             lines += _section(f"Fused into {kernels} kernel{'s' * (kernels != 1)}", _steps(program))
+        if compiled.executable.placed:
+            lines += _placement(compiled.executable.placed())
     else:
         lines = [f"{name} runs as plain NumPy."]
     lines += _section("Fell back to Python", (f"{_place(source)}{reason}" for source, reason in entry.fallbacks))

@@ -10,7 +10,8 @@ from contextvars import ContextVar
 
 _ON = """constant_folding arithmetic_optimization common_subgraph_elimination dependency_optimization shape_optimization
     layout_optimizer loop_optimization function_optimization remapping kernels"""
-_OFF = "debug_stripper disable_model_pruning disable_meta_optimizer auto_mixed_precision fast_math eager"
+_OFF = """debug_stripper disable_model_pruning disable_meta_optimizer auto_mixed_precision fast_math eager
+    keep_on_device"""
 _DEFAULTS = dict.fromkeys(_ON.split(), True) | dict.fromkeys(_OFF.split(), False)
 
 

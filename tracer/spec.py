@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.backends.devices import DeviceArray
 from tracer.ir.graph import Array, DType
 from tracer.numpy_api import creation, operands
 from tracer.tracing.dispatch import implements
@@ -36,7 +37,9 @@ class Spec:
 
     def conformed(self, value: Any, name: str, sizes: dict[str, int]) -> Any:
         """`value`, if it fits. Python's numbers and lists are converted. `sizes` gathers what the names stand for."""
-        array: Any = value if isinstance(value, np.ndarray | np.generic) else _converted(value, self.dtype)
+        array: Any = (
+            value if isinstance(value, np.ndarray | np.generic | DeviceArray) else _converted(value, self.dtype)
+        )
         fits = array.dtype == self.dtype and array.ndim == len(self.shape)
         for wanted, size in zip(self.shape, array.shape):
             fits &= wanted is None or size == (sizes.setdefault(wanted, size) if isinstance(wanted, str) else wanted)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from tracer.backends.devices import DeviceArray, adopted, on_host
 from tracer.backends.errors import RunError
-from tracer.backends.providers import resolve
+from tracer.backends.providers import on_cpu, resolve
 from tracer.backends.standard.convert import AS_WRITTEN, Finishing
+from tracer.backends.standard.placement import Placed
 from tracer.backends.standard.session import Session
 from tracer.ir import dims
 from tracer.ir.builder import Builder
@@ -21,6 +23,7 @@ from tracer.ir.passes.analysis import free_variables
 from tracer.ir.primitives import has_effect
 
 Host: TypeAlias = Callable[..., Sequence[Any]]
+_Start: TypeAlias = Callable[[Graph], Session]
 
 # A constant up to this size is repeated in each segment, where it can simplify a lowering. Larger ones are passed in.
 _LARGEST_REPEATED_CONSTANT = 64
@@ -37,7 +40,7 @@ def _is_repeated(value: Value) -> bool:
 class _Segment:
     """Consecutive nodes without a callback, as a graph whose symbols come and go as int64 scalars."""
 
-    def __init__(self, nodes: list[Node], needed_later: set[Value | Symbol], start: Callable[[Graph], Session]) -> None:
+    def __init__(self, nodes: list[Node], needed_later: set[Value | Symbol], start: _Start) -> None:
         values, symbols = free_variables(nodes)
         self.reads: list[Value | Symbol] = [*values, *symbols]
         self._inputs = [value for value in values if not _is_repeated(value)]
@@ -70,7 +73,7 @@ class _Segment:
 _Plans: TypeAlias = dict[Graph, list[_Segment | Node]]
 
 
-def _plan(graph: Graph, start: Callable[[Graph], Session], plans: _Plans) -> None:
+def _plan(graph: Graph, start: _Start, plans: _Plans) -> None:
     """Adds the steps of `graph` to `plans`, and those of each region that Python has to enter."""
     needed: set[Value | Symbol] = {*graph.outputs, *dims.symbols(*(d for x in graph.outputs for d in x.shape))}
     steps: list[_Segment | Node] = []
@@ -100,7 +103,11 @@ class _Call(Interpreter):
             if isinstance(step, _Segment):
                 step.run(self.arrays, self.sizes)
                 continue
+            # Python works on the host's copy. Later segments still get the device's.
+            resident = {value: x for value in step.inputs if isinstance(x := self.arrays[value], DeviceArray)}
+            self.arrays.update({value: on_host(x) for value, x in resident.items()})
             self.step(step)
+            self.arrays.update(resident)
             if step.op == "callback":
                 self.require_types(step.outputs, step.attrs["what"])
         return [self.arrays[value] for value in graph.outputs]
@@ -116,19 +123,34 @@ class _Call(Interpreter):
 class HybridSession:
     """As `Session`, for a graph with `callback` nodes. Each segment is loaded when a call first reaches it."""
 
-    def __init__(self, graph: Graph, providers: Any = None, finishing: Finishing = AS_WRITTEN) -> None:
+    def __init__(
+        self, graph: Graph, providers: Any = None, finishing: Finishing = AS_WRITTEN, kept: Collection[int] = ()
+    ) -> None:
         wanted = resolve(providers)
         self.providers = [provider.name for provider in wanted]
         self._graph = graph
         self._defining_axes = graph.input_symbols()
         self._constants = {node.output: node.attrs["value"] for node in graph.walk() if node.op == "constant"}
+        if not on_cpu(wanted):
+            self._constants |= {value: adopted(x) for value, x in self._constants.items() if not _is_repeated(value)}
+        # A value that is also an output of another kind has to come to the host.
+        staying = {graph.outputs[n] for n in kept} - {x for n, x in enumerate(graph.outputs) if n not in kept}
+
+        def start(segment: Graph) -> Session:
+            return Session(segment, wanted, finishing, [n for n, x in enumerate(segment.outputs) if x in staying])
+
         self._plans: _Plans = {}
-        _plan(graph, lambda segment: Session(segment, wanted, finishing), self._plans)
+        _plan(graph, start, self._plans)
         for step in itertools.chain(*reversed(self._plans.values())) if finishing.edit else ():
             # A pass that fails has to do so before the call has had any effect.
             if isinstance(step, _Segment):
                 step.load()
         self._fresh = {value for step in self._plans[graph] if isinstance(step, _Segment) for value in step.outputs}
+
+    def placed(self) -> list[Placed]:
+        """Where each node runs. This loads the segments that no call has reached."""
+        steps = itertools.chain(*reversed(self._plans.values()))
+        return [node for step in steps if isinstance(step, _Segment) for node in step.load().placed()]
 
     def __call__(self, arrays: Sequence[Array], hosts: Sequence[Host]) -> list[Array]:
         """`hosts[slot](*arrays)` runs a callback, on copies of its operands, and returns a sequence of arrays."""

@@ -7,7 +7,7 @@ import os
 import re
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,11 @@ import numpy as np
 import onnx
 
 from tracer.backends import profiling
-from tracer.backends.errors import RunError
-from tracer.backends.providers import CPU, Provider, inference_session, resolve, runtime
+from tracer.backends.devices import DeviceArray, device_of, on_device, on_host, resident
+from tracer.backends.errors import ProviderError, RunError
+from tracer.backends.providers import CPU, Provider, device_lock, inference_session, on_cpu, resolve, runtime
 from tracer.backends.settings import thread_count
-from tracer.backends.standard import files
+from tracer.backends.standard import files, placement
 from tracer.backends.standard.convert import AS_WRITTEN, Finishing, convert
 from tracer.ir import dims
 from tracer.ir.graph import Array, Graph
@@ -58,7 +59,14 @@ def _session_options(threads: int) -> Any:
 
 def start(source: bytes | Path, providers: Sequence[Provider] = (Provider(CPU),), threads: int | None = None) -> Any:
     """An `InferenceSession` on all of `providers`, which runs each node as it is written."""
-    session = inference_session(source, _session_options(threads or thread_count()), providers)
+    options = _session_options(threads or thread_count())
+    if on_cpu(providers):
+        session = inference_session(source, options, providers)
+    else:
+        for entry in placement.SESSION_ENTRIES.items():
+            options.add_session_config_entry(*entry)
+        with device_lock():
+            session = inference_session(source, options, providers)
     _live_sessions.add(session)
     return session
 
@@ -72,9 +80,14 @@ def _load(model: onnx.ModelProto, providers: Sequence[Provider]) -> Any:
 
 
 class Session:
-    """A graph, ready to run. `providers` holds the names of the onnxruntime providers that loaded."""
+    """A graph, ready to run. `providers` holds the names of the onnxruntime providers that loaded.
 
-    def __init__(self, graph: Graph, providers: Any = None, finishing: Finishing = AS_WRITTEN) -> None:
+    The outputs at the positions in `kept` come as device arrays, where they were computed on a device.
+    """
+
+    def __init__(
+        self, graph: Graph, providers: Any = None, finishing: Finishing = AS_WRITTEN, kept: Collection[int] = ()
+    ) -> None:
         wanted = resolve(providers)
         model, self._checks, origins = convert(graph, None, finishing)
         self._input_names = [value.name for value in model.graph.input]
@@ -91,23 +104,65 @@ class Session:
             if dim.symbols <= self._defining_axes.keys()
         ]
         self._ranks = [1 if value.type.is_stack else value.ndim for value in graph.inputs]
+        self._is_on_cpu, self._device = on_cpu(wanted), device_of(wanted[0])
+        reasons = {} if self._is_on_cpu else placement.adapt(model, origins, wanted)
         self._session = _load(model, wanted)
+        self._placed = [] if self._is_on_cpu else placement.placed(self._session, origins, reasons)
+        self._read_on_device = self._on_device(self._session.get_input_memory_infos())
+        self._kept = self._on_device(self._session.get_output_memory_infos()).intersection(kept)
         if profiler := profiling.active():
             parts = {name: [profiling.Part(node.op, [node])] for name, node in origins.items()}
             profiler.reports.append(profiling.Report(self._session.end_profiling, lambda: parts))
         self.providers: list[str] = self._session.get_providers()
 
-    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
+    def _on_device(self, memories: Sequence[Any]) -> set[int]:
+        return {n for n, x in enumerate(memories) if self._device and x and x.name not in ("Cpu", "CudaPinned")}
+
+    def placed(self) -> list[placement.Placed]:
+        """Where each node runs. Empty for a session on the CPU alone."""
+        return self._placed
+
+    def _feed(self, position: int, array: Any) -> Any:
+        if isinstance(array, DeviceArray):
+            is_wanted_there = position in self._read_on_device and array.size
+            return on_device(array, self._device) if self._device and is_wanted_there else on_host(array)
+        return np.asarray(array) if array.flags.aligned else array.copy()
+
+    def _run(self, feeds: Mapping[str, Any]) -> Any:
+        if self._is_on_cpu:
+            return self._session.run(self._output_names, feeds)
+        with device_lock():
+            return self._run_keeping(feeds) if self._kept else self._session.run(self._output_names, feeds)
+
+    def _run_keeping(self, feeds: Mapping[str, Any]) -> list[Any]:
+        assert self._device
+        binding = self._session.io_binding()
+        # A binding does not keep its arrays alive.
+        feeds = {name: np.require(x, requirements="C") if isinstance(x, np.ndarray) else x for name, x in feeds.items()}
+        for name, x in feeds.items():
+            (binding.bind_cpu_input if isinstance(x, np.ndarray) else binding.bind_ortvalue_input)(name, x)
+        for position, name in enumerate(self._output_names):
+            binding.bind_output(name, *(self._device if position in self._kept else ["cpu"]))
+        self._session.run_with_iobinding(binding)
+        binding.synchronize_outputs()
+        return [
+            resident(x, dtype, self._device) if x.device_name() != "cpu" and 0 not in x.shape() else x.numpy().copy()
+            for x, dtype in zip(binding.get_outputs(), self._dtypes)
+        ]
+
+    def __call__(self, arrays: Sequence[Any]) -> list[Any]:
         self._check_shapes(arrays)
-        feeds = {name: np.asarray(x) if x.flags.aligned else x.copy() for name, x in zip(self._input_names, arrays)}
+        feeds = {name: self._feed(n, x) for n, (name, x) in enumerate(zip(self._input_names, arrays))}
         try:
-            results: list[Array] = self._session.run(self._output_names, feeds)
+            results = self._run(feeds)
+        except ProviderError:
+            raise
         except Exception as error:  # onnxruntime's exceptions share no narrower base.
             failed = _FAILED_GATHER.search(str(error))
             check = self._checks.get(failed[1]) if failed else None
             raise RunError(check.attrs["message"] if check else str(error), check) from None
         # onnxruntime's int64 is `longlong`, whose scalars are not `np.int64`.
-        return [result.view(dtype) for result, dtype in zip(results, self._dtypes)]
+        return [x.view(dtype) if isinstance(x, np.ndarray) else x for x, dtype in zip(results, self._dtypes)]
 
     def _check_shapes(self, arrays: Sequence[Array]) -> None:
         if (ranks := [x.ndim for x in arrays]) != self._ranks:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.backends.devices import DeviceArray
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape, Symbol
 from tracer.ir.graph import Array, TensorType, Value
@@ -64,6 +65,8 @@ class Inputs:
         self._trace, self._history, self._guards = trace, history, trace.guards
         self.codes: list[str] = []
         self.strides: dict[int, Shape] = {}
+        # The positions of the inputs that are device arrays.
+        self.device_arrays: set[int] = set()
         self.arrays: list[OutsideArray] = []
         self.size_names: dict[Symbol, str] = {}
         self._sizes: dict[int | str, Symbol] = {}
@@ -132,8 +135,12 @@ class Inputs:
             self._sizes[wanted], self.size_names[symbol] = symbol, wanted
         return symbol.dim
 
-    def _shape(self, array: Array, path: Path) -> Shape:
+    def _shape(self, array: Array | DeviceArray, path: Path, spec: Spec | None) -> Shape:
         guards = self._guards
+        guards.require(f"{path.code}.dtype == {guards.constant(array.dtype)}", f"{path.label} is {array.dtype}")
+        if spec is not None:
+            parts = (Path(f"{path.code}.shape[{axis}]", f"{path.label}_{axis}") for axis in range(array.ndim))
+            return tuple(map(self.free_size, spec.shape, parts))
         # Sizes of 0 and 1 change what broadcasting and reductions do, so they are always fixed.
         free = [self._history.varies((path.label, array.ndim, axis), n) and n > 1 for axis, n in enumerate(array.shape)]
         if not any(free):
@@ -159,12 +166,7 @@ class Inputs:
             guards.require(f"{path.code} is {guards.weak_constant(array)}", f"{path.label} is the same constant")
             with trace.at_top():
                 return creation.frozen(trace.emit("constant", value=array.astype(dtype, copy=False)))
-        guards.require(f"{path.code}.dtype == {guards.constant(array.dtype)}", f"{path.label} is {array.dtype}")
-        if spec is None:
-            shape = self._shape(array, path)
-        else:
-            parts = (Path(f"{path.code}.shape[{axis}]", f"{path.label}_{axis}") for axis in range(array.ndim))
-            shape = tuple(map(self.free_size, spec.shape, parts))
+        shape = self._shape(array, path, spec)
         order = list(range(array.ndim) if array.flags.c_contiguous else layout.order_of(array.shape, array.strides))
         memory, where = array.transpose(order), path
         if order != sorted(order):
@@ -181,6 +183,16 @@ class Inputs:
         self.arrays[-1].is_direct = strides == () and not is_converted
         result = arranged(whole, [order.index(axis) for axis in range(array.ndim)])
         result.__dict__.update(path=path, writeable=array.flags.writeable)
+        return result
+
+    def device_array(self, array: DeviceArray, path: Path, spec: Spec | None) -> TracedArray:
+        """It is in C order and cannot change, so neither its layout nor its overlaps need a guard."""
+        type = TensorType(as_dtype(array.dtype), self._shape(array, path, spec))
+        self.device_arrays.add(len(self.codes))
+        with self._trace.at_top():
+            result = creation.frozen(self.add(type, path.code, path.label, array))
+        result.view_of.storage.serial = -1
+        result.__dict__.update(path=path)
         return result
 
     def _strides(self, memory: Array, path: Path, shape: Shape) -> Shape | None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tracer.backends.devices import DeviceArray
 from tracer.capture.functions import (
     Foreign,
     LibraryFunction,
@@ -138,7 +139,7 @@ class Membrane:
 
     def _by_type(self, real: Any, path: Path) -> Any:
         trace, guards, kind = self._trace, self._guards, type(real)
-        if kind is np.ndarray:
+        if kind in (np.ndarray, DeviceArray):
             declared = trace.declared_array(real, path)
             return self._once(real, path, trace.admit_array) if declared is None else declared
         if kind is Spec:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.backends.devices import DeviceArray
 from tracer.capture.effects import Effects
 from tracer.capture.functions import Foreign, LibraryFunction
 from tracer.capture.inputs import History, Inputs
@@ -62,7 +63,11 @@ class Recording(Trace):
         with self.at_top():
             return self.recall(key, make)
 
-    def admit_array(self, array: Array, path: Path) -> TracedArray:
+    def admit_array(self, array: Any, path: Path) -> TracedArray:
+        if isinstance(array, DeviceArray):
+            traced = self.inputs.device_array(array, path, self._spec_of(path))
+            self.known_objects[id(traced)] = traced, path.code
+            return traced
         with self.at_top():
             view = view_into_owner(self, array, path) if path.label in self.overlapping else None
         return self.inputs.array(array, path, self._spec_of(path)) if view is None else view

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tracer.backends.devices import adopted
 from tracer.capture.functions import Namespace
 from tracer.capture.objects import Class, MadeObject, OutsideObject, real_class
 from tracer.capture.proxies import Container, Proxy, python_type
@@ -76,9 +77,12 @@ class Renderer:
     """Each of `values` arrives as the variable of the same position in `names`. `lines()` then builds the objects.
 
     With `keeps_identity`, arrays share memory as they did in the trace; without, each is a copy of its present value.
+    With `keeps_on_device`, the arrays that the trace made are device arrays, from the values at the positions `kept`.
     """
 
-    def __init__(self, trace: Recording, prefix: str, keeps_identity: bool) -> None:
+    def __init__(self, trace: Recording, prefix: str, keeps_identity: bool, keeps_on_device: bool = False) -> None:
+        self._keeps_on_device = keeps_on_device
+        self.kept: list[int] = []
         self._trace, self._prefix, self._keeps_identity = trace, prefix, keeps_identity
         self.constant = trace.guards.constant
         self.values: list[Value] = []
@@ -240,7 +244,11 @@ class Renderer:
         trace, lines = self._trace, []
         for storage, members in self._arrays.items():
             (name, array), base = members[0], storage.path.code if storage.path else None
-            if base is None and len(members) == 1:
+            if base is None and self._keeps_on_device:
+                for name, array in members:
+                    self.kept.append(len(self.values))
+                    lines.append(f"{name} = {self.constant(adopted)}({self.value(array.value)})")
+            elif base is None and len(members) == 1:
                 order = layout.order_of(array.dims, array.strides_hint)
                 code = self.value(trace.transpose(array.value, order))
                 code += f".transpose({tuple(np.argsort(order).tolist())})" * (list(order) != sorted(order))
