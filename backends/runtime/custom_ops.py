@@ -1,13 +1,17 @@
-"""Describes a kernel to onnxruntime as an `OrtCustomOp`."""
+"""Describes a kernel to onnxruntime as an `OrtCustomOp`.
+
+Its questions are answered by native code. Python ends a daemon thread that asks for the GIL at exit, which onnxruntime
+does not survive while it makes a session.
+"""
 
 from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from tracer.backends.kernels.abi import element_type
-from tracer.backends.runtime.launcher import Launcher
+from tracer.backends.kernels.abi import element_type, word
+from tracer.backends.kernels.jit import MachineCode
+from tracer.backends.kernels.llvm import I64, PTR, Module
 from tracer.ir.graph import DType
 
 # The first version in which a kernel can return an error.
@@ -18,48 +22,60 @@ _MEMBERS = """CreateKernel GetName GetExecutionProviderType GetInputType GetInpu
     GetVariadicInputMinArity GetVariadicInputHomogeneity GetVariadicOutputMinArity GetVariadicOutputHomogeneity
     CreateKernelV2 KernelComputeV2""".split()
 _ROOM_FOR_LATER_MEMBERS = 16
+# The words after the struct hold the answers to these.
+_QUESTIONS = "GetName GetInputTypeCount GetOutputTypeCount GetInputType GetOutputType CreateKernelV2".split()
 _WORD = ctypes.c_size_t
 
 
-class CustomOp:
-    """The Python functions here are called while a session is made, and never after.
+def define_answers(module: Module) -> None:
+    for position, question in enumerate(_QUESTIONS, 1 + len(_MEMBERS) + _ROOM_FOR_LATER_MEMBERS):
+        fn = module.define(question, I64, [PTR, I64, PTR, PTR], exported=True)
+        op, operand, _, kernel = fn.args
+        if question == "CreateKernelV2":
+            kernel.store(word(op, position))
+            fn.returns(fn.constant(0))
+        else:
+            fn.returns(word(word(op, position), operand, I64) if question.endswith("Type") else word(op, position, I64))
+    fn = module.define("zero", I64, [], exported=True)
+    fn.returns(fn.constant(0))
 
-    `state` is given onnxruntime's `OrtKernelInfo`, and returns the address that the kernel's code is then handed.
+
+class CustomOp:
+    """The kernel's `code` is handed the address `state`.
+
+    `prepare` is given onnxruntime's `OrtKernelInfo` while a session is made.
     """
 
     def __init__(
         self,
-        glue: Launcher,
+        glue: MachineCode,
         name: str,
         inputs: Sequence[DType],
         outputs: Sequence[DType],
         code: int,
-        state: Callable[[int], int],
+        state: int,
+        prepare: Callable[[int], None] | None,
     ) -> None:
-        text = ctypes.create_string_buffer(name.encode())
+        self._name = ctypes.create_string_buffer(name.encode())
+        self._types = [(_WORD * len(dtypes))(*map(element_type, dtypes)) for dtypes in (inputs, outputs)]
+        answers = [ctypes.addressof(self._name), len(inputs), len(outputs), *map(ctypes.addressof, self._types), state]
+        members = {question: glue.address(question) for question in _QUESTIONS}
+        members |= {"CreateKernel": 0, "KernelCompute": 0, "KernelComputeV2": code}
+        if prepare:
 
-        def create(op: int, api: int, info: int, kernel: int) -> int:
-            _WORD.from_address(kernel).value = state(info)
-            return 0
+            def create(op: int, api: int, info: int, kernel: int) -> int:
+                prepare(info)
+                _WORD.from_address(kernel).value = state
+                return 0
 
-        self._callbacks: list[Any] = []
-        members = {
-            "GetName": self._callback(1, lambda op: ctypes.addressof(text)),
-            "GetInputType": self._callback(2, lambda op, position: element_type(inputs[position])),
-            "GetInputTypeCount": self._callback(1, lambda op: len(inputs)),
-            "GetOutputType": self._callback(2, lambda op, position: element_type(outputs[position])),
-            "GetOutputTypeCount": self._callback(1, lambda op: len(outputs)),
-            "CreateKernel": 0,
-            "KernelCompute": 0,
-            "CreateKernelV2": self._callback(4, create),
-            "KernelComputeV2": code,
-            "KernelDestroy": glue.nothing,
-        }
+            self._create = ctypes.CFUNCTYPE(*[_WORD] * 5)(create)
+            members["CreateKernelV2"] = ctypes.cast(self._create, ctypes.c_void_p).value or 0
         # Zero is the default answer to every other question: the CPU, a required operand, ordinary memory.
-        zero = self._callback(0, lambda: 0)
-        words = [_VERSION, *(members.get(member, zero) for member in _MEMBERS)]
-        self.struct = (_WORD * (len(words) + _ROOM_FOR_LATER_MEMBERS))(*words)
-
-    def _callback(self, arity: int, function: Callable[..., int]) -> int:
-        self._callbacks.append(ctypes.CFUNCTYPE(_WORD, *[_WORD] * arity)(function))
-        return ctypes.cast(self._callbacks[-1], ctypes.c_void_p).value or 0
+        zero = glue.address("zero")
+        words = [
+            _VERSION,
+            *(members.get(member, zero) for member in _MEMBERS),
+            *[0] * _ROOM_FOR_LATER_MEMBERS,
+            *answers,
+        ]
+        self.struct = (_WORD * len(words))(*words)

@@ -163,7 +163,7 @@ class Drawing:
         is_legacy = isinstance(generator, np.random.RandomState)
         kind = is_legacy, node.attrs["draw"]
         if kind not in _natives:
-            # Made only once: a second would replace the first, and free code that is running.
+            # If two threads both make it, the first stays: it may be running.
             with Native.lock:
                 _natives.setdefault(kind, _native(*kind))
         native = _natives[kind]

@@ -8,6 +8,7 @@ import enum
 from tracer.backends.kernels.abi import Api, Services, call_api, word
 from tracer.backends.kernels.jit import MachineCode, host_target
 from tracer.backends.kernels.llvm import I32, I64, PTR, VOID, Function, Module, Reg, Variable
+from tracer.backends.runtime.custom_ops import define_answers
 from tracer.backends.runtime.memory import Heap, define_heap, start_heap
 from tracer.backends.runtime.pool import Pool, define_pool
 
@@ -98,21 +99,18 @@ class Launcher:
         define_pool(module)
         define_heap(module)
         _define_fork_handlers(module)
-        module.define("nothing", VOID, [PTR], exported=True).returns()
+        define_answers(module)
         self.heap = ctypes.addressof(shared := (ctypes.c_size_t * (_RUNNING + 1))())
-        self._code = MachineCode(module, variables={_SHARED: shared})
+        self.code = MachineCode(module, variables={_SHARED: shared})
         prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-        self.launch = prototype(self._code.address("launch"))
-        self.nothing = self._code.address("nothing")
-        self.pool = Pool(self._code, threads)
+        self.launch = prototype(self.code.address("launch"))
+        self.pool = Pool(self.code, threads)
         start_heap(self.heap, api)
         # Kernels get onnxruntime's table of functions, but with the heap's in place of the allocator's.
         self.api = (ctypes.c_size_t * (max(Api) + 1))()
         ctypes.memmove(self.api, api, ctypes.sizeof(self.api))
-        self.api[Api.AllocatorAlloc], self.api[Api.AllocatorFree] = map(self._code.address, ("allocate", "deallocate"))
+        self.api[Api.AllocatorAlloc], self.api[Api.AllocatorFree] = map(self.code.address, ("allocate", "deallocate"))
         # Python's own hooks would not do, since it may let go of the GIL between those and the fork.
         libc = ctypes.CDLL(None)
         register = getattr(libc, "__register_atfork", None) or libc.pthread_atfork
-        register(
-            *(ctypes.c_void_p(self._code.address(name)) for name in ("before_fork", "in_parent", "in_child")), None
-        )
+        register(*(ctypes.c_void_p(self.code.address(name)) for name in ("before_fork", "in_parent", "in_child")), None)

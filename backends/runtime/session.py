@@ -97,17 +97,17 @@ class KernelSession:
     def _load(self, model: Model, code: MachineCode, products: set[Any]) -> int:
         ort, services = self._library, self._services
 
-        def state(info: int) -> int:
+        def make_products(info: int) -> None:
             for dtype in (dtype for dtype in products if not services[_PRODUCTS[dtype]]):
                 constraint = (ctypes.c_char_p * 1)(b"T"), (ctypes.c_int * 1)(element_type(dtype)), 1
                 services[_PRODUCTS[dtype]] = ort.create(
                     Api.CreateOp, info, b"MatMul", b"", _MATMUL_VERSION, *constraint, None, 0, 2, 1
                 )
-            return ctypes.addressof(services)
 
         domain, options = ort.create(Api.CreateCustomOpDomain, DOMAIN.encode()), ort.create(Api.CreateSessionOptions)
+        glue, state = self._glue.code, (ctypes.addressof(services), make_products if products else None)
         ops = [
-            CustomOp(self._glue, name, [b.dtype for b in inputs], [b.dtype for b in outputs], code.address(name), state)
+            CustomOp(glue, name, [b.dtype for b in inputs], [b.dtype for b in outputs], code.address(name), *state)
             for name, (inputs, outputs) in model.signatures.items()
         ]
         try:
