@@ -22,9 +22,13 @@ def _padded(x: Tensor, before: Shape, after: Shape) -> Tensor:
     return x if set(before + after) == {0} else x.op("Pad", x.emitter.sizes((0, 0, *before, 0, 0, *after)))
 
 
+def _spaced(emitter: Emitter, count: Dim, step: int) -> Tensor:
+    return emitter.op("Range", *map(emitter.size, (0, count * step, step)))
+
+
 def _places(emitter: Emitter, width: Dim, count: Dim, stride: int, gap: int) -> Tensor:
     """Along one axis, where each tap of each window lies."""
-    return emitter.arange(width).unsqueeze(1) * gap + emitter.arange(count) * stride
+    return _spaced(emitter, width, gap).unsqueeze(1) + _spaced(emitter, count, stride)
 
 
 def _patches(x: Tensor, window: Shape, counts: Shape, strides: Ints, dilation: Ints) -> Tensor:
@@ -91,7 +95,7 @@ def _to_input(node: Node, y: Tensor, weight: Tensor) -> Tensor:
     shares = _padded(shares, (0,) * rank, (1,) * rank)
     for axis, (size, width, count, stride, pad, gap) in enumerate(axes, 2):
         tap = emitter.arange(width).unsqueeze(1)
-        start = emitter.arange(size) + pad - tap * gap
+        start = emitter.arange(size) + pad - _spaced(emitter, width, gap).unsqueeze(1)
         position = start / stride
         is_real = (start >= 0) & (position < emitter.size(count)) & (position * stride).equals(start)
         places = pick(is_real, tap * emitter.size(count) + position, emitter.size(width * count))
