@@ -111,6 +111,20 @@ class Effects:
         )
         self.callback(renderer, [renderer.call(_at_users_line(), (callee, *args), kwargs), "return ()"], what)
 
+    def can_call_python(self, what: str) -> bool:
+        """False where effects are left out, as in an exported model, which then says that this one is."""
+        if type(self).perform is not Effects.perform:
+            self.perform(None, (), {}, what)
+            return False
+        return True
+
+    def run(
+        self, renderer: Renderer, body: list[str], what: str, types: Sequence[tuple[DType, Shape]]
+    ) -> Sequence[Value]:
+        """An effect that is given as lines of code, which return an array for each type."""
+        self._begin(what)
+        return self.callback(renderer, body, what, types)
+
     def append(self, target: Proxy, item: Any) -> None:
         """To a list outside, which keeps the item. So that must not change, and is the one to return or store later."""
         trace, what = self._trace, f"{target.path_.label}.append"

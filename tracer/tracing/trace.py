@@ -29,7 +29,12 @@ MOST_NODES = 50_000
 # The key that marks the globals of traced code. Its value tells whether that code is the user's.
 TRACED_CODE = "__traced__"
 # The modules of ours that are traced as if they were the user's.
-PLAIN_MODULES = {"tracer.structured", *(f"tracer.transforms.{name}" for name in ("trees", "gradients", "batching"))}
+PLAIN_MODULES = {
+    "tracer.structured",
+    "tracer.autograd.calls",
+    *(f"tracer.transforms.{name}" for name in ("trees", "gradients", "batching")),
+    *(f"tracer.nn.{name}" for name in "block parameter operators layers convolutions loss trainer optimizers".split()),
+}
 
 
 class Unsupported(BaseException):
@@ -179,10 +184,10 @@ class Trace(Builder):
             self.graph = around
 
     @contextmanager
-    def at_top(self) -> Iterator[None]:
-        """For what is first read inside a region, but is the same everywhere."""
+    def at_top(self, depth: int = 0) -> Iterator[None]:
+        """For what is first read inside a region, but is the same everywhere, or all through the one at `depth`."""
         around = self.graph, self.regions
-        self.graph, self.regions = self.regions[0].graph, self.regions[:1]
+        self.graph, self.regions = self.regions[depth].graph, self.regions[: depth + 1]
         try:
             yield
         finally:

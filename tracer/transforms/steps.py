@@ -20,6 +20,20 @@ from tracer.tracing.trace import Trace, Unsupported, current
 from tracer.tracing.values import TracedArray, TracedNumber, TracedScalar, new_array, result
 
 
+class Recorded:
+    """The base of the arrays of `tracer.autograd`, on which the plain forms of these steps have work to do."""
+
+    def asnumpy(self) -> Any:
+        raise NotImplementedError
+
+    def frozen_(self) -> Recorded:
+        raise NotImplementedError
+
+    @staticmethod
+    def with_gradient_(results: list[Any], arguments: list[Any], backward: Callable[[list[Any]], list[Any]]) -> Any:
+        raise NotImplementedError
+
+
 def _like(original: Any, value: Value) -> Any:
     """A stand-in for `value` of the same kind as `original`."""
     if isinstance(original, TracedArray):
@@ -97,7 +111,7 @@ def _pull_back(watched: Watch, results: list[Any], seeds: list[Any]) -> list[Any
 
 
 def frozen(results: list[Any]) -> list[Any]:
-    return results
+    return [y.frozen_() if isinstance(y, Recorded) else y for y in results]
 
 
 @implements(frozen, always=True)
@@ -107,6 +121,8 @@ def _frozen(results: list[Any]) -> list[Any]:
 
 
 def without_gradient(x: Any) -> Any:
+    if isinstance(x, Recorded):
+        return x.asnumpy()
     return np.copy(x) if isinstance(x, np.ndarray) else x
 
 
@@ -123,7 +139,8 @@ def _without_gradient(x: Any) -> Any:
 
 
 def with_gradient(results: list[Any], arguments: list[Any], backward: Callable[[list[Any]], list[Any]]) -> list[Any]:
-    return results
+    recorded = next((x for x in (*arguments, *results) if isinstance(x, Recorded)), None)
+    return results if recorded is None else list(recorded.with_gradient_(results, arguments, backward))
 
 
 @implements(with_gradient, always=True)

@@ -1,0 +1,16 @@
+"""Gradients of imperative code, as in Gluon: `with autograd.record(): ...`, and then `loss.backward()`."""
+
+from tracer.autograd.arrays import RecordingArray, backward, variable
+from tracer.autograd.modes import is_recording, is_training, pause, predict_mode, record, train_mode
+
+__all__ = [
+    "RecordingArray",
+    "backward",
+    "is_recording",
+    "is_training",
+    "pause",
+    "predict_mode",
+    "record",
+    "train_mode",
+    "variable",
+]

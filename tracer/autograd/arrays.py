@@ -1,0 +1,348 @@
+"""Arrays that put what is computed from them on the tape."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracer.autograd import calls, tape
+from tracer.autograd.modes import MODE
+from tracer.autograd.pullbacks import pull_back, with_leaves
+from tracer.capture.library import name_of
+from tracer.tracing.dispatch import implements, leaves, mapped
+from tracer.tracing.values import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS, python_operator
+from tracer.transforms.steps import Recorded
+
+# The results of these do not depend on the values of their first argument.
+_LIKE = (np.zeros_like, np.ones_like, np.empty_like)
+_WRITERS = (np.copyto, np.put, np.place, np.putmask, np.put_along_axis, np.fill_diagonal)
+_WRITING_METHODS = frozenset({"fill", "sort", "put", "partition"})
+_PLAIN_ATTRIBUTES = frozenset("shape dtype ndim size itemsize nbytes item tolist tobytes device".split())
+_REFUSED_ATTRIBUTES = frozenset("flat flags base data ctypes resize setflags setfield view byteswap".split())
+_LOST = (
+    "a recording array is turned into a plain one (by np.asarray, np.array or a write into a plain array), "
+    "which no gradient passes through. Use np.stack, or write into np.zeros_like(x); "
+    "if only the values are wanted, use x.asnumpy()"
+)
+
+
+def is_inexact(x: Any) -> bool:
+    return isinstance(x, np.ndarray | np.generic | RecordingArray) and x.dtype.kind in "fc"
+
+
+def _read_only(data: Any) -> Any:
+    if isinstance(data, np.ndarray):
+        data.flags.writeable = False
+    return data
+
+
+class _State(NamedTuple):
+    """The data never changes, so the tape can keep it. A write gives the array another state."""
+
+    data: Any
+    source: tape.Source | None
+
+
+class RecordingArray(Recorded):
+    """What blocks return under `autograd.record()`. NumPy's functions and methods take it as they take an array."""
+
+    def __init__(self, data: Any, source: tape.Source | None = None) -> None:
+        self._state = _State(_read_only(data), source)
+        # For a view: the array that it shows, the state in which that was last seen, and how it is taken.
+        self._parent: tuple[RecordingArray, _State, Callable[[Any], Any]] | None = None
+
+    @property
+    def state_(self) -> _State:
+        if self._parent:
+            parent, seen, take = self._parent
+            if parent.state_ is not seen:
+                self._state, self._parent = _state_of(take(parent)), (parent, parent.state_, take)
+        return self._state
+
+    def _become(self, new: Any) -> None:
+        data, source = _state_of(new)
+        if self._parent:
+            parent, _, take = self._parent
+            if 0 in self.state_.data.strides and self.size > 1:
+                raise ValueError("assignment destination is read-only")
+            positions = np.array(take(np.arange(parent.size).reshape(parent.shape)))
+            parent._become(applied(calls.placed, (parent, positions, new), {}, "a write into a view"))
+        elif (leaf := self._state.source) is None or isinstance(leaf, tape.Result):
+            self._state = _State(data, source)
+        elif isinstance(leaf, _Gradient) and not MODE.get().recording:
+            self._state = _State(data, leaf)
+        else:
+            raise ValueError("a parameter or a variable is read-only while it is recorded; write under autograd.pause()")
+
+    def asnumpy(self) -> Any:
+        """A plain copy, which gradients take to be constant."""
+        return self.state_.data.copy(order="K")
+
+    detach = asnumpy
+
+    def asscalar(self) -> Any:
+        if self.size != 1:
+            raise ValueError(f"asscalar takes an array of one element, not one of shape {self.shape}")
+        return self.state_.data.reshape(())[()]
+
+    def backward(self, out_grad: Any = None, retain_graph: bool = False) -> None:
+        """Overwrites the gradients of the parameters that this depends on with those of its sum."""
+        backward([self], [out_grad], retain_graph)
+
+    @property
+    def grad(self) -> Any:
+        if not isinstance(leaf := self._state.source, _Gradient):
+            raise ValueError("only an array from autograd.variable keeps its gradient")
+        return leaf.array
+
+    def frozen_(self) -> RecordingArray:
+        return RecordingArray(*self.state_)
+
+    @staticmethod
+    def with_gradient_(results: list[Any], arguments: list[Any], backward: Callable[[list[Any]], list[Any]]) -> Any:
+        chosen, values = [n for n, y in enumerate(results) if is_inexact(y)], [copied(y) for y in results]
+        shapes = [np.shape(x) for x in arguments]
+
+        def pullback(seeds: list[Any]) -> list[Any]:
+            given = dict(zip(chosen, seeds))
+            found = mapped(plain, backward([given.get(n, np.zeros_like(y))[()] for n, y in enumerate(values)]))
+            for g, shape in zip(found, shapes):
+                if g is not None and np.shape(g) != shape:
+                    raise ValueError(f"a value of shape {shape} is paired with one of shape {np.shape(g)}")
+            return list(found)
+
+        return with_leaves(values, dict(zip(chosen, recorded([values[n] for n in chosen], arguments, pullback))))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        mode = MODE.get()
+        if mode.recording and self.state_.source is not None:
+            if mode.in_block:
+                raise TypeError(_LOST)
+            warnings.warn(_LOST, stacklevel=2)
+        return np.array(self.state_.data, dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, how: str, *args: Any, **kwargs: Any) -> Any:
+        function = ufunc if how == "__call__" else getattr(ufunc, how)
+        if how == "at":
+            return _write(args[0], calls.written_by, function, args[1:], kwargs)
+        return self.__array_function__(function, (), args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if function in _WRITERS:
+            return _write(args[0], calls.written_by, function, args[1:], kwargs)
+        if (out := kwargs.pop("out", None)) is not None:
+            target, *more = out if isinstance(out, tuple) else (out,)
+            if more:
+                raise TypeError("a call with several `out` arrays cannot be recorded")
+            _write(target, calls.written_out, function, args, kwargs)
+            return target
+        if function in _LIKE and MODE.get().recording:
+            return wrapped(function(*mapped(plain, args), **mapped(plain, kwargs)))
+        return applied(function, args, kwargs, name_of(function))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name.endswith("_") or name in _REFUSED_ATTRIBUTES or not hasattr(np.ndarray, name):
+            raise AttributeError(f"a recording array has no attribute {name!r}")
+        if name in _PLAIN_ATTRIBUTES:
+            return getattr(self.state_.data, name)
+        if not callable(getattr(np.ndarray, name)):
+            return _own(calls.attribute, (name, self), {}, f"ndarray.{name}")
+        return functools.partial(self._call_method, name)
+
+    def _call_method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if name in _WRITING_METHODS:
+            return _write(self, calls.written_by, functools.partial(calls.method, name), args, kwargs)
+        if kwargs.get("out") is not None:
+            return getattr(np, name)(self, *args, **kwargs)
+        return _own(calls.method, (name, self, *args), kwargs, f"ndarray.{name}")
+
+    def __getitem__(self, key: Any) -> Any:
+        return _own(operator.getitem, (self, key), {}, "indexing")
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._become(applied(calls.assigned, (self, key, value), {}, "a write in place"))
+
+    def __len__(self) -> int:
+        return len(self.state_.data)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, item: Any) -> bool:
+        return plain(item) in self.state_.data
+
+    def __bool__(self) -> bool:
+        return bool(self.state_.data)
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self.asscalar(), ndigits)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.state_.data, spec)
+
+    def __str__(self) -> str:
+        return str(self.state_.data)
+
+    def __repr__(self) -> str:
+        return f"RecordingArray({np.array2string(np.asarray(self.state_.data), separator=', ')}, dtype={self.dtype})"
+
+    def __copy__(self) -> Any:
+        return self.copy()
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.copy()
+
+    def __reduce__(self) -> Any:
+        return RecordingArray, (self.asnumpy(),)
+
+    __hash__ = None  # type: ignore[assignment]
+
+
+def _state_of(x: Any) -> _State:
+    return x.state_ if isinstance(x, RecordingArray) else _State(_read_only(x), None)
+
+
+def plain(x: Any) -> Any:
+    return x.state_.data if isinstance(x, RecordingArray) else x
+
+
+def copied(x: Any) -> Any:
+    return np.copy(data) if isinstance(data := plain(x), np.ndarray) else data
+
+
+def source_of(x: Any) -> tape.Source | None:
+    return x.state_.source if isinstance(x, RecordingArray) else None
+
+
+def wrapped(tree: Any) -> Any:
+    """`tree`, in which plain floats have become recording arrays that depend on nothing."""
+    return mapped(lambda x: RecordingArray(copied(x)) if is_inexact(x) and plain(x) is x else x, tree)
+
+
+def recorded(results: Sequence[Any], operands: Sequence[Any], pullback: tape.Pullback) -> list[RecordingArray]:
+    """Puts one call on the tape. Its results are the tape's from now on."""
+    sources = [source_of(x) for x in operands]
+    if not MODE.get().recording or all(source is None for source in sources):
+        return [RecordingArray(y) for y in results]
+    entry = tape.Entry(results, sources, pullback)
+    return [RecordingArray(y, tape.Result(entry, n)) for n, y in enumerate(results)]
+
+
+def applied(function: Callable[..., Any], args: Any, kwargs: dict[str, Any], what: str) -> Any:
+    """NumPy makes the call. The tape keeps its arguments, for the gradient to be traced from."""
+    given = list(leaves((args, kwargs)))
+    if not MODE.get().recording:
+        result = function(*mapped(plain, args), **mapped(plain, kwargs))
+        return mapped(lambda y: y.copy() if isinstance(y, np.ndarray) and not y.flags.writeable else y, result)
+    operands = mapped(lambda x: np.copy(x) if isinstance(x, np.ndarray) else plain(x), (args, kwargs))
+    results = list(leaves(result := function(*operands[0], **operands[1])))
+    wanted = [n for n, x in enumerate(given) if source_of(x) is not None]
+    chosen = [n for n, y in enumerate(results) if is_inexact(y)]
+    made = recorded(
+        [results[n] for n in chosen],
+        [given[n] for n in wanted],
+        lambda seeds: pull_back(function, operands, wanted, chosen, seeds, what),
+    )
+    for position, view in zip(chosen, made):
+        for n, parent in enumerate(given):
+            if isinstance(parent, RecordingArray) and _shows(results[position], plain(parent)):
+                view._parent = parent, parent.state_, functools.partial(_taken, function, operands, n, position, what)
+    return with_leaves(result, dict(zip(chosen, made)))
+
+
+def _shows(view: Any, array: Any) -> bool:
+    return isinstance(view, np.ndarray) and view.dtype == array.dtype and np.may_share_memory(view, array)
+
+
+def _taken(function: Callable[..., Any], operands: Any, place: int, position: int, what: str, parent: Any) -> Any:
+    args, kwargs = with_leaves(operands, {place: parent})
+    if not isinstance(parent, RecordingArray):
+        return list(leaves(function(*args, **kwargs)))[position]
+    return list(leaves(applied(function, args, kwargs, what)))[position]
+
+
+def _own(function: Callable[..., Any], args: Any, kwargs: dict[str, Any], what: str) -> Any:
+    """A method or an operator. It gives a recording array after recording too, for `loss.mean().asscalar()`."""
+    return wrapped(applied(function, args, kwargs, what))
+
+
+def _write(target: Any, how: Callable[..., Any], function: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    if isinstance(target, RecordingArray):
+        target._become(applied(how, (function, target, *args), kwargs, name_of(function)))
+    elif MODE.get().recording and is_inexact(target) and any(source_of(x) is not None for x in leaves((args, kwargs))):
+        raise TypeError(_LOST)
+    else:
+        target[...] = how(function, target, *mapped(plain, args), **mapped(plain, kwargs))
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
+    function = python_operator(name)
+    return lambda *operands: _own(function, operands[::-1] if reflected else operands, {}, f"the operator {name}")
+
+
+def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
+    return lambda x, other: ufunc(x, other, out=x) if isinstance(plain(x), np.ndarray) else NotImplemented
+
+
+for _name in (*BINARY_OPERATORS, *COMPARISONS, *UNARY_OPERATORS):
+    setattr(RecordingArray, f"__{_name}__", _operator(_name))
+for _name, _ufunc in BINARY_OPERATORS.items():
+    setattr(RecordingArray, f"__r{_name}__", _operator(_name, reflected=True))
+    setattr(RecordingArray, f"__i{_name}__", _in_place(_ufunc))
+
+
+def as_one(function: Callable[..., Any], /, *args: Any) -> Any:
+    """Calls a function of ours that knows plain arrays and traces. On the tape, it is one entry."""
+    if any(isinstance(x, RecordingArray) for x in args):
+        return applied(function, args, {}, function.__name__)
+    return function(*args)
+
+
+implements(as_one, always=True)(lambda function, /, *args: function(*args))
+
+
+class _Gradient:
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    def receive_(self, gradient: Any) -> None:
+        self.array = np.array(gradient, self.array.dtype)
+
+
+def variable(value: Any) -> RecordingArray:
+    """A recording copy of an array, whose `.grad` is set by `backward()`. Gluon has `attach_grad()` for this."""
+    data = np.array(plain(value))
+    if not is_inexact(data):
+        raise TypeError(f"a gradient is taken with respect to floats, not {data.dtype}")
+    return RecordingArray(data, _Gradient(np.zeros_like(data)))
+
+
+def seeded(head: Any, seed: Any = None) -> tuple[tape.Source, Any]:
+    if (source := source_of(head)) is None:
+        raise ValueError("this value was not computed from any parameter or variable under autograd.record()")
+    if seed is not None and np.shape(seed) != head.shape:
+        raise ValueError(f"a value of shape {head.shape} is paired with a gradient of shape {np.shape(seed)}")
+    return source, np.ones(head.shape, head.dtype) if seed is None else np.array(plain(seed), head.dtype)
+
+
+def backward(heads: Any, head_grads: Any = None, retain_graph: bool = False) -> None:
+    """As `backward()` of an array, for the sum of several."""
+    if not isinstance(heads, list | tuple):
+        heads, head_grads = [heads], [head_grads]
+    pairs = zip(heads, [None] * len(heads) if head_grads is None else head_grads, strict=True)
+    for leaf, gradient in tape.gradients([seeded(*pair) for pair in pairs], retain_graph).items():
+        leaf.receive_(gradient)

@@ -1,0 +1,135 @@
+"""Whether operations are recorded, and whether blocks are training: for a thread or task, and inside a trace."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tracer.capture.proxies import recording
+from tracer.settings import get_options, options
+from tracer.tracing.dispatch import implements
+from tracer.tracing.guards import Path
+from tracer.tracing.trace import Unsupported
+
+if TYPE_CHECKING:
+    from tracer.autograd.watching import Watching
+
+
+class Mode(NamedTuple):
+    recording: bool = False
+    training: bool = False
+    # By the id of a parameter, what stands in for its data.
+    values: Mapping[int, Any] = {}
+    in_block: bool = False
+    # The `eager` option as the user has it.
+    was_eager: bool = False
+
+    @property
+    def needs_python(self) -> bool:
+        """Whether parameters give something that a decorated function could not take for an array."""
+        return self.recording or bool(self.values)
+
+
+MODE: ContextVar[Mode] = ContextVar("autograd", default=Mode())  # noqa: B039 (it is immutable)
+
+
+@contextlib.contextmanager
+def changed(**changes: Any) -> Iterator[None]:
+    old = MODE.get()
+    new, scope = old._replace(**changes), contextlib.ExitStack()
+    if new.needs_python != old.needs_python:
+        new = new._replace(was_eager=old.was_eager if old.needs_python else get_options()["eager"])
+        scope.enter_context(options(eager=new.needs_python or new.was_eager))
+    token = MODE.set(new)
+    with scope:
+        try:
+            yield
+        finally:
+            MODE.reset(token)
+
+
+@dataclass
+class TracedMode:
+    """What traced code has set. Where `training` is None, it is the caller's."""
+
+    training: bool | None = None
+    values: Mapping[int, Any] = field(default_factory=dict)
+    watching: Watching | None = None
+    # What backward hooks hang on, so that they fire even where a block's inputs need no gradient.
+    anchor: Any = None
+    has_met_hook: bool = False
+
+    @contextlib.contextmanager
+    def changed(self, **changes: Any) -> Iterator[None]:
+        before = {name: getattr(self, name) for name in changes}
+        vars(self).update(changes)
+        try:
+            yield
+        finally:
+            vars(self).update(before)
+
+
+def traced_mode() -> TracedMode:
+    mode: TracedMode = recording().recall_at_top(TracedMode, TracedMode)
+    return mode
+
+
+def asked(question: Callable[[], bool], label: str) -> bool:
+    """The answer as it is now, which guards ask for again in each call."""
+    trace = recording()
+    return bool(trace.admit(question(), Path(f"{trace.guards.constant(question)}()", label)))
+
+
+def record(train_mode: bool = True) -> AbstractContextManager[None]:
+    """Inside, blocks are training and return recording arrays, whose `backward()` gives parameters their gradients."""
+    return changed(recording=True, training=bool(train_mode))
+
+
+def pause(train_mode: bool = False) -> AbstractContextManager[None]:
+    """Stops recording for a while."""
+    return changed(recording=False, training=bool(train_mode))
+
+
+def train_mode() -> AbstractContextManager[None]:
+    return changed(training=True)
+
+
+def predict_mode() -> AbstractContextManager[None]:
+    return changed(training=False)
+
+
+def is_recording() -> bool:
+    return MODE.get().recording
+
+
+def is_training() -> bool:
+    return MODE.get().training
+
+
+implements(train_mode, always=True)(lambda: traced_mode().changed(training=True))
+implements(predict_mode, always=True)(lambda: traced_mode().changed(training=False))
+
+
+@implements(record, always=True)
+def _record(train_mode: bool = True) -> None:
+    raise Unsupported("autograd.record() cannot be traced; `trainer.compile` and `tracer.grad` can")
+
+
+@implements(pause, always=True)
+def _pause(train_mode: bool = False) -> None:
+    raise Unsupported("autograd.pause() cannot be traced; `tracer.stop_gradient` and `autograd.predict_mode()` can")
+
+
+@implements(is_recording, always=True)
+def _is_recording() -> bool:
+    return traced_mode().watching is not None or asked(is_recording, "autograd.is_recording()")
+
+
+@implements(is_training, always=True)
+def is_training_in_trace() -> bool:
+    training = traced_mode().training
+    return asked(is_training, "autograd.is_training()") if training is None else training

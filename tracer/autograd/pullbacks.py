@@ -1,0 +1,116 @@
+"""The gradient of one call, from the IR's rules. It is traced once for each kind of call, and then interpreted.
+
+Compiling would cost more than most single operations ever take.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.backends.executable import Executable
+from tracer.capture.attempt import Refused, attempt, collector_paused
+from tracer.capture.effects import Effects
+from tracer.capture.inputs import History
+from tracer.capture.recording import Recording
+from tracer.entry import MISS, Compiled, Entry
+from tracer.errors import TraceError, located
+from tracer.ir.graph import Graph
+from tracer.ir.interpreter import Interpreter
+from tracer.ir.passes import marks
+from tracer.ir.passes.dead_code import sweep
+from tracer.ir.passes.engine import rewrite
+from tracer.numpy_api.operands import tensor
+from tracer.tracing.dispatch import FUNCTIONS, leaves, mapped
+from tracer.tracing.guards import Path
+from tracer.tracing.trace import Unsupported
+from tracer.transforms import steps
+
+_MOST_KINDS, _MOST_TRACES = 1024, 32
+
+
+def with_leaves(tree: Any, replacements: dict[int, Any]) -> Any:
+    """`tree`, with other leaves at some positions."""
+    positions = iter(range(2**62))
+    return mapped(lambda leaf: replacements.get(next(positions), leaf), tree)
+
+
+class _WithoutEffects(Effects):
+    """The call has been made, and has had its effects."""
+
+    def perform(self, function: Any, args: Any, kwargs: Any, what: str) -> None:
+        pass
+
+    def append(self, target: Any, item: Any) -> None:
+        pass
+
+    def _begin(self, what: str) -> None:
+        raise Unsupported(f"{what} would not give the same again")
+
+
+def _interpret(graph: Graph, *arguments: Any) -> list[Any]:
+    *arrays, hosts = arguments
+    machine = Interpreter(hosts)
+    machine.sizes.update((symbol, arrays[n].shape[axis]) for symbol, (n, axis) in graph.input_symbols().items())
+    return machine.call(graph, arrays)
+
+
+def _traced(call: tuple[Any, ...], wanted: Sequence[int], chosen: Sequence[int], repeats: bool, past: History) -> Entry:
+    def begin() -> Recording:
+        trace = Recording("pullback", past, strict=True, strips_debugging=False)
+        trace.effects = _WithoutEffects(trace)
+        return trace
+
+    def run(trace: Recording) -> None:
+        function, operands, seeds = (trace.admit(x, Path(f"values[{n}]", f"operand{n}")) for n, x in enumerate(call))
+        flat = list(leaves(operands := mapped(trace.plain, operands)))
+        watched, copies = FUNCTIONS[steps.watch]([flat[n] for n in wanted])
+        args, kwargs = with_leaves(operands, dict(zip(wanted, copies)))
+        results = list(leaves(mapped(trace.plain, function(*args, **kwargs))))
+        results = [tensor(results[n], seed.dtype) for n, seed in zip(chosen, seeds)]
+        found = FUNCTIONS[steps.pull_back](watched, results, seeds)
+        trace.graph.outputs = [x.value for x in (*found, *(results if repeats else ()))]
+
+    trace, _ = attempt(call[0], begin, run)
+    graph = sweep(rewrite(trace.graph, marks.GRADIENTS))
+    executable = Executable(functools.partial(_interpret, graph), "the interpreter")
+    hosts = [line for host in trace.effects.hosts for line in host]
+    table = f"({''.join(f'host{slot}, ' for slot in range(len(trace.effects.hosts)))})"
+    body = ["made = {}", *hosts, f"return run({', '.join([*trace.inputs.codes, table])})"]
+    return Entry(trace.guards, body, Compiled(graph, graph, [], executable, False, [], lambda: executable, {}), [])
+
+
+@functools.lru_cache(_MOST_KINDS)
+def _cache(*kind: Any) -> tuple[History, list[Entry]]:
+    return History(), []
+
+
+def pull_back(
+    function: Callable[..., Any],
+    operands: tuple[Any, dict[str, Any]],
+    wanted: Sequence[int],
+    chosen: Sequence[int],
+    seeds: Sequence[Any],
+    what: str,
+    repeats: bool = False,
+) -> list[Any]:
+    """The cotangents of the `wanted` leaves of the arguments, given those of the `chosen` leaves of the result.
+
+    With `repeats`, those leaves of the result follow, computed again.
+    """
+    call = function, operands, tuple(np.asarray(seed, order="C") for seed in seeds)
+    ranks = (x.ndim if isinstance(x, np.ndarray) else type(x) for x in leaves(operands))
+    history, entries = _cache(what, tuple(wanted), tuple(chosen), repeats, *ranks)
+    for entry in entries:
+        if (found := entry.call(None, call)) is not MISS:
+            return list(found)
+    try:
+        with collector_paused():
+            entry = _traced(call, wanted, chosen, repeats, history)
+    except Refused as refusal:
+        raise TraceError(located(f"no gradient passes through {what}: {refusal.reason}", refusal.source)) from None
+    entries[:] = [entry, *entries[: _MOST_TRACES - 1]]
+    return list(entry.call(None, call))

@@ -1,0 +1,68 @@
+"""What was recorded, and the walk back over it."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from tracer.autograd.modes import changed
+
+Pullback: TypeAlias = Callable[[list[Any]], Sequence[Any]]
+
+_serials = itertools.count()
+
+
+class Leaf(Protocol):
+    """A parameter or a variable."""
+
+    def receive_(self, gradient: Any) -> None: ...
+
+
+class Entry:
+    """One recorded call. `pullback` takes a cotangent for each result, and gives one, or None, for each source."""
+
+    def __init__(self, results: Sequence[Any], sources: Sequence[Source | None], pullback: Pullback) -> None:
+        self.serial, self.sources = next(_serials), sources
+        self.types = [(y.shape, y.dtype) for y in results]
+        self.pullback: Pullback | None = pullback
+
+
+class Result(NamedTuple):
+    entry: Entry
+    position: int
+
+
+Source: TypeAlias = Result | Leaf
+
+
+def gradients(heads: Iterable[tuple[Source, Any]], keeps_tape: bool) -> dict[Leaf, Any]:
+    """Entries are undone latest first, as the nodes of a graph are, so hooks fire in one order on both."""
+    found: dict[Any, Any] = {}
+    pending: list[tuple[int, Entry]] = []
+    met: set[Entry] = set()
+
+    def add(source: Source | None, gradient: Any) -> None:
+        if source is not None and gradient is not None:
+            found[source] = found[source] + gradient if source in found else gradient
+            if isinstance(source, Result) and source.entry not in met:
+                met.add(source.entry)
+                heapq.heappush(pending, (-source.entry.serial, source.entry))
+
+    for source, seed in heads:
+        add(source, seed)
+    with changed(recording=False), np.errstate(all="ignore"):
+        while pending:
+            entry = heapq.heappop(pending)[1]
+            if entry.pullback is None:
+                raise RuntimeError("backward() has already used up this recording; pass retain_graph=True to keep it")
+            seeds = [found.pop(Result(entry, n), None) for n in range(len(entry.types))]
+            seeds = [np.zeros(*kind) if g is None else np.asarray(g, kind[1]) for g, kind in zip(seeds, entry.types)]
+            for origin, gradient in zip(entry.sources, entry.pullback(seeds), strict=True):
+                add(origin, gradient)
+    for entry in () if keeps_tape else met:
+        entry.pullback, entry.sources = None, ()
+    return found

@@ -1,0 +1,43 @@
+"""The activations that take more than NumPy has. Each has a plain form, and the form that a trace takes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tracer.numpy_api import error_function
+from tracer.numpy_api.operands import tensor
+from tracer.tracing.dispatch import FUNCTIONS, implements
+from tracer.tracing.values import result
+from tracer.transforms import steps
+
+
+def relu(x: Any) -> Any:
+    return np.maximum(x, 0)
+
+
+@implements(relu, always=True)
+def _relu(x: Any) -> Any:
+    """At zero the gradient is 0, as in Gluon and PyTorch. That of `maximum` is a half."""
+    x = tensor(x)
+    y: Any = np.maximum(x, 0)
+    if x.dtype.kind != "f":
+        return y
+    output = result(y.value)
+    return FUNCTIONS[steps.with_gradient]([y], [x], lambda seeds: [np.where(output > 0, seeds[0], 0)])[0]
+
+
+def erf(x: Any) -> Any:
+    array = np.asarray(x)
+    values = np.fromiter(map(math.erf, array.ravel().tolist()), np.result_type(array, 0.0), array.size)
+    return values.reshape(array.shape)[()]
+
+
+@implements(erf, always=True)
+def _erf(x: Any) -> Any:
+    x = tensor(x, dtype := np.result_type(tensor(x).dtype, 0.0))
+    y, given = error_function.erf(tensor(x, np.promote_types(dtype, np.float32))).astype(dtype), result(x.value)
+    factor = 2 / math.sqrt(math.pi)
+    return FUNCTIONS[steps.with_gradient]([y], [x], lambda seeds: [seeds[0] * factor * np.exp(-given * given)])[0]

@@ -1,0 +1,147 @@
+"""Convolutions and pooling, with channels first. This is plain Python, and is traced like the user's own code."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tracer.nn import operators as F
+from tracer.nn.block import HybridBlock
+from tracer.nn.layers import require_count
+
+_LAYOUTS = {1: "NCW", 2: "NCHW"}
+
+
+def _require_channels_first(layout: str | None, axes: int) -> None:
+    if layout not in (None, _LAYOUTS[axes]):
+        raise ValueError(f"the only layout is {_LAYOUTS[axes]!r}, not {layout!r}")
+
+
+class _Conv(HybridBlock):
+    _axes: int
+
+    def __init__(
+        self,
+        channels: int,
+        kernel_size: Any,
+        strides: Any = 1,
+        padding: Any = 0,
+        activation: str | None = None,
+        *,
+        dilation: Any = 1,
+        groups: int = 1,
+        layout: str | None = None,
+        use_bias: bool = True,
+        weight_initializer: Any = None,
+        bias_initializer: Any = "zeros",
+        in_channels: int = 0,
+        **naming: Any,
+    ) -> None:
+        super().__init__(**naming)
+        _require_channels_first(layout, axes := self._axes)
+        self._channels, self._groups = require_count(channels, "channels"), require_count(groups, "groups")
+        if channels % groups or in_channels % groups:
+            raise ValueError(f"{groups} groups do not divide the channels")
+        self._kernel = F.per_axis(kernel_size, axes, "kernel_size", 1)
+        self._strides, self._padding = F.per_axis(strides, axes, "strides", 1), F.per_axis(padding, axes, "padding", 0)
+        self._dilation = F.per_axis(dilation, axes, "dilation", 1)
+        self._activation = None if activation is None else F.require_activation(activation)
+        shape = (channels, in_channels // groups, *self._kernel)
+        self.weight = self.params.get("weight", shape=shape, init=weight_initializer)
+        self.bias = self.params.get("bias", shape=channels, init=bias_initializer) if use_bias else None
+
+    def _alias(self) -> str:
+        return "conv"
+
+    def forward(self, x: Any) -> Any:
+        geometry = self._kernel, self._strides, self._dilation, self._padding
+        y = F.Convolution(x, self.weight, self.bias, *geometry, self._channels, self._groups)
+        return y if self._activation is None else F.Activation(y, self._activation)
+
+    def _describe(self) -> str:
+        sizes = f"{self.weight.shape[1] * self._groups or None} -> {self._channels}, kernel_size={self._kernel}"
+        return f"{sizes}, stride={self._strides}, padding={self._padding}, {self._activation or 'linear'}"
+
+
+class Conv1D(_Conv):
+    _axes = 1
+
+
+class Conv2D(_Conv):
+    _axes = 2
+
+
+class _Pool(HybridBlock):
+    _axes: int
+    _kind: str
+
+    def __init__(
+        self,
+        pool_size: Any = 2,
+        strides: Any = None,
+        padding: Any = 0,
+        layout: str | None = None,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        **naming: Any,
+    ) -> None:
+        super().__init__(**naming)
+        _require_channels_first(layout, axes := self._axes)
+        self._size = F.per_axis(pool_size, axes, "pool_size", 1)
+        self._strides = self._size if strides is None else F.per_axis(strides, axes, "strides", 1)
+        self._padding, self._counts_padding = F.per_axis(padding, axes, "padding", 0), count_include_pad
+        self._convention = "full" if ceil_mode else "valid"
+
+    def _alias(self) -> str:
+        return "pool"
+
+    def forward(self, x: Any) -> Any:
+        how = self._strides, self._padding, self._convention, self._counts_padding
+        return F.Pooling(x, self._size, self._kind, False, *how)
+
+    def _describe(self) -> str:
+        return f"size={self._size}, stride={self._strides}, padding={self._padding}"
+
+
+class MaxPool1D(_Pool):
+    _axes, _kind = 1, "max"
+
+
+class MaxPool2D(_Pool):
+    _axes, _kind = 2, "max"
+
+
+class AvgPool1D(_Pool):
+    _axes, _kind = 1, "avg"
+
+
+class AvgPool2D(_Pool):
+    _axes, _kind = 2, "avg"
+
+
+class _GlobalPool(HybridBlock):
+    """The pooled axes stay, with size 1."""
+
+    _axes: int
+    _kind: str
+
+    def _alias(self) -> str:
+        return "pool"
+
+    def forward(self, x: Any) -> Any:
+        return F.Pooling(F.require_layout(x, self._axes, "global pooling"), (), self._kind, True)
+
+
+class GlobalMaxPool1D(_GlobalPool):
+    _axes, _kind = 1, "max"
+
+
+class GlobalMaxPool2D(_GlobalPool):
+    _axes, _kind = 2, "max"
+
+
+class GlobalAvgPool1D(_GlobalPool):
+    _axes, _kind = 1, "avg"
+
+
+class GlobalAvgPool2D(_GlobalPool):
+    _axes, _kind = 2, "avg"

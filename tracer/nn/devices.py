@@ -1,0 +1,53 @@
+"""Where a network's compiled code runs. Its parameters are NumPy arrays wherever that is."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tracer.backends.errors import ProviderError
+from tracer.decorator import function
+
+
+@dataclass(frozen=True)
+class Device:
+    provider: str
+
+    def __repr__(self) -> str:
+        return f"{self.provider}(0)"
+
+
+def cpu(device_id: int = 0) -> Device:
+    return Device("cpu")
+
+
+def gpu(device_id: int = 0) -> Device:
+    """The first GPU provider that onnxruntime has here."""
+    if device_id != 0:
+        raise ProviderError(f"only GPU 0 can be named, not {device_id!r}; CUDA_VISIBLE_DEVICES says which that is")
+    return Device("gpu")
+
+
+@functools.cache
+def _require(provider: str) -> None:
+    function(np.negative, providers=provider, options={"eager": False})(np.ones(1, np.float32))
+
+
+def checked(ctx: Any) -> Device:
+    """A device, a provider's name, or a list of one of those. Raises `ProviderError` if it cannot be had."""
+    if isinstance(ctx, list | tuple) and len(ctx) == 1:
+        (ctx,) = ctx
+    device = cpu() if ctx is None else Device(ctx) if isinstance(ctx, str) else ctx
+    if not isinstance(device, Device):
+        raise TypeError(f"ctx is tracer.cpu(), tracer.gpu() or the name of one provider, not {ctx!r}")
+    if device != cpu():
+        _require(device.provider)
+    return device
+
+
+def providers_of(parameters: Iterable[Any]) -> tuple[str, ...] | None:
+    return tuple(dict.fromkeys(p.ctx.provider for p in parameters if p.ctx != cpu())) or None

@@ -1,0 +1,86 @@
+"""Losses, one for each sample, as in Gluon. This is plain Python, and is traced like the user's own code."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tracer.nn import operators as F
+from tracer.nn.block import HybridBlock
+
+__all__ = ["L1Loss", "L2Loss", "Loss", "SoftmaxCELoss", "SoftmaxCrossEntropyLoss"]
+
+
+def _shaped_like(label: Any, pred: Any) -> Any:
+    """Broadcasting would pair each prediction with each label."""
+    label = F.as_input(label, pred.dtype if pred.dtype.kind == "f" else None)
+    if label.shape == pred.shape:
+        return label
+    if [size for size in label.shape if size != 1] != [size for size in pred.shape if size != 1]:
+        raise ValueError(f"the labels have shape {label.shape}, but the predictions have shape {pred.shape}")
+    return label.reshape(pred.shape)
+
+
+class Loss(HybridBlock):
+    """The mean over all axes but the batch's, times `weight`."""
+
+    def __init__(self, weight: float | None = None, batch_axis: int = 0, **naming: Any) -> None:
+        super().__init__(**naming)
+        self._weight, self._batch_axis = weight, batch_axis
+
+    def _per_sample(self, losses: Any, sample_weight: Any) -> Any:
+        if sample_weight is not None:
+            weights = F.as_input(sample_weight, losses.dtype)
+            losses = losses * (F.along(weights, self._batch_axis, losses.ndim) if weights.ndim == 1 else weights)
+        losses = losses if self._weight is None else losses * self._weight
+        others = tuple([axis for axis in range(losses.ndim) if axis != self._batch_axis % losses.ndim])
+        return losses.mean(axis=others) if others else losses
+
+
+class L2Loss(Loss):
+    """Half the squared error."""
+
+    def forward(self, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        pred = F.as_input(pred)
+        return self._per_sample(np.square(pred - _shaped_like(label, pred)) * 0.5, sample_weight)
+
+
+class L1Loss(Loss):
+    def forward(self, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        pred = F.as_input(pred)
+        return self._per_sample(np.abs(pred - _shaped_like(label, pred)), sample_weight)
+
+
+class SoftmaxCrossEntropyLoss(Loss):
+    """Labels are class numbers, or without `sparse_label`, distributions.
+
+    As in Gluon, `from_logits` says that the predictions are log-probabilities already.
+    """
+
+    def __init__(
+        self,
+        axis: int = -1,
+        sparse_label: bool = True,
+        from_logits: bool = False,
+        weight: float | None = None,
+        batch_axis: int = 0,
+        **naming: Any,
+    ) -> None:
+        super().__init__(weight, batch_axis, **naming)
+        self._axis, self._sparse_label, self._from_logits = axis, sparse_label, from_logits
+
+    def forward(self, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        pred, label = F.as_input(pred), F.as_input(label)
+        logs = pred if self._from_logits else F.log_softmax(pred, self._axis)
+        if not self._sparse_label:
+            return self._per_sample(-(logs * _shaped_like(label, pred)).sum(self._axis, keepdims=True), sample_weight)
+        if label.size * pred.shape[self._axis] != pred.size:
+            raise ValueError(
+                f"labels of shape {label.shape} do not give one class for each prediction in shape {pred.shape}; "
+                "distributions need sparse_label=False"
+            )
+        return self._per_sample(-F.pick(logs, label, self._axis, True), sample_weight)
+
+
+SoftmaxCELoss = SoftmaxCrossEntropyLoss

@@ -1,0 +1,280 @@
+"""`F`: Gluon's usual operators, and for any other name, NumPy's function.
+
+This is plain Python, and is traced like the user's own code.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tracer import windows
+from tracer.autograd.arrays import as_one
+from tracer.autograd.modes import is_training
+from tracer.nn import activations
+from tracer.nn.parameter import Parameter
+from tracer.transforms.gradients import stop_gradient
+
+broadcast_add = broadcast_plus = elemwise_add = np.add
+broadcast_sub = broadcast_minus = elemwise_sub = np.subtract
+broadcast_mul = elemwise_mul = np.multiply
+broadcast_div = elemwise_div = np.divide
+broadcast_power, broadcast_mod = np.power, np.mod
+broadcast_maximum, broadcast_minimum = np.maximum, np.minimum
+BlockGrad = stop_gradient
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("_") or not hasattr(np, name):
+        raise AttributeError(f"F has no operator {name!r}, and NumPy has no such function")
+    return getattr(np, name)
+
+
+def _data(weight: Any, shape: tuple[Any, ...]) -> Any:
+    """`hybrid_forward` gets a parameter whose shape is open as it is."""
+    return weight.data_for(shape) if isinstance(weight, Parameter) else weight
+
+
+def as_input(x: Any, dtype: Any = None) -> Any:
+    x = x if hasattr(x, "dtype") else np.asarray(x)
+    return x if dtype is None or x.dtype == dtype else x.astype(dtype)
+
+
+def array(source: Any, ctx: Any = None, dtype: Any = None) -> Any:
+    """As in Gluon, a list gives float32."""
+    return as_input(source, dtype).copy() if hasattr(source, "dtype") else np.array(source, dtype or np.float32)
+
+
+def random_uniform(low: float = 0, high: float = 1, shape: Any = (1,), dtype: Any = "float32", ctx: Any = None) -> Any:
+    return np.random.uniform(low, high, size=shape).astype(dtype)
+
+
+def random_normal(loc: float = 0, scale: float = 1, shape: Any = (1,), dtype: Any = "float32", ctx: Any = None) -> Any:
+    return np.random.normal(loc, scale, size=shape).astype(dtype)
+
+
+def cast(data: Any, dtype: Any) -> Any:
+    return data.astype(dtype)
+
+
+def relu(data: Any) -> Any:
+    return as_one(activations.relu, data)
+
+
+def erf(data: Any) -> Any:
+    return as_one(activations.erf, data)
+
+
+def sigmoid(data: Any) -> Any:
+    small = np.exp(np.where(data < 0, data, -data))
+    return np.where(data < 0, small, 1) / (1 + small)
+
+
+def softrelu(data: Any) -> Any:
+    return np.logaddexp(data, 0)
+
+
+def softsign(data: Any) -> Any:
+    return data / (1 + np.abs(data))
+
+
+def gelu(data: Any) -> Any:
+    return data * 0.5 * (1 + erf(data * math.sqrt(0.5)))
+
+
+def rsqrt(data: Any) -> Any:
+    return 1 / np.sqrt(data)
+
+
+ACTIVATIONS = {"relu": relu, "sigmoid": sigmoid, "tanh": np.tanh, "softrelu": softrelu, "softsign": softsign, "gelu": gelu}
+
+
+def require_activation(act_type: str) -> str:
+    if act_type not in ACTIVATIONS:
+        raise ValueError(f"an activation is one of {list(ACTIVATIONS)}, not {act_type!r}")
+    return act_type
+
+
+def Activation(data: Any, act_type: str) -> Any:
+    return ACTIVATIONS[require_activation(act_type)](data)
+
+
+def LeakyReLU(data: Any, act_type: str = "leaky", slope: float = 0.25) -> Any:
+    if act_type not in ("leaky", "gelu"):
+        raise ValueError(f"act_type is 'leaky' or 'gelu', not {act_type!r}")
+    return gelu(data) if act_type == "gelu" else np.where(data > 0, data, data * slope)
+
+
+def log_softmax(data: Any, axis: int = -1) -> Any:
+    shifted = data - stop_gradient(data.max(axis=axis, keepdims=True))
+    return shifted - np.log(np.exp(shifted).sum(axis=axis, keepdims=True))
+
+
+def softmax(data: Any, axis: int = -1) -> Any:
+    powers = np.exp(data - stop_gradient(data.max(axis=axis, keepdims=True)))
+    return powers / powers.sum(axis=axis, keepdims=True)
+
+
+def as_indices(data: Any) -> Any:
+    """Gluon keeps labels in floats."""
+    data = as_input(data)
+    return stop_gradient(data).astype(np.int64) if data.dtype.kind == "f" else data
+
+
+def pick(data: Any, index: Any, axis: int = -1, keepdims: bool = False) -> Any:
+    index, shape = as_indices(index), list(data.shape)
+    shape[axis] = 1
+    if index.min(initial=0) < 0:
+        raise IndexError("a label or an index is negative")
+    picked = np.take_along_axis(data, index.reshape(shape), axis)
+    return picked if keepdims else picked.squeeze(axis)
+
+
+def one_hot(indices: Any, depth: int, dtype: Any = "float32") -> Any:
+    return (as_indices(indices)[..., None] == np.arange(depth)).astype(dtype)
+
+
+def flatten(data: Any) -> Any:
+    size = 1
+    for each in data.shape[1:]:
+        size = size * each
+    return data.reshape(data.shape[0], size)
+
+
+Flatten = flatten
+
+
+def reshape(data: Any, shape: Any) -> Any:
+    """As in Gluon, a size of 0 keeps that axis as it is."""
+    sizes = shape if isinstance(shape, (tuple, list)) else [shape]
+    return data.reshape([data.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)])
+
+
+def concat(*data: Any, dim: int = 1, axis: int | None = None) -> Any:
+    """Gluon's `concat(a, b, dim=1)`, or NumPy's `concat([a, b], axis=0)`."""
+    if isinstance(data[0], (tuple, list)):
+        return np.concatenate(data[0], axis=data[1] if len(data) > 1 else axis or 0)
+    return np.concatenate(data, axis=dim if axis is None else axis)
+
+
+def stack(*data: Any, axis: int = 0) -> Any:
+    if isinstance(data[0], (tuple, list)):
+        return np.stack(data[0], axis=data[1] if len(data) > 1 else axis)
+    return np.stack(data, axis=axis)
+
+
+def slice_axis(data: Any, axis: int, begin: int, end: int | None) -> Any:
+    return data[(slice(None),) * (axis % data.ndim) + (slice(begin, end),)]
+
+
+def norm(data: Any, ord: int = 2, axis: Any = None, keepdims: bool = False) -> Any:
+    return np.linalg.vector_norm(data, ord=ord, axis=axis, keepdims=keepdims)
+
+
+def dot(lhs: Any, rhs: Any, transpose_a: bool = False, transpose_b: bool = False) -> Any:
+    lhs = lhs.T if transpose_a else lhs
+    if isinstance(rhs, Parameter):
+        rhs = rhs.data_for((*rhs.shape[:-1], lhs.shape[-1]) if transpose_b else (lhs.shape[-1], *rhs.shape[1:]))
+    return np.dot(lhs, rhs.T if transpose_b else rhs)
+
+
+def batch_dot(lhs: Any, rhs: Any, transpose_a: bool = False, transpose_b: bool = False) -> Any:
+    return (np.swapaxes(lhs, -1, -2) if transpose_a else lhs) @ (np.swapaxes(rhs, -1, -2) if transpose_b else rhs)
+
+
+def FullyConnected(
+    data: Any, weight: Any, bias: Any = None, num_hidden: int | None = None, no_bias: bool = False, flatten: bool = True
+) -> Any:
+    """`data @ weight.T + bias`. With `flatten`, all axes but the first count as one."""
+    x = Flatten(as_input(data)) if flatten else as_input(data)
+    weight = _data(weight, (num_hidden or weight.shape[0], x.shape[-1]))
+    if num_hidden is not None and num_hidden != weight.shape[0]:
+        raise ValueError(f"num_hidden is {num_hidden}, but the weight has shape {weight.shape}")
+    y = as_input(x, weight.dtype) @ weight.T
+    return y if no_bias or bias is None else y + _data(bias, (weight.shape[0],))
+
+
+def per_axis(value: Any, count: int, name: str, least: int) -> tuple[int, ...]:
+    values = tuple(value) if isinstance(value, (tuple, list)) else (value,) * count
+    if len(values) != count or not all([isinstance(n, (int, np.integer)) and n >= least for n in values]):
+        raise ValueError(f"{name} is an int of at least {least}, or {count} of them, not {value!r}")
+    return tuple([int(n) for n in values])
+
+
+def require_layout(x: Any, axes: int, who: str) -> Any:
+    x = as_input(x)
+    if x.ndim != axes + 2:
+        raise ValueError(f"{who} takes a batch, channels and {axes} more axes, not an array of shape {x.shape}")
+    return x
+
+
+def Convolution(
+    data: Any,
+    weight: Any,
+    bias: Any = None,
+    kernel: Any = None,
+    stride: Any = 1,
+    dilate: Any = 1,
+    pad: Any = 0,
+    num_filter: int | None = None,
+    num_group: int = 1,
+    no_bias: bool = False,
+) -> Any:
+    window = tuple(weight.shape[2:] if kernel is None else kernel)
+    x, axes = require_layout(data, len(window), "a convolution"), len(window)
+    weight = _data(weight, (num_filter or weight.shape[0], x.shape[1] // num_group, *window))
+    steps = per_axis(stride, axes, "stride", 1), per_axis(pad, axes, "pad", 0), per_axis(dilate, axes, "dilate", 1)
+    y = as_one(windows.convolve, as_input(x, weight.dtype), weight, *steps, num_group)
+    return y if no_bias or bias is None else y + _data(bias, (weight.shape[0],)).reshape((-1,) + (1,) * axes)
+
+
+def Pooling(
+    data: Any,
+    kernel: Any = (),
+    pool_type: str = "max",
+    global_pool: bool = False,
+    stride: Any = 1,
+    pad: Any = 0,
+    pooling_convention: str = "valid",
+    count_include_pad: bool = True,
+) -> Any:
+    if pool_type not in ("max", "avg") or pooling_convention not in ("valid", "full"):
+        raise ValueError("pool_type is 'max' or 'avg', and pooling_convention is 'valid' or 'full'")
+    if global_pool:
+        return (np.max if pool_type == "max" else np.mean)(data, axis=tuple(range(2, data.ndim)), keepdims=True)
+    x, axes = require_layout(data, len(kernel), "pooling"), len(kernel)
+    how = tuple(kernel), per_axis(stride, axes, "stride", 1), per_axis(pad, axes, "pad", 0), pooling_convention == "full"
+    if pool_type == "max":
+        return as_one(windows.max_pool, x, *how)
+    return as_one(windows.average_pool, x, *how, count_include_pad)
+
+
+def Dropout(data: Any, p: float = 0.5, axes: tuple[int, ...] = ()) -> Any:
+    """In training, zeroes a share `p` and scales the rest up. One draw from `np.random` serves all along `axes`."""
+    if p == 0 or not is_training():
+        return data
+    shared = [axis % data.ndim for axis in axes]
+    shape = tuple([1 if axis in shared else size for axis, size in enumerate(data.shape)])
+    return np.where(np.random.random(size=shape) >= p, data * (1 / (1 - p)), 0)
+
+
+def Embedding(data: Any, weight: Any, input_dim: int | None = None, output_dim: int | None = None) -> Any:
+    index = as_indices(data)
+    if index.min(initial=0) < 0:
+        raise IndexError("an index into an embedding is negative")
+    return np.take(_data(weight, (input_dim, output_dim)), index, axis=0)
+
+
+def along(values: Any, axis: int, ndim: int) -> Any:
+    """A vector, shaped to broadcast along one axis."""
+    return values.reshape((-1,) + (1,) * (ndim - 1 - axis % ndim))
+
+
+def LayerNorm(data: Any, gamma: Any, beta: Any, axis: int = -1, eps: float = 1e-5) -> Any:
+    gamma, beta = _data(gamma, (data.shape[axis],)), _data(beta, (data.shape[axis],))
+    x = as_input(data, gamma.dtype)
+    centred = x - x.mean(axis=axis, keepdims=True)
+    scaled = centred / np.sqrt((centred * centred).mean(axis=axis, keepdims=True) + eps)
+    return scaled * along(gamma, axis, x.ndim) + along(beta, axis, x.ndim)

@@ -1,0 +1,96 @@
+"""The rules of update, as in Gluon. This is plain Python, and is traced like the user's own code."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+
+class Optimizer:
+    """`clip_gradient` bounds each element, and `clip_global_norm` the length of all gradients together.
+
+    Both apply after the division by the batch size, and before `wd * weight` is added.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float,
+        wd: float = 0.0,
+        clip_gradient: float | None = None,
+        clip_global_norm: float | None = None,
+        rescale_grad: float = 1.0,
+    ) -> None:
+        for name, bound in (("clip_gradient", clip_gradient), ("clip_global_norm", clip_global_norm)):
+            if bound is not None and not bound > 0:
+                raise ValueError(f"{name} is a positive number or None, not {bound!r}")
+        self.learning_rate, self.wd, self.rescale_grad = float(learning_rate), float(wd), float(rescale_grad)
+        self.clip_gradient = None if clip_gradient is None else float(clip_gradient)
+        self.clip_global_norm = None if clip_global_norm is None else float(clip_global_norm)
+        self.decays = self.wd != 0
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A trace takes floats for inputs, so what decides its graph is kept as a bool.
+        if name == "wd":
+            object.__setattr__(self, "decays", bool(value != 0))
+        object.__setattr__(self, name, value)
+
+    def new_state(self, weight: Any) -> tuple[Any, ...]:
+        raise NotImplementedError
+
+    def move(self, weight: Any, gradient: Any, state: tuple[Any, ...], rate: float) -> None:
+        raise NotImplementedError
+
+    def clipped(self, gradients: list[Any]) -> list[Any]:
+        if self.clip_gradient is not None:
+            gradients = [np.clip(g, -self.clip_gradient, self.clip_gradient) for g in gradients]
+        if self.clip_global_norm is not None:
+            length = np.sqrt(sum([np.square(g.astype(np.float64)).sum() for g in gradients]))
+            factor = self.clip_global_norm / np.maximum(length, self.clip_global_norm)
+            gradients = [g * factor.astype(g.dtype) for g in gradients]
+        return gradients
+
+
+class SGD(Optimizer):
+    def __init__(self, learning_rate: float = 0.01, momentum: float = 0.0, **common: Any) -> None:
+        super().__init__(learning_rate, **common)
+        if not 0 <= momentum < 1:
+            raise ValueError(f"momentum is at least 0 and less than 1, not {momentum!r}")
+        self.momentum = float(momentum)
+
+    def new_state(self, weight: Any) -> tuple[Any, ...]:
+        return (np.zeros_like(weight),) if self.momentum else ()
+
+    def move(self, weight: Any, gradient: Any, state: tuple[Any, ...], rate: float) -> None:
+        if state:
+            state[0][...] = state[0] * self.momentum - gradient * rate
+            weight += state[0]
+        else:
+            weight -= gradient * rate
+
+
+class Adam(Optimizer):
+    def __init__(
+        self, learning_rate: float = 0.001, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-8, **common: Any
+    ) -> None:
+        super().__init__(learning_rate, **common)
+        if not (0 <= beta1 < 1 and 0 <= beta2 < 1):
+            raise ValueError(f"beta1 and beta2 are at least 0 and less than 1, not {beta1!r} and {beta2!r}")
+        self.beta1, self.beta2, self.epsilon = float(beta1), float(beta2), float(epsilon)
+
+    def new_state(self, weight: Any) -> tuple[Any, ...]:
+        """The two moments, and the share of each that is still its initial zero."""
+        return np.zeros_like(weight), np.zeros_like(weight), np.ones(()), np.ones(())
+
+    def move(self, weight: Any, gradient: Any, state: tuple[Any, ...], rate: float) -> None:
+        mean, square, mean_bias, square_bias = state
+        mean[...] = mean * self.beta1 + gradient * (1 - self.beta1)
+        square[...] = square * self.beta2 + gradient * gradient * (1 - self.beta2)
+        mean_bias *= self.beta1
+        square_bias *= self.beta2
+        root = np.sqrt(1 - square_bias)
+        size, floor = (rate * root / (1 - mean_bias)).astype(weight.dtype), (self.epsilon * root).astype(weight.dtype)
+        weight -= mean * size / (np.sqrt(square) + floor)
+
+
+BY_NAME = {"sgd": SGD, "adam": Adam}

@@ -1,0 +1,259 @@
+"""A network's arrays. This is plain Python, and is traced like the user's own code."""
+
+from __future__ import annotations
+
+import operator
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tracer.autograd.arrays import plain
+from tracer.autograd.watching import data_of
+from tracer.nn import devices
+from tracer.nn import init as initializers
+from tracer.nn.settling import on_real
+
+_REQUESTS = ("write", "add", "null")
+
+
+def _as_shape(shape: Any) -> tuple[int, ...] | None:
+    if shape is None:
+        return None
+    sizes = shape if np.iterable(shape) else [shape]
+    return tuple(0 if size in (None, -1) else operator.index(size) for size in sizes)
+
+
+class Parameter:
+    """An array and its gradient. A size of 0 is inferred at the first call.
+
+    `grad_req` says what `backward()` does to the gradient: "write", "add", or "null" for a parameter that is frozen.
+    """
+
+    def __init__(
+        self,
+        name: str = "weight",
+        grad_req: str = "write",
+        shape: Any = None,
+        dtype: Any = np.float32,
+        lr_mult: float = 1.0,
+        wd_mult: float = 1.0,
+        init: Any = None,
+        allow_deferred_init: bool = True,
+        differentiable: bool = True,
+    ) -> None:
+        self.name, self.lr_mult, self.wd_mult, self.dtype = name, lr_mult, wd_mult, np.dtype(dtype)
+        self.init, self.ctx = None if init is None else initializers.resolved(init), devices.cpu()
+        self._shape, self._may_wait = _as_shape(shape), allow_deferred_init
+        if min(self._shape or [0]) < 0:
+            raise ValueError(f"the shape of {name} has a negative size: {shape}")
+        self._is_differentiable = differentiable and self.dtype.kind in "fc"
+        self.grad_req = grad_req
+        self._data: Any = None
+        self._grad: Any = None
+        # The initializer and the seed that wait for the shape.
+        self._waiting: tuple[initializers.Initializer, int] | None = None
+        # Since the last update: whether `backward()` has set the gradient, and whether the user may have.
+        self.is_fresh_ = self.is_lent_ = False
+
+    @property
+    def grad_req(self) -> str:
+        return self._grad_req
+
+    @grad_req.setter
+    def grad_req(self, request: str) -> None:
+        if request not in _REQUESTS:
+            raise ValueError(f"grad_req is one of {_REQUESTS}, not {request!r}")
+        self._grad_req = request if self._is_differentiable else "null"
+
+    @property
+    def shape(self) -> Any:
+        return self._data.shape if self.is_ready else on_real(self, "_declared_shape")
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        on_real(self, "_settle", shape)
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether it has its data yet."""
+        return bool(on_real(self, "_has_data"))
+
+    def _has_data(self) -> bool:
+        return self._data is not None
+
+    def _declared_shape(self) -> tuple[int, ...] | None:
+        return self._shape
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        own = shape if self._shape is None else self._shape
+        if self._data is not None:
+            return own == shape
+        return len(own) == len(shape) and all(0 in (have, want) or have == want for have, want in zip(own, shape))
+
+    def _settle(self, given: Any) -> None:
+        shape = _as_shape(given) or ()
+        if not self.fits(shape):
+            raise ValueError(f"{self.name} has shape {self._shape}, but shape {shape} is needed here")
+        self._shape = tuple(want or have for have, want in zip(self._shape or shape, shape))
+        if self._waiting and 0 not in self._shape:
+            self._draw(*self._waiting)
+
+    def _draw(self, init: initializers.Initializer, seed: int) -> None:
+        assert self._shape is not None
+        self.set_data(init.draw(self.name, self._shape, np.random.default_rng(seed)))
+
+    def initialize(self, init: Any = None, ctx: Any = None, default_init: Any = None, force_reinit: bool = False) -> None:
+        """Takes one number from `np.random` now, so the values do not depend on when the shape becomes known."""
+        device = self.ctx if ctx is None else devices.checked(ctx)
+        if self._data is not None and not force_reinit:
+            warnings.warn(f"{self.name} already has its values; force_reinit=True would draw new ones", stacklevel=2)
+            return
+        own = self.init if init is None else initializers.resolved(init)
+        plan = own or initializers.default_for(self.name, default_init), int(np.random.randint(2**63, dtype=np.int64))
+        if self._shape is not None and 0 not in self._shape:
+            self._draw(*plan)
+        elif self._may_wait:
+            self._waiting = plan
+        else:
+            raise ValueError(f"the shape of {self.name}, {self._shape}, is not known, and allow_deferred_init is False")
+        self.ctx = device
+
+    def _raise_unready(self) -> None:
+        if self._waiting:
+            raise RuntimeError(
+                f"the shape of {self.name}, {self._shape}, is not known yet. It is inferred at the first call: by a "
+                "layer, by F.FullyConnected, F.Convolution or F.dot, or by the block's own infer_shape"
+            )
+        raise RuntimeError(f"{self.name} has no values yet; call initialize() or load_parameters() on its network")
+
+    def data(self, ctx: Any = None) -> Any:
+        """The array itself, which may be written to. Under `autograd.record()`, a recording copy of it."""
+        if not self.is_ready:
+            on_real(self, "_raise_unready")
+        return data_of(self, self._data, self._grad_req != "null")
+
+    def data_for(self, shape: tuple[Any, ...]) -> Any:
+        """`data()`, for a caller that knows what the shape has to be."""
+        if not self.is_ready or self._data.shape != shape:
+            self.shape = shape
+        return self.data()
+
+    def set_data(self, data: Any) -> None:
+        array = np.asarray(plain(data))
+        if not self.fits(array.shape):
+            raise ValueError(f"{self.name} has shape {self._shape}, but the data has shape {array.shape}")
+        if self._data is None:
+            self._data, self._shape, self._waiting = np.array(array, self.dtype, order="C"), array.shape, None
+        else:
+            self._data[...] = array
+
+    def grad(self, ctx: Any = None) -> Any:
+        if self._data is None:
+            self._raise_unready()
+        if self._grad_req == "null":
+            raise RuntimeError(f"{self.name} has no gradient, since it is not differentiable or its grad_req is 'null'")
+        if self._grad is None:
+            self._grad = np.zeros_like(self._data)
+        self.is_lent_ = True
+        return self._grad
+
+    def zero_grad(self) -> None:
+        if self._grad is not None:
+            self._grad[...] = 0
+
+    def receive_(self, gradient: Any) -> None:
+        if self._grad_req != "null":
+            own, self.is_fresh_ = self.grad(), True
+            own[...] = own + gradient if self._grad_req == "add" else gradient
+
+    def cast(self, dtype: Any) -> None:
+        self.dtype, self._grad = np.dtype(dtype), None
+        self._data = None if self._data is None else self._data.astype(dtype)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        if self._data is None:
+            self._raise_unready()
+        raise TypeError(f"{self.name} is a Parameter, not an array; its array is .data()")
+
+    def __repr__(self) -> str:
+        return f"Parameter {self.name} (shape={self._shape}, dtype={self.dtype})"
+
+
+class ParameterDict:
+    """Parameters by their full names. `get` makes one, or takes it from `shared`."""
+
+    def __init__(self, prefix: str = "", shared: ParameterDict | None = None) -> None:
+        self.prefix, self._shared = prefix, shared
+        self._parameters: dict[str, Parameter] = {}
+
+    def get(self, name: str, **settings: Any) -> Parameter:
+        full = self.prefix + name
+        if full not in self and self._shared is not None and full in self._shared:
+            self._parameters[full] = self._shared[full]
+        if full not in self:
+            self._parameters[full] = Parameter(full, **settings)
+        elif (shape := _as_shape(settings.get("shape"))) is not None:
+            known = self[full].shape
+            same_rank = known is not None and len(known) == len(shape)
+            self[full].shape = tuple(want or have for have, want in zip(known, shape)) if same_rank else shape
+        return self[full]
+
+    def get_constant(self, name: str, value: Any) -> Parameter:
+        """A parameter that is saved with the others, but never trained. Python's and NumPy's floats become float32."""
+        array = np.asarray(value)
+        dtype = np.float32 if array.dtype == np.float64 else array.dtype
+        return self.get(name, shape=array.shape, dtype=dtype, init=initializers.Constant(array), differentiable=False)
+
+    def update(self, other: Any) -> None:
+        """Adds parameters. One whose name is taken by another gets a number after it."""
+        known = set(map(id, self.values()))
+        for parameter in other.values() if hasattr(other, "values") else other:
+            if id(parameter) not in known:
+                known.add(id(parameter))
+                name = parameter.name if parameter.name not in self else f"{parameter.name}_{len(self)}"
+                self._parameters[name] = parameter
+
+    def initialize(self, init: Any = None, ctx: Any = None, verbose: bool = False, force_reinit: bool = False) -> None:
+        if init is not None:
+            initializers.resolved(init)
+        if ctx is not None:
+            devices.checked(ctx)
+        for parameter in self.values():
+            parameter.initialize(None, ctx, init, force_reinit)
+
+    def zero_grad(self) -> None:
+        for parameter in self.values():
+            parameter.zero_grad()
+
+    def reset_ctx(self, ctx: Any) -> None:
+        self.setattr("ctx", devices.checked(ctx))
+
+    def setattr(self, name: str, value: Any) -> None:
+        for parameter in self.values():
+            setattr(parameter, name, value)
+
+    def keys(self) -> Any:
+        return self._parameters.keys()
+
+    def values(self) -> Any:
+        return self._parameters.values()
+
+    def items(self) -> Any:
+        return self._parameters.items()
+
+    def __getitem__(self, name: str) -> Parameter:
+        return self._parameters[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._parameters
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parameters)
+
+    def __len__(self) -> int:
+        return len(self._parameters)
+
+    def __repr__(self) -> str:
+        return f"{self.prefix} (".lstrip() + "".join(f"\n  {parameter!r}" for parameter in self.values()) + "\n)"

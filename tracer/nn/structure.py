@@ -1,0 +1,100 @@
+"""The tree of a network: its blocks and parameters, and their names."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from tracer.capture.proxies import recording
+from tracer.nn.parameter import Parameter, ParameterDict
+from tracer.tracing.dispatch import implements
+from tracer.tracing.guards import Path
+
+_SCOPE: ContextVar[Any] = ContextVar("name_scope", default=None)
+_counts: Counter[str] = Counter()
+
+
+@contextlib.contextmanager
+def name_scope(block: Any) -> Iterator[None]:
+    token = _SCOPE.set(block if block.prefix else _SCOPE.get())
+    try:
+        yield
+    finally:
+        _SCOPE.reset(token)
+
+
+def new_prefix(kind: str, prefix: str | None) -> str:
+    """As in Gluon: "dense0_", after the prefix of the block whose `name_scope` is open."""
+    parent = _SCOPE.get()
+    if prefix is None:
+        counts = _counts if parent is None else vars(parent).setdefault("_counts", Counter())
+        prefix = f"{kind}{counts[kind]}_"
+        counts[kind] += 1
+    return prefix if parent is None else parent.prefix + prefix
+
+
+implements(new_prefix, always=True)(lambda kind, prefix: prefix or f"{kind}_")
+
+
+def _held(block: Any, kind: type) -> dict[str, Any]:
+    """By name, what its attributes hold of a kind, in lists, tuples and dicts too."""
+    found, seen = {}, set()
+    pending = [(name, item) for name, item in reversed(vars(block).items()) if name not in ("_added", "_hooks", "_named")]
+    while pending:
+        name, item = pending.pop()
+        if isinstance(item, kind):
+            found[name] = item
+        elif isinstance(item, list | tuple | dict) and id(item) not in seen:
+            seen.add(id(item))
+            entries = item.items() if isinstance(item, dict) else enumerate(item)
+            pending += reversed([(f"{name}.{key}", x) for key, x in entries if not isinstance(x, int | float | str)])
+    return found
+
+
+def children(block: Any) -> dict[str, Any]:
+    from tracer.nn.block import Block
+
+    held = _held(block, Block)
+    return held | {name: child for name, child in block._added.items() if id(child) not in map(id, held.values())}
+
+
+def named_blocks(root: Any) -> Iterator[tuple[str, Any]]:
+    pending, seen = [("", root)], set()
+    while pending:
+        path, block = pending.pop()
+        if id(block) not in seen:
+            seen.add(id(block))
+            yield path, block
+            pending += [(f"{path}.{name}".lstrip("."), child) for name, child in reversed(children(block).items())]
+
+
+def own_parameters(block: Any) -> dict[str, Parameter]:
+    held = _held(block, Parameter)
+    others = {name: p for name, p in block.params.items() if p not in held.values()}
+    return held | {name.removeprefix(block.params.prefix): p for name, p in others.items()}
+
+
+def by_place(root: Any) -> dict[str, Parameter]:
+    """Each parameter once, under a name such as "features.0.weight", which another such network has too."""
+    places: dict[Parameter, str] = {}
+    for path, block in named_blocks(root):
+        for name, parameter in own_parameters(block).items():
+            places.setdefault(parameter, f"{path}.{name}".lstrip("."))
+    return {name: parameter for parameter, name in places.items()}
+
+
+def collected(root: Any, select: str | None) -> ParameterDict:
+    found = ParameterDict(root.params.prefix)
+    found.update([p for p in by_place(root).values() if select is None or re.match(select, p.name)])
+    return found
+
+
+@implements(collected, always=True)
+def _collected(root: Any, select: str | None) -> Any:
+    trace, constant = recording(), recording().guards.constant
+    code = f"{constant(collected)}({root.path_.code}, {constant(select)})"
+    return trace.admit(collected(root.real_, select), Path(code, f"{root.path_.label}.collect_params()"))

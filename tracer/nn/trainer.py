@@ -1,0 +1,106 @@
+"""Updates parameters from their gradients. This is plain Python, and is traced like the user's own code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tracer.autograd.modes import changed
+from tracer.autograd.watching import losses_and_gradients
+from tracer.decorator import Function, function
+from tracer.nn import devices, optimizers
+from tracer.nn.parameter import Parameter
+from tracer.nn.settling import on_real
+
+# Below this many numbers, NumPy updates them in less time than compiling would ever save.
+_WORTH_COMPILING = 50_000
+
+
+class Trainer:
+    """`optimizer` is "sgd" or "adam", and `optimizer_params` its settings, such as "learning_rate"."""
+
+    def __init__(self, params: Any, optimizer: str, optimizer_params: Mapping[str, Any] | None = None) -> None:
+        given = list(params.values() if hasattr(params, "values") else params)
+        if not given or not all(isinstance(parameter, Parameter) for parameter in given):
+            raise TypeError("a Trainer takes one Parameter or more, such as net.collect_params()")
+        if not isinstance(optimizer, str) or optimizer.lower() not in optimizers.BY_NAME:
+            raise ValueError(f"the optimizer is one of {list(optimizers.BY_NAME)}, not {optimizer!r}")
+        self._parameters = list(dict.fromkeys(given))
+        self.optimizer = optimizers.BY_NAME[optimizer.lower()](**(optimizer_params or {}))
+        self._states: list[Any] = [None] * len(self._parameters)
+        self._compiled_update = function(_update)
+
+    @property
+    def learning_rate(self) -> float:
+        return float(self.optimizer.learning_rate)
+
+    def set_learning_rate(self, rate: float) -> None:
+        """Nothing is compiled again."""
+        self.optimizer.learning_rate = float(rate)
+
+    def step(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
+        """Updates from the gradients of the last `backward()`, divided by `batch_size`.
+
+        For a parameter that it did not reach the gradient is zero; with `ignore_stale_grad`, that one is left alone.
+        """
+        if not batch_size > 0:
+            raise ValueError(f"the batch size is a positive number, not {batch_size!r}")
+        own = self._parameters
+        by_hand = not any(p.is_fresh_ for p in own)
+        gradients = [p.grad() if p.grad_req != "null" and (p.is_lent_ if by_hand else p.is_fresh_) else None for p in own]
+        if all(g is None for g in gradients) and not ignore_stale_grad:
+            raise RuntimeError("no gradient is new since the last step; call backward() on a recorded loss first")
+        is_large = sum(g.size for g in gradients if g is not None) >= _WORTH_COMPILING
+        with changed(recording=False):
+            (self._compiled_update if is_large else _update)(self, gradients, float(batch_size), ignore_stale_grad)
+        for parameter in own:
+            parameter.is_fresh_ = parameter.is_lent_ = False
+
+    def compile(self, net: Callable[..., Any], loss: Callable[..., Any] | None = None, **settings: Any) -> Function:
+        """Forward, backward and update as one graph: `step(x, y)` trains on `loss(net(x), y)`, and returns that.
+
+        Without `loss`, `net` is any function from the step's arguments to the loss of each sample.
+        `settings` are those of `tracer.function`.
+        """
+
+        def training_step(*batch: Any) -> Any:
+            if loss is not None and len(batch) < 2:
+                raise TypeError("a training step takes the network's inputs, and then the labels")
+            losses, gradients = losses_and_gradients(
+                lambda: net(*batch) if loss is None else loss(net(*batch[:-1]), batch[-1]), self._parameters
+            )
+            if all([g is None for g in gradients]):
+                raise ValueError("the loss depends on none of the trainer's parameters")
+            if not losses.size:
+                raise ValueError("the batch is empty")
+            _update(self, gradients, losses.shape[0] if losses.ndim else 1, False)
+            return losses
+
+        return function(training_step, **{"providers": devices.providers_of(self._parameters), **settings})
+
+    def _make_states(self) -> None:
+        for n, parameter in enumerate(self._parameters):
+            state, data = self._states[n], parameter._data
+            if data is not None and parameter.grad_req != "null" and (not state or state[0].dtype != data.dtype):
+                self._states[n] = self.optimizer.new_state(data)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: item for name, item in vars(self).items() if name != "_compiled_update"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _compiled_update=function(_update))
+
+
+def _update(trainer: Trainer, gradients: list[Any], batch_size: Any, skips_stale: bool) -> None:
+    on_real(trainer, "_make_states")
+    optimizer, own = trainer.optimizer, trainer._parameters
+    trained = [n for n, p in enumerate(own) if p.grad_req != "null" and p.is_ready]
+    trained = [n for n in trained if not skips_stale or gradients[n] is not None]
+    scale = optimizer.rescale_grad / batch_size
+    scaled = [np.zeros_like(own[n]._data) if gradients[n] is None else gradients[n] * scale for n in trained]
+    for n, gradient in zip(trained, optimizer.clipped(scaled)):
+        parameter, weight = own[n], own[n]._data
+        decayed = gradient + weight * (optimizer.wd * parameter.wd_mult) if optimizer.decays else gradient
+        optimizer.move(weight, decayed, trainer._states[n], optimizer.learning_rate * parameter.lr_mult)
