@@ -77,7 +77,9 @@ class RecordingArray(Recorded):
         elif isinstance(leaf, _Gradient) and not MODE.get().recording:
             self._state = _State(data, leaf)
         else:
-            raise ValueError("a parameter or a variable is read-only while it is recorded; write under autograd.pause()")
+            raise ValueError(
+                "a parameter or a variable is read-only while it is recorded; write under autograd.pause()"
+            )
 
     def asnumpy(self) -> Any:
         """A plain copy, which gradients take to be constant."""

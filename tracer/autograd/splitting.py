@@ -154,6 +154,9 @@ def call_recorded(run: Callable[..., Any], settings: Settings, operands: Any, un
     if uncompiled.has_run:
         return returned
     output, backward, kept, hosts, parameters = returned
-    results, origins = list(leaves(output)), [*(given[n] for n in wanted), *(RecordingArray(None, p) for p in parameters)]
+    results, origins = (
+        list(leaves(output)),
+        [*(given[n] for n in wanted), *(RecordingArray(None, p) for p in parameters)],
+    )
     made = recorded([results[n] for n in backward.chosen], origins, functools.partial(backward, settings, kept, hosts))
     return with_leaves(output, dict(zip(backward.chosen, made)))

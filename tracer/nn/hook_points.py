@@ -174,7 +174,9 @@ def _traced_fired(block: Any, kind: str, inputs: Any, output: Any) -> dict[int, 
     def backward(seeds: list[Value]) -> list[Value]:
         def pull(code: Callable[[Any], str]) -> list[str]:
             changes, given = f"made['changes'][{code(result(ticket))}]", code([*map(new_array, seeds)])
-            return [f"return {code(hooks.pull_through)}({block.path_.code}, {code(kind)}, {changes}, {given}, {training})"]
+            return [
+                f"return {code(hooks.pull_through)}({block.path_.code}, {code(kind)}, {changes}, {given}, {training})"
+            ]
 
         passed = [seeds[chosen.index(n)] if n in chosen else _zeros(x) for n, x in floats.items()]
         return _when((result(ticket) >= 0).value, lambda: _call(pull, [x.type for x in passed]), passed)

@@ -99,7 +99,9 @@ def resolved(init: Any) -> Initializer:
     if isinstance(init, str) and init.lower() in _BY_NAME:
         return _BY_NAME[init.lower()]()
     if not isinstance(init, Initializer):
-        raise TypeError(f"an initializer is an instance of nn.init.Initializer or one of {list(_BY_NAME)}, not {init!r}")
+        raise TypeError(
+            f"an initializer is an instance of nn.init.Initializer or one of {list(_BY_NAME)}, not {init!r}"
+        )
     return init
 
 

@@ -88,7 +88,14 @@ def rsqrt(data: Any) -> Any:
     return 1 / np.sqrt(data)
 
 
-ACTIVATIONS = {"relu": relu, "sigmoid": sigmoid, "tanh": np.tanh, "softrelu": softrelu, "softsign": softsign, "gelu": gelu}
+ACTIVATIONS = {
+    "relu": relu,
+    "sigmoid": sigmoid,
+    "tanh": np.tanh,
+    "softrelu": softrelu,
+    "softsign": softsign,
+    "gelu": gelu,
+}
 
 
 def require_activation(act_type: str) -> str:
@@ -245,7 +252,12 @@ def Pooling(
     if global_pool:
         return (np.max if pool_type == "max" else np.mean)(data, axis=tuple(range(2, data.ndim)), keepdims=True)
     x, axes = require_layout(data, len(kernel), "pooling"), len(kernel)
-    how = tuple(kernel), per_axis(stride, axes, "stride", 1), per_axis(pad, axes, "pad", 0), pooling_convention == "full"
+    how = (
+        tuple(kernel),
+        per_axis(stride, axes, "stride", 1),
+        per_axis(pad, axes, "pad", 0),
+        pooling_convention == "full",
+    )
     if pool_type == "max":
         return as_one(windows.max_pool, x, *how)
     return as_one(windows.average_pool, x, *how, count_include_pad)

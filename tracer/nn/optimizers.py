@@ -71,7 +71,12 @@ class SGD(Optimizer):
 
 class Adam(Optimizer):
     def __init__(
-        self, learning_rate: float = 0.001, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-8, **common: Any
+        self,
+        learning_rate: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        **common: Any,
     ) -> None:
         super().__init__(learning_rate, **common)
         if not (0 <= beta1 < 1 and 0 <= beta2 < 1):

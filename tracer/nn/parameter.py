@@ -104,7 +104,9 @@ class Parameter:
         assert self._shape is not None
         self.set_data(init.draw(self.name, self._shape, np.random.default_rng(seed)))
 
-    def initialize(self, init: Any = None, ctx: Any = None, default_init: Any = None, force_reinit: bool = False) -> None:
+    def initialize(
+        self, init: Any = None, ctx: Any = None, default_init: Any = None, force_reinit: bool = False
+    ) -> None:
         """Takes one number from `np.random` now, so the values do not depend on when the shape becomes known."""
         device = self.ctx if ctx is None else devices.checked(ctx)
         if self._data is not None and not force_reinit:

@@ -43,7 +43,9 @@ implements(new_prefix, always=True)(lambda kind, prefix: prefix or f"{kind}_")
 def _held(block: Any, kind: type) -> dict[str, Any]:
     """By name, what its attributes hold of a kind, in lists, tuples and dicts too."""
     found, seen = {}, set()
-    pending = [(name, item) for name, item in reversed(vars(block).items()) if name not in ("_added", "_hooks", "_named")]
+    pending = [
+        (name, item) for name, item in reversed(vars(block).items()) if name not in ("_added", "_hooks", "_named")
+    ]
     while pending:
         name, item = pending.pop()
         if isinstance(item, kind):

@@ -49,7 +49,9 @@ class Trainer:
             raise ValueError(f"the batch size is a positive number, not {batch_size!r}")
         own = self._parameters
         by_hand = not any(p.is_fresh_ for p in own)
-        gradients = [p.grad() if p.grad_req != "null" and (p.is_lent_ if by_hand else p.is_fresh_) else None for p in own]
+        gradients = [
+            p.grad() if p.grad_req != "null" and (p.is_lent_ if by_hand else p.is_fresh_) else None for p in own
+        ]
         if all(g is None for g in gradients) and not ignore_stale_grad:
             raise RuntimeError("no gradient is new since the last step; call backward() on a recorded loss first")
         is_large = sum(g.size for g in gradients if g is not None) >= _WORTH_COMPILING
