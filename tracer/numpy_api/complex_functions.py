@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from tracer.numpy_api.operands import elementwise, tensor
-from tracer.numpy_api.ufuncs import COMPLEX_RULES, select
+from tracer.numpy_api.slopes import folded, signed, unsigned, with_gradient_of, with_jacobian
+from tracer.numpy_api.ufuncs import COMPLEX_RULES, patched, select
 from tracer.tracing.storage import PARTS, part_of
 from tracer.tracing.trace import current
 from tracer.tracing.values import Tensor, result
@@ -50,6 +51,21 @@ def choose(condition: Any, yes: Pair, no: Pair) -> Pair:
     if isinstance(condition, bool):
         return yes if condition else no
     return select(condition, yes[0], no[0]), select(condition, yes[1], no[1])
+
+
+def _with_derivative(value: Pair, z: Pair, derivative: Callable[[], Pair]) -> Pair:
+    """For an analytic function."""
+
+    def slopes() -> list[Pair]:
+        real, imag = derivative()
+        return [(real, imag), (-imag, real)]
+
+    real, imag = with_jacobian(value, z, slopes)
+    return real, imag
+
+
+def _with_gradients_of(value: Pair, model: Pair) -> Pair:
+    return with_gradient_of(value[0], model[0]), with_gradient_of(value[1], model[1])
 
 
 def _multiply_add(a: Tensor, b: Tensor, c: Any) -> Tensor:
@@ -104,7 +120,8 @@ def _absolute(z: Pair) -> Any:
     x, y = abs(z[0]), abs(z[1])
     large = np.maximum(x, y)
     ratio = select(large == 0, 0, np.minimum(x, y) / large)
-    return select((x == np.inf) | (y == np.inf), np.inf, np.sqrt(_multiply_add(ratio, ratio, 1)) * large)
+    size = select((x == np.inf) | (y == np.inf), np.inf, np.sqrt(_multiply_add(ratio, ratio, 1)) * large)
+    return with_gradient_of(size, np.hypot(*z))
 
 
 @_rule(np.sign)
@@ -156,12 +173,12 @@ def _sqrt(z: Pair) -> Pair:
     # Scaled by a power of four, so that the sum below neither overflows nor loses bits as a subnormal.
     size = np.fmax(abs(x), abs(y))
     root = select(size > 1, tensor(0.5, x.dtype), 2.0**30)
-    u, v = abs(x) * (root * root), y * (root * root)
+    u, v = folded(x) * (root * root), y * (root * root)
     large = np.sqrt((u + np.hypot(u, v)) * 0.5) / root
-    small = select(large == 0, 0, abs(y) / (2 * large))
+    small = select(large == 0, 0, unsigned(y) / (2 * large))
     real, imag = choose(x >= 0, (large, small), (small, large))
     infinite = np.isinf(y)
-    return select(infinite, np.inf, real), np.copysign(select(infinite, np.inf, imag), y)
+    return select(infinite, np.inf, real), signed(select(infinite, np.inf, imag), y)
 
 
 def _growing(x: Tensor, usual: Any, scale: Any, *factors: Any) -> list[Any]:
@@ -184,7 +201,7 @@ def _exp(z: Pair) -> Pair:
     size = np.exp(select(overflows, x * 0.5, x))
     real, imag = (size * factor * select(overflows, size, 1) for factor in _turn(y, x))
     vanishes = (x == -np.inf) & ~np.isfinite(y)
-    return real, select(y == 0, y, select(vanishes, np.copysign(0, y), imag))
+    return real, patched(y == 0, y, select(vanishes, np.copysign(0, y), imag))
 
 
 @_rule(np.expm1)
@@ -207,7 +224,7 @@ def _log_of_size(z: Pair) -> Any:
 
 @_rule(np.log)
 def _log(z: Pair) -> Pair:
-    return _log_of_size(z), np.arctan2(z[1], z[0])
+    return _with_derivative((_log_of_size(z), np.arctan2(z[1], z[0])), z, lambda: _reciprocal(z))
 
 
 def _times(z: Pair, factor: float) -> Pair:
@@ -226,8 +243,8 @@ def _hyperbolic(z: Pair, odd: bool) -> Pair:
     (with_sinh,) = _growing(abs(x), np.sinh(x), np.copysign(0.5, x), cosine if odd else sine)
     (with_cosh,) = _growing(abs(x), np.cosh(x), 0.5, sine if odd else cosine)
     if odd:
-        return select(np.isfinite(y), with_sinh, select(x == 0, x, abs(with_sinh))), select(y == 0, y, with_cosh)
-    imag = select(y == 0, y * np.copysign(1, x), with_sinh)
+        return select(np.isfinite(y), with_sinh, select(x == 0, x, abs(with_sinh))), patched(y == 0, y, with_cosh)
+    imag = patched(y == 0, y * np.copysign(1, x), with_sinh)
     return with_cosh, select((x == 0) & ~np.isfinite(y), 0, imag)
 
 
@@ -240,7 +257,7 @@ def _tanh(z: Pair) -> Pair:
     x, y = z
     cosine, sine, sinh = np.cos(y), np.sin(y), np.sinh(x)
     divisor = sinh * sinh + cosine * cosine
-    usual = select(x == 0, x, sinh * np.cosh(x) / divisor), select(y == 0, y, sine * cosine / divisor)
+    usual = patched(x == 0, x, sinh * np.cosh(x) / divisor), patched(y == 0, y, sine * cosine / divisor)
     tail = select(np.isfinite(y), 4 * sine * cosine * np.exp(-2 * abs(x)), np.copysign(0, y))
     return choose((abs(x) > 20) & (np.isfinite(y) | np.isinf(x)), (np.copysign(1, x), tail), usual)
 
@@ -264,20 +281,22 @@ def _arcsin_imag(z: Pair, below: Pair, above: Pair) -> Any:
 def _arcsin(z: Pair) -> Pair:
     below, above = _roots_about_one(z)
     real = np.arctan2(z[0], select(_is_huge(z), abs(z[1]), abs(below[0] * above[0] - below[1] * above[1])))
-    return select(z[0] == 0, z[0], real), _arcsin_imag(z, below, above)
+    value = select(z[0] == 0, z[0], real), _arcsin_imag(z, below, above)
+    return _with_derivative(value, z, lambda: _reciprocal(product(below, above)))
 
 
 @_rule(np.arccos)
 def _arccos(z: Pair) -> Pair:
     below, above = _roots_about_one(z)
     real = select(_is_huge(z), np.arctan2(abs(z[1]), z[0]), 2 * np.arctan2(below[0], above[0]))
-    return select(z[0] == 0, math.pi / 2, real), -_arcsin_imag(z, below, above)
+    value = select(z[0] == 0, math.pi / 2, real), -_arcsin_imag(z, below, above)
+    return _with_derivative(value, z, lambda: _times(_reciprocal(product(below, above)), -1))
 
 
 @_rule(np.arccosh)
 def _arccosh(z: Pair) -> Pair:
     angle, size = _arccos(z)
-    return abs(size), np.copysign(angle, z[1])
+    return with_gradient_of(abs(size), select(np.signbit(z[1]), size, -size)), signed(angle, z[1])
 
 
 @_rule(np.arctanh)
@@ -288,7 +307,8 @@ def _arctanh(z: Pair) -> Pair:
     real = select(_is_huge(z), select(size == np.inf, 0, x * 0.25 / size / size), select(x == 0, 0, real))
     across = select(x > np.sqrt(tensor(_largest(x), x.dtype)), -np.inf, (1 - x) * (1 + x) - y * y)
     imag = select(np.isinf(x) & (y == y) | np.isinf(y), math.pi / 2, 0.5 * np.arctan2(abs(y), across * 0.5))
-    return np.copysign(real, z[0]), np.copysign(imag, y)
+    value = np.copysign(real, z[0]), np.copysign(imag, y)
+    return _with_derivative(value, z, lambda: product(_reciprocal((1 - z[0], -y)), _reciprocal((1 + z[0], y))))
 
 
 def _mirrored(function: _Rule) -> _Rule:
@@ -343,10 +363,13 @@ def _power(base: Pair, exponent: Pair) -> Pair:
     is_whole = (imag == 0) & (np.rint(real) == real) & (abs(real) < MOST_MULTIPLIED)
     known = None if real.dims else current().evaluate(is_whole.value, through_loops=False)
     if known:
-        power = _whole_power(base, int(real.known()))
+        power = smooth = _whole_power(base, int(real.known()))
     else:
-        power = _exp(_product_of_infinities(exponent, _log(base)))
+        power = smooth = _exp(_product_of_infinities(exponent, _log(base)))
         if known is None:
             power = choose(is_whole, _whole_power(base, tensor(select(is_whole, real, 0), np.int32)), power)
+        # Multiplying out hides how the power varies with the exponent, but zero has no logarithm.
+        smooth = choose(is_zero(base), choose(is_whole, power, (0, 0)), smooth)
     of_zero = select(real > 0, tensor(0, real.dtype), np.nan)
-    return choose(is_zero(exponent), (1, 0), choose(is_zero(base), (of_zero, of_zero), power))
+    value = choose(is_zero(exponent), (1, 0), choose(is_zero(base), (of_zero, of_zero), power))
+    return _with_gradients_of(value, smooth)

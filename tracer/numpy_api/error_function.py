@@ -10,6 +10,7 @@ import numpy as np
 
 from tracer.ir.graph import FLOAT64
 from tracer.numpy_api.operands import elementwise, tensor
+from tracer.numpy_api.slopes import with_slope
 from tracer.numpy_api.special_coefficients import ERF_NEAR, ERF_TAIL, ERFC
 from tracer.numpy_api.ufuncs import select
 from tracer.tracing.values import Tensor, result
@@ -41,6 +42,10 @@ def _at_most(x: Any, limit: float) -> Any:
     return select(x > limit, limit, x)
 
 
+def _bell(x: Tensor, height: float, rate: float = 1) -> Any:
+    return height / math.sqrt(math.pi) * np.exp(-rate * x * x)
+
+
 def erf(x: Tensor) -> Any:
     """Only products and sums: the tail is a power of a polynomial, which costs less than an exponential."""
     width, size = 8 * x.dtype.itemsize, abs(x)
@@ -48,7 +53,8 @@ def erf(x: Tensor) -> Any:
     root = polynomial(_at_most(size, 4 if width == 32 else 6) - 1, ERF_TAIL[width])
     for _ in range(1 if width == 32 else 2):
         root = root * root
-    return np.copysign(select(size < 1, near, multiply_add(-root, root, 1)), x)
+    value = tensor(np.copysign(select(size < 1, near, multiply_add(-root, root, 1)), x))
+    return with_slope(value, x, lambda: _bell(x, 2))
 
 
 def _upper_tail(head: Tensor, rest: Any, width: int) -> Any:
@@ -68,7 +74,7 @@ def erfc(x: Tensor) -> Any:
     size = _at_most(abs(tensor(x, FLOAT64)), _VANISHES[width])
     head = coarse(size) if width == 64 else size
     tail = _upper_tail(head, size - head if width == 64 else None, width)
-    return select(x < 0, 2 - tail, tail)
+    return with_slope(select(x < 0, 2 - tail, tail), x, lambda: _bell(x, -2))
 
 
 def ndtr(x: Tensor) -> Any:
@@ -80,4 +86,4 @@ def ndtr(x: Tensor) -> Any:
         head = coarse(head)
         rest = (size - head * _ROOT_HEAD - head * _ROOT_TAIL) * math.sqrt(0.5)
     tail = 0.5 * _upper_tail(head, rest, width)
-    return select(x < 0, tail, 1 - tail)
+    return with_slope(select(x < 0, tail, 1 - tail), x, lambda: _bell(x, math.sqrt(0.5), 0.5))

@@ -10,6 +10,7 @@ import numpy as np
 from tracer.ir.graph import FLOAT64, INT64
 from tracer.numpy_api.numbers import kind_of, number, to_float
 from tracer.numpy_api.operands import constant, require, tensor
+from tracer.numpy_api.slopes import with_gradient_of
 from tracer.numpy_api.ufuncs import rule, select
 from tracer.tracing.dispatch import implements
 from tracer.tracing.trace import emit
@@ -58,7 +59,8 @@ def _nextafter(x: Tensor, target: Tensor) -> Any:
     moved = select(size == np.inf, float(np.finfo(x.dtype).max), select(inward, size - gap, size + gap))
     value = np.copysign(tensor(moved, x.dtype), select(x == 0, target, x))
     # NumPy's own routine for float16 keeps the first of two zeros.
-    return select(target != target, target, select(x == target, x if x.dtype == np.float16 else target, value))
+    value = select(target != target, target, select(x == target, x if x.dtype == np.float16 else target, value))
+    return with_gradient_of(value, x)
 
 
 @rule(np.spacing)

@@ -18,7 +18,7 @@ from tracer.ir.graph import FLOAT64, INT64
 from tracer.numpy_api.error_function import coarse, multiply_add, polynomial
 from tracer.numpy_api.operands import constant, tensor
 from tracer.numpy_api.special_coefficients import ARCTANH, LOG_GAMMA_NEAR_1, LOG_GAMMA_NEAR_2, LOG_SINC, STIRLING
-from tracer.numpy_api.ufuncs import select
+from tracer.numpy_api.ufuncs import patched, select
 from tracer.tracing.trace import emit
 from tracer.tracing.values import Tensor, result
 
@@ -111,5 +111,5 @@ def log_gamma(given: Tensor) -> Any:
     from_one, from_two = x - 1, x - 2
     value = select(abs(from_two) < 0.7, from_one * from_two * polynomial(from_two, LOG_GAMMA_NEAR_2), value)
     value = select(abs(from_one) < 0.3, from_one * polynomial(from_one, LOG_GAMMA_NEAR_1), value)
-    value = select(x == 1, 0, select(divisor == 0, np.inf, value))
+    value = patched(x == 1, 0, select(divisor == 0, np.inf, value))
     return select(size == np.inf, x, value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from typing import Any
 
@@ -16,6 +17,7 @@ from tracer.numpy_api.grids import on_axis
 from tracer.numpy_api.numbers import to_bool
 from tracer.numpy_api.operands import BEFORE_2_5, along, array, as_axes, as_axis, fresh, like, require, tensor
 from tracer.numpy_api.shapes import narrowed
+from tracer.numpy_api.slopes import with_gradient_of
 from tracer.numpy_api.ufuncs import result_type, select, weak_type
 from tracer.tracing import sizes
 from tracer.tracing.dispatch import NoLowering, call, implements
@@ -23,6 +25,8 @@ from tracer.tracing.trace import current
 from tracer.tracing.values import TracedArray, from_dim, new_array
 
 _MOST_TAPS_TO_UNROLL = 32
+# sin(x) / x in powers of x * x, from the highest. Enough for float64 while abs(x) < 0.5.
+_SINC_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(8, -1, -1)]
 
 
 def _part(x: Any, axis: int, start: int | None, stop: int | None) -> Any:
@@ -127,8 +131,12 @@ def _polyval(p: Any, x: Any) -> Any:
 @implements(np.sinc)
 def _sinc(x: Any) -> Any:
     angle = np.pi * tensor(x)
-    angle = select(angle == 0, np.finfo(angle.dtype).eps, angle)
-    return np.sin(angle) / angle
+    nonzero = select(angle == 0, np.finfo(angle.dtype).eps, angle)
+    value: Any = np.sin(nonzero) / nonzero
+    # Near zero, the two terms of the quotient's derivative cancel.
+    square = angle * angle
+    series = functools.reduce(lambda total, coefficient: total * square + coefficient, _SINC_SERIES)
+    return with_gradient_of(value, select(abs(angle) < 0.5, series, value))
 
 
 @implements(np.interp)
@@ -168,7 +176,9 @@ def _interpolated(at: Any, knots: Any, heights: Any, left: Any, right: Any) -> A
     value: Any = slope * (at - x0) + y0
     # An infinity can spoil the line from one end and not from the other.
     value = select(value == value, value, slope * (at - x1) + y1)
-    value = select((at == x0) | (below == above) | ((value != value) & (y0 == y1)), y0, value)
+    exact = select((at == x0) | (below == above) | ((value != value) & (y0 == y1)), y0, value)
+    # A knot has the slope of the line that starts there.
+    value = with_gradient_of(exact, select(np.isfinite(slope), value, exact))
     # Outside the knots, `below` is the nearer end.
     value = select(at < x0, y0 if left is None else tensor(left, FLOAT64), value)
     value = select((at > x0) & (below == above), y0 if right is None else tensor(right, FLOAT64), value)

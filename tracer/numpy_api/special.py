@@ -14,10 +14,12 @@ from tracer.numpy_api.error_function import erf, erfc, ndtr
 from tracer.numpy_api.gamma_function import gamma, log_gamma
 from tracer.numpy_api.numbers import number, to_float
 from tracer.numpy_api.operands import array, as_axes, require, size_of, tensor
-from tracer.numpy_api.ufuncs import RULES, apply_ufunc, result_type, select
+from tracer.numpy_api.slopes import folded, with_gradient_of, with_slope
+from tracer.numpy_api.ufuncs import RULES, apply_ufunc, logistic, result_type, select
 from tracer.tracing import sizes
 from tracer.tracing.dispatch import NoLowering, implements, implements_by_name
-from tracer.tracing.values import Tensor
+from tracer.tracing.trace import emit
+from tracer.tracing.values import Tensor, result
 
 _MODULE = "scipy.special"
 _Rule = Callable[..., Any]
@@ -45,6 +47,11 @@ def _ufunc(name: str) -> Callable[[_Rule], _Rule]:
     return register
 
 
+def _times_log(x: Tensor, y: Tensor, log: Any) -> Any:
+    product = x * log
+    return with_gradient_of(select((x == 0) & (y == y), 0, product), select((x == 0) & ~np.isfinite(log), 0, product))
+
+
 _ufunc("erf")(erf)
 _ufunc("erfc")(erfc)
 _ufunc("ndtr")(ndtr)
@@ -52,20 +59,15 @@ _ufunc("gamma")(gamma)
 _ufunc("gammaln")(log_gamma)
 _ufunc("log1p")(np.log1p)
 _ufunc("expm1")(np.expm1)
-_ufunc("xlogy")(lambda x, y: select((x == 0) & (y == y), 0, x * np.log(y)))
-_ufunc("xlog1py")(lambda x, y: select((x == 0) & (y == y), 0, x * np.log1p(y)))
+_ufunc("xlogy")(lambda x, y: _times_log(x, y, np.log(y)))
+_ufunc("xlog1py")(lambda x, y: _times_log(x, y, np.log1p(y)))
 _ufunc("entr")(lambda x: select(x == 0, 0, select(x < 0, -np.inf, -x * np.log(x))))
-
-
-@_ufunc("expit")
-def _expit(x: Tensor) -> Any:
-    small = np.exp(-abs(x))
-    return select(x < 0, small, 1) / (1 + small)
+_ufunc("expit")(logistic)
 
 
 @_ufunc("log_expit")
 def _log_expit(x: Tensor) -> Any:
-    excess = np.log1p(np.exp(-abs(x)))
+    excess = np.log1p(np.exp(-folded(x)))
     return select(x < 0, x - excess, -excess)
 
 
@@ -73,7 +75,8 @@ def _log_expit(x: Tensor) -> Any:
 def _logit(x: Tensor) -> Any:
     # The distance to the nearer end is exact. Where its reciprocal would overflow, 1 - x is 1.
     gap = select(x > 0.5, 1 - x, x)
-    return select(x < 2.0**-60, np.log(x), np.copysign(np.log1p((1 - 2 * gap) / gap), x - 0.5))
+    value = select(x < 2.0**-60, np.log(x), np.copysign(np.log1p((1 - 2 * gap) / gap), x - 0.5))
+    return with_slope(value, x, lambda: 1 / (x * (1 - x)))
 
 
 @_ufunc("rel_entr")
@@ -134,6 +137,11 @@ def _logsumexp(
         plain, holds = total(np.exp(given)), np.isfinite(value) & ((sign >= 0) | bool(return_sign))
         value = select(holds, value, np.log(abs(plain) if return_sign else plain))
         sign = select(holds, sign, np.sign(plain))
+    # Counting the largest terms, and leaving out those of weight zero, hides how the sum varies with them.
+    shift = result(emit("stop_gradient", peak.value))
+    terms = np.exp(given - shift)
+    smooth = np.log(abs(total(select(np.isfinite(terms), terms, 0))))
+    value = with_gradient_of(value, select(np.isfinite(value) & np.isfinite(smooth), smooth, value))
     sign = select(tensor(x.size) == 0, -1, sign)
     value, sign = (part if keepdims else part.squeeze(axes)[()] for part in (value, sign))
     return (value, sign) if return_sign else value

@@ -25,6 +25,7 @@ from tracer.numpy_api.operands import (
     spread,
     tensor,
 )
+from tracer.numpy_api.slopes import folded, with_gradient_of, with_jacobian
 from tracer.tracing import layout
 from tracer.tracing.dispatch import FUNCTIONS, NoLowering, implements, method
 from tracer.tracing.trace import current
@@ -175,19 +176,40 @@ def _reciprocal(x: Tensor) -> Any:
 @rule(np.modf)
 def _modf(x: Tensor) -> Any:
     whole = np.trunc(x)
-    return np.copysign(select(np.isinf(x), 0, x - whole), x), whole
+    fraction = select(np.isinf(x), 0, x - whole)
+    return with_gradient_of(tensor(np.copysign(fraction, x)), fraction), whole
+
+
+def patched(condition: Any, special: Any, usual: Tensor) -> Any:
+    """`select`, for a point at which `usual` has the right derivatives and only its value needs mending."""
+    return with_gradient_of(select(condition, special, usual), usual)
+
+
+def logistic(x: Tensor) -> Any:
+    small = np.exp(-folded(x))
+    return select(x < 0, small, 1) / (1 + small)
+
+
+def _as_log_of_sum(value: Tensor, a: Tensor, b: Tensor, log_of_base: float) -> Any:
+    def shares() -> list[list[Any]]:
+        lead = select(np.isinf(a) & (a == b), 0, (a - b) * log_of_base)
+        return [[logistic(lead)], [logistic(-lead)]]
+
+    return with_jacobian([value], [a, b], shares)[0]
 
 
 @rule(np.logaddexp)
 @_in_float32_at_least
 def _logaddexp(a: Tensor, b: Tensor) -> Any:
-    return select(a == b, a + math.log(2), np.maximum(a, b) + np.log1p(np.exp(-abs(a - b))))
+    value = select(a == b, a + math.log(2), np.maximum(a, b) + np.log1p(np.exp(-abs(a - b))))
+    return _as_log_of_sum(value, a, b, 1)
 
 
 @rule(np.logaddexp2)
 @_in_float32_at_least
 def _logaddexp2(a: Tensor, b: Tensor) -> Any:
-    return select(a == b, a + 1, np.maximum(a, b) + np.log1p(np.exp2(-abs(a - b))) * (1 / math.log(2)))
+    value = select(a == b, a + 1, np.maximum(a, b) + np.log1p(np.exp2(-abs(a - b))) * (1 / math.log(2)))
+    return _as_log_of_sum(value, a, b, math.log(2))
 
 
 @rule(np.power)
@@ -201,7 +223,7 @@ def _power(base: Tensor, exponent: Tensor) -> Any:
     # For one exponent of 0.5, NumPy takes square roots, which differ from C's `pow` at -0.0 and -inf.
     if (known := trace.evaluate(exponent.value, through_loops=False)) is not None:
         return np.sqrt(base) if known == 0.5 else primitive("power", base, exponent)
-    return select(exponent == 0.5, np.sqrt(base), primitive("power", base, exponent))
+    return patched(exponent == 0.5, np.sqrt(base), primitive("power", base, exponent))
 
 
 @method("__pow__")
