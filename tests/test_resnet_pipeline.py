@@ -46,11 +46,11 @@ def test_one_file_classifies_pixels_at_two_batch_sizes(example, tmp_path, recwar
 
 
 @pytest.mark.slow
-def test_the_pretrained_network_knows_a_flower(example, tmp_path, capsys, recwarn):
+def test_the_pretrained_network_knows_a_temple(example, tmp_path, capsys, recwarn):
     for name in ("huggingface_hub", "PIL", "sklearn"):
         pytest.importorskip(name)
     example.main(["-o", str(tmp_path / "classifier.onnx")])
     _, one, two = capsys.readouterr().out.split("\n\n")
     assert not [warning for warning in recwarn if "could not be checked" in str(warning.message)]
     assert one.splitlines()[1] == two.splitlines()[1]
-    assert "daisy" in two.partition("flower.jpg:")[2]
+    assert all(word in one.partition("china.jpg:")[2] for word in ("monastery", "palace"))

@@ -58,7 +58,8 @@ def _attribute_to(graph: ir.Graph, line: str | None) -> None:
     """Other exporters leave stack traces, with their makers' folders. The line of the call takes their place."""
     bodies, nodes = [graph, *graph.subgraphs()], list(graph.all_nodes())
     values = [value for body in bodies for value in (*body.inputs, *body.initializers.values())]
-    for item in (*bodies, *nodes, *values, *(value for node in nodes for value in node.outputs)):
+    items: list[Any] = [*bodies, *nodes, *values, *(value for node in nodes for value in node.outputs)]
+    for item in items:
         item.doc_string = line if isinstance(item, ir.Node) else None
         item.metadata_props.clear()
 

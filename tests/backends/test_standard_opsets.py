@@ -52,8 +52,10 @@ def assert_right(case, opset):
     session = Session(case.graph, finishing=Finishing(opset=opset))
     if case.id not in INEXACT:
         return check(case, session)
+    at_default = Session(case.graph)
     for arguments in case.arguments:
-        np.testing.assert_array_equal(session(arguments), Session(case.graph)(arguments))
+        for found, wanted in zip(session(arguments), at_default(arguments), strict=True):
+            np.testing.assert_array_equal(found, wanted, strict=True)
 
 
 @pytest.mark.slow

@@ -44,7 +44,7 @@ def replaced(tree: Any, change: Callable[[Any], Any], objects: Collection[int] =
         if id(item) in around or isinstance(item, type | types.ModuleType | types.FunctionType):
             return item
         if isinstance(item, list | tuple | dict):
-            parts = dict(item if isinstance(item, dict) else enumerate(item))
+            parts: dict[Any, Any] = dict(item if isinstance(item, dict) else enumerate(item))
         elif dataclasses.is_dataclass(item) or id(item) in objects:
             parts = _attributes(item)
         else:
