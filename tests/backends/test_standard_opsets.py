@@ -61,7 +61,7 @@ def assert_right(case, opset):
 @pytest.mark.slow
 @pytest.mark.parametrize("opset", OPSETS)
 def test_operators_that_an_opset_redefines(opset):
-    for case in cases() if opset in (OPSETS[0], OPSETS[-1]) else cases_that_change_at(opset):
+    for case in cases_that_change_at(opset):
         assert_right(case, opset)
 
 

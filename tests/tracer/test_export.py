@@ -230,3 +230,22 @@ def run(x, y, steps):
         assert (done.returncode, done.stderr) == (0, b"")
     assert len({path.read_bytes() for path in tmp_path.glob("*/run.onnx")}) == 1
     assert onnx.load(tmp_path / "1" / "run.onnx").opset_import[0].version == 19
+
+
+CALLS = 0
+
+
+def test_stores_in_variables_are_dropped_with_a_warning(exported):
+    latest = None
+
+    @strict
+    def run(x):
+        global CALLS
+        nonlocal latest
+        CALLS, latest = CALLS + 1, x
+        return x * CALLS
+
+    with pytest.warns(UserWarning, match="left out") as caught:
+        assert_same(exported(run, X).run(None, {"x": X}), [X])
+    assert sorted(re.search(r"stores in (\w+)", str(x.message))[1] for x in caught) == ["CALLS", "latest"]
+    assert (CALLS, latest) == (0, None)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import io
-import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -56,17 +56,16 @@ def check_file(standalone: Standalone, path: Path) -> None:
 
 @contextlib.contextmanager
 def _stopped_at(deadline: float) -> Iterator[None]:
-    def watch(*_: Any) -> Any:
-        if time.monotonic() > deadline:
-            raise OutOfTime
-        return watch
-
-    before = sys.gettrace()
-    sys.settrace(watch)
+    """Raises `OutOfTime` in this thread. A trace function could too, but would slow Python's loops severalfold."""
+    thread, raise_in = ctypes.c_ulong(threading.get_ident()), ctypes.pythonapi.PyThreadState_SetAsyncExc
+    timer = threading.Timer(deadline - time.monotonic(), raise_in, (thread, ctypes.py_object(OutOfTime)))
     try:
+        timer.start()
         yield
     finally:
-        sys.settrace(before)
+        # If it fires meanwhile, the exception arrives during the wait, and so not in the code after this block.
+        timer.cancel()
+        timer.join()
 
 
 def _is_stream(item: Any, label: str) -> bool:

@@ -16,12 +16,14 @@ from tracer.backends.executable import wants_remapping
 from tracer.backends.onnx_pass import split_passes
 from tracer.capture.attempt import Refused, attempt, first_line
 from tracer.capture.effects import Effects
+from tracer.capture.functions import Namespace
 from tracer.capture.inputs import History, identifier
 from tracer.capture.objects import MadeObject, OutsideObject
 from tracer.capture.proxies import Container, Proxy, python_type
 from tracer.capture.recording import Recording
 from tracer.control.branches import has_runs
 from tracer.control.forms import Alternatives, number_type
+from tracer.control.state import cell_content
 from tracer.errors import TraceError, located
 from tracer.exporting.arguments import is_data, told_apart
 from tracer.ir.graph import Array, Graph, Source, Value
@@ -198,17 +200,26 @@ class Call(NamedTuple):
 
 def _call(trace: _Standalone, function: Any, parameters: Parameters, values: tuple[Any, ...]) -> Call:
     met = trace.membrane.met()
-    # A module gains attributes when it imports lazily, and must keep them.
-    modules = {id(real) for real, item, _ in met if isinstance(real, types.ModuleType) and not _is_changed(item)}
+    # A module gains attributes when it imports lazily, and must keep them. One that is stored in is met as a dict too.
     return Call(
         functools.partial(parameters.call, function),
         first_line(function),
         values,
         [trace.given[value] for value in trace.graph.inputs],
-        [(real, path.label) for real, _, path in met if id(real) not in modules],
+        [(real, path.label) for real, _, path in met if not isinstance(real, types.ModuleType)],
         {id(real) for real, item, path in met if isinstance(item, OutsideObject) and trace.is_input(path)},
         [x.memory for x in trace.inputs.arrays if x.is_written and x.memory is not None],
     )
+
+
+def _stores(trace: _Standalone) -> Iterator[str]:
+    """The outside objects and variables that the function stores in."""
+    originals = {id(cell): content for cell, content in trace.cells}
+    for _, item, path in trace.membrane.met():
+        if isinstance(item, Namespace):
+            yield from (name for name in item if name not in item.untouched)
+        elif _is_changed(item) or (id(item) in originals and cell_content(item) is not originals[id(item)]):
+            yield path.label
 
 
 def _is_changed(item: Any) -> bool:
@@ -286,8 +297,7 @@ def trace_standalone(
     for unknown in set(dynamic or ()) - trace.freed:
         raise ValueError(f"`dynamic` names {unknown!r}, which is not an array argument of {name}")
     notices = [*forced, *trace.fallbacks]
-    changed = [path.label for _, item, path in trace.membrane.met() if _is_changed(item)]
-    notices += [(None, f"what {name} stores in {label} is left out of the exported model") for label in changed]
+    notices += [(None, f"what {name} stores in {label} is left out of the exported model") for label in _stores(trace)]
     size_names = {symbol.name: text for symbol, text in trace.inputs.size_names.items()}
     on_graph, on_model = split_passes(resolve(passes))
     optimized, steps = optimize(trace.graph, options, on_graph)
