@@ -41,31 +41,22 @@ NETWORKS = {
 
 
 def _with_tracer(make_weights: Callable[[], Weights]) -> Step:
-    import tracer
-    from tracer.windows import convolve
+    from tracer import nn
 
-    layers = [(weight, np.zeros(len(weight), np.float32)) for weight in make_weights()]
-
-    def cross_entropy(layers: Any, x: np.ndarray, labels: np.ndarray) -> Any:
-        for depth, (weight, bias) in enumerate(layers):
-            x = np.where(x > 0, x, 0) if depth else x
-            if weight.ndim == 2:
-                x = x @ weight.T + bias
-            else:
-                x = convolve(x, weight, (2, 2), (weight.shape[2] // 2,) * 2, (1, 1)) + bias[:, None, None]
-        scores = x.reshape(BATCH, CLASSES)
-        scores = scores - scores.max(1, keepdims=True)
-        return (np.log(np.exp(scores).sum(1)) - scores[np.arange(BATCH), labels]).mean()
-
-    @tracer.function(strict=True)
-    def step(x: np.ndarray, labels: np.ndarray) -> tuple[Any, Any]:
-        loss, gradients = tracer.value_and_grad(cross_entropy)(layers, x, labels)
-        for layer, own in zip(layers, gradients):
-            for parameter, gradient in zip(layer, own):
-                parameter -= LEARNING_RATE * gradient
-        return loss, layers[0][1].copy()
-
-    return step
+    weights, layers = make_weights(), []
+    for weight in weights:
+        (after, before, *kernel), activation = weight.shape, None if weight is weights[-1] else "relu"
+        if kernel:
+            layers.append(nn.Conv2D(after, kernel[0], 2, kernel[0] // 2, activation, in_channels=before))
+        else:
+            layers.append(nn.Dense(after, activation, in_units=before))
+    net = nn.HybridSequential(*layers, nn.Flatten())
+    net.initialize()
+    for layer, weight in zip(layers, weights):
+        layer.weight.set_data(weight)
+    trainer = nn.Trainer(net.collect_params(), "sgd", {"learning_rate": LEARNING_RATE})
+    train = trainer.compile(net, nn.loss.SoftmaxCrossEntropyLoss(), strict=True)
+    return lambda x, labels: (train(x, labels).mean(), layers[0].bias.data().copy())
 
 
 def _with_torch(make_weights: Callable[[], Weights]) -> Step:
