@@ -1,5 +1,6 @@
 """Installed from a wheel or a git URL, tracer works away from this checkout. pip fetches setuptools to build it."""
 
+import ast
 import json
 import os
 import shutil
@@ -9,6 +10,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
+
+import tracer
 
 ROOT = Path(__file__).parents[1]
 INSTALLED_AS = {"tracer": "tracer", "ir": "tracer/ir", "backends": "tracer/backends"}
@@ -100,3 +103,9 @@ def test_installed_copy_works_beside_a_users_ir_and_backends(requirement, tmp_pa
     assert imported
     assert [file for file in imported if not Path(file).is_relative_to(site)] == []
     assert (project / "squares.onnx").exists()
+
+
+def test_the_stub_lists_the_public_names():
+    stub = ast.parse(Path(tracer.__file__).with_suffix(".pyi").read_text())
+    listed = {alias.name: line.module for line in stub.body for alias in line.names}
+    assert listed == dict.fromkeys(tracer._MODULES, "tracer") | {n: f"tracer.{m}" for n, m in tracer._HOMES.items()}
