@@ -169,8 +169,8 @@ def _padded(x: Formula, before: Sequence[int], after: Sequence[int], fill: float
     """`before` and `after` have an entry for each axis."""
     for axis, (start, end) in enumerate(zip(before, after)):
         left, right = ([x.filled(fill, placed(x.shape, axis, count))] if count else [] for count in (start, end))
-        first, *others = left + [x] + right
-        x = first.op("concatenate", *others, axis=axis) if others else x
+        parts = [*left, x, *right]
+        x = parts[0].op("concatenate", *parts[1:], axis=axis) if left or right else x
     return x
 
 
