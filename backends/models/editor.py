@@ -9,10 +9,25 @@ import numpy as np
 import onnx_ir as ir
 
 from tracer.backends.models.facts import Facts
-from tracer.backends.models.operators import is_used, made_by, nodes_in_order, op_of, operands, schema_of, subgraphs
+from tracer.backends.models.operators import (
+    ANNOTATION,
+    annotation_of,
+    is_movable,
+    is_pinned,
+    is_used,
+    made_by,
+    nodes_in_order,
+    op_of,
+    operands,
+    schema_of,
+    subgraphs,
+)
 from tracer.backends.standard.writer import Names
 from tracer.ir.graph import Array
 from tracer.ir.passes.engine import RuleTable
+
+# The opsets from which Identity takes these.
+_COPIES_SEQUENCES, _COPIES_OPTIONALS = 14, 16
 
 
 class ModelRewrite(NamedTuple):
@@ -147,17 +162,25 @@ class Editor:
         values = [value for body in bodies for value in (*body.inputs, *body.initializers.values())]
         for value in values:
             self.value_names.claim(value.name or "")
-        for value in dict.fromkeys(values + [value for node in nodes for value in node.outputs if value.name]):
+        values = list(dict.fromkeys(values + [value for node in nodes for value in node.outputs if value.name]))
+        by_old_name = {value.name: value for value in (*values, *given)}
+        for value in values:
             # Names of sizes mean something else here.
             value.shape = None if value.shape is None else ir.Shape([None] * len(value.shape))
             value.name = self.value_names.unique(f"{prefix}~{value.name}")
+        for value in filter(annotation_of, values):
+            named = {key: by_old_name[name] for key, name in annotation_of(value).items() if name in by_old_name}
+            value.meta[ANNOTATION] = {key: given.get(x, x).name for key, x in named.items()}
         for node in nodes:
             node.name = self.node_names.unique(f"{prefix}~{node.name}")
         self.created += nodes
         return [given.get(value, value) for value in self.adopt(graph)]
 
     def replace(self, node: ir.Node, values: Sequence[ir.Value]) -> bool:
-        """False if all that it could do is put one Identity in the place of another."""
+        """False if the node has to stay, or all that it could do is put one Identity in the place of another."""
+        for n, (old, new) in enumerate(zip(node.outputs, values)):
+            if is_pinned(old) or (self.needs_own_node(old) and (new in values[:n] or not self._can_be_output(new))):
+                return False
         first = node.outputs[0] if node.outputs else None
         is_needed = first and made_by(first, "Identity") and first.is_graph_output() and not first.uses()
         if is_needed and values[0] is node.inputs[0] and not self._can_be_output(values[0]):
@@ -167,8 +190,18 @@ class Editor:
         self.remove(node)
         return True
 
+    def needs_own_node(self, value: ir.Value) -> bool:
+        """Whether it is an output of a type that Identity may not take at this opset."""
+        if not value.is_graph_output():
+            return False
+        if (dtype := self.facts[value].dtype) is not None:
+            return not is_movable(dtype)
+        if isinstance(value.type, ir.SequenceType):
+            return not isinstance(value.type.elem_type, ir.TensorType) or self.opset < _COPIES_SEQUENCES
+        return not isinstance(value.type, ir.OptionalType | None) or self.opset < _COPIES_OPTIONALS
+
     def _can_be_output(self, value: ir.Value) -> bool:
-        if value.is_graph_output() or value.is_graph_input():
+        if value.is_graph_output() or value.is_graph_input() or is_pinned(value):
             return False
         maker = value.producer()
         return self.anchor.graph is (maker.graph if maker is not None else self.model.graph) is value.graph
@@ -178,6 +211,8 @@ class Editor:
         for user, position in list(uses):
             user.replace_input_with(position, new)
         if not old.is_graph_output():
+            if annotation_of(old) and not annotation_of(new):
+                new.meta[ANNOTATION] = annotation_of(old)
             return
         graph, name = old.graph, old.name
         assert graph is not None
@@ -186,6 +221,8 @@ class Editor:
         old.name = self.value_names.unique(name or "")
         new.name, new.type, new.shape, new.doc_string = name, old.type, old.shape, old.doc_string
         new.metadata_props.update(old.metadata_props)
+        if annotation_of(old):
+            new.meta[ANNOTATION] = annotation_of(old)
         for position, output in enumerate(graph.outputs):
             if output is old:
                 graph.outputs[position] = new

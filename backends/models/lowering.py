@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +36,8 @@ class _Plan(NamedTuple):
     reads: list[Value]
     write: Callable[..., list[ir.Value]]
     cost: int = 1
+    # A check has no result, so it passes one of another node through.
+    guarded: Value | None = None
 
 
 def _is_same(a: Node, b: Node) -> bool:
@@ -73,7 +75,9 @@ class Lowering:
         self.written: dict[int, list[str]] = {}
         needed = set(result.outputs)
         for node in reversed(result.nodes):
-            if has_effect(node) or (node.defines and not node.regions):
+            if node.op == "assert":
+                needed.update(self._add_check(node).reads)
+            elif has_effect(node) or (node.defines and not node.regions):
                 raise ModelError(f"{node.op} has no form in a model that is read from a file")
             if not needed.isdisjoint(node.outputs):
                 self._plans.append(plan := self._keep(node) or self._direct(node) or self._by_converter(node))
@@ -81,6 +85,16 @@ class Lowering:
         if needed.intersection(result.inputs[len(lifted.inputs) :]):
             raise ModelError("it reads an input that only stands for a size")
         self.growth = sum(plan.cost for plan in self._plans) - len(lifted.templates)
+
+    def _add_check(self, node: Node) -> _Plan:
+        """Onto the next value that is computed after it, or else onto an output."""
+        places = [n for n, plan in enumerate(self._plans) if plan.node.outputs and plan.node.op != "constant"]
+        if not places and not self._result.outputs:
+            raise ModelError("it made a check that no result follows")
+        guarded = self._plans[places[-1]].node.outputs[0] if places else self._result.outputs[-1]
+        plan = self._by_converter(node, [guarded])._replace(guarded=guarded)
+        self._plans.insert(places[-1] if places else 0, plan)
+        return plan
 
     def _keep(self, node: Node) -> _Plan | None:
         template = self._lifted.templates.get(node.id)
@@ -136,13 +150,18 @@ class Lowering:
                 reads = trial
         return reads
 
-    def _by_converter(self, node: Node) -> _Plan:
+    def _by_converter(self, node: Node, passed: Sequence[Value] = ()) -> _Plan:
         nodes = [node]
         while inner := [x.node for x in free_variables(nodes)[0] if x.node and self._travels(x)]:
             nodes = inner + [other for other in nodes if other not in inner]
         nodes.sort(key=self._result.nodes.index)
         reads, symbols = free_variables(nodes)
-        graph = Graph(reads, nodes, node.outputs)
+        reads = list(dict.fromkeys([*reads, *passed]))
+        symbols = [
+            *symbols,
+            *sorted(dims.symbols(*(size for x in passed for size in x.shape)).difference(symbols), key=str),
+        ]
+        graph = Graph(reads, nodes, [*node.outputs, *passed])
         witnesses = [self._witness(symbol) for symbol in symbols if symbol not in graph.input_symbols()]
         graph.inputs += [Value(type) for _, type in witnesses]
         model = protos.from_proto(to_onnx(graph))
@@ -182,10 +201,10 @@ class Lowering:
         uses = [lifted.outside_uses(value) for value in lifted.outputs]
         by_name = {node.name: node for node in body}
         values = dict(zip(self._result.inputs, lifted.inputs))
-        for node, reads, write, _ in reversed(self._plans):
+        for node, reads, write, _, guarded in reversed(self._plans):
             e.anchor = by_name.get(node.source.file if node.source else None) or body[-1]
             before = len(e.created)
-            values.update(zip(node.outputs, write(*(values[x] for x in reads))))
+            values.update(zip([guarded] if guarded else node.outputs, write(*(values[x] for x in reads))))
             self.written[node.id] = [made.name or "" for made in e.created[before:]]
         for old, result, users in zip(lifted.outputs, self._result.outputs, uses):
             if values[result] is not old:

@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from tracer.ir.graph import Array
+from tracer.ir.graph import DTYPES, Array
 
 UNARY = frozenset(
     """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid
@@ -29,6 +29,8 @@ _RANDOM = frozenset(
 
 # A tensor of this many elements costs about as much as the node that would make it.
 SMALL = 64
+# Keys of a value's `meta`: where `onnx_ir` keeps its quantization annotation, and our mark on what one names.
+ANNOTATION, PINNED = "quant_parameter_tensor_names", "tracer.pinned"
 
 
 def op_of(node: ir.Node | None) -> str:
@@ -48,11 +50,26 @@ def made_only_for(user: ir.Node, value: ir.Value | None, *ops: str) -> ir.Node |
 
 
 def serves_only(value: ir.Value, user: ir.Node) -> bool:
-    return not value.is_graph_output() and all(use.node is user for use in value.uses())
+    return not value.is_graph_output() and not is_pinned(value) and all(use.node is user for use in value.uses())
 
 
 def is_used(value: ir.Value) -> bool:
-    return bool(value.uses()) or value.is_graph_output()
+    return bool(value.uses()) or value.is_graph_output() or is_pinned(value)
+
+
+def is_pinned(value: ir.Value) -> bool:
+    """Whether an annotation refers to it, so that it has to stay, under its name."""
+    return PINNED in value.meta
+
+
+def annotation_of(value: ir.Value) -> dict[str, str]:
+    """The names of the tensors that say how to quantize it."""
+    return value.meta.get(ANNOTATION) or {}
+
+
+def is_movable(dtype: ir.DataType) -> bool:
+    """Whether runtimes copy and transpose it at every opset, as they do not float8 or int4."""
+    return dtype == ir.DataType.STRING or dtype.numpy() in DTYPES.values()
 
 
 def operand(node: ir.Node, position: int) -> ir.Value | None:

@@ -11,11 +11,15 @@ import onnx_ir as ir
 from tracer.backends.errors import ModelError
 from tracer.backends.models import protos
 from tracer.backends.models.editor import Editor, Rules
-from tracer.backends.models.operators import REDUCTIONS, attribute, integers, schema_of
+from tracer.backends.models.facts import Facts
+from tracer.backends.models.operators import REDUCTIONS, array_of, attribute, integers, schema_of
 from tracer.backends.models.passes.control import inline_functions
 
 # ONNX's converter does not know these ways down.
 _OLDER = Rules()
+# Nor that Resize and Upsample placed their samples otherwise before this opset.
+_MODERN_RESIZE = 11
+_OLD_RESIZE = Rules()
 
 
 def _has(e: Editor, op: str, name: str) -> bool:
@@ -59,6 +63,22 @@ def compare_twice(e: Editor, node: ir.Node) -> ir.Value | None:
     return e.add("Or", e.add(node.op_type.removesuffix("OrEqual"), *node.inputs), e.add("Equal", *node.inputs))
 
 
+@_OLD_RESIZE.on("Resize")
+def resize_as_before(e: Editor, node: ir.Node) -> ir.Value:
+    """The nearest sample was the one before along an axis that grows, and the one after along one that shrinks."""
+    x, scales, mode = node.inputs[0], node.inputs[2], attribute(node, "mode", "nearest")
+    known = array_of(scales)
+
+    def resize(x: ir.Value | None, scales: ir.Value | None, rounding: str) -> ir.Value:
+        how = {"mode": mode, "nearest_mode": rounding, "coordinate_transformation_mode": "asymmetric"}
+        return e.add("Resize", x, None, scales, **how)
+
+    if mode != "nearest" or (known is not None and np.all(known >= 1)):
+        return resize(x, scales, "floor")
+    one = e.constant(np.ones((), np.float32))
+    return resize(resize(x, e.add("Min", scales, one), "ceil"), e.add("Max", scales, one), "floor")
+
+
 def respell(model: ir.Model, opset: int) -> None:
     """Moves a model of our own writing, whose operators mean the same at every opset that has them."""
     is_older = opset < model.opset_imports[""]
@@ -70,15 +90,38 @@ def respell(model: ir.Model, opset: int) -> None:
 
 
 def upgraded(model: ir.Model, opset: int) -> ir.Model:
-    """A copy at a later opset, with its functions inlined."""
+    """A copy at a later opset, with its functions inlined. It fails if an output breaks the promise of its rank."""
+    copy = _converted(model, opset)
+    if ranks := Facts(model).update_all().promised_ranks():
+        e = Editor(copy)
+        copy.graph.append(end := ir.node("Identity", [None]))
+        e.anchor = end
+        for position, rank in ranks.items():
+            value = copy.graph.outputs[position]
+            check = ir.node(
+                "Reshape", [e.add("Shape", value), e.integers([rank])], {"allowzero": 1}, name="declared_rank"
+            )
+            copy.graph.outputs[position] = e.add("Reshape", value, e.insert(check).outputs[0], allowzero=1)
+            value.shape = None
+        copy.graph.remove(end)
+    return copy
+
+
+def _converted(model: ir.Model, opset: int) -> ir.Model:
     copy, stubs = model.clone(), protos.Stubs()
     inline_functions(Editor(copy))
     if (own := copy.opset_imports.setdefault("", opset)) == opset:
         return copy
     if copy.functions:
         raise ModelError(f"its functions cannot be converted from opset {own} to {opset}")
+    # The converter would go by these, which may be stale.
+    for value in (value for node in copy.graph.all_nodes() for value in node.outputs if not value.is_graph_output()):
+        value.shape = None
     try:
         converted = onnx.version_converter.convert_version(protos.to_proto(copy, stubs), opset)
     except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
         raise ModelError(f"it cannot be converted from opset {own} to {opset}: {error}") from None
-    return stubs.restored(protos.from_proto(converted))
+    result = stubs.restored(protos.from_proto(converted))
+    if own < _MODERN_RESIZE <= opset:
+        Editor(result).apply(_OLD_RESIZE, also_malformed=True)
+    return result

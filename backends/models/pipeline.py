@@ -11,6 +11,7 @@ import onnx_ir as ir
 from tracer.backends.models import bridge, protos
 from tracer.backends.models.custom import run_onnx_pass
 from tracer.backends.models.editor import Editor, ModelRewrite, Rules
+from tracer.backends.models.operators import CONTROL, op_of
 from tracer.backends.models.passes import arithmetic, control, folding, pruning, remapping, shapes, sharing, transposes
 from tracer.backends.onnx_pass import OnnxPass
 from tracer.ir.passes import Pass, PassError
@@ -46,6 +47,8 @@ OPTIONS = {
     "fast_math": "algebra that changes rounding",
     "auto_mixed_precision": "matrix products and convolutions in float16",
 }
+# These turn sizes that were computed into ones that a runtime sees when it loads the model.
+_REVEALING = ("constant_folding", "shape_optimization", "loop_optimization")
 _MOST_ROUNDS = 24
 # Before this, operators broadcast and take their arguments in ways that the passes do not know.
 _OLDEST_OPSET = 11
@@ -143,6 +146,21 @@ class Pipeline:
                 break
 
     def simplify(self) -> None:
+        """A node whose sizes visibly do not fit stops a model from loading, even in a branch that is never taken."""
+        model, count = self.editor.model, len(self.steps)
+        untouched = model.clone() if model.functions or any(op_of(node) in CONTROL for node in model.graph) else None
+        self._simplify()
+        nested = [node for body in model.graph.subgraphs() for node in body]
+        if untouched is not None and nested and self.editor.facts.update_all().failing.intersection(nested):
+            self.options = {**self.options, **dict.fromkeys(_REVEALING, False)}
+            self.go_back(untouched, count)
+            self._simplify()
+
+    def go_back(self, model: ir.Model, step_count: int) -> None:
+        self.editor = Editor(model)
+        del self.steps[step_count:]
+
+    def _simplify(self) -> None:
         if self.options.get("function_optimization", True):
             self.step("inlining", control.inline_functions)
         self._settle()

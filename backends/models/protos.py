@@ -13,7 +13,7 @@ from onnx import helper
 
 from tracer.backends.errors import ModelError
 from tracer.backends.models.editor import name_uniquely
-from tracer.backends.models.operators import operands, subgraphs
+from tracer.backends.models.operators import PINNED, annotation_of, operands, subgraphs
 
 DISGUISED = "tracer.disguised"
 _SMALLEST_STUB = 1 << 16
@@ -95,9 +95,19 @@ def from_proto(proto: onnx.ModelProto) -> ir.Model:
         raise ModelError(str(cause)) from None
     if "ai.onnx" in model.opset_imports:
         model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx"))
+    _pin_quantization_parameters(model.graph)
     name_uniquely(model)
     _require_order(model.graph)
     return model
+
+
+def _pin_quantization_parameters(main: ir.Graph) -> None:
+    values = [x for graph in (main, *main.subgraphs()) for x in (*graph.inputs, *graph.initializers.values())]
+    values += [x for node in main.all_nodes() for x in node.outputs]
+    named = {name for value in values for name in annotation_of(value).values()}
+    for value in values:
+        if value.name in named:
+            value.meta[PINNED] = True
 
 
 def _require_order(main: ir.Graph) -> None:

@@ -68,6 +68,10 @@ class ModelFile:
         self._facts.update_all()
         return [self._facts[value] for value in self.model.graph.outputs]
 
+    @functools.cached_property
+    def promised_ranks(self) -> dict[int, int]:
+        return self._facts.update_all().promised_ranks()
+
     def output_sizes(self, shapes: Mapping[str, Shape]) -> list[list[Dim | None] | None]:
         """For inputs of these shapes. None is a size, or a rank, that only a run can tell."""
         seen: dict[Symbol | None, set[Dim]] = {}
@@ -78,16 +82,12 @@ class ModelFile:
         is_consistent = all(len(sizes) == 1 for symbol, sizes in seen.items() if symbol)
         known = {symbol: sizes.pop() for symbol, sizes in seen.items() if symbol and is_consistent}
 
-        def given(size: Dim | None) -> Dim | None:
-            return dims.substitute(size, known) if size is not None and dims.symbols(size) <= known.keys() else None
+        def given(size: Dim) -> Dim | None:
+            return dims.substitute(size, known) if dims.symbols(size) <= known.keys() else None
 
-        found: list[list[Dim | None] | None] = []
-        for value, fact in zip(self.model.graph.outputs, self.outputs):
-            sizes = [given(size) for size in fact.shape or ()]
-            for axis, declared in enumerate(value.shape if value.shape and len(value.shape) == len(sizes) else ()):
-                if sizes[axis] is None and not isinstance(declared, int):
-                    sizes[axis] = given(self._facts.named_size(declared.value))
-            found.append(None if fact.shape is None else sizes)
+        found = [None if fact.shape is None else list(map(given, fact.shape)) for fact in self.outputs]
+        for position, rank in self.promised_ranks.items():
+            found[position] = [None] * rank
         return found
 
 
@@ -110,4 +110,11 @@ class ModelCall:
         ticket, results = vars(self._waiting).pop("run", (None, None))
         if len(arrays) > len(self.names) and arrays[-1] == ticket:
             return list(results)
-        return self.file.run({name: np.require(x, requirements=["C", "A"]) for name, x in zip(self.names, arrays)})
+        file = self.file
+        results = file.run({name: np.require(x, requirements=["C", "A"]) for name, x in zip(self.names, arrays)})
+        for n, rank in file.promised_ranks.items():
+            if results[n].ndim != rank:
+                raise RunError(
+                    f"{file.name} declares {file.output_names[n]!r} with rank {rank}, but it has rank {results[n].ndim}"
+                )
+        return results

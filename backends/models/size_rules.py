@@ -4,40 +4,54 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
-import numpy as np
 import onnx_ir as ir
 
-from tracer.backends.models.operators import BROADCASTING, RESHAPING, SMALL, array_of, attribute, op_of, operand
+from tracer.backends.models.inference import Sizes
+from tracer.backends.models.operators import (
+    BROADCASTING,
+    REDUCTIONS,
+    RESHAPING,
+    SMALL,
+    attribute,
+    integers,
+    op_of,
+    operand,
+)
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
 
 if TYPE_CHECKING:
     from tracer.backends.models.facts import Fact, Facts
 
-Sizes: TypeAlias = Sequence[Dim | None] | None
-
 # From here up, the end of a slice means the end of the axis.
 _OPEN_END = 2**31 - 1
 
 
 def shape(facts: Facts, node: ir.Node, given: Sequence[Fact], inferred: Sizes) -> Sizes:
-    """The sizes of the first result, where ONNX inferred `inferred`."""
+    """The sizes of the first result, where `inferred` is what holds of ONNX's inference."""
     op, shapes = op_of(node), [fact.shape for fact in given if fact.shape is not None]
     first, are_known = given[0].shape if given else None, len(shapes) == len(given)
-    if op in BROADCASTING and are_known:
+    if (op in BROADCASTING or op == "PRelu") and are_known:
         return facts.broadcast(*shapes)
     if op == "MatMul" and are_known and min(map(len, shapes)) >= 2:
         return (*facts.broadcast(shapes[0][:-2], shapes[1][:-2]), shapes[0][-2], shapes[1][-1])
     if op == "Concat" and are_known and inferred:
-        axis = attribute(node, "axis") % len(inferred)
-        return [sum(s[axis] for s in shapes) if n == axis else size for n, size in enumerate(inferred)]
+        return _concatenated(shapes, attribute(node, "axis") % len(inferred))
+    if op == "Einsum" and are_known:
+        return _contracted(facts, attribute(node, "equation"), shapes)
+    if op == "Squeeze" and first is not None and integers(node, "axes", 1, []) == []:
+        # To onnxruntime an empty list is as good as none.
+        is_decided = all(size == 1 or size == 0 or dims.proves(size, 2) for size in first)
+        return [size for size in first if size != 1] if is_decided else None
+    if op in REDUCTIONS and first is not None and inferred is None and attribute(node, "keepdims", 1):
+        return [None] * len(first)
     if op == "Flatten" and first is not None:
         axis = attribute(node, "axis", 1)
         return dims.product(first[:axis]), dims.product(first[axis:])
     if op == "Reshape":
-        return _reshaped(first, given[1], attribute(node, "allowzero", 0))
+        return _reshaped(facts, first, given[1], attribute(node, "allowzero", 0))
     if op == "Expand" and first is not None and (wanted := _as_sizes(given[1])) is not None:
         filled = tuple(facts.symbol((node, n)) if size is None else size for n, size in enumerate(wanted))
         return facts.broadcast(first, filled)
@@ -47,16 +61,32 @@ def shape(facts: Facts, node: ir.Node, given: Sequence[Fact], inferred: Sizes) -
         return [dims.maximum(given[1].content[0] - given[0].content[0], 0)]
     if op == "Slice" and first is not None:
         return _sliced(node, first, given)
-    if inferred and (attribute(node, "ceil_mode") or _is_scaled_unevenly(node)):
-        # Runtimes and versions of ONNX round these differently.
-        return [size if first and n < 2 and size == first[n] else None for n, size in enumerate(inferred)]
     return inferred
 
 
-def _is_scaled_unevenly(node: ir.Node) -> bool:
-    scales = array_of(operand(node, 2)) if op_of(node) == "Resize" else None
-    crops = attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize"
-    return scales is not None and (crops or bool(np.any(scales % 1)))
+def _concatenated(shapes: Sequence[Shape], axis: int) -> Sizes:
+    """onnxruntime lets the other sizes of an empty operand be anything."""
+    filled = [shape for shape in shapes if all(dims.proves(size, 1) for size in shape)]
+    sizes = [column[0] if len(set(column)) == 1 else None for column in zip(*(filled[:1] or shapes))]
+    sizes[axis] = sum(shape[axis] for shape in shapes)
+    return sizes
+
+
+def _contracted(facts: Facts, equation: str, shapes: Sequence[Shape]) -> Sizes:
+    """Axes with the same letter broadcast."""
+    terms, arrow, result = equation.replace(" ", "").replace("...", ".").partition("->")
+    parts: dict[str, list[Shape]] = {}
+    for term, shape in zip(terms.split(","), shapes):
+        spare = len(shape) - len(term) + 1
+        for label in term:
+            width = spare if label == "." else 1
+            parts.setdefault(label, []).append(shape[:width])
+            shape = shape[width:]
+    if not arrow:
+        if terms not in (terms.lower(), terms.upper()):
+            return None
+        result = "".join(sorted(label for label in parts if label == "." or len(parts[label]) == 1))
+    return [size for label in result for size in facts.broadcast(*parts.get(label, [()]))]
 
 
 def _length(fact: Fact) -> int | None:
@@ -70,14 +100,22 @@ def _as_sizes(fact: Fact) -> list[Dim | None] | None:
     return [size if dims.proves(size, 0) else None for size in fact.content]
 
 
-def _reshaped(old: Shape | None, target: Fact, allows_zero: int) -> Sizes:
+def _reshaped(facts: Facts, old: Shape | None, target: Fact, allows_zero: int) -> Sizes:
     if (sizes := _as_sizes(target)) is None:
         return None
-    for axis, size in enumerate(sizes):
-        if size == 0 and not allows_zero:
-            sizes[axis] = old[axis] if old and axis < len(old) else None
+    # A size of 0 means the operand's own, also when it is a computed one.
+    doubtful = {}
+    for axis, size in enumerate(() if allows_zero else sizes):
+        if size is None or dims.proves(size, 1) or (old is not None and axis >= len(old)):
+            continue
+        if old is None or size == 0:
+            sizes[axis] = None if old is None else old[axis]
+        elif old[axis] != size and old[axis] // size * size != old[axis]:
+            sizes[axis], doubtful[axis] = None, facts.symbol((size, old[axis], "unless 0"))
     known = [size for size in sizes if size is not None]
-    if old is not None and len(known) == len(sizes) - 1 and 0 not in known:
+    # Beside a size of 0, the count of elements says nothing of the others.
+    is_implied = -1 in (target.content or ()) or all(dims.proves(size, 1) for size in known)
+    if old is not None and len(known) == len(sizes) - 1 and 0 not in known and is_implied:
         left, divisors = list(old), []
         for size in known:
             left.remove(size) if size in left else divisors.append(size)
@@ -85,7 +123,7 @@ def _reshaped(old: Shape | None, target: Fact, allows_zero: int) -> Sizes:
         quotient = dims.product(left) // divisor
         if isinstance(divisor, int) or quotient * divisor == dims.product(left):
             sizes[sizes.index(None)] = quotient
-    return sizes
+    return [doubtful.get(axis) if size is None else size for axis, size in enumerate(sizes)]
 
 
 def _position(index: Dim, size: Dim) -> Dim | None:

@@ -48,14 +48,18 @@ class Step(NamedTuple):
     graph: Graph
 
 
+def described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
 @contextmanager
 def blaming(item: NamedPass) -> Iterator[None]:
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         wants_model = isinstance(error, AttributeError) and isinstance(error.obj, Graph) and error.name == "graph"
         hint = "; a pass over ONNX protobufs derives from tracer.OnnxPass" * wants_model
-        raise PassError(f"the pass {item.label} raised {type(error).__name__}: {error}{hint}") from error
+        raise PassError(f"the pass {item.label} raised {described(error)}{hint}") from error
 
 
 def run_pass(item: NamedPass, graph: Graph) -> Step:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from tracer.ir.graph import Source
-from tracer.ir.passes.custom import NamedPass, Pass, PassError
+from tracer.ir.passes.custom import NamedPass, Pass, PassError, described
 
 _PassClass = TypeVar("_PassClass", bound=type[Pass])
 
@@ -25,15 +25,15 @@ _registered: dict[str, _Registration] = {}
 
 TRUTHS = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
 # Quotes and brackets protect the separators in them. A colon separates only where a key follows.
-_PIECE = re.compile(r"""(?:"[^"]*"|'[^']*'|\[[^\]]*\]|\([^)]*\)|\{[^}]*\}|:(?!\s*\w+\s*=)|[^,:\n])+""")
+_PIECE = re.compile(r"""(?:"[^"]*"|'[^']*'|\[[^\]]*\]|\([^)]*\)|\{[^}]*\}|\t*=\t*|:(?!\s*\w+\s*=)|[^,;:\t\n])+""")
 
 
 def register(name: str) -> Callable[[_PassClass], _PassClass]:
     """Names a pass, for `passes=[name]`. Defining the same class again, as a notebook does, replaces it."""
     if not isinstance(name, str):
         raise TypeError('register takes the name of the pass: write @register("name")')
-    if not name or name != name.strip() or set(name) & set(",:=\n"):
-        raise ValueError(f"a pass cannot be named {name!r}: commas, colons and = separate passes and their options")
+    if not name or name != name.strip() or set(name) & set(",;:=\t\n"):
+        raise ValueError(f"a pass cannot be named {name!r}: any of , ; : = separates passes or their options")
     caller = sys._getframe(1)
     source = Source(caller.f_code.co_filename, caller.f_lineno)
 
@@ -88,7 +88,9 @@ def _parse(text: str) -> list[tuple[str, dict[str, str]]]:
         elif not parsed:
             raise PassError(f"{piece!r} follows no pass: write name:{piece}")
         elif key in parsed[-1][1]:
-            raise PassError(f"the pass {parsed[-1][0]!r} is given {key!r} twice")
+            *before, last = parsed[-1][1][key].split() or [""]
+            hint = f"; put a comma before {last!r}" * (bool(before) and last in _registered)
+            raise PassError(f"the pass {parsed[-1][0]!r} is given {key!r} twice{hint}")
         else:
             parsed[-1][1][key] = value
     return parsed
@@ -139,8 +141,8 @@ def _make(name: str, texts: dict[str, str]) -> Pass:
         instance = cls(**{key: value for key, value in values.items() if key not in fields})
         for key in fields:
             setattr(instance, key, values[key])
-    except Exception as error:
-        raise PassError(f"making the pass {name!r} raised {type(error).__name__}: {error}") from error
+    except (Exception, SystemExit) as error:
+        raise PassError(f"making the pass {name!r} raised {described(error)}") from error
     return instance
 
 

@@ -118,6 +118,7 @@ class Description:
     seconds: Mapping[str, float] = field(default_factory=dict)
     lowered: Description | None = None
     remark: str = ""
+    opsets_differ: bool = False
 
     @property
     def pass_names(self) -> list[str]:

@@ -12,7 +12,8 @@ import onnx_ir as ir
 
 from tracer.backends.models import ModelRewrite, ModelStep
 from tracer.backends.models.facts import Facts
-from tracer.backends.models.operators import tensor_of
+from tracer.backends.models.operators import schema_of, tensor_of
+from tracer.backends.models.protos import every_node
 from tracer.viewer.description import (
     MOST_SHOWN_ELEMENTS,
     Cause,
@@ -158,7 +159,27 @@ def describe_pair(models: Sequence[ir.Model], labels: tuple[str, str]) -> Descri
     # Where the two have little in common, the first one's groups would not suit the second.
     is_alike = 2 * len(first.keys() & second.keys()) >= len(second)
     revision = Revision("", inherited(second, first, {}) if is_alike else arranged(second), "The files differ here.")
-    return Description(" against ".join(labels), "", labels, first, [revision])
+    opsets = _opsets(*models)
+    return Description(
+        " against ".join(labels), "", labels, first, [revision], remark=opsets, opsets_differ=bool(opsets)
+    )
+
+
+def _opsets(a: ir.Model, b: ir.Model) -> str:
+    """How the opsets differ, and which of the operators that both use are defined differently in them."""
+    versions = {
+        domain: [model.opset_imports.get(domain) for model in (a, b)]
+        for domain in sorted(a.opset_imports.keys() | b.opset_imports.keys())
+    }
+    parts = [f"{name or 'ai.onnx'} {x or 'none'} against {y or 'none'}" for name, (x, y) in versions.items() if x != y]
+    ours, theirs = ({(node.domain, node.op_type) for node in every_node(model)} for model in (a, b))
+    redefined = [
+        op
+        for domain, op in sorted(ours & theirs)
+        if len({(s := schema_of(op, n or 0, domain)) and s.since_version for n in versions.get(domain, ())}) > 1
+    ]
+    note = f" Defined differently in them: {', '.join(redefined)}." * bool(redefined)
+    return f"The opsets differ: {', '.join(parts)}.{note}" * bool(parts)
 
 
 def describe_passes(title: str, sketches: Sequence[Sketch], steps: Sequence[ModelStep]) -> Description:

@@ -28,6 +28,10 @@ class WatchedPipeline(Pipeline):
             self.sketches.append(self._sketcher.sketch(self.editor.model, self.editor.facts))
         return has_changed
 
+    def go_back(self, model: ir.Model, step_count: int) -> None:
+        super().go_back(model, step_count)
+        del self.sketches[step_count + 1 :]
+
     def run_users(self, passes: Sequence[NamedPass]) -> None:
         for item in passes:
             self.users(item)

@@ -23,7 +23,7 @@ def to_text(description: Description, overall: Difference, steps: Sequence[Diffe
         return f"\x1b[{_COLOURS[style]}m{text}\x1b[0m" if colour and style in _COLOURS and text else text
 
     before, after = op_counts(overall.before), op_counts(overall.after)
-    heading = f"{counted(before.total(), 'node')} -> {after.total():,} ({_tally(overall)})"
+    heading = f"{counted(before.total(), 'node')} -> {after.total():,} ({_tally(overall, description.opsets_differ)})"
     sections = [
         [f"{paint('title', description.title)}{paint('', description.subtitle)}: {heading}"],
         list(_counts(description.labels, before, after, paint)),
@@ -34,11 +34,11 @@ def to_text(description: Description, overall: Difference, steps: Sequence[Diffe
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
-def _tally(difference: Difference) -> str:
+def _tally(difference: Difference, opsets_differ: bool = False) -> str:
     tally = difference.tally()
     parts = [f"{tally[status]:,} {status}" for status in _SIGNS if tally[status]]
     parts += [f"{counted(n, 'initializer')} {status}" for status in _SIGNS if (n := tally[f"weights {status}"])]
-    return ", ".join(parts) or "nothing changed"
+    return ", ".join(parts + ["opsets differ"] * opsets_differ) or "nothing changed"
 
 
 def _counts(labels: tuple[str, str], before: Counter[str], after: Counter[str], paint: _Paint) -> Iterator[str]:

@@ -13,6 +13,7 @@ from tracer.backends.models.operators import (
     UNARY,
     array_of,
     attribute,
+    is_pinned,
     is_pure,
     nodes_in_order,
     op_of,
@@ -22,6 +23,7 @@ from tracer.backends.models.operators import (
     subgraphs,
     tensor_of,
 )
+from tracer.backends.models.protos import every_node
 
 BRANCHES, LOOPS = Rules(), Rules()
 
@@ -50,6 +52,7 @@ def inline_functions(e: Editor) -> None:
     for function in chosen:
         function.opset_imports.update({domain: versions[domain] for domain in function.opset_imports})
         _give_own_outputs(function)
+    _take_all_outputs(e, chosen)
     before = {node: node.name or "" for node in model.graph.all_nodes()}
     InlinePass(lambda function: any(function is other for other in chosen)).call(model)
     RemoveUnusedFunctionsPass().call(model)  # type: ignore[no-untyped-call]
@@ -69,6 +72,16 @@ def _give_own_outputs(function: ir.Function) -> None:
             function.outputs[position] = copy.outputs[0]
 
 
+def _take_all_outputs(e: Editor, functions: Sequence[ir.Function]) -> None:
+    """A result that a call leaves out may still be read inside the function, where it needs a name."""
+    counts = {function.identifier(): len(function.outputs) for function in functions}
+    for node in every_node(e.model):
+        if node.op_identifier() in counts:
+            node.resize_outputs(max(len(node.outputs), counts[node.op_identifier()]))
+            for value in node.outputs:
+                value.name = value.name or e.value_names.unique(f"{node.name or node.op_type}/omitted")
+
+
 def _truth(value: ir.Value | None) -> bool | None:
     array = array_of(value)
     return None if array is None or array.size != 1 else bool(array.item() > 0)
@@ -78,7 +91,12 @@ def _truth(value: ir.Value | None) -> bool | None:
 def take_known_branch(e: Editor, node: ir.Node) -> Sequence[ir.Value] | None:
     if (truth := _truth(node.inputs[0])) is None:
         return None
-    return e.adopt(attribute(node, "then_branch" if truth else "else_branch"))
+    branch: ir.Graph = attribute(node, "then_branch" if truth else "else_branch")
+    for old, new in zip(node.outputs, branch.outputs):
+        is_own = (maker := new.producer()) and maker.graph is branch and list(branch.outputs).count(new) == 1
+        if is_pinned(old) or (e.needs_own_node(old) and (not is_own or is_pinned(new))):
+            return None
+    return e.adopt(branch)
 
 
 @LOOPS.on("Loop")
@@ -117,6 +135,8 @@ def hoist_invariants(e: Editor) -> None:
             inner = [value for value in operands(node) if value.graph is body]
             is_fixed = all(x.producer() is None and tensor_of(x) is not None and not x.is_graph_output() for x in inner)
             if node.graph is None or not is_fixed or not is_pure(node, e.opset) or node.op_type == "Identity":
+                continue
+            if any(e.needs_own_node(value) or is_pinned(value) for value in node.outputs):
                 continue
             if not surely_runs and not _cannot_fail(e, node):
                 continue

@@ -10,9 +10,11 @@ import onnx_ir as ir
 from onnx import helper
 
 from tracer.backends.models.editor import Editor, Rules
+from tracer.backends.models.inference import Sizes
 from tracer.backends.models.operators import (
     RESHAPING,
     SMALL,
+    annotation_of,
     array_of,
     attribute,
     is_pure,
@@ -51,26 +53,40 @@ def fold_constants(e: Editor, node: ir.Node) -> Sequence[ir.Value] | None:
     op = op_of(node)
     if op in _NEVER_FOLDED or not _has_constant_operands(node) or not is_pure(node, e.opset):
         return None
+    if any(map(annotation_of, operands(node))):
+        return None
     facts = [e.facts[value] for value in node.outputs]
     if not all(
         value.name and fact.dtype and fact.dtype != ir.DataType.STRING for value, fact in zip(node.outputs, facts)
     ):
         return None
     dtypes = [fact.dtype.numpy() for fact in facts if fact.dtype]
-    shapes = [[size for size in fact.shape or () if isinstance(size, int)] for fact in facts]
-    is_sized = all(fact.shape == tuple(shape) for fact, shape in zip(facts, shapes))
-    if _swells(node, list(map(math.prod, shapes)), dtypes) if is_sized else op not in _SELECTING:
+    shapes = [_fixed(fact.shape) for fact in facts]
+    likely = [_fixed(e.facts.estimates.get(x)) if shape is None else shape for x, shape in zip(node.outputs, shapes)]
+    counts = [math.prod(shape) for shape in likely if shape is not None]
+    if _swells(node, counts, dtypes) if len(counts) == len(facts) else op not in _SELECTING:
         return None
     results: Sequence[Array] | None
-    if facts[0].content is not None and all(isinstance(item, int) for item in facts[0].content):
+    if (
+        shapes[0] is not None
+        and facts[0].content is not None
+        and all(isinstance(item, int) for item in facts[0].content)
+    ):
         results = [np.array(facts[0].content, dtypes[0]).reshape(shapes[0])]
-    elif is_sized and (op in RESHAPING or op == "Transpose") and (x := array_of(node.inputs[0])) is not None:
+    elif (
+        shapes[0] is not None and (op in RESHAPING or op == "Transpose") and (x := array_of(node.inputs[0])) is not None
+    ):
         results = [x.transpose(attribute(node, "perm")) if op == "Transpose" else x.reshape(shapes[0])]
     else:
         results = _run(node, e.opset, dtypes)
     if results is None or _swells(node, [result.size for result in results], dtypes):
         return None
     return [e.constant(result, f"{value.name}/value") for value, result in zip(node.outputs, results)]
+
+
+def _fixed(sizes: Sizes) -> list[int] | None:
+    fixed = [size for size in sizes or () if isinstance(size, int)]
+    return fixed if sizes is not None and len(fixed) == len(sizes) else None
 
 
 def _has_constant_operands(node: ir.Node) -> bool:

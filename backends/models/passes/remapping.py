@@ -8,11 +8,13 @@ import onnx_ir as ir
 from tracer.backends.models.editor import Editor, Rules
 from tracer.backends.models.operators import (
     SMALL,
+    annotation_of,
     array_of,
     attribute,
     integers,
     is_used,
     made_only_for,
+    op_of,
     operand,
     operands,
     serves_only,
@@ -67,8 +69,19 @@ def fuse_channel_constant(e: Editor, node: ir.Node) -> ir.Value | None:
             continue
         if np.array(array, ndmin=rank, copy=None).shape[1] == array.size:
             term = array.reshape(-1).astype(np.float64)
-            return _scaled(e, layer, None, term) if node.op_type == "Add" else _scaled(e, layer, term, None)
+            if node.op_type == "Add":
+                return _scaled(e, layer, None, term)
+            return _scaled(e, layer, term, None, keeps_zero_signs=not _is_shifted(node.outputs[0]))
     return None
+
+
+def _is_shifted(value: ir.Value) -> bool:
+    """Whether all that is done with it is to add constants after which the sign of a zero is gone."""
+    for user, position in value.uses():
+        term = array_of(user.inputs[1 - position]) if op_of(user) == "Add" else None
+        if term is None or np.any(np.signbit(term) & (term == 0)):
+            return False
+    return not value.is_graph_output()
 
 
 @RULES.on("BatchNormalization")
@@ -84,7 +97,9 @@ def fuse_batch_norm(e: Editor, node: ir.Node) -> ir.Value | None:
         return _scaled(e, layer, scale, shift - mean * scale)
 
 
-def _scaled(e: Editor, layer: ir.Node, scale: Array | None, shift: Array | None) -> ir.Value | None:
+def _scaled(
+    e: Editor, layer: ir.Node, scale: Array | None, shift: Array | None, keeps_zero_signs: bool = False
+) -> ir.Value | None:
     """A layer that gives `layer * scale + shift`, channel by channel."""
     x, kernel = operands(layer)[:2]
     weights, bias = array_of(kernel), array_of(operand(layer, 2))
@@ -97,6 +112,8 @@ def _scaled(e: Editor, layer: ir.Node, scale: Array | None, shift: Array | None)
         else layer.op_type != "Conv" and attribute(layer, "group", 1) != 1
     ):
         return None
+    if any(map(annotation_of, operands(layer)[1:])):
+        return None
     axis = 0 if layer.op_type == "Conv" or attribute(layer, "transB") else 1
     channels, dtype = weights.shape[axis], weights.dtype
     if any(part is not None and part.size not in (1, channels) for part in (scale, shift)):
@@ -108,7 +125,14 @@ def _scaled(e: Editor, layer: ir.Node, scale: Array | None, shift: Array | None)
             if not (serves_only(kernel, layer) or weights.size <= SMALL) or not np.all(scale):
                 return None
             spread = scale.reshape([-1 if n == axis else 1 for n in range(weights.ndim)])
-            weights = (weights * spread.astype(np.promote_types(dtype, np.float32))).astype(dtype, copy=False)
+            scaled = (weights * spread).astype(dtype, copy=False)
+            # Below the normal numbers a weight loses its digits, which a large input would bring to light.
+            if np.any((abs(scaled) < np.finfo(dtype).smallest_normal) & (weights != 0)):
+                return None
+            # A sum of zeros is 0.0 whatever the signs of the weights, but a negative scale makes that -0.0.
+            if keeps_zero_signs and np.any((scale < 0) & (total == 0)):
+                return None
+            weights = scaled
             total = total * scale
         total = (total if shift is None else total + shift).astype(dtype)
     if not np.isfinite(total).all() or not np.isfinite(weights).all():

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 import onnx_ir as ir
 
 from tracer.backends.models.editor import Editor, Rules
-from tracer.backends.models.operators import SMALL, is_pure, tensor_of
+from tracer.backends.models.operators import SMALL, annotation_of, is_pinned, is_pure, tensor_of
 
 
 def _attribute_key(found: ir.Attr) -> Hashable:
@@ -27,7 +27,8 @@ def share_common_subexpressions(e: Editor) -> None:
         if not is_pure(node, e.opset) or node.op_type in ("Constant", "Identity") or not node.outputs:
             return None
         attributes = frozenset(map(_attribute_key, node.attributes.values()))
-        key = node.op_type, tuple(node.inputs), attributes, tuple(bool(value.name) for value in node.outputs)
+        results = tuple((bool(value.name), *annotation_of(value).items()) for value in node.outputs)
+        key = node.op_type, tuple(node.inputs), attributes, results
         if key in seen and e.is_visible(seen[key].outputs[0], node):
             return seen[key].outputs
         seen[key] = node
@@ -41,6 +42,8 @@ def share_constants(e: Editor, largest: float = float("inf")) -> None:
     for value in list(e.model.graph.initializers.values()):
         tensor = tensor_of(value)
         if tensor is None or tensor.size > largest or tensor.dtype == ir.DataType.STRING or value.is_graph_output():
+            continue
+        if is_pinned(value) or annotation_of(value):
             continue
         # A sample tells most weights apart without reading all of them.
         sample = tensor.numpy().reshape(-1)[:: max(1, tensor.size // SMALL)].tobytes()

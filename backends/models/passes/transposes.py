@@ -11,9 +11,11 @@ from tracer.backends.models.operators import (
     RESHAPING,
     SMALL,
     UNARY,
+    annotation_of,
     array_of,
     attribute,
     integers,
+    is_movable,
     made_by,
     made_only_for,
     operands,
@@ -64,6 +66,9 @@ def sink_transpose(e: Editor, node: ir.Node) -> ir.Value | None:
     orders = [order_of(e, inner) for inner in moved.values()]
     if not orders or not (order := orders[0]) or any(other != order for other in orders):
         return None
+    dtype = ir.DataType(attribute(node, "to")) if node.op_type == "Cast" else e.facts[node.outputs[0]].dtype
+    if dtype is not None and not is_movable(dtype):
+        return None
     turned = []
     for value in (x for x in operands(node) if x not in moved):
         shape, tensor = e.facts[value].shape, tensor_of(value)
@@ -72,6 +77,7 @@ def sink_transpose(e: Editor, node: ir.Node) -> ir.Value | None:
         if any(size != 1 for size in shape):
             if (
                 tensor is None
+                or annotation_of(value)
                 or tensor.dtype == ir.DataType.STRING
                 or not (tensor.size <= SMALL or serves_only(value, node))
             ):

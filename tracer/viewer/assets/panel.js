@@ -98,7 +98,7 @@ function summary(app, view) {
     : IS_PAIR ? "Nodes are matched by name and structure." : DATA.last ? `After ${counted(DATA.last, "pass")}.` : "No pass changed the graph.";
   return [
     html("h2", {}, `${number(before)} → ${counted(after, "node")}`),
-    faint(about, !changes.length && (view.kind === "pass" || DATA.last > 0) && " Nothing differs."),
+    faint(about, !changes.length && (view.kind === "pass" || DATA.last > 0) && !(IS_PAIR && DATA.remark) && " Nothing differs."),
     view.kind === "overall" && DATA.remark && faint(DATA.remark),
     changes.length > 0 && html("div", { class: "chips" }, tally(changes).map(([status, count]) => chip(status, `${number(count)} ${status}`))),
     section("Where the time goes", timeRows(app, view)),
