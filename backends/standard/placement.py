@@ -25,8 +25,8 @@ _WIDE = {TensorProto.INT64, TensorProto.UINT64}
 # The nodes inside these would inherit their annotation.
 _CONTAINERS = {"If", "Loop", "Scan"}
 _GIVE_POSITIONS = {"Shape", "Size", "ArgMax", "ArgMin"}
-_NARROW_DOMAIN = {"Sinh", "Cosh", "Asinh", "Acosh", "Clip"}
-_FAIL_ON_EMPTY = {"MatMul", "ReduceMax", "ReduceMin"}
+_NARROW_DOMAIN = {"Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Clip"}
+_FAIL_ON_EMPTY = {"MatMul", "ReduceMax", "ReduceMin", "Conv", "ConvTranspose", "MaxPool", "AveragePool"}
 _HALVES = {"Clip": ("Max", "Min"), "Gemm": ("MatMul", "Add")}
 _SMALL, _ADDED = 64, "/first half"
 
@@ -76,7 +76,7 @@ class _WebGpuFaults:
         return name in self._small and bool(test(numpy_helper.to_array(self._small[name])).all())
 
     def _is_plain_power(self, base: str, exponent: str) -> bool:
-        return self._always(base, lambda x: x > 1) or self._always(exponent, lambda x: (x > 0) & (x == x.round()))
+        return self._always(base, lambda x: x > 1) or self._always(exponent, lambda x: (x > 1) & (x == x.round()))
 
     def _sums_something(self, product: onnx.NodeProto, origin: Node | None) -> bool:
         """Whether the axis that a matrix product sums over is sure not to be empty."""
@@ -99,6 +99,8 @@ class _WebGpuFaults:
             return "WebGPU misreads slices that run backwards"
         if op in _NARROW_DOMAIN or (op == "Pow" and not self._is_plain_power(*node.input)):
             return "WebGPU is wrong for some arguments"
+        if op in ("Log", "Exp") and origin and origin.op in ("log1p", "expm1"):
+            return "WebGPU loses small results"
         if op == "Gemm" or (op == "MatMul" and not self._sums_something(node, origin)):
             return "WebGPU crashes on a scalar bias or an empty sum"
         is_empty = origin and any(0 in value.shape for value in origin.inputs)
@@ -119,7 +121,8 @@ def _split_in_two(graph: onnx.GraphProto) -> None:
 
 
 def _origin(name: str, origins: Mapping[str, Node]) -> Node | None:
-    return origins.get(name.removesuffix(_ADDED))
+    """onnxruntime renames a node whose layout it changes."""
+    return origins.get(name.partition("_token_")[0].removesuffix(_ADDED))
 
 
 def adapt(model: onnx.ModelProto, origins: Mapping[str, Node], providers: Sequence[Provider]) -> dict[str, str]:

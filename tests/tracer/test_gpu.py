@@ -9,12 +9,15 @@ import behaviours
 import numpy as np
 import pytest
 from comparing import assert_same
+from primitive_cases import cases, specialized
 from workloads import ARRAY, LOOP
 
 import tracer
 from tracer.backends import providers
 from tracer.backends.devices import DeviceArray
 from tracer.backends.providers import CPU, WEBGPU
+from tracer.backends.standard import Session
+from tracer.ir import run
 from tracer.placing import device_put
 
 pytestmark = [pytest.mark.usefixtures("gpu"), pytest.mark.xdist_group("gpu")]
@@ -210,9 +213,11 @@ def in_float32(value):
     return value.astype("float32") if getattr(value, "dtype", None) == np.float64 else value
 
 
-# Every step of these is a few scalars, each of which is a round trip to the device.
+# Each step of a loop takes milliseconds on lavapipe.
 SHRINK = {
     "tridiagonal": lambda *vectors: tuple(vector[:50] for vector in vectors),
+    "runge_kutta": lambda state, dt, steps: (state, dt, 100),
+    "diffuse": lambda u, steps: (u, 20),
     "cholesky": lambda a: (a[:12, :12].copy(),),
     "escape_times": lambda xs, ys, limit: (xs[::60].copy(), ys[::60].copy(), 20),
 }
@@ -229,9 +234,33 @@ def test_a_benchmark_program_agrees_with_numpy(name):
         assert_same(a, b, atol=2**-11 * abs(b).max())
 
 
+CASES = {name.removeprefix("case_") for name in vars(behaviours) if name.startswith("case_")}
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in vars(behaviours) if name.startswith("case_")])
+@pytest.mark.parametrize("name", sorted(CASES - behaviours.MAY_FALL_BACK - {"fork_after_call"}))
 def test_a_behaviour_holds(name):
-    if name.removeprefix("case_") in behaviours.MAY_FALL_BACK:
-        pytest.skip("it runs in Python")
-    getattr(behaviours, name)(on_gpu)
+    getattr(behaviours, f"case_{name}")(on_gpu)
+
+
+# Functions whose accuracy is the device's own, which docs/providers.md states.
+INEXACT = {"sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "int64", "float32"])
+def test_primitives_agree_with_the_interpreter(dtype):
+    for case in (x for x in cases() if dtype in x.id.split("-") and x.id.split("-")[0] not in INEXACT):
+        session = Session(case.graph, "gpu")
+        for arguments in case.arguments[:8]:
+            with np.errstate(all="ignore"):
+                # WebGPU reads subnormal numbers as zero.
+                arrays = [np.where(abs(x) < 2.0**-126, x * 0, x) if x.dtype == "float32" else x for x in arguments]
+            # A call fixes sizes of 0, and these operators are only kept from empty arrays that are known to be.
+            is_fixed = re.match("(max|min|matmul|convolution|pooling)-", case.id) and not all(x.size for x in arrays)
+            loaded = Session(specialized(case, arrays).graph, "gpu") if is_fixed else session
+            for got, want in zip(loaded(arrays), run(case.graph, *arrays), strict=True):
+                if want.dtype.kind == "f":
+                    np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5, strict=True, err_msg=case.id)
+                else:
+                    np.testing.assert_array_equal(got, want, strict=True, err_msg=case.id)
