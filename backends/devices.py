@@ -80,7 +80,7 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(on_host(self))
+        return iter(np.asarray(self))
 
     def __contains__(self, item: Any) -> bool:
         return item in on_host(self)

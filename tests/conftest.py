@@ -8,6 +8,9 @@ from gpus import use_lavapipe
 from tracer.backends.errors import ProviderError
 from tracer.backends.providers import resolve
 
+# Before any test can ask for WebGPU: the plugin looks for devices only once.
+use_lavapipe()
+
 
 @pytest.fixture(scope="session")
 def gpu():
@@ -15,7 +18,6 @@ def gpu():
 
     Without either the test is skipped, or fails if TRACER_REQUIRE_GPU is set.
     """
-    use_lavapipe()
     try:
         return resolve("gpu")[0].name
     except ProviderError:
