@@ -108,7 +108,7 @@ class _Check:
         has_arrays = any(isinstance(x, np.ndarray) for x in examples)
         has_specs = any(isinstance(x, Spec) for x in examples)
         kinds = list(Data)[not has_arrays :] if has_arrays or has_specs else [Data.EXAMPLES]
-        own = example_sizes(self._graph, examples)
+        own, search_ends = example_sizes(self._graph, examples), time.monotonic() + _PATIENCE
         for sizes in sizes_to_try(self._graph, examples):
             for data in list(kinds):
                 try:
@@ -123,7 +123,7 @@ class _Check:
                 else:
                     agreed += 1
                     break
-            if agreed == 2:
+            if agreed == 2 or (obstacles and time.monotonic() > search_ends):
                 break
         return None if agreed else obstacles[0]
 
