@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import operator
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -182,6 +184,13 @@ class RecordingArray(Recorded):
         return bool(self.state_.data)
 
     def __float__(self) -> float:
+        """A compiled block would differentiate through the number, and a write into a plain array comes here too."""
+        mode, caller = MODE.get(), sys._getframe(1)
+        if mode.recording and self.state_.source is not None:
+            if dis.opname[caller.f_code.co_code[caller.f_lasti]] == "STORE_SUBSCR":
+                raise TypeError(_LOST)
+            if mode.in_block:
+                warnings.warn("no gradient passes through float() or `math` on a recording array", stacklevel=2)
         return float(self.item())
 
     def __int__(self) -> int:

@@ -108,12 +108,13 @@ def _is_float(x: Any) -> bool:
     return isinstance(x, Tensor) and x.dtype.kind in "fc"
 
 
-def split(function: Callable[..., Any], operands: Any, wanted: tuple[int, ...]) -> Any:
-    raise NotImplementedError("only a trace is split")
+def split(function: Callable[..., Any], operands: Any, wanted: tuple[int, ...], uncompiled: Uncompiled) -> Any:
+    """Traced, it gives the result, its `_Backward`, the arrays and hosts for that, and the parameters that it used."""
+    return uncompiled()
 
 
 @implements(split, always=True)
-def _split(function: Callable[..., Any], operands: Any, wanted: tuple[int, ...]) -> Any:
+def _split(function: Callable[..., Any], operands: Any, wanted: tuple[int, ...], uncompiled: Any) -> Any:
     trace, watching, flat = recording(), Watching(), list(leaves(operands))
     copies = {int(n): watching.watched(flat[int(n)]) for n in wanted}
     with traced_mode().changed(watching=watching, anchor=watching.anchor):
@@ -121,7 +122,7 @@ def _split(function: Callable[..., Any], operands: Any, wanted: tuple[int, ...])
     results = list(leaves(output))
     if has_runs(output) or any(isinstance(y, MadeObject | Alternatives) for y in results):
         raise Unsupported("under autograd.record() it returns something other than arrays in tuples, lists and dicts")
-    if any(_is_float(x) for journal in trace.journals for x in leaves(list(dict.values(journal)))):
+    if any(map(_is_float, leaves([*trace.journals, trace.effects.appended]))):
         raise Unsupported("under autograd.record() it stores an array outside itself, whose gradient would be lost")
     chosen = [n for n, y in enumerate(results) if _is_float(y)]
     ys, used = [results[n].value for n in chosen], list(watching.parameters.values())

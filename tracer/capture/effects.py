@@ -79,6 +79,7 @@ class Effects:
         self._trace = trace
         self.hosts: list[list[str]] = []
         self.count = 0
+        self.appended: list[Any] = []
         self._objects = itertools.count()
 
     def callback(
@@ -129,6 +130,7 @@ class Effects:
         """To a list outside, which keeps the item. So that must not change, and is the one to return or store later."""
         trace, what = self._trace, f"{target.path_.label}.append"
         self._begin(what)
+        self.appended.append(item)
         renderer, reason = Renderer(trace, "v", keeps_identity=True), f"it was appended to {target.path_.label}"
         body = [f"{target.path_.code}.append({renderer.render(item)})"]
         freeze(item, reason)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.autograd.splitting import split
+from tracer.autograd.splitting import Uncompiled, split
 from tracer.autograd.watching import with_values
 from tracer.nn import describing, files, hook_points, hooks, operators, running, structure
 from tracer.nn.parameter import Parameter, ParameterDict
@@ -168,8 +168,8 @@ def run(block: Block, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return output
 
 
-def run_recorded(block: Block, operands: Any, wanted: tuple[int, ...], uncompiled: Callable[[], Any]) -> Any:
-    return split(lambda args, kwargs: run(block, args, kwargs), operands, wanted) if is_tracing() else uncompiled()
+def run_recorded(block: Block, operands: Any, wanted: tuple[int, ...], uncompiled: Uncompiled) -> Any:
+    return split(lambda args, kwargs: run(block, args, kwargs), operands, wanted, uncompiled)
 
 
 def calling(block: Block) -> Callable[..., Any]:

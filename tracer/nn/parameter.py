@@ -139,8 +139,13 @@ class Parameter:
     def data_for(self, shape: tuple[Any, ...]) -> Any:
         """`data()`, for a caller that knows what the shape has to be."""
         if not self.is_ready or self._data.shape != shape:
-            self.shape = shape
+            on_real(self, "_infer", shape)
         return self.data()
+
+    def _infer(self, shape: tuple[int, ...]) -> None:
+        if self._data is None and not self._waiting:
+            self._raise_unready()
+        self._settle(shape)
 
     def set_data(self, data: Any) -> None:
         array = np.asarray(plain(data))
