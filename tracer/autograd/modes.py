@@ -25,6 +25,7 @@ class Mode(NamedTuple):
     # By the id of a parameter, what stands in for its data.
     values: Mapping[int, Any] = {}
     in_block: bool = False
+    skips_hooks: bool = False
     # The `eager` option as the user has it.
     was_eager: bool = False
 

@@ -38,7 +38,7 @@ class _Mark(NamedTuple):
 
 
 def has_hooks(block: Any) -> bool:
-    return any(block._hooks.values())
+    return any(block._hooks.values()) and not MODE.get().skips_hooks
 
 
 def _fired(block: Any, kind: str, inputs: Any, output: Any) -> dict[int, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,7 +17,7 @@ from tracer.decorator import Function, function
 from tracer.entry import Settings
 from tracer.explaining import Report
 from tracer.nn import block as blocks
-from tracer.nn import devices
+from tracer.nn import devices, hook_points
 from tracer.spec import Spec
 from tracer.tracing.dispatch import leaves, mapped
 
@@ -98,12 +99,16 @@ def export(block: blocks.Block, path: str | os.PathLike[str], args: tuple[Any, .
     if not args:
         if None in (last := vars(block).get("_last_inputs", [None])):
             raise TypeError("export takes an example of each input, unless the block was last called on arrays alone")
-        args = tuple(np.empty(*kind) for kind in last)
+        args = tuple(Spec(*kind) for kind in last)
+    args = tuple(copied(x) if isinstance(x, RecordingArray) else x for x in args)
     forward: Any = blocks.calling(block)
     names = _input_names(block, len(args))
     forward.__signature__ = inspect.Signature([inspect.Parameter(n, inspect.Parameter.POSITIONAL_ONLY) for n in names])
     forward.__name__ = block.name or type(block).__name__
-    arrays = np.ndarray | RecordingArray
-    examples = [Spec(("batch", *x.shape[1:]), x.dtype) if isinstance(x, arrays) and x.ndim else x for x in args]
-    with changed(recording=False, training=False):
-        function(forward).export(path, *examples, **settings)
+    firsts = {name: x.shape[0] for name, x in zip(names, args) if isinstance(x, np.ndarray | Spec) and x.shape}
+    batch = next(iter(firsts.values()), None)
+    dynamic = {name: {0: "batch"} for name, size in firsts.items() if size == batch and not isinstance(size, str)}
+    if any(hook_points.has_hooks(each) for _, each in block.named_blocks()):
+        warnings.warn("hooks are left out of the exported model", stacklevel=3)
+    with changed(recording=False, training=False, skips_hooks=True):
+        function(forward).export(path, *args, **{"dynamic": dynamic, **settings})

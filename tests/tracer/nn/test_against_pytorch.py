@@ -12,7 +12,24 @@ import pytest
 from tracer import autograd, nn
 
 MNIST = Path(__file__).parents[3] / "examples" / "mnist_hooks.py"
-REFERENCE = {'mnist': [-0.123038, -0.654817, 0.07287, -0.495953, 0.011391, 3.891056, -0.153895, 0.258518, 0.215363, 1.87677, -1.664888, -0.960346], 'images': [-0.193252, 0.265788, -0.244267, -0.859395, 1.225058, 1.89724, -0.22325], 'tokens': [0.39911, -0.445442, -0.130096, -0.470811, 0.300399, -0.697117, 3.433014, -0.332817, -0.362382]}
+REFERENCE = {
+    "mnist": [
+        -0.123038,
+        -0.654817,
+        0.07287,
+        -0.495953,
+        0.011391,
+        3.891056,
+        -0.153895,
+        0.258518,
+        0.215363,
+        1.87677,
+        -1.664888,
+        -0.960346,
+    ],
+    "images": [-0.193252, 0.265788, -0.244267, -0.859395, 1.225058, 1.89724, -0.22325],
+    "tokens": [0.39911, -0.445442, -0.130096, -0.470811, 0.300399, -0.697117, 3.433014, -0.332817, -0.362382],
+}
 
 
 def ours(name):
@@ -35,7 +52,9 @@ def theirs(name, t):
         return t.Sequential(*[x for layer in layers for x in (layer, t.ReLU())][:-1], t.Flatten())
     if name == "images":
         first = t.Conv2d(2, 4, 3, 1, 1, groups=2, bias=False), t.BatchNorm2d(4), t.LeakyReLU(0.1), t.MaxPool2d(2)
-        return t.Sequential(*first, t.AvgPool2d(2, 1, 1), t.GELU(), t.AdaptiveAvgPool2d(1), t.Flatten(), t.Linear(4, 10))
+        return t.Sequential(
+            *first, t.AvgPool2d(2, 1, 1), t.GELU(), t.AdaptiveAvgPool2d(1), t.Flatten(), t.Linear(4, 10)
+        )
     first = t.Embedding(10, 6), t.LayerNorm(6), t.Conv1d(5, 4, 2, dilation=2), t.Sigmoid()
     return t.Sequential(*first, t.AdaptiveMaxPool1d(1), t.Flatten(), t.Linear(4, 10))
 
