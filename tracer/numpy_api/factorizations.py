@@ -12,6 +12,7 @@ from numpy.linalg import LinAlgError
 
 from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import BOOL, FLOAT64, INT64, DType, Value
+from tracer.numpy_api.cofactors import determinant
 from tracer.numpy_api.operands import array, as_dtype, broadcast_shapes, spread, spread_from, tensor
 from tracer.numpy_api.routines import counted, run_routine, trimmed
 from tracer.tracing import layout, sizes
@@ -129,7 +130,7 @@ def _det(a: Any) -> Any:
     x = square(a)
     if x.dtype.kind == "c":
         return _of_complex(np.linalg.det, [x], x.dims[:-2])
-    return _rounded(current().emit("det", _doubles(x)), x)
+    return _rounded(determinant(_doubles(x)), x)
 
 
 @implements(np.linalg.slogdet)

@@ -13,28 +13,38 @@ from typing import Any
 
 import numpy as np
 
-from tracer.numpy_api.operands import elementwise, like, spread, tensor
-from tracer.tracing.trace import current
+from tracer.numpy_api.operands import elementwise, spread, tensor
+from tracer.tracing.trace import current, emit
 from tracer.tracing.values import Tensor, result
 
+# The name of the region that hands a cotangent on to a model.
+_TO_MODEL = "to_model"
 
-def _marked(values: Sequence[Tensor], operands: Sequence[Tensor], backward: Callable[..., Sequence[Any]]) -> list[Any]:
-    """`backward` maps the cotangents of `values` to those of `operands`, which broadcast to their shape."""
+
+def with_pullback(
+    values: Sequence[Tensor], operands: Sequence[Tensor], backward: Callable[..., Sequence[Any]], name: str = "region"
+) -> list[Any]:
+    """`backward` maps the cotangents of `values` to those of `operands`."""
     trace = current()
     if all(trace.is_constant(x.value) for x in (*values, *operands)):
         return list(values)
-    sources, region = [spread(x.value, values[0].dims) for x in operands], trace.new_region()
+    region = trace.new_region()
+    region.graph.name = name
     with trace.inside(region):
         found = backward(*(result(trace.input(y.value.type)) for y in values))
         region.graph.outputs = [tensor(g, x.dtype).value for g, x in zip(found, operands, strict=True)]
-    given = [y.value for y in values]
-    node = trace.node("custom_gradient", *given, *sources, regions=[region.graph], results=len(values))
-    return [result(marked, like(y)) for marked, y in zip(node.outputs, values)]
+    given = [x.value for x in (*values, *operands)]
+    node = trace.node("custom_gradient", *given, regions=[region.graph], results=len(values))
+    return [result(marked, y.strides_hint) for marked, y in zip(node.outputs, values)]
+
+
+def _spread_like(x: Tensor, value: Tensor) -> Tensor:
+    return result(spread(x.value, value.dims))
 
 
 def with_gradient_of(value: Tensor, model: Tensor) -> Any:
     """`value`, with all the derivatives of `model`."""
-    return _marked([value], [model], lambda g: [g])[0]
+    return with_pullback([value], [_spread_like(model, value)], lambda g: [g], _TO_MODEL)[0]
 
 
 def with_jacobian(
@@ -46,8 +56,10 @@ def with_jacobian(
         # An element that was not picked has the cotangent zero, and may have any slope.
         return result(elementwise("scale", g, tensor(slope, g.dtype)))
 
-    return _marked(
-        values, operands, lambda *gs: [functools.reduce(operator.add, map(times, gs, row)) for row in slopes()]
+    return with_pullback(
+        values,
+        [_spread_like(x, values[0]) for x in operands],
+        lambda *gs: [functools.reduce(operator.add, map(times, gs, row)) for row in slopes()],
     )
 
 
@@ -56,7 +68,9 @@ def with_slope(value: Tensor, x: Tensor, slope: Callable[[], Any]) -> Any:
 
 
 def _with_sign(value: Tensor, x: Tensor, is_negative: Callable[[], Any]) -> Any:
-    return _marked([value], [x], lambda g: [result(elementwise("where", is_negative(), -g, g))])[0]
+    return with_pullback(
+        [value], [_spread_like(x, value)], lambda g: [result(elementwise("where", is_negative(), -g, g))]
+    )[0]
 
 
 def folded(x: Tensor) -> Any:
@@ -72,3 +86,17 @@ def unsigned(x: Tensor) -> Any:
 def signed(size: Tensor, x: Tensor) -> Any:
     """`copysign(size, x)` for a size that is not negative, which keeps its slope where it is zero."""
     return _with_sign(tensor(np.copysign(size, x)), size, lambda: np.signbit(x))
+
+
+def as_square_of(value: Tensor, root: Tensor) -> Any:
+    """The square of a size or a norm is smooth at zero, where the size itself has a corner."""
+    source = root.value
+    while node := source.made_by("reshape"):
+        source = node.inputs[0]
+    if (mark := source.made_by("custom_gradient")) and mark.regions[0].name == _TO_MODEL:
+        source = mark.inputs[1] if mark.inputs[1].made_by("hypot") else source
+    if value.dtype.kind != "f" or not (node := source.made_by("absolute", "hypot", "sqrt")):
+        return value
+    terms = node.inputs if node.op == "sqrt" else [emit("multiply", x, x) for x in node.inputs]
+    total = emit("add", *terms) if node.op == "hypot" else terms[0]
+    return with_gradient_of(value, result(current().reshape(total, root.dims)))

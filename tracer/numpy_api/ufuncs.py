@@ -25,7 +25,7 @@ from tracer.numpy_api.operands import (
     spread,
     tensor,
 )
-from tracer.numpy_api.slopes import folded, with_gradient_of, with_jacobian
+from tracer.numpy_api.slopes import as_square_of, folded, with_gradient_of, with_jacobian
 from tracer.tracing import layout
 from tracer.tracing.dispatch import FUNCTIONS, NoLowering, implements, method
 from tracer.tracing.trace import current
@@ -52,7 +52,15 @@ def primitive(op: str, *operands: Tensor) -> Tensor:
     op = _ON_BOOLS.get(op, op) if operands[0].dtype == BOOL else op
     if op != "where" and operands[0].dtype.kind not in UFUNC_KINDS[op]:
         raise NoLowering(f"the dtype {operands[0].dtype}")
-    return result(elementwise(op, *operands))
+    value = result(elementwise(op, *operands))
+    return as_square_of(value, operands[0]) if _is_square(op, *operands) else value
+
+
+def _is_square(op: str, *operands: Tensor) -> bool:
+    if op == "power":
+        exponent = operands[1].value.constant
+        return exponent is not None and not exponent.ndim and bool(exponent == 2)
+    return op == "multiply" and operands[0].value is operands[1].value
 
 
 def apply_ufunc(
