@@ -102,7 +102,7 @@ def pull_back(
     With `repeats`, those leaves of the result follow, computed again.
     """
     call = function, operands, tuple(np.asarray(seed, order="C") for seed in seeds)
-    ranks = (x.ndim if isinstance(x, np.ndarray) else type(x) for x in leaves(operands))
+    ranks: list[Any] = [x.ndim if isinstance(x, np.ndarray) else type(x) for x in leaves(operands)]
     history, entries = _cache(what, tuple(wanted), tuple(chosen), repeats, *ranks)
     for entry in entries:
         if (found := entry.call(None, call)) is not MISS:

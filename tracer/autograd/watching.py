@@ -95,7 +95,7 @@ def _require_losses(losses: Any) -> None:
 
 
 def losses_and_gradients(function: Callable[[], Any], parameters: list[Any]) -> tuple[Any, list[Any]]:
-    """What `function` gives in training mode, and the gradients of its sum. A parameter that it does not use has None."""
+    """What `function` gives in training mode, and the gradients of its sum. An unused parameter has None."""
     with changed(recording=True, training=True):
         _require_losses(losses := function())
     found = {} if source_of(losses) is None else tape.gradients([seeded(losses)], keeps_tape=False)

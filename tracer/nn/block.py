@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.autograd.following import followed
 from tracer.autograd.splitting import Uncompiled, split
 from tracer.autograd.watching import with_values
 from tracer.nn import describing, files, hook_points, hooks, operators, running, structure
@@ -162,7 +163,7 @@ def run(block: Block, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if hook_points.has_hooks(block):
         replaced, mark = hook_points.before(block, args)
         inputs = tuple([replaced.get(n, x) for n, x in enumerate(args)])
-    output = block.forward(*inputs, **kwargs)
+    output = (block.forward if is_tracing() else followed(block.forward))(*inputs, **kwargs)
     if mark is not None or hook_points.has_hooks(block):
         return hook_points.after(block, inputs, output, mark)
     return output
@@ -184,7 +185,8 @@ class HybridBlock(Block):
             self.infer_shape(*args)
         # One whose shape is still open is passed as it is, for an operator of `F` to infer it.
         arrays = {name: p.data() if p.is_ready else p for name, p in self._named.items()}
-        return self.hybrid_forward(operators, *args, **kwargs, **arrays)
+        method = self.hybrid_forward if is_tracing() else followed(self.hybrid_forward)
+        return method(operators, *args, **kwargs, **arrays)
 
     def hybrid_forward(self, F: Any, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} defines neither forward nor hybrid_forward")

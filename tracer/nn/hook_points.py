@@ -46,7 +46,8 @@ def _fired(block: Any, kind: str, inputs: Any, output: Any) -> dict[int, Any]:
     if not block._hooks[kind]:
         return {}
     mode, state = MODE.get(), (inputs, output)
-    arrays, changes = hooks.fire(block, kind, *mapped(copied if mode.recording else plain, state), mode.training)
+    given = mapped(copied if mode.recording else plain, state)
+    arrays, changes = hooks.fire(block, kind, given[0], given[1], mode.training)
     made = dict(zip(hooks.replaceable(kind, inputs, output, _ARRAYS), arrays)) if changes else {}
     if made and mode.recording:
         places, floats = [n for n in made if is_inexact(made[n])], [x for x in leaves(state) if is_inexact(x)]

@@ -117,7 +117,8 @@ def pull_through(block: Any, kind: str, changes: list[Change], seeds: Sequence[A
     first = 0 if kind == "before" else len(list(leaves(changes[0].given[0])))
     found = {n: np.zeros_like(flat[n]) for n in floats} | dict(zip(places, seeds))
     for hook, given, made in reversed(changes):
-        operands, who = ((hook, block, kind == "before", *given), {}), f"{_named(hook, block)}, which replaces a value"
+        operands: Any = (hook, block, kind == "before", *given), {}
+        who = f"{_named(hook, block)}, which replaces a value"
         wanted, chosen = [n + 3 for n in floats], [n - first for n in places]
         with changed(recording=False, training=training):
             results = pull_back(calls.hooked, operands, wanted, chosen, [found[n] for n in places], who, repeats=True)

@@ -55,6 +55,30 @@ def random_normal(loc: float = 0, scale: float = 1, shape: Any = (1,), dtype: An
     return np.random.normal(loc, scale, size=shape).astype(dtype)
 
 
+def zeros(shape: Any, dtype: Any = "float32", ctx: Any = None) -> Any:
+    return np.zeros(shape, dtype)
+
+
+def ones(shape: Any, dtype: Any = "float32", ctx: Any = None) -> Any:
+    return np.ones(shape, dtype)
+
+
+class _Random:
+    """Gluon's two usual draws, which take `shape`, and for any other name, `np.random`'s."""
+
+    def uniform(self, *args: Any, **kwargs: Any) -> Any:
+        return (np.random.uniform if "size" in kwargs else random_uniform)(*args, **kwargs)
+
+    def normal(self, *args: Any, **kwargs: Any) -> Any:
+        return (np.random.normal if "size" in kwargs else random_normal)(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(np.random, name)
+
+
+random = _Random()
+
+
 def cast(data: Any, dtype: Any) -> Any:
     return data.astype(dtype)
 
@@ -88,7 +112,7 @@ def rsqrt(data: Any) -> Any:
     return 1 / np.sqrt(data)
 
 
-ACTIVATIONS = {
+ACTIVATIONS: dict[str, Any] = {
     "relu": relu,
     "sigmoid": sigmoid,
     "tanh": np.tanh,

@@ -13,6 +13,8 @@ class Optimizer:
     Both apply after the division by the batch size, and before `wd * weight` is added.
     """
 
+    decays: bool
+
     def __init__(
         self,
         learning_rate: float,
@@ -27,7 +29,6 @@ class Optimizer:
         self.learning_rate, self.wd, self.rescale_grad = float(learning_rate), float(wd), float(rescale_grad)
         self.clip_gradient = None if clip_gradient is None else float(clip_gradient)
         self.clip_global_norm = None if clip_global_norm is None else float(clip_global_norm)
-        self.decays = self.wd != 0
 
     def __setattr__(self, name: str, value: Any) -> None:
         # A trace takes floats for inputs, so what decides its graph is kept as a bool.

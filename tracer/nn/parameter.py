@@ -184,6 +184,11 @@ class Parameter:
             self._raise_unready()
         raise TypeError(f"{self.name} is a Parameter, not an array; its array is .data()")
 
+    @property
+    def T(self) -> Any:
+        """What `hybrid_forward` most often asks of a parameter that it took for an array."""
+        return self.__array__()
+
     def __repr__(self) -> str:
         return f"Parameter {self.name} (shape={self._shape}, dtype={self.dtype})"
 

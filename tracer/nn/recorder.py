@@ -75,7 +75,7 @@ class Recorder:
         try:
             from matplotlib.figure import Figure
         except ImportError:
-            raise ImportError("plotting needs matplotlib: pip install 'numpy-tracer[plot]'") from None
+            raise ImportError("plotting needs matplotlib: pip install 'numpy-tracer[plots]'") from None
         rows, make = 1 + -(-len(names) // 3), Figure
         if path is None:
             # Only a figure that pyplot knows of can be shown.
@@ -90,7 +90,9 @@ class Recorder:
         for place, (name, label) in enumerate(zip(names, labels), 4):
             axes = figure.add_subplot(rows, 3, place, title=f"Values of layer {label} (log count)", xlabel="call")
             counts = np.log1p(np.stack(self.histograms[name], axis=1))
-            axes.imshow(counts, origin="lower", aspect="auto", extent=(0, counts.shape[1], *self.edges[[0, -1]]))
+            axes.imshow(
+                counts, origin="lower", aspect="auto", extent=(0, counts.shape[1], self.edges[0], self.edges[-1])
+            )
         if path is not None:
             figure.savefig(path)
         return figure

@@ -3,6 +3,7 @@
 `REFERENCE` has a fingerprint of each array, as PyTorch gave it. With torch installed, running this file prints them.
 """
 
+import itertools
 import runpy
 from pathlib import Path
 
@@ -48,7 +49,7 @@ def ours(name):
 def theirs(name, t):
     if name == "mnist":
         sizes = [1, 8, 16, 32, 64, 10]
-        layers = [t.Conv2d(a, b, 5 if a == 1 else 3, 2, 2 if a == 1 else 1) for a, b in zip(sizes, sizes[1:])]
+        layers = [t.Conv2d(a, b, 5 if a == 1 else 3, 2, 2 if a == 1 else 1) for a, b in itertools.pairwise(sizes)]
         return t.Sequential(*[x for layer in layers for x in (layer, t.ReLU())][:-1], t.Flatten())
     if name == "images":
         first = t.Conv2d(2, 4, 3, 1, 1, groups=2, bias=False), t.BatchNorm2d(4), t.LeakyReLU(0.1), t.MaxPool2d(2)

@@ -58,6 +58,17 @@ def test_any_numpy_code_has_its_gradient(function):
         np.testing.assert_array_equal(function(autograd.variable(X)).asnumpy(), function(X))
 
 
+def test_a_blocks_own_code_may_convert_and_make_arrays():
+    class Fills(nn.HybridBlock):
+        def forward(self, x, *, power=2):
+            x, out = np.asarray(x), np.zeros((2, 3))
+            for n in range(3):
+                out[:, n] += np.array([x[n, 0] ** power, x[n].sum()])
+            return out * out
+
+    np.testing.assert_allclose(gradient(Fills()), by_differences(Fills()), rtol=1e-5)
+
+
 def test_operands_count_as_they_were():
     def function(x):
         factor = np.full(4, 2.0)
@@ -79,7 +90,9 @@ def test_transforms_and_decorated_functions_take_recording_arrays():
 def test_a_lost_gradient_is_never_silent():
     class Converts(nn.Block):
         def forward(self, x):
-            return np.asarray(x)
+            return convert(x)
+
+    convert = np.asarray
 
     with pytest.raises(TypeError, match="no gradient passes"):
         gradient(Converts())

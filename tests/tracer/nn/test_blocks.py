@@ -141,6 +141,26 @@ def test_shapes_are_inferred_once_and_mistakes_are_named(capsys):
         nn.Trainer(net.collect_params(), "adam", {"learning_rte": 1})
 
 
+def test_gluons_operators_infer_shapes_and_draw_alike_compiled_or_not():
+    class Noisy(nn.HybridBlock):
+        def __init__(self):
+            super().__init__()
+            self.weight = self.params.get("weight", shape=(0, 2), allow_deferred_init=True)
+
+        def hybrid_forward(self, F, x, weight):
+            y = F.dot(x, weight) + F.random.uniform(shape=(6, 2))
+            return F.softmax(F.concat(F.sigmoid(y), F.ones((6, 1)), dim=1))
+
+    results = []
+    for is_hybrid in (False, True):
+        np.random.seed(0)
+        (block := Noisy()).initialize()
+        block.hybridize(is_hybrid, strict=True)
+        results.append(block(nn.nd.array(X.tolist())))
+    assert (results[0].shape, results[0].dtype) == ((6, 3), np.float32)
+    np.testing.assert_allclose(*results, rtol=1e-5)
+
+
 def test_initializers_have_their_spread():
     def drawn(init):
         (parameter := nn.Parameter(shape=(200, 100))).initialize(init)

@@ -62,9 +62,9 @@ def test_idx_files_are_read(tmp_path):
 def test_an_export_takes_any_batch_and_leaves_hooks_out(tmp_path):
     net, calls = nn.Sequential(nn.Conv2D(2, 3, 4, activation="relu"), nn.BatchNorm(), nn.Dropout(0.5), nn.Dense(3)), []
     net.initialize(nn.init.Xavier())
-    with net.register_forward_hook(lambda *_: calls.append(1)), pytest.warns(UserWarning, match="hooks are left out"):
-        with autograd.record():
-            net.export(tmp_path / "net.onnx", IMAGES[:1])
+    hook = net.register_forward_hook(lambda *_: calls.append(1))
+    with hook, autograd.record(), pytest.warns(UserWarning, match="hooks are left out"):
+        net.export(tmp_path / "net.onnx", IMAGES[:1])
     (found,) = onnxruntime.InferenceSession(tmp_path / "net.onnx").run(None, {"x": IMAGES})
     np.testing.assert_allclose(found, net(IMAGES), rtol=1e-4, atol=1e-5)
     assert not calls
