@@ -9,6 +9,7 @@ _importlib.import_module("tracer.backends.forking")
 # The public names, which are imported when first used. __init__.pyi lists them for type checkers.
 _MODULES = ["autograd", "ir", "nn", "summary"]
 _NAMES_BY_HOME = {
+    "backends.devices": "DeviceArray",
     "backends.errors": "ModelError ProviderError",
     "backends.onnx_pass": "OnnxPass",
     "decorator": "function",

@@ -2,6 +2,7 @@ from tracer import autograd as autograd
 from tracer import ir as ir
 from tracer import nn as nn
 from tracer import summary as summary
+from tracer.backends.devices import DeviceArray as DeviceArray
 from tracer.backends.errors import ModelError as ModelError
 from tracer.backends.errors import ProviderError as ProviderError
 from tracer.backends.onnx_pass import OnnxPass as OnnxPass

@@ -29,7 +29,7 @@ from tracer.numpy_api.numbers import TOO_LARGE
 from tracer.parameters import Parameters
 from tracer.settings import GLOBAL, SCOPED, checked, get_options, set_options
 from tracer.spec import Spec
-from tracer.tracing.dispatch import leaves
+from tracer.tracing.dispatch import leaves, mapped
 from tracer.tracing.guards import Guards
 from tracer.tracing.trace import active
 
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from tracer.viewer import Comparison
     from tracer.viewer.profile import Profile
 
-_MOST_TRACES, _RETRACE_STORM = 64, 10
+_MOST_TRACES, _RETRACE_STORM, _FREE_SIZE = 64, 10, 64
 # NumPy keeps `errstate` in a context variable. Its identity tells far faster than `np.geterr` that nothing changed.
 _ERROR_STATE = getattr(sys.modules.get("numpy._core.umath"), "_extobj_contextvar", None)
 _error_state: Callable[[], Any] = _ERROR_STATE.get if isinstance(_ERROR_STATE, contextvars.ContextVar) else object
@@ -262,7 +262,12 @@ class Function(Decorated):
         names, passes = self._parameters.names, self._settings.passes
         if self._last and not args and not kwargs:
             return compare_compiled(self._compiled(self._last), names, passes=passes)
-        examples, given = self._examples(args, kwargs)
+        try:
+            examples, given = self._examples(args, kwargs)
+        except TypeError:
+            if args or kwargs:
+                raise
+            raise TypeError(f"{self._name} has not been called yet, so compare needs its arguments") from None
         # Arrays that `input_signature` describes are still arrays, for which there are kernels to show.
         passed = self._parameters.signature.bind_partial(*args, **kwargs).arguments
         values = tuple(
@@ -293,14 +298,16 @@ class Function(Decorated):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:
         """What was fused, what fell back, what is guarded and why it was retraced; by default, in the last call."""
-        entry = self._traced_entry(self._parameters.bind(*args, **kwargs)) if args or kwargs else self._last
+        entry = (
+            self._traced_entry(_with_arrays(self._parameters.bind(*args, **kwargs))) if args or kwargs else self._last
+        )
         return explain(self._name, entry, self._retraces) if entry else Report(f"{self._name} has not been called yet.")
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
         """Where a call spends its time. It is made many times, and what it changes is put back after each."""
         from tracer.profiling import profile
 
-        function, values = self.python_function, self._conformed(self._parameters.bind(*args, **kwargs))
+        function, values = self.python_function, self._conformed(_with_arrays(self._parameters.bind(*args, **kwargs)))
         entry = self._traced_entry(values)
         try:
             plain = functools.partial(self._parameters.call, function, values)
@@ -383,6 +390,17 @@ class ConcreteFunction:
 
     def to_onnx(self, *, opset: int | None = None) -> onnx.ModelProto:
         return exporting.to_model(self._function._standalone(self._values, self._given), opset=opset)
+
+
+def _with_arrays(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Makes up an array for each `Spec`. Zero is an index into anything, and one is safe to divide by."""
+
+    def made_up(x: Any) -> Any:
+        if not isinstance(x, Spec):
+            return x
+        return np.full([n if isinstance(n, int) else _FREE_SIZE for n in x.shape], x.dtype.kind not in "iu", x.dtype)
+
+    return tuple(mapped(made_up, x) if any(isinstance(leaf, Spec) for leaf in leaves(x)) else x for x in values)
 
 
 def _specs_by_name(function: str, names: list[str], signature: tuple[Spec | None, ...] | None) -> dict[str, Spec]:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.capture.library import _is_library as is_library
+from tracer.capture.library import is_library
 
 _Restore = Callable[[], Any]
 _UNSET = object()

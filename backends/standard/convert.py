@@ -100,15 +100,26 @@ def _fusable_products(graph: Graph) -> set[Value]:
     reads.update(value for region in graph.graphs() for value in region.outputs)
     found: set[Value] = set()
     for region in graph.graphs():
-        products = {node.output for node in region.nodes if node.op == "matmul" and reads[node.output] == 1}
-        found.update(x for node in region.nodes if node.op == "add" for x in node.inputs if x in products)
-    return {x for x in found if x.ndim == 2 and x.dtype.name in ("float32", "float64")}
+        products = {
+            node.output for node in region.nodes if node.op in ("matmul", "convolve") and reads[node.output] == 1
+        }
+        for operands in (node.inputs for node in region.nodes if node.op == "add"):
+            found.update(x for x, bias in (operands, operands[::-1]) if x in products and _takes_bias(x, bias))
+    return found
+
+
+def _takes_bias(product: Value, bias: Value) -> bool:
+    if product.op == "matmul":
+        return product.ndim == 2 and product.dtype.name in ("float32", "float64")
+    spread, for_each_channel = bias.made_by("broadcast_to"), (product.shape[1], *(1,) * (product.ndim - 2))
+    shape = spread.inputs[0].shape if spread else ()
+    return product.dtype.name == "float32" and shape in (for_each_channel, (1, *for_each_channel))
 
 
 class _Converter:
     def __init__(self, finishing: Finishing) -> None:
         self.emitter, self.finishing = Emitter(finishing.opset or DEFAULT_OPSET), finishing
-        # The matrix products that only an addition beside them reads.
+        # The matrix products and convolutions that only an addition beside them reads.
         self.fusable: set[Value] = set()
         self.tensors: dict[Value, Tensor] = {}
         # For a broadcast value: what it was broadcast from, and the shape of that.
@@ -156,6 +167,9 @@ class _Converter:
             product, bias = node.inputs if node.inputs[0] in self.fusable else node.inputs[::-1]
             assert product.node is not None
             left, right = (self.tensors[value] for value in product.node.inputs)
+            if product.op == "convolve":
+                channels = self._unbroadcast(bias)[0].reshape(product.shape[1:2])
+                return WINDOWS["convolve"](product.node, left, right, channels)
             return left.op("Gemm", right, self._unbroadcast(bias)[0])
         if node.op in ELEMENTWISE:
             tensors, shapes = zip(*map(self._unbroadcast, node.inputs))

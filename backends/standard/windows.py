@@ -13,7 +13,7 @@ from tracer.backends.standard.emitter import FLOAT32, Emitter, Tensor
 from tracer.backends.standard.selection import pick
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
-from tracer.ir.graph import Node
+from tracer.ir.graph import FLOAT64, Node
 from tracer.ir.primitives.windows import Ints
 
 
@@ -65,10 +65,10 @@ def _steps(node: Node, window: Shape) -> dict[str, Shape | int]:
     return {"kernel_shape": window, **steps, "group": attrs["groups"]}
 
 
-def _convolve(node: Node, x: Tensor, weight: Tensor) -> Tensor:
+def _convolve(node: Node, x: Tensor, weight: Tensor, *bias: Tensor) -> Tensor:
     kernel, shape = node.inputs[1].shape, node.output.shape
-    if x.dtype == FLOAT32:
-        return x.op("Conv", weight, dtype=x.dtype, **_steps(node, kernel[2:]))
+    if x.dtype != FLOAT64:
+        return x.op("Conv", weight, *bias, dtype=x.dtype, **_steps(node, kernel[2:]))
     product = _by_group(node, weight, kernel).op("MatMul", _columns(node, x, kernel, shape))
     return _swapped(product.reshape((shape[1], shape[0], *shape[2:])), len(shape))
 

@@ -1,4 +1,4 @@
-"""Puts float32 matrix products in float16. All else, reductions above all, stays in float32."""
+"""Puts float32 matrix products and convolutions in float16. Reductions, like all else, stay in float32."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ def _halved(b: Rewriter, x: Value) -> Value:
     return x
 
 
-@RULES.on("matmul")
+@RULES.on("matmul", "convolve")
 def multiply_in_float16(b: Rewriter, node: Node) -> Value | None:
-    """Mixed precision computes matrix products in float16."""
+    """Mixed precision computes matrix products and convolutions in float16."""
     if node.output.dtype != _SINGLE:
         return None
-    return b.astype(b.emit("matmul", *(_halved(b, x) for x in node.inputs)), _SINGLE)
+    return b.astype(b.emit(node.op, *(_halved(b, x) for x in node.inputs), **node.attrs), _SINGLE)

@@ -80,7 +80,7 @@ def _to_input(y: Array, weight: Array, space: Ints, strides: Ints, padding: Ints
 
 
 def _require_steps(x: TensorType, least: int, *attrs: Ints) -> None:
-    require(x.dtype.name in ("float32", "float64") and len(x.shape) > 2, "it takes floats with a spatial axis")
+    require(x.dtype.kind == "f" and len(x.shape) > 2, "it takes floats with a spatial axis")
     fit = all(len(attr) == len(x.shape) - 2 and all(type(n) is int and n >= least for n in attr) for attr in attrs)
     require(fit, f"it needs an int of at least {least} for each spatial axis")
 

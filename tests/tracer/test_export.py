@@ -249,3 +249,8 @@ def test_stores_in_variables_are_dropped_with_a_warning(exported):
         assert_same(exported(run, X).run(None, {"x": X}), [X])
     assert sorted(re.search(r"stores in (\w+)", str(x.message))[1] for x in caught) == ["CALLS", "latest"]
     assert (CALLS, latest) == (0, None)
+
+
+def test_a_device_array_is_an_input(tmp_path):
+    tracer.function(lambda x: x * 2, strict=True).export(tmp_path / "f.onnx", tracer.device_put(np.arange(3.0)))
+    assert [value.name for value in onnx.load(tmp_path / "f.onnx").graph.input] == ["x"]

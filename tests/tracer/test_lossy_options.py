@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tracer
+from tracer.windows import convolve
 
 RNG = np.random.default_rng(0)
 
@@ -57,6 +58,18 @@ def test_mixed_precision_halves_products_and_not_reductions():
     np.testing.assert_allclose(exact, function(x, w)[1], rtol=1e-14)
     dtypes = [(node.op, node.output.dtype.name) for node in graph.nodes if node.op in ("matmul", "sum")]
     assert dtypes == [("matmul", "float16"), ("matmul", "float16"), ("sum", "float32"), ("matmul", "float64")]
+
+
+@pytest.mark.parametrize("kernels", [True, False])
+def test_mixed_precision_halves_convolutions(kernels):
+    def function(x, w):
+        return convolve(x, w, (2, 2), (1, 1), (1, 1))
+
+    x, w = RNG.uniform(size=(2, 3, 9, 9)).astype("f"), RNG.uniform(size=(4, 3, 3, 3)).astype("f")
+    with tracer.options(kernels=kernels):
+        result, graph, _ = both_ways(function, "auto_mixed_precision", x, w)
+    np.testing.assert_allclose(result, function(x, w), rtol=2e-3)
+    assert [node.output.dtype for node in graph.nodes if node.op == "convolve"] == [np.float16]
 
 
 def test_the_debug_stripper_is_a_pass_and_spares_what_it_cannot_trace(capsys):

@@ -121,3 +121,11 @@ def test_explain_tells_what_did_not_fuse_and_what_to_do():
     assert "exp; stored, since it would otherwise be computed 300 times over" in text
     assert "on one thread, since it calls sort" in text
     assert "sort enters Python in every step" in text
+
+
+def test_a_spec_stands_for_an_array():
+    function, spec = tracer.function(lambda x, i: x[i] / x[0], strict=True), tracer.Spec(("n", 3))
+    assert "one pass over [5, 3]" in function.explain(spec, tracer.Spec(5, int))
+    assert function.profile(spec, tracer.Spec(5, int)).seconds > 0
+    with pytest.raises(TypeError, match="has not been called yet"):
+        tracer.function(relax).compare()

@@ -187,3 +187,10 @@ def test_values_and_gradients_are_pytorchs(dtype, kernels):
         compare(max_pool, "max_pool", [shape], steps, (*steps[:3], 1, steps[3]))
         for counts_padding in (True, False):
             compare(average_pool, "avg_pool", [shape], (*steps, counts_padding), (*steps, counts_padding))
+
+
+def test_an_export_gives_conv_its_bias(tmp_path):
+    weight, bias = np.ones((4, 3, 3), "f"), np.arange(4, dtype="f")
+    layer = tracer.function(lambda x: convolve(x, weight, (1,), (0,), (1,)) + bias[:, None], strict=True)
+    layer.export(tmp_path / "layer.onnx", tracer.Spec(("n", 3, 9)))
+    assert [node.op_type for node in onnx.load(tmp_path / "layer.onnx").graph.node] == ["Conv"]

@@ -75,7 +75,7 @@ def module_of(item: Any) -> str:
     return name if isinstance(name, str) else ""
 
 
-def _is_library(module: str) -> bool:
+def is_library(module: str) -> bool:
     root = module.partition(".")[0]
     if root in _THIRD_PARTY:
         return module not in PLAIN_MODULES
@@ -105,14 +105,14 @@ class Library:
 
     def owns_class(self, cls: type) -> bool:
         return cls is not object and any(
-            _is_library(base.__module__) for base in cls.__mro__[:-1] if base.__module__ not in _HARMLESS_BASES
+            is_library(base.__module__) for base in cls.__mro__[:-1] if base.__module__ not in _HARMLESS_BASES
         )
 
     def owns(self, item: Any) -> bool:
         """Whether `item` is a function of a library."""
         if isinstance(item, types.FunctionType):
             # Not `__module__`, which a decorator's wrapper copies from the function that it wraps.
-            return _is_library(str(item.__globals__.get("__name__", "")))
+            return is_library(str(item.__globals__.get("__name__", "")))
         if isinstance(item, types.MethodType | types.BuiltinMethodType):
             owner = item.__self__
             is_global = isinstance(owner, np.ufunc) or known_effects.is_global_generator(owner)

@@ -144,6 +144,8 @@ def export(given: Namespace) -> None:
     elif extra or options or not hasattr(target, "export"):
         target = function(target, options=options, passes=given.passes)
     path = _writable(Path(given.output or f"{name}.onnx"))
+    if path.suffix == ".py":
+        raise ValueError(f"{path} is Python source, and the model would replace it")
     named = {key: value for key, value in inputs if key}
     if len(named) < sum(bool(key) for key, _ in inputs):
         raise ValueError("--input names an argument twice")

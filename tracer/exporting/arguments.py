@@ -11,18 +11,23 @@ from typing import Any
 
 import numpy as np
 
+from tracer.backends.devices import DeviceArray
 from tracer.spec import Spec, is_constant
 from tracer.tracing.dispatch import mapped
 
 
+def _is_input(x: Any) -> bool:
+    return type(x) in (np.ndarray, DeviceArray) and not is_constant(x)
+
+
 def described(values: Any) -> Any:
     """Arguments with a `Spec` in place of each array."""
-    return mapped(lambda x: Spec(x.shape, x.dtype) if type(x) is np.ndarray and not is_constant(x) else x, values)
+    return mapped(lambda x: Spec(x.shape, x.dtype) if _is_input(x) else x, values)
 
 
 def is_data(value: Any) -> bool:
     """Any other argument, such as a model, is taken as it is now."""
-    kinds = list, tuple, dict, np.ndarray, np.generic, Spec, numbers.Complex
+    kinds = list, tuple, dict, np.ndarray, np.generic, DeviceArray, Spec, numbers.Complex
     return isinstance(value, kinds) or dataclasses.is_dataclass(value)
 
 
@@ -39,7 +44,7 @@ def replaced(tree: Any, change: Callable[[Any], Any], objects: Collection[int] =
     around: set[int] = set()
 
     def visit(item: Any) -> Any:
-        if isinstance(item, Spec) or (type(item) is np.ndarray and not is_constant(item)):
+        if isinstance(item, Spec) or _is_input(item):
             return change(item)
         if id(item) in around or isinstance(item, type | types.ModuleType | types.FunctionType):
             return item

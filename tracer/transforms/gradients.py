@@ -76,7 +76,29 @@ def value_and_grad(fun: _Function, argnums: int | Sequence[int] = 0, has_aux: bo
 
 
 def _pulled_back(fun: _Function, primals: Any, has_aux: bool, cotangent: Any) -> Any:
-    return _vjp(fun, primals, has_aux)[1](cotangent)
+    value, pullback, _ = _vjp(fun, primals, has_aux)
+    return trees.leaves(value), pullback(cotangent)
+
+
+def _plain_value(fun: _Function, primals: Any, has_aux: bool) -> tuple[Any, Any]:
+    return _split(fun(*trees.mapped(primals, steps.without_gradient)), has_aux)
+
+
+def _agree(first: list[Any], second: list[Any], rtol: float) -> bool:
+    return len(first) == len(second) and all(
+        np.shape(x) == np.shape(y) and np.allclose(x, y, rtol, 0, equal_nan=True) for x, y in zip(first, second)
+    )
+
+
+def _pulled_back_later(fun: _Function, primals: Any, has_aux: bool, first: list[Any], cotangent: Any) -> Any:
+    again, found = _compiled_pullback(fun, primals, has_aux, cotangent)
+    # Compiled code may round otherwise, so Python has the last word.
+    if not _agree(first, again, 1e-6) and not _agree(first, trees.leaves(_plain_value(fun, primals, has_aux)[0]), 0):
+        raise RuntimeError(
+            "the function of this vjp gives another value than it did, from random draws or changed state; "
+            "call vjp and its pullback inside one decorated function"
+        )
+    return found
 
 
 def _pushed_forward(fun: _Function, primals: Any, tangents: Any, has_aux: bool) -> Any:
@@ -94,14 +116,15 @@ _compiled_pushforward = compiled(lambda *args: _pushed_forward(*args), None, "jv
 def vjp(fun: _Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`fun(*primals)`, and a function from a cotangent of that to a tuple of cotangents of the primals.
 
-    Outside a decorated function, that function computes `fun` again.
+    Outside a decorated function, that function computes `fun` again, and raises if the value has changed.
     """
     if is_tracing():
         value, pullback, aux = _vjp(fun, primals, has_aux)
     else:
         kept = trees.rebuilt(primals, steps.watch(trees.leaves(primals))[1])
-        value, aux = _split(fun(*trees.mapped(kept, steps.without_gradient)), has_aux)
-        pullback = functools.partial(_compiled_pullback, fun, kept, has_aux)
+        value, aux = _plain_value(fun, kept, has_aux)
+        first = [steps.without_gradient(y) for y in trees.leaves(value)]
+        pullback = functools.partial(_pulled_back_later, fun, kept, has_aux, first)
     return (value, pullback, aux) if has_aux else (value, pullback)
 
 
@@ -118,7 +141,10 @@ def stop_gradient(x: Any) -> Any:
 
 
 def custom_gradient(fun: _Function) -> _Function:
-    """`fun` returns its value and a function from the cotangent of that to those of its positional arguments."""
+    """`fun` returns its value and a function from the cotangent of that to those of its positional arguments.
+
+    Keyword arguments and captured values count as constants.
+    """
 
     def with_own_gradient(*args: Any, **kwargs: Any) -> Any:
         arguments = steps.frozen(trees.leaves(args))

@@ -164,9 +164,12 @@ def over_rows(for_one_row: Callable[[list[Any]], Any], arrays: list[Any]) -> tup
 
     Gives such a result, for its structure, and each leaf for all rows.
     """
-    results, leaves, are_shared = zip(*(for_one_row([np.copy(row)[()] for row in rows]) for rows in zip(*arrays)))
+    count = len(arrays[0])
+    # With no rows, one of zeros gives the structure.
+    filled = arrays if count else [np.zeros((1, *x.shape[1:]), x.dtype) for x in arrays]
+    results, leaves, are_shared = zip(*(for_one_row([np.copy(row)[()] for row in rows]) for rows in zip(*filled)))
     return results[0], [
-        each[0] if is_shared else np.stack(each) for each, is_shared in zip(zip(*leaves), are_shared[0])
+        each[0] if is_shared else np.stack(each)[:count] for each, is_shared in zip(zip(*leaves), are_shared[0])
     ]
 
 

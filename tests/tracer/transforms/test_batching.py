@@ -91,6 +91,7 @@ def writes_outside(x):
         (lambda: vmap(np.add)(W, XS), ValueError, "differ in size"),
         (lambda: vmap(np.add, (0,))(W, W), ValueError, "in_axes does not have the structure"),
         (lambda: vmap(lambda i: W[i])(np.array([0, 3])), IndexError, "out of bounds"),
+        (lambda: vmap(lambda x: x[5])(np.zeros((0, 3))), IndexError, "out of bounds"),
         (lambda: vmap(lambda x: x[x > 0])(W), tracer.TraceError, "differ from row to row"),
         (lambda: vmap(np.sin, 0, None)(W), tracer.TraceError, "depends on the row"),
         (lambda: vmap(writes_outside)(XS), tracer.TraceError, "changes something outside itself"),

@@ -247,3 +247,15 @@ def test_effects_happen_once(capsys):
 def test_errors_name_the_cause(function, argument, error, message):
     with pytest.raises(error, match=message):
         grad(function)(argument)
+
+
+def test_a_pullback_refuses_a_function_whose_value_has_changed():
+    rng, weights = np.random.default_rng(0), np.ones(4)
+    _, of_draws = vjp(lambda x: x * rng.normal(size=4), X[0])
+    value, of_state = vjp(lambda x: x * weights, X[0])
+    value += 1
+    np.testing.assert_array_equal(of_state(np.ones(4))[0], weights)
+    weights *= 2
+    for pullback in of_draws, of_state:
+        with pytest.raises(RuntimeError, match="gives another value"):
+            pullback(np.ones(4))
