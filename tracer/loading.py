@@ -97,7 +97,11 @@ class LoadedModel(SelfTracing):
             raise Unsupported(f"{file.name} has an output that is not an array of numbers")
         known = file.output_sizes({name: value.shape for name, value in given.items()})
         if None in known:
-            samples = ModelCall(file, list(given), ()).results(*map(trace.sample, operands))
+            try:
+                examples = [trace.sample(value) for value in operands]
+            except KeyError:  # An export has no data.
+                raise Unsupported(f"{file.name} has an output whose rank is neither declared nor inferable") from None
+            samples = ModelCall(file, list(given), ()).results(*examples)
             known = [[None] * sample.ndim if shape is None else shape for shape, sample in zip(known, samples)]
         axes = [(n, axis) for n, shape in enumerate(known) for axis, size in enumerate(shape or ()) if size is None]
         call, found = ModelCall(file, list(given), axes), dict[tuple[int, int], Dim]()

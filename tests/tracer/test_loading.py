@@ -124,3 +124,9 @@ def test_what_cannot_be_loaded_says_why(load, tmp_path):
         tracer.load(tmp_path / "missing.onnx")
     with pytest.raises(tracer.ModelError, match=r"onnxruntime cannot load .*Nothing"):
         load("g (float x) => (float y) { y = com.microsoft.Nothing(x) }")
+
+
+def test_an_export_names_an_output_of_unknown_rank(load, tmp_path):
+    squeeze = load("g (float[a,b] x) => (float[] y) { y = Squeeze(x) }")
+    with pytest.raises(tracer.TraceError, match="rank is neither declared"):
+        tracer.function(lambda x: squeeze(x)).export(tmp_path / "f.onnx", tracer.Spec(("a", "b"), np.float32))
