@@ -23,6 +23,12 @@ def _over_squares(x: Formula, a: Formula, b: Formula) -> Formula:
     return x / hypot(a, b) / hypot(a, b)
 
 
+def _power_by_base(y: Formula, a: Formula, b: Formula) -> Any:
+    """The slope of `a ** 0` is 0 even where `a ** -1` is infinite."""
+    overflows = apply("absolute", 1 / a).equals(math.inf)
+    return b * a ** where(b.equals(0), where(overflows, 1, b - 1), b - 1)
+
+
 DERIVATIVES: dict[str, tuple[Callable[..., Any] | None, ...]] = {
     "add": (lambda y, a, b: 1, lambda y, a, b: 1),
     "subtract": (lambda y, a, b: 1, lambda y, a, b: -1),
@@ -33,7 +39,7 @@ DERIVATIVES: dict[str, tuple[Callable[..., Any] | None, ...]] = {
     "divide": (lambda y, a, b: 1 / b, lambda y, a, b: -y / b),
     "remainder": (lambda y, a, b: 1, lambda y, a, b: -apply("floor_divide", a, b)),
     "fmod": (lambda y, a, b: 1, lambda y, a, b: -apply("rint", (a - y) / b)),
-    "power": (lambda y, a, b: b * a ** where(b.equals(0), 1, b - 1), lambda y, a, b: y * log(where(a.equals(0), 1, a))),
+    "power": (_power_by_base, lambda y, a, b: y * log(where(a.equals(0), 1, a))),
     "absolute": (lambda y, x: sign(x),),
     "copysign": (lambda y, a, b: sign(a) * sign(y), None),
     "maximum": (lambda y, a, b: _share(a > b, a, b), lambda y, a, b: _share(b > a, a, b)),

@@ -67,7 +67,7 @@ def gradient_of(function):
     return tracer.function(tracer.grad(lambda x: function(x).sum()), strict=True)
 
 
-def elementwise_faults(function, count, has_second=lambda x: True):
+def elementwise_faults(function, count):
     """`function` maps `count` rows of operands to one real row."""
     x = np.array(list(itertools.product(POINTS, repeat=count))).T.copy()
     first, mix = gradient_of(function), np.linspace(1, 1.7, count)[:, None]
@@ -81,7 +81,7 @@ def elementwise_faults(function, count, has_second=lambda x: True):
         wanted, agree = map(np.array, zip(*(differences(lower, x, row) for row in range(count))))
         for row, column in np.argwhere(agree & is_smooth & ~close(found, wanted)):
             yield f"derivative {order} by {row} at {x[:, column]}: {found[row, column]} for {wanted[row, column]}"
-        is_smooth = agree.all(0) & has_second(x)
+        is_smooth = agree.all(0)
 
 
 @pytest.mark.parametrize("loop", [x if x in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in LOOPS])
@@ -93,9 +93,7 @@ def test_ufuncs_have_two_derivatives_wherever_they_are_smooth(interpreted, loop)
         y = ufunc(*operands) if ufunc.nout == 1 else sum(ufunc(*operands))
         return y.real + 0.3 * y.imag
 
-    # The rule of the primitive `power` has no mixed second derivative at the exponent zero.
-    has_second = (lambda x: x[1] != 0) if loop.endswith("power-d") else (lambda x: True)
-    found = list(elementwise_faults(function, ufunc.nin * (1 + is_complex), has_second))
+    found = list(elementwise_faults(function, ufunc.nin * (1 + is_complex)))
     assert not found, "\n".join(found)
 
 
