@@ -85,11 +85,8 @@ def report(found):
 def test_everything_has_a_sample():
     # C's integer types are the sized ones under names that differ between platforms.
     known = {entry.key for entry in catalogue.entries()} | {np.longlong, np.ulonglong}
-    known |= {
-        key
-        for key in FUNCTIONS
-        if str(getattr(key, "__module__", "")).startswith(("tracer.transforms", "tracer.windows"))
-    }
+    own = "tracer.transforms", "tracer.windows", "tracer.nn", "tracer.autograd", "tracer.placing"
+    known |= {key for key in FUNCTIONS if str(getattr(key, "__module__", "")).startswith(own)}
     assert [key for key in (*FUNCTIONS, *METHODS, *ATTRIBUTES, *BY_NAME) if key not in known] == []
 
 
