@@ -126,7 +126,7 @@ def test_a_spec_a_signature_or_the_last_call_stands_for_the_arguments():
     f, declared = compiled(wasteful), compiled(wasteful, input_signature=[spec])
     for comparison in (f.compare(spec), declared.compare(), declared.compare(x=X)):
         assert str(comparison).startswith("wasteful(x: f32[batch, 4]): 7 nodes -> 4")
-    with pytest.raises(TypeError, match="'x'"):
+    with pytest.raises(TypeError, match="has not been called yet"):
         f.compare()
     f(X[0])
     assert str(f.compare()).startswith("wasteful(x: f32[4])")
