@@ -19,7 +19,7 @@ _FLOAT16, _FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
 # Multiplications per matrix below which a call into onnxruntime costs more than it saves.
 _SMALLEST_MATMUL = 4096
 _ROW_BLOCK = 2048
-_COLUMN_BLOCK_BYTES, _FEWEST_BLOCK_ROWS = 1 << 15, 12
+_COLUMN_BLOCK_BYTES, _FEWEST_BLOCK_ROWS = 1 << 15, 10
 _MOST_PARTS = 32
 # From this many elements on, a matrix times a vector waits for memory.
 _VAST, _LONG_ROW, _STREAMS = 1 << 18, 128, 4
