@@ -6,15 +6,22 @@ import os
 import threading
 
 
-class Native:
-    # Reentrant, because the garbage collector may free old code in the middle of a compilation.
-    lock = threading.RLock()
+class HeldOverFork:
+    """A reentrant lock that `fork` waits for, and that a child gets anew. `fork` takes the latest made first."""
+
+    def __init__(self) -> None:
+        self._renew()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(
+                before=lambda: self.lock.acquire(),
+                after_in_parent=lambda: self.lock.release(),
+                after_in_child=self._renew,
+            )
+
+    def _renew(self) -> None:
+        self.lock = threading.RLock()
 
 
-# A thread that traces takes this lock second, so `fork` has to. Hooks run in reverse: `tracer` imports this file first.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=lambda: Native.lock.acquire(),
-        after_in_parent=lambda: Native.lock.release(),
-        after_in_child=lambda: setattr(Native, "lock", threading.RLock()),
-    )
+# The garbage collector may free old code in the middle of a compilation, and so enter again.
+# A thread that traces takes this lock second, so `fork` has to: `tracer` imports this file first.
+NATIVE = HeldOverFork()

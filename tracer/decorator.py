@@ -6,7 +6,6 @@ import contextvars
 import functools
 import os
 import sys
-import threading
 import types
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -16,6 +15,7 @@ import numpy as np
 
 from tracer import exporting, pickling
 from tracer.backends.errors import RunError
+from tracer.backends.forking import HeldOverFork
 from tracer.backends.providers import listed as listed_providers
 from tracer.capture.attempt import Refused, collector_paused, first_line
 from tracer.capture.inputs import History
@@ -45,17 +45,8 @@ _ERROR_STATE = getattr(sys.modules.get("numpy._core.umath"), "_extobj_contextvar
 _error_state: Callable[[], Any] = _ERROR_STATE.get if isinstance(_ERROR_STATE, contextvars.ContextVar) else object
 
 
-class _Compiling:
-    # One for the process: tracing holds the GIL anyway, and a function's trace may call another function.
-    lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=lambda: _Compiling.lock.acquire(),
-        after_in_parent=lambda: _Compiling.lock.release(),
-        after_in_child=lambda: setattr(_Compiling, "lock", threading.RLock()),
-    )
+# One for the process: tracing holds the GIL anyway, and a function's trace may call another function.
+_COMPILING = HeldOverFork()
 
 
 class _Calls:
@@ -160,7 +151,7 @@ class Function(Decorated):
     def _entry_for(self, values: tuple[Any, ...]) -> Entry:
         """The entry whose guards hold, compiled now if there is none."""
         function, options = self.python_function, self._options()
-        with _Compiling.lock, collector_paused():
+        with _COMPILING.lock, collector_paused():
             entries = self._caches.setdefault(tuple(options.values()), [])
             misses = []
             for entry in entries:
@@ -241,7 +232,7 @@ class Function(Decorated):
         return self._parameters.bind(*bound.args, **bound.kwargs), list(given)
 
     def _standalone(self, values: tuple[Any, ...], given: Collection[str], **how: Any) -> exporting.Standalone:
-        with _Compiling.lock, collector_paused():
+        with _COMPILING.lock, collector_paused():
             return exporting.trace_standalone(
                 self.python_function, self._parameters, values, given, self._options(), self._settings.passes, **how
             )

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from tracer.backends import cache
-from tracer.backends.forking import Native
+from tracer.backends.forking import NATIVE
 from tracer.backends.kernels.llvm import Module, Target
 
 # The code is already vectorised, hoisted and shared, so LLVM's full pipeline would only cost time.
@@ -34,7 +34,7 @@ def _binding() -> ModuleType:
 
 @functools.cache
 def host_target() -> Target:
-    with Native.lock:
+    with NATIVE.lock:
         llvm = _binding()
         cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
         arm = llvm.get_process_triple().startswith(("aarch64", "arm64"))
@@ -97,7 +97,7 @@ class MachineCode:
 
     def __init__(self, module: Module, cached: bool = True, variables: Mapping[str, Any] | None = None) -> None:
         self._variables = variables or {}
-        with Native.lock:
+        with NATIVE.lock:
             llvm, code = _binding(), (_compile_once if cached else _compile)(str(module), module.target)
             for name, variable in self._variables.items():
                 llvm.add_symbol(name, ctypes.addressof(variable))
@@ -110,11 +110,11 @@ class MachineCode:
             self._engine.finalize_object()
 
     def address(self, name: str) -> int:
-        with Native.lock:
+        with NATIVE.lock:
             return int(self._engine.get_function_address(name))
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         # At exit, a daemon thread may still be running the code.
         if hasattr(self, "_engine") and not is_finalizing():
-            with Native.lock:
+            with NATIVE.lock:
                 self._engine.close()

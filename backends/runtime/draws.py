@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.backends.forking import Native
+from tracer.backends.forking import NATIVE
 from tracer.backends.kernels.abi import word
 from tracer.backends.kernels.jit import MachineCode, host_target
 from tracer.backends.kernels.llvm import BOOL, I32, I64, PTR, Function, Module, Reg, Type, Variable
@@ -164,7 +164,7 @@ class Drawing:
         kind = is_legacy, node.attrs["draw"]
         if kind not in _natives:
             # If two threads both make it, the first stays: it may be running.
-            with Native.lock:
+            with NATIVE.lock:
                 _natives.setdefault(kind, _native(*kind))
         native = _natives[kind]
         if native:

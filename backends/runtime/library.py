@@ -12,7 +12,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tracer.backends.forking import Native
+from tracer.backends.forking import NATIVE
 from tracer.backends.kernels.abi import Api, Services
 from tracer.backends.kernels.jit import host_target
 from tracer.backends.runtime.launcher import Launcher
@@ -95,5 +95,5 @@ def _load() -> Library:
 
 
 def library() -> Library:
-    with Native.lock:
+    with NATIVE.lock:
         return _load()

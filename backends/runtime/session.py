@@ -15,7 +15,7 @@ import numpy as np
 
 from tracer.backends import profiling
 from tracer.backends.errors import RunError
-from tracer.backends.forking import Native
+from tracer.backends.forking import NATIVE
 from tracer.backends.kernels.abi import FAILED_CHECK, Api, Services, element_type
 from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.jit import MachineCode, host_target
@@ -48,7 +48,7 @@ def obstacle() -> str | None:
 
 
 def _close(library: Library, session: int, domain: int, services: Any, *kept_alive: object) -> None:
-    with Native.lock:
+    with NATIVE.lock:
         for slot in filter(services.__getitem__, _PRODUCTS.values()):
             library.raw(Api.ReleaseOp, services[slot])
         library.raw(Api.ReleaseSession, session)
@@ -78,7 +78,7 @@ class KernelSession:
         self._callbacks, self._draws = [callback(node) for node in code.callbacks], code.draws
         self.program.notes = code.notes
         self._services = (ctypes.c_void_p * Services.SIZE)()
-        with Native.lock:
+        with NATIVE.lock:
             session = self._load(model, MachineCode(code.module), code.products)
         if profiler:
             mark = ctypes.addressof(self._services) + 8 * Services.MARK

@@ -17,7 +17,7 @@ from tracer.autograd.modes import MODE
 from tracer.autograd.pullbacks import pull_back, with_leaves
 from tracer.capture.library import name_of
 from tracer.tracing.dispatch import implements, leaves, mapped
-from tracer.tracing.values import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS, python_operator
+from tracer.tracing.values import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS, Tensor, python_operator
 from tracer.transforms.steps import Recorded
 
 # The results of these do not depend on the values of their first argument.
@@ -31,6 +31,10 @@ _LOST = (
     "which no gradient passes through. Use np.stack, or write into np.zeros_like(x); "
     "if only the values are wanted, use x.asnumpy()"
 )
+
+
+def is_traced_float(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.dtype.kind in "fc"
 
 
 def is_inexact(x: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.autograd.arrays import RecordingArray, plain, recorded, source_of
+from tracer.autograd.arrays import RecordingArray, is_traced_float, plain, recorded, source_of
 from tracer.autograd.modes import traced_mode
 from tracer.autograd.pullbacks import with_leaves
 from tracer.autograd.watching import Watching
@@ -34,7 +34,7 @@ from tracer.ir.splicing import Splice
 from tracer.settings import get_options
 from tracer.tracing.dispatch import implements, leaves, mapped
 from tracer.tracing.trace import Unsupported
-from tracer.tracing.values import Tensor, new_array
+from tracer.tracing.values import new_array
 
 _FREE_TO_REPEAT = family("source") | {"broadcast_to", "reshape", "transpose", "stop_gradient"}
 
@@ -104,10 +104,6 @@ def _standing_alone(trace: Recording, draft: Graph, chosen: list[int]) -> tuple[
     return _Backward(b.graph, examples, len(measured), chosen), [*(trace.size(s.dim) for s in measured + signed), *kept]
 
 
-def _is_float(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.dtype.kind in "fc"
-
-
 def split(function: Callable[..., Any], operands: Any, wanted: tuple[int, ...], uncompiled: Uncompiled) -> Any:
     """Traced, it gives the result, its `_Backward`, the arrays and hosts for that, and the parameters that it used."""
     return uncompiled()
@@ -122,9 +118,9 @@ def _split(function: Callable[..., Any], operands: Any, wanted: tuple[int, ...],
     results = list(leaves(output))
     if has_runs(output) or any(isinstance(y, MadeObject | Alternatives) for y in results):
         raise Unsupported("under autograd.record() it returns something other than arrays in tuples, lists and dicts")
-    if any(map(_is_float, leaves([*trace.journals, trace.effects.appended]))):
+    if any(map(is_traced_float, leaves([*trace.journals, trace.effects.appended]))):
         raise Unsupported("under autograd.record() it stores an array outside itself, whose gradient would be lost")
-    chosen = [n for n, y in enumerate(results) if _is_float(y)]
+    chosen = [n for n, y in enumerate(results) if is_traced_float(y)]
     ys, used = [results[n].value for n in chosen], list(watching.parameters.values())
     sources = [x.value for x in (*copies.values(), *(copy for _, copy in used))]
     with trace.inside(region := trace.new_region()):

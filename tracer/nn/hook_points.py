@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.autograd.arrays import RecordingArray, copied, is_inexact, plain, recorded
+from tracer.autograd.arrays import RecordingArray, copied, is_inexact, is_traced_float, plain, recorded
 from tracer.autograd.modes import MODE, is_training_in_trace, traced_mode
 from tracer.autograd.pullbacks import with_leaves
 from tracer.capture.proxies import Proxy, recording
@@ -133,10 +133,6 @@ def _asked(block: Any, kind: str) -> Value:
     return _call(lambda code: [f"return [bool({block.path_.code}._hooks[{code(kind)}])]"], [TensorType(BOOL)])[0]
 
 
-def _is_float(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.dtype.kind in "fc"
-
-
 def _like(original: Any, value: Value) -> Tensor:
     return new_array(value) if isinstance(original, TracedArray) else TracedScalar(value)
 
@@ -170,7 +166,10 @@ def _traced_fired(block: Any, kind: str, inputs: Any, output: Any) -> dict[int, 
 
     *values, ticket = _when(_asked(block, kind), lambda: _call(fire, [x.type for x in originals]), originals)
     made = {n: _like(flat[n], value) for n, value in zip(places, values)}
-    floats, chosen = {n: x for n, x in enumerate(flat) if _is_float(x)}, [n for n in places if _is_float(flat[n])]
+    floats, chosen = (
+        {n: x for n, x in enumerate(flat) if is_traced_float(x)},
+        [n for n in places if is_traced_float(flat[n])],
+    )
 
     def backward(seeds: list[Value]) -> list[Value]:
         def pull(code: Callable[[Any], str]) -> list[str]:
@@ -200,7 +199,7 @@ class _TracedMark(Holder):
 @implements(before, always=True)
 def _before(block: Any, inputs: tuple[Any, ...]) -> tuple[dict[int, Any], Any]:
     replaced = _by_argument(inputs, _traced_fired(block, "before", inputs, None), Tensor)
-    floats, anchor = {n: x for n, x in replaced.items() if _is_float(x)}, traced_mode().anchor
+    floats, anchor = {n: x for n, x in replaced.items() if is_traced_float(x)}, traced_mode().anchor
     is_hooked, training = _asked(block, "backward"), is_training_in_trace()
     token = result(recording().constant(0, np.dtype(np.float32)))
     arguments = [*floats.values(), *([] if anchor is None else [anchor])]
@@ -226,7 +225,7 @@ def _after(block: Any, inputs: tuple[Any, ...], output: Any, mark: _TracedMark |
         if copy.view_of.storage.value is not initial:
             original[...] = copy
     output = with_leaves((inputs, output), _traced_fired(block, "after", inputs, output))[1]
-    floats = {n: y for n, y in enumerate(leaves(output)) if _is_float(y)}
+    floats = {n: y for n, y in enumerate(leaves(output)) if is_traced_float(y)}
     if mark is None or not floats:
         return output
 
