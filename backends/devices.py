@@ -35,10 +35,22 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
     Outside compiled code it acts as a read-only NumPy array, and NumPy computes with it on the host.
     """
 
-    __slots__ = ("__weakref__", "_copies", "_host", "dtype", "shape")
+    __slots__ = ("__weakref__", "_copies", "_dtype", "_host", "_shape")
+    _shape: tuple[int, ...]
+    _dtype: DType
+    _host: Array | None
+    _copies: dict[Device, Any]
 
-    def __init__(self, shape: tuple[int, ...], dtype: DType, host: Array | None, copies: dict[Device, Any]) -> None:
-        self.shape, self.dtype, self._host, self._copies = shape, dtype, host, copies
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise TypeError("a device array is made by tracer.device_put")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._dtype
 
     @property
     def ndim(self) -> int:
@@ -119,16 +131,22 @@ def _frozen(array: Array) -> Array:
     return array
 
 
+def _made(shape: tuple[int, ...], dtype: DType, host: Array | None, copies: dict[Device, Any]) -> DeviceArray:
+    made = object.__new__(DeviceArray)
+    made._shape, made._dtype, made._host, made._copies = shape, dtype, host, copies
+    return made
+
+
 def adopted(array: Array | DeviceArray) -> DeviceArray:
     """Takes over an array that nothing else will write to."""
     if isinstance(array, DeviceArray):
         return array
-    return DeviceArray(array.shape, array.dtype, _frozen(np.require(array, requirements=["C", "A"]).view()), {})
+    return _made(array.shape, array.dtype, _frozen(np.require(array, requirements=["C", "A"]).view()), {})
 
 
 def resident(value: Any, dtype: DType, device: Device) -> DeviceArray:
     """Takes over an `OrtValue` that lies on `device`."""
-    return DeviceArray(tuple(value.shape()), dtype, None, {device: value})
+    return _made(tuple(value.shape()), dtype, None, {device: value})
 
 
 def on_host(array: Any) -> Any:

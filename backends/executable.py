@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tracer.backends.pairs import on_pairs, paired_strides
 from tracer.backends.providers import Provider, on_cpu
+from tracer.backends.roomy import by_size, with_roomy_sizes
 from tracer.ir.dims import Shape, Symbol
 from tracer.ir.graph import Array, Graph
 from tracer.ir.passes.complex_parts import has_complex, is_complex, split_complex
@@ -30,15 +31,15 @@ class Executable(NamedTuple):
     placed: Callable[[], list[Placed]] | None = None
 
 
-def finishing(remaps: bool, passes: Sequence[NamedPass], routines: Mapping[int, Any] | None = None) -> Finishing:
-    """`routines` are the calls of loaded models, by slot. Without those or passes, `onnx_ir` is not imported."""
+def _finishing(remaps: bool, passes: Sequence[NamedPass]) -> Finishing:
+    """Without passes, `onnx_ir` is not imported."""
     from tracer.backends.standard import Finishing
 
-    if not passes and not routines:
+    if not passes:
         return Finishing(remaps)
     from tracer.backends.models.finishing import edited
 
-    return edited(remaps, passes, routines or {})
+    return edited(remaps, passes, {})
 
 
 def wants_remapping(options: Mapping[str, bool]) -> bool:
@@ -69,12 +70,16 @@ def load(
         return real._replace(run=on_pairs(graph, real.run))
 
     if kernels and on_cpu(providers) and not passes and not obstacle():
-        session = KernelSession(graph, examples, strides, donated)
-        return Executable(session.run, "CPUExecutionProvider, as fused kernels", session.program)
+        general, roomy = (graph, examples, strides), with_roomy_sizes(graph, examples, strides)
+        session = KernelSession(*(roomy or general), donated)
+        run_any: Callable[..., Any] = session.run
+        if roomy:
+            run_any = by_size(graph, examples, session.run, lambda: KernelSession(*general, donated).run)
+        return Executable(run_any, "CPUExecutionProvider, as fused kernels", session.program)
     from tracer.backends.standard import HybridSession, Session
 
     count, calls_python = len(graph.inputs), "callback" in graph.op_counts()
-    standard: Any = (HybridSession if calls_python else Session)(graph, providers, finishing(remaps, passes), kept)
+    standard: Any = (HybridSession if calls_python else Session)(graph, providers, _finishing(remaps, passes), kept)
 
     def run(*arguments: Any) -> Any:
         return standard(arguments[:count], *arguments[count : count + calls_python])

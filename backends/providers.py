@@ -167,6 +167,9 @@ def _reason(error: Exception) -> str:
 def _resolved(asked: Provider, fast_math: bool) -> Provider:
     if asked.short_name == "cpu":
         return Provider(CPU, asked.options)
+    if numbered := re.fullmatch(r"(\w+):(\d+)", asked.name):
+        pair = numbered[1], {"device_id": int(numbered[2])}
+        raise ProviderError(f"{asked.name!r} names a device. As a provider, it is written {pair}.")
     problems = {}
     with device_lock():
         for name in _ALIASES.get(asked.short_name, [asked.name]):

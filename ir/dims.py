@@ -226,6 +226,8 @@ def _floor_divide(dividend: Dim, divisor: Dim) -> Dim:
         rest, divisor = _from_terms({p: c // common for p, c in _terms(rest).items()}), divisor // common
     elif proves(rest, 0) and proves(divisor - 1, rest):
         return quotient
+    elif proves(-1, rest) and proves(divisor + rest, 0):
+        return quotient - 1
     inner = _sole_factor(rest)
     if isinstance(inner, Call) and inner.op == "//" and proves(inner.right, 1) and proves(divisor, 1):
         return quotient + inner.left // (inner.right * divisor)
@@ -313,6 +315,10 @@ def at_worst(dim: Dim, symbol: Symbol) -> Dim | None:
     return None if end is None else slope * end + rest
 
 
+# Each `min`, `max` or quotient that a bound looks into doubles the work.
+_MOST_CALLS_OPENED = 6
+
+
 def proves(greater: Dim, lesser: Dim) -> bool:
     """Whether the symbols' bounds show that `greater >= lesser`."""
     return lower_bound(greater - lesser) >= 0
@@ -329,7 +335,7 @@ def lower_bound(dim: Dim) -> float:
         return dim
     factor = max(dim.factors, key=lambda f: (f.depth, f.name))
     parts = linear(dim, factor)
-    if parts is None:
+    if parts is None or sum(isinstance(f, Call) for f in dim.factors) > _MOST_CALLS_OPENED:
         return _termwise_lower_bound(dim)
     slope, rest = parts
     rising = lower_bound(slope) >= 0
@@ -365,7 +371,10 @@ def _termwise_lower_bound(dim: Expr) -> float:
     total: float = 0
     for factors, coefficient in dim.terms.items():
         lows = [lower_bound(Expr({(factor,): 1})) for factor in factors]
-        if factors and (coefficient < 0 or min(lows) < 0):
+        if len(factors) == 1 and coefficient < 0 and len(dim.terms) > 1:
+            total += coefficient * upper_bound(Expr({factors: 1}))
+        elif factors and (coefficient < 0 or min(lows) < 0):
             return -math.inf
-        total += coefficient * math.prod(lows)
+        else:
+            total += coefficient * math.prod(lows)
     return total

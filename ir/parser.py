@@ -80,7 +80,7 @@ class _Parser:
 
     def document(self) -> Graph:
         if self._accept("tracer-ir") and (version := self._next()) != str(FORMAT_VERSION):
-            raise IRError(f"this release reads format {FORMAT_VERSION}, not format {version}")
+            raise IRError(f"this release reads format {FORMAT_VERSION}, not format {version}; upgrade numpy-tracer")
         while self._peek() in ("file", "symbol"):
             kind, name = self._next(), self._next()
             self._expect("=")

@@ -16,6 +16,7 @@ from tracer.ir.dims import Symbol
 from tracer.ir.graph import Array, Graph, Node, TensorType, Value
 from tracer.ir.primitives.complex_parts import to_pairs
 
+# Text of this and every earlier version has to parse. tests/stored/ has some of each.
 FORMAT_VERSION = 1
 _LONGEST_READABLE_CONSTANT = 64
 
@@ -32,13 +33,14 @@ def _array(array: Array) -> str:
     type = TensorType(array.dtype, array.shape)
     # A complex number is written as its two parts.
     array = to_pairs(array) if array.dtype.kind == "c" else array
+    if array.size <= _LONGEST_READABLE_CONSTANT:
+        with np.printoptions(legacy=False):
+            texts = [str(element).lower() for element in array.flat]
+        # "nan" stands for one bit pattern, and a float32 that is read by way of a float64 may round to its neighbour.
+        if array.dtype.kind != "f" or np.array([*map(float, texts)], array.dtype).tobytes() == array.tobytes():
+            return f"{type} {{{', '.join(texts)}}}"
     little = array.astype(array.dtype.newbyteorder("<"))
-    # "nan" stands for one bit pattern, so any other NaN needs the bytes.
-    exact = array.dtype.kind != "f" or np.where(np.isnan(array), np.nan, array).tobytes() == array.tobytes()
-    if array.size > _LONGEST_READABLE_CONSTANT or not exact:
-        return f"{type} {_quoted(base64.b64encode(little.tobytes()).decode())}"
-    with np.printoptions(legacy=False):
-        return f"{type} {{{', '.join(str(element).lower() for element in array.flat)}}}"
+    return f"{type} {_quoted(base64.b64encode(little.tobytes()).decode())}"
 
 
 def _attribute(attr: Any) -> str:

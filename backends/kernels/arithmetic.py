@@ -6,18 +6,13 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracer.backends.kernels import elementary, halves
-from tracer.backends.kernels.llvm import Function, Reg, Type, Variable
+from tracer.backends.kernels import division, elementary, halves
+from tracer.backends.kernels.conversions import convert, register_type
+from tracer.backends.kernels.llvm import Function, Reg, Type, Variable, unless_rare
 from tracer.backends.kernels.terms import Term
-from tracer.ir.graph import DType
+from tracer.ir.graph import INT64, DType
 
 _Table = dict[str, Callable[..., Reg]]
-
-
-def register_type(dtype: DType) -> str:
-    if dtype.kind == "f":
-        return "double" if dtype.itemsize == 8 else "float"
-    return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
 
 
 def literal(fn: Function, number: Any, dtype: DType) -> Reg:
@@ -30,46 +25,6 @@ def _opcode(opcode: str) -> Callable[[Reg, Reg], Reg]:
 
 def _intrinsic(name: str) -> Callable[..., Reg]:
     return lambda *args: args[0].fn.intrinsic(name, *args)
-
-
-def _signed_divmod(a: Reg, b: Reg) -> tuple[Reg, Reg]:
-    """Truncating. Dividing by 0, or the smallest integer by -1, would trap."""
-    safe = (b.eq(0) | b.eq(-1)).select(1, b)
-    quotient = a / safe
-    return b.eq(0).select(0, b.eq(-1).select(-a, quotient)), a - quotient * safe
-
-
-def _rounds_the_wrong_way(remainder: Reg, divisor: Reg) -> Reg:
-    return remainder.ne(0) & ((remainder < 0) ^ (divisor < 0))
-
-
-def floor_divide(a: Reg, b: Reg) -> Reg:
-    quotient, remainder = _signed_divmod(a, b)
-    return _rounds_the_wrong_way(remainder, b).select(quotient - 1, quotient)
-
-
-def _signed_remainder(a: Reg, b: Reg) -> Reg:
-    remainder = _signed_divmod(a, b)[1]
-    return _rounds_the_wrong_way(remainder, b).select(remainder + b, remainder)
-
-
-def _unsigned_division(opcode: str) -> Callable[[Reg, Reg], Reg]:
-    return lambda a, b: b.eq(0).select(0, a.fn.binary(opcode, a, b.eq(0).select(1, b)))
-
-
-def _float_remainder(a: Reg, b: Reg) -> Reg:
-    remainder = a.fn.binary("frem", a, b)
-    moved = _rounds_the_wrong_way(remainder, b).select(remainder + b, remainder)
-    return remainder.eq(0).select(a.fn.intrinsic("copysign", 0.0, b), moved)
-
-
-def _float_floor_divide(a: Reg, b: Reg) -> Reg:
-    remainder = a.fn.binary("frem", a, b)
-    quotient = (a - remainder) / b
-    quotient = _rounds_the_wrong_way(remainder, b).select(quotient - 1, quotient)
-    floor = a.fn.intrinsic("floor", quotient)
-    nearest = (quotient - floor > 0.5).select(floor + 1, floor)
-    return b.eq(0).select(a / b, quotient.eq(0).select(a.fn.intrinsic("copysign", 0.0, a / b), nearest))
 
 
 def _shift(opcode: str) -> Callable[[Reg, Reg], Reg]:
@@ -129,9 +84,9 @@ _UNSIGNED: _Table = _SHARED | {
     "less_equal": _opcode("icmp ule"),
     "greater": _opcode("icmp ugt"),
     "greater_equal": _opcode("icmp uge"),
-    "floor_divide": _unsigned_division("udiv"),
-    "remainder": _unsigned_division("urem"),
-    "fmod": _unsigned_division("urem"),
+    "floor_divide": division.unsigned("udiv"),
+    "remainder": division.unsigned("urem"),
+    "fmod": division.unsigned("urem"),
     "power": _integer_power,
     "absolute": lambda x: x,
     "sign": lambda x: x.eq(0).select(x, 1),
@@ -140,9 +95,9 @@ _UNSIGNED: _Table = _SHARED | {
     "right_shift": _shift("lshr"),
 }
 _SIGNED: _Table = (_SHARED | _ORDERED) | {
-    "floor_divide": floor_divide,
-    "remainder": _signed_remainder,
-    "fmod": lambda a, b: _signed_divmod(a, b)[1],
+    "floor_divide": division.floor_divide,
+    "remainder": division.remainder,
+    "fmod": division.truncated_remainder,
     "power": lambda base, exponent: _integer_power(base, (exponent < 0).select(0, exponent)),
     "absolute": operator.abs,
     "sign": lambda x: (x > 0).select(1, x >> (x.type.bits - 1)),
@@ -155,9 +110,9 @@ _FLOAT: _Table = (_SHARED | _ORDERED) | {
     "divide": operator.truediv,
     "scale": lambda a, b: (a.eq(0) | b.eq(0)).select(0, a * b),
     "multiply_add": _intrinsic("fmuladd"),
-    "floor_divide": _float_floor_divide,
-    "remainder": _float_remainder,
-    "fmod": _opcode("frem"),
+    "floor_divide": division.float_floor_divide,
+    "remainder": division.float_remainder,
+    "fmod": division.fmod,
     "absolute": operator.abs,
     "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, x.eq(0).select(0, x))),
     "maximum": lambda a, b: a.ne(a).select(a, (a > b).select(a, b)),
@@ -168,11 +123,24 @@ _FLOAT: _Table = (_SHARED | _ORDERED) | {
 _TABLES = {"b": _UNSIGNED, "u": _UNSIGNED, "i": _SIGNED, "f": _FLOAT}
 
 
+def _wraps_an_index(term: Term) -> bool:
+    """Whether the term is `where(i < 0, i + n, i)`."""
+    if term.op != "where" or term.dtype != INT64:
+        return False
+    test, wrapped, index = term.args
+    is_sign_test = test.op == "less" and test.args[0] is index and test.args[1].op == "constant"
+    return is_sign_test and test.args[1].detail == 0 and (wrapped.op == "position" or wrapped.args[:1] == (index,))
+
+
 def compute(term: Term, args: Sequence[Reg]) -> Reg:
     """A term that is an elementwise primitive."""
     last = term.args[-1]
     if term.op == "astype":
         return convert(args[0], last.dtype, term.dtype)
+    if _wraps_an_index(term) and all(arg.type.lanes == 1 for arg in args):
+        # Few indices count from the end. As a branch, this merges with the check that follows it.
+        is_negative, wrapped, index = args
+        return unless_rare(is_negative | (index >= wrapped - index), index, lambda: is_negative.select(wrapped, index))
     return apply(term.op, last.dtype, args, last.detail if last.op == "constant" else None)
 
 
@@ -194,36 +162,9 @@ def _apply(op: str, dtype: DType, args: Sequence[Reg], constant: Any) -> Reg:
     if op == "power" and constant is not None:
         return _integer_power_by_constant(args[0], int(constant))
     args = args[0].fn.unify(*args)
+    is_by_constant = op in ("floor_divide", "remainder") and dtype.kind == "i" and constant is not None
+    if is_by_constant and (short := division.by_constant(op, args[0], int(constant))) is not None:
+        return short
     if dtype.kind == "f" and op in elementary.NAMES:
         return elementary.apply(op, *args)
     return _TABLES[dtype.kind][op](*args)
-
-
-def convert(x: Reg, source: DType, target: DType) -> Reg:
-    scalar = register_type(target)
-    if source == target:
-        return x
-    if target.kind == "b":
-        return x.ne(0)
-    if source.kind == "f" and target.kind != "f":
-        return _float_to_integer(x, target)
-    if target.kind != "f":
-        widen = "sext" if source.kind == "i" else "zext"
-        return x.convert(widen if Type(scalar).bits > x.type.bits else "trunc", scalar)
-    if source.kind != "f":
-        x = x.convert("sitofp" if source.kind == "i" else "uitofp", scalar)
-    if target.itemsize == 2:
-        return halves.rounded(x)
-    return x.convert("fpext" if scalar == "double" else "fptrunc", scalar)
-
-
-def _float_to_integer(x: Reg, target: DType) -> Reg:
-    """NumPy leaves a value that does not fit to the processor. These are x86's answers."""
-
-    def truncated(value: Reg, bits: int) -> Reg:
-        return (abs(value) < 2.0 ** (bits - 1)).select(value.convert("fptosi", f"i{bits}"), 1 << (bits - 1))
-
-    if target == "uint64":
-        return (x >= 2.0**63).select(truncated(x - 2.0**63, 64) ^ (1 << 63), truncated(x, 64))
-    wide = target.itemsize == 8 or target == "uint32"
-    return truncated(x, 64 if wide else 32).convert("trunc", register_type(target))

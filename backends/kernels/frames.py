@@ -68,7 +68,9 @@ class Frame:
         return integer(self.fn, dim, self.symbols)
 
     def pointer(self, buffer: Buffer) -> Reg:
-        return self._slot(self._heap[buffer]).load(PTR) if buffer in self._heap else self.pointers[buffer]
+        place = self._slot(self._heap[buffer]).load(PTR) if buffer in self._heap else self.pointers[buffer]
+        # Otherwise memory passes from one buffer to another only through the allocator, which LLVM cannot see into.
+        return place.within("traded" if buffer.is_swapped or buffer.is_stack else buffer)
 
     def scalar(self, buffer: Buffer) -> Reg:
         return Place(self.pointer(buffer), buffer.dtype).load()
@@ -87,7 +89,7 @@ class Frame:
         self.fn.returns(failure(self.services, message))
 
     def _slot(self, number: int) -> Reg:
-        return self._slots.at(2 * number, "i64")
+        return self._slots.within("slots").at(2 * number, "i64")
 
     def _block(self, number: int, size: Reg) -> Reg:
         # A size that overflowed is an allocation that cannot be met, and an empty array still gets an address.

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from tracer.backends.kernels.prepare import FEW_RESULTS
 from tracer.ir import dims
 from tracer.ir.dims import Shape, Symbol
 from tracer.ir.graph import Graph, Node, Value
+from tracer.ir.passes.analysis import defined_in
 from tracer.ir.primitives import ELEMENTWISE, ROUTINES, family
 
 REDUCING = family("reduction") | family("search")
@@ -32,7 +33,7 @@ _STEPS = family("control") | CALLS_PYTHON | {"matmul", "assert", "bind"}
 _MOST_OPERATIONS, _MOST_RESULTS, _MOST_READS, _MOST_CUTS = 300, 8, 12, 8
 _WORTH_THREADS = 1 << 16
 # Storing what need not be costs little, so a size that only the data decide is taken to be on the small side.
-_CAUTION = 4
+_CAUTION, _FAR_LARGER = 4, 8
 
 
 @dataclass(eq=False)
@@ -77,12 +78,36 @@ def _is_partial_result(copy: Value) -> bool:
     return copy.node is not None and view_chain(copy.node.inputs[0])[-1].op in REDUCING
 
 
-def view_chain(value: Value) -> list[Value]:
-    """`value`, what it is a view of, and so on. Any of them may be the one that is stored."""
+def view_chain(value: Value, stored: Container[Value] = ()) -> list[Value]:
+    """`value`, what it is a view of, and so on. Any of them may be the one that is stored, unless that is known."""
     chain = [value]
-    while view := chain[-1].made_by(*VIEWS):
+    while chain[-1] not in stored and (view := chain[-1].made_by(*VIEWS)):
         chain.append(view.inputs[0])
     return chain
+
+
+def captured(node: Node) -> list[Value]:
+    """What the regions of a node read from outside."""
+    own = {value for region in node.regions for graph in region.graphs() for value in defined_in(graph)}
+    return [value for value in dict.fromkeys(node.reads()[len(node.inputs) :]) if value not in own]
+
+
+def _is_one_number(value: Value) -> bool:
+    origin = view_chain(value)[-1]
+    return origin.op in ("constant", "size") and not origin.shape
+
+
+def _positions(graph: Graph) -> set[Value]:
+    """Sums of multiples of ranges. As indices they are no data, but steps through memory."""
+    found: set[Value] = set()
+    for node in graph.nodes:
+        if node.op == "arange":
+            found.add(node.output)
+        elif node.op in VIEWS or node.op in ("add", "subtract", "multiply"):
+            arrays = [x for x in node.inputs if not _is_one_number(x)]
+            if arrays and found.issuperset(arrays) and (node.op != "multiply" or len(arrays) == 1):
+                found.add(node.output)
+    return found
 
 
 class Plan(NamedTuple):
@@ -92,14 +117,16 @@ class Plan(NamedTuple):
     last_read: dict[Value, int]
 
 
-def fuse(graph: Graph, sizes: costs.Sizes, is_own_product: Callable[[Node], bool]) -> Plan:
-    """Regions are left to the caller, but what they read from this graph is stored."""
-    return _Fusion(graph, sizes, is_own_product).run()
+def fuse(graph: Graph, sizes: costs.Sizes, is_own_product: Callable[[Node], bool], stored: Container[Value]) -> Plan:
+    """Regions are left to the caller, but what they read from this graph is stored. `stored` is what already is."""
+    return _Fusion(graph, sizes, is_own_product, stored).run()
 
 
 class _Fusion:
-    def __init__(self, graph: Graph, sizes: costs.Sizes, is_own_product: Callable[[Node], bool]) -> None:
-        self._graph, self._sizes, self._is_own_product = graph, sizes, is_own_product
+    def __init__(
+        self, graph: Graph, sizes: costs.Sizes, is_own_product: Callable[[Node], bool], stored: Container[Value]
+    ) -> None:
+        self._graph, self._sizes, self._is_own_product, self._stored = graph, sizes, is_own_product, stored
         # For each value, its reads, and the share of the loops' iterations in which each happens.
         self._reads: dict[Value, dict[_Read, float]] = defaultdict(dict)
         self._needed_at: dict[Value, int] = {}
@@ -107,7 +134,8 @@ class _Fusion:
         self._last_read: dict[Value, int] = {}
         self._joinable: dict[Shape, Stage] = {}
         self._computed: dict[Symbol, frozenset[Symbol]] = {}
-        self._weights = self._weigh()
+        self._own = defined_in(graph)
+        self._weights, self._positions = self._weigh(), _positions(graph)
 
     def run(self) -> Plan:
         steps: list[tuple[int, Stage | Node]] = []
@@ -121,10 +149,9 @@ class _Fusion:
             elif node.op != "new_stack" and (node.op != "constant" or not node.output.shape):
                 steps += [(position, stage) for stage in self._plan(node, position)]
         # What a region needs from the graphs around it is stored there, unless it is a view or costs nothing.
-        own = {*self._graph.inputs, *(value for node in self._graph.nodes for value in node.outputs)}
         for value, position in list(self._last_read.items()):
-            if value not in own:
-                for source in view_chain(value):
+            if value not in self._own:
+                for source in view_chain(value, self._stored):
                     self._note_read(source, position)
         return Plan(steps[::-1], self._last_read)
 
@@ -138,13 +165,16 @@ class _Fusion:
 
     def _plan_step(self, node: Node, position: int) -> None:
         # An own product reads views where they lie, as a region does.
-        stored, viewed = list(node.inputs), node.reads()[len(node.inputs) :]
+        stored, viewed = list(node.inputs), captured(node)
         if node.op == "matmul":
             is_own = self._is_own_product(node)
             stored, viewed = ([], stored) if is_own else ([value for value, _ in matmul_operands(node)], [])
         self._need(stored, position)
         for value in viewed:
-            for source in (chain := view_chain(value)):
+            chain = view_chain(value, self._stored)
+            if node.regions and self._is_worth_taking_out(chain, node):
+                chain = [value]
+            for source in chain:
                 self._note_read(source, position)
             if chain[-1].op not in SOURCES:
                 self._need(chain[-1:], position)
@@ -152,6 +182,18 @@ class _Fusion:
             self._overwritten_at.update((value, position) for value in node.reads())
         # A result moved past a step would outlive its operands' kernel, or be computed before its size is known.
         self._joinable.clear()
+
+    def _is_worth_taking_out(self, chain: list[Value], step: Node) -> bool:
+        """Whether a region should get a copy of a piece of an array. Reading it in place could cost a copy of all."""
+        piece, whole = chain[0], chain[-1]
+        if piece.op == "read_stack" or piece not in self._own or whole.op in SOURCES:
+            return False
+        if self._sizes(piece.size) >= self._room(whole):
+            return False
+        writers = (node for node in Graph(nodes=[step]).walk() if node.op in UPDATES or node.regions)
+        return piece.size == 1 or any(
+            x in chain for node in writers for x in node.inputs[: None if node.regions else 1]
+        )
 
     def _plan_alone(self, node: Node, position: int) -> Stage:
         swept = node.inputs[0 if node.op in SCANS else 1]
@@ -199,7 +241,8 @@ class _Fusion:
             and value.op != "concatenate"
             and (value.op != "copy" or _is_partial_result(value))
             and self._needed_at.get(value, math.inf) > stage.position
-            and all(read == whole or read.stage.position > stage.position for read in reads)
+            # A sum over all of the partial results looks like a read in step with the stage.
+            and all(read.stage.position > stage.position or (read == whole and value.op != "copy") for read in reads)
         )
 
     def _add(self, value: Value, read: _Read, share: float) -> None:
@@ -261,7 +304,7 @@ class _Fusion:
             return "it is a copy, or the partial results of a long reduction"
         if self._read_after_overwrite(node, reads):
             return "what it reads is overwritten before it is used"
-        if node.op in VIEWS:
+        if node.op in VIEWS or value in self._positions:
             return None
         if len(reads) > _MOST_READS or any(len(read.stage.fused) > _MOST_OPERATIONS for read in reads):
             return "one loop would hold too much code"
@@ -283,11 +326,17 @@ class _Fusion:
 
     def _read_after_overwrite(self, node: Node, reads: dict[_Read, float]) -> bool:
         """Whether a small piece of an array, if it were read late, would force a write to copy the whole array."""
-        last = max(read.stage.position for read in reads)
-        return any(
-            self._overwritten_at.get(x, last) < last and self._sizes(node.output.size) < self._sizes(x.size)
-            for x in node.inputs
+        last, size = (
+            max((read.stage for read in reads), key=lambda stage: stage.position),
+            self._sizes(node.output.size),
         )
+        # Read by the write itself, it would force that to go through a temporary array.
+        until = last.position + (node.op == "slice" and _FAR_LARGER * size <= self._sizes(dims.product(last.shape)))
+        stacks = [x for x in view_chain(node.output)[-1:] if x.type.is_stack and node.op == "slice"]
+        return any(self._overwritten_at.get(x, until) < until and size < self._room(x) for x in (*node.inputs, *stacks))
+
+    def _room(self, value: Value) -> float:
+        return math.inf if value.type.is_stack else self._sizes(value.size)
 
     def _is_serial(self, read: _Read, value: Value) -> bool:
         """Whether a reduction read here would run on one thread, or in full on every thread."""

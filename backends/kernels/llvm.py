@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -41,6 +41,8 @@ class Type(NamedTuple):
 
 BOOL, I32, I64, PTR, VOID = Type("i1"), Type("i32"), Type("i64"), Type("ptr"), Type("void")
 
+CACHE_LINE = 64  # In bytes.
+
 
 @dataclass(frozen=True)
 class Target:
@@ -53,6 +55,12 @@ class Target:
     has_half: bool
     # Generated matrix products are tuned for AVX2. With other vectors, onnxruntime's are better for large matrices.
     has_tuned_products: bool = False
+    # Of the last level of cache, where that is known.
+    cache_bytes: int | None = None
+
+    @property
+    def is_x86(self) -> bool:
+        return self.cpu == "x86-64" or "+sse2" in self.features
 
 
 Operand: TypeAlias = "Reg | int | float"
@@ -83,10 +91,10 @@ class Reg:
     A Python number takes the type of the other operand, and a scalar is spread over the other's lanes.
     """
 
-    __slots__ = ("fn", "text", "type")
+    __slots__ = ("fn", "region", "text", "type")
 
-    def __init__(self, fn: Function, type: Type, text: str) -> None:
-        self.fn, self.type, self.text = fn, type, text
+    def __init__(self, fn: Function, type: Type, text: str, region: str = "") -> None:
+        self.fn, self.type, self.text, self.region = fn, type, text, region
 
     def __str__(self) -> str:
         return f"{self.type} {self.text}"
@@ -161,13 +169,23 @@ class Reg:
 
     def at(self, offset: Reg | int, scalar: str = "i8") -> Reg:
         """This pointer, moved by `offset` elements."""
-        return self.fn.emit(PTR, f"getelementptr {scalar}, {self}, {self.fn.constant(offset)}")
+        moved = self.fn.emit(PTR, f"getelementptr {scalar}, {self}, {self.fn.constant(offset)}")
+        moved.region = self.region
+        return moved
+
+    def within(self, region: Hashable) -> Reg:
+        """This pointer, with the promise that what it reaches is never reached through one within another region."""
+        return Reg(self.fn, PTR, self.text, self.fn.module.region(region))
 
     def load(self, type: Type) -> Reg:
-        return self.fn.emit(type, f"load {type}, {self}, align 1")
+        return self.fn.emit(type, f"load {type}, {self}, align 1{self.region}")
 
     def store(self, value: Reg) -> None:
-        self.fn.do(f"store {value}, {self}, align 1")
+        self.fn.do(f"store {value}, {self}, align 1{self.region}")
+
+    def store_past_caches(self, value: Reg, alignment: int) -> None:
+        """Other threads are sure to see it only after `Function.fence`."""
+        self.fn.do(f"store {value}, {self}, align {alignment}, !nontemporal !{{i32 1}}")
 
     # On a word that threads share.
 
@@ -186,6 +204,15 @@ class Reg:
         return self.fn.emit(BOOL, f"extractvalue {outcome}, 1")
 
 
+def transposed(square: Sequence[Reg]) -> list[Reg]:
+    """Of as many vectors as each has lanes."""
+    side, lines = len(square), list(square)
+    zips = [[n // 2 + half + n % 2 * side for n in range(side)] for half in (0, side // 2)]
+    for _ in range(side.bit_length() - 1):
+        lines = [a.shuffle(order, b) for a, b in zip(lines, lines[side // 2 :]) for order in zips]
+    return lines
+
+
 class Variable:
     """A mutable local, which LLVM turns back into registers."""
 
@@ -200,11 +227,21 @@ class Variable:
         self._slot.store(value)
 
 
+def unless_rare(is_rare: Reg, ordinary: Reg, general: Callable[[], Reg]) -> Reg:
+    """`ordinary`, unless any lane is rare. Only then is the general way computed."""
+    result = Variable(ordinary)
+    with ordinary.fn.when(is_rare.any(), rarely=True):
+        result.set(general())
+    return result.get()
+
+
 class Function:
     def __init__(self, module: Module, name: str, result: Type, parameters: Sequence[Type], exported: bool) -> None:
         self.module, self.name, self.result, self.exported = module, name, result, exported
         self.args = [Reg(self, type, f"%a{position}") for position, type in enumerate(parameters)]
         self.attributes = "nounwind"
+        # Whether it has loops of scalar code, which repay LLVM's whole pipeline.
+        self.is_worth_optimizing = False
         self._slots: list[str] = []
         self._lines: list[str] = []
         self._count = 0
@@ -217,6 +254,10 @@ class Function:
     @property
     def body(self) -> str:
         return "\n".join([*self._slots, *self._lines])
+
+    @property
+    def length(self) -> int:
+        return len(self._lines)
 
     @property
     def address(self) -> Reg:
@@ -283,6 +324,9 @@ class Function:
         yield
         self._lines = later
 
+    def fence(self) -> None:
+        self.do("fence seq_cst")
+
     def returns(self, value: Reg | None = None) -> None:
         self.do("ret void" if value is None else f"ret {value}")
 
@@ -297,7 +341,7 @@ class Function:
         self.do(f"{after}:")
 
     @contextmanager
-    def loop(self, start: Reg | int, stop: Reg | int, step: int = 1) -> Iterator[Reg]:
+    def loop(self, start: Reg | int, stop: Reg | int, step: Reg | int = 1) -> Iterator[Reg]:
         counter = Variable(self.constant(start))
         body, after = self._fresh("loop"), self._fresh("after")
         self.do(f"br {self.constant(start) < stop}, label %{body}, label %{after}\n{body}:")
@@ -321,10 +365,20 @@ class Module:
         self.target = target
         self.functions: dict[str, Function] = {}
         self._globals: dict[str, str] = {}
+        self._regions: dict[Hashable, int] = {}
         self._count = 0
 
     def __str__(self) -> str:
         return "\n".join([*self._globals.values(), *map(str, self.functions.values())])
+
+    def region(self, key: Hashable) -> str:
+        """What marks a load or a store. To LLVM, each region is a type that aliases no other."""
+        number = self._regions.setdefault(key, 2 * len(self._regions) + 1)
+        self._globals["!0"] = '!0 = !{!"regions"}'
+        self._globals[f"!{number}"] = (
+            f'!{number} = !{{!"r{number}", !0, i64 0}}\n!{number + 1} = !{{!{number}, !{number}, i64 0}}'
+        )
+        return f", !tbaa !{number + 1}"
 
     def fresh_name(self, prefix: str) -> str:
         self._count += 1

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from tracer.backends.kernels import arithmetic, costs, indexing
+from tracer.backends.kernels.conversions import register_type
 from tracer.backends.kernels.frames import Frame
 from tracer.backends.kernels.independence import dependence, inner_symbols, private_buffers
 from tracer.backends.kernels.llvm import Reg, Type, Variable
@@ -21,9 +22,10 @@ from tracer.backends.kernels.terms import Address, Buffer, Nest, Term
 from tracer.ir import dims
 from tracer.ir.dims import Symbol
 from tracer.ir.graph import INT64, Node
+from tracer.ir.primitives import LOOPS
 
 _MOST_UNROLLED, _MOST_TERMS, _FEW_TERMS = 16, 1500, 150
-_WITHOUT_VECTOR_FORM = ("floor_divide", "remainder", "fmod")
+_DIVISIONS = ("floor_divide", "remainder", "fmod")
 
 
 class Surroundings(Protocol):
@@ -59,11 +61,16 @@ def _diverges(action: Action, varying: set[Symbol]) -> bool:
     return action.node.op == "while" or not varying.isdisjoint(dims.symbols(action.node.attrs.get("count", 0)))
 
 
+def _is_by_power_of_two(division: Term) -> bool:
+    divisor = division.args[1]
+    return divisor.op == "constant" and divisor.dtype.kind != "f" and int(divisor.detail).bit_count() == 1
+
+
 def _goes_lane_by_lane(term: Term, step: Symbol, private: set[Buffer]) -> bool:
     if term.address and term.address.buffer:
         return term.address.buffer not in private and term.stride(step) not in (0, 1, -1)
     is_wide = any(each.dtype == INT64 for each in (term, *term.args))
-    return term.op in _WITHOUT_VECTOR_FORM or (is_wide and term.op in ("astype", "multiply"))
+    return (term.op in _DIVISIONS and not _is_by_power_of_two(term)) or (is_wide and term.op in ("astype", "multiply"))
 
 
 def lane_count(loop: Action, sizes: costs.Sizes, vector_bytes: int) -> int:
@@ -71,15 +78,15 @@ def lane_count(loop: Action, sizes: costs.Sizes, vector_bytes: int) -> int:
     statements, private, step = list(flattened(loop.blocks[0])), private_buffers(loop), loop.node.attrs["defines"]
     if not all(_is_scalar_code(statement, private) for statement in statements) or dependence(loop):
         return 1
-    inner = [s for s in statements if isinstance(s, Action) and s.node.op in ("for", "while")]
+    inner = [s for s in statements if isinstance(s, Action) and s.node.op in LOOPS]
     if any(s.node.op == "for" and lane_count(s, sizes, vector_bytes) > 1 for s in inner):
         return 1
     terms = [term for s in statements if isinstance(s, Nest) for term in s.terms if term.op != "constant"]
     apart = [term for term in terms if _goes_lane_by_lane(term, step, private)]
-    gain = sum(costs.operation(term.op) for term in terms if term not in apart)
+    gain = sum(1 if term.op in _DIVISIONS else costs.operation(term.op) for term in terms if term not in apart)
     # A lane that has ended waits for the others, while the cost of those terms stays.
     waste = 8 if any(_diverges(s, {step}) for s in inner) else 1
-    if not terms or len(terms) > _MOST_TERMS or gain <= waste * len(apart):
+    if not terms or len(terms) > _MOST_TERMS or gain <= waste * sum(costs.operation(term.op) ** 0.5 for term in apart):
         return 1
     floats = [term.dtype.itemsize for term in terms if term.dtype.kind == "f"]
     lanes = vector_bytes // max(4, *floats or [8]) * (2 if len(terms) <= _FEW_TERMS else 1)
@@ -107,7 +114,7 @@ class Lockstep:
     def _block(self, block: Sequence[Statement]) -> None:
         for statement in block:
             if isinstance(statement, Allocate):
-                zero = self._fn.constant(0, Type(arithmetic.register_type(statement.buffer.dtype), self._lanes))
+                zero = self._fn.constant(0, Type(register_type(statement.buffer.dtype), self._lanes))
                 self._private[statement.buffer] = [
                     Variable(zero) for _ in range(dims.evaluate(statement.buffer.size, {}))
                 ]

@@ -3,35 +3,25 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TypeAlias
 
 from tracer.backends.kernels import arithmetic, costs, indexing
-from tracer.backends.kernels.accumulators import Compaction, Fold, Search
-from tracer.backends.kernels.llvm import Function, Reg
+from tracer.backends.kernels.accesses import Accesses, Scope
+from tracer.backends.kernels.accumulators import LONGEST_FLOAT32_CHAIN, Compaction, Fold, Search
+from tracer.backends.kernels.llvm import CACHE_LINE, Function, Reg
 from tracer.backends.kernels.memory import Place, integer
 from tracer.backends.kernels.terms import Buffer, Nest, Term, reachable
 from tracer.backends.kernels.tuning import Tuning, varying
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
+from tracer.ir.graph import DType
 
 # A term that costs this much is kept for later loops over the same row, not computed again.
 _WORTH_KEEPING = 16
-
-
-@dataclass
-class _Scope:
-    """The inside of a loop. `positions` holds the first lane's value of `vector`, the variable that has the lanes."""
-
-    positions: dict[Symbol, Reg]
-    values: dict[Term, Reg] = field(default_factory=dict)
-    vector: Symbol | None = None
-    lanes: int = 1
-    # Terms that an inner loop has left in scratch memory, an element for each of its steps.
-    rows: dict[tuple[Term, Symbol], Reg] = field(default_factory=dict)
-
-    def lanes_of(self, term: Term) -> int:
-        return self.lanes if self.vector in term.free else 1
+_TRANSPOSED_BAND, _REDUCED_BAND, _SHORT_LOOP = 64, 8, 4096
+_State: TypeAlias = Fold | Search | Compaction
 
 
 def _invariants(roots: Iterable[Term], variables: Iterable[Symbol]) -> list[Term]:
@@ -51,6 +41,10 @@ def _invariants(roots: Iterable[Term], variables: Iterable[Symbol]) -> list[Term
     return sorted(found, key=lambda term: term.order)
 
 
+def _last_lanes(count: Reg, lanes: int) -> Reg:
+    return count.fn.vector(range(lanes, 0, -1), "i32") <= count.convert("trunc", "i32")
+
+
 class NestEmitter:
     """`scratch` is memory of the task's own. After `emit`, `scratch_bytes` tells how much of it the code needs."""
 
@@ -60,51 +54,129 @@ class NestEmitter:
         self._fn, self._nest, self._tuning, self._pointers, self._scratch = fn, nest, tuning, pointers, scratch
         self._vector_bytes = fn.module.target.vector_bytes
         self._share: tuple[Symbol, Reg, Reg] | None = None
+        self._accesses, self._bands = Accesses(fn, nest, pointers), dict[Symbol, tuple[Reg, Reg]]()
+        self._is_streamed: Reg | None = None
         self.scratch_bytes: Dim = 0
 
     def emit(self, sizes: Mapping[Symbol, Reg], share: tuple[Symbol, Reg, Reg] | None = None) -> None:
         """`share` limits one loop to a task's part: its variable, the task's number, and the number of tasks."""
-        self._share = share
-        self._outer_loops(self._nest.variables, _Scope(dict(sizes)))
+        self._share, scope, nest = share, Scope(dict(sizes)), self._nest
+        if (cache := self._fn.module.target.cache_bytes) and (touched := self._tuning.streamed_bytes(cache)):
+            self._is_streamed = integer(self._fn, touched[0], sizes) >= touched[1]
+        self._outer_loops(nest.variables, scope)
+        if self._is_streamed is not None:
+            with self._fn.when(self._is_streamed):
+                self._fn.fence()
 
-    def _outer_loops(self, variables: Sequence[Symbol], scope: _Scope) -> None:
-        roots = self._nest.roots
+    def _outer_loops(self, variables: Sequence[Symbol], scope: Scope) -> None:
+        roots, tuning = self._nest.roots, self._tuning
         if not variables:
             self._evaluate([arg for root in roots for arg in (root.args if root.op == "store" else [root])], scope)
-            for root in roots:
-                if root.op == "store":
-                    self._store(root, scope)
+            self._accesses.store_all(scope, self._is_streamed)
             return
         variable, *inner = variables
         hoisted = _invariants(roots, variables)
         self._evaluate(hoisted, scope, following=None if inner else (variable, roots))
-        lanes = 1
-        if not inner and self._tuning.vectorises_stores():
-            lanes = self._tuning.lanes(roots, variable, self._vector_bytes, reducing=False)
+        if variable == tuning.banded and variable not in self._bands:
+            with self._band_by_band(variable, _TRANSPOSED_BAND, scope) as self._bands[variable]:
+                self._outer_loops([*inner, variable], scope)
+            return
+        lanes, is_last = 1, variable == self._nest.variables[-1]
+        if is_last and tuning.vectorises_stores():
+            lanes = tuning.lanes(roots, variable, self._vector_bytes, reducing=False)
+        if is_last and lanes > 1 and self._scratch is not None and (columns := tuning.long_columns(lanes)):
+            self._row_by_row(columns, variable, lanes, scope, hoisted)
+            return
 
-        def step(position: Reg, lanes: int) -> None:
+        def step(position: Reg, lanes: int, _: Reg) -> None:
             self._outer_loops(inner, self._enter(scope, hoisted, variable, position, lanes))
 
         self._sweep(variable, lanes, scope, step)
 
-    def _sweep(self, variable: Symbol, lanes: int, scope: _Scope, step: Callable[[Reg, int], None]) -> None:
+    def _own_steps(self, variable: Symbol, steps: Reg) -> tuple[Reg, Reg, Reg]:
+        """The task's first step and the end of its steps, and whether those are the loop's last."""
+        if not self._share or self._share[0] != variable:
+            return steps.like(0), steps, steps.eq(steps)
+        _, task, tasks = self._share
+        return steps * task / tasks, steps * (task + 1) / tasks, tasks.eq(task + 1)
+
+    @contextmanager
+    def _band_by_band(
+        self, variable: Symbol, height: int, scope: Scope, is_shared: bool = True
+    ) -> Iterator[tuple[Reg, Reg]]:
+        """Gives the start and the end of each band of steps. With no steps at all there is still one band."""
+        fn, length = self._fn, integer(self._fn, indexing.extent(variable), scope.positions)
+        bands = fn.intrinsic("smax", (length + (height - 1)) / height, 1)
+        first, last, _ = self._own_steps(variable, bands) if is_shared else (bands.like(0), bands, None)
+        with fn.loop(first * height, last * height, height) as top:
+            yield top, fn.intrinsic("smin", top + height, length)
+
+    def _row_by_row(self, columns: list[Term], variable: Symbol, lanes: int, scope: Scope, hoisted: list[Term]) -> None:
+        """Reduces columns a few rows at a time, since memory is slow to follow one. States wait in scratch memory."""
+        fn, down, rows = self._fn, columns[0].variable, dict[tuple[int, DType], Dim]()
+        assert down
+        with self._band_by_band(down, _REDUCED_BAND, scope, is_shared=False) as (top, bottom):
+
+            def step(position: Reg, lanes: int, slot: Reg) -> None:
+                inner, bodies = self._enter(scope, hoisted, variable, position, lanes), [t.args[0] for t in columns]
+                self._evaluate(same := _invariants(bodies, [down]), inner)
+                states = [self._state(term, inner, 1) for term in columns]
+                held = [pair for state in states for pair in state.variables]
+                places = []
+                for number, (value, dtype) in enumerate(held):
+                    # The columns past the last whole vector may hold their states in another dtype.
+                    if (number, dtype) not in rows:
+                        rows[number, dtype] = self._reserve(indexing.extent(variable) + lanes, dtype)
+                    places.append((value, Place(self._row(rows[number, dtype], scope), dtype, slot, lanes)))
+                with fn.when(top > 0):
+                    for value, place in places:
+                        value.set(place.load())
+                with fn.loop(top, bottom) as row:
+                    self._accumulate(columns, states, self._enter(inner, same, down, row, 1), 1)
+                for state in states:
+                    if isinstance(state, Fold):
+                        state.settle()
+                is_done = bottom >= integer(fn, indexing.extent(down), scope.positions)
+                with fn.when(~is_done):
+                    for value, place in places:
+                        place.store(value.get())
+                with fn.when(is_done):
+                    inner.values.update((term, state.result()) for term, state in zip(columns, states))
+                    self._outer_loops([], inner)
+
+            self._sweep(variable, lanes, scope, step)
+
+    def _reserve(self, length: Dim, dtype: DType) -> Dim:
+        start = self.scratch_bytes
+        self.scratch_bytes += (length * dtype.itemsize + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE
+        return start
+
+    def _row(self, start: Dim, scope: Scope) -> Reg:
+        assert self._scratch is not None
+        return self._scratch.at(integer(self._fn, start, scope.positions))
+
+    def _sweep(self, variable: Symbol, lanes: int, scope: Scope, step: Callable[[Reg, int, Reg], None]) -> None:
+        """`step` takes the position, the lanes, and the position as it would be if no vectors overlapped."""
         fn, extent = self._fn, indexing.extent(variable)
+        if variable in self._bands:
+            with fn.loop(*self._bands[variable]) as position:
+                step(position, 1, position)
+            return
         # The last vector may overlap the one before it, which spares a loop for the remainder.
-        overlaps = lanes > 1 and extent % lanes != 0 and self._nest.is_repeatable and dims.proves(extent, lanes)
+        overlaps = lanes > 1 and extent % lanes != 0 and self._nest.is_repeatable
         length = integer(fn, extent, scope.positions)
         steps = integer(fn, (extent + (lanes - 1) * overlaps) // lanes, scope.positions)
-        first, last, has_remainder = fn.constant(0), steps, fn.constant(0).eq(0)
-        if self._share and self._share[0] == variable:
-            _, task, tasks = self._share
-            first, last, has_remainder = steps * task / tasks, steps * (task + 1) / tasks, tasks.eq(task + 1)
+        if not (has_vector := dims.proves(extent, lanes)):
+            steps = (length < lanes).select(0, steps)
+        first, last, has_remainder = self._own_steps(variable, steps)
         with fn.loop(first * lanes, last * lanes, lanes) as position:
-            step(fn.intrinsic("smin", position, length - lanes) if overlaps else position, lanes)
-        if extent % lanes != 0 and not overlaps:
+            step(fn.intrinsic("smin", position, length - lanes) if overlaps else position, lanes, position)
+        if extent % lanes != 0 and not (overlaps and has_vector):
             with fn.when(has_remainder), fn.loop(steps * lanes, length) as position:
-                step(position, 1)
+                step(position, 1, position)
 
-    def _enter(self, scope: _Scope, hoisted: Iterable[Term], variable: Symbol, position: Reg, lanes: int) -> _Scope:
-        inner = _Scope({**scope.positions, variable: position}, {term: scope.values[term] for term in hoisted})
+    def _enter(self, scope: Scope, hoisted: Iterable[Term], variable: Symbol, position: Reg, lanes: int) -> Scope:
+        inner = Scope({**scope.positions, variable: position}, {term: scope.values[term] for term in hoisted})
         if lanes > 1:
             inner.vector, inner.lanes = variable, lanes
         elif scope.vector != variable:
@@ -115,7 +187,7 @@ class NestEmitter:
         return inner
 
     def _evaluate(
-        self, roots: Sequence[Term], scope: _Scope, following: tuple[Symbol, Sequence[Term]] | None = None
+        self, roots: Sequence[Term], scope: Scope, following: tuple[Symbol, Sequence[Term]] | None = None
     ) -> None:
         """Computes terms in waves: reductions that do not wait for one another share their loops."""
         needed: dict[Term, Sequence[Term]] = {}
@@ -142,12 +214,14 @@ class NestEmitter:
                 for term in group:
                     scope.values[term] = self._compute(term, scope)
 
-    def _reduce(self, group: list[Term], variable: Symbol, scope: _Scope, later: Sequence[Term]) -> None:
+    def _reduce(self, group: list[Term], variable: Symbol, scope: Scope, later: Sequence[Term]) -> None:
         fn, extent = self._fn, indexing.extent(variable)
         bodies, outer_lanes = [term.args[0] for term in group], scope.lanes_of(group[0])
         lanes = 1
         if outer_lanes == 1 and self._tuning.vectorises_reductions(group, variable):
             lanes = self._tuning.lanes(bodies, variable, self._vector_bytes, reducing=True)
+        if group[0].op == "flatnonzero":
+            lanes = Compaction.LANES
         states = [self._state(term, scope, lanes) for term in group]
         hoisted = _invariants(bodies, [variable])
         kept = {} if scope.lanes > 1 else self._rows_to_keep(bodies, later, variable, scope)
@@ -157,33 +231,50 @@ class NestEmitter:
             self._evaluate([*bodies, *kept], inner)
             for term, row in kept.items():
                 Place(row, term.dtype, position, lanes).store(inner.values[term])
-            for term, state in zip(group, states):
-                state.add(inner.values[term.args[0]], position + fn.vector(range(lanes), "i64"), fresh)
-                if term.address and not isinstance(state, Compaction):
-                    self._place(term, inner, outer_lanes).store(state.result())
+            self._accumulate(group, states, inner, lanes, fresh)
 
         length, whole = (integer(fn, dim, scope.positions) for dim in (extent, extent // lanes * lanes))
-        with fn.loop(0, whole, lanes) as position:
-            step(position, lanes)
-        overlaps = extent % lanes != 0 and dims.proves(extent, lanes)
-        if overlaps:
-            step(length - lanes, lanes, length - lanes + fn.vector(range(lanes), "i64") >= whole)
+        if folds := [state for state in states if isinstance(state, Fold) and state.must_settle]:
+            with fn.loop(0, whole, chain := LONGEST_FLOAT32_CHAIN * lanes) as first:
+                with fn.loop(first, fn.intrinsic("smin", first + chain, whole), lanes) as position:
+                    step(position, lanes)
+                for fold in folds:
+                    fold.settle()
+        else:
+            with fn.loop(0, whole, lanes) as position:
+                step(position, lanes)
+        # A short loop's last elements may have just been stored, and a vector that spans them would have to wait.
+        is_cheap = sum(costs.operation(term.op) for term in varying(bodies, variable)) < _WORTH_KEEPING
+        overlaps = dims.proves(extent, lanes) or not (is_cheap and dims.proves(_SHORT_LOOP, extent))
+        if extent % lanes != 0 and overlaps:
+            with fn.when((length > lanes) & (length > whole)):
+                step(length - lanes, lanes, _last_lanes(length - whole, lanes))
         for state in states if lanes > 1 else ():
             state.merge_lanes()
-        if extent % lanes != 0 and not overlaps:
-            with fn.loop(whole, length) as position:
+        if lanes > 1 and not dims.proves(extent, lanes):
+            with fn.loop(whole, (length < lanes).select(length, 0) if overlaps else length) as position:
                 step(position, 1)
         scope.values.update((term, state.result()) for term, state in zip(group, states))
         scope.rows.update(((term, variable), row) for term, row in kept.items())
 
-    def _state(self, term: Term, scope: _Scope, lanes: int) -> Fold | Search | Compaction:
+    def _accumulate(
+        self, group: Sequence[Term], states: Sequence[_State], scope: Scope, lanes: int, fresh: Reg | None = None
+    ) -> None:
+        self._evaluate([term.args[0] for term in group], scope)
+        for term, state in zip(group, states):
+            assert term.variable
+            state.add(scope.values[term.args[0]], scope.positions[term.variable], lanes, fresh)
+            if term.address and not isinstance(state, Compaction):
+                self._accesses.place(term, scope, scope.lanes_of(term)).store(state.result())
+
+    def _state(self, term: Term, scope: Scope, lanes: int) -> _State:
         if term.op == "flatnonzero" and term.address and term.address.buffer:
             size = integer(self._fn, term.address.offset, scope.positions)
             return Compaction(self._pointers[term.address.buffer], size)
         return (Search if term.op.startswith("arg") else Fold)(self._fn, term, scope.lanes_of(term) * lanes, lanes)
 
     def _rows_to_keep(
-        self, bodies: Sequence[Term], later: Sequence[Term], variable: Symbol, scope: _Scope
+        self, bodies: Sequence[Term], later: Sequence[Term], variable: Symbol, scope: Scope
     ) -> dict[Term, Reg]:
         if self._scratch is None or not later:
             return {}
@@ -196,40 +287,14 @@ class NestEmitter:
                     sum(_WORTH_KEEPING if part.variable else costs.operation(part.op) for part in parts)
                     >= _WORTH_KEEPING
                 ):
-                    rows[term] = self._scratch.at(integer(self._fn, self.scratch_bytes, scope.positions))
-                    self.scratch_bytes += (indexing.extent(variable) * term.dtype.itemsize + 63) // 64 * 64
+                    rows[term] = self._row(self._reserve(indexing.extent(variable), term.dtype), scope)
         return rows
 
-    def _compute(self, term: Term, scope: _Scope) -> Reg:
+    def _compute(self, term: Term, scope: Scope) -> Reg:
         if term.op == "constant":
             return arithmetic.literal(self._fn, term.detail, term.dtype)
         if term.op == "position":
-            return self._offset_by_lane(term, scope)
+            return self._accesses.offset_by_lane(term, scope)
         if term.op == "load":
-            return self._place(term, scope, scope.lanes_of(term)).load()
+            return self._accesses.load(term, scope)
         return arithmetic.compute(term, [scope.values[arg] for arg in term.args])
-
-    def _store(self, term: Term, scope: _Scope) -> None:
-        place, value = self._place(term, scope, scope.lanes), scope.values[term.args[0]]
-        place.store(arithmetic.apply(term.detail, term.dtype, [place.load(), value]) if term.detail else value)
-
-    def _symbols(self, term: Term, scope: _Scope) -> dict[Symbol, Reg]:
-        assert term.address
-        return {**scope.positions, **dict(zip(term.address.computed, (scope.values[t] for t in term.positions)))}
-
-    def _offset_by_lane(self, term: Term, scope: _Scope) -> Reg:
-        assert term.address
-        symbols = self._symbols(term, scope)
-        if scope.vector:
-            symbols[scope.vector] += self._fn.vector(range(scope.lanes), "i64")
-        return integer(self._fn, term.address.offset, symbols)
-
-    def _place(self, term: Term, scope: _Scope, lanes: int) -> Place:
-        assert term.address and term.address.buffer
-        base = self._pointers[term.address.buffer]
-        stride = term.stride(scope.vector) if scope.vector and lanes > 1 else 1
-        if stride is None:
-            return Place(base, term.dtype, self._offset_by_lane(term, scope), lanes)
-        symbols = self._symbols(term, scope)
-        step = stride if isinstance(stride, int) else integer(self._fn, stride, symbols)
-        return Place(base, term.dtype, integer(self._fn, term.address.offset, symbols), lanes, step)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 
-from tracer.backends.kernels import arithmetic, halves
-from tracer.backends.kernels.llvm import Function, Reg, Type
+from tracer.backends.kernels import division, halves
+from tracer.backends.kernels.conversions import register_type, small_to_double, small_to_integer
+from tracer.backends.kernels.llvm import CACHE_LINE, Function, Reg, Type
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Factor, Symbol
 from tracer.ir.graph import DType
 
 # Up to this stride, one wide load and a shuffle beat a load per lane.
-_WIDEST_SHUFFLE = 4
+WIDEST_SHUFFLE = 4
+_STREAMED_ALIGNMENT = 16
 
 
 def integer(fn: Function, dim: Dim, values: Mapping[Symbol, Reg]) -> Reg:
@@ -29,7 +31,7 @@ def integer(fn: Function, dim: Dim, values: Mapping[Symbol, Reg]) -> Reg:
             return _quotient_of_positions(left, right)
         if dims.proves(part.left, 0) and dims.proves(part.right, 1):
             return fn.binary("udiv", left, right)
-        return arithmetic.floor_divide(left, right)
+        return division.floor_divide(left, right)
 
     # Sorted, so that equal expressions give equal code.
     terms = sorted(dim.terms.items(), key=lambda term: [part.name for part in term[0]])
@@ -39,15 +41,12 @@ def integer(fn: Function, dim: Dim, values: Mapping[Symbol, Reg]) -> Reg:
 
 def _quotient_of_positions(dividend: Reg, divisor: Reg) -> Reg:
     """Vectors have no integer division. Positions in an array are far below 2**51, where that of floats is exact."""
-    shift = dividend.fn.constant(1.5 * 2**52, Type("double"))
-    a, b = (
-        (x + shift.bits()).convert("bitcast", "double") - shift for x in (dividend, divisor.eq(0).select(1, divisor))
-    )
-    return (a.fn.intrinsic("floor", a / b) + shift).bits() - shift.bits()
+    a, b = small_to_double(dividend), small_to_double(divisor.eq(0).select(1, divisor))
+    return small_to_integer(a.fn.intrinsic("floor", a / b))
 
 
 def stored_type(dtype: DType) -> str:
-    return "i8" if dtype.kind == "b" else "i16" if dtype == "float16" else arithmetic.register_type(dtype)
+    return "i8" if dtype.kind == "b" else "i16" if dtype == "float16" else register_type(dtype)
 
 
 def _decoded(raw: Reg, dtype: DType) -> Reg:
@@ -79,7 +78,7 @@ class Place:
 
     def load(self) -> Reg:
         step, lanes = self._step, self._lanes
-        if step and abs(step) <= _WIDEST_SHUFFLE:
+        if step and abs(step) <= WIDEST_SHUFFLE:
             lowest = self._pointer(0 if step > 0 else lanes - 1)
             raw = lowest.load(Type(self._scalar, abs(step) * (lanes - 1) + 1))
             return _decoded(raw if step == 1 else raw.shuffle(self._positions(step)), self._dtype)
@@ -87,6 +86,25 @@ class Place:
         for lane in range(lanes):
             raw = raw.with_lane(lane, self._pointer(lane).load(Type(self._scalar)))
         return _decoded(raw, self._dtype)
+
+    def lane(self, lane: int) -> Place:
+        return Place(self._pointer(lane), self._dtype)
+
+    def load_interleaved(self) -> list[Reg]:
+        """The elements here, and those at each of the places between them."""
+        assert self._step
+        raw, positions = (
+            self._pointer(0).load(Type(self._scalar, self._step * self._lanes)),
+            self._positions(self._step),
+        )
+        return [_decoded(raw.shuffle([n + shift for n in positions]), self._dtype) for shift in range(self._step)]
+
+    def store_interleaved(self, values: Sequence[Reg]) -> None:
+        lanes, parts = self._lanes, [_encoded(value.spread(self._lanes), self._dtype) for value in values]
+        while len(parts) > 2:
+            parts = [a.shuffle(range(2 * a.type.lanes), b) for a, b in zip(parts[::2], [*parts[1::2], parts[-1]])]
+        order = [part * lanes + lane for lane in range(lanes) for part in range(len(values))]
+        self._pointer(0).store(parts[0].shuffle(order, parts[1]))
 
     @property
     def is_strided(self) -> bool:
@@ -97,9 +115,16 @@ class Place:
         for lane in range(self._lanes):
             mask.lane(lane).select(self._pointer(lane), nowhere).store(raw.lane(lane))
 
-    def store(self, value: Reg) -> None:
-        raw = _encoded(value.spread(self._lanes), self._dtype)
-        if self._step == 1:
+    def store(self, value: Reg, is_streamed: Reg | None = None) -> None:
+        raw, fn = _encoded(value.spread(self._lanes), self._dtype), value.fn
+        if self._step == 1 and is_streamed is not None and raw.type.bits * self._lanes >= 8 * CACHE_LINE:
+            target = self._pointer(0)
+            is_streamed &= (target.convert("ptrtoint", "i64") & _STREAMED_ALIGNMENT - 1).eq(0)
+            with fn.when(is_streamed):
+                target.store_past_caches(raw, _STREAMED_ALIGNMENT)
+            with fn.when(~is_streamed):
+                target.store(raw)
+        elif self._step == 1:
             self._pointer(0).store(raw)
         elif self._step == -1:
             self._pointer(self._lanes - 1).store(raw.shuffle(self._positions(-1)))

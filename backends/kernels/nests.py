@@ -8,10 +8,12 @@ from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from tracer.backends.kernels import indexing
 from tracer.backends.kernels.fusion import REDUCING, SCANS, Stage
 from tracer.backends.kernels.indexing import VIEWS, Index
-from tracer.backends.kernels.terms import Address, Buffer, Nest, Term, Terms
+from tracer.backends.kernels.terms import Address, Buffer, Nest, Term, Terms, mask_bytes
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape, Symbol
 from tracer.ir.graph import BOOL, INT64, DType, Node, Value
@@ -21,6 +23,7 @@ from tracer.ir.primitives.reductions import combiner, identity
 # Asks for elements of other values, is sent their terms, and returns its own.
 _Recipe: TypeAlias = Generator[tuple[Value, Index], Term, Term]
 _MOST_PIECES, _LARGEST_COEFFICIENT = 64, 1 << 31
+_UINT64 = np.dtype(np.uint64)
 _POLYNOMIAL = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}
 
 
@@ -143,6 +146,25 @@ def _as_dim(term: Term) -> Dim | None:
     return offset if is_modest else None
 
 
+def _is_natural(term: Term) -> bool:
+    return term.op == "astype" and term.args[0].dtype.kind in "bu" and term.args[0].dtype.itemsize < 8
+
+
+def _largest(dtype: DType) -> int:
+    """Taken without its sign."""
+    return 1 if dtype == BOOL else 256 ** (dtype.itemsize if dtype.kind == "u" else 8) - 1
+
+
+def _narrower_for_sum(element: Term, length: Dim) -> DType | None:
+    """A dtype with more lanes that is sure to hold a sum of truths, or of small unsigned integers."""
+    if element.dtype.kind not in "iu" or not _is_natural(element):
+        return None
+    (given,) = element.args
+    least = mask_bytes(given) if given.dtype == BOOL else 1
+    most = dims.upper_bound(length) * _largest(given.dtype)
+    return next((np.dtype(f"u{n}") for n in (1, 2, 4) if least <= n < element.dtype.itemsize and most < 256**n), None)
+
+
 class _Composer:
     def __init__(self, stored: Mapping[Value, Buffer], cuttable: Sequence[Symbol]) -> None:
         self._stored, self._cuttable = stored, cuttable
@@ -255,6 +277,9 @@ class _Composer:
         self._reducing.append(variable)
         element = yield x, indexing.inserted(index, axis, variable.dim)
         self._reducing.pop()
+        if node.op == "sum" and (narrow := _narrower_for_sum(element, length)):
+            total = self._term("sum", narrow, self._term("astype", narrow, element.args[0]), variable=variable)
+            return self._term("astype", dtype, total)
         return self._term(node.op, dtype, element, variable=variable)
 
     def _picked(self, node: Node, index: Index) -> Generator[tuple[Value, Index], Term, Index]:
@@ -271,13 +296,15 @@ class _Composer:
                 continue
             negative = self._term("less", BOOL, given, self._number(0))
             wrapped = self._term("where", INT64, negative, self._term("add", INT64, given, self._number(size)), given)
-            picked.append(self._clamped(wrapped, size))
+            picked.append(self._clamped(given if _is_natural(given) else wrapped, size))
         return (*index[:axis], *picked, *index[axis + rank :])
 
     def _clamped(self, position: Term, size: Dim) -> Dim:
         """A computed position, kept inside its array whatever the data hold."""
-        position = self._term("minimum", INT64, position, self._number(size - 1))
-        position = self._term("maximum", INT64, position, self._number(0))
+        if position.op != "astype" or not dims.proves(size - 1, _largest(position.args[0].dtype)):
+            # Without its sign, a negative position is a huge one.
+            ends = (self._term("astype", _UINT64, end) for end in (position, self._number(dims.maximum(size - 1, 0))))
+            position = self._term("astype", INT64, self._term("minimum", _UINT64, *ends))
         symbol = indexing.computed_position(position.order, size)
         self._computed[symbol] = position
         return symbol.dim

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 
 from tracer.backends.kernels import independence, indexing, products
 from tracer.backends.kernels.abi import FAILED_CHECK, Api, Services, call_api, element_type, word
 from tracer.backends.kernels.costs import Sizes
+from tracer.backends.kernels.fourier import lines
 from tracer.backends.kernels.frames import Frame, failure
 from tracer.backends.kernels.fusion import CALLS_PYTHON
 from tracer.backends.kernels.llvm import I32, I64, PTR, VOID, Function, Module, Reg, Target, Variable
@@ -25,6 +27,7 @@ from tracer.backends.kernels.program import (
     Program,
     Statement,
     Swap,
+    Transform,
     buffers_of,
     flattened,
     symbols_of,
@@ -42,7 +45,11 @@ from tracer.ir.graph import INT64, DType, Node
 _INLINE_WORK, _WORK_BETWEEN_SIGNALS = 256, 1 << 28
 _SCALAR_COST, _GUESSED_STEPS = 4, 32
 _STEP_TASKS_PER_THREAD, _FEW_STEPS, _ROUND_STEPS = 32, 8, 16
-_MOST_INLINED_CALLS = 2
+_MOST_INLINED_CALLS, _LONGEST_RUN = 2, 1 << 14
+# In instructions. LLVM's time grows faster than the length of a function.
+_LONGEST_FUNCTION = 10_000
+# For code that only passes arguments on, once in a call.
+_GLUE = " optnone noinline"
 # The head of the table of a loop's tasks.
 _TASKS, _STATUS, _SERVICES, _CALLER, _HEAD = range(5)
 
@@ -61,7 +68,7 @@ class Code:
         self.products: set[DType] = set()
         self.marked: list[Nest | Action | Product] | None = [] if marks else None
         self.notes: dict[Node, LoopNote] = defaultdict(LoopNote)
-        self.tasks: dict[str, Function] = {}
+        self.tasks: dict[Hashable, Function] = {}
         self._tunings: dict[Nest, Tuning] = {}
         for number, step in enumerate(program.steps):
             if isinstance(step, Kernel):
@@ -78,6 +85,8 @@ class Code:
             return self.tuning(statement).work * (1 if statement.variables else _SCALAR_COST)
         if isinstance(statement, Product):
             return products.work(statement, self.sizes)
+        if isinstance(statement, Transform):
+            return lines.work(statement, self.sizes)
         if not isinstance(statement, Action):
             return 0
         node = statement.node
@@ -102,6 +111,7 @@ def _tensor_data(module: Module, is_output: bool) -> Function:
     if name not in module.functions:
         fn = module.define(name, PTR, [PTR, PTR, I64, PTR, I64, PTR])
         services, context, position, shape, rank, data = fn.args
+        fn.attributes += _GLUE
         if is_output:
             status = call_api(services, Api.KernelContext_GetOutput, context, position, shape, rank, data)
         else:
@@ -160,7 +170,7 @@ class _Emitter:
         for extent in extents:
             populated &= frame.integer(extent) > 0
         with fn.when(populated):
-            if not nest.variables or (tuning.work <= _INLINE_WORK and not dims.symbols(*extents)):
+            if self._is_inline(nest):
                 NestEmitter(fn, nest, tuning, {b: frame.pointer(b) for b in nest.buffers()}).emit(frame.symbols)
             else:
                 self._tasks.launch(nest, tuning)
@@ -169,6 +179,9 @@ class _Emitter:
         frame, fn, node = self._frame, self._fn, action.node
         if node.op == "matmul":
             self._multiply(action.operands)
+        elif isinstance(action, Transform):
+            with fn.when(lines.compute(action, frame, self._tasks, self._code.sizes), rarely=True):
+                self._python.call(action)
         elif node.op in CALLS_PYTHON:
             self._python.call(action)
         elif node.op == "assert":
@@ -182,6 +195,7 @@ class _Emitter:
                 with fn.when(taken):
                     self._block(block)
         elif node.op == "while":
+            fn.is_worth_optimizing |= self._is_light(action)
             with fn.repeat_while(lambda: frame.scalar(action.operands[0])):
                 self._block(action.blocks[0])
                 self.spend(action)
@@ -198,15 +212,42 @@ class _Emitter:
             with fn.loop(start, first, lanes) as index:
                 Lockstep(self._frame, self, loop, lanes).emit(index)
                 self.spend(loop)
-        with fn.loop(first, end) as self._frame.symbols[loop.node.attrs["defines"]]:
-            self._block(loop.blocks[0])
-            self.spend(loop)
+        index, is_light = loop.node.attrs["defines"], self._is_light(loop)
+        fn.is_worth_optimizing |= is_light and lanes == 1
+        if not is_light:
+            with fn.loop(first, end) as self._frame.symbols[index]:
+                self._block(loop.blocks[0])
+                self.spend(loop)
+            return
+        # With no call inside it, a loop can keep elements in registers.
+        with _in_runs(first, end, dims.upper_bound(loop.node.attrs["count"])) as (start, stop):
+            with fn.loop(start, stop) as self._frame.symbols[index]:
+                self._block(loop.blocks[0])
+            self.spend(loop, fn.intrinsic("smax", stop - start, 0))
 
-    def spend(self, loop: Action) -> None:
-        """Counts one step towards the next look for Ctrl-C."""
+    def _is_light(self, loop: Action) -> bool:
+        """Whether a step is a little code, with no loop and no call."""
+        for statement in flattened(loop.blocks[0]):
+            if isinstance(statement, Action):
+                is_plain = statement.node.op in ("assert", "bind", "cond")
+            else:
+                is_plain = (
+                    self._is_inline(statement) if isinstance(statement, Nest) else isinstance(statement, Allocate)
+                )
+            if not is_plain:
+                return False
+        return True
+
+    def _is_inline(self, nest: Nest) -> bool:
+        extents = map(indexing.extent, nest.variables)
+        is_small = self._code.tuning(nest).work <= _INLINE_WORK and not dims.symbols(*extents)
+        return not nest.variables or (is_small and self._fn.length < _LONGEST_FUNCTION)
+
+    def spend(self, loop: Action, steps: Reg | int = 1) -> None:
+        """Counts steps towards the next look for Ctrl-C."""
         fn, (body,) = self._fn, loop.blocks
         work = 1 + sum(self._code.work(statement, with_loops=False) for statement in body)
-        self._fuel.set(self._fuel.get() - min(int(work) * 4, _WORK_BETWEEN_SIGNALS))
+        self._fuel.set(self._fuel.get() - steps * min(int(work) * 4, _WORK_BETWEEN_SIGNALS))
         with fn.when(self._fuel.get() < 0, rarely=True):
             self._fuel.set(fn.constant(_WORK_BETWEEN_SIGNALS))
             self._look_for_signals()
@@ -242,6 +283,16 @@ class _Emitter:
     def _caller(self) -> Reg:
         """The thread that Python called from."""
         return self._fn.call("pthread_self", PTR)
+
+
+@contextmanager
+def _in_runs(first: Reg, end: Reg, most: float) -> Iterator[tuple[Reg, Reg]]:
+    """Cuts a range of `most` steps at the most into runs that take no long time."""
+    if most <= _LONGEST_RUN:
+        yield first, end
+        return
+    with first.fn.loop(first, end, _LONGEST_RUN) as start:
+        yield start, start + first.fn.intrinsic("smin", end - start, _LONGEST_RUN)
 
 
 def _report(table: Reg, status: Reg) -> None:
@@ -332,6 +383,7 @@ class _KernelEmitter(_Emitter):
     def _emit_entry(self) -> None:
         fn = self._code.module.define(self._name, PTR, [PTR, PTR], exported=True)
         services = fn.args[0]
+        fn.attributes += _GLUE
         status = self._frame.call_from(fn, *fn.args)
         let_threads_rest(services)
         if self._code.marked is not None:

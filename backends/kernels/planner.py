@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 from tracer.backends.kernels import fusion, indexing, tuning
-from tracer.backends.kernels.blocking import block_for_cache
+from tracer.backends.kernels.blocking import block_for_cache, in_pieces
 from tracer.backends.kernels.costs import Sizes
+from tracer.backends.kernels.fourier import plans
 from tracer.backends.kernels.fusion import Stage
 from tracer.backends.kernels.llvm import Target
 from tracer.backends.kernels.nests import build_nests, copy_nest
@@ -24,14 +25,17 @@ from tracer.backends.kernels.program import (
     Program,
     Statement,
     Swap,
+    Transform,
     buffers_of,
     flattened,
     symbols_of,
 )
-from tracer.backends.kernels.terms import Buffer, Nest, reachable
+from tracer.backends.kernels.splitting import without_divisions
+from tracer.backends.kernels.terms import Address, Buffer, Nest, reachable
 from tracer.ir import dims
-from tracer.ir.dims import Dim, Shape, Symbol
-from tracer.ir.graph import Graph, Node, Value
+from tracer.ir.dims import Shape, Symbol
+from tracer.ir.graph import Array, Graph, Node, Value
+from tracer.ir.passes.footprints import apart, window_box
 from tracer.ir.primitives import has_effect
 
 # Buffers, and the value that each holds.
@@ -45,7 +49,7 @@ def plan(
     graph: Graph, sizes: Sizes, target: Target, strides: Mapping[int, Shape], donated: Mapping[int, int]
 ) -> Program:
     """`strides` describes the inputs that are not in C order. `donated` maps an input to the output that it becomes."""
-    return _Planner(sizes, target).program(prepare(graph, sizes), strides, donated)
+    return _Planner(sizes, target).program(prepare(graph, sizes, donated), strides, donated)
 
 
 class _Planner:
@@ -55,12 +59,14 @@ class _Planner:
         self._steps: list[Kernel | MatrixProduct] = []
         self._summary: list[Stage | Node] = []
         self._donated: set[Buffer] = set()
+        self._constants: dict[Buffer, Array] = {}
+        self._tables: dict[plans.Plan, list[Buffer]] = {}
 
     def program(self, graph: Graph, strides: Mapping[int, Shape], donated: Mapping[int, int]) -> Program:
         inputs = [Buffer(x.dtype, x.shape, strides.get(position, ())) for position, x in enumerate(graph.inputs)]
         self._stored.update(zip(graph.inputs, inputs))
         self._donated = {inputs[position] for position in donated}
-        constants = {}
+        constants = self._constants
         for node in graph.walk():
             if node.op == "constant" and node.output.shape:
                 buffer = self._stored[node.output] = Buffer(node.output.dtype, node.output.shape)
@@ -129,7 +135,7 @@ class _Planner:
         tells where results are wanted in the end.
         """
         block: list[Statement] = []
-        steps, last_read = fusion.fuse(graph, self._sizes, self._is_own_product)
+        steps, last_read = fusion.fuse(graph, self._sizes, self._is_own_product, self._stored)
         # A call that fails runs again in Python, so it must find its arguments as they were.
         fallible = [position for position, step in steps if is_top and isinstance(step, Node) and has_effect(step)]
         # A stack cannot pass from one kernel to the next.
@@ -181,7 +187,7 @@ class _Planner:
         return target
 
     def _run(self, block: list[Statement], nests: list[Nest]) -> None:
-        for nest in nests:
+        for nest in map(without_divisions, nests):
             if all(variable.high != -1 for variable in nest.variables):
                 for packed, packing in tuning.pack_operands(nest, self._sizes):
                     block += [Allocate(packed), packing]
@@ -277,8 +283,17 @@ class _Planner:
             held = [self._held(block, value) for value in node.inputs]
             operands = [buffer if buffer.is_dense else self._copied(block, buffer) for buffer in held]
             results = [self._new(block, value) for value in node.outputs]
-            block.append(Action(node, operands + results))
+            block.append(self._routine(node, operands + results))
         self._stored.update(zip(node.outputs, results))
+
+    def _routine(self, node: Node, operands: list[Buffer]) -> Action:
+        if not (plan := plans.plan_for(node, self._target.vector_bytes)):
+            return Action(node, operands)
+        if plan not in self._tables:
+            tables = {Buffer(table.dtype, table.shape): table for table in plans.tables(plan)}
+            self._tables[plan] = list(tables)
+            self._constants |= tables
+        return Transform(node, operands + self._tables[plan], plan=plan)
 
     def _branch(self, block: list[Statement], node: Node, spare: _Owned) -> list[Buffer]:
         condition = self._held(block, node.inputs[0])
@@ -295,25 +310,31 @@ class _Planner:
 
     def _loop(self, block: list[Statement], node: Node, spare: _Owned) -> list[Buffer]:
         (region,) = node.regions
-        captured = node.reads()[len(node.inputs) :]
-        shared = {self._stored.get(value) for x in captured for value in fusion.view_chain(x)}
+        shared = {self._stored.get(fusion.view_chain(x, self._stored)[-1]) for x in fusion.captured(node)}
         carried: list[Buffer] = []
+        offered: set[Buffer] = set()
         starts = [None] * (node.op == "while") + [*region.inputs]
         for value, start, end in zip(node.inputs, starts, region.outputs):
             buffer = self._held(block, value)
             swaps = self._sizes(value.size) >= _FEWEST_SWAPPED and start not in _updated_from(end)
             free = value not in self._stored or (buffer in spare and buffer not in (*carried, *shared) and not swaps)
             carried.append(buffer if free else self._copied(block, buffer))
-            carried[-1].is_swapped |= swaps
+            if swaps:
+                carried[-1].is_swapped = True
+                offered.add(carried[-1])
         state = carried[1:] if node.op == "while" else carried
         self._stored.update(zip(region.inputs, state))
         homes = {end: home for end, home in zip(region.outputs, carried) if self._sizes(end.size) >= _FEWEST_SWAPPED}
         body = self._block(region, dict(zip(state, region.inputs)), homes)
         self._carry_on(body, [self._held(body, value) for value in region.outputs], carried)
+        traded = {buffer for statement in body if isinstance(statement, Swap) for buffer in statement.operands}
+        for buffer in offered - traded:
+            buffer.is_swapped = False
+        loop = Action(node, carried[:1] if node.op == "while" else [], [body])
+        block += in_pieces(loop, self._sizes) or [loop]
         block_for_cache(body)
-        block.append(Action(node, carried[:1] if node.op == "while" else [], [body]))
         # A result may become a tensor of onnxruntime's, whose memory is not ours to trade.
-        return [self._copied(block, buffer) if buffer.is_swapped else buffer for buffer in state]
+        return [self._copied(block, buffer) if buffer in traded else buffer for buffer in state]
 
     def _carry_on(self, body: list[Statement], ends: list[Buffer], carried: list[Buffer]) -> None:
         own = {statement.buffer for statement in body if isinstance(statement, Allocate)}
@@ -357,17 +378,20 @@ def _reads_what_it_writes(nests: list[Nest], node: Node, base: Buffer) -> bool:
         return any(load.buffer is base and not dims.proves(node.attrs["start"] - 1, load.offset) for load in loads)
     if len(nests) == 1 and not nests[0].variables:
         return False
-    spans = zip(node.attrs["starts"], node.attrs["steps"], node.inputs[1].shape)
-    corners = [(start, start + step * (count - 1))[:: 1 if step > 0 else -1] for start, step, count in spans]
-    first, last = (dims.dot((corner[end] for corner in corners), base.strides) for end in (0, 1))
+    window = window_box(node)
+    first, last = (dims.dot((corner[end] for corner in window), base.strides) for end in (0, 1))
 
-    def is_apart(offset: Dim) -> bool:
-        return dims.proves(first - 1, offset) or dims.proves(offset, last + 1)
+    def is_apart(address: Address) -> bool:
+        # The offset may tell where a reshape has blurred the axes.
+        place = address.offset, *(address.element or ())
+        return apart(((first, last), *window), tuple(zip(place, place)))
 
     return _reads_other_elements(nests, base, is_apart)
 
 
-def _reads_other_elements(nests: list[Nest], buffer: Buffer, is_apart: Callable[[Dim], bool] = lambda _: False) -> bool:
+def _reads_other_elements(
+    nests: list[Nest], buffer: Buffer, is_apart: Callable[[Address], bool] = lambda _: False
+) -> bool:
     """Whether an iteration loads an element of `buffer` that another may store."""
     for nest in nests:
         reduced = set(reachable(term for term in nest.terms if term.variable))
@@ -378,7 +402,7 @@ def _reads_other_elements(nests: list[Nest], buffer: Buffer, is_apart: Callable[
                 address
                 and address.buffer is buffer
                 and (address[:3] not in stored or term in reduced)
-                and not is_apart(address.offset)
+                and not is_apart(address)
             ):
                 return True
     return False

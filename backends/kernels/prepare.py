@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Container
+
 import numpy as np
 
-from tracer.backends.kernels import indexing
+from tracer.backends.kernels import indexing, small_routines
 from tracer.backends.kernels.costs import Sizes
+from tracer.backends.kernels.fission import split_loops
+from tracer.backends.kernels.recurrences import carry_recurrences
+from tracer.backends.kernels.unrolling import unroll_accumulations
 from tracer.backends.kernels.windows import expand_windows
+from tracer.backends.kernels.writes import tidy_writes
 from tracer.ir import dims
 from tracer.ir.graph import INT64, Graph, Node, Value
 from tracer.ir.passes.dead_code import sweep
@@ -18,22 +25,28 @@ _REDUCTIONS = family("reduction")
 _FLOAT16, _FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
 # Multiplications per matrix below which a call into onnxruntime costs more than it saves.
 _SMALLEST_MATMUL = 4096
-_ROW_BLOCK = 2048
-_COLUMN_BLOCK_BYTES, _FEWEST_BLOCK_ROWS = 1 << 15, 10
-_MOST_PARTS = 32
+_ROW_BLOCK, _LONG_SEARCH = 2048, 1 << 16
+# A block of rows is as long as a float32 sum may be, unless it would not fit the cache.
+_BLOCK_ROWS, _FEWEST_BLOCK_ROWS, _COLUMN_BLOCK_BYTES = 128, 16, 1 << 21
+_WIDE_ROW_BYTES, _MOST_PARTS = 1024, 32
 # From this many elements on, a matrix times a vector waits for memory.
 _VAST, _LONG_ROW, _STREAMS = 1 << 18, 128, 4
+_NARROW, _DEEP_BLOCKS, _SHALLOWEST_BLOCK = 100, 16, 256
 FEW_RESULTS = 16
 
 
-def prepare(graph: Graph, sizes: Sizes) -> Graph:
+def prepare(graph: Graph, sizes: Sizes, donated: Container[int]) -> Graph:
     rules = Rules()
     rules.on()(_fill_empty)
     rules.on("concatenate")(_drop_empty_parts)
     rules.on("concatenate")(_write_parts_one_by_one)
+    if any(node.op == "gather" for node in graph.walk()):
+        rules.on("constant")(_restore_ranges)
     rules.on("flatnonzero")(_count_first)
     rules.on("sum", "prod", "matmul")(_accumulate_halves_in_float32)
     rules.on(*_REDUCTIONS)(_reduce_axis_by_axis)
+    rules.on(*_REDUCTIONS)(_reduce_part_by_part)
+    small_routines.add_rules(rules)
     rules.on("matmul")(_join_stack_to_rows)
 
     @rules.on("matmul")
@@ -44,7 +57,8 @@ def prepare(graph: Graph, sizes: Sizes) -> Graph:
         is_short = inner <= 4 or (indexing.is_short_reduction(inner) and min(rows, columns) <= 8)
         large = min(rows, columns) > 1 and not is_short and rows * inner * columns >= _SMALLEST_MATMUL
         if large and left.dtype.kind == "f":
-            return None
+            is_deep = left.ndim == 2 and max(rows, columns) < _NARROW and inner >= _DEEP_BLOCKS * _SHALLOWEST_BLOCK
+            return _multiply_in_blocks(b, left, right) if is_deep else None
         terms = _products(b, left, right)
         is_vast = terms.ndim == 3 and min(rows, columns) == 1 and rows * inner * columns >= _VAST and inner >= _LONG_ROW
         if is_vast and _memory_order(terms)[-1] == 1 and max(rows, columns) >= FEW_RESULTS * _STREAMS:
@@ -57,10 +71,40 @@ def prepare(graph: Graph, sizes: Sizes) -> Graph:
     def reduce_in_blocks(b: Rewriter, node: Node) -> Value | None:
         return _reduce_in_blocks(b, node, sizes)
 
-    return _unbind(sweep(rewrite(expand_windows(graph, sizes), rules)))
+    @rules.on("argmax", "argmin")
+    def search_in_blocks(b: Rewriter, node: Node) -> Value | None:
+        return (
+            _search_in_blocks(b, node)
+            if node.inputs[0].ndim == 1 and sizes(node.inputs[0].size) >= _LONG_SEARCH
+            else None
+        )
+
+    graph = _unbind(sweep(rewrite(expand_windows(unroll_accumulations(graph, sizes), sizes), rules)))
+    carry_recurrences(graph)
+    split_loops(graph, sizes)
+    tidy_writes(sweep(graph), sizes, {value for position, value in enumerate(graph.inputs) if position not in donated})
+    return sweep(graph)
+
+
+def _search_in_blocks(b: Rewriter, node: Node) -> Value:
+    """The extreme of each block is cheaper to find than its position, and takes threads. One block is searched."""
+    (x,), extreme = node.inputs, node.op.removeprefix("arg")
+    count, width = x.size // _ROW_BLOCK, dims.minimum(x.size, _ROW_BLOCK)
+    blocks = b.reshape(b.slice_axis(x, 0, 0, count * _ROW_BLOCK), (count, _ROW_BLOCK))
+    extremes = b.emit("copy", b.node(extreme, blocks, axes=(1,)).output)
+    if x.size % _ROW_BLOCK != 0:
+        tail = b.node(extreme, b.slice_axis(x, 0, count * _ROW_BLOCK, x.size % _ROW_BLOCK), axes=(0,)).output
+        extremes = b.emit("concatenate", extremes, b.reshape(tail, (1,)), axis=0)
+    start = b.emit("multiply", b.node(node.op, extremes, axis=0).output, b.size(_ROW_BLOCK))
+    start = b.emit("minimum", start, b.size(x.size - width))
+    block = b.emit("gather", x, b.emit("add", start, b.emit("arange", size=width)), axis=0)
+    return b.emit("add", start, b.node(node.op, block, axis=0).output)
 
 
 def _fill_empty(b: Rewriter, node: Node) -> Value | None:
+    if node.op == "push" and 0 in node.inputs[1].shape:
+        # Nothing reads what lies past a stack's end.
+        return node.inputs[0]
     if (
         len(node.outputs) != 1
         or node.regions
@@ -96,6 +140,22 @@ def _write_parts_one_by_one(b: Rewriter, node: Node) -> Value | None:
     return result
 
 
+def _restore_ranges(b: Rewriter, node: Node) -> Value | None:
+    """Indices that were folded into a table are gathered one by one, where the range that they came from is a slice."""
+    table = node.attrs["value"]
+    if table.dtype != INT64 or table.size < 2 or not -(2**31) < table.min() <= table.max() < 2**31:
+        return None
+    steps = {axis: np.diff(table, axis=axis) for axis, size in enumerate(table.shape) if size > 1}
+    if any(map(np.ptp, steps.values())):
+        return None
+    total = b.broadcast_to(b.constant(table.flat[0]), table.shape)
+    for axis, step in steps.items():
+        line = b.emit("multiply", b.emit("arange", size=table.shape[axis]), b.constant(step.flat[0]))
+        line = b.reshape(line, indexing.replaced((1,) * table.ndim, axis, table.shape[axis]))
+        total = b.emit("add", total, b.broadcast_to(line, table.shape))
+    return total
+
+
 def _count_first(b: Rewriter, node: Node) -> Value:
     """The positions need room, so their number has to be known before them."""
     (mask,) = node.inputs
@@ -117,6 +177,19 @@ def _products(b: Rewriter, left: Value, right: Value) -> Value:
     rows = b.broadcast_to(b.reshape(left, (*left.shape, 1)), shape)
     columns = b.broadcast_to(b.reshape(right, (*right.shape[:-2], 1, *right.shape[-2:])), shape)
     return b.emit("multiply", rows, columns)
+
+
+def _multiply_in_blocks(b: Rewriter, left: Value, right: Value) -> Value:
+    """A small result of a long inner axis has too few tiles for the threads, so they share that axis."""
+    (rows, inner), columns = left.shape, right.shape[1]
+    depth, rest = inner // _DEEP_BLOCKS, inner % _DEEP_BLOCKS
+    lefts = b.reshape(b.slice_axis(left, 1, 0, inner - rest), (rows, _DEEP_BLOCKS, depth))
+    rights = b.reshape(b.slice_axis(right, 0, 0, inner - rest), (_DEEP_BLOCKS, depth, columns))
+    total = b.emit("sum", b.node("matmul", b.transpose(lefts, (1, 0, 2)), rights).output, axes=(0,))
+    if rest == 0:
+        return total
+    tail = _products(b, b.slice_axis(left, 1, inner - rest, rest), b.slice_axis(right, 0, inner - rest, rest))
+    return b.emit("add", total, b.node("sum", tail, axes=(1,)).output)
 
 
 def _sum_rows_in_groups(b: Rewriter, terms: Value) -> Value:
@@ -171,6 +244,16 @@ def _reduce_axis_by_axis(b: Rewriter, node: Node) -> Value | None:
     return x
 
 
+def _reduce_part_by_part(b: Rewriter, node: Node) -> Value | None:
+    """`np.stack(parts).max(0)` needs no stack."""
+    (x,), (axis,) = node.inputs, node.attrs["axes"]
+    stack = x.made_by("concatenate")
+    if not stack or stack.attrs["axis"] != axis or indexing.is_short_reduction(x.shape[axis]):
+        return None
+    parts = (b.emit(node.op, part, axes=(axis,)) for part in stack.inputs)
+    return functools.reduce(functools.partial(b.emit, combiner(node.op, x.dtype)), parts)
+
+
 def _memory_order(value: Value) -> list[int]:
     """The axes of `value` that are longer than 1, outermost first, as the array that it is mainly read from lies."""
     places = {axis: axis for axis, size in enumerate(value.shape) if size != 1}
@@ -206,7 +289,10 @@ def _reduce_in_blocks(b: Rewriter, node: Node, sizes: Sizes) -> Value | None:
         return None
     row = sizes(dims.product(x.shape[later] for later in order[order.index(axis) + 1 :]))
     by_columns = row > 4
-    block = max(_FEWEST_BLOCK_ROWS, _COLUMN_BLOCK_BYTES // (row * x.dtype.itemsize)) if by_columns else _ROW_BLOCK
+    rows = min(_BLOCK_ROWS, max(_FEWEST_BLOCK_ROWS, _COLUMN_BLOCK_BYTES // (row * x.dtype.itemsize)))
+    if row * x.dtype.itemsize >= _WIDE_ROW_BYTES:
+        rows = min(rows, max(_FEWEST_BLOCK_ROWS, sizes(length) // FEW_RESULTS))
+    block = rows if by_columns else _ROW_BLOCK
     # A symbolic length may grow, and a long row needs its blocks for accuracy.
     may_grow = not by_columns and dims.as_symbol(length) and sizes(node.output.size) < FEW_RESULTS
     if sizes(length) <= 2 * block and not may_grow:

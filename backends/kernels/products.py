@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tracer.backends.kernels import indexing
-from tracer.backends.kernels.abi import word
-from tracer.backends.kernels.arithmetic import register_type
+from tracer.backends.kernels.abi import Services, word
+from tracer.backends.kernels.conversions import register_type
 from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.frames import Frame
-from tracer.backends.kernels.llvm import I32, I64, VOID, Function, Reg, Type, Variable
+from tracer.backends.kernels.llvm import I32, I64, VOID, Function, Reg, Type, Variable, transposed
 from tracer.backends.kernels.memory import integer
 from tracer.backends.kernels.program import Matrices, Product, buffers_of, symbols_of
 from tracer.backends.kernels.tasks import Closure, Tasks
@@ -25,13 +25,14 @@ from tracer.ir.dims import Dim, Symbol
 _MOST_UNPACKED_ROWS = 24
 # The right operand goes by in blocks: shallow and wide as it streams from memory, or copied to fit the cache.
 _STREAMED_DEPTH, _STREAMED_BYTES = 16, 4096
-_PACKED_DEPTH, _PACKED_BYTES = 512, 512
+_PACKED_DEPTH, _PACKED_BYTES, _PACKED_ROWS = 512, 512, 8
 # Rows this many bytes apart compete for the same few lines of the cache.
 _CACHE_WAY, _TURNED = 4096, 4
 # A transposed left operand whose columns are this many bytes apart is copied, if this many panels share the copy.
 _FAR_APART, _FEWEST_SHARING = 512, 4
 _FEWEST_MIRRORED, _MIRRORED_BAND = 100, 8
 _REGISTERS, _UNROLLED = 16, 4
+_FEWEST_PANELS, _FEWEST_TILES = 4, 32
 
 
 class _Tiling(NamedTuple):
@@ -114,20 +115,23 @@ class _Emitter:
     def _at(self, origin: Reg, x: Matrices, row: Reg | int, column: Reg | int) -> Reg:
         return origin.at(self._integer(x.strides[-2]) * row + self._integer(x.strides[-1]) * column, self._scalar)
 
-    def emit(self, task: Reg, tasks: Reg) -> None:
+    def emit(self, task: Reg, tasks: Reg, threads: Reg) -> None:
         fn, product, tiling = self._fn, self._product, self._tiling
         batch = product.shape[:-3]
         matrices = self._integer(dims.product(batch))
         panels, tiles = _ceiling(self._columns, tiling.columns), _ceiling(self._rows, tiling.rows)
-        # Cut across the columns as the cache needs, and then as the threads do. Packing is repeated for each band.
-        wanted, blocks = _ceiling(tasks, matrices), _ceiling(panels, self._most_panels)
+        # Cut across the columns as the cache needs, and then as the tasks do. A band of rows repeats the packing, and
+        # a block of columns reads the left operand again, so only to occupy every thread may either be small.
+        wanted, least = _ceiling(tasks, matrices), _ceiling(fn.intrinsic("smin", threads, tasks), matrices)
+        blocks, bands = _ceiling(panels, self._most_panels), fn.constant(1)
         if tiling.is_packed:
-            is_even = fn.binary("urem", blocks * matrices, tasks).eq(0)
-            bands = fn.intrinsic("smin", is_even.select(1, wanted), tiles)
-            bands = (blocks > wanted).select(1, bands)
+            blocks = fn.intrinsic("smax", blocks, fn.intrinsic("smin", wanted, panels / _FEWEST_PANELS))
+            tall = fn.intrinsic("smin", _ceiling(wanted, blocks), tiles / _FEWEST_TILES)
+            bands = fn.intrinsic("smin", _ceiling(fn.intrinsic("smax", tall, 1), least) * least, tiles)
+            bands = ((blocks >= least) & (tall < 2)).select(1, bands)
         else:
-            bands = fn.constant(1)
-        blocks = fn.intrinsic("smin", bands.eq(1).select(_ceiling(blocks, wanted) * wanted, blocks), panels)
+            least = wanted
+        blocks = fn.intrinsic("smin", bands.eq(1).select(_ceiling(blocks, least) * least, blocks), panels)
         pieces = matrices * bands * blocks
         with fn.loop(pieces * task / tasks, pieces * (task + 1) / tasks) as piece:
             rest, block = piece / blocks, fn.binary("urem", piece, blocks)
@@ -153,8 +157,11 @@ class _Emitter:
         with fn.loop(0, fn.intrinsic("smax", self._inner, 1), self._depth) as start:
             depth = fn.intrinsic("smin", self._inner - start, self._depth)
             if tiling.is_packed:
-                with fn.loop(*panels) as panel:
-                    self._pack(packed(panel), start, depth, panel * width)
+                # A few rows at a time across all panels, since memory is slow to follow a column.
+                height = _PACKED_ROWS if self._product.right.strides[-1] == 1 else self._depth
+                with fn.loop(0, depth, height) as row, fn.loop(*panels) as panel:
+                    target = packed(panel).at(row * width, self._scalar)
+                    self._pack(target, start + row, fn.intrinsic("smin", depth - row, height), panel * width)
                 with fn.loop(*tiles) as tile:
                     top = tile * tiling.rows
                     if tiling.packs_left:
@@ -209,13 +216,9 @@ class _Emitter:
         fn, right, width = self._fn, self._product.right, self._tiling.columns
         side = min(_TURNED, self._tiling.lanes)
         done = self._is_whole(column).select(depth & -side, 0)
-        zips = [[n // 2 + half + n % 2 * side for n in range(side)] for half in (0, side // 2)]
         with fn.loop(0, width, side) as j, fn.loop(0, done, side) as k:
             lines = [self._at(self._right, right, start + k, column + j + n) for n in range(side)]
-            square = [line.load(Type(self._scalar, side)) for line in lines]
-            for _ in range(side.bit_length() - 1):
-                square = [a.shuffle(order, b) for a, b in zip(square, square[side // 2 :]) for order in zips]
-            for n, line in enumerate(square):
+            for n, line in enumerate(transposed([line.load(Type(self._scalar, side)) for line in lines])):
                 target.at((k + n) * width + j, self._scalar).store(line)
         return done
 
@@ -297,14 +300,20 @@ def _prefetch(address: Reg) -> None:
 def multiply(product: Product, frame: Frame, tasks: Tasks, sizes: Sizes) -> None:
     lanes = frame.fn.module.target.vector_bytes // product.result.buffer.dtype.itemsize
     product = _oriented(product, sizes, lanes)
-    task, closure = tasks.define(), Closure(buffers_of(product), sorted(symbols_of(product), key=str), 1)
-    table, number = task.args
-    emitter = _Emitter(task, product, _tiling(product, sizes, lanes), closure.pointers(table), closure.sizes(table))
-    emitter.emit(number, word(table, 0, I64))
+    closure, places = Closure(buffers_of(product), sorted(symbols_of(product), key=str), 2), product.operands
+
+    def define() -> Function:
+        table, number = (task := tasks.define()).args
+        emitter = _Emitter(task, product, _tiling(product, sizes, lanes), closure.pointers(table), closure.sizes(table))
+        emitter.emit(number, word(table, 0, I64), word(table, 1, I64))
+        return tasks.finished(task)
+
+    layouts = ((places.index(x.buffer), x.offset, x.strides) for x in (product.left, product.right, product.result))
+    task = tasks.once((product.result.buffer.dtype, product.shape, *layouts), define)
     elements = frame.integer(product.result.buffer.size)
     with frame.fn.when(elements > 0):
         count = tasks.count(work(product, sizes), product.shape, elements, per_thread=4)
-        tasks.run(tasks.finished(task), closure.table(frame, count), count)
+        tasks.run(task, closure.table(frame, count, word(frame.services, Services.THREADS, I64)), count)
     if _is_symmetric(product):
         _mirror(frame, product.result, frame.integer(product.shape[-1]))
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+from tracer.backends.kernels.fourier.plans import Plan
 from tracer.backends.kernels.fusion import Stage
 from tracer.backends.kernels.terms import Buffer, Nest
 from tracer.ir import dims
@@ -28,6 +29,13 @@ class Action:
     node: Node
     operands: list[Buffer]
     blocks: list[list[Statement]] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Transform(Action):
+    """An FFT by generated code. Its last two operands are the plan's tables."""
+
+    plan: Plan = field(kw_only=True)
 
 
 @dataclass(eq=False)

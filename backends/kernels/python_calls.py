@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tracer.backends.kernels.abi import word
-from tracer.backends.kernels.arithmetic import register_type
+from tracer.backends.kernels.conversions import register_type
 from tracer.backends.kernels.frames import Frame
 from tracer.backends.kernels.llvm import I32, I64, PTR, VOID, Function, Reg, Type, Variable
 from tracer.backends.kernels.memory import Place

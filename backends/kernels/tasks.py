@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from tracer.backends.kernels import indexing
 from tracer.backends.kernels.abi import POOL_RESTING, Services, word
@@ -16,7 +16,7 @@ from tracer.ir.dims import Dim, Symbol
 
 # Amounts of work, in the units of `costs`: what pays for handing a task to a thread that spins, and what a kernel
 # does before it wakes those that sleep.
-TASK_WORK, WAKING_WORK = 40_000, 1_000_000
+TASK_WORK, WAKING_WORK = 40_000, 400_000
 _TASKS_PER_THREAD = 8
 _DOUBLE = Type("double")
 
@@ -41,7 +41,7 @@ class Closure:
 class Tasks:
     """`known` holds the module's tasks by their code: the layers of a network repeat theirs, and one copy serves."""
 
-    def __init__(self, frame: Frame, sizes: Sizes, known: dict[str, Function]) -> None:
+    def __init__(self, frame: Frame, sizes: Sizes, known: dict[Hashable, Function]) -> None:
         self._frame, self._sizes, self._known = frame, sizes, known
         self._spent = Variable(frame.fn.constant(0, _DOUBLE))
 
@@ -58,6 +58,12 @@ class Tasks:
         if first is not task:
             del task.module.functions[task.name]
         return first
+
+    def once(self, kind: Hashable, define: Callable[[], Function]) -> Function:
+        """For a task whose code is known to be the same before it is written."""
+        if kind not in self._known:
+            self._known[kind] = define()
+        return self._known[kind]
 
     def count(self, work: float, extents: Sequence[Dim], most: Reg, per_thread: int = _TASKS_PER_THREAD) -> Reg:
         """How many tasks to make. `work` is an estimate for typical `extents`, and is scaled to those of this run."""
@@ -94,11 +100,13 @@ class Tasks:
         tasks, scratch, scratch_stride = word(table, 0, I64), word(table, 1), word(table, 2, I64)
         emitter = NestEmitter(task, nest, tuning, closure.pointers(table), scratch.at(number * scratch_stride))
         emitter.emit(closure.sizes(table), (variable, number, tasks) if variable else None)
-        loops = dict.fromkeys([*nest.variables, *(term.variable for term in nest.terms if term.variable)])
-        extents: Mapping[Symbol, Dim] = {loop: indexing.extent(loop) for loop in loops}
+        extents: Mapping[Symbol, Dim] = {loop: indexing.extent(loop) for loop in nest.all_variables}
         count, work = fn.constant(1), tuning.work + tuning.traffic
         if variable and (work >= 2 * TASK_WORK or not all(isinstance(n, int) for n in extents.values())):
-            count = self.count(work, list(extents.values()), frame.integer(extents[variable]))
+            # Memory is slow to give short pieces of many rows.
+            cuts_rows = variable == nest.variables[-1] and (len(nest.variables) > 1 or tuning.long_columns(1))
+            per_thread = 1 if cuts_rows else _TASKS_PER_THREAD
+            count = self.count(work, list(extents.values()), frame.integer(extents[variable]), per_thread)
         stride = frame.integer(emitter.scratch_bytes)
         memory = fn.constant(0, PTR) if emitter.scratch_bytes == 0 else frame.scratch(count * stride)
         self.run(self.finished(task), closure.table(frame, count, memory, stride), count)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tracer.backends.kernels import indexing
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape, Symbol
-from tracer.ir.graph import DType
+from tracer.ir.graph import BOOL, DType
 
 
 @dataclass(eq=False)
@@ -123,6 +123,11 @@ def reachable(roots: Iterable[Term], descend: Callable[[Term], bool] = lambda te
     return sorted(found, key=lambda term: term.order)
 
 
+def mask_bytes(truth: Term) -> int:
+    """The width of the lanes in which a vector of truths comes about: that of what was compared."""
+    return max(term.dtype.itemsize for term in reachable([truth], lambda term: term.dtype == BOOL and not term.address))
+
+
 @dataclass(eq=False)
 class Nest:
     """Loops over `variables`, outermost first, around stores or a scan."""
@@ -135,6 +140,27 @@ class Nest:
     def __post_init__(self) -> None:
         self.terms = reachable(self.roots)
 
+    def substituted(self, variables: list[Symbol], *copies: Mapping[Symbol, Dim]) -> Nest:
+        """Loops over other variables, with a copy of the body for each way to spell the old ones in those."""
+        make, roots = Terms(), []
+        for moved in copies:
+            new: dict[Term, Term] = {}
+            for term in self.terms:
+                if address := term.address:
+                    element = address.element and tuple(dims.substitute(i, moved) for i in address.element)
+                    address = address._replace(offset=dims.substitute(address.offset, moved), element=element)
+                args = (new[arg] for arg in term.args)
+                new[term] = make(
+                    term.op, term.dtype, *args, detail=term.detail, address=address, variable=term.variable
+                )
+            roots += [new[root] for root in self.roots]
+        return Nest(variables, roots, self.origin)
+
+    @property
+    def all_variables(self) -> list[Symbol]:
+        """Its own, and those of its reductions."""
+        return list(dict.fromkeys([*self.variables, *(term.variable for term in self.terms if term.variable)]))
+
     def buffers(self, *ops: str) -> list[Buffer]:
         """The buffers that terms of the given kinds, or of any kind, address."""
         addresses = (term.address for term in self.terms if not ops or term.op in ops)
@@ -142,7 +168,7 @@ class Nest:
 
     def symbols(self) -> list[Symbol]:
         """The sizes that it needs from outside."""
-        extents = [indexing.extent(v) for v in (*self.variables, *(t.variable for t in self.terms if t.variable))]
+        extents = [indexing.extent(v) for v in self.all_variables]
         found = dims.symbols(*extents, *(term.address.offset for term in self.terms if term.address))
         return sorted(filter(indexing.is_size, found), key=str)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import math
-import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from tracer.backends.errors import ModelError
+from tracer.backends.errors import ModelError, RunError
 from tracer.backends.models.facts import Facts
 from tracer.backends.models.running import open_session
+from tracer.backends.standard.session import run_within
 from tracer.ir import dims
 from tracer.ir.graph import DTYPES
 
@@ -63,18 +63,10 @@ def _samples(model: ir.Model) -> Iterator[dict[str, Any]]:
 
 
 def _run(session: Any, feeds: Mapping[str, Any]) -> dict[str, Any]:
-    import onnxruntime
-
-    options = onnxruntime.RunOptions()
-    options.log_severity_level = 4
-    timer = threading.Timer(_MOST_SECONDS, setattr, (options, "terminate", True))
-    timer.start()
     try:
-        return dict(zip((output.name for output in session.get_outputs()), session.run(None, feeds, options)))
-    except Exception as error:  # onnxruntime's exceptions share no narrower base.
-        raise ModelError(" ".join(str(error).split())) from None
-    finally:
-        timer.cancel()
+        return dict(zip((output.name for output in session.get_outputs()), run_within(_MOST_SECONDS, session, feeds)))
+    except (RunError, TimeoutError) as error:
+        raise ModelError(str(error)) from None
 
 
 def _compare(expected: Mapping[str, Any], found: Mapping[str, Any], loosely: bool) -> tuple[str | None, float]:

@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 
 from tracer.backends.errors import ModelError
 from tracer.backends.models import protos
+from tracer.backends.replacing import replacing
 from tracer.backends.standard import files
 
 
@@ -93,14 +94,14 @@ def write_model(
     If `external`, or past 2 GB, the weights go to `<path>.data`, or to another name if that one is `spared`.
     """
     target = Path(path)
-    with files.replacing(target) as file:
+    with replacing(target) as file:
         if not external and protos.weight_bytes(model) <= files.INLINE_LIMIT:
             _write_whole(model, file)
             return [target]
         data_path = target.with_name(f"{target.name}.data")
         while data_path.resolve() in spared:
             data_path = data_path.with_name(f"{data_path.name}_")
-        with files.replacing(data_path) as data:
+        with replacing(data_path) as data:
 
             def store(tensor: ir.TensorProtocol) -> ir.ExternalTensor | None:
                 if tensor.nbytes < files.SMALLEST_EXTERNAL:

@@ -71,6 +71,7 @@ def _inline(model: ir.Model, calls: Sequence[ModelCall], wanted: int | None) -> 
     converted = {}
     for file in files:
         try:
+            file.require_same_weights()
             converted[file] = other = opsets.upgraded(file.model, opset)
             for domain, version in other.opset_imports.items():
                 if model.opset_imports.setdefault(domain, version) != version:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
 import onnx
 import onnx_ir as ir
 
+from tracer.backends.errors import ModelError
 from tracer.backends.models import bridge, protos
 from tracer.backends.models.custom import run_onnx_pass
 from tracer.backends.models.editor import Editor, ModelRewrite, Rules
@@ -74,6 +76,19 @@ class Optimized(NamedTuple):
         return protos.to_proto(self.model)
 
 
+@contextmanager
+def unless_invalid(model: ir.Model) -> Iterator[None]:
+    """ONNX's checker is asked only once a pass has failed, since it also refuses models that run well."""
+    try:
+        yield
+    except (ModelError, PassError):
+        raise
+    except Exception as error:
+        if fault := protos.complaint(model):
+            raise ModelError(f"the model is not valid: {fault}") from error
+        raise
+
+
 def optimize_model(
     model: onnx.ModelProto | ir.Model,
     options: Mapping[str, bool] | None = None,
@@ -86,14 +101,15 @@ def optimize_model(
         copy = onnx.ModelProto()
         copy.CopyFrom(model)
         model = protos.from_proto(copy)
-    run = Pipeline(model.clone(), options or {})
-    defaults = defaults and not run.options.get("disable_meta_optimizer")
-    if defaults:
-        run.simplify()
-    for item in extra:
-        run.users(item)
-    if defaults:
-        run.finish()
+    with unless_invalid(model):
+        run = Pipeline(model.clone(), options or {})
+        defaults = defaults and not run.options.get("disable_meta_optimizer")
+        if defaults:
+            run.simplify()
+        for item in extra:
+            run.users(item)
+        if defaults:
+            run.finish()
     return Optimized(model, run.editor.model, run.steps)
 
 

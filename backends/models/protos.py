@@ -70,7 +70,7 @@ def _reveal(model: onnx.ModelProto) -> None:
 
 @contextlib.contextmanager
 def _without_warnings() -> Iterator[None]:
-    """What `onnx_ir` warns of while reading is raised afterwards."""
+    """What `onnx_ir` warns of is raised afterwards, or is a shape without a type, which means nothing."""
     logger = logging.getLogger("onnx_ir.serde")
     level = logger.level
     logger.setLevel(logging.ERROR)
@@ -80,10 +80,42 @@ def _without_warnings() -> Iterator[None]:
         logger.setLevel(level)
 
 
+def _unmanaged_tensors(message: Any) -> list[onnx.TensorProto]:
+    """Those that `tensors` does not list, so that their external data would be left behind."""
+    if isinstance(message, onnx.SparseTensorProto):
+        return [message.values, message.indices]
+    if isinstance(message, onnx.FunctionProto):
+        return [default.t for default in message.attribute_proto]
+    return list(message.tensors) if isinstance(message, onnx.AttributeProto) else []
+
+
+def _require_whole_fields(model: onnx.ModelProto) -> None:
+    """protobuf gives bytes for text that is not UTF-8. Tensors are not entered, since listing one copies its data."""
+    pending: list[Any] = [model]
+    while pending:
+        if isinstance(message := pending.pop(), onnx.TensorProto):
+            texts = [message.name, message.doc_string]
+            if not message.data_type:
+                raise ModelError(f"the tensor {message.name!r} has no type")
+        else:
+            fields = [(f, x if hasattr(x, "extend") else [x]) for f, x in message.ListFields()]
+            pending += [item for field, items in fields if field.message_type for item in items]
+            texts = [item for field, items in fields if field.type == field.TYPE_STRING for item in items]
+        if damaged := [text for text in texts if isinstance(text, bytes)]:
+            raise ModelError(f"the text {damaged[0][:60]!r} in it is not UTF-8")
+        if isinstance(message, onnx.AttributeProto) and not message.type and not message.ref_attr_name:
+            raise ModelError(f"the attribute {message.name!r} has no type")
+        if outside := [tensor.name for tensor in _unmanaged_tensors(message) if tensor.external_data]:
+            raise ModelError(
+                f"the tensor {outside[0]!r} is external, which only plain initializers and constants can be"
+            )
+
+
 def from_proto(proto: onnx.ModelProto) -> ir.Model:
     """Takes `proto` over. The model's nodes are in order, and have unique names."""
     if proto.training_info:
         raise ModelError("it has training information, which is tied to its weights as they are")
+    _require_whole_fields(proto)
     _disguise(proto)
     try:
         with _without_warnings():
@@ -175,7 +207,8 @@ def to_proto(
 
     try:
         _replace_tensors(model, place)
-        proto = ir.serde.serialize_model(model)
+        with _without_warnings():
+            proto = ir.serde.serialize_model(model)
     finally:
         following = iter(originals)
         _replace_tensors(model, lambda tensor: next(following, tensor))
@@ -212,6 +245,11 @@ def complaint(model: ir.Model, with_types: bool = True) -> str | None:
     """What ONNX's checker has against the model, in one line."""
     try:
         onnx.checker.check_model(to_proto(model, Stubs()), full_check=with_types)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
+    except (
+        onnx.checker.ValidationError,
+        onnx.shape_inference.InferenceError,
+        ir.serde.SerdeError,
+        ValueError,
+    ) as error:
         return " ".join(str(error).split())
     return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import os
@@ -12,13 +13,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from tracer.backends.errors import ModelError, ProviderError, RunError
 from tracer.backends.models import protos
+from tracer.backends.models.editor import Editor
 from tracer.backends.models.facts import Fact, Facts
-from tracer.backends.models.files import read_model, write_model
-from tracer.backends.providers import resolve
+from tracer.backends.models.files import data_files, read_model, write_model
+from tracer.backends.models.passes.control import inline_functions
+from tracer.backends.providers import CPU, Provider, device_lock, on_cpu, resolve
+from tracer.backends.standard import placement
 from tracer.backends.standard.session import start
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape, Symbol
@@ -27,27 +32,54 @@ from tracer.ir.graph import Array
 _LARGEST_IN_MEMORY = 1 << 22
 
 
-def open_session(source: ir.Model | Path, providers: Sequence[str] | None = None) -> Any:
-    """Raises `ModelError` with onnxruntime's reason."""
-    wanted = resolve(providers)
-    if isinstance(source, ir.Model) and protos.weight_bytes(source) > _LARGEST_IN_MEMORY:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            return open_session(write_model(source, Path(folder, "model.onnx"))[0], providers)
+def _started(source: bytes | Path, providers: Sequence[Provider] = (Provider(CPU),)) -> Any:
     try:
-        return start(source if isinstance(source, Path) else protos.to_proto(source).SerializeToString(), wanted)
+        return start(source, providers)
     except ProviderError:
         raise
     except Exception as error:  # onnxruntime's exceptions share no narrower base.
         raise ModelError(" ".join(str(error).split())) from None
 
 
+def open_session(source: ir.Model | Path) -> Any:
+    """On the CPU. Raises `ModelError` with onnxruntime's reason."""
+    if isinstance(source, Path):
+        return _started(source)
+    if protos.weight_bytes(source) <= _LARGEST_IN_MEMORY:
+        return _started(protos.to_proto(source).SerializeToString())
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        return _started(write_model(source, Path(folder, "model.onnx"))[0])
+
+
+def _session_on_device(model: ir.Model, providers: Sequence[Provider]) -> Any:
+    """Of a copy in which the nodes that the device would get wrong are marked for the CPU."""
+    inline_functions(editor := Editor(model.clone()))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        path = write_model(editor.model, Path(folder, "model.onnx"), external=True)[0]
+        light = onnx.ModelProto.FromString(path.read_bytes())
+        reasons = placement.adapt(light, {}, providers, is_ours=False)
+        path.write_bytes(light.SerializeToString())
+        session = _started(path, providers)
+    placement.placed(session, {}, reasons)
+    return session
+
+
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    with contextlib.suppress(OSError):
+        found = path.stat()
+        return found.st_ino, found.st_size, found.st_mtime_ns
+    return None
+
+
 class ModelFile:
     """A model as it was when it was read, ready to run."""
 
-    def __init__(self, path: str | os.PathLike[str], providers: Sequence[str] | None) -> None:
-        self.name, self.model = Path(path).name, read_model(path)
+    def __init__(self, path: str | os.PathLike[str], providers: Any) -> None:
+        self.name, self.model, wanted = Path(path).name, read_model(path), resolve(providers)
+        self._stamps = {file: _stamp(file) for file in data_files(self.model)}
+        self._turn = contextlib.nullcontext if on_cpu(wanted) else device_lock
         try:
-            self._session = open_session(Path(path), providers)
+            self.session = _started(Path(path), wanted) if on_cpu(wanted) else _session_on_device(self.model, wanted)
         except ModelError as error:
             raise ModelError(f"onnxruntime cannot load {path}: {error}") from None
         graph, self._facts = self.model.graph, Facts(self.model)
@@ -55,13 +87,24 @@ class ModelFile:
         self.required = [value.name or "" for value in graph.inputs if value.const_value is None]
         self.output_names = [value.name or "" for value in graph.outputs]
 
+    def require_same_weights(self) -> None:
+        """External weights are read from their files only when the model is inlined."""
+        for file, stamp in self._stamps.items():
+            if _stamp(file) != stamp:
+                raise ModelError(f"its weights in {file} have changed since it was loaded, so load it again")
+
     def run(self, feeds: Mapping[str, Any]) -> list[Any]:
-        try:
-            results = self._session.run(self.output_names, dict(feeds))
-        except Exception as error:
-            raise RunError(f"{self.name} failed: {error}") from None
-        # onnxruntime's int64 is `longlong`, whose scalars are not `np.int64`.
-        return [x.view(x.dtype.name) if isinstance(x, np.ndarray) and x.dtype.kind in "iu" else x for x in results]
+        with self._turn():
+            try:
+                results = self.session.run(self.output_names, dict(feeds))
+            except Exception as error:
+                raise RunError(f"{self.name} failed: {error}") from None
+        for n, x in enumerate(results):
+            if isinstance(x, np.ndarray):
+                # An output that is listed twice shares its memory, and onnxruntime's int64 is not `np.int64`.
+                x = x.copy() if self.output_names[n] in self.output_names[:n] else x
+                results[n] = x.view(x.dtype.name) if x.dtype.kind in "iu" else x
+        return list(results)
 
     @functools.cached_property
     def outputs(self) -> list[Fact]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracer.backends.errors import RunError
+from tracer.backends.runtime.routines import writer
 from tracer.ir.graph import Node
 from tracer.ir.primitives.routines import WRITERS
 
@@ -34,7 +34,7 @@ def callback(node: Node) -> Callback:
         scope[f"dtype{number}"], position = value.dtype, position + 1 + value.ndim
     lines = ["def call(hosts, table):", f"table = (table - {_ORIGIN}) // 8"]
     if node.op in WRITERS:
-        scope["write"] = np.errstate(all="ignore")(functools.partial(WRITERS[node.op], **node.attrs))
+        scope["write"] = writer(node)
         lines.append(f"write({', '.join(arrays)})")
     else:
         # Copies, since a host may keep them, and the kernel's memory will not outlive this call.

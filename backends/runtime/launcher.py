@@ -11,6 +11,7 @@ from tracer.backends.kernels.llvm import I32, I64, PTR, VOID, Function, Module, 
 from tracer.backends.runtime.custom_ops import define_answers
 from tracer.backends.runtime.memory import Heap, define_heap, start_heap
 from tracer.backends.runtime.pool import Pool, define_pool
+from tracer.backends.runtime.results import Results, define_results
 
 # Where CPython keeps a tuple's items, and NumPy an array's data, rank and shape (`PyArrayObject_fields`).
 _ITEMS = tuple.__basicsize__
@@ -98,13 +99,14 @@ class Launcher:
         _define_launch(module)
         define_pool(module)
         define_heap(module)
+        define_results(module)
         _define_fork_handlers(module)
         define_answers(module)
         self.heap = ctypes.addressof(shared := (ctypes.c_size_t * (_RUNNING + 1))())
         self.code = MachineCode(module, variables={_SHARED: shared})
         prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
         self.launch = prototype(self.code.address("launch"))
-        self.pool = Pool(self.code, threads)
+        self.pool, self.results = Pool(self.code, threads), Results(self.code)
         start_heap(self.heap, api)
         # Kernels get onnxruntime's table of functions, but with the heap's in place of the allocator's.
         self.api = (ctypes.c_size_t * (max(Api) + 1))()

@@ -10,6 +10,7 @@ import ctypes
 import enum
 import os
 import time
+from collections.abc import Callable
 
 from tracer.backends.kernels.abi import POOL_RESTING, word
 from tracer.backends.kernels.jit import MachineCode
@@ -18,6 +19,8 @@ from tracer.backends.kernels.llvm import I32, I64, PTR, VOID, Function, Module, 
 _LINE = 8  # Words in a cache line.
 _SPIN_NANOSECONDS, _PATIENT_NANOSECONDS, _NAP_MICROSECONDS = 200_000, 2_000_000, 100
 _HALF = 32
+_Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+_Share = ctypes.CFUNCTYPE(None, ctypes.c_void_p, _Task, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
 
 
 class _Word(enum.IntEnum):
@@ -156,7 +159,7 @@ class Pool:
     """Its threads start when they are first needed, in a forked child anew, and never end."""
 
     def __init__(self, code: MachineCode, threads: int) -> None:
-        self._threads, self._size = threads, 8 * (_Word.QUEUES + _LINE * threads)
+        self.threads, self._size = threads, 8 * (_Word.QUEUES + _LINE * threads)
         self._memory = ctypes.create_string_buffer(self._size + 8 * _LINE)
         self.address = -ctypes.addressof(self._memory) // (8 * _LINE) * -8 * _LINE
         self.share = code.address("share")
@@ -165,9 +168,14 @@ class Pool:
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
 
+    def run(self, task: Callable[[int], None], count: int) -> None:
+        """Calls a Python function, which must not raise, with each number below `count`."""
+        _Share(self.share)(self.address, _Task(lambda _, number: task(number)), None, count, None)
+        ctypes.c_int64.from_address(self.address + 8 * _Word.RESTING).value = 1
+
     def _reset(self) -> None:
         ctypes.memset(self.address, 0, self._size)
-        ctypes.c_int64.from_address(self.address + 8 * _Word.THREADS).value = self._threads
+        ctypes.c_int64.from_address(self.address + 8 * _Word.THREADS).value = self.threads
         libc = ctypes.CDLL(None)
         libc.pthread_mutex_init(ctypes.c_void_p(self.address + 8 * _Word.MUTEX), None)
         libc.pthread_cond_init(ctypes.c_void_p(self.address + 8 * _Word.CONDITION), None)

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Sequence
 
 from tracer.backends.kernels import advice
-from tracer.backends.kernels.fusion import CALLS_PYTHON, Stage
+from tracer.backends.kernels.fusion import Stage
 from tracer.backends.kernels.jit import MachineCode, host_target
 from tracer.backends.kernels.llvm import I32, I64, PTR, VOID, Module
 from tracer.backends.kernels.program import Action, Kernel, Product, Program, flattened
@@ -50,8 +50,7 @@ class Sampling:
     def _part(self, statement: Nest | Action | Product, weight: float) -> Part:
         text = advice.describe(statement, self._program)[1]
         if not isinstance(statement, Nest):
-            node = statement.node
-            return Part(text, [node], weight, node.op in CALLS_PYTHON and "draw" not in node.attrs)
+            return Part(text, [statement.node], weight, advice.enters_python(statement))
         stage = statement.origin
         nodes = [*(x.node for x in stage.results if x.node), *stage.fused] if isinstance(stage, Stage) else []
         return Part(text, list(dict.fromkeys(nodes)), weight)

@@ -30,6 +30,7 @@ from tracer.backends.runtime.draws import Drawing
 from tracer.backends.runtime.launcher import Call
 from tracer.backends.runtime.library import Library, find_library, library
 from tracer.backends.runtime.model import DOMAIN, Model
+from tracer.backends.runtime.results import SMALLEST_KEPT_BYTES
 from tracer.backends.runtime.sampling import Sampling
 from tracer.ir import dims
 from tracer.ir.dims import Shape, Symbol
@@ -53,6 +54,7 @@ def _close(library: Library, session: int, domain: int, services: Any, *kept_ali
             library.raw(Api.ReleaseOp, services[slot])
         library.raw(Api.ReleaseSession, session)
         library.raw(Api.ReleaseCustomOpDomain, domain)
+    library.launcher.results.forget()
 
 
 class KernelSession:
@@ -162,7 +164,9 @@ class KernelSession:
             if buffer not in unknown:
                 # A size may be negative where a check is about to fail.
                 shape = "".join(f"{dims.as_python(dims.maximum(dim, 0), symbols)}, " for dim in buffer.shape)
-                lines.append(f"{name} = empty(({shape}), {name}_dtype)")
+                scope[f"{name}_large"], least = self._glue.results.maker(), SMALLEST_KEPT_BYTES // buffer.dtype.itemsize
+                make = f"({name}_large if {dims.as_python(buffer.size, symbols)} >= {least} else empty)"
+                lines.append(f"{name} = {make}(({shape}), {name}_dtype)")
         operands = ["given", *("None" if b in unknown else names[b] for b in (*model.inputs, *model.outputs))]
         scope["Made"] = ctypes.c_void_p * len(operands)
         lines += ["made = Made()"] if unknown else []

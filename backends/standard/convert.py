@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import onnx
 
+from tracer.backends.standard import collecting
 from tracer.backends.standard.elementwise import ELEMENTWISE, lower_elementwise
 from tracer.backends.standard.emitter import Body, Emitter, Tensor
 from tracer.backends.standard.reductions import REDUCTIONS
 from tracer.backends.standard.routines import ROUTINES
-from tracer.backends.standard.stacks import STACKS, new_stack
+from tracer.backends.standard.stacks import STACKS, new_stack, with_stacked
 from tracer.backends.standard.structure import SOURCES, STRUCTURE
 from tracer.backends.standard.versions import DEFAULT_OPSET
 from tracer.backends.standard.windows import WINDOWS
@@ -56,7 +57,7 @@ def to_onnx(
 
 def convert(graph: Graph, output_names: Sequence[str] | None = None, finishing: Finishing = AS_WRITTEN) -> Converted:
     _refuse_callbacks(graph, finishing)
-    graph, names = split_complex(graph), Names()
+    graph, names = collecting.collect_rows(split_complex(graph)), Names()
     inputs = [names.unique(value.name or f"input_{position}") for position, value in enumerate(graph.inputs)]
     outputs = _output_names(names, len(graph.outputs), output_names)
     converter = _Converter(finishing)
@@ -235,13 +236,32 @@ class _Converter:
     def _loop(
         self, node: Node, count: Tensor | None, going: Tensor | None, carried: Sequence[Tensor]
     ) -> Sequence[Tensor]:
+        """The stacks that are only appended to are not carried: their pieces are the `Loop`'s scan outputs."""
+        pushes, starts = collecting.appended(node), {}
+        for position, push in pushes.items():
+            self._define_first_step(node)
+            starts[position] = self.emitter.sizes([push.attrs["start"]])
+        everything = [*carried, *([self._token()] if has_effect(node) else [])]
+        kept = [position for position in range(len(everything)) if position not in pushes]
+
         def step(index: Tensor, *inputs: Tensor) -> list[Tensor]:
             if node.defines:
                 self.emitter.define(node.defines, index)
-            return self._region(node, node.regions[0], inputs)
+            given = dict(enumerate(everything)) | dict(zip(kept, inputs))
+            results, skipped = self._region(node, node.regions[0], list(given.values())), int(going is not None)
+            pieces = (self.tensors[push.inputs[1]] for push in pushes.values())
+            return [*results[:skipped], *(results[skipped + position] for position in kept), *pieces]
 
-        token = [self._token()] if has_effect(node) else []
-        return self._leave(node, self.emitter.loop(count, going, [*carried, *token], step))
+        outputs = self.emitter.loop(count, going, [everything[position] for position in kept], step)
+        results = dict(zip([*kept, *pushes], outputs))
+        results |= {place: with_stacked(carried[place], start, results[place]) for place, start in starts.items()}
+        return self._leave(node, [results[position] for position in sorted(results)])
+
+    def _define_first_step(self, loop: Node) -> None:
+        if loop.defines:
+            self.emitter.define(loop.defines, self.emitter.size(0))
+        for symbol, counter in collecting.counters(loop).items():
+            self.emitter.define(symbol, self.tensors[counter.initial])
 
     def lower_assert(self, node: Node, condition: Tensor) -> Sequence[Tensor]:
         """ONNX has no assert, but a Gather fails when it reads past the end."""

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import onnx
 from onnx import helper
+
+from tracer.backends.replacing import replacing
 
 # Protobuf holds under 2 GiB in one message; the rest of that is left for the nodes.
 INLINE_LIMIT = 2_000_000_000
@@ -57,24 +57,6 @@ def save(model: onnx.ModelProto, path: str | os.PathLike[str], check: Callable[[
                 if (entry.key, entry.value) == ("location", Path(data.name).name):
                     entry.value = data_path.name
             write(file, light)
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    path = path.resolve()
-    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with open(temporary, "xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, path)
-    except OSError as error:
-        if error.filename == str(temporary):
-            raise OSError(error.errno, error.strerror, str(path)) from None
-        raise
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def start_page(data: BinaryIO) -> int:

@@ -6,6 +6,7 @@ import ctypes
 import os
 import re
 import tempfile
+import threading
 import weakref
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -71,6 +72,23 @@ def start(source: bytes | Path, providers: Sequence[Provider] = (Provider(CPU),)
     return session
 
 
+def run_within(seconds: float, session: Any, feeds: Mapping[str, Any]) -> list[Any]:
+    """All outputs of a session on the CPU. Raises `RunError` with onnxruntime's reason, or `TimeoutError`."""
+    options = runtime().RunOptions()
+    options.log_severity_level = _FATAL_ONLY
+    timer = threading.Timer(seconds, setattr, (options, "terminate", True))
+    timer.start()
+    try:
+        return list(session.run(None, feeds, options))
+    except Exception as error:  # onnxruntime's exceptions share no narrower base.
+        if options.terminate:
+            raise TimeoutError(f"it ran for over {seconds:.0f} seconds") from None
+        raise RunError(" ".join(str(error).split())) from None
+    finally:
+        timer.cancel()
+        timer.join()
+
+
 def _load(model: onnx.ModelProto, providers: Sequence[Provider]) -> Any:
     if not files.needs_external_data(model):
         return start(model.SerializeToString(), providers)
@@ -105,7 +123,7 @@ class Session:
         ]
         self._ranks = [1 if value.type.is_stack else value.ndim for value in graph.inputs]
         self._is_on_cpu, self._device = on_cpu(wanted), device_of(wanted[0])
-        reasons = {} if self._is_on_cpu else placement.adapt(model, origins, wanted)
+        reasons = {} if self._is_on_cpu else placement.adapt(model, origins, wanted, is_ours=not finishing.edit)
         self._session = _load(model, wanted)
         self._placed = [] if self._is_on_cpu else placement.placed(self._session, origins, reasons)
         self._read_on_device = self._on_device(self._session.get_input_memory_infos())

@@ -43,7 +43,6 @@ def checked_opset(opset: int | None) -> int | None:
     if isinstance(opset, bool) or not hasattr(opset, "__index__"):
         raise TypeError(f"opset is an int, not {opset!r}")
     if not OLDEST_OPSET <= opset <= newest_opset():
-        raise ValueError(
-            f"opset must be from {OLDEST_OPSET} to {newest_opset()}, the newest that onnxruntime loads, not {opset}"
-        )
+        newest = f"{newest_opset()}, the newest that both onnx and onnxruntime know"
+        raise ValueError(f"opset must be from {OLDEST_OPSET} to {newest}, not {opset}")
     return operator.index(opset)

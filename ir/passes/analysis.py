@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tracer.ir import dims
@@ -36,6 +36,17 @@ def keep_results(node: Node, positions: Sequence[int]) -> None:
         node.regions[0].inputs = [node.regions[0].inputs[position] for position in positions]
     for region in node.regions:
         region.outputs = region.outputs[:condition] + [region.outputs[condition + position] for position in positions]
+
+
+def defined_in(region: Graph) -> set[Value]:
+    return {*region.inputs, *(value for node in region.nodes for value in node.outputs)}
+
+
+def writes_behind(array: Value) -> Iterator[Node]:
+    """The `update_slice` nodes that made an array, the latest first."""
+    while write := array.made_by("update_slice"):
+        yield write
+        array = write.inputs[0]
 
 
 def free_variables(nodes: Sequence[Node]) -> tuple[list[Value], list[Symbol]]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 
-from tracer.ir.graph import Node, Value
+from tracer.ir.builder import Builder
+from tracer.ir.graph import Graph, Node, Value
 from tracer.ir.passes.analysis import can_speculate
 from tracer.ir.passes.engine import Rewriter, Rules
 
@@ -30,14 +32,37 @@ def forward_common_results(b: Rewriter, node: Node) -> Sequence[Value] | None:
     return b.forward(node, common) if common else None
 
 
+def _is_cheap(node: Node) -> bool:
+    if node.op == "assert":
+        return bool(node.attrs["error"] == "OverflowError")
+    is_by_constant = node.op in ("floor_divide", "remainder") and node.inputs[1].constant is not None
+    is_light = node.op in _SPECULATED or (is_by_constant and node.output.dtype.kind != "f")
+    is_element = node.op in ("slice", "reshape") and node.output.size == 1
+    return (is_element or (is_light and not node.output.shape)) and can_speculate(node)
+
+
+def _checked_only_if(condition: Value, truth: bool, region: Graph) -> Graph:
+    """A branch whose checks pass when it is not taken."""
+    b = Builder(Graph(outputs=region.outputs))
+    for node in region.nodes:
+        if node.op == "assert":
+            b.source = node.source
+            holds = b.emit("bitwise_or", b.emit("invert", condition) if truth else condition, node.inputs[0])
+            node = dataclasses.replace(node, inputs=(holds, *node.inputs[1:]))
+        b.graph.nodes.append(node)
+    return b.graph
+
+
 @RULES.on("cond")
 def select_between_scalars(b: Rewriter, node: Node) -> Sequence[Value] | None:
     inner = [inner for region in node.regions for inner in region.nodes]
-    if sum(each.op not in _FREE for each in inner) > _MOST_SPECULATED:
-        return None
-    if not all(each.op in _SPECULATED and not each.output.shape and can_speculate(each) for each in inner):
+    if sum(each.op not in (*_FREE, "assert", "reshape") for each in inner) > _MOST_SPECULATED or not all(
+        map(_is_cheap, inner)
+    ):
         return None
     if any(value.shape or value.type.is_stack for value in node.outputs):
         return None
-    sides = [b.inline(region, []) for region in node.regions]
+    sides = [
+        b.inline(_checked_only_if(node.inputs[0], not side, region), []) for side, region in enumerate(node.regions)
+    ]
     return [b.emit("where", node.inputs[0], yes, no) for yes, no in zip(*sides)]

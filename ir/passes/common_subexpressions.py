@@ -11,8 +11,8 @@ from tracer.ir.primitives import PRIMITIVES
 _LARGEST_COMPARED_CONSTANT = 1 << 16
 
 
-def _bits(array: Array) -> Hashable:
-    # Bytes, because 0.0 == -0.0 and NaN != NaN.
+def constant_key(array: Array) -> Hashable:
+    """Bytes, because 0.0 == -0.0 and NaN != NaN."""
     return (array.dtype, array.shape, array.tobytes()) if array.nbytes <= _LARGEST_COMPARED_CONSTANT else id(array)
 
 
@@ -24,7 +24,7 @@ def share_common_subexpressions(graph: Graph) -> Graph:
     def common_subexpression(b: Rewriter, node: Node) -> Sequence[Value] | None:
         if node.regions or PRIMITIVES[node.op].family in ("host", "stack"):
             return None
-        attrs = _bits(node.attrs["value"]) if node.op == "constant" else tuple(sorted(node.attrs.items()))
+        attrs = constant_key(node.attrs["value"]) if node.op == "constant" else tuple(sorted(node.attrs.items()))
         key = node.op, node.inputs, attrs
         if key in seen and seen[key][1] in b.open_graphs:
             return seen[key][0].outputs

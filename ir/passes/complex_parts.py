@@ -90,13 +90,12 @@ class _Splitter(Builder):
         return made.outputs
 
     def _region(self, region: Graph) -> Graph:
-        around, self.graph = self.graph, Graph(name=region.name)
-        for value in region.inputs:
-            part = value.type._replace(dtype=part_dtype(value.dtype))
-            self._parts[value] = tuple(self.input(part) for _ in range(1 + is_complex(value)))
-        self._nodes(region)
-        self.graph.outputs = self._flat(region.outputs)
-        made, self.graph = self.graph, around
+        with self.region(Graph(name=region.name)) as made:
+            for value in region.inputs:
+                part = value.type._replace(dtype=part_dtype(value.dtype))
+                self._parts[value] = tuple(self.input(part) for _ in range(1 + is_complex(value)))
+            self._nodes(region)
+            made.outputs = self._flat(region.outputs)
         return made
 
     def _callback(self, node: Node) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tracer.ir.graph import Graph, IRError
 from tracer.ir.passes.engine import Rewrite, Rules, recording, rewrite
+from tracer.ir.passes.fields import Fields
 from tracer.ir.verifier import verify
 
 
@@ -38,6 +39,8 @@ class NamedPass(NamedTuple):
     name: str
     instance: Pass
     label: str
+    fields: Fields
+    is_by_name: bool
 
 
 class Step(NamedTuple):
@@ -54,8 +57,10 @@ def described(error: BaseException) -> str:
 
 @contextmanager
 def blaming(item: NamedPass) -> Iterator[None]:
+    """Goes around each run of a user's pass."""
     try:
-        yield
+        with item.fields.running():
+            yield
     except (Exception, SystemExit) as error:
         wants_model = isinstance(error, AttributeError) and isinstance(error.obj, Graph) and error.name == "graph"
         hint = "; a pass over ONNX protobufs derives from tracer.OnnxPass" * wants_model

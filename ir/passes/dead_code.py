@@ -11,7 +11,7 @@ from tracer.ir.dims import Expr, Symbol
 from tracer.ir.graph import Graph, Node, Value
 from tracer.ir.passes.analysis import carried_values, keep_results
 from tracer.ir.passes.engine import Rewrite, Rules, record, rewrite
-from tracer.ir.primitives import PRIMITIVES
+from tracer.ir.primitives import LOOPS, PRIMITIVES
 
 _Item: TypeAlias = Node | Value | Symbol
 
@@ -27,7 +27,7 @@ def sweep(graph: Graph) -> Graph:
         for node in inner.nodes:
             if node not in live:
                 record(Rewrite("dead_code", node))
-            elif node.regions and not live.issuperset(node.outputs):
+            elif PRIMITIVES[node.op].family == "control" and not live.issuperset(node.outputs):
                 record(Rewrite("dead_results", dataclasses.replace(node), (node,)))
                 keep_results(node, [position for position, value in enumerate(node.outputs) if value in live])
         inner.nodes = [node for node in inner.nodes if node in live]
@@ -58,7 +58,7 @@ def _links(graph: Graph) -> dict[_Item, list[_Item]]:
         if node.op == "cond":
             for result, *sides in zip(node.outputs, *(region.outputs for region in node.regions)):
                 links[result] = [*sides]
-        elif node.regions:
+        elif node.op in LOOPS:
             for carried in carried_values(node):
                 links[carried.current] = links[carried.final] = [*carried]
     return links
@@ -73,4 +73,7 @@ def _own_needs(item: _Item) -> Iterable[_Item]:
         return [*dims.symbols(item.attrs["count"]), item.attrs["defines"]]
     if item.op == "while":
         return [item.inputs[0], item.regions[0].outputs[0]]
-    return [*item.inputs] if item.op == "cond" else [*item.inputs, *item.symbols()]
+    if item.op == "cond":
+        return item.inputs
+    # The region of a custom gradient is kept whole, for a gradient that may yet be taken.
+    return [*item.inputs, *item.symbols(), *(value for region in item.regions for value in region.outputs)]

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape, Symbol
+from tracer.ir.graph import Node
 
 # The lowest and the highest position on each axis.
 Box: TypeAlias = tuple[tuple[Dim, Dim], ...]
@@ -28,6 +29,13 @@ def box(lows: Shape, highs: Shape, shape: Shape, local: Collection[Symbol]) -> B
     """The bounds over all values of the `local` symbols."""
     ends = ((lowest(low, local), lowest(-high, local), size) for low, high, size in zip(lows, highs, shape))
     return tuple((0 if low is None else low, size - 1 if high is None else -high) for low, high, size in ends)
+
+
+def window_box(write: Node) -> Box:
+    """What an `update_slice` may touch."""
+    spans = zip(write.attrs["starts"], write.attrs["steps"], write.inputs[1].shape)
+    ends = ((start, start + step * (count - 1), step) for start, step, count in spans)
+    return tuple((first, last) if step > 0 else (last, first) for first, last, step in ends)
 
 
 def apart(a: Box, b: Box) -> bool:

@@ -6,23 +6,22 @@ from tracer.ir.dims import Symbol
 from tracer.ir.graph import Graph, Node, Value
 from tracer.ir.passes.analysis import can_speculate, carried_values
 from tracer.ir.passes.engine import Rewrite, Rules, record, rewrite
-from tracer.ir.primitives import ELEMENTWISE, ROUTINES, VIEWS, family
+from tracer.ir.primitives import ELEMENTWISE, LOOPS, ROUTINES, VIEWS, family
 
 # These cost nothing where they are, so they move only along with a computation that reads them.
 _FREE = VIEWS | family("source")
-_LOOPS = ("for", "while")
 _WRITES = family("update") | {"push"}
 
 
 def hoist_invariants(graph: Graph) -> Graph:
-    if not any(node.op in _LOOPS for node in graph.walk()):
+    if not any(node.op in LOOPS for node in graph.walk()):
         return graph
     graph = rewrite(graph, Rules())
     # Inner loops come first, so that what leaves one can go on to leave the next.
     for inner in reversed(list(graph.graphs())):
         nodes: list[Node] = []
         for node in inner.nodes:
-            if node.op in _LOOPS:
+            if node.op in LOOPS:
                 nodes += _take_invariants(node)
             nodes.append(node)
         inner.nodes = nodes
@@ -79,7 +78,7 @@ def _written_in_place(loop: Node, nodes: list[Node]) -> set[Value]:
         elif node.op == "cond":
             for region in node.regions:
                 written.update(side for side, result in zip(region.outputs, node.outputs) if result in written)
-        elif node.regions:
+        elif node.op in LOOPS:
             written.update(carried.initial for carried in carried_values(node))
     return {value for node in nodes for value in node.outputs if value in written and value.op != "constant"}
 

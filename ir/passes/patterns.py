@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
-
-import numpy as np
 
 from tracer.ir.dims import Dim, Symbol
 from tracer.ir.graph import Graph, Node, Value
@@ -78,10 +75,11 @@ def computes(pattern: Graph, arguments: Sequence[Value], sizes: Mapping[Symbol, 
         if (wanted.dtype, substituted(wanted.shape, sizes)) != (given.dtype, given.shape):
             return []
         if wanted.constant is not None and given.constant is not None:
-            return [[]] * bool(np.array_equal(wanted.constant, given.constant, equal_nan=True))
+            # Bytes, because 0.0 == -0.0 and NaN != NaN.
+            return [[]] * (wanted.constant.tobytes() == given.constant.tobytes())
         if wanted.op != given.op or wanted.node.outputs.index(wanted) != given.node.outputs.index(given):
             return []
         attrs = {name: substituted(attr, sizes) for name, attr in wanted.node.attrs.items()}
         return _operand_orders(wanted.node, given.node) if attrs == given.node.attrs else []
 
-    return any(True for _ in itertools.islice(_search(pattern.outputs[0], value, expand), 1))
+    return next(_search(pattern.outputs[0], value, expand), None) is not None

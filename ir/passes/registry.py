@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tracer.ir.graph import Source
 from tracer.ir.passes.custom import NamedPass, Pass, PassError, described
+from tracer.ir.passes.fields import Fields, class_fields
 
 _PassClass = TypeVar("_PassClass", bound=type[Pass])
 
@@ -55,8 +56,9 @@ def get_registered_passes() -> dict[str, type[Pass]]:
 
 
 def is_current(item: NamedPass) -> bool:
-    """Whether the pass's name has not been given to another class since."""
-    return item.name not in _registered or _registered[item.name].cls is type(item.instance)
+    """Whether its fields are as they were, and its name has not been given to another class since."""
+    entry = _registered.get(item.name) if item.is_by_name else None
+    return (entry is None or entry.cls is type(item.instance)) and item.fields.are_unchanged()
 
 
 def resolve(passes: Iterable[Pass | str | NamedPass]) -> list[NamedPass]:
@@ -64,11 +66,13 @@ def resolve(passes: Iterable[Pass | str | NamedPass]) -> list[NamedPass]:
     found = []
     for item in passes:
         if isinstance(item, str):
-            found += [NamedPass(name, _make(name, texts), repr(name)) for name, texts in _parse(item)]
+            for name, texts in _parse(item):
+                instance = _make(name, texts)
+                found.append(NamedPass(name, instance, repr(name), Fields(instance), is_by_name=True))
         elif isinstance(item, Pass):
             name = type(item).__name__
             aliases = [f" (registered as {key!r})" for key, entry in _registered.items() if entry.cls is type(item)]
-            found.append(NamedPass(name, item, repr(name) + "".join(aliases[:1])))
+            found.append(NamedPass(name, item, repr(name) + "".join(aliases[:1]), Fields(item), is_by_name=False))
         elif isinstance(item, NamedPass):
             found.append(item)
         else:
@@ -109,13 +113,10 @@ def _arguments(cls: type[Pass]) -> list[inspect.Parameter]:
 def options_of(cls: type[Pass]) -> dict[str, inspect.Parameter]:
     """A pass's constructor arguments, and then its public fields."""
     found = {p.name: p for p in _arguments(cls) if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
-    for owner in cls.__mro__:
-        annotations = inspect.get_annotations(owner)
-        for name, default in vars(owner).items():
-            if not name.startswith("_") and not callable(default) and not hasattr(default, "__get__"):
-                kind = annotations.get(name, inspect.Parameter.empty)
-                field = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind)
-                found.setdefault(name, field)
+    for owner, name in class_fields(cls):
+        kind = inspect.get_annotations(owner).get(name, inspect.Parameter.empty)
+        field = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=vars(owner)[name], annotation=kind)
+        found.setdefault(name, field)
     return found
 
 

@@ -18,6 +18,7 @@ from tracer.ir.primitives.base import PRIMITIVES, family, require
 
 __all__ = [
     "ELEMENTWISE",
+    "LOOPS",
     "PRIMITIVES",
     "ROUTINES",
     "VIEWS",
@@ -34,6 +35,7 @@ __all__ = [
 ]
 
 ELEMENTWISE, VIEWS, ROUTINES = family("elementwise"), family("view"), family("routine")
+LOOPS = frozenset({"for", "while"})
 
 
 def result_types(node: Node) -> list[TensorType]:

@@ -10,6 +10,9 @@ from tracer.ir.dims import Dim, Shape, Symbol
 from tracer.ir.graph import BOOL, Array, DType, Graph, TensorType, Value
 from tracer.ir.primitives.base import primitive, require
 
+# The message of the one check at which Python would go on.
+TOO_LARGE = "a computed Python int does not fit in 64 bits"
+
 _TRUTH = TensorType(BOOL)
 
 

@@ -16,9 +16,16 @@ def _(*, dtype: DType) -> TensorType:
     return TensorType(dtype, is_stack=True)
 
 
-@primitive("push", "stack", lambda stack, x, start: np.concatenate([stack[:start], x.ravel()]))
-def _(stack: TensorType, x: TensorType, *, start: Dim) -> TensorType:
-    """The first `start` elements of the stack, which holds at least as many, and then those of `x`."""
+def _push(stack: Array, x: Array, start: int, keeps_rest: int = 0) -> Array:
+    return np.concatenate([stack[:start], x.ravel(), stack[start + x.size if keeps_rest else len(stack) :]])
+
+
+@primitive("push", "stack", _push)
+def _(stack: TensorType, x: TensorType, *, start: Dim, keeps_rest: int = 0) -> TensorType:
+    """The first `start` elements of the stack, which holds at least as many, and then those of `x`.
+
+    With `keeps_rest`, the stack's elements beyond those follow.
+    """
     require(stack.is_stack and not x.is_stack and stack.dtype == x.dtype, "it takes a stack and an array of its dtype")
     return stack
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from tracer.ir.graph import Node, Value
 from tracer.ir.passes.analysis import carried_values
+from tracer.ir.primitives import LOOPS
 from tracer.ir.transforms.derivatives import FLAT
 
 
@@ -15,7 +16,7 @@ class Activity:
     def __init__(self, sources: Iterable[Value]) -> None:
         self.values = set(sources)
         self._roots: dict[Value, Value] = {}
-        # Stacks that are started anew on some way through a region, as for an array whose size changes.
+        # Stacks whose places are written twice: started anew on some way through a region, cut short, or changed.
         self.restarted: set[Value] = set()
 
     def root(self, value: Value) -> Value:
@@ -36,12 +37,14 @@ class Activity:
                     self.spread(region.nodes)
                 for result, *sides in zip(node.outputs, *(region.outputs for region in node.regions)):
                     self._flow(result, *sides)
-            elif node.op in ("for", "while"):
+            elif node.op in LOOPS:
                 self._spread_through_loop(node)
             elif node.op not in FLAT:
                 # A determinant's sign is a float, but does not vary.
                 for result in node.outputs[node.op == "slogdet" :]:
                     self._flow(result, *node.inputs)
+                if node.op == "push" and (node.attrs.get("keeps_rest") or node.inputs[1].size == 0):
+                    self.restarted.add(self.root(node.output))
 
     def _spread_through_loop(self, loop: Node) -> None:
         carried, settled = carried_values(loop), None

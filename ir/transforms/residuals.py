@@ -8,23 +8,20 @@ from tracer.ir import dims
 from tracer.ir.builder import Builder
 from tracer.ir.dims import Dim, Shape, Symbol
 from tracer.ir.graph import Graph, IRError, Node, Source, Value
-from tracer.ir.passes.analysis import free_variables
+from tracer.ir.passes.analysis import defined_in, free_variables
 from tracer.ir.passes.dead_code import sweep
 from tracer.ir.passes.footprints import lowest
 from tracer.ir.primitives import family, has_effect
 from tracer.ir.splicing import NewSymbol, Splice
 
-_FREE_TO_REPEAT = family("source") | {"broadcast_to", "reshape", "transpose"}
+# Computing these again costs less than keeping them.
+FREE_TO_REPEAT = family("source") | {"broadcast_to", "reshape", "transpose", "stop_gradient"}
 
 
 class NoGradient(IRError):
     def __init__(self, reason: str, source: Source | None) -> None:
         super().__init__(reason)
         self.source = source
-
-
-def defined_in(region: Graph) -> set[Value]:
-    return {*region.inputs, *(value for node in region.nodes for value in node.outputs)}
 
 
 def carry(b: Builder, parent: Graph, loop: Node, initial: Callable[[], Value], step: Callable[[Value], Value]) -> Value:
@@ -68,7 +65,7 @@ class Residuals:
     def _is_worth_repeating(self, node: Node) -> bool:
         """A part of an array that changes is saved, since reading it again would take all of that array."""
         is_part = node.op in ("slice", "gather") and node.inputs[0] not in self._own
-        return node.op in _FREE_TO_REPEAT or (is_part and node.inputs[0] not in self._changing)
+        return node.op in FREE_TO_REPEAT or (is_part and node.inputs[0] not in self._changing)
 
     def _save_all(self) -> None:
         values, symbols = free_variables(self._backward.nodes)

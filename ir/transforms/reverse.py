@@ -11,15 +11,16 @@ import numpy as np
 
 from tracer.ir.builder import Builder
 from tracer.ir.graph import INT64, Graph, Node, Value
-from tracer.ir.passes.analysis import carried_values, free_variables
+from tracer.ir.passes.analysis import carried_values, defined_in, free_variables
 from tracer.ir.passes.engine import Rules, rewrite
 from tracer.ir.splicing import NewSymbol, Splice, symbol_maker
 from tracer.ir.transforms.activity import Activity
 from tracer.ir.transforms.derivatives import DERIVATIVES
 from tracer.ir.transforms.formulas import Formula, apply, plus, size_of
 from tracer.ir.transforms.pullbacks import PULLBACKS
-from tracer.ir.transforms.residuals import NoGradient, Residuals, carry, defined_in
+from tracer.ir.transforms.residuals import NoGradient, Residuals, carry
 
+_REWRITTEN = "an array whose size changes in a loop or a branch, or a list whose items are replaced, has no gradient"
 # These leave zeros in a cotangent for elements that were not picked, whatever those hold.
 _PICKING = frozenset("where slice gather update_slice scatter maximum minimum max min scale cond for while".split())
 
@@ -57,6 +58,15 @@ def has_gradient(graph: Graph) -> bool:
     except NoGradient:
         return False
     return True
+
+
+def _drop_effects(body: Graph) -> None:
+    """The first run has had them. Those of custom gradients are still to come."""
+    pending = [body]
+    while pending:
+        graph = pending.pop()
+        graph.nodes = [node for node in graph.nodes if node.op not in ("assert", "callback")]
+        pending += [region for node in graph.nodes if node.op != "custom_gradient" for region in node.regions]
 
 
 class _Sweep:
@@ -120,7 +130,7 @@ class _Sweep:
     def _through_read_stack(self, graph: Graph, node: Node) -> None:
         root, g = self._activity.root(node.inputs[0]), self.cotangents[node.output]
         if root in self._activity.restarted:
-            raise NoGradient("an array whose size changes in a loop or a branch has no gradient", node.source)
+            raise NoGradient(_REWRITTEN, node.source)
         g = g.reshape([size_of(g)])
         whole = self.cotangents.get(root)
         if not whole and root.node not in graph.nodes:
@@ -201,8 +211,7 @@ class _Sweep:
         with b.region() as again:
             splice = Splice(b, self._new_symbol)
             again.outputs = splice.inline(body, [b.input(value.type) for value in body.inputs])[1:]
-        for region in again.graphs():
-            region.nodes = [inner for inner in region.nodes if inner.op not in ("assert", "callback")]
+        _drop_effects(again)
         initial = node.inputs[1:]
         steps = carry(b, graph, node, lambda: b.constant(0, INT64), lambda n: b.emit("add", n, b.constant(1, INT64)))
         count = self._new_symbol("steps", 0, None)

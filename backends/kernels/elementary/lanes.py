@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tracer.backends.kernels.llvm import Reg, Variable
+from tracer.backends.kernels.llvm import Reg, Variable, unless_rare
 
 
 def c_library(name: str, *scalars: Reg) -> Reg:
@@ -35,7 +35,4 @@ def beyond(limit: float, x: Reg, fast: Reg, slow: Callable[[Reg], Reg]) -> Reg:
     helper.attributes += " noinline cold"
     helper.returns(each(patch, *helper.args))
 
-    result = Variable(fast)
-    with fn.when((abs(x) > limit).any(), rarely=True):
-        result.set(fn.call(helper, type, x, fast))
-    return result.get()
+    return unless_rare(abs(x) > limit, fast, lambda: fn.call(helper, type, x, fast))

@@ -40,11 +40,9 @@ def inline_functions(e: Editor) -> None:
         for domain, own in function.opset_imports.items():
             if (version := versions.setdefault(domain, own)) != own:
                 for node in (node for node in function.all_nodes() if node.domain == domain):
-                    schemas = [schema_of(node.op_type, opset, domain) for opset in (own, version)]
-                    if (
-                        node.op_identifier() not in model.functions
-                        and len({s and s.since_version for s in schemas} - {None}) + (None in schemas) * 2 != 1
-                    ):
+                    ours, theirs = (schema_of(node.op_type, opset, domain) for opset in (own, version))
+                    is_same = ours is not None and theirs is not None and ours.since_version == theirs.since_version
+                    if not is_same and node.op_identifier() not in model.functions:
                         return False
         return function.identifier() not in takes_graphs
 

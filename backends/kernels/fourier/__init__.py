@@ -1,0 +1,1 @@
+"""Fourier transforms as generated code, for fixed lengths with small prime factors."""

@@ -1,0 +1,153 @@
+"""The memory of large results.
+
+The system clears each page that it hands out, which takes longer than most kernels. So a large result is made under an
+allocator of ours (NumPy's NEP 49), which keeps its block for the next one when the caller drops it. It is still an
+ordinary array that owns its data.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracer.backends.kernels.abi import word
+from tracer.backends.kernels.jit import MachineCode
+from tracer.backends.kernels.llvm import I64, PTR, VOID, Function, Module, Reg, Type
+from tracer.ir.graph import Array, DType
+
+SMALLEST_KEPT_BYTES = 1 << 20
+_BUDGET_BYTES, _MOST_BLOCKS = 256 << 20, 16
+# Up to this much, what is kept or what is asked for adds little to the peak.
+_MODEST_BYTES = 16 << 20
+# Positions in NumPy's table of C functions, which only ever grows (__multiarray_api.h).
+_SET_HANDLER, _DEFAULT_HANDLER = 304, 306
+_CAPSULE_NAME = b"mem_handler"
+_WORD = ctypes.c_size_t
+
+
+class _Word(enum.IntEnum):
+    """NumPy's `PyDataMem_Handler`, which is a name and then these five words, followed by our own."""
+
+    CONTEXT = 16
+    MALLOC = 17
+    CALLOC = 18
+    REALLOC = 19
+    FREE = 20
+    NUMPYS = 21
+    COUNT = 22
+    BYTES = 23
+    # An address and a size for each.
+    BLOCKS = 24
+    SIZE = BLOCKS + 2 * _MOST_BLOCKS
+
+
+def _numpys(own: Reg, function: _Word, *arguments: Reg) -> Reg:
+    handler = word(own, _Word.NUMPYS)
+    result = VOID if function == _Word.FREE else PTR
+    return own.fn.call(word(handler, function), result, word(handler, _Word.CONTEXT), *arguments)
+
+
+def _block(own: Reg, number: Reg) -> Reg:
+    return own.at(number * 2 + _Word.BLOCKS, "i64")
+
+
+def _count(own: Reg, blocks: int, size: Reg) -> None:
+    for position, change in ((_Word.COUNT, blocks), (_Word.BYTES, size * blocks)):
+        own.at(position, "i64").store(word(own, position, I64) + change)
+
+
+def _define_forget(module: Module) -> Function:
+    fn = module.define("results.forget", VOID, [PTR], exported=True)
+    (own,) = fn.args
+    with fn.loop(0, word(own, _Word.COUNT, I64)) as number:
+        _numpys(own, _Word.FREE, word(_block(own, number), 0), size := word(_block(own, number), 1, I64))
+        _count(own, -1, size)
+    fn.returns()
+    return fn
+
+
+def define_results(module: Module) -> None:
+    """NumPy holds the GIL when it allocates or frees an array's data."""
+    forget = _define_forget(module)
+    fn = module.define("results.malloc", PTR, [PTR, I64], exported=True)
+    own, size = fn.args
+    with (
+        fn.loop(0, count := word(own, _Word.COUNT, I64)) as number,
+        fn.when(word(_block(own, number), 1, I64).eq(size)),
+    ):
+        found = word(_block(own, number), 0)
+        _block(own, number).store(_block(own, count - 1).load(Type("i64", 2)))
+        _count(own, -1, size)
+        fn.returns(found)
+    adds_to_peak = (size > _MODEST_BYTES) & (word(own, _Word.BYTES, I64) > _MODEST_BYTES)
+    with fn.when(adds_to_peak | count.eq(_MOST_BLOCKS)):
+        fn.call(forget, VOID, own)
+    fn.returns(_numpys(own, _Word.MALLOC, size))
+
+    fn = module.define("results.free", VOID, [PTR, PTR, I64], exported=True)
+    own, data, size = fn.args
+    count, total = word(own, _Word.COUNT, I64), word(own, _Word.BYTES, I64) + size
+    with fn.when(data.ne(0) & (size >= SMALLEST_KEPT_BYTES) & (count < _MOST_BLOCKS) & (total <= _BUDGET_BYTES)):
+        _block(own, count).store(data)
+        _block(own, count).at(8).store(size)
+        _count(own, 1, size)
+        fn.returns()
+    _numpys(own, _Word.FREE, data, size)
+    fn.returns()
+
+    for function, parameters in ((_Word.CALLOC, [I64, I64]), (_Word.REALLOC, [PTR, I64])):
+        fn = module.define(f"results.{function.name.lower()}", PTR, [PTR, *parameters], exported=True)
+        fn.returns(_numpys(fn.args[0], function, *fn.args[1:]))
+
+
+def _python(name: str, result: Any, *parameters: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+class Results:
+    """It has to live as long as any array may, which is to the end of the process."""
+
+    def __init__(self, code: MachineCode) -> None:
+        from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found, unused-ignore]
+
+        opened = _python("PyCapsule_GetPointer", ctypes.POINTER(_WORD), ctypes.py_object, ctypes.c_char_p)
+        api, self._words = opened(_ARRAY_API, None), (_WORD * _Word.SIZE)()
+        self._default = ctypes.py_object.from_address(api[_DEFAULT_HANDLER]).value
+        self._set_handler = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(api[_SET_HANDLER])
+        self._address = self._words[_Word.CONTEXT] = ctypes.addressof(self._words)
+        ctypes.memmove(self._address, b"tracer".ljust(127, b"\0") + b"\1", 128)
+        for function in (_Word.MALLOC, _Word.CALLOC, _Word.REALLOC, _Word.FREE):
+            self._words[function] = code.address(f"results.{function.name.lower()}")
+        self._words[_Word.NUMPYS] = ctypes.addressof(opened(self._default, _CAPSULE_NAME).contents)
+        # A capsule does not copy its name.
+        self._name = ctypes.create_string_buffer(_CAPSULE_NAME)
+        self._handler = _python("PyCapsule_New", ctypes.py_object, _WORD, ctypes.c_char_p, _WORD)(
+            self._address, self._name, 0
+        )
+        self._forget = ctypes.PYFUNCTYPE(None, _WORD)(code.address("results.forget"))
+
+    def forget(self) -> None:
+        self._forget(self._address)
+
+    def maker(self) -> Callable[[tuple[int, ...], DType], Array]:
+        """Stands for `np.empty`. Its first array is a plain one, so a single call leaves no memory behind."""
+        is_repeated = False
+
+        def empty(shape: tuple[int, ...], dtype: DType) -> Array:
+            nonlocal is_repeated
+            if not is_repeated:
+                is_repeated = True
+                return np.empty(shape, dtype)
+            previous = self._set_handler(self._handler)
+            try:
+                if previous is self._default:
+                    return np.empty(shape, dtype)
+            finally:
+                self._set_handler(previous)
+            return np.empty(shape, dtype)
+
+        return empty
