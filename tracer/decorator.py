@@ -25,7 +25,7 @@ from tracer.errors import FallbackWarning, RetraceWarning, TraceError, located, 
 from tracer.explaining import Report, explain
 from tracer.ir.graph import Graph, Source
 from tracer.ir.passes import Pass
-from tracer.numpy_api.numbers import TOO_LARGE
+from tracer.ir.primitives.control import TOO_LARGE
 from tracer.parameters import Parameters
 from tracer.settings import GLOBAL, SCOPED, checked, get_options, set_options
 from tracer.spec import Spec

@@ -31,6 +31,8 @@ from tracer.tracing.guards import Guard, Guards, Path
 
 # What an entry returns when a guard fails, and when the call is to run as plain Python.
 MISS, PLAIN = object(), object()
+# A size that is declared free, and is smaller than this in the first call, says little about later calls.
+_TELLING_SIZE = 32
 
 
 @dataclass(frozen=True)
@@ -142,7 +144,7 @@ def compile_call(
     )
     for item in (item for item in (*on_graph, *on_model) if is_current(item)):
         check, same = trace.guards.constant(is_current), trace.guards.constant(item)
-        trace.guards.require(f"{check}({same})", f"the pass {item.label} has not been defined again")
+        trace.guards.require(f"{check}({same})", f"the pass {item.label} has the same class and fields")
     moments.append(time.perf_counter())
     optimized, steps = optimize(trace.graph, options, on_graph)
     moments.append(time.perf_counter())
@@ -160,7 +162,7 @@ def compile_call(
         optimized,
         options["kernels"],
         providers,
-        trace.examples,
+        {symbol: size for symbol, size in inputs.first_sizes.items() if size >= _TELLING_SIZE} | trace.examples,
         inputs.strides,
         donated,
         wants_remapping(options),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from tracer.backends.providers import CPU
 from tracer.entry import Entry
 from tracer.ir.graph import Graph, Source
-from tracer.ir.primitives import ROUTINES
+from tracer.ir.primitives import LOOPS, ROUTINES
 
 if TYPE_CHECKING:
     from tracer.backends.kernels.program import Program
@@ -58,11 +58,20 @@ def _placement(placed: Sequence[Placed]) -> Iterator[str]:
         yield from _section(f"{count} node{'s' * (count != 1)} on {provider}" + f", since {why}" * bool(why), lines)
 
 
+def _generated_routines(entry: Entry) -> set[int]:
+    if not entry.compiled or not (program := entry.compiled.executable.program):
+        return set()
+    from tracer.backends.kernels.advice import generated_routines
+
+    return generated_routines(program)
+
+
 def _advice(entry: Entry) -> Iterator[str]:
     graph = entry.compiled.optimized if entry.compiled else Graph()
-    in_loops = (inner for node in graph.walk() if node.op in ("for", "while") for inner in node.regions[0].nodes)
+    in_loops = (inner for node in graph.walk() if node.op in LOOPS for inner in node.regions[0].nodes)
+    generated = _generated_routines(entry)
     for node in in_loops:
-        if node.op in ("callback", *ROUTINES) and "draw" not in node.attrs:
+        if node.op in ("callback", *ROUTINES) and "draw" not in node.attrs and node.id not in generated:
             what = node.attrs.get("what", node.op)
             yield f"{_place(node.source)}{what} enters Python in every step, for a few microseconds; rarer is faster"
     for source, _ in entry.fallbacks:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from tracer.tracing.trace import Unsupported
 from tracer.tracing.values import Tensor, new_array
 
 
-def load(path: str | os.PathLike[str], providers: Sequence[str] | str | None = None) -> LoadedModel:
+def load(path: str | os.PathLike[str], providers: Any = None) -> LoadedModel:
     """The ONNX model at `path` as a function of arrays, which also works inside a decorated function."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"tracer.load takes the path of an ONNX file, not {type(path).__name__}")
@@ -30,7 +30,7 @@ def load(path: str | os.PathLike[str], providers: Sequence[str] | str | None = N
 class LoadedModel(SelfTracing):
     """Takes its inputs by position or by name. Returns its output, or a tuple in the order of `output_names`."""
 
-    def __init__(self, path: str | os.PathLike[str], providers: Sequence[str] | None) -> None:
+    def __init__(self, path: str | os.PathLike[str], providers: Any) -> None:
         from tracer.backends.models.running import ModelFile
 
         self._file = file = ModelFile(path, providers)
@@ -43,6 +43,15 @@ class LoadedModel(SelfTracing):
 
     def __repr__(self) -> str:
         return f"<tracer.load {self._file.name}({', '.join(self.input_names)}) -> {', '.join(self.output_names)}>"
+
+    def __copy__(self) -> LoadedModel:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> LoadedModel:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"the loaded model {self._file.name} cannot be pickled: call tracer.load in each process")
 
     def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         takes = f"{self._file.name} takes ({', '.join(self.input_names)})"
@@ -64,6 +73,8 @@ class LoadedModel(SelfTracing):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         feeds = self._bind(args, kwargs)
         for name, value in feeds.items():
+            if isinstance(value, np.ma.MaskedArray):
+                raise TypeError(f"the input {name} of {self._file.name} has a mask, which a model would ignore")
             if name in self._specs:
                 array = self._spec(name, np.ndim(value)).conformed(value, f"the input {name} of {self._file.name}", {})
                 feeds[name] = np.require(array, requirements=["C", "A", "E"])
@@ -86,7 +97,7 @@ class LoadedModel(SelfTracing):
                 sizes.require_equal(size, wanted, error)
         return value
 
-    def traced_call(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _traced_call_(self, /, *args: Any, **kwargs: Any) -> Any:
         from tracer.backends.models.running import ModelCall
 
         trace, file = recording(), self._file

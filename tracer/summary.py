@@ -13,6 +13,10 @@ from tracer.decorator import CALLS, Function
 __all__ = ["trace_export", "trace_off", "trace_on"]
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 @dataclass
 class _Recording:
     graph: bool

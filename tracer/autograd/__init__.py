@@ -14,3 +14,7 @@ __all__ = [
     "train_mode",
     "variable",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

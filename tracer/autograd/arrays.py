@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer.autograd import calls, tape
-from tracer.autograd.modes import MODE
+from tracer.autograd.modes import MODE, changed
 from tracer.autograd.pullbacks import pull_back, with_leaves
 from tracer.capture.library import name_of
 from tracer.tracing.dispatch import implements, leaves, mapped
@@ -63,18 +63,24 @@ class RecordingArray(Recorded):
         self._parent: tuple[RecordingArray, _State, Callable[[Any], Any]] | None = None
 
     @property
-    def state_(self) -> _State:
-        if self._parent:
-            parent, seen, take = self._parent
-            if parent.state_ is not seen:
-                self._state, self._parent = _state_of(take(parent)), (parent, parent.state_, take)
+    def _current(self) -> _State:
+        """The state, after any writes to the arrays that this is a view of."""
+        view, links = self, []
+        while link := view._parent:
+            links.append((view, link))
+            view = link[0]
+        for view, (parent, seen, take) in reversed(links):
+            if parent._state is not seen:
+                # Whoever looks first, it stays on the tape.
+                with changed(recording=True):
+                    view._state, view._parent = _state_of(take(parent)), (parent, parent._state, take)
         return self._state
 
     def _become(self, new: Any) -> None:
         data, source = _state_of(new)
         if self._parent:
             parent, _, take = self._parent
-            if 0 in self.state_.data.strides and self.size > 1:
+            if 0 in self._current.data.strides and self.size > 1:
                 raise ValueError("assignment destination is read-only")
             positions = np.array(take(np.arange(parent.size).reshape(parent.shape)))
             parent._become(applied(calls.placed, (parent, positions, new), {}, "a write into a view"))
@@ -89,14 +95,14 @@ class RecordingArray(Recorded):
 
     def asnumpy(self) -> Any:
         """A plain copy, which gradients take to be constant."""
-        return self.state_.data.copy(order="K")
+        return self._current.data.copy(order="K")
 
     detach = asnumpy
 
     def asscalar(self) -> Any:
         if self.size != 1:
             raise ValueError(f"asscalar takes an array of one element, not one of shape {self.shape}")
-        return self.state_.data.reshape(())[()]
+        return self._current.data.reshape(())[()]
 
     def backward(self, out_grad: Any = None, retain_graph: bool = False) -> None:
         """Overwrites the gradients of the parameters that this depends on with those of its sum."""
@@ -108,11 +114,11 @@ class RecordingArray(Recorded):
             raise ValueError("only an array from autograd.variable keeps its gradient")
         return leaf.array
 
-    def frozen_(self) -> RecordingArray:
-        return RecordingArray(*self.state_)
+    def _frozen(self) -> RecordingArray:
+        return RecordingArray(*self._current)
 
     @staticmethod
-    def with_gradient_(results: list[Any], arguments: list[Any], backward: Callable[[list[Any]], list[Any]]) -> Any:
+    def _with_gradient(results: list[Any], arguments: list[Any], backward: Callable[[list[Any]], list[Any]]) -> Any:
         chosen, values = [n for n, y in enumerate(results) if is_inexact(y)], [copied(y) for y in results]
         shapes = [np.shape(x) for x in arguments]
 
@@ -128,11 +134,11 @@ class RecordingArray(Recorded):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         mode = MODE.get()
-        if mode.recording and self.state_.source is not None:
+        if mode.recording and self._current.source is not None:
             if mode.in_block:
                 raise TypeError(_LOST)
             warnings.warn(_LOST, stacklevel=2)
-        return np.array(self.state_.data, dtype)
+        return np.array(self._current.data, dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, how: str, *args: Any, **kwargs: Any) -> Any:
         function = ufunc if how == "__call__" else getattr(ufunc, how)
@@ -153,11 +159,17 @@ class RecordingArray(Recorded):
             return wrapped(function(*mapped(plain, args), **mapped(plain, kwargs)))
         return applied(function, args, kwargs, name_of(function))
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name[0] != "_" and hasattr(np.ndarray, name):
+            raise AttributeError(f"the attribute {name!r} of a recording array cannot be set")
+        object.__setattr__(self, name, value)
+
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name.endswith("_") or name in _REFUSED_ATTRIBUTES or not hasattr(np.ndarray, name):
-            raise AttributeError(f"a recording array has no attribute {name!r}")
+        if name.startswith("_") or name in _REFUSED_ATTRIBUTES or not hasattr(np.ndarray, name):
+            hint = "; autograd.variable(x) makes an array that keeps its gradient" if name == "attach_grad" else ""
+            raise AttributeError(f"a recording array has no attribute {name!r}{hint}")
         if name in _PLAIN_ATTRIBUTES:
-            return getattr(self.state_.data, name)
+            return getattr(self._current.data, name)
         if not callable(getattr(np.ndarray, name)):
             return _own(calls.attribute, (name, self), {}, f"ndarray.{name}")
         return functools.partial(self._call_method, name)
@@ -170,50 +182,59 @@ class RecordingArray(Recorded):
         return _own(calls.method, (name, self, *args), kwargs, f"ndarray.{name}")
 
     def __getitem__(self, key: Any) -> Any:
-        return _own(operator.getitem, (self, key), {}, "indexing")
+        item = _own(operator.getitem, (self, key), {}, "indexing")
+        if not MODE.get().recording and isinstance(item, RecordingArray):
+            # Still a view, so that the write of `x[0][1] = 5` reaches `x`.
+            fixed = mapped(plain, key)
+            if _shows(self._current.data[fixed], self._current.data):
+                item._parent = self, self._current, operator.itemgetter(fixed)
+        return item
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self._become(applied(calls.assigned, (self, key, value), {}, "a write in place"))
 
     def __len__(self) -> int:
-        return len(self.state_.data)
+        return len(self._current.data)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, item: Any) -> bool:
-        return plain(item) in self.state_.data
+        return plain(item) in self._current.data
 
     def __bool__(self) -> bool:
-        return bool(self.state_.data)
+        return bool(self._current.data)
 
-    def __float__(self) -> float:
+    def _as_number(self) -> Any:
         """A compiled block would differentiate through the number, and a write into a plain array comes here too."""
-        mode, caller = MODE.get(), sys._getframe(1)
-        if mode.recording and self.state_.source is not None:
+        mode, caller = MODE.get(), sys._getframe(2)
+        if mode.recording and self._current.source is not None:
             if dis.opname[caller.f_code.co_code[caller.f_lasti]] == "STORE_SUBSCR":
                 raise TypeError(_LOST)
             if mode.in_block:
-                warnings.warn("no gradient passes through float() or `math` on a recording array", stacklevel=2)
-        return float(self.item())
+                warnings.warn("no gradient passes through float() or `math` on a recording array", stacklevel=3)
+        return self.item()
+
+    def __float__(self) -> float:
+        return float(self._as_number())
 
     def __int__(self) -> int:
         return int(self.item())
 
     def __complex__(self) -> complex:
-        return complex(self.item())
+        return complex(self._as_number())
 
     def __round__(self, ndigits: int | None = None) -> Any:
         return round(self.asscalar(), ndigits)
 
     def __format__(self, spec: str) -> str:
-        return format(self.state_.data, spec)
+        return format(self._current.data, spec)
 
     def __str__(self) -> str:
-        return str(self.state_.data)
+        return str(self._current.data)
 
     def __repr__(self) -> str:
-        return f"RecordingArray({np.array2string(np.asarray(self.state_.data), separator=', ')}, dtype={self.dtype})"
+        return f"RecordingArray({np.array2string(np.asarray(self._current.data), separator=', ')}, dtype={self.dtype})"
 
     def __copy__(self) -> Any:
         return self.copy()
@@ -228,11 +249,11 @@ class RecordingArray(Recorded):
 
 
 def _state_of(x: Any) -> _State:
-    return x.state_ if isinstance(x, RecordingArray) else _State(_read_only(x), None)
+    return x._current if isinstance(x, RecordingArray) else _State(_read_only(x), None)
 
 
 def plain(x: Any) -> Any:
-    return x.state_.data if isinstance(x, RecordingArray) else x
+    return x._current.data if isinstance(x, RecordingArray) else x
 
 
 def copied(x: Any) -> Any:
@@ -240,7 +261,7 @@ def copied(x: Any) -> Any:
 
 
 def source_of(x: Any) -> tape.Source | None:
-    return x.state_.source if isinstance(x, RecordingArray) else None
+    return x._current.source if isinstance(x, RecordingArray) else None
 
 
 def wrapped(tree: Any) -> Any:
@@ -263,7 +284,8 @@ def applied(function: Callable[..., Any], args: Any, kwargs: dict[str, Any], wha
     if not MODE.get().recording:
         result = function(*mapped(plain, args), **mapped(plain, kwargs))
         return mapped(lambda y: y.copy() if isinstance(y, np.ndarray) and not y.flags.writeable else y, result)
-    operands = mapped(lambda x: np.copy(x) if isinstance(x, np.ndarray) else plain(x), (args, kwargs))
+    # Read-only, so that NumPy refuses an `out` that is given by position: the write would land in the copy.
+    operands = mapped(lambda x: _read_only(np.copy(x)) if isinstance(x, np.ndarray) else plain(x), (args, kwargs))
     results = list(leaves(result := function(*operands[0], **operands[1])))
     wanted = [n for n, x in enumerate(given) if source_of(x) is not None]
     chosen = [n for n, y in enumerate(results) if is_inexact(y)]
@@ -275,7 +297,7 @@ def applied(function: Callable[..., Any], args: Any, kwargs: dict[str, Any], wha
     for position, view in zip(chosen, made):
         for n, parent in enumerate(given):
             if isinstance(parent, RecordingArray) and _shows(results[position], plain(parent)):
-                view._parent = parent, parent.state_, functools.partial(_taken, function, operands, n, position, what)
+                view._parent = parent, parent._current, functools.partial(_taken, function, operands, n, position, what)
     return with_leaves(result, dict(zip(chosen, made)))
 
 
@@ -334,7 +356,7 @@ class _Gradient:
     def __init__(self, array: Any) -> None:
         self.array = array
 
-    def receive_(self, gradient: Any) -> None:
+    def _receive(self, gradient: Any) -> None:
         self.array = np.array(gradient, self.array.dtype)
 
 
@@ -348,7 +370,10 @@ def variable(value: Any) -> RecordingArray:
 
 def seeded(head: Any, seed: Any = None) -> tuple[tape.Source, Any]:
     if (source := source_of(head)) is None:
-        raise ValueError("this value was not computed from any parameter or variable under autograd.record()")
+        raise ValueError(
+            "this value was not computed from any parameter or variable under autograd.record(); "
+            "each step, a last sum() or mean() too, has to be inside that `with`"
+        )
     if seed is not None and np.shape(seed) != head.shape:
         raise ValueError(f"a value of shape {head.shape} is paired with a gradient of shape {np.shape(seed)}")
     return source, np.ones(head.shape, head.dtype) if seed is None else np.array(plain(seed), head.dtype)
@@ -360,4 +385,4 @@ def backward(heads: Any, head_grads: Any = None, retain_graph: bool = False) -> 
         heads, head_grads = [heads], [head_grads]
     pairs = zip(heads, [None] * len(heads) if head_grads is None else head_grads, strict=True)
     for leaf, gradient in tape.gradients([seeded(*pair) for pair in pairs], retain_graph).items():
-        leaf.receive_(gradient)
+        leaf._receive(gradient)

@@ -18,25 +18,23 @@ from tracer.capture.objects import MadeObject
 from tracer.capture.proxies import recording
 from tracer.capture.recording import Recording
 from tracer.capture.rendering import RuntimeObject
-from tracer.control.branches import has_runs
 from tracer.control.forms import Alternatives
+from tracer.control.runs import has_runs
 from tracer.entry import Settings
 from tracer.ir import dims
 from tracer.ir.builder import Builder
 from tracer.ir.dims import Symbol
 from tracer.ir.graph import BOOL, INT64, Graph, TensorType, Value
 from tracer.ir.passes import optimize
-from tracer.ir.passes.analysis import free_variables
+from tracer.ir.passes.analysis import defined_in, free_variables
 from tracer.ir.passes.dead_code import sweep
 from tracer.ir.passes.registry import resolve
-from tracer.ir.primitives import family
 from tracer.ir.splicing import Splice
+from tracer.ir.transforms.residuals import FREE_TO_REPEAT
 from tracer.settings import get_options
 from tracer.tracing.dispatch import implements, leaves, mapped
 from tracer.tracing.trace import Unsupported
 from tracer.tracing.values import new_array
-
-_FREE_TO_REPEAT = family("source") | {"broadcast_to", "reshape", "transpose", "stop_gradient"}
 
 
 class _Backward:
@@ -66,7 +64,7 @@ class _Code(RuntimeObject):
 def _standing_alone(trace: Recording, draft: Graph, chosen: list[int]) -> tuple[_Backward, list[Value]]:
     """`draft` reads the forward graph's values and sizes as if it could. Gives those that have to be kept for it."""
     values, symbols = free_variables(draft.nodes)
-    own = {*draft.inputs, *(y for node in draft.nodes for y in node.outputs)}
+    own = defined_in(draft)
     pending: list[Value | Symbol] = [*values, *draft.outputs, *symbols]
     pending += dims.symbols(*(size for x in draft.inputs for size in x.shape))
     needed: dict[Value | Symbol, None] = {}
@@ -77,7 +75,7 @@ def _standing_alone(trace: Recording, draft: Graph, chosen: list[int]) -> tuple[
         needed[item] = None
         if isinstance(item, Symbol):
             pending += dims.symbols(*(end for end in (item.low, item.high) if end is not None))
-        elif item.node and item.op in _FREE_TO_REPEAT:
+        elif item.node and item.op in FREE_TO_REPEAT:
             repeated.add(item.node)
             pending += [each for part in free_variables([item.node]) for each in part]
         else:

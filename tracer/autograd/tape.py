@@ -19,7 +19,7 @@ _serials = itertools.count()
 class Leaf(Protocol):
     """A parameter or a variable."""
 
-    def receive_(self, gradient: Any) -> None: ...
+    def _receive(self, gradient: Any) -> None: ...
 
 
 class Entry:

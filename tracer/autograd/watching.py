@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from tracer.autograd import tape
-from tracer.autograd.arrays import RecordingArray, copied, seeded, source_of
+from tracer.autograd.arrays import RecordingArray, copied, plain, seeded, source_of
 from tracer.autograd.modes import MODE, asked, changed, traced_mode
 from tracer.ir.graph import Value
-from tracer.ir.transforms import NoGradient, backpropagate
 from tracer.numpy_api.operands import tensor
-from tracer.tracing.dispatch import implements
+from tracer.tracing.dispatch import FUNCTIONS, implements
 from tracer.tracing.trace import Unsupported, current
 from tracer.tracing.values import Tensor, TracedArray, new_array, result
+from tracer.transforms import steps
 
 
 class Watching:
@@ -37,19 +37,16 @@ class Watching:
         vars(copy)["writeable"] = False
         return copy
 
+    def follows(self, parameter: Any) -> bool:
+        return self._only is None or id(parameter) in self._only
+
     def data_of(self, parameter: Any, data: Any) -> Any:
-        if id(parameter) not in self.parameters and (self._only is None or id(parameter) in self._only):
+        if id(parameter) not in self.parameters and self.follows(parameter):
             self.parameters[id(parameter)] = parameter, self.watched(data)
         return self.parameters.get(id(parameter), (None, data))[1]
 
     def pulled_back(self, seeds: Sequence[tuple[Value, Value]], sources: Sequence[Value]) -> list[Value]:
-        trace, graph, anchor = self._trace, self._graph, self.anchor.value
-        assert anchor.node
-        nodes = graph.nodes[graph.nodes.index(anchor.node) :]
-        try:
-            return backpropagate(trace, graph, nodes, seeds, [anchor, *sources], trace.symbol)[1:]
-        except NoGradient as problem:
-            raise Unsupported(str(problem), problem.source) from None
+        return steps.cotangents(self._graph, seeds, [self.anchor.value, *sources])[1:]
 
 
 def data_of(parameter: Any, data: Any, is_trained: bool) -> Any:
@@ -74,6 +71,19 @@ def _data_of(parameter: Any, data: Any, is_trained: bool) -> Any:
     if asked(_needs_python, "autograd is at work"):
         raise Unsupported("it reads a parameter under autograd.record(), whose gradient would be lost")
     return data
+
+
+def new_data(parameter: Any, data: Any, is_trained: bool) -> Any:
+    """What `set_data` stores: the values, with no gradient."""
+    return np.asarray(plain(data))
+
+
+@implements(new_data, always=True)
+def _new_data(parameter: Any, data: Any, is_trained: bool) -> Any:
+    watching = traced_mode().watching
+    if watching and is_trained and watching.follows(parameter):
+        raise Unsupported("it sets the data of a parameter while the gradient of that is being taken")
+    return FUNCTIONS[steps.without_gradient](tensor(data))
 
 
 def with_values(parameters: list[Any], values: list[Any], function: Callable[[], Any]) -> Any:

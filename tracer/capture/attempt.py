@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from tracer.capture import overlap
@@ -13,7 +13,8 @@ from tracer.capture.effects import HasEffects
 from tracer.capture.objects import OutsideObject
 from tracer.capture.proxies import Proxy
 from tracer.capture.recording import Recording
-from tracer.control.branches import raised_at
+from tracer.control.branches import as_reason, raised_at
+from tracer.control.iterables import ListChanged
 from tracer.ir.graph import BOOL, Graph, IRError, Source, TensorType
 from tracer.ir.verifier import verify
 from tracer.tracing.trace import Unsupported
@@ -35,7 +36,7 @@ class _Overlapping(BaseException):
         self.labels = labels
 
 
-@contextmanager
+@contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
     """Compiling makes many objects and frees few, so looking for cycles meanwhile would double its time."""
     was_enabled = gc.isenabled()
@@ -54,12 +55,26 @@ def first_line(function: Any) -> Source | None:
 
 def attempt(function: Any, begin: Callable[[], Recording], run: Callable[[Recording], _T]) -> tuple[Recording, _T]:
     """Calls `run` under a trace from `begin`. Nothing outside the trace has changed when this returns or raises."""
-    expects_effects, overlapping = False, set[str]()
+    try:
+        return _attempt(function, begin, run, may_pack=True)
+    except Refused as refusal:
+        if not refusal.trace.has_packed:
+            raise
+        with contextlib.suppress(Refused):
+            return _attempt(function, begin, run, may_pack=False)
+        raise
+
+
+def _attempt(
+    function: Any, begin: Callable[[], Recording], run: Callable[[Recording], _T], may_pack: bool
+) -> tuple[Recording, _T]:
+    expects_effects, follows_lists, overlapping = False, False, set[str]()
     while True:
         trace = begin()
-        trace.expects_effects, trace.overlapping = expects_effects, overlapping
+        trace.expects_effects, trace.follows_lists = expects_effects, follows_lists
+        trace.may_pack, trace.overlapping = may_pack, overlapping
         try:
-            with trace.activated():
+            with trace.activated(), trace.tidying_up():
                 result = run(trace)
                 if trace.refusal:
                     raise trace.refusal
@@ -68,13 +83,15 @@ def attempt(function: Any, begin: Callable[[], Recording], run: Callable[[Record
             return trace, result
         except HasEffects:
             expects_effects = True
+        except ListChanged:
+            follows_lists = True
         except _Overlapping as found:
             overlapping = overlapping | found.labels
         except Unsupported as refusal:
             raise Refused(trace, refusal.reason, refusal.source or first_line(function)) from None
         except Exception as error:
             source = raised_at(error)[0] or first_line(function)
-            raise Refused(trace, f"tracing it raised {type(error).__name__}: {error}", source, error) from None
+            raise Refused(trace, as_reason(error), source, error) from None
 
 
 def _drop_unread_truths(graph: Graph) -> None:

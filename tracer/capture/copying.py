@@ -10,12 +10,12 @@ import numpy as np
 from tracer.capture.functions import LibraryFunction, UserFunction
 from tracer.capture.objects import MadeObject, OutsideObject
 from tracer.capture.proxies import Container, python_type
-from tracer.control.branches import has_runs
+from tracer.control.runs import has_runs
 from tracer.tracing.dispatch import Undecided, call
 from tracer.tracing.trace import Unsupported, current
 from tracer.tracing.values import Traced, TracedArray
 
-_SHARED = (Traced, LibraryFunction, UserFunction, type, enum.Enum, np.generic, np.dtype)
+_SHARED = (Traced, LibraryFunction, UserFunction, type, np.generic, np.dtype)
 _VALUES = (type(None), bool, int, float, complex, str, bytes, range)
 _CUSTOMISING = {"__copy__", "__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__slots__"}
 
@@ -43,7 +43,7 @@ def _made(item: Any, inner: Any) -> Any:
     kind = python_type(item)
     if isinstance(item, TracedArray):
         return call(np.copy, item)
-    if isinstance(item, _SHARED + _VALUES):
+    if isinstance(item, _SHARED + _VALUES) or enum.Enum in kind.__mro__:
         return item
     contents = item.plain_() if isinstance(item, Container) else item
     if isinstance(contents, list | tuple) and not has_runs(contents):

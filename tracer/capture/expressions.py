@@ -12,7 +12,7 @@ from tracer.capture.liveness import own_nodes
 HOOKS = "_tr_"
 # What a list does by the positions of its items, which a run of unknown length would upset.
 _POSITIONAL_METHODS = frozenset({"pop", "insert", "reverse", "index", "count", "sort", "remove"})
-_CONSUMERS = frozenset({"sum", "min", "max"})
+_COMPARISONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
 _OPERATOR_HOOKS = {ast.Is: "same", ast.IsNot: "not_same", ast.In: "within", ast.NotIn: "not_within"}
 
 
@@ -27,6 +27,13 @@ def hook(name: str, *args: ast.expr) -> ast.expr:
 
 def thunk(body: ast.expr, *parameters: str) -> ast.expr:
     return ast.Lambda(ast.arguments([], [ast.arg(name) for name in parameters], None, [], [], None, []), body)
+
+
+def unpacked(value: ast.expr, *targets: ast.expr) -> ast.expr:
+    depth, level = 0, list(targets)
+    while level := [part for x in level if isinstance(x, ast.Tuple | ast.List) for part in x.elts]:
+        depth += 1
+    return hook("unpacked", value, ast.Constant(depth)) if depth else value
 
 
 def _needs_own_frame(*nodes: ast.AST) -> bool:
@@ -85,8 +92,7 @@ class ExpressionRewriter(ast.NodeTransformer):
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
         self.generic_visit(node)
-        if any(isinstance(target, ast.Tuple | ast.List) for target in node.targets):
-            node.value = hook("without_runs", node.value)
+        node.value = unpacked(node.value, *node.targets)
         return node
 
     def visit_Match(self, node: ast.Match) -> ast.AST:
@@ -96,14 +102,19 @@ class ExpressionRewriter(ast.NodeTransformer):
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         self.generic_visit(node)
-        return node if _needs_own_frame(*node.values[1:]) else _chain(isinstance(node.op, ast.And), node.values)
+        if not _needs_own_frame(*node.values[1:]):
+            return _chain(isinstance(node.op, ast.And), node.values)
+        node.values[:-1] = [hook("unpacked", value) for value in node.values[:-1]]
+        return node
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         return hook("negated", self._test(node.operand)) if isinstance(node.op, ast.Not) else self.generic_visit(node)
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         if _needs_own_frame(node.body, node.orelse):
-            return self.generic_visit(node)
+            self.generic_visit(node)
+            node.test = hook("truth", node.test)
+            return node
         return hook("branch", self._test(node.test), thunk(self.visit(node.body)), thunk(self.visit(node.orelse)))
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
@@ -129,24 +140,20 @@ class ExpressionRewriter(ast.NodeTransformer):
         self.generic_visit(node)
         if node.attr == "__class__" and isinstance(node.ctx, ast.Load):
             return hook("type_of", node.value)
-        if node.attr in _POSITIONAL_METHODS:
-            node.value = hook("without_runs", node.value)
+        if node.attr in _POSITIONAL_METHODS and isinstance(node.ctx, ast.Load):
+            return hook("positional_method", node.value, ast.Constant(node.attr))
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         name = node.func.id if isinstance(node.func, ast.Name) else None
         if name == "super" and not node.args and self._first_parameter:
             node.args = [load("__class__"), load(self._first_parameter)]
-        only = node.args[0] if len(node.args) == 1 and not node.keywords else None
-        if (
-            name in _CONSUMERS
-            and isinstance(only, ast.GeneratorExp)
-            and (parts := self._comprehension(copy.deepcopy(only)))
-        ):
-            return hook("consume", node.func, *parts)
+        generated = {n: self._generated(x) for n, x in enumerate(node.args) if isinstance(x, ast.GeneratorExp)}
+        node.args = [ast.Constant(None) if generated.get(n) else x for n, x in enumerate(node.args)]
         self.generic_visit(node)
+        node.args = [generated.get(n) or x for n, x in enumerate(node.args)]
         for starred in (arg for arg in node.args if isinstance(arg, ast.Starred)):
-            starred.value = hook("without_runs", starred.value)
+            starred.value = hook("unpacked", starred.value)
         if isinstance(node.func, ast.Attribute) and node.func.attr == "join" and _is_text(node.func.value):
             node.args, node.func = [node.func.value, *node.args], hook("joined")
         elif isinstance(node.func, ast.Attribute) and node.func.attr == "format" and _is_text(node.func.value):
@@ -157,6 +164,8 @@ class ExpressionRewriter(ast.NodeTransformer):
         self.generic_visit(node)
         if isinstance(node.op, ast.Mod) and _is_text(node.left):
             return hook("text", ast.Attribute(node.left, "__mod__", ast.Load()), node.right)
+        if isinstance(node.op, ast.Mult) and isinstance(node.left, ast.List):
+            return hook("repeated", node.left, node.right)
         return node
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
@@ -169,33 +178,40 @@ class ExpressionRewriter(ast.NodeTransformer):
         return hook("text", hook("interpolate"), *parts)
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
-        parts = self._comprehension(copy.deepcopy(node))
-        return hook("collect", *parts) if parts else self.generic_visit(node)
+        made = self._generated(node)
+        return hook("listed", made) if made else self.generic_visit(node)
 
     def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
         self.generic_visit(node)
-        node.iter = hook("iterable", node.iter)
+        node.iter = hook("stepped", node.iter)
+        node.ifs = [hook("truth", test) for test in node.ifs]
         return node
 
     def visit_match_case(self, node: ast.match_case) -> ast.AST:
-        node.guard = self.visit(node.guard) if node.guard else None
+        node.guard = hook("truth", self.visit(node.guard)) if node.guard else None
         node.body = [self.visit(statement) for statement in node.body]
         return node
 
-    def _comprehension(self, node: ast.ListComp | ast.GeneratorExp) -> list[ast.expr] | None:
-        """The iterable, and the test and the element as functions of an item, if it is simple enough to be a loop."""
-        (loop, *others), is_tuple = node.generators, isinstance(node.generators[0].target, ast.Tuple)
-        targets = loop.target.elts if isinstance(loop.target, ast.Tuple) else [loop.target]
-        names = [target.id for target in targets if isinstance(target, ast.Name)]
+    def _generated(self, original: ast.ListComp | ast.GeneratorExp) -> ast.expr | None:
+        """Its clauses as functions of their items, if they are simple enough to be loops."""
+        node = copy.deepcopy(original)
+        targets = [x.target.elts if isinstance(x.target, ast.Tuple) else [x.target] for x in node.generators]
+        names = [[target.id for target in own if isinstance(target, ast.Name)] for own in targets]
+        # A closure would see the variables as the last item left them.
         closes = any(isinstance(inner, ast.Lambda) for inner in ast.walk(node.elt))
-        if others or len(set(names)) < len(targets) or closes or _needs_own_frame(node):
+        if closes or _needs_own_frame(node) or len({x for own in names for x in own}) < sum(map(len, targets)):
             return None
-        test = self._test(ast.BoolOp(ast.And(), [ast.Constant(True), *loop.ifs])) if loop.ifs else ast.Constant(True)
-        functions = [thunk(body, *names) for body in (test, self.visit(node.elt))]
-        return [
-            self.visit(loop.iter),
-            *(hook("unpacking", function) if is_tuple else function for function in functions),
-        ]
+        made, is_nested = self.visit(node.elt), False
+        for loop, own in zip(reversed(node.generators), reversed(names)):
+            test = self._test(ast.BoolOp(ast.And(), [ast.Constant(True), *loop.ifs])) if loop.ifs else None
+            functions = [thunk(body, *own) for body in (test, made) if body]
+            functions = [hook("unpacking", x) if isinstance(loop.target, ast.Tuple) else x for x in functions]
+            parts = [ast.Constant(None), *functions][-2:]
+            made = ast.copy_location(
+                hook("Generated", self.visit(loop.iter), *parts, ast.Constant(is_nested)), original
+            )
+            is_nested = True
+        return made  # type: ignore[no-any-return]
 
 
 def _chain(is_and: bool, values: Sequence[ast.expr]) -> ast.expr:
@@ -208,4 +224,6 @@ def _chain(is_and: bool, values: Sequence[ast.expr]) -> ast.expr:
 def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:
     if type(op) in _OPERATOR_HOOKS:
         return hook(_OPERATOR_HOOKS[type(op)], left, right)
-    return ast.Compare(hook("without_runs", left) if isinstance(right, ast.List) else left, [op], [right])
+    if isinstance(left, ast.Constant) or isinstance(right, ast.Constant):
+        return ast.Compare(left, [op], [right])
+    return hook("compare", ast.Constant(_COMPARISONS[type(op)]), left, right)

@@ -11,6 +11,7 @@ from tracer.capture import hooks, source
 from tracer.capture.expressions import HOOKS
 from tracer.capture.proxies import Proxy, attribute_path, described, read_attribute, recording, refuse
 from tracer.control.branches import genuine
+from tracer.control.lists import refuse_runs
 from tracer.control.state import UNBOUND, cell_content
 from tracer.tracing.guards import Path
 from tracer.tracing.trace import PLAIN_MODULES, TRACED_CODE, Journal, Unsupported, current
@@ -60,7 +61,13 @@ class UserFunction(Proxy):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.copy_ is None:
             self.__dict__["copy_"] = self._copy()
-        return self.copy_(*args, **kwargs)
+        # Without its source, code would take a run for one item.
+        if source.is_as_written(self.copy_.__code__):
+            refuse_runs((args, kwargs))
+        result = self.copy_(*args, **kwargs)
+        if current().has_made_runs and source.is_as_written(sys._getframe(1).f_code):
+            refuse_runs(result)
+        return result
 
     def __eq__(self, other: object) -> bool:
         return self.__hash__() == id(other)
@@ -122,13 +129,13 @@ class LibraryFunction(Proxy):
 class SelfTracing:
     """An object of ours that never changes, and says for itself what a call of it adds to a trace."""
 
-    def traced_call(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _traced_call_(self, /, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
 
 
 class SelfTracingObject(Proxy):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.real_.traced_call(*args, **kwargs)
+        return self.real_._traced_call_(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         return read_attribute(self.real_, self.path_, name)

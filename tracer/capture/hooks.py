@@ -12,26 +12,41 @@ from typing import Any
 
 import numpy as np
 
-from tracer.capture import prelude
 from tracer.capture.objects import Class, MadeObject, real_class
-from tracer.capture.proxies import Container, Proxy, python_type, recording
+from tracer.capture.proxies import Proxy, python_type, recording
+from tracer.capture.sequences import compare, contains, indexable, listed, positional_method, repeated
 from tracer.capture.text import Deferred, interpolate, text
-from tracer.control.branches import Choice, branch, has_runs, length, negated, require_genuine, truth, undone
-from tracer.control.forms import Describer, Passage, Spill, number_type
-from tracer.control.iterables import counted, item_of
+from tracer.control.branches import branch, negated, require_genuine, truth, undone
+from tracer.control.forms import number_type
+from tracer.control.iterables import Generated, Yielded, each, stepped
+from tracer.control.lists import spelled_out
 from tracer.control.loops import for_loop, while_loop
+from tracer.control.runs import Spill
 from tracer.control.state import ABSENT, Snapshot
 from tracer.ir.graph import Graph
-from tracer.numpy_api import indexing
-from tracer.numpy_api.numbers import CONVERSIONS
-from tracer.numpy_api.operands import as_dim, is_integer, known_dim, tensor
-from tracer.numpy_api.shapes import narrowed
-from tracer.tracing.dispatch import Undecided, leaves, mapped
+from tracer.numpy_api.operands import is_integer, tensor
+from tracer.tracing.dispatch import Undecided, mapped
 from tracer.tracing.trace import Unsupported
-from tracer.tracing.values import Traced, TracedArray, new_array
+from tracer.tracing.values import Traced, TracedArray
 
-__all__ = ["ABSENT", "branch", "for_loop", "interpolate", "negated", "text", "truth", "while_loop"]
-
+__all__ = [
+    "ABSENT",
+    "Generated",
+    "branch",
+    "compare",
+    "for_loop",
+    "indexable",
+    "interpolate",
+    "listed",
+    "negated",
+    "positional_method",
+    "repeated",
+    "stepped",
+    "text",
+    "truth",
+    "while_loop",
+]
+_DEEPEST_PATTERN = 8
 AssertionError, BaseException = builtins.AssertionError, builtins.BaseException
 
 
@@ -95,7 +110,7 @@ def within(item: Any, container: Any) -> Any:
             return truth((item >= container.start) & (item < container.stop))
         if isinstance(container, tuple | list | set | frozenset) and all(map(number_type, container)):
             return functools.reduce(operator.or_, (truth(item == other) for other in container), False)
-    return item in container
+    return contains(container, item) if type(container) in (list, tuple) else item in container
 
 
 def not_within(item: Any, container: Any) -> Any:
@@ -107,20 +122,19 @@ def type_of(item: Any) -> Any:
     return recording().admit_fixed(type(real_class(item)) if isinstance(item, Class) else python_type(item), "")
 
 
-def without_runs(item: Any) -> Any:
-    if has_runs(item):
-        raise Unsupported("this use of a list whose length is known only at run time cannot be traced")
+def unpacked(item: Any, depth: int = 1) -> Any:
+    """For a target or a `*` that takes apart sequences this deep."""
+    item = spelled_out(item)
+    for part in item if depth > 1 and isinstance(item, list | tuple) else ():
+        if unpacked(part, depth - 1) is not part:
+            raise Unsupported(Spill.UNUSABLE)
     return item
 
 
 def matchable(item: Any) -> Any:
     """Patterns ask the type of their subject, and `is` of None and the bools, where no stand-in can answer."""
     is_bool = isinstance(item, Traced) and item.python_type is bool
-    return without_runs(item.known() if is_bool or isinstance(item, Undecided) else item)
-
-
-def iterable(item: Any) -> Any:
-    return counted(item) if has_runs(item) else item
+    return unpacked(item.known() if is_bool or isinstance(item, Undecided) else item, _DEEPEST_PATTERN)
 
 
 def catching(kinds: Any) -> Any:
@@ -139,7 +153,7 @@ def catching(kinds: Any) -> Any:
 @contextlib.contextmanager
 def managed(manager: Any) -> Iterator[Any]:
     """The subject of a `with`. The user's own `__exit__` has to run if a check fails inside."""
-    trace, is_users = recording(), isinstance(manager, Proxy | MadeObject)
+    trace, is_users = recording(), isinstance(manager, Proxy | MadeObject | contextlib.ContextDecorator)
     with manager as value:
         trace.open_contexts += is_users
         try:
@@ -151,86 +165,23 @@ def managed(manager: Any) -> Iterator[Any]:
             trace.open_contexts -= is_users
 
 
-def indexable(item: Any) -> Any:
-    return _Sequence(item) if isinstance(item, list | tuple) or python_type(item) is list else item
+def yielded(generator: Any, pushing: Callable[..., Any], *args: Any) -> Any:
+    """A call of a generator function, given in its two forms."""
+    return Yielded(generator, functools.partial(pushing, *args)) if recording().packs_lists() else generator
 
 
-class _Sequence:
-    """A list or a tuple, for one subscript whose key may be traced."""
-
-    def __init__(self, items: Any) -> None:
-        self._items = items
-
-    def __getitem__(self, key: Any) -> Any:
-        items = self._items
-        if isinstance(key, Undecided):
-            return key.apply(self.__getitem__)
-        if has_runs(items):
-            return self._of_runs(key)
-        if not isinstance(key, Traced) or isinstance(known_dim(key), int):
-            return items[key]
-        items = items.plain_() if isinstance(items, Container) else items
-        kinds = set(map(number_type, items))
-        if len(kinds) != 1 or (kind := kinds.pop()) is None:
-            return items[key]
-        picked = tensor(list(items))[key + 0]
-        return CONVERSIONS[kind](picked) if kind in CONVERSIONS else picked
-
-    def _of_runs(self, key: Any) -> Any:
-        items = self._items
-        if type(key) is int:
-            fixed = items[: key + 1] if key >= 0 else items[key:]
-            if len(fixed) == (key + 1 if key >= 0 else -key) and not has_runs(fixed):
-                return items[key]
-        count = as_dim(length(items))
-        if not isinstance(key, slice):
-            return item_of(items, indexing.position(key, count, IndexError("list index out of range")))
-        (run,) = items if len(items) == 1 else _as_one_run(items)
-        start, step, taken = indexing.window(key, count)
-        columns = [narrowed(new_array(column), 0, start, step, taken).value for column in run.columns]
-        return [Spill(run.item, taken, columns, run.witness)]
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        without_runs(self._items)[key] = value
-
-    def __delitem__(self, key: Any) -> None:
-        del without_runs(self._items)[key]
+def held(generator: Any, cleans_up: bool) -> Any:
+    """Dropping it might run code, in a place from which no error or refusal could get out."""
+    recording().generators[generator] = cleans_up
+    return generator
 
 
 def joined(separator: str, parts: Any) -> Any:
-    return text(str.join, separator, list(parts))
+    return text(str.join, separator, listed(parts))
 
 
 def unpacking(function: Callable[..., Any]) -> Callable[[Any], Any]:
-    return lambda item: function(*iterable(item))
-
-
-def collect(items: Any, test: Callable[[Any], Any], element: Callable[[Any], Any]) -> Any:
-    """A list comprehension."""
-    return prelude.traced(prelude.collect)(items, test, element)
-
-
-def consume(function: Any, items: Any, test: Callable[[Any], Any], element: Callable[[Any], Any]) -> Any:
-    """A call of `sum`, `min` or `max` on a generator expression."""
-    real = function.real_ if isinstance(function, Proxy) else None
-    if real is sum:
-        return prelude.traced(prelude.total)(items, test, element)
-    if real in (min, max):
-        return function(collect(items, test, element))
-    return function(element(item) for item in iterable(items) if test(item))
-
-
-def _as_one_run(items: list[Any]) -> list[Any]:
-    """Only for numbers and tuples of them, which have no identity to lose."""
-    if not all(isinstance(leaf, Spill) or number_type(leaf) for leaf in leaves(items)) or any(
-        type(x) is list for x in items
-    ):
-        without_runs(items)
-    form, passage = Describer(lambda item: False, set(), Choice).tail([items]), Passage()
-    if any(type.shape for type in form.item.types()):
-        without_runs(items)
-    form.lower(items, passage)
-    return form.lift(iter(passage.values), Passage())
+    return lambda item: function(*each(item))
 
 
 def is_stripped(test: Callable[[], Any]) -> bool:

@@ -69,6 +69,8 @@ class Inputs:
         self.device_arrays: set[int] = set()
         self.arrays: list[OutsideArray] = []
         self.size_names: dict[Symbol, str] = {}
+        # What the sizes of a `Spec` are in the traced call. Only tuning may depend on them.
+        self.first_sizes: dict[Symbol, int] = {}
         self._sizes: dict[int | str, Symbol] = {}
         self._names: set[str] = set()
 
@@ -140,7 +142,9 @@ class Inputs:
         guards.require(f"{path.code}.dtype == {guards.constant(array.dtype)}", f"{path.label} is {array.dtype}")
         if spec is not None:
             parts = (Path(f"{path.code}.shape[{axis}]", f"{path.label}_{axis}") for axis in range(array.ndim))
-            return tuple(map(self.free_size, spec.shape, parts))
+            declared = tuple(map(self.free_size, spec.shape, parts))
+            self.first_sizes.update((s, n) for dim, n in zip(declared, array.shape) if (s := dims.as_symbol(dim)))
+            return declared
         # Sizes of 0 and 1 change what broadcasting and reductions do, so they are always fixed.
         free = [self._history.varies((path.label, array.ndim, axis), n) and n > 1 for axis, n in enumerate(array.shape)]
         if not any(free):

@@ -68,7 +68,7 @@ def is_global_generator(owner: Any) -> bool:
 
 def _is_generator(kind: type) -> bool:
     return kind is random.Random or (
-        kind.__module__.startswith("numpy.random") and kind.__name__ in ("Generator", "RandomState")
+        str(kind.__module__).startswith("numpy.random") and kind.__name__ in ("Generator", "RandomState")
     )
 
 
@@ -100,7 +100,7 @@ def method_handler(trace: Recording, owner: Any, kind: type, name: str) -> Calla
     if _is_generator(kind):
         return _drawing(trace, _method_call, (owner, name), kind, name)
     logs = name in _LOG_METHODS and any(base.__module__ == "logging" for base in kind.__mro__)
-    shows = name in _BAR_METHODS and kind.__module__.startswith("tqdm")
+    shows = name in _BAR_METHODS and str(kind.__module__).startswith("tqdm")
     if logs or shows or (issubclass(kind, io.TextIOBase) and name == "flush"):
         return lambda *args, **kwargs: trace.effects.perform(
             Deferred(getattr, (owner, name), {}), args, kwargs, f"{kind.__name__}.{name}"

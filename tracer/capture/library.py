@@ -10,6 +10,7 @@ import contextlib
 import enum
 import functools
 import io
+import itertools
 import operator
 import sys
 import types
@@ -19,10 +20,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tracer.capture import array_namespace, deciding_functions, hooks, known_effects, objects  # noqa: F401 (one only registers)
+from tracer.capture import array_namespace, deciding_functions, enums, hooks, known_effects, objects  # noqa: F401 (one only registers)
 from tracer.capture.functions import Foreign
-from tracer.capture.proxies import Proxy, attribute_path, described, read_attribute
+from tracer.capture.proxies import OutsideList, Proxy, attribute_path, described, read_attribute
 from tracer.capture.python_builtins import BUILTINS
+from tracer.control.iterables import each, stepped
+from tracer.control.state import Sized
 from tracer.tracing import dispatch
 from tracer.tracing.dispatch import FUNCTIONS, StandIn
 from tracer.tracing.guards import Path
@@ -44,14 +47,15 @@ _IMPURE_MODULES = (
 )
 _IMPURE_NAMES = frozenset(
     """load loadtxt genfromtxt fromfile fromregex save savez savez_compressed savetxt load_npz save_npz memmap
-    open_memmap tofile dump datetime64 nditer frombuffer fromiter seterr geterr seterrcall setbufsize set_printoptions
+    open_memmap tofile dump datetime64 nditer frombuffer seterr geterr seterrcall setbufsize set_printoptions
     get_printoptions printoptions array2string array_str array_repr info show_config as_strided rvs random
     shares_memory may_share_memory setflags resize""".split()
 )
 # These only call the special methods of their arguments, so stand-ins can go straight in.
-_GENERIC: set[Any] = {abs, divmod, pow, chr, ord, bin, hex, iter, next, sorted, setattr, hash, map, filter, slice}
-_GENERIC |= {dict, dict.fromkeys, set, frozenset, bytes, functools.reduce, functools.partial}
-_GENERIC |= {typing.cast, contextlib.nullcontext, collections.deque, collections.OrderedDict, collections.defaultdict}
+_GENERIC: set[Any] = {abs, divmod, pow, chr, ord, bin, hex, setattr, hash, slice, bytes, functools.partial}
+_MANAGING = contextlib.contextmanager(lambda: (step for step in range(1)))
+_GENERIC |= {typing.cast, itertools.repeat, contextlib.nullcontext, type(_MANAGING())}
+_ITERATING: set[Any] = {dict, dict.fromkeys, set, frozenset, collections.OrderedDict, collections.defaultdict}
 _GENERIC_MODULES = ("itertools", "_operator", "operator")
 _HARMLESS_BASES = ("abc", "typing", "tracer.rewriting", "tracer.ir.passes.custom")
 _PURE_METHODS = frozenset("dot solve toarray transpose diagonal matvec pdf logpdf pmf cdf sf ppf apply ev".split())
@@ -75,7 +79,10 @@ def module_of(item: Any) -> str:
     return name if isinstance(name, str) else ""
 
 
-def is_library(module: str) -> bool:
+def is_library(module: object) -> bool:
+    # The `__module__` of the type of Cython's functions is a descriptor.
+    if not isinstance(module, str):
+        return True
     root = module.partition(".")[0]
     if root in _THIRD_PARTY:
         return module not in PLAIN_MODULES
@@ -110,6 +117,8 @@ class Library:
 
     def owns(self, item: Any) -> bool:
         """Whether `item` is a function of a library."""
+        while isinstance(item, types.FunctionType) and item.__code__ is _MANAGING.__code__:
+            item = vars(item)["__wrapped__"]
         if isinstance(item, types.FunctionType):
             # Not `__module__`, which a decorator's wrapper copies from the function that it wraps.
             return is_library(str(item.__globals__.get("__name__", "")))
@@ -133,21 +142,31 @@ class Library:
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if function in BUILTINS:
             return BUILTINS[function](*args, **kwargs)
-        if function in _GENERIC or module_of(function) in _GENERIC_MODULES:
-            return function(*map(hooks.iterable, args), **kwargs)
+        if function in _GENERIC:
+            return function(*args, **kwargs)
+        if function in _ITERATING:
+            return function(*map(each, args), **kwargs)
+        if module_of(function) == "itertools":
+            return function(*map(stepped, args), **kwargs)
+        if module_of(function) in _GENERIC_MODULES:
+            return function(*map(hooks.unpacked, args), **kwargs)
+        if function in (np.array, np.asarray) and args and isinstance(args[0], OutsideList):
+            args = (args[0].as_array_(args[1] if args[1:] else kwargs.get("dtype")), *args[1:])
         if handler := known_effects.handler(self._trace, function):
             return handler(*args, **kwargs)
         if function in FUNCTIONS or self.is_pure(function):
-            return dispatch.call(function, *args, **kwargs)
+            return dispatch.call(function, *(x.plain_() if isinstance(x, Sized) else x for x in args), **kwargs)
         if function is getattr(sys.modules.get("logging"), "getLogger", None):
             return self._looked_up(Path(self._trace.guards.constant(function), "getLogger"), function, args, kwargs)
+        # Outside regions, a trace without packing would only come to this call again.
+        self._trace.has_packed &= self._trace.in_region
         raise Unsupported(f"{name_of(function)} may have effects that cannot be traced")
 
     def construct(self, cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if issubclass(cls, BaseException):
             return objects.unbuilt_exception(cls, args, kwargs)
         if issubclass(cls, enum.Enum):
-            return cls(*args, **kwargs)
+            return enums.member_for(cls, args, kwargs)
         is_users = not self.owns_class(cls) or (issubclass(cls, tuple) and hasattr(cls, "_fields"))
         if cls is not object and (is_users or cls is types.SimpleNamespace):
             return objects.instantiate(cls, args, kwargs)

@@ -9,6 +9,11 @@ from typing import NamedTuple
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 Names = frozenset[str]
 
+# These are done with a generator expression when they return.
+_CONSUMERS = frozenset(
+    "all any dict extend fromiter fsum join list max min next prod reduce set sorted sum tuple".split()
+)
+
 
 def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """Walks syntax, but not into the functions and classes that it defines."""
@@ -44,6 +49,10 @@ def _read(*nodes: ast.AST | None) -> Names:
     )
 
 
+def _name_of(function: ast.expr) -> str | None:
+    return getattr(function, "id", None) or getattr(function, "attr", None)
+
+
 class _Exits(NamedTuple):
     """What is live where `break` and `continue` lead, and at any point at all."""
 
@@ -64,7 +73,8 @@ class Liveness:
         self.at_head: dict[ast.AST, Names] = {}
         nodes = list(own_nodes(body))
         # A closure can read a variable at any time.
-        consumed = {id(arg) for node in nodes if isinstance(node, ast.Call) for arg in node.args}
+        calls = (node for node in nodes if isinstance(node, ast.Call))
+        consumed = {id(arg) for call in calls if _name_of(call.func) in _CONSUMERS for arg in call.args}
         lazy = (node for node in nodes if isinstance(node, ast.GeneratorExp) and id(node) not in consumed)
         captured = _read(*(node for node in nodes if isinstance(node, SCOPES)), *lazy)
         declared = (name for top in body for n in ast.walk(top) if isinstance(n, ast.Nonlocal) for name in n.names)
@@ -90,6 +100,8 @@ class Liveness:
             return _read(node)
         if isinstance(node, ast.Assign):
             return live - assigned(node.targets) | _read(node)
+        if isinstance(node, ast.FunctionDef):
+            return live - {node.name} | _read(node)
         if isinstance(node, ast.With):
             return _read(*node.items) | self._block(node.body, live, exits)
         # Where the order is not plain, as in `try` and `match`, all that is read anywhere is live everywhere.

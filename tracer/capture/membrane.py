@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tracer.backends.devices import DeviceArray
+from tracer.capture import enums
 from tracer.capture.functions import (
     Foreign,
     LibraryFunction,
@@ -23,7 +24,7 @@ from tracer.capture.functions import (
 from tracer.capture.objects import Class, OutsideObject, has_methods, is_written_in_python, tuple_class
 from tracer.capture.proxies import Module, OutsideDict, OutsideList, Proxy, attribute_path, read_attribute
 from tracer.spec import Spec
-from tracer.tracing.dispatch import NoLowering, leaves
+from tracer.tracing.dispatch import NoLowering
 from tracer.tracing.guards import Path
 from tracer.tracing.trace import Unsupported
 
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 
 # Immutable, and fixed in a trace.
 _VALUES = (str, bytes, np.bool, np.str_, np.dtype)
-_SINGLETONS = (bool, type(None), type(Ellipsis), type(NotImplemented), enum.Enum)
+_SINGLETONS = (bool, type(None), type(Ellipsis), type(NotImplemented))
 _NATIVE_METHODS = (types.BuiltinMethodType, types.MethodWrapperType)
 
 
@@ -41,18 +42,6 @@ class _OutsideSet(frozenset[Any]):
 
     stands_for_ = set
     __ior__ = __iand__ = __isub__ = __ixor__ = None
-
-
-def _require_plain(cls: type[enum.Enum]) -> None:
-    """Traced code gets the real members, so it must not be able to reach code or state through them."""
-    values = leaves([member.value for member in cls])
-    mutable = any(isinstance(member.value, list | dict) for member in cls)
-    if (
-        has_methods(cls)
-        or mutable
-        or not all(isinstance(x, (int, float, type, *_VALUES, *_SINGLETONS)) for x in values)
-    ):
-        raise Unsupported(f"the enum {cls.__name__} has methods or mutable values, which cannot be traced")
 
 
 class Membrane:
@@ -73,6 +62,8 @@ class Membrane:
 
     def admit_fixed(self, real: Any, label: str) -> Any:
         """For what a library holds, which is taken never to change."""
+        if isinstance(real, enum.Enum):
+            return self._member(real)
         if isinstance(real, (int, float, complex, np.generic, *_VALUES, *_SINGLETONS)):
             return real
         if isinstance(real, type):
@@ -107,20 +98,23 @@ class Membrane:
     def _class(self, real: type) -> Any:
         if issubclass(real, BaseException) and not has_methods(real):
             return real
-        if issubclass(real, enum.Enum):
-            _require_plain(real)
         if id(real) not in self._by_identity:
             members = {"real_": real, "__module__": real.__module__, "__qualname__": real.__qualname__}
             self._by_identity[id(real)] = real, Class(real.__name__, (), members), Path("", real.__name__)
         return self._by_identity[id(real)][1]
 
+    def _member(self, real: enum.Enum) -> Any:
+        if enums.is_plain(type(real)):
+            enums.keep_plain(real)
+            return real
+        path = Path(self._guards.constant(real), f"{type(real).__name__}.{real.name}")
+        return self._once(real, self._guards.follow(*path), OutsideObject)
+
     def _admit(self, real: Any, path: Path) -> Any:
         guards, library, kind = self._guards, self._trace.library, type(real)
-        if isinstance(real, _SINGLETONS):
-            if isinstance(real, enum.Enum):
-                _require_plain(kind)
+        if isinstance(real, (*_SINGLETONS, enum.Enum)):
             guards.require(f"{path.code} is {guards.constant(real)}", f"{path.label} is {real!r}")
-            return real
+            return self.admit_fixed(real, path.label)
         if isinstance(real, type | types.ModuleType) or library.owns(real):
             same = guards.weak_constant(real) if isinstance(real, type) else guards.constant(real)
             relation = "==" if isinstance(real, _NATIVE_METHODS) else "is"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import enum
 import functools
 import operator
 import types
@@ -43,7 +44,11 @@ class Class(type):
             real in (bool, int, float, complex) or issubclass(real, np.generic)
         ):
             return np.dtype(real)
-        if is_written_in_python(real) or issubclass(real, tuple):
+        if (
+            is_written_in_python(real)
+            or issubclass(real, tuple)
+            or (issubclass(real, enum.Enum) and name in user_methods(real))
+        ):
             return class_attribute(real, name, None)
         return recording().admit_fixed(getattr(real, name), f"{real.__name__}.{name}")
 
@@ -54,10 +59,10 @@ class Class(type):
         return recording().library.construct(real_class(cls), args, kwargs)
 
     def __getitem__(cls, key: Any) -> Any:
-        return real_class(cls)[real_class(key)]
+        return _if_member(real_class(cls)[real_class(key)])
 
     def __iter__(cls) -> Any:
-        return iter(real_class(cls))
+        return iter(list(map(_if_member, real_class(cls))))
 
     def __instancecheck__(cls, item: Any) -> bool:
         return issubclass(python_type(item), real_class(cls))
@@ -73,6 +78,10 @@ class Class(type):
 
     def __repr__(cls) -> str:
         return repr(real_class(cls))
+
+
+def _if_member(item: Any) -> Any:
+    return recording().admit_fixed(item, str(item.name)) if isinstance(item, enum.Enum) else item
 
 
 def class_path(cls: type) -> Path:
@@ -166,14 +175,16 @@ class _Object:
 
     def __hash__(self) -> int:
         recording().compared.add(id(self))
-        return int(class_attribute(self.cls_, "__hash__", self)()) if _is_overridden(self, "__hash__") else id(self)
+        if _is_overridden(self, "__hash__"):
+            return int(class_attribute(self.cls_, "__hash__", self)())
+        return hash(self.real_) if issubclass(self.cls_, enum.Enum) else id(self)
 
     def __repr__(self) -> str:
         raise Unsupported(f"the text of a {self.cls_.__name__} cannot be traced")
 
 
 def _is_overridden(instance: _Object, name: str) -> bool:
-    return _defined(instance.cls_, name)[0] not in (None, object, types.SimpleNamespace)
+    return _defined(instance.cls_, name)[0] not in (None, object, types.SimpleNamespace, enum.Enum)
 
 
 def _load(instance: _Object, name: str) -> Any:
@@ -182,6 +193,8 @@ def _load(instance: _Object, name: str) -> Any:
         raise Unsupported("`__dict__` cannot be traced")
     if isinstance(raw, property):
         return class_attribute(cls, name, instance)
+    if name in ("name", "value") and raw is vars(enum.Enum)[name]:
+        return _load(instance, f"_{name}_")
     if name in instance.fields_:
         return instance.fields_[name]
     is_slot = isinstance(raw, types.MemberDescriptorType)
@@ -288,10 +301,10 @@ def instantiate(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
 
 def has_methods(cls: type) -> bool:
     """Whether a class of the user's has code of its own, apart from what a library put in it."""
-    return bool(_method_names(cls))
+    return bool(user_methods(cls))
 
 
-def _method_names(cls: type) -> list[str]:
+def user_methods(cls: type) -> list[str]:
     def is_users(raw: Any) -> bool:
         function = getattr(raw, "fget", None) or getattr(raw, "__func__", raw)
         return isinstance(function, types.FunctionType) and not recording().library.owns(function)
@@ -310,7 +323,7 @@ def unbuilt_exception(cls: type[BaseException], args: tuple[Any, ...], kwargs: d
 
 def tuple_class(cls: type) -> type:
     """A named tuple's class, or if it has methods of the user's, a subclass in which they are traced."""
-    names = [name for name in _method_names(cls) if name != "__new__"]
+    names = [name for name in user_methods(cls) if name != "__new__"]
     if not names:
         return cls
     members = {name: property(functools.partial(_member, cls, name)) for name in names}

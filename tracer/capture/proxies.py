@@ -12,15 +12,20 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from tracer.control.branches import genuine
-from tracer.control.forms import Instance
-from tracer.control.state import Holder
+from tracer.control.forms import Instance, Number, number_type
+from tracer.control.runs import run_of
+from tracer.control.state import Holder, Listing
+from tracer.ir.graph import DTYPES
 from tracer.tracing.dispatch import StandIn, leaves, mapped
 from tracer.tracing.guards import Path
 from tracer.tracing.trace import Journal, Unsupported, current
-from tracer.tracing.values import Traced
+from tracer.tracing.values import NUMBER_DTYPES, Traced
 
 if TYPE_CHECKING:
     from tracer.capture.recording import Recording
+
+
+_FEWEST_PACKED = 64
 
 
 def recording() -> Recording:
@@ -97,13 +102,17 @@ class Module(Proxy):
 
 
 def _known_key(key: Any) -> Any:
-    parts = list(leaves(key))
-    if any(isinstance(part, Proxy) for part in parts):
+    key = mapped(lambda x: x.real_ if isinstance(x, Proxy) and isinstance(x.real_, enum.Enum) else x, key)
+    if any(isinstance(part, Proxy) for part in leaves(key)):
         raise Unsupported("an outside object as the key of an outside dict cannot be traced")
     return mapped(lambda part: part.known() if isinstance(part, StandIn) else part, key)
 
 
-class Container(Proxy):
+def _admitted_key(key: Any) -> Any:
+    return mapped(lambda x: recording().admit_fixed(x, "") if isinstance(x, enum.Enum) else x, key)
+
+
+class Container(Proxy, Listing):
     """Reads only the items that the code asks for. `stores_` holds those that it has set."""
 
     def __init__(self, real: Any, path: Path) -> None:
@@ -119,9 +128,6 @@ class Container(Proxy):
 
     def is_changed_(self) -> bool:
         return bool(self.stores_)
-
-    def plain_(self) -> Any:
-        raise NotImplementedError
 
     def __eq__(self, other: object) -> Any:
         return self.plain_() == (other.plain_() if isinstance(other, Container) else other)
@@ -163,12 +169,12 @@ class OutsideDict(Container, MutableMapping[Any, Any]):
 
     def __iter__(self) -> Iterator[Any]:
         for key in (keys := self._keys()):
-            yield key
+            yield _admitted_key(key)
             if len(self.real_) + sum(key not in self.real_ for key in self.stores_) != len(keys):
                 raise RuntimeError("dictionary changed size during iteration")
 
     def __reversed__(self) -> Iterator[Any]:
-        return iter(self._keys()[::-1])
+        return map(_admitted_key, self._keys()[::-1])
 
     def __len__(self) -> int:
         return len(self._keys())
@@ -188,10 +194,20 @@ class OutsideDict(Container, MutableMapping[Any, Any]):
         return self
 
 
+def _array_of_numbers(items: list[Any], dtype: Any) -> Any:
+    """Raises `ValueError` unless it is numbers, or lists of those, all the way down."""
+    level = items
+    while (kinds := set(map(type, level))) and kinds <= {list, tuple}:
+        level = list(itertools.chain.from_iterable(level))
+    if not all(kind in NUMBER_DTYPES or issubclass(kind, np.number | np.bool) for kind in kinds):
+        raise ValueError
+    return np.array(items, dtype)
+
+
 class OutsideList(Container, MutableSequence[Any]):
     def __init__(self, real: Any, path: Path) -> None:
         super().__init__(real, path)
-        self.is_appended_to_ = self._is_read = False
+        self.is_appended_to_ = self._is_read = self._is_packed = False
 
     def _original(self, position: int) -> Any:
         return self._item(position)
@@ -203,6 +219,39 @@ class OutsideList(Container, MutableSequence[Any]):
         self._is_read = True
         if self.is_appended_to_:
             raise Unsupported(f"{self.path_.label}, a list outside the function, is read after it is appended to")
+
+    def _packed(self, dtype: Any = None) -> Any:
+        """The array that guards make of it, or None."""
+        trace = recording()
+        is_as_found = not any(len(journal) > len(journal.untouched) for journal in trace.journals)
+        if not trace.has_guards or not (is_as_found or self._is_packed) or trace.effects.appended:
+            return None
+        try:
+            array = _array_of_numbers(self.real_, dtype)
+        except (ValueError, OverflowError):
+            return None
+        if array.size <= _FEWEST_PACKED or array.dtype not in DTYPES.values() or not trace.packs_lists():
+            return None
+        self._note_read()
+        self._is_packed, constant = True, trace.guards.constant
+        code = f"{constant(_array_of_numbers)}({self.path_.code}, {constant(dtype)})"
+        return trace.admit(array, Path(code, f"np.array({self.path_.label})"))
+
+    def as_array_(self, dtype: Any) -> Any:
+        """For `np.array`: a copy, or the list itself where that cannot be had at once."""
+        array = self._packed(None if dtype is None else np.dtype(dtype))
+        return self if array is None else array.copy()
+
+    def as_run_(self) -> list[Any] | None:
+        kinds = set(map(type, self.real_))
+        if len(kinds) != 1 or not (kind := number_type(self.real_[0])):
+            return None
+        if (array := self._packed(np.dtype(kind))) is None:
+            return None
+        guards = current().guards
+        same = f"set(map(type, {self.path_.code})) == {guards.constant(kinds)}"
+        guards.require(same, f"the items of {self.path_.label} are of type {kind.__name__}")
+        return [run_of(Number(kind), array.value)]
 
     def __len__(self) -> int:
         self._note_read()
@@ -221,6 +270,8 @@ class OutsideList(Container, MutableSequence[Any]):
         return self.stores_[positions] if positions in self.stores_ else self._original(positions)
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if self._is_packed:
+            raise Unsupported(f"{self.path_.label}, a long list outside the function, is read and then changed")
         positions = range(len(self))[key]
         if isinstance(positions, range) and len(value := list(value)) != len(positions):
             self.insert()

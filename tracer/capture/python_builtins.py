@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import bisect
+import collections
 import contextlib
 import copy
 import dataclasses
 import functools
+import heapq
 import itertools
 import operator
 import sys
@@ -15,20 +18,26 @@ from typing import Any
 
 import numpy as np
 
-from tracer.capture import copying, hooks, objects, prelude
+from tracer.capture import copying, hooks, objects, prelude, queues, sequences
 from tracer.capture.objects import Super, real_class
-from tracer.capture.proxies import python_type, recording
+from tracer.capture.proxies import OutsideList, python_type, recording
 from tracer.capture.text import text
 from tracer.control import iterables
-from tracer.control.branches import has_runs, length, negated
-from tracer.control.iterables import Counted, CountedIterator, TracedRange
+from tracer.control.branches import negated
+from tracer.control.forms import number_type
+from tracer.control.iterables import Counted, CountedIterator, Generated, TracedRange
+from tracer.control.runs import has_runs, length
+from tracer.control.state import Sized
 from tracer.ir import dims
-from tracer.numpy_api.operands import known_dim
-from tracer.tracing.dispatch import StandIn, call, mapped
-from tracer.tracing.trace import TRACED_CODE, Unsupported
+from tracer.numpy_api.operands import known_dim, require
+from tracer.tracing import sizes
+from tracer.tracing.dispatch import StandIn, Undecided, call, leaves, mapped
+from tracer.tracing.trace import TRACED_CODE, Deoptimize, Unsupported
 from tracer.tracing.values import Traced, TracedArray, TracedNumber, from_dim
 
 BUILTINS: dict[Any, Callable[..., Any]] = {
+    iter: iterables.iterator_of,
+    itertools.chain.from_iterable: iterables.flattened,
     enumerate: iterables.enumerated,
     zip: iterables.zipped,
     reversed: iterables.backwards,
@@ -38,6 +47,10 @@ BUILTINS: dict[Any, Callable[..., Any]] = {
     copy.deepcopy: copying.deep_copy,
     itertools.count: iterables.counting,
     itertools.product: iterables.combined,
+    itertools.pairwise: iterables.pairs,
+    itertools.islice: iterables.sliced,
+    itertools.combinations: iterables.chosen,
+    itertools.accumulate: iterables.accumulated,
     bool: lambda item=False, /: hooks.truth(item),
     str: functools.partial(text, str),
     repr: functools.partial(text, repr),
@@ -54,6 +67,10 @@ def _replaces(*originals: Any) -> Callable[[Callable[..., Any]], None]:
 def _(item: Any) -> Any:
     if isinstance(item, TracedArray) and item.ndim:
         return item.shape[0]
+    if isinstance(item, Sized):
+        return item.count_()
+    if isinstance(item, OutsideList) and (run := item.as_run_()):
+        return length(run)
     if isinstance(item, Counted) and not isinstance(item, CountedIterator):
         return from_dim(item.count)
     return length(item) if has_runs(item) else len(item)
@@ -117,10 +134,6 @@ def _(*args: Any) -> Any:
     return Super(real_class(args[0]), args[1])
 
 
-def _always(item: Any) -> bool:
-    return True
-
-
 def _itself(item: Any) -> Any:
     return item
 
@@ -129,7 +142,14 @@ def _itself(item: Any) -> Any:
 def _(items: Any, /, start: Any = 0) -> Any:
     if isinstance(items, list | tuple) and not any(isinstance(item, StandIn) for item in (*items, start)):
         return sum(items, start)
-    return prelude.traced(prelude.total)(items, _always, _itself, start)
+    if sys.version_info >= (3, 12):
+        return prelude.compensated_total(items, start, _is_unboxed_as)
+    return prelude.total(items, start)
+
+
+@hooks.shallow
+def _is_unboxed_as(item: Any, *kinds: type) -> bool:
+    return number_type(item) in kinds
 
 
 def _extreme(original: Any, beats: Callable[[Any, Any], Any], *args: Any, key: Any = None, **default: Any) -> Any:
@@ -137,28 +157,68 @@ def _extreme(original: Any, beats: Callable[[Any, Any], Any], *args: Any, key: A
         known: list[Any] = [x.dim if isinstance(x, TracedNumber) else x for x in args]
         if None not in known and any(isinstance(x, Traced) for x in args):
             return from_dim(functools.reduce(dims.minimum if original is min else dims.maximum, known))
+    if len(args) == 1 and isinstance(args[0], Generated | OutsideList | Undecided):
+        args = (sequences.listed(args[0]),)
     source = iterables.counted(args[0]) if len(args) == 1 else None
     if source is None:
         items = list(args if len(args) > 1 else args[0])
-        if not items or (key is None and not any(isinstance(item, StandIn) for item in items)):
+        if not items or (key is None and not any(isinstance(item, StandIn) for item in leaves(items))):
             return original(items, **default)
-        return prelude.traced(prelude.extreme)(items[0], items[1:], key or _itself, beats)
+        return prelude.extreme(items[0], items[1:], key or _itself, beats)
 
     def of_some() -> Any:
-        rest = Counted(source.count - 1, lambda position: source.item(position + 1))
-        return prelude.traced(prelude.extreme)(source.item(0), rest, key or _itself, beats)
+        return prelude.extreme(source.item(0), iterables.after_first(source), key or _itself, beats)
 
     return hooks.branch(from_dim(source.count) > 0, of_some, lambda: original((), **default))
 
 
-BUILTINS[min] = functools.partial(_extreme, min, operator.lt)
-BUILTINS[max] = functools.partial(_extreme, max, operator.gt)
-BUILTINS[any] = lambda items: prelude.traced(prelude.finds)(items, True)
-BUILTINS[all] = lambda items: negated(prelude.traced(prelude.finds)(items, False))
+BUILTINS[min] = functools.partial(_extreme, min, functools.partial(hooks.compare, "lt"))
+BUILTINS[max] = functools.partial(_extreme, max, functools.partial(hooks.compare, "gt"))
+BUILTINS[any] = lambda items: prelude.finds(items, True)
+BUILTINS[all] = lambda items: negated(prelude.finds(items, False))
 BUILTINS.update({operator.is_: hooks.same, operator.is_not: hooks.not_same, operator.not_: hooks.negated})
 # These keep a run as it is, where other generic functions would have it counted out item by item.
-BUILTINS[list] = lambda items=(): list(items)
-BUILTINS[tuple] = lambda items=(): tuple(items)
+BUILTINS[list], BUILTINS[sorted] = sequences.listed, sequences.sorted_list
+BUILTINS[tuple] = lambda items=(), /: items if type(items) is tuple else tuple(sequences.listed(items))
+BUILTINS[collections.deque] = queues.deque
+BUILTINS[filter] = lambda function, items, /: Generated(items, function or _itself)
+for _name in ("heappush", "heappop", "heapreplace", "heappushpop", "heapify"):
+    BUILTINS[getattr(heapq, _name)] = getattr(prelude, _name)
+for _name, _side in itertools.product(("bisect", "insort"), ("left", "right")):
+    BUILTINS[getattr(bisect, f"{_name}_{_side}")] = functools.partial(getattr(prelude, _name), _side == "right")
+
+
+@_replaces(map)
+def _(function: Any, first: Any, /, *more: Any) -> Any:
+    if not more:
+        return Generated(first, element=function)
+    return Generated(iterables.zipped(first, *more), element=hooks.unpacking(function))
+
+
+@_replaces(next)
+def _(iterator: Any, /, *default: Any) -> Any:
+    # Only an expression that is written into the call, or `map`, can be one of ours. A second `next` is refused.
+    is_ours = type(iterator) is Generated and len(default) < 2 and recording().packs_lists()
+    return prelude.first(iterator, default) if is_ours else next(iterator, *default)
+
+
+@_replaces(functools.reduce)
+def _(function: Any, items: Any, /, *initial: Any) -> Any:
+    if len(initial) == 1:
+        return prelude.fold(function, items, *initial)
+    if initial or not (source := iterables.counted(items)):
+        return functools.reduce(function, items, *initial)
+    sizes.require_at_least(source.count, 1, Deoptimize("there is nothing to reduce"))
+    return prelude.fold(function, iterables.after_first(source), source.item(0))
+
+
+@_replaces(np.fromiter)
+def _(iter: Any, dtype: Any, count: Any = -1) -> Any:
+    items = call(np.array, sequences.listed(iter), dtype)
+    require((count < 0) | (count == items.shape[0]), Deoptimize("`fromiter` has more or fewer items than `count`"))
+    if items.ndim != 1:
+        raise Unsupported("numpy.fromiter has no lowering for items that are sequences")
+    return items
 
 
 @_replaces(dataclasses.is_dataclass)

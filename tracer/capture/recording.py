@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tracer.backends.devices import DeviceArray
+from tracer.capture import enums
 from tracer.capture.effects import Effects
 from tracer.capture.functions import Foreign, LibraryFunction
 from tracer.capture.inputs import History, Inputs
@@ -23,8 +24,8 @@ from tracer.capture.overlap import view_into_owner
 from tracer.capture.proxies import Container, Proxy
 from tracer.capture.rendering import Renderer
 from tracer.capture.text import Deferred
-from tracer.control.forms import Spill
 from tracer.control.iterables import Counted
+from tracer.control.runs import Spill
 from tracer.control.state import cell_content
 from tracer.errors import TraceError
 from tracer.ir.graph import Array, Graph, Source, TensorType, Value
@@ -41,16 +42,23 @@ from tracer.tracing.values import Recipe, Traced, TracedArray
 class Recording(Trace):
     """`expects_effects` is for a function with effects, where a failed call cannot be run again in Python."""
 
+    has_guards = True
+
     def __init__(self, name: str, history: History, strict: bool, strips_debugging: bool) -> None:
         super().__init__(name)
         self.strict, self.strips_debugging, self.expects_effects = strict, strips_debugging, False
         self.inputs, self.library, self.effects = Inputs(self, history), Library(self), Effects(self)
         self.membrane = Membrane(self)
         self.admit, self.admit_fixed = self.membrane.admit, self.membrane.admit_fixed
+        # Whether lists may be turned into runs where they need not be, and whether one was.
+        self.may_pack, self.has_packed = True, False
         self.specs: Mapping[str, Spec] = {}
         # The labels of arrays that an earlier attempt found to share memory with one that is written to.
         self.overlapping: set[str] = set()
         self.open_contexts = 0
+        # Whether each has a `yield` inside `try` or `with`.
+        self.generators: dict[Any, bool] = {}
+        self.real_members: list[Any] = []
         # By the id of a stand-in: it, and the code for the real object that each call already has.
         self.known_objects: dict[int, tuple[Any, str]] = {}
         # The ids of the stand-ins whose identity the code has looked at.
@@ -58,6 +66,24 @@ class Recording(Trace):
         self.protected_lines: set[tuple[str, int]] = set()
         # The calls that run in Python for want of a lowering.
         self.fallbacks: dict[tuple[Source | None, str], None] = {}
+
+    @contextlib.contextmanager
+    def tidying_up(self) -> Iterator[None]:
+        """However the trace ends, it leaves nothing behind."""
+        try:
+            yield
+            if any(cleans_up and generator.gi_suspended for generator, cleans_up in self.generators.items()):
+                raise Unsupported("a generator is left unfinished inside its `try` or `with`")
+        finally:
+            for generator in list(self.generators):
+                with contextlib.suppress(BaseException):
+                    generator.close()
+            enums.undo_stores(self.real_members)
+
+    def packs_lists(self) -> bool:
+        """Runs keep a trace small, but cannot do all that lists can. A trace that fails is made again without them."""
+        self.has_packed = self.may_pack
+        return self.may_pack
 
     def recall_at_top(self, key: Any, make: Callable[[], Any]) -> Any:
         with self.at_top():
@@ -96,7 +122,7 @@ class Recording(Trace):
 
     def plain(self, item: Any) -> Any:
         if isinstance(item, Container) and type(item.real_) in (list, dict):
-            return mapped(self.plain, item.plain_())
+            return item.as_run_() or mapped(self.plain, item.plain_())
         if isinstance(item, Counted):
             return list(item)
         return (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import enum
 import types
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +15,8 @@ from tracer.capture.functions import Namespace
 from tracer.capture.objects import Class, MadeObject, OutsideObject, real_class
 from tracer.capture.proxies import Container, Proxy, python_type
 from tracer.capture.text import Deferred
-from tracer.control.forms import Alternatives, ArrayForm, Form, Number, Record, Same, Spill, Union
+from tracer.control.forms import Alternatives, ArrayForm, Form, Number, Record, Same, Union
+from tracer.control.runs import FixedRun, Spill
 from tracer.control.state import UNBOUND, cell_content
 from tracer.ir import dims
 from tracer.ir.dims import Dim
@@ -179,27 +180,31 @@ class Renderer:
 
     def _run(self, run: Spill) -> str:
         run.witness.storage.read()
-        columns = iter([self.value(column) for column in run.columns])
-        return f"[{self._row(run.item, columns)} for row in range({self._dim(run.count)})]"
+        return self._rows(run.item, [self.value(column) for column in run.columns], run.count, "row")
 
-    def _row(self, form: Form, columns: Any) -> str:
+    def _rows(self, form: Form, columns: list[str], count: Dim, index: str) -> str:
+        if isinstance(form, Number):
+            return columns[0] + ".tolist()" * (form.kind in NUMBER_DTYPES)
+        item = self._row(form, (f"{column}[{index}, ...]" for column in columns))
+        return f"[{item} for {index} in range({self._dim(count)})]"
+
+    def _row(self, form: Form, cells: Iterator[str]) -> str:
+        """One item of a run, from an array for each of its values."""
         if isinstance(form, Same):
             return self.render(form.item)
         if isinstance(form, Number):
-            return f"{next(columns)}[row]" + ".item()" * (form.kind in NUMBER_DTYPES)
+            return next(cells) + (".item()" if form.kind in NUMBER_DTYPES else "[()]")
         if isinstance(form, ArrayForm):
-            return f"{next(columns)}[row, ...].copy()"
+            return f"{next(cells)}.copy()"
+        if isinstance(form, FixedRun):
+            return "*" + self._rows(form.item, [next(cells) for _ in form.types()], form.count, "place")
         if isinstance(form, Union):
-            tag, *shared = (next(columns) for _ in form.types())
-            options = [
-                self._row(option, iter([shared[place] for place in form.places(option)])) for option in form.options
-            ]
-            return (
-                f"({''.join(f'{code} if {tag}[row] == {n} else ' for n, code in enumerate(options[:-1]))}{options[-1]})"
-            )
+            tag, *shared = (next(cells) for _ in form.types())
+            options = [self._row(x, (shared[place] for place in form.places(x))) for x in form.options]
+            return f"({''.join(f'{code} if {tag} == {n} else ' for n, code in enumerate(options[:-1]))}{options[-1]})"
         if not isinstance(form, Record) or not isinstance(form.kind[0], type):
             raise Unsupported("a list whose length is known only at run time holds objects that cannot leave a trace")
-        (cls, keys), parts = form.kind, f"[{', '.join(self._row(part, columns) for part in form.parts)}]"
+        (cls, keys), parts = form.kind, f"[{', '.join(self._row(part, cells) for part in form.parts)}]"
         if cls is dict:
             return f"dict(zip({self.constant(keys)}, {parts}))"
         return parts if cls is list else f"tuple.__new__({self.constant(getattr(cls, 'stands_for_', cls))}, {parts})"

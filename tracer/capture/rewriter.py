@@ -12,7 +12,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from tracer.capture.expressions import ExpressionRewriter, hook, load, thunk
+from tracer.capture import generators
+from tracer.capture.expressions import ExpressionRewriter, hook, load, thunk, unpacked
 from tracer.capture.liveness import Liveness, Names, assigned, own_nodes
 
 _JUMPED, _RETURNED, _RESULT = "_tr_jumped", "_tr_returned", "_tr_result"
@@ -29,6 +30,7 @@ def rewrite_function(node: ast.FunctionDef | ast.Lambda) -> None:
     node.returns = None
     for argument in (inner for inner in ast.walk(node.args) if isinstance(inner, ast.arg)):
         argument.annotation = None
+    node.body = generators.wrapped(node)
     nodes = list(own_nodes(node.body))
     finals = (inner for outer in nodes if isinstance(outer, ast.Try) for inner in own_nodes(outer.finalbody))
     # A generator's statements have to stay in its own frame, and a jump in `finally` would override the flags.
@@ -39,6 +41,14 @@ def rewrite_function(node: ast.FunctionDef | ast.Lambda) -> None:
     node.body = [expressions.visit(statement) for statement in node.body]
     if not keeps_statements:
         node.body = _Statements(node, liveness).function_body()
+        return
+    for inner in list(own_nodes(node.body)):
+        if isinstance(inner, ast.If | ast.While | ast.Assert):
+            inner.test = hook("truth", inner.test)
+        elif isinstance(inner, ast.For):
+            inner.iter = hook("stepped", inner.iter)
+        elif isinstance(inner, ast.YieldFrom):
+            inner.value = hook("stepped", inner.value)
 
 
 def _assign(name: str, value: Any) -> ast.stmt:
@@ -198,7 +208,12 @@ class _Statements:
         stopped = thunk(load(stop)) if stops else ast.Constant(None)
         if isinstance(node, ast.For):
             step = self._define(
-                out, [ast.copy_location(ast.Assign([node.target], load("_tr_item")), node.target), *body], "_tr_item"
+                out,
+                [
+                    ast.copy_location(ast.Assign([node.target], unpacked(load("_tr_item"), node.target)), node.target),
+                    *body,
+                ],
+                "_tr_item",
             )
             out.append(ast.Expr(hook("for_loop", node.iter, step, stopped, *names)))
         else:

@@ -35,6 +35,7 @@ _prepared: dict[int, Prepared] = {}
 # The text of files, by name, that came with pickled functions.
 _received: dict[str, str] = {}
 _MOST_RECEIVED = 256
+_as_written: weakref.WeakSet[CodeType] = weakref.WeakSet()
 
 
 def prepare(function: FunctionType) -> Prepared:
@@ -75,7 +76,7 @@ def nested(code: CodeType) -> Iterator[CodeType]:
 
 def _as_it_is(code: CodeType) -> Prepared:
     """Stand-ins alone will do, unless the code asks what they cannot answer or might catch their failures."""
-    is_dataclass_init = (code.co_filename, code.co_name) == ("<string>", "__init__")
+    copied, is_dataclass_init = code.replace(), (code.co_filename, code.co_name) == ("<string>", "__init__")
     for inner in () if is_dataclass_init else nested(code):
         previous: Any = None
         for instruction in dis.get_instructions(inner):
@@ -89,7 +90,12 @@ def _as_it_is(code: CodeType) -> Prepared:
                 where = Source(code.co_filename, code.co_firstlineno)
                 raise Unsupported(f"{what} cannot be traced without the source of {code.co_name}", where)
             previous = instruction
-    return Prepared(code.replace(), frozenset())
+    _as_written.update(() if is_dataclass_init else nested(copied))
+    return Prepared(copied, frozenset())
+
+
+def is_as_written(code: CodeType) -> bool:
+    return code in _as_written
 
 
 @functools.lru_cache(maxsize=32)

@@ -8,7 +8,7 @@ from typing import Any
 
 from tracer.capture.objects import MadeObject
 from tracer.capture.proxies import Proxy
-from tracer.tracing.dispatch import StandIn, leaves, mapped
+from tracer.tracing.dispatch import StandIn, leaves, mapped, on_known
 from tracer.tracing.trace import Unsupported, current
 from tracer.tracing.values import TracedArray, new_array
 
@@ -61,10 +61,6 @@ class Deferred(StandIn):
         return getattr(self.known() if hasattr(str, name) and not name.startswith("__") else object(), name)
 
 
-def _on_known(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, *args: function(self.known(), *args)
-
-
 for _function in (
     bool,
     len,
@@ -79,4 +75,4 @@ for _function in (
     operator.getitem,
     operator.contains,
 ):
-    setattr(Deferred, f"__{_function.__name__}__", _on_known(_function))
+    setattr(Deferred, f"__{_function.__name__}__", on_known(_function))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Sequence
 
 from tracer.backends.errors import ProviderError
@@ -12,10 +13,16 @@ from tracer.errors import TraceError
 __all__ = ["main"]
 
 
+def _say(kind: str, message: object) -> None:
+    print(f"tracer: {kind}:", *map(str.strip, str(message).splitlines()), file=sys.stderr)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     given = arguments.parse(sys.argv[1:] if argv is None else argv)
     try:
-        getattr(commands, given.command)(given)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+            getattr(commands, given.command)(given)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
@@ -24,7 +31,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         if given.traceback:
             raise
         is_about_file = isinstance(error, OSError) and error.filename and error.strerror
-        message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and is_about_file else str(error)
-        print("tracer: error:", *map(str.strip, message.splitlines()), file=sys.stderr)
+        _say("error", f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and is_about_file else error)
         return 1
     return 0

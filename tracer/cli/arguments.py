@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import difflib
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -19,6 +20,7 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="tracer",
+        allow_abbrev=False,
         description="Optimizes, compares and exports ONNX models.",
         epilog="PopRT's spelling works too: tracer --input_model m.onnx --output_model out.onnx --passes a,b "
         "--custom_pass_config f.py, and tracer --list_all_passes.",
@@ -27,7 +29,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", metavar="command")
 
     def command(name: str, about: str) -> argparse.ArgumentParser:
-        added = commands.add_parser(name, help=about, description=about)
+        added = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
         added.add_argument("--traceback", action="store_true", help="show where an error was raised")
         return added
 
@@ -83,15 +85,30 @@ def _normalized(argv: Sequence[str]) -> list[str]:
     return words
 
 
+def _refuse(parser: argparse.ArgumentParser, command: str, rest: Sequence[str]) -> NoReturn:
+    parser.prog += f" {command}"
+    if flags := [word for word in rest if word.startswith("-")]:
+        parser.error(f"{command} has no flag {flags[0].partition('=')[0]}")
+    parser.error(
+        f"{rest[0]!r} is one word too many: commas join a list, quotes a path with spaces, and -o names the output"
+    )
+
+
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     words, parser = _normalized(argv), _parser()
     if "--list-all-passes" in words:
         words = ["passes", *(word for word in words if word not in ("--list-all-passes", "passes"))]
     elif words[:1] == ["--version"]:
         words = ["info"]
-    elif words and words[0].startswith("-") and words[0] not in ("-h", "--help") and not set(words) & set(_COMMANDS):
+    elif words and words[0].startswith("-") and any(word.startswith("--input-model") for word in words):
         words.insert(0, "optimize")
-    given = parser.parse_args(words)
+    elif words and words[0] not in (*_COMMANDS, "-h", "--help"):
+        near = difflib.get_close_matches(words[0], _COMMANDS, 1)
+        hint = f"did you mean {near[0]!r}?" if near else f"start with one of {', '.join(_COMMANDS)}"
+        parser.error(f"{words[0]!r} is not a command; {hint}")
+    given, rest = parser.parse_known_args(words)
+    if rest:
+        _refuse(parser, given.command, rest)
     if given.command is None:
         parser.print_help()
         parser.exit(2)

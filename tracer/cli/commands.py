@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import importlib.metadata
 import inspect
 import os
@@ -17,13 +16,12 @@ from typing import TYPE_CHECKING
 from tracer import settings
 from tracer.backends.errors import ModelError
 from tracer.backends.onnx_pass import OnnxPass
-from tracer.backends.settings import disable_telemetry, thread_count
-from tracer.cli import sources
-from tracer.decorator import Function, function
-from tracer.ir.passes import get_registered_passes
+from tracer.backends.providers import runtime
+from tracer.backends.settings import thread_count
+from tracer.cli import sources, targets
+from tracer.ir.passes import PassError, get_registered_passes
 from tracer.ir.passes.custom import NamedPass
 from tracer.ir.passes.registry import options_of, resolve
-from tracer.spec import Spec
 
 if TYPE_CHECKING:
     import onnx_ir
@@ -48,17 +46,33 @@ def _operators(model: onnx_ir.Model) -> Counter[str]:
 
 
 def _users_passes(given: Namespace) -> list[NamedPass]:
+    from tracer.backends.models.pipeline import OPTIONS
+
     for file in sources.items(given.custom_pass_config):
         sources.import_file(file)
-    return resolve(getattr(given, "passes", ()))
+    lists = getattr(given, "passes", ())
+    for name in sources.items(lists):
+        if name in OPTIONS and name not in get_registered_passes():
+            raise ValueError(
+                f"{name} is built in, and is switched with --options {name}=true or --options {name}=false"
+            )
+    try:
+        return resolve(lists)
+    except PassError as error:
+        if get_registered_passes():
+            raise
+        raise PassError(f"{error}; name the file that registers it with --custom-pass-config") from None
 
 
-def _writable(path: Path) -> Path:
+def _writable(name: str) -> Path:
     """Says now, rather than after all the work, that a file cannot go there."""
-    if path.is_dir():
-        raise ValueError(f"{path} is a folder: name the file to write")
+    path = Path(name).expanduser()
+    if path.is_dir() or name.endswith(("/", os.sep)):
+        raise ValueError(f"{name} is a folder: name the file to write")
     if not path.parent.is_dir():
         raise ValueError(f"{path} cannot be written, since there is no folder {path.parent}")
+    if path.suffix == ".py":
+        raise ValueError(f"{path} is Python source, which the output would replace")
     return path
 
 
@@ -67,15 +81,15 @@ def optimize(given: Namespace) -> None:
     from tracer.backends.models.checking import Outcome, check
     from tracer.backends.models.files import data_files
 
-    source = Path(given.model or given.input_model)
+    source = Path(given.model or given.input_model).expanduser()
     extra = _users_passes(given)
     options = settings.get_options() | sources.options(given.options)
     model = models.read_model(source)
-    target = Path(given.output or f"{source}.optimized.onnx")
+    name = given.output or f"{source}.optimized.onnx"
     if given.output_dir:
-        Path(given.output_dir).mkdir(parents=True, exist_ok=True)
-        target = Path(given.output_dir, given.output or target.name)
-    _writable(target)
+        (folder := Path(given.output_dir).expanduser()).mkdir(parents=True, exist_ok=True)
+        name = os.path.join(folder, given.output or Path(name).name)
+    target = _writable(name)
     data = data_files(model)
     if target.resolve() in data:
         raise ValueError(f"{target} holds the weights of {source}: name another output")
@@ -123,7 +137,7 @@ def passes(given: Namespace) -> None:
 def compare(given: Namespace) -> None:
     from tracer.viewer import compare_files
 
-    page = given.output and _writable(Path(given.output))
+    page = given.output and _writable(given.output)
     if page and page.resolve() in (Path(name).resolve() for name in (given.model, given.other) if name):
         raise ValueError(f"{page} is one of the models: name another file for the page")
     comparison = compare_files(given.model, given.other)
@@ -135,31 +149,16 @@ def compare(given: Namespace) -> None:
 
 def export(given: Namespace) -> None:
     inputs, options = sources.inputs(given.input), sources.options(given.options)
-    target = sources.function(given.function)
-    extra, name = _users_passes(given), given.function.rpartition(":")[2]
-    if isinstance(target, Function):
-        own = target._settings
-        changed = dataclasses.replace(own, options={**own.options, **options}, passes=(*own.passes, *given.passes))
-        target = Function(target.python_function, changed)
-    elif extra or options or not hasattr(target, "export"):
-        target = function(target, options=options, passes=given.passes)
-    path = _writable(Path(given.output or f"{name}.onnx"))
-    if path.suffix == ".py":
-        raise ValueError(f"{path} is Python source, and the model would replace it")
-    named = {key: value for key, value in inputs if key}
-    if len(named) < sum(bool(key) for key, _ in inputs):
-        raise ValueError("--input names an argument twice")
-    args = [value for key, value in inputs if not key]
+    target, name = sources.function(given.function), given.function.rpartition(":")[2]
+    _users_passes(given)
+    path = _writable(given.output or f"{name}.onnx")
+    more = {
+        "output_names": sources.items(given.output_names) or None,
+        "opset": given.opset,
+        "check": not given.no_check,
+    }
     try:
-        if isinstance(target, Function):
-            bound = inspect.signature(target.python_function).bind_partial(*args, **named)
-            args, named = list(bound.args), bound.kwargs
-        else:
-            args, named = [value for _, value in inputs], {}
-        static = [key for key, value in inputs if key and not isinstance(value, Spec)]
-        more = {"static": static, "output_names": sources.items(given.output_names)}
-        chosen = {key: value for key, value in more.items() if value}
-        target.export(path, *args, **named, **chosen, opset=given.opset, check=not given.no_check)
+        targets.export(target, path, inputs, options, given.passes, more)
     except TypeError as error:
         raise ValueError(f"{name} cannot be exported with these inputs: {error}") from error
     print("Wrote", path)
@@ -168,8 +167,7 @@ def export(given: Namespace) -> None:
 def info(given: Namespace) -> None:
     from tracer.backends.runtime.session import obstacle
 
-    disable_telemetry()
-    import onnxruntime
+    onnxruntime = runtime()
 
     def version(name: str) -> str:
         try:

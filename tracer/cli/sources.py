@@ -21,7 +21,10 @@ from tracer.ir.passes.registry import TRUTHS
 from tracer.spec import Spec
 
 _INPUT = re.compile(r"\s*(?:(\w+)\s*:)?\s*(\w+)\s*(?:[\[(]([^\])]*)[\])])?\s*(?:[,;]|$)")
-_FIXED = re.compile(r"\s*(\w+)\s*=(.*)", re.DOTALL)
+# A value ends where the next input starts, outside quotes and braces.
+_FIXED = re.compile(
+    r"""\s*(\w+)\s*=((?:"[^"]*"|'[^']*'|\{[^}]*\}|.)*?)(?:[,;](?=\s*\w+\s*[:=])|[,;]?\s*$)""", re.DOTALL
+)
 
 
 def items(lists: Iterable[str]) -> list[str]:
@@ -67,8 +70,8 @@ def _is_taken(title: str, path: Path) -> bool:
 
 def options(lists: Iterable[str]) -> dict[str, bool]:
     chosen = {}
-    for item in items(lists):
-        key, _, value = map(str.strip, item.partition("="))
+    for item in re.findall(r"[^\s,;]+", re.sub(r"\s*=\s*", "=", ",".join(lists))):
+        key, _, value = item.partition("=")
         if (truth := TRUTHS.get(value.lower() or "true")) is None:
             raise ValueError(f"the option {key!r} is true or false, not {value!r}")
         chosen[key.replace("-", "_")] = truth
@@ -84,6 +87,8 @@ def function(target: str) -> Any:
         if not hasattr(found, part):
             raise ValueError(f"{file} defines no {name!r}")
         found = getattr(found, part)
+    if isinstance(found, type):
+        raise ValueError(f"{name} in {file} is a class: name a function, or an instance that the file makes")
     if not callable(found):
         raise ValueError(f"{name} in {file} is not a function")
     return found
@@ -94,17 +99,21 @@ def inputs(texts: Iterable[str]) -> list[tuple[str | None, Any]]:
     found: list[tuple[str | None, Any]] = []
     for text in texts:
         while text.strip():
-            if fixed := _FIXED.fullmatch(text):
-                found.append((fixed[1], _value(fixed[2].strip())))
-                break
-            if not (match := _INPUT.match(text)):
+            if match := _FIXED.match(text):
+                found.append((match[1], _value(match[1], match[2].strip())))
+            elif match := _INPUT.match(text):
+                found.append((match[1], Spec([_size(x, text) for x in items([match[3] or ""])], _dtype(match[2]))))
+            else:
                 raise ValueError(f"an input is written name:dtype[sizes], as in x:float32[batch,784], not {text!r}")
-            found.append((match[1], Spec([_size(size, text) for size in items([match[3] or ""])], _dtype(match[2]))))
             text = text[match.end() :]
     return found
 
 
-def _value(text: str) -> Any:
+def _value(name: str, text: str) -> Any:
+    if (spec := _INPUT.fullmatch(text)) and spec[2].lower() in DTYPES and spec[3] is not None:
+        raise ValueError(f"an array is written with a colon, as {name}:{text}")
+    if text in ("inf", "-inf", "nan"):
+        return float(text)
     try:
         return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
     except (ValueError, SyntaxError):

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tracer.control.forms import Form, Passage, Tail
+from tracer.control.forms import Form, Passage
+from tracer.control.runs import Tail
 from tracer.ir.graph import Value
 from tracer.numpy_api.operands import tensor
 from tracer.tracing.storage import Storage, View, may_alias

@@ -6,17 +6,19 @@ import dis
 import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import CellType
 from typing import Any
 
 from tracer.control.aliasing import BranchAliases
-from tracer.control.forms import Alternatives, Describer, Form, Instance, Passage, Spill, Union, first_alike
-from tracer.control.state import UNBOUND, Slot, Snapshot
+from tracer.control.describing import Describer
+from tracer.control.forms import Alternatives, Form, Instance, Passage, Union, first_alike
+from tracer.control.runs import Spill, has_runs, length
+from tracer.control.state import UNBOUND, Sized, Slot, Snapshot
 from tracer.ir.graph import INT64, Graph, Source, Value
 from tracer.numpy_api.numbers import to_bool
 from tracer.tracing import sizes
-from tracer.tracing.dispatch import Undecided, call, decided
+from tracer.tracing.dispatch import Undecided, call, decided, on_known
 from tracer.tracing.storage import Storage
 from tracer.tracing.trace import TRACED_CODE, Region, TooLarge, Unsupported, current
 from tracer.tracing.values import (
@@ -25,20 +27,10 @@ from tracer.tracing.values import (
     UNARY_OPERATORS,
     Traced,
     TracedNumber,
-    from_dim,
     python_operator,
 )
 
 _RAISE = dis.opmap["RAISE_VARARGS"]
-
-
-def length(items: Sequence[Any]) -> Any:
-    """Of a list or tuple, some of whose items may be runs."""
-    return from_dim(sum((item.count if isinstance(item, Spill) else 1 for item in items), 0))
-
-
-def has_runs(item: Any) -> bool:
-    return isinstance(item, list | tuple) and any(isinstance(part, Spill) for part in item)
 
 
 def truth(condition: Any) -> Any:
@@ -47,6 +39,8 @@ def truth(condition: Any) -> Any:
         condition = condition.apply(truth)
     elif has_runs(condition):
         condition = length(condition) > 0
+    elif isinstance(condition, Sized):
+        condition = condition.count_() > 0
     if not isinstance(condition, Traced):
         return bool(condition)
     result = to_bool(condition)
@@ -79,7 +73,13 @@ def is_suspect(error: Exception) -> bool:
 
 def require_genuine(error: Exception) -> None:
     if is_suspect(error):
-        raise Unsupported(f"tracing it raised {type(error).__name__}: {error}", raised_at(error)[0]) from None
+        raise Unsupported(as_reason(error), raised_at(error)[0]) from None
+
+
+def as_reason(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "its calls or its source nest too deeply to trace within `sys.getrecursionlimit()`"
+    return f"tracing it raised {type(error).__name__}: {error}"
 
 
 def genuine(error: Exception) -> Exception:
@@ -186,24 +186,46 @@ def _trace_both(condition: Value, functions: list[Callable[[], Any] | None], dea
     return other.result
 
 
+def _take_tails(sides: list[_Side], describer: Describer) -> dict[Slot, list[Any]]:
+    """For each list whose end changed: one tail for both sides, which takes over all changes to the items in it."""
+    starts: dict[int, Slot] = {}
+    for slot in (slot for side in sides for slot in side.changes if slot.is_tail):
+        starts[slot.identity] = min(starts.get(slot.identity, slot), slot, key=lambda slot: slot.key)
+    tails = {}
+    for slot in starts.values():
+        ends = [list(slot.container) for _ in sides]
+        for side, end in zip(sides, ends):
+            for place in [place for place in side.changes if place.identity == slot.identity]:
+                replace(place, container=end).set(side.changes[place])
+        if _differ_in_length([end[slot.key :] for end in ends]):
+            slot = whole_tail(slot, [item for end in ends for item in end[slot.key :]], describer)
+        for side in sides:
+            side.changes = {x: item for x, item in side.changes.items() if not slot.covers(x)}
+        tails[slot] = [end[slot.key :] for end in ends]
+    return tails
+
+
+def _differ_in_length(lists: Sequence[list[Any]]) -> bool:
+    return len(set(map(len, lists))) > 1 or any(map(has_runs, lists))
+
+
 def _merge(condition: Value, sides: list[_Side], snapshot: Snapshot) -> Any:
     trace, regions = current(), [side.region for side in sides]
     describer = Describer(is_shared(snapshot), regions[0].symbols | regions[1].symbols, Choice)
     result = Slot([None], 0)
+    tails = _take_tails(sides, describer)
     ends: dict[Slot, list[Any]] = {result: [side.result for side in sides]}
+    ends |= {slot: tails.pop(slot) for slot, items in list(tails.items()) if not _differ_in_length(items)}
     for slot in dict.fromkeys(slot for side in sides for slot in side.changes):
         ends[slot] = [UNBOUND if snapshot.is_dead(slot) else side.changes.get(slot, slot.get()) for side in sides]
     # Variables that hold one object on each side go on holding one.
     groups: dict[tuple[int, ...], tuple[Form, list[Any], list[Slot]]] = {}
     for slot, items in ends.items():
-        if slot.is_tail and (len(items[0]) != len(items[1]) or any(map(has_runs, items))):
-            whole = whole_tail(slot, items[0] + items[1], describer)
-            items = [whole.get() + appended for appended in items]
-            groups[id(whole), id(items)] = describer.tail(items), items, [whole]
-        else:
-            form, _, slots = groups.setdefault(tuple(map(id, items)), (describer.form(items), items, []))
-            require_bound(slot, form)
-            slots.append(slot)
+        form, _, slots = groups.setdefault(tuple(map(id, items)), (describer.form(items), items, []))
+        require_bound(slot, form)
+        slots.append(slot)
+    for slot, items in tails.items():
+        groups[id(slot), id(items)] = describer.tail(items), items, [slot]
     storages = list(dict.fromkeys(storage for side in sides for storage in side.storages))
     passages = [Passage(), Passage()]
     for number, (side, passage) in enumerate(zip(sides, passages)):
@@ -251,6 +273,8 @@ class Choice(Alternatives):
         return from_position(0)
 
     def known(self) -> Any:
+        if any(map(has_runs, self.options)):
+            raise Unsupported(Spill.UNUSABLE)
         return self.options[sizes.fixed(sizes.bind(self.tag, 0, None))]
 
     def __getattr__(self, name: str) -> Any:
@@ -294,10 +318,6 @@ def _operating(function: Callable[..., Any], reflected: bool = False) -> Callabl
     return lambda *args: decided(on_options, *(args[::-1] if reflected else args))
 
 
-def _of_known(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, *args: function(self.known(), *args)
-
-
 for _name in [*BINARY_OPERATORS, *COMPARISONS, *UNARY_OPERATORS, "getitem", "setitem"]:
     setattr(Choice, f"__{_name}__", _operating(python_operator(_name)))
 for _name in BINARY_OPERATORS:
@@ -305,5 +325,5 @@ for _name in BINARY_OPERATORS:
     if _name != "divmod":
         setattr(Choice, f"__i{_name}__", _operating(python_operator("i" + _name)))
 for _function in (bool, len, iter, hash, str, repr, format, int, float, complex, operator.index):
-    setattr(Choice, f"__{_function.__name__}__", _of_known(_function))
+    setattr(Choice, f"__{_function.__name__}__", on_known(_function))
 Choice.__call__ = lambda self, *args, **kwargs: self.apply(lambda option: option(*args, **kwargs))  # type: ignore

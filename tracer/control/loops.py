@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import math
+import operator
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,7 +18,6 @@ from tracer.control.branches import (
     branch,
     is_shared,
     is_suspect,
-    length,
     negated,
     raised_at,
     require_bound,
@@ -23,12 +25,16 @@ from tracer.control.branches import (
     undone,
     whole_tail,
 )
-from tracer.control.forms import Describer, Form, Passage, Record, Tail, Union, first_alike
-from tracer.control.iterables import counted
-from tracer.control.state import ABSENT, UNBOUND, Holder, Slot, Snapshot, cells_named
+from tracer.control.describing import Describer
+from tracer.control.forms import Form, Passage, Record, Union, first_alike
+from tracer.control.iterables import Generated, Pushing, counted, is_effortless, spend, started
+from tracer.control.lists import item_of
+from tracer.control.runs import Spill, Tail, has_runs, length
+from tracer.control.state import ABSENT, UNBOUND, Holder, Listing, Slot, Snapshot, cells_named
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import INT64, TensorType, Value
+from tracer.numpy_api import indexing
 from tracer.numpy_api.operands import as_dim, tensor
 from tracer.tracing import sizes
 from tracer.tracing.dispatch import Undecided, leaves
@@ -38,7 +44,7 @@ from tracer.tracing.values import TracedArray, TracedNumber, TracedScalar, from_
 
 # Up to these counts a loop is unrolled: any loop, one that appends to a list, and one that computes on constants.
 _ALWAYS_UNROLLED, _UNROLLED_IF_APPENDING, _UNROLLED_IF_CONSTANT = 3, 16, 256
-_MOST_PEELS, _MOST_PASSES, _MOST_UNROLLED = 2, 12, 1_000_000
+_MOST_PEELS, _MOST_PASSES, _MOST_UNROLLED, _TELLING_NODES = 2, 12, 1_000_000, 1000
 
 
 class _Unsettled(Exception):
@@ -75,20 +81,17 @@ def for_loop(
     if isinstance(iterable, Undecided):
         iterable.apply(lambda option: for_loop(option, body, stopped, dead, read_after))
         return
-    source = counted(iterable)
+    if isinstance(iterable, Listing):
+        iterable = iterable.as_run_() or iterable
+    if isinstance(iterable, Pushing):
+        _consume(iterable, body, stopped, dead)
+        return
+    if isinstance(iterable := started(iterable), Generated) and (inner := iterable.take_source()) is not None:
+        for_loop(inner, _Clauses(iterable, body, stopped, dead), stopped, dead)
+        return
+    source = None if type(iterable) is list and current().follows_lists else counted(iterable)
     if source is None:
-        going: Any = True
-        for item in iterable:
-            branch(going, lambda item=item: body(item), None, dead)  # type: ignore[misc]
-            going = negated(stopped()) if stopped else True
-            if going is False:
-                break
-            if (
-                going is not True
-                and iter(iterable) is iterable
-                and not isinstance(iterable, enumerate | zip | reversed)
-            ):
-                raise Unsupported("a loop over an iterator stops on a run-time value")
+        _over_objects(iterable, body, stopped, dead)
         return
 
     def step(position: Dim) -> Any:
@@ -97,6 +100,96 @@ def for_loop(
 
     _run(_Loop(step, getattr(source, "steps", source.count), [body, stopped], dead, read_after), True)
     source.finish()
+
+
+class _Clauses(Holder):
+    """A loop's body, behind the test and the element of a generator expression."""
+
+    def __init__(self, made: Generated, body: Callable[[Any], None], stopped: Any, dead: Collection[str]) -> None:
+        self._parts, self._is_nested = (made.test, made.element), made.is_nested
+        self._body, self._stopped, self._dead = body, stopped, dead
+
+    def _held_(self) -> list[Any]:
+        body = type(self._body)._held_(self._body) if isinstance(self._body, Holder) else [self._body]
+        return [*body, self._stopped, self._parts]
+
+    def __call__(self, item: Any) -> None:
+        test, element = self._parts
+
+        def go_on() -> None:
+            if self._is_nested:
+                for_loop(element(item), self._body, self._stopped, self._dead)
+            else:
+                self._body(element(item))
+
+        branch(True if test is None else test(item), _Reaching(go_on, [*self._held_(), (item,)]), None, self._dead)
+
+
+def _consume(source: Pushing, body: Callable[[Any], None], stopped: Any, dead: Collection[str]) -> None:
+    def forget() -> None:
+        # The generator's own loops cannot know that these need not be carried.
+        for slot in cells_named([body], dead):
+            slot.set(UNBOUND)
+
+    def consume(item: Any) -> Any:
+        body(item)
+        forget()
+        return stopped() if stopped else False
+
+    forget()
+    try:
+        source.run(consume)
+    except StopIteration:
+        raise Unsupported("a StopIteration is raised inside a loop over a generator") from None
+
+
+def _over_objects(iterable: Any, body: Callable[[Any], None], stopped: Any, dead: Collection[str]) -> None:
+    going: Any = True
+    is_list, forecast = type(iterable) is list, _Forecast(0 if stopped else operator.length_hint(iterable))
+    taken, may_have_stopped = 0, False
+    for item in () if is_list and has_runs(iterable) else iterable:
+        branch(going, _Reaching(functools.partial(body, item), [body, (item,)]), None, dead)
+        going, taken = negated(stopped()) if stopped else True, taken + 1
+        if going is False or (is_list and has_runs(iterable)):
+            break
+        may_have_stopped |= going is not True
+        if may_have_stopped and not is_effortless(iterable):
+            raise Unsupported("a loop over an iterator stops on a run-time value")
+        forecast.after_step()
+    if may_have_stopped:
+        spend(iterable)
+    if is_list and going is not False and has_runs(iterable):
+        _follow(iterable, taken, going, body, stopped, dead)
+
+
+def _follow(items: list[Any], start: int, going: Any, body: Any, stopped: Any, dead: Collection[str]) -> None:
+    """Goes over a list as Python does, for as long as it has another item."""
+    place = [start]
+
+    def has_more() -> Any:
+        return truth(place[0] < length(items))
+
+    def step(_: Dim) -> Any:
+        item = item_of(items, indexing.position(place[0], as_dim(length(items)), IndexError()))
+        place[0] += 1
+        body(item)
+        return has_more() & (negated(stopped()) if stopped else True)
+
+    _run(_Loop(step, None, [body, stopped, (items, place)], dead, ()), going & has_more())
+
+
+class _Forecast:
+    """Refuses a loop that is being unrolled as soon as it is plain that it will pass the limit."""
+
+    def __init__(self, steps: int) -> None:
+        self._left, self._done, self._start = steps, 0, current().count
+
+    def after_step(self) -> None:
+        trace = current()
+        self._left, self._done = self._left - 1, self._done + 1
+        if (used := trace.count - self._start) > _TELLING_NODES and self._done > 1:
+            # Steps may grow shorter, as over a triangle.
+            trace.require_room(used / self._done * self._left / 2)
 
 
 def while_loop(
@@ -116,7 +209,9 @@ def while_loop(
 def _run(loop: _Loop, going: Any, may_be_constant: bool = True) -> None:
     trace, count = current(), loop.count
     left = None if count is None else count - loop.start
-    if going is False or (isinstance(left, int) and left <= _ALWAYS_UNROLLED):
+    if going is False:
+        return
+    if isinstance(left, int) and left <= _ALWAYS_UNROLLED:
         _unroll(loop, going)
         return
     try:
@@ -147,7 +242,9 @@ def _has_step(loop: _Loop, going: Any) -> Any:
 
 def _peel(loop: _Loop, going: Any) -> None:
     rest = replace(loop, start=loop.start + 1)
-    branch(_has_step(loop, going), _Reaching(lambda: _run(rest, loop.step(loop.start)), loop), None, loop.dead)
+    branch(
+        _has_step(loop, going), _Reaching(lambda: _run(rest, loop.step(loop.start)), loop.functions), None, loop.dead
+    )
 
 
 def _run_constant(loop: _Loop) -> None:
@@ -165,20 +262,24 @@ def _after_error(loop: _Loop, going: Any, error: Exception) -> None:
         _unroll(loop, going, refusal)
         return
     rest = replace(loop, start=loop.start + 1)
-    branch(_has_step(loop, going), _Reaching(lambda: _unroll(rest, loop.step(loop.start), refusal), loop), None)
+    branch(
+        _has_step(loop, going), _Reaching(lambda: _unroll(rest, loop.step(loop.start), refusal), loop.functions), None
+    )
 
 
 def _unroll(loop: _Loop, going: Any, refusal: Unsupported | None = None) -> None:
     """`refusal` is why the loop could not stay one, and so the best explanation if this fails too."""
     try:
         count = _MOST_UNROLLED if loop.count is None else sizes.fixed(loop.count)
+        forecast = _Forecast(0 if loop.count is None or loop.functions[-1] else count - loop.start)
         for position in range(loop.start, count):
             if going is False:
                 return
             if loop.count is None and going is not True:
                 raise Unsupported("a `while` on a run-time value cannot be unrolled")
-            step = _Reaching(lambda position=position: loop.step(position), loop)  # type: ignore[misc]
+            step = _Reaching(functools.partial(loop.step, position), loop.functions)
             going = truth(branch(going, step, lambda: False, loop.dead))
+            forecast.after_step()
         if loop.count is None:
             raise TooLarge("a `while` does not end while it is unrolled")
     except TooLarge as problem:
@@ -191,14 +292,14 @@ def _unroll(loop: _Loop, going: Any, refusal: Unsupported | None = None) -> None
 class _Reaching(Holder):
     """A function that runs a loop's body, and so reaches what that does."""
 
-    def __init__(self, function: Callable[[], Any], loop: _Loop) -> None:
-        self._function, self._loop = function, loop
+    def __init__(self, function: Callable[[], Any], reached: list[Any]) -> None:
+        self._function, self._reached = function, reached
 
     def __call__(self) -> Any:
         return self._function()
 
     def _held_(self) -> list[Any]:
-        return self._loop.functions
+        return self._reached
 
 
 @dataclass
@@ -300,34 +401,48 @@ class _Tracer:
             state = shape, storage.stale or carried.storages.get(storage, (None, None))[1]
             news |= carried.storages.get(storage) != state
             carried.storages[storage] = state
-        tails = {slot.identity: slot for slot in carried.forms if slot.is_tail}
+        tails = [slot for slot in carried.forms if slot.is_tail]
         changes = self._snapshot.changes()
         carried.dead.update(filter(self._snapshot.is_dead, changes))
         ends = {
             slot: item
             for slot, item in changes.items()
-            if slot not in carried.dead and not (slot.identity in tails and slot.key >= tails[slot.identity].key)
+            if slot not in carried.dead and not any(tail.covers(slot) for tail in tails)
         }
-        ends |= {slot: slot.get() for slot in carried.forms}
+        longer = [slot for slot in ends if slot.is_tail]
+        ends |= {slot: slot.get() for slot in carried.forms if not any(tail.covers(slot) for tail in longer)}
         misfits = {
             slot: item
             for slot, item in ends.items()
             if slot not in carried.forms or not carried.forms[slot].accepts(item)
         }
         if misfits:
+            lists = {slot.identity: list(slot.container) for slot in misfits if slot.is_tail}
             self._snapshot.restore()
-            for slot, item in misfits.items():
-                self._widen(slot, item)
+            for slot, item in sorted(misfits.items(), key=lambda pair: pair[0].key if pair[0].is_tail else math.inf):
+                if not any(tail != slot and tail.covers(slot) for tail in carried.forms):
+                    if slot.is_tail:
+                        slot = self._as_tail(slot, item)
+                        item = lists[slot.identity][slot.key :]
+                    self._widen(slot, item)
         return news or bool(misfits)
+
+    def _as_tail(self, slot: Slot, items: list[Any]) -> Slot:
+        """The tail to carry, in place of whatever was carried of it so far."""
+        carried = self._carried
+        if slot in carried.forms:
+            return slot
+        # Unrolled, items of undecided type would make a case of each combination.
+        is_short = isinstance(self._left, int) and self._left <= _UNROLLED_IF_APPENDING
+        if is_short and not any(isinstance(leaf, Undecided | Spill) for leaf in leaves(items)):
+            raise Unsupported("a short loop appends to a list")
+        tail = whole_tail(slot, items, self._describer)
+        for covered in [x for x in carried.forms if tail.covers(x)]:
+            del carried.forms[covered], carried.seen[covered]
+        return tail
 
     def _widen(self, slot: Slot, item: Any) -> None:
         carried = self._carried
-        if slot.is_tail and slot not in carried.forms:
-            # Unrolled, items of undecided type would make a case of each combination.
-            is_short = isinstance(self._left, int) and self._left <= _UNROLLED_IF_APPENDING
-            if is_short and not any(isinstance(leaf, Undecided) for leaf in leaves(item)):
-                raise Unsupported("a short loop appends to a list")
-            slot = whole_tail(slot, item, self._describer)
         seen = carried.seen.setdefault(slot, [self._initial(slot)])
         seen.append(item)
         # Writes to the variable's first array were writes to the variable, which now has a storage of its own.

@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 from types import BuiltinMethodType, CellType, FunctionType, MethodType
 from typing import Any
 
-from tracer.tracing.trace import Journal, Unsupported, current
+from tracer.ir.graph import Source
+from tracer.numpy_api.operands import Run
+from tracer.tracing.trace import Journal, Unsupported, current, user_line
 
 
 class _Marker:
@@ -33,6 +35,25 @@ class Holder:
         raise NotImplementedError
 
 
+class Listing(Holder):
+    """A container of ours."""
+
+    def plain_(self) -> Any:
+        """A real container with its items, which may hold runs."""
+        raise NotImplementedError
+
+    def as_run_(self) -> list[Any] | None:
+        """A long list of numbers of one type as a run, which is one input of the graph and not one for each."""
+        return None
+
+
+class Sized(Listing):
+    """One whose length may be known only at run time."""
+
+    def count_(self) -> Any:
+        raise NotImplementedError
+
+
 def cell_content(cell: CellType) -> Any:
     try:
         return cell.cell_contents
@@ -51,6 +72,9 @@ class Slot:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "identity", id(self.container))
+
+    def covers(self, other: Slot) -> bool:
+        return self.is_tail and other.identity == self.identity and other.key >= self.key
 
     def get(self) -> Any:
         container = self.container
@@ -105,6 +129,15 @@ def _content(item: Any) -> Any:
     return dict(dict.items(item)) if isinstance(item, dict) else list(item)
 
 
+def _changed_places(items: list[Any], old: list[Any]) -> list[Slot]:
+    """The tail starts at the first run that changed, or else at the old end. A list that shrank is all tail."""
+    changed = [position for position, (now, was) in enumerate(zip(items, old)) if now is not was]
+    runs = (position for position in changed if isinstance(items[position], Run) or isinstance(old[position], Run))
+    start = next(runs, len(old) if len(items) >= len(old) else 0)
+    tail = [Slot(items, start, is_tail=True)] * (start < max(len(items), len(old)))
+    return [*(Slot(items, position) for position in changed if position < start), *tail]
+
+
 class Snapshot:
     """The contents of every mutable object that `functions` can reach. Variables in `dead` will not be read again."""
 
@@ -132,7 +165,7 @@ class Snapshot:
         return list(self._contents.values())
 
     def changes(self) -> dict[Slot, Any]:
-        """What each changed slot holds now. The tail of a list starts where the list used to end."""
+        """What each changed slot holds now."""
         slots: list[Slot] = []
         for item, old in self._tracked():
             if isinstance(item, CellType):
@@ -142,9 +175,8 @@ class Snapshot:
                 if list(dict.keys(item)) != [key for key in keys if key in item]:
                     raise Unsupported("the order of a dict's keys depends on run-time values")
                 slots += [Slot(item, k) for k in keys if old.get(k, UNBOUND) is not dict.get(item, k, UNBOUND)]
-            elif isinstance(item, list) and len(item) >= len(old):
-                slots += [Slot(item, position) for position, was in enumerate(old) if item[position] is not was]
-                slots += [Slot(item, len(old), is_tail=True)] * (len(item) > len(old))
+            elif isinstance(item, list):
+                slots += _changed_places(item, old)
             elif len(item) != len(old) or any(a is not b for a, b in zip(item, old)):
                 raise Unsupported(f"a {type(item).__name__} changes in a way that depends on run-time values")
         return {slot: UNBOUND if slot in self._dead else slot.get() for slot in slots}
@@ -168,15 +200,22 @@ def freeze(item: Any, reason: str) -> None:
         if id(item := pending.pop()) not in seen and isinstance(item, list | tuple | dict | set | Holder):
             seen.add(id(item))
             pending += _parts(item)
+            current().frozen.setdefault(id(item), (item, reason))
             if isinstance(item, list | dict | set):
-                current().final_checks.append(functools.partial(_require_unchanged, item, _content(item), reason))
+                current().final_checks.append(
+                    functools.partial(_require_unchanged, item, _content(item), reason, user_line())
+                )
 
 
-def _require_unchanged(item: Any, old: Any, reason: str) -> None:
+def why_frozen(item: Any) -> str | None:
+    return current().frozen.get(id(item), (None, None))[1]
+
+
+def _require_unchanged(item: Any, old: Any, reason: str, source: Source | None) -> None:
     now = _content(item)
     pairs = zip([*now, *now.values()], [*old, *old.values()]) if isinstance(now, dict) else zip(now, old)
     if len(now) != len(old) or any(a is not b for a, b in pairs):
-        raise Unsupported(f"a {type(item).__name__} or an object is changed after {reason}")
+        raise Unsupported(f"a {type(item).__name__} or an object is changed after {reason}", source)
 
 
 def cells_named(functions: Iterable[Any], names: Collection[str]) -> set[Slot]:

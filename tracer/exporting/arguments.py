@@ -6,14 +6,33 @@ import copy
 import dataclasses
 import numbers
 import types
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tracer.backends.devices import DeviceArray
 from tracer.spec import Spec, is_constant
 from tracer.tracing.dispatch import mapped
+
+# By an array's name and then by axis, the name of each free size, if it has one.
+FreeAxes: TypeAlias = dict[str, dict[int, str | None]]
+
+
+def free_axes(dynamic: Any) -> FreeAxes:
+    """What was given as `dynamic=`."""
+    error = TypeError(f'`dynamic` is written as {{"x": {{0: "batch"}}}} or {{"x": [0]}}, not {dynamic!r}')
+    if not isinstance(dynamic, Mapping | None):
+        raise error
+    found: FreeAxes = {}
+    for name, axes in (dynamic or {}).items():
+        if not isinstance(axes, Iterable):
+            raise error
+        found[name] = dict(axes) if isinstance(axes, Mapping) else dict.fromkeys(axes)
+        for axis, size in found[name].items():
+            if not isinstance(axis, numbers.Integral) or not isinstance(size, str | None) or size == "":
+                raise error
+    return found
 
 
 def _is_input(x: Any) -> bool:

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer.backends.standard.session import start
+from tracer.backends.errors import RunError
+from tracer.backends.standard.session import run_within, start
 from tracer.errors import TraceError, located, warn_at
 from tracer.exporting.arguments import replaced
 from tracer.exporting.rounding import OutOfTime, TracedRuns, distance, tolerance
@@ -70,7 +71,7 @@ def _stopped_at(deadline: float) -> Iterator[None]:
 
 def _is_stream(item: Any, label: str) -> bool:
     """Whether what is written to it would be seen, and cannot be taken back."""
-    is_bar = type(item).__module__.startswith("tqdm")
+    is_bar = str(type(item).__module__).startswith("tqdm")
     return is_bar or (isinstance(item, io.IOBase) and label not in ("sys.stdout", "sys.stderr"))
 
 
@@ -168,22 +169,13 @@ class _Check:
         return outputs, bool(invalid)
 
     def _in_file(self, inputs: Sequence[Array]) -> list[Array] | Exception:
-        import onnxruntime
-
-        options = onnxruntime.RunOptions()
-        options.log_severity_level = 4
         arrays = {x.name: to_pairs(a) if a.dtype.kind == "c" else a for x, a in zip(self._session.get_inputs(), inputs)}
-        timer = threading.Timer(_PATIENCE, setattr, (options, "terminate", True))
-        timer.start()
         try:
-            results = self._session.run(None, arrays, options)
-        except Exception as error:
-            if options.terminate:
-                raise OutOfTime from None
+            results = run_within(_PATIENCE, self._session, arrays)
+        except TimeoutError:
+            raise OutOfTime from None
+        except RunError as error:
             return error
-        finally:
-            timer.cancel()
-            timer.join()
         pairs = zip(self._graph.outputs, results)
         return [np.asarray(from_pairs(x)) if value.dtype.kind == "c" else x for value, x in pairs]
 
@@ -199,7 +191,7 @@ class _Check:
 
         found, gaps = self._in_file(inputs), None
         if isinstance(found, Exception):
-            difference = f"Python runs and the file fails: {' '.join(str(found).split())}"
+            difference = f"Python runs and the file fails: {found}"
         else:
             wanted = list(map(_as_in_file, wanted, found))
             if not (gaps := _gaps(found, wanted)):

@@ -21,11 +21,11 @@ from tracer.capture.inputs import History, identifier
 from tracer.capture.objects import MadeObject, OutsideObject
 from tracer.capture.proxies import Container, Proxy, python_type
 from tracer.capture.recording import Recording
-from tracer.control.branches import has_runs
 from tracer.control.forms import Alternatives, number_type
+from tracer.control.runs import has_runs
 from tracer.control.state import cell_content
 from tracer.errors import TraceError, located
-from tracer.exporting.arguments import is_data, told_apart
+from tracer.exporting.arguments import FreeAxes, free_axes, is_data, told_apart
 from tracer.ir.graph import Array, Graph, Source, Value
 from tracer.ir.passes import Pass, Step, optimize
 from tracer.ir.passes.custom import NamedPass
@@ -72,24 +72,30 @@ class _Silenced(Effects):
 
 
 class _Standalone(Recording):
-    """What lies under an argument that is not `static` is an input. All else is taken as it is now."""
+    """What lies under an argument that is not `static` is an input. All else is taken as it is now.
 
-    def __init__(self, name: str, static: Collection[str], dynamic: Mapping[str, Any], strips_debugging: bool) -> None:
+    `static` holds the names of parameters, and the labels of single numbers inside them.
+    """
+
+    has_guards = False
+
+    def __init__(self, name: str, static: Collection[str], dynamic: FreeAxes, strips_debugging: bool) -> None:
         super().__init__(name, History(), True, strips_debugging)
         self.effects, self._static, self._dynamic = _Silenced(self), static, dynamic
         self.graph_inputs = self.graph.inputs
         self.arguments: set[str] = set()
         self.numbers: dict[str, Path] = {}
+        self.integers: set[str] = set()
         self.freed: set[str] = set()
+        self._freed_sizes: dict[str, tuple[int, str]] = {}
         # The array, `Spec` or number that was given for each input.
         self.given: dict[Value, Any] = {}
 
     def is_input(self, path: Path) -> bool:
-        return path.parameter in self.arguments and path.parameter not in self._static
+        return path.parameter in self.arguments and not any(x in self._static for x in (path.parameter, path.label))
 
     def declared_array(self, array: Array, path: Path) -> TracedArray | None:
-        is_input = self.is_input(path) and not is_constant(array)
-        if not is_input:
+        if not self.is_input(path) or is_constant(array):
             return None
         declared = self.admit_spec(Spec(array.shape, array.dtype), path)
         self.given[self.graph_inputs[-1]] = array
@@ -99,16 +105,20 @@ class _Standalone(Recording):
         return self.inputs.frozen(array, path)
 
     def admit_spec(self, spec: Spec, path: Path) -> TracedArray:
-        shape, name = (
-            list(spec.shape),
-            next((n for n in (path.label, identifier(path.label)) if n in self._dynamic), ""),
-        )
-        axes = self._dynamic.get(name, {})
+        shape = list(spec.shape)
+        name = path.label if path.label in self._dynamic else identifier(path.label)
         self.freed.add(name)
-        for axis, size in axes.items() if isinstance(axes, Mapping) else dict.fromkeys(axes).items():
+        for axis, size_name in self._dynamic.get(name, {}).items():
             if not -len(shape) <= axis < len(shape):
                 raise Unsupported(f"`dynamic` names axis {axis} of {path.label}, which has {len(shape)} axes")
-            shape[axis] = size
+            if size_name and isinstance(size := shape[axis], int):
+                first, place = self._freed_sizes.setdefault(size_name, (size, path.label))
+                if size != first:
+                    raise Unsupported(
+                        f"`dynamic` gives the name {size_name!r} to sizes that differ: {first} in {place}, "
+                        f"and {size} in {path.label}"
+                    )
+            shape[axis] = size_name
         declared = self.inputs.declared(Spec(shape, spec.dtype), path.label)
         self.given[self.graph_inputs[-1]] = spec
         return declared
@@ -117,6 +127,8 @@ class _Standalone(Recording):
         if not self.is_input(path) or not isinstance(number, numbers.Complex):
             return number
         self.numbers[path.label] = path
+        if isinstance(number, numbers.Integral):
+            self.integers.add(path.label)
         traced = self.inputs.number(number, path)
         self.given[self.graph_inputs[-1]] = number
         return traced
@@ -130,7 +142,9 @@ class _Standalone(Recording):
     def held_numbers(self) -> set[str]:
         """The numeric inputs whose values Python asked for."""
         held = " ".join(guard.line for guard in self.guards.steps if guard.is_hold)
-        return {label for label, path in self.numbers.items() if re.search(rf"\b{path.code}\b", held)}
+        return {
+            label for label, path in self.numbers.items() if re.search(rf"(?<!\w){re.escape(path.code)}(?!\w)", held)
+        }
 
 
 class Output(NamedTuple):
@@ -254,6 +268,7 @@ def trace_standalone(
 ) -> Standalone:
     """`given` names the parameters that the caller passed. A number that Python needs to know becomes static."""
     name, fixed = getattr(function, "__name__", type(function).__name__), set(static)
+    free = free_axes(dynamic)
     for unknown in fixed.difference(parameters.names):
         raise ValueError(f"`static` names {unknown!r}, which is not a parameter of {name}")
 
@@ -278,14 +293,11 @@ def trace_standalone(
     forced: list[tuple[Any, str]] = []
     while True:
         try:
-            trace, outputs = attempt(
-                function, lambda: _Standalone(name, fixed, dynamic or {}, strips_debugging(options)), run
-            )
+            trace, outputs = attempt(function, lambda: _Standalone(name, fixed, free, strips_debugging(options)), run)
         except Refused as refusal:
             assert isinstance(refusal.trace, _Standalone)
-            integers = {key for key, x in zip(parameters.names, values) if isinstance(x, numbers.Integral)}
-            if integers & refusal.trace.numbers.keys():
-                why = f"{', '.join(sorted(integers - fixed))} cannot be an input, and is fixed: {refusal.reason}"
+            if integers := refusal.trace.integers:
+                why = f"{', '.join(sorted(integers))} cannot be an input, and is fixed: {refusal.reason}"
                 forced.append((refusal.source, why))
                 fixed.update(integers)
                 continue
@@ -294,7 +306,7 @@ def trace_standalone(
         if not (held := trace.held_numbers()):
             break
         fixed.update(held)
-    for unknown in set(dynamic or ()) - trace.freed:
+    for unknown in free.keys() - trace.freed:
         raise ValueError(f"`dynamic` names {unknown!r}, which is not an array argument of {name}")
     notices = [*forced, *trace.fallbacks]
     notices += [(None, f"what {name} stores in {label} is left out of the exported model") for label in _stores(trace)]
@@ -302,6 +314,17 @@ def trace_standalone(
     on_graph, on_model = split_passes(resolve(passes))
     optimized, steps = optimize(trace.graph, options, on_graph)
     assert isinstance(trace.effects, _Silenced)
-    finishes = wants_remapping(options), on_model, trace.effects.model_calls
-    checks = _call(trace, function, parameters, values), options, bool(passes)
-    return Standalone(trace.graph, optimized, steps, outputs, *checks, size_names, notices, *finishes)
+    return Standalone(
+        graph=trace.graph,
+        optimized=optimized,
+        steps=steps,
+        outputs=outputs,
+        call=_call(trace, function, parameters, values),
+        options=options,
+        has_users_passes=bool(passes),
+        size_names=size_names,
+        notices=notices,
+        remaps=wants_remapping(options),
+        model_passes=on_model,
+        model_calls=trace.effects.model_calls,
+    )

@@ -7,7 +7,6 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tracer.backends.executable import finishing
 from tracer.errors import warn_at
 from tracer.exporting.standalone import Standalone
 
@@ -18,6 +17,8 @@ if TYPE_CHECKING:
 def _output_names(standalone: Standalone, given: Sequence[str] | str | None) -> list[str]:
     names = [output.name for output in standalone.outputs]
     chosen = [given] if isinstance(given, str) else list(given or ())
+    if not all(isinstance(name, str) and name for name in chosen):
+        raise ValueError(f"each of `output_names` is a string that is not empty, unlike in {given!r}")
     if given is not None and (len(chosen) > len(names) or None in names[len(chosen) :]):
         raise ValueError(f"{len(chosen)} output names were given for {len(names)} outputs")
     names[: len(chosen)] = chosen
@@ -48,16 +49,16 @@ def _name_folded_constants(standalone: Standalone) -> None:
 def to_model(
     standalone: Standalone, output_names: Sequence[str] | str | None = None, opset: int | None = None
 ) -> onnx.ModelProto:
-    from tracer.backends.standard import to_onnx
+    from tracer.backends.standard import Finishing, to_onnx
     from tracer.backends.standard.versions import checked_opset
 
     opset = checked_opset(opset)
-    if standalone.model_calls:
+    if standalone.model_calls or standalone.model_passes:
         from tracer.backends.models.finishing import edited
 
         finish = edited(standalone.remaps, standalone.model_passes, standalone.model_calls, opset)
     else:
-        finish = finishing(standalone.remaps, standalone.model_passes)._replace(opset=opset)
+        finish = Finishing(standalone.remaps, opset=opset)
     _name_folded_constants(standalone)
     model = to_onnx(standalone.optimized, _output_names(standalone, output_names), finish)
     for info in (*model.graph.input, *model.graph.output):

@@ -1,7 +1,6 @@
 """Networks of blocks, as in Gluon, with hooks as in PyTorch."""
 
-from tracer.nn import init, loss
-from tracer.nn import operators as nd
+from tracer.nn import init, loss, nd
 from tracer.nn.block import Block, HybridBlock, HybridSequential, Sequential
 from tracer.nn.convolutions import (
     AvgPool1D,
@@ -57,3 +56,7 @@ __all__ = [
     "loss",
     "nd",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
@@ -12,11 +11,10 @@ import numpy as np
 from tracer.autograd.following import followed
 from tracer.autograd.splitting import Uncompiled, split
 from tracer.autograd.watching import with_values
-from tracer.nn import describing, files, hook_points, hooks, operators, running, structure
+from tracer.nn import describing, hook_points, hooks, nd, running, saving, structure
+from tracer.nn.files import FileName
 from tracer.nn.parameter import Parameter, ParameterDict
 from tracer.transforms.compiling import is_tracing
-
-_Path = str | os.PathLike[str]
 
 
 class Block:
@@ -31,8 +29,10 @@ class Block:
         self._named: dict[str, Parameter] = {}
         self._hooks: dict[str, dict[int, Callable[..., Any]]] = {"before": {}, "after": {}, "backward": {}}
         self._compiled: running.CompiledBlock | None = None
-        self._prefix = structure.new_prefix(self._alias(), prefix)
-        self._params = ParameterDict(self._prefix) if params is None else ParameterDict(params.prefix, params)
+        if params is not None and not isinstance(params, ParameterDict):
+            raise TypeError(f"params is the .params or the collect_params() of another block, not {params!r}")
+        self._prefix, inherited, shared = structure.new_names(self._alias(), prefix)
+        self._params = ParameterDict(inherited, shared) if params is None else ParameterDict(params.prefix, params)
 
     def _alias(self) -> str:
         return type(self).__name__.lower()
@@ -40,11 +40,21 @@ class Block:
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, (Parameter, Block)) and not hasattr(self, "_named"):
             raise RuntimeError(f"{type(self).__name__}.__init__ has to call super().__init__() before it sets {name}")
+        object.__setattr__(self, name, value)
+        if hasattr(self, "_named") and name in self._named:
+            self._release(name)
         if isinstance(value, Parameter):
             self._named[name] = value
-        elif hasattr(self, "_named") and name in self._named:
-            del self._named[name]
-        object.__setattr__(self, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        object.__delattr__(self, name)
+        if name in self._named:
+            self._release(name)
+
+    def _release(self, name: str) -> None:
+        """A parameter that no attribute holds any longer is neither trained nor saved."""
+        if (old := self._named.pop(name)) not in structure.held(self, Parameter).values():
+            self._params._discard(old)
 
     @property
     def prefix(self) -> str:
@@ -82,7 +92,10 @@ class Block:
     def register_child(self, block: Block, name: str | None = None) -> None:
         if not isinstance(block, Block):
             raise TypeError(f"a child is an instance of Block, not {block!r}")
-        self._added[str(len(self._added)) if name is None else name] = block
+        number = len(self._added)
+        while str(number) in self._added:
+            number += 1
+        self._added[str(number) if name is None else name] = block
 
     def named_blocks(self) -> Iterator[tuple[str, Block]]:
         """This block, named "", and each one under it, with a name such as "features.0"."""
@@ -127,22 +140,22 @@ class Block:
         """`hook(block, grad_inputs, grad_outputs)` may return other `grad_inputs`."""
         return hooks.Handle(self._hooks["backward"], hook)
 
-    def save_parameters(self, filename: _Path) -> None:
+    def save_parameters(self, filename: FileName) -> None:
         """Writes a safetensors file, whole or not at all."""
-        files.save(self, filename)
+        saving.save_parameters(self, filename)
 
     def load_parameters(
         self,
-        filename: _Path,
+        filename: FileName,
         ctx: Any = None,
         allow_missing: bool = False,
         ignore_extra: bool = False,
         cast_dtype: bool = False,
     ) -> None:
         """Reads what `save_parameters` wrote. If anything does not fit, nothing changes."""
-        files.load(self, filename, ctx, allow_missing, ignore_extra, cast_dtype)
+        saving.load_parameters(self, filename, ctx, allow_missing, ignore_extra, cast_dtype)
 
-    def export(self, path: _Path, *args: Any, **settings: Any) -> None:
+    def export(self, path: FileName, *args: Any, **settings: Any) -> None:
         """Writes it as ONNX in inference mode. The first axis of each example is the batch, whose size is free."""
         running.export(self, path, args, settings)
 
@@ -181,12 +194,12 @@ class HybridBlock(Block):
     """A block that `hybridize()` compiles. A subclass defines `forward(x)` or `hybrid_forward(F, x, **params)`."""
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if not all([parameter.is_ready for parameter in self._named.values()]):
+        if not all([parameter._is_ready for parameter in self._named.values()]):
             self.infer_shape(*args)
         # One whose shape is still open is passed as it is, for an operator of `F` to infer it.
-        arrays = {name: p.data() if p.is_ready else p for name, p in self._named.items()}
+        arrays = {name: p.data() if p._is_ready else p for name, p in self._named.items()}
         method = self.hybrid_forward if is_tracing() else followed(self.hybrid_forward)
-        return method(operators, *args, **kwargs, **arrays)
+        return method(nd, *args, **kwargs, **arrays)
 
     def hybrid_forward(self, F: Any, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} defines neither forward nor hybrid_forward")

@@ -25,7 +25,7 @@ def outline(block: Any, above: tuple[int, ...] = ()) -> str:
 
 
 def _count(parameters: Iterable[Any]) -> int:
-    return sum(math.prod(parameter.shape or [0]) for parameter in parameters)
+    return sum(math.prod(parameter.shape) for parameter in parameters if parameter.shape is not None)
 
 
 def summary(root: Any, inputs: tuple[Any, ...]) -> str:

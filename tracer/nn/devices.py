@@ -50,4 +50,4 @@ def checked(ctx: Any) -> Device:
 
 
 def providers_of(parameters: Iterable[Any]) -> tuple[str, ...] | None:
-    return tuple(dict.fromkeys(p.ctx.provider for p in parameters if p.ctx != cpu())) or None
+    return tuple(dict.fromkeys(p._ctx.provider for p in parameters if p._ctx != cpu())) or None

@@ -1,61 +1,62 @@
-"""A network's parameters in a safetensors file, by their places in it."""
+"""Arrays in a safetensors file, whose metadata says what they are and in which format."""
 
 from __future__ import annotations
 
+import json
 import os
-import uuid
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-import numpy as np
+from tracer.backends.replacing import replacing
+from tracer.ir.graph import Array
 
-from tracer.autograd.modes import changed
-from tracer.nn import devices, structure
+FileName: TypeAlias = str | os.PathLike[str]
+
+# Files of this and every earlier version have to open. tests/stored/ has one of each.
+FORMAT_VERSION = 1
+_KEY = "numpy-tracer"
 
 
-def save(block: Any, filename: str | os.PathLike[str]) -> None:
-    from safetensors.numpy import save as serialized
+def write(filename: FileName, content: str, arrays: dict[str, Array], **notes: Any) -> None:
+    """Whole or not at all."""
+    from safetensors.numpy import save
 
-    with changed(recording=False):
-        # safetensors takes an array's memory as it lies, whatever the strides say.
-        arrays = {name: np.asarray(p.data(), order="C") for name, p in structure.by_place(block).items()}
-    contents, target = serialized(arrays), Path(os.path.realpath(filename))
+    # safetensors takes an array's memory as it lies, whatever the strides say.
+    dense = {name: array if array.flags.c_contiguous else array.copy() for name, array in arrays.items()}
+    data = save(dense, {_KEY: json.dumps({"version": FORMAT_VERSION, "content": content, **notes})})
+    target = Path(os.path.realpath(filename))
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {os.fspath(filename)}: there is no folder {target.parent}")
-    draft = target.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        with open(draft, "xb") as file:
-            file.write(contents)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            draft.chmod(target.stat().st_mode & 0o777)
-        os.replace(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(target) as file:
+        file.write(data)
 
 
-def load(
-    block: Any, filename: str | os.PathLike[str], ctx: Any, allow_missing: bool, ignore_extra: bool, cast_dtype: bool
-) -> None:
+def _notes(data: bytes) -> dict[str, Any]:
+    """Read before the arrays, which a later format may store otherwise. Another program's file has parameters."""
+    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    own = (header.get("__metadata__") or {}).get(_KEY)
+    return {"version": 1, "content": "parameters"} if own is None else dict(json.loads(own))
+
+
+def read(filename: FileName, content: str) -> tuple[dict[str, Array], dict[str, Any]]:
+    """The arrays, and the notes that were written with them."""
     from safetensors import SafetensorError
-    from safetensors.numpy import load as parsed
+    from safetensors.numpy import load
 
-    device, own = None if ctx is None else devices.checked(ctx), structure.by_place(block)
+    data, name = Path(filename).read_bytes(), os.fspath(filename)
     try:
-        arrays = parsed(Path(filename).read_bytes())
-    except (SafetensorError, KeyError, TypeError) as error:
-        raise ValueError(f"{os.fspath(filename)} is not a safetensors file of NumPy's dtypes: {error}") from None
-    faults = [f"it lacks {name}" for name in own if name not in arrays and not allow_missing]
-    faults += [f"the network has no {name}" for name in sorted(arrays) if name not in own and not ignore_extra]
-    shared = [(name, parameter, arrays[name]) for name, parameter in own.items() if name in arrays]
-    for name, parameter, array in shared:
-        if not parameter.fits(array.shape):
-            faults.append(f"{name} has shape {array.shape} there, but {parameter.shape} in the network")
-        elif array.dtype != parameter.dtype and not cast_dtype:
-            faults.append(f"{name} is {array.dtype} there, but {parameter.dtype} here (cast_dtype=True converts it)")
+        notes = _notes(data)
+        if (version := notes["version"]) not in range(1, FORMAT_VERSION + 1):
+            problem = f"has format {version}, and this release reads up to {FORMAT_VERSION}; upgrade numpy-tracer"
+        elif notes["content"] != content:
+            problem = f"holds {notes['content']}, not {content}"
+        else:
+            return load(data), notes
+    except (SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
+        problem = f"is not a safetensors file of NumPy's dtypes: {error}"
+    raise ValueError(f"{name} {problem}")
+
+
+def refuse(filename: FileName, faults: list[str]) -> None:
     if faults:
         raise ValueError(f"nothing was loaded from {os.fspath(filename)}: {'; '.join(faults)}")
-    for _, parameter, array in shared:
-        parameter.set_data(array)
-        parameter.ctx = device or parameter.ctx

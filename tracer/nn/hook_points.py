@@ -2,6 +2,7 @@
 
 Backward hooks hang on two marks. The one on the output keeps its gradient, and the one on the inputs fires them.
 A token leads from the second to the first, so that both are reached whatever the block computes.
+Its cotangent is zero where the loss does not depend on the output, and then they do not fire.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ _ARRAYS = np.ndarray | np.generic | RecordingArray
 
 
 class _Anchor:
-    def receive_(self, gradient: Any) -> None:
+    def _receive(self, gradient: Any) -> None:
         pass
 
 
@@ -73,6 +74,8 @@ def before(block: Any, inputs: tuple[Any, ...]) -> tuple[dict[int, Any], Any]:
     places = list(floats)
 
     def fire(seeds: list[Any]) -> list[Any]:
+        if not seeds[-1]:
+            return [*seeds[:-1], None]
         gradients = dict(zip(places, seeds))
         return [*hooks.fire_backward(block, tuple(map(gradients.get, range(count))), kept.pop(), mode.training), None]
 
@@ -90,7 +93,7 @@ def after(block: Any, inputs: tuple[Any, ...], output: Any, mark: Any) -> Any:
 
     def keep(seeds: list[Any]) -> list[Any]:
         mark.kept.append(tuple(seeds))
-        return [*seeds, np.float32(0)]
+        return [*seeds, np.float32(1)]
 
     marked = recorded([*map(copied, floats.values())], [*floats.values(), mark.token], keep)
     return with_leaves(output, dict(zip(floats, marked)))
@@ -210,7 +213,8 @@ def _before(block: Any, inputs: tuple[Any, ...]) -> tuple[dict[int, Any], Any]:
             given, kept = code(tuple(map(gradients.get, range(len(inputs))))), "made['gradients'].pop()"
             return [f"return {code(hooks.fire_backward)}({block.path_.code}, {given}, {kept}, {training})"]
 
-        found = _when(is_hooked, lambda: _call(fire, [g.type for g in seeds[:-1]]), seeds[:-1])
+        is_due = (result(is_hooked) & (result(seeds[-1]) != 0)).value
+        found = _when(is_due, lambda: _call(fire, [g.type for g in seeds[:-1]]), seeds[:-1])
         return [*found, *map(_zeros, arguments[len(found) :])]
 
     *marked, token = _with_gradient([*floats.values(), token], arguments, backward)
@@ -234,7 +238,7 @@ def _after(block: Any, inputs: tuple[Any, ...], output: Any, mark: _TracedMark |
             return [f"made.setdefault('gradients', []).append({code(tuple(map(new_array, seeds)))})", "return ()"]
 
         _when(mark.is_hooked, lambda: _call(keep), [])
-        return [*seeds, _zeros(mark.token)]
+        return [*seeds, recording().constant(1, mark.token.dtype)]
 
     marked = _with_gradient(list(floats.values()), [*floats.values(), mark.token], backward)
     return with_leaves(output, dict(zip(floats, marked)))

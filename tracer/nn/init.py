@@ -12,6 +12,10 @@ from tracer.ir.graph import Array
 __all__ = ["Constant", "Initializer", "MSRAPrelu", "Normal", "One", "Uniform", "Xavier", "Zero"]
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 class Initializer:
     """A subclass defines `draw`, or as in Gluon `_init_weight(name, data)`, which fills `data` in place."""
 
@@ -89,23 +93,3 @@ class MSRAPrelu(Xavier):
 
     def __init__(self, factor_type: str = "avg", slope: float = 0.25) -> None:
         super().__init__("gaussian", factor_type, 2 / (1 + slope**2))
-
-
-_BY_NAME = {kind.__name__.lower(): kind for kind in (Zero, One, Uniform, Normal, Xavier, MSRAPrelu)}
-_BY_NAME |= {"zeros": Zero, "ones": One}
-
-
-def resolved(init: Any) -> Initializer:
-    if isinstance(init, str) and init.lower() in _BY_NAME:
-        return _BY_NAME[init.lower()]()
-    if not isinstance(init, Initializer):
-        raise TypeError(
-            f"an initializer is an instance of nn.init.Initializer or one of {list(_BY_NAME)}, not {init!r}"
-        )
-    return init
-
-
-def default_for(name: str, given: Any) -> Initializer:
-    """As in Gluon, what is given for a whole network leaves biases at zero and gains at one."""
-    given = Uniform() if given is None else resolved(given)
-    return Zero() if name.endswith(("bias", "beta")) else One() if name.endswith("gamma") else given

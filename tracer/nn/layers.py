@@ -178,9 +178,12 @@ class BatchNorm(HybridBlock):
     def forward(self, x: Any) -> Any:
         x, axis = F.as_input(x, self.gamma.dtype), self._axis
         own = (self.gamma, self.beta, self.running_mean, self.running_var)
-        gamma, beta, mean, variance = [F.along(p.data_for((x.shape[axis],)), axis, x.ndim) for p in own]
+        shape = (F.size_along(x, axis, "BatchNorm"),)
+        gamma, beta, mean, variance = [F.along(p._data_for(shape), axis, x.ndim) for p in own]
         if self._use_global_stats or not is_training():
             return (x - mean) * (gamma / np.sqrt(variance + self._epsilon)) + beta
+        if not x.size:
+            raise ValueError("the batch is empty, and would turn BatchNorm's running statistics into NaN")
         others = tuple([n for n in range(x.ndim) if n != axis % x.ndim])
         batch_mean = x.mean(axis=others).reshape(mean.shape)
         centred = x - batch_mean

@@ -12,13 +12,31 @@ from tracer.nn.block import HybridBlock
 __all__ = ["L1Loss", "L2Loss", "Loss", "SoftmaxCELoss", "SoftmaxCrossEntropyLoss"]
 
 
-def _shaped_like(label: Any, pred: Any) -> Any:
+def __dir__() -> list[str]:
+    return __all__
+
+
+def _running_products(shape: Any) -> list[Any]:
+    products = [1]
+    for size in shape:
+        products.append(products[-1] * size)
+    return products
+
+
+def _differ_by_ones(shape: Any, other: Any) -> bool:
+    """Whether the shapes are the same but for axes of size 1. Dropping those would tie a trace to the batch's size."""
+    own, others = _running_products(shape), _running_products(other)
+    has_own = all([any([a == b for b in others]) for a in own])
+    return has_own and all([any([a == b for a in own]) for b in others]) and own[-1] == others[-1]
+
+
+def _shaped_like(label: Any, pred: Any, what: str = "labels") -> Any:
     """Broadcasting would pair each prediction with each label."""
-    label = F.as_input(label, pred.dtype if pred.dtype.kind == "f" else None)
+    label = F.as_input(label, pred.dtype)
     if label.shape == pred.shape:
         return label
-    if [size for size in label.shape if size != 1] != [size for size in pred.shape if size != 1]:
-        raise ValueError(f"the labels have shape {label.shape}, but the predictions have shape {pred.shape}")
+    if not _differ_by_ones(label.shape, pred.shape):
+        raise ValueError(f"the {what} have shape {label.shape}, but the predictions have shape {pred.shape}")
     return label.reshape(pred.shape)
 
 
@@ -29,10 +47,19 @@ class Loss(HybridBlock):
         super().__init__(**naming)
         self._weight, self._batch_axis = weight, batch_axis
 
+    def _lined_up(self, weights: Any, losses: Any) -> Any:
+        """Broadcasting could pair each loss with each weight."""
+        if weights.ndim == 1:
+            weights = F.along(weights, self._batch_axis, losses.ndim)
+        elif weights.ndim > losses.ndim:
+            return _shaped_like(weights, losses, "sample weights")
+        if not all([have == want or have == 1 for have, want in zip(weights.shape[::-1], losses.shape[::-1])]):
+            raise ValueError(f"sample_weight has shape {weights.shape}, but the losses have shape {losses.shape}")
+        return weights
+
     def _per_sample(self, losses: Any, sample_weight: Any) -> Any:
         if sample_weight is not None:
-            weights = F.as_input(sample_weight, losses.dtype)
-            losses = losses * (F.along(weights, self._batch_axis, losses.ndim) if weights.ndim == 1 else weights)
+            losses = losses * self._lined_up(F.as_input(sample_weight, losses.dtype), losses)
         losses = losses if self._weight is None else losses * self._weight
         others = tuple([axis for axis in range(losses.ndim) if axis != self._batch_axis % losses.ndim])
         return losses.mean(axis=others) if others else losses
@@ -42,13 +69,13 @@ class L2Loss(Loss):
     """Half the squared error."""
 
     def forward(self, pred: Any, label: Any, sample_weight: Any = None) -> Any:
-        pred = F.as_input(pred)
+        pred = F.as_floats(pred)
         return self._per_sample(np.square(pred - _shaped_like(label, pred)) * 0.5, sample_weight)
 
 
 class L1Loss(Loss):
     def forward(self, pred: Any, label: Any, sample_weight: Any = None) -> Any:
-        pred = F.as_input(pred)
+        pred = F.as_floats(pred)
         return self._per_sample(np.abs(pred - _shaped_like(label, pred)), sample_weight)
 
 
@@ -71,11 +98,16 @@ class SoftmaxCrossEntropyLoss(Loss):
         self._axis, self._sparse_label, self._from_logits = axis, sparse_label, from_logits
 
     def forward(self, pred: Any, label: Any, sample_weight: Any = None) -> Any:
-        pred, label = F.as_input(pred), F.as_input(label)
+        pred, label = F.as_floats(pred), F.as_input(label)
         logs = pred if self._from_logits else F.log_softmax(pred, self._axis)
+        if sample_weight is not None and 1 < np.ndim(sample_weight) == pred.ndim - 1:
+            # One for each label: the losses still have the axis of the classes.
+            sample_weight = np.expand_dims(sample_weight, self._axis)
         if not self._sparse_label:
             return self._per_sample(-(logs * _shaped_like(label, pred)).sum(self._axis, keepdims=True), sample_weight)
-        if label.size * pred.shape[self._axis] != pred.size:
+        places = tuple([size for axis, size in enumerate(pred.shape) if axis != self._axis % pred.ndim])
+        is_flat = label.ndim == 1 and label.size * pred.shape[self._axis] == pred.size
+        if not is_flat and not _differ_by_ones(label.shape, places):
             raise ValueError(
                 f"labels of shape {label.shape} do not give one class for each prediction in shape {pred.shape}; "
                 "distributions need sparse_label=False"

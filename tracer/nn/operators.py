@@ -1,4 +1,4 @@
-"""`F`: Gluon's usual operators, and for any other name, NumPy's function.
+"""Gluon's usual operators, of which `nd` makes `F`, and what layers share with them.
 
 This is plain Python, and is traced like the user's own code.
 """
@@ -17,29 +17,27 @@ from tracer.nn import activations
 from tracer.nn.parameter import Parameter
 from tracer.transforms.gradients import stop_gradient
 
-broadcast_add = broadcast_plus = elemwise_add = np.add
-broadcast_sub = broadcast_minus = elemwise_sub = np.subtract
-broadcast_mul = elemwise_mul = np.multiply
-broadcast_div = elemwise_div = np.divide
-broadcast_power, broadcast_mod = np.power, np.mod
-broadcast_maximum, broadcast_minimum = np.maximum, np.minimum
-BlockGrad = stop_gradient
-
-
-def __getattr__(name: str) -> Any:
-    if name.startswith("_") or not hasattr(np, name):
-        raise AttributeError(f"F has no operator {name!r}, and NumPy has no such function")
-    return getattr(np, name)
-
 
 def _data(weight: Any, shape: tuple[Any, ...]) -> Any:
     """`hybrid_forward` gets a parameter whose shape is open as it is."""
-    return weight.data_for(shape) if isinstance(weight, Parameter) else weight
+    return weight._data_for(shape) if isinstance(weight, Parameter) else weight
 
 
 def as_input(x: Any, dtype: Any = None) -> Any:
     x = x if hasattr(x, "dtype") else np.asarray(x)
     return x if dtype is None or x.dtype == dtype else x.astype(dtype)
+
+
+def as_floats(x: Any) -> Any:
+    """Differences of unsigned integers, such as pixels, would wrap around."""
+    x = as_input(x)
+    return x if x.dtype.kind in "fc" else x.astype(np.promote_types(x.dtype, np.float32))
+
+
+def size_along(x: Any, axis: int, who: str) -> Any:
+    if not -x.ndim <= axis < x.ndim:
+        raise ValueError(f"{who} has axis={axis}, but its input has shape {x.shape}")
+    return x.shape[axis]
 
 
 def array(source: Any, ctx: Any = None, dtype: Any = None) -> Any:
@@ -92,6 +90,7 @@ def erf(data: Any) -> Any:
 
 
 def sigmoid(data: Any) -> Any:
+    data = as_floats(data)
     small = np.exp(np.where(data < 0, data, -data))
     return np.where(data < 0, small, 1) / (1 + small)
 
@@ -112,7 +111,7 @@ def rsqrt(data: Any) -> Any:
     return 1 / np.sqrt(data)
 
 
-ACTIVATIONS: dict[str, Any] = {
+_ACTIVATIONS: dict[str, Any] = {
     "relu": relu,
     "sigmoid": sigmoid,
     "tanh": np.tanh,
@@ -123,13 +122,13 @@ ACTIVATIONS: dict[str, Any] = {
 
 
 def require_activation(act_type: str) -> str:
-    if act_type not in ACTIVATIONS:
-        raise ValueError(f"an activation is one of {list(ACTIVATIONS)}, not {act_type!r}")
+    if act_type not in _ACTIVATIONS:
+        raise ValueError(f"an activation is one of {list(_ACTIVATIONS)}, not {act_type!r}")
     return act_type
 
 
 def Activation(data: Any, act_type: str) -> Any:
-    return ACTIVATIONS[require_activation(act_type)](data)
+    return _ACTIVATIONS[require_activation(act_type)](data)
 
 
 def LeakyReLU(data: Any, act_type: str = "leaky", slope: float = 0.25) -> Any:
@@ -139,19 +138,26 @@ def LeakyReLU(data: Any, act_type: str = "leaky", slope: float = 0.25) -> Any:
 
 
 def log_softmax(data: Any, axis: int = -1) -> Any:
+    data = as_floats(data)
     shifted = data - stop_gradient(data.max(axis=axis, keepdims=True))
     return shifted - np.log(np.exp(shifted).sum(axis=axis, keepdims=True))
 
 
 def softmax(data: Any, axis: int = -1) -> Any:
+    data = as_floats(data)
     powers = np.exp(data - stop_gradient(data.max(axis=axis, keepdims=True)))
     return powers / powers.sum(axis=axis, keepdims=True)
 
 
 def as_indices(data: Any) -> Any:
-    """Gluon keeps labels in floats."""
+    """Gluon keeps labels in floats. It truncates a fraction, which hides a label that was meant as a probability."""
     data = as_input(data)
-    return stop_gradient(data).astype(np.int64) if data.dtype.kind == "f" else data
+    if data.dtype.kind != "f":
+        return data
+    data = stop_gradient(data)
+    if (np.floor(data) != data).any():
+        raise ValueError("a label or an index is not a whole number; distributions need sparse_label=False")
+    return data.astype(np.int64)
 
 
 def pick(data: Any, index: Any, axis: int = -1, keepdims: bool = False) -> Any:
@@ -180,6 +186,8 @@ Flatten = flatten
 def reshape(data: Any, shape: Any) -> Any:
     """As in Gluon, a size of 0 keeps that axis as it is."""
     sizes = shape if isinstance(shape, (tuple, list)) else [shape]
+    if any([size < -1 for size in sizes]):
+        raise ValueError(f"of Gluon's special sizes, F.reshape takes 0 and -1, not those in {shape}")
     return data.reshape([data.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)])
 
 
@@ -207,8 +215,10 @@ def norm(data: Any, ord: int = 2, axis: Any = None, keepdims: bool = False) -> A
 def dot(lhs: Any, rhs: Any, transpose_a: bool = False, transpose_b: bool = False) -> Any:
     lhs = lhs.T if transpose_a else lhs
     if isinstance(rhs, Parameter):
-        rhs = rhs.data_for((*rhs.shape[:-1], lhs.shape[-1]) if transpose_b else (lhs.shape[-1], *rhs.shape[1:]))
-    return np.dot(lhs, rhs.T if transpose_b else rhs)
+        rhs = rhs._data_for((*rhs.shape[:-1], lhs.shape[-1]) if transpose_b else (lhs.shape[-1], *rhs.shape[1:]))
+    rhs = rhs.T if transpose_b else rhs
+    # Gluon sums over the first axis of `rhs`, and NumPy over its last but one.
+    return np.tensordot(lhs, rhs, 1) if np.ndim(rhs) > 2 else np.dot(lhs, rhs)
 
 
 def batch_dot(lhs: Any, rhs: Any, transpose_a: bool = False, transpose_b: bool = False) -> Any:
@@ -309,7 +319,8 @@ def along(values: Any, axis: int, ndim: int) -> Any:
 
 
 def LayerNorm(data: Any, gamma: Any, beta: Any, axis: int = -1, eps: float = 1e-5) -> Any:
-    gamma, beta = _data(gamma, (data.shape[axis],)), _data(beta, (data.shape[axis],))
+    shape = (size_along(data, axis, "LayerNorm"),)
+    gamma, beta = _data(gamma, shape), _data(beta, shape)
     x = as_input(data, gamma.dtype)
     centred = x - x.mean(axis=axis, keepdims=True)
     scaled = centred / np.sqrt((centred * centred).mean(axis=axis, keepdims=True) + eps)

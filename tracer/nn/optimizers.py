@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+_SWITCHES = {"wd": "_decays", "momentum": "_has_momentum"}
+
 
 class Optimizer:
     """`clip_gradient` bounds each element, and `clip_global_norm` the length of all gradients together.
@@ -13,7 +15,8 @@ class Optimizer:
     Both apply after the division by the batch size, and before `wd * weight` is added.
     """
 
-    decays: bool
+    _SETTINGS: tuple[str, ...] = "learning_rate", "wd", "clip_gradient", "clip_global_norm", "rescale_grad"
+    _decays: bool
 
     def __init__(
         self,
@@ -32,17 +35,21 @@ class Optimizer:
 
     def __setattr__(self, name: str, value: Any) -> None:
         # A trace takes floats for inputs, so what decides its graph is kept as a bool.
-        if name == "wd":
-            object.__setattr__(self, "decays", bool(value != 0))
+        if name in _SWITCHES:
+            object.__setattr__(self, _SWITCHES[name], bool(value != 0))
         object.__setattr__(self, name, value)
 
-    def new_state(self, weight: Any) -> tuple[Any, ...]:
+    def _names(self) -> tuple[str, ...]:
+        """What the arrays of a state are called in a file."""
         raise NotImplementedError
 
-    def move(self, weight: Any, gradient: Any, state: tuple[Any, ...], rate: float) -> None:
+    def _new_state(self, weight: Any) -> tuple[Any, ...]:
         raise NotImplementedError
 
-    def clipped(self, gradients: list[Any]) -> list[Any]:
+    def _move(self, weight: Any, gradient: Any, state: tuple[Any, ...], rate: float) -> None:
+        raise NotImplementedError
+
+    def _clipped(self, gradients: list[Any]) -> list[Any]:
         if self.clip_gradient is not None:
             gradients = [np.clip(g, -self.clip_gradient, self.clip_gradient) for g in gradients]
         if self.clip_global_norm is not None:
@@ -53,17 +60,24 @@ class Optimizer:
 
 
 class SGD(Optimizer):
+    _SETTINGS = (*Optimizer._SETTINGS, "momentum")
+    _has_momentum: bool
+
     def __init__(self, learning_rate: float = 0.01, momentum: float = 0.0, **common: Any) -> None:
         super().__init__(learning_rate, **common)
         if not 0 <= momentum < 1:
             raise ValueError(f"momentum is at least 0 and less than 1, not {momentum!r}")
         self.momentum = float(momentum)
 
-    def new_state(self, weight: Any) -> tuple[Any, ...]:
-        return (np.zeros_like(weight),) if self.momentum else ()
+    def _names(self) -> tuple[str, ...]:
+        return ("velocity",) if self._has_momentum else ()
 
-    def move(self, weight: Any, gradient: Any, state: tuple[Any, ...], rate: float) -> None:
-        if state:
+    def _new_state(self, weight: Any) -> tuple[Any, ...]:
+        return (np.zeros_like(weight),) if self._has_momentum else ()
+
+    def _move(self, weight: Any, gradient: Any, state: tuple[Any, ...], rate: float) -> None:
+        # A trace that reads the switch is made again, with a state, when momentum is turned on.
+        if self._has_momentum or state:
             state[0][...] = state[0] * self.momentum - gradient * rate
             weight += state[0]
         else:
@@ -71,6 +85,8 @@ class SGD(Optimizer):
 
 
 class Adam(Optimizer):
+    _SETTINGS = (*Optimizer._SETTINGS, "beta1", "beta2", "epsilon")
+
     def __init__(
         self,
         learning_rate: float = 0.001,
@@ -84,11 +100,14 @@ class Adam(Optimizer):
             raise ValueError(f"beta1 and beta2 are at least 0 and less than 1, not {beta1!r} and {beta2!r}")
         self.beta1, self.beta2, self.epsilon = float(beta1), float(beta2), float(epsilon)
 
-    def new_state(self, weight: Any) -> tuple[Any, ...]:
+    def _names(self) -> tuple[str, ...]:
+        return "mean", "square", "mean_bias", "square_bias"
+
+    def _new_state(self, weight: Any) -> tuple[Any, ...]:
         """The two moments, and the share of each that is still its initial zero."""
         return np.zeros_like(weight), np.zeros_like(weight), np.ones(()), np.ones(())
 
-    def move(self, weight: Any, gradient: Any, state: tuple[Any, ...], rate: float) -> None:
+    def _move(self, weight: Any, gradient: Any, state: tuple[Any, ...], rate: float) -> None:
         mean, square, mean_bias, square_bias = state
         mean[...] = mean * self.beta1 + gradient * (1 - self.beta1)
         square[...] = square * self.beta2 + gradient * gradient * (1 - self.beta2)

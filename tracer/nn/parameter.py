@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import warnings
 from collections.abc import Iterator
@@ -9,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from tracer.autograd.arrays import plain
-from tracer.autograd.watching import data_of
-from tracer.nn import devices
-from tracer.nn import init as initializers
+from tracer.autograd.watching import data_of, new_data
+from tracer.nn import devices, initializing
+from tracer.nn.init import Constant, Initializer
 from tracer.nn.settling import on_real
+from tracer.tracing.trace import Unsupported
 
 _REQUESTS = ("write", "add", "null")
 
@@ -44,7 +45,7 @@ class Parameter:
         differentiable: bool = True,
     ) -> None:
         self.name, self.lr_mult, self.wd_mult, self.dtype = name, lr_mult, wd_mult, np.dtype(dtype)
-        self.init, self.ctx = None if init is None else initializers.resolved(init), devices.cpu()
+        self.init, self._ctx = None if init is None else initializing.resolved(init), devices.cpu()
         self._shape, self._may_wait = _as_shape(shape), allow_deferred_init
         if min(self._shape or [0]) < 0:
             raise ValueError(f"the shape of {name} has a negative size: {shape}")
@@ -53,9 +54,9 @@ class Parameter:
         self._data: Any = None
         self._grad: Any = None
         # The initializer and the seed that wait for the shape.
-        self._waiting: tuple[initializers.Initializer, int] | None = None
+        self._waiting: tuple[Initializer, int] | None = None
         # Since the last update: whether `backward()` has set the gradient, and whether the user may have.
-        self.is_fresh_ = self.is_lent_ = False
+        self._is_fresh = self._is_lent = False
 
     @property
     def grad_req(self) -> str:
@@ -69,14 +70,14 @@ class Parameter:
 
     @property
     def shape(self) -> Any:
-        return self._data.shape if self.is_ready else on_real(self, "_declared_shape")
+        return self._data.shape if self._is_ready else on_real(self, "_declared_shape")
 
     @shape.setter
     def shape(self, shape: Any) -> None:
         on_real(self, "_settle", shape)
 
     @property
-    def is_ready(self) -> bool:
+    def _is_ready(self) -> bool:
         """Whether it has its data yet."""
         return bool(on_real(self, "_has_data"))
 
@@ -86,7 +87,7 @@ class Parameter:
     def _declared_shape(self) -> tuple[int, ...] | None:
         return self._shape
 
-    def fits(self, shape: tuple[int, ...]) -> bool:
+    def _fits(self, shape: tuple[int, ...]) -> bool:
         own = shape if self._shape is None else self._shape
         if self._data is not None:
             return own == shape
@@ -94,13 +95,13 @@ class Parameter:
 
     def _settle(self, given: Any) -> None:
         shape = _as_shape(given) or ()
-        if not self.fits(shape):
+        if not self._fits(shape):
             raise ValueError(f"{self.name} has shape {self._shape}, but shape {shape} is needed here")
         self._shape = tuple(want or have for have, want in zip(self._shape or shape, shape))
         if self._waiting and 0 not in self._shape:
             self._draw(*self._waiting)
 
-    def _draw(self, init: initializers.Initializer, seed: int) -> None:
+    def _draw(self, init: Initializer, seed: int) -> None:
         assert self._shape is not None
         self.set_data(init.draw(self.name, self._shape, np.random.default_rng(seed)))
 
@@ -108,19 +109,19 @@ class Parameter:
         self, init: Any = None, ctx: Any = None, default_init: Any = None, force_reinit: bool = False
     ) -> None:
         """Takes one number from `np.random` now, so the values do not depend on when the shape becomes known."""
-        device = self.ctx if ctx is None else devices.checked(ctx)
+        device = self._ctx if ctx is None else devices.checked(ctx)
         if self._data is not None and not force_reinit:
             warnings.warn(f"{self.name} already has its values; force_reinit=True would draw new ones", stacklevel=2)
             return
-        own = self.init if init is None else initializers.resolved(init)
-        plan = own or initializers.default_for(self.name, default_init), int(np.random.randint(2**63, dtype=np.int64))
+        own = self.init if init is None else initializing.resolved(init)
+        plan = own or initializing.default_for(self.name, default_init), int(np.random.randint(2**63, dtype=np.int64))
         if self._shape is not None and 0 not in self._shape:
             self._draw(*plan)
         elif self._may_wait:
             self._waiting = plan
         else:
             raise ValueError(f"the shape of {self.name}, {self._shape}, is not known, and allow_deferred_init is False")
-        self.ctx = device
+        self._ctx = device
 
     def _raise_unready(self) -> None:
         if self._waiting:
@@ -132,13 +133,13 @@ class Parameter:
 
     def data(self, ctx: Any = None) -> Any:
         """The array itself, which may be written to. Under `autograd.record()`, a recording copy of it."""
-        if not self.is_ready:
+        if not self._is_ready:
             on_real(self, "_raise_unready")
         return data_of(self, self._data, self._grad_req != "null")
 
-    def data_for(self, shape: tuple[Any, ...]) -> Any:
+    def _data_for(self, shape: tuple[Any, ...]) -> Any:
         """`data()`, for a caller that knows what the shape has to be."""
-        if not self.is_ready or self._data.shape != shape:
+        if not self._is_ready or self._data.shape != shape:
             on_real(self, "_infer", shape)
         return self.data()
 
@@ -148,13 +149,20 @@ class Parameter:
         self._settle(shape)
 
     def set_data(self, data: Any) -> None:
-        array = np.asarray(plain(data))
-        if not self.fits(array.shape):
-            raise ValueError(f"{self.name} has shape {self._shape}, but the data has shape {array.shape}")
-        if self._data is None:
-            self._data, self._shape, self._waiting = np.array(array, self.dtype, order="C"), array.shape, None
-        else:
+        array = new_data(self, data, self._grad_req != "null")
+        if not self._is_ready:
+            on_real(self, "_take_first", array)
+        elif self._data.shape == array.shape:
             self._data[...] = array
+        else:
+            raise ValueError(f"{self.name} has shape {self._shape}, but the data has shape {array.shape}")
+
+    def _take_first(self, array: Any) -> None:
+        if not isinstance(array, np.ndarray):
+            raise Unsupported(f"it gives {self.name} its first values")
+        if not self._fits(array.shape):
+            raise ValueError(f"{self.name} has shape {self._shape}, but the data has shape {array.shape}")
+        self._data, self._shape, self._waiting = np.array(array, self.dtype, order="C"), array.shape, None
 
     def grad(self, ctx: Any = None) -> Any:
         if self._data is None:
@@ -163,16 +171,16 @@ class Parameter:
             raise RuntimeError(f"{self.name} has no gradient, since it is not differentiable or its grad_req is 'null'")
         if self._grad is None:
             self._grad = np.zeros_like(self._data)
-        self.is_lent_ = True
+        self._is_lent = True
         return self._grad
 
     def zero_grad(self) -> None:
         if self._grad is not None:
             self._grad[...] = 0
 
-    def receive_(self, gradient: Any) -> None:
+    def _receive(self, gradient: Any) -> None:
         if self._grad_req != "null":
-            own, self.is_fresh_ = self.grad(), True
+            own, self._is_fresh = self.grad(), True
             own[...] = own + gradient if self._grad_req == "add" else gradient
 
     def cast(self, dtype: Any) -> None:
@@ -216,7 +224,7 @@ class ParameterDict:
         """A parameter that is saved with the others, but never trained. Python's and NumPy's floats become float32."""
         array = np.asarray(value)
         dtype = np.float32 if array.dtype == np.float64 else array.dtype
-        return self.get(name, shape=array.shape, dtype=dtype, init=initializers.Constant(array), differentiable=False)
+        return self.get(name, shape=array.shape, dtype=dtype, init=Constant(array), differentiable=False)
 
     def update(self, other: Any) -> None:
         """Adds parameters. One whose name is taken by another gets a number after it."""
@@ -224,12 +232,16 @@ class ParameterDict:
         for parameter in other.values() if hasattr(other, "values") else other:
             if id(parameter) not in known:
                 known.add(id(parameter))
-                name = parameter.name if parameter.name not in self else f"{parameter.name}_{len(self)}"
+                numbered = (f"{parameter.name}_{n}" for n in itertools.count(len(self)))
+                name = next(name for name in itertools.chain([parameter.name], numbered) if name not in self)
                 self._parameters[name] = parameter
+
+    def _discard(self, parameter: Parameter) -> None:
+        self._parameters = {name: p for name, p in self.items() if p is not parameter}
 
     def initialize(self, init: Any = None, ctx: Any = None, verbose: bool = False, force_reinit: bool = False) -> None:
         if init is not None:
-            initializers.resolved(init)
+            initializing.resolved(init)
         if ctx is not None:
             devices.checked(ctx)
         for parameter in self.values():
@@ -240,7 +252,7 @@ class ParameterDict:
             parameter.zero_grad()
 
     def reset_ctx(self, ctx: Any) -> None:
-        self.setattr("ctx", devices.checked(ctx))
+        self.setattr("_ctx", devices.checked(ctx))
 
     def setattr(self, name: str, value: Any) -> None:
         for parameter in self.values():
@@ -256,6 +268,8 @@ class ParameterDict:
         return self._parameters.items()
 
     def __getitem__(self, name: str) -> Parameter:
+        if name not in self._parameters:
+            raise KeyError(f"{name!r} is not among the parameters {list(self._parameters)}")
         return self._parameters[name]
 
     def __contains__(self, name: str) -> bool:

@@ -41,11 +41,11 @@ class CompiledBlock:
         self._placed: list[tuple[Any, devices.Device]] = []
 
     def _function(self, is_recording: bool) -> Function:
-        if any(parameter.ctx != ctx for parameter, ctx in self._placed):
+        if any(parameter._ctx != ctx for parameter, ctx in self._placed):
             self._functions = {}
         if is_recording not in self._functions:
             parameters = list(self._block.collect_params().values())
-            self._placed = [(parameter, parameter.ctx) for parameter in parameters]
+            self._placed = [(parameter, parameter._ctx) for parameter in parameters]
             given = {"providers": devices.providers_of(parameters), **self._given}
             settings: Settings = function(blocks.run, **given)._settings
             made = _WhileRecording(blocks.run_recorded, settings) if is_recording else Function(blocks.run, settings)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -27,20 +27,25 @@ def name_scope(block: Any) -> Iterator[None]:
         _SCOPE.reset(token)
 
 
-def new_prefix(kind: str, prefix: str | None) -> str:
-    """As in Gluon: "dense0_", after the prefix of the block whose `name_scope` is open."""
+def new_names(kind: str, prefix: str | None) -> tuple[str, str, ParameterDict | None]:
+    """A new block's prefix, that of its parameters, and the parameters that it shares.
+
+    As in Gluon: "dense0_", after the prefix of the block whose `name_scope` is open. It shares what that block shares.
+    """
     parent = _SCOPE.get()
     if prefix is None:
         counts = _counts if parent is None else vars(parent).setdefault("_counts", Counter())
         prefix = f"{kind}{counts[kind]}_"
         counts[kind] += 1
-    return prefix if parent is None else parent.prefix + prefix
+    if parent is None:
+        return prefix, prefix, None
+    return parent.prefix + prefix, parent.params.prefix + prefix, parent.params._shared
 
 
-implements(new_prefix, always=True)(lambda kind, prefix: prefix or f"{kind}_")
+implements(new_names, always=True)(lambda kind, prefix: (prefix or f"{kind}_", prefix or f"{kind}_", None))
 
 
-def _held(block: Any, kind: type) -> dict[str, Any]:
+def held(block: Any, kind: type) -> dict[str, Any]:
     """By name, what its attributes hold of a kind, in lists, tuples and dicts too."""
     found, seen = {}, set()
     pending = [
@@ -57,11 +62,20 @@ def _held(block: Any, kind: type) -> dict[str, Any]:
     return found
 
 
+def _joined(found: dict[str, Any], more: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Nothing is lost to a name that is taken: it gets an underscore after it."""
+    for name, item in more:
+        while name in found:
+            name += "_"
+        found[name] = item
+    return found
+
+
 def children(block: Any) -> dict[str, Any]:
     from tracer.nn.block import Block
 
-    held = _held(block, Block)
-    return held | {name: child for name, child in block._added.items() if id(child) not in map(id, held.values())}
+    found = held(block, Block)
+    return _joined(found, [pair for pair in block._added.items() if id(pair[1]) not in map(id, found.values())])
 
 
 def named_blocks(root: Any) -> Iterator[tuple[str, Any]]:
@@ -75,9 +89,8 @@ def named_blocks(root: Any) -> Iterator[tuple[str, Any]]:
 
 
 def own_parameters(block: Any) -> dict[str, Parameter]:
-    held = _held(block, Parameter)
-    others = {name: p for name, p in block.params.items() if p not in held.values()}
-    return held | {name.removeprefix(block.params.prefix): p for name, p in others.items()}
+    found, own = held(block, Parameter), block.params
+    return _joined(found, [(name.removeprefix(own.prefix), p) for name, p in own.items() if p not in found.values()])
 
 
 def by_place(root: Any) -> dict[str, Parameter]:
@@ -86,7 +99,7 @@ def by_place(root: Any) -> dict[str, Parameter]:
     for path, block in named_blocks(root):
         for name, parameter in own_parameters(block).items():
             places.setdefault(parameter, f"{path}.{name}".lstrip("."))
-    return {name: parameter for parameter, name in places.items()}
+    return _joined({}, [(name, parameter) for parameter, name in places.items()])
 
 
 def collected(root: Any, select: str | None) -> ParameterDict:

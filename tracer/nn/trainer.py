@@ -10,7 +10,8 @@ import numpy as np
 from tracer.autograd.modes import changed
 from tracer.autograd.watching import losses_and_gradients
 from tracer.decorator import Function, function
-from tracer.nn import devices, optimizers
+from tracer.nn import devices, optimizers, saving
+from tracer.nn.files import FileName
 from tracer.nn.parameter import Parameter
 from tracer.nn.settling import on_real
 
@@ -22,11 +23,13 @@ class Trainer:
     """`optimizer` is "sgd" or "adam", and `optimizer_params` its settings, such as "learning_rate"."""
 
     def __init__(self, params: Any, optimizer: str, optimizer_params: Mapping[str, Any] | None = None) -> None:
-        given = list(params.values() if hasattr(params, "values") else params)
+        given = list(params.values() if hasattr(params, "values") else params if np.iterable(params) else [])
         if not given or not all(isinstance(parameter, Parameter) for parameter in given):
             raise TypeError("a Trainer takes one Parameter or more, such as net.collect_params()")
         if not isinstance(optimizer, str) or optimizer.lower() not in optimizers.BY_NAME:
             raise ValueError(f"the optimizer is one of {list(optimizers.BY_NAME)}, not {optimizer!r}")
+        if not isinstance(optimizer_params, Mapping | None):
+            raise TypeError(f"the settings are a dict, such as {{'learning_rate': 0.1}}, not {optimizer_params!r}")
         self._parameters = list(dict.fromkeys(given))
         self.optimizer = optimizers.BY_NAME[optimizer.lower()](**(optimizer_params or {}))
         self._states: list[Any] = [None] * len(self._parameters)
@@ -48,9 +51,9 @@ class Trainer:
         if not batch_size > 0:
             raise ValueError(f"the batch size is a positive number, not {batch_size!r}")
         own = self._parameters
-        by_hand = not any(p.is_fresh_ for p in own)
+        by_hand = not any(p._is_fresh for p in own)
         gradients = [
-            p.grad() if p.grad_req != "null" and (p.is_lent_ if by_hand else p.is_fresh_) else None for p in own
+            p.grad() if p.grad_req != "null" and (p._is_lent if by_hand else p._is_fresh) else None for p in own
         ]
         if all(g is None for g in gradients) and not ignore_stale_grad:
             raise RuntimeError("no gradient is new since the last step; call backward() on a recorded loss first")
@@ -58,7 +61,7 @@ class Trainer:
         with changed(recording=False):
             (self._compiled_update if is_large else _update)(self, gradients, float(batch_size), ignore_stale_grad)
         for parameter in own:
-            parameter.is_fresh_ = parameter.is_lent_ = False
+            parameter._is_fresh = parameter._is_lent = False
 
     def compile(self, net: Callable[..., Any], loss: Callable[..., Any] | None = None, **settings: Any) -> Function:
         """Forward, backward and update as one graph: `step(x, y)` trains on `loss(net(x), y)`, and returns that.
@@ -82,11 +85,19 @@ class Trainer:
 
         return function(training_step, **{"providers": devices.providers_of(self._parameters), **settings})
 
+    def save_states(self, fname: FileName) -> None:
+        """Writes the optimizer's settings and moments as a safetensors file, whole or not at all."""
+        saving.save_states(self, fname)
+
+    def load_states(self, fname: FileName) -> None:
+        """Reads what `save_states` wrote, the learning rate too. If anything does not fit, nothing changes."""
+        saving.load_states(self, fname)
+
     def _make_states(self) -> None:
         for n, parameter in enumerate(self._parameters):
             state, data = self._states[n], parameter._data
             if data is not None and parameter.grad_req != "null" and (not state or state[0].dtype != data.dtype):
-                self._states[n] = self.optimizer.new_state(data)
+                self._states[n] = self.optimizer._new_state(data)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: item for name, item in vars(self).items() if name != "_compiled_update"}
@@ -98,11 +109,11 @@ class Trainer:
 def _update(trainer: Trainer, gradients: list[Any], batch_size: Any, skips_stale: bool) -> None:
     on_real(trainer, "_make_states")
     optimizer, own = trainer.optimizer, trainer._parameters
-    trained = [n for n, p in enumerate(own) if p.grad_req != "null" and p.is_ready]
+    trained = [n for n, p in enumerate(own) if p.grad_req != "null" and p._is_ready]
     trained = [n for n in trained if not skips_stale or gradients[n] is not None]
     scale = optimizer.rescale_grad / batch_size
     scaled = [np.zeros_like(own[n]._data) if gradients[n] is None else gradients[n] * scale for n in trained]
-    for n, gradient in zip(trained, optimizer.clipped(scaled)):
+    for n, gradient in zip(trained, optimizer._clipped(scaled)):
         parameter, weight = own[n], own[n]._data
-        decayed = gradient + weight * (optimizer.wd * parameter.wd_mult) if optimizer.decays else gradient
-        optimizer.move(weight, decayed, trainer._states[n], optimizer.learning_rate * parameter.lr_mult)
+        decayed = gradient + weight * (optimizer.wd * parameter.wd_mult) if optimizer._decays else gradient
+        optimizer._move(weight, decayed, trainer._states[n], optimizer.learning_rate * parameter.lr_mult)

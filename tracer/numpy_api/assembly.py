@@ -1,4 +1,4 @@
-"""Splitting, inserting and repeating."""
+"""Arrays that are cut into parts, or put together from them."""
 
 from __future__ import annotations
 
@@ -8,33 +8,30 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from tracer.ir import dims
-from tracer.numpy_api import indexing, operands
+from tracer.numpy_api import indexing
 from tracer.numpy_api.creation import positions
 from tracer.numpy_api.indexing import scatter
 from tracer.numpy_api.operands import (
+    Run,
     along,
     array,
     as_axes,
     as_axis,
     as_indices,
-    as_sequence,
-    as_shape,
-    as_size,
     fresh,
     is_integer,
+    matching,
     require,
     spread,
     tensor,
 )
-from tracer.numpy_api.shapes import arranged, moveaxis, narrowed
-from tracer.tracing import layout, sizes
-from tracer.tracing.dispatch import NoLowering, call, implements, method
-from tracer.tracing.storage import may_alias
-from tracer.tracing.trace import current
-from tracer.tracing.values import TracedArray, from_dim, new_array
+from tracer.numpy_api.shapes import moveaxis, narrowed, on_axis, with_leading_axes
+from tracer.numpy_api.ufuncs import select
+from tracer.tracing import sizes
+from tracer.tracing.dispatch import NoLowering, call, implements, leaves
+from tracer.tracing.values import Tensor, TracedArray, from_dim, new_array
 
 
 @implements(np.array_split)
@@ -94,8 +91,8 @@ def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
         place = indexing.position(obj, size, IndexError(f"an index is out of bounds for axis {axis}"))
         index = positions(sizes.maximum(size - 1, 0))
         return fresh(x[along(axis, index + (index >= from_dim(place)))], x)
-    if not isinstance(obj, slice) and tensor(obj).dtype == bool and tensor(obj).ndim != 1:
-        raise ValueError("boolean array argument obj to delete must be one dimensional")
+    if not isinstance(obj, slice) and tensor(obj).dtype == bool:
+        matching(tensor(obj).value, (size,), ValueError("a boolean argument to delete must match the axis"))
     keep = call(np.ones, from_dim(size), bool)
     keep[list(obj) if isinstance(obj, tuple) else obj] = False
     kept = x[along(axis, keep)]
@@ -123,18 +120,20 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
         places = positions(x.dims[axis])[obj] if isinstance(obj, slice) else array(obj)
         if places.ndim != 1:
             raise ValueError("index array argument obj to insert must be one dimensional or scalar")
+        if places.dtype.kind == "u" or (places.dtype == bool and places is not obj):
+            raise NoLowering("these positions")
         places = places.nonzero()[0] if places.dtype == bool else as_indices(places if places.dims[0] != 0 else [])
         if (is_one := sizes.equal(places.dims[0], 1)) is None:
             raise NoLowering("a number of positions that may be one")
         if not is_one:
             return _inserted_at_each(x, places, values, axis)
-        items = call(np.array, array(values, x.dtype), copy=None, ndmin=x.ndim)
+        items = with_leading_axes(array(values, x.dtype), x.ndim)
         return _insert(x, places[0], moveaxis(items, axis, 0), axis)
     length = x.shape[axis]
     require(
         (tensor(obj) >= -length) & (tensor(obj) <= length), IndexError(f"an index is out of bounds for axis {axis}")
     )
-    items = moveaxis(call(np.array, array(values, x.dtype), copy=None, ndmin=x.ndim), 0, axis)
+    items = moveaxis(with_leading_axes(array(values, x.dtype), x.ndim), 0, axis)
     new = new_array(spread(items.value, (*x.dims[:axis], items.dims[axis], *x.dims[axis + 1 :])))
     place = indexing.window(slice(obj), x.dims[axis])[2]
     before, after = narrowed(x, axis, 0, 1, place), narrowed(x, axis, place, 1, x.dims[axis] - place)
@@ -146,84 +145,42 @@ def _column_stack(tup: Any) -> Any:
     return np.concatenate([x if x.ndim > 1 else x.reshape(x.size, 1) for x in map(array, tup)], 1)
 
 
-@implements(np.flipud)
-def _flipud(m: Any) -> Any:
-    return np.flip(array(m), 0)
+def _depth(blocks: Any) -> int:
+    if isinstance(blocks, tuple):
+        raise TypeError("only lists can be used to arrange blocks, not tuples")
+    if isinstance(blocks, Run):
+        raise NoLowering("a list that a loop has filled")
+    if not isinstance(blocks, list):
+        return 0
+    depths = set(map(_depth, blocks))
+    if len(depths) != 1:
+        raise ValueError("List depths are mismatched" if depths else "A list of blocks cannot be empty")
+    return depths.pop() + 1
 
 
-@implements(np.fliplr)
-def _fliplr(m: Any) -> Any:
-    return np.flip(array(m), 1)
+@implements(np.block)
+def _block(arrays: Any) -> Any:
+    depth = _depth(arrays)
+    rank = max(depth, *(tensor(leaf).ndim for leaf in leaves(arrays)))
+
+    def joined(blocks: Any, level: int) -> Any:
+        if level:
+            return np.concatenate([joined(block, level - 1) for block in blocks], -level)
+        return with_leading_axes(array(blocks), rank)
+
+    return fresh(joined(arrays, depth), *map(tensor, leaves(arrays)))
 
 
-@implements(np.rot90)
-def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
-    x: Any = array(m)
-    first, second = as_axes(axes, x.ndim)
-    for _ in range(operator.index(k % 4)):
-        x = np.flip(x, second).swapaxes(first, second)
-    return x[...]
-
-
-@implements(np.broadcast_arrays)
-def _broadcast_arrays(*args: Any, subok: Any = False) -> Any:
-    arrays = [array(x) for x in args]
-    shape = operands.broadcast_shapes(*(x.dims for x in arrays))
-    return tuple(x if x.dims == shape else np.broadcast_to(x, tuple(map(from_dim, shape))) for x in arrays)
-
-
-@implements(np.broadcast_shapes)
-def _broadcast_shapes(*args: Any) -> Any:
-    return tuple(map(from_dim, operands.broadcast_shapes(*map(as_shape, args))))
-
-
-def _repeated(x: TracedArray, outer: dims.Shape, inner: dims.Shape) -> TracedArray:
-    """On each axis, `outer` copies of the whole and `inner` copies of each element."""
-    b, triples = current(), list(zip(outer, x.dims, inner))
-    value = b.reshape(x.value, tuple(size for length in x.dims for size in (1, length, 1)))
-    value = b.broadcast_to(value, tuple(itertools.chain(*triples)))
-    return new_array(b.reshape(value, tuple(map(dims.product, triples))))
-
-
-@implements(np.tile)
-def _tile(A: Any, reps: Any) -> Any:
-    x, counts = array(A), as_shape(reps)
-    x = arranged(x, [*[None] * (len(counts) - x.ndim), *range(x.ndim)])
-    return fresh(_repeated(x, (1,) * (x.ndim - len(counts)) + counts, (1,) * x.ndim), x)
-
-
-@implements(np.repeat)
-@method("repeat")
-def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
-    x = array(a)
-    x = x.reshape(-1) if axis is None or not x.ndim else x
-    axis = as_axis(axis or 0, x.ndim)
-    counts = None if is_integer(repeats) else as_indices(repeats)
-    if counts is None or counts.dims in ((), (1,)):
-        count = as_size(repeats if counts is None else counts.reshape(()))
-        return _repeated(x, (1,) * x.ndim, tuple(count if position == axis else 1 for position in range(x.ndim)))
-    require(counts >= 0, ValueError("repeats may not contain negative values."))
-    counts = new_array(spread(counts.value, (x.dims[axis],)))
-    total = as_size(counts.sum())
-    # The source of an element is the number of runs that have ended before it.
-    ends = call(np.zeros, from_dim(total + 1), np.int64)
-    scatter(ends, counts.cumsum(), 1, "add")
-    return fresh(x[along(axis, narrowed(ends, 0, 0, 1, total).cumsum())])
-
-
-@implements(sliding_window_view)
-def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> TracedArray:
-    source, windows = array(x), as_shape(window_shape)
-    axes = range(source.ndim) if axis is None else [as_axis(item, source.ndim) for item in as_sequence(axis)]
-    b, value = current(), source.value
-    for position, window in zip(axes, windows, strict=True):
-        error = ValueError("window shape cannot be larger than input array shape")
-        sizes.require_at_least(value.shape[position], window, error)
-        count = sizes.maximum(value.shape[position] - window + 1, 0)
-        value = b.emit("gather", value, (positions(count)[:, None] + positions(window)).value, axis=position)
-        value = b.transpose(value, [*(a for a in range(value.ndim) if a != position + 1), position + 1])
-    old = source.strides_hint
-    strides: layout.Strides = None if old is None else (*old, *(old[position] for position in axes))
-    view = new_array(value).view_of
-    may_alias(view, source.view_of, "sliding windows are a copy")
-    return TracedArray(view, strides, writeable=False)
+@implements(np.trim_zeros)
+def _trim_zeros(filt: Any, trim: Any = "fb", axis: Any = None) -> Any:
+    if not isinstance(filt, Tensor):
+        raise NoLowering("what is not an array")
+    if (ends := trim.lower()) not in ("fb", "bf", "f", "b"):
+        raise ValueError(f"unexpected character(s) in `trim`: {ends!r}")
+    kept, trimmed = filt != 0, filt
+    for position in as_axes(axis, filt.ndim):
+        index, length = on_axis(positions(filt.dims[position]), position, filt.ndim), filt.shape[position]
+        stop = select(kept, index + 1, 0).max(initial=0)
+        start = np.minimum(select(kept, index, length).min(initial=np.iinfo(int).max), stop) if "f" in ends else 0
+        trimmed = trimmed[along(position, slice(start, stop if "b" in ends else select(stop > 0, length, 0)))]
+    return trimmed

@@ -1,9 +1,7 @@
-"""Common divisors, and the bits of numbers."""
+"""The bits of numbers: counted, packed, and viewed as another dtype."""
 
 from __future__ import annotations
 
-import functools
-import math
 import sys
 from typing import Any
 
@@ -12,67 +10,28 @@ import numpy as np
 from tracer.ir.graph import BOOL, FLOAT64, INT64, DType
 from tracer.numpy_api.creation import positions
 from tracer.numpy_api.float_parts import frexp, ldexp
-from tracer.numpy_api.numbers import TOO_LARGE, number, to_int
-from tracer.numpy_api.operands import array, as_axis, as_dim, as_dtype, fresh, is_integer, require, tensor
+from tracer.numpy_api.operands import array, as_dim, as_dtype, flat_or_along, fresh, require, tensor
 from tracer.numpy_api.shapes import moveaxis
 from tracer.numpy_api.ufuncs import rule, select
 from tracer.tracing import sizes
 from tracer.tracing.dispatch import NoLowering, call, implements, method
 from tracer.tracing.storage import may_alias
 from tracer.tracing.trace import Deoptimize, current
-from tracer.tracing.values import Tensor, Traced, TracedArray, from_dim, new_array, result
+from tracer.tracing.values import Tensor, TracedArray, from_dim, new_array, result
 
 
 def _unsigned(size: int) -> DType:
     return np.dtype(f"u{size}")
 
 
-def _magnitude(x: Tensor) -> Tensor:
+def magnitude(x: Tensor) -> Tensor:
     """Unsigned, so that the lowest integer has one too."""
     return tensor(abs(x), _unsigned(x.dtype.itemsize))
 
 
-@rule(np.gcd)
-def _gcd(first: Tensor, second: Tensor) -> Any:
-    """Euclid's algorithm on all elements at once. A finished one stays so, since NumPy's `n % 0` is 0."""
-    trace, start = current(), list(map(tensor, np.broadcast_arrays(_magnitude(first), _magnitude(second))))
-    region, values = trace.new_region(is_loop=True), [x.value for x in start]
-    with trace.inside(region):
-        a, b = (result(trace.input(value.type)) for value in values)
-        rest = a % b
-        region.graph.outputs = [rest.any().value, select(b == 0, a, b).value, rest.value]
-    return result(trace.node("while", start[1].any().value, *values, regions=[region.graph]).outputs[0])
-
-
-@rule(np.lcm)
-def _lcm(a: Tensor, b: Tensor) -> Any:
-    return _magnitude(a) // _gcd(a, b) * _magnitude(b)
-
-
-def _integers(given: tuple[Any, ...]) -> list[Tensor]:
-    if not all(is_integer(x) or (x.python_type if isinstance(x, Traced) else type(x)) is bool for x in given):
-        raise TypeError("only integers have common divisors and multiples")
-    return [tensor(to_int(x) if isinstance(x, Traced) else int(x), INT64) for x in given]
-
-
-@implements(math.gcd)
-def _math_gcd(*integers: Any) -> Any:
-    divisor = functools.reduce(functools.partial(call, np.gcd), _integers(integers), tensor(0))
-    require(divisor >= 0, OverflowError(TOO_LARGE))
-    return number(divisor, math.gcd, *integers)
-
-
-@implements(math.lcm)
-def _math_lcm(*integers: Any) -> Any:
-    multiple: Any = 1
-    for x in _integers(integers):
-        multiple = abs(multiple * to_int(x // np.gcd(x, multiple)))
-    return multiple
-
-
 @rule(np.bitwise_count)
 def _bitwise_count(x: Tensor) -> Any:
-    counts: Any = _magnitude(x)
+    counts: Any = magnitude(x)
     ones = int(np.iinfo(counts.dtype).max)
     # Sums over pairs of bits, fours and bytes. The product gathers the bytes in the highest one.
     counts = counts - ((counts >> 1) & (ones // 3))
@@ -88,8 +47,7 @@ def _places(bitorder: Any) -> Any:
 
 
 def _last(x: TracedArray, axis: Any) -> tuple[Any, int]:
-    x = x.reshape(-1) if axis is None or not x.ndim else x
-    position = as_axis(axis or 0, x.ndim)
+    x, position = flat_or_along(x, axis)
     return moveaxis(x, position, -1), position
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tracer.ir.graph import FLOAT64, Value
 from tracer.numpy_api.creation import positions
+from tracer.numpy_api.folds import either
 from tracer.numpy_api.operands import spread, tensor
 from tracer.numpy_api.slopes import with_pullback
 from tracer.numpy_api.ufuncs import select
@@ -19,15 +20,14 @@ def determinant(matrices: Value) -> Value:
     a, det = result(matrices), result(emit("det", matrices))
 
     def backward(g: Any) -> list[Any]:
-        trace, is_singular = current(), _per_element(det == 0)
-        regions = [trace.new_region(), trace.new_region()]
-        with trace.inside(regions[0]):
-            regions[0].graph.outputs = [_by_neighbours(a, is_singular).value]
-        with trace.inside(regions[1]):
+        is_singular = _per_element(det == 0)
+        cofactors = either(
+            is_singular.any(),
+            lambda: _by_neighbours(a, is_singular),
             # A determinant of its own, or a second derivative would meet the plain rule on the other branch too.
-            regions[1].graph.outputs = [_by_inverse(a, result(emit("det", matrices))).value]
-        cofactors = trace.node("cond", is_singular.any().value, regions=[region.graph for region in regions]).output
-        return [_per_element(g) * result(cofactors)]
+            lambda: _by_inverse(a, result(emit("det", matrices))),
+        )
+        return [_per_element(g) * cofactors]
 
     marked: Value = with_pullback([det], [a], backward)[0].value
     return marked

@@ -11,7 +11,7 @@ import numpy as np
 
 from tracer.numpy_api.operands import elementwise, tensor
 from tracer.numpy_api.slopes import folded, signed, unsigned, with_gradient_of, with_jacobian
-from tracer.numpy_api.ufuncs import COMPLEX_RULES, patched, select
+from tracer.numpy_api.ufuncs import COMPLEX_RULES, multiply_add, patched, select
 from tracer.tracing.storage import PARTS, part_of
 from tracer.tracing.trace import current
 from tracer.tracing.values import Tensor, result
@@ -68,10 +68,6 @@ def _with_gradients_of(value: Pair, model: Pair) -> Pair:
     return with_gradient_of(value[0], model[0]), with_gradient_of(value[1], model[1])
 
 
-def _multiply_add(a: Tensor, b: Tensor, c: Any) -> Tensor:
-    return result(elementwise("multiply_add", a, b, tensor(c, a.dtype)))
-
-
 def product(a: Pair, b: Pair) -> Pair:
     return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
 
@@ -81,7 +77,7 @@ def _multiply(a: Pair, b: Pair) -> Pair:
     """NumPy's loop for arrays fuses these very operations. Following it keeps a chaotic iteration on its course."""
     if not a[0].dims and not b[0].dims:
         return product(a, b)
-    return _multiply_add(a[0], b[0], -(a[1] * b[1])), _multiply_add(a[0], b[1], a[1] * b[0])
+    return multiply_add(a[0], b[0], -(a[1] * b[1])), multiply_add(a[0], b[1], a[1] * b[0])
 
 
 def scaled_quotient(a: Pair, b: Pair) -> tuple[Pair, Any]:
@@ -120,7 +116,7 @@ def _absolute(z: Pair) -> Any:
     x, y = abs(z[0]), abs(z[1])
     large = np.maximum(x, y)
     ratio = select(large == 0, 0, np.minimum(x, y) / large)
-    size = select((x == np.inf) | (y == np.inf), np.inf, np.sqrt(_multiply_add(ratio, ratio, 1)) * large)
+    size = select((x == np.inf) | (y == np.inf), np.inf, np.sqrt(multiply_add(ratio, ratio, 1)) * large)
     return with_gradient_of(size, np.hypot(*z))
 
 
@@ -216,7 +212,7 @@ def _log_of_size(z: Pair) -> Any:
     large, small = np.maximum(x, y), np.minimum(x, y)
     # Near the unit circle the logarithm is small, and the rounding of the size would be all of it.
     square = large * large
-    excess = (square - 1) + small * small + _multiply_add(large, large, -square)
+    excess = (square - 1) + small * small + multiply_add(large, large, -square)
     scale = select(large > 1, tensor(0.25, x.dtype), select(large < 2.0**-100, tensor(2.0**60, x.dtype), 1))
     far = np.log(np.hypot(x * scale, y * scale)) - np.log(scale)
     return select((large > 0.5) & (large < 2), 0.5 * np.log1p(excess), far)

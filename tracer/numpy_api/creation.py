@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,18 @@ from tracer.ir import dims
 from tracer.ir.dims import Shape
 from tracer.ir.graph import FLOAT64, INT64, Value
 from tracer.numpy_api import operands
-from tracer.numpy_api.operands import array, as_dtype, as_shape, like, spread, tensor
-from tracer.numpy_api.shapes import arranged
+from tracer.numpy_api.operands import (
+    array,
+    as_dtype,
+    as_order,
+    as_shape,
+    assignable,
+    like,
+    require,
+    require_cast,
+    tensor,
+)
+from tracer.numpy_api.shapes import is_fortran, with_leading_axes
 from tracer.numpy_api.ufuncs import result_type, select, weak_type
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import NoLowering, StandIn, call, implements, method
@@ -23,21 +34,20 @@ from tracer.tracing.values import Tensor, TracedArray, TracedScalar, from_dim, n
 
 
 def _strides(shape: Shape, order: Any, model: Tensor | None = None) -> layout.Strides:
+    order = as_order(order, "C", "CF") if model is None else as_order(order, "K")
     if order == "F":
         return layout.in_order(shape, range(len(shape))[::-1])
     if order == "A" and model is not None and not layout.is_c_ordered(model.dims, model.strides_hint):
         return None
-    if order in ("K", None) and model is not None and model.ndim == len(shape):
+    if order == "K" and model is not None and model.ndim == len(shape):
         return like(model, shape=shape) if model.dims == shape else None
-    if order not in ("C", "K", "A", None):
-        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
     return ()
 
 
 @implements(np.full, always=True)
 def _full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> TracedArray:
     shape = as_shape(shape)
-    return new_array(spread(tensor(fill_value, dtype).value, shape), _strides(shape, order))
+    return new_array(assignable(tensor(fill_value, dtype), shape), _strides(shape, order))
 
 
 @implements(np.full_like, always=True)
@@ -47,7 +57,7 @@ def _full_like(
     x = tensor(a)
     shape = x.dims if shape is None else as_shape(shape)
     fill = tensor(fill_value, x.dtype if dtype is None else dtype)
-    return new_array(spread(fill.value, shape), _strides(shape, order, x))
+    return new_array(assignable(fill, shape), _strides(shape, order, x))
 
 
 def _filled(fill: int, shape: Any, dtype: Any = None, order: Any = "C") -> TracedArray:
@@ -58,7 +68,8 @@ def _filled_like(fill: int, a: Any, dtype: Any = None, order: Any = "K", subok: 
     return _full_like(a, fill, dtype, order, subok, shape)
 
 
-implements(np.zeros, np.empty, np.ndarray, always=True)(functools.partial(_filled, 0))
+implements(np.zeros, np.empty, always=True)(functools.partial(_filled, 0))
+implements(np.ndarray, always=True)(lambda shape, dtype=None, *, order=None: _filled(0, shape, dtype, order))
 implements(np.ones, always=True)(functools.partial(_filled, 1))
 implements(np.zeros_like, np.empty_like, always=True)(functools.partial(_filled_like, 0))
 implements(np.ones_like, always=True)(functools.partial(_filled_like, 1))
@@ -72,7 +83,7 @@ def _copy(a: Any, order: Any = "K", subok: Any = False) -> TracedArray:
 
 @method("copy")
 def _copy_method(x: Tensor, order: Any = "C") -> Tensor:
-    return _copy(x, order) if isinstance(x, TracedArray) else x
+    return _copy(x, as_order(order, "C")) if isinstance(x, TracedArray) else x
 
 
 def _has_order(x: TracedArray, order: Any) -> bool:
@@ -87,7 +98,9 @@ def _has_order(x: TracedArray, order: Any) -> bool:
 def _array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: Any = False, ndmin: Any = 0
 ) -> TracedArray:
-    x = array(object, dtype)
+    if isinstance(copy, str):
+        raise ValueError("strings are not allowed for 'copy' keyword. Use True/False/None instead.")
+    x, order = array(object, dtype), as_order(order, "K")
     # With symbolic sizes, an axis may shrink to one element and so make the array contiguous.
     unsure = x.strides_hint is None or (dims.symbols(*x.dims) and not _has_order(x, order))
     if unsure and order in ("C", "F") and not copy:
@@ -97,12 +110,19 @@ def _array(
         x = _copy(x, order)
     if copy is False and x is not object:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
-    return x if x.ndim >= ndmin else arranged(x, [*[None] * (ndmin - x.ndim), *range(x.ndim)])
+    return with_leading_axes(x, operator.index(ndmin))
 
 
 @implements(np.asarray, np.asanyarray)
 def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> TracedArray:
     return _array(a, dtype, copy=copy, order=order)
+
+
+@implements(np.asarray_chkfinite)
+def _asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    x = call(np.asarray, a, dtype, order)
+    require(np.isfinite(x), ValueError("array must not contain infs or NaNs"))
+    return x
 
 
 @implements(np.ascontiguousarray)
@@ -115,16 +135,19 @@ def _asfortranarray(a: Any, dtype: Any = None) -> TracedArray:
     return _array(a, dtype, copy=None, order="F", ndmin=1)
 
 
-@implements(np.astype)
 @method("astype")
 def _astype(x: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: Any = True, copy: Any = True) -> Any:
     if casting == "same_value":
         raise NoLowering("casting='same_value'")
-    if not np.can_cast(x.dtype, as_dtype(dtype), casting):
-        raise TypeError(f"Cannot cast array data from {x.dtype!r} to {np.dtype(dtype)!r} according to {casting!r}")
+    require_cast(x.dtype, as_dtype(dtype), casting)
     if isinstance(x, TracedScalar):
         return tensor(x, dtype)
+    if as_order(order, "K") == "A":
+        order = "F" if is_fortran(x, order) else "C"
     return _array(x, as_dtype(dtype), copy=True if copy else None, order=order)
+
+
+implements(np.astype)(lambda x, dtype, /, *, copy=True: _astype(x, dtype, copy=copy))
 
 
 def _register_scalar_type(kind: type) -> None:
@@ -188,6 +211,7 @@ def _arange(
     steps = tensor((stop - start) / step)
     # A step that dwarfs the span leaves the first element.
     steps = select((steps == 0) & (stop != start) & ~np.signbit(steps), 1, steps)
+    operands.require(abs(tensor(steps, FLOAT64)) < 2.0**63, ValueError("Maximum allowed size exceeded"))
     count = sizes.maximum(operands.as_dim(call(math.ceil, steps)), 0)
     # As NumPy fills it: the step is the difference of the first two elements.
     working = np.promote_types(dtype, np.float32) if dtype.kind == "f" else dtype
@@ -208,9 +232,12 @@ def _fill(x: TracedArray, value: Any) -> None:
 @implements(np.copyto)
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     source = tensor(src, result_type(dst, src) if weak_type(src) else None)
-    if not np.can_cast(source.dtype, dst.dtype, casting):
-        raise TypeError(f"Cannot cast array data from {source.dtype!r} to {dst.dtype!r} according to {casting!r}")
-    dst[...] = source if where is True else np.where(operands.as_mask(where), tensor(source, dst.dtype), dst)
+    require_cast(source.dtype, dst.dtype, casting)
+    source = tensor(source, dst.dtype)
+    if where is not True:
+        operands.spread_from((mask := operands.as_mask(where)).dims, dst.dims)
+        source = select(mask, source, dst)
+    dst[...] = source
 
 
 def frozen(value: Value) -> TracedArray:

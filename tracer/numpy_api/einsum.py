@@ -12,11 +12,12 @@ import numpy as np
 
 from tracer.ir import dims
 from tracer.ir.dims import Dim
+from tracer.ir.graph import DType
 from tracer.numpy_api.matrices import diagonal_view
-from tracer.numpy_api.operands import array, as_dtype, deliver, spread_from, tensor
+from tracer.numpy_api.operands import array, as_dtype, as_order, deliver, require_cast, spread_from, tensor
 from tracer.numpy_api.shapes import arranged
 from tracer.tracing import layout, sizes
-from tracer.tracing.dispatch import implements
+from tracer.tracing.dispatch import NoLowering, implements
 from tracer.tracing.trace import current
 from tracer.tracing.values import TracedArray, new_array, result
 
@@ -113,12 +114,20 @@ def _cheapest(terms: list[set[str]], output: str, lengths: dict[str, int]) -> tu
     return min(options)[1:]
 
 
+def _may_wrap_early(terms: list[_Term], output: str, dtype: DType) -> bool:
+    """With `optimize`, each of NumPy's steps has the dtype of its own operands, and not that of the result."""
+    narrow = [term for term in terms if term.array.dtype != dtype and term.array.dtype.kind in "biu"]
+    labels = output + "".join(term.labels for term in terms)
+    meet_alone = len(narrow) > 1 and len(terms) > 2
+    return meet_alone or any(labels.count(label) == 1 for term in narrow for label in term.labels)
+
+
 @implements(np.einsum)
 def _einsum(
     *operands: Any, out: Any = None, optimize: Any = False, dtype: Any = None, order: Any = "K", casting: Any = "safe"
 ) -> Any:
     subscripts, given = (operands[0], operands[1:]) if isinstance(operands[0], str) else _from_sublists(operands)
-    arrays = [array(x) for x in given]
+    arrays, order = [array(x) for x in given], as_order(order, "K")
     inputs, output = _parsed(subscripts, [x.ndim for x in arrays])
     terms = [_without_repeats(_Term(*pair)) for pair in zip(inputs, arrays)]
     if len(terms) == 1 and len(terms[0].labels) == len(output) and out is None:
@@ -126,8 +135,10 @@ def _einsum(
         return terms[0].laid_out(output)[()]
     dtypes = [x.dtype for x in arrays]
     dtype = as_dtype(np.result_type(*dtypes, *([] if out is None else [out.dtype])) if dtype is None else dtype)
-    if not all(np.can_cast(own, dtype, casting) for own in dtypes):
-        raise TypeError(f"an operand could not be cast to {dtype!r} according to the rule {casting!r}")
+    for own in dtypes:
+        require_cast(own, dtype, casting)
+    if optimize is not False and _may_wrap_early(terms, output, dtype):
+        raise NoLowering("`optimize` with integers that are narrower than the result")
     lengths: dict[str, Dim] = {}
     for label, size in (pair for term in terms for pair in zip(term.labels, term.array.dims)):
         lengths[label] = sizes.broadcast_pair(lengths.get(label, 1), size)

@@ -3,34 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tracer.ir.graph import FLOAT64
-from tracer.numpy_api.operands import elementwise, tensor
+from tracer.numpy_api.operands import tensor
 from tracer.numpy_api.slopes import with_slope
 from tracer.numpy_api.special_coefficients import ERF_NEAR, ERF_TAIL, ERFC
-from tracer.numpy_api.ufuncs import select
-from tracer.tracing.values import Tensor, result
+from tracer.numpy_api.ufuncs import multiply_add, polynomial, select
+from tracer.tracing.values import Tensor
 
 # sqrt(2) in two parts. The first has 27 bits, so its product with a `coarse` number below 32 is exact.
 _ROOT_HEAD = round(math.sqrt(2) * 2**26) / 2**26
 _ROOT_TAIL = (2 - _ROOT_HEAD**2) / (math.sqrt(2) + _ROOT_HEAD)
 # Past this, erfc rounds to zero. By the width of the float.
 _VANISHES = {32: 11.0, 64: 28.0}
-
-
-def multiply_add(a: Tensor, b: Any, c: Any) -> Any:
-    return result(elementwise("multiply_add", a, tensor(b, a.dtype), tensor(c, a.dtype)))
-
-
-def polynomial(x: Tensor, coefficients: Sequence[float]) -> Any:
-    total: Any = coefficients[-1]
-    for coefficient in coefficients[-2::-1]:
-        total = multiply_add(x, total, coefficient)
-    return total
 
 
 def coarse(x: Tensor) -> Any:

@@ -13,15 +13,14 @@ from numpy.linalg import LinAlgError
 from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import BOOL, FLOAT64, INT64, DType, Value
 from tracer.numpy_api.cofactors import determinant
-from tracer.numpy_api.operands import array, as_dtype, broadcast_shapes, spread, spread_from, tensor
-from tracer.numpy_api.routines import counted, run_routine, trimmed
+from tracer.numpy_api.operands import NOT_GIVEN, array, as_dtype, broadcast_shapes, spread, spread_from, tensor
+from tracer.numpy_api.routines import counted, listed, run_routine, trimmed
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import NoLowering, StandIn, call, implements
 from tracer.tracing.trace import Deoptimize, current
 from tracer.tracing.values import Tensor, TracedArray, TracedNumber, result
 
 _SLOGDET_RESULT = type(np.linalg.slogdet(np.empty((0, 0))))
-_NOT_GIVEN: Any = object()
 
 
 def _matrices(a: Any) -> TracedArray:
@@ -42,12 +41,8 @@ def _model(function: Callable[..., Any], operands: Sequence[Tensor]) -> Any:
     return function(*(np.ones((1,) * x.ndim, x.dtype) for x in operands))
 
 
-def _parts(results: Any) -> list[Any]:
-    return list(results) if isinstance(results, tuple) else [results]
-
-
 def _types(model: Any, shapes: Sequence[Shape]) -> list[tuple[DType, Shape]]:
-    return [(as_dtype(np.asarray(part).dtype), shape) for part, shape in zip(_parts(model), shapes, strict=True)]
+    return [(as_dtype(np.asarray(part).dtype), shape) for part, shape in zip(listed(model), shapes, strict=True)]
 
 
 def _result(value: Value, *operands: Tensor) -> Tensor:
@@ -169,8 +164,8 @@ def _with_tolerances(function: Callable[..., Any], x: TracedArray, shape: Shape,
 
 
 @implements(np.linalg.pinv)
-def _pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = _NOT_GIVEN) -> Any:
-    x, more = _matrices(a), {} if rtol is _NOT_GIVEN else {"rtol": rtol}
+def _pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = NOT_GIVEN) -> Any:
+    x, more = _matrices(a), {} if rtol is NOT_GIVEN else {"rtol": rtol}
     if 0 in x.dims[-2:] and (rcond is None or not more):
         return call(np.zeros, x.mT.shape, x.dtype)
     if x.dtype.kind not in "fc":
@@ -214,17 +209,18 @@ def _eigen(function: Callable[..., Any], a: Any) -> Any:
         model = function(trace.sample(x.value))
     except LinAlgError:
         model = _model(function, [x])
-    types = _types(model, [x.dims[:-1], x.dims][: len(_parts(model))])
+    types = _types(model, [x.dims[:-1], x.dims][: len(listed(model))])
 
     def checked(matrices: Any) -> tuple[Any, ...]:
-        found = _parts(function(matrices))
+        found = listed(function(matrices))
         is_alike = found[0].dtype == types[0][0]
         return (*(part if is_alike else np.zeros(part.shape) for part in found), np.bool(is_alike))
 
     *values, is_alike = run_routine(function.__name__, checked, [x], *types, (BOOL, ()))
     trace.check(is_alike, Deoptimize("whether the eigenvalues are all real has changed, and with it their dtype"))
     # Real results are views of complex ones.
-    return _packed(model, [result(value, None if value.ndim > 1 else ()) for value in values])
+    step = 1 if types[0][0].kind == "c" or types[0][0] == np.float32 else 2
+    return _packed(model, [result(value, None if value.ndim > 1 else (step,)) for value in values])
 
 
 implements(np.linalg.eig)(functools.partial(_eigen, np.linalg.eig))

@@ -13,7 +13,18 @@ from tracer.ir.dims import Dim
 from tracer.ir.graph import INT64, Value
 from tracer.ir.primitives.routines import FFT_NORMS
 from tracer.numpy_api.creation import positions
-from tracer.numpy_api.operands import array, as_axis, as_dim, as_sequence, as_size, deliver, fresh, is_integer
+from tracer.numpy_api.operands import (
+    array,
+    as_axis,
+    as_dim,
+    as_sequence,
+    as_size,
+    deliver,
+    fresh,
+    is_integer,
+    require_cast,
+    require_own_dtype,
+)
 from tracer.numpy_api.routines import run_routine
 from tracer.tracing import sizes
 from tracer.tracing.dispatch import NoLowering, implements
@@ -66,8 +77,9 @@ def _transform(op: str, a: Any, n: Any = None, axis: Any = -1, norm: Any = None,
     else:
         signal = _resized(signal, axis, size)
         value = b.emit("from_pairs", b.emit(op, signal if op == "rfft" else _parts(signal), axis=axis, norm=norm))
-    if isinstance(out, TracedArray) and out.dtype != value.dtype and np.can_cast(value.dtype, out.dtype, "same_kind"):
-        raise NoLowering("an `out` of another dtype")
+    if isinstance(out, TracedArray):
+        require_cast(value.dtype, out.dtype, "same_kind")
+    require_own_dtype(out, value.dtype)
     if isinstance(out, TracedArray) and out.ndim == x.ndim:
         sizes.require_equal(out.dims[axis], value.shape[axis], ValueError("output array has wrong shape."))
     elif isinstance(out, TracedArray):

@@ -9,20 +9,19 @@ import numpy as np
 
 from tracer.ir.graph import FLOAT64, INT64
 from tracer.numpy_api.numbers import kind_of, number, to_float
-from tracer.numpy_api.operands import constant, require, tensor
+from tracer.numpy_api.operands import gathered, require, tensor
 from tracer.numpy_api.slopes import with_gradient_of
 from tracer.numpy_api.ufuncs import rule, select
 from tracer.tracing.dispatch import implements
-from tracer.tracing.trace import emit
-from tracer.tracing.values import Tensor, TracedNumber, result
+from tracer.tracing.values import Tensor, TracedNumber
 
 _LOWEST, _HIGHEST = -1074, 1023
 
 
 def _power_of_two(exponent: Any) -> Any:
     """From a table, since no `exp2` is promised to be exact. Exponents are clamped to those of float64."""
-    table = constant(np.ldexp(1.0, np.arange(_LOWEST, _HIGHEST + 1)))
-    return result(emit("gather", table, (np.clip(exponent, _LOWEST, _HIGHEST) - _LOWEST).value, axis=0))
+    table = np.ldexp(1.0, np.arange(_LOWEST, _HIGHEST + 1))
+    return gathered(table, np.clip(exponent, _LOWEST, _HIGHEST) - _LOWEST)
 
 
 @rule(np.frexp)

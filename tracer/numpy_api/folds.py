@@ -1,4 +1,4 @@
-"""Loops of the graph, for what has to combine elements one after another."""
+"""Branches and loops of the graph, above all for what has to combine elements one after another."""
 
 from __future__ import annotations
 
@@ -14,6 +14,16 @@ from tracer.tracing.trace import current
 from tracer.tracing.values import Tensor, result
 
 Combine = Callable[[Any, Any], Any]
+
+
+def either(condition: Tensor, yes: Callable[[], Tensor], no: Callable[[], Tensor]) -> Tensor:
+    """Only one side runs. Neither may write to an array that is older than it."""
+    trace = current()
+    regions = [trace.new_region(), trace.new_region()]
+    for region, side in zip(regions, (yes, no)):
+        with trace.inside(region):
+            region.graph.outputs = [side().value]
+    return result(trace.node("cond", condition.value, regions=[region.graph for region in regions]).output)
 
 
 def repeated(count: Dim, step: Callable[..., list[Value]], *initial: Value) -> list[Value]:

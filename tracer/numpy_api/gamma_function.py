@@ -15,12 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer.ir.graph import FLOAT64, INT64
-from tracer.numpy_api.error_function import coarse, multiply_add, polynomial
-from tracer.numpy_api.operands import constant, tensor
+from tracer.numpy_api.error_function import coarse
+from tracer.numpy_api.operands import gathered, tensor
 from tracer.numpy_api.special_coefficients import ARCTANH, LOG_GAMMA_NEAR_1, LOG_GAMMA_NEAR_2, LOG_SINC, STIRLING
-from tracer.numpy_api.ufuncs import patched, select
-from tracer.tracing.trace import emit
-from tracer.tracing.values import Tensor, result
+from tracer.numpy_api.ufuncs import multiply_add, patched, polynomial, select
+from tracer.tracing.values import Tensor
 
 # Past the last row, gamma overflows and its reflection vanishes. Rows past the middle hold scaled factorials.
 _LAST_ROW, _MIDDLE_ROW, _SCALE = 200, 100, 2**400
@@ -42,7 +41,7 @@ def _tables() -> dict[str, Any]:
 
 
 def _looked_up(column: str, row: Tensor) -> Any:
-    return result(emit("gather", constant(_tables()[column]), tensor(row - 2, INT64).value, axis=0))
+    return gathered(_tables()[column], tensor(row - 2, INT64))
 
 
 def _stirling_remainder(x: Any) -> Any:

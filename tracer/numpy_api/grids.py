@@ -11,17 +11,12 @@ from tracer.ir import dims
 from tracer.ir.graph import FLOAT64, INT64
 from tracer.numpy_api.creation import positions
 from tracer.numpy_api.indexing import in_mode, interleaved
-from tracer.numpy_api.operands import array, as_dim, as_dtype, as_indices, as_shape, as_size, fresh, require, tensor
-from tracer.numpy_api.shapes import arranged, moveaxis
+from tracer.numpy_api.operands import BEFORE_2_5, array, as_dtype, as_indices, as_shape, as_size, fresh, require, tensor
+from tracer.numpy_api.shapes import arranged, moveaxis, on_axis, with_leading_axes
 from tracer.numpy_api.ufuncs import result_type, select
 from tracer.tracing import sizes
 from tracer.tracing.dispatch import NoLowering, call, implements
 from tracer.tracing.values import TracedArray, from_dim
-
-
-def on_axis(vector: TracedArray, axis: int, rank: int) -> TracedArray:
-    """A view in which the vector lies along one of `rank` axes."""
-    return arranged(vector, [0 if position == axis else None for position in range(rank)])
 
 
 @implements(np.linspace, always=True)
@@ -60,9 +55,24 @@ def _logspace(
 ) -> Any:
     if tensor(base).ndim:
         rank = max(tensor(x).ndim for x in (start, stop, base))
-        start, stop, base = (call(np.array, array(x), ndmin=rank) for x in (start, stop, base))
+        start, stop, base = (with_leading_axes(array(x), rank) for x in (start, stop, base))
         base = np.expand_dims(base, axis)
     return array(np.power(base, linspace(start, stop, num, endpoint, axis=axis)), dtype)
+
+
+@implements(np.geomspace)
+def _geomspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, dtype: Any = None, axis: Any = 0) -> Any:
+    working = np.result_type(tensor(start).dtype, tensor(stop).dtype, np.dtype(dtype), 1.0)
+    if dtype is not None and np.dtype(dtype).kind not in "fc":
+        raise NoLowering("integers, which depend on the last bit of a power")
+    first, last, count = tensor(start, working), tensor(stop, working), as_size(num)
+    require((first != 0) & (last != 0), ValueError("Geometric sequence cannot include zero"))
+    sign = np.sign(first)
+    first, last = first / sign, last / sign
+    values: Any = np.power(10.0, linspace(np.log10(first), np.log10(last), from_dim(count), endpoint))
+    index = on_axis(positions(count), 0, values.ndim)
+    values = select(index == from_dim(count - 1), last, values) if endpoint else values
+    return moveaxis(fresh(tensor(select(index == 0, first, values) * sign, dtype), tensor(start)), 0, axis)
 
 
 @implements(np.meshgrid)
@@ -72,7 +82,9 @@ def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "
     axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
     lines = [on_axis(array(x).reshape(-1), axis, len(xi)) for x, axis in zip(xi, axes)]
     grids = lines if sparse else np.broadcast_arrays(*lines)
-    return tuple(grid.copy() for grid in grids) if copy else grids
+    if copy:
+        return tuple(grid.copy() for grid in grids)
+    return grids if BEFORE_2_5 else tuple(grids)
 
 
 def _dense(lines: list[TracedArray]) -> TracedArray:
@@ -171,11 +183,16 @@ def _argwhere(a: Any) -> Any:
     return np.stack(x.nonzero()).T if x.ndim else _argwhere(x[None])[:, :0]
 
 
+def _grid_shape(shape: Any) -> dims.Shape:
+    lengths = as_shape(shape)
+    if dims.proves(dims.product(lengths), 2**63):
+        raise ValueError("dimensions are too large")
+    return lengths
+
+
 @implements(np.unravel_index)
 def _unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
-    if tensor(indices).dtype.kind in "fc":
-        raise TypeError("only int indices permitted")
-    lengths, flat = as_shape(shape), as_indices(indices)
+    lengths, flat = _grid_shape(shape), as_indices(array(indices), "same_kind")
     if order not in ("C", "F") or not lengths:
         raise NoLowering("these indices")
     require((flat >= 0) & (flat < from_dim(dims.product(lengths))), ValueError("an index is out of bounds"))
@@ -185,20 +202,13 @@ def _unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
 
 @implements(np.ravel_multi_index)
 def _ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: Any = "C") -> Any:
-    lengths = [*map(from_dim, as_shape(dims))]
+    lengths = [*map(from_dim, _grid_shape(dims))]
     modes = list(mode) if isinstance(mode, list | tuple) else [mode] * len(lengths)
     if order not in ("C", "F"):
         raise ValueError("only 'C' or 'F' order is permitted")
     flat: Any = 0
     for given, length, how in [*zip(multi_index, lengths, modes, strict=True)][:: 1 if order == "C" else -1]:
-        if tensor(given).dtype.kind in "fc":
-            raise TypeError("only int indices permitted")
-        index = in_mode(as_indices(given), length, how)
+        index = in_mode(as_indices(array(given), "same_kind"), length, how)
         require((index >= 0) & (index < length), ValueError("invalid entry in coordinates array"))
         flat = flat * length + index
     return flat
-
-
-def offsets(rows: dims.Dim, columns: dims.Dim, k: Any) -> tuple[Any, Any]:
-    """The row and the column of each element of a matrix, such that they are equal on diagonal `k`."""
-    return on_axis(positions(rows), 0, 2) + from_dim(as_dim(k)), positions(columns)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import operator
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +12,10 @@ import numpy as np
 
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
-from tracer.ir.graph import BOOL, INT64, Value
+from tracer.ir.graph import BOOL, INT64, DType, Value
+from tracer.ir.primitives import ELEMENTWISE, VIEWS
 from tracer.numpy_api import operands
-from tracer.numpy_api.operands import array, as_dim, is_integer, known_dim, spread, tensor
+from tracer.numpy_api.operands import array, as_dim, assignable, is_integer, known_dim, spread, tensor
 from tracer.numpy_api.shapes import arranged, narrowed
 from tracer.numpy_api.ufuncs import select
 from tracer.tracing import layout, sizes
@@ -21,6 +24,7 @@ from tracer.tracing.storage import may_alias
 from tracer.tracing.trace import current
 from tracer.tracing.values import Tensor, Traced, TracedArray, TracedScalar, from_dim, new_array, result
 
+_LONGEST_SPELLING = 32
 _NOT_AN_INDEX = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays are valid "
     "indices"
@@ -98,12 +102,20 @@ class _Selection:
             raise IndexError("shape mismatch: indexing arrays could not be broadcast together") from None
         values = []
         for (index, unchecked), size in zip(arrays, self.view.dims[self.axis :]):
-            wide, length = tensor(index, INT64), from_dim(size)
-            if unchecked and 0 not in shape:
-                error = IndexError(f"an index is out of bounds for an axis with size {size}")
-                current().check(((wide >= -length) & (wide < length)).all().value, error)
+            wide = tensor(index, INT64)
+            if unchecked and 0 not in shape and not dims.proves(size - 1, _greatest(index.dtype)):
+                current().recall(("within", wide.value, size), functools.partial(_require_within, wide, size))
             values.append(spread(wide.value, shape))
         return values
+
+
+def _greatest(dtype: DType) -> int:
+    return int(np.iinfo(dtype).max) if dtype.kind == "u" else 2**63
+
+
+def _require_within(indices: Tensor, size: Dim) -> None:
+    error, length = IndexError(f"an index is out of bounds for an axis with size {size}"), from_dim(size)
+    current().check(((indices >= -length) & (indices < length)).all().value, error)
 
 
 def _index_item(item: Any) -> Any:
@@ -185,16 +197,33 @@ def _true_positions(mask: Value) -> Value:
     return b.emit("flatnonzero", flat, defines=b.symbol("count", 0, mask.size))
 
 
+def _spelling(value: Value) -> Hashable:
+    """The same for a short expression that is written twice, as in `x[x > 0] = np.log(x[x > 0])`."""
+    words: list[Hashable] = []
+    pending = [value]
+    while pending:
+        node = (value := pending.pop()).node
+        if value.constant is not None and not value.shape:
+            words.append((value.dtype, value.constant.tobytes()))
+        elif node and node.op in ELEMENTWISE | VIEWS and len(words) < _LONGEST_SPELLING:
+            words.append((node.op, *node.attrs.values()))
+            pending += node.inputs
+        else:
+            words.append(value)
+    return tuple(words)
+
+
 @implements(np.flatnonzero)
 def flatnonzero(a: Any) -> TracedArray:
     mask = tensor(a, BOOL).value
     # One mask has one count, so arrays that it picks from have one size.
-    return new_array(current().recall(("true", mask), lambda: _true_positions(mask)))
+    return new_array(current().recall(("true", _spelling(mask)), lambda: _true_positions(mask)))
 
 
 def interleaved(columns: list[Any]) -> tuple[Tensor, ...]:
     """NumPy gives coordinates as the columns of one matrix, so they are not contiguous."""
-    strides = tuple(len(columns) * stride for stride in layout.in_order(columns[0].dims))
+    is_known = all(layout.is_c_ordered(column.dims, column.strides_hint) for column in columns)
+    strides = tuple(len(columns) * stride for stride in layout.in_order(columns[0].dims)) if is_known else None
     return tuple(result(column.value, strides) for column in columns)
 
 
@@ -233,7 +262,9 @@ def _stepped(key: slice, size: Dim) -> TracedArray:
 
     start, stop = end(key.start, select(forward, low, high)), end(key.stop, select(forward, high, low))
     count = sizes.bind(tensor(np.maximum(-((start - stop) // step), 0)).value, 0, size)
-    return array(start + new_array(current().emit("arange", size=count)) * step)
+    positions = array(start + new_array(current().emit("arange", size=count)) * step)
+    current().recall(("within", positions.value, size), lambda: None)
+    return positions
 
 
 def _split_at_computed_step(x: Tensor, key: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]] | None:
@@ -269,14 +300,6 @@ def _getitem(a: Tensor, key: Any) -> Any:
     return (new_array if has_ellipsis else result)(value, () if ordered else None)
 
 
-def _assignable(value: Any, x: TracedArray, shape: Shape) -> Value:
-    source = tensor(value, x.dtype).value
-    extra = max(0, source.ndim - len(shape))
-    error = ValueError(f"could not broadcast input array from shape {source.shape} into shape {shape}")
-    source = operands.matching(source, (1,) * extra + source.shape[extra:], error)
-    return spread(current().reshape(source, source.shape[extra:]), shape)
-
-
 def scatter(x: TracedArray, key: Any, value: Any, mode: str = "set") -> None:
     """`x[key] = value`, or with another mode, `ufunc.at`."""
     if split := _split_at_computed_step(x, key):
@@ -292,8 +315,10 @@ def scatter(x: TracedArray, key: Any, value: Any, mode: str = "set") -> None:
         source = operands.packed(value, x.dtype)
         if isinstance(value, list | tuple) and source.ndim > view.ndim:
             raise ValueError("setting an array element with a sequence.")
-        update = _assignable(source, x, view.dims)
-        view.assign(update if mode == "set" else b.emit(mode, view.value, update))
+        if mode == "set":
+            view.assign(assignable(source, view.dims))
+        else:
+            getattr(np, mode)(view, source, out=view)
         return
     (mask, *others), source = picked.indices, tensor(value, x.dtype)
     after = view.dims[axis + mask.ndim :]
@@ -305,7 +330,8 @@ def scatter(x: TracedArray, key: Any, value: Any, mode: str = "set") -> None:
         view.assign(b.emit("where", chosen, spread(source.value, view.dims), view.value))
         return
     indices = picked.values()
-    update = _assignable(source, x, view.dims[:axis] + indices[0].shape + view.dims[axis + len(indices) :])
+    shape = view.dims[:axis] + indices[0].shape + view.dims[axis + len(indices) :]
+    update = assignable(source, shape) if mode == "set" else spread(source.value, shape)
     view.assign(b.emit("scatter", view.value, update, *indices, axis=axis, mode=mode))
 
 

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from tracer.ir import dims
-from tracer.ir.graph import FLOAT64
 from tracer.numpy_api.factorizations import inv, solve, square, svd
-from tracer.numpy_api.operands import array, as_axes, deliver, tensor
+from tracer.numpy_api.operands import array, as_axes, inexact, tensor
+from tracer.numpy_api.products import deliver_dot
+from tracer.numpy_api.reductions import squared_size
 from tracer.numpy_api.shapes import moveaxis
+from tracer.numpy_api.slopes import flat_at_zero
 from tracer.tracing import layout, sizes
-from tracer.tracing.dispatch import call, implements
+from tracer.tracing.dispatch import NoLowering, call, implements
 from tracer.tracing.values import from_dim
 
 
@@ -38,14 +40,15 @@ def _vector_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
     if isinstance(order, str):
         raise ValueError(f"Invalid norm order {order!r} for vectors")
     if order is None or order == 2:
-        squares = x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
-        return np.sqrt(squares.sum(axes, keepdims=True))
+        total = squared_size(x).sum(axes, keepdims=True)
+        return flat_at_zero(np.sqrt(total), total)
     size = abs(x)
     if order in (np.inf, -np.inf):
         return size.max(axes, keepdims=True, initial=0) if order > 0 else size.min(axes, keepdims=True)
     if order in (0, 1):
         return (size if order else x != 0).sum(axes, size.dtype, keepdims=True)
-    return tensor(size**order, size.dtype).sum(axes, keepdims=True) ** (1 / tensor(order, size.dtype))
+    total = tensor(size**order, size.dtype).sum(axes, keepdims=True)
+    return flat_at_zero(total ** (1 / tensor(order, size.dtype)), total, order)
 
 
 def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
@@ -62,16 +65,11 @@ def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
     return sums.max(compared, keepdims=True, initial=0) if order > 0 else sums.min(compared, keepdims=True)
 
 
-def _inexact(x: Any) -> Any:
-    x = array(x)
-    return array(x, None if x.dtype.kind in "fc" else FLOAT64)
-
-
 @implements(np.linalg.norm)
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     if isinstance(axis, list):
         raise TypeError("'axis' must be None, an integer or a tuple of integers")
-    x = _inexact(x)
+    x = inexact(x)
     axes = as_axes(axis, x.ndim)
     if len(axes) == 1 or (axis is None and ord is None):
         norms = _vector_norm(x, ord, axes)
@@ -84,7 +82,7 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> A
 
 @implements(np.linalg.vector_norm)
 def _norm_of_vectors(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
-    x = _inexact(x)
+    x = inexact(x)
     axes = as_axes(axis, x.ndim)
     norms = array(_vector_norm(x, ord, axes))
     return (norms if keepdims else norms.squeeze(axes))[()]
@@ -126,10 +124,9 @@ def _multi_dot(arrays: Any, *, out: Any = None) -> Any:
     matrices = [first[None] if first.ndim == 1 else first, *middle, last[:, None] if last.ndim == 1 else last]
     if any(x.ndim != 2 for x in matrices):
         raise np.linalg.LinAlgError("Array must be two-dimensional")
-    product = _cheapest_product(matrices)
-    if out is not None and out.dtype != product.dtype:
-        raise ValueError("output array is not acceptable (must have the right datatype)")
-    product = deliver(product, out)
+    if len({x.dtype for x in matrices}) > 1 and any(dims.symbols(*x.dims) for x in matrices):
+        raise NoLowering("mixed dtypes, where the sizes decide the order and so which products round or wrap")
+    product = deliver_dot(_cheapest_product(matrices), out)
     return (
         product[0, 0] if first.ndim == last.ndim == 1 else product.ravel() if 1 in (first.ndim, last.ndim) else product
     )
@@ -156,6 +153,11 @@ def _tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
     error = np.linalg.LinAlgError("Input arrays must satisfy prod(a.shape[b.ndim:]) == prod(a.shape[:b.ndim])")
     sizes.require_equal(dims.product(x.dims), count * count, error)
     return solve(x.reshape(from_dim(count), from_dim(count)), y.ravel()).reshape([*map(from_dim, shape)])
+
+
+implements(np.linalg.matmul)(lambda x1, x2, /: np.matmul(array(x1), array(x2)))
+implements(np.linalg.tensordot)(lambda x1, x2, /, *, axes=2: np.tensordot(array(x1), array(x2), axes))
+implements(np.linalg.vecdot)(lambda x1, x2, /, *, axis=-1: call(np.vecdot, array(x1), array(x2), axis=axis))
 
 
 @implements(np.linalg.cross)

@@ -10,21 +10,26 @@ import numpy as np
 from tracer.ir import dims
 from tracer.ir.dims import Dim
 from tracer.numpy_api.creation import positions
-from tracer.numpy_api.grids import offsets
-from tracer.numpy_api.operands import array, as_axis, as_dim, as_size, fresh, tensor
-from tracer.numpy_api.shapes import arranged, narrowed
+from tracer.numpy_api.operands import array, as_axis, as_dim, as_order, as_size, fresh, require_apart, tensor
+from tracer.numpy_api.repeats import cycled
+from tracer.numpy_api.shapes import arranged, narrowed, on_axis
 from tracer.numpy_api.ufuncs import select
 from tracer.tracing import sizes
-from tracer.tracing.dispatch import NoLowering, call, implements, method
+from tracer.tracing.dispatch import call, implements, method
 from tracer.tracing.storage import Layer, View, may_alias
 from tracer.tracing.trace import current
 from tracer.tracing.values import TracedArray, from_dim, new_array
 
 
+def offsets(rows: dims.Dim, columns: dims.Dim, k: Any) -> tuple[Any, Any]:
+    """The row and the column of each element of a matrix, such that they are equal on diagonal `k`."""
+    return on_axis(positions(rows), 0, 2) + from_dim(as_dim(k)), positions(columns)
+
+
 @implements(np.eye, always=True)
 def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C") -> Any:
     row, column = offsets(as_size(N), as_size(N if M is None else M), k)
-    return (row == column).astype(np.dtype(dtype), order)
+    return (row == column).astype(np.dtype(dtype), as_order(order, "C", "CF"))
 
 
 @implements(np.identity, always=True)
@@ -113,6 +118,9 @@ def _diag(v: Any, k: Any = 0) -> Any:
     return select(row == column, padded, x.dtype.type(0))
 
 
+implements(np.diagflat)(lambda v, k=0: np.diag(array(v).reshape(-1), k))
+
+
 def _triangle_indices(keeps: np.ufunc, n: Any, k: Any = 0, m: Any = None) -> Any:
     return tuple(map(np.copy, keeps(*offsets(as_size(n), as_size(n if m is None else m), k)).nonzero()))
 
@@ -121,20 +129,33 @@ implements(np.tril_indices)(functools.partial(_triangle_indices, np.greater_equa
 implements(np.triu_indices)(functools.partial(_triangle_indices, np.less_equal))
 
 
-def cycled(values: Any, count: Dim) -> Any:
-    """`count` elements, which go through those of `values` again and again."""
-    flat = array(values).reshape(-1)
-    if flat.dims[0] == count or flat.dims[0] == 1 or count == 0:
-        return flat[:0] if count == 0 else flat
-    if not sizes.surely(flat.dims[0], 1):
-        raise NoLowering("values that may be empty")
-    return flat[positions(count) % flat.size]
+def _triangle_of(indices: Any, arr: Any, k: Any = 0) -> Any:
+    if arr.ndim != 2:
+        raise ValueError("input array must be 2-d")
+    return call(indices, arr.shape[0], k, arr.shape[1])
+
+
+implements(np.tril_indices_from)(functools.partial(_triangle_of, np.tril_indices))
+
+implements(np.triu_indices_from)(functools.partial(_triangle_of, np.triu_indices))
+
+implements(np.diag_indices)(lambda n, ndim=2: (call(np.arange, n),) * int(ndim))
+
+
+@implements(np.diag_indices_from)
+def _diag_indices_from(arr: Any) -> Any:
+    if arr.ndim < 2:
+        raise ValueError("input array must be at least 2-d")
+    for length in arr.dims:
+        sizes.require_equal(length, arr.dims[0], ValueError("All dimensions of input must be of equal length"))
+    return (positions(arr.dims[0]),) * arr.ndim
 
 
 @implements(np.fill_diagonal)
 def _fill_diagonal(a: Any, val: Any, wrap: Any = False) -> None:
     if a.ndim < 2:
         raise ValueError("array must be at least 2-d")
+    require_apart(a, val)
     if wrap and a.ndim == 2:
         # A tall matrix gets further diagonals, with a row between them.
         places = call(np.arange, 0, a.size, a.shape[1] + 1)

@@ -10,11 +10,11 @@ import numpy as np
 
 from tracer.ir import dims
 from tracer.numpy_api.numbers import CONVERSIONS
-from tracer.numpy_api.operands import as_axes, size_of, tensor
+from tracer.numpy_api.operands import as_axes, c_or_fortran, is_integer, size_of, tensor
 from tracer.tracing import sizes
-from tracer.tracing.dispatch import ATTRIBUTES, attribute, call, implements, mapped, method
+from tracer.tracing.dispatch import ATTRIBUTES, NoLowering, attribute, call, implements, mapped, method
 from tracer.tracing.storage import Layer, View, part_of
-from tracer.tracing.values import Tensor, Traced, TracedArray, TracedNumber, TracedScalar, from_dim
+from tracer.tracing.values import Tensor, Traced, TracedArray, TracedNumber, TracedScalar, from_dim, new_array
 
 ATTRIBUTES["itemsize"] = lambda x: x.dtype.itemsize
 ATTRIBUTES["nbytes"] = lambda x: x.size * x.dtype.itemsize
@@ -40,13 +40,28 @@ def _part(z: Tensor, part: str) -> Tensor:
 def _imag(x: Tensor) -> Any:
     if x.dtype.kind == "c":
         return _part(x, "imag")
-    zeros = call(np.zeros_like, x)
+    zeros = new_array(call(np.zeros_like, x).value, c_or_fortran(x))
     return TracedArray(zeros.view_of, zeros.strides_hint, writeable=False) if isinstance(x, TracedArray) else zeros[()]
+
+
+@implements(np.iscomplex)
+def _iscomplex(x: Any) -> Any:
+    z = tensor(x)
+    return z.imag != 0 if z.dtype.kind == "c" else call(np.zeros, z.shape, bool)[()]
+
+
+@implements(np.isreal)
+def _isreal(x: Any) -> Any:
+    if isinstance(x, TracedNumber):
+        return x.imag == 0 if x.kind is complex else True
+    return tensor(x).imag == 0
 
 
 @implements(np.size)
 def _size(a: Any, axis: Any = None) -> Any:
     x = tensor(a)
+    if isinstance(axis, list | tuple):
+        np.size(0, ())  # Older NumPy takes only one axis, and says so.
     return from_dim(dims.product(x.dims[position] for position in as_axes(axis, x.ndim)))
 
 
@@ -70,12 +85,10 @@ for _function in (np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj, np
 def _item(x: Tensor, *index: Any) -> TracedNumber:
     if index:
         key = index[0] if len(index) == 1 else index
-        x = x[key] if isinstance(key, tuple) else x.reshape(-1)[key]
+        places = key if isinstance(key, tuple) else (key,)
+        if not all(map(is_integer, places)):
+            raise NoLowering("these indices")
+        x = x.reshape(-1)[places] if len(places) == 1 else x[places]
     sizes.require_equal(size_of(x), 1, ValueError("can only convert an array of size 1 to a Python scalar"))
     number: TracedNumber = CONVERSIONS[type(x.dtype.type().item())](x.reshape(-1)[0])
     return number
-
-
-@method("tolist")
-def _tolist(x: Any) -> Any:
-    return [_tolist(row) for row in x] if x.ndim else _item(x)

@@ -12,10 +12,11 @@ import numpy as np
 from tracer.ir import dims
 from tracer.ir.dims import Dim
 from tracer.ir.graph import BOOL, FLOAT64, INT64
-from tracer.numpy_api.operands import require, size_of, tensor
+from tracer.ir.primitives.control import TOO_LARGE
+from tracer.numpy_api.operands import is_integer, require, size_of, tensor, type_of
 from tracer.numpy_api.ufuncs import primitive, select
 from tracer.tracing import sizes
-from tracer.tracing.dispatch import METHODS, NoLowering, StandIn, implements, leaves
+from tracer.tracing.dispatch import METHODS, NoLowering, StandIn, call, implements, leaves
 from tracer.tracing.trace import Deoptimize, current
 from tracer.tracing.values import (
     BINARY_OPERATORS,
@@ -29,8 +30,7 @@ from tracer.tracing.values import (
     python_operator,
 )
 
-TOO_LARGE = "a computed Python int does not fit in 64 bits"
-_LONGEST_RECIPE = 400
+_LONGEST_RECIPE, _MOST_COORDINATES = 400, 4
 # A function of sizes may stay symbolic, and unchecked, while it is this far from overflowing in the traced call.
 _MODEST = 2**48
 
@@ -124,6 +124,21 @@ def _fits(wrapped: Tensor, estimate: Tensor) -> Tensor:
     return wrapped
 
 
+def _range_of_other(name: str, a: Tensor, b: Tensor) -> tuple[Tensor, int, int] | None:
+    """Where one operand is a constant: the other, and its least and greatest values for which the result fits."""
+    known, other = (a, b) if b.value.constant is None else (b, a)
+    if known.value.constant is None:
+        return None
+    number = int(known.value.constant)
+    if name == "mul":
+        slope, offset = number, 0
+    else:
+        slope, offset = (1, number) if name == "add" else (1, -number) if other is a else (-1, number)
+    low, high = -(2**63) - offset, 2**63 - 1 - offset
+    low, high = (low, high) if slope >= 0 else (-high, -low)
+    return (other, -(-low // abs(slope)), high // abs(slope)) if slope else (other, low, high)
+
+
 def _on_ints(name: str, a: Tensor, b: Tensor) -> Any:
     rough_a, rough_b = tensor(a, FLOAT64), tensor(b, FLOAT64)
     if name in ("floordiv", "mod", "truediv"):
@@ -134,11 +149,16 @@ def _on_ints(name: str, a: Tensor, b: Tensor) -> Any:
         require(b >= 0, Deoptimize("an int to a negative power is a float"))
         return _fits(primitive("power", a, b), primitive("power", rough_a, rough_b))
     exact = python_operator(name)(a, b)
+    if name in ("add", "sub", "mul") and (limited := _range_of_other(name, a, b)):
+        other, low, high = limited
+        require(low <= -(2**63) or other >= low, OverflowError(TOO_LARGE))
+        require(high >= 2**63 - 1 or other <= high, OverflowError(TOO_LARGE))
+        return exact
     if name in ("add", "sub"):
         require(((a ^ exact) & ((b if name == "add" else ~b) ^ exact)) >= 0, OverflowError(TOO_LARGE))
     elif name == "lshift":
         require((exact >> b) == a, OverflowError(TOO_LARGE))
-    elif name == "floordiv":
+    elif name == "floordiv" and b.value.constant in (None, -1):
         require((b != -1) | (a != -(2**63)), OverflowError(TOO_LARGE))
     return _fits(exact, rough_a * rough_b) if name == "mul" else exact
 
@@ -295,6 +315,8 @@ def _register_math(name: str, ufunc: Callable[..., Any], on_infinity: Exception 
         operands = [tensor(_real_scalar(x), FLOAT64) for x in args]
         if name == "log" and len(args) == 2:
             return _(args[0]) / _(args[1])
+        if name == "hypot" and 2 < len(args) <= _MOST_COORDINATES:
+            return number(functools.reduce(ufunc, operands), function, *args)
         if len(args) != getattr(ufunc, "nin", 2):
             raise NoLowering(f"{len(args)} arguments")
         value = ufunc(*operands)
@@ -316,4 +338,28 @@ for _names, _on_infinity, _has_domain in [
     for _name in _names.split():
         _register_math(_name, getattr(np, _NUMPY_NAMES.get(_name, _name)), _on_infinity, _has_domain)
 _register_math("pow", functools.partial(primitive, "power"), OverflowError("math range error"), True)
+
+
+@implements(math.dist)
+def _dist(p: Any, q: Any, /) -> Any:
+    a, b = tensor(p, FLOAT64), tensor(q, FLOAT64)
+    if (a.ndim, b.ndim) != (1, 1) or a.dims[0] not in range(2, _MOST_COORDINATES + 1):
+        raise NoLowering("points with this number of coordinates")
+    sizes.require_equal(a.dims[0], b.dims[0], ValueError("both points must have the same number of dimensions"))
+    return call(math.hypot, *(a - b))
+
+
+@implements(math.isqrt)
+def _isqrt(n: Any, /) -> Any:
+    if not is_integer(n) and type_of(n) is not bool:
+        raise TypeError("only an integer has an integer square root")
+    if tensor(n).dtype == np.uint64:
+        raise NoLowering("uint64")
+    whole = tensor(n, INT64)
+    require(whole >= 0, ValueError("isqrt() argument must be nonnegative"))
+    # Rounding can only carry the root of a float up to the next integer.
+    root = tensor(np.sqrt(whole), INT64)
+    return number(root - (root * root > whole), math.isqrt, n)
+
+
 implements(math.prod)(lambda iterable, /, *, start=1: functools.reduce(python_operator("mul"), iterable, start))

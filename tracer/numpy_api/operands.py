@@ -16,9 +16,20 @@ from tracer.ir.graph import BOOL, DTYPES, FLOAT64, INT64, DType, Value
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import NoLowering, StandIn, leaves
 from tracer.tracing.trace import Deoptimize, Unsupported, current
-from tracer.tracing.values import NUMBER_DTYPES, Tensor, Traced, TracedArray, TracedNumber, TracedScalar, new_array
+from tracer.tracing.values import (
+    NUMBER_DTYPES,
+    Tensor,
+    Traced,
+    TracedArray,
+    TracedNumber,
+    TracedScalar,
+    new_array,
+    result,
+)
 
 BEFORE_2_5 = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"
+# The default of a parameter for which None has a meaning of its own.
+NOT_GIVEN: Any = object()
 
 
 class Run(StandIn):
@@ -124,7 +135,9 @@ def concatenated(parts: Sequence[Value], axis: int, error: Exception) -> Value:
 
 
 def matching(value: Value, shape: Shape, error: Exception) -> Value:
-    for have, want in zip(value.shape, shape, strict=True):
+    if value.ndim != len(shape):
+        raise error
+    for have, want in zip(value.shape, shape):
         sizes.require_equal(have, want, error)
     return sizes.conform(value, shape)
 
@@ -138,6 +151,18 @@ def array(x: Any, dtype: Any = None) -> TracedArray:
 def like(*operands: Tensor, shape: Shape | None = None) -> layout.Strides:
     """The layout that NumPy gives to an elementwise result of these operands."""
     return layout.of_result(operands[0].dims if shape is None else shape, [(x.dims, x.strides_hint) for x in operands])
+
+
+def c_or_fortran(x: Tensor) -> layout.Strides:
+    """The layout of a result that is in Fortran order if `x` is contiguous in only that, and otherwise in C order."""
+    if x.ndim < 2 or layout.is_c_ordered(x.dims, x.strides_hint):
+        return ()
+    if x.strides_hint is None:
+        return None
+    if layout.is_contiguous(x.dims, x.strides_hint, "F"):
+        return layout.in_order(x.dims, range(x.ndim)[::-1])
+    # At other sizes, a slice may be all of its array.
+    return None if dims.symbols(*x.dims) else ()
 
 
 def number_as(x: TracedNumber, dtype: DType) -> Value:
@@ -156,6 +181,10 @@ def number_as(x: TracedNumber, dtype: DType) -> Value:
         elif value.dtype != dtype:
             _require_fit(TracedScalar(value), dtype)
     return b.astype(value, dtype)
+
+
+def type_of(x: Any) -> type:
+    return x.python_type if isinstance(x, Traced) else type(x)
 
 
 def is_integer(x: Any) -> bool:
@@ -203,14 +232,17 @@ def as_size(x: Any) -> Dim:
     return sizes.bind(value, 0, None)
 
 
+def is_sequence(x: Any) -> bool:
+    return isinstance(x, list | tuple | range) or bool(getattr(x, "ndim", 0))
+
+
 def as_sequence(shape: Any) -> list[Any]:
-    rank = getattr(shape, "ndim", 0)
-    return list(shape) if isinstance(shape, list | tuple | range) or rank else [shape]
+    return list(shape) if is_sequence(shape) else [shape]
 
 
 def as_lengths(shape: Any) -> list[Any]:
     lengths = as_sequence(shape)
-    if any((item.python_type if isinstance(item, Traced) else type(item)) is bool for item in lengths):
+    if any(type_of(item) is bool for item in lengths):
         raise TypeError("an integer is required")
     return lengths
 
@@ -219,14 +251,44 @@ def as_shape(shape: Any) -> Shape:
     return tuple(map(as_size, as_lengths(shape)))
 
 
+def _axis_number(axis: Any) -> int:
+    if type_of(axis) is bool:
+        raise NoLowering("a bool as an axis, which only some functions take")
+    return operator.index(axis)
+
+
 def as_axis(axis: Any, ndim: int) -> int:
-    return normalize_axis_index(operator.index(axis), ndim)
+    return normalize_axis_index(_axis_number(axis), ndim)
+
+
+def listed_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    return normalize_axis_tuple(tuple(map(_axis_number, as_sequence(axis))), ndim)
 
 
 def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
-    if axis is None:
-        return tuple(range(ndim))
-    return normalize_axis_tuple(tuple(map(operator.index, as_sequence(axis))), ndim)
+    """For the functions to which None means all axes."""
+    return tuple(range(ndim)) if axis is None else listed_axes(axis, ndim)
+
+
+def reduced_axes(x: Tensor, axis: Any) -> tuple[int, ...]:
+    """For the functions that take several axes only in a tuple."""
+    if type_of(axis) is bool or (is_sequence(axis) and not isinstance(axis, tuple)):
+        raise TypeError(f"{type_of(axis).__name__!r} object cannot be interpreted as an integer")
+    # As in NumPy, an array without axes may be reduced over axis 0 or -1.
+    return () if not x.ndim and is_integer(axis) and axis in (0, -1) else tuple(sorted(as_axes(axis, x.ndim)))
+
+
+def as_order(order: Any, default: str, allowed: str = "CFAK") -> str:
+    letter = default if order is None else order.upper() if isinstance(order, str) else ""
+    if len(letter) != 1 or letter not in allowed:
+        raise ValueError(f"order must be one of {tuple(allowed)} (got {order!r})")
+    return letter
+
+
+def flat_or_along(x: Tensor, axis: Any) -> tuple[TracedArray, int]:
+    """For the functions that take `axis=None`, and an array without axes, to mean all elements in a row."""
+    rows = array(x).reshape(-1) if axis is None or not x.ndim else array(x)
+    return rows, 0 if axis is None else as_axis(axis, rows.ndim)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -255,26 +317,64 @@ def spread(value: Value, shape: Shape) -> Value:
     return current().broadcast_to(sizes.conform(value, spread_from(value.shape, shape)), shape)
 
 
+def assignable(source: Tensor, shape: Shape) -> Value:
+    """As `spread`, but leading axes of one element may be dropped."""
+    extra = max(0, source.ndim - len(shape))
+    error = ValueError(f"could not broadcast input array from shape {source.dims} into shape {shape}")
+    value = matching(source.value, (1,) * extra + source.dims[extra:], error)
+    return spread(current().reshape(value, value.shape[extra:]), shape)
+
+
 def elementwise(op: str, *operands: Tensor, **attrs: Any) -> Value:
     """A primitive on operands that broadcast, and already have the dtypes that it takes."""
     shape = broadcast_shapes(*(x.dims for x in operands))
     return current().emit(op, *(spread(x.value, shape) if x.dims else x.value for x in operands), **attrs)
 
 
+def gathered(table: Any, index: Any) -> Any:
+    """`table[index]`, unchecked."""
+    return result(current().emit("gather", tensor(table).value, index.value, axis=0))
+
+
+def require_cast(dtype: DType, to: DType, casting: Any = "safe") -> None:
+    if not np.can_cast(dtype, to, casting):
+        raise TypeError(f"Cannot cast array data from {dtype!r} to {to!r} according to the rule {casting!r}")
+
+
+def inexact(x: Any) -> TracedArray:
+    """In float64, unless it holds floats or complex numbers."""
+    x = array(x)
+    return array(x, None if x.dtype.kind in "fc" else FLOAT64)
+
+
+def only(out: Any) -> Any:
+    """The `out` of a ufunc with one result, which may come in a tuple."""
+    return out[0] if isinstance(out, tuple) else out
+
+
 def deliver(value: Any, out: Any, casting: Any = "same_kind", *, broadcasts: bool = False) -> Any:
     """The result of a function that has an `out` parameter. Only elementwise ones broadcast into it."""
-    out = out[0] if isinstance(out, tuple) else out
-    if out is None:
+    if (out := only(out)) is None:
         return value
     if not isinstance(out, TracedArray):
         raise TypeError("return arrays must be of ArrayType")
-    if not np.can_cast(value.dtype, out.dtype, casting):
-        raise TypeError(f"Cannot cast output from {value.dtype!r} to {out.dtype!r} with casting rule {casting!r}")
+    require_cast(value.dtype, out.dtype, casting)
     cast, error = current().astype(value.value, out.dtype), ValueError("the output array has the wrong shape")
-    if not broadcasts and value.ndim != out.ndim:
-        raise error
     out.assign(spread(cast, out.dims) if broadcasts else matching(cast, out.dims, error))
     return out
+
+
+def require_own_dtype(out: Any, dtype: DType) -> None:
+    """For a function that keeps partial results in `out`, or casts to it by rules of its own."""
+    if isinstance(out, TracedArray) and out.dtype != dtype:
+        raise NoLowering("an `out` of another dtype")
+
+
+def require_apart(target: Any, *sources: Any) -> None:
+    """For a function that writes while it still reads, so that an overlap would show in its result."""
+    storages = [x.view_of.storage for x in sources if isinstance(x, TracedArray)]
+    if isinstance(target, TracedArray) and any(storage is target.view_of.storage for storage in storages):
+        raise NoLowering("values that may overlap the array that they are written to")
 
 
 def size_of(x: Tensor) -> Dim:
@@ -294,17 +394,17 @@ def require(condition: Any, error: Exception) -> None:
     current().check((truth.all() if truth.ndim else truth).value, error)
 
 
-def as_indices(indices: Any) -> Tensor:
-    """As int64. Floats are refused in an array, and truncated in a list."""
-    if isinstance(indices, TracedArray | np.ndarray) and indices.dtype.kind not in "biu":
-        raise TypeError(f"Cannot cast array data from {indices.dtype!r} to dtype('int64')")
+def as_indices(indices: Any, casting: Any = "safe") -> Tensor:
+    """As int64. An array has to obey the casting rule, whereas the floats in a list are truncated."""
+    if isinstance(indices, TracedArray | np.ndarray):
+        require_cast(indices.dtype, INT64, casting)
     return tensor(indices, INT64)
 
 
 def as_mask(where: Any) -> Tensor:
     """A `where` argument."""
-    if isinstance(where, TracedArray | np.ndarray) and where.dtype != BOOL:
-        raise TypeError(f"Cannot cast array data from {where.dtype!r} to dtype('bool') according to the rule 'safe'")
+    if isinstance(where, TracedArray | np.ndarray):
+        require_cast(where.dtype, BOOL)
     return tensor(where, BOOL)
 
 

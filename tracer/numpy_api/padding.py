@@ -38,7 +38,7 @@ def _mirrored(x: Any, axis: int) -> Any:
 
 
 def _constant(x: TracedArray, axis: int, width: Dim, fill: Any) -> Any:
-    return new_array(spread(tensor(fill, x.dtype).value, (*x.dims[:axis], width, *x.dims[axis + 1 :])))
+    return new_array(spread(operands.packed(tensor(fill), x.dtype).value, (*x.dims[:axis], width, *x.dims[axis + 1 :])))
 
 
 def _edge(x: TracedArray, axis: int, width: Dim, _: Any) -> Any:
@@ -105,6 +105,7 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> 
     if mode not in _MODES or set(options) - {_MODES[mode][1]}:
         raise ValueError(f"mode {mode!r} is not supported, or not with these keyword arguments")
     if isinstance(pad_width, dict):
+        np.pad([0], {0: 0})  # Older NumPy takes no dict, and says so.
         by_axis = {as_axis(axis, x.ndim): _pairs(width, 1)[0] for axis, width in pad_width.items()}
         pad_width = [by_axis.get(axis, [0, 0]) for axis in range(x.ndim)]
     if tensor(pad_width).dtype.kind != "i":

@@ -9,13 +9,29 @@ import numpy as np
 
 from tracer.ir.graph import BOOL
 from tracer.numpy_api.creation import positions
-from tracer.numpy_api.grids import on_axis
 from tracer.numpy_api.indexing import in_mode
-from tracer.numpy_api.matrices import cycled
-from tracer.numpy_api.operands import along, array, as_axis, as_indices, deliver, fresh, is_integer, size_of, tensor
+from tracer.numpy_api.operands import (
+    Run,
+    along,
+    array,
+    as_axis,
+    as_indices,
+    deliver,
+    flat_or_along,
+    fresh,
+    is_integer,
+    require,
+    require_apart,
+    require_cast,
+    require_own_dtype,
+    size_of,
+    tensor,
+)
+from tracer.numpy_api.repeats import cycled, resize
+from tracer.numpy_api.shapes import on_axis
 from tracer.numpy_api.ufuncs import result_type, select, weak_type
 from tracer.tracing import layout, sizes
-from tracer.tracing.dispatch import NoLowering, StandIn, attribute, implements, method
+from tracer.tracing.dispatch import NoLowering, StandIn, attribute, call, implements, leaves, method
 from tracer.tracing.trace import Unsupported, current
 from tracer.tracing.values import Tensor, TracedArray, result
 
@@ -30,10 +46,11 @@ def _in_c_order(x: Any) -> TracedArray:
 @implements(np.take)
 @method("take")
 def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
-    x = array(a)
-    x = x.reshape(-1) if axis is None or not x.ndim else x
-    axis = as_axis(axis or 0, x.ndim)
-    return deliver(result(x[along(axis, array(in_mode(as_indices(indices), x.shape[axis], mode)))].value), out)
+    x, axis = flat_or_along(tensor(a), axis)
+    require_own_dtype(out, x.dtype)
+    return deliver(
+        result(x[along(axis, array(in_mode(as_indices(indices, "same_kind"), x.shape[axis], mode)))].value), out
+    )
 
 
 @implements(np.put)
@@ -47,9 +64,24 @@ def _put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
 def _putmask(a: Any, /, mask: Any, values: Any) -> None:
     flat, chosen = _in_c_order(a), tensor(mask, BOOL).reshape(-1)
     sizes.require_equal(chosen.dims[0], flat.dims[0], ValueError("putmask: mask and data must be the same size"))
-    if isinstance(values, TracedArray) and not np.can_cast(values.dtype, flat.dtype):
-        raise TypeError(f"Cannot cast array data from {values.dtype!r} to {flat.dtype!r} according to the rule 'safe'")
+    if isinstance(values, TracedArray):
+        require_cast(values.dtype, flat.dtype)
     flat[...] = select(chosen, cycled(tensor(values, flat.dtype), flat.dims[0]), flat)
+
+
+@implements(np.place)
+def _place(arr: Any, mask: Any, vals: Any) -> None:
+    if not isinstance(arr, TracedArray):
+        raise TypeError("argument 1 must be numpy.ndarray")
+    if isinstance(vals, TracedArray):
+        require_cast(vals.dtype, arr.dtype)
+    require_apart(arr, mask, vals)
+    chosen, values = array(mask, BOOL).reshape(-1), array(vals, arr.dtype).reshape(-1)
+    sizes.require_equal(chosen.dims[0], size_of(arr), ValueError("place: mask and data must be the same size"))
+    if not sizes.surely(values.dims[0], 1):
+        require(~chosen | (values.size > 0), ValueError("Cannot insert from an empty array!"))
+    cycle = resize(values, chosen.size)[np.maximum(chosen.cumsum() - 1, 0)]
+    arr[...] = select(chosen.reshape(arr.shape), cycle.reshape(arr.shape), arr)
 
 
 def _key_along(x: TracedArray, indices: Any, axis: Any) -> tuple[Any, ...]:
@@ -91,11 +123,37 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     return fresh(chosen)
 
 
+@implements(np.choose)
+def _choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
+    if mode not in ("raise", "wrap", "clip") or any(isinstance(leaf, Run) for leaf in leaves(choices)):
+        raise NoLowering("this mode or these choices")
+    options = list(choices)
+    if not 0 < len(options) < 64:
+        raise NoLowering(f"{len(options)} choices")
+    dtype, last = result_type(*options), len(options) - 1
+    chosen, index = call(np.broadcast_arrays, tensor(tensor(options[0]), dtype), as_indices(array(a)))
+    index = index % len(options) if mode == "wrap" else np.clip(index, 0, last) if mode == "clip" else index
+    for position, option in enumerate(options[1:], 1):
+        chosen = select(index == position, tensor(tensor(option), dtype), chosen)
+    require(np.broadcast_to((index >= 0) & (index <= last), chosen.shape), ValueError("invalid entry in choice array"))
+    return deliver(result(chosen.value), out, "unsafe")
+
+
+@method("choose")
+def _choose_method(x: Any, first: Any, *more: Any, out: Any = None, mode: Any = "raise") -> Any:
+    return _choose(x, (first, *more) if more else first, out, mode)
+
+
 @implements(np.compress)
 def _compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
     if tensor(condition).ndim != 1:
         raise ValueError("condition must be a 1-d array")
     return _take(a, np.flatnonzero(tensor(condition)), axis, out)
+
+
+@method("compress")
+def _compress_method(x: Any, condition: Any, axis: Any = None, out: Any = None) -> Any:
+    return call(np.compress, condition, x, axis, out)
 
 
 @implements(np.extract)
@@ -112,9 +170,9 @@ class Flat(StandIn):
 
     def _checked(self, key: Any) -> Any:
         key = current().plain(key)
-        is_simple = (
-            isinstance(key, slice) or is_integer(key) or (isinstance(key, TracedArray | list) and tensor(key).ndim)
-        )
+        # Versions of NumPy differ on a list of booleans.
+        is_index_array = isinstance(key, TracedArray) or (isinstance(key, list) and tensor(key).dtype != BOOL)
+        is_simple = isinstance(key, slice) or is_integer(key) or (is_index_array and tensor(key).ndim)
         if self._is_started or not is_simple:
             self._refuse()
         return key
@@ -129,6 +187,7 @@ class Flat(StandIn):
             return
         indices = positions(elements.dims[0])[key].reshape(-1)
         try:
+            require_apart(elements, key, value)
             elements[indices] = cycled(tensor(current().plain(value), elements.dtype), indices.dims[0])
         except NoLowering:
             self._refuse()
@@ -136,11 +195,14 @@ class Flat(StandIn):
     def __len__(self) -> int:
         return len(self._elements)
 
-    def __iter__(self) -> Iterator[Any]:
+    def start(self) -> TracedArray:
         if self._is_started:
             self._refuse()
         self._is_started = True
-        return iter(self._elements)
+        return self._elements
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.start())
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise Unsupported("this use of `flat` cannot be traced")

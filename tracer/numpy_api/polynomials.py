@@ -10,7 +10,7 @@ import numpy as np
 
 from tracer.ir.graph import INT64
 from tracer.numpy_api.creation import positions
-from tracer.numpy_api.operands import array, as_size, tensor
+from tracer.numpy_api.operands import array, as_size, inexact, matching, tensor
 from tracer.numpy_api.shapes import moveaxis
 from tracer.numpy_api.ufuncs import select, weak_type
 from tracer.tracing import sizes
@@ -45,6 +45,15 @@ def _vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
     is_first = positions(base.dims[0] if N is None else as_size(N)) == 0
     powers = select(is_first, 1, column).cumprod(1)
     return powers if increasing else powers[:, ::-1].copy()
+
+
+@implements(np.polyval)
+def _value_at(p: Any, x: Any) -> Any:
+    points = array(x)
+    value = call(np.zeros_like, points)
+    for coefficient in array(p):
+        value = value * points + coefficient
+    return value
 
 
 @implements(np.polyder)
@@ -91,8 +100,7 @@ def _points(x: Any) -> Any:
 
 
 def _inexact(c: Any) -> Any:
-    x = np.atleast_1d(array(c))
-    return x if x.dtype.kind in "fc" else x + 0.0
+    return np.atleast_1d(inexact(c))
 
 
 @implements_by_name(_MODULE, "polyval")
@@ -109,10 +117,7 @@ def _polyval(_: Any, /, x: Any, c: Any, tensor: Any = True) -> Any:
 def _in_variables(c: Any, *variables: Any) -> Any:
     first, *rest = map(array, variables)
     for other in rest:
-        if other.ndim != first.ndim:
-            raise ValueError("the coordinates are incompatible")
-        for pair in zip(first.dims, other.dims):
-            sizes.require_equal(*pair, ValueError("the coordinates are incompatible"))
+        matching(other.value, first.dims, ValueError("the coordinates are incompatible"))
     return functools.reduce(lambda terms, x: _polyval(None, x, terms, False), rest, _polyval(None, first, c))
 
 

@@ -10,12 +10,12 @@ import numpy as np
 from tracer.ir import dims
 from tracer.ir.graph import BOOL, INT64, Value
 from tracer.numpy_api import operands
-from tracer.numpy_api.operands import array, as_axes, as_dtype, deliver, spread, tensor
+from tracer.numpy_api.operands import array, as_dtype, deliver, listed_axes, require_cast, spread, tensor
 from tracer.numpy_api.shapes import moveaxis
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import NoLowering, implements, method
 from tracer.tracing.trace import current
-from tracer.tracing.values import new_array, result
+from tracer.tracing.values import TracedArray, new_array, result
 
 
 def _product(left: Value, right: Value) -> Value:
@@ -30,14 +30,14 @@ def _product(left: Value, right: Value) -> Value:
     return b.astype(b.emit("matmul", *factors), left.dtype)
 
 
-@implements(np.matmul, np.linalg.matmul)
+@implements(np.matmul)
 def _matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
     b, x, y = current(), tensor(x1), tensor(x2)
     if not x.ndim or not y.ndim:
         raise ValueError("matmul: an operand does not have enough dimensions")
     dtype = as_dtype(np.result_type(x.dtype, y.dtype) if dtype is None else dtype)
-    if not all(np.can_cast(z.dtype, dtype, "same_kind") for z in (x, y)):
-        raise TypeError(f"Cannot cast an input of matmul to {dtype!r} with casting rule 'same_kind'")
+    for z in (x, y):
+        require_cast(z.dtype, dtype, "same_kind")
     left, right = tensor(x, dtype).value, tensor(y, dtype).value
     left = b.reshape(left, (1, *x.dims)) if x.ndim == 1 else left
     value = _product(left, b.reshape(right, (*y.dims, 1)) if y.ndim == 1 else right)
@@ -46,12 +46,12 @@ def _matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
     return deliver(result(b.reshape(value, shape), () if ordered else None), out)
 
 
-@implements(np.tensordot, np.linalg.tensordot)
+@implements(np.tensordot)
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     x, y = array(a), array(b)
     if operands.is_integer(axes):
         axes = range(x.ndim - operator.index(axes), x.ndim), range(operator.index(axes))
-    summed_x, summed_y = as_axes(axes[0], x.ndim), as_axes(axes[1], y.ndim)
+    summed_x, summed_y = (listed_axes(own, z.ndim) for own, z in zip(axes, (x, y), strict=True))
     error = ValueError("shape-mismatch for sum")
     if len(summed_x) != len(summed_y):
         raise error
@@ -66,15 +66,26 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     return new_array(trace.reshape(_product(left, right), rows + columns))
 
 
+def deliver_dot(product: Any, out: Any) -> Any:
+    """`np.dot` has BLAS write straight into `out`."""
+    if isinstance(out, TracedArray):
+        if out.strides_hint is None:
+            raise NoLowering("an `out` whose layout is not known")
+        if out.dtype != product.dtype or not layout.is_contiguous(out.dims, out.strides_hint):
+            raise ValueError("output array is not acceptable (must have the right datatype, and be a C-Array)")
+    delivered = deliver(product, out)
+    return delivered if product.ndim else product
+
+
 @implements(np.dot)
 @method("dot")
 def _dot(a: Any, b: Any, out: Any = None) -> Any:
     x, y = tensor(a), tensor(b)
     if not x.ndim or not y.ndim:
-        return deliver(x * y, out)
-    if out is not None and out.dtype != np.result_type(x.dtype, y.dtype):
-        raise ValueError("output array is not acceptable (must have the right datatype)")
-    return _matmul(x, y, out) if y.ndim <= 2 else deliver(_tensordot(x, y, (-1, -2)), out)
+        if out is not None:
+            raise NoLowering("`out` with a scalar operand")
+        return x * y
+    return deliver_dot(_matmul(x, y) if y.ndim <= 2 else _tensordot(x, y, (-1, -2)), out)
 
 
 @implements(np.inner)
@@ -93,13 +104,31 @@ def _vdot(a: Any, b: Any, /) -> Any:
     return _matmul(array(a).reshape(-1).conj(), array(b).reshape(-1))
 
 
-@implements(np.vecdot, np.linalg.vecdot)
+@implements(np.vecdot)
 def _vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -1, keepdims: Any = False) -> Any:
     x, y = (moveaxis(array(z), axis, -1) for z in (x1, x2))
     sizes.require_equal(tensor(x).dims[-1], tensor(y).dims[-1], ValueError("vecdot: the sizes of the vectors differ"))
     products = x.conj() * y
     total = products.sum(-1, products.dtype)
     return deliver(np.expand_dims(total, axis) if keepdims else total, out)
+
+
+def _matrix_and_vector(matrix: Any, vector: Any) -> tuple[Any, Any]:
+    if array(matrix).ndim < 2 or not array(vector).ndim:
+        raise ValueError("an operand does not have enough dimensions")
+    return array(matrix), array(vector)
+
+
+@implements(np.matvec)
+def _matvec(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
+    matrix, vector = _matrix_and_vector(x1, x2)
+    return deliver(np.matmul(matrix, vector[..., None], dtype=dtype)[..., 0], out)
+
+
+@implements(np.vecmat)
+def _vecmat(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
+    matrix, vector = _matrix_and_vector(x2, x1)
+    return deliver(np.matmul(vector.conj()[..., None, :], matrix, dtype=dtype)[..., 0, :], out)
 
 
 @implements(np.kron)

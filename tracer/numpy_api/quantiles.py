@@ -9,15 +9,19 @@ from typing import Any
 import numpy as np
 
 from tracer.ir import dims
-from tracer.ir.graph import FLOAT64, INT64
-from tracer.numpy_api.operands import array, as_axes, deliver, fresh, matching, require, tensor
+from tracer.ir.graph import FLOAT64, INT64, DType
+from tracer.numpy_api.operands import array, as_axes, deliver, fresh, matching, require, tensor, type_of
 from tracer.numpy_api.shapes import arranged
 from tracer.numpy_api.sorting import argsort, sort
 from tracer.numpy_api.ufuncs import select, weak_type
 from tracer.tracing import sizes
 from tracer.tracing.dispatch import NoLowering, call, implements
 from tracer.tracing.trace import Deoptimize, current
-from tracer.tracing.values import Tensor, TracedArray, new_array
+from tracer.tracing.values import Tensor, TracedArray, from_dim, new_array
+
+_LONGEST_SORTED = 64
+# Before 2.4, a Python number as the quantile takes the dtype of the data, and weights may sum to zero.
+_BEFORE_2_4 = np.lib.NumpyVersion(np.__version__) < "2.4.0.dev0"
 
 
 def _merged_last(x: TracedArray, axes: tuple[int, ...]) -> TracedArray:
@@ -31,7 +35,27 @@ def _median(
 ) -> Any:
     x = array(a)
     axes, dtype = as_axes(axis, x.ndim), x.dtype if x.dtype.kind in "fc" else FLOAT64
-    ranked: Any = array(sort(_merged_last(x, axes)), dtype)
+    rows = _merged_last(x, axes)
+    is_plain = not skips_nans and dtype.kind == "f" and sizes.surely(rows.dims[-1], 1)
+    middle = fresh(_plain_median(rows, dtype) if is_plain else _any_median(rows, dtype, skips_nans), x)
+    return deliver((np.expand_dims(middle, axes) if keepdims else middle)[()], out)
+
+
+def _plain_median(rows: TracedArray, dtype: DType) -> Any:
+    count, half = rows.dims[-1], from_dim(rows.dims[-1] // 2)
+    if dims.proves(_LONGEST_SORTED, count):
+        ranked: Any = array(sort(rows), dtype)
+        low, last = ranked[..., from_dim((count - 1) // 2)], ranked[..., -1]
+    else:
+        # NumPy is much faster at one position than at several.
+        ranked = array(call(np.partition, rows, half), dtype)
+        low, last = ranked[..., : from_dim((count + 1) // 2)].max(-1), ranked[..., half:].max(-1)
+    middle = select(from_dim(count % 2) == 1, ranked[..., half], np.stack([low, ranked[..., half]]).mean(0))
+    return select(np.isnan(last), last, middle)
+
+
+def _any_median(rows: TracedArray, dtype: DType, skips_nans: bool) -> Any:
+    ranked: Any = array(sort(rows), dtype)
     count = (ranked == ranked).sum(-1, keepdims=True) if skips_nans else tensor([ranked.shape[-1]])
     if not sizes.surely(ranked.dims[-1], 1):
         # Of no elements, the median is NaN.
@@ -43,36 +67,40 @@ def _median(
     if not skips_nans:
         last = np.take_along_axis(ranked, count - 1, -1)
         middle = select(np.isnan(last), last, middle)
-    middle = fresh(middle[..., 0], x)
-    return deliver((np.expand_dims(middle, axes) if keepdims else middle)[()], out)
+    return middle[..., 0]
 
 
 implements(np.median)(functools.partial(_median, False))
 implements(np.nanmedian)(functools.partial(_median, True))
 
 
+def _times(n: Tensor, q: Tensor) -> Any:
+    """The count is a Python int to NumPy, and so takes the dtype of the quantile."""
+    return tensor(n, q.dtype) * q
+
+
 def _plotting_position(alpha: float, beta: float) -> Callable[[Any, Any], Any]:
-    return lambda n, q: n * q + (alpha + q * (1 - alpha - beta)) - 1
+    return lambda n, q: _times(n, q) + (alpha + q * (1 - alpha - beta)) - 1
 
 
 def _closest(n: Any, q: Any) -> Any:
-    place = n * q - 1 - 0.5
+    place = _times(n, q) - 1 - 0.5
     return np.floor(place) + ~((place == np.floor(place)) & (place % 2 == 1))
 
 
 # Where each method looks for the quantile `q` of `n` sorted values. These give whole numbers...
 _PICKING: dict[str, Callable[[Any, Any], Any]] = {
-    "inverted_cdf": lambda n, q: np.ceil(n * q - 1),
+    "inverted_cdf": lambda n, q: np.ceil(_times(n, q) - 1),
     "closest_observation": _closest,
-    "lower": lambda n, q: np.floor((n - 1) * q),
-    "higher": lambda n, q: np.ceil((n - 1) * q),
-    "nearest": lambda n, q: np.rint((n - 1) * q),
+    "lower": lambda n, q: np.floor(_times(n - 1, q)),
+    "higher": lambda n, q: np.ceil(_times(n - 1, q)),
+    "nearest": lambda n, q: np.rint(_times(n - 1, q)),
 }
 # ...and these a place between two values.
 _INTERPOLATING: dict[str, Callable[[Any, Any], Any]] = {
-    "linear": lambda n, q: (n - 1) * q,
-    "midpoint": lambda n, q: 0.5 * (np.floor((n - 1) * q) + np.ceil((n - 1) * q)),
-    "averaged_inverted_cdf": lambda n, q: n * q - 1,
+    "linear": lambda n, q: _times(n - 1, q),
+    "midpoint": lambda n, q: 0.5 * (np.floor(_times(n - 1, q)) + np.ceil(_times(n - 1, q))),
+    "averaged_inverted_cdf": lambda n, q: _times(n, q) - 1,
     "interpolated_inverted_cdf": _plotting_position(0, 1),
     "hazen": _plotting_position(0.5, 0.5),
     "weibull": _plotting_position(0, 0),
@@ -87,12 +115,11 @@ def _at(ranked: TracedArray, index: Any, count: Tensor) -> Any:
 
 
 def _interpolated(ranked: TracedArray, count: Tensor, q: Tensor, method: str, is_weak: bool) -> Any:
-    n = tensor(count, q.dtype)
-    place = _INTERPOLATING[method](n, q)
+    place = _INTERPOLATING[method](count, q)
     below = np.floor(place)
     low, high = _at(ranked, below, count), _at(ranked, below + 1, count)
     # Past the ends both values are the same, and the weight decides only the sign of a zero. This is NumPy's.
-    weight = place - select(place >= n - 1, -1, np.maximum(below, 0))
+    weight = place - select(place >= tensor(count - 1, q.dtype), -1, np.maximum(below, 0))
     if method == "midpoint":
         weight = tensor(place != below, q.dtype) * 0.5
     elif method == "averaged_inverted_cdf":
@@ -121,15 +148,23 @@ def _spread_weights(weights: Any, x: TracedArray, axis: Any) -> TracedArray:
 def _weighted_index(weights: Any, count: Tensor, q: Tensor) -> Any:
     totals = weights.cumsum(-1, FLOAT64)
     shares = totals / totals[..., -1:]
-    require((count == 0) | ~np.isnan(shares[..., -1:]), ValueError("Weights included NaN, inf or were all zero."))
+    if not _BEFORE_2_4:
+        require((count == 0) | ~np.isnan(shares[..., -1:]), ValueError("Weights included NaN, inf or were all zero."))
     shares = tensor(shares, q.dtype if q.dtype.kind == "f" else None)
     return ((shares < q) | (shares == 0)).sum(-1, keepdims=True)
 
 
-def _fractions(q: Any, scale: int) -> Tensor:
+def _fractions(q: Any, scale: int, data: DType) -> Tensor:
     fractions = tensor(q) if scale == 1 else tensor(q) / scale
-    if fractions.dtype not in (np.float32, FLOAT64, INT64) or fractions.ndim > 2:
+    if _BEFORE_2_4 and data.kind == "f":
+        if scale != 1:
+            fractions = call(np.divide, q, tensor(scale, data))
+        elif issubclass(type_of(q), int | float):
+            fractions = tensor(q, data)
+    if (fractions.dtype.kind != "f" and fractions.dtype != INT64) or fractions.ndim > 2:
         raise NoLowering(f"quantiles of the dtype {fractions.dtype} and {fractions.ndim} axes")
+    if np.__version__ == "2.4.0" and any(dtype in (np.float16, np.float32) for dtype in (data, fractions.dtype)):
+        raise NoLowering("narrow floats, for which this version of NumPy has rules of its own")
     require((fractions >= 0) & (fractions <= 1), ValueError(f"Quantiles must be in the range [0, {scale}]"))
     return fractions
 
@@ -150,7 +185,7 @@ def _quantile(
     x = array(a)
     if x.dtype.kind == "c":
         raise TypeError("a must be an array of real numbers")
-    fractions, axes = _fractions(q, scale), as_axes(axis, x.ndim)
+    fractions, axes = _fractions(q, scale, x.dtype), as_axes(axis, x.ndim)
     if weights is not None and method != "inverted_cdf":
         raise ValueError(f"Only method 'inverted_cdf' supports weights. Got: {method}.")
     if skips_nans:
@@ -178,7 +213,7 @@ def _quantile(
         found = _at(ranked, _weighted_index(shares, count, rows), count)
     elif method in _PICKING:
         ranked = sort(values)
-        found = _at(ranked, _PICKING[method](tensor(count, rows.dtype), rows), count)
+        found = _at(ranked, _PICKING[method](count, rows), count)
     else:
         ranked = sort(values)
         found = _interpolated(ranked, count, rows, method, bool(weak_type(q)))
@@ -192,6 +227,9 @@ def _quantile(
             # There a NaN is a scalar with the dtype of the data, and other results follow the first.
             require(~is_nan.reshape(-1)[:1], Deoptimize("the type of a quantile depends on whether it is NaN"))
     found = fresh(found.reshape((*fractions.shape, *values.shape[:-1])), x)
+    if skips_nans and fractions.ndim and found.ndim > 1:
+        # NumPy moves the axes of the quantiles to the front in a view.
+        found = new_array(found.value, None)
     found = array(np.expand_dims(found, [n + fractions.ndim for n in axes])) if keepdims else found
     return deliver(found if stays_array else found[()], out)
 

@@ -9,18 +9,31 @@ from typing import Any
 import numpy as np
 
 from tracer.ir import dims
-from tracer.ir.graph import BOOL, FLOAT64, DType
+from tracer.ir.graph import BOOL, FLOAT64, INT64, DType
 from tracer.ir.primitives.reductions import identity
 from tracer.numpy_api import folds
 from tracer.numpy_api.complex_functions import parts
-from tracer.numpy_api.operands import as_axes, as_axis, as_dtype, as_mask, deliver, like, spread, tensor
+from tracer.numpy_api.operands import (
+    NOT_GIVEN,
+    array,
+    as_axes,
+    as_axis,
+    as_dtype,
+    as_mask,
+    deliver,
+    flat_or_along,
+    like,
+    only,
+    reduced_axes,
+    require_cast,
+    tensor,
+)
 from tracer.numpy_api.ufuncs import select
 from tracer.tracing import layout, sizes
-from tracer.tracing.dispatch import implements, method
+from tracer.tracing.dispatch import NoLowering, call, implements, method
 from tracer.tracing.trace import current
 from tracer.tracing.values import Tensor, TracedArray, from_dim, result
 
-NOT_GIVEN = object()
 _UFUNCS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
@@ -39,13 +52,6 @@ def _reduced(x: Tensor, value: Any, axes: tuple[int, ...], keepdims: Any) -> Ten
     return result(current().reshape(value, shape), None if unknown else layout.in_order(shape, order))
 
 
-def reduced_axes(x: Tensor, axis: Any) -> tuple[int, ...]:
-    if isinstance(axis, bool | list | range):
-        raise TypeError(f"{type(axis).__name__!r} object cannot be interpreted as an integer")
-    # As in NumPy, an array without axes may be reduced over axis 0 or -1.
-    return () if not x.ndim and type(axis) is int and axis in (0, -1) else tuple(sorted(as_axes(axis, x.ndim)))
-
-
 def require_elements(name: str, x: Tensor, axes: tuple[int, ...], where: Any) -> None:
     """For a reduction that has nothing to start from."""
     if where is not True:
@@ -55,9 +61,28 @@ def require_elements(name: str, x: Tensor, axes: tuple[int, ...], where: Any) ->
         sizes.require_at_least(x.dims[axis], 1, error)
 
 
+def as_start(initial: Any, x: Tensor) -> Tensor:
+    if (start := tensor(initial, x.dtype)).ndim:
+        raise ValueError("setting an array element with a sequence.")
+    return start
+
+
+def _mask(where: Any, x: Tensor) -> Any:
+    return call(np.broadcast_to, as_mask(where), x.shape)
+
+
+def deliver_total(ufunc: np.ufunc, total: Tensor, out: Any) -> Any:
+    """NumPy keeps partial results in `out`. That is harmless where they only round there, or wrap in a sum."""
+    if isinstance(target := only(out), TracedArray) and not np.can_cast(total.dtype, target.dtype):
+        kinds = {total.dtype.kind, target.dtype.kind}
+        if kinds not in ({"f"}, {"c"}) and not (kinds <= {"i", "u"} and ufunc in (np.add, np.multiply)):
+            raise NoLowering("an `out` that cannot hold the partial results")
+    return deliver(total, out, "unsafe")
+
+
 def reduce_in_order(ufunc: np.ufunc, x: Tensor, axes: tuple[int, ...], keepdims: Any, start: Any, where: Any) -> Tensor:
-    mask = None if where is True else spread(as_mask(where).value, x.dims)
-    total = folds.folded(ufunc, x, axes, None if start is None else tensor(start, x.dtype), mask)
+    mask = None if where is True else _mask(where, x).value
+    total = folds.folded(ufunc, x, axes, None if start is None else as_start(start, x), mask)
     return _reduced(x, total, axes, keepdims)
 
 
@@ -71,12 +96,12 @@ def reduce(op: str, x: Tensor, axis: Any, keepdims: Any, initial: Any = None, wh
     op = {"sum": "max", "prod": "min"}.get(op, op) if x.dtype == BOOL else op
     masked = x
     if where is not True:
-        masked = select(result(spread(as_mask(where).value, x.dims)), x, identity(op, x.dtype))
+        masked = select(_mask(where, x), x, identity(op, x.dtype))
     if not axes and op == "sum":
         # A sum starts from zero, which shows in the sign of a zero.
         masked = masked + 0
-    total = _reduced(x, current().emit(op, masked.value, axes=axes) if axes else masked.value, axes, keepdims)
-    return total if initial is None else tensor(_UFUNCS[op](tensor(initial, x.dtype), total))
+    total = _reduced(masked, current().emit(op, masked.value, axes=axes) if axes else masked.value, axes, keepdims)
+    return total if initial is None else tensor(_UFUNCS[op](as_start(initial, x), total))
 
 
 def _total(
@@ -93,9 +118,8 @@ def _total(
     if initial is None:
         require_elements(_UFUNCS[op].__name__, x, reduced_axes(x, axis), where)
     initial = None if initial is NOT_GIVEN else initial
-    return deliver(
-        reduce(op, tensor(x, _accumulator_dtype(x, dtype, out)), axis, keepdims, initial, where), out, "unsafe"
-    )
+    total = reduce(op, tensor(x, _accumulator_dtype(x, dtype, out)), axis, keepdims, initial, where)
+    return deliver_total(_UFUNCS[op], total, out)
 
 
 def _extreme(
@@ -104,16 +128,11 @@ def _extreme(
     x = tensor(a)
     if initial is None:
         require_elements(_UFUNCS[op].__name__, x, reduced_axes(x, axis), where)
-    return deliver(reduce(op, x, axis, keepdims, initial, where), out, "unsafe")
+    return deliver_total(_UFUNCS[op], reduce(op, x, axis, keepdims, initial, where), out)
 
 
 def _truth(op: str, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
     return deliver(reduce(op, tensor(a, BOOL), axis, keepdims, None, where), out, "unsafe")
-
-
-def _along(x: Tensor, axis: Any) -> tuple[Tensor, int]:
-    flat = x.reshape(-1) if axis is None or not x.ndim else x
-    return flat, 0 if axis is None else as_axis(axis, flat.ndim)
 
 
 def _extreme_places(name: str, z: Tensor, axis: int) -> Tensor:
@@ -126,19 +145,19 @@ def _extreme_places(name: str, z: Tensor, axis: int) -> Tensor:
 
 def _search(op: str, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
     whole = tensor(a)
-    x, along = _along(whole, axis)
+    x, along = flat_or_along(whole, axis)
     sizes.require_at_least(x.dims[along], 1, ValueError(f"attempt to get {op} of an empty sequence"))
-    if out is not None and not np.can_cast(out.dtype, np.int64):
-        raise TypeError(f"Cannot cast array data from {out.dtype!r} to dtype('int64') according to the rule 'safe'")
+    if out is not None:
+        require_cast(out.dtype, INT64)
     if x.dtype.kind == "c":
-        op, x = "argmax", _extreme_places(op[3:], x, along)
+        op, x = "argmax", array(_extreme_places(op[3:], x, along))
     found = current().emit(op, x.value, axis=along)
     kept = tuple(1 if axis is None or position == along else size for position, size in enumerate(whole.dims))
     return deliver(result(current().reshape(found, kept) if keepdims else found), out, "unsafe")
 
 
 def _running(op: str, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-    x, along = _along(tensor(a), axis)
+    x, along = flat_or_along(tensor(a), axis)
     dtype = _accumulator_dtype(x, dtype, out)
     if dtype.kind == "c" and op == "cumprod":
         return deliver(result(folds.accumulated(np.multiply, tensor(x, dtype), along), like(x)), out, "unsafe")
@@ -162,10 +181,31 @@ for _name, _implementation, _op, _aliases in _REDUCTIONS:
     implements(getattr(np, _name), *_aliases)(method(_name)(functools.partial(_implementation, _op)))
 
 
+def _cumulative(
+    name: str, x: Any, /, *, axis: Any = None, dtype: Any = None, out: Any = None, include_initial: Any = False
+) -> Any:
+    terms: Any = np.atleast_1d(array(x))
+    if axis is None and terms.ndim > 1:
+        raise ValueError("For arrays which have more than one dimension ``axis`` argument is required.")
+    position = as_axis(axis or 0, terms.ndim)
+    if not include_initial:
+        return getattr(terms, name)(position, dtype, out)
+    if out is not None:
+        raise NoLowering("`out` with `include_initial`")
+    totals = getattr(terms, name)(position, dtype)
+    edge = (*totals.shape[:position], 1, *totals.shape[position + 1 :])
+    return np.concatenate([call(np.full, edge, int(name == "cumprod"), totals.dtype), totals], position)
+
+
+implements(np.cumulative_sum)(functools.partial(_cumulative, "cumsum"))
+
+implements(np.cumulative_prod)(functools.partial(_cumulative, "cumprod"))
+
+
 def _count(x: Tensor, axis: Any, keepdims: Any, where: Any) -> Any:
     if where is True:
         return from_dim(dims.product(x.dims[reduced] for reduced in as_axes(axis, x.ndim)))
-    return result(spread(as_mask(where).value, x.dims)).sum(axis, keepdims=keepdims)
+    return _mask(where, x).sum(axis, keepdims=keepdims)
 
 
 def _divided(total: Tensor, count: Any) -> Tensor:

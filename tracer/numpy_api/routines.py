@@ -14,16 +14,16 @@ from tracer.tracing.trace import current
 from tracer.tracing.values import Tensor, TracedArray, new_array
 
 
+def listed(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, tuple) else [results]
+
+
 def run_routine(
     name: str, function: Callable[..., Any], operands: Sequence[Tensor], *results: tuple[DType, Shape]
 ) -> Sequence[Value]:
     """`function` returns an array, or a tuple of them, of the dtypes and shapes in `results`."""
-
-    def listed(*arrays: Any) -> list[Any]:
-        returned = function(*arrays)
-        return list(returned) if isinstance(returned, tuple) else [returned]
-
-    return current().routine(listed, [x.value for x in operands], [TensorType(*type) for type in results], name)
+    values, types = [x.value for x in operands], [TensorType(*type) for type in results]
+    return current().routine(lambda *arrays: listed(function(*arrays)), values, types, name)
 
 
 def counted(function: Callable[..., Any], position: int, room: Callable[..., int]) -> Callable[..., Any]:
@@ -33,8 +33,7 @@ def counted(function: Callable[..., Any], position: int, room: Callable[..., int
     """
 
     def padded(*arrays: Any) -> tuple[Any, ...]:
-        returned = function(*arrays)
-        results = list(returned) if isinstance(returned, tuple) else [returned]
+        results = listed(function(*arrays))
         count = len(results[position])
         results[position] = np.pad(results[position], (0, room(*arrays) - count))
         return (*results, np.int64(count))

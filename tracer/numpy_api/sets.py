@@ -10,17 +10,46 @@ import numpy as np
 
 from tracer.ir import dims
 from tracer.ir.graph import BOOL, INT64, DType
-from tracer.numpy_api.operands import array, as_axis, fresh, tensor
+from tracer.numpy_api.folds import either
+from tracer.numpy_api.operands import array, as_axis, fresh, gathered, size_of, tensor
+from tracer.numpy_api.reductions import reduce
 from tracer.numpy_api.routines import counted, run_routine, trimmed
 from tracer.numpy_api.shapes import moveaxis
 from tracer.numpy_api.sorting import argsort, lexsort, searchsorted, sort
 from tracer.numpy_api.ufuncs import result_type
 from tracer.tracing.dispatch import call, implements
-from tracer.tracing.trace import current
-from tracer.tracing.values import TracedArray, from_dim, new_array, result
+from tracer.tracing.values import Tensor, TracedArray, from_dim, new_array
 
 # Up to this size, comparing with every member of a set beats searching it.
 _MOST_TO_COMPARE = 16
+# Integers are marked in a table, if it takes no more bytes than this for each element of the operands.
+_TABLE_BYTES = 6
+
+
+def _found_by_search(x: TracedArray, members: TracedArray) -> Any:
+    table = sort(members)
+    index = searchsorted(table, x)
+    longer = np.concatenate([table, call(np.zeros, 1, table.dtype)])
+    return (index < members.size) & (gathered(longer, index) == x)
+
+
+def _found_integers(x: TracedArray, members: TracedArray) -> Any:
+    low, high = (reduce(op, members, None, False) for op in ("min", "max"))
+    room = from_dim(_TABLE_BYTES * (size_of(x) + size_of(members)))
+
+    def distance(values: Tensor) -> Any:
+        """From the least member. What lies below that wraps to beyond the greatest."""
+        return tensor(values, np.uint64) - tensor(low, np.uint64)
+
+    # The entry after the greatest member's stands for all that is out of range.
+    beyond = np.minimum(distance(high), tensor(room, np.uint64)) + 1
+
+    def in_table() -> Any:
+        table = call(np.zeros, room + 2, bool)
+        table[tensor(np.minimum(distance(members), beyond), INT64)] = True
+        return gathered(table, tensor(np.minimum(distance(x), beyond), INT64))
+
+    return either(distance(high) <= room, in_table, lambda: _found_by_search(x, members))
 
 
 @implements(np.isin)
@@ -36,10 +65,7 @@ def _isin(
     if isinstance(count, int) and count <= _MOST_TO_COMPARE:
         found = (x[..., None] == members).any(-1)
     else:
-        table = sort(array(members, dtype))
-        index = searchsorted(table, x)
-        longer = array(np.concatenate([table, call(np.zeros, 1, dtype)]))
-        found = (index < members.size) & (result(current().emit("gather", longer.value, index.value, axis=0)) == x)
+        found = (_found_integers if dtype.kind in "biu" else _found_by_search)(array(x, dtype), array(members, dtype))
     return new_array((~found if invert else found).value)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,13 +12,28 @@ import numpy as np
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
 from tracer.numpy_api import operands
-from tracer.numpy_api.operands import Run, array, as_axes, as_axis, as_dim, as_sequence, deliver, like, tensor
+from tracer.numpy_api.operands import (
+    Run,
+    array,
+    as_axes,
+    as_axis,
+    as_dim,
+    as_order,
+    as_sequence,
+    as_shape,
+    deliver,
+    like,
+    listed_axes,
+    reduced_axes,
+    require_apart,
+    tensor,
+)
 from tracer.numpy_api.ufuncs import result_type, weak_type
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import NoLowering, attribute, implements, method
 from tracer.tracing.storage import View, may_alias
 from tracer.tracing.trace import Unsupported, current
-from tracer.tracing.values import TracedArray, TracedScalar, new_array
+from tracer.tracing.values import TracedArray, TracedScalar, from_dim, new_array
 
 
 def arranged(x: TracedArray, axes: Sequence[int | None]) -> TracedArray:
@@ -27,6 +43,16 @@ def arranged(x: TracedArray, axes: Sequence[int | None]) -> TracedArray:
     old = x.strides_hint
     strides = None if old is None else tuple(0 if axis is None else old[axis] for axis in axes)
     return TracedArray(View(x.view_of.storage, (*kept, layer)), strides, x.writeable)
+
+
+def with_leading_axes(x: TracedArray, rank: int) -> TracedArray:
+    """`x` itself if it has so many axes."""
+    return x if x.ndim >= rank else arranged(x, [*[None] * (rank - x.ndim), *range(x.ndim)])
+
+
+def on_axis(vector: TracedArray, axis: int, rank: int) -> TracedArray:
+    """A view in which the vector lies along one of `rank` axes."""
+    return arranged(vector, [0 if position == axis else None for position in range(rank)])
 
 
 def narrowed(x: TracedArray, axis: int, start: Dim, step: int, count: Dim) -> TracedArray:
@@ -89,9 +115,8 @@ def _resolved(shape: Any, size: Dim) -> Shape:
     return tuple(given)
 
 
-def _is_fortran(x: Any, order: Any) -> bool:
-    if order not in ("C", "F", "A", None):
-        raise ValueError(f"order {order!r} is not permitted here")
+def is_fortran(x: Any, order: Any) -> bool:
+    order = as_order(order, "C", "CFA")
     if order != "A" or layout.is_c_ordered(x.dims, x.strides_hint):
         return bool(order == "F")
     if x.strides_hint is None or dims.symbols(*x.dims):
@@ -101,8 +126,8 @@ def _is_fortran(x: Any, order: Any) -> bool:
 
 def _in_order(x: TracedArray, order: Any) -> TracedArray:
     """The view whose C order is the given order of `x`."""
-    if order != "K":
-        return x.T if _is_fortran(x, order) else x
+    if as_order(order, "C") != "K":
+        return x.T if is_fortran(x, order) else x
     strides = x.strides_hint
     if strides is None or any(stride == 0 and size != 1 for stride, size in zip(strides, x.dims)):
         raise NoLowering("order='K' and an array that is broadcast, or whose layout is not known")
@@ -113,7 +138,7 @@ def _in_order(x: TracedArray, order: Any) -> TracedArray:
 def _reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
     x = array(a)
     shape = _resolved(shape, operands.size_of(x))
-    return _like_input(a, reshaped(x.T, shape[::-1], copy).T if _is_fortran(x, order) else reshaped(x, shape, copy))
+    return _like_input(a, reshaped(x.T, shape[::-1], copy).T if is_fortran(x, order) else reshaped(x, shape, copy))
 
 
 @method("reshape")
@@ -169,19 +194,27 @@ def _matrix_transpose(x: Any, /) -> TracedArray:
     return _swapaxes(x, -1, -2)
 
 
-@implements(np.moveaxis)
 def moveaxis(a: Any, source: Any, destination: Any) -> TracedArray:
     x = array(a)
-    moved = dict(zip(as_axes(destination, x.ndim), as_axes(source, x.ndim), strict=True))
+    moved = dict(zip(listed_axes(destination, x.ndim), listed_axes(source, x.ndim), strict=True))
     rest = iter(axis for axis in range(x.ndim) if axis not in moved.values())
     return arranged(x, [moved[axis] if axis in moved else next(rest) for axis in range(x.ndim)])
+
+
+implements(np.moveaxis)(lambda a, source, destination: _like_input(a, moveaxis(a, source, destination)))
+
+
+@implements(np.rollaxis)
+def _rollaxis(a: Any, axis: Any, start: Any = 0) -> Any:
+    source, before = as_axis(axis, a.ndim), a.ndim if start == a.ndim else as_axis(start, a.ndim)
+    return moveaxis(a, source, before - (source < before))
 
 
 @implements(np.expand_dims)
 def _expand_dims(a: Any, axis: Any) -> TracedArray:
     x = array(a)
     rank, old = x.ndim + len(as_sequence(axis)), iter(range(x.ndim))
-    new = as_axes(axis, rank)
+    new = listed_axes(axis, rank)
     return arranged(x, [None if position in new else next(old) for position in range(rank)])
 
 
@@ -189,8 +222,8 @@ def _expand_dims(a: Any, axis: Any) -> TracedArray:
 @method("squeeze")
 def _squeeze(a: Any, axis: Any = None) -> Any:
     x = array(a)
-    axis = None if not x.ndim and axis in (0, -1) else axis
-    for position in as_axes(axis, x.ndim):
+    axes = reduced_axes(x, axis)
+    for position in axes:
         if axis is not None:
             error = ValueError("cannot select an axis to squeeze out which has size not equal to one")
             sizes.require_equal(x.dims[position], 1, error)
@@ -199,7 +232,7 @@ def _squeeze(a: Any, axis: Any = None) -> Any:
         elif not is_one:
             continue
         x = narrowed(x, position, 0, 1, 1)
-    dropped = [position for position in as_axes(axis, x.ndim) if x.dims[position] == 1]
+    dropped = [position for position in axes if x.dims[position] == 1]
     return _like_input(a, arranged(x, [position for position in range(x.ndim) if position not in dropped]))
 
 
@@ -214,11 +247,42 @@ def _broadcast_to(array: Any, shape: Any, subok: Any = False) -> TracedArray:
     return TracedArray(View(x.view_of.storage, (*kept, replace(last, spread=target))), strides, writeable=False)
 
 
+@implements(np.broadcast_arrays)
+def _broadcast_arrays(*args: Any, subok: Any = False) -> Any:
+    arrays = [array(x) for x in args]
+    shape = operands.broadcast_shapes(*(x.dims for x in arrays))
+    return tuple(x if x.dims == shape else np.broadcast_to(x, tuple(map(from_dim, shape))) for x in arrays)
+
+
+@implements(np.broadcast_shapes)
+def _broadcast_shapes(*args: Any) -> Any:
+    return tuple(map(from_dim, operands.broadcast_shapes(*map(as_shape, args))))
+
+
 @implements(np.flip)
 def _flip(m: Any, axis: Any = None) -> Any:
     x = array(m)
     axes = as_axes(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if position in axes else 1) for position in range(x.ndim))]
+
+
+@implements(np.flipud)
+def _flipud(m: Any) -> Any:
+    return np.flip(array(m), 0)
+
+
+@implements(np.fliplr)
+def _fliplr(m: Any) -> Any:
+    return np.flip(array(m), 1)
+
+
+@implements(np.rot90)
+def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+    x: Any = array(m)
+    first, second = listed_axes(axes, x.ndim)
+    for _ in range(operator.index(k % 4)):
+        x = np.flip(x, second).swapaxes(first, second)
+    return x[...]
 
 
 def _parts(arrays: Any) -> list[Any]:
@@ -257,6 +321,7 @@ def _concatenate(
     axis = 0 if axis is None else as_axis(axis, parts[0].ndim)
     if out is not None and dtype is not None:
         raise TypeError("concatenate() only takes `out` or `dtype` as an argument, but both were provided.")
+    require_apart(out, *parts[1:])
     # Python's numbers, which are allowed where the parts are flattened, take the precision of the arrays.
     items = arrays if isinstance(arrays, list | tuple) else parts
     typed = [item if weak_type(item) else part for item, part in zip(items, parts)]
@@ -308,11 +373,12 @@ def _register_for_rank(rank: int, at_least: Any, stack: Any, axis: int) -> None:
         views = tuple(_with_rank(x, rank) for x in arys)
         return views[0] if len(views) == 1 else views
 
-    @implements(stack)
-    def _(tup: Any, **options: Any) -> Any:
+    def stacked(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
         parts = [_with_rank(x, rank) for x in _parts(tup)]
         first = parts[0].stacked().ndim - 1 if isinstance(parts[0], Run) else parts[0].ndim
-        return _concatenate(parts, min(axis, first - 1), **options)
+        return _concatenate(parts, min(axis, first - 1), dtype=dtype, casting=casting)
+
+    implements(stack)((lambda tup: stacked(tup)) if stack is np.dstack else stacked)
 
 
 _register_for_rank(1, np.atleast_1d, np.hstack, 1)
@@ -336,6 +402,10 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
             cut = size - by
         else:
             cut = -by if sizes.surely(0, by) and sizes.surely(size, -by) else -by % dims.maximum(size, 1)
-        halves = b.slice_axis(value, along, cut, size - cut), b.slice_axis(value, along, 0, cut)
-        value = b.emit("concatenate", *halves, axis=along)
+        if isinstance(by, int):
+            halves = b.slice_axis(value, along, cut, size - cut), b.slice_axis(value, along, 0, cut)
+            value = b.emit("concatenate", *halves, axis=along)
+        else:
+            # Parts that may be empty would not fuse.
+            value = b.slice_axis(b.emit("concatenate", value, value, axis=along), along, cut, size)
     return new_array(value, like(x))

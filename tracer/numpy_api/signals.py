@@ -1,4 +1,4 @@
-"""Phases, windows and geometric sequences."""
+"""Phases, and window functions with what they are made of."""
 
 from __future__ import annotations
 
@@ -11,15 +11,16 @@ import numpy as np
 
 from tracer.ir.graph import FLOAT64
 from tracer.numpy_api.creation import positions
-from tracer.numpy_api.error_function import multiply_add, polynomial
-from tracer.numpy_api.grids import linspace, on_axis
-from tracer.numpy_api.operands import along, array, as_axis, as_dim, as_size, fresh, is_integer, require, tensor
-from tracer.numpy_api.shapes import moveaxis
+from tracer.numpy_api.operands import along, array, as_axis, as_dim, is_integer, like, tensor
+from tracer.numpy_api.slopes import with_gradient_of
 from tracer.numpy_api.special_coefficients import BESSEL_FAR, BESSEL_NEAR
-from tracer.numpy_api.ufuncs import result_type, select
+from tracer.numpy_api.ufuncs import multiply_add, polynomial, result_type, select
 from tracer.tracing import sizes
-from tracer.tracing.dispatch import NoLowering, call, implements
-from tracer.tracing.values import TracedNumber, from_dim
+from tracer.tracing.dispatch import NoLowering, implements
+from tracer.tracing.values import from_dim, new_array
+
+# sin(x) / x in powers of x * x, from the highest. Enough for float64 while abs(x) < 0.5.
+_SINC_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(8, -1, -1)]
 
 
 @implements(np.angle)
@@ -27,16 +28,6 @@ def _angle(z: Any, deg: Any = False) -> Any:
     x = tensor(z)
     radians = np.arctan2(x.imag, x.real) if x.dtype.kind == "c" else np.arctan2(0, x)
     return radians * (180 / math.pi) if deg else radians
-
-
-implements(np.iscomplex)(lambda x: tensor(x).imag != 0)
-
-
-@implements(np.isreal)
-def _isreal(x: Any) -> Any:
-    if isinstance(x, TracedNumber):
-        return x.imag == 0 if x.kind is complex else True
-    return tensor(x).imag == 0
 
 
 @implements(np.unwrap)
@@ -56,6 +47,17 @@ def _unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * ma
     return unwrapped
 
 
+@implements(np.sinc)
+def _sinc(x: Any) -> Any:
+    angle = np.pi * tensor(x)
+    nonzero = select(angle == 0, np.finfo(angle.dtype).eps, angle)
+    value: Any = np.sin(nonzero) / nonzero
+    # Near zero, the two terms of the quotient's derivative cancel.
+    square = angle * angle
+    series = functools.reduce(lambda total, coefficient: total * square + coefficient, _SINC_SERIES)
+    return with_gradient_of(value, select(abs(angle) < 0.5, series, value))
+
+
 @implements(np.i0)
 def _i0(x: Any) -> Any:
     given = array(x)
@@ -67,7 +69,7 @@ def _i0(x: Any) -> Any:
     scaled = growth / select(size > 8, np.sqrt(multiply_add(size, 6, 1)), 1 + size)
     # NumPy's overflows where the exponential does, in the argument's own dtype.
     overflows = np.isinf(tensor(growth, dtype)) & np.isfinite(size)
-    return array(select(overflows, np.inf, multiply_add(scaled, excess, scaled)), dtype)
+    return new_array(tensor(select(overflows, np.inf, multiply_add(scaled, excess, scaled)), dtype).value, like(given))
 
 
 def _window(shape: Callable[[Any, Any], Any], M: Any) -> Any:
@@ -94,25 +96,3 @@ def _kaiser(M: Any, beta: Any) -> Any:
         raise NoLowering("this beta")
     peak = tensor(beta, FLOAT64)
     return _window(lambda n, reach: _i0(peak * np.sqrt(1 - (n / reach) ** 2)) / _i0(peak), M)
-
-
-@implements(np.geomspace)
-def _geomspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, dtype: Any = None, axis: Any = 0) -> Any:
-    working = np.result_type(tensor(start).dtype, tensor(stop).dtype, np.dtype(dtype), 1.0)
-    if dtype is not None and np.dtype(dtype).kind not in "fc":
-        raise NoLowering("integers, which depend on the last bit of a power")
-    first, last, count = tensor(start, working), tensor(stop, working), as_size(num)
-    require((first != 0) & (last != 0), ValueError("Geometric sequence cannot include zero"))
-    sign = np.sign(first)
-    first, last = first / sign, last / sign
-    values: Any = np.power(10.0, linspace(np.log10(first), np.log10(last), from_dim(count), endpoint))
-    index = on_axis(positions(count), 0, values.ndim)
-    values = select(index == from_dim(count - 1), last, values) if endpoint else values
-    return moveaxis(fresh(tensor(select(index == 0, first, values) * sign, dtype), tensor(start)), 0, axis)
-
-
-@implements(np.ediff1d)
-def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
-    x = array(ary).reshape(-1)
-    parts = [array(part).reshape(-1) for part in (to_begin, x[1:] - x[:-1], to_end) if part is not None]
-    return call(np.concatenate, parts, dtype=x.dtype)

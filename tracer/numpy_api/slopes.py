@@ -19,6 +19,8 @@ from tracer.tracing.values import Tensor, result
 
 # The name of the region that hands a cotangent on to a model.
 _TO_MODEL = "to_model"
+# The name of the region that `flat_at_zero` makes.
+_FLAT_AT_ZERO = "flat_at_zero"
 
 
 def with_pullback(
@@ -88,6 +90,17 @@ def signed(size: Tensor, x: Tensor) -> Any:
     return _with_sign(tensor(np.copysign(size, x)), size, lambda: np.signbit(x))
 
 
+def flat_at_zero(root: Any, total: Any, order: Any = 2) -> Any:
+    """`root` is `total ** (1 / order)`, of a sum of powers. At zero it has a corner, and as for `abs`, the slope 0."""
+    root, total = tensor(root), tensor(total, tensor(root).dtype)
+
+    def backward(g: Tensor) -> list[Any]:
+        slope = np.where(total == 0, 0, root / total / order if order != 2 else 0.5 / root)
+        return [result(elementwise("scale", g, tensor(slope, g.dtype)))]
+
+    return with_pullback([root], [total], backward, _FLAT_AT_ZERO)[0]
+
+
 def as_square_of(value: Tensor, root: Tensor) -> Any:
     """The square of a size or a norm is smooth at zero, where the size itself has a corner."""
     source = root.value
@@ -95,6 +108,8 @@ def as_square_of(value: Tensor, root: Tensor) -> Any:
         source = node.inputs[0]
     if (mark := source.made_by("custom_gradient")) and mark.regions[0].name == _TO_MODEL:
         source = mark.inputs[1] if mark.inputs[1].made_by("hypot") else source
+    elif mark and mark.regions[0].name == _FLAT_AT_ZERO:
+        source = mark.inputs[0]
     if value.dtype.kind != "f" or not (node := source.made_by("absolute", "hypot", "sqrt")):
         return value
     terms = node.inputs if node.op == "sqrt" else [emit("multiply", x, x) for x in node.inputs]

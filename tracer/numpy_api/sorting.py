@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracer.ir.graph import BOOL, FLOAT64, INT64, TensorType, Value
-from tracer.numpy_api.operands import array, as_axis, like, require, tensor
+from tracer.numpy_api.operands import array, as_axis, gathered, like, matching, require, tensor
 from tracer.numpy_api.routines import run_routine
 from tracer.numpy_api.ufuncs import select
 from tracer.tracing import sizes
@@ -78,22 +78,19 @@ def _sort_complex(a: Any) -> TracedArray:
 @implements(np.lexsort)
 def lexsort(keys: Any, axis: Any = -1) -> TracedArray:
     # Keys in a sequence keep their own dtypes.
-    is_sequence = isinstance(keys, list | tuple)
-    operands = [array(key) for key in keys] if is_sequence else [array(keys)]
-    count, *shape = (len(operands), *operands[0].dims) if is_sequence and operands else array(keys).dims or (0,)
+    is_listed = isinstance(keys, list | tuple)
+    operands = [array(key) for key in keys] if is_listed else [array(keys)]
+    count, *shape = (len(operands), *operands[0].dims) if is_listed and operands else array(keys).dims or (0,)
     if not shape or not sizes.surely(count, 1):
         raise NoLowering("these keys")
     position = as_axis(axis, len(shape))
-    if not is_sequence and not (isinstance(count, int) and count <= _MOST_KEYS_TO_UNROLL):
+    if not is_listed and not (isinstance(count, int) and count <= _MOST_KEYS_TO_UNROLL):
         function = functools.partial(np.lexsort, axis=position)
         return new_array(run_routine("lexsort of so many keys", function, operands, (INT64, tuple(shape)))[0])
-    first, *others = operands if is_sequence else operands[0]
+    first, *others = operands if is_listed else operands[0]
     order, error = argsort(first, position, stable=True), ValueError("all keys need to be the same shape")
     for key in others:
-        if key.ndim != first.ndim:
-            raise error
-        for have, want in zip(key.dims, first.dims):
-            sizes.require_equal(have, want, error)
+        matching(key.value, first.dims, error)
         ranks = argsort(call(np.take_along_axis, key, order, position), position, stable=True)
         order = call(np.take_along_axis, order, ranks, position)
     return order
@@ -114,7 +111,7 @@ def _bisected(table: Value, keys: Value, is_passed: Callable[[Any, Any], Any]) -
     def narrowed(low: Value, width: Any) -> Value:
         """The answer lies from `low` to `low + width`, and afterwards within `width // 2` of the result."""
         last = result(low) + ((width + 1) // 2 - 1)
-        entry = result(b.emit("gather", table, last.value, axis=0))
+        entry = gathered(result(table), last)
         return select(is_passed(entry, result(keys)), last + 1, result(low)).value
 
     low, (length,) = b.broadcast_to(b.constant(0, INT64), keys.shape), table.shape

@@ -11,16 +11,7 @@ import numpy as np
 from tracer.ir import dims
 from tracer.ir.graph import BOOL, FLOAT64
 from tracer.numpy_api.complex_functions import joined, parts
-from tracer.numpy_api.operands import (
-    array,
-    as_axes,
-    as_dtype,
-    deliver,
-    matching,
-    require,
-    spread,
-    tensor,
-)
+from tracer.numpy_api.operands import array, as_axes, as_dtype, deliver, matching, require, spread_from, tensor
 from tracer.numpy_api.shapes import arranged
 from tracer.numpy_api.ufuncs import select
 from tracer.tracing import sizes
@@ -36,7 +27,7 @@ def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 @implements(np.ptp)
 def _ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
     x = tensor(a)
-    return deliver(x.max(axis, keepdims=keepdims) - x.min(axis, keepdims=keepdims), out)
+    return np.subtract(x.max(axis, out, keepdims), x.min(axis, None, keepdims), out=out)
 
 
 @implements(np.average)
@@ -51,8 +42,6 @@ def _average(a: Any, axis: Any = None, weights: Any = None, returned: Any = Fals
         w, error = array(weights), ValueError("Shape of weights must be consistent with shape of a along the axis.")
         is_full = w.ndim == x.ndim and (axis is None or x.ndim < 2 or all(map(sizes.equal, w.dims, x.dims)))
         spanned = tuple(range(x.ndim)) if is_full else axes
-        if w.ndim != len(spanned):
-            raise error
         w = new_array(matching(w.value, tuple(x.dims[position] for position in spanned), error))
         w = arranged(w, [spanned.index(position) if position in spanned else None for position in range(x.ndim)])
         dtype = np.result_type(x.dtype, w.dtype, *([] if x.dtype.kind in "fc" else [FLOAT64]))
@@ -68,8 +57,6 @@ def _sample_weights(given: Any, count: dims.Dim, name: str) -> Any:
     w, error = array(given, FLOAT64), RuntimeError(f"{name} must be a vector with an element for each sample")
     if name == "fweights":
         require(w == np.rint(w), TypeError("fweights must be integer"))
-    if w.ndim != 1:
-        raise error
     w = new_array(matching(w.value, (count,), error))
     require(~(w < 0), ValueError(f"{name} cannot be negative"))
     return w
@@ -197,8 +184,11 @@ def _nan_spread(
 ) -> Any:
     x = tensor(a)
     counted = _numbers_in(x, dtype, out, where)
-    if mean is not None and x.dtype.kind in "fc":
-        mean = new_array(spread(tensor(mean).value, x.dims))
+    if x.dtype.kind in "fc":
+        # Unlike `var`, it keeps the deviations in the shape and the dtype of the data.
+        deviations = x - (x.mean(axis, dtype, keepdims=True, where=counted) if mean is None else mean)
+        spread_from(deviations.dims, x.dims)
+        x, mean = tensor(deviations, x.dtype), 0
     into = None if out is None else out.copy()
     variance = x.var(axis, dtype, into, ddof, keepdims, where=counted, mean=mean, correction=correction)
     if x.dtype.kind in "fc":

@@ -1,15 +1,16 @@
-"""Strides, and views made from them, for arrays that fill their memory."""
+"""Strides, and the overlapping views made from them, which are copies here."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from tracer.ir import dims
 from tracer.numpy_api.creation import positions
-from tracer.numpy_api.grids import on_axis
-from tracer.numpy_api.operands import array, as_dim, as_shape, size_of, tensor
+from tracer.numpy_api.operands import array, as_axis, as_dim, as_sequence, as_shape, gathered, size_of, tensor
+from tracer.numpy_api.shapes import on_axis
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import attribute, implements
 from tracer.tracing.storage import may_alias
@@ -52,9 +53,27 @@ def _as_strided(x: Any, shape: Any = None, strides: Any = None, subok: Any = Fal
         offsets = offsets + on_axis(positions(length), axis, len(lengths)) * from_dim(step // base.dtype.itemsize)
         reach += (length - 1) * (step // base.dtype.itemsize)
     sizes.require_at_least(size_of(base) - 1, reach, outside)
-    elements = current().emit("gather", base.transpose(order).reshape(-1).value, offsets.value, axis=0)
+    elements = gathered(base.transpose(order).reshape(-1), offsets).value
     view = TracedArray(new_array(elements).view_of, None, base.writeable and bool(writeable))
     # Its elements may overlap one another, which a copy cannot follow.
     view.view_of.storage.escaped = "as_strided made it"
     may_alias(view.view_of, base.view_of, "as_strided made a view of it")
     return view
+
+
+@implements(sliding_window_view)
+def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> TracedArray:
+    source, windows = array(x), as_shape(window_shape)
+    axes = range(source.ndim) if axis is None else [as_axis(item, source.ndim) for item in as_sequence(axis)]
+    b, value = current(), source.value
+    for position, window in zip(axes, windows, strict=True):
+        error = ValueError("window shape cannot be larger than input array shape")
+        sizes.require_at_least(value.shape[position], window, error)
+        count = sizes.maximum(value.shape[position] - window + 1, 0)
+        value = b.emit("gather", value, (positions(count)[:, None] + positions(window)).value, axis=position)
+        value = b.transpose(value, [*(a for a in range(value.ndim) if a != position + 1), position + 1])
+    old = source.strides_hint
+    strides: layout.Strides = None if old is None else (*old, *(old[position] for position in axes))
+    view = new_array(value).view_of
+    may_alias(view, source.view_of, "sliding windows are a copy")
+    return TracedArray(view, strides, writeable=False)

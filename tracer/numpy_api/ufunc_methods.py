@@ -9,10 +9,11 @@ import numpy as np
 
 from tracer.ir.dims import Dim
 from tracer.ir.graph import BOOL, INT64, DType, Value
-from tracer.numpy_api import folds
+from tracer.numpy_api import folds, operands
 from tracer.numpy_api.creation import positions
 from tracer.numpy_api.indexing import scatter
 from tracer.numpy_api.operands import (
+    NOT_GIVEN,
     array,
     as_axis,
     as_dtype,
@@ -20,12 +21,14 @@ from tracer.numpy_api.operands import (
     deliver,
     fresh,
     like,
+    only,
+    reduced_axes,
     require,
     size_of,
     spread,
     tensor,
 )
-from tracer.numpy_api.reductions import NOT_GIVEN, reduce, reduce_in_order, reduced_axes, require_elements
+from tracer.numpy_api.reductions import as_start, deliver_total, reduce, reduce_in_order, require_elements
 from tracer.numpy_api.shapes import arranged, moveaxis
 from tracer.numpy_api.ufuncs import select
 from tracer.tracing import sizes
@@ -46,10 +49,6 @@ def _loop_dtype(method: Any, x: Tensor, dtype: Any, out: Any, *more: Any) -> DTy
     return as_dtype(method(np.ones(1, given), *more, dtype=dtype).dtype)
 
 
-def _only(out: Any) -> Any:
-    return out[0] if isinstance(out, tuple) else out
-
-
 def _reduce(
     ufunc: np.ufunc,
     array: Any,
@@ -60,8 +59,10 @@ def _reduce(
     initial: Any = NOT_GIVEN,
     where: Any = True,
 ) -> Any:
+    if out is Ellipsis:
+        return operands.array(_reduce(ufunc, array, axis, dtype, None, keepdims, initial, where))
     x = tensor(array)
-    x, axes = tensor(x, _loop_dtype(ufunc.reduce, x, dtype, _only(out))), reduced_axes(x, axis)
+    x, axes = tensor(x, _loop_dtype(ufunc.reduce, x, dtype, only(out))), reduced_axes(x, axis)
     if len(axes) > 1:
         ufunc.reduce(np.ones((1, 1), x.dtype), None)  # Refused where the order matters.
     if initial is None or (initial is NOT_GIVEN and ufunc.identity is None):
@@ -75,7 +76,7 @@ def _reduce(
         if initial is NOT_GIVEN and ufunc.identity is not None:
             start = np.array(ufunc.identity).astype(x.dtype)
         total = reduce_in_order(ufunc, x, axes, keepdims, start, where)
-    return deliver(total, out, "unsafe")
+    return deliver_total(ufunc, total, out)
 
 
 def _extreme_number(ufunc: np.ufunc, x: Tensor, axes: tuple[int, ...], keepdims: Any, start: Any, where: Any) -> Any:
@@ -85,16 +86,16 @@ def _extreme_number(ufunc: np.ufunc, x: Tensor, axes: tuple[int, ...], keepdims:
     numbers = select(x == x, x, -np.inf if op == "max" else np.inf)
     has_number = reduce("max", x == x, axes, keepdims, None, where)
     extreme = select(has_number, reduce(op, numbers, axes, keepdims, None, where), np.nan)
-    return extreme if start is None else ufunc(tensor(start, x.dtype), extreme)
+    return extreme if start is None else ufunc(as_start(start, x), extreme)
 
 
 def _accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
     x = tensor(array)
     if not x.ndim:
         raise TypeError("cannot accumulate on a scalar")
-    position, kind = _one_axis(axis, x), _loop_dtype(ufunc.accumulate, x, dtype, _only(out))
+    position, kind = _one_axis(axis, x), _loop_dtype(ufunc.accumulate, x, dtype, only(out))
     if ufunc in (np.add, np.multiply):
-        return (x.cumsum if ufunc is np.add else x.cumprod)(position, kind, _only(out))
+        return (x.cumsum if ufunc is np.add else x.cumprod)(position, kind, only(out))
     return deliver(new_array(folds.accumulated(ufunc, tensor(x, kind), position), like(x)), out, "unsafe")
 
 
@@ -111,7 +112,7 @@ def _reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: A
         raise ValueError("the indices must be a vector")
     if not x.ndim:
         raise TypeError("cannot reduceat on a scalar")
-    position, kind = _one_axis(axis, x), _loop_dtype(ufunc.reduceat, x, dtype, _only(out), [0])
+    position, kind = _one_axis(axis, x), _loop_dtype(ufunc.reduceat, x, dtype, only(out), [0])
     b, rows, length = current(), moveaxis(tensor(x, kind), position, 0).value, x.dims[position]
     require((starts >= 0) & (starts < from_dim(length)), IndexError(f"an index is out of bounds in {ufunc.__name__}"))
     ends = tensor(np.append(starts[1:], from_dim(length))).value
@@ -154,11 +155,11 @@ def _at_one_by_one(ufunc: np.ufunc, a: TracedArray, key: Any, others: list[Tenso
     b, size = current(), size_of(a)
     picked = tensor(new_array(b.reshape(positions(size).value, a.dims))[key], INT64)
     count = size_of(picked)
-    places, *operands = (b.reshape(spread(x.value, picked.dims), (count,)) for x in (picked, *others))
+    places, *terms = (b.reshape(spread(x.value, picked.dims), (count,)) for x in (picked, *others))
 
     def step(index: Dim, flat: Value) -> list[Value]:
         place = sizes.bind(folds.row(places, index), 0, size - 1)
-        new = ufunc(result(folds.row(flat, place)), *(result(folds.row(x, index)) for x in operands))
+        new = ufunc(result(folds.row(flat, place)), *(result(folds.row(x, index)) for x in terms))
         return [folds.with_row(flat, place, tensor(new, a.dtype).value)]
 
     a.assign(b.reshape(folds.repeated(count, step, b.reshape(a.value, (size,)))[0], a.dims))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,18 @@ from tracer.ir.graph import BOOL, FLOAT64, INT64, DType
 from tracer.ir.primitives.elementwise import UFUNC_KINDS
 from tracer.numpy_api.operands import (
     BEFORE_2_5,
+    NOT_GIVEN,
+    array,
     as_dtype,
     as_mask,
+    as_order,
     broadcast_shapes,
+    c_or_fortran,
     deliver,
     elementwise,
     like,
     require,
+    require_own_dtype,
     spread,
     tensor,
 )
@@ -36,6 +41,9 @@ _Rule = Callable[..., Any]
 RULES: dict[np.ufunc, _Rule] = {}
 COMPLEX_RULES: dict[np.ufunc, _Rule] = {}
 _ON_BOOLS = {"add": "bitwise_or", "maximum": "bitwise_or", "multiply": "bitwise_and", "minimum": "bitwise_and"}
+# These differ between versions of NumPy.
+_BOOLS_SQUARE_TO_INT8 = (np.ones(1, bool) ** 2).dtype == np.int8
+_ROUNDING_COPIES_INTEGERS = np.round(_integers := np.ones(1, int)) is not _integers
 
 
 def weak_type(x: Any) -> type | None:
@@ -74,8 +82,13 @@ def apply_ufunc(
     order: Any = "K",
     subok: Any = True,
 ) -> Any:
-    if order not in ("K", "C", "F"):
-        raise NoLowering(f"order={order!r}")
+    if (order := as_order(order, "K")) == "A":
+        raise NoLowering("order='A'")
+    if out is Ellipsis:
+        values = apply_ufunc(ufunc, *args, where=where, dtype=dtype, casting=casting, order=order)
+        return tuple(map(array, values)) if ufunc.nout > 1 else array(values)
+    if args[ufunc.nin :] and out is not None:
+        raise TypeError("cannot specify 'out' as both a positional and keyword argument")
     outs = args[ufunc.nin :] or (out if isinstance(out, tuple) else (out,) * ufunc.nout)
     if len(args) < ufunc.nin or len(outs) != ufunc.nout:
         raise TypeError(f"{ufunc.__name__}() takes {ufunc.nin} inputs and {ufunc.nout} outputs")
@@ -193,6 +206,18 @@ def patched(condition: Any, special: Any, usual: Tensor) -> Any:
     return with_gradient_of(select(condition, special, usual), usual)
 
 
+def multiply_add(a: Tensor, b: Any, c: Any) -> Any:
+    return result(elementwise("multiply_add", a, tensor(b, a.dtype), tensor(c, a.dtype)))
+
+
+def polynomial(x: Tensor, coefficients: Sequence[float]) -> Any:
+    """With the lowest power first."""
+    total: Any = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = multiply_add(x, total, coefficient)
+    return total
+
+
 def logistic(x: Tensor) -> Any:
     small = np.exp(-folded(x))
     return select(x < 0, small, 1) / (1 + small)
@@ -237,8 +262,8 @@ def _power(base: Tensor, exponent: Tensor) -> Any:
 @method("__pow__")
 def _power_operator(base: Any, exponent: Any) -> Any:
     if isinstance(base, TracedArray):
-        # Booleans square to int8, and have other powers in int64, so the value decides the dtype.
-        decides = type(exponent) is int or (base.dtype == BOOL and weak_type(exponent) is int)
+        # Where booleans square to int8, their other powers are int64, so the value decides the dtype.
+        decides = _BOOLS_SQUARE_TO_INT8 and weak_type(exponent) is int if base.dtype == BOOL else type(exponent) is int
         if decides and exponent == 2:
             return np.square(base)
         if type(exponent) is float and exponent == 0.5 and base.dtype.kind in "fc":
@@ -272,11 +297,21 @@ def _where(condition: Any, *sides: Any) -> Any:
 
 
 @implements(np.clip)
+def _clip(
+    a: Any, a_min: Any = NOT_GIVEN, a_max: Any = NOT_GIVEN, out: Any = None, *, min: Any = None, max: Any = None
+) -> Any:
+    if a_min is a_max is NOT_GIVEN:
+        return _clip_method(a, min, max, out)
+    if a_min is NOT_GIVEN or a_max is NOT_GIVEN:
+        raise TypeError("clip() takes both of `a_min` and `a_max`, or neither")
+    if min is not None or max is not None:
+        raise ValueError("Passing `min` or `max` keyword argument when `a_min` and `a_max` are provided is forbidden.")
+    return _clip_method(a, a_min, a_max, out)
+
+
 @method("clip")
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    if (a_min is not None or a_max is not None) and (min is not None or max is not None):
-        raise NoLowering("limits given both ways")
-    x, low, high = tensor(a), a_min if min is None else min, a_max if max is None else max
+def _clip_method(a: Any, /, min: Any = None, max: Any = None, out: Any = None) -> Any:
+    x, low, high = tensor(a), min, max
     if x.dtype.kind in "iu":
         # A Python int beyond the dtype's range is no limit at all.
         limits = np.iinfo(x.dtype)
@@ -305,15 +340,17 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min:
 @implements(np.round, np.around)
 @method("round")
 def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
-    x, decimals = tensor(a), int(decimals)
+    x, decimals = tensor(a), operator.index(decimals)
     if x.dtype.kind in "iu" and decimals >= 0:
-        return deliver(+x, out)
+        return deliver(+x if _ROUNDING_COPIES_INTEGERS or not x.ndim else x, out)
     if decimals == 0:
         return deliver(np.rint(x), out)
+    require_own_dtype(out, x.dtype)
     if x.dtype.kind == "c":
-        rounded = (_round(part, decimals) for part in (x.real, x.imag))
-        return deliver(result(elementwise("complex", *rounded), like(x)), out)
+        parts = (_round(part, decimals) for part in (x.real, x.imag))
+        return deliver(result(elementwise("complex", *parts), like(x)), out)
     if x.dtype == BOOL or abs(decimals) > 22:
         raise NoLowering("this rounding")
     scale = 10.0 ** abs(decimals)
-    return deliver(tensor(np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale, x.dtype), out)
+    rounded = tensor(np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale, x.dtype)
+    return deliver(result(rounded.value, c_or_fortran(x)), out)

@@ -41,6 +41,11 @@ class StandIn:
         raise Unsupported("Python needs a value that is known only at run time")
 
 
+def on_known(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A special method that applies `function` to the real object."""
+    return lambda self, *args: function(self.known(), *args)
+
+
 class Undecided(StandIn):
     """One of several values, of which only the run can tell."""
 

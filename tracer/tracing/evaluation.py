@@ -12,6 +12,7 @@ from tracer.ir.dims import Symbol
 from tracer.ir.graph import Array, Node, Value
 from tracer.ir.interpreter import Interpreter
 from tracer.ir.passes.analysis import free_variables
+from tracer.ir.primitives import LOOPS
 
 Sample = Array | Value | Callable[[], Array]
 
@@ -71,7 +72,7 @@ class Sampler(Evaluator):
     def step(self, node: Node) -> None:
         if node.op == "callback":
             self.arrays.update((output, self.given(output)) for output in node.outputs)
-        elif node.op in ("for", "while"):
+        elif node.op in LOOPS:
             self.arrays.update(zip(reversed(node.outputs), (self.arrays[value] for value in reversed(node.inputs))))
         elif node.op == "read_stack":
             shape = [dims.evaluate(size, self.sizes) for size in node.output.shape]

@@ -25,7 +25,7 @@ from tracer.tracing.guards import Guards
 if TYPE_CHECKING:
     from tracer.tracing.storage import Alias, Storage
 
-MOST_NODES = 50_000
+MOST_NODES, _DEEPEST = 50_000, 64
 # The key that marks the globals of traced code. Its value tells whether that code is the user's.
 TRACED_CODE = "__traced__"
 # The modules of ours that are traced as if they were the user's.
@@ -148,14 +148,21 @@ class Trace(Builder):
         self.size_code: dict[Symbol, str] = {}
         self.examples: dict[Symbol, int] = {}
         self.final_checks: list[Callable[[], None]] = []
+        # By the id of a container that must not change: it, and why not.
+        self.frozen: dict[int, tuple[Any, str]] = {}
         self.refusal: Unsupported | None = None
+        # Whether a loop over a list reads its length anew in each step.
+        self.follows_lists = False
+        # Until it has, no list needs searching for one.
+        self.has_made_runs = False
         # For the inputs of the graph and of loops: their values in this call, or in a loop's first step.
         self.samples: dict[Value, Sample] = {}
         self._varying: set[Value] = set()
         self._definers: dict[Symbol, Node] = {}
         self._constants, self._sampled = Evaluator(self._definers), Sampler(self._definers, self.samples)
         self._symbol_names: set[str] = set()
-        self._count = 0
+        # Of the nodes traced, whether or not they were kept.
+        self.count = 0
 
     @contextmanager
     def activated(self) -> Iterator[None]:
@@ -170,6 +177,8 @@ class Trace(Builder):
         return len(self.regions) > 1
 
     def new_region(self, is_loop: bool = False) -> Region:
+        if len(self.regions) > _DEEPEST:
+            raise Unsupported(f"branches and loops on computed values nest, or recurse, more than {_DEEPEST} deep")
         return Region(next(self.serials), is_loop)
 
     @contextmanager
@@ -211,10 +220,13 @@ class Trace(Builder):
     def input(self, type: Any, name: str | None = None) -> Value:
         return self.vary(super().input(type, name))
 
-    def add(self, node: Node) -> Node:
-        self._count += 1
-        if self._count > MOST_NODES:
+    def require_room(self, more: float) -> None:
+        if self.count + more > MOST_NODES:
             raise TooLarge(f"it unrolls into more than {MOST_NODES:,} operations")
+
+    def add(self, node: Node) -> Node:
+        self.require_room(1)
+        self.count += 1
         node.source = node.source or user_line()
         super().add(node)
         values, symbols = free_variables([node])
@@ -238,6 +250,9 @@ class Trace(Builder):
             message = "Casting complex values to real discards the imaginary part"
             warnings.warn_explicit(message, np.exceptions.ComplexWarning, line.file, line.line)
         return super().astype(x, dtype)
+
+    def is_loop_index(self, symbol: Symbol) -> bool:
+        return symbol not in self._definers and symbol not in self.size_code
 
     def is_constant(self, value: Value) -> bool:
         return value not in self._varying

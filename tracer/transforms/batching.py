@@ -14,7 +14,7 @@ from tracer.transforms.compiling import compiled
 
 def _axis_of_each_leaf(axes: Any, tree: Any, name: str) -> list[Any]:
     """One axis, or None, stands for all the leaves below its place."""
-    if axes is None or isinstance(axes, int):
+    if axes is None or isinstance(axes, (int, np.integer)):
         return [axes] * len(trees.leaves(tree))
     if dataclasses.is_dataclass(axes) and dataclasses.is_dataclass(tree):
         return _axis_of_each_leaf(trees.fields(axes), trees.fields(tree), name)

@@ -26,11 +26,11 @@ class Recorded:
     def asnumpy(self) -> Any:
         raise NotImplementedError
 
-    def frozen_(self) -> Recorded:
+    def _frozen(self) -> Recorded:
         raise NotImplementedError
 
     @staticmethod
-    def with_gradient_(results: list[Any], arguments: list[Any], backward: Callable[[list[Any]], list[Any]]) -> Any:
+    def _with_gradient(results: list[Any], arguments: list[Any], backward: Callable[[list[Any]], list[Any]]) -> Any:
         raise NotImplementedError
 
 
@@ -97,21 +97,26 @@ def _paired(seed: Any, value: Value) -> Value:
 
 @implements(pull_back, always=True)
 def _pull_back(watched: Watch, results: list[Any], seeds: list[Any]) -> list[Any]:
-    trace, graph, values = current(), watched.graph, [tensor(y).value for y in results]
+    values = [tensor(y).value for y in results]
     if not watched.sources:
         return []
-    assert graph and watched.sources[0].node
+    assert watched.graph
     pairs = [(y, _paired(seed, y)) for y, seed in zip(values, seeds) if y.dtype.kind in "fc"]
-    nodes = graph.nodes[graph.nodes.index(watched.sources[0].node) :]
+    return [*map(result, cotangents(watched.graph, pairs, watched.sources))]
+
+
+def cotangents(graph: Graph, seeds: Sequence[tuple[Value, Value]], sources: Sequence[Value]) -> list[Value]:
+    """Traces the way back over `graph`, as far as the node that made the first source."""
+    trace, first = current(), sources[0].node
+    assert first
     try:
-        found = backpropagate(trace, graph, nodes, pairs, watched.sources, trace.symbol)
+        return backpropagate(trace, graph, graph.nodes[graph.nodes.index(first) :], seeds, sources, trace.symbol)
     except NoGradient as problem:
         raise Unsupported(str(problem), problem.source) from None
-    return [*map(result, found)]
 
 
 def frozen(results: list[Any]) -> list[Any]:
-    return [y.frozen_() if isinstance(y, Recorded) else y for y in results]
+    return [y._frozen() if isinstance(y, Recorded) else y for y in results]
 
 
 @implements(frozen, always=True)
@@ -128,19 +133,14 @@ def without_gradient(x: Any) -> Any:
 
 @implements(without_gradient)
 def _without_gradient(x: Any) -> Any:
-    is_traced = isinstance(x, TracedArray | TracedScalar | TracedNumber) and tensor(x).dtype.kind in "fc"
-    return (
-        _like(x, current().emit("stop_gradient", x.value))
-        if is_traced
-        else x.copy()
-        if isinstance(x, TracedArray)
-        else x
-    )
+    if isinstance(x, TracedArray | TracedScalar | TracedNumber) and tensor(x).dtype.kind in "fc":
+        return _like(x, current().emit("stop_gradient", x.value))
+    return x.copy() if isinstance(x, TracedArray) else x
 
 
 def with_gradient(results: list[Any], arguments: list[Any], backward: Callable[[list[Any]], list[Any]]) -> list[Any]:
     recorded = next((x for x in (*arguments, *results) if isinstance(x, Recorded)), None)
-    return results if recorded is None else list(recorded.with_gradient_(results, arguments, backward))
+    return results if recorded is None else list(recorded._with_gradient(results, arguments, backward))
 
 
 @implements(with_gradient, always=True)
@@ -153,7 +153,8 @@ def _with_gradient(results: list[Any], arguments: list[Any], backward: Callable[
         trace.samples.update(zip(seeds, ys))
         found = backward([*map(result, seeds)])
         region.graph.outputs = [
-            _paired(tensor(0, x.dtype) * result(x) if found[n] is None else found[n], x) for n, x in xs.items()
+            trace.broadcast_to(trace.constant(0, x.dtype), x.shape) if found[n] is None else _paired(found[n], x)
+            for n, x in xs.items()
         ]
     node = trace.node("custom_gradient", *ys, *xs.values(), regions=[region.graph], results=len(ys))
     return [*map(_like, results, node.outputs)]

@@ -6,6 +6,10 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from tracer.transforms import instances
+
 
 def mapped(tree: Any, function: Callable[[Any], Any]) -> Any:
     if isinstance(tree, dict):
@@ -14,12 +18,22 @@ def mapped(tree: Any, function: Callable[[Any], Any]) -> Any:
         items = [mapped(item, function) for item in tree]
         return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
     if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
-        return dataclasses.replace(tree, **mapped(fields(tree), function))
+        return instances.made_like(tree, {**mapped(fields(tree), function), **_constants(tree)})
     return None if tree is None else function(tree)
 
 
 def fields(instance: Any) -> dict[str, Any]:
-    return {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance) if field.init}
+    names = [field.name for field in dataclasses.fields(instance)]
+    return {name: getattr(instance, name) for name in names if hasattr(instance, name)}
+
+
+def _constants(instance: Any) -> dict[str, Any]:
+    """The attributes that are no fields. An array among them may derive from a field, and would not follow it."""
+    found = {name: getattr(instance, name) for name in instances.other_attributes(instance)}
+    for name, item in found.items():
+        if any([isinstance(leaf, (np.ndarray, np.generic)) for leaf in leaves(item)]):
+            raise TypeError(f"the attribute {name!r} of a dataclass holds an array; make it a field or a property")
+    return found
 
 
 def leaves(tree: Any) -> list[Any]:

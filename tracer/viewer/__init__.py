@@ -3,6 +3,6 @@
 `from_ir` and `from_onnx` make one neutral `description`, `changes` finds what differs, and the rest only present that.
 """
 
-from tracer.viewer.comparison import Comparison, compare_compiled, compare_files
+from tracer.viewer.comparison import Comparison, compare_files
 
-__all__ = ["Comparison", "compare_compiled", "compare_files"]
+__all__ = ["Comparison", "compare_files"]

@@ -104,6 +104,7 @@ def _onnx_steps(description: Description, graph: Graph, passes: Sequence[NamedPa
 def compare_files(a: str | os.PathLike[str], b: str | os.PathLike[str] | None = None) -> Comparison:
     """Two ONNX files, or one against its optimized self, pass by pass."""
     from tracer.backends.models import read_model
+    from tracer.backends.models.pipeline import unless_invalid
     from tracer.viewer import from_onnx
     from tracer.viewer.model_passes import WatchedPipeline
 
@@ -112,8 +113,9 @@ def compare_files(a: str | os.PathLike[str], b: str | os.PathLike[str] | None = 
         second, is_same_name = read_model(b), Path(a).name == Path(b).name
         labels = (os.fspath(a), os.fspath(b)) if is_same_name else (Path(a).name, Path(b).name)
         return Comparison(first, second, [], from_onnx.describe_pair([first, second], labels))
-    run = WatchedPipeline(first.clone(), get_options())
-    run.run_defaults()
+    with unless_invalid(first):
+        run = WatchedPipeline(first.clone(), get_options())
+        run.run_defaults()
     return Comparison(
         first, run.editor.model, run.steps, from_onnx.describe_passes(Path(a).name, run.sketches, run.steps)
     )

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tracer.ir.graph import Array, Graph, Node, TensorType, Value
+from tracer.ir.graph import Graph, Node, TensorType, Value
 from tracer.ir.passes import Step
+from tracer.ir.passes.common_subexpressions import constant_key
 from tracer.viewer.description import (
     Cause,
     Description,
@@ -28,8 +29,6 @@ from tracer.viewer.description import (
 )
 from tracer.viewer.grouping import arranged, inherited
 from tracer.viewer.sentences import rule_sentence
-
-_LARGEST_COMPARED_CONSTANT = 1 << 16
 
 
 def describe(traced: Graph, steps: Sequence[Step], parameters: Collection[str]) -> Description:
@@ -56,10 +55,6 @@ def _attribute(attr: Any) -> str:
     if isinstance(attr, tuple):
         return f"[{', '.join(map(_attribute, attr))}]"
     return preview(attr) or "..." if isinstance(attr, np.ndarray) else str(attr)
-
-
-def _bits(array: Array) -> Hashable:
-    return hash(array.tobytes()) if array.nbytes <= _LARGEST_COMPARED_CONSTANT else id(array)
 
 
 def _frame(node: Node) -> Group:
@@ -135,8 +130,8 @@ def sketch(graph: Graph, parameters: Collection[str]) -> Sketch:
 def _item(node: Node, regions: Path, groups: Path) -> Item:
     item = Item(str(node.id), "operation", node.op, regions=regions, groups=groups, source=node.source)
     if node.op == "constant":
-        array = node.attrs["value"]
-        return item._replace(role="constant", name=node.output.name or "", detail=preview(array), content=_bits(array))
+        name, array = node.output.name or "", node.attrs["value"]
+        return item._replace(role="constant", name=name, detail=preview(array), content=hash(constant_key(array)))
     if node.op == "size":
         return item._replace(role="constant", detail=clipped(str(node.attrs["dim"])))
     detail = ", ".join(f"{name}={_attribute(attr)}" for name, attr in node.attrs.items())

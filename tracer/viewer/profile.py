@@ -24,19 +24,19 @@ _MOST_STEPS, _MOST_LINES, _WIDEST_CODE = 20, 12, 48
 class Line:
     """A statement inside a kernel, or all of another node."""
 
-    source: Source | None
+    _source: Source | None
     what: str
     seconds: float
-    calls_python: bool
-    nodes: Sequence[Node]
+    _calls_python: bool
+    _nodes: Sequence[Node]
 
     @property
     def place(self) -> str:
-        return f"{os.path.basename(self.source.file)}:{self.source.line}" if self.source else ""
+        return f"{os.path.basename(self._source.file)}:{self._source.line}" if self._source else ""
 
     @property
     def code(self) -> str:
-        text = linecache.getline(self.source.file, self.source.line).strip() if self.source else ""
+        text = linecache.getline(self._source.file, self._source.line).strip() if self._source else ""
         return text if len(text) <= _WIDEST_CODE else text[: _WIDEST_CODE - 3] + "..."
 
 
@@ -84,7 +84,7 @@ class Profile:
     def phases(self) -> dict[str, float]:
         """The parts of a call, which add up to `seconds`."""
         lines = [line for step in self.steps for line in step.lines]
-        in_python = sum(line.seconds for line in lines if line.calls_python)
+        in_python = sum(line.seconds for line in lines if line._calls_python)
         copying = sum(line.seconds for line in lines if line.what == "a copy")
         in_nodes = sum(step.seconds for step in self.steps)
         # Standard operators run in segments, between which Python is called.
@@ -140,7 +140,7 @@ class Profile:
         seconds = Counter[int]()
         for line in (line for step in self.steps for line in step.lines):
             # What is fused has one time, which goes to the node that gives its result, as in the table.
-            seconds.update({node.id: line.seconds for node in line.nodes[:1]})
+            seconds.update({node.id: line.seconds for node in line._nodes[:1]})
         return compare_compiled(self._compiled, seconds=seconds)
 
     def save(self, path: str | os.PathLike[str]) -> None:

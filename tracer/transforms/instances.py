@@ -1,0 +1,45 @@
+"""Takes a dataclass apart and makes another without its constructor, which might change the fields once more."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+from tracer.capture.objects import MadeObject, OutsideObject
+from tracer.capture.proxies import python_type
+from tracer.tracing.dispatch import implements
+from tracer.tracing.trace import current
+
+
+def _beside_fields(kind: Any, names: Iterable[str]) -> list[str]:
+    """What a property has cached is left out, to be computed again from the new fields."""
+    fields = {field.name for field in dataclasses.fields(kind)}
+    others = (name for name in dict.fromkeys(names) if name not in fields)
+    return [name for name in others if not isinstance(getattr(kind, name, None), functools.cached_property)]
+
+
+def other_attributes(instance: Any) -> list[str]:
+    return _beside_fields(type(instance), getattr(instance, "__dict__", ()))
+
+
+@implements(other_attributes, always=True)
+def _other_attributes(instance: Any) -> list[str]:
+    own = []
+    if isinstance(instance, OutsideObject) and hasattr(instance.real_, "__dict__"):
+        guards, path, own = current().guards, instance.path_, list(vars(instance.real_))
+        guards.require(f"list({path.code}.__dict__) == {guards.constant(own)}", f"{path.label} has the same attributes")
+    return _beside_fields(python_type(instance), [*own, *instance.fields_])
+
+
+def made_like(instance: Any, attributes: dict[str, Any]) -> Any:
+    made = object.__new__(type(instance))
+    for name, value in attributes.items():
+        object.__setattr__(made, name, value)
+    return made
+
+
+@implements(made_like, always=True)
+def _made_like(instance: Any, attributes: dict[str, Any]) -> Any:
+    return MadeObject(python_type(instance), dict(attributes))
