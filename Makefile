@@ -4,7 +4,7 @@ SUDO = $(if $(filter 0,$(shell id -u)),,sudo -n)
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: demo test test-slow browser webgpu lint typecheck bench
+.PHONY: demo test test-slow fuzz browser webgpu lint typecheck bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -15,6 +15,11 @@ test: .venv/installed-dev
 # pytest exits with 5 where no test has the mark.
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -q -rfEs -n auto --dist loadgroup -m slow || [ $$? -eq 5 ]
+
+# New generated programs and damaged files, this many of each kind.
+PROGRAMS ?= 10000
+fuzz: .venv/installed-dev
+	TRACER_FUZZ_PROGRAMS=$(PROGRAMS) TRACER_CACHE_MB=0 $(BIN)/pytest -q -rfEs -n auto tests/fuzzing
 
 # Chromium, for the tests of the viewer's page: the system's where apt has it, and otherwise Playwright's.
 browser: .venv/installed-dev

@@ -172,12 +172,21 @@ def _measure(benchmark: Benchmark, preset: str, options: argparse.Namespace) -> 
                 _check(function, plain, arguments, wanted)
             runs.append((engine, sample, first_call, []))
         except Exception as error:
-            yield engine, f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+            yield engine, _headline(error)
     # The engines take turns, so that a busy moment of the machine does not fall on just one.
-    for _, sample, _, rounds in runs * ROUNDS:
-        if sum(rounds) < LONG_SECONDS:
-            rounds.append(_round(sample))
+    for run in runs * ROUNDS:
+        engine, sample, _, rounds = run
+        try:
+            if run in runs and sum(rounds) < LONG_SECONDS:
+                rounds.append(_round(sample))
+        except Exception as error:
+            runs.remove(run)
+            yield engine, _headline(error)
     yield from ((engine, Timing(statistics.median(rounds), first)) for engine, _, first, rounds in runs)
+
+
+def _headline(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
 def _serve(benchmark: Benchmark, preset: str, options: argparse.Namespace, connection: Connection) -> None:
@@ -238,6 +247,8 @@ def main() -> int:
             print(preset, name, *seconds, reasons.get(("tracer", name), ""), file=sys.stderr)
         reasons = {(engine, name): why for (engine, name), why in reasons.items() if name not in timings[engine]}
         print(f"\n## Preset {preset}: median time (speed-up over NumPy)\n\n{report.speeds(timings, options.programs)}")
+        if lead := report.lead(timings, options.programs):
+            print(f"\n{lead}")
         if "tracer" in timings and not options.unchecked:
             print(f"\n{len(timings['tracer'])} of {len(options.programs)} are right under `strict=True`.")
         if reasons:

@@ -6,7 +6,7 @@ import platform
 import re
 import statistics
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from engines import ENGINES, PEERS
@@ -14,15 +14,15 @@ from timing import SMALL_CALL, Timing
 from training import NETWORKS, TRAINERS
 
 Timings = dict[str, dict[str, Timing]]  # by engine, then by program
-DASH = "-"
+DASH, _SHOWN = "-", 6
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     rule = ["---", *["---:"] * (len(header) - 1)]
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
 
 
-def _duration(seconds: float | None) -> str:
+def duration(seconds: float | None) -> str:
     if seconds is None:
         return DASH
     unit, name = next((pair for pair in [(1, "s"), (1e-3, "ms")] if seconds >= 0.9995 * pair[0]), (1e-6, "µs"))
@@ -61,36 +61,62 @@ def speeds(timings: Timings, programs: Sequence[str]) -> str:
     rows = []
     for name in programs:
         cells = (
-            f"{_duration(column[name])} ({ratio[name]:.2f}x)" if name in ratio else DASH
+            f"{duration(column[name])} ({ratio[name]:.2f}x)" if name in ratio else DASH
             for column, ratio in zip(columns.values(), ratios)
         )
-        rows.append([name, _duration(numpy.get(name)), *cells])
+        rows.append([name, duration(numpy.get(name)), *cells])
     rows.append(["**geometric mean**", "", *(_mean(list(ratio.values())) for ratio in ratios)])
     if any(len(ratio) < len(programs) for ratio in ratios):
         padded = (_mean([ratio.get(name, 1.0) for name in programs]) for ratio in ratios)
         rows.append(["**with a dash as 1x**", "", *padded])
-    return _table(["program", "NumPy", *columns], rows)
+    return table(["program", "NumPy", *columns], rows)
+
+
+def lead(timings: Timings, programs: Sequence[str]) -> str:
+    """tracer against the best peer, over the programs that both ran."""
+    peers = [timings[peer] for peer in PEERS if peer in timings]
+    ratios = {
+        name: min(times) / timing.median
+        for name, timing in timings.get("tracer", {}).items()
+        if name in programs and (times := [peer[name].median for peer in peers if name in peer])
+    }
+    if not ratios:
+        return ""
+    least = ", ".join(f"{name} {ratios[name]:.2f}x" for name in sorted(ratios, key=ratios.__getitem__)[:_SHOWN])
+    return f"Speed-up over the best peer: {_mean([*ratios.values()])} in {len(ratios)} programs. Least: {least}."
+
+
+def distances(timings: dict[str, Timing], limits: Mapping[str, tuple[float, float | None]]) -> str:
+    rows = []
+    for name, (memory, arithmetic) in limits.items():
+        taken = timings[name].median
+        distance = DASH if arithmetic is None else f"{taken / max(memory, arithmetic):.1f}x"
+        rows.append([name, *map(duration, (taken, memory, arithmetic)), distance])
+    return table(["program", "tracer", "memory", "arithmetic", "distance"], rows)
 
 
 def first_calls(timings: Timings, programs: Sequence[str]) -> str:
-    rows = (
-        [name, *(_duration(column[name].first_call) if name in column else DASH for column in timings.values())]
+    columns = {engine: column for engine, column in timings.items() if engine != "numpy"}
+    rows = [
+        [name, *(duration(column[name].first_call) if name in column else DASH for column in columns.values())]
         for name in programs
-    )
-    return _table(["program", *(ENGINES[engine].title for engine in timings)], rows)
+    ]
+    seconds = ([column[name].first_call for name in programs if name in column] for column in columns.values())
+    rows.append(["**geometric mean**", *(duration(statistics.geometric_mean(x)) if x else DASH for x in seconds)])
+    return table(["program", *(ENGINES[engine].title for engine in columns)], rows)
 
 
 def small_calls(timings: Timings) -> str:
-    cells = (_duration(column[SMALL_CALL].median) if SMALL_CALL in column else DASH for column in timings.values())
-    return _table(["program", *(ENGINES[engine].title for engine in timings)], [["`a * b + 1`", *cells]])
+    cells = (duration(column[SMALL_CALL].median) if SMALL_CALL in column else DASH for column in timings.values())
+    return table(["program", *(ENGINES[engine].title for engine in timings)], [["`a * b + 1`", *cells]])
 
 
 def training_steps(timings: Timings) -> str:
     def cell(timing: Timing | None) -> str:
-        return f"{_duration(timing.median)} ({_duration(timing.first_call)})" if timing else DASH
+        return f"{duration(timing.median)} ({duration(timing.first_call)})" if timing else DASH
 
     rows = ([name, *(cell(column.get(name)) for column in timings.values())] for name in NETWORKS)
-    return _table(["network", *(TRAINERS[engine][0] for engine in timings)], rows)
+    return table(["network", *(TRAINERS[engine][0] for engine in timings)], rows)
 
 
 def failures(reasons: dict[tuple[str, str], str]) -> str:

@@ -1,4 +1,4 @@
-"""Times the programs of workloads.py with NumPy, tracer and whichever of JAX, numba and PyTorch are installed.
+"""Times workloads.py and fields.py with NumPy, tracer and whichever of JAX, numba and PyTorch are installed.
 
 Tables go to standard output as Markdown, and progress to standard error.
 """
@@ -11,16 +11,19 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 
+import fields
 import report
+from chart import chart
 from engines import ENGINES, PEERS
 from timing import SMALL_CALL, Failure, Timing, Worker, check, reference
 from training import NETWORKS, TRAINERS
 from workloads import ARRAY, LOOP
 
-SUITES = {"call": [SMALL_CALL], "array": list(ARRAY), "loop": list(LOOP)}
+SUITES = {"call": [SMALL_CALL], "array": list(ARRAY), "loop": list(LOOP), "fields": [*fields.ARRAY, *fields.LOOP]}
 ROUNDS = 5
-HEADINGS = {"array": "Whole-array programs", "loop": "Loops"}
+HEADINGS = {"array": "Whole-array programs", "loop": "Loops", "fields": "Other fields"}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -30,7 +33,12 @@ def parse_arguments() -> argparse.Namespace:
         "--suites", nargs="+", choices=[*SUITES, "training"], help="default: all, unless programs are named"
     )
     parser.add_argument(
-        "--programs", nargs="+", choices=[*ARRAY, *LOOP], default=[], metavar="NAME", help="%(choices)s"
+        "--programs",
+        nargs="+",
+        choices=[name for suite in HEADINGS for name in SUITES[suite]],
+        default=[],
+        metavar="NAME",
+        help="%(choices)s",
     )
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=installed, help="NumPy always runs")
     parser.add_argument(
@@ -40,9 +48,12 @@ def parse_arguments() -> argparse.Namespace:
         metavar="SECONDS",
         help="a peer's time for each program, compiling included (default: %(default)s)",
     )
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the speed-ups, as SVG")
     arguments = parser.parse_args()
     if missing := [name for name in arguments.engines if name not in installed]:
         parser.error(f"not installed: {', '.join(missing)}")
+    if arguments.chart and not arguments.chart.parent.is_dir():
+        parser.error(f"there is no folder {arguments.chart.parent} for the chart")
     return arguments
 
 
@@ -120,18 +131,29 @@ def main() -> int:
         reasons |= untrained
 
     sections = [report.machine(engines)]
-    for suite, heading in HEADINGS.items():
-        if chosen[suite]:
-            sections += [f"## {heading}: median time (speed-up over NumPy)", report.speeds(timings, chosen[suite])]
-    if programs := chosen["array"] + chosen["loop"]:
-        sections += ["## First call, compiling included", report.first_calls(timings, programs)]
+    groups = {heading: chosen[suite] for suite, heading in HEADINGS.items() if chosen[suite]}
+    for heading, programs in groups.items():
+        sections += [f"## {heading}: median time (speed-up over NumPy)", report.speeds(timings, programs)]
+        sections += [
+            report.lead(timings, programs),
+            "First call, compiling included:",
+            report.first_calls(timings, programs),
+        ]
+    if ours := [name for programs in groups.values() for name in programs if name in timings.get("tracer", {})]:
+        import limits
+
+        least = {name: limits.limit(name) for name in ours}
+        heading = f"## Distance from the machine's limit ({limits.peak_flops() / 1e9:.0f} float32 GFLOP/s)"
+        sections += [heading, report.distances(timings["tracer"], least)]
     if chosen["call"]:
         sections += ["## A call on 8-element arrays", report.small_calls(timings)]
     if steps:
         sections += ["## A training step: median time (first call, compiling included)", report.training_steps(steps)]
     if reasons:
         sections += ["## Why there are dashes", report.failures(reasons)]
-    print(*sections, sep="\n\n")
+    print(*filter(None, sections), sep="\n\n")
+    if arguments.chart:
+        arguments.chart.write_text(chart(timings, groups))
     return int(any(engine not in PEERS for engine, _ in reasons))
 
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
+import fields
 import numpy as np
 from engines import Function
 from training import NETWORKS
@@ -51,8 +52,8 @@ def multiply_add(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 PROGRAMS = {
     # A call this short is timed in batches, or the clock would be a good part of it.
     SMALL_CALL: Program(multiply_add, lambda: (np.arange(8.0), np.ones(8)), calls_per_sample=200),
-    **{name: Program(*entry) for name, entry in ARRAY.items()},
-    **{name: Program(*entry, writes=True) for name, entry in LOOP.items()},
+    **{name: Program(*entry) for name, entry in (ARRAY | fields.ARRAY).items()},
+    **{name: Program(*entry, writes=True) for name, entry in (LOOP | fields.LOOP).items()},
     # In place of a function, a trainer is given what makes the weights.
     **{name: Program(*entry) for name, entry in NETWORKS.items()},
 }

@@ -2,6 +2,7 @@
 
 import inspect
 
+import fields
 import numpy as np
 import onnx
 import onnxruntime
@@ -22,6 +23,7 @@ SHRINK = {
 
 # These use nothing but integers and `+ - * /`, which are promised bit for bit.
 EXACT = {"polynomial", "laplacian", "life", "diffuse", "tridiagonal", "runge_kutta", "escape_times"}
+EXACT |= {"alpha_blend", "terrain_heights"}
 
 # Elsewhere sums are reordered and functions are a few ULP off. A sum's error follows its terms, not its result, so
 # the unit is the dtype's epsilon times the array's largest value. Errors grow as the root of a sum's length, and the
@@ -68,6 +70,16 @@ def test_compiled_program_agrees_with_numpy(name, kernels):
     assert [got is argument for argument in ours] == [want is argument for argument in theirs]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", fields.ARRAY | fields.LOOP)
+def test_programs_of_other_fields(name):
+    function, make = (fields.ARRAY | fields.LOOP)[name]
+    got, want = tracer.function(function, strict=True)(*make()), function(*make())
+    is_exact = name in EXACT or np.asarray(want).dtype.kind != "f"
+    assert_same(got, want, atol=0 if is_exact else tolerance(name, np.asarray(want), ()))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_exported_program_runs_in_plain_onnxruntime(name, tmp_path):
     function, path = PROGRAMS[name][0], tmp_path / "program.onnx"

@@ -30,7 +30,7 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def compiles(folder, monkeypatch):
     texts, compile = [], jit._compile
-    monkeypatch.setattr(jit, "_compile", lambda text, target: texts.append(text) or compile(text, target))
+    monkeypatch.setattr(jit, "_compile", lambda text, *rest: texts.append(text) or compile(text, *rest))
     return texts
 
 

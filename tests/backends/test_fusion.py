@@ -49,6 +49,7 @@ def test_inputs_and_outputs_are_not_copied():
         assert peak < result.nbytes * 1.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(70_001,), (5000, 37), (37, 5000), (3, 50_001), (50_001, 3), (40, 50, 61)])
 def test_float_reductions_over_every_axis(shape):
     def run(x):

@@ -4,7 +4,8 @@ import platform
 
 import numpy as np
 import pytest
-from primitive_cases import cases, check, specialized
+from graph_cases import check, specialized
+from primitive_cases import cases
 
 from tracer.backends.kernels.jit import BASELINE_X86
 from tracer.backends.runtime.session import KernelSession

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from primitive_cases import ELEMENTARY, N, build, spread_values
+from graph_cases import N, build, spread_values
+from primitive_cases import ELEMENTARY
 
 from tracer.backends.standard import Session
 

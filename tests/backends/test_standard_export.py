@@ -7,7 +7,8 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from primitive_cases import M, N, build, cases, check, region
+from graph_cases import M, N, build, check, region
+from primitive_cases import cases
 
 from tracer.backends.standard import Session, files, save, to_onnx
 from tracer.ir.graph import Source
@@ -106,7 +107,7 @@ def test_same_bytes_in_every_process():
     script = """
 import hashlib, primitive_cases as cases, numpy as np
 from tracer.backends.standard import to_onnx
-for case in cases._size_case(), cases._control_case(np.dtype("f4")), cases._window_case(np.dtype("i1")):
+for case in cases._size_case(), cases.control_case(np.dtype("f4")), cases._window_case(np.dtype("i1")):
     print(hashlib.sha256(to_onnx(case.graph).SerializeToString()).hexdigest())
 """
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}

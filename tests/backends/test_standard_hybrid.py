@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from primitive_cases import N, build, cases, check
+from graph_cases import N, build, check
+from primitive_cases import cases
 
 from tracer.backends.errors import ProviderError, RunError
 from tracer.backends.standard import HybridSession, Session, hybrid, to_onnx

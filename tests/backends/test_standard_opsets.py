@@ -6,7 +6,8 @@ import itertools
 import numpy as np
 import onnx
 import pytest
-from primitive_cases import build, cases, check
+from graph_cases import build, check
+from primitive_cases import cases
 
 from tracer.backends.standard import Finishing, Session, to_onnx
 from tracer.backends.standard.versions import DEFAULT_OPSET, OLDEST_OPSET, newest_opset

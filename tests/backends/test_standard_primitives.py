@@ -5,8 +5,9 @@ import itertools
 import numpy as np
 import onnx
 import pytest
+from graph_cases import EXACT, N, Tolerance, assert_matches, build, check, specialized
 from onnx.reference import ReferenceEvaluator
-from primitive_cases import EXACT, N, Tolerance, assert_matches, build, cases, check, specialized
+from primitive_cases import cases
 
 from tracer.backends.standard import Session, to_onnx
 from tracer.backends.standard.convert import LOWERED

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from primitive_cases import M, N, build, region
+from graph_cases import M, N, build, region
 
 from tracer.backends.errors import ProviderError, RunError
 from tracer.backends.standard import Session, to_onnx
@@ -147,7 +147,7 @@ def test_a_provider_that_does_not_load_is_refused(monkeypatch):
 def test_threads_and_forked_children():
     script = """
 import os, signal, sys, numpy as np
-from primitive_cases import N, build
+from graph_cases import N, build
 from tracer.backends.standard import Session
 graph, x = build(lambda b, x: [b.emit("add", x, x)], ("float32", (N,))), np.ones(10**6, "float32")
 kept = Session(graph)

@@ -7,7 +7,7 @@ import re
 
 import numpy as np
 import pytest
-from primitive_cases import assert_matches
+from graph_cases import assert_matches
 
 from tracer.ir import dims, parse, run, verify
 from tracer.ir.passes.engine import Rules, recording, rewrite

@@ -80,6 +80,11 @@ def test_what_indexing_needs_is_proved():
     assert not dims.proves(n, 1)
 
 
+def test_bounds_of_many_clipped_sizes_are_found_without_trying_each_side_of_each():
+    total = sum(dims.minimum(Symbol(f"n{number}").dim, number + 1) for number in range(60))
+    assert (dims.lower_bound(total), dims.upper_bound(total)) == (0, sum(range(61)))
+
+
 def test_misuse():
     with pytest.raises(TypeError, match="no truth value"):
         bool(N.dim)

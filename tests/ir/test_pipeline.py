@@ -1,7 +1,8 @@
 """The default passes together, their log, and users' passes."""
 
 import pytest
-from primitive_cases import N, build, cases, check
+from graph_cases import N, build, check
+from primitive_cases import cases
 
 from tracer.ir import IRError, parse, run
 from tracer.ir.graph import Source

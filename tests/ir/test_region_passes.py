@@ -4,7 +4,7 @@ import itertools
 import random
 
 import pytest
-from primitive_cases import N, build, region
+from graph_cases import N, build, region
 
 from tracer.ir.dims import Symbol
 from tracer.ir.passes import branches, loops, optimize
@@ -223,6 +223,7 @@ def random_program(seed):
     return build(lambda b, *inputs: block(b, inputs, inputs * 2, 0), ("float64", (N,)), *[("float64", ())] * 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(100))
 def test_random_programs_keep_their_results(same_results, seed):
     graph = random_program(seed)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from primitive_cases import build
+from graph_cases import build
 
 from tracer.ir import IRError, parse, run, verify
 
@@ -36,6 +36,7 @@ def test_text_survives():
     [
         np.array([0.1, -0.0, np.inf, -np.inf, np.nan, 5e-324, 1e300]),
         np.array([-np.nan], "float32"),
+        np.array(0x15AE43FD, "uint32").view("float32"),  # Its shortest decimal, read as a float64, rounds to another.
         np.array([[65504, 6e-8]], "float16"),
         np.array([2**64 - 1], "uint64"),
         np.array(-(2**63)),

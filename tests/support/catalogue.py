@@ -10,8 +10,8 @@ stand lines as in agreement.py, with `$` for each name in turn; for a method, `$
 should be the plain use, since it decides what the docs say about export and gradient.
 
 Each line runs for every dtype and case, and must give NumPy's result or raise NumPy's error. `[not ...]` leaves out
-kinds of dtype (b i u f c), dtypes, cases, and pairs such as `c-special`: where NumPy's answer is unspecified, or the
-docs list a fallback.
+kinds of dtype (b i u f c), dtypes, cases, pairs such as `c-special`, and names of the entry: where NumPy's answer is
+unspecified, or the docs list a difference or a fallback.
 
 A line can read these, and must not write to them:
 
@@ -85,7 +85,7 @@ def _expanded(name):
 
 
 def _sample(text, name):
-    excluded, line = re.fullmatch(r"(?:\[not ([\w -]+)\] )?(.*)", text).groups("")
+    excluded, line = re.fullmatch(r"(?:\[not ([\w .-]+)\] )?(.*)", text).groups("")
     if name.startswith("."):
         line = re.sub(r"\$\((\w+)(?:, |(?=\)))", rf"\1{name}(", line)
     return Sample(line.replace("$", name), frozenset(excluded.split()))
@@ -99,7 +99,8 @@ def entries():
         for names, lines in re.findall(r"^(\S[^:]*):(.*(?:\n .*)*)", re.sub(r"(?m)^ *#.*\n", "", text), re.MULTILINE):
             for name in (name for pattern in names.split() for name in _expanded(pattern)):
                 samples = tuple(_sample(line, name) for line in agreement.split(lines))
-                found.append(Entry(name, _key(name), heading.removeprefix("# "), samples))
+                kept = tuple(sample for sample in samples if name not in sample.excluded)
+                found.append(Entry(name, _key(name), heading.removeprefix("# "), kept))
     return found
 
 

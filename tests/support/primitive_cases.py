@@ -10,15 +10,29 @@ the integer type.
 
 import functools
 import itertools
-import zlib
-from typing import NamedTuple
 
 import numpy as np
+from graph_cases import (
+    ANY_ZERO,
+    EXACT,
+    FUNCTION,
+    Case,
+    K,
+    M,
+    N,
+    Tolerance,
+    build,
+    region,
+    seeded,
+    special_sample,
+    special_values,
+    spread_values,
+)
+from region_cases import appending_case, control_case, replacing_case, resizing_case, swapping_case
 
-from tracer.ir import Graph, dims, run, verify
-from tracer.ir.builder import Builder
+from tracer.ir import dims
 from tracer.ir.dims import Symbol
-from tracer.ir.graph import BOOL, DTYPES, FLOAT64, INT64, TensorType
+from tracer.ir.graph import BOOL, DTYPES, FLOAT64, INT64
 from tracer.ir.primitives.elementwise import UFUNC_KINDS
 from tracer.ir.primitives.structure import SCATTER_MODES
 
@@ -26,134 +40,6 @@ ELEMENTARY = frozenset(
     {"power", "hypot", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "arcsin"}
     | {"arccos", "arctan", "arctan2", "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"}
 )
-N, M, K = Symbol("n").dim, Symbol("m").dim, Symbol("k").dim
-
-
-class Tolerance(NamedTuple):
-    """For floats: an error of `ulps` units in the last place plus `absolute`. Other dtypes are always exact."""
-
-    ulps: float = 0
-    absolute: float = 0
-    zero_signs: bool = True
-
-
-EXACT = Tolerance()
-# 4 ULP from the true value for the back end, and as many for NumPy.
-FUNCTION = Tolerance(ulps=8)
-# Which of two zeros is the larger depends on the order in which they are met.
-ANY_ZERO = Tolerance(zero_signs=False)
-
-
-class Case(NamedTuple):
-    id: str
-    graph: Graph
-    arguments: list[tuple[np.ndarray, ...]]
-    tolerance: Tolerance = EXACT
-
-
-def assert_matches(actual, expected, tolerance=EXACT, label=""):
-    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), label
-    same = actual == expected
-    if expected.dtype.kind == "f":
-        with np.errstate(all="ignore"):
-            step = np.spacing(np.minimum(abs(expected), np.finfo(expected.dtype).max * 0.75)).astype(FLOAT64)
-            error = abs(actual.astype(FLOAT64) - expected)
-            same |= np.isfinite(expected) & (error <= tolerance.ulps * step + tolerance.absolute)
-        if tolerance.zero_signs:
-            same &= ~((actual == 0) & (expected == 0) & (np.signbit(actual) != np.signbit(expected)))
-        same |= np.isnan(actual) & np.isnan(expected)
-    wrong = np.flatnonzero(~same)
-    assert not wrong.size, (
-        f"{label}: {wrong.size} differ, at {wrong[:5]}: {actual.flat[wrong[:5]].tolist()} "
-        f"for {expected.flat[wrong[:5]].tolist()}"
-    )
-
-
-def check(case, function):
-    """`function` maps a list of arrays to a list of arrays, as `case.graph` should."""
-    for number, arguments in enumerate(case.arguments):
-        expected = run(case.graph, *arguments)
-        actual = function([argument.copy() for argument in arguments])
-        assert len(actual) == len(expected)
-        for position, (result, wanted) in enumerate(zip(actual, expected)):
-            label = f"{case.id}, arguments {number}, output {position} ({case.graph.outputs[position].op})"
-            assert_matches(np.asarray(result), wanted, case.tolerance, label)
-
-
-def build(function, *types):
-    """The graph of `function(builder, *inputs)`, which returns a list of values. A type is (dtype, shape)."""
-    builder = Builder()
-    inputs = [builder.input(TensorType(np.dtype(dtype), shape)) for dtype, shape in types]
-    builder.graph.outputs = list(function(builder, *inputs))
-    verify(builder.graph)
-    return builder.graph
-
-
-def region(function, *carried):
-    builder = Builder()
-    builder.graph.outputs = list(function(builder, *(builder.input(value.type) for value in carried)))
-    return builder.graph
-
-
-def specialized(case, arguments, as_constants=False):
-    """`case` with the sizes of `arguments` fixed, or their values too. It must have no regions or computed sizes."""
-    sizes = {symbol: arguments[position].shape[axis] for symbol, (position, axis) in case.graph.input_symbols().items()}
-
-    def fixed(attr):
-        if isinstance(attr, tuple):
-            return tuple(map(fixed, attr))
-        return dims.substitute(attr, sizes) if isinstance(attr, dims.Expr) else attr
-
-    def function(b, *inputs):
-        values = dict(zip(case.graph.inputs, map(b.constant, arguments) if as_constants else inputs))
-        for node in case.graph.nodes:
-            attrs = {name: fixed(attr) for name, attr in node.attrs.items()}
-            values.update(zip(node.outputs, b.node(node.op, *map(values.get, node.inputs), **attrs).outputs))
-        return map(values.get, case.graph.outputs)
-
-    return case._replace(graph=build(function, *((x.dtype, x.shape) for x in arguments)), arguments=[arguments])
-
-
-def special_values(dtype):
-    if dtype == BOOL:
-        return np.array([False, True])
-    if dtype.kind in "iu":
-        info = np.iinfo(dtype)
-        sizes = [0, 1, 2, 3, 7, 39, info.bits - 1, info.bits, 100, 2**31, 2**31 + 5, 2**32 - 1, 2**53 + 1, 2**63]
-        values = {*sizes, *(-size for size in sizes), info.min, info.min + 1, info.max - 1, info.max}
-        return np.array(sorted(value for value in values if info.min <= value <= info.max), dtype)
-    info = np.finfo(dtype)
-    ordinary = [0, 0.1, 0.5, 1, 1.5, 2, 2.5, 3, 8, 1000, np.pi / 2, np.pi, np.inf]
-    sizes = np.array([*ordinary, info.smallest_subnormal, info.tiny, info.eps, 1 - info.epsneg, info.max], dtype)
-    return np.concatenate([sizes, -sizes, np.array([np.nan], dtype)])
-
-
-def spread_values(dtype, count, random):
-    """Values of every magnitude."""
-    if dtype == BOOL:
-        return random.random(count) < 0.5
-    if dtype.kind in "iu":
-        bits = random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, count, dtype, endpoint=True)
-        return bits >> random.integers(0, 8 * dtype.itemsize, count).astype(dtype)
-    info = np.finfo(dtype)
-    overflow = np.log(float(info.max))
-    sizes = [
-        2 ** random.uniform(info.minexp - info.nmant, info.maxexp - 0.01, count),
-        2 ** random.uniform(-12, min(60, info.maxexp - 1), count),
-        random.uniform(0, 2, count),
-        1 + random.uniform(-1, 1, count) ** 9,
-        random.uniform(0, overflow * 1.2, count),
-        overflow + random.uniform(-1, 1, count),
-    ]
-    return (np.choose(random.integers(0, len(sizes), count), sizes) * random.choice([-1, 1], count)).astype(dtype)
-
-
-def _random(*keys):
-    return np.random.default_rng(zlib.crc32(repr(keys).encode()))
-
-
-def _sample(dtype, shape, random):
-    return np.asarray(random.choice(special_values(dtype), shape))
 
 
 def _dtypes(kinds="biuf"):
@@ -161,7 +47,7 @@ def _dtypes(kinds="biuf"):
 
 
 def _unary_case(op, dtype, tolerance):
-    values = np.concatenate([special_values(dtype), spread_values(dtype, 2000, _random(op, dtype))])
+    values = np.concatenate([special_values(dtype), spread_values(dtype, 2000, seeded(op, dtype))])
     graph = build(lambda b, x, s: [b.emit(op, x), b.emit(op, s)], (dtype, (N,)), (dtype, ()))
     singles = [(np.array([value]), np.array(value)) for value in special_values(dtype)]
     return Case(f"{op}-{dtype}", graph, [(values, values[0, ...]), (values[:0], values[0, ...]), *singles], tolerance)
@@ -169,7 +55,7 @@ def _unary_case(op, dtype, tolerance):
 
 def _binary_case(op, dtype, tolerance):
     """Every pair of special values: in arrays, with one side a scalar, and with one side a constant."""
-    special, random = special_values(dtype), _random(op, dtype)
+    special, random = special_values(dtype), seeded(op, dtype)
     constants = [value for value in special if value in (0, 1, -1, 3, 0.5, -7, 39, special[-1]) or value != value]
 
     def function(b, x, y, s):
@@ -205,7 +91,7 @@ def _where_case(dtype):
 
 
 def _astype_case(source, target):
-    values = np.concatenate([special_values(source), spread_values(source, 500, _random(source, target))])
+    values = np.concatenate([special_values(source), spread_values(source, 500, seeded(source, target))])
     if source.kind == "f" and target.kind in "iu":
         values = values[[np.iinfo(target).min <= value <= np.iinfo(target).max for value in values.tolist()]]
     elif source.kind == target.kind == "f" and target.itemsize < source.itemsize:
@@ -240,7 +126,7 @@ def _rounding_case(dtype):
         total = b.emit("add", b.emit("multiply", x, y), x)
         return [*results, b.emit("subtract", b.emit("add", x, y), x), b.astype(total, FLOAT64)]
 
-    arguments = [tuple(spread_values(dtype, 500, _random(dtype, side)) for side in "xy")]
+    arguments = [tuple(spread_values(dtype, 500, seeded(dtype, side)) for side in "xy")]
     return Case(f"rounding-{dtype}", build(function, (dtype, (N,)), (dtype, (N,))), arguments)
 
 
@@ -257,12 +143,12 @@ def _exact_terms(dtype, shape, random, op):
 
 
 def _reduction_case(op, dtype):
-    random = _random(op, dtype)
+    random = seeded(op, dtype)
     every_axes = [(0,), (1,), (2,), (0, 1), (0, 2), (1, 2), (0, 1, 2)]
     graph = build(lambda b, x: [b.emit(op, x, axes=axes) for axes in every_axes], (dtype, (N, M, K)))
     arrays = [_exact_terms(dtype, shape, random, op) for shape in _BOXES]
     if op in ("max", "min"):
-        arrays += [_sample(dtype, shape, random) for shape in _BOXES[:4] * 2]
+        arrays += [special_sample(dtype, shape, random) for shape in _BOXES[:4] * 2]
         arrays += [np.full((2, 2, 9), value) for value in special_values(dtype)]
     elif dtype.kind == "f":
         arrays += [random.choice([1, 1, -0.0, np.inf, -np.inf, np.nan], (2, 3, 2)).astype(dtype) for _ in range(4)]
@@ -271,8 +157,8 @@ def _reduction_case(op, dtype):
 
 
 def _along_axis_case(op, dtype):
-    random = _random(op, dtype)
-    arrays = [_sample(dtype, shape, random) for shape in _BOXES * 2]
+    random = seeded(op, dtype)
+    arrays = [special_sample(dtype, shape, random) for shape in _BOXES * 2]
     arrays += [_exact_terms(dtype, shape, random, "prod") for shape in _BOXES[:4]]
     arrays += [random.uniform(0, 2, shape).astype(dtype) for shape in _BOXES[:4]]
     for axis in range(3):
@@ -288,7 +174,7 @@ def _matmul_case(dtype):
         return [b.emit("matmul", *pair) for pair in ((x, y), (xs, ys), (xs, wide_y), (wide_x, ys), (wide_x, wide_y))]
 
     graph = build(function, (dtype, (N, K)), (dtype, (K, M)), (dtype, (batch, N, K)), (dtype, (batch, K, M)))
-    random = _random("matmul", dtype)
+    random = seeded("matmul", dtype)
     arguments = [
         tuple(_exact_terms(dtype, shape, random, "sum") for shape in ((n, k), (k, m), (count, n, k), (count, k, m)))
         for n, m, k in _BOXES
@@ -309,8 +195,8 @@ def _view_case(dtype):
             b.emit("concatenate", b.broadcast_to(s, (N, 0)), x, b.broadcast_to(s, (N, 2)), axis=1),
         ]
 
-    random = _random("view", dtype)
-    arguments = [(_sample(dtype, shape[:2], random), _sample(dtype, (), random)) for shape in _BOXES]
+    random = seeded("view", dtype)
+    arguments = [(special_sample(dtype, shape[:2], random), special_sample(dtype, (), random)) for shape in _BOXES]
     return Case(f"views-{dtype}", build(function, (dtype, (N, M)), (dtype, ())), arguments)
 
 
@@ -329,9 +215,9 @@ def _window_case(dtype):
             results += [part, b.emit("update_slice", x, part, starts=starts, steps=steps)]
         return results
 
-    random = _random("window", dtype)
+    random = seeded("window", dtype)
     shapes = [(7, 8), (1, 1), (2, 3), (0, 4), (4, 0)]
-    arguments = [(_sample(dtype, shape, random), _sample(dtype, shape, random)) for shape in shapes]
+    arguments = [(special_sample(dtype, shape, random), special_sample(dtype, shape, random)) for shape in shapes]
     return Case(f"slices-{dtype}", build(function, (dtype, (N, M)), (dtype, (N, M))), arguments)
 
 
@@ -360,10 +246,13 @@ def _indexing_case(mode, dtype):
     def with_rows(b, x, y, i, j, s, _):
         return function(b, x, y, i, j, s)
 
-    random = _random(mode, dtype)
+    random = seeded(mode, dtype)
     arguments = [
         (values((3, 4)), values((3, 4)), *random.integers(-3, 3, (2, count)), np.array(-2), np.zeros(rows, bool))
-        for values in (lambda shape: _sample(dtype, shape, random), lambda s: random.uniform(0, 2, s).astype(dtype))
+        for values in (
+            lambda shape: special_sample(dtype, shape, random),
+            lambda s: random.uniform(0, 2, s).astype(dtype),
+        )
         for count, rows in [(9, 2), (1, 1), (0, 2), (4, 0), (3, 3)]
     ]
     graph = build(with_rows, (dtype, (3, 4)), (dtype, (3, 4)), (INT64, (K,)), (INT64, (K,)), (INT64, ()), (BOOL, (N,)))
@@ -384,148 +273,6 @@ def _size_case():
     masks = [np.array(bits, bool) for bits in ([], [0], [1], [1, 0, 0, 1, 1])]
     arguments = [(mask, np.array(value)) for mask in masks for value in (-7, -1, 0, 4)]
     return Case("sizes", build(function, (BOOL, (N,)), (INT64, ())), arguments)
-
-
-def _control_case(dtype):
-    row, column = Symbol("row", 0, N - 1), Symbol("column", 0, N - 1)
-
-    def function(b, x, flag):
-        zero, one = b.constant(0, INT64), b.constant(1, INT64)
-
-        def backwards(r, y):
-            return r.emit("slice", y, starts=(N - 1,), steps=(-1,), shape=(N,))
-
-        def yes(r):
-            r.node("assert", flag, error="ValueError", message="ran in the branch not taken")
-            return [backwards(r, x), x, one]
-
-        def while_body(r, steps, y, _):
-            steps = r.emit("add", steps, one)
-            return [r.emit("less", steps, r.size(N)), steps, backwards(r, y), y]
-
-        def inner(r, total):
-            r.node("assert", r.emit("less", r.size(column.dim), r.size(row.dim)), error="IndexError", message="late")
-            return [r.emit("add", total, r.size(row.dim * column.dim))]
-
-        def for_body(r, y, total, previous):
-            prefix = r.slice_axis(x, 0, 0, row.dim)
-            y = r.emit("update_slice", y, prefix, starts=(N - row.dim,), steps=(1,))
-            total = r.node("for", total, regions=[region(inner, total)], count=row.dim, defines=column).output
-            return [y, r.emit("add", total, previous), r.size(row.dim)]
-
-        return [
-            *b.node("cond", flag, regions=[region(yes), region(lambda r: [x, x, r.size(N)])]).outputs,
-            *b.node("while", flag, zero, x, x, regions=[region(while_body, zero, x, x)]).outputs,
-            *b.node("for", x, zero, zero, regions=[region(for_body, x, zero, zero)], count=N, defines=row).outputs,
-        ]
-
-    random = _random("control", dtype)
-    arguments = [(_sample(dtype, size, random), np.array(flag)) for size in (0, 1, 5) for flag in (False, True)]
-    return Case(f"control-{dtype}", build(function, (dtype, (N,)), (BOOL, ())), arguments)
-
-
-def _appending_case(dtype):
-    """Lists: a row for each step of a `for`, only some elements, and a triangle of elements from nested loops."""
-    row, column, kept = Symbol("row", 0, N - 1), Symbol("column", 0, N - 1), Symbol("kept", 0, N)
-    place, filled, total = Symbol("place", 0, N - 1), Symbol("filled"), Symbol("total")
-
-    def function(b, x, wanted):
-        empty, zero, one = b.emit("new_stack", dtype=dtype), b.constant(0, INT64), b.constant(1, INT64)
-
-        def for_body(r, rows, some, count, triangle, length):
-            def append(r):
-                r.emit("bind", count, defines=place)
-                return [r.emit("push", some, line, start=place.dim * M), r.emit("add", count, one)]
-
-            def inner(r, triangle):
-                return [
-                    r.emit("push", triangle, r.slice_axis(x, 0, column.dim, 1), start=(filled.dim + column.dim) * M)
-                ]
-
-            line, flag = r.slice_axis(x, 0, row.dim, 1), r.reshape(r.slice_axis(wanted, 0, row.dim, 1), ())
-            chosen = r.node("cond", flag, regions=[region(append), region(lambda _: [some, count])])
-            r.emit("bind", length, defines=filled)
-            loop = r.node("for", triangle, regions=[region(inner, triangle)], count=row.dim, defines=column)
-            rows = r.emit("push", rows, line, start=row.dim * M)
-            return [rows, *chosen.outputs, loop.output, r.size(filled.dim + row.dim)]
-
-        carried = empty, empty, zero, empty, zero
-        loop = b.node("for", *carried, regions=[region(for_body, *carried)], count=N, defines=row)
-        rows, some, count, triangle, length = loop.outputs
-        b.emit("bind", count, defines=kept)
-        b.emit("bind", length, defines=total)
-        reads = [
-            (rows, (N, M)),
-            (rows, (N // 2, M)),
-            (some, (kept.dim, M)),
-            (triangle, (total.dim * M,)),
-            (empty, (0,)),
-        ]
-        return [b.emit("read_stack", stack, shape=shape) for stack, shape in reads]
-
-    random = _random("appending", dtype)
-    arguments = [
-        (_sample(dtype, shape, random), random.random(shape[0]) < share)
-        for shape in [(0, 2), (1, 1), (3, 0), (5, 3), (40, 7)]
-        for share in (0, 0.5, 1)
-    ]
-    return Case(f"stack-appending-{dtype}", build(function, (dtype, (N, M)), (BOOL, (N,))), arguments)
-
-
-def _swapping_case(dtype):
-    """Two stacks that trade places, and stacks that are read after a later push onto them."""
-    step = Symbol("step", 0, N - 1)
-
-    def function(b, x, y, s):
-        empty = b.emit("new_stack", dtype=dtype)
-        first, second = (b.emit("push", empty, value, start=0) for value in (x, y))
-
-        def body(r, left, right, _):
-            pushed = r.emit("push", left, r.slice_axis(y, 0, 0, N - step.dim), start=step.dim)
-            return [right, pushed, r.emit("read_stack", left, shape=(N,))]
-
-        loop = b.node("for", first, second, x, regions=[region(body, first, second, x)], count=N, defines=step)
-        longer, other = b.emit("push", first, s, start=N), b.emit("push", first, y, start=N // 2)
-        reads = [(stack, (N,)) for stack in (*loop.outputs[:2], first, second)]
-        reads += [(longer, (N + 1,)), (other, (N // 2 + N,)), (longer, ())]
-        return [loop.outputs[2], *(b.emit("read_stack", stack, shape=shape) for stack, shape in reads)]
-
-    random = _random("swapping", dtype)
-    arguments = [tuple(_sample(dtype, shape, random) for shape in (size, size, ())) for size in (0, 1, 2, 5, 8)]
-    return Case(f"stack-swapping-{dtype}", build(function, (dtype, (N,)), (dtype, (N,)), (dtype, ())), arguments)
-
-
-def _resizing_case(dtype):
-    """`while len(y) < 50: y = concatenate([y[::-1], s, y])`, and then `y[:3] if flag else y`."""
-    now, grown, last = Symbol("now"), Symbol("grown"), Symbol("last")
-
-    def function(b, x, s, flag):
-        def packed(r, y):
-            return [r.emit("push", r.emit("new_stack", dtype=dtype), y, start=0), r.size(y.size)]
-
-        def unpacked(r, stack, size, symbol):
-            r.emit("bind", size, defines=symbol)
-            return r.emit("read_stack", stack, shape=(symbol.dim,))
-
-        def body(r, stack, size):
-            y = unpacked(r, stack, size, now)
-            backwards = r.emit("slice", y, starts=(now.dim - 1,), steps=(-1,), shape=y.shape)
-            stack, size = packed(r, r.emit("concatenate", backwards, s, y, axis=0))
-            return [r.emit("less", size, r.size(50)), stack, size]
-
-        start = packed(b, x)
-        loop = b.node("while", b.emit("less", start[1], b.size(50)), *start, regions=[region(body, *start)])
-        y = unpacked(b, *loop.outputs, grown)
-        branches = [region(lambda r: packed(r, r.slice_axis(y, 0, 0, 3))), region(lambda _: loop.outputs)]
-        return [y, unpacked(b, *b.node("cond", flag, regions=branches).outputs, last)]
-
-    random = _random("resizing", dtype)
-    arguments = [
-        (_sample(dtype, size, random), _sample(dtype, 1, random), np.array(flag))
-        for size in (0, 1, 7, 60)
-        for flag in (False, True)
-    ]
-    return Case(f"stack-resizing-{dtype}", build(function, (dtype, (N,)), (dtype, (1,)), (BOOL, ())), arguments)
 
 
 def _multiply_add_case(dtype):
@@ -552,14 +299,14 @@ def _sorting_case(dtype):
         )
         return [*results, picked, b.slice_axis(b.emit("partition", longer, kth, axis=1), 1, 1, 1)]
 
-    random = _random("sorting", dtype)
+    random = seeded("sorting", dtype)
     shapes = (3, 70), (40, 2), (1, 1), (0, 3), (2, 0)
-    arguments = [(_sample(dtype, shape, random), np.array([1])) for shape in shapes]
+    arguments = [(special_sample(dtype, shape, random), np.array([1])) for shape in shapes]
     return Case(f"sorting-{dtype}", build(function, (dtype, (N, M)), (INT64, (1,))), arguments, ANY_ZERO)
 
 
 def _elimination_cases():
-    random, tolerance = _random("elimination"), Tolerance(64, 1e-13, zero_signs=False)
+    random, tolerance = seeded("elimination"), Tolerance(64, 1e-13, zero_signs=False)
 
     def solving(b, a, right):
         shared = b.node("solve", b.emit("sum", b.reshape(a, (K, 1, N, N)), axes=(0,)), right).outputs
@@ -592,7 +339,7 @@ def _fourier_case(dtype):
             results.append(b.emit("irfft", results[-1], axis=axis, norm=norm, size=x.shape[axis]))
         return [*results, b.emit("ifft", b.slice_axis(z, 2, 1, 1), axis=0, norm="backward")]
 
-    random = _random("fourier", dtype)
+    random = seeded("fourier", dtype)
     arguments = [
         (random.normal(size=(*shape, 2)).astype(dtype),) for shape in ((8, 7), (1, 2), (6, 16), (0, 4), (3, 0))
     ]
@@ -609,7 +356,7 @@ def _convolution_case(dtype):
         back = b.emit("convolve_to_input", y, weight, space=x.shape[2:], **steps)
         return [y, back, b.emit("convolve_to_weight", x, y, window=weight.shape[2:], **steps)]
 
-    random, width = _random("convolution", dtype), Symbol("width", 1).dim
+    random, width = seeded("convolution", dtype), Symbol("width", 1).dim
     shapes = (2, 4, 6, 5), (0, 4, 6, 2), (9, 4, 6, 1)
     arguments = [tuple(random.integers(-3, 4, s).astype(dtype) for s in (shape, (6, 2, 3, 2))) for shape in shapes]
     graph = build(function, (dtype, (N, 4, 6, width)), (dtype, (6, 2, 3, 2)))
@@ -623,7 +370,7 @@ def _pooling_case(dtype):
         means = [b.emit("average_pool", x, counts_padding=counts, **steps) for counts in (0, 1)]
         return [*means, b.emit("max_pool", special, **steps)]
 
-    random = _random("pooling", dtype)
+    random = seeded("pooling", dtype)
     values = np.array([np.nan, np.inf, 1, 2, *[-np.inf] * 8], dtype)
     shapes = (3, 2, 5, 3), (0, 2, 5, 3), (9, 2, 5, 3)
     arguments = [(random.integers(-9, 9, shape).astype(dtype), random.choice(values, shape)) for shape in shapes]
@@ -636,8 +383,8 @@ def cases():
     numbers = _dtypes("iuf")
     found = [*_ufunc_cases(), _size_case(), *map(_rounding_case, _dtypes("f")), *map(_matmul_case, numbers)]
     for dtype in _dtypes():
-        found += [make(dtype) for make in (_where_case, _view_case, _window_case, _control_case)]
-        found += [make(dtype) for make in (_appending_case, _swapping_case, _resizing_case)]
+        found += [make(dtype) for make in (_where_case, _view_case, _window_case, control_case)]
+        found += [make(dtype) for make in (appending_case, swapping_case, resizing_case, replacing_case)]
         found += [_astype_case(dtype, target) for target in _dtypes()]
         found += [_indexing_case(mode, dtype) for mode in SCATTER_MODES if mode == "set" or dtype != BOOL]
         for op in ("max", "min", *(("sum", "prod") if dtype != BOOL else ())):

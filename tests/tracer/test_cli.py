@@ -1,6 +1,7 @@
 """The `tracer` command."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -30,6 +31,16 @@ class Rename(OnnxPass):
             if node.op_type == self.old: node.op_type = self.new
         return graph
 """
+
+
+def with_external_sparse_weight():
+    proto = model(TEXT)
+    values = proto.graph.sparse_initializer.add(
+        dims=[40, 40], indices=onnx.numpy_helper.from_array(np.arange(2))
+    ).values
+    values.MergeFrom(onnx.TensorProto(name="w", dims=[2], data_type=values.FLOAT, data_location=values.EXTERNAL))
+    values.external_data.add(key="location", value="m.onnx")
+    return proto.SerializeToString()
 
 
 @pytest.fixture
@@ -77,7 +88,7 @@ def test_passes_that_change_values_are_reported_without_failing(cli, line):
 
 def test_default_passes_can_be_switched_off(cli):
     cli("optimize m.onnx -o none.onnx --no-default-passes")
-    cli("optimize m.onnx -o some.onnx --options constant_folding=false")
+    cli("optimize m.onnx -o some.onnx --options", "remapping; constant_folding = false")
     assert [counts(onnx.load(name)).total() for name in ("none.onnx", "some.onnx")] == [5, 4]
 
 
@@ -110,6 +121,14 @@ def test_passes_are_listed_with_their_options(cli, line):
         (b"def f(x): return x", "export bad:g", "bad defines no 'g'"),
         (b"def f(x): return x", "export bad:f", "f cannot be exported"),
         (b"def f(x): return x", "export bad:f --input x:real[2]", "'real' is not a dtype"),
+        (b"def f(x): return x", "export bad:f --input x=float32[2]", "with a colon, as x:float32[2]"),
+        (b"def f(x): return x", "export bad:f --input y:float32[2]", "its parameters are x"),
+        (b"class F: pass", "export bad:F", "is a class"),
+        (b"", "optimize m.onnx -o new/", "new/ is a folder"),
+        (b"", "optimize m.onnx -o rename.py", "is Python source"),
+        (b"", "optimize m.onnx --passes rename", "with --custom-pass-config"),
+        (b"", "optimize m.onnx --passes remapping", "--options remapping=true"),
+        (with_external_sparse_weight(), "optimize bad", "the tensor 'w' is external"),
         (b"def f(x): return x @ x", "export bad:f --input x:float32[2,3]", "f cannot be exported"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -182,6 +201,51 @@ def test_export_takes_inputs_by_name(cli, decorator):
     assert_same(tracer.load("f.onnx")(X, W[0]), (X + W[0]).max(1))
 
 
+NAMED = """from tracer import function, nn
+class Model:
+    @function
+    def predict(self, a, b): return a - b
+class Torch(nn.HybridBlock):
+    def forward(self, a, b): return a - b
+class Gluon(nn.HybridBlock):
+    def hybrid_forward(self, F, a, b): return a - b
+method, torch, gluon = Model().predict, Torch(), Gluon()
+"""
+
+
+@pytest.mark.parametrize("name", ["method", "torch", "gluon"])
+def test_methods_and_blocks_take_inputs_by_name_too(cli, name):
+    Path("net.py").write_text(NAMED)
+    cli(f"export net.py:{name} -o f.onnx --options fast_math --input b:float32[40],a:float32[n,40]")
+    assert_same(tracer.load("f.onnx")(a=X, b=W[0]), X - W[0])
+
+
+def test_a_fixed_value_ends_where_the_next_input_starts(cli):
+    Path("net.py").write_text("def f(x, axes, text, gain): return x.sum(axes) * len(text) * gain")
+    cli("export net.py:f --input", "axes=(0, 1), text='a,b=c'; gain=3,x:float32[3,40]")
+    assert_same(tracer.load("f.onnx")(X), np.asarray(X.sum() * 15), rtol=1e-4)
+
+
+def test_a_warning_is_one_line(cli, capsys):
+    Path("net.py").write_text("def f(x):\n    print(x)\n    return x")
+    assert main("export net.py:f --input x:float32[2]".split()) == 0
+    assert re.fullmatch(r"tracer: warning: .*net.py:2: print is left out .*\n", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("optimise m.onnx", "did you mean 'optimize'"),
+        ("optimize m.onnx --no-def", "optimize has no flag --no-def"),
+        ("optimize m.onnx out.onnx", "'out.onnx' is one word too many"),
+    ],
+)
+def test_a_mistyped_command_says_what_is_wrong(capsys, line, message):
+    with pytest.raises(SystemExit, match="2"):
+        main(line.split())
+    assert message in capsys.readouterr().err
+
+
 def test_compare_prints_and_saves_a_page(cli):
     assert "Identity" in cli("compare m.onnx -o page.html")
     assert "<html" in Path("page.html").read_text()
@@ -191,6 +255,7 @@ def test_info_names_versions_and_providers(cli):
     assert np.__version__ in cli("info") and "CPUExecutionProvider" in cli("--version")
 
 
+@pytest.mark.slow
 def test_the_example_runs_from_python_and_from_the_command_line(tmp_path):
     example = subprocess.run([sys.executable, EXAMPLE], cwd=tmp_path, capture_output=True, text=True)
     assert (example.returncode, example.stderr) == (0, "")

@@ -135,6 +135,38 @@ def appended_then_stacked(x):
 
 
 @program
+def appended_by_a_loop_on_one_side(x):
+    kept = [0.5]
+    if x[0] < 0:
+        for i in range(40):
+            kept.append(float(x[i % len(x)]))
+    return len(kept), np.array(kept)
+
+
+@program
+def appended_on_one_side_and_perhaps_on_the_other(x):
+    kept = [0.5]
+    if x[0] > 0:
+        kept.append(float(x[0]))
+    for value in x:
+        if value > 0:
+            kept.append(float(value))
+        elif value < -1.2:
+            kept.append(1.5)
+    return len(kept), np.array(kept)
+
+
+@program
+def replaced_on_one_side_and_appended_on_the_other(x):
+    kept = [0.5, 2.5]
+    if x[0] > 0:
+        kept.append(float(x[0]))
+    else:
+        kept[1] = float(x[-1])
+    return np.array(kept)
+
+
+@program
 def appended_in_a_branch(x):
     kept = []
     for i, value in enumerate(x):

@@ -113,3 +113,16 @@ def test_a_missing_provider_is_not_hidden_by_a_fallback():
         tracer.function(lambda x: np.ma.array(x), providers="NoSuchExecutionProvider")(X)
     with pytest.raises(tracer.ProviderError, match="NoSuch"):
         device_put(X, "NoSuchExecutionProvider")
+
+
+def test_only_device_put_makes_a_device_array_and_its_description_cannot_change():
+    with pytest.raises(TypeError, match="device_put"):
+        DeviceArray(X)
+    for name, value in ("shape", (3, 2)), ("dtype", np.dtype("int32")):
+        with pytest.raises(AttributeError, match=name):
+            setattr(device_put(X), name, value)
+
+
+def test_a_numbered_device_is_respelled_as_a_provider():
+    with pytest.raises(tracer.ProviderError, match=r"\('cuda', \{'device_id': 1\}\)"):
+        device_put(X, "cuda:1")

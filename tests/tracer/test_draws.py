@@ -77,8 +77,10 @@ def test_a_bad_parameter_raises_after_the_earlier_draws_and_writes():
         rng, out = np.random.default_rng(0), np.zeros(9)
         with pytest.raises(ValueError, match="scale < 0"):
             function(rng, out, 5.0 - np.arange(9))
-        assert rng.bit_generator.lock.acquire(blocking=False)
-        states.append((out, rng.random()))
+        # Another thread would wait for a lock that the call had kept.
+        drawing = threading.Thread(target=lambda: states.append((out, rng.random())), daemon=True)
+        drawing.start()
+        drawing.join(60)
     assert_same(*states)
 
 

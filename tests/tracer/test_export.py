@@ -74,6 +74,23 @@ def test_numbers_can_be_static_and_are_where_python_needs_them(exported):
     assert list(described(exported(run, X, 1, 2.0, 3, static="gain").get_inputs())) == ["x", "steps"]
 
 
+def test_a_number_that_python_needs_is_fixed_inside_a_container_too(exported):
+    run = strict(lambda x, axes, how: x.sum(axes)[..., None].max(how["axis"]) * how["gain"])
+    session = exported(run, X, (0,), {"axis": 1, "gain": 2.0})
+    assert list(described(session.get_inputs())) == ["x", "how_gain"]
+    assert_same(session.run(None, {"x": X, "how_gain": np.array(3.0)}), [X.sum(0) * 3])
+
+
+def test_a_file_keeps_its_permissions_and_only_a_file_is_replaced(tmp_path):
+    (path := tmp_path / "private.onnx").touch(0o600)
+    strict(lambda x: -x).export(path, X)
+    assert path.stat().st_mode & 0o777 == 0o600 and path.stat().st_size
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with pytest.raises(OSError, match="Not a plain file"):
+        strict(lambda x: -x).export(pipe, X)
+    assert pipe.is_fifo()
+
+
 def test_a_loop_count_stays_an_input_and_written_arguments_are_outputs(exported):
     @strict
     def run(x, steps):
@@ -139,6 +156,10 @@ def test_prints_are_dropped_with_a_warning(exported):
         (lambda x: x, {"static": ["y"]}, ValueError, "'y', which is not a parameter"),
         (lambda x: x, {"dynamic": {"y": {0: "n"}}}, ValueError, "'y', which is not an array"),
         (lambda x: x, {"dynamic": {"x": {2: "n"}}}, tracer.TraceError, "axis 2"),
+        (lambda x: x, {"dynamic": ["x"]}, TypeError, "`dynamic` is written as"),
+        (lambda x: x, {"dynamic": {"x": "batch"}}, TypeError, "`dynamic` is written as"),
+        (lambda x: x, {"dynamic": {"x": {0: "n", 1: "n"}}}, tracer.TraceError, "'n' to sizes that differ: 2 in x"),
+        (lambda x: x, {"output_names": [""]}, ValueError, "a string that is not empty"),
         (lambda x: (x, x), {"output_names": ["a"]}, ValueError, "1 output names were given for 2"),
     ],
 )
@@ -151,7 +172,8 @@ def test_a_refusal_names_its_cause_and_leaves_the_old_file(tmp_path, function, o
 
 def test_the_opset_can_be_chosen(tmp_path):
     function, path = strict(lambda x: np.abs(np.fft.rfft(x)).max(axis=0)), tmp_path / "model.onnx"
-    for opset, ir_version in [(18, 8), (None, 10), (np.int64(24), 12), (28, 14)]:
+    newer = [pair for pair in [(24, 12), (28, 14)] if pair[0] <= onnx.defs.onnx_opset_version()]
+    for opset, ir_version in [(18, 8), (None, 10), (np.int64(23), 11), *newer]:
         function.export(path, X, opset=opset)
         onnx.checker.check_model(model := onnx.load(path), full_check=True)
         assert (model.opset_import[0].version, model.ir_version) == (opset or 21, ir_version)
@@ -191,7 +213,7 @@ def test_the_reference_runtime_runs_an_export():
         assert_same(ReferenceEvaluator(model).run(None, {"x": x}), [Network().run.python_function(x)], 1e-12)
 
 
-@pytest.mark.parametrize(("own", "wanted"), [(11, 18), (21, 19), (17, 25)])
+@pytest.mark.parametrize(("own", "wanted"), [(11, 18), (21, 19), (17, min(25, onnx.defs.onnx_opset_version()))])
 def test_a_loaded_model_takes_the_chosen_opset_and_leaves_its_makers_folders_behind(tmp_path, own, wanted):
     text = f'<ir_version: 10, opset_import: ["": {own}]> g (double[n,3] x) => (double[n,3] y) {{ y = Abs(x) }}'
     inner = onnx.parser.parse_model(text)

@@ -10,7 +10,10 @@ import tracer
 from tracer import Spec
 from tracer.ir import parse
 
-RANDOM = np.random.default_rng(0)
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
 
 
 def exported(function, *examples):
@@ -37,9 +40,9 @@ def ordering(x, y):
 
 
 @pytest.mark.parametrize(("dtype", "free"), [("float32", True), ("int16", False)])
-def test_sorting_and_searching(dtype, free):
+def test_sorting_and_searching(random, dtype, free):
     def arguments(n):
-        x, y = (RANDOM.integers(-4, 5, shape).astype(dtype) for shape in [(n, 3), n])
+        x, y = (random.integers(-4, 5, shape).astype(dtype) for shape in [(n, 3), n])
         if dtype == "float32":
             x[:1, 0] = np.nan
         return x, y
@@ -55,19 +58,25 @@ def algebra(a, b):
     return (
         np.linalg.solve(a, b),
         np.linalg.inv(a),
-        np.linalg.det(a),
-        *np.linalg.slogdet(a),
         np.linalg.cholesky(positive),
+        *np.linalg.slogdet(a),
+        np.linalg.det(a),
     )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_linear_algebra(dtype):
+def test_linear_algebra(random, dtype):
     run = exported(algebra, Spec(("k", "n", "n"), dtype), Spec(("n",), dtype))
     for k, n in [(3, 4), (1, 40), (2, 1), (0, 3), (2, 0)]:
-        a = (np.linalg.qr(RANDOM.normal(size=(k, n, n))).Q * RANDOM.uniform(0.7, 1.4, n)).astype(dtype)
-        b = RANDOM.normal(size=n).astype(dtype)
-        assert_close(run(a, b), algebra(a, b), 32)
+        a = (np.linalg.qr(random.normal(size=(k, n, n))).Q * random.uniform(0.7, 1.4, n)).astype(dtype)
+        b = random.normal(size=n).astype(dtype)
+        (*found, logarithm, determinant), (*wanted, wanted_logarithm, wanted_determinant) = run(a, b), algebra(a, b)
+        assert_close(found, wanted, 32)
+        # Rounding each element once moves the logarithm by up to this, however small it is. Both sides do so.
+        sensitivity = np.abs(np.linalg.inv(a).mT * a).sum(axis=(1, 2)).max(initial=0)
+        bound = 2 * sensitivity * np.finfo(dtype).eps
+        assert_same(logarithm, wanted_logarithm, atol=bound)
+        assert_same(determinant, wanted_determinant, rtol=bound)
     with pytest.raises(Exception, match="Singular matrix"):
         run(np.ones((1, 2, 2), dtype), np.ones(2, dtype))
 
@@ -78,10 +87,10 @@ def spectra(x):
 
 
 @pytest.mark.parametrize(("dtype", "length"), [("float64", "n"), ("float32", 1000), ("float64", 64)])
-def test_transforms_stay_accurate_at_any_length(dtype, length):
+def test_transforms_stay_accurate_at_any_length(random, dtype, length):
     run = exported(spectra, Spec((2, length), dtype))
     for n in (1, 2, 15, 16, 1009) if length == "n" else (length,):
-        x = RANDOM.normal(size=(2, n)).astype(dtype)
+        x = random.normal(size=(2, n)).astype(dtype)
         assert_close(run(x), spectra(x), 16)
 
 

@@ -1,5 +1,8 @@
 """ONNX files as functions: alone, inside decorated functions, and in their exports."""
 
+import copy
+import pickle
+
 import numpy as np
 import onnx
 import pytest
@@ -51,6 +54,33 @@ def test_inputs_go_by_position_or_by_name(load):
 def test_wrong_inputs_are_named(load, wrap, call, message):
     with pytest.raises(TypeError, match=message):
         wrap(call)(load(DENSE, w=W), X)
+
+
+def test_a_mask_is_not_dropped(load):
+    with pytest.raises(TypeError, match="has a mask"):
+        load(DENSE, w=W)(np.ma.masked_less(X, 0), B)
+
+
+def test_an_output_that_is_listed_twice_is_two_arrays(load):
+    first, second = load("g (float[3,4] x) => (float[3,4] y, float[3,4] y) { y = Neg(x) }")(X)
+    first += 1
+    assert_same(second, -X)
+
+
+def test_a_model_is_shared_by_copies_and_not_pickled(load):
+    dense = load(DENSE, w=W)
+    assert copy.deepcopy([dense])[0] is copy.copy(dense) is dense
+    with pytest.raises(TypeError, match="in each process"):
+        pickle.dumps(dense)
+
+
+def test_weights_that_were_replaced_since_loading_are_not_exported(tmp_path):
+    onnx.save(model(DENSE, w=W), tmp_path / "m.onnx", save_as_external_data=True, location="w", size_threshold=0)
+    dense = tracer.load(tmp_path / "m.onnx")
+    (tmp_path / "new").write_bytes((W * 2).tobytes())
+    (tmp_path / "new").replace(tmp_path / "w")
+    with pytest.raises(tracer.ModelError, match="changed since it was loaded"):
+        exported(lambda x: dense(x, B), X)
 
 
 @pytest.mark.parametrize("kernels", [True, False])
@@ -105,6 +135,13 @@ def test_an_export_inlines_the_model_at_one_opset(load, opset):
     assert [(entry.domain, entry.version) for entry in proto.opset_import] == [("", max(opset, 21))]
     assert [tuple(tensor.dims) for tensor in proto.graph.initializer].count(W.shape) == 1
     assert_same(run(proto, x=X, steps=np.array(2))[0], climb(X, 2), atol=1e-4)
+
+
+def test_large_weights_survive_a_change_of_opset(load):
+    w, b = normal(4, 20_000), normal(20_000)
+    dense = load(DENSE.replace("40", "20000"), 11, w=w)
+    proto = exported(lambda x: dense(x, b), X)
+    assert_same(run(proto, x=X)[0], X @ w + b, atol=1e-5)
 
 
 def test_defaults_functions_and_other_domains_are_exported(load):

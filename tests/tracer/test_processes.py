@@ -192,3 +192,41 @@ def test_memory_is_flat_over_functions_made_and_dropped(tmp_path):
     (growth,) = run_script(tmp_path, text, TRACER_CACHE_MB=0)
     # llvmlite's pass builder leaks 1.5 kB a compilation. With the allocators' slack, about 3.5 MB is usual.
     assert float(growth) < 6
+
+
+def test_only_the_memory_of_dropped_results_is_used_again(tmp_path):
+    text = """
+        import gc, pickle, resource
+
+        @tracer.function(strict=True)
+        def run(x):
+            return x + 1, x * 2
+
+        def faults():
+            return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+        x = np.ones(5_000_000)
+        run(x[:9]), run(x[:10])
+        start = megabytes()
+        run(x)
+        print(megabytes() - start)
+        held = [(run(x * n), n) for n in range(12)]
+        assert all((a == n + 1).all() and (b == 2 * n).all() for (a, b), n in held)
+        (a, b), _ = held[3]
+        assert a.flags.owndata and a.base is None and np._core.multiarray.get_handler_name() == "default_allocator"
+        del held
+        print(megabytes() - start)
+        before = faults()
+        for _ in range(5):
+            run(x)
+        print(faults() - before)
+        a.resize(6_000_000, refcheck=False)
+        assert (a[:5_000_000] == 4).all() and not a[5_000_000:].any() and (pickle.loads(pickle.dumps(b)) == 6).all()
+        del a, b
+        at_exit = run(x[:600_000])
+        del run
+        gc.collect()
+        print(megabytes() - start)
+    """
+    after_one_call, after_many, faults, at_last = map(float, run_script(tmp_path, text))
+    assert after_one_call < 10 and after_many < 256 + 2 * 40 and faults < 100 and at_last < 30

@@ -82,3 +82,9 @@ def test_a_subclass_is_registered_and_takes_options():
 def test_errors_name_the_cause(pattern, replacement, message):
     with pytest.raises((TypeError, ValueError), match=message):
         rewritten(lambda x: x * 2, Rewrite(pattern, replacement), X)
+
+
+def test_the_sign_of_a_zero_is_part_of_a_pattern():
+    rule, x = Rewrite(lambda x: np.copysign(x, 0.0), lambda x: abs(x)), np.ones(2)
+    assert rewritten(lambda x: np.copysign(x, 0.0), rule, x)[1]["absolute"] == 1
+    assert rewritten(lambda x: np.copysign(x, -0.0), rule, x)[0].tolist() == [-1, -1]

@@ -78,7 +78,11 @@ def test_a_pass_that_does_nothing_leaves_every_node_as_it_was():
         [second] r = Relu(g) [third] m = ReduceMean<axes=[0]>(r) [fourth] p = Mul(m, c) [fifth] z = Reshape(p, s) }"""
     before = model(text, w=X, b=normal(3))
     after = optimized(before, passes=[Swap("sin", "cos")], defaults=False)
-    assert list(map(onnx.printer.to_text, after.graph.node)) == list(map(onnx.printer.to_text, before.graph.node))
+
+    def outline(node):
+        return node.name, node.domain, node.op_type, list(node.input), list(node.output), list(node.attribute)
+
+    assert list(map(outline, after.graph.node)) == list(map(outline, before.graph.node))
 
 
 @pytest.mark.parametrize("opset", [11, 13, 18, 23])
@@ -247,7 +251,7 @@ class Configured(Pass):
 )
 def test_options_are_converted_as_the_pass_declares_them(text, given, level):
     register("c")(Configured)
-    ((_, instance, _),) = registry.resolve([text])
+    (instance,) = (item.instance for item in registry.resolve([text]))
     assert (repr(instance.given), instance.level) == (repr(given), level)
 
 

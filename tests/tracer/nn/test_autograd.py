@@ -124,3 +124,30 @@ def test_backward_overwrites_and_uses_up_the_tape():
         y.backward()
     x -= x.grad
     assert y.mean().asscalar() == (X * X).mean() and np.array_equal(x, X - x.grad)
+
+
+def test_a_chained_write_after_recording_lands():
+    with autograd.record():
+        y = autograd.variable(np.ones((2, 2))) * 2
+    row, picked = y[1], y[[0]]
+    y[0][1], y[1, 0], picked[0, 0] = 5, 7, 9
+    assert (y.asnumpy().tolist(), row.asnumpy().tolist()) == ([[2, 5], [7, 2]], [7, 2])
+
+
+def test_a_write_into_a_plain_array_is_never_lost_in_silence():
+    x, real, complex_ = autograd.variable(np.ones(2)), np.zeros(2), np.zeros(2, complex)
+    with autograd.record():
+        with pytest.raises(ValueError, match="read-only"):
+            np.clip(x, 0, 0.5, real)
+        with pytest.raises(TypeError, match="no gradient passes"):
+            complex_[0] = x[0]
+
+
+def test_a_long_chain_of_views_follows_a_write():
+    x = autograd.variable(np.ones(3))
+    with autograd.record():
+        view = y = x * 2
+        for _ in range(1100):
+            view = view[::-1]
+        y[0] = 5
+        assert view.asnumpy().tolist() == [5, 2, 2]

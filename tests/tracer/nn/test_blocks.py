@@ -1,6 +1,7 @@
 """Blocks, their parameters, training, and files."""
 
 import copy
+import os
 import pickle
 
 import numpy as np
@@ -198,6 +199,17 @@ def test_gradients_are_divided_and_then_clipped(settings, expected):
     np.testing.assert_allclose(weight.data(), expected)
 
 
+def test_a_parameter_file_keeps_its_permissions_and_only_a_file_is_replaced(tmp_path):
+    (net := mlp())(X)
+    (path := tmp_path / "private").touch(0o600)
+    net.save_parameters(path)
+    assert path.stat().st_mode & 0o777 == 0o600 and load_file(path)
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with pytest.raises(OSError, match="Not a plain file"):
+        net.save_parameters(pipe)
+    assert pipe.is_fifo() and sorted(tmp_path.iterdir()) == [pipe, path]
+
+
 def test_files_hold_parameters_and_a_misfit_changes_nothing(tmp_path):
     net, path = mlp(), tmp_path / "net.safetensors"
     backward(net)
@@ -233,3 +245,19 @@ def test_a_network_and_its_trainer_survive_pickle():
         backward(each)
         its_trainer.step(6)
     assert all(map(np.array_equal, values(net), values(pair[0])))
+
+
+def test_gluons_names_for_operators():
+    F, a, b = nn.nd, np.arange(1.0, 13).reshape(2, 3, 2), np.array([2.0, 3.0])
+
+    def run(a, b):
+        named = F.broadcast_plus, F.broadcast_minus, F.broadcast_power, F.broadcast_mod, F.broadcast_minimum
+        products = F.batch_dot(a, a, transpose_a=True), F.batch_dot(a, a, transpose_b=True)
+        return [*(op(a, b) for op in named), *products, F.rsqrt(a), F.one_hot(b, 4), F.BlockGrad(b)]
+
+    products = np.einsum("bki,bkj->bij", a, a), np.einsum("bik,bjk->bij", a, a)
+    wanted = [a + b, a - b, a**b, a % b, np.minimum(a, b), *products, a**-0.5, np.eye(4, dtype=np.float32)[2:], b]
+    for function in (run, tracer.function(run, strict=True)):
+        for got, want in zip(function(a, b), wanted, strict=True):
+            np.testing.assert_allclose(got, want, rtol=1e-15, strict=True)
+    assert tracer.grad(lambda b: (F.BlockGrad(b) * b).sum())(b).tolist() == b.tolist()

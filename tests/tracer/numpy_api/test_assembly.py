@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 
 def test_splitting_and_joining(agree, sample, interpreted):
@@ -65,6 +66,7 @@ def test_picking(agree, sample):
     )
 
 
+@pytest.mark.slow
 def test_any_size(agree_at_any_size):
     agree_at_any_size(
         """

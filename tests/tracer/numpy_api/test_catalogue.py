@@ -18,8 +18,11 @@ import onnxruntime
 import pytest
 from catalogue import CASES, DTYPES
 
+import tracer
 from tracer.ir.primitives.complex_parts import from_pairs, to_pairs
 from tracer.tracing.dispatch import ATTRIBUTES, BY_NAME, FUNCTIONS, METHODS, leaves
+from tracer.tracing.layout import ghost, order_of
+from tracer.tracing.values import TracedArray
 
 SWEEP = os.environ.get("TRACER_TEST_SWEEP", "0")
 ENTRIES = [entry for entry in catalogue.entries() if re.search(os.environ.get("TRACER_TEST_ENTRIES", ""), entry.name)]
@@ -77,6 +80,30 @@ def export_faults(lines, dtype):
                         yield f"{line}  -->  {dtype}: {got.dtype}{got.tolist()} for {want.dtype}{want.tolist()}"
 
 
+def layout_faults(lines, dtype, arranged, monkeypatch):
+    """A wrong belief about strides shows in `ravel('K')`, and in whether a write to a `reshape` lands."""
+
+    def layout(shape, strides):
+        flags = ghost(shape, strides).flags
+        return order_of(shape, strides), flags.c_contiguous, flags.f_contiguous
+
+    # Any function of NumPy's without a lowering can lend its name to a look at the traced values.
+    seen = []
+    monkeypatch.setitem(FUNCTIONS, np.typename, lambda *results: seen.extend(leaves(results)))
+    for line in lines:
+        given = catalogue.used([line], dtype, "plain")
+        arguments = [arranged(x) if np.ndim(x) > 1 else x for x in given.values()]
+        *statements, expression = line.lstrip("!").removeprefix("~c").lstrip("~ ").split("; ")
+        looking = agreement.define(["; ".join([*statements, f"np.typename(({expression}))"])], given)
+        seen.clear()
+        agreement.outcome(tracer.function(looking, strict=True).get_concrete_function, arguments)
+        for got, want in zip(seen, leaves(agreement.outcome(agreement.define([line], given), arguments))):
+            if isinstance(got, TracedArray) and got.strides_hint and got.dims == np.shape(want) and want.size > 1:
+                steps = tuple(stride // want.itemsize for stride in want.strides)
+                if layout(want.shape, got.strides_hint) != layout(want.shape, steps):
+                    yield f"{line}  -->  {dtype}: the strides {got.strides_hint} for {steps}"
+
+
 def report(found):
     if found := list(found):
         pytest.fail("\n".join(found), pytrace=False)
@@ -90,6 +117,7 @@ def test_everything_has_a_sample():
     assert [key for key in (*FUNCTIONS, *METHODS, *ATTRIBUTES, *BY_NAME) if key not in known] == []
 
 
+@pytest.mark.slow
 def test_samples_reach_their_implementation_and_the_docs_say_what_they_show():
     assert [entry.name for entry in catalogue.entries() if not catalogue.trial(entry).is_reached] == []
     generator = runpy.run_path(str(Path(__file__).parents[3] / "docs" / "generate_functions.py"))
@@ -119,3 +147,11 @@ def test_kernels(dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_exports(dtype):
     report(export_faults(share(dtype, "plain", 13), dtype))
+
+
+@pytest.mark.parametrize("arranged", [np.asfortranarray, lambda x: x.mT.copy().mT], ids=["fortran", "swapped"])
+def test_layouts(arranged, interpreted, monkeypatch):
+    # These two take their results to be in C order.
+    lines = [s.line for s in SAMPLES if s.applies("float64", "plain") and not re.search("vectorize|dlpack", s.line)]
+    lines = [line for line in dict.fromkeys(lines) if re.search(r"\b[xyms]\b", line)]
+    report(layout_faults(lines if SWEEP == "all" else lines[int(SWEEP) % 3 :: 3], "float64", arranged, monkeypatch))

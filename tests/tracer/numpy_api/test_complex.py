@@ -45,6 +45,7 @@ def wrong(name, got, want, z, w):
     return ~(close & signed | np.isnan(got) & np.isnan(want)).all(0) & is_judged
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
 def test_ufuncs_on_special_values(dtype):
     (z, w), faults = grid(dtype), []

@@ -2,19 +2,12 @@
 
 import math
 
-import catalogue
 import mpmath
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import tracer
-
-
-@pytest.fixture
-def interpreted():
-    with catalogue.interpreted():
-        yield
 
 
 @pytest.mark.parametrize("agree_at_any_size", ["free"], indirect=True)

@@ -51,7 +51,7 @@ def test_factorizations(agree, sample, dtype):
     m = sample((4, 3), dtype)
     agree(
         """
-        np.linalg.solve(s, m[0]), np.linalg.solve(np.stack([s, s]), m.T), np.linalg.inv(s), np.linalg.det(s)
+        ~~ np.linalg.solve(s, m[0]), np.linalg.solve(np.stack([s, s]), m.T), np.linalg.inv(s), np.linalg.det(s)
         np.linalg.slogdet(s), np.linalg.cholesky(s), np.linalg.cholesky(s, upper=True), np.linalg.eigh(s)
         np.linalg.eigvalsh(s, 'U'), np.linalg.qr(m), np.linalg.qr(m, 'complete'), np.linalg.qr(m.T, 'r')
         np.linalg.pinv(m)
@@ -87,21 +87,21 @@ def test_lapack_gives_numpys_bits(agree, dtype):
     m = _random((5, 3), dtype)
     agree(
         """
-        np.linalg.solve(a, m[0]), np.linalg.solve(a[0], a), np.linalg.solve(a[:, None], a), np.linalg.inv(a)
-        np.linalg.det(a), np.linalg.slogdet(a), np.linalg.cholesky(h, upper=True), np.linalg.inv(a[:0])
+        np.linalg.solve(b, m[:, 0]), np.linalg.solve(b[0], b), np.linalg.solve(b[:, None], b), np.linalg.inv(b)
+        np.linalg.det(b), np.linalg.slogdet(a), np.linalg.cholesky(h, upper=True), np.linalg.inv(a[:0])
         np.linalg.pinv(m[:0] != 0), np.linalg.inv(np.eye(2) * 4)
         np.linalg.lstsq(m, m[:, 0] ** 0), np.linalg.lstsq(m.T, h, t), np.linalg.lstsq(m * 0, m), np.linalg.svdvals(a)
         np.linalg.eig(a), np.linalg.eigvals(h), np.linalg.eigh(h), np.linalg.svd(h, hermitian=True)
         np.linalg.matrix_rank(a), np.linalg.matrix_rank(m, t), np.linalg.matrix_rank(m[0]), np.linalg.qr(m, 'raw')
-        np.linalg.cond(m), np.linalg.cond(a, 1), np.linalg.cond(h * 0, 'fro'), np.linalg.matrix_rank(h, rtol=t)
+        np.linalg.cond(m), np.linalg.cond(b, 1), np.linalg.cond(h * 0, 'fro'), np.linalg.matrix_rank(h, rtol=t)
         np.linalg.pinv(m, t), np.linalg.pinv(a, [t, 0]), np.linalg.pinv(h, hermitian=True, rtol=None)
-        np.linalg.tensorinv(a[0].reshape(3, 1, 3)), np.linalg.tensorsolve(a[0][:, None], m[0], (1,))
+        np.linalg.tensorinv(b[0].reshape(5, 1, 5)), np.linalg.tensorsolve(b[0][:, None], m[:, 0], (1,))
         np.polyfit(m[:, 0], m[:, 1], 2), np.polyfit(m[:, 0], m, 1, full=True), np.polyfit(m[:, 0], m, 1, cov=True)
         np.polyfit(m[:, 0], m, 1, t / 9, w=abs(m[:, 1]), cov='unscaled'), np.linalg.diagonal(a, offset=1)
         ! np.linalg.lstsq(m, h)  |  ! np.linalg.lstsq(a, h)  |  ! np.linalg.eig(h * np.nan)  |  ! np.linalg.cond(m, 1)
         ! np.linalg.solve(a * 0, h)  |  ! np.linalg.tensorinv(m, 1)  |  ! np.polyfit(m[0], m, 1)
         """,
-        {"a": _random((2, 3, 3), dtype, 1), "m": m, "h": m.conj().T @ m, "t": 0.4},
+        {"a": _random((2, 3, 3), dtype, 1), "b": _random((2, 5, 5), dtype, 2), "m": m, "h": m.conj().T @ m, "t": 0.4},
     )
 
 

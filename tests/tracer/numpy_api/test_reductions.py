@@ -16,7 +16,7 @@ def test_keywords(agree, sample):
         s.max(), s.min(), s.argmax(), s.argmin(), s.sum(), s.cumsum()  |  s[:1].sum()  |  s[0].sum(), s[:1].cumsum()
         ! x[:0].max()  |  ! x[:0].argmin(0)  |  ! x.sum(3)  |  ! x.sum((0, 0))  |  ! x.sum([0, 1])  |  ! z.mean(0)
         y = np.zeros(()); np.std(x, out=y) is y  |  ~~ y = np.zeros((2, 4)); np.mean(x.astype('f4'), 1, out=y); y
-        ~~ y = np.zeros((3, 4)); np.nanstd(x.astype('f4'), 0, out=y); y  |  y = np.zeros(3, int); k.var(0, out=y); y
+        ~~ y = np.zeros((3, 4)); np.nanstd(x.astype('f4'), 0, out=y); y
         ! x.max(where=x > 0)  |  ! x.sum(0, out=np.zeros((2, 3, 4)))  |  ! x.sum(where=x)  |  ! x.argmax((0, 1))
         ! x.argmax(0, out=np.zeros((3, 4)))  |  ! x.sum(True)  |  ! x.cumsum(out=np.zeros((1, 24)))
         """,

@@ -18,7 +18,7 @@ def test_views_and_copies(agree, sample):
         x.copy(), np.copy(x), np.array(x), np.asarray(x), np.asanyarray(x, 'f4'), np.array(x, copy=None, ndmin=4)
         np.ascontiguousarray(x), np.ascontiguousarray(x.T), np.asfortranarray(x.T), x.astype(float, copy=False)
         x.astype(int), np.astype(x, bool), x.astype(float), np.float32(x), z[()].astype(int), x.conj(), x.conjugate()
-        np.shape(x), np.ndim(x), np.size(x, (0, 1)), x.itemsize, x.nbytes, x.device, np.isscalar(z)
+        np.shape(x), np.ndim(x), np.size(x, -2), x.itemsize, x.nbytes, x.device, np.isscalar(z)
         np.result_type(x, 1) == 'f8'
         x.item(5), x.item(1, 2, 3), x.item((0, 1, 2)), z.item(), x[0].tolist()
         y = x.T + 1; y.reshape(-1)[0] = 9; y  |  y = x.T.copy(); y.reshape(-1)[0] = 9; y

@@ -245,3 +245,9 @@ def test_samples_have_a_gradient_wherever_they_are_smooth(interpreted, dtype):
         lines = lines[::4]
     found = [fault for line in lines if not PICKS_BY_VALUE.search(line) for fault in line_faults(line, dtype)]
     assert not found, "\n".join(found)
+
+
+@pytest.mark.parametrize(("order", "slopes"), [(2, [0.6, -0.8]), (3, [9 / 91 ** (2 / 3), -16 / 91 ** (2 / 3)])])
+def test_a_norm_has_the_gradient_zero_at_zero(order, slopes):
+    found = gradient_of(lambda x: np.linalg.norm(x, order, axis=1))(np.array([[0.0, 0.0], [3, -4]]))
+    np.testing.assert_allclose(found, [[0, 0], slopes], rtol=1e-12)

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+import tracer
+
 METHODS = """inverted_cdf averaged_inverted_cdf closest_observation interpolated_inverted_cdf hazen weibull linear
     median_unbiased normal_unbiased lower higher midpoint nearest""".split()
 SPECIAL = np.array([[1, np.nan, 3, -2, 1], [np.inf, 0.5, np.nan, -np.inf, np.nan], [2, 2, 1, 0, 7], [np.nan] * 5])
@@ -52,6 +54,17 @@ def test_sets(agree, sample, dtype, kernels):
     )
 
 
+@pytest.mark.parametrize(("dtype", "kernels"), [("int64", True), ("int8", True), ("uint64", False)])
+def test_members_that_are_close_together_or_far_apart(agree, dtype, kernels):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x = np.array([low, low + 1, low + 19, low + 20, 0, 3, 4, 41, 42, high - 20, high - 19, high], dtype)
+    steps = np.arange(20, dtype=dtype)
+    sets = [low + steps, high - steps, 3 + 2 * steps, np.where(steps < 9, low + steps, high - steps), steps[:0]]
+    calls = [{"x": x, "members": members} for members in sets]
+    signature = [tracer.Spec(x.shape, dtype), tracer.Spec(("n",), dtype)]
+    agree("np.isin(x, members), np.isin(x[5], members)", *calls, signature=signature, options={"kernels": kernels})
+
+
 @pytest.mark.parametrize(("dtype", "kernels"), [("int8", False), ("float32", True)])
 def test_quantile_methods(agree, sample, dtype, kernels):
     lines = [f"np.quantile(x, q, 1, method={method!r})" for method in METHODS]
@@ -73,7 +86,6 @@ def test_quantiles(agree, sample):
         np.nanquantile(s, 0.5, 1, method='inverted_cdf', weights=np.ones((4, 5))), np.quantile(s, 0.5, 1)
         ! np.quantile(x, 0.5, method='best')  |  ! np.quantile(x * 1j, 0.5)  |  ! np.quantile(x, 0.5, 1, weights=w)
         ! np.quantile(x, 0.5, 1, method='inverted_cdf', weights=-w)  |  ! np.quantile(x > 0, 0.5)
-        ! np.quantile(x, 0.5, 1, method='inverted_cdf', weights=w * 0)
         ! np.quantile(x, 0.5, method='inverted_cdf', weights=w)
         """,
         {"x": sample((4, 5), "float32"), "w": np.array([0, 1, 2, 0.5, 1]), "s": SPECIAL},

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 
 def test_statistics(agree, sample):
@@ -63,6 +64,7 @@ def test_numerics(agree, sample):
     )
 
 
+@pytest.mark.slow
 def test_any_size(agree_at_any_size):
     agree_at_any_size(
         """

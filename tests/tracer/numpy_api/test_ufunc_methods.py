@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 
@@ -19,6 +21,21 @@ def test_reductions_in_order(agree, sample):
         """,
         {"x": sample((2, 3)), "k": sample((2, 3), "int8", 1)},
     )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("ufunc", [np.arctan2, np.power])
+def test_a_reduction_along_rows_takes_every_term(ufunc, dtype):
+    """NumPy's own is no reference: its AVX-512 loops give all lanes the same running value."""
+
+    def reduced(m):
+        return ufunc.reduce(m, -1, initial=2), ufunc.reduce(m, -1), ufunc.reduceat(m, [0], -1)[:, 0]
+
+    m = np.array([[1.5, 0.5, 2, 0.75], [3, 1.25, 0.5, 1.5]], dtype)
+    from_two = [functools.reduce(ufunc, row, m.dtype.type(2)) for row in m]
+    from_first = [functools.reduce(ufunc, row) for row in m]
+    for got, want in zip(tracer.function(reduced, strict=True)(m), [from_two, from_first, from_first], strict=True):
+        np.testing.assert_allclose(got, np.array(want), rtol=32 * np.finfo(dtype).eps, strict=True)
 
 
 def test_at(agree, sample):

@@ -128,6 +128,7 @@ def test_the_gradient_matches_finite_differences(function):
     np.testing.assert_allclose(gradient.ravel(), expected, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "function", [reductions, writes, branches, elimination, newton, searches_in_a_loop, recurrence]
 )
@@ -259,3 +260,28 @@ def test_a_pullback_refuses_a_function_whose_value_has_changed():
     for pullback in of_draws, of_state:
         with pytest.raises(RuntimeError, match="gives another value"):
             pullback(np.ones(4))
+
+
+def test_none_from_a_custom_gradient_is_zero_even_for_an_infinite_argument():
+    masked = custom_gradient(lambda x, mask: (x + mask, lambda g: (g, None)))
+    of_x, of_mask = grad(lambda x, mask: np.exp(masked(x, mask)).sum(), (0, 1))(np.zeros(2), np.array([0, -np.inf]))
+    assert (of_x.tolist(), of_mask.tolist()) == ([1, 0], [0, 0])
+
+
+def power_past_ten(x, product):
+    y = x
+    if x > 1:
+        while y < 10:
+            y = product(y, x)
+    return y
+
+
+def test_a_custom_gradient_in_a_while_loop_has_its_effects(capsys):
+    product = custom_gradient(lambda x, y: (x * y, lambda g: print("back") or (g * y, g * x)))
+    assert grad(power_past_ten)(np.float64(2), product) == 32
+    assert capsys.readouterr().out == "back\n" * 3
+
+
+def test_a_custom_gradient_in_a_backward_branch_stays_whole_for_the_next_gradient():
+    product = custom_gradient(lambda x, y: (x * y, lambda g: (g * y, g * x)))
+    assert grad(grad(power_past_ten))(np.float64(2), product) == 48

@@ -12,7 +12,7 @@ import pytest
 
 import tracer
 from tracer.ir.passes.engine import Rules, rewrite
-from tracer.viewer import compare_compiled
+from tracer.viewer.comparison import compare_compiled
 
 X = np.linspace(-1, 1, 12, dtype=np.float32).reshape(3, 4)
 RULES = Rules()

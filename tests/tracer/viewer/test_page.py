@@ -11,15 +11,20 @@ from onnx import helper
 from playwright.sync_api import sync_playwright
 
 import tracer
-from tracer.viewer import compare_compiled, compare_files
+from tracer.viewer import compare_files
+from tracer.viewer.comparison import compare_compiled
 
 # One worker runs them all, in one browser.
 pytestmark = pytest.mark.xdist_group("browser")
 
 X = np.ones((3, 4), np.float32)
 MARKUP = """</script><img src="http://localhost:1/x" onerror="document.title='run'"><!--<script>{{data}} '&amp;"""
-QUIET = """--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update
-    --disable-sync"""
+# The pages are files, so the browser needs no network. Left alone, it looks up its maker's hosts at every start.
+QUIET = [
+    *"--disable-gpu --disable-quic --no-first-run --disable-sync".split(),
+    *"--disable-background-networking --disable-component-update".split(),
+    "--host-resolver-rules=MAP * ~NOTFOUND",
+]
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +41,7 @@ def tab():
         if not path:
             give_up = pytest.fail if os.environ.get("TRACER_REQUIRE_BROWSER") else pytest.skip
             give_up("the browser tests need Chromium: install it, or run `make browser`")
-        browser = playwright.chromium.launch(executable_path=path, args=QUIET.split())
+        browser = playwright.chromium.launch(executable_path=path, args=QUIET)
         page = browser.new_page(viewport={"width": 1360, "height": 860})
         page.set_default_timeout(20_000)
         yield page

@@ -1,0 +1,162 @@
+"""Runs a generated program as NumPy, interpreted before and after the passes, as standard ONNX and as kernels."""
+
+import bisect
+import collections
+import dataclasses
+import heapq
+import itertools
+import linecache
+import math
+import os
+import platform
+import warnings
+from typing import NamedTuple
+from unittest import mock
+
+import hypothesis
+import numpy as np
+from comparing import assert_same, outcome
+from guard_pages import guarded, guarded_kernels
+
+import tracer
+from tracer.backends.kernels.jit import BASELINE_X86, host_target
+from tracer.backends.runtime import session
+from tracer.ir import interpreter
+
+LAYOUTS = ["C", "C", "C", "F", "reversed", "strided"]
+# Refusals that docs/differences.md lists.
+_DECLINED = ("may share its memory", "variables may hold", "differ in a broadcast), yet")
+# NumPy's refusals of dtypes, on a path that the data do not take.
+_DECLINED += ("raised UFuncTypeError", "raised TypeError: numpy boolean")
+_serials = itertools.count()
+TALLY = collections.Counter()
+
+
+def settings(quick):
+    """The same few programs in every run, unless TRACER_FUZZ_PROGRAMS asks for that many new ones."""
+    count = os.environ.get("TRACER_FUZZ_PROGRAMS")
+    return hypothesis.settings(
+        max_examples=int(count or quick),
+        derandomize=not count,
+        database=None,
+        deadline=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+
+
+class Given(NamedTuple):
+    """An array argument, and how it lies in memory."""
+
+    values: np.ndarray
+    layout: str = "C"
+
+    def __repr__(self):
+        return f"{self.values.dtype}{list(self.values.shape)} {self.layout}"
+
+    def laid_out(self, at_start=False):
+        x = self.values
+        if self.layout == "strided":
+            return guarded(np.repeat(x, 2, -1), at_start)[..., 1 - at_start :: 2]
+        turn = {"C": lambda x: x, "F": np.transpose, "reversed": np.flip}[self.layout]
+        return turn(guarded(turn(x), at_start))
+
+
+def fresh(call, at_start=False):
+    return [x.laid_out(at_start) if isinstance(x, Given) else x for x in call]
+
+
+def define(source):
+    file, scope = (
+        f"<program {next(_serials)}>",
+        {"np": np} | {x.__name__: x for x in (bisect, collections, heapq, math)},
+    )
+    linecache.cache[file] = len(source), None, source.splitlines(True), file
+    exec(compile(source, file, "exec"), scope)
+    return scope["program"]
+
+
+@dataclasses.dataclass
+class Case:
+    source: str
+    calls: list
+    processor: str = "host"
+    guards_start: bool = False
+    declares_sizes: bool = False
+    may_refuse: bool = False
+
+    def __repr__(self):
+        return f"\n{self.source}{self.calls}, {self.processor}, {self.guards_start}, {self.declares_sizes}"
+
+
+def choices(table):
+    """The templates of a table, which has several on a line."""
+    return [line.strip() for line in table.strip().replace("  |  ", "\n").splitlines()]
+
+
+def draw_case(rng, source, calls):
+    processors = ["host", "host", "tiny cache", *["baseline"] * (platform.machine() == "x86_64")]
+    return Case(source, calls, rng.choice(processors), rng.random() < 0.3, rng.random() < 0.15)
+
+
+def _target(processor):
+    tiny_cache = dataclasses.replace(host_target(), cache_bytes=1024)
+    return {"host": host_target(), "tiny cache": tiny_cache, "baseline": BASELINE_X86}[processor]
+
+
+def _agrees(engine, function, case, call, wanted):
+    arguments = fresh(call, case.guards_start)
+    (got, error), (want, wanted_error, written) = outcome(function, arguments), wanted
+    try:
+        assert error == wanted_error
+        assert_same((got, arguments), (want, written))
+    except AssertionError as fault:
+        raise AssertionError(f"{engine} differs from NumPy for {call}: {fault}") from None
+
+
+def _interpreted(compiled, graph):
+    call = compiled._last.with_run(lambda *inputs: [np.array(x) for x in interpreter.run(graph, *inputs)])
+    return lambda *arguments: call(compiled.python_function, arguments)
+
+
+def _is_too_slow_as_standard(case):
+    """These become loops over the elements, each step of which takes microseconds or copies the array."""
+    is_large = any(x.values.size > 5000 for x in case.calls[0] if isinstance(x, Given))
+    return is_large and ("accumulate" in case.source or ".at(" in case.source)
+
+
+def check(case, passes=()):
+    plain, signature = define(case.source), None
+    if case.declares_sizes:
+        signature = [
+            tracer.Spec(tuple(f"n{n}" if n > 4 else n for n in x.values.shape), x.values.dtype)
+            if isinstance(x, Given)
+            else None
+            for x in case.calls[0]
+        ]
+    settings = {"strict": True, "passes": passes, "input_signature": signature}
+    kernels = tracer.function(plain, **settings)
+    standard = tracer.function(plain, options={"kernels": False}, **settings)
+    with (
+        np.errstate(all="ignore"),
+        warnings.catch_warnings(action="ignore"),
+        mock.patch.object(session, "host_target", lambda: _target(case.processor)),
+        guarded_kernels(case.guards_start),
+    ):
+        TALLY["programs"] += 1
+        for call in case.calls[: 1 if signature else None]:
+            arguments = fresh(call)
+            wanted = *outcome(plain, arguments), arguments
+            try:
+                _agrees("a kernel", kernels, case, call, wanted)
+                if not _is_too_slow_as_standard(case):
+                    _agrees("standard ONNX", standard, case, call, wanted)
+            except tracer.TraceError as refusal:
+                if not case.may_refuse and not any(words in str(refusal) for words in _DECLINED):
+                    raise
+                TALLY["calls declined"] += 1
+                break
+            TALLY["calls that raise" if wanted[1] else "calls that return"] += 1
+            for name in () if wanted[1] or not kernels._last else ("traced", "optimized"):
+                graph = getattr(kernels._last.compiled, name)
+                _agrees(f"the {name} graph", _interpreted(kernels, graph), case, call, wanted)
