@@ -25,7 +25,7 @@ from tracer.control.runs import Spill
 from tracer.control.state import ABSENT, Snapshot
 from tracer.ir.graph import Graph
 from tracer.numpy_api.operands import is_integer, tensor
-from tracer.tracing.dispatch import Undecided, mapped
+from tracer.tracing.dispatch import Undecided, mapped, shallow
 from tracer.tracing.trace import Unsupported
 from tracer.tracing.values import Traced, TracedArray
 
@@ -48,19 +48,6 @@ __all__ = [
 ]
 _DEEPEST_PATTERN = 8
 AssertionError, BaseException = builtins.AssertionError, builtins.BaseException
-
-
-def shallow(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Branches on the arguments that are undecided, without looking inside containers."""
-
-    @functools.wraps(function)
-    def deciding(*args: Any) -> Any:
-        for position, arg in enumerate(args):
-            if isinstance(arg, Undecided):
-                return arg.apply(lambda option, at=position: deciding(*args[:at], option, *args[at + 1 :]))  # type: ignore[misc]
-        return function(*args)
-
-    return deciding
 
 
 def both(left: Any, right: Callable[[], Any]) -> Any:

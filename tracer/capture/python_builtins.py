@@ -31,7 +31,7 @@ from tracer.control.state import Sized
 from tracer.ir import dims
 from tracer.numpy_api.operands import known_dim, require
 from tracer.tracing import sizes
-from tracer.tracing.dispatch import StandIn, Undecided, call, leaves, mapped
+from tracer.tracing.dispatch import StandIn, Undecided, call, leaves, mapped, shallow
 from tracer.tracing.trace import TRACED_CODE, Deoptimize, Unsupported
 from tracer.tracing.values import Traced, TracedArray, TracedNumber, from_dim
 
@@ -63,7 +63,7 @@ def _replaces(*originals: Any) -> Callable[[Callable[..., Any]], None]:
 
 
 @_replaces(len)
-@hooks.shallow
+@shallow
 def _(item: Any) -> Any:
     if isinstance(item, TracedArray) and item.ndim:
         return item.shape[0]
@@ -77,7 +77,7 @@ def _(item: Any) -> Any:
 
 
 @_replaces(range)
-@hooks.shallow
+@shallow
 def _(*limits: Any) -> Any:
     known = [known_dim(limit) for limit in limits]
     fixed = [limit for limit in known if isinstance(limit, int)]
@@ -85,7 +85,7 @@ def _(*limits: Any) -> Any:
 
 
 @_replaces(isinstance)
-@hooks.shallow
+@shallow
 def _(item: Any, kinds: Any) -> bool:
     real = real_class(item)
     return issubclass(type(real) if isinstance(real, type) else python_type(item), mapped(real_class, kinds))
@@ -104,20 +104,20 @@ def _(item: Any, *more: Any) -> Any:
 
 
 @_replaces(callable)
-@hooks.shallow
+@shallow
 def _(item: Any) -> bool:
     return any("__call__" in vars(base) for base in python_type(item).__mro__)
 
 
 @_replaces(hasattr)
-@hooks.shallow
+@shallow
 def _(item: Any, name: str) -> bool:
     by_type = isinstance(item, StandIn) or python_type(item) in (list, dict, range)
     return hasattr(python_type(item) if by_type else item, name)
 
 
 @_replaces(getattr)
-@hooks.shallow
+@shallow
 def _(item: Any, name: Any, *default: Any) -> Any:
     if isinstance(item, StandIn) and default and not hasattr(python_type(item), str(name)):
         return default[0]
@@ -147,7 +147,7 @@ def _(items: Any, /, start: Any = 0) -> Any:
     return prelude.total(items, start)
 
 
-@hooks.shallow
+@shallow
 def _is_unboxed_as(item: Any, *kinds: type) -> bool:
     return number_type(item) in kinds
 
@@ -254,7 +254,7 @@ def _(*args: Any, **kwargs: Any) -> None:
 
 
 @_replaces(round)
-@hooks.shallow
+@shallow
 def _(number: Any, ndigits: Any = None) -> Any:
     if not isinstance(number, TracedNumber) or number.kind is not float or ndigits is None:
         return call(round, number, ndigits)

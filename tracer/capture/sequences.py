@@ -13,7 +13,7 @@ from tracer.capture import prelude
 from tracer.capture.proxies import OutsideList, python_type, recording
 from tracer.control import lists
 from tracer.control.branches import negated, truth
-from tracer.control.forms import Alternatives, Number, Record, Union, number_type
+from tracer.control.forms import Number, Record, Union, number_type, opened
 from tracer.control.iterables import Counted, Generated
 from tracer.control.lists import SHORT, holds_runs, packed, part_of, spelled_out
 from tracer.control.runs import Spill, are_values, has_runs, length, run_of
@@ -24,7 +24,7 @@ from tracer.numpy_api import indexing
 from tracer.numpy_api.numbers import CONVERSIONS
 from tracer.numpy_api.operands import as_dim, is_integer, known_dim, require, tensor
 from tracer.tracing import sizes
-from tracer.tracing.dispatch import StandIn, Undecided, call, leaves, method
+from tracer.tracing.dispatch import StandIn, Undecided, call, leaves, method, shallow
 from tracer.tracing.trace import Deoptimize, Unsupported
 from tracer.tracing.values import NUMBER_DTYPES, Traced, TracedArray, from_dim, new_array, python_operator
 
@@ -128,9 +128,8 @@ def _set_item(items: Any, key: Any, value: Any) -> None:
         items[key] = value
 
 
+@shallow
 def _pop(items: list[Any], key: Any = -1, /) -> Any:
-    if isinstance(key, Undecided):
-        return key.apply(lambda option: _pop(items, option))
     if _is_plain_item(items, key) if has_runs(items) else not _wants_a_run(items, key):
         return items.pop(key)
     items[:] = [run := packed(items)]
@@ -186,7 +185,7 @@ def _is_sequence(item: Any) -> bool:
 
 
 def _may_be_sequence(item: Any) -> bool:
-    return any(map(_is_sequence, item.options if isinstance(item, Alternatives) else [item]))
+    return any(map(_is_sequence, opened([item])))
 
 
 def indexable(item: Any) -> Any:
@@ -207,12 +206,9 @@ def _reverse(items: list[Any]) -> None:
     ]
 
 
+@shallow
 def alike(a: Any, b: Any) -> Any:
     """As a container compares items. It takes a NaN for itself if both are one object, which a graph cannot tell."""
-    if isinstance(a, Undecided):
-        return a.apply(lambda option: alike(option, b))
-    if isinstance(b, Undecided):
-        return b.apply(lambda option: alike(a, option))
     if a is b:
         return True
     if all(issubclass(number_type(x) or object, float | complex | np.inexact) for x in (a, b)):

@@ -232,10 +232,8 @@ class Record(Form):
 
     def accepts(self, item: Any) -> bool:
         kind, contents = contents_of(item) or (None, [])
-        matches = (
-            kind == self.kind and not self.is_shared(item) and (self._is_tuple or self.frozen or not why_frozen(item))
-        )
-        matches = bool(matches)
+        loses_no_freeze = self._is_tuple or bool(self.frozen) or not why_frozen(item)
+        matches = kind == self.kind and not self.is_shared(item) and loses_no_freeze
         return item is ABSENT or (matches and all(part.accepts(x) for part, x in zip(self.parts, contents)))
 
     def _lower(self, item: Any, passage: Passage) -> None:

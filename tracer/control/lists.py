@@ -9,7 +9,7 @@ import numpy as np
 
 from tracer.control.branches import Choice, branch
 from tracer.control.describing import Describer
-from tracer.control.forms import Alternatives, Passage
+from tracer.control.forms import Alternatives, Passage, opened
 from tracer.control.runs import Spill, are_values, has_runs
 from tracer.ir import dims
 from tracer.ir.dims import Dim
@@ -26,7 +26,7 @@ SHORT = 16
 def spelled_out(items: Any) -> Any:
     """For code that takes each element of a list for an item. Only short runs of known length can serve it."""
     if not has_runs(items) or not all(isinstance(x.count, int) and x.count <= SHORT for x in _runs(items)):
-        if any(map(has_runs, items.options if isinstance(items, Alternatives) else [items])):
+        if any(map(has_runs, opened([items]))):
             raise Unsupported(Spill.UNUSABLE)
         return items
     each = [y for x in items for y in (map(x.at, range(dims.evaluate(x.count, {}))) if isinstance(x, Spill) else [x])]

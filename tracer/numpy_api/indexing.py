@@ -24,7 +24,7 @@ from tracer.tracing.storage import may_alias
 from tracer.tracing.trace import current
 from tracer.tracing.values import Tensor, Traced, TracedArray, TracedScalar, from_dim, new_array, result
 
-_LONGEST_SPELLING = 32
+_SPELLED_OUT, _LONGEST_SPELLING = ELEMENTWISE | VIEWS, 32
 _NOT_AN_INDEX = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays are valid "
     "indices"
@@ -205,7 +205,7 @@ def _spelling(value: Value) -> Hashable:
         node = (value := pending.pop()).node
         if value.constant is not None and not value.shape:
             words.append((value.dtype, value.constant.tobytes()))
-        elif node and node.op in ELEMENTWISE | VIEWS and len(words) < _LONGEST_SPELLING:
+        elif node and node.op in _SPELLED_OUT and len(words) < _LONGEST_SPELLING:
             words.append((node.op, *node.attrs.values()))
             pending += node.inputs
         else:

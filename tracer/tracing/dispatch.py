@@ -142,6 +142,19 @@ def decided(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return open_one.apply(with_alternative)
 
 
+def shallow(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Branches on the arguments that are undecided, without looking inside containers."""
+
+    @functools.wraps(function)
+    def deciding(*args: Any) -> Any:
+        for position, arg in enumerate(args):
+            if isinstance(arg, Undecided):
+                return arg.apply(lambda option, at=position: deciding(*args[:at], option, *args[at + 1 :]))  # type: ignore[misc]
+        return function(*args)
+
+    return deciding
+
+
 _signature = functools.cache(inspect.signature)
 
 

@@ -14,6 +14,16 @@ import scipy.signal
 from unusual import compiles, floats, may_fall_back, on_vectors
 
 
+class Nesting:
+    depth = 0
+
+    def __enter__(self):
+        self.depth += 1
+
+    def __exit__(self, *error):
+        self.depth -= 1
+
+
 @may_fall_back
 def test_print_of_an_ordered_dict(jit, record):
 
@@ -105,17 +115,7 @@ def test_scipy_error_is_caught_after_a_print(jit, record):
 
 @may_fall_back
 def test_exit_runs_after_a_bad_index(jit, record):
-
-    class C:
-        depth = 0
-
-        def __enter__(s):
-            s.depth += 1
-
-        def __exit__(s, *e):
-            s.depth -= 1
-
-    c = C()
+    c = Nesting()
 
     @jit
     def f(x, i):
@@ -307,17 +307,7 @@ def test_exception_is_not_built_early(jit, record):
 
 @may_fall_back
 def test_exit_runs_after_an_assert(jit, record):
-
-    class C:
-        d = 0
-
-        def __enter__(s):
-            s.d += 1
-
-        def __exit__(s, *e):
-            s.d -= 1
-
-    c = C()
+    c = Nesting()
 
     @jit
     def f(x):
@@ -327,4 +317,4 @@ def test_exit_runs_after_an_assert(jit, record):
 
     record(f, floats(1))
     record(f, floats(-1))
-    return c.d
+    return c.depth
