@@ -98,7 +98,7 @@ def _compare(expected: Mapping[str, Any], found: Mapping[str, Any], loosely: boo
 def check(path: Path, original: ir.Model, result: ir.Model, loosely: bool = False) -> Verdict:
     """`original` is the model at `path`. With `loosely`, floats need only agree as float16 does."""
     try:
-        session, problem = open_session(path), "its inputs are too large"
+        session, problem = open_session(original, path), "its inputs are too large"
         for feeds in _samples(original):
             try:
                 expected = _run(session, feeds)

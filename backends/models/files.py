@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import onnx
 import onnx_ir as ir
@@ -14,12 +15,34 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 
 from tracer.backends.errors import ModelError
 from tracer.backends.models import protos
-from tracer.backends.replacing import replacing
+from tracer.backends.models.weights import StoredTensor, WeightFile, stamp
+from tracer.backends.replacing import replacing, write_pair
 from tracer.backends.standard import files
+
+_T = TypeVar("_T")
+
+
+def undisturbed(path: str | os.PathLike[str], read: Callable[[], _T]) -> _T:
+    """Reads again if the model was replaced meanwhile, since the weights may then have been the next one's."""
+    while os.path.isfile(path):  # A pipe can be read only once.
+        before = stamp(path)
+        try:
+            result = read()
+        except (ModelError, OSError):
+            if stamp(path) == before:
+                raise
+        else:
+            if stamp(path) == before:
+                return result
+    return read()
 
 
 def read_model(path: str | os.PathLike[str]) -> ir.Model:
     """Raises `OSError`, or `ModelError` for a file that is not a whole model. External weights stay on disk."""
+    return undisturbed(path, lambda: _read(path))
+
+
+def _read(path: str | os.PathLike[str]) -> ir.Model:
     proto = onnx.ModelProto()
     content = Path(path).read_bytes()
     if content.startswith(b"version https://git-lfs"):
@@ -34,25 +57,44 @@ def read_model(path: str | os.PathLike[str]) -> ir.Model:
         model = protos.from_proto(proto)
     except ModelError as error:
         raise ModelError(f"{path} cannot be read: {error}") from None
-    for tensor in protos.tensors(model):
-        if isinstance(tensor, ir.ExternalTensor):
-            tensor.base_dir = Path(path).absolute().parent
-            _require_data(path, tensor)
+    locate = functools.cache(functools.partial(_located, Path(path)))
+
+    def stored(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if not isinstance(tensor, ir.ExternalTensor):
+            return tensor
+        file = locate(os.fspath(tensor.location))
+        if tensor.dtype == ir.DataType.STRING or min(tensor.offset or 0, *tensor.shape.numpy(), 0) < 0:
+            raise ModelError(f"{path} describes the external tensor {tensor.name!r} wrongly")
+        if file.path.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
+            raise ModelError(f"{path} keeps weights in {file.path}, which is truncated")
+        return StoredTensor(tensor, file)
+
+    protos.replace_tensors(model, stored)
     return model
 
 
-def _require_data(path: str | os.PathLike[str], tensor: ir.ExternalTensor) -> None:
-    location = Path(os.path.normpath(tensor.location))
-    if location.is_absolute() or ".." in location.parts:
-        raise ModelError(f"{path} keeps weights in {tensor.location}, outside its own folder")
-    if not os.path.isfile(tensor.path):
-        raise ModelError(f"{path} keeps weights in {tensor.path}, which is missing")
-    if os.path.getsize(tensor.path) < (tensor.offset or 0) + tensor.nbytes:
-        raise ModelError(f"{path} keeps weights in {tensor.path}, which is truncated")
+def _located(path: Path, text: str) -> WeightFile:
+    """The model's text may not lead out of its folder. A link in the folder may, as those of download caches do."""
+    location = Path(os.path.normpath(text))
+    if location.anchor or ".." in location.parts:
+        raise ModelError(f"{path} keeps weights in {text}, outside its own folder")
+    for folder in (path.parent, path.resolve().parent):
+        if os.path.isfile(folder / location):
+            return WeightFile(location, (folder / location).resolve())
+    raise ModelError(f"{path} keeps weights in {path.absolute().parent / location}, which is missing")
+
+
+def weight_files(model: ir.Model) -> set[WeightFile]:
+    return {x.file for x in protos.tensors(model) if isinstance(x, StoredTensor)}
 
 
 def data_files(model: ir.Model) -> set[Path]:
-    return {Path(x.path).resolve() for x in protos.tensors(model) if isinstance(x, ir.ExternalTensor)}
+    return {file.path for file in weight_files(model)}
+
+
+def _content(tensor: ir.TensorProtocol) -> Any:
+    """For `file.write`. NumPy's `tofile` does not notice a disk that fills up within its last block."""
+    return tensor.content().data if isinstance(tensor, StoredTensor) else tensor.tobytes()
 
 
 def _header(field: int, length: int) -> bytes:
@@ -83,33 +125,43 @@ def _write_whole(model: ir.Model, file: BinaryIO) -> None:
     length = sum(len(piece) if isinstance(piece, bytes) else piece.nbytes for piece in pieces)
     file.write(proto.SerializeToString(deterministic=True) + _header(proto.GRAPH_FIELD_NUMBER, length))
     for piece in pieces:
-        file.write(piece) if isinstance(piece, bytes) else piece.tofile(file)
+        file.write(piece if isinstance(piece, bytes) else _content(piece))
+
+
+def _write_weights(model: ir.Model, data: BinaryIO) -> Callable[[str], bytes]:
+    """The result gives the rest of the model, for a name of that file."""
+    offsets = {}
+    for tensor in protos.tensors(model):
+        if (
+            id(tensor) not in offsets
+            and tensor.dtype != ir.DataType.STRING
+            and tensor.nbytes >= files.SMALLEST_EXTERNAL
+        ):
+            offsets[id(tensor)] = files.start_page(data)
+            data.write(_content(tensor))
+
+    def naming(location: str) -> bytes:
+        proto = protos.to_proto(
+            model, lambda x: protos.reference(x, location, offsets[id(x)]) if id(x) in offsets else None
+        )
+        return bytes(proto.SerializeToString(deterministic=True))
+
+    return naming
 
 
 def write_model(
     model: ir.Model, path: str | os.PathLike[str], external: bool = False, spared: Collection[Path] = ()
 ) -> list[Path]:
-    """Replaces the file whole or not at all, and gives the files written.
+    """Replaces the file and its weights whole or not at all, and gives the files written.
 
     If `external`, or past 2 GB, the weights go to `<path>.data`, or to another name if that one is `spared`.
     """
-    target = Path(path)
-    with replacing(target) as file:
-        if not external and protos.weight_bytes(model) <= files.INLINE_LIMIT:
+    target, data_path = Path(path), files.data_path(path)
+    if not external and protos.weight_bytes(model) <= files.INLINE_LIMIT:
+        with replacing(target) as file:
             _write_whole(model, file)
-            return [target]
-        data_path = target.with_name(f"{target.name}.data")
-        while data_path.resolve() in spared:
-            data_path = data_path.with_name(f"{data_path.name}_")
-        with replacing(data_path) as data:
-
-            def store(tensor: ir.TensorProtocol) -> ir.ExternalTensor | None:
-                if tensor.nbytes < files.SMALLEST_EXTERNAL:
-                    return None
-                offset = files.start_page(data)
-                tensor.tofile(data)  # type: ignore[attr-defined]
-                return protos.reference(tensor, data_path.name, offset)
-
-            file.write(protos.to_proto(model, store).SerializeToString(deterministic=True))
-            file.flush()
+        return [target]
+    while data_path.resolve() in spared:
+        data_path = data_path.with_name(f"{data_path.name}_")
+    write_pair(target, data_path, lambda data: _write_weights(model, data))
     return [target, data_path]

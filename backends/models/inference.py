@@ -57,9 +57,7 @@ def infer(schema: onnx.defs.OpSchema, opset: int, node: ir.Node, given: Sequence
         shape = None if fact.shape is None else [x if isinstance(x, int) else str(x) for x in fact.shape]
         types[value.name or ""] = helper.make_tensor_type_proto(int(fact.dtype or 0), shape)
         if (tensor := tensor_of(value)) is not None and tensor.size <= SMALL:
-            data[value.name or ""] = ir.serde.serialize_tensor(
-                ir.Tensor(tensor.numpy(), tensor.dtype) if isinstance(tensor, ir.ExternalTensor) else tensor
-            )
+            data[value.name or ""] = ir.serde.serialize_tensor(tensor)
     imports = [helper.make_opsetid("", opset)]
     found = onnx.shape_inference.infer_node_outputs(schema, ir.serde.serialize_node(node), types, data, None, imports)
     return [_read(found.get(value.name or ""), sizes) for value in node.outputs]

@@ -111,6 +111,10 @@ def _require_whole_fields(model: onnx.ModelProto) -> None:
             )
 
 
+def _first_cause(error: BaseException) -> BaseException:
+    return _first_cause(error.__cause__) if error.__cause__ else error
+
+
 def from_proto(proto: onnx.ModelProto) -> ir.Model:
     """Takes `proto` over. The model's nodes are in order, and have unique names."""
     if proto.training_info:
@@ -121,10 +125,7 @@ def from_proto(proto: onnx.ModelProto) -> ir.Model:
         with _without_warnings():
             model = ir.serde.deserialize_model(proto)
     except ir.serde.SerdeError as error:
-        cause: BaseException = error
-        while cause.__cause__:
-            cause = cause.__cause__
-        raise ModelError(str(cause)) from None
+        raise ModelError(str(_first_cause(error))) from None
     if "ai.onnx" in model.opset_imports:
         model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx"))
     _pin_quantization_parameters(model.graph)
@@ -180,7 +181,7 @@ def weight_bytes(model: ir.Model) -> int:
     return sum(tensor.nbytes for tensor in tensors(model) if tensor.dtype != ir.DataType.STRING)
 
 
-def _replace_tensors(model: ir.Model, change: Callable[[ir.TensorProtocol], ir.TensorProtocol]) -> None:
+def replace_tensors(model: ir.Model, change: Callable[[ir.TensorProtocol], ir.TensorProtocol]) -> None:
     for value in _initializers(model):
         if value.const_value is not None:
             value.const_value = change(value.const_value)
@@ -188,30 +189,28 @@ def _replace_tensors(model: ir.Model, change: Callable[[ir.TensorProtocol], ir.T
         node.attributes[found.name] = ir.AttrTensor(found.name, change(found.as_tensor()), found.doc_string)
 
 
-def _in_memory(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-    return (
-        ir.external_data.convert_tensors_from_external([tensor])[0] if isinstance(tensor, ir.ExternalTensor) else tensor
-    )
-
-
 def to_proto(
     model: ir.Model, outside: Callable[[ir.TensorProtocol], ir.ExternalTensor | None] = lambda tensor: None
 ) -> onnx.ModelProto:
-    """`outside` may say where else a tensor is. All others are stored in the protobuf."""
+    """`outside` may say where else a tensor is. All others that have data are stored in the protobuf."""
     originals: list[ir.TensorProtocol] = []
 
     def place(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
         originals.append(tensor)
         stub = None if tensor.dtype == ir.DataType.STRING else outside(tensor)
-        return _in_memory(tensor) if stub is None else stub
+        return tensor if stub is None else stub
 
     try:
-        _replace_tensors(model, place)
+        replace_tensors(model, place)
         with _without_warnings():
             proto = ir.serde.serialize_model(model)
+    except ir.serde.SerdeError as error:
+        if isinstance(cause := _first_cause(error), ModelError | OSError):  # From reading weights.
+            raise cause from None
+        raise
     finally:
         following = iter(originals)
-        _replace_tensors(model, lambda tensor: next(following, tensor))
+        replace_tensors(model, lambda tensor: next(following, tensor))
     _reveal(proto)
     return proto
 
@@ -237,7 +236,7 @@ class Stubs:
         return reference(tensor, location)
 
     def restored(self, model: ir.Model) -> ir.Model:
-        _replace_tensors(model, lambda x: self.kept.get(str(x.location), x) if isinstance(x, ir.ExternalTensor) else x)
+        replace_tensors(model, lambda x: self.kept.get(str(x.location), x) if isinstance(x, ir.ExternalTensor) else x)
         return model
 
 

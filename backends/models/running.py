@@ -20,7 +20,7 @@ from tracer.backends.errors import ModelError, ProviderError, RunError
 from tracer.backends.models import protos
 from tracer.backends.models.editor import Editor
 from tracer.backends.models.facts import Fact, Facts
-from tracer.backends.models.files import data_files, read_model, write_model
+from tracer.backends.models.files import read_model, undisturbed, weight_files, write_model
 from tracer.backends.models.passes.control import inline_functions
 from tracer.backends.providers import CPU, Provider, device_lock, on_cpu, resolve
 from tracer.backends.standard import placement
@@ -41,14 +41,23 @@ def _started(source: bytes | Path, providers: Sequence[Provider] = (Provider(CPU
         raise ModelError(" ".join(str(error).split())) from None
 
 
-def open_session(source: ir.Model | Path) -> Any:
-    """On the CPU. Raises `ModelError` with onnxruntime's reason."""
-    if isinstance(source, Path):
-        return _started(source)
-    if protos.weight_bytes(source) <= _LARGEST_IN_MEMORY:
-        return _started(protos.to_proto(source).SerializeToString())
+def open_session(model: ir.Model, path: Path | None = None, providers: Sequence[Provider] = (Provider(CPU),)) -> Any:
+    """On the CPU. `path` is the model's file, if it has one. Raises `ModelError` with onnxruntime's reason."""
+    if path is not None and _has_weights_at_hand(model, path):
+        return _started(path, providers)
+    if protos.weight_bytes(model) <= _LARGEST_IN_MEMORY:
+        return _started(protos.to_proto(model).SerializeToString(), providers)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        return _started(write_model(source, Path(folder, "model.onnx"))[0])
+        return _started(write_model(model, Path(folder, "model.onnx"))[0], providers)
+
+
+def _has_weights_at_hand(model: ir.Model, path: Path) -> bool:
+    """onnxruntime looks beside `path`, and follows a link only into that folder or the one of the model's own file."""
+    folders = path.parent.resolve(), path.resolve().parent
+    return all(
+        (path.parent / file.location).is_file() and any(map(file.path.is_relative_to, folders))
+        for file in weight_files(model)
+    )
 
 
 def _session_on_device(model: ir.Model, providers: Sequence[Provider]) -> Any:
@@ -64,24 +73,23 @@ def _session_on_device(model: ir.Model, providers: Sequence[Provider]) -> Any:
     return session
 
 
-def _stamp(path: Path) -> tuple[int, ...] | None:
-    with contextlib.suppress(OSError):
-        found = path.stat()
-        return found.st_ino, found.st_size, found.st_mtime_ns
-    return None
+def _opened(path: Path, providers: Sequence[Provider]) -> tuple[ir.Model, Any]:
+    model = read_model(path)
+    try:
+        if on_cpu(providers):
+            return model, open_session(model, path, providers)
+        return model, _session_on_device(model, providers)
+    except ModelError as error:
+        raise ModelError(f"onnxruntime cannot load {path}: {error}") from None
 
 
 class ModelFile:
     """A model as it was when it was read, ready to run."""
 
     def __init__(self, path: str | os.PathLike[str], providers: Any) -> None:
-        self.name, self.model, wanted = Path(path).name, read_model(path), resolve(providers)
-        self._stamps = {file: _stamp(file) for file in data_files(self.model)}
+        self.name, wanted = Path(path).name, resolve(providers)
         self._turn = contextlib.nullcontext if on_cpu(wanted) else device_lock
-        try:
-            self.session = _started(Path(path), wanted) if on_cpu(wanted) else _session_on_device(self.model, wanted)
-        except ModelError as error:
-            raise ModelError(f"onnxruntime cannot load {path}: {error}") from None
+        self.model, self.session = undisturbed(path, lambda: _opened(Path(path), wanted))
         graph, self._facts = self.model.graph, Facts(self.model)
         self.inputs: dict[str, Fact] = {value.name or "": self._facts[value] for value in graph.inputs}
         self.required = [value.name or "" for value in graph.inputs if value.const_value is None]
@@ -89,9 +97,8 @@ class ModelFile:
 
     def require_same_weights(self) -> None:
         """External weights are read from their files only when the model is inlined."""
-        for file, stamp in self._stamps.items():
-            if _stamp(file) != stamp:
-                raise ModelError(f"its weights in {file} have changed since it was loaded, so load it again")
+        for file in weight_files(self.model):
+            file.require_unchanged()
 
     def run(self, feeds: Mapping[str, Any]) -> list[Any]:
         with self._turn():

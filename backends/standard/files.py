@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import onnx
 from onnx import helper
 
-from tracer.backends.replacing import replacing
+from tracer.backends.replacing import replacing, write_pair
 
 # Protobuf holds under 2 GiB in one message; the rest of that is left for the nodes.
 INLINE_LIMIT = 2_000_000_000
@@ -32,31 +32,18 @@ def save(model: onnx.ModelProto, path: str | os.PathLike[str], check: Callable[[
 
     `check` gets the file before it takes that place, and may raise to keep it from doing so.
     """
-    target = Path(path)
-
-    def write(file: BinaryIO, content: onnx.ModelProto) -> None:
-        file.seek(0)
-        file.truncate()
-        file.write(content.SerializeToString(deterministic=True))
+    if needs_external_data(model):
+        write_pair(Path(path), data_path(path), lambda data: _with_external_data(model, data), check)
+        return
+    with replacing(path) as file:
+        file.write(model.SerializeToString(deterministic=True))
         file.flush()
+        if check:
+            check(Path(file.name))
 
-    with replacing(target) as file:
-        if not needs_external_data(model):
-            write(file, model)
-            if check:
-                check(Path(file.name))
-            return
-        data_path = target.with_name(f"{target.name}.data")
-        with replacing(data_path) as data:
-            light = _with_external_data(model, data, Path(data.name).name)
-            data.flush()
-            if check:
-                write(file, light)
-                check(Path(file.name))
-            for entry in (entry for tensor in light.graph.initializer for entry in tensor.external_data):
-                if (entry.key, entry.value) == ("location", Path(data.name).name):
-                    entry.value = data_path.name
-            write(file, light)
+
+def data_path(path: str | os.PathLike[str]) -> Path:
+    return Path(f"{Path(path)}.data")
 
 
 def start_page(data: BinaryIO) -> int:
@@ -69,16 +56,24 @@ def _fields(message: Any, without: str) -> dict[str, Any]:
     return {field.name: value for field, value in message.ListFields() if field.name != without}
 
 
-def _with_external_data(model: onnx.ModelProto, data: BinaryIO, location: str) -> onnx.ModelProto:
-    """A copy of `model` whose large initializers are in `data`."""
+def _with_external_data(model: onnx.ModelProto, data: BinaryIO) -> Callable[[str], bytes]:
+    """Writes the large initializers to `data`. The result gives the rest of the model, for a name of that file."""
+    locations = []
     copy = onnx.ModelProto(**_fields(model, "graph"), graph=onnx.GraphProto(**_fields(model.graph, "initializer")))
     for tensor in model.graph.initializer:
         if _byte_size(tensor) < SMALLEST_EXTERNAL or not tensor.HasField("raw_data"):
             copy.graph.initializer.append(tensor)
             continue
-        place = {"location": location, "offset": start_page(data), "length": data.write(tensor.raw_data)}
+        place = {"offset": start_page(data), "length": data.write(tensor.raw_data)}
         stub = copy.graph.initializer.add(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
         stub.data_location = onnx.TensorProto.EXTERNAL
+        locations.append(stub.external_data.add(key="location"))
         for key, value in place.items():
             stub.external_data.add(key=key, value=str(value))
-    return copy
+
+    def naming(location: str) -> bytes:
+        for entry in locations:
+            entry.value = location
+        return bytes(copy.SerializeToString(deterministic=True))
+
+    return naming

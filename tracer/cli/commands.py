@@ -101,7 +101,9 @@ def optimize(given: Namespace) -> None:
     causes = [item.name for item in extra] + [key for key in ("fast_math", "auto_mixed_precision") if options[key]]
     if outcome is Outcome.DIFFERENT and not causes:
         raise ModelError(f"nothing was written, since on sample inputs {detail} (--no-check writes it all the same)")
-    spared = () if target.resolve() == source.resolve() else {source.resolve(), *data}
+    # An output that is a link to the model is replaced, so the model stays and needs its weights.
+    is_in_place = target.parent.resolve() / target.name in (source.parent.resolve() / source.name, source.resolve())
+    spared = () if is_in_place else {source.resolve(), *data}
     written = models.write_model(result, target, bool(data), spared)
 
     before, after = _operators(model), _operators(result)
