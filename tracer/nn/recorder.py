@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracer.autograd.modes import is_training
+from tracer.backends.replacing import replacing
 from tracer.ir.graph import Array
 from tracer.nn import structure
 from tracer.nn.block import Block
@@ -94,5 +95,10 @@ class Recorder:
                 counts, origin="lower", aspect="auto", extent=(0, counts.shape[1], self.edges[0], self.edges[-1])
             )
         if path is not None:
-            figure.savefig(path)
+            # As matplotlib does, a name without an ending gets that of the default format.
+            if not (ending := os.path.splitext(path)[1][1:]):
+                ending = figure.canvas.get_default_filetype()
+                path = f"{os.fspath(path).rstrip('.')}.{ending}"
+            with replacing(path) as file:
+                figure.savefig(file, format=ending)
         return figure

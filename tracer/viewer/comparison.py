@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tracer.backends.onnx_pass import split_passes
+from tracer.backends.replacing import write_text
 from tracer.ir.graph import Graph
 from tracer.ir.passes.custom import NamedPass, Pass
 from tracer.ir.passes.registry import resolve
@@ -54,7 +55,7 @@ class Comparison:
                 content = self.to_text() + "\n"
             case _:
                 raise ValueError(f"a comparison is saved as .html, .dot or .txt, and {file.name!r} is none of them")
-        file.write_text(content, encoding="utf-8")
+        write_text(file, content)
 
     def __str__(self) -> str:
         is_terminal = getattr(sys.stdout, "isatty", bool)() and os.environ.get("TERM") != "dumb"

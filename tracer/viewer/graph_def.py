@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+import tempfile
+import time
 from collections import Counter
 from pathlib import Path
 
-from tensorboardX.event_file_writer import EventFileWriter  # type: ignore[import-untyped, unused-ignore]
+from tensorboardX.event_file_writer import EventsWriter  # type: ignore[import-untyped, unused-ignore]
 from tensorboardX.proto.event_pb2 import Event  # type: ignore[import-untyped, unused-ignore]
 from tensorboardX.proto.graph_pb2 import GraphDef  # type: ignore[import-untyped, unused-ignore]
 
+from tracer.backends.replacing import replacing
 from tracer.viewer.description import Edge, Sketch, printable
 
 # TensorBoard knows these by TensorFlow's names, and draws them apart.
@@ -58,8 +62,11 @@ def write(sketch: Sketch, folder: Path) -> None:
             shape = node.attr["_output_shapes"].list.shape.add()
             for size in filter(None, re.sub(r"\(.*?\)", "", type).partition("[")[2][:-1].split(", ")):
                 shape.dim.add(size=int(size) if size.isdecimal() else -1)
-    writer = EventFileWriter(str(folder.absolute()))
-    try:
-        writer.add_event(Event(graph_def=graph.SerializeToString()))
-    finally:
-        writer.close()
+    # tensorboardX writes in place, so it gets a folder that TensorBoard does not watch.
+    with tempfile.TemporaryDirectory() as scratch:
+        with contextlib.closing(EventsWriter(str(Path(scratch, "events")))) as writer:
+            writer.write_event(Event(wall_time=time.time(), graph_def=graph.SerializeToString()))
+        (events,) = Path(scratch).iterdir()
+        folder.mkdir(parents=True, exist_ok=True)
+        with replacing(folder / events.name) as file:
+            file.write(events.read_bytes())

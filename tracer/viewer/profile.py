@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tracer.backends.replacing import write_text
 from tracer.ir.graph import Node, Source
 
 if TYPE_CHECKING:
@@ -151,7 +152,7 @@ class Profile:
             case ".json":
                 self.save_trace(path)
             case ".txt":
-                Path(path).write_text(f"{self}\n", encoding="utf-8")
+                write_text(path, f"{self}\n")
             case _:
                 raise ValueError(f"a profile is saved as .html, .json or .txt, and {Path(path).name!r} is none of them")
 
@@ -171,4 +172,4 @@ class Profile:
             for line in step.lines:
                 inner = add(line.what, "statement", inner, line.seconds, line=line.place, code=line.code)
         add("results", "phase", self._before + self._inside, self._after)
-        Path(path).write_text(json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}), encoding="utf-8")
+        write_text(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}))
