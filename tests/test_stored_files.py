@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
@@ -77,6 +78,40 @@ def test_parameters_that_another_program_wrote(tmp_path):
     save_file({"weight": np.float32([[2, 3]])}, path := tmp_path / "foreign.safetensors", {"format": "pt"})
     (dense := nn.Dense(1, use_bias=False)).load_parameters(path)
     assert dense(np.ones((1, 2))) == 5
+
+
+def holding(array):
+    block = nn.Block()
+    block.params.get("weight", shape=array.shape, dtype=array.dtype).set_data(array)
+    return block
+
+
+SMALL_FLOATS = "bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu".split()
+
+
+@pytest.mark.parametrize("dtype", [*"?bBhHiIlLefdF", ">f4", *(getattr(ml_dtypes, name) for name in SMALL_FLOATS)])
+def test_each_dtype_that_is_written_is_read(dtype, tmp_path):
+    array = np.array([[1, 2], [4, 8]]).astype(dtype)
+    holding(array).save_parameters(path := tmp_path / "net")
+    (same := holding(np.ones_like(array))).load_parameters(path)
+    assert same.params.get("weight").data().tobytes() == array.tobytes()
+    (wide := holding(np.ones((2, 2), complex))).load_parameters(path, cast_dtype=True)
+    assert np.array_equal(wide.params.get("weight").data(), array.astype(complex))
+
+
+def test_trainer_states_of_bfloat16_are_read(tmp_path):
+    weight = np.array([1.5, -2], ml_dtypes.bfloat16)
+    first, second = (nn.Trainer(holding(weight).collect_params(), "sgd", {"momentum": 0.9}) for _ in range(2))
+    first._states[0] = (weight,)
+    first.save_states(tmp_path / "states")
+    second.load_states(tmp_path / "states")
+    assert [(x.dtype, x.tolist()) for x in second._states[0]] == [(weight.dtype, [1.5, -2])]
+
+
+def test_a_dtype_that_could_not_be_read_is_not_written(tmp_path):
+    with pytest.raises(ValueError, match="weight is complex128, which safetensors lacks"):
+        holding(np.ones(2, complex)).save_parameters(tmp_path / "net")
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("settings", [("sgd", {}), ("sgd", {"momentum": 0.9}), ("adam", {"wd": 0.1})], ids=str)

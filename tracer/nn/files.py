@@ -7,6 +7,8 @@ import os
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from tracer.backends.replacing import replacing
 from tracer.ir.graph import Array
 
@@ -15,12 +17,28 @@ FileName: TypeAlias = str | os.PathLike[str]
 # Files of this and every earlier version have to open. tests/stored/ has one of each.
 FORMAT_VERSION = 1
 _KEY = "numpy-tracer"
+# By safetensors' names. Its own reader for NumPy lacks those of ml_dtypes, which its writer takes.
+_DTYPES = {
+    **{f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "BOOL": "bool",
+    "C64": "complex64",
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+}
 
 
 def write(filename: FileName, content: str, arrays: dict[str, Array], **notes: Any) -> None:
     """Whole or not at all."""
     from safetensors.numpy import save
 
+    for name, array in arrays.items():
+        if array.dtype.name not in _DTYPES.values():
+            raise ValueError(f"cannot write {os.fspath(filename)}: {name} is {array.dtype}, which safetensors lacks")
     # safetensors takes an array's memory as it lies, whatever the strides say.
     dense = {name: array if array.flags.c_contiguous else array.copy() for name, array in arrays.items()}
     data = save(dense, {_KEY: json.dumps({"version": FORMAT_VERSION, "content": content, **notes})})
@@ -38,10 +56,16 @@ def _notes(data: bytes) -> dict[str, Any]:
     return {"version": 1, "content": "parameters"} if own is None else dict(json.loads(own))
 
 
+def _array(view: dict[str, Any]) -> Array:
+    import ml_dtypes
+
+    name = _DTYPES[view["dtype"]]
+    return np.frombuffer(view["data"], getattr(ml_dtypes, name, name)).reshape(view["shape"])
+
+
 def read(filename: FileName, content: str) -> tuple[dict[str, Array], dict[str, Any]]:
     """The arrays, and the notes that were written with them."""
-    from safetensors import SafetensorError
-    from safetensors.numpy import load
+    from safetensors import SafetensorError, deserialize
 
     data, name = Path(filename).read_bytes(), os.fspath(filename)
     try:
@@ -51,7 +75,8 @@ def read(filename: FileName, content: str) -> tuple[dict[str, Array], dict[str, 
         elif notes["content"] != content:
             problem = f"holds {notes['content']}, not {content}"
         else:
-            return load(data), notes
+            views = deserialize(data)  # type: ignore[no-untyped-call, unused-ignore]
+            return {key: _array(view) for key, view in views}, notes
     except (SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
         problem = f"is not a safetensors file of NumPy's dtypes: {error}"
     raise ValueError(f"{name} {problem}")

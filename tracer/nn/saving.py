@@ -28,7 +28,7 @@ def load_parameters(
     for name, parameter, array in shared:
         if not parameter._fits(array.shape):
             faults.append(f"{name} has shape {array.shape} there, but {parameter.shape} in the network")
-        elif array.dtype != parameter.dtype and not cast_dtype:
+        elif array.dtype.name != parameter.dtype.name and not cast_dtype:
             faults.append(f"{name} is {array.dtype} there, but {parameter.dtype} here (cast_dtype=True converts it)")
     files.refuse(filename, faults)
     for _, parameter, array in shared:
@@ -65,4 +65,4 @@ def load_states(trainer: Any, filename: FileName) -> None:
 
 
 def _types(state: tuple[Any, ...]) -> list[Any]:
-    return [(x.dtype, x.shape) for x in state]
+    return [(x.dtype.name, x.shape) for x in state]
