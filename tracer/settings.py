@@ -13,11 +13,12 @@ _ON = """constant_folding arithmetic_optimization common_subgraph_elimination de
 _OFF = """debug_stripper disable_model_pruning disable_meta_optimizer auto_mixed_precision fast_math eager
     keep_on_device"""
 _DEFAULTS = dict.fromkeys(_ON.split(), True) | dict.fromkeys(_OFF.split(), False)
+_FALSE = ("", "0", "false", "no", "off", "none")
 
 
 class _Global:
     # Replaced, never changed, so that a function can tell by identity that nothing is new.
-    values = _DEFAULTS | {"eager": os.environ.get("TRACER_EAGER", "").strip().lower() not in ("", "0", "false", "no")}
+    values = _DEFAULTS | {"eager": os.environ.get("TRACER_EAGER", "").strip().lower() not in _FALSE}
 
 
 GLOBAL = _Global()

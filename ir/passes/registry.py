@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import ast
 import difflib
 import inspect
 import re
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from tracer.ir.graph import Source
+from tracer.ir.passes import typed
 from tracer.ir.passes.custom import NamedPass, Pass, PassError, described
 from tracer.ir.passes.fields import Fields, class_fields
 
@@ -24,7 +24,6 @@ class _Registration(NamedTuple):
 
 _registered: dict[str, _Registration] = {}
 
-TRUTHS = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
 # Quotes and brackets protect the separators in them. A colon separates only where a key follows.
 _PIECE = re.compile(r"""(?:"[^"]*"|'[^']*'|\[[^\]]*\]|\([^)]*\)|\{[^}]*\}|\t*=\t*|:(?!\s*\w+\s*=)|[^,;:\t\n])+""")
 
@@ -131,7 +130,7 @@ def _make(name: str, texts: dict[str, str]) -> Pass:
         if key not in options and not takes_any:
             raise PassError(f"the pass {name!r} has no option {key!r}{_hint(key, options, 'it has')}")
         try:
-            values[key] = _converted(text, options.get(key))
+            values[key] = typed.option(text, options.get(key))
         except ValueError as error:
             raise PassError(f"the option {key!r} of the pass {name!r} takes {error}, not {text!r}") from None
     for key, option in options.items():
@@ -145,43 +144,3 @@ def _make(name: str, texts: dict[str, str]) -> Pass:
     except (Exception, SystemExit) as error:
         raise PassError(f"making the pass {name!r} raised {described(error)}") from error
     return instance
-
-
-def _literal(text: str) -> Any:
-    words = {"true": True, "false": False, "none": None, "inf": float("inf"), "-inf": -float("inf")}
-    try:
-        return words[text.lower()] if text.lower() in words else ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError):
-        is_list = text[:1] + text[-1:] in ("[]", "()")
-        return [_literal(item.strip()) for item in text[1:-1].split(",")] if is_list else text
-
-
-def _converted(text: str, option: inspect.Parameter | None) -> Any:
-    """As the option's annotation, or else its default, suggests. Raises `ValueError` with what it takes."""
-    value = _literal(text)
-    if option is None:
-        return value
-    is_annotated = option.annotation is not option.empty
-    hint = option.annotation if is_annotated else type(option.default)
-    spelled = hint.__name__ if isinstance(hint, type) else str(hint).replace("typing.", "")
-    kind = re.sub(r"^Optional\[(.*)\]$|\s*\|\s*None$", r"\1", spelled)
-    if value is None and kind != spelled:
-        return None
-    if kind == "str":
-        return value if isinstance(value, str) else text
-    if kind == "bool":
-        if text.lower() not in TRUTHS:
-            raise ValueError("true or false")
-        return TRUTHS[text.lower()]
-    if kind in ("int", "float"):
-        # A default of 2 does not say that 2.5 is wrong.
-        for number in [float] if kind == "float" else [int] if is_annotated else [int, float]:
-            try:
-                return number(text)
-            except ValueError:
-                continue
-        raise ValueError("a whole number" if kind == "int" and is_annotated else "a number")
-    if sequence := re.match(r"(?:[\w.]+\.)?(list|tuple|sequence)\b", kind.lower()):
-        items = value if isinstance(value, list | tuple) else [value]
-        return list(items) if sequence[1] == "list" else tuple(items)
-    return value

@@ -123,6 +123,8 @@ def test_passes_are_listed_with_their_options(cli, line):
         (b"def f(x): return x", "export bad:f --input x:real[2]", "'real' is not a dtype"),
         (b"def f(x): return x", "export bad:f --input x=float32[2]", "with a colon, as x:float32[2]"),
         (b"def f(x): return x", "export bad:f --input y:float32[2]", "its parameters are x"),
+        (b"def f(x, train=True): ...", "export bad:f --input train=maybe", "train takes true or false, not 'maybe'"),
+        (b"", "optimize m.onnx --options remapping=", "'remapping' is true or false, not ''"),
         (b"class F: pass", "export bad:F", "is a class"),
         (b"", "optimize m.onnx -o new/", "new/ is a folder"),
         (b"", "optimize m.onnx -o rename.py", "is Python source"),
@@ -224,6 +226,25 @@ def test_a_fixed_value_ends_where_the_next_input_starts(cli):
     Path("net.py").write_text("def f(x, axes, text, gain): return x.sum(axes) * len(text) * gain")
     cli("export net.py:f --input", "axes=(0, 1), text='a,b=c'; gain=3,x:float32[3,40]")
     assert_same(tracer.load("f.onnx")(X), np.asarray(X.sum() * 15), rtol=1e-4)
+
+
+@pytest.mark.parametrize("target", ["f", "block"])
+@pytest.mark.parametrize(("text", "factor"), [("FALSE", -1), ("no", -1), ("None", -1), ("TRUE", 2), ("On", 2)])
+def test_a_truth_is_read_in_any_spelling(cli, target, text, factor):
+    Path("net.py").write_text(
+        "from tracer import nn\n"
+        "def f(x, train=True): return x * 2 if train else -x\n"
+        "class Net(nn.HybridBlock):\n    def forward(self, x, train=True): return f(x, train)\n"
+        "block = Net()"
+    )
+    cli(f"export net.py:{target} -o f.onnx --input x:float32[3,40],train={text}")
+    assert_same(tracer.load("f.onnx")(X), X * factor)
+
+
+def test_sizes_written_as_none_are_free_of_each_other(cli):
+    Path("net.py").write_text("def f(x): return x * x.shape[1]")
+    cli("export net.py:f --input x:float32[none,none]")
+    assert_same(tracer.load("f.onnx")(X), X * 40)
 
 
 def test_a_warning_is_one_line(cli, capsys):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import importlib.machinery
 import importlib.util
 import re
@@ -17,7 +16,7 @@ import numpy as np
 
 from tracer import settings
 from tracer.ir.graph import DTYPES
-from tracer.ir.passes.registry import TRUTHS
+from tracer.ir.passes.typed import TRUTHS
 from tracer.spec import Spec
 
 _INPUT = re.compile(r"\s*(?:(\w+)\s*:)?\s*(\w+)\s*(?:[\[(]([^\])]*)[\])])?\s*(?:[,;]|$)")
@@ -71,8 +70,8 @@ def _is_taken(title: str, path: Path) -> bool:
 def options(lists: Iterable[str]) -> dict[str, bool]:
     chosen = {}
     for item in re.findall(r"[^\s,;]+", re.sub(r"\s*=\s*", "=", ",".join(lists))):
-        key, _, value = item.partition("=")
-        if (truth := TRUTHS.get(value.lower() or "true")) is None:
+        key, equals, value = item.partition("=")
+        if (truth := TRUTHS.get(value.lower() if equals else "true")) is None:
             raise ValueError(f"the option {key!r} is true or false, not {value!r}")
         chosen[key.replace("-", "_")] = truth
     return settings.checked(chosen, {})
@@ -94,13 +93,13 @@ def function(target: str) -> Any:
     return found
 
 
-def inputs(texts: Iterable[str]) -> list[tuple[str | None, Any]]:
-    """Each argument's name, if it has one, and its `Spec` or fixed value."""
-    found: list[tuple[str | None, Any]] = []
+def inputs(texts: Iterable[str]) -> list[tuple[str | None, Spec | str]]:
+    """Each argument's name, if it has one, and its `Spec` or the text of its fixed value."""
+    found: list[tuple[str | None, Spec | str]] = []
     for text in texts:
         while text.strip():
             if match := _FIXED.match(text):
-                found.append((match[1], _value(match[1], match[2].strip())))
+                found.append((match[1], _fixed(match[1], match[2].strip())))
             elif match := _INPUT.match(text):
                 found.append((match[1], Spec([_size(x, text) for x in items([match[3] or ""])], _dtype(match[2]))))
             else:
@@ -109,19 +108,14 @@ def inputs(texts: Iterable[str]) -> list[tuple[str | None, Any]]:
     return found
 
 
-def _value(name: str, text: str) -> Any:
+def _fixed(name: str, text: str) -> str:
     if (spec := _INPUT.fullmatch(text)) and spec[2].lower() in DTYPES and spec[3] is not None:
         raise ValueError(f"an array is written with a colon, as {name}:{text}")
-    if text in ("inf", "-inf", "nan"):
-        return float(text)
-    try:
-        return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
-    except (ValueError, SyntaxError):
-        return text
+    return text
 
 
 def _size(text: str, whole: str) -> int | str | None:
-    if text in ("?", "None", "-1"):
+    if text.lower() in ("?", "none", "null", "-1"):
         return None
     if not text.isdecimal() and not text.isidentifier():
         raise ValueError(f"a size is a whole number, a name or ?, unlike {text!r} in {whole!r}")

@@ -13,13 +13,22 @@ import numpy as np
 
 from tracer import settings
 from tracer.decorator import BoundFunction, Function, function
+from tracer.ir.passes import typed
 from tracer.spec import Spec
 
-_Inputs: TypeAlias = Sequence[tuple[str | None, Any]]
+_Inputs: TypeAlias = Sequence[tuple[str | None, Spec | str]]
+
+
+def _value(name: str, given: Spec | str, signature: inspect.Signature) -> Any:
+    try:
+        return given if isinstance(given, Spec) else typed.argument(given, signature.parameters.get(name))
+    except ValueError as error:
+        raise ValueError(f"the input {name} takes {error}, not {given!r}") from None
 
 
 def _bound(callee: Callable[..., Any], inputs: _Inputs) -> inspect.BoundArguments:
-    named, signature = {key: value for key, value in inputs if key}, inspect.signature(callee)
+    signature = inspect.signature(callee)
+    named = {key: _value(key, value, signature) for key, value in inputs if key}
     if len(named) < sum(bool(key) for key, _ in inputs):
         raise ValueError("--input names an argument twice")
     try:
