@@ -10,7 +10,12 @@ class ProviderError(RuntimeError):
 
 
 class RunError(RuntimeError):
-    """A run stopped. `check` is the `assert` node that failed, if that was the cause."""
+    """A run stopped. `check` is the `assert` node that failed, if that was the cause.
+
+    With `is_final`, the run has done something that cannot be undone, so the call must not be made again.
+    """
+
+    is_final = False
 
     def __init__(self, message: str, check: Node | None = None) -> None:
         super().__init__(message)

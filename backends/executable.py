@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tracer.backends.pairs import on_pairs, paired_strides
 from tracer.backends.providers import Provider, on_cpu
 from tracer.backends.roomy import by_size, with_roomy_sizes
+from tracer.backends.stores import Donation, in_place_of
 from tracer.ir.dims import Shape, Symbol
 from tracer.ir.graph import Array, Graph
 from tracer.ir.passes.complex_parts import has_complex, is_complex, split_complex
 from tracer.ir.passes.custom import NamedPass
+from tracer.ir.passes.marks import without_rescues
 
 if TYPE_CHECKING:
     from tracer.backends.kernels.program import Program
@@ -29,6 +31,11 @@ class Executable(NamedTuple):
     where: str
     program: Program | None = None
     placed: Callable[[], list[Placed]] | None = None
+
+    @property
+    def in_place(self) -> Collection[int]:
+        """The positions of the inputs that a run writes to."""
+        return self.program.donation.outputs if self.program else ()
 
 
 def _finishing(remaps: bool, passes: Sequence[NamedPass]) -> Finishing:
@@ -52,12 +59,12 @@ def load(
     providers: Sequence[Provider] | None,
     examples: Mapping[Symbol, int],
     strides: Mapping[int, Shape],
-    donated: Mapping[int, int],
+    offer: Donation,
     remaps: bool = False,
     passes: Sequence[NamedPass] = (),
     kept: Collection[int] = (),
 ) -> Executable:
-    """A back end may leave a donated input alone, and give its new contents as it gives any output.
+    """A back end may leave an input in `offer` alone, and give its new contents as it gives any output.
 
     `passes` run on the graph's standard ONNX model, so with any, that is what runs. The outputs at the positions in
     `kept` may come as device arrays.
@@ -66,18 +73,22 @@ def load(
 
     if has_complex(graph):
         strides, kept = paired_strides(graph, strides), [n for n in kept if not is_complex(graph.outputs[n])]
-        real = load(split_complex(graph), kernels, providers, examples, strides, donated, remaps, passes, kept)
+        real = load(split_complex(graph), kernels, providers, examples, strides, offer, remaps, passes, kept)
         return real._replace(run=on_pairs(graph, real.run))
 
     if kernels and on_cpu(providers) and not passes and not obstacle():
         general, roomy = (graph, examples, strides), with_roomy_sizes(graph, examples, strides)
-        session = KernelSession(*(roomy or general), donated)
-        run_any: Callable[..., Any] = session.run
-        if roomy:
-            run_any = by_size(graph, examples, session.run, lambda: KernelSession(*general, donated).run)
+        session = KernelSession(*(roomy or general), offer)
+
+        def load_general() -> Callable[..., Sequence[Array]]:
+            other = KernelSession(*general, session.program.donation)
+            return in_place_of(other.run, session.program.donation.without(other.program.donation.outputs).outputs)
+
+        run_any = by_size(graph, examples, session.run, load_general) if roomy else session.run
         return Executable(run_any, "CPUExecutionProvider, as fused kernels", session.program)
     from tracer.backends.standard import HybridSession, Session
 
+    graph = without_rescues(graph)
     count, calls_python = len(graph.inputs), "callback" in graph.op_counts()
     standard: Any = (HybridSession if calls_python else Session)(graph, providers, _finishing(remaps, passes), kept)
 

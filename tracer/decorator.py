@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import functools
+import inspect
 import os
 import sys
 import types
+import warnings
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
@@ -20,12 +23,11 @@ from tracer.backends.providers import listed as listed_providers
 from tracer.capture.attempt import Refused, collector_paused, first_line
 from tracer.capture.inputs import History
 from tracer.capture.library import Decorated
-from tracer.entry import MISS, PLAIN, Compiled, Entry, Settings, compile_call, plain_entry
+from tracer.entry import MISS, PLAIN, WARNINGS_RAISE, Compiled, Entry, Settings, compile_call, plain_entry
 from tracer.errors import FallbackWarning, RetraceWarning, TraceError, located, warn_at
 from tracer.explaining import Report, explain
 from tracer.ir.graph import Graph, Source
-from tracer.ir.passes import Pass
-from tracer.ir.primitives.control import TOO_LARGE
+from tracer.ir.passes import Pass, float_checks
 from tracer.parameters import Parameters
 from tracer.settings import GLOBAL, SCOPED, checked, get_options, set_options
 from tracer.spec import Spec
@@ -43,6 +45,24 @@ _MOST_TRACES, _RETRACE_STORM, _FREE_SIZE = 64, 10, 64
 # NumPy keeps `errstate` in a context variable. Its identity tells far faster than `np.geterr` that nothing changed.
 _ERROR_STATE = getattr(sys.modules.get("numpy._core.umath"), "_extobj_contextvar", None)
 _error_state: Callable[[], Any] = _ERROR_STATE.get if isinstance(_ERROR_STATE, contextvars.ContextVar) else object
+_filters: Callable[[], Any] = (
+    warnings._get_filters  # type: ignore[attr-defined, unused-ignore]
+    if getattr(sys.flags, "context_aware_warnings", False)
+    else functools.partial(getattr, warnings, "filters")
+)
+# The special attributes that a decorated function shares with its Python function.
+_OF_FUNCTIONS = frozenset({"__code__", "__defaults__", "__kwdefaults__", "__globals__", "__closure__"})
+
+
+def _warnings_raise() -> bool:
+    """Whether some `RuntimeWarning` would be an error."""
+    for action, message, category, module, line in _filters():
+        covers = issubclass(RuntimeWarning, category)
+        if action == "error" and (covers or issubclass(category, RuntimeWarning)):
+            return True
+        if covers and not (message or module or line):
+            break
+    return False
 
 
 # One for the process: tracing holds the GIL anyway, and a function's trace may call another function.
@@ -76,27 +96,34 @@ class Function(Decorated):
     """A function that is traced, compiled and cached for each kind of call that it gets."""
 
     def __init__(self, python_function: Callable[..., Any], settings: Settings) -> None:
-        functools.update_wrapper(self, python_function, updated=())
         self._settings, self.trace_count = settings, 0
         self._name: str = getattr(python_function, "__name__", type(python_function).__name__)
         self._parameters = Parameters(python_function)
         self._specs = _specs_by_name(self._name, self._parameters.names, settings.input_signature)
         self._caches: dict[tuple[bool, ...], list[Entry]] = {}
-        # What the options and NumPy's error state were in the last call, and the entries for them (None: run plain).
-        self._recent: tuple[Any, Any, Any, list[Entry] | None] = None, None, None, None
+        # The options, NumPy's error state and the filters of the last call, and the entries for them (None: run plain).
+        self._recent: tuple[Any, Any, Any, Any, list[Entry] | None] = None, None, None, None, None
         self._history, self._last = History(), None
         self._retraces: deque[str] = deque(maxlen=_MOST_TRACES)
         self._warned: set[Any] = set()
+        # Last, since from here on new attributes go to the Python function.
+        functools.update_wrapper(self, python_function, updated=())
 
     __wrapped__: Callable[..., Any]
     _last: Entry | None
+    _can_run_plain = True
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         function, parameters = self.__wrapped__, self._parameters
         plain = not kwargs and len(args) == parameters.plain_count
-        values = args if plain else parameters.bind(*args, **kwargs)
-        options, scoped, errors, entries = self._recent
-        if options is not GLOBAL.values or scoped is not SCOPED.get() or errors is not _error_state():
+        values = args if plain else (parameters := self._current_parameters()).bind(*args, **kwargs)
+        options, scoped, errors, filters, entries = self._recent
+        if (
+            options is not GLOBAL.values
+            or scoped is not SCOPED.get()
+            or errors is not _error_state()
+            or filters != _filters()
+        ):
             entries = self._entries()
             if (listener := CALLS.listener) and entries is not None and not active():
                 listener(self, args, kwargs)
@@ -111,7 +138,7 @@ class Function(Decorated):
             else:
                 entry = self._entry_for(values)
                 result = entry.call(function, values)
-            self._last = entry
+            self.__dict__["_last"] = entry
             if result is not PLAIN and result is not MISS:
                 return result
             failure = (
@@ -120,7 +147,7 @@ class Function(Decorated):
         except Refused as refusal:
             failure = _Failure(refusal.reason, refusal.source, refusal.error is not None, refusal.trace.guards)
         except RunError as error:
-            failure = self._after_failed_run(entry, error)
+            failure = self._after_failed_run(error)
         if failure and not failure.may_run:
             raise self._refusal(failure.reason, failure.source)
         # If the error was a real one, NumPy raises it now: its own, from the user's line, with earlier writes landed.
@@ -133,10 +160,43 @@ class Function(Decorated):
         return TraceError(located(f"{self._name} cannot be compiled: {reason}", source))
 
     def _options(self) -> dict[str, bool]:
-        return get_options() | dict(self._settings.options)
+        # A pass may mean to give other results than Python would.
+        watches = self._can_run_plain and not self._settings.passes and _warnings_raise()
+        return get_options() | dict(self._settings.options) | {WARNINGS_RAISE: watches}
+
+    def _current_parameters(self) -> Parameters:
+        """The function's code and defaults can be replaced, as a notebook's autoreload does."""
+        if not self._parameters.are_current():
+            if (
+                parameters := Parameters(self.__wrapped__)
+            ).signature.parameters.keys() != self._parameters.signature.parameters.keys():
+                self._caches, self._recent = {}, (None, None, None, None, None)
+            self._parameters = parameters
+        return self._parameters
+
+    def __getattr__(self, name: str) -> Any:
+        """The attributes of the Python function are its own, such as the `terminal` of an event for `solve_ivp`."""
+        if name == "__signature__":
+            with contextlib.suppress(ValueError):
+                return inspect.signature(self.__wrapped__)
+        if (name.startswith("__") and name not in _OF_FUNCTIONS) or "__wrapped__" not in vars(self):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(self.__wrapped__, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_ours = (
+            name in vars(self) or hasattr(type(self), name) or (name.startswith("__") and name not in _OF_FUNCTIONS)
+        )
+        if is_ours or not inspect.isfunction(vars(self).get("__wrapped__")):
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self.__wrapped__, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        object.__delattr__(self, name) if name in vars(self) else delattr(self.__wrapped__, name)
 
     def _entries(self) -> list[Entry] | None:
-        state, options = (GLOBAL.values, SCOPED.get(), _error_state()), self._options()
+        state, options = (GLOBAL.values, SCOPED.get(), _error_state(), list(_filters())), self._options()
         is_plain = options["eager"] or not set(np.geterr().values()) <= {"ignore", "warn"}
         entries = None if is_plain else self._caches.setdefault(tuple(options.values()), [])
         if not CALLS.listener:
@@ -199,14 +259,16 @@ class Function(Decorated):
             self._remember(self._last, entries, None)
         self._warn_once(self._falling_back(failure.reason), failure.source)
 
-    def _after_failed_run(self, entry: Entry, error: RunError) -> _Failure:
-        source = error.check.source if error.check else first_line(self.python_function)
-        if str(error) == TOO_LARGE:
-            raise OverflowError(located(TOO_LARGE, source)) from None
-        if error.check:
-            what = str(error) or error.check.attrs["error"]
-            return _Failure(f"a run-time check failed ({what}), yet Python goes on", source)
-        return _Failure(str(error), source, may_run=not (entry.compiled and entry.compiled.has_effects))
+    def _after_failed_run(self, error: RunError) -> _Failure | None:
+        """None where it is no fault that Python has to make the call."""
+        check, reason = error.check, str(error)
+        if check and check.attrs["message"] == float_checks.MESSAGE:
+            return None
+        if check:
+            reason = f"a run-time check failed ({reason or check.attrs['error']}), yet Python goes on"
+        if error.is_final:
+            reason += ", and the call has had effects, so it cannot start again"
+        return _Failure(reason, check.source if check else first_line(self.python_function), not error.is_final)
 
     def _traced_entry(self, values: tuple[Any, ...]) -> Entry:
         try:
@@ -333,7 +395,9 @@ class BoundFunction(Decorated):
         return self.__func__(self.__self__, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.__func__, name)
+        if name == "__signature__":
+            return inspect.signature(self.python_function)
+        return self.python_function if name == "__wrapped__" else getattr(self.__func__, name)
 
     def __reduce__(self) -> Any:
         return BoundFunction, (self.__func__, self.__self__)

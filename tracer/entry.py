@@ -12,16 +12,22 @@ from typing import Any
 import numpy as np
 
 from tracer.backends.devices import on_host
+from tracer.backends.errors import RunError
 from tracer.backends.executable import Executable, load, wants_remapping
 from tracer.backends.onnx_pass import split_passes
 from tracer.backends.providers import Provider, on_cpu
 from tracer.backends.providers import resolve as resolve_providers
+from tracer.backends.stores import Donation
 from tracer.capture.attempt import attempt, guard_against_sharing
+from tracer.capture.effects import Effects
+from tracer.capture.hazards import refuse_hazards
 from tracer.capture.inputs import History
 from tracer.capture.recording import Recording
 from tracer.capture.rendering import Renderer
+from tracer.capture.rewinding import rewind
 from tracer.ir.graph import Graph, Source
 from tracer.ir.passes import Pass, Step, optimize
+from tracer.ir.passes.float_checks import with_float_checks
 from tracer.ir.passes.registry import is_current, resolve
 from tracer.ir.primitives import has_effect
 from tracer.parameters import Parameters
@@ -33,6 +39,8 @@ from tracer.tracing.guards import Guard, Guards, Path
 MISS, PLAIN = object(), object()
 # A size that is declared free, and is smaller than this in the first call, says little about later calls.
 _TELLING_SIZE = 32
+# Beside the options, traces are told apart by whether the filters of `warnings` make errors of NumPy's.
+WARNINGS_RAISE = "warnings raise"
 
 
 @dataclass(frozen=True)
@@ -52,7 +60,6 @@ class Compiled:
     optimized: Graph
     steps: list[Step]
     executable: Executable
-    has_effects: bool
     # The code for each of the caller's arrays that it writes to.
     written: list[str]
     load_again: Callable[[], Executable]
@@ -119,7 +126,8 @@ def compile_call(
     """Raises `Refused` where the call cannot be traced."""
 
     def run(trace: Recording) -> tuple[Renderer, list[str]]:
-        trace.specs = specs
+        trace.specs, trace.watches_floats = specs, options[WARNINGS_RAISE]
+        trace.lands_interrupts = options["kernels"] and on_cpu(providers) and not on_model
         arguments = [
             trace.admit(x, Path(f"values[{n}]", name, name))
             for n, (name, x) in enumerate(zip(parameters.names, values))
@@ -129,8 +137,9 @@ def compile_call(
         renderer = Renderer(trace, "y", keeps_identity=True, keeps_on_device=options["keep_on_device"])
         answer = renderer.render(result)
         renderer.commit()
-        lines = [*renderer.lines(), f"return {answer}"]
+        lines = [*renderer.lines(are_results=True), f"return {answer}"]
         trace.graph.outputs = renderer.values
+        refuse_hazards(trace)
         return renderer, lines
 
     name = getattr(function, "__name__", type(function).__name__)
@@ -146,25 +155,26 @@ def compile_call(
         check, same = trace.guards.constant(is_current), trace.guards.constant(item)
         trace.guards.require(f"{check}({same})", f"the pass {item.label} has the same class and fields")
     moments.append(time.perf_counter())
-    optimized, steps = optimize(trace.graph, options, on_graph)
+    # A check that fails after an effect has lasted could not hand the call to Python.
+    is_plain = trace.watches_floats and bool(trace.effects.lasting)
+    graph = with_float_checks(trace.graph) if trace.watches_floats and not is_plain else trace.graph
+    optimized, steps = optimize(graph, options, on_graph)
     moments.append(time.perf_counter())
-    has_effects, inputs = bool(trace.effects.count), trace.inputs
-    writes = {
-        x.position: renderer.written[x.storage] for x in inputs.arrays if x.storage in renderer.written and x.is_direct
-    }
-    donated = {
-        i: output
-        for i, output in writes.items()
-        if i is not None and _cannot_fail_after_writing(optimized, has_effects)
-    }
+    inputs = trace.inputs
+    writes = {x.position: x for x in inputs.arrays if x.storage in renderer.written and x.position is not None}
+    # Of these, other threads may be writing the rest, or the graph may read the old contents after they are stored.
+    partial = [n for n, x in writes.items() if not x.storage.is_covered or x.is_stored_midway]
+    direct = {n: renderer.written[x.storage] for n, x in writes.items() if x.is_direct}
+    offer = Donation(direct if _cannot_fail_after_writing(optimized, trace.effects) else {}, partial)
+    offer = offer.without([n for n in partial if writes[n].storage.is_blended])
     load_graph = functools.partial(
         load,
         optimized,
         options["kernels"],
         providers,
         {symbol: size for symbol, size in inputs.first_sizes.items() if size >= _TELLING_SIZE} | trace.examples,
-        inputs.strides,
-        donated,
+        {position: strides for position, strides in inputs.strides.items() if position not in partial},
+        offer,
         wants_remapping(options),
         on_model,
         renderer.kept,
@@ -172,25 +182,37 @@ def compile_call(
     executable = load_graph()
     seconds = dict(zip(["tracing", "passes", "compiling"], np.diff([*moments, time.perf_counter()]).tolist()))
     written = [storage.path.code for storage in renderer.written if storage.path]
-    compiled = Compiled(trace.graph, optimized, steps, executable, has_effects, written, load_graph, seconds)
+    compiled = Compiled(trace.graph, optimized, steps, executable, written, load_graph, seconds)
     hosts = [line for host in trace.effects.hosts for line in host]
     table = [f"({''.join(f'host{slot}, ' for slot in range(len(trace.effects.hosts)))})"] if hosts else []
     results = "".join(f"{name}, " for name in renderer.names)
     from_device = () if executable.placed else inputs.device_arrays
     codes = [f"{trace.guards.constant(on_host)}({x})" if n in from_device else x for n, x in enumerate(inputs.codes)]
-    body = [*["made = {}"] * bool(hosts), *hosts, f"({results}) = run({', '.join([*codes, *table])})", *lines]
-    return Entry(trace.guards, body, compiled, list(trace.fallbacks))
+    # The graph works on a snapshot of an array that it cannot write in place, and only what differs from it is stored.
+    copied = [n for n in partial if n not in executable.in_place]
+    stored = [x.position for x in inputs.arrays if x.position is not None and (x.is_written or hosts)]
+    body = [f"before{n} = [{codes[n]}.copy()]" for n in copied]
+    body += [
+        " = ".join([*(f"before{n}" for n in stored if n not in copied), "None"]),
+        *["made = {}"] * bool(hosts),
+        *hosts,
+    ]
+    codes = [f"before{n}[0]" if n in copied else code for n, code in enumerate(codes)]
+    run_graph = f"({results}) = run({', '.join([*codes, *table])})"
+    failure, undo = map(trace.guards.constant, (RunError, rewind))
+    body += [f"try: {run_graph}", f"except {failure} as error: {undo}(made, error); raise"] if hosts else [run_graph]
+    return Entry(trace.guards, ["return PLAIN"] if is_plain else [*body, *lines], compiled, list(trace.fallbacks))
 
 
-def _cannot_fail_after_writing(graph: Graph, has_effects: bool) -> bool:
+def _cannot_fail_after_writing(graph: Graph, effects: Effects) -> bool:
     """Whether inputs can be written in place. A call that fails is run again in Python, on the arguments as they were.
 
-    Only an update or a region writes in place, and past the first effect a failure is raised, not run again.
+    Only an update or a region writes in place.
     """
-    may_have_written = False
+    may_have_written, fallible = False, effects.fallible | effects.uncertain
     for node in graph.nodes:
         may_have_written |= node.op in ("update_slice", "scatter") or bool(node.regions)
         inner = Graph(nodes=[node]).walk() if may_have_written and has_effect(node) else ()
-        if any(step.op == "assert" or (step.op == "callback" and not has_effects) for step in inner):
+        if any(x.op == "assert" or (x.op == "callback" and x.attrs["slot"] in fallible) for x in inner):
             return False
     return True

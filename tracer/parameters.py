@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import operator
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,14 +15,36 @@ import numpy as np
 def _anything(*args: Any, **kwargs: Any) -> None: ...
 
 
+def _as_defined(function: Any) -> Any:
+    """Something that takes the parameters that `function` really has, whatever its `__signature__` tells `help`."""
+    if isinstance(function, types.FunctionType):
+        bare = types.FunctionType(function.__code__, {}, None, function.__defaults__, function.__closure__)
+        bare.__kwdefaults__ = function.__kwdefaults__
+        return bare
+    if isinstance(function, types.MethodType):
+        return types.MethodType(_as_defined(function.__func__), function.__self__)
+    if isinstance(function, functools.partial):
+        return functools.partial(_as_defined(function.func), *function.args, **function.keywords)
+    call = inspect.getattr_static(type(function), "__call__", None)
+    return types.MethodType(_as_defined(call), function) if isinstance(call, types.FunctionType) else function
+
+
+def _definition(function: Any) -> tuple[Any, ...]:
+    inner = getattr(function, "__func__", function)
+    if not isinstance(inner, types.FunctionType):
+        return ()
+    return inner.__code__, inner.__defaults__, *(inner.__kwdefaults__ or {}).values()
+
+
 class Parameters:
     """`bind(*args, **kwargs)` gives a tuple in the order of `names`, with the defaults filled in."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._definition = function, _definition(function)
         try:
             # NumPy's own functions have defaults that cannot be passed.
             is_numpys = isinstance(function, np.ufunc | type(np.sum))
-            self.signature = inspect.signature(_anything if is_numpys else function, follow_wrapped=False)
+            self.signature = inspect.signature(_anything if is_numpys else _as_defined(function), follow_wrapped=False)
         except ValueError:
             self.signature = inspect.signature(_anything)
         parameters = list(self.signature.parameters.values())
@@ -36,6 +61,10 @@ class Parameters:
         self.bind.__defaults__ = tuple(p.default for p in optional if p.kind != p.KEYWORD_ONLY)
         self.bind.__kwdefaults__ = {p.name: p.default for p in optional if p.kind == p.KEYWORD_ONLY}
         self.bind.__qualname__ = getattr(function, "__qualname__", type(function).__name__)
+
+    def are_current(self) -> bool:
+        now = _definition(self._function)
+        return len(now) == len(self._definition) and all(map(operator.is_, now, self._definition))
 
     def call(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
         bound = inspect.BoundArguments(self.signature, dict(zip(self.names, values)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 from tracer.backends.kernels import arithmetic
 from tracer.backends.kernels.llvm import Function, Reg
 from tracer.backends.kernels.memory import WIDEST_SHUFFLE, Place, integer
-from tracer.backends.kernels.terms import Buffer, Nest, Term
+from tracer.backends.kernels.terms import Buffer, Nest, Term, store_conditions
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
 
@@ -46,6 +47,12 @@ def _interleaved(terms: Sequence[Term], variable: Symbol) -> dict[Term, list[Ter
     return groups
 
 
+def _is_masked(term: Term) -> bool:
+    """Whether it is a store that has to skip the elements that it would only write again."""
+    buffer = term.address.buffer if term.op == "store" and term.address else None
+    return bool(buffer and buffer.is_partial and store_conditions(term))
+
+
 class Accesses:
     def __init__(self, fn: Function, nest: Nest, pointers: Mapping[Buffer, Reg]) -> None:
         self._fn, self._nest, self._pointers = fn, nest, pointers
@@ -55,7 +62,8 @@ class Accesses:
         if not scope.vector or scope.lanes_of(term) == 1:
             return None
         if (key := (term.op, scope.vector)) not in self._groups:
-            self._groups[key] = _interleaved([t for t in self._nest.terms if t.op == term.op], scope.vector)
+            alike = [t for t in self._nest.terms if t.op == term.op and not _is_masked(t)]
+            self._groups[key] = _interleaved(alike, scope.vector)
         return self._groups[key].get(term)
 
     def load(self, term: Term, scope: Scope) -> Reg:
@@ -77,7 +85,10 @@ class Accesses:
                     _store(term, places[term].lane(lane), values[term].lane(lane))
             return
         for term in stores:
-            if term.detail or not (group := self._group(term, scope)):
+            if _is_masked(term):
+                conditions = (scope.values[condition].spread(scope.lanes) for condition in store_conditions(term))
+                places[term].store_where(functools.reduce(Reg.__or__, conditions), values[term])
+            elif term.detail or not (group := self._group(term, scope)):
                 _store(term, places[term], values[term], is_streamed)
             elif term is group[0]:
                 places[term].store_interleaved([values[each] for each in group])

@@ -56,6 +56,7 @@ def describe(statement: Nest | Action | Product, program: Program) -> tuple[Sour
     if enters_python(statement):
         return node.source, f"{node.attrs.get('what', node.op)}, by a call into Python"
     names = {"while": "a loop that ends on a condition", "cond": "a branch", "assert": "a check", "bind": "a size"}
+    names["on_interrupt"] = "a loop"
     return node.source, names.get(node.op) or node.attrs["what"]
 
 
@@ -77,6 +78,8 @@ def outline(program: Program) -> Iterator[tuple[int, Source | None, str]]:
                     reason = stage.reason if isinstance(stage, Stage) else None
                     yield depth, source, text + f"; stored, since {reason}" * bool(reason)
                     told.add(stage)
+            elif isinstance(statement, Action) and statement.node.op == "on_interrupt":
+                pending += [(depth, loop) for loop in statement.blocks[0]]
             elif isinstance(statement, Action | Product) and statement.node.op != "bind":
                 yield depth, *describe(statement, program)
                 for block in reversed(statement.blocks if isinstance(statement, Action) else ()):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tracer.backends.kernels.abi import Api, Services, call_api, word
-from tracer.backends.kernels.llvm import I32, I64, PTR, VOID, Function, Module, Reg, Type
+from tracer.backends.kernels.llvm import I32, I64, PTR, VOID, Function, Module, Reg, Type, Variable
 from tracer.backends.kernels.memory import Place, integer, stored_type
 from tracer.backends.kernels.program import Grow, Swap
 from tracer.backends.kernels.terms import Buffer
@@ -52,6 +52,8 @@ class Frame:
         self.symbols: dict[Symbol, Reg] = {}
         self._heap: dict[Buffer, int] = {}
         self._stack_left = _STACK_BUDGET
+        # Where to go when Python has raised, and the variable in which to leave the status.
+        self.rescue: tuple[str, Variable] | None = None
 
     def call_from(self, fn: Function, services: Reg, *arguments: Reg) -> Reg:
         """Calls the finished function, and frees its blocks."""
@@ -87,6 +89,14 @@ class Frame:
 
     def fail(self, message: str) -> None:
         self.fn.returns(failure(self.services, message))
+
+    def stop_for_python(self, status: Reg) -> None:
+        """For a failure that may be an exception of Python's."""
+        if self.rescue:
+            self.rescue[1].set(status)
+            self.fn.jump(self.rescue[0])
+        else:
+            self.fn.returns(status)
 
     def _slot(self, number: int) -> Reg:
         return self._slots.within("slots").at(2 * number, "i64")

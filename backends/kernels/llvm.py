@@ -183,6 +183,12 @@ class Reg:
     def store(self, value: Reg) -> None:
         self.fn.do(f"store {value}, {self}, align 1{self.region}")
 
+    def store_masked(self, vector: Reg, mask: Reg) -> None:
+        with self.fn.when(mask.any()):
+            self.fn.call(
+                f"llvm.masked.store.{vector.type.mangled}.p0", VOID, vector, self, self.fn.constant(1, I32), mask
+            )
+
     def store_past_caches(self, value: Reg, alignment: int) -> None:
         """Other threads are sure to see it only after `Function.fence`."""
         self.fn.do(f"store {value}, {self}, align {alignment}, !nontemporal !{{i32 1}}")
@@ -330,13 +336,27 @@ class Function:
     def returns(self, value: Reg | None = None) -> None:
         self.do("ret void" if value is None else f"ret {value}")
 
+    def new_label(self) -> str:
+        return self._fresh("label")
+
+    def jump(self, label: str) -> None:
+        self.do(f"br label %{label}")
+
+    @contextmanager
+    def aside(self, label: str) -> Iterator[None]:
+        """For code that only a jump to `label` reaches, and that ends by returning."""
+        self.jump(after := self._fresh("after"))
+        self.do(f"{label}:")
+        yield
+        self.do(f"{after}:")
+
     @contextmanager
     def when(self, condition: Reg, rarely: bool = False) -> Iterator[None]:
         then, after = self._fresh("then"), self._fresh("after")
         weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if rarely else ""
         self.do(f"br {condition}, label %{then}, label %{after}{weights}\n{then}:")
         yield
-        if not self._lines[-1].startswith("ret "):
+        if not self._lines[-1].startswith(("ret ", "br label")) or self._lines[-1].endswith(":"):
             self.do(f"br label %{after}")
         self.do(f"{after}:")
 

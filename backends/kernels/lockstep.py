@@ -237,7 +237,5 @@ class Lockstep:
         place = self._place(address, symbols)
         if mask is None:
             place.store(value)
-        elif place.is_strided:
-            place.store(mask.select(value, place.load()))
         else:
             place.store_where(mask, value)

@@ -106,12 +106,13 @@ class Place:
         order = [part * lanes + lane for lane in range(lanes) for part in range(len(values))]
         self._pointer(0).store(parts[0].shuffle(order, parts[1]))
 
-    @property
-    def is_strided(self) -> bool:
-        return self._offset.type.lanes == 1
-
     def store_where(self, mask: Reg, value: Reg) -> None:
-        raw, nowhere = _encoded(value, self._dtype), self._base.fn.stack(Type(self._scalar))
+        """Leaves the other lanes' elements untouched: even to write them back would undo another thread's store."""
+        raw, fn = _encoded(value.spread(self._lanes), self._dtype), value.fn
+        if self._step == 1 and self._lanes > 1:
+            self._pointer(0).store_masked(raw, mask)
+            return
+        nowhere = fn.stack(Type(self._scalar))
         for lane in range(self._lanes):
             mask.lane(lane).select(self._pointer(lane), nowhere).store(raw.lane(lane))
 

@@ -32,7 +32,7 @@ from tracer.backends.kernels.program import (
     flattened,
     symbols_of,
 )
-from tracer.backends.kernels.python_calls import PythonCalls, was_interrupted
+from tracer.backends.kernels.python_calls import PythonCalls, if_python_raised, was_interrupted
 from tracer.backends.kernels.tasks import TASK_WORK, Closure, Tasks, let_threads_rest
 from tracer.backends.kernels.terms import Buffer, Nest
 from tracer.backends.kernels.tuning import Tuning
@@ -40,9 +40,9 @@ from tracer.ir import dims
 from tracer.ir.dims import Dim
 from tracer.ir.graph import INT64, DType, Node
 
-# Amounts of work, in the units of `costs`: up to which a nest is written inline, and after which a loop looks for
-# Ctrl-C.
-_INLINE_WORK, _WORK_BETWEEN_SIGNALS = 256, 1 << 28
+# Amounts of work, in the units of `costs`: up to which a nest is written inline, after which a loop looks for Ctrl-C,
+# and under which a loop is too brief to look at its end.
+_INLINE_WORK, _WORK_BETWEEN_SIGNALS, _BRIEF_WORK = 256, 1 << 28, 1 << 20
 _SCALAR_COST, _GUESSED_STEPS = 4, 32
 _STEP_TASKS_PER_THREAD, _FEW_STEPS, _ROUND_STEPS = 32, 8, 16
 _MOST_INLINED_CALLS, _LONGEST_RUN = 2, 1 << 14
@@ -130,6 +130,8 @@ class _Emitter:
         self._tasks, self._python = Tasks(frame, code.sizes, code.tasks), PythonCalls(frame, code.callbacks, code.draws)
         self._fuel = Variable(self._fn.constant(_WORK_BETWEEN_SIGNALS))
         self._may_thread_loops, self._mark = True, frame.services.at(Services.MARK, "i64")
+        # The loop that an `on_interrupt` watches, and where to go when it is interrupted.
+        self._watched: tuple[Statement, tuple[str, Variable]] | None = None
 
     def _block(self, block: Sequence[Statement]) -> None:
         for statement in block:
@@ -194,6 +196,8 @@ class _Emitter:
             for taken, block in zip((condition, ~condition), action.blocks):
                 with fn.when(taken):
                     self._block(block)
+        elif node.op == "on_interrupt":
+            self._rescue(*action.blocks)
         elif node.op == "while":
             fn.is_worth_optimizing |= self._is_light(action)
             with fn.repeat_while(lambda: frame.scalar(action.operands[0])):
@@ -203,6 +207,23 @@ class _Emitter:
             self._share_steps(action)
         else:
             self._steps(action, fn.constant(0), frame.integer(node.attrs["count"]))
+
+    def _rescue(self, watched: Sequence[Statement], rescue: Sequence[Statement]) -> None:
+        frame, fn = self._frame, self._fn
+        label, status = target = fn.new_label(), Variable(fn.constant(0, PTR))
+        # In the middle of a step, a stack may not yet hold as many elements as its count says.
+        needs_whole_steps = any(buffer.is_stack for s in flattened(rescue) for buffer in buffers_of(s))
+        self._watched, frame.rescue = (watched[0], target), None if needs_whole_steps else target
+        self._block(watched)
+        frame.rescue, self._watched = target, None
+        # A signal that came in the last steps would otherwise be raised before their results are stored.
+        with fn.when(self._fuel.get() < _WORK_BETWEEN_SIGNALS - _BRIEF_WORK):
+            self._look_for_signals()
+        frame.rescue = None
+        with fn.aside(label):
+            with if_python_raised(fn):
+                self._block(rescue)
+            fn.returns(status.get())
 
     def _steps(self, loop: Action, first: Reg, end: Reg) -> None:
         fn, lanes = self._fn, lane_count(loop, self._code.sizes, self._fn.module.target.vector_bytes)
@@ -248,13 +269,17 @@ class _Emitter:
         fn, (body,) = self._fn, loop.blocks
         work = 1 + sum(self._code.work(statement, with_loops=False) for statement in body)
         self._fuel.set(self._fuel.get() - steps * min(int(work) * 4, _WORK_BETWEEN_SIGNALS))
-        with fn.when(self._fuel.get() < 0, rarely=True):
+        watched, target = self._watched or (loop, self._frame.rescue)
+        # An inner loop waits longer, so that a short step of the loop whose state is rescued can end first.
+        with fn.when(self._fuel.get() < (0 if loop is watched else -_WORK_BETWEEN_SIGNALS), rarely=True):
             self._fuel.set(fn.constant(_WORK_BETWEEN_SIGNALS))
+            around, self._frame.rescue = self._frame.rescue, target if loop is watched else self._frame.rescue
             self._look_for_signals()
+            self._frame.rescue = around
 
     def _look_for_signals(self) -> None:
         with self._fn.when(was_interrupted(self._fn)):
-            self._frame.fail("interrupted")
+            self._frame.stop_for_python(failure(self._frame.services, "interrupted"))
 
     def _is_worth_threads(self, loop: Action) -> bool:
         count = loop.node.attrs["count"]
@@ -277,7 +302,8 @@ class _Emitter:
         count = self._tasks.count(work, [steps], frame.integer(steps), _STEP_TASKS_PER_THREAD)
         table = closure.table(frame, count, fn.constant(0), frame.services, self._caller())
         self._tasks.run(task, table, count, _watch_for_signals(fn.module))
-        frame.stop_on(word(table, _STATUS))
+        with fn.when((status := word(table, _STATUS)).ne(0), rarely=True):
+            frame.stop_for_python(status)
         self._fuel.set(self._fuel.get() - min(int(work), _WORK_BETWEEN_SIGNALS))
 
     def _caller(self) -> Reg:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeAlias
 
 from tracer.backends.kernels import fusion, indexing, tuning
@@ -31,25 +31,32 @@ from tracer.backends.kernels.program import (
     symbols_of,
 )
 from tracer.backends.kernels.splitting import without_divisions
-from tracer.backends.kernels.terms import Address, Buffer, Nest, reachable
+from tracer.backends.kernels.terms import Address, Buffer, Nest, reachable, store_conditions
+from tracer.backends.stores import Donation
 from tracer.ir import dims
 from tracer.ir.dims import Shape, Symbol
 from tracer.ir.graph import Array, Graph, Node, Value
+from tracer.ir.passes.analysis import free_variables
 from tracer.ir.passes.footprints import apart, window_box
-from tracer.ir.primitives import has_effect
+from tracer.ir.primitives import ELEMENTWISE, LOOPS, VIEWS, has_effect
 
 # Buffers, and the value that each holds.
 _Owned: TypeAlias = dict[Buffer, Value]
 # From this size on, a loop's next array takes the place of its last one by a swap, not a copy.
 _FEWEST_SWAPPED = 512
+_MOST_STEPS_IN_PIECES = 4096
+_RECOMPUTED = ELEMENTWISE | VIEWS | fusion.SOURCES
 _THIN, _LARGEST_SMALL_PRODUCT = 32, 1 << 22
 
 
-def plan(
-    graph: Graph, sizes: Sizes, target: Target, strides: Mapping[int, Shape], donated: Mapping[int, int]
-) -> Program:
-    """`strides` describes the inputs that are not in C order. `donated` maps an input to the output that it becomes."""
-    return _Planner(sizes, target).program(prepare(graph, sizes, donated), strides, donated)
+def plan(graph: Graph, sizes: Sizes, target: Target, strides: Mapping[int, Shape], offer: Donation) -> Program:
+    """`strides` describes the inputs that are not in C order. The program takes what it can of the `offer`."""
+    while True:
+        planner = _Planner(sizes, target)
+        program = planner.program(prepare(graph, sizes, offer.outputs, offer.partial), strides, offer)
+        if not planner.overwritten:
+            return program
+        offer = offer.without({n for n, buffer in enumerate(program.inputs) if buffer in planner.overwritten})
 
 
 class _Planner:
@@ -61,9 +68,17 @@ class _Planner:
         self._donated: set[Buffer] = set()
         self._constants: dict[Buffer, Array] = {}
         self._tables: dict[plans.Plan, list[Buffer]] = {}
+        # The partial buffers in which the plan stores more elements than the function writes.
+        self.overwritten: set[Buffer] = set()
+        # The buffers that an interrupt would hand over, each with the values that may be put in it meanwhile.
+        self._reserved: dict[Graph, dict[Buffer, set[Value | None]]] = {}
 
-    def program(self, graph: Graph, strides: Mapping[int, Shape], donated: Mapping[int, int]) -> Program:
-        inputs = [Buffer(x.dtype, x.shape, strides.get(position, ())) for position, x in enumerate(graph.inputs)]
+    def program(self, graph: Graph, strides: Mapping[int, Shape], donation: Donation) -> Program:
+        donated = donation.outputs
+        inputs = [
+            Buffer(x.dtype, x.shape, strides.get(position, ()), is_partial=position in donation.partial)
+            for position, x in enumerate(graph.inputs)
+        ]
         self._stored.update(zip(graph.inputs, inputs))
         self._donated = {inputs[position] for position in donated}
         constants = self._constants
@@ -81,7 +96,8 @@ class _Planner:
         self._connect(outputs)
         symbols = dims.symbols(*(dim for buffer in inputs for dim in (*buffer.shape, *buffer.strides)))
         hosts = [] if fusion.CALLS_PYTHON.isdisjoint(graph.op_counts()) else [HOSTS]
-        return Program(self._steps, inputs, constants, outputs, [*sorted(symbols, key=str), *hosts], self._summary)
+        parameters = [*sorted(symbols, key=str), *hosts]
+        return Program(self._steps, inputs, constants, outputs, parameters, self._summary, donation)
 
     def _deliver(
         self, block: list[Statement], values: list[Value], homes: dict[int, Buffer], given: list[Buffer]
@@ -140,13 +156,17 @@ class _Planner:
         fallible = [position for position, step in steps if is_top and isinstance(step, Node) and has_effect(step)]
         # A stack cannot pass from one kernel to the next.
         stacks_until = -1
+        rescues, reserved = _rescues(graph), self._reserved.get(graph, {})
         for position, step in steps:
+            if isinstance(step, Node) and step.op == "on_interrupt":
+                continue
             self._summary.append(step)
             node = step.writer if isinstance(step, Stage) else step
             results = step.results if isinstance(step, Stage) else step.outputs
             wanted = [homes.get(value) for value in results if position > max(fallible, default=-1)]
             read = [self._stored.get(x) for value in (node.reads() if node else ()) for x in fusion.view_chain(value)]
             spare = {b: owned[b] for b in (*read, *wanted) if b in owned and last_read.get(owned[b], 0) <= position}
+            spare = {b: value for b, value in spare.items() if b not in reserved or not reserved[b].isdisjoint(results)}
             if isinstance(step, Stage):
                 self._stage(block, step, spare, homes)
             elif step.op == "matmul" and self._is_own_product(step):
@@ -155,6 +175,8 @@ class _Planner:
                 self._matrix_product(block, step)
                 owned = {buffer: value for buffer, value in owned.items() if buffer in self._donated}
                 continue
+            elif step.op in LOOPS:
+                self._stored.update(zip(step.outputs, self._loop(block, step, spare, rescues.get(step))))
             else:
                 self._action(block, step, spare)
             owned.update((self._stored[value], value) for value in results if value.op != "bind")
@@ -188,6 +210,7 @@ class _Planner:
 
     def _run(self, block: list[Statement], nests: list[Nest]) -> None:
         for nest in map(without_divisions, nests):
+            self.overwritten.update(_stored_needlessly(nest))
             if all(variable.high != -1 for variable in nest.variables):
                 for packed, packing in tuning.pack_operands(nest, self._sizes):
                     block += [Allocate(packed), packing]
@@ -273,8 +296,8 @@ class _Planner:
         self._steps.append(MatrixProduct(node, operands, list(transposed), result))
 
     def _action(self, block: list[Statement], node: Node, spare: _Owned) -> None:
-        if node.regions:
-            results = self._branch(block, node, spare) if node.op == "cond" else self._loop(block, node, spare)
+        if node.op == "cond":
+            results = self._branch(block, node, spare)
         elif node.op == "bind":
             # A buffer of its own, which later kernels can read the symbol from.
             results = [self._copied(block, self._held(block, node.inputs[0]))]
@@ -308,7 +331,7 @@ class _Planner:
         block.append(Action(node, [condition], bodies))
         return results
 
-    def _loop(self, block: list[Statement], node: Node, spare: _Owned) -> list[Buffer]:
+    def _loop(self, block: list[Statement], node: Node, spare: _Owned, rescue: Node | None) -> list[Buffer]:
         (region,) = node.regions
         shared = {self._stored.get(fusion.view_chain(x, self._stored)[-1]) for x in fusion.captured(node)}
         carried: list[Buffer] = []
@@ -325,16 +348,32 @@ class _Planner:
         state = carried[1:] if node.op == "while" else carried
         self._stored.update(zip(region.inputs, state))
         homes = {end: home for end, home in zip(region.outputs, carried) if self._sizes(end.size) >= _FEWEST_SWAPPED}
+        if rescue:
+            self._reserved[region] = dict(zip(carried, map(_updated_from, region.outputs)))
         body = self._block(region, dict(zip(state, region.inputs)), homes)
         self._carry_on(body, [self._held(body, value) for value in region.outputs], carried)
         traded = {buffer for statement in body if isinstance(statement, Swap) for buffer in statement.operands}
         for buffer in offered - traded:
             buffer.is_swapped = False
         loop = Action(node, carried[:1] if node.op == "while" else [], [body])
-        block += in_pieces(loop, self._sizes) or [loop]
+        # An interrupt would find the pieces at different steps.
+        may_cut = not rescue or dims.proves(_MOST_STEPS_IN_PIECES, node.attrs.get("count", 1 << 62))
+        *before, loop = (may_cut and in_pieces(loop, self._sizes)) or [loop]
+        block += [*before, self._rescued(loop, rescue, dict(zip(node.outputs, state))) if rescue else loop]
         block_for_cache(body)
         # A result may become a tensor of onnxruntime's, whose memory is not ours to trade.
         return [self._copied(block, buffer) if buffer in traded else buffer for buffer in state]
+
+    def _rescued(self, loop: Statement, rescue: Node, state: dict[Value, Buffer]) -> Action:
+        """Plans what is to run if the loop is interrupted, with the values that it carries in place of its results."""
+        block: list[Statement] = []
+        around = self._stored, self._summary
+        # A number whose address is handed to Python could not stay in a register during the loop.
+        held = {value: b if b.shape or b.is_stack else self._copied(block, b) for value, b in state.items()}
+        self._stored, self._summary = self._stored | held, []
+        block += self._block(rescue.regions[0], {}, {})
+        self._stored, self._summary = around
+        return Action(rescue, [], [[loop], block])
 
     def _carry_on(self, body: list[Statement], ends: list[Buffer], carried: list[Buffer]) -> None:
         own = {statement.buffer for statement in body if isinstance(statement, Allocate)}
@@ -351,6 +390,28 @@ class _Planner:
             if home is not end:
                 body.append(Swap([home, end]))
                 swaps = {other: end if source is home else source for other, source in swaps.items()}
+
+
+def _stored_needlessly(nest: Nest) -> Iterator[Buffer]:
+    """The partial buffers that a nest stores in neither for an update nor under a mask."""
+    if not (isinstance(nest.origin, Stage) and nest.origin.writer):
+        for root in nest.roots:
+            if root.address and (buffer := root.address.buffer) and buffer.is_partial and not store_conditions(root):
+                yield buffer
+
+
+def _rescues(graph: Graph) -> dict[Node, Node]:
+    """The `on_interrupt` of each loop that has one, unless it needs more than arithmetic on the loop's results."""
+    found, loop, late = {}, None, set[Value | Symbol | None]()
+    for node in graph.nodes:
+        if node.op in LOOPS:
+            loop, late = node, set()
+        elif loop and node.op == "on_interrupt":
+            found.update({loop: node} if all(map(late.isdisjoint, free_variables([node]))) else {})
+            loop = None
+        elif loop and (node.op not in _RECOMPUTED or not all(map(late.isdisjoint, free_variables([node])))):
+            late.update(node.outputs, [node.defines])
+    return found
 
 
 def _updated_from(value: Value) -> set[Value | None]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 import numpy as np
 
@@ -35,7 +35,7 @@ _NARROW, _DEEP_BLOCKS, _SHALLOWEST_BLOCK = 100, 16, 256
 FEW_RESULTS = 16
 
 
-def prepare(graph: Graph, sizes: Sizes, donated: Container[int]) -> Graph:
+def prepare(graph: Graph, sizes: Sizes, donated: Container[int], partial: Iterable[int]) -> Graph:
     rules = Rules()
     rules.on()(_fill_empty)
     rules.on("concatenate")(_drop_empty_parts)
@@ -82,7 +82,8 @@ def prepare(graph: Graph, sizes: Sizes, donated: Container[int]) -> Graph:
     graph = _unbind(sweep(rewrite(expand_windows(unroll_accumulations(graph, sizes), sizes), rules)))
     carry_recurrences(graph)
     split_loops(graph, sizes)
-    tidy_writes(sweep(graph), sizes, {value for position, value in enumerate(graph.inputs) if position not in donated})
+    read_only = {value for position, value in enumerate(graph.inputs) if position not in donated}
+    tidy_writes(sweep(graph), sizes, read_only, [graph.inputs[position] for position in partial])
     return sweep(graph)
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 from tracer.backends.kernels.fourier.plans import Plan
 from tracer.backends.kernels.fusion import Stage
 from tracer.backends.kernels.terms import Buffer, Nest
+from tracer.backends.stores import Donation
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape, Symbol
 from tracer.ir.graph import Array, Node
@@ -24,7 +25,10 @@ class Allocate:
 
 @dataclass(eq=False)
 class Action:
-    """A node that is not loops over elements, on the buffers of its operands and then its results."""
+    """A node that is not loops over elements, on the buffers of its operands and then its results.
+
+    The blocks of an `on_interrupt` are the loop that it watches, and what to run if Python raises inside that loop.
+    """
 
     node: Node
     operands: list[Buffer]
@@ -145,6 +149,7 @@ class Program:
     # The symbols whose values the caller supplies, in order.
     parameters: list[Symbol]
     summary: list[Stage | Node]
+    donation: Donation
     # Known once the code is generated.
     notes: dict[Node, LoopNote] = field(default_factory=dict)
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from tracer.backends.kernels.abi import word
 from tracer.backends.kernels.conversions import register_type
-from tracer.backends.kernels.frames import Frame
+from tracer.backends.kernels.frames import Frame, failure
 from tracer.backends.kernels.llvm import I32, I64, PTR, VOID, Function, Reg, Type, Variable
 from tracer.backends.kernels.memory import Place
 from tracer.backends.kernels.program import HOSTS, Action
@@ -12,12 +15,26 @@ from tracer.backends.kernels.tasks import let_threads_rest
 from tracer.ir.graph import Node
 
 
+def _with_gil(fn: Function, name: str, result: Type, *args: Reg) -> Reg:
+    lock = fn.call("PyGILState_Ensure", I32)
+    answer = fn.call(name, result, *args)
+    fn.call("PyGILState_Release", VOID, lock)
+    return answer
+
+
 def was_interrupted(fn: Function) -> Reg:
     """Runs Python's signal handlers, and tells whether one raised."""
-    lock = fn.call("PyGILState_Ensure", I32)
-    raised = fn.call("PyErr_CheckSignals", I32)
-    fn.call("PyGILState_Release", VOID, lock)
-    return raised.ne(0)
+    return _with_gil(fn, "PyErr_CheckSignals", I32).ne(0)
+
+
+@contextmanager
+def if_python_raised(fn: Function) -> Iterator[None]:
+    """For code that may itself call Python, since the exception is set aside while it runs."""
+    parts = [fn.stack(PTR) for _ in range(3)]
+    _with_gil(fn, "PyErr_Fetch", VOID, *parts)
+    with fn.when(parts[0].load(PTR).ne(0)):
+        yield
+        _with_gil(fn, "PyErr_Restore", VOID, *(part.load(PTR) for part in parts))
 
 
 class PythonCalls:
@@ -39,7 +56,7 @@ class PythonCalls:
             fn.call("Py_DecRef", VOID, made)
         fn.call("PyGILState_Release", VOID, lock)
         with fn.when(result.eq(0), rarely=True):
-            frame.fail("Python raised")
+            frame.stop_for_python(failure(frame.services, "Python raised"))
 
     def call(self, action: Action) -> None:
         if "draw" in action.node.attrs:

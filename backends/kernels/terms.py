@@ -17,7 +17,8 @@ from tracer.ir.graph import BOOL, DType
 class Buffer:
     """Memory that holds an array. Strides are in elements; only an input has any but C order's.
 
-    A stack has no shape, and grows. A buffer that trades its memory with another has to be on the heap.
+    A stack has no shape, and grows. A buffer that trades its memory with another has to be on the heap. A partial
+    one is a caller's array of which the function writes only a part, while other threads may be writing the rest.
     """
 
     dtype: DType
@@ -25,6 +26,7 @@ class Buffer:
     strides: Shape = ()
     is_stack: bool = False
     is_swapped: bool = False
+    is_partial: bool = False
 
     def __post_init__(self) -> None:
         self.strides = (1,) if self.is_stack else self.strides or dims.dense_strides(self.shape)
@@ -121,6 +123,16 @@ def reachable(roots: Iterable[Term], descend: Callable[[Term], bool] = lambda te
             found.add(term)
             pending += term.args if descend(term) else ()
     return sorted(found, key=lambda term: term.order)
+
+
+def store_conditions(store: Term) -> list[Term]:
+    """For `x[i] = where(a, u, where(b, v, x[i]))`, which changes nothing unless `a` or `b`: those. Otherwise none."""
+    conditions, value = [], store.args[0]
+    while value.op == "where":
+        conditions.append(value.args[0])
+        value = value.args[2]
+    is_kept = value.op == "load" and value.address and store.address and value.address[:3] == store.address[:3]
+    return conditions if is_kept and not store.detail else []
 
 
 def mask_bytes(truth: Term) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Collection, Container
 
 from tracer.backends.kernels.costs import Sizes
 from tracer.ir import dims
@@ -15,11 +15,11 @@ from tracer.ir.primitives import ELEMENTWISE, VIEWS, family
 _SHORT_ROW, _SMALLEST_FRAMED, _MOST_LOOKED_AT = 16, 2048, 256
 
 
-def tidy_writes(graph: Graph, sizes: Sizes, read_only: Container[Value]) -> None:
-    """`read_only` holds the inputs that may not be written in place."""
+def tidy_writes(graph: Graph, sizes: Sizes, read_only: Container[Value], partial: Collection[Value]) -> None:
+    """`read_only` holds the inputs that may not be written in place, and `partial` those that must be."""
     for inner in list(graph.graphs()):
         if any(node.op == "update_slice" for node in inner.nodes):
-            _Writes(inner, sizes, read_only).tidy()
+            _Writes(inner, sizes, read_only).tidy(set(partial))
 
 
 class _Writes:
@@ -35,14 +35,16 @@ class _Writes:
         for value in graph.outputs:
             self._uses[value].append(len(graph.nodes))
 
-    def tidy(self) -> None:
+    def tidy(self, partial: set[Value]) -> None:
         self._graph.nodes, b = [], Builder(self._graph)
         for position, node in enumerate(self._nodes):
             if node.op != "update_slice":
                 b.graph.nodes.append(node)
                 continue
             b.source, value, attrs = node.source, node.inputs[1], node.attrs
-            if self._fills_most(node) and not self._can_be_in_place(node, position):
+            if node.inputs[0] in partial:
+                partial.add(node.output)
+            elif self._fills_most(node) and not self._can_be_in_place(node, position):
                 node.op, node.inputs, node.attrs = "copy", (_framed(b, node),), {}
             b.graph.nodes.append(node)
             if attrs["steps"][-1:] == (1,) and (readers := self._later_readers(value, node, position)):

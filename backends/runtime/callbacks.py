@@ -50,4 +50,16 @@ def callback(node: Node) -> Callback:
 
 
 def serving(callbacks: Sequence[Callback], hosts: Sequence[Callable[..., Any]]) -> Callable[[int, int], None]:
-    return lambda number, table: callbacks[number](hosts, table)
+    runs_again = False
+
+    def serve(number: int, table: int) -> None:
+        nonlocal runs_again
+        try:
+            # A call that is to run again in Python must not first land its state, as an interrupted one does.
+            if not runs_again:
+                callbacks[number](hosts, table)
+        except RunError:
+            runs_again = True
+            raise
+
+    return serve

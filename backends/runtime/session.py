@@ -32,6 +32,7 @@ from tracer.backends.runtime.library import Library, find_library, library
 from tracer.backends.runtime.model import DOMAIN, Model
 from tracer.backends.runtime.results import SMALLEST_KEPT_BYTES
 from tracer.backends.runtime.sampling import Sampling
+from tracer.backends.stores import Donation
 from tracer.ir import dims
 from tracer.ir.dims import Shape, Symbol
 from tracer.ir.graph import INT64, Array, Graph
@@ -61,7 +62,7 @@ class KernelSession:
     """`run(*arrays)` trusts its caller: the arrays must have the graph's input types, and be aligned and native.
 
     They lie in C order, except that `strides` gives the strides in elements of some; a stride may be a symbol.
-    `donated` maps an input to an output, which is then written into that input. `examples` are typical sizes.
+    `program.donation` tells which of the inputs in `offer` are written in place. `examples` are typical sizes.
     """
 
     def __init__(
@@ -69,11 +70,11 @@ class KernelSession:
         graph: Graph,
         examples: Mapping[Symbol, int] | None = None,
         strides: Mapping[int, Shape] | None = None,
-        donated: Mapping[int, int] | None = None,
+        offer: Donation | None = None,
         target: Target | None = None,
     ) -> None:
         sizes, target = Sizes(examples or {}), target or host_target()
-        self.program = plan(graph, sizes, target, strides or {}, donated or {})
+        self.program = plan(graph, sizes, target, strides or {}, offer or Donation())
         profiler = profiling.active()
         code, model = Code(self.program, sizes, target, bool(profiler)), Model(self.program)
         self._checks, self._library, self._glue = code.checks, library(), library().launcher
@@ -197,7 +198,9 @@ class KernelSession:
             check = self._checks[int(found[1])]
             return RunError(check.attrs["message"], check)
         if re.search("allocate|bad_alloc|overflow", message):
-            return MemoryError("an intermediate array is too large to allocate")
+            # Python may need less memory, and if not, it lands the earlier writes before it raises.
+            kind = MemoryError if self.program.donation.outputs else RunError
+            return kind("an intermediate array is too large to allocate")
         return RunError(message)
 
     def _take(self, tensor: int, rank: int, dtype: Any) -> Array:

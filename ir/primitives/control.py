@@ -10,7 +10,7 @@ from tracer.ir.dims import Dim, Shape, Symbol
 from tracer.ir.graph import BOOL, Array, DType, Graph, TensorType, Value
 from tracer.ir.primitives.base import primitive, require
 
-# The message of the one check at which Python would go on.
+# The message of the check on a Python int, at which Python would go on.
 TOO_LARGE = "a computed Python int does not fit in 64 bits"
 
 _TRUTH = TensorType(BOOL)
@@ -66,6 +66,16 @@ def _(condition: TensorType, yes: Graph, no: Graph, *, what: str = "") -> list[T
     require(not yes.inputs and not no.inputs, "a branch has inputs")
     require(_types(yes.outputs) == _types(no.outputs), "the branches' results differ in type")
     return _types(yes.outputs)
+
+
+@primitive("on_interrupt", "control", lambda rescue: [])
+def _(rescue: Graph) -> list[TensorType]:
+    """Does nothing, unless Python raises, as for Ctrl-C, inside the loop before it.
+
+    A back end may then run the region before it stops, with what the loop carries so far in place of its results.
+    """
+    require(not rescue.inputs and not rescue.outputs, "the region has inputs or results")
+    return []
 
 
 def _while(going: Array, *arguments: Any) -> list[Array]:

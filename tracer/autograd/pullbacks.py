@@ -41,7 +41,7 @@ def with_leaves(tree: Any, replacements: dict[int, Any]) -> Any:
 class _WithoutEffects(Effects):
     """The call has been made, and has had its effects."""
 
-    def perform(self, function: Any, args: Any, kwargs: Any, what: str) -> None:
+    def perform(self, function: Any, args: Any, kwargs: Any, what: str, lasts: bool = True) -> None:
         pass
 
     def append(self, target: Any, item: Any) -> None:
@@ -80,7 +80,7 @@ def _traced(call: tuple[Any, ...], wanted: Sequence[int], chosen: Sequence[int],
     hosts = [line for host in trace.effects.hosts for line in host]
     table = f"({''.join(f'host{slot}, ' for slot in range(len(trace.effects.hosts)))})"
     body = ["made = {}", *hosts, f"return run({', '.join([*trace.inputs.codes, table])})"]
-    return Entry(trace.guards, body, Compiled(graph, graph, [], executable, False, [], lambda: executable, {}), [])
+    return Entry(trace.guards, body, Compiled(graph, graph, [], executable, [], lambda: executable, {}), [])
 
 
 @functools.lru_cache(_MOST_KINDS)

@@ -14,6 +14,7 @@ from tracer.autograd.pullbacks import with_leaves
 from tracer.autograd.watching import Watching
 from tracer.backends.executable import load, wants_remapping
 from tracer.backends.onnx_pass import split_passes
+from tracer.backends.stores import Donation
 from tracer.capture.objects import MadeObject
 from tracer.capture.proxies import recording
 from tracer.capture.recording import Recording
@@ -47,7 +48,7 @@ class _Backward:
     def _load(self, settings: Settings) -> Callable[..., Sequence[Any]]:
         options, (on_graph, on_model) = get_options() | dict(settings.options), split_passes(resolve(settings.passes))
         graph, remaps = optimize(self._graph, options, on_graph)[0], wants_remapping(options)
-        return load(graph, options["kernels"], settings.providers, self._examples, {}, {}, remaps, on_model).run
+        return load(graph, options["kernels"], settings.providers, self._examples, {}, Donation(), remaps, on_model).run
 
     def __call__(self, settings: Settings, kept: list[Any], hosts: tuple[Any, ...], seeds: list[Any]) -> Sequence[Any]:
         self._run = self._run or self._load(settings)

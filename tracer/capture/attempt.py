@@ -13,10 +13,12 @@ from tracer.capture.effects import HasEffects
 from tracer.capture.objects import OutsideObject
 from tracer.capture.proxies import Proxy
 from tracer.capture.recording import Recording
-from tracer.control.branches import as_reason, raised_at
+from tracer.capture.sharing import NeedsIdentities
+from tracer.control.branches import Exiting, as_reason, raised_at
 from tracer.control.iterables import ListChanged
 from tracer.ir.graph import BOOL, Graph, IRError, Source, TensorType
 from tracer.ir.verifier import verify
+from tracer.tracing.storage import Identities
 from tracer.tracing.trace import Unsupported
 
 _T = TypeVar("_T")
@@ -68,13 +70,16 @@ def attempt(function: Any, begin: Callable[[], Recording], run: Callable[[Record
 def _attempt(
     function: Any, begin: Callable[[], Recording], run: Callable[[Recording], _T], may_pack: bool
 ) -> tuple[Recording, _T]:
-    expects_effects, follows_lists, overlapping = False, False, set[str]()
+    expects_effects, follows_lists, has_identities, overlapping = False, False, False, set[str]()
     while True:
         trace = begin()
         trace.expects_effects, trace.follows_lists = expects_effects, follows_lists
         trace.may_pack, trace.overlapping = may_pack, overlapping
         try:
             with trace.activated(), trace.tidying_up():
+                if has_identities:
+                    trace.identities = Identities()
+                    trace.identities.start()
                 result = run(trace)
                 if trace.refusal:
                     raise trace.refusal
@@ -85,6 +90,8 @@ def _attempt(
             expects_effects = True
         except ListChanged:
             follows_lists = True
+        except NeedsIdentities:
+            has_identities = True
         except _Overlapping as found:
             overlapping = overlapping | found.labels
         except Unsupported as refusal:
@@ -92,6 +99,11 @@ def _attempt(
         except Exception as error:
             source = raised_at(error)[0] or first_line(function)
             raise Refused(trace, as_reason(error), source, error) from None
+        except BaseException as error:
+            source, is_deliberate = raised_at(error)
+            if not is_deliberate:
+                raise
+            raise Refused(trace, f"it raises {type(error).__name__}", source, Exiting(error)) from None
 
 
 def _drop_unread_truths(graph: Graph) -> None:
@@ -131,6 +143,13 @@ def guard_against_sharing(trace: Recording) -> None:
             raise Unsupported(
                 f"{' and '.join(sorted(shared))} overlap in a way that cannot be traced, and one is written to"
             )
+    memories = [memory for _, memory, is_written in arrays if is_written]
+    for code, item in trace.shown_objects.items() if written else ():
+        test, label = f"{guards.constant(overlap.holds_any)}({code}, {_listed(written)})", item.path_.label
+        is_held = overlap.holds_any(item.real_, memories)
+        guards.require(test if is_held else f"not {test}", f"{label} holds no array that is written to")
+        if is_held:
+            raise Unsupported(f"{label} is handed to Python, and holds an array that the function writes to")
     objects = [(real, item, path) for real, item, path in trace.membrane.met() if isinstance(item, Proxy)]
     for real, item, path in objects:
         alike = [other for twin, _, other in objects if type(twin) is type(real) and twin is not real]

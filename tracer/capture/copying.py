@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tracer.capture.functions import LibraryFunction, UserFunction
+from tracer.capture.functions import UserFunction
 from tracer.capture.objects import MadeObject, OutsideObject
-from tracer.capture.proxies import Container, python_type
+from tracer.capture.proxies import Container, LibraryFunction, python_type
 from tracer.control.runs import has_runs
 from tracer.tracing.dispatch import Undecided, call
 from tracer.tracing.trace import Unsupported, current

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.capture.functions import Foreign
-from tracer.capture.proxies import read_attribute, recording
+from tracer.capture.proxies import Foreign, read_attribute, recording
 from tracer.control.branches import branch
 from tracer.control.iterables import TracedRange
 from tracer.control.loops import for_loop

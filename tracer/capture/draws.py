@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tracer.capture.rendering import RuntimeObject
 from tracer.control.forms import number_type
 from tracer.ir import dims
 from tracer.ir.graph import FLOAT64, INT64
@@ -78,7 +79,9 @@ _OPERANDS: dict[str, Callable[..., list[Tensor]]] = {
 _SIZED_BY_ARGUMENTS = {"rand": "random", "randn": "standard_normal"}
 
 
-def simple_draw(trace: Recording, generator: Any, kind: type, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+def simple_draw(
+    trace: Recording, stream: RuntimeObject, kind: type, name: str, args: Any, kwargs: dict[str, Any]
+) -> Any:
     """The result of a draw whose parameters are single numbers, or None for any other."""
     if name in _SIZED_BY_ARGUMENTS and not kwargs and all(map(number_type, args)):
         name, args = _SIZED_BY_ARGUMENTS[name], [args or None]
@@ -98,5 +101,5 @@ def simple_draw(trace: Recording, generator: Any, kind: type, name: str, args: A
         return None
     given["size"] = from_dim(dims.product(shape)) if shape else None
     dtype = INT64 if is_whole or name == "poisson" else FLOAT64
-    value = trace.effects.draw(generator, name, [x.value for x in _OPERANDS[name](**given)], dtype, shape)
+    value = trace.effects.draw(stream, name, [x.value for x in _OPERANDS[name](**given)], dtype, shape)
     return new_array(value) if shape else (TracedScalar if name == "integers" else TracedNumber)(value)

@@ -12,13 +12,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tracer.backends.errors import RunError
+from tracer.capture import rewinding
 from tracer.capture.proxies import Proxy
 from tracer.capture.rendering import RaisedInPython, Renderer, RuntimeObject
+from tracer.capture.rewinding import LANDED, LASTED, may_look, or_run_again
 from tracer.capture.text import Deferred
 from tracer.control.state import freeze
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
-from tracer.ir.graph import BOOL, INT64, DType, TensorType, Value
+from tracer.ir.graph import BOOL, INT64, DType, Graph, TensorType, Value
+from tracer.ir.primitives import VIEWS, family
 from tracer.numpy_api.operands import as_dtype
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import NoLowering, leaves, mapped
@@ -31,11 +34,23 @@ if TYPE_CHECKING:
 
 
 class HasEffects(BaseException):
-    """The trace has to start again, now knowing that a failed call cannot simply be run again in Python."""
+    """The trace has to start again, now knowing that some effect lasts, so that a failed call cannot be run again."""
 
 
 def _is_result(leaf: Any) -> bool:
-    return type(leaf) in (np.ndarray, bool, int, float, complex) or isinstance(leaf, np.number | np.bool)
+    if type(leaf) is int:
+        return -(2**63) <= leaf < 2**63
+    return type(leaf) in (np.ndarray, bool, float, complex) or isinstance(leaf, np.number | np.bool)
+
+
+def is_plain_data(result: Any) -> bool:
+    """Whether its containers hold nothing but their items, unlike SciPy's `OptimizeResult`."""
+    if not isinstance(result, list | tuple | dict):
+        return True
+    is_bare = type(result) in (list, tuple, dict) or (
+        hasattr(result, "_make") and not getattr(result, "__dict__", None)
+    )
+    return is_bare and all(map(is_plain_data, result.values() if isinstance(result, dict) else result))
 
 
 def _outline(result: Any) -> list[Any]:
@@ -44,17 +59,9 @@ def _outline(result: Any) -> list[Any]:
 
 
 def unpacked(result: Any, outline: list[Any], what: str) -> list[Any]:
-    if _outline(result) != outline:
+    if not is_plain_data(result) or _outline(result) != outline:
         raise RunError(f"{what} returned another type than it did when it was traced")
     return [leaf for leaf in leaves(result) if _is_result(leaf)]
-
-
-def _or_run_again(call: Callable[[], Any]) -> Any:
-    """Where nothing has had an effect yet, plain Python is the best judge of what an exception leads to."""
-    try:
-        return call()
-    except Exception as error:
-        raise RunError(f"a call into Python raised {type(error).__name__}: {error}") from None
 
 
 def _at_users_line() -> Any:
@@ -72,45 +79,118 @@ def _sample_of(trace: Recording, function: Any, operands: Sequence[Value], posit
     return np.asarray(function(*map(trace.sample, operands))[position])
 
 
+def _raise(error: BaseException) -> None:
+    raise error
+
+
 class Effects:
-    """`hosts` holds the source of the functions that the graph's `callback` nodes call."""
+    """`hosts` holds the source of the functions that the graph's `callback` nodes call, each under its slot.
+
+    Effects of all kinds add to `count`. `rewinding` tells which of them last.
+    """
 
     def __init__(self, trace: Recording) -> None:
         self._trace = trace
         self.hosts: list[list[str]] = []
         self.count = 0
+        self.has_lasted = False
         self.appended: list[Any] = []
+        # The slots of the effects that last, of the calls that may have to be run again in Python, and of those whose
+        # results may have another type than in the trace.
+        self.lasting, self.fallible, self.uncertain = set[int](), set[int](), set[int]()
         self._objects = itertools.count()
 
     def callback(
         self, renderer: Renderer, body: list[str], what: str, types: Sequence[tuple[DType, Shape]] = (), **more: Any
     ) -> Sequence[Value]:
-        dtypes, shapes = (tuple(type[part] for type in types) for part in (0, 1))
-        attrs: dict[str, Any] = {"what": what, "slot": self._host(renderer, body), "dtypes": dtypes, "shapes": shapes}
-        return self._trace.node("callback", *renderer.values, **attrs, **more).outputs
+        return self._node([renderer], [*renderer.lines(), *body], what, types, **more)
 
-    def _host(self, renderer: Renderer, body: list[str]) -> int:
-        lines = [f"    {line}" for line in [*renderer.lines(), *body]]
-        self.hosts.append([f"def host{len(self.hosts)}({', '.join(renderer.names)}):", *lines])
+    def _node(
+        self, renderers: list[Renderer], body: list[str], what: str, types: Sequence[tuple[DType, Shape]], **more: Any
+    ) -> Sequence[Value]:
+        dtypes, shapes = (tuple(type[part] for type in types) for part in (0, 1))
+        attrs: dict[str, Any] = {"what": what, "slot": self._host(renderers, body), "dtypes": dtypes, "shapes": shapes}
+        return self._trace.node("callback", *(x for each in renderers for x in each.values), **attrs, **more).outputs
+
+    def _host(self, renderers: list[Renderer], body: list[str]) -> int:
+        names = ", ".join(name for renderer in renderers for name in renderer.names)
+        self.hosts.append([f"def host{len(self.hosts)}({names}):", *(f"    {line}" for line in body)])
         return len(self.hosts) - 1
 
     def _begin(self, what: str) -> None:
+        self.count += 1
+
+    def _begin_lasting(self, what: str) -> None:
+        self._begin(what)
         if not self._trace.expects_effects:
             raise HasEffects
-        self.count += 1
+        self.has_lasted = True
+
+    def announce(self, what: str) -> None:
+        """Comes before anything is prepared for an effect, so that an export can refuse it by name."""
 
     def note_omission(self) -> None:
         """Stripping a statement counts as an effect, since running the call again in Python would bring it back."""
-        self._begin("a stripped statement")
+        self._begin_lasting("a stripped statement")
 
-    def perform(self, function: Any, args: Any, kwargs: Any, what: str) -> None:
-        """An effect whose result is None."""
-        self._begin(what)
-        renderer = Renderer(self._trace, "v", keeps_identity=False)
+    def _state(self, is_last: bool) -> Renderer:
+        """What makes the trace's writes and stores so far real."""
+        state = Renderer(self._trace, "s", keeps_identity=True, borrows=True)
+        state.commit(is_last)
+        return state
+
+    def land_if_interrupted(self) -> None:
+        state = self._state(is_last=True)
+        # An effect that raised has already landed the state, and knew it better.
+        lines = [f"if {LANDED!r} in made: return ()", *state.lines(), "return ()"]
+        self._node([state], lines, "storing the state", (), borrows=1)
+
+    def raise_(self, error: Exception) -> None:
+        """Ends the call with `error`, from the user's line, once the state has landed."""
+        state = self._state(is_last=True)
+        made = ", ".join([state.constant(_raise), state.render(error)])
+        lines = [*state.lines(), f"made[{LANDED!r}] = True", f"{state.constant(_at_users_line())}({made})"]
+        self._node([state], lines, f"raise {type(error).__name__}", (), borrows=1)
+
+    def _last(
+        self, renderer: Renderer, body: list[str], what: str, types: Sequence[tuple[DType, Shape]] = ()
+    ) -> Sequence[Value]:
+        """A lasting effect. The state lands before it if it may look at that, and after it if it raises."""
+        trace, renderers, lines = self._trace, [renderer], [*renderer.lines(), *body]
+        if trace.is_protected() and not what.startswith("logging."):
+            trace.prefer_python(f"if {what} raised, the `try` or `with` around it would have to act")
+        if trace.has_changes():
+            renderers.append(state := self._state(is_last=False))
+            objects = (item.path_.code if isinstance(item, Proxy) else "None" for item in renderer.objects)
+            looks = f"{state.constant(may_look)}({', '.join([state.constant(what), *objects])})"
+            lines = [
+                "def land():",
+                *(f"    {line}" for line in [*state.lines(), "pass"]),
+                "try:",
+                *(f"    {line}" for line in [f"if {looks}: land()", *lines]),
+                f"except BaseException: land(); made[{LANDED!r}] = True; raise",
+            ]
+        self.lasting.add(len(self.hosts))
+        return self._node(renderers, [f"made[{LASTED!r}] = True", *lines], what, types, borrows=1)
+
+    def renderer(self) -> Renderer:
+        """For the arguments of a lasting effect."""
+        renderer = Renderer(self._trace, "v", keeps_identity=False, borrows=True)
+        renderer.follows_stores = True
+        return renderer
+
+    def perform(self, function: Any, args: Any, kwargs: Any, what: str, lasts: bool = True) -> None:
+        """An effect whose result is None. One that does not last must do no harm if the call runs again."""
+        (self._begin_lasting if lasts else self._begin)(what)
+        renderer = self.renderer() if lasts else Renderer(self._trace, "v", keeps_identity=False)
         callee = (
             function if isinstance(function, Deferred) else Proxy(function, Path(renderer.constant(function), what))
         )
-        self.callback(renderer, [renderer.call(_at_users_line(), (callee, *args), kwargs), "return ()"], what)
+        call = renderer.call(_at_users_line(), (callee, *args), kwargs)
+        if lasts:
+            self._last(renderer, [call, "return ()"], what)
+        else:
+            self._results(renderer, f"({call}, ())[1]", what, ())
 
     def can_call_python(self, what: str) -> bool:
         """False where effects are left out, as in an exported model, which then says that this one is."""
@@ -122,9 +202,9 @@ class Effects:
     def run(
         self, renderer: Renderer, body: list[str], what: str, types: Sequence[tuple[DType, Shape]]
     ) -> Sequence[Value]:
-        """An effect that is given as lines of code, which return an array for each type."""
-        self._begin(what)
-        return self.callback(renderer, body, what, types)
+        """A lasting effect that is given as lines of code, which return an array for each type."""
+        self._begin_lasting(what)
+        return self._last(renderer, body, what, types)
 
     def append(self, target: Proxy, item: Any) -> None:
         """To a list outside, which keeps the item. So that must not change, and is the one to return or store later."""
@@ -132,7 +212,7 @@ class Effects:
         self._begin(what)
         self.appended.append(item)
         renderer, reason = Renderer(trace, "v", keeps_identity=True), f"it was appended to {target.path_.label}"
-        body = [f"{target.path_.code}.append({renderer.render(item)})"]
+        body = [f"{renderer.constant(rewinding.append)}(made, {target.path_.code}, {renderer.render(item)})"]
         freeze(item, reason)
         for made, name in renderer.made():
             if isinstance(made, TracedArray) and not made.view_of.storage.path:
@@ -145,20 +225,27 @@ class Effects:
     def make(self, function: Any, args: Any, kwargs: Any, what: str) -> str:
         """An effect whose result stays in Python. Gives the code that names it."""
         self._begin(what)
-        made, renderer = f"made[{next(self._objects)}]", Renderer(self._trace, "v", keeps_identity=False)
-        self.callback(renderer, [f"{made} = {renderer.call(function, args, kwargs)}", "return ()"], what)
-        return made
+        key, renderer = next(self._objects), Renderer(self._trace, "v", keeps_identity=False)
+        self._results(renderer, f"made.update({{{key}: {renderer.call(function, args, kwargs)}}}) or ()", what, ())
+        return f"made[{key}]"
 
-    def draw(self, generator: Any, name: str, parameters: Sequence[Value], dtype: DType, shape: Shape) -> Value:
-        """A draw that cannot raise. `generator` stands for one, or is NumPy's global one."""
+    def stream_of(self, generator: Any) -> RuntimeObject:
+        """A generator, noted so that the draws from it can be undone. It may be a stand-in, or a global one."""
+        renderer = Renderer(self._trace, "v", keeps_identity=False)
+        is_stand_in = isinstance(generator, Proxy | RuntimeObject)
+        stream, owner = RuntimeObject(), (renderer.render if is_stand_in else renderer.constant)(generator)
+        stream.code = f"{renderer.constant(rewinding.drawn_from)}(made, {owner})"
+        return stream
+
+    def draw(self, stream: RuntimeObject, name: str, parameters: Sequence[Value], dtype: DType, shape: Shape) -> Value:
+        """A draw that cannot raise."""
         trace, what = self._trace, f"the random draw {name}"
         self._begin(what)
-        finder, renderer = (Renderer(trace, "v", keeps_identity=False) for _ in range(2))
-        owner = finder.render(generator) if isinstance(generator, Proxy | RuntimeObject) else finder.constant(generator)
+        renderer, owner = Renderer(trace, "v", keeps_identity=False), stream.code
         arguments = [f"{renderer.value(x)}[()]" for x in parameters]
         sizes = "".join(f"int({renderer.value(trace.size(size))}), " for size in shape)
         body = [f"return [{owner}.{name}({', '.join([*arguments, f'({sizes})' if shape else 'None'])})]"]
-        source = self._host(finder, [f"return {owner}"])
+        source = self._host([], [f"return {owner}"])
         (value,) = self.callback(renderer, body, what, [(dtype, shape)], draw=name, generator=source)
         trace.samples[value] = lambda: np.ones([layout.nominal(size) for size in shape], dtype)
         return value
@@ -172,8 +259,10 @@ class Effects:
         """
         trace, kept = self._trace, f"made[{next(self._objects)}]"
         body = [
-            f"try: {kept} = {call}",
-            f"except Exception as error: {kept} = error; return {[False, *[0] * len(axes)]}",
+            f"try: {kept} = {renderer.constant(or_run_again)}(lambda: {call})",
+            f"except {renderer.constant(RunError)} as error:",
+            f"    {kept} = error.__context__ or error",
+            f"    return {[False, *[0] * len(axes)]}",
         ]
         body.append(f"return [True, *({kept}[n].shape[axis] for n, axis in {list(axes)})]")
         succeeded, *counts = self.callback(renderer, body, what, [(BOOL, ()), *[(INT64, ())] * len(axes)])
@@ -186,7 +275,8 @@ class Effects:
     ) -> Sequence[Value]:
         trace = self._trace
         if not trace.expects_effects:
-            call = f"{renderer.constant(_or_run_again)}(lambda: {call})"
+            call = f"{renderer.constant(or_run_again)}(lambda: {call})"
+            self.fallible.add(len(self.hosts))
         elif (renderer.values or renderer.varies) and trace.error_needs_care():
             call, renderer = self._run_first(renderer, call, what, ())[0], Renderer(trace, "v", keeps_identity=False)
         return self.callback(renderer, [f"return {call}"], what, types, **more)
@@ -201,12 +291,47 @@ class Effects:
             self._trace.samples[result] = functools.partial(_sample_of, self._trace, function, operands, position)
         return results
 
-    def compute(self, function: Any, args: Any, kwargs: Any, what: str, sample: Any, is_effect: bool) -> Any:
-        """A call whose result is like `sample`."""
-        if is_effect:
-            self._begin(what)
+    def write(self, stream: Any, text: Any) -> TracedNumber:
+        renderer = self.renderer()
+        body = [f"return [{renderer.render(stream)}.write({renderer.render(text)})]"]
+        (count,) = self.run(renderer, body, "write", [(INT64, ())])
+        self._trace.samples[count] = np.zeros((), INT64)
+        return TracedNumber(count)
+
+    def read_clock(self, clock: Callable[[], Any]) -> TracedNumber:
+        """Takes all that has been computed as operands, so that none of that work can be put off until later."""
+        trace, what = self._trace, f"time.{clock.__name__}"
+        self._begin(what)
+        renderer, sample = Renderer(trace, "v", keeps_identity=False), np.asarray(clock())
+        for value in _latest_results(trace.graph):
+            renderer.value(value)
+        body = [f"return [{renderer.constant(clock)}()]"]
+        (reading,) = self.callback(renderer, body, what, [(sample.dtype, ())], borrows=1)
+        trace.samples[reading] = sample
+        return TracedNumber(reading)
+
+    def random(self, function: Any, args: Any, kwargs: Any, what: str, sample: Any, shape: Shape | None) -> Any:
+        """A draw whose result is like `sample`. Unless its `shape` is given, each call learns that."""
+        self._begin(what)
+        is_certain = _is_result(sample)
+        return self.compute(function, args, kwargs, what, sample, is_certain, [shape] if is_certain else None)
+
+    def compute(
+        self,
+        function: Any,
+        args: Any,
+        kwargs: Any,
+        what: str,
+        sample: Any,
+        is_certain: bool,
+        known: Sequence[Shape | None] | None = None,
+    ) -> Any:
+        """A call whose result is like `sample`: surely with `is_certain`, and otherwise as each call checks.
+
+        `known` has the shapes of its arrays, where there is a rule for them.
+        """
         trace, renderer = self._trace, Renderer(self._trace, "v", keeps_identity=False)
-        if not all(_is_result(leaf) or leaf is None for leaf in leaves(sample)):
+        if not is_plain_data(sample) or not all(_is_result(leaf) or leaf is None for leaf in leaves(sample)):
             raise Unsupported(f"{what} returns a {type(sample).__name__}, which cannot be traced")
         arrays = [np.asarray(leaf) for leaf in leaves(sample) if _is_result(leaf)]
         try:
@@ -214,27 +339,26 @@ class Effects:
         except NoLowering as gap:
             raise Unsupported(f"{what} returns {gap}, which cannot be traced") from None
         call = renderer.call(function, args, kwargs)
-        if is_effect and _is_result(sample):
-            # What a draw returns follows from the types of its arguments, which are guarded.
+        if is_certain and _is_result(sample):
             call = f"[{call}]"
         else:
             expected = f"{renderer.constant(_outline(sample))}, {renderer.constant(what)}"
             call = f"{renderer.constant(unpacked)}({call}, {expected})"
-        # After an effect there is no second try, so only a draw's size is taken on trust.
-        guessed = _guessed_sizes(trace, (args, kwargs)) if is_effect or not trace.expects_effects else {}
-        unknown = [
-            (n, axis) for n, array in enumerate(arrays) for axis, size in enumerate(array.shape) if size not in guessed
+        self.uncertain.update([] if is_certain else [len(self.hosts)])
+        # A wrong guess makes the call run again in Python, which a lasting effect would prevent.
+        guesses = {} if known or trace.expects_effects else _guessed_sizes(trace, (args, kwargs))
+        guessed = [
+            [*map(guesses.get, array.shape)] if shape is None else shape
+            for array, shape in zip(arrays, known or itertools.repeat(None))
         ]
+        unknown = [(n, axis) for n, shape in enumerate(guessed) for axis, size in enumerate(shape) if size is None]
         found: dict[tuple[int, int], Dim] = {}
         if unknown:
             call, counts = self._run_first(renderer, call, what, unknown)
             found = {place: sizes.bind(count, 0, None) for place, count in zip(unknown, counts)}
             renderer = Renderer(trace, "v", keeps_identity=False)
             trace.samples.update((count, np.array(arrays[n].shape[axis])) for (n, axis), count in zip(unknown, counts))
-        shapes = [
-            tuple(found[n, a] if (n, a) in found else guessed[s] for a, s in enumerate(x.shape))
-            for n, x in enumerate(arrays)
-        ]
+        shapes = [tuple(found[n, a] if s is None else s for a, s in enumerate(x)) for n, x in enumerate(guessed)]
         values = self._results(renderer, call, what, list(zip(dtypes, shapes)))
         trace.samples.update(zip(values, arrays))
         following = iter(values)
@@ -245,6 +369,21 @@ class Effects:
             return (TracedScalar if isinstance(leaf, np.generic) else TracedNumber)(next(following))
 
         return mapped(lambda leaf: traced(leaf) if _is_result(leaf) else leaf, sample)
+
+
+def _latest_results(graph: Graph) -> list[Value]:
+    """The computed arrays and numbers that no later computation reads."""
+    pending: dict[Value, None] = {}
+    for node in graph.nodes:
+        if node.op not in VIEWS and node.op not in family("source"):
+            for value in node.reads():
+                pending.pop(value, None)
+                while view := value.made_by(*VIEWS - {"slice"}):
+                    pending.pop(value := view.inputs[0], None)
+            pending.update(
+                (x, None) for x in node.outputs if not x.type.is_stack and node.op not in ("bind", "callback")
+            )
+    return list(pending)
 
 
 def _guessed_sizes(trace: Recording, arguments: Any) -> dict[int, Dim]:

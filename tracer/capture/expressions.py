@@ -36,7 +36,7 @@ def unpacked(value: ast.expr, *targets: ast.expr) -> ast.expr:
     return hook("unpacked", value, ast.Constant(depth)) if depth else value
 
 
-def _needs_own_frame(*nodes: ast.AST) -> bool:
+def needs_own_frame(*nodes: ast.AST) -> bool:
     return any(isinstance(node, ast.NamedExpr | ast.Yield | ast.YieldFrom | ast.Await) for node in own_nodes(nodes))
 
 
@@ -56,7 +56,7 @@ class ExpressionRewriter(ast.NodeTransformer):
 
     def _test(self, node: ast.expr) -> ast.expr:
         """An expression of which only the truth matters, so that `a and b` is one bool whatever they are."""
-        if isinstance(node, ast.BoolOp) and not _needs_own_frame(node):
+        if isinstance(node, ast.BoolOp) and not needs_own_frame(node):
             node.values = [
                 ast.copy_location(hook("truth", value), value) if not isinstance(value, ast.BoolOp) else value
                 for value in node.values
@@ -102,7 +102,7 @@ class ExpressionRewriter(ast.NodeTransformer):
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         self.generic_visit(node)
-        if not _needs_own_frame(*node.values[1:]):
+        if not needs_own_frame(*node.values[1:]):
             return _chain(isinstance(node.op, ast.And), node.values)
         node.values[:-1] = [hook("unpacked", value) for value in node.values[:-1]]
         return node
@@ -111,7 +111,7 @@ class ExpressionRewriter(ast.NodeTransformer):
         return hook("negated", self._test(node.operand)) if isinstance(node.op, ast.Not) else self.generic_visit(node)
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
-        if _needs_own_frame(node.body, node.orelse):
+        if needs_own_frame(node.body, node.orelse):
             self.generic_visit(node)
             node.test = hook("truth", node.test)
             return node
@@ -121,7 +121,7 @@ class ExpressionRewriter(ast.NodeTransformer):
         self.generic_visit(node)
         if len(node.ops) == 1:
             return _comparison(node.left, node.ops[0], node.comparators[0])
-        if _needs_own_frame(node):
+        if needs_own_frame(node):
             return node
         # Each operand is evaluated once, as the argument of a function that holds the rest of the chain.
         names = [f"_tr_operand{position}" for position in range(len(node.ops))]
@@ -142,6 +142,15 @@ class ExpressionRewriter(ast.NodeTransformer):
             return hook("type_of", node.value)
         if node.attr in _POSITIONAL_METHODS and isinstance(node.ctx, ast.Load):
             return hook("positional_method", node.value, ast.Constant(node.attr))
+        # Private names are mangled by the compiler, and hooks need no help.
+        is_plain = not node.attr.startswith("__") and getattr(node.value, "id", None) != HOOKS
+        if is_plain and isinstance(node.ctx, ast.Load) and not isinstance(node.value, ast.Constant):
+            return hook("attribute", node.value, ast.Constant(node.attr))
+        return node
+
+    def visit_Raise(self, node: ast.Raise) -> ast.AST:
+        self.generic_visit(node)
+        node.exc, node.cause = (x and ast.copy_location(hook("raised", x), x) for x in (node.exc, node.cause))
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
@@ -199,7 +208,7 @@ class ExpressionRewriter(ast.NodeTransformer):
         names = [[target.id for target in own if isinstance(target, ast.Name)] for own in targets]
         # A closure would see the variables as the last item left them.
         closes = any(isinstance(inner, ast.Lambda) for inner in ast.walk(node.elt))
-        if closes or _needs_own_frame(node) or len({x for own in names for x in own}) < sum(map(len, targets)):
+        if closes or needs_own_frame(node) or len({x for own in names for x in own}) < sum(map(len, targets)):
             return None
         made, is_nested = self.visit(node.elt), False
         for loop, own in zip(reversed(node.generators), reversed(names)):

@@ -9,13 +9,19 @@ from typing import Any
 
 from tracer.capture import hooks, source
 from tracer.capture.expressions import HOOKS
-from tracer.capture.proxies import Proxy, attribute_path, described, read_attribute, recording, refuse
+from tracer.capture.proxies import (
+    Proxy,
+    attribute_path,
+    read_attribute,
+    recording,
+    refuse,
+    require_unpatched,
+)
 from tracer.control.branches import genuine
 from tracer.control.lists import refuse_runs
 from tracer.control.state import UNBOUND, cell_content
 from tracer.tracing.guards import Path
 from tracer.tracing.trace import PLAIN_MODULES, TRACED_CODE, Journal, Unsupported, current
-from tracer.tracing.values import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS, python_operator
 
 
 def _import(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
@@ -50,6 +56,7 @@ class Namespace(Journal):
         if not hasattr(builtins, name):
             raise genuine(NameError(f"name {name!r} is not defined"))
         trace.guards.require(f"{key} not in {self.path.code}", f"{name} is the built-in")
+        require_unpatched(Path(f"{trace.guards.constant(vars(builtins))}[{key}]", name), getattr(builtins, name))
         return trace.admit_fixed(getattr(builtins, name), name)
 
 
@@ -80,6 +87,7 @@ class UserFunction(Proxy):
         trace, real, path = recording(), self.real_, self.path_
         prepared = source.prepare(real)
         trace.protected_lines.update((real.__code__.co_filename, line) for line in prepared.protected_lines)
+        trace.interruptible_lines.update((real.__code__.co_filename, line) for line in prepared.interruptible_lines)
         namespace = trace.membrane.namespace(real.__globals__, attribute_path(path, "__globals__"))
         cells = {
             name: trace.membrane.cell(cell, Path(f"{path.code}.__closure__[{position}]", name))
@@ -110,22 +118,6 @@ def copied_cell(cell: CellType, path: Path) -> CellType:
     return copy
 
 
-class LibraryFunction(Proxy):
-    """A function that is never traced into. `library` knows what a call of it does."""
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return recording().library.call(self.real_, args, kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        return recording().admit_fixed(getattr(self.real_, name), f"{self.path_.label}.{name}")
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, LibraryFunction) and bool(self.real_ == other.real_)
-
-    def __hash__(self) -> int:
-        return hash(self.real_)
-
-
 class SelfTracing:
     """An object of ours that never changes, and says for itself what a call of it adds to a trace."""
 
@@ -139,30 +131,3 @@ class SelfTracingObject(Proxy):
 
     def __getattr__(self, name: str) -> Any:
         return read_attribute(self.real_, self.path_, name)
-
-
-class Foreign(Proxy):
-    """An object whose state we cannot follow. It can be passed on, and `library` knows a few uses of a few kinds."""
-
-    def __getattr__(self, name: str) -> Any:
-        return recording().library.attribute(self, name)
-
-    def __hash__(self) -> int:
-        raise Unsupported(f"{self.path_.label}, {described(self.real_)}, cannot be traced as a key")
-
-
-def _foreign_operator(name: str, reflected: bool = False) -> Any:
-    def method(self: Foreign, *others: Any, **kwargs: Any) -> Any:
-        operands = (*others, self) if reflected else (self, *others)
-        return recording().library.operate(self, python_operator(name), operands, kwargs)
-
-    return method
-
-
-for _name in [*BINARY_OPERATORS, *COMPARISONS, *UNARY_OPERATORS, "getitem", "call"]:
-    setattr(Foreign, f"__{_name}__", _foreign_operator(_name))
-for _name in BINARY_OPERATORS:
-    setattr(Foreign, f"__r{_name}__", _foreign_operator(_name, reflected=True))
-_IN_PLACE = [f"i{name}" for name in BINARY_OPERATORS]
-for _name in [*_IN_PLACE, *"setattr bool len iter next setitem contains enter exit float int index repr array".split()]:
-    setattr(Foreign, f"__{_name}__", refuse("this use of {label}, {type}, cannot be traced"))

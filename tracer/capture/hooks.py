@@ -12,21 +12,21 @@ from typing import Any
 
 import numpy as np
 
-from tracer.capture.objects import Class, MadeObject, real_class
-from tracer.capture.proxies import Proxy, python_type, recording
+from tracer.capture.objects import Class, MadeObject, OutsideObject, load_attribute, real_class
+from tracer.capture.proxies import Container, LibraryFunction, Module, Proxy, python_type, recording
 from tracer.capture.sequences import compare, contains, indexable, listed, positional_method, repeated
 from tracer.capture.text import Deferred, interpolate, text
-from tracer.control.branches import branch, negated, require_genuine, truth, undone
+from tracer.control.branches import Exiting, branch, genuine, negated, require_genuine, truth, undone
 from tracer.control.forms import number_type
 from tracer.control.iterables import Generated, Yielded, each, stepped
 from tracer.control.lists import spelled_out
 from tracer.control.loops import for_loop, while_loop
 from tracer.control.runs import Spill
-from tracer.control.state import ABSENT, Snapshot
+from tracer.control.state import ABSENT, Snapshot, cell_content
 from tracer.ir.graph import Graph
 from tracer.numpy_api.operands import is_integer, tensor
 from tracer.tracing.dispatch import Undecided, mapped, shallow
-from tracer.tracing.trace import Unsupported
+from tracer.tracing.trace import TRACED_CODE, Unsupported, user_line
 from tracer.tracing.values import Traced, TracedArray
 
 __all__ = [
@@ -124,11 +124,58 @@ def matchable(item: Any) -> Any:
     return unpacked(item.known() if is_bool or isinstance(item, Undecided) else item, _DEEPEST_PATTERN)
 
 
+def attribute(owner: Any, name: str) -> Any:
+    """`owner.name`, which must not find what a stand-in keeps for itself, such as the `value` of an array."""
+    if isinstance(owner, OutsideObject | MadeObject):
+        return load_attribute(owner, name)
+    if isinstance(owner, Undecided) and name in vars(owner):
+        return owner.apply(lambda option: attribute(option, name))
+    if isinstance(owner, Proxy) and not isinstance(owner, Container):
+        return type(owner).__getattr__(owner, name)  # type: ignore[attr-defined]
+    if isinstance(owner, TracedArray) and name in ("dtype", "view", "tobytes"):
+        recording().inputs.require_known_byte_order(owner)
+    if isinstance(owner, Traced | Container | Deferred) and not hasattr(kind := python_type(owner), name):
+        raise genuine(AttributeError(f"{kind.__name__!r} object has no attribute {name!r}"))
+    return getattr(owner, name)
+
+
+def raised(error: Any) -> Any:
+    """What follows `raise` or `from`."""
+    if isinstance(error, Proxy | MadeObject):
+        raise Unsupported("raising an exception that was made outside the function cannot be traced")
+    made = error() if isinstance(error, type) else error
+    return Exiting(made) if isinstance(made, BaseException) and not isinstance(made, Exception) else made
+
+
+def polled(condition: Any, variables: Any) -> Any:
+    """A condition that may end a loop. `variables` is a function that reads the variables in it."""
+    trace = recording()
+    loop = next((region for region in reversed(trace.regions) if region.is_loop), None)
+    if loop is None or not trace.has_guards or not dict.get(variables.__globals__, TRACED_CODE):
+        return condition
+    outside, cells = {id(cell) for cell, _ in trace.cells}, variables.__closure__ or ()
+    own = [cell_content(cell) for cell in cells if id(cell) not in outside]
+    found = [cell_content(cell) for cell in cells]
+    found += [variables.__globals__[name] for name in variables.__code__.co_names if name in variables.__globals__.real]
+    holds = truth(condition)
+    # An array's shape cannot change, so only its elements can be waited for.
+    can_change = (
+        not isinstance(holds, bool) if isinstance(x, TracedArray) else not isinstance(x, LibraryFunction | type)
+        for x in found
+        if not (isinstance(x, Module) and trace.library.is_stable(x.real_))
+    )
+    if all(map(_path, own)) and any(can_change):
+        trace.polls.append((loop.graph, None if isinstance(holds, bool) else holds.value, user_line()))
+    return holds
+
+
 def catching(kinds: Any) -> Any:
     """Evaluated while Python looks for a handler."""
     error = sys.exception()
     if isinstance(error, Unsupported):
         return ()
+    if isinstance(error, Exiting):
+        raise Unsupported(f"raising {error} inside `try` cannot be traced")
     if isinstance(error, Exception):
         require_genuine(error)
     kinds = mapped(real_class, kinds)
@@ -146,6 +193,8 @@ def managed(manager: Any) -> Iterator[Any]:
         try:
             yield value
         except Exception as error:
+            if isinstance(error, Exiting) and is_users:
+                raise Unsupported(f"raising {error} inside `with` cannot be traced") from None
             require_genuine(error)
             raise
         finally:

@@ -11,7 +11,8 @@ import numpy as np
 from tracer.backends.devices import DeviceArray
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape, Symbol
-from tracer.ir.graph import Array, TensorType, Value
+from tracer.ir.graph import Array, DType, TensorType, Value
+from tracer.ir.primitives import ELEMENTWISE, family
 from tracer.numpy_api import creation
 from tracer.numpy_api.operands import as_dtype
 from tracer.numpy_api.shapes import arranged
@@ -19,7 +20,7 @@ from tracer.spec import Spec, is_constant
 from tracer.tracing import layout
 from tracer.tracing.guards import Path
 from tracer.tracing.storage import Storage, View
-from tracer.tracing.trace import Trace
+from tracer.tracing.trace import Trace, Unsupported
 from tracer.tracing.values import Recipe, TracedArray, TracedNumber, TracedScalar
 
 
@@ -45,6 +46,8 @@ class OutsideArray:
     position: int | None
     # Whether the graph's input is that very memory, in one piece.
     is_direct: bool = False
+    # Whether an effect stores its contents while the graph has yet to go on.
+    is_stored_midway: bool = False
 
     def __post_init__(self) -> None:
         self.initial = self.storage.value
@@ -73,6 +76,8 @@ class Inputs:
         self.first_sizes: dict[Symbol, int] = {}
         self._sizes: dict[int | str, Symbol] = {}
         self._names: set[str] = set()
+        # The labels of the arrays that are byte-swapped, by the dtype that they have in the graph.
+        self._swapped: dict[DType, str] = {}
 
     def add(self, type: TensorType, code: str, label: str, example: Any = None) -> Value:
         name = label if label.isidentifier() else identifier(label)
@@ -177,6 +182,7 @@ class Inputs:
             where = guards.follow(f"{path.code}.transpose({tuple(order)})", path.label)
         laid_out = tuple(shape[axis] for axis in order)
         strides = self._strides(memory, where, laid_out)
+        self._swapped.update({} if array.dtype.isnative else {dtype: path.label})
         is_converted = not array.dtype.isnative or strides is None
         code = f"{where.code}.astype({guards.constant(dtype)}, 'C')" if is_converted else where.code
         value = self.add(TensorType(dtype, laid_out), code, path.label, memory)
@@ -188,6 +194,11 @@ class Inputs:
         result = arranged(whole, [order.index(axis) for axis in range(array.ndim)])
         result.__dict__.update(path=path, writeable=array.flags.writeable)
         return result
+
+    def require_known_byte_order(self, array: TracedArray) -> None:
+        """The graph holds a byte-swapped array as a native one, which arithmetic gives too, but a copy does not."""
+        if (label := self._swapped.get(array.dtype)) and array.view_of.storage.value.op not in _ARITHMETIC:
+            raise Unsupported(f"{label} is byte-swapped, and the byte order of an array made from it would show")
 
     def device_array(self, array: DeviceArray, path: Path, spec: Spec | None) -> TracedArray:
         """It is in C order and cannot change, so neither its layout nor its overlaps need a guard."""
@@ -246,4 +257,5 @@ class Inputs:
         return self._outside(OutsideArray(self._storage(value, Path("", value.name)), array, None), strides)
 
 
+_ARITHMETIC = (ELEMENTWISE | family("reduction") | family("scan") | family("contraction")) - {"copy"}
 _RESERVED = {"min", "max", *(np.dtype(code).name for code in "?bBhHiIlLefd")}

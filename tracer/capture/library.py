@@ -1,6 +1,6 @@
 """What a call into a library does: it has a lowering, or it is pure, or it is a known effect, or it is refused.
 
-Only what is known to be pure ever runs while tracing.
+Only what `pure_functions` lists ever runs while tracing.
 """
 
 from __future__ import annotations
@@ -9,20 +9,27 @@ import collections
 import contextlib
 import enum
 import functools
-import io
 import itertools
 import operator
 import sys
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tracer.capture import array_namespace, deciding_functions, enums, hooks, known_effects, objects  # noqa: F401 (one only registers)
-from tracer.capture.functions import Foreign
-from tracer.capture.proxies import OutsideList, Proxy, attribute_path, described, read_attribute
+from tracer.capture import (  # noqa: F401 (one only registers)
+    array_namespace,
+    deciding_functions,
+    enums,
+    hooks,
+    known_effects,
+    objects,
+    pure_calls,
+    pure_functions,
+)
+from tracer.capture.proxies import Foreign, OutsideList, Proxy, attribute_path, described, read_attribute
 from tracer.capture.python_builtins import BUILTINS
 from tracer.control.iterables import each, stepped
 from tracer.control.state import Sized
@@ -30,35 +37,21 @@ from tracer.tracing import dispatch
 from tracer.tracing.dispatch import FUNCTIONS, StandIn
 from tracer.tracing.guards import Path
 from tracer.tracing.trace import PLAIN_MODULES, Unsupported
+from tracer.tracing.values import TracedArray
 
 if TYPE_CHECKING:
     from tracer.capture.recording import Recording
 
 _THIRD_PARTY = {"numpy", "scipy", "tqdm", "pandas", "matplotlib", "sklearn", "torch", "jax", "numba", "tracer"}
 _STABLE = {"numpy", "math", "cmath", "builtins", "operator", "itertools", "functools", "tracer"}
-_PURE = {"numpy", "scipy", "math", "cmath"}
-_IMPURE_MODULES = (
-    "numpy.random",
-    "numpy.testing.tests",
-    "numpy.ctypeslib",
-    "scipy.io",
-    "scipy.datasets",
-    "scipy.stats.qmc",
-)
-_IMPURE_NAMES = frozenset(
-    """load loadtxt genfromtxt fromfile fromregex save savez savez_compressed savetxt load_npz save_npz memmap
-    open_memmap tofile dump datetime64 nditer frombuffer seterr geterr seterrcall setbufsize set_printoptions
-    get_printoptions printoptions array2string array_str array_repr info show_config as_strided rvs random
-    shares_memory may_share_memory setflags resize""".split()
-)
 # These only call the special methods of their arguments, so stand-ins can go straight in.
 _GENERIC: set[Any] = {abs, divmod, pow, chr, ord, bin, hex, setattr, hash, slice, bytes, functools.partial}
 _MANAGING = contextlib.contextmanager(lambda: (step for step in range(1)))
 _GENERIC |= {typing.cast, itertools.repeat, contextlib.nullcontext, type(_MANAGING())}
 _ITERATING: set[Any] = {dict, dict.fromkeys, set, frozenset, collections.OrderedDict, collections.defaultdict}
 _GENERIC_MODULES = ("itertools", "_operator", "operator")
+_CACHED = type(functools.cache(abs))
 _HARMLESS_BASES = ("abc", "typing", "tracer.rewriting", "tracer.ir.passes.custom")
-_PURE_METHODS = frozenset("dot solve toarray transpose diagonal matvec pdf logpdf pmf cdf sf ppf apply ev".split())
 
 
 class Decorated:
@@ -100,6 +93,7 @@ def name_of(function: Any) -> str:
 class Library:
     def __init__(self, trace: Recording) -> None:
         self._trace = trace
+        self._folded: list[Foreign] = []
 
     def is_stable(self, module: types.ModuleType) -> bool:
         return module.__name__.partition(".")[0] in _STABLE
@@ -133,11 +127,13 @@ class Library:
             or type(item).__name__ == "cython_function_or_method"
         )
 
-    def is_pure(self, function: Any) -> bool:
-        module, name = module_of(function), getattr(function, "__name__", "")
-        if module.partition(".")[0] not in _PURE:
-            return function in (int, float, complex, bool, round) or module in _GENERIC_MODULES
-        return not module.startswith(_IMPURE_MODULES) and (name not in _IMPURE_NAMES or function is np.resize)
+    def fold(self, item: Any, label: str) -> Foreign:
+        """The stand-in for an object that was made from constants while tracing, and that all calls share."""
+        self._folded.append(made := Foreign(item, Path(self._trace.guards.constant(item), label)))
+        return made
+
+    def is_folded(self, item: Proxy) -> bool:
+        return pure_functions.is_index_helper(item.real_) or any(item is made for made in self._folded)
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if function in BUILTINS:
@@ -154,13 +150,25 @@ class Library:
             args = (args[0].as_array_(args[1] if args[1:] else kwargs.get("dtype")), *args[1:])
         if handler := known_effects.handler(self._trace, function):
             return handler(*args, **kwargs)
-        if function in FUNCTIONS or self.is_pure(function):
+        if module_of(function).startswith("scipy.special"):
+            self._require_quiet_special_functions()
+        if function in FUNCTIONS or pure_functions.is_pure(function):
             return dispatch.call(function, *(x.plain_() if isinstance(x, Sized) else x for x in args), **kwargs)
         if function is getattr(sys.modules.get("logging"), "getLogger", None):
             return self._looked_up(Path(self._trace.guards.constant(function), "getLogger"), function, args, kwargs)
         # Outside regions, a trace without packing would only come to this call again.
         self._trace.has_packed &= self._trace.in_region
         raise Unsupported(f"{name_of(function)} may have effects that cannot be traced")
+
+    def _require_quiet_special_functions(self) -> None:
+        """`scipy.special.errstate` makes them warn or raise, which only SciPy's own can do."""
+        guards, settings = self._trace.guards, sys.modules["scipy.special"].geterr
+        reported = {kind: action for kind, action in settings().items() if action != "ignore" and kind != "memory"}
+        guards.require(
+            f"{guards.constant(settings)}() == {guards.constant(settings())}", "SciPy reports the same errors"
+        )
+        if reported:
+            raise Unsupported("`scipy.special.errstate` asks for errors that only SciPy can report")
 
     def construct(self, cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if issubclass(cls, BaseException):
@@ -174,59 +182,58 @@ class Library:
 
     def _looked_up(self, path: Path, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The result of a call that gives the same object each time, so that guards can make it."""
-        if self._trace.in_region:
+        trace = self._trace
+        if trace.in_region:
             raise Unsupported(f"{path.label} cannot be traced inside a run-time loop or branch")
         args, kwargs = dispatch.mapped(lambda x: x.known() if isinstance(x, StandIn) else x, (args, kwargs))
-        # Guards find an outside object again by its path, and see none of the stores that the trace has made.
-        has_stores = any(len(journal) > len(journal.untouched) for journal in self._trace.journals)
-        plain = [x for x in args if has_stores or not isinstance(x, objects.OutsideObject)]
-        if any(isinstance(leaf, Proxy | np.ndarray) for leaf in dispatch.leaves((plain, kwargs))):
+        # Guards find an outside object again by its path.
+        plain = [x for x in args if not isinstance(x, objects.OutsideObject)]
+        if any(isinstance(leaf, Proxy | np.ndarray | objects.MadeObject) for leaf in dispatch.leaves((plain, kwargs))):
             raise Unsupported(f"{path.label} cannot be traced on these arguments")
-        constant = self._trace.guards.constant
+        constant, real_args = trace.guards.constant, [x.real_ if isinstance(x, Proxy) else x for x in args]
+        if hasattr(function, "cache_info"):
+            trace.require_timeless(function.__wrapped__, real_args, kwargs, path.label)
         codes = [x.path_.code if isinstance(x, Proxy) else constant(x) for x in args]
         code = f"{path.code}({', '.join([*codes, f'**{constant(kwargs)}'])})"
-        real = function(*(x.real_ if isinstance(x, Proxy) else x for x in args), **kwargs)
-        return self._trace.admit(real, Path(code, f"{path.label}(...)"))
-
-    def _is_value(self, item: Foreign) -> bool:
-        """Whether it is one of SciPy's or NumPy's objects whose operators compute and change nothing."""
-        kind = type(item.real_)
-        changing = isinstance(item.real_, np.ndarray | np.generic | np.flatiter | np.nditer | io.IOBase | Mapping)
-        return not changing and self.is_pure(kind)
-
-    def is_helper(self, item: Proxy) -> bool:
-        """Whether it is one of NumPy's objects for indexing, such as `np.r_`, which never change."""
-        return any(item.real_ is helper for helper in (np.r_, np.c_, np.s_, np.index_exp, np.mgrid, np.ogrid))
+        return trace.admit(function(*real_args, **kwargs), Path(code, f"{path.label}(...)"))
 
     def attribute(self, item: Foreign, name: str) -> Any:
-        if name.startswith("__"):
+        if name.startswith("__") and (name.startswith("__array") or not hasattr(type(item.real_), name)):
             raise AttributeError(name)
         if handler := known_effects.method_handler(self._trace, item, type(item.real_), name):
             return handler
-        if self._is_value(item) and name in _PURE_METHODS:
+        if pure_functions.is_value(item.real_) and name in pure_functions.METHODS:
             return functools.partial(self._call_method, item, name)
-        if self._is_value(item) and not callable(getattr(item.real_, name, None)):
-            return read_attribute(item.real_, item.path_, name)
+        if pure_functions.is_value(item.real_) and not callable(getattr(item.real_, name, None)):
+            if not self.is_folded(item) or not hasattr(item.real_, name):
+                return read_attribute(item.real_, item.path_, name)
+            found = pure_calls.folded(getattr(item.real_, name), name)
+            for array in (leaf for leaf in dispatch.leaves(found) if isinstance(leaf, TracedArray)):
+                array.view_of.storage.escaped = f"it was taken from {described(item.real_)}"
+            return found
         raise Unsupported(f"{attribute_path(item.path_, name).label}, of {described(item.real_)}, cannot be traced")
 
     def _call_method(self, item: Foreign, name: str, *args: Any, **kwargs: Any) -> Any:
-        return dispatch.lowered(getattr(type(item.real_), name), None, item, *args, **kwargs)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            what = f"{type(item.real_).__name__}.{name}"
+            return pure_calls.call(pure_functions.call_method, (item, name, *args), kwargs, what, "has no lowering")
+
+        return dispatch.decided(
+            call, *dispatch.mapped(self._trace.plain, args), **dispatch.mapped(self._trace.plain, kwargs)
+        )
 
     def operate(
         self, item: Foreign, function: Callable[..., Any], operands: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         real = item.real_
-        if function is operator.call and hasattr(real, "cache_info") and hasattr(real, "__wrapped__"):
+        if function is operator.call and type(real) is _CACHED:
             return self._looked_up(item.path_, real, operands[1:], kwargs)
         if function is operator.call and type(real) is np.vectorize:
             return deciding_functions.call_vectorized(*operands, **kwargs)
+        if function is operator.call and type(real) is np.poly1d and not kwargs:
+            return dispatch.call(np.polyval, self.attribute(item, "coeffs"), *operands[1:])
         special = getattr(type(real), f"__{function.__name__}__", None)
         if special in FUNCTIONS:
             return dispatch.lowered(special, FUNCTIONS[special], *operands, **kwargs)
-        self.require_values([item])
+        pure_calls.require_value(item)
         return dispatch.lowered(function, None, *operands, **kwargs)
-
-    def require_values(self, items: list[Any]) -> None:
-        for item in items:
-            if not isinstance(item, Foreign) or not self._is_value(item):
-                raise Unsupported(f"{item.path_.label} is {described(item.real_)}, which cannot be traced here")

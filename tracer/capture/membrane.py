@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import enum
 import functools
 import types
@@ -13,8 +14,6 @@ import numpy as np
 from tracer.backends.devices import DeviceArray
 from tracer.capture import enums
 from tracer.capture.functions import (
-    Foreign,
-    LibraryFunction,
     Namespace,
     SelfTracing,
     SelfTracingObject,
@@ -22,7 +21,16 @@ from tracer.capture.functions import (
     copied_cell,
 )
 from tracer.capture.objects import Class, OutsideObject, has_methods, is_written_in_python, tuple_class
-from tracer.capture.proxies import Module, OutsideDict, OutsideList, Proxy, attribute_path, read_attribute
+from tracer.capture.proxies import (
+    Foreign,
+    LibraryFunction,
+    Module,
+    OutsideDict,
+    OutsideList,
+    Proxy,
+    attribute_path,
+    read_attribute,
+)
 from tracer.spec import Spec
 from tracer.tracing.dispatch import NoLowering
 from tracer.tracing.guards import Path
@@ -192,9 +200,10 @@ class Membrane:
             return SelfTracingObject(real, path)
         if kind is list:
             return OutsideList(real, path)
-        if kind in (dict, collections.OrderedDict):
+        if kind in (dict, collections.OrderedDict, types.MappingProxyType):
             return OutsideDict(real, path)
         transparent = is_written_in_python(kind) and (
-            kind is types.SimpleNamespace or not self._trace.library.owns_class(kind)
+            kind in (types.SimpleNamespace, dataclasses.Field, type(dataclasses.MISSING))
+            or not self._trace.library.owns_class(kind)
         )
         return (OutsideObject if transparent else Foreign)(real, path)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import abc
 import enum
 import functools
+import itertools
 import operator
+import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,10 +18,11 @@ from tracer.capture.proxies import Proxy, attribute_path, python_type, read_attr
 from tracer.control.branches import genuine, negated
 from tracer.control.forms import Instance
 from tracer.tracing.guards import Path
-from tracer.tracing.trace import Journal, Unsupported, current
+from tracer.tracing.trace import TRACED_CODE, Journal, Unsupported, current
 from tracer.tracing.values import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 
 _MISSING: Any = object()
+_OWN_NAMES = frozenset({"cls_", "fields_", "real_", "path_"})
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
@@ -98,9 +101,14 @@ def class_attribute(cls: type, name: str, instance: Any, after: type | None = No
     """What `instance.name` gives by way of its class, or `cls.name` where `instance` is None."""
     trace, (base, raw) = recording(), _defined(cls, name, after)
     owner = class_path(base if after and base else cls)
+    is_native = isinstance(raw, types.WrapperDescriptorType | types.MethodDescriptorType | types.BuiltinFunctionType)
+    if after or is_native:
+        _require_absent(cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__, name, base)
+    if base is None and after:
+        raise genuine(AttributeError(f"'super' object has no attribute {name!r}"))
     if base is None:
         return read_attribute(cls, owner, name)
-    if isinstance(raw, types.WrapperDescriptorType | types.MethodDescriptorType | types.BuiltinFunctionType):
+    if is_native:
         if name not in _OF_OBJECT:
             raise Unsupported(f"{base.__name__}.{name} cannot be traced")
         return _OF_OBJECT[name] if instance is None else functools.partial(_OF_OBJECT[name], instance)
@@ -127,16 +135,10 @@ class _Object:
     fields_: dict[str, Any]
 
     def __getattribute__(self, name: str) -> Any:
-        if name in ("cls_", "fields_", "real_", "path_", "__class__"):
+        # The user's object may have an attribute with one of our names, as scikit-learn's have a `path_`.
+        if name == "__class__" or (name in _OWN_NAMES and not dict.get(sys._getframe(1).f_globals, TRACED_CODE)):
             return object.__getattribute__(self, name)
-        if _is_overridden(self, "__getattribute__"):
-            return class_attribute(self.cls_, "__getattribute__", self)(name)
-        try:
-            return _load(self, name)
-        except AttributeError as error:
-            if not getattr(error, "is_genuine", False) or not _is_overridden(self, "__getattr__"):
-                raise
-        return class_attribute(self.cls_, "__getattr__", self)(name)
+        return load_attribute(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         class_attribute(self.cls_, "__setattr__", self)(name, value)
@@ -148,10 +150,6 @@ class _Object:
         special = next((name for name in ("__bool__", "__len__") if _is_overridden(self, name)), None)
         if special:
             return bool(class_attribute(self.cls_, special, self)())
-        cls = class_path(self.cls_)
-        current().guards.require(
-            f"not hasattr({cls.code}, '__bool__') and not hasattr({cls.code}, '__len__')", f"a {cls.label} is true"
-        )
         return True
 
     def __eq__(self, other: object) -> Any:
@@ -184,7 +182,32 @@ class _Object:
 
 
 def _is_overridden(instance: _Object, name: str) -> bool:
-    return _defined(instance.cls_, name)[0] not in (None, object, types.SimpleNamespace, enum.Enum)
+    base = _defined(instance.cls_, name)[0]
+    if is_inherited := base in (None, object, types.SimpleNamespace, enum.Enum):
+        _require_absent(instance.cls_.__mro__, name, base)
+    return not is_inherited
+
+
+def _require_absent(classes: Sequence[type], name: str, until: type | None) -> None:
+    """The classes in which the lookup of a name found nothing must not gain it."""
+    guards = current().guards
+    for cls in itertools.takewhile(lambda cls: cls is not until, classes):
+        if cls.__flags__ & _HEAP_TYPE and not cls.__flags__ & _IMMUTABLE_TYPE:
+            members = guards.follow(f"{class_path(cls).code}.__dict__", cls.__name__)
+            guards.require(
+                f"{guards.constant(sys.intern(name))} not in {members.code}", f"{cls.__name__} has no {name}"
+            )
+
+
+def load_attribute(instance: _Object, name: str) -> Any:
+    if _is_overridden(instance, "__getattribute__"):
+        return class_attribute(instance.cls_, "__getattribute__", instance)(name)
+    try:
+        return _load(instance, name)
+    except AttributeError as error:
+        if not getattr(error, "is_genuine", False) or not _is_overridden(instance, "__getattr__"):
+            raise
+    return class_attribute(instance.cls_, "__getattr__", instance)(name)
 
 
 def _load(instance: _Object, name: str) -> Any:
@@ -216,6 +239,7 @@ def store(instance: Any, name: str, value: Any) -> None:
     if isinstance(raw, property) and raw.fset:
         recording().admit(raw.fset, attribute_path(attribute_path(class_path(cls), name), "fset"))(instance, value)
     elif isinstance(raw, types.MemberDescriptorType) or (cls.__dictoffset__ and not hasattr(type(raw), "__set__")):
+        _require_absent(cls.__mro__, name, _defined(cls, name)[0])
         instance.fields_[name] = value
     else:
         raise Unsupported(f"setting {name!r} on a {cls.__name__} cannot be traced")
@@ -316,7 +340,8 @@ def unbuilt_exception(cls: type[BaseException], args: tuple[Any, ...], kwargs: d
     """An exception whose constructor is the user's code, and so runs only in a call that really raises it."""
     if kwargs:
         raise Unsupported(f"keyword arguments of {cls.__name__} cannot be traced")
-    error = Exception.__new__(cls, *args)
+    error = next(base for base in cls.__mro__ if base.__module__ == "builtins").__new__(cls, *args)
+    error.args = args
     error.__dict__["is_unbuilt"] = True
     return error
 

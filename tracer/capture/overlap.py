@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -44,6 +45,20 @@ def are_apart(written: Sequence[Array], others: Sequence[Array]) -> bool:
         if any(m != n and overlap(array, arrays[m]) for m in suspects):
             return False
     return True
+
+
+def holds_any(item: object, arrays: Sequence[Array]) -> bool:
+    """Whether an object, such as a sparse matrix, has the memory of any of the arrays among its parts."""
+    pending, seen = [item], set()
+    while pending:
+        if isinstance(item := pending.pop(), np.ndarray):
+            if any(overlap(item, array) for array in arrays):
+                return True
+        elif id(item) not in seen and not isinstance(item, type | ModuleType | FunctionType):
+            seen.add(id(item))
+            parts = item if isinstance(item, list | tuple | dict) else getattr(item, "__dict__", ())
+            pending += parts.values() if isinstance(parts, dict) else parts
+    return False
 
 
 def placement(array: Array) -> tuple[object, ...]:

@@ -1,4 +1,4 @@
-"""The base of the stand-ins for outside objects, and those for lists, dicts and modules."""
+"""The base of the stand-ins for outside objects, and those for lists, dicts, modules and what libraries own."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from tracer.ir.graph import DTYPES
 from tracer.tracing.dispatch import StandIn, leaves, mapped
 from tracer.tracing.guards import Path
 from tracer.tracing.trace import Journal, Unsupported, current
-from tracer.tracing.values import NUMBER_DTYPES, Traced
+from tracer.tracing.values import BINARY_OPERATORS, COMPARISONS, NUMBER_DTYPES, UNARY_OPERATORS, Traced, python_operator
 
 if TYPE_CHECKING:
     from tracer.capture.recording import Recording
@@ -74,6 +74,12 @@ def read_attribute(owner: Any, path: Path, name: str) -> Any:
     return recording().admit(getattr(owner, name), attribute_path(path, name))
 
 
+def require_unpatched(path: Path, value: Any) -> None:
+    """What a library holds is a constant in a trace, but a test may have replaced it, or may yet."""
+    guards = current().guards
+    guards.require(f"{path.code} is {guards.constant(value)}", f"{path.label} is not replaced")
+
+
 def described(real: Any) -> str:
     return f"an array of {real.dtype}" if type(real) is np.ndarray else f"a {type(real).__name__}"
 
@@ -92,6 +98,8 @@ class Module(Proxy):
         trace = recording()
         if trace.library.is_stable(self.real_):
             value = getattr(self.real_, name)
+            if name in vars(self.real_) and not self.real_.__name__.startswith("tracer"):
+                require_unpatched(attribute_path(self.path_, name), value)
             return trace.admit_fixed(value, f"{self.path_.label}.{name}")
         namespace = trace.membrane.namespace(vars(self.real_), attribute_path(self.path_, "__dict__"))
         is_stored = name in namespace and name not in namespace.untouched
@@ -306,3 +314,46 @@ class OutsideList(Container, MutableSequence[Any]):
         return operator.mul(self.plain_(), count)
 
     __rmul__ = __mul__
+
+
+class LibraryFunction(Proxy):
+    """A function that is never traced into. `library` knows what a call of it does."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return recording().library.call(self.real_, args, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return recording().admit_fixed(getattr(self.real_, name), f"{self.path_.label}.{name}")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, LibraryFunction) and bool(self.real_ == other.real_)
+
+    def __hash__(self) -> int:
+        return hash(self.real_)
+
+
+class Foreign(Proxy):
+    """An object whose state we cannot follow. It can be passed on, and `library` knows a few uses of a few kinds."""
+
+    def __getattr__(self, name: str) -> Any:
+        return recording().library.attribute(self, name)
+
+    def __hash__(self) -> int:
+        raise Unsupported(f"{self.path_.label}, {described(self.real_)}, cannot be traced as a key")
+
+
+def _foreign_operator(name: str, reflected: bool = False) -> Any:
+    def method(self: Foreign, *others: Any, **kwargs: Any) -> Any:
+        operands = (*others, self) if reflected else (self, *others)
+        return recording().library.operate(self, python_operator(name), operands, kwargs)
+
+    return method
+
+
+for _name in [*BINARY_OPERATORS, *COMPARISONS, *UNARY_OPERATORS, "getitem", "call"]:
+    setattr(Foreign, f"__{_name}__", _foreign_operator(_name))
+for _name in BINARY_OPERATORS:
+    setattr(Foreign, f"__r{_name}__", _foreign_operator(_name, reflected=True))
+_IN_PLACE = [f"i{name}" for name in BINARY_OPERATORS]
+for _name in [*_IN_PLACE, *"setattr bool len iter next setitem contains enter exit float int index repr array".split()]:
+    setattr(Foreign, f"__{_name}__", refuse("this use of {label}, {type}, cannot be traced"))

@@ -12,7 +12,6 @@ import heapq
 import itertools
 import operator
 import sys
-import types
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +19,7 @@ import numpy as np
 
 from tracer.capture import copying, hooks, objects, prelude, queues, sequences
 from tracer.capture.objects import Super, real_class
-from tracer.capture.proxies import OutsideList, python_type, recording
+from tracer.capture.proxies import Foreign, OutsideList, python_type, recording
 from tracer.capture.text import text
 from tracer.control import iterables
 from tracer.control.branches import negated
@@ -35,6 +34,7 @@ from tracer.tracing.dispatch import StandIn, Undecided, call, leaves, mapped, sh
 from tracer.tracing.trace import TRACED_CODE, Deoptimize, Unsupported
 from tracer.tracing.values import Traced, TracedArray, TracedNumber, from_dim
 
+_MISSING = object()
 BUILTINS: dict[Any, Callable[..., Any]] = {
     iter: iterables.iterator_of,
     itertools.chain.from_iterable: iterables.flattened,
@@ -113,15 +113,22 @@ def _(item: Any) -> bool:
 @shallow
 def _(item: Any, name: str) -> bool:
     by_type = isinstance(item, StandIn) or python_type(item) in (list, dict, range)
-    return hasattr(python_type(item) if by_type else item, name)
+    if by_type or (isinstance(item, Foreign) and hasattr(python_type(item), name)):
+        return hasattr(python_type(item), name)
+    return _attribute(item, name, _MISSING) is not _MISSING
 
 
-@_replaces(getattr)
 @shallow
-def _(item: Any, name: Any, *default: Any) -> Any:
-    if isinstance(item, StandIn) and default and not hasattr(python_type(item), str(name)):
+def _attribute(item: Any, name: Any, *default: Any) -> Any:
+    try:
+        return hooks.attribute(item, str(name))
+    except AttributeError:
+        if not default:
+            raise
         return default[0]
-    return getattr(item, str(name), *default)
+
+
+BUILTINS[getattr] = _attribute
 
 
 @_replaces(super)
@@ -229,7 +236,7 @@ def _(item: Any) -> bool:
 @_replaces(dataclasses.fields)
 def _(item: Any) -> Any:
     fields = dataclasses.fields(real_class(item) if isinstance(item, type) else python_type(item))
-    return tuple(types.SimpleNamespace(name=field.name, init=field.init) for field in fields)
+    return tuple(recording().admit_fixed(field, f"the field {field.name}") for field in fields)
 
 
 @_replaces(dataclasses.replace)

@@ -4,43 +4,35 @@ from __future__ import annotations
 
 import builtins
 import contextlib
-import sys
 import traceback
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
 from tracer.backends.devices import DeviceArray
-from tracer.capture import enums
+from tracer.capture import enums, pure_calls
 from tracer.capture.effects import Effects
-from tracer.capture.functions import Foreign, LibraryFunction
 from tracer.capture.inputs import History, Inputs
 from tracer.capture.library import Library, name_of
 from tracer.capture.membrane import Membrane
-from tracer.capture.objects import MadeObject, real_class
-from tracer.capture.overlap import view_into_owner
-from tracer.capture.proxies import Container, Proxy
-from tracer.capture.rendering import Renderer
-from tracer.capture.text import Deferred
+from tracer.capture.objects import real_class
+from tracer.capture.overlap import overlap, view_into_owner
+from tracer.capture.proxies import Container, LibraryFunction, Proxy
+from tracer.capture.pure_functions import is_pure
 from tracer.control.iterables import Counted
-from tracer.control.runs import Spill
 from tracer.control.state import cell_content
-from tracer.errors import TraceError
 from tracer.ir.graph import Array, Graph, Source, TensorType, Value
-from tracer.numpy_api import numbers
-from tracer.numpy_api.operands import tensor
 from tracer.spec import Spec
-from tracer.tracing.dispatch import NoLowering, StandIn, leaves, mapped
+from tracer.tracing.dispatch import mapped
 from tracer.tracing.guards import Path
-from tracer.tracing.storage import may_alias
-from tracer.tracing.trace import TRACED_CODE, Deoptimize, Trace, Unsupported, user_line
-from tracer.tracing.values import Recipe, Traced, TracedArray
+from tracer.tracing.trace import TRACED_CODE, Deoptimize, Journal, Trace, Unsupported, user_line
+from tracer.tracing.values import Recipe, TracedArray
 
 
 class Recording(Trace):
-    """`expects_effects` is for a function with effects, where a failed call cannot be run again in Python."""
+    """`expects_effects` is for a function with lasting effects, where a failed call cannot be run again in Python."""
 
     has_guards = True
 
@@ -63,7 +55,19 @@ class Recording(Trace):
         self.known_objects: dict[int, tuple[Any, str]] = {}
         # The ids of the stand-ins whose identity the code has looked at.
         self.compared: set[int] = set()
-        self.protected_lines: set[tuple[str, int]] = set()
+        # The lines inside a `try`, and those among them on which it would act on an interrupt.
+        self.protected_lines, self.interruptible_lines = set[tuple[str, int]](), set[tuple[str, int]]()
+        # Whether loops hand over their state on an interrupt, and whether floating-point warnings are errors.
+        self.lands_interrupts = self.watches_floats = False
+        # What `hazards` looks at once the graph is whole.
+        self.rare_faults: list[tuple[str, Source | None]] = []
+        self.int_limits: dict[Value, tuple[Value, int]] = {}
+        self.polls: list[tuple[Graph, Value | None, Source | None]] = []
+        # By their code, the outside objects that functions in Python are given, and so read for themselves.
+        self.shown_objects: dict[str, Proxy] = {}
+        # The outside objects that each call of a cached function reads, and those that all of them here do.
+        self._met_by: dict[tuple[int, str], list[Any]] = {}
+        self._met_in_advance: list[Any] = []
         # The calls that run in Python for want of a lowering.
         self.fallbacks: dict[tuple[Source | None, str], None] = {}
 
@@ -125,9 +129,7 @@ class Recording(Trace):
             return item.as_run_() or mapped(self.plain, item.plain_())
         if isinstance(item, Counted):
             return list(item)
-        return (
-            item.real_ if isinstance(item, LibraryFunction) and self.library.is_pure(item.real_) else real_class(item)
-        )
+        return item.real_ if isinstance(item, LibraryFunction) and is_pure(item.real_) else real_class(item)
 
     @contextlib.contextmanager
     def for_the_stripper(self) -> Iterator[None]:
@@ -141,45 +143,76 @@ class Recording(Trace):
         self.fallbacks = fallbacks
 
     def _can_run_again(self) -> bool:
-        """Whether no effect can have happened by this point of a call."""
-        return not self.expects_effects or not (self.effects.count or any(region.is_loop for region in self.regions))
+        """Whether no lasting effect can have happened by this point of a call."""
+        in_loop = any(region.is_loop for region in self.regions)
+        return not self.expects_effects or not (self.effects.has_lasted or in_loop)
 
     def add_check(self, condition: Value, error: Exception) -> None:
-        if self._can_run_again():
+        # Where only Python could go on, there is nothing to raise. `hazards` looks at such a check after an effect.
+        if self._can_run_again() or isinstance(error, Deoptimize):
             kind = next(base for base in type(error).__mro__ if getattr(builtins, base.__name__, None) is base)
             message = " ".join(x if isinstance(x, str) else "..." for x in error.args)
             self.node("assert", condition, error=kind.__name__, message=message)
+            if isinstance(error, Deoptimize) and error.unless_within:
+                self.int_limits[condition] = error.unless_within
             return
         region = self.new_region()
         with self.inside(region):
             self.end_in_error(error)
         self.node("cond", condition, regions=[Graph(name="region"), region.graph])
 
-    def _is_protected(self) -> bool:
-        """Whether an exception here would run more of the user's code on its way out."""
+    def _is_on(self, lines: set[tuple[str, int]]) -> bool:
         frames = (frame for frame, _ in traceback.walk_stack(None) if dict.get(frame.f_globals, TRACED_CODE))
-        return bool(self.open_contexts) or any(
-            (f.f_code.co_filename, f.f_lineno) in self.protected_lines for f in frames
-        )
+        return any((frame.f_code.co_filename, frame.f_lineno) in lines for frame in frames)
+
+    def is_protected(self) -> bool:
+        """Whether an exception here would run more of the user's code on its way out."""
+        return bool(self.open_contexts) or self._is_on(self.protected_lines)
+
+    def prefer_python(self, reason: str) -> None:
+        """For what only Python can get right in a rare case. With `strict`, the function compiles all the same."""
+        self.rare_faults.append((reason, user_line()))
+
+    def _changed(self) -> Iterator[Any]:
+        """The outside objects, namespaces and variables that the trace has stored in."""
+        initial = {id(cell): content for cell, content in self.cells}
+        for real, item, _ in self.membrane.met():
+            if isinstance(item, Proxy):
+                is_changed = type(item).is_changed_(item)
+            elif isinstance(item, Journal):
+                is_changed = len(item) > len(item.untouched)
+            else:
+                is_changed = id(item) in initial and cell_content(item) is not initial[id(item)]
+            yield from [real] * is_changed
+
+    def has_changes(self) -> bool:
+        """Whether any write or store has yet to land."""
+        written = any(array.is_written for array in self.inputs.arrays)
+        stored = any(len(journal) > len(journal.untouched) for journal in self.journals)
+        return written or stored or any(cell_content(cell) is not initial for cell, initial in self.cells)
 
     def error_needs_care(self) -> bool:
         """Whether an exception here has to do more than end the call."""
-        written = any(array.is_written for array in self.inputs.arrays)
-        stored = any(len(journal) > len(journal.untouched) for journal in self.journals)
-        rebound = any(cell_content(cell) is not initial for cell, initial in self.cells)
-        return written or stored or rebound or self._is_protected()
+        return self.has_changes() or self.is_protected()
 
     def end_in_error(self, error: Exception) -> bool:
         if self._can_run_again():
             return False
-        if self._is_protected():
+        if self.is_protected():
             raise Unsupported("what may raise inside `try` or `with`, in a function that has effects, cannot be traced")
-        if isinstance(error, Deoptimize):
-            error = TraceError(f"{user_line()}: {error}. The call has had effects, so it cannot start again as NumPy.")
-        renderer = Renderer(self, "v", keeps_identity=True)
-        renderer.commit()
-        self.effects.callback(renderer, [f"raise {renderer.render(error)}"], f"raise {type(error).__name__}")
+        self.effects.raise_(error)
         return True
+
+    def after_loop(self, has_state: bool, take_results: Callable[[], AbstractContextManager[None]]) -> None:
+        if self.open_contexts or self._is_on(self.interruptible_lines):
+            self.prefer_python("if Ctrl-C stopped this loop, the `try` or `with` around it would have to act")
+        elif self.lands_interrupts and (has_state or self.has_changes()) and not any(x.is_loop for x in self.regions):
+            try:
+                with take_results():
+                    self.effects.land_if_interrupted()
+            except Unsupported as refusal:
+                self.refusal = None
+                self.prefer_python(f"if Ctrl-C stopped this loop, its work could not be kept: {refusal.reason}")
 
     def routine(
         self, function: Callable[..., Any], operands: Sequence[Value], types: Sequence[TensorType], what: str
@@ -189,97 +222,29 @@ class Recording(Trace):
             return [self.constant(result, type.dtype) for result, type in zip(function(*known), types)]
         return self.effects.routine(function, operands, types, what)
 
-    def sampled(self, item: Any) -> Any:
-        """The real object that a stand-in is in this call."""
-        if isinstance(item, Foreign):
-            return item.real_
-        if not isinstance(item, Traced):
-            return item
-        array = self.sample(item.value)
-        return _read_only(array) if isinstance(item, TracedArray) else item.python_type(array[()])
-
     def call_in_python(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], why: str) -> Any:
-        what, given = name_of(function), list(leaves((args, kwargs)))
-        outside = [leaf for leaf in given if isinstance(leaf, Proxy)]
-        self.library.require_values(outside)
-        others = [
-            x
-            for x in given
-            if isinstance(x, Spill | MadeObject)
-            or (callable(x) and not isinstance(x, Proxy | type) and not self.library.owns(x))
-        ]
-        if others or not self.library.is_pure(function):
-            raise Unsupported(f"{what} {why}, and cannot run in Python from inside the graph")
-        traced = [leaf for leaf in given if isinstance(leaf, StandIn)]
-        fixed = all(isinstance(x, Deferred) or self._is_fixed(x) for x in traced)
-        if fixed and all(map(self.library.is_helper, outside)):
-            real = mapped(
-                lambda x: _read_only(x.known()) if isinstance(x, StandIn) else self.sampled(x), (args, kwargs)
-            )
-            return self._imported(_run_pure(function, real, what, why), args, real[0])
-        recipe = None if kwargs or self.in_region or outside else numbers.recipe(function, *args)
-        if recipe and np.isscalar(recipe.example) and (number := self.call_on_host(recipe)) is not None:
-            return number
-        if self.strict:
-            raise Unsupported(f"{what} {why}")
-        real = mapped(self.sampled, (args, kwargs))
-        sample = _run_pure(function, real, what, why)
-        result = self.effects.compute(function, args, kwargs, what, sample, is_effect=False)
-        self._note_views(result, sample, args, real[0])
-        self.fallbacks[user_line(), f"{what} {why}"] = None
-        return result
+        return pure_calls.call(function, args, kwargs, name_of(function), why)
 
-    def _is_fixed(self, item: Any) -> bool:
-        return isinstance(item, Traced) and not item.recipe and self.is_constant(item.value)
+    def require_timeless(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], label: str) -> None:
+        """Refuses a function that guards could not call in advance: it has effects, or reads what has been changed.
 
-    def _imported(self, result: Any, args: Any, real_args: Any) -> Any:
-        def constant(leaf: Any) -> Any:
-            if isinstance(leaf, np.ndarray) and type(leaf) is not np.ndarray:
-                raise Unsupported(f"a {type(leaf).__name__} cannot be traced")
+        It is traced apart to find that out, so it does not run.
+        """
+        if (key := (id(function), repr((args, kwargs)))) not in self._met_by:
+            aside = Recording(label, History(), strict=False, strips_debugging=False)
+            aside._met_by, aside.expects_effects = self._met_by, True
             try:
-                return tensor(leaf) if isinstance(leaf, np.ndarray) else leaf
-            except NoLowering as gap:
-                raise Unsupported(f"{gap} cannot be traced") from None
-
-        imported = mapped(constant, result)
-        self._note_views(imported, result, args, real_args)
-        return imported
-
-    def _note_views(self, result: Any, real_result: Any, args: Any, real_args: Any) -> None:
-        for made, real in zip(leaves(result), leaves(real_result)):
-            for given, real_given in zip(leaves(args), leaves(real_args)):
-                if (
-                    isinstance(made, TracedArray)
-                    and isinstance(given, TracedArray)
-                    and np.may_share_memory(real, real_given)
-                ):
-                    may_alias(made.view_of, given.view_of, "a function that ran in Python returned a view")
-
-
-def _read_only(item: Any) -> Any:
-    if isinstance(item, np.ndarray):
-        item = item.view()
-        item.flags.writeable = False
-    return item
-
-
-def _global_random_state() -> Any:
-    state = sys.modules.get("numpy.random") and np.random.get_state(legacy=True)
-    return state and (state[1].tobytes(), *state[2:])  # type: ignore[index]
-
-
-def _run_pure(function: Any, arguments: Any, what: str, why: str) -> Any:
-    """Calls a function that should change nothing, on read-only arrays, and refuses it if it tries to."""
-    saved = np.random.get_state() if "numpy.random" in sys.modules and what.startswith("scipy") else None
-    before = saved and _global_random_state()
-    try:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            result = function(*arguments[0], **arguments[1])
-    except ValueError as error:
-        if "read-only" in str(error):
-            raise Unsupported(f"{what} {why}, and writes to its argument") from None
-        raise
-    if saved and before != _global_random_state():
-        np.random.set_state(saved)
-        raise Unsupported(f"{what} draws random numbers, which cannot be traced")
-    return result
+                with aside.activated(), aside.tidying_up():
+                    callee, given, named = aside.admit((function, tuple(args), kwargs), Path("", label))
+                    callee(*given, **named)
+            except Exception as error:
+                raise Unsupported(f"tracing {label} raised {type(error).__name__}: {error}") from None
+            if aside.refusal or aside.effects.count or aside.has_changes():
+                raise aside.refusal or Unsupported(f"{label} has effects when its result is not yet cached")
+            self._met_by[key] = [real for real, _, _ in aside.membrane.met()] + aside._met_in_advance
+        self._met_in_advance += self._met_by[key]
+        changed = set(map(id, self._changed()))
+        written = [x.memory for x in self.inputs.arrays if x.is_written and x.memory is not None]
+        for real in self._met_by[key]:
+            if id(real) in changed or (type(real) is np.ndarray and any(overlap(real, x) for x in written)):
+                raise Unsupported(f"{label} is cached, and may read what the function has changed")

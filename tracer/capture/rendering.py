@@ -11,10 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tracer.backends.devices import adopted
+from tracer.backends.stores import store_changes
 from tracer.capture.functions import Namespace
 from tracer.capture.objects import Class, MadeObject, OutsideObject, real_class
 from tracer.capture.proxies import Container, Proxy, python_type
-from tracer.capture.text import Deferred
+from tracer.capture.sharing import Sharing
+from tracer.capture.text import Deferred, is_object
+from tracer.control.branches import Exiting
 from tracer.control.forms import Alternatives, ArrayForm, Form, Number, Record, Same, Union
 from tracer.control.runs import FixedRun, Spill
 from tracer.control.state import UNBOUND, cell_content
@@ -23,7 +26,7 @@ from tracer.ir.dims import Dim
 from tracer.ir.graph import Array, Value
 from tracer.tracing import layout
 from tracer.tracing.dispatch import StandIn
-from tracer.tracing.storage import Layer, Storage, View
+from tracer.tracing.storage import Alias, Layer, Storage, View
 from tracer.tracing.trace import Unsupported
 from tracer.tracing.values import NUMBER_DTYPES, TracedArray, TracedNumber, TracedScalar
 
@@ -58,9 +61,20 @@ def view_of(
     return np.asarray(window) if spread is None else np.broadcast_to(window, spread)
 
 
-def write_back(target: Array, contents: Array) -> None:
-    if contents is not target:
+def write_back(target: Array, contents: Array, before: list[Array] | None, is_last: bool) -> None:
+    """`before` holds what the array was when it was last read or stored, unless all of it may be written."""
+    if before:
+        store_changes(target, before[0], contents)
+        before[0] = contents if is_last else contents.copy()
+    elif contents is not target:
         target[...] = contents.reshape(target.shape)
+
+
+def with_details(error: BaseException, attributes: dict[str, Any], cause: Any, context: Any, hides: bool) -> Any:
+    for name, value in attributes.items():
+        setattr(error, name, value)
+    error.__cause__, error.__context__, error.__suppress_context__ = cause, context, hides
+    return error
 
 
 def rebuilt(cls: Any, fields: dict[str, Any]) -> Any:
@@ -79,10 +93,13 @@ class Renderer:
 
     With `keeps_identity`, arrays share memory as they did in the trace; without, each is a copy of its present value.
     With `keeps_on_device`, the arrays that the trace made are device arrays, from the values at the positions `kept`.
+    With `borrows`, the variables are the graph's own memory, so the code copies what it uses.
     """
 
-    def __init__(self, trace: Recording, prefix: str, keeps_identity: bool, keeps_on_device: bool = False) -> None:
-        self._keeps_on_device = keeps_on_device
+    def __init__(
+        self, trace: Recording, prefix: str, keeps_identity: bool, keeps_on_device: bool = False, borrows: bool = False
+    ) -> None:
+        self._keeps_on_device, self._borrows = keeps_on_device, borrows
         self.kept: list[int] = []
         self._trace, self._prefix, self._keeps_identity = trace, prefix, keeps_identity
         self.constant = trace.guards.constant
@@ -90,21 +107,29 @@ class Renderer:
         self.names: list[str] = []
         # For each outside array that was written to, the position of its contents in `values`.
         self.written: dict[Storage, int] = {}
+        self._writes: list[str] = []
         self._statements: list[str] = []
         self._done: dict[int, tuple[Any, str]] = {}
         self._arrays: dict[Storage, list[tuple[str, TracedArray]]] = {}
+        self._runs: list[Spill] = []
         self._count = 0
         # Whether anything rendered may differ from call to call.
         self.varies = False
+        # The outside objects that the code uses, and whether the trace's stores will have landed by then.
+        self.objects: list[Proxy | MadeObject] = []
+        self.follows_stores = False
 
     def _fresh(self) -> str:
         self._count += 1
         return f"{self._prefix}{self._count}"
 
-    def value(self, value: Value) -> str:
+    def _borrowed(self, value: Value) -> str:
         self.values.append(value)
         self.names.append(self._fresh())
         return self.names[-1]
+
+    def value(self, value: Value) -> str:
+        return self._borrowed(value) + ".copy()" * self._borrows
 
     def made(self) -> list[tuple[Any, str]]:
         """Each array and container that the code makes, and its variable."""
@@ -136,8 +161,9 @@ class Renderer:
         if isinstance(item, Class):
             return self._trace.guards.weak_constant(real_class(item))
         if isinstance(item, Proxy):
-            if not self._keeps_identity and type(item).is_changed_(item):
-                raise Unsupported(f"{item.path_.label} is handed to Python after the function has changed it")
+            if self._keeps_identity and self._trace.library.is_folded(item):
+                raise Unsupported(f"a {type(item.real_).__name__} cannot leave a trace")
+            self.objects += [item] * is_object(item)
             return item.path_.code
         if isinstance(item, RuntimeObject | RaisedInPython):
             return item.code
@@ -146,6 +172,7 @@ class Renderer:
             tag = self.value(item.tag)
             return f"({''.join(f'{code} if {tag} == {n} else ' for n, code in enumerate(options[:-1]))}{options[-1]})"
         if isinstance(item, Deferred):
+            item.require_unchanged(self.follows_stores)
             return self.call(item.function, item.args, item.kwargs)
         return self._named(item, self._compound(item))
 
@@ -157,8 +184,8 @@ class Renderer:
         if number.recipe and not self._trace.in_region:
             return number.recipe.code
         if isinstance(number, TracedScalar):
-            return f"{self.value(number.value)}[()]"
-        return f"{self.value(number.value)}.item()" if number.dim is None else self._dim(number.dim)
+            return f"{self._borrowed(number.value)}[()]"
+        return f"{self._borrowed(number.value)}.item()" if number.dim is None else self._dim(number.dim)
 
     def _compound(self, item: Any) -> str:
         kind = python_type(item)
@@ -173,13 +200,23 @@ class Renderer:
         if kind is slice:
             return self.call(slice, [item.start, item.stop, item.step], {})
         if isinstance(item, MadeObject):
+            self.objects.append(item)
             return f"{self.constant(rebuilt)}({self._trace.guards.weak_constant(kind)}, {self.render(item.fields_)})"
         if isinstance(item, BaseException):
-            return f"{self.constant(kind)}({', '.join(map(self.render, item.args))})"
+            return self._exception(item)
         raise Unsupported(f"a {kind.__name__} cannot leave a trace")
+
+    def _exception(self, item: BaseException) -> str:
+        error = item.error if isinstance(item, Exiting) else item
+        # An `OSError` keeps its file's name apart from its `args`, and an `ImportError` its module's.
+        recipe: Any = (type(error), error.args, vars(error)) if hasattr(error, "is_unbuilt") else error.__reduce__()
+        state = {key: x for key, x in (*recipe[2:], {})[0].items() if key not in ("is_unbuilt", "is_genuine")}
+        details = map(self.render, (state, item.__cause__, item.__context__, item.__suppress_context__))
+        return f"{self.constant(with_details)}({self.call(type(error), recipe[1], {})}, {', '.join(details)})"
 
     def _run(self, run: Spill) -> str:
         run.witness.storage.read()
+        self._runs.append(run)
         return self._rows(run.item, [self.value(column) for column in run.columns], run.count, "row")
 
     def _rows(self, form: Form, columns: list[str], count: Dim, index: str) -> str:
@@ -195,7 +232,8 @@ class Renderer:
         if isinstance(form, Number):
             return next(cells) + (".item()" if form.kind in NUMBER_DTYPES else "[()]")
         if isinstance(form, ArrayForm):
-            return f"{next(cells)}.copy()"
+            row = f"{next(cells)}.copy()"
+            return f"{self._prefix}_known.setdefault({next(cells)}.item(), {row})" if form.has_identity else row
         if isinstance(form, FixedRun):
             return "*" + self._rows(form.item, [next(cells) for _ in form.types()], form.count, "place")
         if isinstance(form, Union):
@@ -212,9 +250,16 @@ class Renderer:
     def _array(self, array: TracedArray) -> str:
         if not self._keeps_identity:
             return self._named(array, self.value(array.value))
+        storage = array.view_of.storage
+        is_current = storage.mirrors and not storage.mirrors.storage.stale and not storage.stale
+        if array.origin and is_current and not self._keeps_on_device:
+            # NumPy makes the view anew, from the real array.
+            return self._named(array, self.call(*array.origin))
+        if not storage.path:
+            self._trace.inputs.require_known_byte_order(array)
         name = self._fresh()
         self._done[id(array)] = array, name
-        self._arrays.setdefault(array.view_of.storage, []).append((name, array))
+        self._arrays.setdefault(storage, []).append((name, array))
         return name
 
     def _viewed(self, code: str, layers: Sequence[Layer]) -> str:
@@ -228,59 +273,88 @@ class Renderer:
             code = f"{self.constant(view_of)}({code}, {', '.join(texts)})"
         return code
 
-    def _outside(self, view: View) -> str | None:
-        """The caller's array, or the view of it, that `view` is or may be."""
-        if view.storage.path:
-            whole = next(
-                (x for _, x, _ in self._trace.membrane.met() if isinstance(x, TracedArray) and x.view_of == view), None
-            )
-            return (
-                whole.path.code
-                if whole is not None and whole.path
-                else self._viewed(view.storage.path.code, view.layers)
-            )
-        code = None
-        for alias in self._trace.regions[0].aliases:
-            if alias.copy == view and alias.when and (original := self._outside(alias.original)):
-                code = f"({original} if {self.value(alias.when)} else {code})"
-        return code
+    def _outside(self, view: View) -> str:
+        """The caller's array, or the view of it, that `view` is."""
+        assert view.storage.path
+        met = self._trace.membrane.met()
+        whole = next((x for _, x, _ in met if isinstance(x, TracedArray) and x.view_of == view and x.path), None)
+        return self._viewed(view.storage.path.code, view.layers) if whole is None else whole.path.code
 
-    def _define_arrays(self) -> list[str]:
-        trace, lines = self._trace, []
-        for storage, members in self._arrays.items():
+    def _originals(self, aliases: Sequence[Alias], lines: list[str]) -> dict[View, str]:
+        """For each array that a region gave: a variable for the caller's array that it is in this call, or for None."""
+        found: dict[View, str] = {}
+        for copy, original, when, _ in aliases:
+            code = self._outside(original) if original.storage.path else found.get(original)
+            if when and code:
+                lines.append(f"{(name := self._fresh())} = {code} if {self._borrowed(when)} else {found.get(copy)}")
+                found[copy] = name
+        return found
+
+    def _define_arrays(self, are_results: bool) -> list[str]:
+        trace, known, lines = self._trace, f"{self._prefix}_known", list[str]()
+        leaving = [array.view_of for members in self._arrays.values() for _, array in members]
+        sharing = Sharing(leaving, self._runs)
+        if are_results and not self._keeps_on_device:
+            sharing.require_exact()
+        originals = self._originals(sharing.aliases, lines) if not trace.identities else {}
+        wholes = {view.storage: view for view in originals}
+        if trace.identities:
+            lines.append(
+                f"{known} = {{{', '.join(f'{n}: {self._outside(x)}' for n, x in trace.identities.outside.items())}}}"
+            )
+        # An array that a region gave may be one of the others, so those come first.
+        for storage, members in sorted(self._arrays.items(), key=lambda pair: bool(pair[0].identity)):
             (name, array), base = members[0], storage.path.code if storage.path else None
+            whole = storage.identity[1] if storage.identity else wholes.get(storage)
             if base is None and self._keeps_on_device:
                 for name, array in members:
                     self.kept.append(len(self.values))
                     lines.append(f"{name} = {self.constant(adopted)}({self.value(array.value)})")
-            elif base is None and len(members) == 1:
+                    if array.view_of == whole and (original := originals.get(whole)):
+                        lines.append(f"{name} = {name} if {original} is None else {original}")
+                continue
+            if base is None and len(members) == 1 and not whole:
                 order = layout.order_of(array.dims, array.strides_hint)
                 code = self.value(trace.transpose(array.value, order))
                 code += f".transpose({tuple(np.argsort(order).tolist())})" * (list(order) != sorted(order))
                 lines.append(f"{name} = {code}")
             else:
-                base = base or self.value(storage.read())
-                lines += [
-                    f"{name} = {x.path.code if x.path else self._viewed(base, x.view_of.layers)}" for name, x in members
-                ]
-            for name, array in members if not storage.path else ():
-                if original := self._outside(array.view_of):
-                    lines.append(f"{name} = {name} if (original := {original}) is None else original")
+                if whole:
+                    own = self.value(whole.read())
+                    if storage.identity:
+                        own = f"{known}.setdefault({self._borrowed(storage.identity[0])}.item(), {own})"
+                    else:
+                        own = f"{own} if {originals[whole]} is None else {originals[whole]}"
+                    lines.append(f"{(base := self._fresh())} = {own}")
+                elif base is None:
+                    lines.append(f"{(base := self._fresh())} = {self.value(storage.read())}")
+                for name, x in members:
+                    code = (
+                        x.path.code if x.path else base if x.view_of == whole else self._viewed(base, x.view_of.layers)
+                    )
+                    lines.append(f"{name} = {code}")
+            for name, x in members if trace.identities and not whole and not storage.path else ():
+                lines.append(f"{known}[{self._borrowed(trace.identities.of(x.view_of))}.item()] = {name}")  # type: ignore[union-attr]
         return lines
 
-    def commit(self) -> None:
-        """Adds the statements that make the trace's writes and stores real."""
+    def commit(self, is_last: bool = True) -> None:
+        """Adds the statements that make the trace's writes and stores real. `is_last`: the graph does not go on."""
         trace, stores = self._trace, []
         for outside in trace.inputs.arrays:
             storage = outside.storage
             if storage.path and outside.is_written:
                 self.written[storage] = len(self.values)
-                contents = trace.reshape(storage.read(), outside.initial.shape)
-                stores.append(f"{self.constant(write_back)}({storage.path.code}, {self.value(contents)})")
+                outside.is_stored_midway |= not is_last
+                contents = self._borrowed(trace.reshape(storage.read(), outside.initial.shape))
+                self._writes.append(
+                    f"{self.constant(write_back)}({storage.path.code}, {contents}, before{outside.position}, {is_last})"
+                )
         for real, stand_in, path in trace.membrane.met():
             if isinstance(real, types.CellType):
                 initial = next(content for cell, content in trace.cells if cell is stand_in)
-                if (content := cell_content(stand_in)) is not initial:
+                if (content := cell_content(stand_in)) is UNBOUND and initial is not UNBOUND:
+                    raise Unsupported(f"deleting {path.label} cannot be traced")
+                if content is not initial:
                     stores.append(f"{path.code}.cell_contents = {self.render(content)}")
             elif isinstance(stand_in, OutsideObject):
                 for name, item in stand_in.fields_.items():
@@ -291,6 +365,8 @@ class Renderer:
                     if key not in journal.untouched:
                         stores.append(f"{path.code}[{self.constant(key)}] = {self.render(item)}")
         self._statements += stores
+        self.follows_stores = True
 
-    def lines(self) -> list[str]:
-        return [*self._define_arrays(), *self._statements]
+    def lines(self, are_results: bool = False) -> list[str]:
+        """With `are_results`, the arrays are sure to share memory just as Python's would, or the trace is refused."""
+        return [*self._writes, *self._define_arrays(are_results), *self._statements]

@@ -15,6 +15,7 @@ from typing import Any
 from tracer.capture import generators
 from tracer.capture.expressions import ExpressionRewriter, hook, load, thunk, unpacked
 from tracer.capture.liveness import Liveness, Names, assigned, own_nodes
+from tracer.capture.polling import mark_polls
 
 _JUMPED, _RETURNED, _RESULT = "_tr_jumped", "_tr_returned", "_tr_result"
 _JUMPS = (ast.Break, ast.Continue, ast.Return)
@@ -38,6 +39,8 @@ def rewrite_function(node: ast.FunctionDef | ast.Lambda) -> None:
         isinstance(inner, _JUMPS) for inner in finals
     )
     liveness = Liveness(node.body)
+    if not keeps_statements:
+        mark_polls(node.body)
     node.body = [expressions.visit(statement) for statement in node.body]
     if not keeps_statements:
         node.body = _Statements(node, liveness).function_body()

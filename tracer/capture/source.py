@@ -8,6 +8,7 @@ import copy
 import dis
 import functools
 import linecache
+import re
 import warnings
 import weakref
 from collections.abc import Iterable, Iterator
@@ -20,6 +21,7 @@ from tracer.ir.graph import Source
 from tracer.tracing.trace import Unsupported
 
 _NAME = "_tr_function"
+_INTERRUPTS = re.compile(r"\b(BaseException|Exception|SystemExit)\b|Interrupt|Timeout")
 # These depend on how the code around a function was compiled, not on what the function does.
 _INCIDENTAL = frozenset({"PUSH_NULL", "EXTENDED_ARG", "NOP", "RESUME", "PRECALL", "CACHE"})
 
@@ -27,7 +29,9 @@ _INCIDENTAL = frozenset({"PUSH_NULL", "EXTENDED_ARG", "NOP", "RESUME", "PRECALL"
 class Prepared(NamedTuple):
     code: CodeType
     # The lines on which an exception would be caught, or would run a `finally`.
-    protected_lines: frozenset[int]
+    protected_lines: frozenset[int] = frozenset()
+    # Those of them on which that goes for Ctrl-C, or for a timeout that a signal raises.
+    interruptible_lines: frozenset[int] = frozenset()
 
 
 # By identity, since equal code objects may come from different files.
@@ -91,7 +95,7 @@ def _as_it_is(code: CodeType) -> Prepared:
                 raise Unsupported(f"{what} cannot be traced without the source of {code.co_name}", where)
             previous = instruction
     _as_written.update(() if is_dataclass_init else nested(copied))
-    return Prepared(copied, frozenset())
+    return Prepared(copied)
 
 
 def is_as_written(code: CodeType) -> bool:
@@ -124,12 +128,20 @@ def _rewritten(code: CodeType, namespace: dict[str, Any]) -> Prepared | None:
             node = copy.deepcopy(original)
             if getattr(node, "name", "<lambda>") == code.co_name and _is_source_of(_compiled(node, owner, code), code):
                 tries = [inner for inner in ast.walk(node) if isinstance(inner, ast.Try)]
-                lines = {
-                    n.lineno for block in tries for n in own_nodes(block.body) if isinstance(n, ast.stmt | ast.expr)
-                }
+                lines = _lines_inside(tries), _lines_inside(filter(_acts_on_interrupts, tries))
                 rewrite_function(node)
-                return Prepared(_compiled(node, owner, code), frozenset(lines))
+                return Prepared(_compiled(node, owner, code), *lines)
     return None
+
+
+def _lines_inside(tries: Iterable[ast.Try]) -> frozenset[int]:
+    blocks = (part for block in tries for part in (block.body, *[block.orelse, block.handlers] * bool(block.finalbody)))
+    return frozenset(x.lineno for part in blocks for x in own_nodes(part) if isinstance(x, ast.stmt | ast.expr))
+
+
+def _acts_on_interrupts(block: ast.Try) -> bool:
+    caught = (ast.unparse(handler.type) if handler.type else "BaseException" for handler in block.handlers)
+    return bool(block.finalbody) or any(map(_INTERRUPTS.search, caught))
 
 
 def _compiled(node: ast.FunctionDef | ast.Lambda, owner: str | None, original: CodeType) -> CodeType:

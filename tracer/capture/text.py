@@ -6,10 +6,11 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from tracer.capture.objects import MadeObject
-from tracer.capture.proxies import Proxy
+from tracer.capture.objects import MadeObject, OutsideObject
+from tracer.capture.proxies import Container, Foreign, Proxy, recording
+from tracer.control.state import Snapshot
 from tracer.tracing.dispatch import StandIn, leaves, mapped, on_known
-from tracer.tracing.trace import Unsupported, current
+from tracer.tracing.trace import Unsupported, current, user_line
 from tracer.tracing.values import TracedArray, new_array
 
 _CONVERSIONS: dict[int, Callable[[Any], Any]] = {
@@ -23,6 +24,11 @@ _CONVERSIONS: dict[int, Callable[[Any], Any]] = {
 def interpolate(*parts: Any) -> str:
     """An f-string: each part is text, or a value with its conversion and its format."""
     return "".join(part if isinstance(part, str) else format(_CONVERSIONS[part[1]](part[0]), part[2]) for part in parts)
+
+
+def is_object(item: Any) -> bool:
+    """Whether it stands for something that has state, unlike a function or a module."""
+    return isinstance(item, MadeObject | OutsideObject | Container | Foreign)
 
 
 def text(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -42,6 +48,15 @@ class Deferred(StandIn):
 
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs
+        objects = [leaf for leaf in leaves((args, kwargs)) if is_object(leaf)]
+        self._state = (Snapshot(objects), current().writes, user_line()) if objects else None
+
+    def require_unchanged(self, follows_stores: bool) -> None:
+        """The text of an object can be made later only if Python would then see what it sees now."""
+        if self._state:
+            snapshot, writes, source = self._state
+            if snapshot.changes() or writes != current().writes or (recording().has_changes() and not follows_stores):
+                raise Unsupported("the text of an object is made while the function is changing things", source)
 
     def known(self) -> Any:
         if any(isinstance(leaf, Proxy | MadeObject) for leaf in leaves((self.args, self.kwargs))):

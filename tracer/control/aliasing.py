@@ -186,7 +186,7 @@ class LoopAliases:
             content = first[0]
             for value, when in others:
                 content = b.emit("where", when, value, content)
-            initial[start].write(content)
+            initial[start].write(content, is_blend=True)
         for held, when in cases:
             for form in swap:
                 may_alias(after[form].view_of, initial[held[form]], _LOOP, when)

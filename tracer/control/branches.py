@@ -33,6 +33,14 @@ from tracer.tracing.values import (
 _RAISE = dis.opmap["RAISE_VARARGS"]
 
 
+class Exiting(Exception):
+    """Carries an exception such as `SystemExit`, which would otherwise end the tracing itself."""
+
+    def __init__(self, error: BaseException) -> None:
+        super().__init__(type(error).__name__)
+        self.error = error
+
+
 def truth(condition: Any) -> Any:
     """A real bool where it is known, and a traced one otherwise."""
     if isinstance(condition, Undecided):

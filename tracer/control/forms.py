@@ -151,11 +151,12 @@ class Number(Form):
 
 @dataclass(eq=False)
 class ArrayForm(Form):
-    """A size of None varies. Such an array travels as a stack and those sizes."""
+    """A size of None varies. Such an array travels as a stack and those sizes. Last comes its identity, if any."""
 
     dtype: DType
     shape: tuple[Dim | None, ...]
     is_c_ordered: bool
+    has_identity: bool = field(default_factory=lambda: bool(current().identities))
 
     @property
     def fixed_shape(self) -> dims.Shape | None:
@@ -164,8 +165,8 @@ class ArrayForm(Form):
 
     def types(self) -> list[TensorType]:
         if self.fixed_shape is not None:
-            return [TensorType(self.dtype, self.fixed_shape)]
-        return [TensorType(self.dtype, is_stack=True), *[COUNT] * self.shape.count(None)]
+            return [TensorType(self.dtype, self.fixed_shape), *[COUNT] * self.has_identity]
+        return [TensorType(self.dtype, is_stack=True), *[COUNT] * (self.shape.count(None) + self.has_identity)]
 
     def accepts(self, item: Any) -> bool:
         if not isinstance(item, TracedArray) or (item.dtype, item.ndim) != (self.dtype, len(self.shape)):
@@ -178,11 +179,13 @@ class ArrayForm(Form):
         passage.arrays.append((self, item))
         if self.fixed_shape is not None:
             passage.values.append(sizes.conform(item.value, self.fixed_shape))
-            return
-        passage.values.append(b.emit("push", b.emit("new_stack", dtype=self.dtype), item.value, start=0))
-        varying = {b.size(given): given for size, given in zip(self.shape, item.dims) if size is None}
-        passage.values += varying
-        passage.sizes |= varying
+        else:
+            passage.values.append(b.emit("push", b.emit("new_stack", dtype=self.dtype), item.value, start=0))
+            varying = {b.size(given): given for size, given in zip(self.shape, item.dims) if size is None}
+            passage.values += varying
+            passage.sizes |= varying
+        if b.identities:
+            passage.values.append(b.identities.of(item.view_of))
 
     def lift(self, values: Iterator[Value], passage: Passage) -> TracedArray:
         value = next(values)
@@ -190,6 +193,8 @@ class ArrayForm(Form):
             shape = tuple(sizes.bind(next(values), 0, None) if size is None else size for size in self.shape)
             value = emit("read_stack", value, shape=shape)
         array = new_array(value, () if self.is_c_ordered else None)
+        if self.has_identity:
+            array.view_of.storage.identity = next(values), array.view_of
         passage.arrays.append((self, array))
         return array
 

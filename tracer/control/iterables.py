@@ -27,7 +27,9 @@ _USED_AGAIN = "an iterator is used again after a loop over it"
 
 
 class Counted(Holder):
-    """`finish` is called when a loop over it ends."""
+    """`finish` is called when a loop over it ends. By then `was_left` tells whether that was by a `break`."""
+
+    was_left: Any = False
 
     def __init__(self, count: Dim, item: Callable[[Dim], Any], finish: Callable[[], None] = lambda: None) -> None:
         self.count, self.item, self.finish = count, item, finish

@@ -6,7 +6,8 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -99,6 +100,7 @@ def for_loop(
         return negated(stopped()) if stopped else True
 
     _run(_Loop(step, getattr(source, "steps", source.count), [body, stopped], dead, read_after), True)
+    source.was_left = stopped() if stopped else False
     source.finish()
 
 
@@ -343,6 +345,7 @@ class _Tracer:
         for slot, form in carried.forms.items():
             form.lower(self._initial(slot), before)
         region = trace.new_region(is_loop=True)
+        region.is_certain = self._runs
         with undone(self._snapshot, region):
             counter, position = self._index(may_stop := carried.may_stop)
             inputs = [trace.input(value.type) for value in before.values]
@@ -353,6 +356,8 @@ class _Tracer:
                 storage.set(next(values), stale)
             for slot, form in carried.forms.items():
                 slot.set(form.lift(values, head))
+            if trace.identities and head.arrays:
+                trace.identities.count_step()
             lengths = {slot: as_dim(length(slot.get())) for slot in carried.forms if slot.is_tail}
             going = self._loop.step(position + self._loop.start)
             if watch_for_constants and _only_constants(region):
@@ -467,17 +472,34 @@ class _Tracer:
             index = dims.as_symbol(position)
             results = [*trace.node("for", *initial, regions=[region.graph], count=self._left, defines=index).outputs]
             steps = from_dim(sizes.maximum(self._left, 0))
-        values, lifted = (results[position] for position in alike), Passage()
+        results = [results[position] for position in alike]
+
+        @contextmanager
+        def so_far() -> Iterator[None]:
+            with undone(self._snapshot, rescue := trace.new_region()):
+                self._take(results, None)
+                yield
+            trace.node("on_interrupt", regions=[rescue.graph])
+
+        outside = {*map(id, trace.journals), *(id(cell) for cell, _ in trace.cells)}
+        trace.after_loop(
+            any(x.path for x in carried.storages) or any(x.identity in outside for x in carried.forms), so_far
+        )
+        aliases.declare(self._take(results, None if carried.may_stop else steps), steps, self._runs)
+
+    def _take(self, results: list[Value], steps: Any) -> Passage:
+        """Puts what the loop carried in its places. The lengths of lists follow from `steps`, if that is given."""
+        carried, values, lifted = self._carried, iter(results), Passage()
         for storage, (_, stale) in carried.storages.items():
             storage.set(next(values), stale)
         for slot, form in carried.forms.items():
             own = list(itertools.islice(values, len(form.types())))
-            if slot in carried.growth and not carried.may_stop:
-                own[0] = trace.size(as_dim(length(slot.get())) + carried.growth[slot] * as_dim(steps))
+            if slot in carried.growth and steps is not None:
+                own[0] = current().size(as_dim(length(slot.get())) + carried.growth[slot] * as_dim(steps))
             slot.set(form.lift(iter(own), lifted))
         for slot in carried.dead:
             slot.set(UNBOUND)
-        aliases.declare(lifted, steps, self._runs)
+        return lifted
 
 
 def _spread(form: Form) -> int:

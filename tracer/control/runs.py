@@ -106,7 +106,8 @@ def _in_runs(items: Sequence[Any]) -> Iterator[Any]:
 
 def _stacked(form: Form, columns: Iterator[Value], axis: int = 1) -> TracedArray:
     if isinstance(form, Number | ArrayForm):
-        return new_array(next(columns))
+        elements, *_ = (next(columns) for _ in form.types())
+        return new_array(elements)
     if isinstance(form, Union) and all(isinstance(option, Number) for option in form.options):
         return _promoted(form, columns)
     if not isinstance(form, Record) or not isinstance(form.kind[1], int):

@@ -51,7 +51,7 @@ class _Silenced(Effects):
         super().__init__(trace)
         self.model_calls: dict[int, Any] = {}
 
-    def perform(self, function: Any, args: Any, kwargs: Any, what: str) -> None:
+    def perform(self, function: Any, args: Any, kwargs: Any, what: str, lasts: bool = True) -> None:
         self._trace.fallbacks[user_line(), f"{what} is left out of the exported model"] = None
 
     def append(self, target: Proxy, item: Any) -> None:

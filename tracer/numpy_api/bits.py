@@ -15,7 +15,7 @@ from tracer.numpy_api.shapes import moveaxis
 from tracer.numpy_api.ufuncs import rule, select
 from tracer.tracing import sizes
 from tracer.tracing.dispatch import NoLowering, call, implements, method
-from tracer.tracing.storage import may_alias
+from tracer.tracing.storage import mirror
 from tracer.tracing.trace import Deoptimize, current
 from tracer.tracing.values import Tensor, TracedArray, from_dim, new_array, result
 
@@ -152,7 +152,7 @@ def _viewed_as(x: Any, dtype: Any) -> Any:
     if not isinstance(x, TracedArray):
         return result(value)
     view = TracedArray(new_array(value).view_of, (1,) if x.strides_hint == (1,) else None, x.writeable)
-    may_alias(view.view_of, x.view_of, "it is viewed as another dtype")
+    mirror(view.view_of, x.view_of, "it is viewed as another dtype")
     return view
 
 

@@ -28,7 +28,7 @@ from tracer.numpy_api.shapes import is_fortran, with_leading_axes
 from tracer.numpy_api.ufuncs import result_type, select, weak_type
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import NoLowering, StandIn, call, implements, method
-from tracer.tracing.storage import may_alias
+from tracer.tracing.storage import mirror
 from tracer.tracing.trace import current
 from tracer.tracing.values import Tensor, TracedArray, TracedScalar, from_dim, new_array
 
@@ -105,7 +105,7 @@ def _array(
     unsure = x.strides_hint is None or (dims.symbols(*x.dims) and not _has_order(x, order))
     if unsure and order in ("C", "F") and not copy:
         x, original = _copy(x, order), x
-        may_alias(x.view_of, original.view_of, "whether the conversion copies depends on the layout")
+        mirror(x.view_of, original.view_of, "whether the conversion copies depends on the layout")
     elif (copy and x is object) or not _has_order(x, order):
         x = _copy(x, order)
     if copy is False and x is not object:

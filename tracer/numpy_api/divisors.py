@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from tracer.ir.graph import INT64
-from tracer.ir.primitives.control import TOO_LARGE
 from tracer.numpy_api.bits import magnitude
 from tracer.numpy_api.numbers import number, to_int
 from tracer.numpy_api.operands import is_integer, require, tensor, type_of
 from tracer.numpy_api.ufuncs import rule, select
 from tracer.tracing.dispatch import call, implements
-from tracer.tracing.trace import current
+from tracer.tracing.trace import IntOverflow, current
 from tracer.tracing.values import Tensor, Traced, result
 
 
@@ -45,7 +44,7 @@ def _integers(given: tuple[Any, ...]) -> list[Tensor]:
 @implements(math.gcd)
 def _math_gcd(*integers: Any) -> Any:
     divisor = functools.reduce(functools.partial(call, np.gcd), _integers(integers), tensor(0))
-    require(divisor >= 0, OverflowError(TOO_LARGE))
+    require(divisor >= 0, IntOverflow())
     return number(divisor, math.gcd, *integers)
 
 

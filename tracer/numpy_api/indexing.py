@@ -20,7 +20,7 @@ from tracer.numpy_api.shapes import arranged, narrowed
 from tracer.numpy_api.ufuncs import select
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import NoLowering, implements, leaves, method
-from tracer.tracing.storage import may_alias
+from tracer.tracing.storage import mirror
 from tracer.tracing.trace import current
 from tracer.tracing.values import Tensor, Traced, TracedArray, TracedScalar, from_dim, new_array, result
 
@@ -288,7 +288,7 @@ def _split_at_computed_step(x: Tensor, key: Any) -> tuple[tuple[Any, ...], tuple
 def _getitem(a: Tensor, key: Any) -> Any:
     if split := _split_at_computed_step(a, key):
         copy = new_array(a[split[0]].value, None if a.ndim > 1 else (2,))
-        may_alias(copy.view_of, array(a).view_of, "a slice with a computed step is a copy")
+        mirror(copy.view_of, array(a).view_of, "a slice with a computed step is a copy")
         return copy[split[1]]
     picked = _select(array(a), key)
     view = picked.view

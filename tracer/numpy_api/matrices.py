@@ -16,7 +16,7 @@ from tracer.numpy_api.shapes import arranged, narrowed, on_axis
 from tracer.numpy_api.ufuncs import select
 from tracer.tracing import sizes
 from tracer.tracing.dispatch import call, implements, method
-from tracer.tracing.storage import Layer, View, may_alias
+from tracer.tracing.storage import Layer, View, mirror
 from tracer.tracing.trace import current
 from tracer.tracing.values import TracedArray, from_dim, new_array
 
@@ -88,7 +88,7 @@ def diagonal_view(x: TracedArray, offset: Any, axis1: Any, axis2: Any, writeable
         # The step of a view cannot be symbolic.
         indices = [(positions(count) + from_dim(start)).value for start in (top, left)]
         view = new_array(current().emit("gather", x.value, *indices, axis=len(batch))).view_of
-        may_alias(view, x.view_of, "a diagonal of a matrix whose size varies is a copy")
+        mirror(view, x.view_of, "a diagonal of a matrix whose size varies is a copy")
     return TracedArray(view, strides, writeable and x.writeable)
 
 

@@ -12,12 +12,11 @@ import numpy as np
 from tracer.ir import dims
 from tracer.ir.dims import Dim
 from tracer.ir.graph import BOOL, FLOAT64, INT64
-from tracer.ir.primitives.control import TOO_LARGE
 from tracer.numpy_api.operands import is_integer, require, size_of, tensor, type_of
 from tracer.numpy_api.ufuncs import primitive, select
 from tracer.tracing import sizes
 from tracer.tracing.dispatch import METHODS, NoLowering, StandIn, call, implements, leaves
-from tracer.tracing.trace import Deoptimize, current
+from tracer.tracing.trace import Deoptimize, IntOverflow, Unsupported, current
 from tracer.tracing.values import (
     BINARY_OPERATORS,
     COMPARISONS,
@@ -71,7 +70,7 @@ def _dim(x: Any) -> Dim | None:
     return x.dim if isinstance(x, TracedNumber) else int(x) if isinstance(x, int) else None
 
 
-def _magnitude(dim: Dim) -> Dim | None:
+def magnitude(dim: Dim) -> Dim | None:
     """A bound on every partial result of `dim`, in the sizes that guards can read."""
     if isinstance(dim, int):
         return abs(dim)
@@ -90,7 +89,7 @@ def _magnitude(dim: Dim) -> Dim | None:
         else:
             # Without an upper bound it is the length of something in memory.
             ends = [factor.low, 2**40 if factor.high is None else factor.high]
-        parts = [part for end in ends if (part := _magnitude(end)) is not None]
+        parts = [part for end in ends if (part := magnitude(end)) is not None]
         if len(parts) < 2:
             return None
         bounds[factor] = parts[0] + parts[1]
@@ -98,7 +97,7 @@ def _magnitude(dim: Dim) -> Dim | None:
 
 
 def _stays_small(dim: Dim) -> bool:
-    bound = _magnitude(dim)
+    bound = magnitude(dim)
     return bound is not None and (sizes.example(bound) or 0) < _MODEST and sizes.surely(2**62, bound)
 
 
@@ -120,7 +119,7 @@ def _on_sizes(name: str, a: Dim, b: Dim) -> Any:
 
 def _fits(wrapped: Tensor, estimate: Tensor) -> Tensor:
     """An int64 result that wrapped is far from the same computation in floating point."""
-    require(abs(estimate - wrapped) < 2.0**62, OverflowError(TOO_LARGE))
+    require(abs(estimate - wrapped) < 2.0**62, IntOverflow())
     return wrapped
 
 
@@ -151,15 +150,15 @@ def _on_ints(name: str, a: Tensor, b: Tensor) -> Any:
     exact = python_operator(name)(a, b)
     if name in ("add", "sub", "mul") and (limited := _range_of_other(name, a, b)):
         other, low, high = limited
-        require(low <= -(2**63) or other >= low, OverflowError(TOO_LARGE))
-        require(high >= 2**63 - 1 or other <= high, OverflowError(TOO_LARGE))
+        require(low <= -(2**63) or other >= low, IntOverflow(exact.value))
+        require(high >= 2**63 - 1 or other <= high, IntOverflow(exact.value))
         return exact
     if name in ("add", "sub"):
-        require(((a ^ exact) & ((b if name == "add" else ~b) ^ exact)) >= 0, OverflowError(TOO_LARGE))
+        require(((a ^ exact) & ((b if name == "add" else ~b) ^ exact)) >= 0, IntOverflow(exact.value))
     elif name == "lshift":
-        require((exact >> b) == a, OverflowError(TOO_LARGE))
+        require((exact >> b) == a, IntOverflow())
     elif name == "floordiv" and b.value.constant in (None, -1):
-        require((b != -1) | (a != -(2**63)), OverflowError(TOO_LARGE))
+        require((b != -1) | (a != -(2**63)), IntOverflow())
     return _fits(exact, rough_a * rough_b) if name == "mul" else exact
 
 
@@ -183,7 +182,7 @@ def _is_exact_as_float(x: Any) -> bool:
         return True
     if type(x) is int:
         return float(x) == x or not -(2**63) <= x < 2**63
-    bound = None if x.dim is None else _magnitude(x.dim)
+    bound = None if x.dim is None else magnitude(x.dim)
     return bound is not None and sizes.surely(2**53, bound)
 
 
@@ -206,13 +205,15 @@ def _binary(name: str, a: Any, b: Any) -> Any:
     function(*(kind_of(x)(1) for x in (a, b)))  # Python's own error for `1.5 & 1`.
     if any(type(x) is int and not -(2**63) <= x < 2**63 for x in (a, b)):
         if float not in kinds and name not in COMPARISONS and name != "truediv":
-            raise OverflowError(TOO_LARGE)
+            raise Unsupported("a computed int meets one that does not fit in 64 bits")
         kinds.add(float)
     if name in COMPARISONS and kinds == {int, float} and not all(map(_is_exact_as_float, (a, b))):
         return number(_compared_exactly(function, a, b), function, a, b)
     if name == "truediv" and kinds == {int}:
         for x in (x for x in (a, b) if not _is_exact_as_float(x)):
-            inexact = Deoptimize("Python divides ints beyond 2**53 more precisely than floats")
+            inexact = Deoptimize(
+                "Python divides ints beyond 2**53 more precisely than floats", (tensor(x).value, 2**53)
+            )
             require((tensor(x) <= 2**53) & (tensor(x) >= -(2**53)), inexact)
     if float in kinds or (name == "pow" and type(b) is int and b < 0):
         return number(_on_floats(name, tensor(a, FLOAT64), tensor(b, FLOAT64)), function, a, b)
@@ -261,9 +262,9 @@ def _whole(rounding: np.ufunc, function: Callable[..., Any], x: Any, /) -> Any:
     if value.dtype.kind == "f":
         value = rounding(tensor(value, FLOAT64))
         require(value == value, ValueError("cannot convert float NaN to integer"))
-        require((value >= -(2.0**63)) & (value < 2.0**63), OverflowError(TOO_LARGE))
+        require((value >= -(2.0**63)) & (value < 2.0**63), IntOverflow())
     elif value.dtype == np.uint64:
-        require(value < 2**63, OverflowError(TOO_LARGE))
+        require(value < 2**63, IntOverflow())
     return number(tensor(value, INT64), function, x)
 
 

@@ -31,7 +31,7 @@ from tracer.numpy_api.operands import (
 from tracer.numpy_api.ufuncs import result_type, weak_type
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import NoLowering, attribute, implements, method
-from tracer.tracing.storage import View, may_alias
+from tracer.tracing.storage import View, mirror
 from tracer.tracing.trace import Unsupported, current
 from tracer.tracing.values import TracedArray, TracedScalar, from_dim, new_array
 
@@ -87,7 +87,7 @@ def reshaped(x: TracedArray, shape: Shape, copy: bool | None = None) -> TracedAr
         raise ValueError("Unable to avoid creating a copy while reshaping.") if is_view is False else NoLowering()
     fresh = new_array(current().reshape(x.value, shape), () if copy else strides)
     if is_view is None and not copy:
-        may_alias(fresh.view_of, x.view_of, "whether `reshape` copies depends on the layout")
+        mirror(fresh.view_of, x.view_of, "whether `reshape` copies depends on the layout")
     return fresh
 
 
@@ -154,7 +154,7 @@ def _ravel(a: Any, order: Any = "C") -> TracedArray:
     scattered = x.strides_hint is not None and not layout.is_contiguous(x.dims, x.strides_hint)
     flat = reshaped(x, (operands.size_of(x),), True if scattered else None)
     if scattered and dims.symbols(*x.dims):
-        may_alias(flat.view_of, x.view_of, "whether `ravel` copies depends on the sizes")
+        mirror(flat.view_of, x.view_of, "whether `ravel` copies depends on the sizes")
     return flat
 
 

@@ -13,7 +13,7 @@ from tracer.numpy_api.operands import array, as_axis, as_dim, as_sequence, as_sh
 from tracer.numpy_api.shapes import on_axis
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import attribute, implements
-from tracer.tracing.storage import may_alias
+from tracer.tracing.storage import mirror
 from tracer.tracing.trace import Deoptimize, Unsupported, current
 from tracer.tracing.values import Tensor, TracedArray, from_dim, new_array
 
@@ -57,7 +57,7 @@ def _as_strided(x: Any, shape: Any = None, strides: Any = None, subok: Any = Fal
     view = TracedArray(new_array(elements).view_of, None, base.writeable and bool(writeable))
     # Its elements may overlap one another, which a copy cannot follow.
     view.view_of.storage.escaped = "as_strided made it"
-    may_alias(view.view_of, base.view_of, "as_strided made a view of it")
+    mirror(view.view_of, base.view_of, "as_strided made a view of it")
     return view
 
 
@@ -75,5 +75,5 @@ def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> TracedA
     old = source.strides_hint
     strides: layout.Strides = None if old is None else (*old, *(old[position] for position in axes))
     view = new_array(value).view_of
-    may_alias(view, source.view_of, "sliding windows are a copy")
+    mirror(view, source.view_of, "sliding windows are a copy")
     return TracedArray(view, strides, writeable=False)

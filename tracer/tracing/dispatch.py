@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import inspect
 import sys
@@ -39,6 +40,9 @@ class StandIn:
     def known(self) -> Any:
         """The real object, where the trace can have it."""
         raise Unsupported("Python needs a value that is known only at run time")
+
+    def made_by(self, function: Any, args: Any, kwargs: Any) -> None:
+        """Tells it of the call that it is the result of."""
 
 
 def on_known(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -120,7 +124,11 @@ def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
         items = [mapped(function, item) for item in tree]
         return tuple.__new__(type(tree), items) if isinstance(tree, tuple) else items
     if isinstance(tree, dict):
-        return {key: mapped(function, item) for key, item in tree.items()}
+        entries = {key: mapped(function, item) for key, item in tree.items()}
+        if type(tree) in (collections.OrderedDict, collections.defaultdict):
+            (same_kind := tree.copy()).update(entries)
+            return same_kind
+        return entries
     if isinstance(tree, slice):
         return slice(*mapped(function, (tree.start, tree.stop, tree.step)))
     return function(tree)
@@ -170,12 +178,13 @@ def lowered(original: Any, implementation: Callable[..., Any] | None, /, *args: 
                 _signature(implementation).bind(*args, **kwargs)
             except TypeError as error:
                 raise NoLowering(f"these arguments ({error})") from None
-            return implementation(*args, **kwargs)
+            result = implementation(*args, **kwargs)
         except NoLowering as gap:
             why = f"has no lowering for {gap}" if gap.args else "has no lowering"
-        if isinstance(owner := getattr(original, "__self__", None), np.ufunc) and original.__name__ == "at":
-            # It writes even to a read-only array, so the write would be lost unnoticed.
-            raise Unsupported(f"numpy.{owner.__name__}.at {why}, and writes to its argument")
+        else:
+            if isinstance(result, StandIn):
+                result.made_by(original, args, kwargs)
+            return result
         return trace.call_in_python(original, args, kwargs, why)
 
     args, kwargs = mapped(trace.plain, (args, kwargs))

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from tracer.ir import dims
 from tracer.ir.dims import Shape
-from tracer.ir.graph import DType, Value
+from tracer.ir.graph import INT64, DType, Value
+from tracer.ir.primitives import LOOPS
 from tracer.ir.primitives.complex_parts import part_dtype
 from tracer.tracing.guards import Path
 from tracer.tracing.trace import Unsupported, current
@@ -26,7 +27,15 @@ class Storage:
         self.stale: str | None = None
         # Why a write would be lost: the elements have a copy elsewhere, which in Python is the same array.
         self.escaped: str | None = None
-        self.serial = next(current().serials)
+        trace = current()
+        self.serial = next(trace.serials)
+        # Whether every call writes all its elements, and whether some write has put old elements back among new ones.
+        self.is_covered = self.is_blended = False
+        # If NumPy would make it a view of another array: that array.
+        self.mirrors: View | None = None
+        # For `Identities`: the step in which it was made, and if a region gave it, its identity and its whole view.
+        self.step = trace.identities and trace.identities.steps and trace.identities.steps.value
+        self.identity: tuple[Value, View] | None = None
 
     def read(self) -> Value:
         if self.stale:
@@ -40,6 +49,7 @@ class Storage:
         region = current().regions[-1]
         region.undo.setdefault(self, (self.value, self.stale))
         region.touched.add(self)
+        current().writes += 1
         self.value, self.stale = value, stale
 
 
@@ -120,6 +130,12 @@ class Layer:
         return b.emit("update_slice", b.reshape(value, self.base), update, starts=self.starts, steps=self.steps)
 
 
+def _unshaped(value: Value) -> Value:
+    while node := value.made_by("reshape", "astype"):
+        value = node.inputs[0]
+    return value
+
+
 class View(NamedTuple):
     storage: Storage
     layers: tuple[Layer, ...]
@@ -171,8 +187,27 @@ class View(NamedTuple):
             update = layer.written(value, update)
         self.storage.set(update)
 
-    def write(self, update: Value) -> None:
-        """Replaces the elements in view, here and in every array that may be the same one."""
+    def _keeps_elements(self, update: Value) -> bool:
+        """Whether `update` is the present contents with only some elements replaced, as through a mask."""
+        node = _unshaped(update).made_by("where", "scatter", *LOOPS)
+        if not node:
+            return False
+        olds = [region.memo.get((self.storage.value, self.layers)) for region in current().regions]
+        return not set(map(_unshaped, filter(None, olds))).isdisjoint(map(_unshaped, node.inputs))
+
+    def _note_footprint(self, keeps: bool) -> None:
+        storage, layers = self.storage, [layer for layer in self.layers if not layer.is_reshape]
+        is_part = any(layer.is_sliced or layer.part for layer in layers)
+        storage.is_covered |= not keeps and not is_part and all(region.is_certain for region in current().regions)
+        storage.is_blended |= is_part and (keeps or len(layers) > 1 or bool(layers[0].part))
+
+    def write(self, update: Value, is_blend: bool = False) -> None:
+        """Replaces the elements in view, here and in every array that may be the same one.
+
+        With `is_blend`, some of the new elements are old ones, which the user's code did not write.
+        """
+        self.storage.is_blended |= is_blend
+        self._note_footprint(is_blend or self._keeps_elements(update))
         self._store(update)
         aliases = [alias for region in current().regions for alias in region.aliases]
         changed = {self.storage}
@@ -200,9 +235,63 @@ class Alias(NamedTuple):
         if self.when is None or source.storage.stale or target.storage.stale or not writable:
             target.storage.set(target.storage.value, self.cause)
         else:
+            target.storage.is_blended = True
             target._store(current().emit("where", self.when, source.read(), target.read()))
 
 
 def may_alias(copy: View, original: View, cause: str, when: Value | None = None) -> None:
     exact = when is not None and (copy.dtype, copy.shape) == (original.dtype, original.shape)
     current().regions[-1].aliases.append(Alias(copy, original, when if exact else None, cause))
+
+
+def mirror(copy: View, original: View, cause: str) -> None:
+    """For a copy that stands for what is, or may be, a view in NumPy."""
+    copy.storage.mirrors = original
+    may_alias(copy, original, cause)
+
+
+class Identities:
+    """Gives arrays numbers that are equal at run time where Python would have one array.
+
+    After `if better: best = x` in a loop, only the run can tell whether `best` is `x`, or an argument. So each array
+    carries its number through the regions. The high bits tell the memory: negative for the caller's, and otherwise
+    made from the storage's serial and the count of the loops' steps so far. The low bits tell which view of it.
+    """
+
+    VIEW_BITS, _SERIAL_BITS = 8, 20
+    # The low bits of a view that cannot be told from others, such as the row that a loop was at.
+    ANY_VIEW = 2**VIEW_BITS - 1
+
+    def __init__(self) -> None:
+        self.steps: Storage | None = None
+        self.outside: dict[int, View] = {}
+        # Whether any number is for a view that can share memory with an array that has another number.
+        self.has_views = False
+        self._views: dict[Storage, dict[View, int]] = {}
+
+    def start(self) -> None:
+        self.steps = Storage(current().constant(0, INT64))
+
+    def count_step(self) -> None:
+        assert self.steps
+        self.steps.set(current().emit("add", self.steps.read(), current().constant(1, INT64)))
+
+    def of(self, view: View) -> Value:
+        b, storage = current(), view.storage
+        if storage.identity and view == storage.identity[1]:
+            return storage.identity[0]
+        if storage.identity or storage.mirrors:
+            self.has_views = True
+            whole = storage.identity[0] if storage.identity else self.of(storage.mirrors)  # type: ignore[arg-type]
+            return b.emit("bitwise_or", whole, b.constant(self.ANY_VIEW, INT64))
+        known = self._views.setdefault(storage, {})
+        is_fixed = view.symbols() <= b.size_code.keys() or view.is_whole
+        which = min(known.setdefault(view, len(known)), self.ANY_VIEW) if is_fixed else self.ANY_VIEW
+        self.has_views |= which == self.ANY_VIEW or (which > 0 and not storage.path)
+        if storage.path:
+            number = ~list(self._views).index(storage) << self.VIEW_BITS | which
+            self.outside.update({number: view} if which != self.ANY_VIEW else {})
+            return b.constant(number, INT64)
+        place = b.constant(storage.serial << self.VIEW_BITS | which, INT64)
+        shift = b.constant(self.VIEW_BITS + self._SERIAL_BITS, INT64)
+        return b.emit("bitwise_or", b.emit("left_shift", storage.step, shift), place) if storage.step else place

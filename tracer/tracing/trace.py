@@ -6,7 +6,7 @@ import itertools
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CellType, FrameType
@@ -19,11 +19,12 @@ from tracer.ir.dims import Symbol
 from tracer.ir.graph import Array, DType, Graph, Node, Source, TensorType, Value
 from tracer.ir.passes.analysis import free_variables
 from tracer.ir.primitives import has_effect
+from tracer.ir.primitives.control import TOO_LARGE
 from tracer.tracing.evaluation import Evaluator, Sample, Sampler
 from tracer.tracing.guards import Guards
 
 if TYPE_CHECKING:
-    from tracer.tracing.storage import Alias, Storage
+    from tracer.tracing.storage import Alias, Identities, Storage
 
 MOST_NODES, _DEEPEST = 50_000, 64
 # The key that marks the globals of traced code. Its value tells whether that code is the user's.
@@ -52,7 +53,21 @@ class TooLarge(Unsupported):
 
 
 class Deoptimize(RuntimeError):
-    """As the error of a check: Python would go on, but the graph cannot."""
+    """As the error of a check: Python would go on, but the graph cannot.
+
+    `unless_within` is an int and a limit. The check cannot fail if that int, computed exactly, stays within the limit.
+    """
+
+    def __init__(self, reason: str, unless_within: tuple[Value, int] | None = None) -> None:
+        super().__init__(reason)
+        self.unless_within = unless_within
+
+
+class IntOverflow(OverflowError, Deoptimize):
+    """A Python int has outgrown the int64 that holds it."""
+
+    def __init__(self, result: Value | None = None) -> None:
+        Deoptimize.__init__(self, TOO_LARGE, result and (result, 2**63 - 1))
 
 
 def _user_frames() -> Iterator[FrameType]:
@@ -96,6 +111,8 @@ class Region:
 
     first_serial: int
     is_loop: bool = False
+    # Whether a call that reaches the region is sure to run it.
+    is_certain: bool = False
     graph: Graph = field(default_factory=lambda: Graph(name="region"))
     # What each older storage held before the region first changed it.
     undo: dict[Storage, tuple[Value, str | None]] = field(default_factory=dict)
@@ -139,7 +156,7 @@ class Trace(Builder):
     def __init__(self, name: str) -> None:
         super().__init__(Graph(name=name))
         self.guards = Guards()
-        self.regions = [Region(0, graph=self.graph)]
+        self.regions = [Region(0, is_certain=True, graph=self.graph)]
         self.serials = itertools.count()
         self.journals: list[Journal] = []
         # The trace's own copies of the closure cells of outside functions, and what each held at first.
@@ -153,6 +170,10 @@ class Trace(Builder):
         self.refusal: Unsupported | None = None
         # Whether a loop over a list reads its length anew in each step.
         self.follows_lists = False
+        # Where arrays carry their identities through regions: what numbers them.
+        self.identities: Identities | None = None
+        # Counts the changes to arrays, so that it can be told whether there were any in between.
+        self.writes = 0
         # Until it has, no list needs searching for one.
         self.has_made_runs = False
         # For the inputs of the graph and of loops: their values in this call, or in a loop's first step.
@@ -287,6 +308,10 @@ class Trace(Builder):
     def end_in_error(self, error: Exception) -> bool:
         """Ends the current region by raising `error`. False if a check in place of the region is enough."""
         raise NotImplementedError
+
+    def after_loop(self, has_state: bool, take_results: Callable[[], AbstractContextManager[None]]) -> None:
+        """Called when a loop has been added, and before its results are in the variables. Inside `take_results()`
+        they are. `has_state` tells whether any of those is outside the function."""
 
     def call_in_python(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], why: str) -> Any:
         """The result of a pure function that has no lowering."""

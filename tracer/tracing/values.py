@@ -13,7 +13,7 @@ from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import BOOL, FLOAT64, INT64, DType, Value
 from tracer.tracing import layout, sizes
-from tracer.tracing.dispatch import ATTRIBUTES, METHODS, StandIn, Undecided, call, lowered
+from tracer.tracing.dispatch import ATTRIBUTES, METHODS, StandIn, Undecided, call, leaves, lowered
 from tracer.tracing.layout import Strides
 from tracer.tracing.storage import PARTS, Storage, View
 from tracer.tracing.trace import Unsupported, active, current
@@ -184,7 +184,10 @@ class Tensor(Traced):
         if name.startswith("_") or not hasattr(self.python_type, name):
             raise AttributeError(f"{self.python_type.__name__!r} object has no attribute {name!r}")
         if name in ATTRIBUTES:
-            return ATTRIBUTES[name](self)
+            found = ATTRIBUTES[name](self)
+            if isinstance(found, TracedArray):
+                found.made_by(getattr, (self, name), {})
+            return found
         original = getattr(self.python_type, name)
         if not callable(original):
             raise Unsupported(f"the attribute {name!r} of an array cannot be traced")
@@ -215,17 +218,25 @@ class TracedScalar(Tensor):
 
 
 class TracedArray(Tensor):
-    """`path` leads to the real array, for the very object that the caller gave."""
+    """`path` leads to the real array, for the very object that the caller gave.
+
+    `origin` is the function and the arguments that made it, where it is a copy that stands for a view.
+    """
 
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, view: View, strides: Strides, writeable: bool = True) -> None:
-        self.__dict__.update(view_of=view, strides_hint=strides, writeable=writeable, path=None)
+        self.__dict__.update(view_of=view, strides_hint=strides, writeable=writeable, path=None, origin=None)
         self.__dict__.update(dtype=view.dtype, dims=view.shape)
 
     view_of: View
     writeable: bool
     path: Any
+    origin: tuple[Any, Any, Any] | None
+
+    def made_by(self, function: Any, args: Any, kwargs: Any) -> None:
+        if self.view_of.storage.mirrors and not any(self is leaf for leaf in leaves((args, kwargs))):
+            self.__dict__["origin"] = function, args, kwargs
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "shape":

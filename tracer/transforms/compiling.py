@@ -16,6 +16,8 @@ from tracer.tracing.dispatch import implements
 class _AlwaysCompiled(Function):
     """Plain NumPy cannot stand in for it, whatever the options and the error state ask for."""
 
+    _can_run_plain = False
+
     def _entries(self) -> list[Entry]:
         return super()._entries() or self._caches.setdefault(tuple(self._options().values()), [])
 

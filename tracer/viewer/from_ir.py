@@ -60,6 +60,8 @@ def _attribute(attr: Any) -> str:
 def _frame(node: Node) -> Group:
     if node.op == "cond":
         return Group(str(node.id), "branch", "if")
+    if node.op == "on_interrupt":
+        return Group(str(node.id), "branch", "if interrupted")
     count = node.attrs.get("count")
     note = "" if count is None else counted(count, "step") if isinstance(count, int) else f"{count} steps"
     return Group(str(node.id), "loop", node.op, note)
