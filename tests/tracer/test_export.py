@@ -257,7 +257,7 @@ def run(x, y, steps):
 CALLS = 0
 
 
-def test_stores_in_variables_are_dropped_with_a_warning(exported):
+def test_a_variable_that_is_only_stored_is_dropped_with_a_warning(exported):
     latest = None
 
     @strict
@@ -268,8 +268,8 @@ def test_stores_in_variables_are_dropped_with_a_warning(exported):
         return x * CALLS
 
     with pytest.warns(UserWarning, match="left out") as caught:
-        assert_same(exported(run, X).run(None, {"x": X}), [X])
-    assert sorted(re.search(r"stores in (\w+)", str(x.message))[1] for x in caught) == ["CALLS", "latest"]
+        assert_same(exported(run, X).run(["output", "CALLS_out"], {"x": X}), [X, np.array(1)])
+    assert [re.search(r"stores in (\w+)", str(x.message))[1] for x in caught] == ["latest"]
     assert (CALLS, latest) == (0, None)
 
 

@@ -240,12 +240,11 @@ class Inputs:
         self.arrays.append(array)
         return TracedArray(View.of(array.storage), strides)
 
-    def declared(self, spec: Spec, label: str) -> TracedArray:
-        """An input of an exported graph, of which there is only a description."""
+    def declared(self, spec: Spec, label: str, start: Array | None = None) -> TracedArray:
+        """An input of an exported graph. `start` is the captured array that it stands for, if it is state."""
         shape = tuple(self.free_size(size, Path("", f"{label}_{axis}")) for axis, size in enumerate(spec.shape))
         value = self.add(TensorType(as_dtype(spec.dtype.newbyteorder("=")), shape), "", label)
-        array = OutsideArray(self._storage(value, Path("", value.name or label)), None, len(self.codes) - 1)
-        return self._outside(array, layout.in_order(shape))
+        return self._exported(value, label, start, len(self.codes) - 1)
 
     def frozen(self, array: Array, path: Path) -> TracedArray:
         """A captured array in an exported graph, which holds its present contents."""
@@ -253,8 +252,12 @@ class Inputs:
         with self._trace.at_top():
             value = self._trace.emit("constant", value=contents)
         value.name = identifier(path.label)
-        strides = layout.in_order(array.shape, layout.order_of(array.shape, array.strides))
-        return self._outside(OutsideArray(self._storage(value, Path("", value.name)), array, None), strides)
+        return self._exported(value, path.label, array, None)
+
+    def _exported(self, value: Value, label: str, array: Array | None, position: int | None) -> TracedArray:
+        order = range(value.ndim) if array is None else layout.order_of(array.shape, array.strides)
+        outside = OutsideArray(self._storage(value, Path("", label)), array, position)
+        return self._outside(outside, layout.in_order(value.shape, order))
 
 
 _ARITHMETIC = (ELEMENTWISE | family("reduction") | family("scan") | family("contraction")) - {"copy"}

@@ -55,10 +55,13 @@ def _attributes(item: Any) -> dict[str, Any]:
     return {name: getattr(item, name) for name in names if hasattr(item, name)} | getattr(item, "__dict__", {})
 
 
-def replaced(tree: Any, change: Callable[[Any], Any], objects: Collection[int] = ()) -> Any:
+def replaced(
+    tree: Any, change: Callable[[Any], Any], objects: Collection[int] = (), twins: dict[int, Any] | None = None
+) -> Any:
     """`tree` with `change` applied to its arrays and `Spec`s. What holds none of them is not copied.
 
-    Besides containers and dataclasses it looks into the objects that have these ids.
+    Besides containers and dataclasses it looks into the objects that have these ids. Those are always copied, and
+    `twins` gathers the copies by the same ids.
     """
     around: set[int] = set()
 
@@ -76,11 +79,13 @@ def replaced(tree: Any, change: Callable[[Any], Any], objects: Collection[int] =
         around.add(id(item))
         changed = {key: new for key, old in parts.items() if (new := visit(old)) is not old}
         around.remove(id(item))
-        if not changed:
+        if not changed and id(item) not in objects:
             return item
         if isinstance(item, tuple):
             return tuple.__new__(type(item), (parts | changed).values())
         twin = copy.copy(item)
+        if twins is not None:
+            twins[id(item)] = twin
         store: Any = type(twin).__setitem__ if isinstance(twin, list | dict) else object.__setattr__
         for key, new in changed.items():
             store(twin, key, new)

@@ -17,12 +17,14 @@ from tracer.backends.errors import RunError
 from tracer.backends.standard.session import run_within, start
 from tracer.errors import TraceError, located, warn_at
 from tracer.exporting.arguments import replaced
+from tracer.exporting.outputs import Output
+from tracer.exporting.places import Place
 from tracer.exporting.rounding import OutOfTime, TracedRuns, distance, tolerance
 from tracer.exporting.samples import Data, example_sizes, sample, sizes_to_try
-from tracer.exporting.standalone import Output, Standalone
+from tracer.exporting.standalone import Standalone
 from tracer.ir import dims
 from tracer.ir.dims import Symbol
-from tracer.ir.graph import Array
+from tracer.ir.graph import Array, Graph
 from tracer.ir.primitives.complex_parts import from_pairs, to_pairs
 from tracer.spec import Spec
 from tracer.state_keeping import saved, silenced
@@ -37,6 +39,10 @@ class _Differs(Exception):
 
 class _Undecided(Exception):
     """These inputs show nothing about the file."""
+
+
+class _Rejected(_Undecided):
+    """The function itself does not accept them."""
 
 
 def check_file(standalone: Standalone, path: Path) -> None:
@@ -98,6 +104,7 @@ class _Check:
     def __init__(self, standalone: Standalone, path: Path) -> None:
         self._standalone, self._graph, self._call = standalone, standalone.graph, standalone.call
         self._ops, self._outputs = self._graph.op_counts(), standalone.outputs
+        self._arguments = Graph(self._graph.inputs[: len(self._call.examples)], self._graph.nodes)
         try:
             self._session = start(path)
         except Exception as error:  # onnxruntime's exceptions share no narrower base.
@@ -109,8 +116,8 @@ class _Check:
         has_arrays = any(isinstance(x, np.ndarray) for x in examples)
         has_specs = any(isinstance(x, Spec) for x in examples)
         kinds = list(Data)[not has_arrays :] if has_arrays or has_specs else [Data.EXAMPLES]
-        own, search_ends = example_sizes(self._graph, examples), time.monotonic() + _PATIENCE
-        for sizes in sizes_to_try(self._graph, examples):
+        own, search_ends = example_sizes(self._arguments, examples), time.monotonic() + _PATIENCE
+        for sizes in sizes_to_try(self._arguments, examples):
             for data in list(kinds):
                 try:
                     self._try(sizes, data, data is Data.EXAMPLES and not has_specs and sizes == own)
@@ -131,7 +138,7 @@ class _Check:
     def _inputs(self, sizes: Mapping[Symbol, int], data: Data) -> list[Array]:
         random, made = np.random.default_rng(0), dict[int, Array]()
         inputs = []
-        for value, example in zip(self._graph.inputs, self._call.examples, strict=True):
+        for value, example in zip(self._arguments.inputs, self._call.examples, strict=True):
             if not isinstance(example, np.ndarray | Spec):
                 inputs.append(np.array(example, value.dtype))
                 continue
@@ -141,7 +148,7 @@ class _Check:
 
     def _in_python(self, inputs: Sequence[Array], deadline: float) -> tuple[list[Array], bool]:
         """The outputs, and whether an operation was invalid, after which NumPy too leaves some results open."""
-        call, invalid = self._call, list[str]()
+        call, invalid, twins = self._call, list[str](), dict[int, Any]()
         given = {id(x): array.copy() for x, array in zip(call.examples, inputs) if isinstance(x, np.ndarray | Spec)}
         placed: set[int] = set()
 
@@ -149,27 +156,30 @@ class _Check:
             placed.add(id(leaf))
             return given.get(id(leaf), leaf)
 
-        values = replaced(call.values, place, call.argument_objects)
+        def holder(origin: Any) -> Any:
+            if isinstance(origin, Place):
+                return origin.get(twins.get(id(origin.owner)))
+            return result if origin is None else given.get(id(origin), origin)
+
+        values = replaced(call.values, place, call.argument_objects, twins)
         if given.keys() - placed:
             raise _Undecided("an input lies where no sample can be put in its place")
-        restore = saved([item for item, _ in call.objects], call.written)
         watch = _stopped_at(deadline) if self._ops["while"] or self._ops["for"] else contextlib.nullcontext()
         # Under this error state, decorated functions that it calls run as plain NumPy too.
         errors = np.errstate(all="ignore", invalid="call", call=lambda kind, _: invalid.append(kind))
         try:
             with errors, watch:
                 result = call.run(values)
-            outputs = [_part(given.get(id(x.array), x.array) if x.is_written else result, x) for x in self._outputs]
+            outputs = [_part(holder(x.origin), x) for x in self._outputs]
         except Exception as error:
-            raise _Undecided(f"on sample inputs it raises {type(error).__name__}: {error}") from None
-        finally:
-            restore()
+            raise _Rejected(f"on sample inputs it raises {type(error).__name__}: {error}") from None
         if any(x.dtype == object for x in outputs):
-            raise _Undecided("on sample inputs it returns an int of more than 64 bits")
+            raise _Rejected("on sample inputs it returns an int of more than 64 bits")
         return outputs, bool(invalid)
 
     def _in_file(self, inputs: Sequence[Array]) -> list[Array] | Exception:
-        arrays = {x.name: to_pairs(a) if a.dtype.kind == "c" else a for x, a in zip(self._session.get_inputs(), inputs)}
+        declared = [*self._session.get_inputs(), *self._session.get_overridable_initializers()]
+        arrays = {x.name: to_pairs(a) if a.dtype.kind == "c" else a for x, a in zip(declared, inputs)}
         try:
             results = run_within(_PATIENCE, self._session, arrays)
         except TimeoutError:
@@ -180,22 +190,42 @@ class _Check:
         return [np.asarray(from_pairs(x)) if value.dtype.kind == "c" else x for value, x in pairs]
 
     def _try(self, sizes: Mapping[Symbol, int], data: Data, is_users: bool) -> None:
-        inputs = self._inputs(sizes, data)
+        """With state there is a second step, from where the first left off."""
+        arguments, held = self._inputs(sizes, data), self._graph.inputs[len(self._arguments.inputs) :]
+        starts = [np.array(x, value.dtype) for x, value in zip(self._standalone.starts, held)]
+        restore = saved([item for item, _ in self._call.objects], self._call.written)
+        try:
+            outputs = self._step([*arguments, *starts], data, is_users, is_first=True)
+            if self._call.has_state:
+                following = {x.feeds: array for x, array in zip(self._outputs, outputs)}
+                # One step may be all that the function can take, as when it fills a buffer.
+                with contextlib.suppress(_Rejected):
+                    self._step([*arguments, *(following[value] for value in held)], data, is_users, is_first=False)
+        finally:
+            restore()
+
+    def _step(self, inputs: Sequence[Array], data: Data, is_users: bool, is_first: bool) -> list[Array]:
+        """Gives Python's outputs, so that rounding in one step is not held against the next."""
+        places = self._graph.input_symbols().items()
+        sizes = {symbol: inputs[n].shape[axis] for symbol, (n, axis) in places}
+        if any(x.shape != tuple(dims.evaluate(d, sizes) for d in v.shape) for x, v in zip(inputs, self._graph.inputs)):
+            raise _Undecided("its state has other sizes than the sample inputs")
         deadline = time.monotonic() + (_PATIENCE_WITH_WHILE if self._ops["while"] and not is_users else _PATIENCE)
         if not any(_is_stream(*pair) for pair in self._call.objects):
             wanted, was_invalid = self._in_python(inputs, deadline)
         elif (results := TracedRuns(self._standalone, inputs, sizes, deadline).results()) is not None:
             wanted, was_invalid = results, any(x.dtype.kind in "fc" and np.isnan(x).any() for x in results)
         else:
-            raise _Undecided("it fails on sample inputs")
+            raise _Rejected("it fails on sample inputs")
 
-        found, gaps = self._in_file(inputs), None
+        # The first step starts from the state that the file itself holds.
+        found, gaps = self._in_file(inputs[: len(self._arguments.inputs)] if is_first else inputs), None
         if isinstance(found, Exception):
             difference = f"Python runs and the file fails: {found}"
         else:
             wanted = list(map(_as_in_file, wanted, found))
             if not (gaps := _gaps(found, wanted)):
-                return
+                return wanted
             n = next(iter(gaps))
             difference = _description(self._session.get_outputs()[n].name, found[n], wanted[n])
 
@@ -204,7 +234,7 @@ class _Check:
         traced = TracedRuns(self._standalone, inputs, sizes, time.monotonic() + _PATIENCE)
         plain = traced.results()
         if plain is not None and traced.explain(plain, gaps):
-            return
+            return wanted
         if gaps is None and plain is None and not is_users and traced.failed_for_its_values():
             raise _Undecided(f"on sample inputs {difference}")
         follows_graph = plain is None if isinstance(found, Exception) else plain is not None and not _gaps(found, plain)
@@ -212,7 +242,8 @@ class _Check:
             # Such as a search in a table that is not sorted.
             raise _Undecided("sample inputs may break what NumPy assumes of them")
         types = ", ".join(f"{x.name}: {a.dtype}{list(a.shape)}" for x, a in zip(self._graph.inputs, inputs))
-        raise _Differs(f"on {'the example' if is_users else 'sample'} inputs ({types}) {difference}")
+        step = "" if is_first else "in the second step "
+        raise _Differs(f"{step}on {'the example' if is_users else 'sample'} inputs ({types}) {difference}")
 
 
 def _as_in_file(wanted: Array, found: Array) -> Array:

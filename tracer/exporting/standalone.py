@@ -7,7 +7,7 @@ import functools
 import numbers
 import re
 import types
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,28 +16,28 @@ from tracer.backends.executable import wants_remapping
 from tracer.backends.onnx_pass import split_passes
 from tracer.capture.attempt import Refused, attempt, first_line
 from tracer.capture.effects import Effects
-from tracer.capture.functions import Namespace
 from tracer.capture.inputs import History, identifier
-from tracer.capture.objects import MadeObject, OutsideObject
-from tracer.capture.proxies import Container, Proxy, python_type
+from tracer.capture.objects import OutsideObject
+from tracer.capture.proxies import Container, Proxy
 from tracer.capture.recording import Recording
-from tracer.control.forms import Alternatives, number_type
-from tracer.control.runs import has_runs
-from tracer.control.state import cell_content
+from tracer.control.forms import number_type
 from tracer.errors import TraceError, located
 from tracer.exporting.arguments import FreeAxes, free_axes, is_data, told_apart
-from tracer.ir.graph import Array, Graph, Source, Value
+from tracer.exporting.outputs import Output, results
+from tracer.exporting.places import growing_lists
+from tracer.exporting.state import State, Stuck, name_of
+from tracer.ir.graph import Array, Graph, Source, TensorType, Value
 from tracer.ir.passes import Pass, Step, optimize
 from tracer.ir.passes.custom import NamedPass
 from tracer.ir.passes.registry import resolve
-from tracer.numpy_api.operands import tensor
+from tracer.numpy_api.operands import as_dtype
 from tracer.parameters import Parameters
 from tracer.settings import strips_debugging
 from tracer.spec import Spec, is_constant
 from tracer.tracing.dispatch import mapped
 from tracer.tracing.guards import Path
 from tracer.tracing.trace import Unsupported, user_line
-from tracer.tracing.values import Recipe, Traced, TracedArray, new_array
+from tracer.tracing.values import Recipe, TracedArray, TracedNumber, TracedScalar
 
 
 def opened(item: Any) -> Any:
@@ -71,15 +71,17 @@ class _Silenced(Effects):
         raise Unsupported(f"{what} runs in Python, which an ONNX model cannot do")
 
 
-class _Standalone(Recording):
-    """What lies under an argument that is not `static` is an input. All else is taken as it is now.
+class FileTrace(Recording):
+    """What lies under an argument that is not `static` is an input. So is `state`. All else is taken as it is now.
 
     `static` holds the names of parameters, and the labels of single numbers inside them.
     """
 
     has_guards = False
 
-    def __init__(self, name: str, static: Collection[str], dynamic: FreeAxes, strips_debugging: bool) -> None:
+    def __init__(
+        self, name: str, static: Collection[str], dynamic: FreeAxes, strips_debugging: bool, state: State
+    ) -> None:
         super().__init__(name, History(), True, strips_debugging)
         self.effects, self._static, self._dynamic = _Silenced(self), static, dynamic
         self.graph_inputs = self.graph.inputs
@@ -90,6 +92,12 @@ class _Standalone(Recording):
         self._freed_sizes: dict[str, tuple[int, str]] = {}
         # The array, `Spec` or number that was given for each input.
         self.given: dict[Value, Any] = {}
+        # By the id of its stand-in, each array or `Spec` among the arguments.
+        self.originals: dict[int, Any] = {}
+        # The inputs that are state, and the array or number that each holds now.
+        self.state, self.starts = state, dict[Value, Any]()
+        self.entangled: tuple[str, str] | None = None
+        self.outputs: list[Output] = []
 
     def is_input(self, path: Path) -> bool:
         return path.parameter in self.arguments and not any(x in self._static for x in (path.parameter, path.label))
@@ -98,13 +106,33 @@ class _Standalone(Recording):
         if not self.is_input(path) or is_constant(array):
             return None
         declared = self.admit_spec(Spec(array.shape, array.dtype), path)
-        self.given[self.graph_inputs[-1]] = array
+        self.given[self.graph_inputs[-1]] = self.originals[id(declared)] = array
         return declared
 
     def admit_array(self, array: Array, path: Path) -> TracedArray:
-        return self.inputs.frozen(array, path)
+        made: TracedArray = (
+            self.state_input(array, path) if self.state.takes(array) else self.inputs.frozen(array, path)
+        )
+        return made
+
+    def state_input(self, start: Any, path: Path, growing: Collection[int] = ()) -> Any:
+        name, array = name_of(path), np.asarray(start)
+        if number_type(start):
+            value = self.inputs.add(TensorType(as_dtype(array.dtype)), "", name)
+            made: Any = TracedScalar(value) if isinstance(start, np.generic) else TracedNumber(value)
+        else:
+            shape = [None if axis in growing else size for axis, size in enumerate(array.shape)]
+            made = self.inputs.declared(self._with_free_axes(Spec(shape, array.dtype), Path("", name)), name, array)
+            made.view_of.storage.path = path
+        self.starts[self.graph_inputs[-1]] = array
+        return made
 
     def admit_spec(self, spec: Spec, path: Path) -> TracedArray:
+        declared = self.inputs.declared(self._with_free_axes(spec, path), path.label)
+        self.given[self.graph_inputs[-1]] = self.originals[id(declared)] = spec
+        return declared
+
+    def _with_free_axes(self, spec: Spec, path: Path) -> Spec:
         shape = list(spec.shape)
         name = path.label if path.label in self._dynamic else identifier(path.label)
         self.freed.add(name)
@@ -119,9 +147,7 @@ class _Standalone(Recording):
                         f"and {size} in {path.label}"
                     )
             shape[axis] = size_name
-        declared = self.inputs.declared(Spec(shape, spec.dtype), path.label)
-        self.given[self.graph_inputs[-1]] = spec
-        return declared
+        return Spec(shape, spec.dtype)
 
     def admit_number(self, number: Any, path: Path) -> Any:
         if not self.is_input(path) or not isinstance(number, numbers.Complex):
@@ -147,97 +173,56 @@ class _Standalone(Recording):
         }
 
 
-class Output(NamedTuple):
-    """`keys` lead to it in the function's result, unless it is `array` after the function wrote to that."""
-
-    name: str | None
-    value: Value
-    keys: tuple[Any, ...] = ()
-    array: Array | Spec | None = None
-
-    @property
-    def is_written(self) -> bool:
-        return self.array is not None
-
-
-def _outputs(result: Any) -> Iterator[Output]:
-    """Each array or number in a result, with the name that its keys and fields give it."""
-    pending: list[tuple[tuple[Any, ...], bool, Any]] = [((), False, result)]
-    while pending:
-        keys, is_named, item = pending.pop()
-        fields = item.fields_ if isinstance(item, MadeObject) else item if isinstance(item, Mapping) else None
-        if isinstance(item, tuple) and hasattr(item, "_fields"):
-            fields = dict(zip(item._fields, item))
-        if fields is not None:
-            pending += [((*keys, key), True, x) for key, x in reversed(list(fields.items()))]
-        elif isinstance(item, Sequence) and not isinstance(item, str | bytes) and not has_runs(item):
-            pending += [((*keys, n), is_named, x) for n, x in reversed(list(enumerate(item)))]
-        elif item is not None:
-            yield Output("_".join(map(str, keys)) if is_named else None, _as_output(item), keys)
-
-
-def _scalar_type(item: Any) -> Any:
-    """A file has one form for numbers and for arrays without axes."""
-    return item.dtype.type if isinstance(item, TracedArray) and not item.ndim else number_type(item)
-
-
-def _as_output(item: Any) -> Value:
-    if isinstance(item, Alternatives) and all(kinds := list(map(_scalar_type, item.options))):
-        dtype = np.result_type(*kinds)
-        return tensor(item.apply(lambda option: new_array(tensor(option, dtype).value)[()])).value
-    if has_runs(item) and len(item) == 1:
-        # `np.array` would make an empty list float64, but here it has the type of the items that it might have had.
-        return tensor(item[0].stacked()).value
-    if isinstance(item, Traced) or number_type(item) or has_runs(item):
-        return tensor(item).value
-    kind = (
-        "a value whose type depends on the data"
-        if isinstance(item, Alternatives)
-        else f"a {python_type(item).__name__}"
-    )
-    raise Unsupported(f"it returns {kind}, which an ONNX model cannot")
-
-
 class Call(NamedTuple):
     """What it takes to make the traced call in Python, and to undo it."""
 
     run: Callable[[Sequence[Any]], Any]
     source: Source | None
     values: tuple[Any, ...]
-    # For each input of the graph, the array, `Spec` or number among `values`.
+    # For each input of the graph that is not state, the array, `Spec` or number among `values`.
     examples: list[Any]
     # The outside objects that it meets with their labels, the ids of those that hold inputs, and the arrays it writes.
     objects: list[tuple[Any, str]]
     argument_objects: set[int]
     written: list[Array]
+    has_state: bool
 
 
-def _call(trace: _Standalone, function: Any, parameters: Parameters, values: tuple[Any, ...]) -> Call:
-    met = trace.membrane.met()
+def _call(trace: FileTrace, function: Any, parameters: Parameters, values: tuple[Any, ...]) -> Call:
     # A module gains attributes when it imports lazily, and must keep them. One that is stored in is met as a dict too.
     return Call(
         functools.partial(parameters.call, function),
         first_line(function),
         values,
-        [trace.given[value] for value in trace.graph.inputs],
-        [(real, path.label) for real, _, path in met if not isinstance(real, types.ModuleType)],
-        {id(real) for real, item, path in met if isinstance(item, OutsideObject) and trace.is_input(path)},
-        [x.memory for x in trace.inputs.arrays if x.is_written and x.memory is not None],
+        [trace.given[value] for value in trace.graph.inputs if value not in trace.starts],
+        [pair for pair in trace.state.objects.values() if not isinstance(pair[0], types.ModuleType)],
+        {
+            id(real)
+            for real, item, path in trace.membrane.met()
+            if isinstance(item, OutsideObject | Container) and trace.is_input(path)
+        },
+        trace.state.arrays,
+        bool(trace.starts or trace.state.left_out),
     )
 
 
-def _stores(trace: _Standalone) -> Iterator[str]:
-    """The outside objects and variables that the function stores in."""
-    originals = {id(cell): content for cell, content in trace.cells}
-    for _, item, path in trace.membrane.met():
-        if isinstance(item, Namespace):
-            yield from (name for name in item if name not in item.untouched)
-        elif _is_changed(item) or (id(item) in originals and cell_content(item) is not originals[id(item)]):
-            yield path.label
+def _admit_function(trace: FileTrace, function: Any, name: str) -> Any:
+    """The object of a bound method, or one that is called, is `self` in the names of its arrays."""
+    if isinstance(function, types.MethodType):
+        trace.admit(function.__self__, Path("function.__self__", "self"))
+    is_object = isinstance(getattr(type(function), "__call__", None), types.FunctionType)  # noqa: B004
+    return trace.admit(function, Path("function", "self" if is_object else name))
 
 
-def _is_changed(item: Any) -> bool:
-    return isinstance(item, Proxy) and type(item).is_changed_(item)
+def _growing_list(trace: FileTrace, source: Source | None = None) -> Stuck | None:
+    for path in growing_lists(trace):
+        if not trace.is_input(path):
+            return Stuck(
+                f"{path.label} is a list that is read and appended to, which a file cannot carry from call to call. "
+                "Keep an array there, and let it grow by np.concatenate",
+                source,
+            )
+    return None
 
 
 @dataclasses.dataclass
@@ -254,6 +239,10 @@ class Standalone:
     remaps: bool
     model_passes: Sequence[NamedPass]
     model_calls: dict[int, Any]
+    # What the last inputs, which are state, hold now.
+    starts: list[Array]
+    # Why no file may be written, though the graph is that of the next call.
+    obstacle: TraceError | None
 
 
 def trace_standalone(
@@ -275,41 +264,59 @@ def trace_standalone(
     data = {key for key, x in zip(parameters.names, values) if key in given and key != "self" and is_data(x)}
     values = tuple(told_apart(x) if key in data - fixed else x for key, x in zip(parameters.names, values))
 
-    def run(trace: Any) -> list[Output]:
+    def run(trace: Any) -> None:
         trace.arguments = data
         arguments = [
             trace.admit(x, Path(f"values[{n}]", key, key)) for n, (key, x) in enumerate(zip(parameters.names, values))
         ]
         # Every array among the arguments is an input, in order, whether the function reads it or not.
         mapped(opened, [x for key, x in zip(parameters.names, arguments) if key in trace.arguments])
-        outputs = list(_outputs(parameters.call(trace.admit(function, Path("function", name)), arguments)))
-        for x in trace.inputs.arrays:
-            if x.is_written:
-                contents = trace.reshape(x.storage.read(), x.initial.shape)
-                outputs.append(Output(f"{x.initial.name}_out", contents, array=trace.given.get(x.initial, x.memory)))
-        trace.graph.outputs = [output.value for output in outputs]
-        return outputs
+        callee = _admit_function(trace, function, name)
+        trace.state.begin(trace)
+        trace.outputs = [*results(parameters.call(callee, arguments)), *trace.state.end(trace)]
+        trace.graph.outputs = [output.value for output in trace.outputs]
+        trace.graph.inputs.sort(key=trace.starts.__contains__)
 
     forced: list[tuple[Any, str]] = []
-    while True:
-        try:
-            trace, outputs = attempt(function, lambda: _Standalone(name, fixed, free, strips_debugging(options)), run)
-        except Refused as refusal:
-            assert isinstance(refusal.trace, _Standalone)
-            if integers := refusal.trace.integers:
+
+    def traced(state: State) -> FileTrace:
+        while True:
+            try:
+                trace, _ = attempt(
+                    function, lambda: FileTrace(name, fixed, free, strips_debugging(options), state), run
+                )
+            except Refused as refusal:
+                assert isinstance(refusal.trace, FileTrace)
+                if not (integers := refusal.trace.integers):
+                    raise
                 why = f"{', '.join(sorted(integers))} cannot be an input, and is fixed: {refusal.reason}"
                 forced.append((refusal.source, why))
                 fixed.update(integers)
                 continue
-            raise TraceError(located(f"{name} cannot be exported: {refusal.reason}", refusal.source)) from None
-        assert isinstance(trace, _Standalone)
-        if not (held := trace.held_numbers()):
-            break
-        fixed.update(held)
-    for unknown in free.keys() - trace.freed:
-        raise ValueError(f"`dynamic` names {unknown!r}, which is not an array argument of {name}")
-    notices = [*forced, *trace.fallbacks]
-    notices += [(None, f"what {name} stores in {label} is left out of the exported model") for label in _stores(trace)]
+            assert isinstance(trace, FileTrace)
+            if not (held := trace.held_numbers()):
+                return trace
+            fixed.update(held)
+
+    def refused(problem: Refused | Stuck) -> TraceError:
+        source = problem.source or first_line(function)
+        return TraceError(located(f"{name} cannot be exported: {problem.reason}", source))
+
+    try:
+        trace, obstacle = traced(State()), None
+    except Refused as refusal:
+        assert isinstance(refusal.trace, FileTrace)
+        raise refused(_growing_list(refusal.trace, refusal.source) or refusal) from None
+    try:
+        trace = trace.state.settled(traced, trace)
+        if stuck := _growing_list(trace):
+            raise stuck
+        for unknown in free.keys() - trace.freed:
+            raise ValueError(f"`dynamic` names {unknown!r}, which is not an array argument of {name}, nor its state")
+    except Stuck as problem:
+        obstacle = refused(problem)
+    left_out = (f"what {name} stores in {label} is left out of the exported model" for label in trace.state.left_out)
+    notices = [*forced, *trace.fallbacks, *((None, notice) for notice in left_out)]
     size_names = {symbol.name: text for symbol, text in trace.inputs.size_names.items()}
     on_graph, on_model = split_passes(resolve(passes))
     optimized, steps = optimize(trace.graph, options, on_graph)
@@ -318,7 +325,7 @@ def trace_standalone(
         graph=trace.graph,
         optimized=optimized,
         steps=steps,
-        outputs=outputs,
+        outputs=trace.outputs,
         call=_call(trace, function, parameters, values),
         options=options,
         has_users_passes=bool(passes),
@@ -327,4 +334,6 @@ def trace_standalone(
         remaps=wants_remapping(options),
         model_passes=on_model,
         model_calls=trace.effects.model_calls,
+        starts=list(trace.starts.values()),
+        obstacle=obstacle,
     )

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 from tracer.errors import warn_at
 from tracer.exporting.standalone import Standalone
+from tracer.ir.graph import Array
+from tracer.ir.primitives.complex_parts import to_pairs
 
 if TYPE_CHECKING:
     import onnx
@@ -22,14 +24,27 @@ def _output_names(standalone: Standalone, given: Sequence[str] | str | None) -> 
     if given is not None and (len(chosen) > len(names) or None in names[len(chosen) :]):
         raise ValueError(f"{len(chosen)} output names were given for {len(names)} outputs")
     names[: len(chosen)] = chosen
-    taken, final = {value.name for value in standalone.optimized.inputs}, []
-    for position, name in enumerate(names):
+    taken = {value.name for value in standalone.optimized.inputs}
+    final: dict[int, str] = {}
+    # A caller finds the state by its name, so that comes before a result's.
+    for position in sorted(range(len(names)), key=lambda n: n >= len(chosen) and not standalone.outputs[n].feeds):
+        name = names[position]
         name = name or ("output" if names.count(None) == 1 and position == 0 else f"output_{position}")
         while name in taken and position >= len(chosen):
             name += "_out"
         taken.add(name)
-        final.append(name)
-    return final
+        final[position] = name
+    return [final[position] for position in range(len(names))]
+
+
+def _add_starts(model: onnx.ModelProto, starts: Sequence[Array]) -> None:
+    """An initializer with an input's name is ONNX's default for that input."""
+    from onnx import numpy_helper
+
+    for info, start in zip(reversed(model.graph.input), reversed(starts)):
+        native = start.astype(start.dtype.newbyteorder("="), copy=False)
+        array = to_pairs(native) if native.dtype.kind == "c" else native
+        model.graph.initializer.add().CopyFrom(numpy_helper.from_array(array, info.name))
 
 
 def _name_folded_constants(standalone: Standalone) -> None:
@@ -53,6 +68,8 @@ def to_model(
     from tracer.backends.standard.versions import checked_opset
 
     opset = checked_opset(opset)
+    if standalone.obstacle:
+        raise standalone.obstacle
     if standalone.model_calls or standalone.model_passes:
         from tracer.backends.models.finishing import edited
 
@@ -61,6 +78,7 @@ def to_model(
         finish = Finishing(standalone.remaps, opset=opset)
     _name_folded_constants(standalone)
     model = to_onnx(standalone.optimized, _output_names(standalone, output_names), finish)
+    _add_starts(model, standalone.starts)
     for info in (*model.graph.input, *model.graph.output):
         for dim in info.type.tensor_type.shape.dim:
             if dim.dim_param in standalone.size_names:

@@ -186,8 +186,9 @@ def run_recorded(block: Block, operands: Any, wanted: tuple[int, ...], uncompile
     return split(lambda args, kwargs: run(block, args, kwargs), operands, wanted, uncompiled)
 
 
-def calling(block: Block) -> Callable[..., Any]:
-    return lambda *inputs: block(*inputs)
+def calling(self: Block) -> Callable[..., Any]:
+    """A file names the block's arrays after this variable."""
+    return lambda *inputs: self(*inputs)
 
 
 class HybridBlock(Block):
