@@ -2,6 +2,7 @@
 
 pip install '.[gpt2]'
 python examples/gpt2.py "Once upon a time" --tokens 40
+python examples/gpt2.py --export gpt2.onnx
 """
 
 import argparse
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnxruntime
 
 import tracer
 
@@ -103,6 +105,25 @@ def generate(model: GPT2, prompt: Sequence[int], count: int) -> Generation:
     return Generation(tokens, seconds)
 
 
+def export(config: Config, weights: dict[str, np.ndarray], path: Path) -> None:
+    """The file takes any number of tokens. The keys, the values and the position are its state."""
+    CompiledGPT2(config, weights).forward.export(path, np.arange(3), dynamic={"tokens": {0: "count"}})
+
+
+def generate_from_file(path: Path, prompt: Sequence[int], count: int) -> list[int]:
+    """As `generate`, with nothing but onnxruntime. State that is not fed has the value that it was exported with."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3  # It warns of each input that has a default.
+    session = onnxruntime.InferenceSession(path, options)
+    names = [value.name for value in session.get_overridable_initializers()]
+    feeds, tokens = {"tokens": np.array(prompt)}, []
+    for _ in range(count):
+        logits, *state = session.run(["output", *(f"{name}_out" for name in names)], feeds)
+        tokens.append(int(logits.argmax()))
+        feeds = {"tokens": np.array(tokens[-1:]), **dict(zip(names, state))}
+    return tokens
+
+
 def load_pretrained() -> tuple[Config, dict[str, np.ndarray], Any]:
     try:
         from huggingface_hub import hf_hub_download
@@ -125,6 +146,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=f"Generates text with {REPOSITORY}, plain and compiled.")
     parser.add_argument("prompt", nargs="?", default="When the ship finally reached the island, the crew")
     parser.add_argument("--tokens", type=int, default=30, help="how many to generate (default: %(default)s)")
+    parser.add_argument("--export", type=Path, help="also write the model to this ONNX file, and generate from that")
     arguments = parser.parse_args()
     config, weights, tokenizer = load_pretrained()
     prompt = tokenizer.encode(arguments.prompt).ids
@@ -147,6 +169,11 @@ def main() -> None:
     if traces > MOST_TRACES:
         sys.exit(f"Expected at most {MOST_TRACES} traces.\n{CompiledGPT2.forward.explain()}")
     print("Both picked the same tokens.")
+    if arguments.export:
+        export(config, weights, arguments.export)
+        if (tokens := generate_from_file(arguments.export, prompt, arguments.tokens)) != plain.tokens:
+            sys.exit(f"The tokens differ. The file wrote: {tokenizer.decode(prompt + tokens)}")
+        print(f"So did {arguments.export}, in plain onnxruntime.")
 
 
 if __name__ == "__main__":

@@ -92,6 +92,12 @@ def test_gpt2_cache_stands_for_the_tokens_already_read(gpt2, tiny, model):
     assert_same(logits, gpt2.GPT2(*tiny).forward(np.array(PROMPT)), TOLERANCE, TOLERANCE)
 
 
+@pytest.mark.filterwarnings("error")
+def test_gpt2_exports_a_file_that_generates(gpt2, tiny, tmp_path):
+    gpt2.export(*tiny, path := tmp_path / "gpt2.onnx")
+    assert gpt2.generate_from_file(path, PROMPT, 30) == gpt2.generate(gpt2.GPT2(*tiny), PROMPT, 30).tokens
+
+
 def test_gpt2_names_the_extra_that_it_needs(gpt2, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(SystemExit, match=r"needs huggingface_hub.*\[gpt2\]"):
