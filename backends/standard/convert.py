@@ -19,6 +19,7 @@ from tracer.backends.standard.structure import SOURCES, STRUCTURE
 from tracer.backends.standard.versions import DEFAULT_OPSET
 from tracer.backends.standard.windows import WINDOWS
 from tracer.backends.standard.writer import Names, Writer
+from tracer.ir import dims
 from tracer.ir.dims import Shape
 from tracer.ir.graph import INT64, Graph, Node, Value
 from tracer.ir.passes.complex_parts import split_complex
@@ -36,13 +37,15 @@ class Converted(NamedTuple):
 class Finishing(NamedTuple):
     """Whether to write Gemm for a product and its bias, lowerings for callbacks by slot, and what edits the model.
 
-    With no `opset` it is the default one, which `edit` may raise.
+    With no `opset` it is the default one, which `edit` may raise. With `checks_sizes`, a run fails where inputs give
+    one size different values.
     """
 
     remaps: bool = False
     callbacks: Mapping[int, Callable[..., Sequence[Tensor]]] = MappingProxyType({})
     edit: Callable[[onnx.ModelProto], onnx.ModelProto] | None = None
     opset: int | None = None
+    checks_sizes: bool = False
 
 
 AS_WRITTEN = Finishing()
@@ -132,11 +135,27 @@ class _Converter:
         inputs = [self.emitter.input(value.dtype, _declared_shape(value)) for value in graph.inputs]
         for symbol, (position, axis) in graph.input_symbols().items():
             self.emitter.symbols[symbol] = inputs[position].op("Shape", dtype=INT64, start=axis, end=axis + 1)
+        if self.finishing.checks_sizes:
+            self._check_sizes(graph, inputs)
         self.fusable = _fusable_products(graph) if self.finishing.remaps else set()
         results = self._inline(graph, inputs)
         self.emitter.origin = None
         self.emitter.body.outputs = [self._after_checks(result) for result in results] or [self._token()]
         return self.emitter.body
+
+    def _check_sizes(self, graph: Graph, inputs: Sequence[Tensor]) -> None:
+        firsts = graph.input_symbols()
+        for position, value in enumerate(graph.inputs):
+            for axis, symbol in enumerate(map(dims.as_symbol, value.shape)):
+                if symbol and (first := firsts[symbol]) != (position, axis):
+                    other = f"axis {first[1]} of {graph.inputs[first[0]].name}"
+                    attrs = {
+                        "error": "ValueError",
+                        "message": f"axis {axis} of {value.name} differs in size from {other}",
+                    }
+                    node = self.emitter.origin = Node("assert", (), attrs)
+                    size = inputs[position].op("Shape", dtype=INT64, start=axis, end=axis + 1)
+                    self.lower_assert(node, size.equals(self.emitter.symbols[symbol]).reshape(()))
 
     def _inline(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
         self.tensors.update(zip(graph.inputs, inputs))

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import scipy.linalg
 from comparing import assert_same
 from onnx.reference import ReferenceEvaluator
 
@@ -18,6 +19,7 @@ import tracer
 from tracer import Spec
 
 X = np.arange(6.0).reshape(2, 3)
+RNG = np.random.default_rng(0)
 strict = functools.partial(tracer.function, strict=True)
 
 
@@ -151,6 +153,13 @@ def test_prints_are_dropped_with_a_warning(exported):
     ("function", "options", "error", "message"),
     [
         (lambda x: x + np.random.rand(), {}, tracer.TraceError, r"test_export.py:\d+.*random draw"),
+        (lambda x: RNG.choice(3, p=x[0] / x[0].sum()), {}, tracer.TraceError, r":\d+.*random draw choice runs in"),
+        (lambda x: np.random.multinomial(5, x[0] / 3), {}, tracer.TraceError, "random draw multinomial runs in"),
+        (lambda x: np.random.default_rng(0).choice(x[0]), {}, tracer.TraceError, "default_rng runs in Python"),
+        (lambda x: np.linalg.eig(x[:, :2]), {}, tracer.TraceError, "eig has no form"),
+        (lambda x: np.linalg.eigvals(x[:, :2]), {}, tracer.TraceError, "eigvals has no form"),
+        (lambda x: scipy.linalg.expm(x[:, :2]), {}, tracer.TraceError, "expm has no lowering"),
+        (lambda x: tracer.vmap(np.poly)(x), {}, tracer.TraceError, "poly has no lowering"),
         (lambda x: np.poly(x), {}, tracer.TraceError, "poly has no lowering"),
         (lambda x: (x, "text"), {}, tracer.TraceError, "returns a str"),
         (lambda x: x, {"static": ["y"]}, ValueError, "'y', which is not a parameter"),
@@ -165,7 +174,8 @@ def test_prints_are_dropped_with_a_warning(exported):
 )
 def test_a_refusal_names_its_cause_and_leaves_the_old_file(tmp_path, function, options, error, message):
     (path := tmp_path / "model.onnx").write_text("old")
-    with pytest.raises(error, match=message):
+    # Only the first line counts, since the second quotes the table above.
+    with pytest.raises(error, match=f"^.*{message}"):
         strict(function).export(path, X, **options)
     assert path.read_text() == "old"
 

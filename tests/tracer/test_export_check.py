@@ -184,8 +184,8 @@ def test_a_function_that_accepts_no_sample_is_exported_with_a_warning(path, monk
             x = x * 1
         return x
 
-    with pytest.warns(UserWarning, match="could not be checked.*whether a loop appended"):
-        strict(lambda x: np.array(kept(x)[0])).export(path, Spec([3, 2]))
+    with pytest.warns(UserWarning, match="could not be checked.*a type that depends on the data"):
+        strict(lambda x: np.array(kept(x)[0]).sum(axis=0)).export(path, Spec([3, 2]))
     monkeypatch.setattr(checking, "_PATIENCE_WITH_WHILE", 0.01)
     with pytest.warns(UserWarning, match="could not be checked.*AssertionError"):
         strict(demanding).export(path, VECTOR)

@@ -61,7 +61,8 @@ def assert_goes_round(path, function, names, steps=STEPS):
     assert [x.name for x in session.get_inputs()] == ["x"]
     for x in steps:
         result, *after = session.run(["output", *(f"{name}_out" for name in names)], {"x": x, **held})
-        assert_same(result, np.asarray(function(x)), 1e-6, 1e-12)
+        rounding = 64 * np.finfo(result.dtype).eps
+        assert_same(result, np.asarray(function(x)), rounding, rounding)
         held = dict(zip(names, after))
 
 
@@ -359,7 +360,7 @@ def result_widens_in_the_second_step(self, x):
     return y
 
 
-@refused("self.b and self.a share memory", a=np.zeros(3), b=np.ones(3))
+@refused("self.a and self.b share memory", a=np.zeros(3), b=np.ones(3))
 def two_names_for_one_array_from_the_second_step(self, x):
     self.a += x
     y = self.a + self.b
@@ -389,6 +390,16 @@ def test_a_view_of_written_state_is_refused(path):
     model.head = model.all[:2]
     with pytest.raises(tracer.TraceError, match=r"self\.all and self\.head share memory"):
         tracer.function(model.step).export(path, X, check=False)
+
+
+def test_a_dict_that_is_changed_under_one_name_and_read_under_another_is_refused(path):
+    def step(self, x):
+        self.a["h"] = self.a["h"] + x
+        self.a = {"h": self.b["h"] * 2}
+        return x
+
+    with pytest.raises(tracer.TraceError, match=r"self\.a and self\.b share memory"):
+        tracer.function(Holder(step, a=(both := {"h": ZEROS}), b=both).step).export(path, X, check=False)
 
 
 @left_out("self.last", last=None)
@@ -563,7 +574,8 @@ def test_a_loaded_file_takes_its_state_by_name(path, how):
     make, _ = CASES["growing_cache"]
     tracer.function(make().step).export(path, X)
     if how == "optimized":
-        assert main(["optimize", str(path), "-o", str(path := path.with_name("optimized.onnx"))]) == 0
+        assert main(["optimize", str(path), "-o", str(path.with_name("optimized.onnx"))]) == 0
+        path = path.with_name("optimized.onnx")
     loaded, plain = tracer.load(path), make()
     assert (loaded.input_names, loaded.output_names) == (("x",), ("output", "self_keys_out", "self_values_out"))
 

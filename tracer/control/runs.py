@@ -28,7 +28,7 @@ from tracer.ir.graph import INT64, TensorType, Value
 from tracer.numpy_api.operands import Run, tensor
 from tracer.tracing import sizes
 from tracer.tracing.storage import View
-from tracer.tracing.trace import Deoptimize, Unsupported, current, emit
+from tracer.tracing.trace import OtherType, Unsupported, current, emit
 from tracer.tracing.values import TracedArray, from_dim, new_array
 
 _FEWEST_IN_RUN = 4
@@ -119,7 +119,7 @@ def _stacked(form: Form, columns: Iterator[Value], axis: int = 1) -> TracedArray
         for x in form.parts
     ]
     for count in (x.count for x in form.parts if isinstance(x, FixedRun)):
-        sizes.require_at_least(count, 1, Deoptimize("the type of an array depends on whether a list is empty"))
+        sizes.require_at_least(count, 1, OtherType("the type of an array depends on whether a list is empty"))
     joined: TracedArray = np.concatenate(parts, axis)  # type: ignore[assignment]
     return joined
 
@@ -134,7 +134,7 @@ def _promoted(form: Union, columns: Iterator[Value]) -> TracedArray:
     for number, option in enumerate(options):
         result = np.where(tag == number, tensor(option, dtype), result)
         is_widest = is_widest | (tag == number) if option.dtype == dtype else is_widest
-    current().check(is_widest.any().value, Deoptimize(f"no item of a list is {dtype}, so its array has another dtype"))
+    current().check(is_widest.any().value, OtherType(f"no item of a list is {dtype}, so its array has another dtype"))
     return new_array(result.value)
 
 

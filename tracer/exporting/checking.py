@@ -227,6 +227,8 @@ class _Check:
             if not (gaps := _gaps(found, wanted)):
                 return wanted
             n = next(iter(gaps))
+            if self._standalone.has_fixed_types and any(_type(found[m]) != _type(wanted[m]) for m in gaps):
+                raise _Undecided("on sample inputs a result has a type that depends on the data, unlike in the file")
             difference = _description(self._session.get_outputs()[n].name, found[n], wanted[n])
 
         if was_invalid:
@@ -244,6 +246,10 @@ class _Check:
         types = ", ".join(f"{x.name}: {a.dtype}{list(a.shape)}" for x, a in zip(self._graph.inputs, inputs))
         step = "" if is_first else "in the second step "
         raise _Differs(f"{step}on {'the example' if is_users else 'sample'} inputs ({types}) {difference}")
+
+
+def _type(x: Array) -> tuple[Any, ...]:
+    return x.dtype, x.ndim
 
 
 def _as_in_file(wanted: Array, found: Array) -> Array:

@@ -26,6 +26,8 @@ from tracer.exporting.arguments import FreeAxes, free_axes, is_data, told_apart
 from tracer.exporting.outputs import Output, results
 from tracer.exporting.places import growing_lists
 from tracer.exporting.state import State, Stuck, name_of
+from tracer.ir import dims
+from tracer.ir.dims import Dim
 from tracer.ir.graph import Array, Graph, Source, TensorType, Value
 from tracer.ir.passes import Pass, Step, optimize
 from tracer.ir.passes.custom import NamedPass
@@ -36,7 +38,7 @@ from tracer.settings import strips_debugging
 from tracer.spec import Spec, is_constant
 from tracer.tracing.dispatch import mapped
 from tracer.tracing.guards import Path
-from tracer.tracing.trace import Unsupported, user_line
+from tracer.tracing.trace import OtherType, Unsupported, user_line
 from tracer.tracing.values import Recipe, TracedArray, TracedNumber, TracedScalar
 
 
@@ -67,6 +69,9 @@ class _Silenced(Effects):
             return self._trace.node("callback", *operands, what=what, slot=slot, dtypes=dtypes, shapes=shapes).outputs
         raise Unsupported(f"{what} has no form in standard ONNX operators")
 
+    def announce(self, what: str) -> None:
+        self._begin(what)
+
     def _begin(self, what: str) -> None:
         raise Unsupported(f"{what} runs in Python, which an ONNX model cannot do")
 
@@ -96,8 +101,9 @@ class FileTrace(Recording):
         self.originals: dict[int, Any] = {}
         # The inputs that are state, and the array or number that each holds now.
         self.state, self.starts = state, dict[Value, Any]()
-        self.entangled: tuple[str, str] | None = None
         self.outputs: list[Output] = []
+        # Whether some array has one type here, where in Python that depends on the data.
+        self.has_fixed_types = False
 
     def is_input(self, path: Path) -> bool:
         return path.parameter in self.arguments and not any(x in self._static for x in (path.parameter, path.label))
@@ -161,6 +167,17 @@ class FileTrace(Recording):
 
     def integer(self, code: str, label: str, example: int) -> Any:
         return None
+
+    def check(self, condition: Value, error: Exception) -> None:
+        if isinstance(error, OtherType):
+            self.has_fixed_types = True
+        else:
+            super().check(condition, error)
+
+    def stretches(self, *sizes: Dim) -> bool:
+        """For the free axes of inputs, and the counts of masks. Other sizes, those of slices above all, are checked."""
+        definers = (self._definers.get(symbol) for symbol in dims.symbols(*sizes) if symbol not in self.size_code)
+        return all(node and node.op == "flatnonzero" for node in definers)
 
     def call_on_host(self, recipe: Recipe) -> Any:
         return None
@@ -239,6 +256,7 @@ class Standalone:
     remaps: bool
     model_passes: Sequence[NamedPass]
     model_calls: dict[int, Any]
+    has_fixed_types: bool
     # What the last inputs, which are state, hold now.
     starts: list[Array]
     # Why no file may be written, though the graph is that of the next call.
@@ -334,6 +352,7 @@ def trace_standalone(
         remaps=wants_remapping(options),
         model_passes=on_model,
         model_calls=trace.effects.model_calls,
+        has_fixed_types=trace.has_fixed_types,
         starts=list(trace.starts.values()),
         obstacle=obstacle,
     )

@@ -7,28 +7,25 @@ nothing new. What cannot be an input is left out, and a last trace has to show t
 from __future__ import annotations
 
 import copy
-import enum
 import re
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from tracer.capture.attempt import Refused
-from tracer.capture.overlap import overlap
+from tracer.capture.inputs import identifier
 from tracer.capture.proxies import python_type
 from tracer.control.forms import identity_of, number_type, opened
 from tracer.exporting.outputs import Output, as_output
 from tracer.exporting.places import Place, stores
-from tracer.exporting.sameness import digest, fingerprint, inputs_read
+from tracer.exporting.sameness import Unknown, fingerprint, foreseen, inputs_read, summary
+from tracer.exporting.sharing import shared_memory
 from tracer.exporting.trees import Misfit, Tree
 from tracer.ir.graph import Array, Source, Value
 from tracer.numpy_api.operands import tensor
-from tracer.tracing.dispatch import Undecided, leaves, mapped
 from tracer.tracing.guards import Path
-from tracer.tracing.storage import Storage
-from tracer.tracing.trace import Unsupported
-from tracer.tracing.values import NUMBER_DTYPES, Traced, TracedArray, TracedNumber
+from tracer.tracing.values import NUMBER_DTYPES, Traced, TracedArray
 
 if TYPE_CHECKING:
     from tracer.exporting.standalone import FileTrace
@@ -50,15 +47,6 @@ class Stuck(Exception):
         self.reason, self.source = reason, source
 
 
-class _Unknown(Undecided):
-    """What an earlier step may have left in a place."""
-
-    def apply(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise Unsupported("what an earlier call stored is read")
-
-    __bool__ = __eq__ = __hash__ = __repr__ = __getattr__ = known = apply
-
-
 class State:
     """What the traces so far have shown. `begin` puts that into a trace, and `end` learns from it."""
 
@@ -78,8 +66,11 @@ class State:
         self._found: dict[Place, Any] = {}
         # The ids of the containers in rebound places that were seen to change in place too.
         self._changed_inside: set[int] = set()
+        # In the present trace, the stand-in and the input for each array and number in the rebound places.
         self._inputs: dict[_Leaf, tuple[Any, Value]] = {}
         self._has_news = False
+        # Two names for something that the last trace changed in place.
+        self._shared: tuple[str, str] | None = None
         # The outside objects that any trace met, by id, with their labels.
         self.objects: dict[int, tuple[Any, str]] = {}
 
@@ -106,7 +97,7 @@ class State:
         for place, tree in self._rebound.items():
             place.put(trace, tree.stand_in(lambda part, place=place: self._stand_in(trace, place, part)))  # type: ignore[misc]
         for place, item in self._found.items():
-            place.put(trace, item if isinstance(item, _Unknown) else _admitted(trace, item, place.path))
+            place.put(trace, item if isinstance(item, Unknown) else _admitted(trace, item, place.path))
 
     def _stand_in(self, trace: FileTrace, place: Place, part: Tree) -> Any:
         if not part.is_numeric:
@@ -123,7 +114,7 @@ class State:
         met = trace.membrane.met()
         self.objects |= {id(real): (real, path.label) for real, _, path in met}
         reals = {id(stand_in): real for real, stand_in, _ in met} | trace.originals
-        outputs, ends = list(self._written_outputs(trace)), dict[str, Any]()
+        outputs, moves = list(self._written_outputs(trace)), list[tuple[Any, Any]]()
 
         def is_same(real: Any, item: Any) -> bool:
             if isinstance(real, tuple) and isinstance(item, tuple):
@@ -135,14 +126,14 @@ class State:
                 continue
             if place not in self._misfits and place not in self._unread:
                 try:
-                    outputs += self._stored_outputs(trace, place, item, is_same, ends)
+                    outputs += self._stored_outputs(trace, place, item, is_same, moves)
                     continue
                 except Misfit as misfit:
                     self._misfits[place], self._has_news = str(misfit), True
                     self._rebound.pop(place, None)
-            self._left[place] = _foreseen(trace, item, reals)
+            self._left[place] = foreseen(trace, item, reals)
         self._forget_what_is_inside()
-        trace.entangled = self._entangled(trace, ends)
+        self._shared = shared_memory(trace, moves) or self._shared_container(trace)
         return outputs
 
     def _written_outputs(self, trace: FileTrace) -> Iterator[Output]:
@@ -156,7 +147,12 @@ class State:
             yield Output(f"{x.initial.name}_out", contents, (), origin, feeds)
 
     def _stored_outputs(
-        self, trace: FileTrace, place: Place, item: Any, is_same: Callable[[Any, Any], bool], ends: dict[str, Any]
+        self,
+        trace: FileTrace,
+        place: Place,
+        item: Any,
+        is_same: Callable[[Any, Any], bool],
+        moves: list[tuple[Any, Any]],
     ) -> list[Output]:
         tree = self._rebound.get(place) or Tree.of(place.get(), place.path)
         parts = tree.numeric()
@@ -174,7 +170,8 @@ class State:
         outputs, known = [], len(self._growing) + len(self._mixed)
         for part, end in pairs:
             leaf, value = (place, part.keys), as_output(end)
-            start, ends[part.path.label] = self._inputs[leaf][1], (self._inputs[leaf][0], end)
+            stand_in, start = self._inputs[leaf]
+            moves.append((stand_in, end))
             self._growing.update((leaf, n) for n, size in enumerate(value.shape) if size != start.shape[n])
             if len({kind in NUMBER_DTYPES for kind in (type(part.real), *map(python_type, opened([end])))}) > 1:
                 self._mixed.add(leaf)
@@ -190,34 +187,19 @@ class State:
         self._changed_inside.update(inside.intersection(id(place.owner) for place in self._rebound))
         self._rebound = {place: tree for place, tree in self._rebound.items() if id(place.owner) not in inside}
 
-    def _entangled(self, trace: FileTrace, ends: dict[str, Any]) -> tuple[str, str] | None:
-        """Two names for memory that is changed in place, in this step or the next. A file would keep them apart."""
-        read = {value for node in trace.graph.nodes for value in node.reads()}
-        arrays = [x for x in trace.inputs.arrays if x.memory is not None and (x.is_written or x.initial in read)]
-        labels = {x.storage: x.storage.path.label for x in trace.inputs.arrays if x.storage.path}
-        written = {x.storage for x in arrays if x.is_written}
-        for a in (x for x in arrays if x.is_written):
-            for b in (x for x in arrays if x is not a and overlap(a.memory, x.memory)):  # type: ignore[arg-type]
-                return labels[a.storage], labels[b.storage]
+    def _shared_container(self, trace: FileTrace) -> tuple[str, str] | None:
         inside = {id(x.real): x.path.label for tree in self._rebound.values() for x in tree.walk()}
         for real, _, path in trace.membrane.met():
             if id(real) in self._changed_inside and inside.get(id(real), path.label) != path.label:
                 return inside[id(real)], path.label
-        # From the storage that each array starts in, to the one that the step leaves it in.
-        pairs = [pair for pair in ends.values() if all(isinstance(x, TracedArray) for x in pair)]
-        after = {x.storage: x.storage for x in arrays} | {a.view_of.storage: b.view_of.storage for a, b in pairs}
-        for start, end in after.items():
-            shared = _originals(trace, end) if end is not start else ()
-            for other in (x for x in after if after[x] in shared and x is not start and written & {x, start}):
-                return labels[start], labels[other]
         return None
 
     def settled(self, traced: _Tracing, trace: FileTrace) -> FileTrace:
         """The trace in which all state goes round. `trace` is the first, which had none. Raises `Stuck`."""
         for _ in range(_MOST_TRACES):
             if not self._has_news:
-                if trace.entangled:
-                    shared = "{} and {} share memory, which is changed in place".format(*trace.entangled)
+                if self._shared:
+                    shared = "{} and {} share memory, which is changed in place".format(*self._shared)
                     raise Stuck(f"{shared}, and a file would keep them apart. Give each a copy of its own")
                 if not self._drop_unread(trace):
                     self._require_same_types(traced, trace)
@@ -265,12 +247,12 @@ class State:
         left = {place: item for place, item in self._left.items() if place in self._misfits}
         if not left:
             return
-        wanted = fingerprint(trace), _summary(left)
+        wanted = fingerprint(trace), summary(left)
 
         def is_idle(found: dict[Place, Any]) -> bool:
             later = _succeeds(traced, twin := self._with(_found=found))
             again = {place: item for place, item in twin._left.items() if place not in self._unread}
-            return later is not None and not twin._has_news and (fingerprint(later), _summary(again)) == wanted
+            return later is not None and not twin._has_news and (fingerprint(later), summary(again)) == wanted
 
         if not is_idle(left):
             place = next((place for place, item in left.items() if not is_idle({place: item})), next(iter(left)))
@@ -283,7 +265,7 @@ class State:
 def name_of(path: Path) -> str:
     """Without the steps that the user did not write."""
     label = re.sub(r"\.__self__|\.python_function", "", path.label).replace(".__defaults__", ".defaults")
-    return re.sub(r"\W+", "_", label, flags=re.ASCII).strip("_") or "x"
+    return identifier(label)
 
 
 def _succeeds(traced: _Tracing, state: State) -> FileTrace | None:
@@ -309,41 +291,3 @@ def _require_like(part: Tree, end: Any, is_exact: bool) -> None:
                 f"{a} with {b} axes" if b else f"one {a}" for a, b in [(start.dtype, start.ndim), (dtype, rank)]
             )
             raise Misfit(f"a call changes {label} from {before} to {after}")
-
-
-def _originals(trace: FileTrace, storage: Storage) -> set[Storage]:
-    """Itself, and those that it is on some path through a branch or a loop."""
-    found = {storage}
-    for alias in reversed(trace.regions[0].aliases):
-        if alias.copy.storage in found:
-            found.add(alias.original.storage)
-    return found
-
-
-def _foreseen(trace: FileTrace, item: Any, reals: dict[int, Any]) -> Any:
-    """The real object that a stand-in is in every call, if there is one."""
-
-    def real(leaf: Any) -> Any:
-        if isinstance(leaf, Traced):
-            known = trace.evaluate(leaf.value)
-            if known is None or isinstance(leaf, TracedArray):
-                return _Unknown() if known is None else known.copy()
-            return known.item() if isinstance(leaf, TracedNumber) else known[()]
-        is_plain = isinstance(leaf, str | bytes | enum.Enum | None) or number_type(leaf)
-        return leaf if is_plain else reals.get(id(leaf), _Unknown())
-
-    made = mapped(real, item)
-    return _Unknown() if any(isinstance(leaf, _Unknown) for leaf in leaves(made)) else made
-
-
-def _summary(left: dict[Place, Any]) -> dict[Place, Any]:
-    def of(leaf: Any) -> Any:
-        return (
-            _Unknown
-            if isinstance(leaf, _Unknown)
-            else digest(leaf)
-            if isinstance(leaf, np.ndarray)
-            else identity_of(leaf)
-        )
-
-    return {place: mapped(of, item) for place, item in left.items()}

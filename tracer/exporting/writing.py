@@ -77,7 +77,7 @@ def to_model(
     else:
         finish = Finishing(standalone.remaps, opset=opset)
     _name_folded_constants(standalone)
-    model = to_onnx(standalone.optimized, _output_names(standalone, output_names), finish)
+    model = to_onnx(standalone.optimized, _output_names(standalone, output_names), finish._replace(checks_sizes=True))
     _add_starts(model, standalone.starts)
     for info in (*model.graph.input, *model.graph.output):
         for dim in info.type.tensor_type.shape.dim:

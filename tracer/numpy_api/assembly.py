@@ -91,7 +91,7 @@ def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
         place = indexing.position(obj, size, IndexError(f"an index is out of bounds for axis {axis}"))
         index = positions(sizes.maximum(size - 1, 0))
         return fresh(x[along(axis, index + (index >= from_dim(place)))], x)
-    if not isinstance(obj, slice) and tensor(obj).dtype == bool:
+    if not isinstance(obj, slice) and indexing.as_index(obj).dtype == bool:
         matching(tensor(obj).value, (size,), ValueError("a boolean argument to delete must match the axis"))
     keep = call(np.ones, from_dim(size), bool)
     keep[list(obj) if isinstance(obj, tuple) else obj] = False

@@ -207,7 +207,7 @@ def _eigen(function: Callable[..., Any], a: Any) -> Any:
     x, trace = square(a), current()
     try:
         model = function(trace.sample(x.value))
-    except LinAlgError:
+    except (LinAlgError, KeyError):  # An export has no data.
         model = _model(function, [x])
     types = _types(model, [x.dims[:-1], x.dims][: len(listed(model))])
 

@@ -30,7 +30,7 @@ from tracer.numpy_api.shapes import narrowed, on_axis
 from tracer.numpy_api.ufuncs import result_type, select
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import NoLowering, call, implements
-from tracer.tracing.trace import Deoptimize
+from tracer.tracing.trace import OtherType
 from tracer.tracing.values import Tensor, TracedArray, from_dim, new_array, result
 
 
@@ -57,7 +57,7 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     if w is not None and not (has_values := sizes.at_least(bins.dims[0], 1)):
         if has_values is None:
             # Without values, NumPy gives integers.
-            sizes.require_at_least(bins.dims[0], 1, Deoptimize("`bincount` has weights and no values"))
+            sizes.require_at_least(bins.dims[0], 1, OtherType("`bincount` has weights and no values"))
         else:
             w = None
     if w is not None:

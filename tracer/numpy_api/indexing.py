@@ -118,12 +118,20 @@ def _require_within(indices: Tensor, size: Dim) -> None:
     current().check(((indices >= -length) & (indices < length)).all().value, error)
 
 
+def as_index(item: Any) -> Tensor:
+    """An empty list is an index of integers, so a list that a loop built need not have any items."""
+    if not isinstance(item, list | tuple):
+        return tensor(item)
+    given = list(leaves(item))
+    has_runs = any(isinstance(leaf, operands.Run) for leaf in given)
+    return tensor(item, operands.items_dtype(item) if has_runs else None if given else INT64)
+
+
 def _index_item(item: Any) -> Any:
     if item is None or item is Ellipsis or isinstance(item, slice) or is_integer(item):
         return item
-    empty = isinstance(item, list | tuple) and not any(True for _ in leaves(item))
     try:
-        index = tensor(item, INT64 if empty else None)
+        index = as_index(item)
     except NoLowering:
         raise IndexError(_NOT_AN_INDEX) from None
     if index.dtype.kind not in "biu":

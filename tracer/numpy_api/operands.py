@@ -15,7 +15,7 @@ from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import BOOL, DTYPES, FLOAT64, INT64, DType, Value
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import NoLowering, StandIn, leaves
-from tracer.tracing.trace import Deoptimize, Unsupported, current
+from tracer.tracing.trace import Deoptimize, OtherType, Unsupported, current
 from tracer.tracing.values import (
     NUMBER_DTYPES,
     Tensor,
@@ -70,9 +70,14 @@ def tensor(x: Any, dtype: Any = None) -> Tensor:
     if not isinstance(x, list | tuple):
         raise Unsupported(f"{type(x).__name__} cannot be traced as an array")
     if dtype is None:
-        dtype = as_dtype(np.result_type(*{_own_dtype(leaf) for leaf in leaves(x)}))
+        dtype = items_dtype(x)
         require_deciding_runs(list(leaves(x)), dtype)
     return _stacked(x, dtype)
+
+
+def items_dtype(items: Any) -> DType:
+    """That of an array of the items, as if no run among them were empty."""
+    return as_dtype(np.result_type(*{_own_dtype(leaf) for leaf in leaves(items)}))
 
 
 def require_deciding_runs(items: Sequence[Any], dtype: DType) -> None:
@@ -84,7 +89,7 @@ def require_deciding_runs(items: Sequence[Any], dtype: DType) -> None:
 
 
 def _require_items(runs: Sequence[TracedArray]) -> None:
-    error = Deoptimize("the type of an array depends on whether a loop appended anything to a list")
+    error = OtherType("the type of an array depends on whether a loop appended anything to a list")
     sizes.require_at_least(sum(run.dims[0] for run in runs), 1, error)
 
 
@@ -294,7 +299,42 @@ def flat_or_along(x: Tensor, axis: Any) -> tuple[TracedArray, int]:
 def broadcast_shapes(*shapes: Shape) -> Shape:
     rank = max(map(len, shapes), default=0)
     padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
-    return tuple(functools.reduce(sizes.broadcast_pair, column) for column in zip(*padded))
+    return tuple(functools.reduce(_broadcast_pair, column) for column in zip(*padded))
+
+
+def _is_open(a: Dim, b: Dim) -> bool:
+    """Whether the graph has to find out at run time if one of the two sizes is 1, and is stretched to the other."""
+    return 1 not in (a, b) and current().stretches(a, b) and sizes.equal(a, b) is None
+
+
+def _broadcast_pair(a: Dim, b: Dim) -> Dim:
+    if not _is_open(a, b):
+        return sizes.broadcast_pair(a, b)
+    # `_stretched` checks each operand against the result.
+    if isinstance(a, int) or isinstance(b, int):
+        return a if isinstance(a, int) else b
+    # The same sizes give the same result in any order and however often they meet, so that a loop's shapes settle.
+    members: dict[Dim, set[Dim]] = current().regions[0].memo.setdefault("broadcast sizes", {})
+    met = members.get(a, {a}) | members.get(b, {b})
+    ordered = sorted(met, key=str)
+    size = functools.reduce(dims.maximum, ordered) * dims.minimum(functools.reduce(dims.minimum, ordered), 1)
+    members[size] = met
+    return size
+
+
+def _stretched(value: Value, axis: int, size: Dim) -> Value:
+    trace, own = current(), value.shape[axis]
+    fits, as_it_is, repeated = sizes.compare("equal", own, size), trace.new_region(), trace.new_region()
+    error = ValueError(f"operands could not be broadcast together with sizes {own} and {size}")
+    trace.check(trace.emit("bitwise_or", fits, sizes.compare("equal", own, 1)), error)
+    before, after = value.shape[:axis], value.shape[axis + 1 :]
+    with trace.inside(as_it_is):
+        as_it_is.graph.outputs = [sizes.conform(value, (*before, size, *after))]
+    with trace.inside(repeated):
+        repeated.graph.outputs = [
+            trace.broadcast_to(sizes.conform(value, (*before, 1, *after)), (*before, size, *after))
+        ]
+    return trace.node("cond", fits, regions=[as_it_is.graph, repeated.graph]).output
 
 
 def spread_from(shape: Shape, target: Shape) -> Shape:
@@ -314,6 +354,9 @@ def spread_from(shape: Shape, target: Shape) -> Shape:
 
 
 def spread(value: Value, shape: Shape) -> Value:
+    for axis, size in zip(range(value.ndim)[::-1], shape[::-1]):
+        if not isinstance(value.shape[axis], int) and _is_open(value.shape[axis], size):
+            value = _stretched(value, axis, size)
     return current().broadcast_to(sizes.conform(value, spread_from(value.shape, shape)), shape)
 
 

@@ -16,7 +16,7 @@ from tracer.numpy_api.sorting import argsort, sort
 from tracer.numpy_api.ufuncs import select, weak_type
 from tracer.tracing import sizes
 from tracer.tracing.dispatch import NoLowering, call, implements
-from tracer.tracing.trace import Deoptimize, current
+from tracer.tracing.trace import Deoptimize, OtherType, current
 from tracer.tracing.values import Tensor, TracedArray, from_dim, new_array
 
 _LONGEST_SORTED = 64
@@ -225,7 +225,7 @@ def _quantile(
         found = select(is_nan, np.nan, found)
         if out is None and (stays_array or (found.dtype != x.dtype and (skips_nans or is_single))):
             # There a NaN is a scalar with the dtype of the data, and other results follow the first.
-            require(~is_nan.reshape(-1)[:1], Deoptimize("the type of a quantile depends on whether it is NaN"))
+            require(~is_nan.reshape(-1)[:1], OtherType("the type of a quantile depends on whether it is NaN"))
     found = fresh(found.reshape((*fractions.shape, *values.shape[:-1])), x)
     if skips_nans and fractions.ndim and found.ndim > 1:
         # NumPy moves the axes of the quantiles to the front in a view.

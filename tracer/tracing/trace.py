@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from tracer.ir.builder import Builder
-from tracer.ir.dims import Symbol
+from tracer.ir.dims import Dim, Symbol
 from tracer.ir.graph import Array, DType, Graph, Node, Source, TensorType, Value
 from tracer.ir.passes.analysis import free_variables
 from tracer.ir.primitives import has_effect
@@ -68,6 +68,10 @@ class IntOverflow(OverflowError, Deoptimize):
 
     def __init__(self, result: Value | None = None) -> None:
         Deoptimize.__init__(self, TOO_LARGE, result and (result, 2**63 - 1))
+
+
+class OtherType(Deoptimize):
+    """Python gives the same values, if any, in another dtype or rank. A file goes on with the type it has."""
 
 
 def _user_frames() -> Iterator[FrameType]:
@@ -274,6 +278,10 @@ class Trace(Builder):
 
     def is_loop_index(self, symbol: Symbol) -> bool:
         return symbol not in self._definers and symbol not in self.size_code
+
+    def stretches(self, *sizes: Dim) -> bool:
+        """Whether a broadcast between these has to allow for one that turns out to be 1, in place of a check."""
+        return False
 
     def is_constant(self, value: Value) -> bool:
         return value not in self._varying
