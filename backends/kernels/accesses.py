@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -87,7 +88,7 @@ class Accesses:
         for term in stores:
             if _is_masked(term):
                 conditions = (scope.values[condition].spread(scope.lanes) for condition in store_conditions(term))
-                places[term].store_where(functools.reduce(Reg.__or__, conditions), values[term])
+                places[term].store_where(functools.reduce(operator.or_, conditions), values[term])
             elif term.detail or not (group := self._group(term, scope)):
                 _store(term, places[term], values[term], is_streamed)
             elif term is group[0]:

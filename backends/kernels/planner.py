@@ -358,8 +358,8 @@ class _Planner:
         loop = Action(node, carried[:1] if node.op == "while" else [], [body])
         # An interrupt would find the pieces at different steps.
         may_cut = not rescue or dims.proves(_MOST_STEPS_IN_PIECES, node.attrs.get("count", 1 << 62))
-        *before, loop = (may_cut and in_pieces(loop, self._sizes)) or [loop]
-        block += [*before, self._rescued(loop, rescue, dict(zip(node.outputs, state))) if rescue else loop]
+        *before, last = (may_cut and in_pieces(loop, self._sizes)) or [loop]
+        block += [*before, self._rescued(last, rescue, dict(zip(node.outputs, state))) if rescue else last]
         block_for_cache(body)
         # A result may become a tensor of onnxruntime's, whose memory is not ours to trade.
         return [self._copied(block, buffer) if buffer in traded else buffer for buffer in state]
@@ -403,13 +403,14 @@ def _stored_needlessly(nest: Nest) -> Iterator[Buffer]:
 def _rescues(graph: Graph) -> dict[Node, Node]:
     """The `on_interrupt` of each loop that has one, unless it needs more than arithmetic on the loop's results."""
     found, loop, late = {}, None, set[Value | Symbol | None]()
-    for node in graph.nodes:
+    for node in graph.nodes if any(node.op == "on_interrupt" for node in graph.nodes) else ():
+        is_late = any(x in late for some in free_variables([node]) for x in some)
         if node.op in LOOPS:
             loop, late = node, set()
         elif loop and node.op == "on_interrupt":
-            found.update({loop: node} if all(map(late.isdisjoint, free_variables([node]))) else {})
+            found.update({} if is_late else {loop: node})
             loop = None
-        elif loop and (node.op not in _RECOMPUTED or not all(map(late.isdisjoint, free_variables([node])))):
+        elif is_late or node.op not in _RECOMPUTED:
             late.update(node.outputs, [node.defines])
     return found
 

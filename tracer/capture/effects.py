@@ -129,9 +129,6 @@ class Effects:
     def announce(self, what: str) -> None:
         """Comes before anything is prepared for an effect, so that an export can refuse it by name."""
 
-    def announce(self, what: str) -> None:
-        """Comes before anything is prepared for an effect, so that an export can refuse it by name."""
-
     def note_omission(self) -> None:
         """Stripping a statement counts as an effect, since running the call again in Python would bring it back."""
         self._begin_lasting("a stripped statement")

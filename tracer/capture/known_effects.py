@@ -156,12 +156,12 @@ def _drawing(trace: Recording, generator: Any, kind: type, name: str) -> Callabl
     return lambda *args, **kwargs: decided(draw, *mapped(trace.plain, args), **mapped(trace.plain, kwargs))
 
 
-def _arguments_by_name(kind: type, name: str, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+def _arguments_by_name(kind: type, name: str, args: Any, kwargs: dict[str, Any]) -> dict[Any, Any]:
     try:
         return dict(inspect.signature(getattr(kind, name)).bind(None, *args, **kwargs).arguments)
     except ValueError:
         # A method without a signature, which leaves its positional arguments unnamed.
-        return dict(enumerate(args)) | kwargs  # type: ignore[operator]
+        return dict(enumerate(args)) | kwargs
 
 
 def _require_plain_numbers(name: str, what: str, arguments: list[Any]) -> None:
@@ -175,7 +175,7 @@ def _require_plain_numbers(name: str, what: str, arguments: list[Any]) -> None:
         raise Unsupported(f"{what} may give an int that does not fit in 64 bits")
 
 
-def _shape_of_draw(name: str, args: Any, named: dict[str, Any], sampled: tuple[int, ...]) -> Shape | None:
+def _shape_of_draw(name: str, args: Any, named: dict[Any, Any], sampled: tuple[int, ...]) -> Shape | None:
     """The shape that NumPy's rules give a draw, or None where we do not know them."""
     traced = [leaf for leaf in leaves(named) if isinstance(leaf, Traced)]
     shapes = {x.dims for x in traced if isinstance(x, TracedArray) and x.dims}

@@ -135,8 +135,8 @@ def _rewritten(code: CodeType, namespace: dict[str, Any]) -> Prepared | None:
 
 
 def _lines_inside(tries: Iterable[ast.Try]) -> frozenset[int]:
-    blocks = (part for block in tries for part in (block.body, *[block.orelse, block.handlers] * bool(block.finalbody)))
-    return frozenset(x.lineno for part in blocks for x in own_nodes(part) if isinstance(x, ast.stmt | ast.expr))
+    guarded = ([*x.body, *([*x.orelse, *x.handlers] if x.finalbody else [])] for x in tries)
+    return frozenset(x.lineno for part in guarded for x in own_nodes(part) if isinstance(x, ast.stmt | ast.expr))
 
 
 def _acts_on_interrupts(block: ast.Try) -> bool:

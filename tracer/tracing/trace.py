@@ -67,7 +67,7 @@ class IntOverflow(OverflowError, Deoptimize):
     """A Python int has outgrown the int64 that holds it."""
 
     def __init__(self, result: Value | None = None) -> None:
-        Deoptimize.__init__(self, TOO_LARGE, result and (result, 2**63 - 1))
+        Deoptimize.__init__(self, TOO_LARGE, (result, 2**63 - 1) if result else None)
 
 
 class OtherType(Deoptimize):
