@@ -490,7 +490,7 @@ def test_a_bad_body_raises_only_if_it_runs():
     check(mismatch, (-X,), (X,), raises=ValueError)
 
 
-def test_a_python_int_past_64_bits_raises():
+def test_a_python_int_past_64_bits_is_refused_under_strict():
     @tracer.function(strict=True)
     def grow(x):
         n = 1
@@ -499,7 +499,7 @@ def test_a_python_int_past_64_bits_raises():
         return n
 
     assert grow(-X) == 10**18
-    with pytest.raises(OverflowError, match="64 bits"):
+    with pytest.raises(tracer.TraceError, match="64 bits"):
         grow(X)
 
 

@@ -68,7 +68,7 @@ def test_a_function_works_after_each_kind_of_error(kernels):
         (AssertionError, (-X, 1)),
         (IndexError, (X, 2)),
         (MemoryError, (np.array([2.0**45, 1]), 1)),
-        (OverflowError, (np.array([2, 2.0**40]), 1)),
+        (tracer.TraceError, (np.array([2, 2.0**40]), 1)),
         (ValueError, (np.array([2, np.nan]), 1)),
         (TypeError, (None, 1)),
         (tracer.TraceError, (X, (None,) * 600)),

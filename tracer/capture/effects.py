@@ -17,10 +17,11 @@ from tracer.capture.proxies import Proxy
 from tracer.capture.rendering import RaisedInPython, Renderer, RuntimeObject
 from tracer.capture.rewinding import LANDED, LASTED, may_look, or_run_again
 from tracer.capture.text import Deferred
+from tracer.control.branches import raised_at
 from tracer.control.state import freeze
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
-from tracer.ir.graph import BOOL, INT64, DType, Graph, TensorType, Value
+from tracer.ir.graph import BOOL, INT64, DType, Graph, Source, TensorType, Value
 from tracer.ir.primitives import VIEWS, family
 from tracer.numpy_api.operands import as_dtype
 from tracer.tracing import layout, sizes
@@ -64,14 +65,14 @@ def unpacked(result: Any, outline: list[Any], what: str) -> list[Any]:
     return [leaf for leaf in leaves(result) if _is_result(leaf)]
 
 
-def _at_users_line() -> Any:
-    """A function that makes calls as if from the present line of the user's, for warnings and logs to name."""
+def _at_users_line(source: Source | None = None) -> Any:
+    """A function that makes calls as if from a line of the user's, by default the present one, for logs to name."""
     frame = user_frame()
     template = lambda function, /, *args, **kwargs: function(*args, **kwargs)  # noqa: E731
     if frame is None:
         return template
-    name = frame.f_code.co_name
-    code = template.__code__.replace(co_filename=frame.f_code.co_filename, co_firstlineno=frame.f_lineno, co_name=name)
+    source = source or Source(frame.f_code.co_filename, frame.f_lineno)
+    code = template.__code__.replace(co_filename=source.file, co_firstlineno=source.line, co_name=frame.f_code.co_name)
     return FunctionType(code, {"__name__": frame.f_globals["__name__"], "__builtins__": builtins})
 
 
@@ -149,7 +150,11 @@ class Effects:
         """Ends the call with `error`, from the user's line, once the state has landed."""
         state = self._state(is_last=True)
         made = ", ".join([state.constant(_raise), state.render(error)])
-        lines = [*state.lines(), f"made[{LANDED!r}] = True", f"{state.constant(_at_users_line())}({made})"]
+        lines = [
+            *state.lines(),
+            f"made[{LANDED!r}] = True",
+            f"{state.constant(_at_users_line(raised_at(error)[0]))}({made})",
+        ]
         self._node([state], lines, f"raise {type(error).__name__}", (), borrows=1)
 
     def _last(

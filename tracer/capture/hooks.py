@@ -136,7 +136,12 @@ def attribute(owner: Any, name: str) -> Any:
         recording().inputs.require_known_byte_order(owner)
     if isinstance(owner, Traced | Container | Deferred) and not hasattr(kind := python_type(owner), name):
         raise genuine(AttributeError(f"{kind.__name__!r} object has no attribute {name!r}"))
-    return getattr(owner, name)
+    try:
+        return getattr(owner, name)
+    except AttributeError:
+        if (kind := python_type(owner)) is not type(owner) and hasattr(kind, name):
+            raise Unsupported(f"`{kind.__name__}.{name}` cannot be traced on this {kind.__name__}") from None
+        raise
 
 
 def raised(error: Any) -> Any:

@@ -1,0 +1,175 @@
+"""After Ctrl-C, or an effect that raises, finished steps have landed, and `finally` and `except` have run."""
+
+import contextlib
+import functools
+import io
+import random
+import signal
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import tracer
+
+strict = functools.partial(tracer.function, strict=True)
+
+
+@contextlib.contextmanager
+def interrupted(error=KeyboardInterrupt):
+    def handler(*_):
+        raise error
+
+    previous = signal.signal(signal.SIGALRM, handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.1)
+    try:
+        with pytest.raises(error):
+            yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+
+
+def in_place(sim, n):
+    for _ in range(n):
+        sim.u += 1
+        sim.steps += 1
+
+
+def rebinding(sim, n):
+    while sim.steps < n:
+        sim.steps += 1
+        sim.u = np.roll(sim.u, 1) + 1
+
+
+def nested(sim, n):
+    for _ in range(n):
+        for i in range(len(sim.u)):
+            sim.u[i] = sim.u[i] + 1 if i == 0 else sim.u[i - 1]
+        sim.steps += 1
+
+
+def keeping_a_list(sim, n):
+    sim.history = []
+    for _ in range(n):
+        sim.u += 1
+        sim.steps += 1
+        sim.history.append(sim.steps)
+
+
+def drawing(sim, n):
+    for _ in range(n):
+        step = random.random() * 0 + 1
+        sim.u += step
+        sim.steps += 1
+
+
+def sorting(sim, n):
+    for _ in range(n):
+        sim.u = np.sort(sim.u) + 1
+        sim.steps += 1
+
+
+def printing(sim, n):
+    for _ in range(n):
+        sim.u += 1
+        sim.steps += 1
+        print(sim.steps)
+
+
+@pytest.mark.parametrize("run", [in_place, rebinding, nested, keeping_a_list, drawing, sorting, printing])
+def test_finished_steps_have_landed(run):
+    compiled = strict(run)
+    with contextlib.redirect_stdout(io.StringIO()):
+        for n in (5, 6):
+            compiled(SimpleNamespace(u=np.zeros(2000), steps=0), n)
+        sim = SimpleNamespace(u=np.zeros(2000), steps=0)
+        with interrupted():
+            compiled(sim, 10**12)
+    assert compiled.trace_count == 2
+    # Python itself could be stopped between the two statements of a step.
+    assert sim.steps > 0 and np.ptp(sim.u) == 0 and sim.u[0] - sim.steps in ((0, 1) if run is printing else (0,))
+    assert run is not keeping_a_list or sim.history == list(range(1, sim.steps + 1))
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError])
+def test_a_stencil_keeps_its_steps_and_a_timeout_is_not_swallowed(error):
+    @strict
+    def run(u, n):
+        for _ in range(n):
+            u[1:-1] = (u[:-2] + u[2:]) / 2 + random.random()
+
+    run(np.zeros(5000), 5), run(np.zeros(5000), 6)
+    with interrupted(error):
+        run(u := np.zeros(5000), 10**12)
+    assert u[1:-1].all() and not u[0]
+
+
+def with_finally(log, u, n):
+    try:
+        for _ in range(n):
+            u = np.cos(u)
+    finally:
+        log.append("ran")
+
+
+def with_except(log, u, n):
+    try:
+        for _ in range(n):
+            u = np.cos(u)
+    except KeyboardInterrupt:
+        log.append("ran")
+        raise
+
+
+@contextlib.contextmanager
+def closing(log):
+    try:
+        yield
+    finally:
+        log.append("ran")
+
+
+def with_manager(log, u, n):
+    with closing(log):
+        for _ in range(n):
+            u = np.cos(u)
+
+
+@pytest.mark.parametrize("run", [with_finally, with_except, with_manager])
+def test_handlers_run_on_ctrl_c(run):
+    compiled, log = tracer.function(run), []
+    with pytest.warns(tracer.FallbackWarning, match="Ctrl-C"):
+        compiled([], np.ones(3), 5), compiled([], np.ones(3), 6)
+    with interrupted():
+        compiled(log, np.ones(3), 10**12)
+    assert log == ["ran"]
+
+
+@pytest.mark.parametrize("kernels", [True, False])
+def test_writes_before_a_failing_print_land(kernels):
+    (closed := io.StringIO()).close()
+
+    @strict(options={"kernels": kernels})
+    def run(x, state):
+        x += 1
+        state.stage = 1
+        print(x.sum())
+        state.stage = 2
+
+    x, state = np.zeros(3), SimpleNamespace(stage=0)
+    with contextlib.redirect_stdout(closed), pytest.raises(ValueError, match="closed file"):
+        run(x, state)
+    assert (x.tolist(), state.stage) == ([1, 1, 1], 1)
+
+
+def test_a_failing_print_can_be_caught():
+    @tracer.function
+    def run(x):
+        try:
+            print(f"{x:.2f}")
+        except TypeError:
+            return "caught"
+
+    with pytest.warns(tracer.FallbackWarning, match="if print raised"):
+        assert run(np.ones(3)) == "caught"

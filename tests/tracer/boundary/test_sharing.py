@@ -1,0 +1,147 @@
+"""Results share memory with arguments, and with each other, just where Python's do."""
+
+import functools
+import itertools
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from comparing import assert_same
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
+
+import tracer
+
+strict = functools.partial(tracer.function, strict=True)
+MATRIX = np.arange(24.0).reshape(6, 4)
+
+
+def agrees(decorate, function, *calls):
+    compiled = decorate(function)
+    for call in calls:
+        outcomes = []
+        for each in (compiled, function):
+            args = [np.copy(x) if isinstance(x, np.ndarray) else x for x in call]
+            results = each(*args)
+            arrays = [x for x in (*args, *results) if isinstance(x, np.ndarray)]
+            outcomes.append((list(results), [np.shares_memory(*pair) for pair in itertools.combinations(arrays, 2)]))
+        assert_same(*outcomes)
+
+
+def best_so_far(x, threshold):
+    best = x
+    for _ in range(6):
+        x = x + 1
+        if x.sum() < threshold:
+            best = x
+    return x, best
+
+
+def accepted_or_not(x, threshold):
+    for step in range(6):
+        if step > threshold:
+            x = x * 1
+    return [x]
+
+
+def trajectory(x, count):
+    path = [x]
+    for step in range(count):
+        if step % 3:
+            x = x + 1
+        path.append(x)
+    return [x, *path]
+
+
+def trimmed(x, count):
+    for _ in range(count):
+        x = x + 1
+    return x[1:], x[0]
+
+
+def either_way(x, threshold):
+    y = x * 2
+    return y, (y if x.sum() > threshold else x)
+
+
+@pytest.mark.parametrize("kernels", [True, False])
+@pytest.mark.parametrize(
+    ("function", "numbers"),
+    [
+        (best_so_far, [0.0, 350.0, 1e9]),
+        (accepted_or_not, [9.0, 2.0]),
+        (trajectory, [20, 21, 0, 1]),
+        (trimmed, [5, 6, 0]),
+        (either_way, [0.0, 1e9]),
+    ],
+)
+def test_arrays_that_are_one_only_for_some_data(function, numbers, kernels):
+    calls = [(x, number) for x in (MATRIX, MATRIX.T) for number in numbers]
+    agrees(strict(options={"kernels": kernels}), function, *calls)
+
+
+def test_a_stored_array_may_be_the_result():
+    @strict
+    def run(state, x):
+        for step in range(6):
+            x = x + 1
+            if step < state.last:
+                state.best = x
+        return x
+
+    for last in (3.0, 9.0):
+        state = SimpleNamespace(last=last, best=MATRIX)
+        assert (run(state, MATRIX) is state.best) == (last > 5)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda a, n: a.view(np.int64),
+        lambda a, n: a.view(complex).T[0],
+        lambda a, n: sliding_window_view(a, 2, axis=0)[::2],
+        lambda a, n: as_strided(a, (3, 3), (8, 8)),
+        lambda a, n: a[:: int(n[0])],
+        lambda a, n: a[1:].T.diagonal(),
+    ],
+)
+def test_a_view_that_is_a_copy_in_the_graph_comes_out_as_a_view(view):
+    def run(a, n):
+        a[0] += 1
+        fresh = a * 2
+        return view(a, n), fresh, view(fresh, n)
+
+    agrees(strict, run, (MATRIX, np.array([2])), (MATRIX[:5], np.array([3])))
+
+
+def largest_row(a):
+    best = a[0]
+    for row in a:
+        if row.sum() > best.sum():
+            best = row
+    return [best]
+
+
+@pytest.mark.parametrize("function", [largest_row, lambda a: [row for row in a if row[0] > 3]])
+def test_a_view_that_the_data_pick_comes_from_python(function):
+    with pytest.warns(tracer.FallbackWarning, match="which view depends on the data"):
+        agrees(tracer.function, function, (np.arange(80.0).reshape(20, 4),))
+
+
+def test_an_argument_that_many_branches_may_replace():
+    def run(x):
+        for limit in LIMITS:
+            if x[0, 0] > limit:
+                x = x * 0.5
+        return [x]
+
+    agrees(strict, run, (MATRIX,), (MATRIX + 9,))
+
+
+LIMITS = [float(k) for k in range(60)] + [60] * 150
+
+
+@pytest.mark.parametrize("function", [lambda x: x.copy(), lambda x: x[[1, 0]], lambda x: str(x.dtype), np.zeros_like])
+def test_a_copy_keeps_its_byte_order(function):
+    swapped = MATRIX.astype(">f8")
+    with pytest.warns(tracer.FallbackWarning, match="byte-swapped"):
+        assert_same(tracer.function(function)(swapped), function(swapped))

@@ -1,0 +1,133 @@
+"""A call stores only the elements that the function writes, so threads can share an array."""
+
+import functools
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from comparing import assert_same
+
+import tracer
+from tracer.backends.stores import store_changes
+
+strict = functools.partial(tracer.function, strict=True)
+
+
+def test_threads_fill_their_own_rows():
+    @strict
+    def fill(image, start, stop):
+        for i in range(start, stop):
+            for j in range(image.shape[1]):
+                image[i, j] = math.sin(i * j) + 2
+
+    for _ in range(3):
+        image = np.zeros((800, 1000))
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda k: fill(image, k * 50, k * 50 + 50), range(16)))
+        assert image.all()
+
+
+def rows(a, picks):
+    for i in picks:
+        a[i] = i + 1
+
+
+def masked(a, picks):
+    a[np.isin(np.arange(64 * 64).reshape(64, 64), picks)] = 1
+    a[np.eye(64, dtype=bool)] = 2
+
+
+def masked_in_a_view(a, picks):
+    a[2:9][np.eye(7, 64, dtype=bool)] = 1
+
+
+def picked_in_a_transpose(a, picks):
+    a.T[picks] = 1
+
+
+def under_where(a, picks):
+    np.add(a, 1, out=a, where=np.eye(64, dtype=bool))
+
+
+def stencil(a, picks):
+    for _ in range(len(picks) + 2):
+        a[1:-1, 1:-1] = a[:-2, 1:-1] + a[2:, 1:-1] + 1
+
+
+def all_of_it_if(a, picks):
+    if picks[0] < 0:
+        a[:] = 1
+
+
+def every_other_if(a, picks):
+    for j in range(64):
+        if j % 3 == picks[0]:
+            a[5, j] = math.sqrt(j / 64)
+
+
+def after_a_copy(a, picks):
+    old = a.copy()
+    a[3] = 1
+    return old.shape
+
+
+LAYOUTS = {
+    "dense": lambda: np.zeros((64, 64)),
+    "strided": lambda: np.zeros((64, 128))[:, ::2],
+    "fortran": lambda: np.zeros((64, 64), order="F"),
+    "complex": lambda: np.zeros((64, 64), complex),
+}
+WRITERS = [rows, masked, masked_in_a_view, picked_in_a_transpose, under_where, stencil, all_of_it_if, every_other_if]
+
+
+@pytest.mark.parametrize("write", [*WRITERS, after_a_copy])
+@pytest.mark.parametrize(("layout", "kernels"), [*((name, True) for name in LAYOUTS), ("dense", False)])
+def test_elements_that_are_not_written_are_not_stored(write, layout, kernels):
+    """Another thread is played by a write to the last corner, just after the graph has run."""
+    ours, theirs, picks = LAYOUTS[layout](), LAYOUTS[layout](), np.array([1, 4, 6])
+    compiled = strict(write, options={"kernels": kernels})
+    compiled(LAYOUTS[layout](), picks)
+    run = compiled._last.compiled.executable.run
+
+    def and_meanwhile(*arguments):
+        results = run(*arguments)
+        ours[-1, 0] = 77
+        return results
+
+    compiled._last.with_run(and_meanwhile)(write, (ours, picks))
+    write(theirs, picks)
+    theirs[-1, 0] = 77
+    assert_same(ours, theirs)
+
+
+@pytest.mark.parametrize("write", [masked, under_where, every_other_if, stencil])
+def test_a_kernel_does_not_write_back_what_it_read(write):
+    """A thread counts in an element that the function never writes. A store of an old count would show."""
+    a, picks, compiled = np.zeros((64, 64)), np.array([1, 4, 6]), strict(write)
+    compiled(a.copy(), picks)
+    corner = (5, 0) if write is not masked else (1, 0)
+    with ThreadPoolExecutor(1) as pool:
+        calls, count = pool.submit(lambda: [compiled(a, picks) for _ in range(3000)]), 0
+        while not calls.done():
+            assert a[corner] == count
+            a[corner] = count = count + 1
+    assert len(calls.result()) == 3000
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.float16, np.int32, np.float64])
+def test_a_masked_store_stays_in_place(dtype):
+    def clip(a):
+        a[a == 0] = 1
+
+    ours, theirs = (np.arange(1003).astype(dtype) for _ in range(2))
+    compiled = strict(clip)
+    compiled(ours), clip(theirs)
+    assert_same(ours, theirs)
+    assert list(compiled._last.compiled.executable.in_place) == [0]
+
+
+def test_a_change_of_sign_alone_is_stored():
+    target, after = np.zeros(3), np.array([-0.0, 0, np.nan])
+    store_changes(target, target.copy(), after)
+    assert target.tobytes() == after.tobytes()
