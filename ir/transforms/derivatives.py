@@ -15,8 +15,8 @@ sqrt, log, sin, cos, sinh, cosh, sign, hypot, where = (
 
 
 def _share(wins: Formula, a: Formula, b: Formula) -> Formula:
-    """A tie gives half to each."""
-    return where(a.equals(b), 0.5, wins.astype(a.dtype))
+    """That of `a`. A tie gives half to each, and a NaN wins, since it is passed on."""
+    return where(a.equals(b), 0.5, (wins | a.op("isnan")).astype(a.dtype))
 
 
 def _over_squares(x: Formula, a: Formula, b: Formula) -> Formula:
@@ -42,8 +42,8 @@ DERIVATIVES: dict[str, tuple[Callable[..., Any] | None, ...]] = {
     "power": (_power_by_base, lambda y, a, b: y * log(where(a.equals(0), 1, a))),
     "absolute": (lambda y, x: sign(x),),
     "copysign": (lambda y, a, b: sign(a) * sign(y), None),
-    "maximum": (lambda y, a, b: _share(a > b, a, b), lambda y, a, b: _share(b > a, a, b)),
-    "minimum": (lambda y, a, b: _share(a < b, a, b), lambda y, a, b: _share(b < a, a, b)),
+    "maximum": (lambda y, a, b: _share(a > b, a, b), lambda y, a, b: _share(b > a, b, a)),
+    "minimum": (lambda y, a, b: _share(a < b, a, b), lambda y, a, b: _share(b < a, b, a)),
     "sqrt": (lambda y, x: 0.5 / y,),
     "cbrt": (lambda y, x: 1 / (3 * y * y),),
     "hypot": (lambda y, a, b: a / where(y.equals(0), 1, y), lambda y, a, b: b / where(y.equals(0), 1, y)),

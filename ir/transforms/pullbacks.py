@@ -13,10 +13,10 @@ from typing import Any, TypeAlias
 
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
-from tracer.ir.graph import INT64
 from tracer.ir.transforms import windows
 from tracer.ir.transforms.derivatives import where
-from tracer.ir.transforms.formulas import Formula, apply, placed, size_of
+from tracer.ir.transforms.formulas import Formula, apply, size_of
+from tracer.ir.transforms.products import product_before
 
 _Later: TypeAlias = Sequence[Callable[[], Formula] | None]
 _Rule: TypeAlias = Callable[..., _Later]
@@ -76,6 +76,11 @@ def _(g: Formula, y: Formula, *parts: Formula, axis: int) -> _Later:
     return [functools.partial(g.part, axis, start, part.shape[axis]) for part, start in zip(parts, starts)]
 
 
+def _is_picked(x: Formula, extreme: Formula) -> Formula:
+    """A NaN among the elements is what the extreme passes on."""
+    return x.equals(extreme) | x.op("isnan")
+
+
 @_rule("scatter")
 def _(g: Formula, y: Formula, x: Formula, update: Formula, *indices: Formula, axis: int, mode: str) -> _Later:
     def picked(array: Formula) -> Formula:
@@ -92,12 +97,9 @@ def _(g: Formula, y: Formula, x: Formula, update: Formula, *indices: Formula, ax
         landed = picked(combined(serial.filled(0, x.shape), serial, "set")).equals(serial)
         return [lambda: combined(g, update.filled(0), "set"), lambda: where(landed, picked(g), 0)]
     if mode == "multiply":
-        is_zero = update.equals(0)
-        factors, own_zeros = where(is_zero, 1, update), is_zero.astype(INT64)
-        has_other_zero = picked(combined(own_zeros.filled(0, x.shape), own_zeros, "add")) > own_zeros
-        others = where(has_other_zero, 0, picked(combined(x, factors, mode)) / factors)
-        return [lambda: combined(g, update, mode), lambda: picked(g) * others]
-    own, given = x.equals(y).astype(x.dtype), update.equals(picked(y)).astype(x.dtype)
+        # That of the factors takes a loop, so the sweep adds it.
+        return [lambda: combined(g, update, mode)]
+    own, given = _is_picked(x, y).astype(x.dtype), _is_picked(update, picked(y)).astype(x.dtype)
     share = g / combined(own, given, "add")
     return [lambda: share * own, lambda: picked(share) * given]
 
@@ -105,13 +107,8 @@ def _(g: Formula, y: Formula, x: Formula, update: Formula, *indices: Formula, ax
 @_rule("max", "min")
 def _(g: Formula, y: Formula, x: Formula, axes: tuple[int, ...]) -> _Later:
     """Ties share alike."""
-    is_extreme = x.equals(_kept(y, x, axes))
+    is_extreme = _is_picked(x, _kept(y, x, axes))
     return [lambda: where(is_extreme, _kept(g / is_extreme.astype(x.dtype).op("sum", axes=axes), x, axes), 0)]
-
-
-def _product_before(x: Formula, axis: int) -> Formula:
-    ones = x.filled(1, placed(x.shape, axis, 1))
-    return ones.op("concatenate", x, axis=axis).part(axis, 0, x.shape[axis]).op("cumprod", axis=axis)
 
 
 @_rule("prod")
@@ -120,22 +117,8 @@ def _(g: Formula, y: Formula, x: Formula, axes: tuple[int, ...]) -> _Later:
     order = [*(axis for axis in range(x.ndim) if axis not in axes), *axes]
     turned, last = x.transpose(order), y.ndim
     rows = turned.reshape((*y.shape, dims.product(turned.shape[last:])))
-    others = _product_before(rows, last) * _product_before(rows.flipped(last), last).flipped(last)
+    others = product_before(rows, last) * product_before(rows.flipped(last), last).flipped(last)
     return [lambda: _kept(g, x, axes) * others.reshape(turned.shape).transpose([*map(order.index, range(x.ndim))])]
-
-
-@_rule("cumprod")
-def _(g: Formula, y: Formula, x: Formula, axis: int) -> _Later:
-    """Exact while at most one element is zero. After a second, first derivatives still are."""
-    is_zero = x.equals(0)
-    zeros = is_zero.astype(INT64).op("cumsum", axis=axis)
-    is_first_zero = is_zero & zeros.equals(1)
-    without_it = where(is_first_zero, 1, x).op("cumprod", axis=axis)
-
-    def from_here_on(terms: Formula) -> Formula:
-        return terms.flipped(axis).op("cumsum", axis=axis).flipped(axis)
-
-    return [lambda: where(is_first_zero, from_here_on(g * without_it), from_here_on(g * y) / where(is_zero, 1, x))]
 
 
 @_rule("sort", "partition")

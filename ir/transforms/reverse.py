@@ -14,6 +14,7 @@ from tracer.ir.graph import INT64, Graph, Node, Value
 from tracer.ir.passes.analysis import carried_values, defined_in, free_variables
 from tracer.ir.passes.engine import Rules, rewrite
 from tracer.ir.splicing import NewSymbol, Splice, symbol_maker
+from tracer.ir.transforms import products
 from tracer.ir.transforms.activity import Activity
 from tracer.ir.transforms.derivatives import DERIVATIVES
 from tracer.ir.transforms.formulas import Formula, apply, plus, size_of
@@ -113,6 +114,17 @@ class _Sweep:
             return g if derivative == 1 else -g
         is_finite = (known := derivative.value.constant) is not None and np.isfinite(known).all()
         return apply("scale", g, derivative) if self._has_picked and not is_finite else g * derivative
+
+    def _through_cumprod(self, graph: Graph, node: Node) -> None:
+        g, (y, x) = self.cotangents[node.output], (Formula(self._b, v) for v in (node.output, *node.inputs))
+        self.add(x.value, products.of_cumprod(self._new_symbol, g, y, x, node.attrs["axis"]))
+
+    def _through_scatter(self, graph: Graph, node: Node) -> None:
+        self._by_rule(graph, node)
+        y, x, update, *indices = (Formula(self._b, value) for value in (node.output, *node.inputs))
+        if node.attrs["mode"] == "multiply" and update.value in self._activity.values:
+            g, axis = self.cotangents[node.output], node.attrs["axis"]
+            self.add(update.value, products.of_scattered_factors(self._new_symbol, g, y, x, update, indices, axis))
 
     # A part is added where it belongs, so that a loop's step costs no more than the elements that it touched.
 

@@ -26,7 +26,7 @@ def _relu(x: Any) -> Any:
     if x.dtype.kind != "f":
         return y
     output = result(y.value)
-    return FUNCTIONS[steps.with_gradient]([y], [x], lambda seeds: [np.where(output > 0, seeds[0], 0)])[0]
+    return FUNCTIONS[steps.with_gradient]([y], [x], lambda seeds: [np.where(output <= 0, 0, seeds[0])])[0]
 
 
 def erf(x: Any) -> Any:

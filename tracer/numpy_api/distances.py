@@ -9,6 +9,7 @@ import numpy as np
 
 from tracer.ir.graph import FLOAT64
 from tracer.numpy_api.operands import array, matching
+from tracer.numpy_api.slopes import root_of_squares
 from tracer.tracing.dispatch import NoLowering, implements_by_name
 from tracer.tracing.values import new_array
 
@@ -24,7 +25,7 @@ def _squared(a: Any, b: Any) -> Any:
 
 # Each gives the distance of every row of one matrix from every row of another.
 _METRICS: dict[str, Callable[[Any, Any], Any]] = {
-    "euclidean": lambda a, b: np.sqrt(_squared(a, b)),
+    "euclidean": lambda a, b: root_of_squares(_squared(a, b)),
     "sqeuclidean": _squared,
     "cityblock": lambda a, b: abs(a[:, None] - b).sum(2),
     # SciPy passes over NaNs here.

@@ -28,6 +28,7 @@ from tracer.numpy_api.operands import (
     require_cast,
     tensor,
 )
+from tracer.numpy_api.slopes import root_of_squares
 from tracer.numpy_api.ufuncs import select
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import NoLowering, call, implements, method
@@ -267,5 +268,5 @@ def _var(
 @functools.wraps(_var)
 def _std(*args: Any, **kwargs: Any) -> Any:
     variance = _var(*args, **kwargs)
-    root = np.sqrt(variance)
+    root = root_of_squares(variance)
     return deliver(root, variance) if isinstance(variance, TracedArray) else tensor(root, variance.dtype)

@@ -101,6 +101,12 @@ def flat_at_zero(root: Any, total: Any, order: Any = 2) -> Any:
     return with_pullback([root], [total], backward, _FLAT_AT_ZERO)[0]
 
 
+def root_of_squares(total: Any) -> Any:
+    """A length or a deviation."""
+    root = np.sqrt(total)
+    return flat_at_zero(root, total) if root.dtype.kind == "f" else root
+
+
 def as_square_of(value: Tensor, root: Tensor) -> Any:
     """The square of a size or a norm is smooth at zero, where the size itself has a corner."""
     source = root.value

@@ -13,6 +13,7 @@ from tracer.ir.graph import BOOL, FLOAT64
 from tracer.numpy_api.complex_functions import joined, parts
 from tracer.numpy_api.operands import array, as_axes, as_dtype, deliver, matching, require, spread_from, tensor
 from tracer.numpy_api.shapes import arranged
+from tracer.numpy_api.slopes import root_of_squares
 from tracer.numpy_api.ufuncs import select
 from tracer.tracing import sizes
 from tracer.tracing.dispatch import NoLowering, call, implements
@@ -194,7 +195,7 @@ def _nan_spread(
     if x.dtype.kind in "fc":
         lost = ddof if correction is None else correction
         variance = select(counted.sum(axis, keepdims=keepdims) > lost, variance, np.nan)
-    return deliver(tensor(np.sqrt(variance), variance.dtype) if name == "std" else variance, out, "unsafe")
+    return deliver(tensor(root_of_squares(variance), variance.dtype) if name == "std" else variance, out, "unsafe")
 
 
 implements(np.nanvar)(functools.partial(_nan_spread, "var"))
