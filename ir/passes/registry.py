@@ -55,7 +55,7 @@ def get_registered_passes() -> dict[str, type[Pass]]:
 
 
 def is_current(item: NamedPass) -> bool:
-    """Whether its fields are as they were, and its name has not been given to another class since."""
+    """Whether what it reads is as it was, and its name has not been given to another class since."""
     entry = _registered.get(item.name) if item.is_by_name else None
     return (entry is None or entry.cls is type(item.instance)) and item.fields.are_unchanged()
 
