@@ -81,6 +81,8 @@ class _Calls:
 
 
 CALLS = _Calls()
+# Under `autograd.record()`, what makes each call. Whoever sets it also opens a scope of options, to be noticed.
+TAPE: contextvars.ContextVar[Callable[..., Any] | None] = contextvars.ContextVar("tape", default=None)
 
 
 class _Failure(NamedTuple):
@@ -112,6 +114,8 @@ class Function(Decorated):
     __wrapped__: Callable[..., Any]
     _last: Entry | None
     _can_run_plain = True
+    # What the tape calls in its place. For that function, it is itself.
+    _recorded: Function | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         function, parameters = self.__wrapped__, self._parameters
@@ -128,6 +132,8 @@ class Function(Decorated):
             if (listener := CALLS.listener) and entries is not None and not active():
                 listener(self, args, kwargs)
         if entries is None or active():
+            if (tape := self._tape()) and not active():
+                return tape(self, args, kwargs)
             return function(*args, **kwargs)
         if self._specs:
             values = self._conformed(values)
@@ -195,9 +201,12 @@ class Function(Decorated):
     def __delattr__(self, name: str) -> None:
         object.__delattr__(self, name) if name in vars(self) else delattr(self.__wrapped__, name)
 
+    def _tape(self) -> Callable[..., Any] | None:
+        return None if self._recorded is self else TAPE.get()
+
     def _entries(self) -> list[Entry] | None:
         state, options = (GLOBAL.values, SCOPED.get(), _error_state(), list(_filters())), self._options()
-        is_plain = options["eager"] or not set(np.geterr().values()) <= {"ignore", "warn"}
+        is_plain = options["eager"] or self._tape() or not set(np.geterr().values()) <= {"ignore", "warn"}
         entries = None if is_plain else self._caches.setdefault(tuple(options.values()), [])
         if not CALLS.listener:
             self._recent = *state, entries

@@ -23,11 +23,12 @@ def _(x: TensorType) -> TensorType:
     return x
 
 
-@primitive("custom_gradient", "mark", lambda *arguments, results: list(arguments[:results]))
-def _(*arguments: Any, results: int) -> list[TensorType]:
+@primitive("custom_gradient", "mark", lambda *arguments, results, lacking="": list(arguments[:results]))
+def _(*arguments: Any, results: int, lacking: str = "") -> list[TensorType]:
     """Takes a function's results and then its arguments, and gives the results.
 
     The region never runs. It maps the cotangents of the results to those of the arguments.
+    With `lacking`, it only has their types, and that text says why they cannot be had.
     """
     *operands, backward = arguments
     require([x.type for x in (*backward.inputs, *backward.outputs)] == operands, "the region does not fit the operands")

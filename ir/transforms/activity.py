@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from tracer.ir.graph import Node, Value
 from tracer.ir.passes.analysis import carried_values
@@ -13,8 +13,8 @@ from tracer.ir.transforms.derivatives import FLAT
 class Activity:
     """`values` are the active ones. A stack is known by its `root`, the empty stack that it grew from."""
 
-    def __init__(self, sources: Iterable[Value]) -> None:
-        self.values = set(sources)
+    def __init__(self, sources: Iterable[Value], flat: Collection[str] = FLAT) -> None:
+        self.values, self._flat = set(sources), flat
         self._roots: dict[Value, Value] = {}
         # Stacks whose places are written twice: started anew on some way through a region, cut short, or changed.
         self.restarted: set[Value] = set()
@@ -39,7 +39,7 @@ class Activity:
                     self._flow(result, *sides)
             elif node.op in LOOPS:
                 self._spread_through_loop(node)
-            elif node.op not in FLAT:
+            elif node.op not in self._flat:
                 # A determinant's sign is a float, but does not vary.
                 for result in node.outputs[node.op == "slogdet" :]:
                     self._flow(result, *node.inputs)

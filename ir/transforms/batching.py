@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -36,15 +37,29 @@ def batch(
     return [(batcher.as_it_is if is_shared else batcher.whole)(y).value for y, is_shared in zip(graph.outputs, shared)]
 
 
+def _has_effect(node: Node) -> bool:
+    return any(inner.op == "callback" and not inner.attrs.get("borrows") for inner in Graph(nodes=[node]).walk())
+
+
+def _is_private(node: Node) -> bool:
+    """Each row makes draws and lists of its own."""
+    return any(inner.op in ("callback", "new_stack") for inner in Graph(nodes=[node]).walk())
+
+
 def _one_by_one(nodes: Sequence[Node], start: int) -> int:
-    """Where the nodes end that have to run row by row along with the one at `start`, for the sizes that it defines."""
-    end, defined = start + 1, set[Symbol]()
+    """Where the nodes end that have to run row by row along with the one at `start`.
+
+    A row's sizes and lists cannot leave its step, and all of its effects come before those of the next row.
+    """
+    end, taken, own, has_effect = start + 1, start, set[Symbol | Value](), False
     for position, node in enumerate(nodes[start:], start):
-        if position < end or not defined.isdisjoint(free_variables([node])[1]):
-            defined.update(each.defines for each in nodes[min(position, end) : position + 1] if each.defines)
-            end = max(end, position + 1)
-        if any(value.type.is_stack for value in node.outputs) and position < end:
-            end = max([end, *(n + 1 for n, later in enumerate(nodes) if not {*node.outputs}.isdisjoint(later.reads()))])
+        values, symbols = free_variables([node])
+        if not own.isdisjoint([*values, *symbols]) or (has_effect and _has_effect(node)):
+            end = position + 1
+        for each in nodes[taken:end]:
+            own.update([each.defines] if each.defines else [], (y for y in each.outputs if y.type.is_stack))
+            has_effect |= _has_effect(each)
+        taken = end
     return end
 
 
@@ -69,8 +84,7 @@ class _Batcher:
         while position < len(nodes):
             node, end = nodes[position], position + 1
             self._b.source = node.source
-            # Each row makes draws and lists of its own.
-            is_private = any(inner.op in ("callback", "new_stack") for inner in Graph(nodes=[node]).walk())
+            is_private = _is_private(node)
             if not is_private and self.batched.keys().isdisjoint(node.reads()):
                 self._shared.node(node)
             elif not is_private and (results := self._at_once(node)) is not None:
@@ -82,7 +96,8 @@ class _Batcher:
             position = end
 
     def _row_by_row(self, nodes: Sequence[Node], later: set[Value]) -> None:
-        b, kept = self._b, [value for node in nodes for value in node.outputs if value in later]
+        shared = self._same_for_all(nodes)
+        b, kept = self._b, [y for node in nodes if node not in shared for y in node.outputs if y in later]
         if any(value.type.is_stack or dims.symbols(*value.shape) & {n.defines for n in nodes} for value in kept):
             raise ValueError("the size of a result depends on the data, so it would differ from row to row")
         initial = [b.broadcast_to(b.constant(0, value.dtype), self._shape(value)) for value in kept]
@@ -97,6 +112,19 @@ class _Batcher:
             results = [Formula(b, value) for value in splice.inline(Graph([], nodes, kept), [])]
             body.outputs = [x.written(0, row.dim, y.reshape((1, *y.shape))).value for x, y in zip(filled, results)]
         self.batched.update(zip(kept, b.node("for", *initial, regions=[body], count=self._size, defines=row).outputs))
+        # Only now, since a check among the nodes may be what makes these safe.
+        for node in shared:
+            self._shared.node(node)
+
+    def _same_for_all(self, nodes: Sequence[Node]) -> dict[Node, None]:
+        shared: dict[Node, None] = {}
+        varying: set[Value | Symbol | None] = set(self.batched)
+        for node in nodes:
+            if _is_private(node) or not varying.isdisjoint(itertools.chain(*free_variables([node]))):
+                varying.update(node.outputs, [node.defines])
+            else:
+                shared[node] = None
+        return shared
 
     def _at_once(self, node: Node) -> Sequence[Value] | None:
         attrs = {name: substituted(attr, self._shared.sizes) for name, attr in node.attrs.items()}
@@ -207,6 +235,6 @@ class _Batcher:
         given, index = [self.whole(value).value for value in initial], self._shared.rename(defines)
         return self._b.node("for", *given, regions=[self._region(node.regions[0])], count=count, defines=index).outputs
 
-    def _custom_gradient(self, node: Node, *operands: Value, results: int) -> Sequence[Value]:
+    def _custom_gradient(self, node: Node, *operands: Value, **attrs: Any) -> Sequence[Value]:
         given = [self.whole(value).value for value in operands]
-        return self._b.node(node.op, *given, regions=[self._region(node.regions[0])], results=results).outputs
+        return self._b.node(node.op, *given, regions=[self._region(node.regions[0])], **attrs).outputs

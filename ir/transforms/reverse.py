@@ -155,6 +155,8 @@ class _Sweep:
 
     def _through_custom_gradient(self, graph: Graph, node: Node) -> None:
         (backward,) = node.regions
+        if lacking := node.attrs.get("lacking"):
+            raise NoGradient(lacking, node.source)
         found = Splice(self._b, self._new_symbol).inline(backward, [self.total(y).value for y in node.outputs])
         for value, g in zip(node.inputs[len(node.outputs) :], found):
             self.add(value, Formula(self._b, g))

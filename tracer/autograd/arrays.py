@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import dis
 import functools
+import itertools
 import operator
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +33,12 @@ _LOST = (
     "which no gradient passes through. Use np.stack, or write into np.zeros_like(x); "
     "if only the values are wanted, use x.asnumpy()"
 )
+_CONVERTED = (
+    "no gradient passes through float() or `math` on a recording array. Use NumPy's functions; "
+    "if only the value is wanted, use x.item()"
+)
+# The number that these take is asked for by name, or does not vary with what they return.
+_WANT_ONLY_THE_VALUE = frozenset("float complex isnan isinf isfinite isclose floor ceil".split())
 
 
 def is_traced_float(x: Any) -> bool:
@@ -39,6 +47,21 @@ def is_traced_float(x: Any) -> bool:
 
 def is_inexact(x: Any) -> bool:
     return isinstance(x, np.ndarray | np.generic | RecordingArray) and x.dtype.kind in "fc"
+
+
+@functools.lru_cache(1024)
+def _wants_only_the_value(code: CodeType, offset: int) -> bool:
+    """Whether the instruction formats text with `%`, or calls one of the functions above, itself or through `map`."""
+    *before, own = (each for each in dis.get_instructions(code) if each.offset <= offset)
+    if own.opname == "BINARY_OP":
+        return own.argrepr.startswith("%")
+    line, column = own.positions[::2] if own.positions else (None, None)
+    loads = [each for each in before if each.opname.startswith("LOAD") and each.positions]
+    # A call begins where the name of its function does.
+    called = [each.argval for each in loads if each.positions and each.positions[::2] == (line, column)]
+    on_line = [each.argval for each in loads if each.positions and each.positions.lineno == line]
+    called += [name for first, name in itertools.pairwise(on_line) if first == "map"]
+    return any(isinstance(name, str) and name in _WANT_ONLY_THE_VALUE for name in called)
 
 
 def _read_only(data: Any) -> Any:
@@ -71,19 +94,42 @@ class RecordingArray(Recorded):
             view = link[0]
         for view, (parent, seen, take) in reversed(links):
             if parent._state is not seen:
-                # Whoever looks first, it stays on the tape.
-                with changed(recording=True):
-                    view._state, view._parent = _state_of(take(parent)), (parent, parent._state, take)
+                view._state, view._parent = _state_of(take(parent)), (parent, parent._state, take)
         return self._state
+
+    def _on_tape(self) -> RecordingArray | None:
+        """Its elements with their gradient, even for a view that was taken in a pause. None if they have none left."""
+        if isinstance(source := self._current.source, tape.Result):
+            return self if source.entry.pullback else None
+        if self._parent is None or (whole := self._parent[0]._on_tape()) is None:
+            return None
+        with changed(recording=True):
+            elements: RecordingArray = whole.reshape(-1)[self._positions()]
+        return elements
+
+    def _positions(self) -> Any:
+        """Where a view's elements are in the flat form of the array that it shows."""
+        assert self._parent
+        parent, _, take = self._parent
+        return np.array(take(np.arange(parent.size).reshape(parent.shape)))
+
+    def _rewrite(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any], what: str) -> None:
+        """Off the tape what is written is constant, but the other elements must not lose their gradient."""
+        is_recorded, own = MODE.get().recording, self._on_tape()
+        if own is not None:
+            args, kwargs = mapped(lambda x: own if x is self else x if is_recorded else plain(x), (args, kwargs))
+        with changed(recording=is_recorded or own is not None):
+            new = applied(function, args, kwargs, what)
+        self._become(new)
 
     def _become(self, new: Any) -> None:
         data, source = _state_of(new)
         if self._parent:
-            parent, _, take = self._parent
-            if 0 in self._current.data.strides and self.size > 1:
+            parent = self._parent[0]
+            if self.size and any(size > 1 and not stride for size, stride in zip(self.shape, plain(self).strides)):
                 raise ValueError("assignment destination is read-only")
-            positions = np.array(take(np.arange(parent.size).reshape(parent.shape)))
-            parent._become(applied(calls.placed, (parent, positions, new), {}, "a write into a view"))
+            with changed(recording=MODE.get().recording or source is not None):
+                parent._rewrite(calls.placed, (parent, self._positions(), new), {}, "a write into a view")
         elif (leaf := self._state.source) is None or isinstance(leaf, tape.Result):
             self._state = _State(data, source)
         elif isinstance(leaf, _Gradient) and not MODE.get().recording:
@@ -118,6 +164,14 @@ class RecordingArray(Recorded):
         return RecordingArray(*self._current)
 
     @staticmethod
+    def _on_constants(function: Callable[[list[Any]], Any], arguments: list[Any]) -> Any:
+        given = [RecordingArray(plain(x)) if isinstance(x, RecordingArray) else x for x in arguments]
+        returned = function(given)
+        if any(plain(x) is not plain(constant) for x, constant in zip(arguments, given)):
+            raise ValueError("a function with a custom gradient cannot write to a recording array that it is given")
+        return returned
+
+    @staticmethod
     def _with_gradient(results: list[Any], arguments: list[Any], backward: Callable[[list[Any]], list[Any]]) -> Any:
         chosen, values = [n for n, y in enumerate(results) if is_inexact(y)], [copied(y) for y in results]
         shapes = [np.shape(x) for x in arguments]
@@ -133,6 +187,8 @@ class RecordingArray(Recorded):
         return with_leaves(values, dict(zip(chosen, recorded([values[n] for n in chosen], arguments, pullback))))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if copy is False:
+            raise ValueError("a recording array shares its memory with no plain one")
         mode = MODE.get()
         if mode.recording and self._current.source is not None:
             if mode.in_block:
@@ -182,16 +238,10 @@ class RecordingArray(Recorded):
         return _own(calls.method, (name, self, *args), kwargs, f"ndarray.{name}")
 
     def __getitem__(self, key: Any) -> Any:
-        item = _own(operator.getitem, (self, key), {}, "indexing")
-        if not MODE.get().recording and isinstance(item, RecordingArray):
-            # Still a view, so that the write of `x[0][1] = 5` reaches `x`.
-            fixed = mapped(plain, key)
-            if _shows(self._current.data[fixed], self._current.data):
-                item._parent = self, self._current, operator.itemgetter(fixed)
-        return item
+        return _own(operator.getitem, (self, key), {}, "indexing")
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._become(applied(calls.assigned, (self, key, value), {}, "a write in place"))
+        self._rewrite(calls.assigned, (self, key, value), {}, "a write in place")
 
     def __len__(self) -> int:
         return len(self._current.data)
@@ -206,13 +256,13 @@ class RecordingArray(Recorded):
         return bool(self._current.data)
 
     def _as_number(self) -> Any:
-        """A compiled block would differentiate through the number, and a write into a plain array comes here too."""
+        """Python asks alike for `float(x)`, for `math` and for a write into a plain array. Only its caller tells."""
         mode, caller = MODE.get(), sys._getframe(2)
         if mode.recording and self._current.source is not None:
             if dis.opname[caller.f_code.co_code[caller.f_lasti]] == "STORE_SUBSCR":
                 raise TypeError(_LOST)
-            if mode.in_block:
-                warnings.warn("no gradient passes through float() or `math` on a recording array", stacklevel=3)
+            if mode.in_block or not _wants_only_the_value(caller.f_code, caller.f_lasti):
+                warnings.warn(_CONVERTED, stacklevel=3)
         return self.item()
 
     def __float__(self) -> float:
@@ -280,36 +330,59 @@ def recorded(results: Sequence[Any], operands: Sequence[Any], pullback: tape.Pul
 
 def applied(function: Callable[..., Any], args: Any, kwargs: dict[str, Any], what: str) -> Any:
     """NumPy makes the call. The tape keeps its arguments, for the gradient to be traced from."""
-    given = list(leaves((args, kwargs)))
-    if not MODE.get().recording:
-        result = function(*mapped(plain, args), **mapped(plain, kwargs))
-        return mapped(lambda y: y.copy() if isinstance(y, np.ndarray) and not y.flags.writeable else y, result)
+    given, is_recorded = list(leaves((args, kwargs))), MODE.get().recording
     # Read-only, so that NumPy refuses an `out` that is given by position: the write would land in the copy.
-    operands = mapped(lambda x: _read_only(np.copy(x)) if isinstance(x, np.ndarray) else plain(x), (args, kwargs))
-    results = list(leaves(result := function(*operands[0], **operands[1])))
-    wanted = [n for n, x in enumerate(given) if source_of(x) is not None]
-    chosen = [n for n, y in enumerate(results) if is_inexact(y)]
-    made = recorded(
-        [results[n] for n in chosen],
-        [given[n] for n in wanted],
-        lambda seeds: pull_back(function, operands, wanted, chosen, seeds, what),
+    operands = mapped(
+        lambda x: _read_only(np.copy(x)) if is_recorded and isinstance(x, np.ndarray) else plain(x), (args, kwargs)
     )
-    for position, view in zip(chosen, made):
-        for n, parent in enumerate(given):
-            if isinstance(parent, RecordingArray) and _shows(results[position], plain(parent)):
-                view._parent = parent, parent._current, functools.partial(_taken, function, operands, n, position, what)
-    return with_leaves(result, dict(zip(chosen, made)))
+    results = list(leaves(result := function(*operands[0], **operands[1])))
+    chosen = [n for n, y in enumerate(results) if is_inexact(y)]
+    arrays = [(n, x) for n, x in enumerate(given) if isinstance(x, RecordingArray)]
+    shown = {position: n for position in chosen for n, x in arrays if _shows(results[position], plain(x))}
+    made: dict[int, Any] = {}
+    if is_recorded:
+        wanted = [n for n, x in arrays if source_of(x) is not None]
+        pullback = functools.partial(pull_back, function, operands, wanted, chosen, what=what)
+        made.update(zip(chosen, recorded([results[n] for n in chosen], [given[n] for n in wanted], pullback)))
+    else:
+        made |= {n: y.copy() for n, y in enumerate(results) if isinstance(y, np.ndarray) and not y.flags.writeable}
+        made |= {position: RecordingArray(results[position]) for position in shown}
+    for position, n in shown.items():
+        take = functools.partial(_taken, function, operands, n, position, what, is_recorded)
+        made[position]._parent = given[n], given[n]._current, take
+    return with_leaves(result, made)
 
 
 def _shows(view: Any, array: Any) -> bool:
     return isinstance(view, np.ndarray) and view.dtype == array.dtype and np.may_share_memory(view, array)
 
 
-def _taken(function: Callable[..., Any], operands: Any, place: int, position: int, what: str, parent: Any) -> Any:
+def _taken(
+    function: Callable[..., Any], operands: Any, place: int, position: int, what: str, is_recorded: bool, parent: Any
+) -> Any:
     args, kwargs = with_leaves(operands, {place: parent})
     if not isinstance(parent, RecordingArray):
         return list(leaves(function(*args, **kwargs)))[position]
-    return list(leaves(applied(function, args, kwargs, what)))[position]
+    # Whoever looks first, a view is on the tape if it was taken there.
+    with changed(recording=is_recorded):
+        return list(leaves(applied(function, args, kwargs, what)))[position]
+
+
+def _addresses(array: Any) -> Any:
+    steps = zip(np.indices(array.shape, sparse=True), array.strides)
+    return np.asarray(sum((index * stride for index, stride in steps), array.ctypes.data))
+
+
+def as_view(view: RecordingArray, parent: RecordingArray, window: Any, memory: Any) -> None:
+    """Makes `view` show those elements of `parent` that the plain array `window` shows of `memory`, if any."""
+
+    def take(whole: Any) -> Any:
+        order = np.argsort(places := _addresses(memory).ravel())
+        with changed(recording=True):
+            return whole.reshape(-1)[order[np.searchsorted(places, _addresses(window), sorter=order)]]
+
+    if _shows(window, memory):
+        view._parent = parent, parent._current, take
 
 
 def _own(function: Callable[..., Any], args: Any, kwargs: dict[str, Any], what: str) -> Any:
@@ -319,7 +392,7 @@ def _own(function: Callable[..., Any], args: Any, kwargs: dict[str, Any], what: 
 
 def _write(target: Any, how: Callable[..., Any], function: Any, args: Any, kwargs: dict[str, Any]) -> None:
     if isinstance(target, RecordingArray):
-        target._become(applied(how, (function, target, *args), kwargs, name_of(function)))
+        target._rewrite(how, (function, target, *args), kwargs, name_of(function))
     elif MODE.get().recording and is_inexact(target) and any(source_of(x) is not None for x in leaves((args, kwargs))):
         raise TypeError(_LOST)
     else:
@@ -356,7 +429,7 @@ class _Gradient:
     def __init__(self, array: Any) -> None:
         self.array = array
 
-    def _receive(self, gradient: Any) -> None:
+    def _receive(self, gradient: Any, overwritten: set[int]) -> None:
         self.array = np.array(gradient, self.array.dtype)
 
 
@@ -384,5 +457,6 @@ def backward(heads: Any, head_grads: Any = None, retain_graph: bool = False) -> 
     if not isinstance(heads, list | tuple):
         heads, head_grads = [heads], [head_grads]
     pairs = zip(heads, [None] * len(heads) if head_grads is None else head_grads, strict=True)
+    overwritten: set[int] = set()
     for leaf, gradient in tape.gradients([seeded(*pair) for pair in pairs], retain_graph).items():
-        leaf._receive(gradient)
+        leaf._receive(gradient, overwritten)

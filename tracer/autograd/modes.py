@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tracer.capture.proxies import recording
-from tracer.settings import get_options, options
+from tracer.decorator import TAPE
+from tracer.settings import options
 from tracer.tracing.dispatch import implements
 from tracer.tracing.guards import Path
 from tracer.tracing.trace import Unsupported
@@ -26,13 +27,8 @@ class Mode(NamedTuple):
     values: Mapping[int, Any] = {}
     in_block: bool = False
     skips_hooks: bool = False
-    # The `eager` option as the user has it.
-    was_eager: bool = False
-
-    @property
-    def needs_python(self) -> bool:
-        """Whether parameters give something that a decorated function could not take for an array."""
-        return self.recording or bool(self.values)
+    # While a hook runs, this gains an item whenever a trained parameter is read.
+    reads: list[None] | None = None
 
 
 MODE: ContextVar[Mode] = ContextVar("autograd", default=Mode())  # noqa: B039 (it is immutable)
@@ -42,9 +38,11 @@ MODE: ContextVar[Mode] = ContextVar("autograd", default=Mode())  # noqa: B039 (i
 def changed(**changes: Any) -> Iterator[None]:
     old = MODE.get()
     new, scope = old._replace(**changes), contextlib.ExitStack()
-    if new.needs_python != old.needs_python:
-        new = new._replace(was_eager=old.was_eager if old.needs_python else get_options()["eager"])
-        scope.enter_context(options(eager=new.needs_python or new.was_eager))
+    if new.recording != old.recording:
+        from tracer.autograd.splitting import call_recorded
+
+        scope.callback(TAPE.reset, TAPE.set(call_recorded if new.recording else None))
+        scope.enter_context(options())
     token = MODE.set(new)
     with scope:
         try:

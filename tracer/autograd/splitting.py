@@ -2,157 +2,187 @@
 
 from __future__ import annotations
 
+import collections
+import dataclasses
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+import itertools
+from collections.abc import Callable
+from typing import Any, NoReturn
 
-import numpy as np
-
-from tracer.autograd.arrays import RecordingArray, is_traced_float, plain, recorded, source_of
-from tracer.autograd.modes import traced_mode
+from tracer.autograd.arrays import RecordingArray, as_view, is_traced_float, plain, recorded, wrapped
+from tracer.autograd.modes import asked, is_recording, traced_mode
 from tracer.autograd.pullbacks import with_leaves
 from tracer.autograd.watching import Watching
-from tracer.backends.executable import load, wants_remapping
-from tracer.backends.onnx_pass import split_passes
-from tracer.backends.stores import Donation
-from tracer.capture.objects import MadeObject
-from tracer.capture.proxies import recording
-from tracer.capture.recording import Recording
-from tracer.capture.rendering import RuntimeObject
-from tracer.control.forms import Alternatives
+from tracer.capture.attempt import first_line
+from tracer.capture.membrane import OWN_FORMS
+from tracer.capture.proxies import Container, recording
+from tracer.capture.rendering import Renderer
 from tracer.control.runs import has_runs
-from tracer.entry import Settings
-from tracer.ir import dims
-from tracer.ir.builder import Builder
-from tracer.ir.dims import Symbol
-from tracer.ir.graph import BOOL, INT64, Graph, TensorType, Value
-from tracer.ir.passes import optimize
-from tracer.ir.passes.analysis import defined_in, free_variables
-from tracer.ir.passes.dead_code import sweep
-from tracer.ir.passes.registry import resolve
-from tracer.ir.splicing import Splice
-from tracer.ir.transforms.residuals import FREE_TO_REPEAT
-from tracer.settings import get_options
-from tracer.tracing.dispatch import implements, leaves, mapped
+from tracer.decorator import Function
+from tracer.ir.graph import Value
+from tracer.tracing.dispatch import NoLowering, implements, leaves
+from tracer.tracing.guards import Path
+from tracer.tracing.storage import Storage, View
 from tracer.tracing.trace import Unsupported
-from tracer.tracing.values import new_array
+from tracer.tracing.values import Tensor, TracedArray, TracedScalar, new_array, result
+from tracer.transforms.backward import Code, set_aside
 
 
-class _Backward:
-    """Its inputs are a ruler for each size in `measured`, then what the forward graph kept, then the cotangents."""
+@dataclasses.dataclass(eq=False)
+class _Operand:
+    """A recording array that a trace has met. `value` is the graph's input for it."""
 
-    def __init__(self, graph: Graph, examples: dict[Symbol, int], measured: int, chosen: list[int]) -> None:
-        self._graph, self._examples, self._measured, self.chosen = graph, examples, measured, chosen
-        self._run: Callable[..., Sequence[Any]] | None = None
+    origin: Code
+    stand_in: Tensor
+    value: Value
+    has_source: bool
 
-    def _load(self, settings: Settings) -> Callable[..., Sequence[Any]]:
-        options, (on_graph, on_model) = get_options() | dict(settings.options), split_passes(resolve(settings.passes))
-        graph, remaps = optimize(self._graph, options, on_graph)[0], wants_remapping(options)
-        return load(graph, options["kernels"], settings.providers, self._examples, {}, Donation(), remaps, on_model).run
-
-    def __call__(self, settings: Settings, kept: list[Any], hosts: tuple[Any, ...], seeds: list[Any]) -> Sequence[Any]:
-        self._run = self._run or self._load(settings)
-        rulers = [np.empty(int(size), bool) for size in kept[: self._measured]]
-        arrays = [np.asarray(x, order="C") for x in (*kept[self._measured :], *seeds)]
-        return self._run(*rulers, *arrays, *([hosts] if hosts else []))
+    def laid_out(self, gradient: Value) -> Value:
+        """The input has its axes in the order of memory."""
+        x = self.stand_in
+        return View(Storage(gradient), x.view_of.layers).read() if isinstance(x, TracedArray) else gradient
 
 
-class _Code(RuntimeObject):
-    def __init__(self, code: str) -> None:
-        self.code = code
+def _operands() -> list[_Operand]:
+    operands: list[_Operand] = recording().recall_at_top(_Operand, list)
+    return operands
 
 
-def _standing_alone(trace: Recording, draft: Graph, chosen: list[int]) -> tuple[_Backward, list[Value]]:
-    """`draft` reads the forward graph's values and sizes as if it could. Gives those that have to be kept for it."""
-    values, symbols = free_variables(draft.nodes)
-    own = defined_in(draft)
-    pending: list[Value | Symbol] = [*values, *draft.outputs, *symbols]
-    pending += dims.symbols(*(size for x in draft.inputs for size in x.shape))
-    needed: dict[Value | Symbol, None] = {}
-    repeated = set()
-    while pending:
-        if (item := pending.pop()) in needed or item in own:
-            continue
-        needed[item] = None
-        if isinstance(item, Symbol):
-            pending += dims.symbols(*(end for end in (item.low, item.high) if end is not None))
-        elif item.node and item.op in FREE_TO_REPEAT:
-            repeated.add(item.node)
-            pending += [each for part in free_variables([item.node]) for each in part]
-        else:
-            pending += dims.symbols(*item.shape)
-    made = [y for node in trace.graph.nodes for y in node.outputs if node not in repeated]
-    kept = [x for x in (*trace.graph.inputs, *made) if x in needed]
-    if any(x.type.is_stack for x in kept):
-        raise Unsupported("its gradient needs a list that a loop appends to")
-    sizes = sorted((x for x in needed if isinstance(x, Symbol)), key=lambda symbol: symbol.name)
-    in_shapes = dims.symbols(*(size for x in (*kept, *draft.inputs) for size in x.shape))
-    measured = [s for s in sizes if s in in_shapes or (isinstance(s.low, int) and s.low >= 0)]
-    signed = [s for s in sizes if s not in measured]
-    b = Builder(Graph(name="backward"))
-    splice = Splice(b, trace.symbol)
-    for symbol in measured:
-        b.input(TensorType(BOOL, (symbol.dim,)))
-    for symbol in signed:
-        b.emit("bind", b.input(TensorType(INT64)), defines=symbol)
-    splice.values.update((x, b.input(x.type)) for x in kept)
-    for node in filter(repeated.__contains__, trace.graph.nodes):
-        splice.node(node)
-    b.graph.outputs = splice.inline(draft, [b.input(x.type) for x in draft.inputs])
-    examples = {symbol: trace.examples[symbol] for symbol in measured if symbol in trace.examples}
-    return _Backward(b.graph, examples, len(measured), chosen), [*(trace.size(s.dim) for s in measured + signed), *kept]
+def _data_of(array: RecordingArray) -> Any:
+    """A new object, since two arrays may have the same data and yet their own gradients."""
+    return data[...] if (data := plain(array)).ndim else data
 
 
-def split(function: Callable[..., Any], operands: Any, wanted: tuple[int, ...], uncompiled: Uncompiled) -> Any:
-    """Traced, it gives the result, its `_Backward`, the arrays and hosts for that, and the parameters that it used."""
-    return uncompiled()
+def _admitted(array: RecordingArray, path: Path) -> Tensor:
+    if not asked(is_recording, "autograd.is_recording()"):
+        raise NoLowering
+    trace = recording()
+    x = trace.admit(_data_of(array), Path(f"{trace.guards.constant(_data_of)}({path.code})", path.label))
+    # Guards could compute with a scalar, which the gradient would not follow.
+    x = x if isinstance(x, TracedArray) else TracedScalar(x.value)
+    source = Path(f"({path.code}._current.source is not None)", f"whether {path.label} has a gradient")
+    value = x.view_of.storage.value if isinstance(x, TracedArray) else x.value
+    _operands().append(_Operand(Code(path.code), x, value, trace.admit(array._current.source is not None, source)))
+    return x
+
+
+OWN_FORMS[RecordingArray] = _admitted
+
+
+def _leaving(item: Any = None) -> Renderer:
+    """Has the values that leave the call in `item`, or without one, in its writes and stores."""
+    renderer = Renderer(recording(), "v", keeps_identity=True)
+    if item is None:
+        renderer.commit()
+    renderer.render(item)
+    renderer.lines()
+    return renderer
+
+
+def _require_followed(call: Any, output: Any, chosen: list[int], watching: Watching, sources: list[Value]) -> None:
+    """The tape can follow only the `chosen` leaves of the result, which it has to find again in the real one."""
+
+    def refuse(reason: str) -> NoReturn:
+        raise Unsupported(f"under autograd.record() it {reason}", first_line(getattr(call.func, "real_", None)))
+
+    calls = (node for node in recording().graph.walk() if node.op == "callback")
+    appended = [x for node in calls if node.attrs["what"].endswith(".append") for x in node.inputs]
+    stored, rest = _leaving().values, _leaving([with_leaves(output, dict.fromkeys(chosen))]).values
+    parts = [*leaves(output), *(made for made, _ in _leaving([output]).made())]
+    is_odd = has_runs(output) or any(isinstance(x, Container | collections.OrderedDict) for x in parts)
+    active = watching.depending_on(sources)
+    if not active.isdisjoint([*stored, *appended]):
+        refuse("stores an array outside itself, whose gradient would be lost")
+    if not active.isdisjoint(rest) or (chosen and is_odd):
+        refuse("returns something other than arrays in new tuples, lists and dicts")
+
+
+def _wholes(results: list[Tensor]) -> list[TracedArray]:
+    """The new arrays of which several results are views."""
+    counts = collections.Counter(y.view_of.storage for y in results if isinstance(y, TracedArray))
+    return [TracedArray(View.of(storage), ()) for storage, count in counts.items() if count > 1 and not storage.path]
+
+
+def _may_show(y: Tensor, whole: Tensor) -> bool:
+    if not isinstance(y, TracedArray) or not isinstance(whole, TracedArray):
+        return False
+    storages = {y.view_of.storage}
+    for alias in reversed(recording().regions[0].aliases):
+        storages |= {alias.original.storage} if alias.when and alias.copy.storage in storages else set()
+    return whole.view_of.storage in storages
+
+
+def split(call: Callable[[], Any]) -> tuple[Any, Any]:
+    """What `call` returns, and where it is traced, what `_put_on_tape` takes."""
+    return call(), None
 
 
 @implements(split, always=True)
-def _split(function: Callable[..., Any], operands: Any, wanted: tuple[int, ...], uncompiled: Any) -> Any:
-    trace, watching, flat = recording(), Watching(), list(leaves(operands))
-    copies = {int(n): watching.watched(flat[int(n)]) for n in wanted}
+def _split(call: Callable[[], Any]) -> tuple[Any, Any]:
+    watching = Watching()
     with traced_mode().changed(watching=watching, anchor=watching.anchor):
-        output = mapped(trace.plain, function(*with_leaves(operands, copies)))
-    results = list(leaves(output))
-    if has_runs(output) or any(isinstance(y, MadeObject | Alternatives) for y in results):
-        raise Unsupported("under autograd.record() it returns something other than arrays in tuples, lists and dicts")
-    if any(map(is_traced_float, leaves([*trace.journals, trace.effects.appended]))):
-        raise Unsupported("under autograd.record() it stores an array outside itself, whose gradient would be lost")
-    chosen = [n for n, y in enumerate(results) if is_traced_float(y)]
-    ys, used = [results[n].value for n in chosen], list(watching.parameters.values())
-    sources = [x.value for x in (*copies.values(), *(copy for _, copy in used))]
-    with trace.inside(region := trace.new_region()):
-        region.graph.outputs = watching.pulled_back([(y, trace.input(y.type)) for y in ys], sources)
-    backward, kept = _standing_alone(trace, sweep(region.graph), chosen)
-    hosts = _Code(f"({''.join(f'host{slot}, ' for slot in range(len(trace.effects.hosts)))})")
+        output = call()
+    operands, used = [x for x in _operands() if x.has_source], list(watching.parameters.values())
+    sources = [*(x.value for x in operands), *(copy.value for _, copy in used)]
+    floats = {n: y for n, y in enumerate(leaves(output)) if is_traced_float(y)}
+    values = {n: y.value for n, y in floats.items()}
+    active = watching.depending_on([watching.anchor.value, *sources])
+    chosen = [n for n, value in values.items() if value in active]
+    # These have no gradient, but are recording arrays all the same.
+    reached = watching.depending_on([*sources, *(x.value for x in _operands())], flat={"stop_gradient"})
+    flat = [n for n, value in values.items() if value in reached and value not in active]
+    results = [floats[n] for n in chosen]
+    results += _wholes(results)
+    ys = [y.value for y in results]
+    _require_followed(call, output, chosen + flat, watching, sources)
+    if not chosen and not flat:
+        return output, None
+
+    def pull(seeds: list[tuple[Value, Value]]) -> list[Value]:
+        found = watching.pulled_back(seeds, sources)
+        return [*map(_Operand.laid_out, operands, found), *found[len(operands) :]]
+
+    wholes = [*(x.stand_in for x in operands), *results[len(chosen) :]]
+    pairs = itertools.product(enumerate(results[: len(chosen)]), enumerate(wholes))
+    views = [(n, y, k, whole) for (n, y), (k, whole) in pairs if _may_show(y, whole)]
     # The tape takes the results for its own, so none may be the caller's memory.
-    output = with_leaves(output, {n: new_array(y) for n, y in zip(chosen, ys) if y.shape})
-    return output, _Code(trace.guards.constant(backward)), [*map(new_array, kept)], hosts, [p for p, _ in used]
+    fresh = [new_array(value) if isinstance(y, TracedArray) else result(value) for y, value in zip(results, ys)]
+    origins = [x.origin for x in operands], [parameter for parameter, _ in used]
+    return with_leaves(output, dict.fromkeys(chosen)), (chosen, flat, fresh, views, *origins, set_aside(ys, pull))
 
 
-class Uncompiled:
-    """Makes the call on recording arrays, where it cannot be traced. To a trace it is an object that is passed on."""
-
-    def __init__(self, call: Callable[[], Any]) -> None:
-        self._call, self.has_run = call, False
-
-    def __call__(self) -> Any:
-        self.has_run = True
-        return self._call()
-
-
-def call_recorded(run: Callable[..., Any], settings: Settings, operands: Any, uncompiled: Uncompiled) -> Any:
-    """`run(operands, wanted, uncompiled)` is compiled, and gives what `split` gives."""
-    given = list(leaves(operands))
-    wanted = tuple(n for n, x in enumerate(given) if source_of(x) is not None)
-    returned = run(mapped(plain, operands), wanted, uncompiled)
-    if uncompiled.has_run:
-        return returned
-    output, backward, kept, hosts, parameters = returned
-    results, origins = (
-        list(leaves(output)),
-        [*(given[n] for n in wanted), *(RecordingArray(None, p) for p in parameters)],
+def _put_on_tape(function: Function, output: Any, taped: Any) -> Any:
+    chosen, flat, results, views, operands, parameters, (backward, kept, hosts) = taped
+    made = recorded(
+        results,
+        [*operands, *(RecordingArray(None, parameter) for parameter in parameters)],
+        lambda seeds: backward([*backward.with_rulers(kept), *seeds], hosts, function._settings),
     )
-    made = recorded([results[n] for n in backward.chosen], origins, functools.partial(backward, settings, kept, hosts))
-    return with_leaves(output, dict(zip(backward.chosen, made)))
+    wholes, given = [*operands, *made[len(chosen) :]], list(leaves(output))
+    for n, window, k, memory in views:
+        as_view(made[n], wholes[k], window, memory)
+    return with_leaves(output, dict(zip(chosen, made)) | {n: wrapped(given[n]) for n in flat})
+
+
+def _counterpart(function: Function) -> Function:
+    """It compiles `split`, with the settings of `function`."""
+    if function._recorded is None:
+        runner: Any = functools.partial(split)
+        runner.__name__ = function._name
+        made = type(function)(runner, dataclasses.replace(function._settings, input_signature=None))
+        made._recorded = function._recorded = made
+    return function._recorded
+
+
+def call_recorded(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A call of a decorated function under `record()`."""
+    run, call = _counterpart(function), functools.partial(function.python_function, *args, **kwargs)
+    if function._specs:
+        given = function._parameters.bind(*args, **kwargs)
+        fitted = function._conformed(tuple(map(plain, given)))
+        values = [x if isinstance(x, RecordingArray) else converted for x, converted in zip(given, fitted)]
+        call = function._parameters.call(functools.partial(functools.partial, function.python_function), values)
+    count = run.trace_count
+    output, taped = run(call)
+    function._last, function.trace_count = run._last, function.trace_count + run.trace_count - count
+    return output if taped is None else _put_on_tape(function, output, taped)

@@ -19,7 +19,8 @@ _serials = itertools.count()
 class Leaf(Protocol):
     """A parameter or a variable."""
 
-    def _receive(self, gradient: Any) -> None: ...
+    def _receive(self, gradient: Any, overwritten: set[int]) -> None:
+        """All that one `backward()` reaches share `overwritten`. Each adds its id once a later one reaches it."""
 
 
 class Entry:

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+import functools
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tracer.autograd import tape
-from tracer.autograd.arrays import RecordingArray, copied, plain, seeded, source_of
+from tracer.autograd.arrays import RecordingArray, copied, is_traced_float, plain, seeded, source_of
 from tracer.autograd.modes import MODE, asked, changed, traced_mode
-from tracer.ir.graph import Value
+from tracer.capture.proxies import recording
+from tracer.ir.graph import Source, Value
+from tracer.ir.transforms.activity import Activity
+from tracer.ir.transforms.derivatives import FLAT
 from tracer.numpy_api.operands import tensor
-from tracer.tracing.dispatch import FUNCTIONS, implements
-from tracer.tracing.trace import Unsupported, current
+from tracer.tracing.dispatch import FUNCTIONS, METHODS, implements, leaves
+from tracer.tracing.guards import Path
+from tracer.tracing.trace import Unsupported, current, user_line
 from tracer.tracing.values import Tensor, TracedArray, new_array, result
 from tracer.transforms import steps
 
@@ -28,6 +33,8 @@ class Watching:
         self.anchor = result(trace.vary(trace.emit("copy", trace.constant(0, np.dtype(np.float32)))))
         # By the id of a parameter's stand-in: that, and the copy of its data.
         self.parameters: dict[int, tuple[Any, Tensor]] = {}
+        # For each Python number that was asked of an array: the array, the constant that it became, and where.
+        self.conversions: list[tuple[Value, Value, Source | None]] = []
 
     def watched(self, x: Any) -> Tensor:
         """A copy to differentiate by. A write to it would not reach the original, so it is read-only."""
@@ -45,32 +52,90 @@ class Watching:
             self.parameters[id(parameter)] = parameter, self.watched(data)
         return self.parameters.get(id(parameter), (None, data))[1]
 
+    def depending_on(self, sources: Iterable[Value], flat: Collection[str] = FLAT) -> set[Value]:
+        activity = Activity(sources, flat)
+        activity.spread(self._graph.nodes)
+        return activity.values
+
     def pulled_back(self, seeds: Sequence[tuple[Value, Value]], sources: Sequence[Value]) -> list[Value]:
+        active = self.depending_on(sources) if self.conversions else set()
+        for array, constant, line in self.conversions:
+            if array in active and not self.depending_on([constant]).isdisjoint(y for y, _ in seeds):
+                reason = "it computes with float(), item() or tolist() of an array, which lose its gradient"
+                raise Unsupported(f"{reason}; use the array, or tracer.stop_gradient of it", line)
         return steps.cotangents(self._graph, seeds, [self.anchor.value, *sources])[1:]
+
+
+def _as_on_tape(convert: Callable[..., Any]) -> Callable[..., Any]:
+    """The Python numbers that a recording array gives are constants. Under a transform, they are not."""
+
+    @functools.wraps(convert)
+    def converted(*args: Any, **kwargs: Any) -> Any:
+        watching = None if steps.IS_DIFFERENTIATED.get() else traced_mode().watching
+        if watching and args and is_traced_float(x := args[0]):
+            args = FUNCTIONS[steps.without_gradient](x), *args[1:]
+            watching.conversions.append((x.value, args[0].value, user_line()))
+        return convert(*args, **kwargs)
+
+    return converted
+
+
+FUNCTIONS.update({kind: _as_on_tape(FUNCTIONS[kind]) for kind in (float, complex)})
+METHODS.update({name: _as_on_tape(METHODS[name]) for name in ("item", "tolist")})
+
+
+def _has_values() -> bool:
+    return bool(MODE.get().values)
+
+
+def _value_for(parameter: Any) -> Any:
+    return MODE.get().values.get(id(parameter))
+
+
+def _is_recorded() -> bool:
+    """Plain code and guards alike ask this before a trained parameter is read, so a hook's reads show here."""
+    if (mode := MODE.get()).reads is not None:
+        mode.reads.append(None)
+    return mode.recording
 
 
 def data_of(parameter: Any, data: Any, is_trained: bool) -> Any:
     """What a parameter's data is to the code that runs now."""
-    mode = MODE.get()
-    if id(parameter) in mode.values:
-        return mode.values[id(parameter)]
-    return RecordingArray(data.copy(), parameter) if mode.recording and is_trained else data
-
-
-def _needs_python() -> bool:
-    return MODE.get().needs_python
+    if (value := _value_for(parameter)) is not None:
+        return value
+    return RecordingArray(data.copy(), parameter) if is_trained and _is_recorded() else data
 
 
 @implements(data_of, always=True)
 def _data_of(parameter: Any, data: Any, is_trained: bool) -> Any:
-    mode = traced_mode()
+    trace, mode = recording(), traced_mode()
     if id(parameter) in mode.values:
         return mode.values[id(parameter)]
+    if asked(_has_values, "it is called under call_with"):
+        code, label = parameter.path_.code, parameter.path_.label
+        path = Path(f"{trace.guards.constant(_value_for)}({code})", f"{label}.data()")
+        if (value := trace.admit(_value_for(parameter.real_), path)) is not None:
+            return value
     if mode.watching:
         return mode.watching.data_of(parameter, data) if is_trained else data
-    if asked(_needs_python, "autograd is at work"):
+    if is_trained and asked(_is_recorded, "autograd.is_recording()"):
         raise Unsupported("it reads a parameter under autograd.record(), whose gradient would be lost")
     return data
+
+
+def without_parameters(function: Callable[..., Any], *args: Any) -> Any:
+    """Traced, it refuses a result that has a gradient by a trained parameter."""
+    return function(*args)
+
+
+@implements(without_parameters, always=True)
+def _without_parameters(function: Callable[..., Any], *args: Any) -> Any:
+    with traced_mode().changed(watching=(watching := Watching())):
+        returned = function(*args)
+    values = [y.value for y in leaves(returned) if is_traced_float(y)]
+    if not watching.depending_on(copy.value for _, copy in watching.parameters.values()).isdisjoint(values):
+        raise Unsupported("it computes with a trained parameter; make it a block, or use tracer.stop_gradient")
+    return returned
 
 
 def new_data(parameter: Any, data: Any, is_trained: bool) -> Any:

@@ -7,6 +7,7 @@ import dataclasses
 import enum
 import functools
 import types
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -43,6 +44,8 @@ if TYPE_CHECKING:
 _VALUES = (str, bytes, np.bool, np.str_, np.dtype)
 _SINGLETONS = (bool, type(None), type(Ellipsis), type(NotImplemented))
 _NATIVE_METHODS = (types.BuiltinMethodType, types.MethodWrapperType)
+# For classes of later layers: what makes the stand-in for an instance, or raises `NoLowering`.
+OWN_FORMS: dict[type, Callable[[Any, Path], Any]] = {}
 
 
 class _OutsideSet(frozenset[Any]):
@@ -178,7 +181,7 @@ class Membrane:
             return self._method(real, path)
         if trace.library.is_decorated(real):
             return trace.library.inlined(real, path)
-        return self._once(real, path, self._proxy)
+        return self._once(real, path, OWN_FORMS.get(kind, self._proxy))
 
     def _method(self, real: Any, path: Path) -> Any:
         owner = self.admit(real.__self__, attribute_path(path, "__self__"))

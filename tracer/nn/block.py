@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from tracer.autograd.following import followed
-from tracer.autograd.splitting import Uncompiled, split
 from tracer.autograd.watching import with_values
 from tracer.nn import describing, hook_points, hooks, nd, running, saving, structure
 from tracer.nn.files import FileName
@@ -180,10 +179,6 @@ def run(block: Block, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if mark is not None or hook_points.has_hooks(block):
         return hook_points.after(block, inputs, output, mark)
     return output
-
-
-def run_recorded(block: Block, operands: Any, wanted: tuple[int, ...], uncompiled: Uncompiled) -> Any:
-    return split(lambda args, kwargs: run(block, args, kwargs), operands, wanted, uncompiled)
 
 
 def calling(self: Block) -> Callable[..., Any]:

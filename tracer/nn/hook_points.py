@@ -29,7 +29,7 @@ _ARRAYS = np.ndarray | np.generic | RecordingArray
 
 
 class _Anchor:
-    def _receive(self, gradient: Any) -> None:
+    def _receive(self, gradient: Any, overwritten: set[int]) -> None:
         pass
 
 
@@ -48,7 +48,7 @@ def _fired(block: Any, kind: str, inputs: Any, output: Any) -> dict[int, Any]:
         return {}
     mode, state = MODE.get(), (inputs, output)
     given = mapped(copied if mode.recording else plain, state)
-    arrays, changes = hooks.fire(block, kind, given[0], given[1], mode.training)
+    arrays, changes = hooks.fire(block, kind, given[0], given[1], mode.training, mode.recording)
     made = dict(zip(hooks.replaceable(kind, inputs, output, _ARRAYS), arrays)) if changes else {}
     if made and mode.recording:
         places, floats = [n for n in made if is_inexact(made[n])], [x for x in leaves(state) if is_inexact(x)]
@@ -156,12 +156,13 @@ def _zeros(x: Tensor) -> Value:
 def _traced_fired(block: Any, kind: str, inputs: Any, output: Any) -> dict[int, Any]:
     trace, training, state = recording(), is_training_in_trace(), _frozen((inputs, output))
     flat, places = list(leaves(state)), hooks.replaceable(kind, inputs, output, Tensor)
+    modes = training, traced_mode().watching is not None
     # The graph carries a ticket for what hooks have replaced, or -1.
     originals = [*(flat[n].value for n in places), trace.constant(-1, INT64)]
 
     def fire(code: Callable[[Any], str]) -> list[str]:
         return [
-            f"arrays, changes = {code(hooks.fire)}({block.path_.code}, *{code((kind, *state, training))})",
+            f"arrays, changes = {code(hooks.fire)}({block.path_.code}, *{code((kind, *state, *modes))})",
             "tickets = made.setdefault('changes', [])",
             "if changes: tickets.append(changes)",
             "return [*arrays, len(tickets) - 1 if changes else -1]",

@@ -12,6 +12,7 @@ from tracer.autograd import calls
 from tracer.autograd.arrays import copied, is_inexact
 from tracer.autograd.modes import changed
 from tracer.autograd.pullbacks import pull_back, with_leaves
+from tracer.autograd.watching import without_parameters
 from tracer.errors import TraceError
 from tracer.tracing.dispatch import leaves, mapped
 
@@ -82,13 +83,16 @@ class Change(NamedTuple):
     made: dict[int, Any]
 
 
-def fire(block: Any, kind: str, inputs: Any, output: Any, training: bool) -> tuple[list[Any], list[Change]]:
+def fire(
+    block: Any, kind: str, inputs: Any, output: Any, training: bool, is_recorded: bool
+) -> tuple[list[Any], list[Change]]:
     """Gives the replaceable arrays as the hooks leave them. Each hook gets copies, which it may keep or write to."""
     state, changes = (inputs, output), []
     places = replaceable(kind, inputs, output, np.ndarray | np.generic)
     first, count = (0, len(list(leaves(inputs)))) if kind == "before" else (len(list(leaves(inputs))), None)
-    with changed(recording=False, training=training, in_block=False):
+    with changed(recording=False, training=training, in_block=False, reads=(reads := list[None]())):
         for hook in _live(block, kind):
+            reads.clear()
             given = mapped(copied, state)
             result = calls.hooked(hook, block, kind == "before", *given)
             new, old = list(leaves(result)), list(leaves(state))[first:count]
@@ -100,6 +104,10 @@ def fire(block: Any, kind: str, inputs: Any, output: Any, training: bool) -> tup
             pairs = dict(enumerate(zip(new, old), first))
             if not all(_is_same(*pair) for n, pair in pairs.items() if n not in places):
                 raise ValueError(f"{_named(hook, block)} replaces something that is not an array argument or result")
+            if reads and is_recorded:
+                # A hook runs off the tape, so such a parameter would silently never be trained.
+                operands: Any = (calls.hooked, hook, block, kind == "before", *mapped(copied, state)), {}
+                pull_back(without_parameters, operands, [], [], [], f"{_named(hook, block)}, which replaces a value")
             changes.append(Change(hook, state, {n: _conformed(*pairs[n], _named(hook, block)) for n in places}))
             state = with_leaves(state, changes[-1].made)
     flat = list(leaves(state))

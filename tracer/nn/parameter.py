@@ -55,8 +55,12 @@ class Parameter:
         self._grad: Any = None
         # The initializer and the seed that wait for the shape.
         self._waiting: tuple[Initializer, int] | None = None
-        # Since the last update: whether `backward()` has set the gradient, and whether the user may have.
-        self._is_fresh = self._is_lent = False
+        # Whether `backward()` has set the gradient since the last step, and whether a step has used what it set.
+        self._is_fresh = self._is_spent = False
+        # It is shared with those that the same `backward()` reached, or the same step. See `tape.Leaf`.
+        self._overwritten: set[int] | None = None
+        # What the gradient was when the user first got it after that step.
+        self._lent: Any = None
 
     @property
     def grad_req(self) -> str:
@@ -153,7 +157,7 @@ class Parameter:
         if not self._is_ready:
             on_real(self, "_take_first", array)
         elif self._data.shape == array.shape:
-            self._data[...] = array
+            data_of(self, self._data, False)[...] = array
         else:
             raise ValueError(f"{self.name} has shape {self._shape}, but the data has shape {array.shape}")
 
@@ -171,20 +175,45 @@ class Parameter:
             raise RuntimeError(f"{self.name} has no gradient, since it is not differentiable or its grad_req is 'null'")
         if self._grad is None:
             self._grad = np.zeros_like(self._data)
-        self._is_lent = True
+        if not self._is_fresh:
+            if self._overwritten:
+                # A later `backward()` did not reach it.
+                self._overwritten = self._lent = None
+                if self._grad_req == "write":
+                    self.zero_grad()
+            if self._lent is None:
+                self._lent = self._grad.copy()
         return self._grad
+
+    @property
+    def _is_set_by_hand(self) -> bool:
+        if self._lent is None or self._overwritten:
+            return False
+        return not np.array_equal(self._lent, self._grad, equal_nan=True)
+
+    def _new_gradient(self, follows_backward: bool) -> Any:
+        """For a step. Without a `backward()`, the user may have written the same gradient as for the last one."""
+        is_repeated = not follows_backward and self._lent is not None and not self._is_spent
+        if self._grad_req != "null" and (self._is_fresh or self._is_set_by_hand or is_repeated):
+            return self._grad
+        if follows_backward and self._grad_req == "write":
+            self.zero_grad()
+        return None
 
     def zero_grad(self) -> None:
         if self._grad is not None:
             self._grad[...] = 0
 
-    def _receive(self, gradient: Any) -> None:
+    def _receive(self, gradient: Any, overwritten: set[int]) -> None:
         if self._grad_req != "null":
-            own, self._is_fresh = self.grad(), True
+            if self._overwritten is not None and (self._grad_req == "write" or not self._is_fresh):
+                self._overwritten.add(id(self))
+            self._is_fresh, self._overwritten, self._lent = True, overwritten, None
+            own = self.grad()
             own[...] = own + gradient if self._grad_req == "add" else gradient
 
     def cast(self, dtype: Any) -> None:
-        self.dtype, self._grad = np.dtype(dtype), None
+        self.dtype, self._grad, self._lent, self._is_fresh = np.dtype(dtype), None, None, False
         self._data = None if self._data is None else self._data.astype(dtype)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:

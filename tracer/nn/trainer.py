@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -50,18 +51,31 @@ class Trainer:
         """
         if not batch_size > 0:
             raise ValueError(f"the batch size is a positive number, not {batch_size!r}")
-        own = self._parameters
-        by_hand = not any(p._is_fresh for p in own)
-        gradients = [
-            p.grad() if p.grad_req != "null" and (p._is_lent if by_hand else p._is_fresh) else None for p in own
-        ]
+        gradients = self._new_gradients(warns=not ignore_stale_grad)
+        if ignore_stale_grad:
+            # A compiled call gives zeros to the side of a branch that it did not take.
+            gradients = [g if g is not None and g.any() else None for g in gradients]
         if all(g is None for g in gradients) and not ignore_stale_grad:
             raise RuntimeError("no gradient is new since the last step; call backward() on a recorded loss first")
         is_large = sum(g.size for g in gradients if g is not None) >= _WORTH_COMPILING
         with changed(recording=False):
             (self._compiled_update if is_large else _update)(self, gradients, float(batch_size), ignore_stale_grad)
-        for parameter in own:
-            parameter._is_fresh = parameter._is_lent = False
+        overwritten: set[int] = set()
+        for p in self._parameters:
+            p._is_spent = p._is_fresh or (p._is_spent and not p._is_set_by_hand)
+            p._is_fresh, p._lent, p._overwritten = False, None, overwritten
+
+    def _new_gradients(self, warns: bool) -> list[Any]:
+        own = {id(p): p for p in self._parameters}
+        fresh = [p for p in own.values() if p._is_fresh and p.grad_req != "null"]
+        # Losses with no parameter in common may each have had their `backward()`.
+        stale = [p for p in fresh if p.grad_req == "write" and not own.keys().isdisjoint(p._overwritten or ())]
+        if stale and warns:
+            message = f"the gradient of {stale[0].name} counts as zero: a later backward() overwrote others, but not it"
+            warnings.warn(f"{message}. To sum gradients, set grad_req to 'add'", stacklevel=3)
+        for p in stale:
+            p._is_fresh = False
+        return [p._new_gradient(bool(fresh)) for p in self._parameters]
 
     def compile(self, net: Callable[..., Any], loss: Callable[..., Any] | None = None, **settings: Any) -> Function:
         """Forward, backward and update as one graph: `step(x, y)` trains on `loss(net(x), y)`, and returns that.

@@ -29,8 +29,13 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
     """`fun` for each row of its arguments. Keyword arguments are mapped along their first axis."""
 
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        leaves = trees.leaves((args, kwargs))
-        axes = _axis_of_each_leaf(in_axes, args, "in_axes") + _axis_of_each_leaf(0, kwargs, "kwargs")
+        # An argument that all rows share is not looked into, so it may be anything, such as a log.
+        is_listed = isinstance(in_axes, tuple | list) and len(in_axes) == len(args)
+        chosen = [n for n in range(len(args)) if not is_listed or in_axes[n] is not None]
+        own = [args[n] for n in chosen]
+        leaves = trees.leaves((own, kwargs))
+        axes = _axis_of_each_leaf([in_axes[n] for n in chosen] if is_listed else in_axes, own, "in_axes")
+        axes = axes + _axis_of_each_leaf(0, kwargs, "kwargs")
         arrays = [np.moveaxis(np.asarray(x), axis, 0) for x, axis in zip(leaves, axes) if axis is not None]
         if not arrays:
             raise ValueError("vmap needs at least one argument to map over")
@@ -38,11 +43,14 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
             if len(array) != len(arrays[0]):
                 raise ValueError("the mapped axes of vmap's arguments differ in size")
 
+        def with_shared(named: Any, *given: Any) -> Any:
+            replaced = dict(zip(chosen, given))
+            return fun(*[replaced.get(n, x) for n, x in enumerate(args)], **named)
+
         def for_one_row(rows: list[Any]) -> Any:
             left = list(rows)[::-1]
             given = [x if axis is None else left.pop() for x, axis in zip(leaves, axes)]
-            own_args, own_kwargs = trees.rebuilt((args, kwargs), given)
-            result = fun(*own_args, **own_kwargs)
+            result = trees.called(with_shared, [kwargs, *own], given)
             return (
                 result,
                 trees.leaves(result),

@@ -18,8 +18,16 @@ class _AlwaysCompiled(Function):
 
     _can_run_plain = False
 
-    def _entries(self) -> list[Entry]:
+    def _entries(self) -> list[Entry] | None:
+        if self._tape():
+            return None
         return super()._entries() or self._caches.setdefault(tuple(self._options().values()), [])
+
+    def export(self, /, *args: Any, **kwargs: Any) -> None:
+        """The file is checked against the compiled function, since the Python one gives no gradient."""
+        caller = Function(self, self._settings)
+        caller._parameters = self._parameters
+        caller.export(*args, **kwargs)
 
     def __reduce__(self) -> Any:
         """Its Python function has no name of its own, but the transform that made it has."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.transforms import steps, trees
+from tracer.transforms import backward, steps, trees
 from tracer.transforms.compiling import compiled, is_tracing
 
 _Function = Callable[..., Any]
@@ -20,9 +20,15 @@ def _split(returned: Any, has_aux: bool) -> tuple[Any, Any]:
     return (returned[0], returned[1]) if has_aux else (returned, None)
 
 
+def _watched_call(fun: _Function, primals: Sequence[Any], has_aux: bool) -> tuple[steps.Watch, Any, Any]:
+    leaves = trees.leaves(primals)
+    watched, copies = steps.watch(leaves)
+    value, aux = _split(steps.differentiated(lambda given: trees.called(fun, primals, given), leaves, copies), has_aux)
+    return watched, value, aux
+
+
 def _vjp(fun: _Function, primals: Sequence[Any], has_aux: bool) -> tuple[Any, _Function, Any]:
-    watched, copies = steps.watch(trees.leaves(primals))
-    value, aux = _split(fun(*trees.rebuilt(primals, copies)), has_aux)
+    watched, value, aux = _watched_call(fun, primals, has_aux)
     results = steps.frozen(trees.leaves(value))
 
     def pullback(cotangent: Any) -> Any:
@@ -75,30 +81,26 @@ def value_and_grad(fun: _Function, argnums: int | Sequence[int] = 0, has_aux: bo
     return compiled(both, fun, "value_and_grad")
 
 
-def _pulled_back(fun: _Function, primals: Any, has_aux: bool, cotangent: Any) -> Any:
-    value, pullback, _ = _vjp(fun, primals, has_aux)
-    return trees.leaves(value), pullback(cotangent)
+def _forward(fun: _Function, primals: Any, has_aux: bool) -> tuple[Any, Any, Any]:
+    watched, value, aux = _watched_call(fun, primals, has_aux)
+    return value, aux, backward.for_later(watched, trees.leaves(value))
 
 
-def _plain_value(fun: _Function, primals: Any, has_aux: bool) -> tuple[Any, Any]:
-    return _split(fun(*trees.mapped(primals, steps.without_gradient)), has_aux)
+def _outline(tree: Any) -> Any:
+    return trees.mapped(tree, lambda leaf: 0)
 
 
-def _agree(first: list[Any], second: list[Any], rtol: float) -> bool:
-    return len(first) == len(second) and all(
-        np.shape(x) == np.shape(y) and np.allclose(x, y, rtol, 0, equal_nan=True) for x, y in zip(first, second)
-    )
-
-
-def _pulled_back_later(fun: _Function, primals: Any, has_aux: bool, first: list[Any], cotangent: Any) -> Any:
-    again, found = _compiled_pullback(fun, primals, has_aux, cotangent)
-    # Compiled code may round otherwise, so Python has the last word.
-    if not _agree(first, again, 1e-6) and not _agree(first, trees.leaves(_plain_value(fun, primals, has_aux)[0]), 0):
-        raise RuntimeError(
-            "the function of this vjp gives another value than it did, from random draws or changed state; "
-            "call vjp and its pullback inside one decorated function"
-        )
-    return found
+def _pulled_back_later(
+    run: _Function, kept: list[Any], hosts: Any, primals: Any, value: Any, shapes: list[Any], cotangent: Any
+) -> Any:
+    seeds = trees.leaves_like(cotangent, value, "the result and its cotangent")
+    for seed, shape in zip(seeds, shapes):
+        if np.shape(seed) != shape:
+            raise ValueError(f"a value of shape {shape} is paired with one of shape {np.shape(seed)}")
+    inputs = [*kept, *seeds]
+    if not is_tracing() and any([isinstance(x, steps.Recorded) for x in inputs]):
+        return trees.rebuilt(primals, _compiled_backward(run, inputs, hosts))
+    return trees.rebuilt(primals, run(inputs, hosts))
 
 
 def _pushed_forward(fun: _Function, primals: Any, tangents: Any, has_aux: bool) -> Any:
@@ -109,22 +111,22 @@ def _pushed_forward(fun: _Function, primals: Any, tangents: Any, has_aux: bool) 
     return (value, tangent, aux) if has_aux else (value, tangent)
 
 
-_compiled_pullback = compiled(lambda *args: _pulled_back(*args), None, "vjp")
+_compiled_forward = compiled(lambda *args: _forward(*args), None, "vjp")
+_compiled_backward = compiled(lambda run, inputs, hosts: run(inputs, hosts), None, "pullback")
 _compiled_pushforward = compiled(lambda *args: _pushed_forward(*args), None, "jvp")
 
 
 def vjp(fun: _Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """`fun(*primals)`, and a function from a cotangent of that to a tuple of cotangents of the primals.
-
-    Outside a decorated function, that function computes `fun` again, and raises if the value has changed.
-    """
+    """`fun(*primals)`, and a function from a cotangent of that to a tuple of cotangents of the primals."""
     if is_tracing():
         value, pullback, aux = _vjp(fun, primals, has_aux)
     else:
-        kept = trees.rebuilt(primals, steps.watch(trees.leaves(primals))[1])
-        value, aux = _plain_value(fun, kept, has_aux)
-        first = [steps.without_gradient(y) for y in trees.leaves(value)]
-        pullback = functools.partial(_pulled_back_later, fun, kept, has_aux, first)
+        structure = _outline(primals)
+        value, aux, (run, kept, hosts) = _compiled_forward(fun, primals, has_aux)
+        shapes = [np.shape(y) for y in trees.leaves(value)]
+        pullback = functools.partial(
+            _pulled_back_later, run, run.with_rulers(kept), hosts, structure, _outline(value), shapes
+        )
     return (value, pullback, aux) if has_aux else (value, pullback)
 
 
@@ -143,24 +145,29 @@ def stop_gradient(x: Any) -> Any:
 def custom_gradient(fun: _Function) -> _Function:
     """`fun` returns its value and a function from the cotangent of that to those of its positional arguments.
 
-    Keyword arguments and captured values count as constants.
+    Keyword arguments and captured values get the gradient of the code that computes the value.
     """
 
     def with_own_gradient(*args: Any, **kwargs: Any) -> Any:
-        arguments = steps.frozen(trees.leaves(args))
-        value, backward = fun(*args, **kwargs)
+        def on_copies(given: list[Any]) -> tuple[Any, list[Any]]:
+            value, rule = trees.called(lambda *own: fun(*own, **kwargs), args, given)
+            return (value, rule), trees.leaves(value)
+
+        arguments, outlines = steps.frozen(trees.leaves(args)), _outline(args)
+        (value, rule), others = steps.with_arguments_held(on_copies, trees.leaves(args))
 
         def on_leaves(seeds: list[Any]) -> list[Any]:
-            found = backward(trees.rebuilt(value, seeds))
+            found = rule(trees.rebuilt(value, seeds))
             given = [found] if len(args) == 1 and not (isinstance(found, tuple) and len(found) == 1) else list(found)
             if len(given) != len(args):
                 raise TypeError("a custom gradient returns a cotangent, or None, for each positional argument")
-            pairs = [(trees.leaves(x), x, g) for x, g in zip(args, given)]
+            pairs = [(trees.leaves(x), x, g) for x, g in zip(outlines, given)]
             what = "an argument and its cotangent"
             return [
                 c for own, x, g in pairs for c in ([None] * len(own) if g is None else trees.leaves_like(g, x, what))
             ]
 
-        return trees.rebuilt(value, steps.with_gradient(trees.leaves(value), arguments, on_leaves))
+        marked = steps.with_gradient(trees.leaves(value), [*arguments, *others], lambda g: [*on_leaves(g), *g])
+        return trees.rebuilt(value, marked)
 
     return with_own_gradient if is_tracing() else functools.wraps(fun)(with_own_gradient)

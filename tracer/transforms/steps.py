@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +13,21 @@ import numpy as np
 
 from tracer.control.branches import undone
 from tracer.control.state import Snapshot
+from tracer.errors import TraceError
 from tracer.ir.graph import Graph, TensorType, Value
+from tracer.ir.passes.analysis import free_variables
 from tracer.ir.transforms import NoGradient, backpropagate, batch
+from tracer.ir.transforms.activity import Activity
 from tracer.numpy_api.operands import like, matching, tensor
-from tracer.tracing import sizes
+from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import implements
+from tracer.tracing.storage import Storage, View
 from tracer.tracing.trace import Trace, Unsupported, current
 from tracer.tracing.values import TracedArray, TracedNumber, TracedScalar, new_array, result
+
+# Whether the code that is being traced is that of a function whose gradient a transform takes.
+IS_DIFFERENTIATED = ContextVar("differentiated", default=False)
+_SHARED = "it writes to an argument whose memory it also reaches by another name; pass a copy"
 
 
 class Recorded:
@@ -27,6 +37,10 @@ class Recorded:
         raise NotImplementedError
 
     def _frozen(self) -> Recorded:
+        raise NotImplementedError
+
+    @staticmethod
+    def _on_constants(function: Callable[[list[Any]], Any], arguments: list[Any]) -> Any:
         raise NotImplementedError
 
     @staticmethod
@@ -58,10 +72,13 @@ class Watch:
     graph: Graph | None
     sources: list[Any]
 
+    def pulled_back(self, seeds: Sequence[tuple[Value, Value]]) -> list[Value]:
+        return cotangents(self.graph, seeds, self.sources) if self.graph and self.sources else []
+
 
 def watch(leaves: list[Any]) -> tuple[Watch, list[Any]]:
     _require_inexact(leaves)
-    return Watch(None, leaves), [np.copy(x) if isinstance(x, np.ndarray) else x for x in leaves]
+    return Watch(None, leaves), leaves
 
 
 @implements(watch, always=True)
@@ -71,6 +88,79 @@ def _watch(leaves: list[Any]) -> tuple[Watch, list[Any]]:
     # Even a constant has to count as unknown, or what Python computes from it would be lost to the gradient.
     sources = [trace.vary(trace.emit("copy", tensor(x).value)) for x in leaves]
     return Watch(trace.graph, sources), [*map(_like, leaves, sources)]
+
+
+class _Lent(Storage):
+    """A copy that takes the place of an argument for one call. Like the argument, it would show a write to that."""
+
+    def __init__(self, value: Value, original: Storage) -> None:
+        super().__init__(value)
+        self.original: Storage | None = original
+        self.first, self._seen = value, original.value
+
+    def read(self) -> Value:
+        if self.original and (self.original.value is not self._seen or self.original.stale):
+            raise Unsupported(_SHARED)
+        return super().read()
+
+
+def _land(arguments: Sequence[Any], written: dict[int, Value], reached: set[Storage]) -> None:
+    """Passes on the writes to copies. It is too late for what else the call `reached` to see them."""
+    for position, value in written.items():
+        others = {x.view_of.storage for n, x in enumerate(arguments) if n != position and isinstance(x, TracedArray)}
+        before = {storage: (storage.value, storage.stale) for storage in reached | others}
+        arguments[position].assign(value)
+        if any(state != (storage.value, storage.stale) for storage, state in before.items()):
+            raise Unsupported(_SHARED)
+
+
+def _on_copies(function: Callable[[list[Any]], Any], arguments: list[Any], copies: list[Any]) -> Any:
+    """Calls `function` with the copies, and lets its writes to them land in the arguments."""
+    region, given, lent = current().regions[-1], list(copies), dict[int, _Lent]()
+    for n, (x, copy) in enumerate(zip(arguments, copies)):
+        if isinstance(x, TracedArray) and copy is not x:
+            lent[n] = _Lent(copy.value, x.view_of.storage)
+            given[n] = TracedArray(View.of(lent[n]), copy.strides_hint, x.writeable)
+    earlier, region.touched = region.touched, set()
+    try:
+        returned = function(given)
+        written = {n: given[n].value for n, storage in lent.items() if storage.value is not storage.first}
+        _land([x if n in lent else None for n, x in enumerate(arguments)], written, region.touched)
+    finally:
+        region.touched |= earlier
+    for storage in lent.values():
+        storage.original = None
+    return returned
+
+
+def differentiated(function: Callable[[list[Any]], Any], arguments: list[Any], copies: list[Any]) -> Any:
+    """Calls `function` with the copies that `watch` gave for these arguments."""
+    return function(copies)
+
+
+@implements(differentiated, always=True)
+def _differentiated(function: Callable[[list[Any]], Any], arguments: list[Any], copies: list[Any]) -> Any:
+    token = IS_DIFFERENTIATED.set(True)
+    try:
+        return _on_copies(function, arguments, copies)
+    finally:
+        IS_DIFFERENTIATED.reset(token)
+
+
+def are_same(first: list[Any], second: list[Any]) -> bool:
+    return len(first) == len(second) and all(map(operator.is_, first, second))
+
+
+implements(are_same, always=True)(are_same)
+
+
+def refuse(reason: str) -> None:
+    raise TraceError(reason)
+
+
+@implements(refuse, always=True)
+def _refuse(reason: str) -> None:
+    raise Unsupported(reason)
 
 
 def _require_fit(values: Sequence[Any], seeds: Sequence[Any]) -> None:
@@ -88,21 +178,18 @@ def pull_back(watched: Watch, results: list[Any], seeds: list[Any]) -> list[Any]
     return watched.sources
 
 
-def _paired(seed: Any, value: Value) -> Value:
-    given, error = tensor(seed, value.dtype).value, ValueError("a value is paired with one of another shape")
-    if given.ndim != value.ndim:
+def paired(seed: Any, type: TensorType) -> Value:
+    given, error = tensor(seed, type.dtype).value, ValueError("a value is paired with one of another shape")
+    if given.ndim != len(type.shape):
         raise error
-    return matching(given, value.shape, error)
+    return matching(given, type.shape, error)
 
 
 @implements(pull_back, always=True)
 def _pull_back(watched: Watch, results: list[Any], seeds: list[Any]) -> list[Any]:
     values = [tensor(y).value for y in results]
-    if not watched.sources:
-        return []
-    assert watched.graph
-    pairs = [(y, _paired(seed, y)) for y, seed in zip(values, seeds) if y.dtype.kind in "fc"]
-    return [*map(result, cotangents(watched.graph, pairs, watched.sources))]
+    pairs = [(y, paired(seed, y.type)) for y, seed in zip(values, seeds) if y.dtype.kind in "fc"]
+    return [*map(result, watched.pulled_back(pairs))]
 
 
 def cotangents(graph: Graph, seeds: Sequence[tuple[Value, Value]], sources: Sequence[Value]) -> list[Value]:
@@ -138,6 +225,69 @@ def _without_gradient(x: Any) -> Any:
     return x.copy() if isinstance(x, TracedArray) else x
 
 
+def _zeros(like: Value) -> Value:
+    return current().broadcast_to(current().constant(0, like.dtype), like.shape)
+
+
+def with_arguments_held(function: Callable[[list[Any]], Any], arguments: list[Any]) -> tuple[Any, list[Any]]:
+    """`function` gives something, and a list of results.
+
+    In their place come values through which a gradient reaches all that it read, but not its arguments.
+    """
+    recorded = next((x for x in arguments if isinstance(x, Recorded)), None)
+    returned, results = function(arguments) if recorded is None else recorded._on_constants(function, arguments)
+    return returned, results
+
+
+@implements(with_arguments_held, always=True)
+def _with_arguments_held(function: Callable[[list[Any]], Any], arguments: list[Any]) -> tuple[Any, list[Any]]:
+    trace, start = current(), len(current().graph.nodes)
+    # Copies, since it may also close over the very same arrays.
+    own = {n: trace.emit("copy", x.value) for n, x in enumerate(arguments) if _may_have_gradient(x)}
+    copies = [_like(x, own[n]) if n in own else x for n, x in enumerate(arguments)]
+    returned, results = _on_copies(function, arguments, copies)
+    ys = {n: y.value for n, y in enumerate(results) if _may_have_gradient(y)}
+    marked = dict(zip(ys, _bypassing(list(own.values()), start, list(ys.values()))))
+    return returned, [result(marked[n]) if n in marked else None for n in range(len(results))]
+
+
+def _may_have_gradient(x: Any) -> bool:
+    if not isinstance(x, TracedArray | TracedScalar | TracedNumber) or x.recipe:
+        return False
+    return tensor(x).dtype.kind in "fc" and not current().is_constant(x.value)
+
+
+def _bypassing(held: list[Value], start: int, results: list[Value]) -> Sequence[Value]:
+    """`results`, marked with their gradient by what else the nodes from `start` on have read."""
+    trace, graph, activity = current(), current().graph, Activity(held)
+    activity.spread(graph.nodes[start:])
+    body = [
+        node
+        for node in graph.nodes[start:]
+        if any((y in activity.values or y.type.is_stack) and y not in held for y in node.outputs)
+    ]
+    made = {*held, *(y for node in body for y in node.outputs)}
+    read = dict.fromkeys([*free_variables(body)[0], *results])
+    others = [x for x in read if x.dtype.kind in "fc" and x not in made and not trace.is_constant(x)]
+    if not others:
+        return []
+    # Most of those will need no gradient, so the lack of one is an error only once it is asked for.
+    lacking = {}
+    with trace.inside(region := trace.new_region()):
+        seeds = [(y, trace.input(y.type)) for y in results]
+        try:
+            if any(x.type.is_stack for x in others):
+                raise NoGradient("a list that a loop appends to has no gradient here", None)
+            region.graph.outputs = backpropagate(trace, graph, body, seeds, others, trace.symbol)
+        except NoGradient as problem:
+            lacking = {"lacking": f"a custom gradient covers only positional arguments, and {problem}"}
+            region.graph.nodes, region.graph.outputs = [], others
+    stopped = [trace.emit("stop_gradient", y) for y in results]
+    return trace.node(
+        "custom_gradient", *stopped, *others, regions=[region.graph], results=len(results), **lacking
+    ).outputs
+
+
 def with_gradient(results: list[Any], arguments: list[Any], backward: Callable[[list[Any]], list[Any]]) -> list[Any]:
     recorded = next((x for x in (*arguments, *results) if isinstance(x, Recorded)), None)
     return results if recorded is None else list(recorded._with_gradient(results, arguments, backward))
@@ -152,10 +302,7 @@ def _with_gradient(results: list[Any], arguments: list[Any], backward: Callable[
         seeds = [trace.input(y.type) for y in ys]
         trace.samples.update(zip(seeds, ys))
         found = backward([*map(result, seeds)])
-        region.graph.outputs = [
-            trace.broadcast_to(trace.constant(0, x.dtype), x.shape) if found[n] is None else _paired(found[n], x)
-            for n, x in xs.items()
-        ]
+        region.graph.outputs = [_zeros(x) if found[n] is None else paired(found[n], x.type) for n, x in xs.items()]
     node = trace.node("custom_gradient", *ys, *xs.values(), regions=[region.graph], results=len(ys))
     return [*map(_like, results, node.outputs)]
 
@@ -168,7 +315,7 @@ def over_rows(for_one_row: Callable[[list[Any]], Any], arrays: list[Any]) -> tup
     count = len(arrays[0])
     # With no rows, one of zeros gives the structure.
     filled = arrays if count else [np.zeros((1, *x.shape[1:]), x.dtype) for x in arrays]
-    results, leaves, are_shared = zip(*(for_one_row([np.copy(row)[()] for row in rows]) for rows in zip(*filled)))
+    results, leaves, are_shared = zip(*(for_one_row(list(rows)) for rows in zip(*filled)))
     return results[0], [
         each[0] if is_shared else np.stack(each)[:count] for each, is_shared in zip(zip(*leaves), are_shared[0])
     ]
@@ -182,15 +329,21 @@ def _over_rows(for_one_row: Callable[[list[Any]], Any], arrays: list[Any]) -> tu
     with undone(snapshot, region):
         rows = [trace.input(TensorType(value.dtype, value.shape[1:])) for value in values]
         trace.samples.update((row, functools.partial(_first_row, trace, value)) for row, value in zip(rows, values))
-        model, leaves, are_shared = for_one_row([*map(result, rows)])
-        region.graph.outputs = [tensor(leaf).value for leaf in leaves]
+        given = [
+            TracedArray(View.of(Storage(row)), layout.in_order(row.shape), x.writeable) if row.shape else result(row)
+            for row, x in zip(rows, arrays)
+        ]
+        model, leaves, are_shared = for_one_row(given)
+        written = {n: x.value for n, x in enumerate(given) if x.ndim and x.view_of.storage.value is not rows[n]}
+        region.graph.outputs = [*(tensor(leaf).value for leaf in leaves), *written.values()]
         if snapshot.changes() or any(map(region.is_older, region.undo)):
             raise Unsupported("a function under vmap changes something outside itself, which each row would do anew")
     try:
-        stacked = batch(trace, region.graph, values, size, trace.symbol, are_shared)
+        stacked = batch(trace, region.graph, values, size, trace.symbol, [*are_shared, *[False] * len(written)])
     except ValueError as problem:
         raise Unsupported(f"under vmap, {problem}") from None
-    return model, [*map(result, stacked)]
+    _land(arrays, dict(zip(written, stacked[len(leaves) :])), region.touched)
+    return model, [*map(result, stacked[: len(leaves)])]
 
 
 def _first_row(trace: Trace, value: Value) -> Any:

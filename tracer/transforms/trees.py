@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.transforms import instances
+from tracer.transforms import instances, steps
 
 
 def mapped(tree: Any, function: Callable[[Any], Any]) -> Any:
@@ -46,6 +46,22 @@ def rebuilt(tree: Any, items: Any) -> Any:
     """`tree` with other leaves."""
     left = list(items)[::-1]
     return mapped(tree, lambda leaf: left.pop())
+
+
+def called(function: Callable[..., Any], arguments: Any, items: list[Any]) -> Any:
+    """`function(*arguments)` with other leaves. An argument that keeps all of its own is passed as it is."""
+    given, copies = [], []
+    for old, new in zip(arguments, rebuilt(list(arguments), items)):
+        if steps.are_same(leaves(old), leaves(new)):
+            given.append(old)
+        else:
+            given.append(new)
+            copies.append((new, leaves(new)))
+    returned = function(*given)
+    for copy, first in copies:
+        if not steps.are_same(leaves(copy), first):
+            steps.refuse("it changes a list, a dict or a dataclass of which a transform gave it a copy")
+    return returned
 
 
 def leaves_like(tree: Any, model: Any, what: str) -> list[Any]:

@@ -1,5 +1,9 @@
 """Recording arrays, against `tracer.grad` and against known derivatives."""
 
+import cmath
+import math
+import warnings
+
 import numpy as np
 import pytest
 
@@ -151,3 +155,56 @@ def test_a_long_chain_of_views_follows_a_write():
             view = view[::-1]
         y[0] = 5
         assert view.asnumpy().tolist() == [5, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda x: math.exp(x[0, 0]),
+        lambda x: math.pow(float(x[0, 1]), x[0, 0]),
+        lambda x: cmath.exp(x[0, 0]).real,
+        lambda x: math.fsum(x[0]),
+        lambda x: np.fromiter(x[0], float).sum(),
+        lambda x: np.float32(x[0, 0]),
+    ],
+)
+def test_an_implicit_conversion_warns(convert):
+    with pytest.warns(UserWarning, match="no gradient passes"):
+        gradient(lambda x: x.sum() + convert(x))
+
+
+def test_asking_for_the_value_does_not_warn():
+    def logs(x):
+        y = x.sum()
+        seen.extend([float(y), y.item(), y.asscalar(), float(x.sum() if seen else y), *map(float, [y])])
+        seen.append(float(f"{y}") if math.isfinite(y) and "%.3f" % y else None)
+        return y
+
+    seen = []
+    with warnings.catch_warnings(action="error"):
+        gradient(logs)
+    assert seen == [X.sum()] * 6
+
+
+@pytest.mark.parametrize("view", [lambda x: x.T, lambda x: x.reshape(-1, 1), np.transpose, lambda x: x.ravel()[None]])
+def test_views_are_views_after_recording_too(view):
+    with autograd.record():
+        result = autograd.variable(X) * 2
+    for x in (autograd.variable(X), result):
+        shown = view(x)
+        shown[0, 0] = 5
+        x[-1, -1] = 7
+        assert (x[0, 0].item(), shown[-1, -1].item()) == (5, 7)
+    with pytest.raises(ValueError, match="shares its memory with no plain one"):
+        np.asarray(result, copy=False)
+
+
+def test_a_write_in_a_pause_leaves_the_other_elements_their_gradient():
+    def function(x):
+        y = x * 2
+        with autograd.pause():
+            y[0] = x[0]
+            y.T[0] = 0
+        return x + y
+
+    assert gradient(function).tolist() == [[1, 1, 1, 1], [1, 3, 3, 3], [1, 3, 3, 3]]

@@ -132,3 +132,17 @@ def test_the_recorder_keeps_each_layers_statistics():
     assert (recorder.means, recorder.dead) == ({"0": [2.0]}, {"0": [0.5]})
     assert recorder.deviations["0"] == [np.std([0, 0, 0.5, 7.5])]
     assert recorder.histograms["0"][0].tolist() == [3, 1]
+
+
+@pytest.mark.parametrize("mode", ["eager", "hybrid", "step"])
+def test_a_replacement_cannot_keep_a_parameter_from_its_gradient(mode):
+    net, adapter = network(), nn.Dense(2, in_units=2)
+    adapter.initialize()
+    adapter.hybridize(mode == "hybrid")
+    step = stepper(net, mode)
+    with net.register_forward_pre_hook(lambda block, inputs: inputs[0] + adapter(inputs[0])):
+        assert net(X).shape == Y.shape
+        with pytest.raises(tracer.TraceError, match="computes with a trained parameter"):
+            step(X, Y)
+    with net.register_forward_hook(lambda block, inputs, output: output * 0 + tracer.stop_gradient(adapter(X))):
+        np.testing.assert_allclose(step(X, Y), nn.L2Loss()(adapter(X), Y), rtol=1e-5)

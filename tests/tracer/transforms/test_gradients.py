@@ -250,18 +250,6 @@ def test_errors_name_the_cause(function, argument, error, message):
         grad(function)(argument)
 
 
-def test_a_pullback_refuses_a_function_whose_value_has_changed():
-    rng, weights = np.random.default_rng(0), np.ones(4)
-    _, of_draws = vjp(lambda x: x * rng.normal(size=4), X[0])
-    value, of_state = vjp(lambda x: x * weights, X[0])
-    value += 1
-    np.testing.assert_array_equal(of_state(np.ones(4))[0], weights)
-    weights *= 2
-    for pullback in of_draws, of_state:
-        with pytest.raises(RuntimeError, match="gives another value"):
-            pullback(np.ones(4))
-
-
 def test_none_from_a_custom_gradient_is_zero_even_for_an_infinite_argument():
     masked = custom_gradient(lambda x, mask: (x + mask, lambda g: (g, None)))
     of_x, of_mask = grad(lambda x, mask: np.exp(masked(x, mask)).sum(), (0, 1))(np.zeros(2), np.array([0, -np.inf]))
@@ -285,3 +273,10 @@ def test_a_custom_gradient_in_a_while_loop_has_its_effects(capsys):
 def test_a_custom_gradient_in_a_backward_branch_stays_whole_for_the_next_gradient():
     product = custom_gradient(lambda x, y: (x * y, lambda g: (g * y, g * x)))
     assert grad(grad(power_past_ten))(np.float64(2), product) == 48
+
+
+def test_a_gradient_is_exported_and_passes_the_check(tmp_path):
+    gradient = grad(lambda x: x.cumprod(1).sum() + x.std())
+    gradient.export(path := tmp_path / "gradient.onnx", X)
+    for x in (X, X * [1, 0, 1, 0]):
+        np.testing.assert_allclose(tracer.load(path)(x=x), gradient(x), rtol=1e-12)

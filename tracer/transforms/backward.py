@@ -1,0 +1,137 @@
+"""A backward graph that runs after the forward call has ended, on arrays that the call kept for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.backends.executable import load, wants_remapping
+from tracer.backends.onnx_pass import split_passes
+from tracer.backends.stores import Donation
+from tracer.capture.functions import SelfTracing
+from tracer.capture.proxies import recording
+from tracer.capture.rendering import RuntimeObject
+from tracer.entry import Settings
+from tracer.ir import dims
+from tracer.ir.builder import Builder
+from tracer.ir.dims import Symbol
+from tracer.ir.graph import BOOL, INT64, Graph, TensorType, Value
+from tracer.ir.parser import parse
+from tracer.ir.passes import optimize
+from tracer.ir.passes.analysis import defined_in, free_variables
+from tracer.ir.passes.dead_code import sweep
+from tracer.ir.passes.registry import resolve
+from tracer.ir.splicing import Splice
+from tracer.ir.transforms.residuals import FREE_TO_REPEAT
+from tracer.numpy_api.operands import tensor
+from tracer.settings import get_options
+from tracer.tracing.dispatch import implements
+from tracer.tracing.trace import Unsupported
+from tracer.tracing.values import new_array, result
+from tracer.transforms import steps
+
+
+class Code(RuntimeObject):
+    def __init__(self, code: str) -> None:
+        self.code = code
+
+
+class Backward(SelfTracing):
+    """Its inputs are a ruler for each of its sizes, then what the forward graph kept, then the cotangents."""
+
+    def __init__(self, graph: Graph, examples: dict[Symbol, int], measured: int) -> None:
+        self._graph, self._examples, self._measured = graph, examples, measured
+        self._run: Callable[..., Sequence[Any]] | None = None
+
+    def __reduce__(self) -> Any:
+        return _from_text, (str(self._graph), self._measured)
+
+    def with_rulers(self, kept: list[Any]) -> list[Any]:
+        return [*(np.empty(int(size), bool) for size in kept[: self._measured]), *kept[self._measured :]]
+
+    def _load(self, settings: Settings) -> Callable[..., Sequence[Any]]:
+        options, (on_graph, on_model) = get_options() | dict(settings.options), split_passes(resolve(settings.passes))
+        graph, remaps = optimize(self._graph, options, on_graph)[0], wants_remapping(options)
+        return load(graph, options["kernels"], settings.providers, self._examples, {}, Donation(), remaps, on_model).run
+
+    def __call__(self, inputs: list[Any], hosts: tuple[Any, ...], settings: Settings | None = None) -> list[Any]:
+        self._run = self._run or self._load(settings or Settings())
+        arrays = [np.asarray(x, value.dtype, "C") for x, value in zip(inputs, self._graph.inputs, strict=True)]
+        return [y if y.shape else y[()] for y in self._run(*arrays, *([hosts] if hosts else []))]
+
+    def _traced_call_(self, inputs: Any, hosts: Any) -> list[Any]:
+        trace, given = recording(), list(inputs)
+        if call := next((node for node in self._graph.walk() if node.op == "callback"), None):
+            raise Unsupported(f"the pullback of a vjp from outside this function holds {call.attrs['what']}")
+        rulers = zip(self._graph.input_symbols(), given[: self._measured])
+        splice = Splice(trace, trace.symbol, {symbol: ruler.dims[0] for symbol, ruler in rulers})
+        values = [steps.paired(x, splice.type(value)) for x, value in zip(given, self._graph.inputs)]
+        return [*map(result, splice.inline(self._graph, values))]
+
+
+def _from_text(text: str, measured: int) -> Backward:
+    return Backward(parse(text), {}, measured)
+
+
+def _standing_alone(draft: Graph) -> tuple[Backward, list[Value]]:
+    """`draft` reads the forward graph's values and sizes as if it could. Gives those that have to be kept for it."""
+    trace = recording()
+    values, symbols = free_variables(draft.nodes)
+    own = defined_in(draft)
+    pending: list[Value | Symbol] = [*values, *draft.outputs, *symbols]
+    pending += dims.symbols(*(size for x in draft.inputs for size in x.shape))
+    needed: dict[Value | Symbol, None] = {}
+    repeated = set()
+    while pending:
+        if (item := pending.pop()) in needed or item in own:
+            continue
+        needed[item] = None
+        if isinstance(item, Symbol):
+            pending += dims.symbols(*(end for end in (item.low, item.high) if end is not None))
+        elif item.node and item.op in FREE_TO_REPEAT:
+            repeated.add(item.node)
+            pending += [each for part in free_variables([item.node]) for each in part]
+        else:
+            pending += dims.symbols(*item.shape)
+    made = [y for node in trace.graph.nodes for y in node.outputs if node not in repeated]
+    kept = [x for x in (*trace.graph.inputs, *made) if x in needed]
+    if any(x.type.is_stack for x in kept):
+        raise Unsupported("its gradient needs a list that a loop appends to")
+    sizes = sorted((x for x in needed if isinstance(x, Symbol)), key=lambda symbol: symbol.name)
+    in_shapes = dims.symbols(*(size for x in (*kept, *draft.inputs) for size in x.shape))
+    measured = [s for s in sizes if s in in_shapes or (isinstance(s.low, int) and s.low >= 0)]
+    signed = [s for s in sizes if s not in measured]
+    b = Builder(Graph(name="backward"))
+    splice = Splice(b, trace.symbol)
+    for symbol in measured:
+        b.input(TensorType(BOOL, (symbol.dim,)))
+    for symbol in signed:
+        b.emit("bind", b.input(TensorType(INT64)), defines=symbol)
+    splice.values.update((x, b.input(x.type)) for x in kept)
+    for node in filter(repeated.__contains__, trace.graph.nodes):
+        splice.node(node)
+    b.graph.outputs = splice.inline(draft, [b.input(x.type) for x in draft.inputs])
+    examples = {symbol: trace.examples[symbol] for symbol in measured if symbol in trace.examples}
+    return Backward(b.graph, examples, len(measured)), [*(trace.size(s.dim) for s in measured + signed), *kept]
+
+
+def set_aside(results: Sequence[Value], pull: Callable[[list[tuple[Value, Value]]], list[Value]]) -> tuple[Any, ...]:
+    """What a traced call returns for its caller to get a `Backward`, the arrays kept for that, and its hosts."""
+    trace = recording()
+    with trace.inside(region := trace.new_region()):
+        region.graph.outputs = pull([(y, trace.input(y.type)) for y in results])
+    backward, kept = _standing_alone(sweep(region.graph))
+    count = len(trace.effects.hosts) if any(node.op == "callback" for node in region.graph.walk()) else 0
+    hosts = Code(f"({''.join(f'host{slot}, ' for slot in range(count))})")
+    return Code(trace.guards.constant(backward)), [*map(new_array, kept)], hosts
+
+
+def for_later(watched: steps.Watch, results: list[Any]) -> Any:
+    """Only a trace can give this. Plain Python gets here after one has failed, whose error is then raised."""
+
+
+@implements(for_later, always=True)
+def _for_later(watched: steps.Watch, results: list[Any]) -> Any:
+    return set_aside([tensor(y).value for y in results], watched.pulled_back)
