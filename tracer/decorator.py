@@ -173,11 +173,7 @@ class Function(Decorated):
     def _current_parameters(self) -> Parameters:
         """The function's code and defaults can be replaced, as a notebook's autoreload does."""
         if not self._parameters.are_current():
-            if (
-                parameters := Parameters(self.__wrapped__)
-            ).signature.parameters.keys() != self._parameters.signature.parameters.keys():
-                self._caches, self._recent = {}, (None, None, None, None, None)
-            self._parameters = parameters
+            self._parameters = Parameters(self.__wrapped__)
         return self._parameters
 
     def __getattr__(self, name: str) -> Any:

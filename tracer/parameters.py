@@ -17,7 +17,8 @@ def _anything(*args: Any, **kwargs: Any) -> None: ...
 
 def _as_defined(function: Any) -> Any:
     """Something that takes the parameters that `function` really has, whatever its `__signature__` tells `help`."""
-    if isinstance(function, types.FunctionType):
+    # Ours, such as what `grad` makes, take any arguments and mean the signature that they are given.
+    if isinstance(function, types.FunctionType) and not str(function.__globals__.get("__name__")).startswith("tracer."):
         bare = types.FunctionType(function.__code__, {}, None, function.__defaults__, function.__closure__)
         bare.__kwdefaults__ = function.__kwdefaults__
         return bare

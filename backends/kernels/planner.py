@@ -356,8 +356,8 @@ class _Planner:
         for buffer in offered - traded:
             buffer.is_swapped = False
         loop = Action(node, carried[:1] if node.op == "while" else [], [body])
-        # An interrupt would find the pieces at different steps.
-        may_cut = not rescue or dims.proves(_MOST_STEPS_IN_PIECES, node.attrs.get("count", 1 << 62))
+        # An interrupt would find the pieces at different steps, so a loop that may run for long stays whole.
+        may_cut = not rescue or (node.op == "for" and _is_brief(node))
         *before, last = (may_cut and in_pieces(loop, self._sizes)) or [loop]
         block += [*before, self._rescued(last, rescue, dict(zip(node.outputs, state))) if rescue else last]
         block_for_cache(body)
@@ -398,6 +398,12 @@ def _stored_needlessly(nest: Nest) -> Iterator[Buffer]:
         for root in nest.roots:
             if root.address and (buffer := root.address.buffer) and buffer.is_partial and not store_conditions(root):
                 yield buffer
+
+
+def _is_brief(loop: Node) -> bool:
+    """Whether a `for` has few steps, or about as many as an axis of its arrays is long."""
+    longest = (size for value in loop.reads() for size in (*value.shape, _MOST_STEPS_IN_PIECES))
+    return any(dims.proves(size, loop.attrs["count"]) for size in dict.fromkeys(longest))
 
 
 def _rescues(graph: Graph) -> dict[Node, Node]:

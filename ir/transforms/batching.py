@@ -38,7 +38,8 @@ def batch(
 
 
 def _has_effect(node: Node) -> bool:
-    return any(inner.op == "callback" and not inner.attrs.get("borrows") for inner in Graph(nodes=[node]).walk())
+    calls = (inner.attrs for inner in Graph(nodes=[node]).walk() if inner.op == "callback")
+    return any(attrs.get("is_effect") or not attrs.get("borrows") for attrs in calls)
 
 
 def _is_private(node: Node) -> bool:

@@ -100,12 +100,12 @@ def test_unrolled_stencils_do_not_multiply_their_work():
     check(run, (RNG.random((90, 90)),))
 
 
-def test_an_allocation_that_cannot_be_met_is_a_memory_error():
+def test_an_allocation_that_cannot_be_met_raises_numpys_error():
     @tracer.function(strict=True)
     def run(x):
         return (np.arange(int(x[0])) * x[1]).cumsum()[-1]
 
-    for size in (2.0**45, 2.0**61):
-        with pytest.raises(MemoryError):
+    for size, numpys_error in ((2.0**45, MemoryError), (2.0**61, ValueError)):
+        with pytest.raises(numpys_error):
             run(np.array([size, 1]))
     assert run(np.array([4.0, 1])) == 6

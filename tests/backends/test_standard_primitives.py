@@ -24,7 +24,7 @@ RUNTIME_ACCURACY = {
 
 def test_every_primitive_has_a_lowering_and_a_case():
     never_lowered = {"callback", "real", "imag", "complex", "to_pairs", "from_pairs"}
-    never_lowered |= {"stop_gradient", "custom_gradient"}
+    never_lowered |= {"stop_gradient", "custom_gradient", "on_interrupt"}
     assert set(PRIMITIVES) - LOWERED == never_lowered
     assert set(PRIMITIVES) - {node.op for case in cases() for node in case.graph.walk()} == never_lowered
 

@@ -33,6 +33,9 @@ from tracer.tracing.values import Tensor, TracedArray, TracedNumber, TracedScala
 if TYPE_CHECKING:
     from tracer.capture.recording import Recording
 
+# For an effect that is handed whole arrays in case it needs them, and copies those that it does.
+_BORROWING = {"borrows": 1, "is_effect": 1}
+
 
 class HasEffects(BaseException):
     """The trace has to start again, now knowing that some effect lasts, so that a failed call cannot be run again."""
@@ -144,7 +147,7 @@ class Effects:
         state = self._state(is_last=True)
         # An effect that raised has already landed the state, and knew it better.
         lines = [f"if {LANDED!r} in made: return ()", *state.lines(), "return ()"]
-        self._node([state], lines, "storing the state", (), borrows=1)
+        self._node([state], lines, "storing the state", (), **_BORROWING)
 
     def raise_(self, error: Exception) -> None:
         """Ends the call with `error`, from the user's line, once the state has landed."""
@@ -155,7 +158,7 @@ class Effects:
             f"made[{LANDED!r}] = True",
             f"{state.constant(_at_users_line(raised_at(error)[0]))}({made})",
         ]
-        self._node([state], lines, f"raise {type(error).__name__}", (), borrows=1)
+        self._node([state], lines, f"raise {type(error).__name__}", (), **_BORROWING)
 
     def _last(
         self, renderer: Renderer, body: list[str], what: str, types: Sequence[tuple[DType, Shape]] = ()
@@ -164,7 +167,7 @@ class Effects:
         trace, renderers, lines = self._trace, [renderer], [*renderer.lines(), *body]
         if trace.is_protected() and not what.startswith("logging."):
             trace.prefer_python(f"if {what} raised, the `try` or `with` around it would have to act")
-        if trace.has_changes():
+        if trace.has_changes() and not any(region.runs_later for region in trace.regions):
             renderers.append(state := self._state(is_last=False))
             objects = (item.path_.code if isinstance(item, Proxy) else "None" for item in renderer.objects)
             looks = f"{state.constant(may_look)}({', '.join([state.constant(what), *objects])})"
@@ -176,7 +179,7 @@ class Effects:
                 f"except BaseException: land(); made[{LANDED!r}] = True; raise",
             ]
         self.lasting.add(len(self.hosts))
-        return self._node(renderers, [f"made[{LASTED!r}] = True", *lines], what, types, borrows=1)
+        return self._node(renderers, [f"made[{LASTED!r}] = True", *lines], what, types, **_BORROWING)
 
     def renderer(self) -> Renderer:
         """For the arguments of a lasting effect."""
@@ -311,7 +314,7 @@ class Effects:
         for value in _latest_results(trace.graph):
             renderer.value(value)
         body = [f"return [{renderer.constant(clock)}()]"]
-        (reading,) = self.callback(renderer, body, what, [(sample.dtype, ())], borrows=1)
+        (reading,) = self.callback(renderer, body, what, [(sample.dtype, ())], **_BORROWING)
         trace.samples[reading] = sample
         return TracedNumber(reading)
 

@@ -197,7 +197,10 @@ class Inputs:
 
     def require_known_byte_order(self, array: TracedArray) -> None:
         """The graph holds a byte-swapped array as a native one, which arithmetic gives too, but a copy does not."""
-        if (label := self._swapped.get(array.dtype)) and array.view_of.storage.value.op not in _ARITHMETIC:
+        made = array.view_of.storage.first_value
+        while view := made.made_by("reshape", "transpose"):
+            made = view.inputs[0]
+        if (label := self._swapped.get(array.dtype)) and made.op not in _ARITHMETIC:
             raise Unsupported(f"{label} is byte-swapped, and the byte order of an array made from it would show")
 
     def device_array(self, array: DeviceArray, path: Path, spec: Spec | None) -> TracedArray:

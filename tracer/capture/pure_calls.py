@@ -22,7 +22,7 @@ from tracer.tracing.trace import Unsupported, user_line
 from tracer.tracing.values import Traced, TracedArray
 
 _IMMUTABLE = (int, float, complex, str, bytes, range, type, type(None), type(...), np.generic, np.dtype)
-_LIMITS = (np.finfo, np.iinfo)
+_DESCRIPTIONS = (np.finfo, np.iinfo, np.__array_namespace_info__)
 
 
 def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any], what: str, why: str) -> Any:
@@ -100,7 +100,7 @@ def folded(result: Any, what: str) -> Any:
                 return tensor(leaf)
             except NoLowering as gap:
                 raise Unsupported(f"{gap} cannot be traced") from None
-        if isinstance(leaf, _IMMUTABLE + _LIMITS):
+        if isinstance(leaf, _IMMUTABLE + _DESCRIPTIONS):
             return leaf
         if not pure_functions.is_value(leaf):
             raise Unsupported(f"{what} gives a {type(leaf).__name__}, which cannot be traced")

@@ -109,7 +109,10 @@ def is_pure(function: Any) -> bool:
         return is_pure(owner) and function.__name__ not in _WRITING_METHODS
     if isinstance(owner, type) and issubclass(owner, np.ndarray | np.generic):
         return function.__name__ not in _WRITING_METHODS
-    if function in (int, float, complex, bool, round, call_method) or function in _OPERATORS:
+    if (
+        function in (int, float, complex, bool, round, call_method, np.__array_namespace_info__)
+        or function in _OPERATORS
+    ):
         return True
     return _is_listed(function, _ALL_BUT, False) or _is_listed(function, _ONLY) or _is_listed(function, _VALUES)
 

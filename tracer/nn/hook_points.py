@@ -16,7 +16,6 @@ from tracer.autograd.arrays import RecordingArray, copied, is_inexact, is_traced
 from tracer.autograd.modes import MODE, is_training_in_trace, traced_mode
 from tracer.autograd.pullbacks import with_leaves
 from tracer.capture.proxies import Proxy, recording
-from tracer.capture.rendering import Renderer
 from tracer.control.state import Holder
 from tracer.ir.graph import BOOL, INT64, Graph, TensorType, Value
 from tracer.nn import hooks
@@ -114,7 +113,7 @@ def _has_hooks(block: Any) -> bool:
 def _call(write: Callable[[Callable[[Any], str]], list[str]], types: Sequence[TensorType] = ()) -> list[Value]:
     """A call into Python. `write` gives its lines, with a function that gives the code for a traced object."""
     trace = recording()
-    renderer = Renderer(trace, "v", keeps_identity=False)
+    renderer = trace.effects.renderer()
     body = write(lambda item: renderer.constant(item) if _is_ours(item) else renderer.render(item))
     return list(trace.effects.run(renderer, body, "a hook", [type[:2] for type in types]))
 

@@ -117,6 +117,8 @@ class Region:
     is_loop: bool = False
     # Whether a call that reaches the region is sure to run it.
     is_certain: bool = False
+    # Whether it is a gradient's rule, which runs when the state that it was traced in is a thing of the past.
+    runs_later: bool = False
     graph: Graph = field(default_factory=lambda: Graph(name="region"))
     # What each older storage held before the region first changed it.
     undo: dict[Storage, tuple[Value, str | None]] = field(default_factory=dict)

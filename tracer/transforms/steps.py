@@ -298,6 +298,7 @@ def _with_gradient(results: list[Any], arguments: list[Any], backward: Callable[
     trace, ys = current(), [tensor(y).value for y in results]
     xs = {n: x.value for n, x in enumerate(arguments) if hasattr(x, "python_type") and tensor(x).dtype.kind in "fc"}
     region = trace.new_region()
+    region.runs_later = True
     with undone(Snapshot([backward]), region):
         seeds = [trace.input(y.type) for y in ys]
         trace.samples.update(zip(seeds, ys))
