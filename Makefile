@@ -29,7 +29,7 @@ browser: .venv/installed-dev
 
 # The WebGPU provider, and a Vulkan driver that needs no GPU, for the tests of providers. Debian 12's lavapipe is too old.
 webgpu: .venv/installed-dev .tools/lavapipe/installed
-	$(BIN)/pip install -q onnxruntime-ep-webgpu
+	$(BIN)/pip install -q -e '.[webgpu]'
 
 .tools/lavapipe/installed:
 	@test -n "$(CONDA)" || { echo "lavapipe comes from conda-forge: install micromamba, mamba or conda" >&2; exit 1; }

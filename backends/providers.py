@@ -19,10 +19,13 @@ from tracer.backends.settings import disable_telemetry
 CPU, CUDA, WEBGPU = "CPUExecutionProvider", "CUDAExecutionProvider", "WebGpuExecutionProvider"
 _SUFFIX = "executionprovider"
 _ALIASES = {"cpu": [CPU], "cuda": [CUDA], "webgpu": [WEBGPU], "gpu": [CUDA, WEBGPU]}
+# The releases whose faults on WebGPU are known: the first, and the first that is too new. pyproject.toml has the same.
+WEBGPU_RELEASES = {"onnxruntime": ("1.32", "1.33"), "onnxruntime-ep-webgpu": ("0.4", "0.6")}
+_WEBGPU_REQUIREMENTS = " ".join(f"'{name}>={first},<{end}'" for name, (first, end) in WEBGPU_RELEASES.items())
 _ADVICE = {
     CUDA: "CUDA needs NVIDIA's driver, and `pip uninstall -y onnxruntime onnxruntime-gpu` followed by "
     "`pip install 'onnxruntime-gpu[cuda,cudnn]'`.",
-    WEBGPU: "WebGPU needs `pip install onnxruntime-ep-webgpu` and a GPU; on Linux, also its Vulkan driver and "
+    WEBGPU: f"WebGPU needs `pip install {_WEBGPU_REQUIREMENTS}` and a GPU; on Linux, also its Vulkan driver and "
     "libvulkan.so.1.",
 }
 _REPLAYS = "replays the first call's work on the first call's buffers"
@@ -141,6 +144,25 @@ def _installed_name(wanted: str) -> str | None:
     return find()
 
 
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:2]]
+
+
+def _require_tested_webgpu() -> None:
+    """Each release has had wrong answers of its own, and they depend on the onnxruntime that hosts it."""
+    versions = {"onnxruntime": runtime().__version__}
+    for device in runtime().get_ep_devices():
+        if device.ep_name == WEBGPU and "library_path" in device.ep_metadata:
+            versions["onnxruntime-ep-webgpu"] = device.ep_metadata.get("version", "of an unknown version")
+    for name, version in versions.items():
+        first, end = map(_release, WEBGPU_RELEASES[name])
+        if not first <= _release(version) < end and os.environ.get("TRACER_UNTESTED_WEBGPU") != "1":
+            raise ProviderError(
+                f"it may give wrong answers with {name} {version}, which tracer has not been tested on "
+                "(TRACER_UNTESTED_WEBGPU=1 takes that risk)"
+            )
+
+
 def _loaded(wanted: str, options: tuple[tuple[str, str], ...], fast_math: bool) -> Provider:
     if not (name := _installed_name(wanted)):
         raise ProviderError(f"it is not among {', '.join(runtime().get_available_providers())}")
@@ -148,6 +170,8 @@ def _loaded(wanted: str, options: tuple[tuple[str, str], ...], fast_math: bool) 
     defaults = {"use_tf32": str(int(fast_math))} if name == CUDA else {}
     provider = Provider(name, tuple((defaults | dict(options)).items()))
     if provider not in _Process.probes:
+        if name == WEBGPU:
+            _require_tested_webgpu()
         if name == CUDA and importlib.util.find_spec("nvidia"):
             runtime().preload_dlls()
         quiet = runtime().SessionOptions()

@@ -6,12 +6,14 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
 
 import tracer
+from tracer.backends.providers import WEBGPU_RELEASES
 
 ROOT = Path(__file__).parents[1]
 INSTALLED_AS = {"tracer": "tracer", "ir": "tracer/ir", "backends": "tracer/backends"}
@@ -103,6 +105,11 @@ def test_installed_copy_works_beside_a_users_ir_and_backends(requirement, tmp_pa
     assert imported
     assert [file for file in imported if not Path(file).is_relative_to(site)] == []
     assert (project / "squares.onnx").exists()
+
+
+def test_the_extra_allows_the_releases_that_webgpu_runs_on():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert extras["webgpu"] == [f"{name}>={first},<{end}" for name, (first, end) in WEBGPU_RELEASES.items()]
 
 
 def test_the_stub_lists_the_public_names():

@@ -1,7 +1,7 @@
 """The nodes that a device would get wrong. Each test gives the reason, or nothing for a node that may run there.
 
-WebGPU's faults were seen on onnxruntime-ep-webgpu 0.4.0, by running every primitive against the interpreter, and
-ONNX's test cases of operators against the CPU provider.
+WebGPU's faults were seen on onnxruntime-ep-webgpu 0.4.0 or 0.5.0, by running every primitive against the interpreter,
+and ONNX's test cases of operators against the CPU provider.
 """
 
 from __future__ import annotations
@@ -20,7 +20,6 @@ from tracer.ir.graph import Array, Node
 
 FLOATS = {TensorProto.FLOAT, TensorProto.FLOAT16}
 _WIDE = {TensorProto.INT64, TensorProto.UINT64}
-# The nodes inside these would follow them to the CPU.
 _CONTAINERS = {"If", "Loop", "Scan"}
 _GIVE_POSITIONS = {"Shape", "Size", "ArgMax", "ArgMin"}
 _TAKE_INDICES = {"Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND"}
@@ -30,7 +29,7 @@ _FAIL_ON_EMPTY = {"MatMul", "ReduceMax", "ReduceMin", "Conv", "ConvTranspose", "
 TRIED_ON_WEBGPU = frozenset(
     """Abs Add And AveragePool BatchNormalization Cast Ceil Concat Constant Conv Cos DepthToSpace Div Elu Equal Erf Exp
     Expand Flatten Floor Gelu Gemm GlobalAveragePool Greater GreaterOrEqual Identity LeakyRelu Less LessOrEqual Log
-    MatMul Max MaxPool Min Mul Neg Not Pow PRelu Reciprocal ReduceMean ReduceSum Reshape Shape Sigmoid Sin Slice Split
+    MatMul Max Min Mul Neg Not Pow PRelu Reciprocal ReduceMean ReduceSum Reshape Shape Sigmoid Sin Slice Split
     Sqrt Squeeze Sub Tanh Tile Transpose Unsqueeze Where""".split()
 )
 _SMALL = 64
@@ -43,7 +42,7 @@ def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
         pending += [attr.g for node in graph.node for attr in node.attribute if attr.HasField("g")]
 
 
-def _is_small(tensor: TensorProto) -> bool:
+def is_small(tensor: TensorProto) -> bool:
     return math.prod(tensor.dims) <= _SMALL and not tensor.external_data
 
 
@@ -51,7 +50,7 @@ def _inferred(model: onnx.ModelProto) -> onnx.GraphProto:
     """Inference copies the model, so it gets one without the weights, and without declared sizes that may be stale."""
     graph = model.graph
     inputs = {x.name: x for x in graph.input}
-    small = [x for x in graph.initializer if _is_small(x) and x.name not in inputs]
+    small = [x for x in graph.initializer if is_small(x) and x.name not in inputs]
     for x in graph.initializer:
         inputs.setdefault(x.name, helper.make_tensor_value_info(x.name, x.data_type, x.dims))
     inner = [x for x in graph.value_info if x.name not in inputs]
@@ -85,7 +84,7 @@ class Known:
     def always(self, name: str, test: Callable[[Array], Any]) -> bool:
         """Whether it is a small constant whose elements all pass the test."""
         tensor = self._constants.get(name)
-        return tensor is not None and _is_small(tensor) and bool(test(numpy_helper.to_array(tensor)).all())
+        return tensor is not None and is_small(tensor) and bool(test(numpy_helper.to_array(tensor)).all())
 
     def data_types(self, node: onnx.NodeProto) -> set[int]:
         """Those of the first operand and of the results. 0 is unknown."""
@@ -111,8 +110,6 @@ def unguarded_on_any_device(known: Known, node: onnx.NodeProto, origin: Node | N
 
 
 def untried_on_webgpu(known: Known, node: onnx.NodeProto, origin: Node | None) -> str:
-    if node.op_type in _CONTAINERS and not node.domain:
-        return ""
     is_tried = (
         not node.domain and node.op_type in TRIED_ON_WEBGPU and (len(node.output) == 1 or node.op_type == "Split")
     )
@@ -144,7 +141,9 @@ def _sums_something(known: Known, product: onnx.NodeProto, origin: Node | None) 
 def on_webgpu(known: Known, node: onnx.NodeProto, origin: Node | None) -> str:
     op, data = node.op_type, known.data_types(node)
     if op in _CONTAINERS:
-        return ""
+        # A subgraph with no node on the device has no stream, so its copies overtake the work queued before them.
+        # Before a node on the CPU, the queue is submitted.
+        return "WebGPU copies to and from a subgraph out of order"
     if data & _WIDE and op not in _GIVE_POSITIONS:
         return "WebGPU has no 64-bit integers"
     if op == "Slice" and any(name and not known.always(name, lambda x: x > 0) for name in node.input[4:]):

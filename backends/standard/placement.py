@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,13 +14,14 @@ from onnx import helper
 from tracer.backends.errors import ProviderError
 from tracer.backends.providers import CPU, WEBGPU, Provider
 from tracer.backends.standard import device_faults
-from tracer.backends.standard.device_faults import FLOATS, Known, graphs_in
+from tracer.backends.standard.device_faults import FLOATS, Known, graphs_in, is_small
 from tracer.ir.graph import Node, Source
 
-# onnxruntime gives the nodes that carry this annotation to the CPU provider.
-_ANNOTATION = {"key": "layer_ann", "value": "tracer_host"}
+# onnxruntime gives the nodes with the first annotation to the CPU provider. The second names no device, which leaves
+# the choice to onnxruntime: a node with neither would follow the `If` around it.
+_HOST, _ANYWHERE = "tracer_host", "tracer_anywhere"
 SESSION_ENTRIES = {
-    "session.layer_assignment_settings": f"cpu({_ANNOTATION['value']})",
+    "session.layer_assignment_settings": f"cpu({_HOST});none({_ANYWHERE})",
     "session.record_ep_graph_assignment_info": "1",
 }
 _HALVES = {"Clip": ("Max", "Min"), "Gemm": ("MatMul", "Add")}
@@ -40,6 +43,9 @@ def _split_in_two(graph: onnx.GraphProto, known: Known, opset: int) -> None:
     for position, node in reversed(list(enumerate(graph.node))):
         if node.domain or node.attribute or node.op_type not in (*_HALVES, "Relu"):
             continue
+        # The CPU's Clip ignores a bound that is NaN.
+        if node.op_type == "Clip" and not all(known.always(bound, lambda x: x == x) for bound in node.input[1:]):
+            continue
         halfway, name, dtype = node.output[0] + _ADDED, node.name + _ADDED, known.types[node.input[0]].elem_type
         if node.op_type in _HALVES and len(node.input) == 3 and all(node.input):
             (op_type, second), (a, b, c) = _HALVES[node.op_type], node.input
@@ -54,6 +60,38 @@ def _split_in_two(graph: onnx.GraphProto, known: Known, opset: int) -> None:
         graph.node.insert(position, first)
 
 
+def _separate_constants(main: onnx.GraphProto) -> None:
+    """Leaves each constant to the nodes of one graph. Other graphs get a copy, or for a weight an `Identity`.
+
+    A constant that any graph reads on the CPU stays there, and WebGPU's nodes in other graphs fail on it.
+    """
+    readers = Counter(name for graph in graphs_in(main) for name in {x for node in graph.node for x in node.input})
+    numbers = itertools.count()
+
+    def visit(graph: onnx.GraphProto, outer: Mapping[str, tuple[onnx.GraphProto, Any]]) -> None:
+        own: dict[str, Any] = {x.name: x for x in graph.initializer}
+        own |= {node.output[0]: node for node in graph.node if node.op_type == "Constant" and not node.domain}
+        visible = {**outer, **{name: (graph, x) for name, x in own.items() if readers[name] > 1}}
+        for x in graph.input:
+            visible.pop(x.name, None)
+        nodes, renamed = list(graph.node), {}
+        for name in dict.fromkeys(x for node in nodes for x in node.input if x in visible and x not in own):
+            (home, constant), new = visible[name], f"{name}/copy {next(numbers)}"
+            renamed[name] = new
+            if isinstance(constant, onnx.NodeProto):
+                graph.node.insert(0, onnx.NodeProto(op_type="Constant", output=[new], attribute=constant.attribute))
+            elif is_small(constant):
+                graph.node.insert(0, helper.make_node("Constant", [], [new], value=constant))
+            else:
+                home.node.insert(0, helper.make_node("Identity", [name], [new], new))
+        for node in nodes:
+            node.input[:] = [renamed.get(name, name) for name in node.input]
+            for inner in (attr.g for attr in node.attribute if attr.HasField("g")):
+                visit(inner, visible)
+
+    visit(main, {})
+
+
 def _origin(name: str, origins: Mapping[str, Node]) -> Node | None:
     """onnxruntime renames a node whose layout it changes."""
     return origins.get(name.partition("_token_")[0].removesuffix(_ADDED))
@@ -66,7 +104,9 @@ def adapt(
 
     A model that a user's pass has changed is not ours any more.
     """
-    known, is_webgpu = Known(model), any(provider.name == WEBGPU for provider in providers)
+    if is_webgpu := any(provider.name == WEBGPU for provider in providers):
+        _separate_constants(model.graph)
+    known = Known(model)
     faults: list[Callable[[onnx.NodeProto, Node | None], str]] = [device_faults.on_any_device]
     if not is_ours:
         faults.append(partial(device_faults.unguarded_on_any_device, known))
@@ -79,9 +119,9 @@ def adapt(
     reasons = {}
     for node in (node for graph in graphs_in(model.graph) for node in graph.node):
         if why := next(filter(None, (fault(node, _origin(node.name, origins)) for fault in faults)), ""):
-            del node.metadata_props[:]
-            node.metadata_props.add(**_ANNOTATION)
             reasons[node.name] = why
+        del node.metadata_props[:]
+        node.metadata_props.add(key="layer_ann", value=_HOST if why else _ANYWHERE)
     return reasons
 
 

@@ -189,6 +189,50 @@ def test_loops_branches_and_gradients(gpu):
     assert "MatMul" in ops_on(gpu, gradient)
 
 
+FIXED = tracer.constant(W)
+
+
+def both_sides_on_the_cpu(x):
+    return np.sinh(x) if x.sum() > 0 else np.cosh(x)
+
+
+def a_side_reads_what_the_device_made(x):
+    y = x * 0.5
+    return (np.sinh(y) if x.sum() > 0 else y + 1) * 2
+
+
+def a_branch_in_a_loop(x):
+    for _ in range(int(abs(x[0, 0]) * 0) + 3):
+        x = x * -0.5
+        x = np.arcsinh(x) if x.sum() > 0 else x * 2
+    return x
+
+
+def a_number_read_on_both_providers(x):
+    return x * 2.5 if x.sum() > 0 else abs(x) ** 2.5
+
+
+def a_weight_read_on_both_providers(x):
+    return x * FIXED if x.sum() > 0 else (abs(x) + 1) ** FIXED
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        both_sides_on_the_cpu,
+        a_side_reads_what_the_device_made,
+        a_branch_in_a_loop,
+        a_number_read_on_both_providers,
+        a_weight_read_on_both_providers,
+    ],
+)
+@pytest.mark.parametrize("options", [{}, KEEP], ids=["fetched", "kept"])
+def test_a_branch_may_leave_the_device(function, options):
+    f = on_gpu(function, options=options)
+    for x in W.T.copy(), -W.T.copy(), W * 2:
+        assert_same(np.asarray(f(x)), function(x), **CLOSE)
+
+
 @pytest.fixture
 def load(tmp_path):
     """Gives a model on the device, and the same on the CPU."""
@@ -220,6 +264,8 @@ def test_a_loaded_network_runs_on_the_device(gpu, load):
         "y = Softmax(x)",
         "y = HardSigmoid(x)",
         "y = Acosh(x)",
+        "nan = Sub(half, half) bound = Div(nan, nan) y = Clip(x, bound, half)",
+        "r = Sqrt(x) a = Unsqueeze(r, zero) b = Unsqueeze(a, zero) p = MaxPool<kernel_shape=[2]>(b) y = Squeeze(p)",
         "y = Pow(x, half)",
         "y = Slice(x, last, zero, zero, back)",
         "wide = Concat<axis=0>(n, n) y = Cast<to=1>(wide)",
@@ -231,6 +277,43 @@ def test_a_loaded_model_gives_what_it_does_on_the_cpu(load, body):
     ours, theirs = load(f"g (float[k] x, int64[1] n) => (float[?] y) {{ {body} }}", half=np.float32(0.5), **sizes)
     arguments = np.float32([1, np.nan, -2e4, 0, 1e25, 3]), np.array([2**40 + 1])
     assert_same(ours(*arguments), theirs(*arguments), rtol=1e-5)
+
+
+def branch(then, otherwise):
+    sides = f"then_branch=t () => (float[?,?] u) {{ {then} }}, else_branch=e () => (float[?,?] v) {{ {otherwise} }}"
+    return f"If(c)<{sides}>"
+
+
+STEP = "body=b (int64 i, bool go, float[?,?] s) => (bool go, float[?,?] next)"
+SUBGRAPHS = {
+    "if": f"y = {branch('u = Sinh(a)', 'v = Neg(a)')}",
+    "loop": f"y = Loop(three, c, x)<{STEP} {{ next = Mean(s, a) }}>",
+    "scan": "y = Scan(a)<num_scan_inputs=1, body=b (float[?] row) => (float[?] next) { next = Sinh(row) }>",
+    "if in a loop": f"y = Loop(three, c, a)<{STEP} {{ m = Neg(s) next = {branch('u = Asinh(m)', 'v = Abs(m)')} }}>",
+    "shared weight": f"y = {branch('u = Sub(a, w)', 'v = Mean(a, w)')}",
+    "shared Constant": f"k = Constant<value_float=2.0>() m = Mean(a, k) y = {branch('u = Mul(m, k)', 'v = Abs(m)')}",
+}
+
+
+@pytest.mark.parametrize("name", SUBGRAPHS)
+def test_a_loaded_subgraph_may_leave_the_device(load, name):
+    ours, theirs = load(f"g (float[n,n] x, bool c) => (float[?,?] y) {{ a = Abs(x) {SUBGRAPHS[name]} }}", w=W, three=3)
+    for scale, c in (1, True), (2, False), (3, True):
+        assert_same(ours(W * scale, np.array(c)), theirs(W * scale, np.array(c)), **CLOSE)
+
+
+@pytest.mark.parametrize("name", providers.WEBGPU_RELEASES)
+@pytest.mark.parametrize("tested", [("0.1", "0.2"), ("90.0", "91.0")], ids=["newer", "older"])
+def test_an_untested_release_is_refused(gpu, monkeypatch, name, tested):
+    if gpu != WEBGPU:
+        pytest.skip("only WebGPU's releases are bounded")
+    monkeypatch.setitem(providers.WEBGPU_RELEASES, name, tested)
+    monkeypatch.setattr(providers._Process, "probes", {})
+    monkeypatch.delenv("TRACER_UNTESTED_WEBGPU", raising=False)
+    with pytest.raises(tracer.ProviderError, match=rf"with {name} \d.* not been tested.*pip install"):
+        on_gpu(layer)(X, W)
+    monkeypatch.setenv("TRACER_UNTESTED_WEBGPU", "1")
+    assert_same(on_gpu(layer)(X, W), layer(X, W), **CLOSE)
 
 
 @pytest.mark.parametrize(("body", "message"), [("y = Gather(x, n)", "out of data bounds"), ("y = Div(n, x)", "zero")])
