@@ -1,6 +1,6 @@
 """The onnxruntime library that ships in its wheel, with one arena and one set of threads for the process.
 
-This is a second copy of onnxruntime, apart from the Python binding's, so other users of it are not affected.
+This is a second copy of onnxruntime, apart from the Python binding's, so other users of that are not affected.
 """
 
 from __future__ import annotations
@@ -9,18 +9,21 @@ import ctypes
 import functools
 import importlib.util
 import os
+import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from tracer.backends.forking import NATIVE
 from tracer.backends.kernels.abi import Api, Services
 from tracer.backends.kernels.jit import host_target
+from tracer.backends.providers import PROBE
 from tracer.backends.runtime.launcher import Launcher
 from tracer.backends.runtime.memory import Heap
 from tracer.backends.settings import disable_telemetry, thread_count
 
 API_VERSION = 17
-_LOG_FATAL_ONLY, _ARENA_ALLOCATOR, _DEFAULT_MEMORY = 4, 1, 0
+_LOG_FATAL_ONLY, _ARENA_ALLOCATOR, _DEFAULT_MEMORY, _NO_OPTIMIZATION = 4, 1, 0, 0
 _WORD = ctypes.c_void_p
 
 
@@ -32,10 +35,35 @@ def find_library() -> Path | None:
     return next((path for folder in folders for pattern in patterns for path in folder.glob(pattern)), None)
 
 
+def _is_wanted_by_others(path: Path) -> bool:
+    try:
+        return bool(ctypes.CDLL(os.fspath(path), os.RTLD_NOLOAD))
+    except OSError:
+        return importlib.util.find_spec("onnxruntime_genai") is not None
+
+
+def _opened(path: Path) -> ctypes.CDLL:
+    """A loaded library has one environment, whose threads, arena and log are set by whoever comes first.
+
+    So where it has another user we load a copy of the file, which costs its size in memory.
+    """
+    is_shared = _is_wanted_by_others(path)
+    # The original finds the libraries that both need, and is the one that answers to their common name.
+    original = ctypes.CDLL(os.fspath(path))
+    if not is_shared:
+        return original
+    if hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd"):
+        # The temporary folder may forbid running code. The file stays open, so that no other library gets its name.
+        copy = f"{os.path.realpath('/proc/self/fd')}/{os.memfd_create(path.name)}"
+        return ctypes.CDLL(shutil.copyfile(path, copy))
+    with tempfile.TemporaryDirectory() as folder:
+        return ctypes.CDLL(shutil.copy(path, folder))
+
+
 class Library:
     def __init__(self, path: Path) -> None:
         disable_telemetry()
-        self._library = ctypes.CDLL(os.fspath(path))
+        self._library = _opened(path)
         self._library.OrtGetApiBase.restype = ctypes.POINTER(_WORD)
         api = ctypes.CFUNCTYPE(_WORD, ctypes.c_uint32)(self._library.OrtGetApiBase()[0])(API_VERSION)
         self._functions = ctypes.cast(api, ctypes.POINTER(_WORD))
@@ -50,7 +78,8 @@ class Library:
         memory = self.create(Api.CreateCpuMemoryInfo, _ARENA_ALLOCATOR, _DEFAULT_MEMORY)
         self.call(Api.CreateAndRegisterAllocator, self.environment, memory, None)
         self.services = (_WORD * Services.SIZE)()
-        self.launcher, self.arena = Launcher(api, threads), 0
+        self.launcher, self.arena = Launcher(api, threads), self._reach_arena(memory)
+        _WORD.from_address(self.launcher.heap + 8 * Heap.ARENA).value = self.arena
         self.services[Services.API], self.services[Services.THREADS] = ctypes.addressof(self.launcher.api), threads
         self.services[Services.MEMORY_INFO], self.services[Services.ALLOCATOR] = memory, self.launcher.heap
         self.services[Services.POOL], self.services[Services.SHARE] = (
@@ -76,11 +105,15 @@ class Library:
         self.raw(Api.ReleaseStatus, status)
         return message
 
-    def share_allocator_of(self, session: int) -> None:
-        """The arena can only be reached through a session, but it outlives it."""
-        if not self.arena:
-            self.arena = self.create(Api.CreateAllocator, session, self.services[Services.MEMORY_INFO])
-            _WORD.from_address(self.launcher.heap + 8 * Heap.ARENA).value = self.arena
+    def _reach_arena(self, memory: int) -> Any:
+        """An allocator is valid only while the session that gave it lives, so this one is never released."""
+        options = self.create(Api.CreateSessionOptions)
+        self.call(Api.DisablePerSessionThreads, options)
+        self.call(Api.SetSessionGraphOptimizationLevel, options, _NO_OPTIMIZATION)
+        self.call(Api.AddSessionConfigEntry, options, b"session.use_env_allocators", b"1")
+        session = self.create(Api.CreateSessionFromArray, self.environment, PROBE, len(PROBE), options)
+        self.raw(Api.ReleaseSessionOptions, options)
+        return self.create(Api.CreateAllocator, session, memory)
 
 
 @functools.cache

@@ -7,16 +7,17 @@ ordinary array that owns its data.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from tracer.backends.kernels.abi import word
 from tracer.backends.kernels.jit import MachineCode
-from tracer.backends.kernels.llvm import I64, PTR, VOID, Function, Module, Reg, Type
+from tracer.backends.kernels.llvm import I64, PTR, VOID, Module, Reg, Type, Variable
 from tracer.ir.graph import Array, DType
 
 SMALLEST_KEPT_BYTES = 1 << 20
@@ -40,8 +41,9 @@ class _Word(enum.IntEnum):
     NUMPYS = 21
     COUNT = 22
     BYTES = 23
+    BUSY = 24
     # An address and a size for each.
-    BLOCKS = 24
+    BLOCKS = 26
     SIZE = BLOCKS + 2 * _MOST_BLOCKS
 
 
@@ -60,43 +62,57 @@ def _count(own: Reg, blocks: int, size: Reg) -> None:
         own.at(position, "i64").store(word(own, position, I64) + change)
 
 
-def _define_forget(module: Module) -> Function:
-    fn = module.define("results.forget", VOID, [PTR], exported=True)
-    (own,) = fn.args
-    with fn.loop(0, word(own, _Word.COUNT, I64)) as number:
+@contextlib.contextmanager
+def _unless_busy(own: Reg) -> Iterator[None]:
+    """Without a GIL, threads allocate at once. One that finds the blocks in use goes without, and so none waits."""
+    fn, busy = own.fn, own.at(_Word.BUSY, "i64")
+    with fn.when(busy.exchange_if(fn.constant(0), fn.constant(1))):
+        yield
+        busy.store_atomic(fn.constant(0))
+
+
+def _forget(own: Reg) -> None:
+    with own.fn.loop(0, word(own, _Word.COUNT, I64)) as number:
         _numpys(own, _Word.FREE, word(_block(own, number), 0), size := word(_block(own, number), 1, I64))
         _count(own, -1, size)
-    fn.returns()
-    return fn
 
 
 def define_results(module: Module) -> None:
-    """NumPy holds the GIL when it allocates or frees an array's data."""
-    forget = _define_forget(module)
+    fn = module.define("results.forget", VOID, [PTR], exported=True)
+    with _unless_busy(fn.args[0]):
+        _forget(fn.args[0])
+    fn.returns()
+
     fn = module.define("results.malloc", PTR, [PTR, I64], exported=True)
     own, size = fn.args
-    with (
-        fn.loop(0, count := word(own, _Word.COUNT, I64)) as number,
-        fn.when(word(_block(own, number), 1, I64).eq(size)),
-    ):
-        found = word(_block(own, number), 0)
-        _block(own, number).store(_block(own, count - 1).load(Type("i64", 2)))
-        _count(own, -1, size)
-        fn.returns(found)
-    adds_to_peak = (size > _MODEST_BYTES) & (word(own, _Word.BYTES, I64) > _MODEST_BYTES)
-    with fn.when(adds_to_peak | count.eq(_MOST_BLOCKS)):
-        fn.call(forget, VOID, own)
-    fn.returns(_numpys(own, _Word.MALLOC, size))
+    found = Variable(fn.constant(0, PTR))
+    with _unless_busy(own):
+        with (
+            fn.loop(0, count := word(own, _Word.COUNT, I64)) as number,
+            fn.when(found.get().eq(0) & word(_block(own, number), 1, I64).eq(size)),
+        ):
+            found.set(word(_block(own, number), 0))
+            _block(own, number).store(_block(own, count - 1).load(Type("i64", 2)))
+            _count(own, -1, size)
+        adds_to_peak = (size > _MODEST_BYTES) & (word(own, _Word.BYTES, I64) > _MODEST_BYTES)
+        with fn.when(found.get().eq(0) & (adds_to_peak | count.eq(_MOST_BLOCKS))):
+            _forget(own)
+    with fn.when(found.get().eq(0)):
+        found.set(_numpys(own, _Word.MALLOC, size))
+    fn.returns(found.get())
 
     fn = module.define("results.free", VOID, [PTR, PTR, I64], exported=True)
     own, data, size = fn.args
-    count, total = word(own, _Word.COUNT, I64), word(own, _Word.BYTES, I64) + size
-    with fn.when(data.ne(0) & (size >= SMALLEST_KEPT_BYTES) & (count < _MOST_BLOCKS) & (total <= _BUDGET_BYTES)):
-        _block(own, count).store(data)
-        _block(own, count).at(8).store(size)
-        _count(own, 1, size)
-        fn.returns()
-    _numpys(own, _Word.FREE, data, size)
+    left = Variable(data)
+    with fn.when(data.ne(0) & (size >= SMALLEST_KEPT_BYTES)), _unless_busy(own):
+        count, total = word(own, _Word.COUNT, I64), word(own, _Word.BYTES, I64) + size
+        with fn.when((count < _MOST_BLOCKS) & (total <= _BUDGET_BYTES)):
+            _block(own, count).store(data)
+            _block(own, count).at(8).store(size)
+            _count(own, 1, size)
+            left.set(fn.constant(0, PTR))
+    with fn.when(left.get().ne(0)):
+        _numpys(own, _Word.FREE, data, size)
     fn.returns()
 
     for function, parameters in ((_Word.CALLOC, [I64, I64]), (_Word.REALLOC, [PTR, I64])):

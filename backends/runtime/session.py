@@ -130,7 +130,6 @@ class KernelSession:
             ort.raw(Api.ReleaseSessionOptions, options)
         # Not at exit: another thread may still be running the session.
         weakref.finalize(self, _close, ort, session, domain, services, ops, code, self._glue).atexit = False
-        ort.share_allocator_of(session)
         for shared in range(Services.MATMUL_FLOAT32):
             services[shared] = ort.services[shared]
         return session
