@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tracer.backends.errors import ProviderError
+from tracer.backends.exiting import before_exit
 from tracer.backends.settings import disable_telemetry
 
 CPU, CUDA, WEBGPU = "CPUExecutionProvider", "CUDAExecutionProvider", "WebGpuExecutionProvider"
@@ -36,7 +37,7 @@ _HARMFUL_OPTIONS = {
 }
 _ERRORS_ONLY, _FATAL_ONLY = 3, 4
 # A model of one `Identity` node, encoded here since importing `onnx` is slow.
-_PROBE = b'\x08\n:3\n\x10\n\x01x\x12\x01y"\x08Identity\x12\x01gZ\r\n\x01x\x12\x08\n\x06\x08\x01\x12\x02\n\x00' + (
+PROBE = b'\x08\n:3\n\x10\n\x01x\x12\x01y"\x08Identity\x12\x01gZ\r\n\x01x\x12\x08\n\x06\x08\x01\x12\x02\n\x00' + (
     b"b\r\n\x01y\x12\x08\n\x06\x08\x01\x12\x02\n\x00B\x02\x10\x15"
 )
 
@@ -116,10 +117,28 @@ def unavailable(names: Iterable[str], problem: str) -> ProviderError:
     return ProviderError(" ".join([problem, *advice]))
 
 
+@functools.cache
+def _session_class() -> Any:
+    """An `InferenceSession` that a daemon thread may be making or running when Python exits."""
+    usual = runtime().RunOptions()
+
+    class Session(runtime().InferenceSession):  # type: ignore[misc]
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            before_exit(None, super().__init__, *args, **kwargs)
+
+        def run(self, names: Any, feeds: Any, options: Any = usual) -> Any:
+            return before_exit(options, super().run, names, feeds, options)
+
+        def run_with_iobinding(self, binding: Any, options: Any = usual) -> None:
+            before_exit(options, super().run_with_iobinding, binding, options)
+
+    return Session
+
+
 def inference_session(source: Any, options: Any, providers: Sequence[Provider]) -> Any:
     """onnxruntime goes on without a provider that fails to load. This raises `ProviderError`."""
     names, settings = [x.name for x in providers], [dict(x.options) for x in providers]
-    session = runtime().InferenceSession(source, options, names, settings, enable_fallback=0)
+    session = _session_class()(source, options, names, settings, enable_fallback=0)
     if missing := [name for name in names if name not in session.get_providers()]:
         raise ProviderError(f"onnxruntime went on without {', '.join(missing)}, and has logged why")
     return session
@@ -176,7 +195,7 @@ def _loaded(wanted: str, options: tuple[tuple[str, str], ...], fast_math: bool) 
             runtime().preload_dlls()
         quiet = runtime().SessionOptions()
         quiet.log_severity_level, quiet.intra_op_num_threads = _FATAL_ONLY, 1
-        _Process.probes[provider] = inference_session(_PROBE, quiet, [provider])
+        _Process.probes[provider] = inference_session(PROBE, quiet, [provider])
         if name == WEBGPU:
             # It logs to the process, not the session: a warning for each size that it leaves to the CPU.
             runtime().set_default_logger_severity(_ERRORS_ONLY)

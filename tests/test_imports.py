@@ -7,9 +7,9 @@ ROOT = Path(__file__).parents[1]
 # Each may import only from those before it.
 LAYERS = """
     ir
-    backends.errors backends.settings backends.forking backends.profiling backends.cache backends.providers
-    backends.devices backends.onnx_pass backends.pairs backends.roomy backends.replacing backends.stores
-    backends.kernels backends.runtime backends.standard backends.models backends.executable
+    backends.errors backends.settings backends.forking backends.exiting backends.profiling backends.cache
+    backends.providers backends.devices backends.onnx_pass backends.pairs backends.roomy backends.replacing
+    backends.stores backends.kernels backends.runtime backends.standard backends.models backends.executable
     errors settings parameters tracing numpy_api windows spec control capture state_keeping pickling
     entry explaining exporting viewer profiling decorator
     loading rewriting summary transforms structured placing autograd nn cli __main__

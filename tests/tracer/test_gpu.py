@@ -51,7 +51,7 @@ def transfers(monkeypatch):
     spy(runtime.OrtValue, "ortvalue_from_numpy", lambda x, *_: [x.shape])
     spy(runtime.OrtValue, "numpy", lambda value: [tuple(value.shape())])
     spy(runtime.IOBinding, "bind_cpu_input", lambda _, __, x: [x.shape])
-    spy(runtime.InferenceSession, "run", lambda _, __, xs: [x.shape for x in xs.values() if type(x) is np.ndarray])
+    spy(runtime.InferenceSession, "run", lambda *args: [x.shape for x in args[2].values() if type(x) is np.ndarray])
     return seen
 
 
@@ -265,7 +265,6 @@ def test_a_loaded_network_runs_on_the_device(gpu, load):
         "y = HardSigmoid(x)",
         "y = Acosh(x)",
         "nan = Sub(half, half) bound = Div(nan, nan) y = Clip(x, bound, half)",
-        "r = Sqrt(x) a = Unsqueeze(r, zero) b = Unsqueeze(a, zero) p = MaxPool<kernel_shape=[2]>(b) y = Squeeze(p)",
         "y = Pow(x, half)",
         "y = Slice(x, last, zero, zero, back)",
         "wide = Concat<axis=0>(n, n) y = Cast<to=1>(wide)",
@@ -314,6 +313,12 @@ def test_an_untested_release_is_refused(gpu, monkeypatch, name, tested):
         on_gpu(layer)(X, W)
     monkeypatch.setenv("TRACER_UNTESTED_WEBGPU", "1")
     assert_same(on_gpu(layer)(X, W), layer(X, W), **CLOSE)
+
+
+def test_a_loaded_max_pool_treats_nan_as_on_the_cpu(load):
+    ours, theirs = load("g (float[1,1,2,n] x) => (float[1,1,?,?] y) { y = MaxPool<kernel_shape=[2,2]>(x) }")
+    x = np.float32([[[[np.nan, np.nan, 1, -np.inf, -np.inf], [np.nan, np.nan, 2, -np.inf, -np.inf]]]])
+    assert_same(ours(x), theirs(x))
 
 
 @pytest.mark.parametrize(("body", "message"), [("y = Gather(x, n)", "out of data bounds"), ("y = Div(n, x)", "zero")])

@@ -1,0 +1,66 @@
+"""Gets daemon threads out of onnxruntime's Python binding before the interpreter ends.
+
+Python ends a thread that asks for the GIL by then, and the binding's C++ answers that by aborting the process.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+_NAP_SECONDS = 0.001
+
+
+class _Gate:
+    def __init__(self) -> None:
+        # By thread: the `RunOptions` of its call, if that is a run.
+        self.inside: dict[int, Any] = {}
+        self.closed_by: int | None = None
+
+    def stop_if_closed(self, thread: int) -> None:
+        if self.closed_by is not None and self.closed_by != thread:
+            self.inside.pop(thread, None)
+            threading.Event().wait()
+
+    def close(self) -> None:
+        self.closed_by = threading.get_ident()
+        calls = self.inside.copy()
+        for options in filter(None, calls.values()):
+            options.terminate = True
+        while any(thread in self.inside for thread in calls if thread != self.closed_by):
+            time.sleep(_NAP_SECONDS)
+        # Finalizers may run a session with the same options.
+        for options in filter(None, calls.values()):
+            options.terminate = False
+
+
+class _Closer:
+    """`atexit` drops its arguments after its last function, and those functions may still wait for a daemon thread."""
+
+    def __del__(self) -> None:
+        # With a frame below, it was a program that cleared the list, as multiprocessing does in a child.
+        if sys._getframe().f_back is None:
+            _GATE.close()
+
+
+_GATE = _Gate()
+atexit.register(id, _Closer())
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_GATE.inside.clear)
+
+
+def before_exit(options: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Makes a call that Python waits for as it exits, after ending it through `options`. It then never returns."""
+    thread = threading.get_ident()
+    try:
+        _GATE.inside[thread] = options
+        _GATE.stop_if_closed(thread)
+        return function(*args, **kwargs)
+    finally:
+        _GATE.inside.pop(thread, None)
+        _GATE.stop_if_closed(thread)
