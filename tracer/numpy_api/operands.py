@@ -28,6 +28,9 @@ from tracer.tracing.values import (
 )
 
 BEFORE_2_5 = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"
+BEFORE_2_6 = np.lib.NumpyVersion(np.__version__) < "2.6.0.dev0"
+# For the indices of `put`, `choose` and `repeat`.
+INDEX_CASTING = "safe" if BEFORE_2_6 else "same_kind"
 # The default of a parameter for which None has a meaning of its own.
 NOT_GIVEN: Any = object()
 

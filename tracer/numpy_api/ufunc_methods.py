@@ -13,6 +13,7 @@ from tracer.numpy_api import folds, operands
 from tracer.numpy_api.creation import positions
 from tracer.numpy_api.indexing import scatter
 from tracer.numpy_api.operands import (
+    BEFORE_2_6,
     NOT_GIVEN,
     array,
     as_axis,
@@ -30,7 +31,7 @@ from tracer.numpy_api.operands import (
 )
 from tracer.numpy_api.reductions import as_start, deliver_total, reduce, reduce_in_order, require_elements
 from tracer.numpy_api.shapes import arranged, moveaxis
-from tracer.numpy_api.ufuncs import select
+from tracer.numpy_api.ufuncs import select, weak_type
 from tracer.tracing import sizes
 from tracer.tracing.dispatch import implements
 from tracer.tracing.trace import current
@@ -134,17 +135,29 @@ def _outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
     return ufunc(arranged(x, [*range(x.ndim), *[None] * y.ndim]), y, **options)
 
 
+def _may_narrow_first(ufunc: np.ufunc, values: Tensor, working: DType, dtype: DType) -> bool:
+    """Whether casting the values to `dtype` gives what NumPy gets by computing in `working` and casting each result."""
+    is_extreme, known = ufunc in (np.maximum, np.minimum), values.value.constant
+    if working == dtype or (dtype.kind in "iu" and working.kind in "iu" and not is_extreme):
+        return True
+    # Rounding keeps the order of floats, and a wider float has the digits to make a second rounding harmless.
+    with np.errstate(all="ignore"):
+        return dtype.kind == working.kind in "fc" and (
+            is_extreme or (known is not None and bool((known.astype(dtype) == known).all()))
+        )
+
+
 def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     if not isinstance(a, TracedArray):
         raise TypeError("first operand must be array")
     if (b is None) != (ufunc.nin == 1):
         raise ValueError("a second operand is needed for a binary ufunc, and only for that")
-    others = [] if b is None else [tensor(b)]
+    # From 2.6 a Python number takes the array's precision, as in other calls of a ufunc.
+    weak = None if BEFORE_2_6 else weak_type(b)
+    others = [] if b is None else [tensor(b, ufunc.resolve_dtypes((a.dtype, weak, None))[1] if weak else None)]
     working = ufunc.resolve_dtypes((a.dtype, *(x.dtype for x in others), None))[-1]
-    # Narrowing the values first gives the same as narrowing each result, if integers only wrap.
-    wraps = a.dtype.kind in "iu" and working.kind in "iu" and ufunc not in (np.maximum, np.minimum)
-    narrows = working == a.dtype or wraps or a.dtype.kind == working.kind in "fc"
-    if ufunc not in _SCATTERED[: 2 if working.kind == "c" else None] or not narrows or a.dtype == BOOL:
+    is_scattered = ufunc in _SCATTERED[: 2 if working.kind == "c" else None] and a.dtype != BOOL
+    if not (is_scattered and _may_narrow_first(ufunc, others[0], working, a.dtype)):
         _at_one_by_one(ufunc, a, indices, others)
     else:
         values = tensor(others[0], a.dtype)

@@ -41,17 +41,41 @@ def test_a_reduction_along_rows_takes_every_term(ufunc, dtype):
 def test_at(agree, sample):
     agree(
         """
-        y = k.copy(); np.add.at(y, i, 300); y  |  y = x.copy(); np.add.at(y, (slice(None), i), 1); y
+        y = k.copy(); np.add.at(y, i, np.int64(300)); y
+        y = x.copy(); np.add.at(y, (slice(None), i), 1); y
         y = x.copy(); np.add.at(y, x > 0, 1); y  |  y = x.copy(); np.add.at(y, (0, 1), 2); y
         y = x.copy(); np.add.at(y.T[1], i, y[0]); y  |  y = x.copy(); np.maximum.at(y, i, np.nan); y
         y = x.astype('f4'); np.add.at(y, i, x[0]); y  |  y = x.copy(); np.add.at(y, i[:0], 1); y
         y = k.copy(); np.add.at(y, i, 2.5); y  |  y = x.copy(); np.divide.at(y.T, (i, i), x[0]); y
-        y = x.copy(); np.negative.at(y, i); y  |  y = k.copy(); np.maximum.at(y, (0, 1), 300); y
+        y = x.copy(); np.negative.at(y, i); y  |  y = k.copy(); np.maximum.at(y, (0, 1), np.int64(300)); y
         ! np.add.at(x.copy(), i + 1, 1)  |  ! np.add.at(x.copy(), i, x)  |  ! np.subtract.at(x > 0, i, True)
         ! np.divide.at(x.copy(), i + 1, 1)  |  ! np.negative.at(x.copy(), i, 1)  |  ! np.add.at(x.copy(), i)
         """,
         {"x": sample((2, 3)), "k": sample((2, 3), "int8", 1), "i": np.array([1, 0, 1])},
     )
+
+
+@pytest.mark.parametrize("options", [{}, {"kernels": False}], ids=["kernels", "standard"])
+@pytest.mark.parametrize(("narrow", "wide"), [("float32", "float64"), ("float16", "float32")])
+def test_at_rounds_each_result_and_not_the_wider_values(agree, narrow, wide, options):
+    limits = np.finfo(narrow)
+    eps, most = float(limits.eps), float(limits.max)
+    # Each would be lost by rounding it first: what breaks a tie, what overflows, and what underflows.
+    values = np.array([eps / 2 * (1 + eps / 4), most * 1.5, most * 4, 1 / most / most, -0.3], wide)
+    ufuncs = "add", "subtract", "multiply", "maximum", "minimum"
+    lines = [f"y = x.copy(); np.{ufunc}.at(y, i, {v}); y" for ufunc in ufuncs for v in ("v", "v[0]", "0.1", "0.5")]
+    lines += ["y = x.astype('F'); np.add.at(y, i, v.astype('D') + 1j); y", "y = x.copy(); np.add.at(y, i, k); y"]
+    x, k = np.array([1, -most, limits.tiny, most], narrow), np.full(5, int(2 / eps) + 1)
+    agree(lines, {"x": x, "i": np.array([0, 1, 2, 3, 3]), "v": values, "k": k}, options=options)
+
+
+def test_at_with_wider_values_has_a_gradient():
+    def total(v):
+        y = np.ones(2, np.float32)
+        np.add.at(y, [1, 0, 1], v)
+        return (y * [2, 3]).sum()
+
+    np.testing.assert_array_equal(tracer.grad(total)(np.full(3, 0.1)), [3.0, 2.0, 3.0], strict=True)
 
 
 def test_any_size(agree_at_any_size):
