@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.numpy_api.operands import elementwise, tensor
+from tracer.numpy_api.operands import BEFORE_2_6, elementwise, tensor
 from tracer.numpy_api.slopes import folded, signed, unsigned, with_gradient_of, with_jacobian
 from tracer.numpy_api.ufuncs import COMPLEX_RULES, multiply_add, patched, select
 from tracer.tracing.storage import PARTS, part_of
@@ -100,13 +100,18 @@ def _divide(a: Pair, b: Pair) -> Pair:
     return choose(is_zero(b), (a[0] * np.inf, a[1] * np.inf), (real * scale, imag * scale))
 
 
-@_rule(np.reciprocal)
 def _reciprocal(z: Pair) -> Pair:
     is_wide = abs(z[0]) >= abs(z[1])
     large, small = choose(is_wide, z, z[::-1])
     ratio = small / large
     divisor = large + small * ratio
     return choose(is_wide, (1 / divisor, -ratio / divisor), (ratio / divisor, -1 / divisor))
+
+
+@_rule(np.reciprocal)
+def _reciprocal_of_any(z: Pair) -> Pair:
+    real, imag = _reciprocal(z)
+    return real if BEFORE_2_6 else patched((z[0] == 0) & (z[1] == 0), np.inf, real), imag
 
 
 @_rule(np.absolute)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracer.ir.graph import BOOL, FLOAT64
-from tracer.numpy_api.operands import along, array, as_axes, as_axis, like, tensor
+from tracer.numpy_api.operands import BEFORE_2_6, along, array, as_axes, as_axis, like, tensor
 from tracer.numpy_api.shapes import on_axis
 from tracer.numpy_api.ufuncs import select
 from tracer.tracing import sizes
@@ -70,6 +70,14 @@ def _uneven_slopes(at: Any, gaps: Any, left: Any, right: Any, edge_order: int) -
     return [head, inner, tail + (2.0 * d + c) / (d * (c + d)) * at(-1, None)]
 
 
+def _gaps(points: Any) -> Any:
+    """Before 2.6, NumPy rounds integers to floats first."""
+    if BEFORE_2_6 or points.dtype.kind not in "iu":
+        return _diff(array(points, FLOAT64 if points.dtype.kind in "iu" else None))
+    falls, steps = points[1:] < points[:-1], _diff(points.astype(np.uint64))
+    return tensor(select(falls, -steps, steps), FLOAT64) * select(falls, -1.0, 1.0)
+
+
 def _slopes(f: TracedArray, axis: int, spacing: Any, edge_order: int) -> TracedArray:
     error = ValueError("Shape of array too small to calculate a numerical gradient")
     sizes.require_at_least(f.dims[axis], edge_order + 1, error)
@@ -81,7 +89,7 @@ def _slopes(f: TracedArray, axis: int, spacing: Any, edge_order: int) -> TracedA
         if points.ndim != 1:
             raise ValueError("distances must be either scalars or 1d")
         sizes.require_equal(points.dims[0], f.dims[axis], ValueError("distances must match the length of the axis"))
-        gaps = _diff(array(points, FLOAT64 if points.dtype.kind in "iu" else None))
+        gaps = _gaps(points)
         left, right = on_axis(gaps[:-1], axis, f.ndim), on_axis(gaps[1:], axis, f.ndim)
         either = zip(_even_slopes(at, gaps[0], edge_order), _uneven_slopes(at, gaps, left, right, edge_order))
         is_even = (gaps == gaps[0]).all()

@@ -166,9 +166,11 @@ def _with_tolerances(function: Callable[..., Any], x: TracedArray, shape: Shape,
 @implements(np.linalg.pinv)
 def _pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = NOT_GIVEN) -> Any:
     x, more = _matrices(a), {} if rtol is NOT_GIVEN else {"rtol": rtol}
-    if 0 in x.dims[-2:] and (rcond is None or not more):
-        return call(np.zeros, x.mT.shape, x.dtype)
-    if x.dtype.kind not in "fc":
+    tolerances: dict[str, Any] = {name: None if t is None else 0.0 for name, t in {"rcond": rcond, **more}.items()}
+    if_empty = np.linalg.pinv(np.empty((0, 0), x.dtype), **tolerances).dtype
+    if 0 in x.dims[-2:]:
+        return call(np.zeros, x.mT.shape, if_empty)
+    if if_empty.kind not in "fc":
         error = Deoptimize("the dtype of pinv depends on whether a matrix of integers is empty")
         sizes.require_at_least(x.dims[-1] * x.dims[-2], 1, error)
     return _with_tolerances(np.linalg.pinv, x, x.mT.dims, rcond=rcond, hermitian=bool(hermitian), **more)

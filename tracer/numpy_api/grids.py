@@ -11,7 +11,18 @@ from tracer.ir import dims
 from tracer.ir.graph import FLOAT64, INT64
 from tracer.numpy_api.creation import positions
 from tracer.numpy_api.indexing import in_mode, interleaved
-from tracer.numpy_api.operands import BEFORE_2_5, array, as_dtype, as_indices, as_shape, as_size, fresh, require, tensor
+from tracer.numpy_api.operands import (
+    BEFORE_2_5,
+    BEFORE_2_6,
+    array,
+    as_dtype,
+    as_indices,
+    as_shape,
+    as_size,
+    fresh,
+    require,
+    tensor,
+)
 from tracer.numpy_api.shapes import arranged, moveaxis, on_axis, with_leading_axes
 from tracer.numpy_api.ufuncs import result_type, select
 from tracer.tracing import sizes
@@ -32,6 +43,8 @@ def linspace(
     count, working = as_size(num), result_type(start, stop, 1.0)
     first, last = tensor(start, working), tensor(stop, working)
     intervals, span = count - 1 if endpoint else count, last - first
+    if not BEFORE_2_6:
+        span = select((first == last) & np.isinf(first), 0, span)
     index = on_axis(positions(count), 0, span.ndim + 1)
     ramp, divisor = tensor(index, working), from_dim(dims.maximum(intervals, 1))
     step = span / divisor

@@ -11,6 +11,7 @@ from tracer.ir.graph import BOOL
 from tracer.numpy_api.creation import positions
 from tracer.numpy_api.indexing import in_mode
 from tracer.numpy_api.operands import (
+    INDEX_CASTING,
     Run,
     along,
     array,
@@ -56,7 +57,7 @@ def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "
 @implements(np.put)
 @method("put")
 def _put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
-    flat, indices = _in_c_order(a), as_indices(ind).reshape(-1)
+    flat, indices = _in_c_order(a), as_indices(ind, INDEX_CASTING).reshape(-1)
     flat[in_mode(indices, flat.size, mode)] = cycled(tensor(v, flat.dtype), indices.dims[0])
 
 
@@ -131,7 +132,7 @@ def _choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
     if not 0 < len(options) < 64:
         raise NoLowering(f"{len(options)} choices")
     dtype, last = result_type(*options), len(options) - 1
-    chosen, index = call(np.broadcast_arrays, tensor(tensor(options[0]), dtype), as_indices(array(a)))
+    chosen, index = call(np.broadcast_arrays, tensor(tensor(options[0]), dtype), as_indices(array(a), INDEX_CASTING))
     index = index % len(options) if mode == "wrap" else np.clip(index, 0, last) if mode == "clip" else index
     for position, option in enumerate(options[1:], 1):
         chosen = select(index == position, tensor(tensor(option), dtype), chosen)

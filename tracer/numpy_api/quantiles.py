@@ -10,7 +10,7 @@ import numpy as np
 
 from tracer.ir import dims
 from tracer.ir.graph import FLOAT64, INT64, DType
-from tracer.numpy_api.operands import array, as_axes, deliver, fresh, matching, require, tensor, type_of
+from tracer.numpy_api.operands import BEFORE_2_6, array, as_axes, deliver, fresh, matching, require, tensor, type_of
 from tracer.numpy_api.shapes import arranged
 from tracer.numpy_api.sorting import argsort, sort
 from tracer.numpy_api.ufuncs import select, weak_type
@@ -114,18 +114,22 @@ def _at(ranked: TracedArray, index: Any, count: Tensor) -> Any:
     return np.take_along_axis(ranked[None], np.maximum(np.minimum(tensor(index, INT64), count - 1), 0), -1)
 
 
+def _for_counting(q: Tensor) -> Tensor:
+    return tensor(q, FLOAT64) if q.dtype == np.float16 and not BEFORE_2_6 else q
+
+
 def _interpolated(ranked: TracedArray, count: Tensor, q: Tensor, method: str, is_weak: bool) -> Any:
-    place = _INTERPOLATING[method](count, q)
+    place = _INTERPOLATING[method](count, _for_counting(q))
     below = np.floor(place)
     low, high = _at(ranked, below, count), _at(ranked, below + 1, count)
     # Past the ends both values are the same, and the weight decides only the sign of a zero. This is NumPy's.
-    weight = place - select(place >= tensor(count - 1, q.dtype), -1, np.maximum(below, 0))
+    weight = place - (select(place >= tensor(count - 1, q.dtype), -1, np.maximum(below, 0)) if BEFORE_2_6 else below)
     if method == "midpoint":
         weight = tensor(place != below, q.dtype) * 0.5
     elif method == "averaged_inverted_cdf":
         weight = 1 - tensor(weight == 0, q.dtype) * 0.5
     precision = ranked.dtype if is_weak and ranked.dtype.kind == "f" else q.dtype
-    gap = high - low
+    gap, weight = high - low, tensor(weight, q.dtype)
     return select(weight >= 0.5, high - gap * tensor(1 - weight, precision), low + gap * tensor(weight, precision))
 
 
@@ -213,7 +217,7 @@ def _quantile(
         found = _at(ranked, _weighted_index(shares, count, rows), count)
     elif method in _PICKING:
         ranked = sort(values)
-        found = _at(ranked, _PICKING[method](count, rows), count)
+        found = _at(ranked, _PICKING[method](count, _for_counting(rows)), count)
     else:
         ranked = sort(values)
         found = _interpolated(ranked, count, rows, method, bool(weak_type(q)))

@@ -12,6 +12,7 @@ from tracer.ir.dims import Dim
 from tracer.numpy_api.creation import positions
 from tracer.numpy_api.indexing import scatter
 from tracer.numpy_api.operands import (
+    INDEX_CASTING,
     along,
     array,
     as_indices,
@@ -50,7 +51,7 @@ def _tile(A: Any, reps: Any) -> Any:
 @method("repeat")
 def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     x, axis = flat_or_along(tensor(a), axis)
-    counts = None if is_integer(repeats) else as_indices(repeats)
+    counts = None if is_integer(repeats) else as_indices(repeats, INDEX_CASTING)
     if counts is None or counts.dims in ((), (1,)):
         count = as_size(repeats if counts is None else counts.reshape(()))
         return _repeated(x, (1,) * x.ndim, tuple(count if position == axis else 1 for position in range(x.ndim)))

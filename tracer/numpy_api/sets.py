@@ -11,7 +11,7 @@ import numpy as np
 from tracer.ir import dims
 from tracer.ir.graph import BOOL, INT64, DType
 from tracer.numpy_api.folds import either
-from tracer.numpy_api.operands import array, as_axis, fresh, gathered, size_of, tensor
+from tracer.numpy_api.operands import BEFORE_2_6, array, as_axis, fresh, gathered, size_of, tensor
 from tracer.numpy_api.reductions import reduce
 from tracer.numpy_api.routines import counted, run_routine, trimmed
 from tracer.numpy_api.shapes import moveaxis
@@ -146,15 +146,26 @@ def _union1d(ar1: Any, ar2: Any) -> Any:
 
 @implements(np.intersect1d)
 def _intersect1d(ar1: Any, ar2: Any, assume_unique: Any = False, return_indices: Any = False) -> Any:
+    # From 2.6, uint64 and signed integers meet as int64, not as floats. No negative number is then in both.
+    wraps = not BEFORE_2_6 and {array(ar).dtype.kind for ar in (ar1, ar2)} == {"i", "u"}
+    wraps = wraps and result_type(array(ar1), array(ar2)).kind == "f"
+
+    def joined(*parts: Any) -> Any:
+        return np.concatenate([array(part, INT64) if wraps else part for part in parts])
+
+    def repeats(merged: Any) -> Any:
+        is_same = merged[1:] == merged[:-1]
+        return is_same & (merged[1:] >= 0) if wraps else is_same
+
     if not return_indices:
-        merged = sort(np.concatenate([_members(ar, assume_unique) for ar in (ar1, ar2)]))
-        return merged[:-1][merged[1:] == merged[:-1]]
+        merged = sort(joined(*(_members(ar, assume_unique) for ar in (ar1, ar2))))
+        return merged[:-1][repeats(merged)]
     found: list[Any] = [(_members(ar, True), None) if assume_unique else _unique(ar, True) for ar in (ar1, ar2)]
     (a, in_a), (b, in_b) = found
-    both = np.concatenate([a, b])
+    both = joined(a, b)
     order = argsort(both, stable=True)
     merged = both[order]
-    (shared,) = (merged[1:] == merged[:-1]).nonzero()
+    (shared,) = repeats(merged).nonzero()
     first, second = order[shared], order[shared + 1] - tensor(a.size)
     return (merged[shared], first, second) if assume_unique else (merged[shared], in_a[first], in_b[second])
 

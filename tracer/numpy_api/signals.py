@@ -11,7 +11,7 @@ import numpy as np
 
 from tracer.ir.graph import FLOAT64
 from tracer.numpy_api.creation import positions
-from tracer.numpy_api.operands import along, array, as_axis, as_dim, is_integer, like, tensor
+from tracer.numpy_api.operands import BEFORE_2_6, along, array, as_axis, as_dim, is_integer, like, tensor
 from tracer.numpy_api.slopes import with_gradient_of
 from tracer.numpy_api.special_coefficients import BESSEL_FAR, BESSEL_NEAR
 from tracer.numpy_api.ufuncs import multiply_add, polynomial, result_type, select
@@ -33,6 +33,15 @@ def _angle(z: Any, deg: Any = False) -> Any:
 @implements(np.unwrap)
 def _unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * math.pi) -> Any:
     x: Any = array(p)
+    if not BEFORE_2_6:
+        # NumPy has a loop for each float and signed integer, and casts everything to its dtype first.
+        x = array(x, result_type(x, period))
+        if x.dtype.kind not in "fi":
+            raise TypeError(f"unwrap has no loop for {x.dtype}")
+        if tensor(period).ndim or (discont is not None and tensor(discont).ndim):
+            raise NoLowering("an array as the period or the discontinuity")
+        period = tensor(period, x.dtype)
+        discont = discont if discont is None else tensor(discont, x.dtype if x.dtype.kind == "f" else FLOAT64)
     steps = np.diff(x, axis=axis)
     dtype = result_type(steps, period)
     half = period // 2 if dtype.kind in "iu" else period / 2
@@ -64,12 +73,18 @@ def _i0(x: Any) -> Any:
     if given.dtype.kind == "c":
         raise TypeError("i0 not supported for complex values")
     dtype, size = given.dtype if given.dtype.kind == "f" else FLOAT64, abs(tensor(given, FLOAT64))
-    share, growth = size / (size + 4), np.exp(size)
+    # The result overflows later than the exponential, so the last factor of that is held back.
+    held = 0.0 if BEFORE_2_6 else tensor(size > 700, FLOAT64) * 8
+    share, growth = size / (size + 4), np.exp(size - held)
     excess = select(size > 8, polynomial(8 / size - 0.5, BESSEL_FAR), share * polynomial(share - 0.25, BESSEL_NEAR))
     scaled = growth / select(size > 8, np.sqrt(multiply_add(size, 6, 1)), 1 + size)
-    # NumPy's overflows where the exponential does, in the argument's own dtype.
-    overflows = np.isinf(tensor(growth, dtype)) & np.isfinite(size)
-    return new_array(tensor(select(overflows, np.inf, multiply_add(scaled, excess, scaled)), dtype).value, like(given))
+    value = multiply_add(scaled, excess, scaled)
+    if BEFORE_2_6:
+        # NumPy's overflows where the exponential does, in the argument's own dtype, and is NaN at infinity.
+        value = select(np.isinf(tensor(growth, dtype)) & np.isfinite(size), np.inf, value)
+    else:
+        value = select(np.isinf(growth), np.inf, select(held == 0, value, value * math.exp(8)))
+    return new_array(tensor(value, dtype).value, like(given))
 
 
 def _window(shape: Callable[[Any, Any], Any], M: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracer.ir.graph import BOOL, FLOAT64, INT64, TensorType, Value
-from tracer.numpy_api.operands import array, as_axis, gathered, like, matching, require, tensor
+from tracer.numpy_api.operands import BEFORE_2_6, array, as_axis, gathered, like, matching, require, tensor
 from tracer.numpy_api.routines import run_routine
 from tracer.numpy_api.ufuncs import select
 from tracer.tracing import sizes
@@ -154,11 +154,15 @@ def _digitize(x: Any, bins: Any, right: Any = False) -> Any:
         raise TypeError("x and bins may not be complex")
     if edges.ndim != 1:
         raise ValueError("bins must be a vector")
-    before, after = array(edges, FLOAT64)[:-1], array(edges, FLOAT64)[1:]
-    # The first two edges that differ set the direction.
-    is_first = (before != after) & ((before != after).cumsum() == 1)
-    falls = (is_first & ~(before < after)).any()
-    turns = tensor(select(falls, before < after, before > after), BOOL)
+    if BEFORE_2_6:
+        before, after = array(edges, FLOAT64)[:-1], array(edges, FLOAT64)[1:]
+        # The first two edges that differ set the direction.
+        is_first = (before != after) & ((before != after).cumsum() == 1)
+        falls = (is_first & ~(before < after)).any()
+        turns = tensor(select(falls, before < after, before > after), BOOL)
+    else:
+        falls = ~(edges[:-1] <= edges[1:]).all()
+        turns = falls & ~(edges[:-1] >= edges[1:]).all()
     require(~turns, ValueError("bins must be monotonically increasing or decreasing"))
     index = searchsorted(select(falls, edges[::-1], edges), keys, "left" if right else "right")
     return select(falls, from_dim(edges.dims[0]) - index, index)

@@ -11,7 +11,17 @@ import numpy as np
 from tracer.ir import dims
 from tracer.ir.graph import BOOL, FLOAT64
 from tracer.numpy_api.complex_functions import joined, parts
-from tracer.numpy_api.operands import array, as_axes, as_dtype, deliver, matching, require, spread_from, tensor
+from tracer.numpy_api.operands import (
+    BEFORE_2_6,
+    array,
+    as_axes,
+    as_dtype,
+    deliver,
+    matching,
+    require,
+    spread_from,
+    tensor,
+)
 from tracer.numpy_api.shapes import arranged
 from tracer.numpy_api.slopes import root_of_squares
 from tracer.numpy_api.ufuncs import select
@@ -28,7 +38,10 @@ def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 @implements(np.ptp)
 def _ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
     x = tensor(a)
-    return np.subtract(x.max(axis, out, keepdims), x.min(axis, None, keepdims), out=out)
+    # The order shows where `out` is a part of the data.
+    least = None if BEFORE_2_6 else x.min(axis, None, keepdims)
+    most = x.max(axis, out, keepdims)
+    return np.subtract(most, x.min(axis, None, keepdims) if least is None else least, out=out)
 
 
 @implements(np.average)

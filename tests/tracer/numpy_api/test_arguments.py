@@ -34,8 +34,7 @@ def test_indices_and_shapes(agree):
     agree(
         """
         u = i.astype('u8'); np.take(v, u), np.bincount(u), np.unravel_index(u, (2, 2))
-        ! np.repeat(v, i.astype('u8'))
-        ! np.add.reduceat(v, i.astype('u8'))  |  ! np.choose(i.astype('u8'), m)  |  ! np.put(v + 0, i.astype('u8'), 1)
+        ! np.add.reduceat(v, i.astype('u8'))
         ! np.choose(f, m)  |  ! np.bincount(i, minlength=True)  |  ! np.delete(v, i[:0] > 0)  |  ! np.round(v, f)
         ! np.ravel_multi_index((i, i), (2**40, 2**40))  |  ! np.arange(f, n, v[0] * 0)
         ! np.clip(v, 0)  |  ! np.clip(v, 0, 1, min=0)  |  v.clip(0), v.clip(0, max=1), np.clip(v)
