@@ -131,8 +131,10 @@ def _einsum(
     inputs, output = _parsed(subscripts, [x.ndim for x in arrays])
     terms = [_without_repeats(_Term(*pair)) for pair in zip(inputs, arrays)]
     if len(terms) == 1 and len(terms[0].labels) == len(output) and out is None:
-        # NumPy gives a view, whatever dtype and order were asked for.
-        return terms[0].laid_out(output)[()]
+        # NumPy gives a view, whatever dtype and order were asked for. From 2.6 it may then widen that.
+        view = terms[0].laid_out(output)
+        model = np.einsum("i->i", np.ones(1, view.dtype), dtype=dtype, casting=casting)
+        return view.astype(model.dtype, copy=False)[()]
     dtypes = [x.dtype for x in arrays]
     dtype = as_dtype(np.result_type(*dtypes, *([] if out is None else [out.dtype])) if dtype is None else dtype)
     for own in dtypes:

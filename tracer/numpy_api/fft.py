@@ -14,6 +14,7 @@ from tracer.ir.graph import INT64, Value
 from tracer.ir.primitives.routines import FFT_NORMS
 from tracer.numpy_api.creation import positions
 from tracer.numpy_api.operands import (
+    BEFORE_2_6,
     array,
     as_axis,
     as_dim,
@@ -147,6 +148,8 @@ def _along_each(
 @implements(np.fft.rfftn)
 def _rfftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Any = None) -> Any:
     plan = _plan(array(a), s, axes)
+    if not plan and not BEFORE_2_6:
+        return array(a)
     x = _rfft(a, *plan[-1], norm, out)
     for n, axis in reversed(plan[:-1]):
         x = _fft(x, n, axis, norm, out)

@@ -57,8 +57,9 @@ def _nextafter(x: Tensor, target: Tensor) -> Any:
     gap = _gap(x, inward)
     moved = select(size == np.inf, float(np.finfo(x.dtype).max), select(inward, size - gap, size + gap))
     value = np.copysign(tensor(moved, x.dtype), select(x == 0, target, x))
-    # NumPy's own routine for float16 keeps the first of two zeros.
-    value = select(target != target, target, select(x == target, x if x.dtype == np.float16 else target, value))
+    # For float16, older NumPy keeps the first of two zeros.
+    keeps_first = not np.signbit(np.nextafter(x.dtype.type(0), x.dtype.type(-0.0)))
+    value = select(target != target, target, select(x == target, x if keeps_first else target, value))
     return with_gradient_of(value, x)
 
 

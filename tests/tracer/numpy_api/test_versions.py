@@ -77,6 +77,18 @@ def test_unsigned_indices_python_numbers_and_a_complex_zero(agree, sample):
     )
 
 
+def test_calls_that_have_little_to_do(agree, sample):
+    agree(
+        """
+        np.einsum('ij->ji', m, dtype='c16')  |  np.einsum('ij->ji', m, dtype='f4')  |  np.fft.rfftn(m, axes=())
+        np.einsum('ij->ji', m, dtype='f4', casting='unsafe')  |  np.einsum('ij->ji', m, dtype='c16', casting='no')
+        np.einsum('ij->ji', m, dtype='c16', order='C').ravel('K')  |  np.nextafter(z, -z)
+        """,
+        {"m": sample((3, 4)), "z": np.float16([0, -0.0])},
+        errors_allowed=True,
+    )
+
+
 def test_digitize_tells_the_order_of_large_integers_where_numpy_does(agree):
     if np.lib.NumpyVersion(np.__version__) < "2.6.0":
         pytest.skip("it takes these bins to rise, and what it then finds is unspecified")
