@@ -83,7 +83,12 @@ def _sample_of(trace: Recording, function: Any, operands: Sequence[Value], posit
     return np.asarray(function(*map(trace.sample, operands))[position])
 
 
-def _raise(error: BaseException) -> None:
+def _raise(error: BaseException, call: Callable[[], Any] | None) -> None:
+    """`call` is the library's call that failed a check, which raises the same with a message of its own."""
+    try:
+        call and call()
+    except Exception as own:
+        error = own if isinstance(own, type(error)) else error
     raise error
 
 
@@ -149,16 +154,18 @@ class Effects:
         lines = [f"if {LANDED!r} in made: return ()", *state.lines(), "return ()"]
         self._node([state], lines, "storing the state", (), **_BORROWING)
 
-    def raise_(self, error: Exception) -> None:
-        """Ends the call with `error`, from the user's line, once the state has landed."""
-        state = self._state(is_last=True)
-        made = ", ".join([state.constant(_raise), state.render(error)])
+    def raise_(self, error: Exception, call: tuple[Any, Any, Any] | None) -> None:
+        """Ends the call with `error`, from the user's line, once the state has landed. `call` is what raises it."""
+        state, operands = self._state(is_last=True), self.renderer()
+        again = f"lambda: {operands.call(*call)}" if call else "None"
+        made = ", ".join([state.constant(_raise), state.render(error), again])
         lines = [
             *state.lines(),
+            *operands.lines(),
             f"made[{LANDED!r}] = True",
             f"{state.constant(_at_users_line(raised_at(error)[0]))}({made})",
         ]
-        self._node([state], lines, f"raise {type(error).__name__}", (), **_BORROWING)
+        self._node([state, operands], lines, f"raise {type(error).__name__}", (), **_BORROWING)
 
     def _last(
         self, renderer: Renderer, body: list[str], what: str, types: Sequence[tuple[DType, Shape]] = ()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import operator
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -25,10 +26,12 @@ from tracer.control.iterables import Counted
 from tracer.control.state import cell_content
 from tracer.ir.graph import Array, Graph, Source, TensorType, Value
 from tracer.spec import Spec
-from tracer.tracing.dispatch import mapped
+from tracer.tracing.dispatch import leaves, mapped
 from tracer.tracing.guards import Path
 from tracer.tracing.trace import TRACED_CODE, Deoptimize, Journal, Trace, Unsupported, user_line
-from tracer.tracing.values import Recipe, TracedArray
+from tracer.tracing.values import Recipe, Traced, TracedArray
+
+_DATA = (Traced, int, float, complex, str, type, type(None), type(...), np.generic, np.dtype)
 
 
 class Recording(Trace):
@@ -200,8 +203,16 @@ class Recording(Trace):
             return False
         if self.is_protected():
             raise Unsupported("what may raise inside `try` or `with`, in a function that has effects, cannot be traced")
-        self.effects.raise_(error)
+        self.effects.raise_(error, self._repeatable_call())
         return True
+
+    def _repeatable_call(self) -> tuple[Any, Any, Any] | None:
+        """The library call that is being lowered, if Python could make it on copies of its arguments."""
+        for function, args, kwargs in self.calls[:1]:
+            is_data = all(isinstance(x, _DATA) for x in leaves((args, kwargs)))
+            if is_data and (is_pure(function) or function is operator.setitem):
+                return function, args, kwargs
+        return None
 
     def after_loop(self, has_state: bool, take_results: Callable[[], AbstractContextManager[None]]) -> None:
         if self.open_contexts or self._is_on(self.interruptible_lines):

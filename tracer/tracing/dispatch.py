@@ -171,6 +171,7 @@ def lowered(original: Any, implementation: Callable[..., Any] | None, /, *args: 
     trace = current()
 
     def attempt(*args: Any, **kwargs: Any) -> Any:
+        trace.calls.append((original, args, kwargs))
         try:
             if implementation is None:
                 raise NoLowering
@@ -185,6 +186,8 @@ def lowered(original: Any, implementation: Callable[..., Any] | None, /, *args: 
             if isinstance(result, StandIn):
                 result.made_by(original, args, kwargs)
             return result
+        finally:
+            trace.calls.pop()
         return trace.call_in_python(original, args, kwargs, why)
 
     args, kwargs = mapped(trace.plain, (args, kwargs))

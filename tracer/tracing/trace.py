@@ -178,6 +178,8 @@ class Trace(Builder):
         self.follows_lists = False
         # Where arrays carry their identities through regions: what numbers them.
         self.identities: Identities | None = None
+        # The library calls that are being lowered, the outermost first, each with its arguments.
+        self.calls: list[tuple[Any, Any, Any]] = []
         # Counts the changes to arrays, so that it can be told whether there were any in between.
         self.writes = 0
         # Until it has, no list needs searching for one.

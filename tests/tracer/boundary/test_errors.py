@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from comparing import assert_same
+from comparing import assert_same, outcome
 
 import tracer
 
@@ -49,13 +49,13 @@ def test_draws_and_appends_are_undone_before_a_call_runs_again(kernels):
             log.append(x[0])
         return factorial(x[1:])
 
-    def outcome(function):
+    def observed(function):
         random.seed(0)
         x, rng, log = X.copy(), np.random.default_rng(0), [0.0]
         return function(x, rng, log), x, log, rng.random(), np.random.randn(), random.random()
 
     with falls_back("64 bits"):
-        assert_same(outcome(tracer.function(run, options={"kernels": kernels})), outcome(run))
+        assert_same(observed(tracer.function(run, options={"kernels": kernels})), observed(run))
 
 
 def test_a_print_before_what_only_python_can_finish_happens_once(capsys):
@@ -194,3 +194,22 @@ def test_an_infinity_that_numpy_does_not_warn_of_is_no_error(capsys):
         for prints in (True, False):
             assert_same(strict(run)(X, prints), run(X, False), rtol=1e-14)
     assert capsys.readouterr().out == "once\n"
+
+
+@pytest.mark.parametrize(
+    "failing",
+    [
+        lambda x: x[int(x[-1]) * 3],
+        lambda x: x[x.astype(int) * 4],
+        lambda x: np.linalg.inv(np.outer(x, x * 0)),
+    ],
+)
+def test_an_error_after_a_print_is_numpys_own(failing, capsys):
+    def run(x):
+        print("once")
+        x[0] = 0
+        return failing(x)
+
+    ours, theirs = X.copy(), X.copy()
+    assert_same((outcome(strict(run), [ours]), ours), (outcome(run, [theirs]), theirs))
+    assert outcome(failing, [X])[1] and capsys.readouterr().out == "once\n" * 2

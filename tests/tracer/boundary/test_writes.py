@@ -50,6 +50,10 @@ def under_where(a, picks):
     np.add(a, 1, out=a, where=np.eye(64, dtype=bool))
 
 
+def added_at(a, picks):
+    np.add.at(a[:8], (picks, picks), np.array([1e-3, 2, 3], np.float64))
+
+
 def stencil(a, picks):
     for _ in range(len(picks) + 2):
         a[1:-1, 1:-1] = a[:-2, 1:-1] + a[2:, 1:-1] + 1
@@ -75,13 +79,14 @@ def after_a_copy(a, picks):
 LAYOUTS = {
     "dense": lambda: np.zeros((64, 64)),
     "strided": lambda: np.zeros((64, 128))[:, ::2],
+    "narrow": lambda: np.zeros((64, 64), np.float32),
     "fortran": lambda: np.zeros((64, 64), order="F"),
     "complex": lambda: np.zeros((64, 64), complex),
 }
 WRITERS = [rows, masked, masked_in_a_view, picked_in_a_transpose, under_where, stencil, all_of_it_if, every_other_if]
 
 
-@pytest.mark.parametrize("write", [*WRITERS, after_a_copy])
+@pytest.mark.parametrize("write", [*WRITERS, added_at, after_a_copy])
 @pytest.mark.parametrize(("layout", "kernels"), [*((name, True) for name in LAYOUTS), ("dense", False)])
 def test_elements_that_are_not_written_are_not_stored(write, layout, kernels):
     """Another thread is played by a write to the last corner, just after the graph has run."""
