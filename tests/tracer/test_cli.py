@@ -203,6 +203,12 @@ def test_export_takes_inputs_by_name(cli, decorator):
     assert_same(tracer.load("f.onnx")(X, W[0]), (X + W[0]).max(1))
 
 
+def test_a_gradient_is_exported(cli):
+    Path("net.py").write_text("import tracer\nf = tracer.grad(lambda x: (x * x).sum())\n")
+    cli("export net.py:f -o f.onnx --input x:float32[n,40]")
+    assert_same(tracer.load("f.onnx")(X), X * 2)
+
+
 NAMED = """from tracer import function, nn
 class Model:
     @function

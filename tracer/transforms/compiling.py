@@ -23,15 +23,9 @@ class _AlwaysCompiled(Function):
             return None
         return super()._entries() or self._caches.setdefault(tuple(self._options().values()), [])
 
-    def export(self, /, *args: Any, **kwargs: Any) -> None:
-        """The file is checked against the compiled function, since the Python one gives no gradient."""
-        caller = Function(self, self._settings)
-        caller._parameters = self._parameters
-        caller.export(*args, **kwargs)
-
     def __reduce__(self) -> Any:
         """Its Python function has no name of its own, but the transform that made it has."""
-        inner = self.python_function
+        inner = _free_variables(self.python_function).get("hidden", self).python_function
         module, (outer, *_) = sys.modules.get(inner.__module__), inner.__code__.co_qualname.split(".")
         if name := next((name for name, item in vars(module or sys).items() if item is self), None):
             return pickling.Made(pickling.found_at, inner.__module__, name).__reduce__()

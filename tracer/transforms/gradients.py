@@ -61,6 +61,12 @@ def _value_and_grad(fun: _Function, argnums: Any, has_aux: bool, args: Any, kwar
     return value, aux, gradients[0] if isinstance(argnums, int) else gradients
 
 
+def _never_plain(function: _Function, fun: _Function, prefix: str) -> _Function:
+    """Uncompiled, `function` gives no gradient. So whoever unwraps the result, as `tracer.function` does, calls this."""
+    hidden = compiled(function, fun, prefix)
+    return compiled(lambda *args, **kwargs: hidden(*args, **kwargs), fun, prefix)
+
+
 def grad(fun: _Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> _Function:
     """The gradient of a function that returns a number. With `has_aux`, `fun` returns a pair, and so does this."""
 
@@ -68,7 +74,7 @@ def grad(fun: _Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
         _, aux, found = _value_and_grad(fun, argnums, has_aux, args, kwargs)
         return (found, aux) if has_aux else found
 
-    return compiled(gradient, fun, "grad")
+    return _never_plain(gradient, fun, "grad")
 
 
 def value_and_grad(fun: _Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> _Function:
@@ -78,7 +84,7 @@ def value_and_grad(fun: _Function, argnums: int | Sequence[int] = 0, has_aux: bo
         value, aux, found = _value_and_grad(fun, argnums, has_aux, args, kwargs)
         return (value, aux) if has_aux else value, found
 
-    return compiled(both, fun, "value_and_grad")
+    return _never_plain(both, fun, "value_and_grad")
 
 
 def _forward(fun: _Function, primals: Any, has_aux: bool) -> tuple[Any, Any, Any]:

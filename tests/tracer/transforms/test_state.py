@@ -24,6 +24,10 @@ def by_transform(function, x):
     return grad(function)(x)
 
 
+def cubes(x):
+    return (x * x * x).sum()
+
+
 def tripled(x):
     return 3 * x
 
@@ -236,3 +240,20 @@ def test_statistics_under_call_with_are_updated_in_the_given_values(how):
     assert [values[p.name][0] for p in (net.count, net.norm.running_mean)] == pytest.approx([2, 1.1])
     assert (net.count.data()[0], net.norm.running_mean.data()[0]) == (0, 0)
     assert how != "hybrid" or "has not been called" not in str(net.explain())
+
+
+@pytest.mark.parametrize("transform", [grad, value_and_grad])
+def test_a_decorated_gradient_is_right_where_it_runs_plain(transform, tmp_path):
+    decorated, wanted = tracer.function(transform(cubes)), transform(cubes)(X)
+    with tracer.options(eager=True):
+        np.testing.assert_equal(decorated(X), wanted)
+    with np.errstate(all="raise"):
+        np.testing.assert_equal(decorated(X), wanted)
+    decorated.export(tmp_path / "m.onnx", X)
+    np.testing.assert_equal(tracer.load(tmp_path / "m.onnx")(X), wanted)
+    np.testing.assert_equal(pickle.loads(pickle.dumps(decorated))(X), wanted)
+
+
+def test_a_decorated_gradient_does_not_fall_back():
+    with pytest.warns(tracer.FallbackWarning), pytest.raises(tracer.TraceError, match="id may have effects"):
+        tracer.function(grad(lambda x: x.sum() * bool(id(x))))(X)
