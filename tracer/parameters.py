@@ -15,9 +15,17 @@ import numpy as np
 def _anything(*args: Any, **kwargs: Any) -> None: ...
 
 
+def _model_of(function: Any) -> Any:
+    """What `grad` makes takes any arguments, and hands them to the function that it is of."""
+    while isinstance(function, types.FunctionType) and "_hands_arguments_to" in vars(function):
+        function = vars(function)["_hands_arguments_to"]
+    return function
+
+
 def _as_defined(function: Any) -> Any:
     """Something that takes the parameters that `function` really has, whatever its `__signature__` tells `help`."""
-    # Ours, such as what `grad` makes, take any arguments and mean the signature that they are given.
+    function = _model_of(function)
+    # Ours, such as a block's for an export, take any arguments and mean the signature that they are given.
     if isinstance(function, types.FunctionType) and not str(function.__globals__.get("__name__")).startswith("tracer."):
         bare = types.FunctionType(function.__code__, {}, None, function.__defaults__, function.__closure__)
         bare.__kwdefaults__ = function.__kwdefaults__
@@ -31,7 +39,7 @@ def _as_defined(function: Any) -> Any:
 
 
 def _definition(function: Any) -> tuple[Any, ...]:
-    inner = getattr(function, "__func__", function)
+    inner = _model_of(getattr(function, "__func__", function))
     if not isinstance(inner, types.FunctionType):
         return ()
     return inner.__code__, inner.__defaults__, *(inner.__kwdefaults__ or {}).values()

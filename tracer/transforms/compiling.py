@@ -48,7 +48,8 @@ def compiled(function: Callable[..., Any], model: Callable[..., Any] | None, pre
     """`function`, with the name and the parameters of `model`."""
     function.__name__ = function.__qualname__ = f"{prefix}_{getattr(model, '__name__', '')}".rstrip("_")
     if inspect.isfunction(model) or isinstance(model, Function):
-        function.__signature__ = inspect.signature(model)  # type: ignore[attr-defined]
+        real = getattr(model, "python_function", model)
+        vars(function).update(__signature__=inspect.signature(model), _hands_arguments_to=real)
     return _AlwaysCompiled(function, Settings(strict=True))
 
 

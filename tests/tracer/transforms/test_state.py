@@ -1,5 +1,6 @@
 """Writes, effects and captured values under transforms: as in the plain function, or a clear error."""
 
+import functools
 import math
 import pickle
 
@@ -257,3 +258,23 @@ def test_a_decorated_gradient_is_right_where_it_runs_plain(transform, tmp_path):
 def test_a_decorated_gradient_does_not_fall_back():
     with pytest.warns(tracer.FallbackWarning), pytest.raises(tracer.TraceError, match="id may have effects"):
         tracer.function(grad(lambda x: x.sum() * bool(id(x))))(X)
+
+
+@pytest.mark.parametrize("decorate", [lambda f: f, tracer.function])
+def test_a_gradient_has_the_present_defaults(decorate):
+    def scaled_sum(x, k=1.0):
+        return (x * k).sum()
+
+    gradient = decorate(grad(decorate(scaled_sum)))
+    assert gradient(X).tolist() == [1] * 3
+    scaled_sum.__defaults__ = (2.0,)
+    assert gradient(X).tolist() == [2] * 3
+
+
+def test_a_gradient_has_the_parameters_of_a_wrapper():
+    @functools.wraps(lambda x, k=1.0: None)
+    def wrapper(x, k=5.0, *, power=1):
+        return (x**power * k).sum()
+
+    assert grad(wrapper)(X).tolist() == [5] * 3
+    assert grad(wrapper)(X, power=2).tolist() == [10, 20, 30]
