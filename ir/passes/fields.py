@@ -57,24 +57,27 @@ def _is_installed(module: str) -> bool:
     return file.startswith(_INSTALLED) or f"{os.sep}site-packages{os.sep}" in file
 
 
-class _Walk:
+class Walk:
     """Follows the user's code and data from a pass. Of other objects, it takes the attributes that this code names."""
 
     def __init__(self, instance: object) -> None:
         self._instance, self._package = instance, type(instance).__module__.partition(".")[0]
         self._names: set[str] = set()
 
-    def marks(self) -> _Marks:
+    def reached(self) -> list[tuple[tuple[Any, ...], Any]]:
+        """Each thing, after the keys that lead to it."""
         while True:
-            count, marks, seen = len(self._names), dict[tuple[Any, ...], Any](), set[int]()
-            pending: list[tuple[tuple[Any, ...], Any]] = [((), self._instance)]
-            for path, item in pending:
-                marks[path] = self._mark(item)
+            count, seen = len(self._names), set[int]()
+            found: list[tuple[tuple[Any, ...], Any]] = [((), self._instance)]
+            for path, item in found:
                 if id(item) not in seen and not isinstance(item, _LEAVES):
                     seen.add(id(item))
-                    pending += [((*path, key), part) for key, part in self._parts(item).items()]
+                    found += [((*path, key), part) for key, part in self._parts(item).items()]
             if len(self._names) == count:
-                return marks
+                return found
+
+    def marks(self) -> _Marks:
+        return {path: self._mark(item) for path, item in self.reached()}
 
     def _mark(self, item: Any) -> Any:
         """Data by value, and any other object by identity."""
@@ -141,7 +144,7 @@ class Fields:
     """What a pass can read, as it is now: its fields, and the globals and closures of its code."""
 
     def __init__(self, instance: object) -> None:
-        self._now = _Walk(instance).marks
+        self._now = Walk(instance).marks
         self._expected = self._now()
         _watching.add(self)
 

@@ -60,7 +60,8 @@ class TracedMode:
     watching: Watching | None = None
     # What backward hooks hang on, so that they fire even where a block's inputs need no gradient.
     anchor: Any = None
-    has_met_hook: bool = False
+    # By their code, the blocks from the first one with a hook on.
+    hooked: dict[str, Any] = field(default_factory=dict)
 
     @contextlib.contextmanager
     def changed(self, **changes: Any) -> Iterator[None]:

@@ -18,7 +18,7 @@ from tracer.autograd.pullbacks import with_leaves
 from tracer.capture.proxies import Proxy, recording
 from tracer.control.state import Holder
 from tracer.ir.graph import BOOL, INT64, Graph, TensorType, Value
-from tracer.nn import hooks
+from tracer.nn import hooks, meddling
 from tracer.tracing.dispatch import FUNCTIONS, implements, leaves, mapped
 from tracer.tracing.guards import Path
 from tracer.tracing.values import Tensor, TracedArray, TracedScalar, new_array, result
@@ -101,13 +101,16 @@ def after(block: Any, inputs: tuple[Any, ...], output: Any, mark: Any) -> Any:
 @implements(has_hooks, always=True)
 def _has_hooks(block: Any) -> bool:
     """A hook may add others, so past the first one each block asks at run time. Until then, guards tell."""
-    trace, mode = recording(), traced_mode()
-    if not isinstance(block, Proxy) or mode.has_met_hook:
-        return isinstance(block, Proxy)
-    path = Path(f"any({block.path_.code}._hooks.values())", f"whether {block.path_.label} has hooks")
-    if trace.admit(has_hooks(block.real_), path) and trace.effects.can_call_python("a hook"):
-        mode.has_met_hook = True
-    return mode.has_met_hook
+    if not isinstance(block, Proxy):
+        return False
+    trace, hooked = recording(), traced_mode().hooked
+    if not hooked:
+        path = Path(f"any({block.path_.code}._hooks.values())", f"whether {block.path_.label} has hooks")
+        if not trace.admit(has_hooks(block.real_), path) or not trace.effects.can_call_python("a hook"):
+            return False
+        trace.final_checks.append(lambda: meddling.refuse_shared_state(trace, hooked))
+    hooked[block.path_.code] = block.real_
+    return True
 
 
 def _call(write: Callable[[Callable[[Any], str]], list[str]], types: Sequence[TensorType] = ()) -> list[Value]:

@@ -146,3 +146,73 @@ def test_a_replacement_cannot_keep_a_parameter_from_its_gradient(mode):
             step(X, Y)
     with net.register_forward_hook(lambda block, inputs, output: output * 0 + tracer.stop_gradient(adapter(X))):
         np.testing.assert_allclose(step(X, Y), nn.L2Loss()(adapter(X), Y), rtol=1e-5)
+
+
+class Keeper:
+    def keep(self, block, inputs, output):
+        self.kept = output
+
+
+KEPT = None
+
+
+def keeping(where):
+    """A hook, and a function that gives what it last kept."""
+    table, log, keeper, buffer, cell = {}, [], Keeper(), np.zeros((4, 3), np.float32), None
+
+    def in_cell(block, inputs, output):
+        nonlocal cell
+        cell = output
+
+    def in_global(block, inputs, output):
+        global KEPT
+        KEPT = output
+
+    def on_block(block, inputs, output):
+        block.kept = output
+
+    return {
+        "dict": (lambda block, inputs, output: table.update(h=output), lambda net: table["h"]),
+        "list": (lambda block, inputs, output: log.append(output), lambda net: log[-1]),
+        "array": (lambda block, inputs, output: np.copyto(buffer, output), lambda net: buffer),
+        "object": (keeper.keep, lambda net: keeper.kept),
+        "cell": (in_cell, lambda net: cell),
+        "global": (in_global, lambda net: KEPT),
+        "block": (on_block, lambda net: net[0].kept),
+    }[where]
+
+
+@pytest.mark.parametrize("where", ["dict", "list", "array", "object", "cell", "global", "block"])
+def test_a_call_reads_what_its_hook_has_just_kept(where):
+    net, (hook, kept) = network(), keeping(where)
+
+    def features(x):
+        net(x)
+        return kept(net) * 2
+
+    with net[0].register_forward_hook(hook):
+        wanted = features(X)
+    decorated = tracer.function(features)
+    net.register_forward_hook(lambda block, inputs, output: None)
+    np.testing.assert_array_equal(decorated(Y), wanted)
+    net[0].register_forward_hook(hook)
+    with pytest.warns(tracer.FallbackWarning, match="which a hook may change"):
+        np.testing.assert_array_equal(decorated(Y), net[0](Y) * 2)
+    with pytest.raises(tracer.TraceError, match="which a hook may change"):
+        tracer.grad(lambda x: features(x).sum())(X)
+
+
+def test_a_call_and_its_hook_may_store_in_different_places():
+    net, keeper, log = network(), Keeper(), []
+    keeper.calls = 0
+    net[0].register_forward_hook(keeper.keep)
+    net[0].register_forward_hook(lambda block, inputs, output: log.append(keeper.calls))
+
+    @tracer.function(strict=True)
+    def counted(x):
+        keeper.calls += 1
+        log.append("call")
+        return net(x)
+
+    counted(X), counted(X)
+    assert log == ["call", 1, "call", 2]
