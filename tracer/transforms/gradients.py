@@ -62,7 +62,7 @@ def _value_and_grad(fun: _Function, argnums: Any, has_aux: bool, args: Any, kwar
 
 
 def _never_plain(function: _Function, fun: _Function, prefix: str) -> _Function:
-    """Uncompiled, `function` gives no gradient. So whoever unwraps the result, as `tracer.function` does, calls this."""
+    """Uncompiled, `function` gives no gradient. Whoever unwraps the result gets a function that calls it compiled."""
     hidden = compiled(function, fun, prefix)
     return compiled(lambda *args, **kwargs: hidden(*args, **kwargs), fun, prefix)
 
