@@ -56,7 +56,8 @@ class TracedMode:
     """What traced code has set. Where `training` is None, it is the caller's."""
 
     training: bool | None = None
-    values: Mapping[int, Any] = field(default_factory=dict)
+    # By the id of a parameter's stand-in: that, and what stands in for its data.
+    values: Mapping[int, tuple[Any, Any]] = field(default_factory=dict)
     watching: Watching | None = None
     # What backward hooks hang on, so that they fire even where a block's inputs need no gradient.
     anchor: Any = None

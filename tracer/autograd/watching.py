@@ -101,16 +101,17 @@ def _is_recorded() -> bool:
 
 def data_of(parameter: Any, data: Any, is_trained: bool) -> Any:
     """What a parameter's data is to the code that runs now."""
+    is_recorded = is_trained and _is_recorded()
     if (value := _value_for(parameter)) is not None:
         return value
-    return RecordingArray(data.copy(), parameter) if is_trained and _is_recorded() else data
+    return RecordingArray(data.copy(), parameter) if is_recorded else data
 
 
 @implements(data_of, always=True)
 def _data_of(parameter: Any, data: Any, is_trained: bool) -> Any:
     trace, mode = recording(), traced_mode()
     if id(parameter) in mode.values:
-        return mode.values[id(parameter)]
+        return mode.values[id(parameter)][1]
     if asked(_has_values, "it is called under call_with"):
         code, label = parameter.path_.code, parameter.path_.label
         path = Path(f"{trace.guards.constant(_value_for)}({code})", f"{label}.data()")
@@ -160,7 +161,7 @@ def with_values(parameters: list[Any], values: list[Any], function: Callable[[],
 def _with_values(parameters: list[Any], values: list[Any], function: Callable[[], Any]) -> Any:
     mode, floats = traced_mode(), [x for x in map(tensor, values) if x.dtype.kind == "f"]
     anchor = sum((x.sum() for x in floats), 0.0 if mode.anchor is None else mode.anchor) if floats else mode.anchor
-    with mode.changed(values={**mode.values, **dict(zip(map(id, parameters), values))}, anchor=anchor):
+    with mode.changed(values={**mode.values, **{id(p): (p, x) for p, x in zip(parameters, values)}}, anchor=anchor):
         return function()
 
 

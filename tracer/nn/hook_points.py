@@ -158,7 +158,9 @@ def _zeros(x: Tensor) -> Value:
 def _traced_fired(block: Any, kind: str, inputs: Any, output: Any) -> dict[int, Any]:
     trace, training, state = recording(), is_training_in_trace(), _frozen((inputs, output))
     flat, places = list(leaves(state)), hooks.replaceable(kind, inputs, output, Tensor)
-    modes = training, traced_mode().watching is not None
+    mode = traced_mode()
+    is_differentiated = mode.watching is not None or (bool(mode.values) and steps.IS_DIFFERENTIATED.get())
+    modes = training, is_differentiated, tuple(mode.values.values())
     # The graph carries a ticket for what hooks have replaced, or -1.
     originals = [*(flat[n].value for n in places), trace.constant(-1, INT64)]
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tracer.autograd import calls
 from tracer.autograd.arrays import copied, is_inexact
-from tracer.autograd.modes import changed
+from tracer.autograd.modes import MODE, changed
 from tracer.autograd.pullbacks import pull_back, with_leaves
 from tracer.autograd.watching import without_parameters
 from tracer.errors import TraceError
@@ -84,13 +84,17 @@ class Change(NamedTuple):
 
 
 def fire(
-    block: Any, kind: str, inputs: Any, output: Any, training: bool, is_recorded: bool
+    block: Any, kind: str, inputs: Any, output: Any, training: bool, is_recorded: bool, values: Sequence[Any] = ()
 ) -> tuple[list[Any], list[Change]]:
-    """Gives the replaceable arrays as the hooks leave them. Each hook gets copies, which it may keep or write to."""
-    state, changes = (inputs, output), []
+    """Gives the replaceable arrays as the hooks leave them. Each hook gets copies, which it may keep or write to.
+
+    `values` pairs parameters with the arrays that a compiled `call_with` gave them.
+    """
+    state, changes, reads = (inputs, output), [], list[None]()
+    standing_in = {**MODE.get().values, **{id(parameter): x for parameter, x in values}}
     places = replaceable(kind, inputs, output, np.ndarray | np.generic)
     first, count = (0, len(list(leaves(inputs)))) if kind == "before" else (len(list(leaves(inputs))), None)
-    with changed(recording=False, training=training, in_block=False, reads=(reads := list[None]())):
+    with changed(recording=False, training=training, in_block=False, values=standing_in, reads=reads):
         for hook in _live(block, kind):
             reads.clear()
             given = mapped(copied, state)
@@ -107,7 +111,9 @@ def fire(
             if reads and is_recorded:
                 # A hook runs off the tape, so such a parameter would silently never be trained.
                 operands: Any = (calls.hooked, hook, block, kind == "before", *mapped(copied, state)), {}
-                pull_back(without_parameters, operands, [], [], [], f"{_named(hook, block)}, which replaces a value")
+                who = f"{_named(hook, block)}, which replaces a value"
+                with changed(values={}):
+                    pull_back(without_parameters, operands, [], [], [], who)
             changes.append(Change(hook, state, {n: _conformed(*pairs[n], _named(hook, block)) for n in places}))
             state = with_leaves(state, changes[-1].made)
     flat = list(leaves(state))

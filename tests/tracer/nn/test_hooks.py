@@ -216,3 +216,23 @@ def test_a_call_and_its_hook_may_store_in_different_places():
 
     counted(X), counted(X)
     assert log == ["call", 1, "call", 2]
+
+
+def test_hooks_see_the_values_of_call_with():
+    net, seen = network(), []
+    net(X)
+    values = {name: p.data().copy() for name, p in net.collect_params().items()}
+    doubled = {name: x * 2 for name, x in values.items()}
+
+    def total(values):
+        return net.call_with(values, X).sum()
+
+    with net[1].register_forward_hook(lambda block, inputs, output: seen.append(block.weight.data().copy())):
+        total(doubled), tracer.function(total, strict=True)(doubled), tracer.grad(total)(doubled)
+    np.testing.assert_array_equal(seen, [net[1].weight.data() * 2] * 3)
+    net[1].register_forward_hook(lambda block, inputs, output: output * block.weight.data().sum())
+    np.testing.assert_allclose(tracer.function(total, strict=True)(doubled), total(doubled), rtol=1e-5)
+    with pytest.raises(tracer.TraceError, match="trained parameter"):
+        tracer.grad(total)(values)
+    with autograd.record(), pytest.raises(tracer.TraceError, match="trained parameter"):
+        total({name: autograd.variable(x) for name, x in values.items()})
