@@ -108,7 +108,7 @@ def _may_show(y: Tensor, whole: Tensor) -> bool:
         return False
     storages = {y.view_of.storage}
     for alias in reversed(recording().regions[0].aliases):
-        storages |= {alias.original.storage} if alias.when and alias.copy.storage in storages else set()
+        storages |= {alias.original.storage} if alias.copy.storage in storages else set()
     return whole.view_of.storage in storages
 
 

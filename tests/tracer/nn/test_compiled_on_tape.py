@@ -213,3 +213,20 @@ def test_a_hybridized_block_changes_the_containers_that_it_is_given():
     with autograd.record():
         block(autograd.variable(X), state)
     assert state == {"calls": 1}
+
+
+def test_a_write_to_the_row_that_a_loop_picked_lands():
+    def largest(rows):
+        best = rows[0]
+        for row in rows:
+            if row.sum() > best.sum():
+                best = row
+        return best
+
+    def program(jit, x):
+        rows = np.tile(x, (10, 1))
+        jit(largest)(rows)[:] *= 3
+        return rows
+
+    with pytest.warns(tracer.FallbackWarning, match="view"):
+        assert_as_undecorated(program, tracer.function)
