@@ -156,7 +156,12 @@ class Tensor:
         return self.op("Sub", other)
 
     def __mul__(self, other: Operand) -> Tensor:
-        return self.op("Mul", other)
+        return self._as_factor().op("Mul", self.like(other)._as_factor())
+
+    def _as_factor(self) -> Tensor:
+        """onnxruntime turns `(1 / x) * y` into `y / x`, and cannot load the file if it also drops what made `y`."""
+        one, x = self.made_by.inputs if self.made_by and self.made_by.op_type == "Div" else (None, None)
+        return -one / -x if one and x and self.dtype.kind == "f" and one.always(lambda c: c == 1) else self
 
     def __truediv__(self, other: Operand) -> Tensor:
         if self.dtype.kind != "f" and self.constant is not None and self.constant.size == 1 and self.constant == 1:

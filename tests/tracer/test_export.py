@@ -286,3 +286,14 @@ def test_a_variable_that_is_only_stored_is_dropped_with_a_warning(exported):
 def test_a_device_array_is_an_input(tmp_path):
     tracer.function(lambda x: x * 2, strict=True).export(tmp_path / "f.onnx", tracer.device_put(np.arange(3.0)))
     assert [value.name for value in onnx.load(tmp_path / "f.onnx").graph.input] == ["x"]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_product_with_a_reciprocal_survives_onnxruntimes_optimizations(exported, dtype):
+    def scaled(x, y):
+        return x.sum(0) * (1 / y)
+
+    x, y = np.arange(14, dtype=dtype).reshape(2, 7), np.array([3, 7, 11, 49, 0.0, -0.0, np.inf], dtype)
+    with np.errstate(divide="ignore"):
+        (found,) = exported(strict(scaled), x, y).run(None, {"x": x, "y": y})
+        np.testing.assert_array_equal(found, scaled(x, y), strict=True)
