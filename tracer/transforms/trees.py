@@ -28,11 +28,12 @@ def fields(instance: Any) -> dict[str, Any]:
 
 
 def _constants(instance: Any) -> dict[str, Any]:
-    """The attributes that are no fields. An array among them may derive from a field, and would not follow it."""
+    """The attributes that are no fields. An array or a float may derive from a field, and would not follow it."""
     found = {name: getattr(instance, name) for name in instances.other_attributes(instance)}
     for name, item in found.items():
-        if any([isinstance(leaf, (np.ndarray, np.generic)) for leaf in leaves(item)]):
-            raise TypeError(f"the attribute {name!r} of a dataclass holds an array; make it a field or a property")
+        if any([isinstance(leaf, (np.ndarray, np.generic, float, complex)) for leaf in leaves(item)]):
+            problem = f"the attribute {name!r} of a dataclass holds an array or a float"
+            raise TypeError(problem + "; make it a field or a property")
     return found
 
 

@@ -49,3 +49,15 @@ def test_an_array_that_is_no_field_is_refused():
     given.flipped = given.w[::-1]
     with pytest.raises(TypeError, match="'flipped' of a dataclass holds an array"):
         gradient(given)
+
+
+def test_a_float_that_is_no_field_is_refused():
+    @dataclasses.dataclass
+    class Gaussian:
+        sigma: float
+
+        def __post_init__(self):
+            self.variance = self.sigma**2
+
+    with pytest.raises(TypeError, match="'variance' of a dataclass"):
+        tracer.grad(lambda p: p.variance * p.sigma)(Gaussian(3.0))
