@@ -25,6 +25,10 @@ def _axis_of_each_leaf(axes: Any, tree: Any, name: str) -> list[Any]:
     raise ValueError(name + " does not have the structure of the values that it is for")
 
 
+def _array(x: Any) -> Any:
+    return x if isinstance(x, steps.Recorded) else np.asarray(x)
+
+
 def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
     """`fun` for each row of its arguments. Keyword arguments are mapped along their first axis."""
 
@@ -36,7 +40,7 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
         leaves = trees.leaves((own, kwargs))
         axes = _axis_of_each_leaf([in_axes[n] for n in chosen] if is_listed else in_axes, own, "in_axes")
         axes = axes + _axis_of_each_leaf(0, kwargs, "kwargs")
-        arrays = [np.moveaxis(np.asarray(x), axis, 0) for x, axis in zip(leaves, axes) if axis is not None]
+        arrays = [np.moveaxis(_array(x), axis, 0) for x, axis in zip(leaves, axes) if axis is not None]
         if not arrays:
             raise ValueError("vmap needs at least one argument to map over")
         for array in arrays[1:]:
@@ -63,4 +67,4 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
             result, [y if axis is None else np.moveaxis(y, 0, axis) for y, axis in zip(stacked, wanted)]
         )
 
-    return compiled(mapped, None, "vmap")
+    return compiled(mapped, None, "vmap", can_run_plain=True)

@@ -13,16 +13,7 @@ from tracer.entry import Entry, Settings
 from tracer.tracing.dispatch import implements
 
 
-class _AlwaysCompiled(Function):
-    """Plain NumPy cannot stand in for it, whatever the options and the error state ask for."""
-
-    _can_run_plain = False
-
-    def _entries(self) -> list[Entry] | None:
-        if self._tape():
-            return None
-        return super()._entries() or self._caches.setdefault(tuple(self._options().values()), [])
-
+class _Transformed(Function):
     def __reduce__(self) -> Any:
         """Its Python function has no name of its own, but the transform that made it has."""
         inner = _free_variables(self.python_function).get("hidden", self).python_function
@@ -36,6 +27,17 @@ class _AlwaysCompiled(Function):
         return pickling.reduced(self, pickling.Made(_made_by, transform, *(given[name] for name in names)))
 
 
+class _AlwaysCompiled(_Transformed):
+    """Plain NumPy cannot stand in for it, whatever the options and the error state ask for."""
+
+    _can_run_plain = False
+
+    def _entries(self) -> list[Entry] | None:
+        if self._tape():
+            return None
+        return super()._entries() or self._caches.setdefault(tuple(self._options().values()), [])
+
+
 def _free_variables(function: Any) -> dict[str, Any]:
     return {name: cell.cell_contents for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ())}
 
@@ -44,16 +46,18 @@ def _made_by(transform: Callable[..., Function], *args: Any) -> Any:
     return transform(*args).python_function
 
 
-def compiled(function: Callable[..., Any], model: Callable[..., Any] | None, prefix: str) -> Callable[..., Any]:
+def compiled(
+    function: Callable[..., Any], model: Callable[..., Any] | None, prefix: str, can_run_plain: bool = False
+) -> Callable[..., Any]:
     """`function`, with the name and the parameters of `model`."""
     function.__name__ = function.__qualname__ = f"{prefix}_{getattr(model, '__name__', '')}".rstrip("_")
     if inspect.isfunction(model) or isinstance(model, Function):
         real = getattr(model, "python_function", model)
         vars(function).update(__signature__=inspect.signature(model), _hands_arguments_to=real)
-    return _AlwaysCompiled(function, Settings(strict=True))
+    return (_Transformed if can_run_plain else _AlwaysCompiled)(function, Settings(strict=True))
 
 
-implements(compiled, always=True)(lambda function, model, prefix: function)
+implements(compiled, always=True)(lambda function, *args, **kwargs: function)
 
 
 def is_tracing() -> bool:

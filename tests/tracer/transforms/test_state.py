@@ -3,6 +3,7 @@
 import functools
 import math
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -278,3 +279,14 @@ def test_a_gradient_has_the_parameters_of_a_wrapper():
 
     assert grad(wrapper)(X).tolist() == [5] * 3
     assert grad(wrapper)(X, power=2).tolist() == [10, 20, 30]
+
+
+def test_vmap_raises_floating_point_errors():
+    logs = vmap(np.log)
+    assert np.isnan(logs(-X)).all()
+    with np.errstate(invalid="raise"), pytest.raises(FloatingPointError):
+        logs(-X)
+    with warnings.catch_warnings(action="error"), pytest.raises(RuntimeWarning):
+        logs(-X)
+    with np.errstate(invalid="raise"):
+        np.testing.assert_allclose(on_tape(logs, X), 1 / X)
