@@ -289,7 +289,7 @@ class Function(Decorated):
 
     def _examples(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], list[str]]:
         """A value or a `Spec` for each parameter, and the names of those that did not take their defaults."""
-        given = dict(self._parameters.signature.bind_partial(*args, **kwargs).arguments)
+        given = dict(self._current_parameters().signature.bind_partial(*args, **kwargs).arguments)
         for name in self._specs.keys() & given.keys():
             if not isinstance(given[name], Spec):
                 self._specs[name].conformed(given[name], name, {})
@@ -356,16 +356,16 @@ class Function(Decorated):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:
         """What was fused, what fell back, what is guarded and why it was retraced; by default, in the last call."""
-        entry = (
-            self._traced_entry(_with_arrays(self._parameters.bind(*args, **kwargs))) if args or kwargs else self._last
-        )
+        bind = self._current_parameters().bind
+        entry = self._traced_entry(_with_arrays(bind(*args, **kwargs))) if args or kwargs else self._last
         return explain(self._name, entry, self._retraces) if entry else Report(f"{self._name} has not been called yet.")
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
         """Where a call spends its time. It is made many times, and what it changes is put back after each."""
         from tracer.profiling import profile
 
-        function, values = self.python_function, self._conformed(_with_arrays(self._parameters.bind(*args, **kwargs)))
+        function = self.python_function
+        values = self._conformed(_with_arrays(self._current_parameters().bind(*args, **kwargs)))
         entry = self._traced_entry(values)
         try:
             plain = functools.partial(self._parameters.call, function, values)

@@ -18,7 +18,7 @@ from tracer.ir.transforms.derivatives import FLAT
 from tracer.numpy_api.operands import tensor
 from tracer.tracing.dispatch import FUNCTIONS, METHODS, implements, leaves
 from tracer.tracing.guards import Path
-from tracer.tracing.trace import Unsupported, current, user_line
+from tracer.tracing.trace import IS_DIFFERENTIATED, Unsupported, current, user_line
 from tracer.tracing.values import Tensor, TracedArray, new_array, result
 from tracer.transforms import steps
 
@@ -71,7 +71,7 @@ def _as_on_tape(convert: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(convert)
     def converted(*args: Any, **kwargs: Any) -> Any:
-        watching = None if steps.IS_DIFFERENTIATED.get() else traced_mode().watching
+        watching = None if IS_DIFFERENTIATED.get() else traced_mode().watching
         if watching and args and is_traced_float(x := args[0]):
             args = FUNCTIONS[steps.without_gradient](x), *args[1:]
             watching.conversions.append((x.value, args[0].value, user_line()))

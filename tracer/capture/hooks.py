@@ -26,7 +26,7 @@ from tracer.control.state import ABSENT, Snapshot, cell_content
 from tracer.ir.graph import Graph
 from tracer.numpy_api.operands import is_integer, tensor
 from tracer.tracing.dispatch import Undecided, mapped, shallow
-from tracer.tracing.trace import TRACED_CODE, Unsupported, user_line
+from tracer.tracing.trace import IS_DIFFERENTIATED, TRACED_CODE, Unsupported, user_line
 from tracer.tracing.values import Traced, TracedArray
 
 __all__ = [
@@ -152,9 +152,12 @@ def raised(error: Any) -> Any:
     return Exiting(made) if isinstance(made, BaseException) and not isinstance(made, Exception) else made
 
 
-def polled(condition: Any, variables: Any) -> Any:
+def polled(condition: Any, variables: Any, is_counted: bool) -> Any:
     """A condition that may end a loop. `variables` is a function that reads the variables in it."""
     trace = recording()
+    if is_counted and IS_DIFFERENTIATED.get():
+        # Python cannot take a gradient's place, and a `for` loop ends by itself.
+        return condition
     loop = next((region for region in reversed(trace.regions) if region.is_loop), None)
     if loop is None or not trace.has_guards or not dict.get(variables.__globals__, TRACED_CODE):
         return condition

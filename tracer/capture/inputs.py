@@ -78,6 +78,8 @@ class Inputs:
         self._names: set[str] = set()
         # The labels of the arrays that are byte-swapped, by the dtype that they have in the graph.
         self._swapped: dict[DType, str] = {}
+        # Results that only tracer reads, so that their byte order does not matter.
+        self.unseen: set[Value] = set()
 
     def add(self, type: TensorType, code: str, label: str, example: Any = None) -> Value:
         name = label if label.isidentifier() else identifier(label)
@@ -197,7 +199,8 @@ class Inputs:
 
     def require_known_byte_order(self, array: TracedArray) -> None:
         """The graph holds a byte-swapped array as a native one, which arithmetic gives too, but a copy does not."""
-        made = array.view_of.storage.first_value
+        if (made := array.view_of.storage.first_value) in self.unseen:
+            return
         while view := made.made_by("reshape", "transpose"):
             made = view.inputs[0]
         if (label := self._swapped.get(array.dtype)) and made.op not in _ARITHMETIC:

@@ -20,28 +20,30 @@ def mark_polls(body: Sequence[ast.stmt]) -> None:
     for loop in [node for node in own_nodes(body) if isinstance(node, ast.For | ast.While)]:
         # Outer loops come first, and what they assign changes for the inner ones too.
         changing, tests = assigned([loop]), [x for x in own_nodes([loop]) if isinstance(x, ast.If | ast.While)]
+        is_counted = not any(isinstance(node, ast.While) for node in tests)
         for node in (node for node in tests if node not in seen):
             seen.add(node)
             if isinstance(node, ast.If) and _ends_with(node.body, ast.Break, ast.Return, ast.Raise):
-                node.test = _marked(node.test, True, changing)
+                node.test = _marked(node.test, True, changing, is_counted)
             elif isinstance(node, ast.While) or _ends_with(node.orelse, ast.Break, ast.Return):
-                node.test = _marked(node.test, False, changing)
+                node.test = _marked(node.test, False, changing, is_counted)
 
 
 def _ends_with(block: Sequence[ast.stmt], *kinds: type) -> bool:
     return bool(block) and isinstance(block[-1], kinds)
 
 
-def _marked(test: ast.expr, leaves_if: bool, changing: Names) -> ast.expr:
+def _marked(test: ast.expr, leaves_if: bool, changing: Names, is_counted: bool) -> ast.expr:
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-        test.operand = _marked(test.operand, not leaves_if, changing)
+        test.operand = _marked(test.operand, not leaves_if, changing, is_counted)
         return test
     if isinstance(test, ast.BoolOp):
         # Of conditions that must all hold, an early one is a setting, as in `if self.early and error < limit`.
         first = 0 if isinstance(test.op, ast.Or) == leaves_if else -1
-        test.values[first:] = [_marked(value, leaves_if, changing) for value in test.values[first:]]
+        test.values[first:] = [_marked(value, leaves_if, changing, is_counted) for value in test.values[first:]]
         return test
     names = sorted({node.id for node in ast.walk(test) if isinstance(node, ast.Name)})
     if not names or not changing.isdisjoint(names) or needs_own_frame(test):
         return test
-    return ast.copy_location(hook("polled", test, thunk(ast.Tuple([*map(load, names)], ast.Load()))), test)
+    variables = thunk(ast.Tuple([*map(load, names)], ast.Load()))
+    return ast.copy_location(hook("polled", test, variables, ast.Constant(is_counted)), test)

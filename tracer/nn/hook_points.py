@@ -21,6 +21,7 @@ from tracer.ir.graph import BOOL, INT64, Graph, TensorType, Value
 from tracer.nn import hooks, meddling
 from tracer.tracing.dispatch import FUNCTIONS, implements, leaves, mapped
 from tracer.tracing.guards import Path
+from tracer.tracing.trace import IS_DIFFERENTIATED
 from tracer.tracing.values import Tensor, TracedArray, TracedScalar, new_array, result
 from tracer.transforms import steps
 
@@ -159,8 +160,9 @@ def _traced_fired(block: Any, kind: str, inputs: Any, output: Any) -> dict[int, 
     trace, training, state = recording(), is_training_in_trace(), _frozen((inputs, output))
     flat, places = list(leaves(state)), hooks.replaceable(kind, inputs, output, Tensor)
     mode = traced_mode()
-    is_differentiated = mode.watching is not None or (bool(mode.values) and steps.IS_DIFFERENTIATED.get())
-    modes = training, is_differentiated, tuple(mode.values.values())
+    is_differentiated = mode.watching is not None or (bool(mode.values) and IS_DIFFERENTIATED.get())
+    stored = meddling.stored_floats(trace) if IS_DIFFERENTIATED.get() else ()
+    modes = training, is_differentiated, tuple(mode.values.values()), stored
     # The graph carries a ticket for what hooks have replaced, or -1.
     originals = [*(flat[n].value for n in places), trace.constant(-1, INT64)]
 

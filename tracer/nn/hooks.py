@@ -14,6 +14,7 @@ from tracer.autograd.modes import MODE, changed
 from tracer.autograd.pullbacks import pull_back, with_leaves
 from tracer.autograd.watching import without_parameters
 from tracer.errors import TraceError
+from tracer.nn import meddling
 from tracer.tracing.dispatch import leaves, mapped
 
 _Hook = Callable[..., Any]
@@ -84,11 +85,19 @@ class Change(NamedTuple):
 
 
 def fire(
-    block: Any, kind: str, inputs: Any, output: Any, training: bool, is_recorded: bool, values: Sequence[Any] = ()
+    block: Any,
+    kind: str,
+    inputs: Any,
+    output: Any,
+    training: bool,
+    is_recorded: bool,
+    values: Sequence[Any] = (),
+    stored: Sequence[str] = (),
 ) -> tuple[list[Any], list[Change]]:
     """Gives the replaceable arrays as the hooks leave them. Each hook gets copies, which it may keep or write to.
 
-    `values` pairs parameters with the arrays that a compiled `call_with` gave them.
+    `values` pairs parameters with the arrays that a compiled `call_with` gave them. `stored` names the outside
+    attributes in which a function under a transform has put floats.
     """
     state, changes, reads = (inputs, output), [], list[None]()
     standing_in = {**MODE.get().values, **{id(parameter): x for parameter, x in values}}
@@ -108,6 +117,9 @@ def fire(
             pairs = dict(enumerate(zip(new, old), first))
             if not all(_is_same(*pair) for n, pair in pairs.items() if n not in places):
                 raise ValueError(f"{_named(hook, block)} replaces something that is not an array argument or result")
+            if stored and (used := meddling.names_used_by(hook).intersection(stored)):
+                problem = f"it reads `{min(used)}`, which the function has set"
+                raise TraceError(f"no gradient passes through {_named(hook, block)}, which replaces a value: {problem}")
             if reads and is_recorded:
                 # A hook runs off the tape, so such a parameter would silently never be trained.
                 operands: Any = (calls.hooked, hook, block, kind == "before", *mapped(copied, state)), {}

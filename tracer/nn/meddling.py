@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
+from tracer.autograd.arrays import is_traced_float
 from tracer.capture.functions import Namespace
 from tracer.capture.objects import OutsideObject
 from tracer.capture.proxies import Container, OutsideList
@@ -61,6 +62,17 @@ class _Meddling:
                 yield _STORES[each.opname]
             elif each.opname in ("STORE_SUBSCR", "STORE_SLICE") or (each.opname == "BINARY_OP" and "=" in each.argrepr):
                 yield from (Container, TracedArray)
+
+
+def stored_floats(trace: Recording) -> tuple[str, ...]:
+    """The outside attributes and globals in which the call has so far stored floats that it computed."""
+    stores = (each for journal in trace.journals for each in journal.items() if isinstance(each[0], str))
+    return tuple(name for name, x in stores if is_traced_float(x) and not trace.is_constant(x.value))
+
+
+def names_used_by(hook: Any) -> set[str]:
+    codes = (code for _, item in _Reach(hook).reached() if isinstance(item, CodeType) for code in nested(item))
+    return {name for code in codes for name in code.co_names}
 
 
 def _is_only_appended_to(item: Any) -> bool:

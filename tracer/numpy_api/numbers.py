@@ -162,6 +162,13 @@ def _on_ints(name: str, a: Tensor, b: Tensor) -> Any:
     return _fits(exact, rough_a * rough_b) if name == "mul" else exact
 
 
+def _may_be_negative(x: Tensor) -> bool:
+    value = cast.inputs[0] if (cast := x.value.made_by("astype")) else x.value
+    if size := value.made_by("size"):
+        return not sizes.surely(size.attrs["dim"], 0)
+    return value.constant is None or bool(value.constant < 0)
+
+
 def _on_floats(name: str, a: Tensor, b: Tensor) -> Any:
     if name in ("floordiv", "mod", "truediv"):
         require(b != 0, ZeroDivisionError("float division by zero"))
@@ -171,7 +178,7 @@ def _on_floats(name: str, a: Tensor, b: Tensor) -> Any:
     finite = np.isfinite(a) & np.isfinite(b)
     if known is None or known < 0:
         require((a != 0) | ~(finite & (b < 0)), ZeroDivisionError("0.0 cannot be raised to a negative power"))
-    if known is None or known != np.floor(known):
+    if (known is None or known != np.floor(known)) and _may_be_negative(a):
         require(~(finite & np.isnan(power)), Deoptimize("a negative number to a fractional power is complex"))
     require(~(finite & np.isinf(power)), OverflowError("Numerical result out of range"))
     return power

@@ -99,6 +99,10 @@ def user_line() -> Source | None:
     return Source(frames[0].f_code.co_filename, frames[0].f_lineno, tuple(reversed(calls)))
 
 
+# Whether the code that is being traced is that of a function whose gradient a transform takes.
+IS_DIFFERENTIATED = ContextVar("differentiated", default=False)
+
+
 class Journal(dict[Any, Any]):
     """The stores into one outside object. `original` reads what a key held before them."""
 

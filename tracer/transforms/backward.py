@@ -125,6 +125,7 @@ def set_aside(results: Sequence[Value], pull: Callable[[list[tuple[Value, Value]
     backward, kept = _standing_alone(sweep(region.graph))
     count = len(trace.effects.hosts) if any(node.op == "callback" for node in region.graph.walk()) else 0
     hosts = Code(f"({''.join(f'host{slot}, ' for slot in range(count))})")
+    trace.inputs.unseen.update(kept)
     return Code(trace.guards.constant(backward)), [*map(new_array, kept)], hosts
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,11 +21,9 @@ from tracer.numpy_api.operands import like, matching, tensor
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import implements
 from tracer.tracing.storage import Storage, View
-from tracer.tracing.trace import Trace, Unsupported, current
+from tracer.tracing.trace import IS_DIFFERENTIATED, Trace, Unsupported, current
 from tracer.tracing.values import TracedArray, TracedNumber, TracedScalar, new_array, result
 
-# Whether the code that is being traced is that of a function whose gradient a transform takes.
-IS_DIFFERENTIATED = ContextVar("differentiated", default=False)
 _SHARED = "it writes to an argument whose memory it also reaches by another name; pass a copy"
 
 

@@ -4,6 +4,7 @@ import functools
 import inspect
 
 import numpy as np
+import onnxruntime
 import pytest
 import scipy.integrate
 import scipy.optimize
@@ -59,6 +60,16 @@ def test_new_defaults_and_new_code_are_used():
     assert_same(compiled(X), X * 2 + 1)
     compiled.__code__ = (lambda x, power=1, *, bias=0: x**power - bias).__code__
     assert_same(compiled(X, power=2), X**2 - 1)
+
+
+def test_an_export_has_the_new_defaults(tmp_path):
+    def run(x, gain=1.0):
+        return x * gain
+
+    compiled = strict(run)
+    run.__defaults__ = (2.0,)
+    compiled.export(tmp_path / "run.onnx", X)
+    assert_same(onnxruntime.InferenceSession(tmp_path / "run.onnx").run(None, {"x": X})[0], X * 2)
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, lambda f: functools.partial(f, X)], ids=["function", "partial"])

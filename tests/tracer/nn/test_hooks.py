@@ -1,5 +1,8 @@
 """Hooks do the same on the tape, in a hybridized block and in a compiled step."""
 
+import types
+import warnings
+
 import numpy as np
 import pytest
 
@@ -236,3 +239,30 @@ def test_hooks_see_the_values_of_call_with():
         tracer.grad(total)(values)
     with autograd.record(), pytest.raises(tracer.TraceError, match="trained parameter"):
         total({name: autograd.variable(x) for name, x in values.items()})
+
+
+def test_a_replacement_from_what_the_function_stored_does_not_lose_its_gradient():
+    net, shared = network(), types.SimpleNamespace(gain=np.float32(1))
+    net[0].register_forward_hook(lambda block, inputs, output: output * shared.gain)
+
+    def total(gain):
+        shared.gain = gain
+        return net(X).sum()
+
+    with pytest.raises(tracer.TraceError, match="it reads `gain`, which the function has set"):
+        tracer.grad(total)(np.float32(2))
+
+
+def test_roots_of_sizes_and_powers_of_constants_compile_after_a_hook():
+    net, schedule = network(), types.SimpleNamespace(step=0)
+    net[0].register_forward_hook(lambda block, inputs, output: None)
+
+    def scaled(x):
+        schedule.step += 1
+        return net(x) * 0.5**schedule.step / len(x) ** 0.5
+
+    compiled = tracer.function(scaled)
+    with warnings.catch_warnings(action="error", category=tracer.FallbackWarning):
+        for count in (2, 3, 4):
+            expected = net(X[:count]) * 0.5 ** (schedule.step + 1) / count**0.5
+            np.testing.assert_allclose(compiled(X[:count]), expected, rtol=1e-5)

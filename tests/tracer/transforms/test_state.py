@@ -3,6 +3,7 @@
 import functools
 import math
 import pickle
+import types
 import warnings
 
 import numpy as np
@@ -290,3 +291,22 @@ def test_vmap_raises_floating_point_errors():
         logs(-X)
     with np.errstate(invalid="raise"):
         np.testing.assert_allclose(on_tape(logs, X), 1 / X)
+
+
+def test_a_counted_loop_may_end_on_a_setting():
+    settings = types.SimpleNamespace(is_quick=False)
+
+    def repeated(x, count):
+        for _ in range(count):
+            x = x * 2
+            if settings.is_quick:
+                break
+        return x.sum()
+
+    np.testing.assert_array_equal(grad(repeated)(X, np.int64(3)), [8, 8, 8])
+    settings.is_quick = True
+    np.testing.assert_array_equal(grad(repeated)(X, np.int64(3)), [2, 2, 2])
+
+
+def test_a_pullback_at_a_byte_swapped_array():
+    np.testing.assert_allclose(vjp(np.sin, X.astype(">f8"))[1](np.ones(3))[0], np.cos(X), rtol=1e-15)
