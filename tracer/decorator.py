@@ -22,7 +22,7 @@ from tracer.backends.forking import HeldOverFork
 from tracer.backends.providers import listed as listed_providers
 from tracer.capture.attempt import Refused, collector_paused, first_line
 from tracer.capture.inputs import History
-from tracer.capture.library import Decorated
+from tracer.capture.library import Decorated, own_attributes
 from tracer.entry import MISS, PLAIN, WARNINGS_RAISE, Compiled, Entry, Settings, compile_call, plain_entry
 from tracer.errors import FallbackWarning, RetraceWarning, TraceError, located, warn_at
 from tracer.explaining import Report, explain
@@ -69,6 +69,10 @@ def _warnings_raise() -> bool:
 _COMPILING = HeldOverFork()
 
 
+def _takes_attributes(function: Any) -> bool:
+    return hasattr(function, "__dict__") and not isinstance(function, types.MethodType | np.ufunc | type(np.sum) | type)
+
+
 class _Calls:
     """Tells a listener of each call. Calls take their slow path while there is one, so the fast path has no test."""
 
@@ -108,17 +112,17 @@ class Function(Decorated):
         self._history, self._last = History(), None
         self._retraces: deque[str] = deque(maxlen=_MOST_TRACES)
         self._warned: set[Any] = set()
-        # Last, since from here on new attributes go to the Python function.
         functools.update_wrapper(self, python_function, updated=())
+        # Last, since from here on new attributes go to the Python function.
+        self.python_function = python_function
 
-    __wrapped__: Callable[..., Any]
     _last: Entry | None
     _can_run_plain = True
     # What the tape calls in its place. For that function, it is itself.
     _recorded: Function | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        function, parameters = self.__wrapped__, self._parameters
+        function, parameters = self.python_function, self._parameters
         plain = not kwargs and len(args) == parameters.plain_count
         values = args if plain else (parameters := self._current_parameters()).bind(*args, **kwargs)
         options, scoped, errors, filters, entries = self._recent
@@ -144,7 +148,8 @@ class Function(Decorated):
             else:
                 entry = self._entry_for(values)
                 result = entry.call(function, values)
-            self.__dict__["_last"] = entry
+            if entry is not self._last:
+                self._last = entry
             if result is not PLAIN and result is not MISS:
                 return result
             failure = (
@@ -173,36 +178,42 @@ class Function(Decorated):
     def _current_parameters(self) -> Parameters:
         """The function's code and defaults can be replaced, as a notebook's autoreload does."""
         if not self._parameters.are_current():
-            self._parameters = Parameters(self.__wrapped__)
+            self._parameters = Parameters(self.python_function)
         return self._parameters
 
-    def __getattr__(self, name: str) -> Any:
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
         """The attributes of the Python function are its own, such as the `terminal` of an event for `solve_ivp`."""
+        return vars(self.python_function) if _takes_attributes(self.python_function) else {}
+
+    def __getattr__(self, name: str) -> Any:
         if name == "__signature__":
             with contextlib.suppress(ValueError):
-                return inspect.signature(self.__wrapped__)
-        if (name.startswith("__") and name not in _OF_FUNCTIONS) or "__wrapped__" not in vars(self):
+                return inspect.signature(self.python_function)
+        if (name.startswith("__") and name not in _OF_FUNCTIONS) or "python_function" not in own_attributes(self):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        return getattr(self.__wrapped__, name)
+        return getattr(self.python_function, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        is_ours = (
-            name in vars(self) or hasattr(type(self), name) or (name.startswith("__") and name not in _OF_FUNCTIONS)
-        )
-        if is_ours or not inspect.isfunction(vars(self).get("__wrapped__")):
+        own = own_attributes(self)
+        is_ours = name in own or hasattr(type(self), name) or (name.startswith("__") and name not in _OF_FUNCTIONS)
+        if is_ours or not _takes_attributes(own.get("python_function")):
             object.__setattr__(self, name, value)
         else:
-            setattr(self.__wrapped__, name, value)
+            setattr(self.python_function, name, value)
 
     def __delattr__(self, name: str) -> None:
-        object.__delattr__(self, name) if name in vars(self) else delattr(self.__wrapped__, name)
+        object.__delattr__(self, name) if name in own_attributes(self) else delattr(self.python_function, name)
 
     def _tape(self) -> Callable[..., Any] | None:
         return None if self._recorded is self else TAPE.get()
 
     def _entries(self) -> list[Entry] | None:
         state, options = (GLOBAL.values, SCOPED.get(), _error_state(), list(_filters())), self._options()
-        is_plain = options["eager"] or self._tape() or not set(np.geterr().values()) <= {"ignore", "warn"}
+        errors = np.geterr()
+        is_plain = options["eager"] or self._tape() or not set(errors.values()) <= {"ignore", "warn"}
+        # No check finds an underflow.
+        is_plain = is_plain or (options[WARNINGS_RAISE] and errors["under"] == "warn")
         entries = None if is_plain else self._caches.setdefault(tuple(options.values()), [])
         if not CALLS.listener:
             self._recent = *state, entries

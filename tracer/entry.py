@@ -135,6 +135,7 @@ def compile_call(
         result = parameters.call(trace.admit(function, Path("function", trace.graph.name)), arguments)
         guard_against_sharing(trace)
         renderer = Renderer(trace, "y", keeps_identity=True, keeps_on_device=options["keep_on_device"])
+        renderer.recalls_appended = bool(trace.appended_arrays)
         answer = renderer.render(result)
         renderer.commit()
         lines = [*renderer.lines(are_results=True), f"return {answer}"]

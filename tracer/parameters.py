@@ -39,6 +39,8 @@ def _as_defined(function: Any) -> Any:
 
 
 def _definition(function: Any) -> tuple[Any, ...]:
+    if isinstance(function, functools.partial):
+        return *_definition(function.func), *function.keywords, *function.keywords.values()
     inner = _model_of(getattr(function, "__func__", function))
     if not isinstance(inner, types.FunctionType):
         return ()

@@ -19,7 +19,7 @@ from types import CodeType, FrameType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from tracer.capture import source
-from tracer.capture.library import Decorated
+from tracer.capture.library import Decorated, own_attributes
 from tracer.control.state import cell_content
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def reduced(function: Function, recipe: Made | None = None) -> Any:
         except ModuleNotFoundError as error:
             raise TypeError(f"{function!r} has no name to be pickled by, so it needs cloudpickle installed") from error
     sent = [each for each in _sent_whole(function) if not (recipe and each is inner)] if by_value else []
-    identity = vars(function).setdefault("_identity", os.urandom(16).hex())
+    identity = own_attributes(function).setdefault("_identity", os.urandom(16).hex())
     contents = recipe or (isinstance(inner, FunctionType) and _reference(inner, by_value)) or inner
     files = [(each, each.__code__.co_filename) for each in sent]
     # The state follows the object, since a function may refer to itself.
@@ -74,8 +74,8 @@ def _fill(function: Function, state: tuple[Any, ...]) -> None:
     inner, settings, identity, files, texts = state
     type(function).__init__(function, inner, settings)
     source.receive(texts)
-    shared, codes = _arrived.setdefault(identity, ({name: vars(function)[name] for name in _SHARED}, {}))
-    vars(function).update(shared, _identity=identity)
+    shared, codes = _arrived.setdefault(identity, ({name: own_attributes(function)[name] for name in _SHARED}, {}))
+    own_attributes(function).update(shared, _identity=identity)
     for each, file in files:
         each.__code__ = codes.setdefault((file, each.__code__), _in_file(each.__code__, file))
     with contextlib.suppress(KeyError):  # Another thread may have dropped it.

@@ -123,7 +123,9 @@ class Walk:
         if not is_data and not self._is_users(
             item.__module__ if isinstance(item, type | FunctionType) else kind.__module__
         ):
-            return {"__wrapped__": own["__wrapped__"]} if "__wrapped__" in own else {}
+            # `tracer.function` shows its function's `__dict__` in place of its own.
+            is_wrapper = "__wrapped__" in own or hasattr(kind, "get_concrete_function")
+            return {"__wrapped__": item.__wrapped__} if is_wrapper else {}
         found: dict[str, Any] = {}
         for owner in reversed((item if isinstance(item, type) else kind).__mro__):
             found |= vars(owner) if self._is_users(owner.__module__) else {}

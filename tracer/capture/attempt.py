@@ -13,12 +13,11 @@ from tracer.capture.effects import HasEffects
 from tracer.capture.objects import OutsideObject
 from tracer.capture.proxies import Proxy
 from tracer.capture.recording import Recording
-from tracer.capture.sharing import NeedsIdentities
 from tracer.control.branches import Exiting, as_reason, raised_at
 from tracer.control.iterables import ListChanged
 from tracer.ir.graph import BOOL, Graph, IRError, Source, TensorType
 from tracer.ir.verifier import verify
-from tracer.tracing.storage import Identities
+from tracer.tracing.storage import Identities, NeedsIdentities
 from tracer.tracing.trace import Unsupported
 
 _T = TypeVar("_T")

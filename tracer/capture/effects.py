@@ -27,6 +27,7 @@ from tracer.numpy_api.operands import as_dtype
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import NoLowering, leaves, mapped
 from tracer.tracing.guards import Path
+from tracer.tracing.storage import hand_to_list
 from tracer.tracing.trace import Unsupported, user_frame
 from tracer.tracing.values import Tensor, TracedArray, TracedNumber, TracedScalar, new_array
 
@@ -142,25 +143,27 @@ class Effects:
         """Stripping a statement counts as an effect, since running the call again in Python would bring it back."""
         self._begin_lasting("a stripped statement")
 
-    def _state(self, is_last: bool) -> Renderer:
-        """What makes the trace's writes and stores so far real."""
+    def _state(self, is_last: bool, *more: Any) -> tuple[Renderer, list[str], list[str]]:
+        """The lines that make the trace's writes and stores so far real, and the code for `more` objects."""
         state = Renderer(self._trace, "s", keeps_identity=True, borrows=True)
-        state.commit(is_last)
-        return state
+        with self._trace.with_buffers_in_place():
+            state.commit(is_last)
+            codes = [*map(state.render, more)]
+            return state, state.lines(), codes
 
     def land_if_interrupted(self) -> None:
-        state = self._state(is_last=True)
+        state, lines, _ = self._state(is_last=True)
         # An effect that raised has already landed the state, and knew it better.
-        lines = [f"if {LANDED!r} in made: return ()", *state.lines(), "return ()"]
+        lines = [f"if {LANDED!r} in made: return ()", *lines, "return ()"]
         self._node([state], lines, "storing the state", (), **_BORROWING)
 
     def raise_(self, error: Exception, call: tuple[Any, Any, Any] | None) -> None:
         """Ends the call with `error`, from the user's line, once the state has landed. `call` is what raises it."""
-        state, operands = self._state(is_last=True), self.renderer()
+        (state, landing, (code,)), operands = self._state(True, error), self.renderer()
         again = f"lambda: {operands.call(*call)}" if call else "None"
-        made = ", ".join([state.constant(_raise), state.render(error), again])
+        made = ", ".join([state.constant(_raise), code, again])
         lines = [
-            *state.lines(),
+            *landing,
             *operands.lines(),
             f"made[{LANDED!r}] = True",
             f"{state.constant(_at_users_line(raised_at(error)[0]))}({made})",
@@ -174,13 +177,14 @@ class Effects:
         trace, renderers, lines = self._trace, [renderer], [*renderer.lines(), *body]
         if trace.is_protected() and not what.startswith("logging."):
             trace.prefer_python(f"if {what} raised, the `try` or `with` around it would have to act")
-        if trace.has_changes() and not any(region.runs_later for region in trace.regions):
-            renderers.append(state := self._state(is_last=False))
+        if (trace.has_changes() or trace.unswaps) and not any(region.runs_later for region in trace.regions):
+            state, landing, _ = self._state(is_last=False)
+            renderers.append(state)
             objects = (item.path_.code if isinstance(item, Proxy) else "None" for item in renderer.objects)
             looks = f"{state.constant(may_look)}({', '.join([state.constant(what), *objects])})"
             lines = [
                 "def land():",
-                *(f"    {line}" for line in [*state.lines(), "pass"]),
+                *(f"    {line}" for line in [*landing, "pass"]),
                 "try:",
                 *(f"    {line}" for line in [f"if {looks}: land()", *lines]),
                 f"except BaseException: land(); made[{LANDED!r}] = True; raise",
@@ -228,14 +232,17 @@ class Effects:
         self.appended.append(item)
         renderer, reason = Renderer(trace, "v", keeps_identity=True), f"it was appended to {target.path_.label}"
         body = [f"{renderer.constant(rewinding.append)}(made, {target.path_.code}, {renderer.render(item)})"]
+        renderer.recalls_appended = True
         freeze(item, reason)
         for made, name in renderer.made():
             if isinstance(made, TracedArray) and not made.view_of.storage.path:
-                made.view_of.storage.escaped = reason
+                hand_to_list(made.view_of, reason)
             if not trace.in_region:
                 trace.known_objects[id(made)] = made, (code := f"made[{next(self._objects)}]")
                 body.append(f"{code} = {name}")
         self.callback(renderer, [*body, "return ()"], what)
+        if trace.identities and any(region.is_loop for region in trace.regions):
+            trace.identities.count_step()
 
     def make(self, function: Any, args: Any, kwargs: Any, what: str) -> str:
         """An effect whose result stays in Python. Gives the code that names it."""

@@ -152,8 +152,11 @@ def raised(error: Any) -> Any:
     return Exiting(made) if isinstance(made, BaseException) and not isinstance(made, Exception) else made
 
 
-def polled(condition: Any, variables: Any, is_counted: bool) -> Any:
-    """A condition that may end a loop. `variables` is a function that reads the variables in it."""
+def polled(condition: Any, variables: Any, is_counted: bool, is_shallow: bool) -> Any:
+    """A condition that may end a loop. `variables` is a function that reads the variables in it.
+
+    `is_shallow` tells that it does not look into their objects, as `limit is None` does not.
+    """
     trace = recording()
     if is_counted and IS_DIFFERENTIATED.get():
         # Python cannot take a gradient's place, and a `for` loop ends by itself.
@@ -165,16 +168,17 @@ def polled(condition: Any, variables: Any, is_counted: bool) -> Any:
     own = [cell_content(cell) for cell in cells if id(cell) not in outside]
     found = [cell_content(cell) for cell in cells]
     found += [variables.__globals__[name] for name in variables.__code__.co_names if name in variables.__globals__.real]
-    holds = truth(condition)
+    # An object's own `__bool__` must not run twice.
+    holds = isinstance(condition, Proxy | MadeObject) or truth(condition)
     # An array's shape cannot change, so only its elements can be waited for.
     can_change = (
         not isinstance(holds, bool) if isinstance(x, TracedArray) else not isinstance(x, LibraryFunction | type)
         for x in found
         if not (isinstance(x, Module) and trace.library.is_stable(x.real_))
     )
-    if all(map(_path, own)) and any(can_change):
+    if all(map(_path, own)) and any(can_change) and not (is_shallow and own):
         trace.polls.append((loop.graph, None if isinstance(holds, bool) else holds.value, user_line()))
-    return holds
+    return condition
 
 
 def catching(kinds: Any) -> Any:

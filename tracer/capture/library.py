@@ -57,9 +57,13 @@ _HARMLESS_BASES = ("abc", "typing", "tracer.rewriting", "tracer.ir.passes.custom
 class Decorated:
     """The base of what `tracer.function` returns. Inside a trace it is just its Python function."""
 
-    @property
-    def python_function(self) -> Any:
-        return self.__dict__["__wrapped__"]
+    python_function: Any
+
+
+def own_attributes(decorated: Decorated) -> dict[str, Any]:
+    """Its `__dict__` shows those of the Python function, for `functools.wraps` to copy."""
+    attributes: dict[str, Any] = vars(Decorated)["__dict__"].__get__(decorated)
+    return attributes
 
 
 def module_of(item: Any) -> str:
@@ -202,7 +206,7 @@ class Library:
             raise AttributeError(name)
         if handler := known_effects.method_handler(self._trace, item, type(item.real_), name):
             return handler
-        if pure_functions.is_value(item.real_) and name in pure_functions.METHODS:
+        if pure_functions.has_pure_method(item.real_, name):
             return functools.partial(self._call_method, item, name)
         if pure_functions.is_value(item.real_) and not callable(getattr(item.real_, name, None)):
             if not self.is_folded(item) or not hasattr(item.real_, name):

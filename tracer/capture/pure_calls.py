@@ -16,10 +16,11 @@ from tracer.capture.text import Deferred
 from tracer.control.runs import Spill
 from tracer.numpy_api import numbers
 from tracer.numpy_api.operands import tensor
+from tracer.tracing import layout
 from tracer.tracing.dispatch import NoLowering, StandIn, leaves, mapped
 from tracer.tracing.storage import mirror
 from tracer.tracing.trace import Unsupported, user_line
-from tracer.tracing.values import Traced, TracedArray
+from tracer.tracing.values import Traced, TracedArray, new_array
 
 _IMMUTABLE = (int, float, complex, str, bytes, range, type, type(None), type(...), np.generic, np.dtype)
 _DESCRIPTIONS = (np.finfo, np.iinfo, np.__array_namespace_info__)
@@ -33,11 +34,23 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any], what: str, 
     passes_code = any(callable(x) and not isinstance(x, Proxy | type) and not pure_functions.is_pure(x) for x in given)
     if passes_code or any(isinstance(x, Spill | MadeObject) for x in given) or not pure_functions.is_pure(function):
         raise Unsupported(f"{what} {why}, and cannot run in Python from inside the graph")
-    if pure_functions.asks_to_write(function, args, kwargs):
+    is_method = function is pure_functions.call_method
+    callee, passed = (
+        (getattr(type(args[0].real_), args[1], None), [args[0], *args[2:]]) if is_method else (function, args)
+    )
+    if pure_functions.asks_to_write(callee, passed, kwargs):
         raise Unsupported(f"{what} {why}, and may write to its argument")
+    # The function gets copies in C order.
+    is_laid_out = all(layout.is_c_ordered(x.dims, x.strides_hint) for x in given if isinstance(x, TracedArray))
+    if not is_laid_out and any(isinstance(x, str) and x.upper() in ("K", "A") for x in given):
+        raise Unsupported(f"{what} {why}, and depends on the layout of its argument")
     if all(_is_constant(x) for x in given if isinstance(x, StandIn)) and all(map(trace.library.is_folded, outside)):
         result, real = _on_copies(function, mapped(_known, (args, kwargs)), what)
-        return _with_views(folded(result, what), result, args, real)
+        made = folded(result, what)
+        if any(isinstance(leaf, Foreign) for leaf in leaves(made)):
+            for array in (x for x in given if isinstance(x, TracedArray)):
+                array.view_of.storage.escaped = f"{what} made an object that may hold it"
+        return _with_views(made, result, args, real)
     recipe = None if kwargs or trace.in_region or outside else numbers.recipe(function, *args)
     if recipe and np.isscalar(recipe.example) and (number := trace.call_on_host(recipe)) is not None:
         return number
@@ -46,6 +59,8 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any], what: str, 
     trace.shown_objects.update((item.path_.code, item) for item in outside)
     sample, real = on_samples(function, args, kwargs, what)
     result = trace.effects.compute(function, args, kwargs, what, sample, is_certain=isinstance(function, np.ufunc))
+    if not is_laid_out:
+        result = mapped(lambda x: new_array(x.value, None) if isinstance(x, TracedArray) and x.ndim > 1 else x, result)
     trace.fallbacks[user_line(), f"{what} {why}"] = None
     return _with_views(result, sample, args, real)
 

@@ -19,7 +19,8 @@ _ALL_BUT = {
     "numpy": """load loadtxt genfromtxt fromfile fromregex save savez savez_compressed savetxt memmap ndarray recarray
         datetime64 nditer nested_iters frombuffer from_dlpack seterr geterr seterrcall geterrcall errstate setbufsize
         getbufsize set_printoptions get_printoptions printoptions array2string array_str array_repr info show_config
-        show_runtime test shares_memory may_share_memory copyto put putmask place put_along_axis fill_diagonal""",
+        show_runtime test isfortran shares_memory may_share_memory copyto put putmask place put_along_axis
+        fill_diagonal""",
     **dict.fromkeys(
         "math cmath numpy.linalg numpy.fft numpy.lib.scimath numpy.lib.array_utils numpy.strings".split(), ""
     ),
@@ -58,7 +59,7 @@ _ONLY = {
         eye_array hstack identity issparse kron spdiags vstack""",
     "scipy.sparse.linalg": "bicgstab cg gmres norm splu spsolve spsolve_triangular",
 }
-# The classes whose operators, calls and `METHODS` change nothing.
+# The classes whose operators, calls and `_METHODS` change nothing.
 _VALUES = {
     "numpy": "poly1d finfo iinfo",
     "numpy.polynomial": "Polynomial Chebyshev Legendre Hermite HermiteE Laguerre",
@@ -70,7 +71,7 @@ _VALUES = {
         PPoly PchipInterpolator RectBivariateSpline RegularGridInterpolator UnivariateSpline interp1d""",
     "scipy.spatial.transform": "Rotation",
 }
-METHODS = frozenset("dot solve toarray transpose diagonal pdf logpdf pmf cdf sf ppf apply ev".split())
+_METHODS = frozenset("dot solve toarray transpose diagonal pdf logpdf pmf cdf sf ppf apply ev".split())
 _INDEX_HELPERS = (np.r_, np.c_, np.s_, np.index_exp, np.mgrid, np.ogrid)
 _WRITING_METHODS = frozenset("at byteswap dump fill partition put resize setfield setflags sort tofile".split())
 # Parameters with which a function of the table writes to an argument.
@@ -103,6 +104,12 @@ def is_value(item: Any) -> bool:
     return is_distribution or is_normal or is_index_helper(item) or _is_listed(type(item), _VALUES)
 
 
+def has_pure_method(item: Any, name: str) -> bool:
+    # In several dimensions, SciPy integrates a density with random numbers.
+    is_sampled = name == "cdf" and type(item).__module__ == "scipy.stats._multivariate"
+    return is_value(item) and name in _METHODS and not is_sampled
+
+
 def is_pure(function: Any) -> bool:
     owner = getattr(function, "__self__", None) or getattr(function, "__objclass__", None)
     if isinstance(owner, np.ufunc):
@@ -118,7 +125,7 @@ def is_pure(function: Any) -> bool:
 
 
 def call_method(item: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    """One of the `METHODS` of a value."""
+    """One for which `has_pure_method` holds."""
     return getattr(item, name)(*args, **kwargs)
 
 

@@ -69,8 +69,8 @@ class Recording(Trace):
         # By their code, the outside objects that functions in Python are given, and so read for themselves.
         self.shown_objects: dict[str, Proxy] = {}
         # The outside objects that each call of a cached function reads, and those that all of them here do.
-        self._met_by: dict[tuple[int, str], list[Any]] = {}
-        self._met_in_advance: list[Any] = []
+        self._met_by: dict[tuple[int, str], dict[int, Any]] = {}
+        self._met_in_advance: dict[int, Any] = {}
         # The calls that run in Python for want of a lowering.
         self.fallbacks: dict[tuple[Source | None, str], None] = {}
 
@@ -192,11 +192,33 @@ class Recording(Trace):
         """Whether any write or store has yet to land."""
         written = any(array.is_written for array in self.inputs.arrays)
         stored = any(len(journal) > len(journal.untouched) for journal in self.journals)
-        return written or stored or any(cell_content(cell) is not initial for cell, initial in self.cells)
+        return (
+            written
+            or stored
+            or bool(self.early_stores)
+            or any(cell_content(cell) is not initial for cell, initial in self.cells)
+        )
+
+    @contextlib.contextmanager
+    def with_buffers_in_place(self) -> Iterator[None]:
+        """A loop that swaps arrays works on buffers of its own. In here, the arrays hold what those do."""
+        if not self.unswaps:
+            yield
+            return
+        region, touched = self.new_region(), set(self.regions[-1].touched)
+        region.graph = self.graph
+        try:
+            with self.inside(region):
+                for unswap in self.unswaps:
+                    unswap()
+                yield
+        finally:
+            region.roll_back()
+            self.regions[-1].touched = touched
 
     def error_needs_care(self) -> bool:
         """Whether an exception here has to do more than end the call."""
-        return self.has_changes() or self.is_protected()
+        return self.has_changes() or bool(self.unswaps) or self.is_protected()
 
     def end_in_error(self, error: Exception) -> bool:
         if self._can_run_again():
@@ -252,10 +274,10 @@ class Recording(Trace):
                 raise Unsupported(f"tracing {label} raised {type(error).__name__}: {error}") from None
             if aside.refusal or aside.effects.count or aside.has_changes():
                 raise aside.refusal or Unsupported(f"{label} has effects when its result is not yet cached")
-            self._met_by[key] = [real for real, _, _ in aside.membrane.met()] + aside._met_in_advance
-        self._met_in_advance += self._met_by[key]
+            self._met_by[key] = {id(real): real for real, _, _ in aside.membrane.met()} | aside._met_in_advance
+        self._met_in_advance |= self._met_by[key]
         changed = set(map(id, self._changed()))
         written = [x.memory for x in self.inputs.arrays if x.is_written and x.memory is not None]
-        for real in self._met_by[key]:
+        for real in self._met_by[key].values():
             if id(real) in changed or (type(real) is np.ndarray and any(overlap(real, x) for x in written)):
                 raise Unsupported(f"{label} is cached, and may read what the function has changed")

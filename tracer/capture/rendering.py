@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import collections
 import enum
+import functools
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from tracer.ir.dims import Dim
 from tracer.ir.graph import Array, Value
 from tracer.tracing import layout
 from tracer.tracing.dispatch import StandIn
-from tracer.tracing.storage import Alias, Layer, Storage, View
+from tracer.tracing.storage import Alias, Identities, Layer, Storage, View
 from tracer.tracing.trace import Unsupported
 from tracer.tracing.values import NUMBER_DTYPES, TracedArray, TracedNumber, TracedScalar
 
@@ -68,6 +69,41 @@ def write_back(target: Array, contents: Array, before: list[Array] | None, is_la
         before[0] = contents if is_last else contents.copy()
     elif contents is not target:
         target[...] = contents.reshape(target.shape)
+
+
+def _is_same(new: Any, old: Any) -> bool:
+    if new is old or type(new) is not type(old):
+        return new is old
+    if isinstance(new, tuple):
+        return len(new) == len(old) and all(map(_is_same, new, old))
+    return isinstance(new, int | float | complex | np.number) and (new == old or new != new) and repr(new) == repr(old)
+
+
+def is_due(made: dict[Any, Any], place: Any, stamp: Any, *new_and_old: Any) -> bool:
+    """Whether to make a store, which must not undo what a thread or a handler has put there meanwhile.
+
+    Not if this very store has been made, as `stamp` tells, or if it puts back what an untaken branch left alone.
+    """
+    if place in made:
+        is_needed = stamp is None or made[place] is not stamp
+    else:
+        is_needed = not (new_and_old and _is_same(*new_and_old))
+    made.update({place: stamp} if is_needed else {})
+    return is_needed
+
+
+def _journal_of(item: Any) -> Any:
+    return item.fields_ if isinstance(item, OutsideObject) else item.stores_ if isinstance(item, Container) else item
+
+
+def _storing(target: str, key: str, is_attribute: bool, code: str) -> str:
+    return f"object.__setattr__({target}, {key}, {code})" if is_attribute else f"{target}[{key}] = {code}"
+
+
+def recalled(known: dict[int, Array], identity: Array, array: Array) -> Array:
+    """The array that was first made under this identity."""
+    is_vague = identity & Identities.ANY_VIEW == Identities.ANY_VIEW
+    return array if is_vague else known.setdefault(identity.item(), array)
 
 
 def with_details(error: BaseException, attributes: dict[str, Any], cause: Any, context: Any, hides: bool) -> Any:
@@ -118,6 +154,8 @@ class Renderer:
         # The outside objects that the code uses, and whether the trace's stores will have landed by then.
         self.objects: list[Proxy | MadeObject] = []
         self.follows_stores = False
+        # Whether its arrays may be ones that were appended to a list outside, earlier in the call.
+        self.recalls_appended = False
 
     def _fresh(self) -> str:
         self._count += 1
@@ -257,6 +295,9 @@ class Renderer:
             return self._named(array, self.call(*array.origin))
         if not storage.path:
             self._trace.inputs.require_known_byte_order(array)
+            was_part = self._trace.appended_arrays.get(storage)
+            if was_part is not None and (was_part or array.view_of.is_part or not self._trace.identities):
+                self._trace.prefer_python(f"an array shares its memory with another after {storage.escaped}")
         name = self._fresh()
         self._done[id(array)] = array, name
         self._arrays.setdefault(storage, []).append((name, array))
@@ -299,9 +340,9 @@ class Renderer:
         originals = self._originals(sharing.aliases, lines) if not trace.identities else {}
         wholes = {view.storage: view for view in originals}
         if trace.identities:
-            lines.append(
-                f"{known} = {{{', '.join(f'{n}: {self._outside(x)}' for n, x in trace.identities.outside.items())}}}"
-            )
+            outside = ", ".join(f"{n}: {self._outside(x)}" for n, x in trace.identities.outside.items())
+            lines.append(f"{known} = " + ("made.setdefault('known', {})" if self.recalls_appended else "{}"))
+            lines.append(f"{known}.update({{{outside}}})")
         # An array that a region gave may be one of the others, so those come first.
         for storage, members in sorted(self._arrays.items(), key=lambda pair: bool(pair[0].identity)):
             (name, array), base = members[0], storage.path.code if storage.path else None
@@ -322,7 +363,7 @@ class Renderer:
                 if whole:
                     own = self.value(whole.read())
                     if storage.identity:
-                        own = f"{known}.setdefault({self._borrowed(storage.identity[0])}.item(), {own})"
+                        own = f"{self.constant(recalled)}({known}, {self._borrowed(storage.identity[0])}, {own})"
                     else:
                         own = f"{own} if {originals[whole]} is None else {originals[whole]}"
                     lines.append(f"{(base := self._fresh())} = {own}")
@@ -334,7 +375,11 @@ class Renderer:
                     )
                     lines.append(f"{name} = {code}")
             for name, x in members if trace.identities and not whole and not storage.path else ():
-                lines.append(f"{known}[{self._borrowed(trace.identities.of(x.view_of))}.item()] = {name}")  # type: ignore[union-attr]
+                if trace.identities and (are_results or x.view_of.is_whole or not self.recalls_appended):
+                    identity = self._borrowed(trace.identities.of(x.view_of))
+                    if len(members) == 1:
+                        lines.append(f"{name} = {self.constant(recalled)}({known}, {identity}, {name})")
+                    lines.append(f"{known}[{identity}.item()] = {name}")
         return lines
 
     def commit(self, is_last: bool = True) -> None:
@@ -354,18 +399,33 @@ class Renderer:
                 initial = next(content for cell, content in trace.cells if cell is stand_in)
                 if (content := cell_content(stand_in)) is UNBOUND and initial is not UNBOUND:
                     raise Unsupported(f"deleting {path.label} cannot be traced")
-                if content is not initial:
-                    stores.append(f"{path.code}.cell_contents = {self.render(content)}")
-            elif isinstance(stand_in, OutsideObject):
-                for name, item in stand_in.fields_.items():
-                    stores.append(f"object.__setattr__({path.code}, {self.constant(name)}, {self.render(item)})")
-            elif isinstance(stand_in, Container | Namespace):
-                journal = stand_in.stores_ if isinstance(stand_in, Container) else stand_in
+                if content is not initial or (id(stand_in), None) in trace.early_stores:
+                    store = f"{path.code}.cell_contents = ".__add__
+                    stores.append(self._store(store, (id(stand_in), None), content, initial, is_last))
+            elif isinstance(stand_in, OutsideObject | Container | Namespace):
+                journal, is_object = _journal_of(stand_in), isinstance(stand_in, OutsideObject)
                 for key, item in dict.items(journal):
                     if key not in journal.untouched:
-                        stores.append(f"{path.code}[{self.constant(key)}] = {self.render(item)}")
+                        store = functools.partial(_storing, path.code, self.constant(key), is_object)
+                        found = journal.found.get(key, UNBOUND)
+                        stores.append(self._store(store, (id(journal), key), item, found, is_last))
         self._statements += stores
         self.follows_stores = True
+
+    def _store(self, store: Callable[[str], str], place: Any, item: Any, found: Any, is_last: bool) -> str:
+        """The statement that puts `item` in a place that held `found`, if the function did and that has yet to land."""
+        trace, code = self._trace, self.render(item)
+        trace.early_stores.update([] if is_last else [place])
+        is_optional = place in trace.optional_stores and found is not UNBOUND
+        if not is_optional and place not in trace.early_stores:
+            return store(code)
+        # A constant may be stored twice over, and a region may run again.
+        stamp = (
+            None if trace.in_region or not isinstance(item, TracedNumber | TracedScalar) else self.constant(item.value)
+        )
+        arguments = "made" if place in trace.early_stores else "{}", self.constant(place), str(stamp)
+        old = f", {code}, {self.render(found)}" if is_optional else ""
+        return f"if {self.constant(is_due)}({', '.join(arguments)}{old}): {store(code)}"
 
     def lines(self, are_results: bool = False) -> list[str]:
         """With `are_results`, the arrays are sure to share memory just as Python's would, or the trace is refused."""

@@ -10,13 +10,9 @@ from tracer.control.forms import Passage
 from tracer.control.runs import Spill
 from tracer.ir.graph import Value
 from tracer.numpy_api.operands import require
-from tracer.tracing.storage import Alias, Identities, Storage, View
+from tracer.tracing.storage import Alias, Identities, NeedsIdentities, Storage, View
 from tracer.tracing.trace import Deoptimize, current
 from tracer.tracing.values import new_array
-
-
-class NeedsIdentities(BaseException):
-    """The trace has to start again, with arrays that carry their identities through loops and branches."""
 
 
 class Sharing:

@@ -21,7 +21,8 @@ from tracer.ir.graph import Source
 from tracer.tracing.trace import Unsupported
 
 _NAME = "_tr_function"
-_INTERRUPTS = re.compile(r"\b(BaseException|Exception|SystemExit)\b|Interrupt|Timeout")
+# What computations raise. Any other exception may come from a signal's handler, as Ctrl-C and timeouts do.
+_ORDINARY = re.compile(r"(?!.*(Interrupt|Timeout))\w+Error|\w*Warning|StopIteration")
 # These depend on how the code around a function was compiled, not on what the function does.
 _INCIDENTAL = frozenset({"PUSH_NULL", "EXTENDED_ARG", "NOP", "RESUME", "PRECALL", "CACHE"})
 
@@ -141,7 +142,8 @@ def _lines_inside(tries: Iterable[ast.Try]) -> frozenset[int]:
 
 def _acts_on_interrupts(block: ast.Try) -> bool:
     caught = (ast.unparse(handler.type) if handler.type else "BaseException" for handler in block.handlers)
-    return bool(block.finalbody) or any(map(_INTERRUPTS.search, caught))
+    names = (name.rpartition(".")[2] for text in caught for name in re.findall(r"[\w.]+", text))
+    return bool(block.finalbody) or not all(map(_ORDINARY.fullmatch, names))
 
 
 def _compiled(node: ast.FunctionDef | ast.Lambda, owner: str | None, original: CodeType) -> CodeType:

@@ -11,7 +11,7 @@ from tracer.control.forms import Form, Passage
 from tracer.control.runs import Tail
 from tracer.ir.graph import Value
 from tracer.numpy_api.operands import tensor
-from tracer.tracing.storage import Storage, View, may_alias
+from tracer.tracing.storage import Storage, View, may_alias, pass_on_escape
 from tracer.tracing.trace import Region, Unsupported, current
 from tracer.tracing.values import TracedArray
 
@@ -60,10 +60,12 @@ class BranchAliases:
         b = current()
         self._older: list[tuple[Form, View, int | None]] = []
         self._sharing: list[tuple[Form, Form]] = []
+        self._origins: list[tuple[Form, Origins]] = []
         for region, passage in zip(regions, passages):
             with b.inside(region):
                 found = [(form, origins(array.view_of, region)) for form, array in passage.arrays]
             forms = [form for form, _ in found]
+            self._origins += found
             for form, origin in found:
                 for view, when in origin.older:
                     exact = when is not None and forms.count(form) == 1 and not isinstance(form, Tail)
@@ -77,6 +79,8 @@ class BranchAliases:
 
     def declare(self, results: Sequence[Value], lifted: Passage) -> None:
         merged = {form: array.view_of for form, array in lifted.arrays}
+        for form, origin in self._origins:
+            pass_on_escape(origin.storages, merged[form].storage)
         for form, view, position in self._older:
             may_alias(merged[form], view, _BRANCH, None if position is None else results[position])
         for one, another in self._sharing:
@@ -99,7 +103,7 @@ class LoopAliases:
         self._ends = [
             (form, array, origins(array.view_of, region, [*self._heads.values()])) for form, array in end.arrays
         ]
-        self._swaps: list[dict[Form, Form]] = []
+        self.swaps: list[dict[Form, Form]] = []
         self._consumed: list[Storage] = []
         self._loose: list[tuple[list[Form], set[Storage]]] = []
         for group in self._groups():
@@ -140,7 +144,7 @@ class LoopAliases:
         ]
         swap = {form: roles[storage] for form, storage in whole if storage in roles}
         if exclusive and len(swap) == len(forms) == len(initial) and len({view.shape for view in initial}) == 1:
-            self._swaps.append(swap)
+            self.swaps.append(swap)
         elif exclusive and is_peeled and not any(storage.path for storage in given):
             self._consumed += given
         else:
@@ -151,8 +155,11 @@ class LoopAliases:
         after = {form: array for form, array in lifted.arrays}
         for storage in self._consumed:
             storage.set(storage.value, _LOOP)
-        for swap in self._swaps:
-            self._declare_swap(swap, after, steps)
+        self.unswap(lifted, steps)
+        for form, _, found in self._ends:
+            pass_on_escape(found.storages, after[form].view_of.storage)
+        for form, view in self._initial:
+            pass_on_escape([self._heads[form]], view.storage)
         heads = {storage: form for form, storage in self._heads.items()}
         for forms, sources in self._loose:
             kept = {heads[storage] for storage in sources if storage in heads}
@@ -173,6 +180,15 @@ class LoopAliases:
         for (one, a), (another, b) in itertools.combinations(ends, 2):
             if one is not another and a & b:
                 may_alias(after[another].view_of, after[one].view_of, _LOOP)
+
+    def swaps_outside(self) -> bool:
+        swapped = (view.storage for form, view in self._initial if any(form in swap for swap in self.swaps))
+        return any(storage.path for each in swapped for storage in _relatives(each))
+
+    def unswap(self, lifted: Passage, steps: Any) -> None:
+        """Gives the arrays that the loop began with what their buffers hold after so many steps."""
+        for swap in self.swaps:
+            self._declare_swap(swap, dict(lifted.arrays), steps)
 
     def _declare_swap(self, swap: dict[Form, Form], after: dict[Form, TracedArray], steps: Any) -> None:
         b, initial = current(), dict(self._initial)

@@ -226,6 +226,8 @@ def _merge(condition: Value, sides: list[_Side], snapshot: Snapshot) -> Any:
     ends |= {slot: tails.pop(slot) for slot, items in list(tails.items()) if not _differ_in_length(items)}
     for slot in dict.fromkeys(slot for side in sides for slot in side.changes):
         ends[slot] = [UNBOUND if snapshot.is_dead(slot) else side.changes.get(slot, slot.get()) for side in sides]
+        if not all(slot in side.changes for side in sides):
+            trace.optional_stores.add((slot.identity, slot.key))
     # Variables that hold one object on each side go on holding one.
     groups: dict[tuple[int, ...], tuple[Form, list[Any], list[Slot]]] = {}
     for slot, items in ends.items():

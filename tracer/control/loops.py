@@ -317,6 +317,8 @@ class _Carried:
     may_stop: bool = False
     # Sizes that start out equal are taken to stay so, until the end of a step shows otherwise.
     ends: list[Passage] = field(default_factory=list)
+    # From an earlier pass, if the loop swaps buffers and has effects, which may have to store them.
+    swapping: LoopAliases | None = None
 
 
 class _Tracer:
@@ -359,12 +361,14 @@ class _Tracer:
             if trace.identities and head.arrays:
                 trace.identities.count_step()
             lengths = {slot: as_dim(length(slot.get())) for slot in carried.forms if slot.is_tail}
-            going = self._loop.step(position + self._loop.start)
+            with self._offering_buffers(head, from_dim(position) if counter is None else TracedNumber(counter)):
+                going = self._loop.step(position + self._loop.start)
             if watch_for_constants and _only_constants(region):
                 raise _OnlyConstants
             self._describer.local_symbols |= region.symbols
             if self._learn(region, going is not True and not may_stop):
                 carried.ends.clear()
+                carried.swapping = None
                 return False
             end.values = [trace.reshape(storage.value, shape) for storage, (shape, _) in carried.storages.items()]
             for slot, form in carried.forms.items():
@@ -375,9 +379,25 @@ class _Tracer:
             growth = {slot: as_dim(length(slot.get())) - lengths[slot] for slot in lengths}
             carried.growth = {s: n for s, n in growth.items() if region.symbols.isdisjoint(dims.symbols(n))}
             aliases = LoopAliases(region, before, head, end, is_peeled=self._loop.start > 0)
+            if aliases.swaps and not carried.swapping and any(node.op == "callback" for node in region.graph.walk()):
+                carried.swapping = aliases
+                return False
+            if aliases.swaps and counter is None and not any(x.is_loop for x in trace.regions[:-1]):
+                # After an interrupt, only a count of the steps tells which buffer is which.
+                end.values.append((TracedScalar(trace.input(TensorType(INT64))) + 1).value)
             region.graph.outputs = [*self._continuation(counter, going), *end.values]
-        self._finish(region, position, before.values, alike, aliases)
+        counts = [trace.constant(0, INT64) for _ in end.values[len(before.values) :]]
+        self._finish(region, position, [*before.values, *counts], alike, aliases)
         return True
+
+    @contextmanager
+    def _offering_buffers(self, head: Passage, steps: Any) -> Iterator[None]:
+        trace, aliases, around = current(), self._carried.swapping, current().unswaps
+        trace.unswaps = [functools.partial(aliases.unswap, head, steps), *around] if aliases else around
+        try:
+            yield
+        finally:
+            trace.unswaps = around
 
     def _index(self, may_stop: bool) -> tuple[Value | None, Dim]:
         """A loop that may stop early is a `while`, which carries its own counter."""
@@ -472,19 +492,21 @@ class _Tracer:
             index = dims.as_symbol(position)
             results = [*trace.node("for", *initial, regions=[region.graph], count=self._left, defines=index).outputs]
             steps = from_dim(sizes.maximum(self._left, 0))
+        if not self._runs and not any(node.op == "callback" for node in region.graph.walk()):
+            trace.optional_stores.update((slot.identity, slot.key) for slot in carried.forms)
+        finished = TracedNumber(results[-1]) if results[len(alike) :] else steps
         results = [results[position] for position in alike]
 
         @contextmanager
         def so_far() -> Iterator[None]:
             with undone(self._snapshot, rescue := trace.new_region()):
-                self._take(results, None)
+                aliases.unswap(self._take(results, None), finished)
                 yield
             trace.node("on_interrupt", regions=[rescue.graph])
 
         outside = {*map(id, trace.journals), *(id(cell) for cell, _ in trace.cells)}
-        trace.after_loop(
-            any(x.path for x in carried.storages) or any(x.identity in outside for x in carried.forms), so_far
-        )
+        has_state = any(x.path for x in carried.storages) or any(x.identity in outside for x in carried.forms)
+        trace.after_loop(has_state or aliases.swaps_outside(), so_far)
         aliases.declare(self._take(results, None if carried.may_stop else steps), steps, self._runs)
 
     def _take(self, results: list[Value], steps: Any) -> Passage:

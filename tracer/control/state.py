@@ -84,8 +84,10 @@ class Slot:
             return container[self.key :]
         if isinstance(container, list) or self.key in container:
             return container[self.key]
+        if not isinstance(container, Journal):
+            return UNBOUND
         try:
-            return container.original(self.key) if isinstance(container, Journal) else UNBOUND
+            return container.found.setdefault(self.key, container.original(self.key))
         except (AttributeError, KeyError, NameError):
             return UNBOUND
 

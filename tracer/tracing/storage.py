@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -158,6 +159,10 @@ class View(NamedTuple):
         """Whether it shows all of the storage, in order."""
         return all(layer.is_reshape for layer in self.layers)
 
+    @property
+    def is_part(self) -> bool:
+        return any(layer.is_sliced or layer.part for layer in self.layers)
+
     def symbols(self) -> frozenset[dims.Symbol]:
         return frozenset().union(*(layer.symbols() for layer in self.layers))
 
@@ -197,7 +202,7 @@ class View(NamedTuple):
 
     def _note_footprint(self, keeps: bool) -> None:
         storage, layers = self.storage, [layer for layer in self.layers if not layer.is_reshape]
-        is_part = any(layer.is_sliced or layer.part for layer in layers)
+        is_part = self.is_part
         storage.is_covered |= not keeps and not is_part and all(region.is_certain for region in current().regions)
         storage.is_blended |= is_part and (keeps or len(layers) > 1 or bool(layers[0].part))
 
@@ -248,6 +253,31 @@ def mirror(copy: View, original: View, cause: str) -> None:
     """For a copy that stands for what is, or may be, a view in NumPy."""
     copy.storage.mirrors = original
     may_alias(copy, original, cause)
+
+
+class NeedsIdentities(BaseException):
+    """The trace has to start again, with arrays that carry their identities through loops and branches."""
+
+
+def hand_to_list(view: View, reason: str) -> None:
+    """Notes that a list outside keeps an array. It may come to hold the same one again, or one of the caller's."""
+    trace, region, storage = current(), current().regions[-1], view.storage
+    is_its_own = not region.is_older(storage) and all(alias.copy.storage is not storage for alias in region.aliases)
+    if not trace.identities and trace.in_region and (storage in trace.appended_arrays or not is_its_own):
+        raise NeedsIdentities
+    storage.escaped = reason
+    trace.appended_arrays[storage] = view.is_part
+
+
+def pass_on_escape(sources: Iterable[Storage], target: Storage) -> None:
+    """For an array on one side of a region's boundary, which may be one of `sources` on the other."""
+    trace = current()
+    for source in (source for source in sources if source.escaped):
+        if source in trace.appended_arrays:
+            if not trace.identities:
+                raise NeedsIdentities
+            trace.appended_arrays[target] = trace.appended_arrays[source]
+        target.escaped = None if target.path else source.escaped
 
 
 class Identities:

@@ -111,6 +111,8 @@ class Journal(dict[Any, Any]):
         self.original = original
         # Entries that are there from the start, and are not stores.
         self.untouched: dict[Any, Any] = {}
+        # What a key held before the call, where a region may leave it so.
+        self.found: dict[Any, Any] = {}
 
 
 @dataclass(eq=False)
@@ -171,6 +173,13 @@ class Trace(Builder):
         self.journals: list[Journal] = []
         # The trace's own copies of the closure cells of outside functions, and what each held at first.
         self.cells: list[tuple[CellType, Any]] = []
+        # Places, each the id of a journal or a cell and a key: those that a branch or a loop may leave alone, and
+        # those that an effect may have stored in before the call ends.
+        self.optional_stores, self.early_stores = set[tuple[int, Any]](), set[tuple[int, Any]]()
+        # For each loop around this point that swaps buffers: what puts their contents in the arrays that it began with.
+        self.unswaps: list[Callable[[], None]] = []
+        # The arrays that a list outside has been given, each with whether that was only a part.
+        self.appended_arrays: dict[Storage, bool] = {}
         # The symbols that guards can read: the code that does, and the values in this call.
         self.size_code: dict[Symbol, str] = {}
         self.examples: dict[Symbol, int] = {}

@@ -173,3 +173,49 @@ def test_a_failing_print_can_be_caught():
 
     with pytest.warns(tracer.FallbackWarning, match="if print raised"):
         assert run(np.ones(3)) == "caught"
+
+
+def double_buffered(old, new, n, limit):
+    for _ in range(n):
+        new[:] = old + 1
+        old, new = new, old
+        if limit and old[0] > limit:
+            raise ValueError
+
+
+def test_swapped_buffers_land_on_an_interrupt():
+    compiled, old, new = strict(double_buffered), np.zeros(3), np.zeros(3)
+    for n in (6, 8):
+        compiled(old.copy(), new.copy(), n, None)
+    with interrupted():
+        compiled(old, new, 10**12, None)
+    assert old[0] > 0 and old[0] % 2 == 0 and abs(new[0] - old[0]) == 1
+
+
+@pytest.mark.parametrize("limit", [40.0, 41.0])
+def test_swapped_buffers_land_on_an_error_after_a_print(limit):
+    def run(*args):
+        print("starting")
+        double_buffered(*args)
+
+    ours, theirs = np.zeros((2, 3)), np.zeros((2, 3))
+    for function, buffers in (strict(run), ours), (run, theirs):
+        with pytest.raises(ValueError):
+            function(*buffers, 100, limit)
+    np.testing.assert_array_equal(ours, theirs)
+
+
+def test_a_try_for_what_a_signal_may_raise_runs_in_python():
+    class Stop(Exception):
+        pass
+
+    def run(x):
+        try:
+            for _ in range(1000):
+                x = x + 1
+        except Stop:
+            return None
+        return x
+
+    with pytest.warns(tracer.FallbackWarning, match="Ctrl-C"):
+        assert tracer.function(run)(0.0) == 1000

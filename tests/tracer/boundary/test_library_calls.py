@@ -172,3 +172,59 @@ def test_a_mock_applies_while_it_is_in_place(target, function):
             mocked = function(X)
             assert_same(compiled(X), mocked)
         assert (compiled(X) != mocked).all()
+
+
+def matrix_filled_later(x):
+    places, values = np.arange(5), np.zeros(5)
+    matrix = scipy.sparse.coo_matrix((values, (places, places)))
+    values[:] = x
+    return matrix @ x
+
+
+def polynomial_changed_later(x):
+    coefficients = np.ones(3)
+    polynomial = np.poly1d(coefficients)
+    coefficients[1] = x[0]
+    return polynomial(x)
+
+
+@pytest.mark.parametrize("function", [matrix_filled_later, polynomial_changed_later])
+def test_an_object_sees_later_writes_to_the_array_that_it_was_made_from(function):
+    with falls_back("made an object that may hold it"):
+        assert_same(tracer.function(function)(X), function(X))
+
+
+def test_a_method_that_draws_does_so_once():
+    normal = scipy.stats.multivariate_normal(np.zeros(3), np.eye(3) + 0.5)
+
+    def outcome(function):
+        np.random.seed(0)
+        return function(np.zeros(3)), np.random.rand()
+
+    with falls_back("cdf"):
+        assert outcome(tracer.function(lambda x: normal.cdf(x))) == outcome(normal.cdf)
+
+
+def test_a_method_writes_to_an_output_given_by_position():
+    matrix, out = scipy.sparse.eye(3, format="csr"), np.eye(3)
+    compiled = tracer.function(lambda out: matrix.toarray(None, out).sum())
+    with falls_back("may write to its argument"):
+        compiled(out)
+    compiled(out := np.ones((3, 3)))
+    assert_same(out, np.eye(3))
+
+
+def test_a_result_follows_the_layout_of_its_argument():
+    def flat(x):
+        return scipy.special.ellipk(x).ravel("K")
+
+    with falls_back("layout|ellipk"):
+        assert_same(tracer.function(flat)(x := np.asfortranarray(np.outer(X, X + 1) / 9)), flat(x))
+
+
+def test_a_cached_helper_may_recurse():
+    @functools.cache
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    assert_same(strict(lambda x: x * fibonacci(40))(X), X * 102334155)

@@ -119,7 +119,24 @@ def by_element(state, x):
     return steps
 
 
-@pytest.mark.parametrize("run", [by_item, by_global, by_method, by_element])
+def by_copy(state, x):
+    for step in range(10**9):
+        x = np.cos(x)
+        stop = state.table["stop"]
+        if stop:
+            return step
+
+
+def by_own_flag(state, x):
+    steps, done = 0, False
+    while not done and steps < 10**9:
+        steps += 1
+        if state.table["stop"] and steps % 10 == 0:
+            done = True
+    return steps
+
+
+@pytest.mark.parametrize("run", [by_item, by_global, by_method, by_element, by_copy, by_own_flag])
 def test_a_loop_sees_the_flag_that_a_thread_sets(run, monkeypatch):
     monkeypatch.setitem(globals(), "STOP", False)
     state = SimpleNamespace(table={"stop": False}, flags=np.zeros(1), result=None)
@@ -216,3 +233,72 @@ def test_a_bar_shows_the_steps_before_a_break():
 
     run(X)
     assert "11/1000" in shown.getvalue().split("\r")[-1]
+
+
+def watched_by(look):
+    logger, handler = logging.Logger("watched"), logging.Handler()
+    handler.emit = lambda record: look()
+    logger.addHandler(handler)
+    return logger
+
+
+def test_a_variable_that_is_put_back_after_a_record_ends_as_it_began(strict):
+    step, seen = 0.5, []
+    logger = watched_by(lambda: seen.append(step))
+
+    @strict
+    def refined(x):
+        nonlocal step
+        usual, step = step, step / 2
+        logger.info("refining")
+        x, step = x * step, usual
+        logger.info("done")
+        return x
+
+    for _ in range(2):
+        assert_same(refined(X), X / 4)
+    assert step == 0.5 and seen == [0.25, 0.5] * 2
+
+
+def test_a_store_is_not_repeated_over_a_handlers(strict):
+    state = SimpleNamespace(total=0.0)
+    logger = watched_by(lambda: setattr(state, "total", 0.0))
+
+    @strict
+    def flushed(x):
+        state.total += x.sum()
+        logger.info("flush")
+
+    flushed(X)
+    assert state.total == 0
+
+
+@pytest.mark.parametrize("count", [7, 8])
+def test_a_handler_sees_swapped_buffers(strict, count):
+    def run(sim, logger, count):
+        for _ in range(count):
+            sim.new[1:] = sim.old[:-1] + 1
+            sim.old, sim.new = sim.new, sim.old
+            logger.info("step")
+
+    def seen_by(function):
+        sim, seen = SimpleNamespace(old=(first := X.copy()), new=(second := X * 2)), []
+        function(sim, watched_by(lambda: seen.append((sim.old is first, first.copy(), second.copy()))), count)
+        return seen, sim.old is first, first, second
+
+    assert_same(seen_by(strict(run)), seen_by(run))
+
+
+def checks_a_setting(state, x):
+    for _ in range(20):
+        if state.step <= 0 or x[0] > 1e9 or not isinstance(state, SimpleNamespace):
+            raise ValueError
+        if state is None:
+            break
+        state.total += x[1]
+    return state.total
+
+
+def test_a_check_of_settings_is_no_wait(strict):
+    ours, theirs = (SimpleNamespace(step=0.1, total=0.0) for _ in "ab")
+    assert_same(strict(checks_a_setting)(ours, X), checks_a_setting(theirs, X))

@@ -84,3 +84,27 @@ def test_the_real_parameters_count_and_not_the_advertised_ones(wrap):
     wrapper.__signature__ = inspect.signature(double)
     function = wrap(wrapper)
     assert_same(strict(function)(*[X] * (function is wrapper), negated=True), X * -2)
+
+
+def test_wraps_copies_the_attributes_and_nothing_else():
+    def landed(t, y):
+        return y[0]
+
+    landed.terminal = True
+    event = strict(landed)
+    assert vars(functools.wraps(event)(lambda t, y: 0)) == {"terminal": True, "__wrapped__": event}
+    doubled = functools.wraps(event)(strict(lambda t, y: y[0] * 2))
+    assert doubled(0.0, X) == -2 and doubled.terminal and doubled.__name__ == "landed"
+
+
+def test_changes_to_a_callable_object_or_a_partial_are_used():
+    class Scale:
+        gain = 1.0
+
+        def __call__(self, x):
+            return x * self.gain
+
+    scale, partial = strict(Scale()), strict(functools.partial(lambda x, gain: x * gain, gain=1.0))
+    scale(X), partial(X)
+    scale.gain = partial.keywords["gain"] = 3.0
+    assert_same((scale(X), partial(X)), (X * 3, X * 3))

@@ -136,3 +136,38 @@ def test_a_change_of_sign_alone_is_stored():
     target, after = np.zeros(3), np.array([-0.0, 0, np.nan])
     store_changes(target, target.copy(), after)
     assert target.tobytes() == after.tobytes()
+
+
+def on_a_branch(state, table, x):
+    if x.sum() > 100:
+        state.step /= 2
+        table["pair"] = x[0], 1.0
+
+
+def in_a_loop(state, table, x):
+    while x.sum() > 100:
+        x = x / 2
+        state.step /= 2
+        table["pair"] = x[0], 1.0
+
+
+@pytest.mark.parametrize("run", [on_a_branch, in_a_loop])
+def test_a_store_that_is_not_reached_is_not_made(run):
+    class State:
+        step = 0.5
+
+    compiled, state, pair = strict(run), State(), (np.float64(0), 0.0)
+    table = {"pair": pair}
+    compiled(state, table, np.ones(3))
+    assert vars(state) == {} and table["pair"] is pair
+    compiled(state, table, np.full(3, 50.0))
+    assert vars(state) == {"step": 0.25} and table["pair"][1] == 1
+
+
+def test_a_branch_may_store_the_other_zero():
+    def negate(table, x):
+        if x[0] > 0:
+            table["zero"] = -table["zero"]
+
+    strict(negate)(table := {"zero": 0.0}, np.ones(1))
+    assert math.copysign(1, table["zero"]) == -1
