@@ -12,9 +12,12 @@ import numpy as np
 import tracer
 
 
-def _comparing(case, jit):
+def _comparing(case, jit, reasons=()):
     def test():
-        assert _observed(case, jit) == _observed(case, lambda function: function)
+        (got, fallbacks), (want, _) = _observed(case, jit), _observed(case, lambda function: function)
+        assert got == want
+        assert [text for text in fallbacks if not any(words in text for words in reasons)] == []
+        assert [words for words in reasons if not any(words in text for text in fallbacks)] == []
 
     return test
 
@@ -23,8 +26,9 @@ def compiles(case):
     return _comparing(case, tracer.function(strict=True))
 
 
-def may_fall_back(case):
-    return _comparing(case, tracer.function)
+def falls_back(reason, *others):
+    """The words of each reason are in some `FallbackWarning`, and no warning has another reason."""
+    return lambda case: _comparing(case, tracer.function, (reason, *others))
 
 
 def floats(*values):
@@ -38,7 +42,7 @@ def on_vectors(record, function):
 
 
 def _observed(case, jit):
-    """The text of each recorded call's result or error, of the case's own result, and of what it printed."""
+    """The text of each recorded result or error, of the case's result and of its prints. Then why it fell back."""
     log, printed = [], io.StringIO()
 
     def record(function, *args):
@@ -50,5 +54,10 @@ def _observed(case, jit):
             log.append(type(error).__name__)
 
     np.random.seed(0)
-    with contextlib.redirect_stdout(printed), warnings.catch_warnings(action="ignore"), np.printoptions(precision=17):
-        return log, repr(case(jit, record)), printed.getvalue()
+    with (
+        contextlib.redirect_stdout(printed),
+        warnings.catch_warnings(record=True, action="always") as caught,
+        np.printoptions(precision=17),
+    ):
+        seen = log, repr(case(jit, record)), printed.getvalue()
+    return seen, [str(each.message) for each in caught if each.category is tracer.FallbackWarning]

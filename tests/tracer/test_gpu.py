@@ -391,7 +391,7 @@ CASES = {name.removeprefix("case_") for name in vars(behaviours) if name.startsw
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(CASES - behaviours.MAY_FALL_BACK - {"fork_after_call"}))
+@pytest.mark.parametrize("name", sorted(CASES - behaviours.FALLS_BACK.keys() - {"fork_after_call"}))
 def test_a_behaviour_holds(name):
     getattr(behaviours, f"case_{name}")(on_gpu)
 

@@ -70,32 +70,33 @@ def test_out(agree):
 
 
 @pytest.mark.parametrize(
-    "line",
+    ("line", "reason"),
     [
-        "np.max(m, 0, np.zeros(4, 'i1'))",
-        "np.sum(m / 7, 0, out=np.zeros(4, int))",
-        "m.var(0, out=np.zeros(4, int))",
-        "np.round(v.astype('f2') / 7, 2, np.zeros(4, 'f4'))",
-        "np.take(v, i, out=np.zeros(4))",
-        "np.concatenate([v[2:], v[:2]], out=v)",
-        "np.place(v, i > 0, v)",
-        "np.fill_diagonal(m, m[::-1, 0])",
-        "v.flat[:] = v[::-1]; v",
-        "np.einsum('i,j->', v, t, optimize=True)",
-        "np.einsum('i,i,j->j', v, w, t, optimize=True)",
-        "np.argmax(m, True)",
-        "v.item([1])",
-        "np.vstack([v, w], out=m[:2])",
-        "np.dstack([v, w], dtype=float)",
-        "np.linalg.vecdot(v, w, keepdims=True)",
+        ("np.max(m, 0, np.zeros(4, 'i1'))", "cannot hold the partial results"),
+        ("np.sum(m / 7, 0, out=np.zeros(4, int))", "cannot hold the partial results"),
+        ("m.var(0, out=np.zeros(4, int))", "cannot hold the partial results"),
+        ("np.round(v.astype('f2') / 7, 2, np.zeros(4, 'f4'))", "an `out` of another dtype"),
+        ("np.take(v, i, out=np.zeros(4))", "an `out` of another dtype"),
+        ("np.concatenate([v[2:], v[:2]], out=v)", "values that may overlap"),
+        ("np.place(v, i > 0, v)", "values that may overlap"),
+        ("np.fill_diagonal(m, m[::-1, 0])", "values that may overlap"),
+        ("v.flat[:] = v[::-1]; v", "this use of `flat`"),
+        ("np.einsum('i,j->', v, t, optimize=True)", "integers that are narrower"),
+        ("np.einsum('i,i,j->j', v, w, t, optimize=True)", "integers that are narrower"),
+        ("np.argmax(m, True)", "raised TypeError"),
+        ("v.item([1])", "raised TypeError"),
+        ("np.vstack([v, w], out=m[:2])", "unexpected keyword"),
+        ("np.dstack([v, w], dtype=float)", "raised TypeError"),
+        ("np.linalg.vecdot(v, w, keepdims=True)", "raised TypeError"),
     ],
 )
-@pytest.mark.filterwarnings("ignore::tracer.FallbackWarning")
-def test_what_depends_on_the_steps_that_numpy_takes_is_left_to_it(line):
+def test_what_depends_on_the_steps_that_numpy_takes_is_left_to_it(line, reason):
     function = agreement.define([line], given("uint8"))
     ours, theirs = ([np.copy(x) for x in given("uint8").values()] for _ in range(2))
-    got, want = agreement.outcome(tracer.function(function), ours), agreement.outcome(function, theirs)
+    compiled = tracer.function(function)
+    got, want = agreement.outcome(compiled, ours), agreement.outcome(function, theirs)
     assert repr((got, ours)) == repr((want, theirs))
+    assert reason in str(compiled.explain())
 
 
 def test_multi_dot_of_mixed_dtypes_wraps_where_numpy_does():

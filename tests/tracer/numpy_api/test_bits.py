@@ -44,14 +44,14 @@ def test_a_write_through_a_view_of_another_dtype_is_not_lost():
         return x.sum()
 
     x = np.array([-1.0, 2.0])
-    with pytest.warns(tracer.FallbackWarning):
+    with pytest.warns(tracer.FallbackWarning, match="viewed as another dtype"):
         assert tracer.function(clear_signs)(x) == 3
     assert x.tolist() == [1, 2]
 
 
 def test_the_bits_of_a_nan_are_numpys():
     x = np.array([0x7FF8000000000123, 1]).view(float)
-    with pytest.warns(tracer.FallbackWarning):
+    with pytest.warns(tracer.FallbackWarning, match="the bits of a NaN"):
         assert tracer.function(lambda x: x.view(int) + 0)(x).tolist() == [0x7FF8000000000123, 1]
 
 

@@ -64,10 +64,14 @@ def test_windows_by_strides(agree, sample):
 
 
 @pytest.mark.parametrize(
-    "use", [lambda x: as_strided(x[:2], (4,), (8,)) + 0, lambda x: as_strided(x, (2, 2), (8, 8)).fill(7)]
+    ("use", "reason"),
+    [
+        (lambda x: as_strided(x[:2], (4,), (8,)) + 0, "or beyond them"),
+        (lambda x: as_strided(x, (2, 2), (8, 8)).fill(7), "written to after as_strided made it"),
+    ],
 )
-def test_strides_beyond_the_array_and_writes_are_left_to_numpy(use):
+def test_strides_beyond_the_array_and_writes_are_left_to_numpy(use, reason):
     ours, theirs = np.arange(4.0), np.arange(4.0)
-    with pytest.warns(tracer.FallbackWarning):
+    with pytest.warns(tracer.FallbackWarning, match=reason):
         np.testing.assert_array_equal(tracer.function(use)(ours), use(theirs))
     np.testing.assert_array_equal(ours, theirs)

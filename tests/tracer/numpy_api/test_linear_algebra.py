@@ -132,8 +132,8 @@ def test_multi_dot_takes_the_cheapest_order():
     assert [node.output.shape for node in graph.nodes if node.op == "matmul"] == [(50, 1)] * 3
 
 
-@pytest.mark.filterwarnings("ignore::tracer.FallbackWarning")
 def test_eigenvalues_take_the_dtype_of_each_call():
     eigvals = tracer.function(lambda a: np.linalg.eigvals(a) * 2)
-    for a in [np.diag([1.0, 2]), np.array([[0.0, -1], [1, 0]])] * 2:
-        np.testing.assert_array_equal(eigvals(a), np.linalg.eigvals(a) * 2, strict=True)
+    with pytest.warns(tracer.FallbackWarning, match="whether the eigenvalues are all real"):
+        for a in [np.diag([1.0, 2]), np.array([[0.0, -1], [1, 0]])] * 2:
+            np.testing.assert_array_equal(eigvals(a), np.linalg.eigvals(a) * 2, strict=True)

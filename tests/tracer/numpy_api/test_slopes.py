@@ -19,6 +19,7 @@ STEP = 1e-6
 DOUBLES = ["float64", "complex128"]
 # These pick elements by whether they are zero or equal, so at such a point they are another function.
 PICKS_BY_VALUE = re.compile(r"piecewise|trim_zeros|np\.place|polymul|intersect1d|real_if_close")
+NO_GRADIENT = re.compile(r": (eig(vals)?h?|qr|svd|pinv|cond|lstsq|polyfit|\w+ of complex numbers) has no gradient")
 SPECIAL = "erf erfc ndtr gamma gammaln log1p expm1 xlogy xlog1py entr rel_entr expit log_expit logit".split()
 UFUNCS = {x.__name__: x for x in vars(np).values() if isinstance(x, np.ufunc) and x in FUNCTIONS and not x.signature}
 UFUNCS |= {f"scipy.{name}": getattr(scipy.special, name) for name in SPECIAL}
@@ -211,7 +212,9 @@ def line_faults(line, dtype):
             continue
         try:
             found = gradient(x)
-        except tracer.TraceError:
+        except tracer.TraceError as refusal:
+            if not NO_GRADIENT.search(str(refusal)):
+                yield f"{line}  -->  {dtype}: {refusal}"
             return
         for index in random.permutation(count)[:12]:
             wanted, agree = differences(function, x, index)

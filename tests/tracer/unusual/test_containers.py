@@ -4,18 +4,18 @@ import collections
 from types import SimpleNamespace
 
 import numpy as np
-from unusual import compiles, floats, may_fall_back
+from unusual import compiles, falls_back, floats
 
 import tracer
 
 
-@may_fall_back
+@compiles
 def test_copy_of_an_ordered_dict(jit, record):
     f = jit(lambda d: d.copy())
     record(f, collections.OrderedDict(a=floats(1)))
 
 
-@may_fall_back
+@compiles
 def test_equal_keys_of_two_types(jit, record):
     f = jit(lambda x, d: [x * k for k in d])
     x = np.arange(2)
@@ -51,7 +51,7 @@ def test_appended_and_stored(jit, record):
     return s.h
 
 
-@may_fall_back
+@falls_back("changed after it was appended")
 def test_dict_changed_after_append(jit, record):
     h = []
 
@@ -66,7 +66,7 @@ def test_dict_changed_after_append(jit, record):
     return h
 
 
-@may_fall_back
+@falls_back("changed after it was appended")
 def test_list_changed_after_append(jit, record):
     h = []
 
@@ -81,7 +81,7 @@ def test_list_changed_after_append(jit, record):
     return h
 
 
-@may_fall_back
+@falls_back("changed after it was appended")
 def test_object_changed_after_append(jit, record):
     h = []
 
@@ -95,7 +95,7 @@ def test_object_changed_after_append(jit, record):
     return h
 
 
-@may_fall_back
+@falls_back("is read after it is appended to")
 def test_append_while_iterating(jit, record):
 
     @jit
@@ -111,7 +111,7 @@ def test_append_while_iterating(jit, record):
     return q
 
 
-@may_fall_back
+@compiles
 def test_set_of_objects(jit, record):
 
     class P:
@@ -130,14 +130,14 @@ def test_returned_tuple_is_the_argument(jit, record):
     return f(t) is t
 
 
-@may_fall_back
+@falls_back("`is` between tuples")
 def test_tuple_as_a_sentinel(jit, record):
     S = (1, 2)
     f = jit(lambda x, t: x if t is S else -x)
     record(f, floats(1), S)
 
 
-@may_fall_back
+@falls_back("this change to items, a list outside")
 def test_list_repeated_in_place(jit, record):
 
     @jit
@@ -150,7 +150,7 @@ def test_list_repeated_in_place(jit, record):
     return items
 
 
-@may_fall_back
+@compiles
 def test_dict_grows_while_iterated(jit, record):
 
     @jit
@@ -161,7 +161,7 @@ def test_dict_grows_while_iterated(jit, record):
     record(f, {"a": 1})
 
 
-@may_fall_back
+@falls_back("this change to items, a list outside")
 def test_list_sorted_in_place(jit, record):
 
     @jit
@@ -175,7 +175,7 @@ def test_list_sorted_in_place(jit, record):
     return items
 
 
-@may_fall_back
+@falls_back("q.append, of a deque")
 def test_outside_deque(jit, record):
     q = collections.deque(maxlen=2)
 
@@ -187,7 +187,7 @@ def test_outside_deque(jit, record):
     record(f, floats(1))
 
 
-@may_fall_back
+@falls_back("q is a defaultdict")
 def test_outside_defaultdict(jit, record):
     q = collections.defaultdict(list)
 
@@ -206,7 +206,7 @@ def test_member_of_an_outside_set(jit, record):
     record(f, floats(1), "a")
 
 
-@may_fall_back
+@compiles
 def test_equal_ranges(jit, record):
     f = jit(lambda x, r: x * r.stop)
     record(f, floats(1), range(0, 3, 2))

@@ -5,7 +5,7 @@ import random
 from types import SimpleNamespace
 
 import numpy as np
-from unusual import compiles, floats, may_fall_back, on_vectors
+from unusual import compiles, falls_back, floats, on_vectors
 
 import tracer
 
@@ -15,7 +15,7 @@ def test_built_list_is_empty(jit, record):
     on_vectors(record, jit(lambda x: bool([v for v in x if v > 0])))
 
 
-@may_fall_back
+@falls_back("whether a loop appended anything", "no item of a list is float64")
 def test_arrays_of_lists_that_may_be_empty(jit, record):
     on_vectors(record, jit(lambda x: np.array([(i, v) for i, v in enumerate(x) if v > 0])))
     on_vectors(record, jit(lambda x: np.array([i for i, v in enumerate(x) if v > 0])))
@@ -29,7 +29,7 @@ def test_list_of_ints_and_floats(jit, record):
     record(jit(lambda x: np.array([v if v > 0 else 0 for v in x])), np.arange(14.0) - 5)
 
 
-@may_fall_back
+@falls_back("whether `ravel` copies depends on the sizes")
 def test_flattening_is_a_view_for_one_row(jit, record):
     @jit
     def f(m, rows):
@@ -55,7 +55,7 @@ def test_variable_assigned_in_some_steps(jit, record):
     on_vectors(record, f)
 
 
-@may_fall_back
+@falls_back("picks among objects")
 def test_choice_of_strings(jit, record):
     random.seed(0)
 
@@ -67,7 +67,7 @@ def test_choice_of_strings(jit, record):
         record(f, floats(1))
 
 
-@may_fall_back
+@falls_back("picks among objects")
 def test_choice_of_arrays(jit, record):
     random.seed(0)
     p = [floats(1), floats(2)]
@@ -82,7 +82,7 @@ def test_choice_of_arrays(jit, record):
     return p
 
 
-@may_fall_back
+@falls_back("numbers of several types")
 def test_choice_of_mixed_numbers(jit, record):
     random.seed(0)
 
@@ -94,7 +94,7 @@ def test_choice_of_mixed_numbers(jit, record):
         record(f, floats(1))
 
 
-@may_fall_back
+@falls_back("whether 'a' is set depends on run-time values")
 def test_key_set_on_one_side(jit, record):
 
     @jit
@@ -109,7 +109,7 @@ def test_key_set_on_one_side(jit, record):
         record(lambda: d)
 
 
-@may_fall_back
+@falls_back("changed after it was taken from a list")
 def test_built_list_of_lists_is_changed(jit, record):
 
     @jit
@@ -127,7 +127,7 @@ def test_built_list_of_lists_is_changed(jit, record):
     on_vectors(record, f)
 
 
-@may_fall_back
+@falls_back("changed after it was taken from a list")
 def test_built_list_of_dicts_is_changed(jit, record):
 
     @jit
@@ -140,7 +140,7 @@ def test_built_list_of_dicts_is_changed(jit, record):
     on_vectors(record, f)
 
 
-@may_fall_back
+@falls_back("changed after it was taken from a list")
 def test_built_list_of_objects_is_changed(jit, record):
 
     @jit
@@ -152,7 +152,7 @@ def test_built_list_of_objects_is_changed(jit, record):
     on_vectors(record, f)
 
 
-@may_fall_back
+@falls_back("this use of a list whose length is known only at run time")
 def test_built_list_is_unpacked(jit, record):
 
     @jit
@@ -164,7 +164,7 @@ def test_built_list_is_unpacked(jit, record):
     on_vectors(record, f)
 
 
-@may_fall_back
+@falls_back("this use of a list whose length is known only at run time")
 def test_built_list_is_matched(jit, record):
 
     @jit
@@ -181,7 +181,7 @@ def test_built_list_is_matched(jit, record):
     on_vectors(record, f)
 
 
-@may_fall_back
+@falls_back("the order of a dict's keys")
 def test_key_order_changes_in_a_branch(jit, record):
 
     @jit
@@ -236,7 +236,7 @@ def test_endless_count(jit, record):
     record(f, floats(4))
 
 
-@may_fall_back
+@compiles
 def test_list_as_a_stack(jit, record):
 
     @jit
@@ -251,7 +251,7 @@ def test_list_as_a_stack(jit, record):
     on_vectors(record, f)
 
 
-@may_fall_back
+@falls_back("more than 64 deep")
 def test_recursion_on_data(jit, record):
 
     def g(n):
@@ -262,7 +262,7 @@ def test_recursion_on_data(jit, record):
     record(f, floats(5))
 
 
-@may_fall_back
+@falls_back("written to after it was taken from a list")
 def test_built_list_of_arrays_is_changed(jit, record):
 
     @jit
@@ -301,7 +301,7 @@ def test_one_of_two_built_lists_is_read(jit, record):
     on_vectors(record, jit(lambda x: (one_of_two_lists_that_grow(x)[-1], one_of_two_lists_that_grow(x)[1])))
 
 
-@may_fall_back
+@compiles
 def test_one_of_two_built_lists_is_changed(jit, record):
     @jit
     def f(x):

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import scipy.linalg
 import scipy.signal
-from unusual import compiles, floats, may_fall_back, on_vectors
+from unusual import compiles, falls_back, floats, on_vectors
 
 
 class Nesting:
@@ -24,7 +24,7 @@ class Nesting:
         self.depth -= 1
 
 
-@may_fall_back
+@compiles
 def test_print_of_an_ordered_dict(jit, record):
 
     @jit
@@ -84,7 +84,7 @@ def test_failed_draw_keeps_earlier_writes(jit, record):
     return (s.n, x)
 
 
-@may_fall_back
+@falls_back("a call into Python raised ValueError")
 def test_failed_draw_is_caught(jit, record):
 
     @jit
@@ -98,7 +98,7 @@ def test_failed_draw_is_caught(jit, record):
     record(f, floats(0.5, 0.9))
 
 
-@may_fall_back
+@falls_back("what may raise inside `try` or `with`")
 def test_scipy_error_is_caught_after_a_print(jit, record):
 
     @jit
@@ -113,7 +113,7 @@ def test_scipy_error_is_caught_after_a_print(jit, record):
     record(f, -np.eye(2))
 
 
-@may_fall_back
+@falls_back("what may raise inside `try` or `with`")
 def test_exit_runs_after_a_bad_index(jit, record):
     c = Nesting()
 
@@ -128,7 +128,7 @@ def test_exit_runs_after_a_bad_index(jit, record):
     return c.depth
 
 
-@may_fall_back
+@falls_back("if scipy.signal.find_peaks gives another type")
 def test_scipy_result_changes_size(jit, record):
 
     @jit
@@ -162,7 +162,7 @@ def test_generator_as_context_manager(jit, record):
     record(f, floats(1))
 
 
-@may_fall_back
+@compiles
 def test_print_of_a_changed_object(jit, record):
 
     class P:
@@ -202,7 +202,7 @@ def test_exception_formats_a_value(jit, record):
     record(f, floats(2))
 
 
-@may_fall_back
+@falls_back("what may raise inside `try` or `with`")
 def test_exit_suppresses_an_error(jit, record):
 
     class S:
@@ -224,7 +224,7 @@ def test_exit_suppresses_an_error(jit, record):
     on_vectors(record, f)
 
 
-@may_fall_back
+@falls_back("a run-time check failed (n)")
 def test_raise_is_caught_in_a_loop(jit, record):
 
     def g(v):
@@ -245,7 +245,7 @@ def test_raise_is_caught_in_a_loop(jit, record):
     on_vectors(record, f)
 
 
-@may_fall_back
+@falls_back("if scipy.linalg.cholesky gives another type")
 def test_scipy_error_keeps_earlier_writes(jit, record):
 
     @jit
@@ -289,7 +289,7 @@ def test_enum_method_draws(jit, record):
     record(f, floats(1), E.a)
 
 
-@may_fall_back
+@compiles
 def test_exception_is_not_built_early(jit, record):
 
     class Err(Exception):
@@ -305,7 +305,7 @@ def test_exception_is_not_built_early(jit, record):
     record(f, floats(-1))
 
 
-@may_fall_back
+@falls_back("what may raise inside `try` or `with`")
 def test_exit_runs_after_an_assert(jit, record):
     c = Nesting()
 

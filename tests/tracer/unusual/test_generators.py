@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from comparing import assert_same
-from unusual import compiles, floats, may_fall_back, on_vectors
+from unusual import compiles, falls_back, floats, on_vectors
 
 import tracer
 
@@ -165,7 +165,7 @@ def test_a_generator_goes_on_after_a_loop_has_left_it(jit, record):
     on_vectors(record, f)
 
 
-@may_fall_back
+@falls_back("used again after a loop over it", "a loop over an iterator stops on a run-time value")
 def test_what_a_computed_break_leaves_of_an_iterator(jit, record):
     class Countdown:
         left = starts = 0
@@ -200,7 +200,7 @@ def test_what_a_computed_break_leaves_of_an_iterator(jit, record):
             record(f, floats(-1, 2, -3), make, wrap)
 
 
-@may_fall_back
+@falls_back("while an iterator goes over it")
 def test_a_list_that_grows_under_an_iterator(jit, record):
     def pulled(items):
         for item in items:
@@ -235,7 +235,7 @@ def test_lazy_expressions_see_the_stores_of_the_loop(jit, record):
     on_vectors(record, f)
 
 
-@may_fall_back
+@falls_back("a generator is left unfinished")
 def test_abandoned_generators(jit, record):
     def guarded(x):
         try:
@@ -263,7 +263,7 @@ def test_abandoned_generators(jit, record):
         on_vectors(record, jit(function))
 
 
-@may_fall_back
+@compiles
 def test_map_starts_its_iterator_at_once(jit, record):
     class Counter:
         def __iter__(self):
@@ -285,7 +285,7 @@ def test_map_starts_its_iterator_at_once(jit, record):
     record(f, floats(1))
 
 
-@may_fall_back
+@falls_back("a StopIteration is raised inside a loop", "a generator cannot leave a trace")
 def test_errors_in_and_around_generators(jit, record):
     def exhausted(x):
         yield x

@@ -11,7 +11,7 @@ import operator
 import numpy as np
 import pytest
 from comparing import assert_same
-from unusual import compiles, floats, may_fall_back, on_vectors
+from unusual import compiles, falls_back, floats, on_vectors
 
 import tracer
 
@@ -241,7 +241,7 @@ def test_lists_and_tuples_are_compared(jit, record):
     on_vectors(record, f)
 
 
-@may_fall_back
+@falls_back("a container compares two NaNs")
 def test_nans_are_equal_only_to_themselves(jit, record):
     @jit
     def f(x):
@@ -251,7 +251,7 @@ def test_nans_are_equal_only_to_themselves(jit, record):
     record(f, np.resize(floats(np.nan, 3, 1), 40))
 
 
-@may_fall_back
+@falls_back("changed after it was taken from a list", "holds too many kinds of object")
 def test_a_row_is_changed_in_its_list(jit, record):
     @jit
     def merged(x):
@@ -284,7 +284,7 @@ def counted_by_a_generator(items):
         yield 1
 
 
-@may_fall_back
+@falls_back("this use of a list whose length is known only at run time")
 def test_code_that_is_not_rewritten_sees_the_items(jit, record):
     without_source = eval("lambda items: len([0 for item in items]) if items else -1")
     ways = [

@@ -6,10 +6,10 @@ import enum
 from types import SimpleNamespace
 
 import numpy as np
-from unusual import compiles, floats, may_fall_back
+from unusual import compiles, falls_back, floats
 
 
-@may_fall_back
+@falls_back("comparing namespaces")
 def test_namespaces_equal(jit, record):
     f = jit(lambda x, a, b: x + 1 if a == b else x - 1)
     record(f, floats(1), SimpleNamespace(k=1), SimpleNamespace(k=1))
@@ -54,7 +54,7 @@ def test_own_not_equal(jit, record):
     record(f, floats(1, 2), P(floats(1, 2)))
 
 
-@may_fall_back
+@compiles
 def test_own_reversed(jit, record):
 
     class P:
@@ -71,7 +71,7 @@ def test_own_reversed(jit, record):
     record(f, floats(1), P())
 
 
-@may_fall_back
+@compiles
 def test_class_gains_a_length(jit, record):
 
     class P:
@@ -152,7 +152,7 @@ def test_members_with_methods_stay_themselves(jit, record):
             record(lambda: (held, scales))
 
 
-@may_fall_back
+@falls_back("a new attribute on the member of an enum")
 def test_attributes_set_on_members(jit, record):
     plain = enum.Enum("Plain", "A B")
 
@@ -171,7 +171,7 @@ def test_attributes_set_on_members(jit, record):
     return plain.B.calls
 
 
-@may_fall_back
+@falls_back("Level has methods or attributes", "Lenient, which has `_missing_`")
 def test_enums_whose_methods_cannot_be_followed(jit, record):
     class Level(enum.IntEnum):
         LOW = 1
@@ -194,7 +194,7 @@ def test_enums_whose_methods_cannot_be_followed(jit, record):
             record(f, floats(1))
 
 
-@may_fall_back
+@falls_back("also read through its `__dict__`")
 def test_object_and_its_dict(jit, record):
 
     @jit
@@ -206,7 +206,7 @@ def test_object_and_its_dict(jit, record):
     record(f, p, vars(p))
 
 
-@may_fall_back
+@compiles
 def test_bound_methods_are_equal(jit, record):
 
     class P:
@@ -238,7 +238,7 @@ def test_copy_of_an_object(jit, record):
     return p.k
 
 
-@may_fall_back
+@falls_back("without the source of __eq__")
 def test_dataclasses_equal(jit, record):
 
     @dataclasses.dataclass
@@ -251,7 +251,7 @@ def test_dataclasses_equal(jit, record):
     record(g, floats(1), P(1))
 
 
-@may_fall_back
+@falls_back("setting 'n' on the class P")
 def test_class_attribute_counts(jit, record):
 
     class P:
