@@ -26,7 +26,9 @@ and in "special" they hold infinities, NaNs, signed zeros and the ends of an int
 import contextlib
 import functools
 import re
+import subprocess
 import warnings
+import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -46,6 +48,8 @@ DTYPES = """float64 int64 complex128 bool float32 uint8 complex64 int8 float16 u
     uint32""".split()
 CASES = ["plain", "special", "empty", "0d"]
 _LINES_PER_TRACE = 40
+# The last is for an int past 63 bits, such as the largest uint64.
+_NOT_EXPORTED = ("has no form in standard ONNX operators", "whose type depends on the data", "it returns a int")
 
 
 class Sample(NamedTuple):
@@ -66,6 +70,17 @@ class Entry(NamedTuple):
     key: Any
     heading: str
     samples: tuple[Sample, ...]
+
+
+def share_of(root):
+    """A number from the hash of the commit, or from the sources where they are not a checkout."""
+    # Without this test, git would answer for any repository that an unpacked copy happens to lie in.
+    if (root / ".git").exists():
+        with contextlib.suppress(OSError, subprocess.CalledProcessError):
+            found = subprocess.run(["git", "rev-parse", "HEAD"], cwd=root, capture_output=True, check=True)
+            return int(found.stdout[:7], 16)
+    sources = sorted(path for folder in ("tracer", "ir", "backends") for path in (root / folder).rglob("*.py"))
+    return zlib.crc32(b"".join(path.read_bytes() for path in sources))
 
 
 def _key(name):
@@ -234,12 +249,14 @@ def trial(entry):
 
 
 def exported(lines, dtype):
-    """The ONNX model, or None where it is refused."""
+    """The ONNX model, or None where it is refused for one of the expected reasons."""
     given = used([*lines, "i"], dtype, "plain")
     with warnings.catch_warnings(action="ignore"), interpreted():
         try:
             return tracer.function(agreement.define(lines, given)).get_concrete_function(*_described(given)).to_onnx()
-        except tracer.TraceError:
+        except tracer.TraceError as refusal:
+            if not any(words in str(refusal) for words in _NOT_EXPORTED):
+                raise
             return None
 
 

@@ -1,13 +1,16 @@
 """Runs the catalogue against NumPy. Its format is described in tests/support/catalogue.py.
 
-By default each line meets a share of the dtypes, cases and back ends, and TRACER_TEST_SWEEP=1, 2, ... picks another
-share. TRACER_TEST_SWEEP=all tries everything. TRACER_TEST_ENTRIES is a pattern that picks entries by name.
+By default each line meets a share of the dtypes, cases and back ends, which follows from the commit.
+TRACER_TEST_SWEEP=0, 1, ... picks a share, and TRACER_TEST_SWEEP=all tries everything. TRACER_TEST_ENTRIES is a pattern
+that picks entries by name.
 """
 
 import functools
 import os
 import re
 import runpy
+import shutil
+import subprocess
 import zlib
 from pathlib import Path
 
@@ -24,7 +27,7 @@ from tracer.tracing.dispatch import ATTRIBUTES, BY_NAME, FUNCTIONS, METHODS, lea
 from tracer.tracing.layout import ghost, order_of
 from tracer.tracing.values import TracedArray
 
-SWEEP = os.environ.get("TRACER_TEST_SWEEP", "0")
+SWEEP = os.environ.get("TRACER_TEST_SWEEP") or str(catalogue.share_of(Path(__file__).parents[3]))
 ENTRIES = [entry for entry in catalogue.entries() if re.search(os.environ.get("TRACER_TEST_ENTRIES", ""), entry.name)]
 SAMPLES = list(dict.fromkeys(sample for entry in ENTRIES for sample in entry.samples))
 CELLS = [(dtype, case) for dtype in DTYPES for case in CASES]
@@ -105,8 +108,40 @@ def layout_faults(lines, dtype, arranged, monkeypatch):
 
 
 def report(found):
+    replay = f"To run this share again, set TRACER_TEST_SWEEP={SWEEP}"
+    # Shown with any failure, a crash in the search for faults included.
+    print(replay)
     if found := list(found):
-        pytest.fail("\n".join(found), pytrace=False)
+        pytest.fail("\n".join([*found, replay]), pytrace=False)
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
+def test_the_share_changes_with_the_commit(tmp_path, monkeypatch):
+    # Under a hook of git's, these would name the project's own repository.
+    for name in [name for name in os.environ if name.startswith("GIT_")]:
+        monkeypatch.delenv(name)
+    git = ["git", "-C", tmp_path, "-c", "user.name=a", "-c", "user.email=a@example.org", "-c", "commit.gpgsign=false"]
+    shares = [catalogue.share_of(tmp_path)]
+    subprocess.run([*git, "init", "-q"], check=True)
+    for _ in range(2):
+        subprocess.run([*git, "commit", "-q", "--allow-empty", "--no-verify", "-m", "step"], check=True)
+        shares.append(catalogue.share_of(tmp_path))
+    assert len(set(shares)) == 3
+    assert catalogue.share_of(tmp_path) == shares[-1]
+
+
+def test_without_git_the_share_changes_with_the_source(tmp_path):
+    (tmp_path / "tracer").mkdir()
+    shares = []
+    for text in "a = 1", "a = 2", "a = 1":
+        (tmp_path / "tracer" / "entry.py").write_text(text)
+        shares.append(catalogue.share_of(tmp_path))
+    assert shares[0] == shares[2] != shares[1]
+
+
+def test_a_failure_names_its_share():
+    with pytest.raises(pytest.fail.Exception, match=f"TRACER_TEST_SWEEP={SWEEP}$"):
+        report(["a fault"])
 
 
 def test_everything_has_a_sample():
