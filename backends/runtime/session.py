@@ -148,7 +148,7 @@ class KernelSession:
         scope |= {"call": ctypes.addressof(self._call), "INT64": INT64, "parameters": np.zeros(0, INT64)}
         names = {buffer: f"x{position}" for position, buffer in enumerate(program.inputs)}
         lines = [f"def run({''.join(f'{name}, ' for name in names.values())}hosts=()):"]
-        if self._callbacks:
+        if HOSTS in program.parameters:
             scope["serving"] = functools.partial(serving, self._callbacks)
             scope["drawing"] = functools.partial(Drawing, self._draws)
             lines.append("serve = drawing(serving(hosts), hosts)" if self._draws else "serve = serving(hosts)")

@@ -219,3 +219,14 @@ def test_a_try_for_what_a_signal_may_raise_runs_in_python():
 
     with pytest.warns(tracer.FallbackWarning, match="Ctrl-C"):
         assert tracer.function(run)(0.0) == 1000
+def test_a_loop_that_is_removed_leaves_nothing_to_land():
+    def run(x, steps):
+        x[0] += 1
+        unused = x * 2
+        for _ in range(steps):
+            unused[1:] = x[:-1]
+
+    compiled, x = tracer.function(run, strict=True), np.zeros(6)
+    for steps in (0, 2, 5):
+        compiled(x, steps)
+    assert x.tolist() == [3, 0, 0, 0, 0, 0]
