@@ -87,7 +87,11 @@ def require_genuine(error: Exception) -> None:
 def as_reason(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return "its calls or its source nest too deeply to trace within `sys.getrecursionlimit()`"
-    return f"tracing it raised {type(error).__name__}: {error}"
+    try:
+        return f"tracing it raised {type(error).__name__}: {error}"
+    except (Exception, Unsupported):
+        # Its message holds computed values.
+        return f"tracing it raised {type(error).__name__}"
 
 
 def genuine(error: Exception) -> Exception:

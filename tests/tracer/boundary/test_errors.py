@@ -213,3 +213,12 @@ def test_an_error_after_a_print_is_numpys_own(failing, capsys):
     ours, theirs = X.copy(), X.copy()
     assert_same((outcome(strict(run), [ours]), ours), (outcome(run, [theirs]), theirs))
     assert outcome(failing, [X])[1] and capsys.readouterr().out == "once\n" * 2
+
+
+def test_a_message_with_computed_values_on_a_path_that_always_raises():
+    @tracer.function
+    def refuse(x):
+        raise ValueError(f"{x[0]} is too small")
+
+    with pytest.raises(ValueError, match=r"^-1\.0 is too small$"):
+        refuse(X)
