@@ -215,12 +215,17 @@ class View(NamedTuple):
         self._note_footprint(is_blend or self._keeps_elements(update))
         self._store(update)
         aliases = [alias for region in current().regions for alias in region.aliases]
-        changed = {self.storage}
+        # When the write reaches each storage, or None for always. One that it misses has old contents to pass on.
+        reached: dict[Storage, Value | None] = {self.storage: None}
         # A copy is younger than its original, so go up to all originals and then down to all their copies.
         for alias in reversed(aliases):
-            if alias.copy.storage in changed:
-                alias.pass_on(alias.copy, alias.original)
-                changed.add(alias.original.storage)
+            if alias.copy.storage in reached:
+                when, so_far = alias.when, reached[alias.copy.storage]
+                when = current().emit("bitwise_and", when, so_far) if when and so_far else when
+                alias._replace(when=when).pass_on(alias.copy, alias.original)
+                other = reached.get(alias.original.storage)
+                reached[alias.original.storage] = current().emit("bitwise_or", when, other) if when and other else when
+        changed = set(reached)
         for alias in aliases:
             if alias.original.storage in changed and alias.copy.storage is not self.storage:
                 alias.pass_on(alias.original, alias.copy)

@@ -145,3 +145,18 @@ def test_a_copy_keeps_its_byte_order(function):
     swapped = MATRIX.astype(">f8")
     with pytest.warns(tracer.FallbackWarning, match="byte-swapped"):
         assert_same(tracer.function(function)(swapped), function(swapped))
+
+
+def test_a_write_reaches_an_argument_that_two_branches_may_choose():
+    def bump(x, y, choices):
+        a = x * 2
+        for choice in choices[:3]:
+            if choice:
+                a = y
+        a += 1
+        return [a]
+
+    calls = [(np.ones(2), np.zeros(2), np.array(bits)) for bits in itertools.product([False, True], repeat=3)]
+    agrees(strict, bump, *calls)
+    strict(bump)(*calls[-1])
+    assert calls[-1][1].tolist() == [1, 1]
