@@ -157,6 +157,8 @@ class Tail(Form):
         for item in _in_runs(items):
             own = Passage(containers=passage.containers)
             if isinstance(item, Spill):
+                # The run that comes out has a new witness, which would not know that this one is stale.
+                item.witness.storage.read()
                 own.values = _widened(item.item, self.item, item.columns, item.count)
                 own.arrays = [(self, TracedArray(item.witness, ()))]
             else:

@@ -160,3 +160,17 @@ def test_a_write_reaches_an_argument_that_two_branches_may_choose():
     agrees(strict, bump, *calls)
     strict(bump)(*calls[-1])
     assert calls[-1][1].tolist() == [1, 1]
+
+
+def test_a_list_sees_a_write_to_its_item_in_a_later_branch():
+    def collect(x, choices):
+        a, found = x * 2, []
+        for step in range(2):
+            if choices[step]:
+                found.append(a)
+            else:
+                a += 1
+        return found
+
+    with pytest.warns(tracer.FallbackWarning, match="may share its memory"):
+        agrees(tracer.function, collect, (np.ones(2), np.array([True, False])))
