@@ -200,10 +200,7 @@ class ArrayForm(Form):
 
 
 def is_plain(array: TracedArray) -> bool:
-    return (
-        layout.is_c_ordered(array.dims, array.strides_hint)
-        and layout.reshaped(array.dims, array.strides_hint, (dims.product(array.dims),))[0] is True
-    )
+    return array.strides_hint is not None and layout.is_contiguous(array.dims, array.strides_hint)
 
 
 def contents_of(item: Any) -> tuple[Hashable, list[Any]] | None:

@@ -152,8 +152,11 @@ def _ravel(a: Any, order: Any = "C") -> TracedArray:
     x = _in_order(array(a), order)
     # Unlike `reshape`, it copies whatever is not contiguous.
     scattered = x.strides_hint is not None and not layout.is_contiguous(x.dims, x.strides_hint)
-    flat = reshaped(x, (operands.size_of(x),), True if scattered else None)
-    if scattered and dims.symbols(*x.dims):
+    is_unknown = x.strides_hint is None and operands.size_of(x) != 1
+    flat = reshaped(x, (operands.size_of(x),), True if scattered or is_unknown else None)
+    if is_unknown:
+        mirror(flat.view_of, x.view_of, "whether `ravel` copies depends on the layout")
+    elif scattered and dims.symbols(*x.dims):
         mirror(flat.view_of, x.view_of, "whether `ravel` copies depends on the sizes")
     return flat
 

@@ -174,3 +174,11 @@ def test_a_list_sees_a_write_to_its_item_in_a_later_branch():
 
     with pytest.warns(tracer.FallbackWarning, match="may share its memory"):
         agrees(tracer.function, collect, (np.ones(2), np.array([True, False])))
+
+
+def test_ravel_copies_a_strided_array_that_a_branch_chose():
+    def flat(x):
+        chosen = x[::2] if x[0] > 0 else -x[:3]
+        return [chosen.ravel()]
+
+    agrees(strict, flat, (np.ones(6),), (-np.ones(6),))
