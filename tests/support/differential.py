@@ -66,14 +66,16 @@ def fresh(call, at_start=False):
     return [x.laid_out(at_start) if isinstance(x, Given) else x for x in call]
 
 
-def define(source):
-    file, scope = (
-        f"<program {next(_serials)}>",
-        {"np": np} | {x.__name__: x for x in (bisect, collections, heapq, math)},
-    )
+def executed(source, names):
+    """The globals that the source leaves, which has a file's name so that it can be rewritten."""
+    file, scope = f"<program {next(_serials)}>", {"np": np, "__name__": "program"} | names
     linecache.cache[file] = len(source), None, source.splitlines(True), file
     exec(compile(source, file, "exec"), scope)
-    return scope["program"]
+    return scope
+
+
+def define(source):
+    return executed(source, {x.__name__: x for x in (bisect, collections, heapq, math)})["program"]
 
 
 @dataclasses.dataclass
@@ -83,7 +85,8 @@ class Case:
     processor: str = "host"
     guards_start: bool = False
     declares_sizes: bool = False
-    may_refuse: bool = False
+    # Words of the refusals that this kind of program may meet, beside those that any may.
+    refusals: tuple[str, ...] = ()
 
     def __repr__(self):
         return f"\n{self.source}{self.calls}, {self.processor}, {self.guards_start}, {self.declares_sizes}"
@@ -115,7 +118,11 @@ def _agrees(engine, function, case, call, wanted):
 
 
 def _interpreted(compiled, graph):
-    call = compiled._last.with_run(lambda *inputs: [np.array(x) for x in interpreter.run(graph, *inputs)])
+    def run(*inputs):
+        # The calls into Python may follow the inputs. Here those are only what an interrupt would run.
+        return [np.array(x) for x in interpreter.run(graph, *inputs[: len(graph.inputs)])]
+
+    call = compiled._last.with_run(run)
     return lambda *arguments: call(compiled.python_function, arguments)
 
 
@@ -126,6 +133,7 @@ def _is_too_slow_as_standard(case):
 
 
 def check(case, passes=()):
+    """Whether the program compiled, rather than met a refusal that it may."""
     plain, signature = define(case.source), None
     if case.declares_sizes:
         signature = [
@@ -152,11 +160,12 @@ def check(case, passes=()):
                 if not _is_too_slow_as_standard(case):
                     _agrees("standard ONNX", standard, case, call, wanted)
             except tracer.TraceError as refusal:
-                if not case.may_refuse and not any(words in str(refusal) for words in _DECLINED):
+                if not any(words in str(refusal) for words in _DECLINED + case.refusals):
                     raise
                 TALLY["calls declined"] += 1
-                break
+                return False
             TALLY["calls that raise" if wanted[1] else "calls that return"] += 1
             for name in () if wanted[1] or not kernels._last else ("traced", "optimized"):
                 graph = getattr(kernels._last.compiled, name)
                 _agrees(f"the {name} graph", _interpreted(kernels, graph), case, call, wanted)
+    return True

@@ -35,6 +35,18 @@ _ON_ROWS = """
 """
 _HEADS = ["if x[{i}] > 0:", "if x[{i} - 1] > 0.5:", "if x[{i} - 2] < 0:", "if len({a}) % 2:"]
 _COUNTS = ["len(x)", "int(abs(x[1]) * 3) % 9", "2"]
+# What lists of computed length cannot do. The last is for a size or an index that only unrolling could fix.
+_REFUSALS = (
+    "a variable changes both its type and its size",
+    "a variable holds too many kinds of object",
+    "is changed after it was taken from a list",
+    "the items of a list whose length is known only at run time differ in type",
+    "this use of a list whose length is known only at run time",
+    "is changed or cut at a computed place",
+    "two variables share an object that was made in a run-time loop or branch",
+    "can be sorted by computed values",
+    "Python needs the value of",
+)
 
 
 def _block(rng, statements, depth, indices):
@@ -72,5 +84,5 @@ def list_program(rng):
     random = np.random.default_rng(rng.randrange(1000))
     calls = [[Given(random.standard_normal(19)), 3] for _ in range(4)]
     case = draw_case(rng, "\n".join(["def program(x, k):", *body, end]), calls)
-    case.may_refuse = True
+    case.refusals = _REFUSALS
     return case
