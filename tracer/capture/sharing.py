@@ -79,4 +79,9 @@ def _identity_columns(run: Spill) -> Iterator[Value]:
     with trace.inside(trace.new_region()):
         cells = dict(zip(map(trace.input, run.item.types()), run.columns))
         run.item.lift(iter(cells), passage)
-    return (cells[identity[0]] for _, array in passage.arrays if (identity := array.view_of.storage.identity))
+    for identity in filter(None, (array.view_of.storage.identity for _, array in passage.arrays)):
+        value = identity[0]
+        # An option of a union has its identity only under a condition.
+        while choice := value.made_by("where"):
+            value = choice.inputs[1]
+        yield cells[value]

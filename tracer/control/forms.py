@@ -17,6 +17,7 @@ from tracer.ir.graph import DTYPES, INT64, DType, TensorType, Value
 from tracer.numpy_api.operands import tensor
 from tracer.tracing import layout, sizes
 from tracer.tracing.dispatch import Undecided
+from tracer.tracing.storage import Identities
 from tracer.tracing.trace import Unsupported, current, emit
 from tracer.tracing.values import NUMBER_DTYPES, TracedArray, TracedNumber, TracedScalar, new_array
 
@@ -306,7 +307,17 @@ class Union(Form):
 
     def lift(self, values: Iterator[Value], passage: Passage) -> Any:
         tag, *shared = itertools.islice(values, len(self.types()))
-        lifted = [option.lift((shared[place] for place in self.places(option)), passage) for option in self.options]
+        b, lifted = current(), []
+        for number, option in enumerate(self.options):
+            start = len(passage.arrays)
+            lifted.append(option.lift((shared[place] for place in self.places(option)), passage))
+            # Where another option holds, the place of this one's identity has a value of that one's.
+            for storage in (array.view_of.storage for _, array in passage.arrays[start:]):
+                if storage.identity:
+                    identity, whole = storage.identity
+                    unique = b.constant(storage.serial << Identities.VIEW_BITS, INT64)
+                    holds = b.emit("equal", tag, b.constant(number, INT64))
+                    storage.identity = b.emit("where", holds, identity, unique), whole
         return self.make(tag, lifted)
 
 

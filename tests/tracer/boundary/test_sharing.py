@@ -182,3 +182,82 @@ def test_ravel_copies_a_strided_array_that_a_branch_chose():
         return [chosen.ravel()]
 
     agrees(strict, flat, (np.ones(6),), (-np.ones(6),))
+
+
+def appended_and_returned(x, log):
+    for _ in range(int(x[0]) + 4):
+        x = x + 1
+        log.append(x)
+    return [x]
+
+
+def appended_in_each_step(x, log):
+    doubled = x * 2
+    for _ in range(int(x[0]) + 4):
+        log.append(doubled)
+    return []
+
+
+def appended_before_each_step(x, log):
+    for _ in range(int(x[0]) + 4):
+        log.append(x)
+        x = x + 1
+    return []
+
+
+def appended_with_its_view(x, log):
+    doubled = x * 2
+    log.append(doubled)
+    return [doubled[1:]]
+
+
+@pytest.mark.parametrize(
+    "function", [appended_and_returned, appended_in_each_step, appended_before_each_step, appended_with_its_view]
+)
+def test_an_appended_array_is_shared_with_its_other_holders(function):
+    def sharing(each):
+        x, log = np.ones(3), []
+        arrays = [x, *each(x, log), *log]
+        return arrays, [np.shares_memory(*pair) for pair in itertools.combinations(arrays, 2)]
+
+    with pytest.warns(tracer.FallbackWarning, match="also held elsewhere after it was appended"):
+        assert_same(sharing(tracer.function(function)), sharing(function))
+
+
+def test_a_write_after_a_branch_that_appended_the_array_is_refused():
+    def late(x, log):
+        if x[0] > 0:
+            x = x * 2
+            log.append(x)
+        x[0] = 5
+
+    with pytest.raises(tracer.TraceError, match="written to after it was appended"):
+        strict(late)(np.ones(3), [])
+
+
+def test_results_of_two_forms_do_not_take_each_others_arrays():
+    def early_or_late(x):
+        a = x * 2
+        if x[0] > 0:
+            return a
+        return np.argsort(x), a
+
+    agrees(strict, early_or_late, (np.ones(3),), (-np.ones(3),))
+    compiled = strict(early_or_late)
+    for x in np.arange(1.0, 4), -np.arange(1.0, 4):
+        assert_same(compiled(x), early_or_late(x))
+
+
+def test_an_item_taken_from_a_built_list_is_the_array_that_was_appended():
+    def last(x, writes):
+        found = [-x]
+        for _ in range(int(x[0])):
+            found.append(x)
+        item = found[-1]
+        if writes:
+            x += 1
+        return [item + 0 if writes else item]
+
+    agrees(strict, last, *[(np.full(3, count), None) for count in (0.0, 2.0)])
+    with pytest.warns(tracer.FallbackWarning, match="written to after it was taken from a list"):
+        agrees(tracer.function, last, (np.full(3, 2.0), "yes"))
