@@ -27,7 +27,7 @@ from tracer.ir.dims import Dim
 from tracer.ir.graph import INT64, TensorType, Value
 from tracer.numpy_api.operands import Run, tensor
 from tracer.tracing import sizes
-from tracer.tracing.storage import View
+from tracer.tracing.storage import View, may_alias
 from tracer.tracing.trace import OtherType, Unsupported, current, emit
 from tracer.tracing.values import TracedArray, from_dim, new_array
 
@@ -61,6 +61,7 @@ class Spill(Run):
         item = self.item.lift(rows, passage)
         for _, array in passage.arrays:
             array.view_of.storage.escaped = _TAKEN
+            may_alias(array.view_of, self.witness, _TAKEN)
         freeze(item, _TAKEN)
         return item
 
