@@ -219,6 +219,8 @@ def test_a_try_for_what_a_signal_may_raise_runs_in_python():
 
     with pytest.warns(tracer.FallbackWarning, match="Ctrl-C"):
         assert tracer.function(run)(0.0) == 1000
+
+
 def test_a_loop_that_is_removed_leaves_nothing_to_land():
     def run(x, steps):
         x[0] += 1

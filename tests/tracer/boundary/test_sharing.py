@@ -211,17 +211,20 @@ def appended_with_its_view(x, log):
     return [doubled[1:]]
 
 
-@pytest.mark.parametrize(
-    "function", [appended_and_returned, appended_in_each_step, appended_before_each_step, appended_with_its_view]
-)
-def test_an_appended_array_is_shared_with_its_other_holders(function):
-    def sharing(each):
-        x, log = np.ones(3), []
-        arrays = [x, *each(x, log), *log]
-        return arrays, [np.shares_memory(*pair) for pair in itertools.combinations(arrays, 2)]
+def with_its_log(function):
+    x, log = np.ones(3), []
+    arrays = [x, *function(x, log), *log]
+    return arrays, [np.shares_memory(*pair) for pair in itertools.combinations(arrays, 2)]
 
-    with pytest.warns(tracer.FallbackWarning, match="also held elsewhere after it was appended"):
-        assert_same(sharing(tracer.function(function)), sharing(function))
+
+@pytest.mark.parametrize("function", [appended_and_returned, appended_in_each_step, appended_before_each_step])
+def test_an_appended_array_is_shared_with_its_other_holders(function):
+    assert_same(with_its_log(strict(function)), with_its_log(function))
+
+
+def test_a_view_of_an_appended_array_is_left_to_python():
+    with pytest.warns(tracer.FallbackWarning, match="shares its memory with another after it was appended"):
+        assert_same(with_its_log(tracer.function(appended_with_its_view)), with_its_log(appended_with_its_view))
 
 
 def test_a_write_after_a_branch_that_appended_the_array_is_refused():
