@@ -52,6 +52,17 @@ def position(index: Any, size: Dim, error: Exception) -> Dim:
     return found
 
 
+def _position_on(axis: int, index: Any, size: Dim) -> Dim:
+    error = IndexError(f"an index is out of bounds for axis {axis} with size {size}")
+    try:
+        return position(index, size, error)
+    except IndexError:
+        # It failed while tracing, so a handler or the caller may get this very error.
+        if (dim := known_dim(index)) is not None and None not in (sizes.example(dim), sizes.example(size)):
+            error.args = (f"index {sizes.fixed(dim)} is out of bounds for axis {axis} with size {sizes.fixed(size)}",)
+        raise
+
+
 def in_mode(indices: Tensor, length: Any, mode: Any) -> Any:
     if mode not in ("raise", "wrap", "clip"):
         raise NoLowering(f"mode={mode!r}")
@@ -172,8 +183,7 @@ def _select(x: TracedArray, key: Any) -> _Selection:
             places.append(place)
             # An array without axes acts as an integer, but gives a copy.
             if is_integer(item) and (is_element or not isinstance(item, TracedArray | np.ndarray)):
-                error = IndexError(f"an index is out of bounds for axis {axis} with size {x.dims[axis]}")
-                x = narrowed(x, axis, position(item, x.dims[axis], error), 1, 1)
+                x = narrowed(x, axis, _position_on(axis, item, x.dims[axis]), 1, 1)
             else:
                 covered: list[int | None] = [*range(axis, axis + _axes_taken(item))] or [None]
                 indices.append(_fitted(tensor(item), x.dims[axis:]))

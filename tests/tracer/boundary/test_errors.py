@@ -222,3 +222,14 @@ def test_a_message_with_computed_values_on_a_path_that_always_raises():
 
     with pytest.raises(ValueError, match=r"^-1\.0 is too small$"):
         refuse(X)
+
+
+def test_an_index_that_fails_while_tracing_has_numpys_message():
+    def late(x, k):
+        print("step")
+        if x[0] < 0:
+            x[k] = 1
+
+    compiled = strict(late)
+    for k in (7, 2, 8, -9):
+        assert outcome(compiled, [X.copy(), k]) == outcome(late, [X.copy(), k])
