@@ -62,6 +62,8 @@ class Recording(Trace):
         self.protected_lines, self.interruptible_lines = set[tuple[str, int]](), set[tuple[str, int]]()
         # Whether loops hand over their state on an interrupt, and whether floating-point warnings are errors.
         self.lands_interrupts = self.watches_floats = False
+        # The errors of branches that no effect came before, though the other side may have had one since.
+        self._left_to_python: dict[int, Exception] = {}
         # What `hazards` looks at once the graph is whole.
         self.rare_faults: list[tuple[str, Source | None]] = []
         self.int_limits: dict[Value, tuple[Value, int]] = {}
@@ -152,7 +154,7 @@ class Recording(Trace):
 
     def add_check(self, condition: Value, error: Exception) -> None:
         # Where only Python could go on, there is nothing to raise. `hazards` looks at such a check after an effect.
-        if self._can_run_again() or isinstance(error, Deoptimize):
+        if self._can_run_again() or isinstance(error, Deoptimize) or id(error) in self._left_to_python:
             kind = next(base for base in type(error).__mro__ if getattr(builtins, base.__name__, None) is base)
             message = " ".join(x if isinstance(x, str) else "..." for x in error.args)
             self.node("assert", condition, error=kind.__name__, message=message)
@@ -222,6 +224,7 @@ class Recording(Trace):
 
     def end_in_error(self, error: Exception) -> bool:
         if self._can_run_again():
+            self._left_to_python[id(error)] = error
             return False
         if self.is_protected():
             raise Unsupported("what may raise inside `try` or `with`, in a function that has effects, cannot be traced")

@@ -233,3 +233,16 @@ def test_an_index_that_fails_while_tracing_has_numpys_message():
     compiled = strict(late)
     for k in (7, 2, 8, -9):
         assert outcome(compiled, [X.copy(), k]) == outcome(late, [X.copy(), k])
+
+
+def test_writes_land_before_a_raise_whose_other_side_prints():
+    def step(x):
+        if x[0] < 0:
+            x[1] = 7
+            raise ValueError("negative")
+        else:
+            print("fine")
+
+    with pytest.raises(ValueError, match="negative"):
+        strict(step)(x := X.copy())
+    assert x[1] == 7
