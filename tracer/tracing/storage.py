@@ -270,6 +270,10 @@ def hand_to_list(view: View, reason: str) -> None:
     is_its_own = not region.is_older(storage) and all(alias.copy.storage is not storage for alias in region.aliases)
     if not trace.identities and trace.in_region and (storage in trace.appended_arrays or not is_its_own):
         raise NeedsIdentities
+    # A region may have given this array for another of the function's, or another for this one.
+    pairs = ((x.copy.storage, x.original.storage) for each in trace.regions for x in each.aliases)
+    if not trace.identities and any(storage in pair and not pair[1].path for pair in pairs):
+        raise NeedsIdentities
     storage.escaped = reason
     trace.appended_arrays[storage] = view.is_part
 

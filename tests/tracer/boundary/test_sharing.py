@@ -205,6 +205,13 @@ def appended_before_each_step(x, log):
     return []
 
 
+def appended_after_it_was_chosen(x, log):
+    doubled = x * 2
+    chosen = doubled if x[0] > 0 else -x
+    log.append(doubled)
+    return [chosen]
+
+
 def appended_with_its_view(x, log):
     doubled = x * 2
     log.append(doubled)
@@ -217,7 +224,9 @@ def with_its_log(function):
     return arrays, [np.shares_memory(*pair) for pair in itertools.combinations(arrays, 2)]
 
 
-@pytest.mark.parametrize("function", [appended_and_returned, appended_in_each_step, appended_before_each_step])
+@pytest.mark.parametrize(
+    "function", [appended_and_returned, appended_in_each_step, appended_before_each_step, appended_after_it_was_chosen]
+)
 def test_an_appended_array_is_shared_with_its_other_holders(function):
     assert_same(with_its_log(strict(function)), with_its_log(function))
 
