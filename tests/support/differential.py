@@ -25,7 +25,7 @@ from tracer.ir import interpreter
 
 LAYOUTS = ["C", "C", "C", "F", "reversed", "strided"]
 # Refusals that docs/differences.md lists.
-_DECLINED = ("may share its memory", "variables may hold", "differ in a broadcast), yet")
+_DECLINED = ("may share its memory", "variables may hold", "differ in a broadcast), yet", "the loop waits for")
 # NumPy's refusals of dtypes, on a path that the data do not take.
 _DECLINED += ("raised UFuncTypeError", "raised TypeError: numpy boolean")
 _serials = itertools.count()
