@@ -5,13 +5,18 @@ To copy a whole array back would undo what other threads have meanwhile written 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tracer.ir.graph import Array
+from tracer.ir import dims
+from tracer.ir.dims import Dim
+from tracer.ir.graph import Array, Node, Value
+from tracer.ir.passes.footprints import window_box
+from tracer.ir.primitives import LOOPS
 
+Window: TypeAlias = tuple[slice, ...]
 # Elements compared at a time, so that they are still in the cache when they are stored.
 _PIECE = 1 << 15
 
@@ -28,6 +33,53 @@ class Donation(NamedTuple):
     def without(self, positions: Collection[int]) -> Donation:
         outputs = {given: output for given, output in self.outputs.items() if given not in positions}
         return Donation(outputs, [given for given in self.partial if given in outputs])
+
+
+def written_windows(old: Value, new: Value) -> list[Window] | None:
+    """The slices that every run writes in making `new` from `old`, if it writes nothing else.
+
+    For a loop of `u[1:-1] = ...` that takes at least one step, it is `u[1:-1]`. Those can be stored with no comparison.
+    """
+    writes = list(_writes(old, new, True))
+    certain = [window for window, is_certain in writes if window and is_certain]
+    distinct = [window for position, window in enumerate(certain) if window not in certain[:position]]
+    return distinct if all(window in distinct for window, _ in writes) else None
+
+
+def _writes(old: Value, new: Value, is_certain: bool) -> Iterator[tuple[Window | None, bool]]:
+    """Each write's window, if it has one, and whether every run makes it."""
+    while new is not old:
+        if node := new.made_by("update_slice"):
+            yield _window(node), is_certain
+            new = node.inputs[0]
+        elif node := new.made_by(*LOOPS):
+            (body,), place = node.regions, node.outputs.index(new) - len(node.outputs)
+            yield from _writes(body.inputs[place], body.outputs[place], is_certain and _takes_a_step(node))
+            new = node.inputs[place]
+        else:
+            yield None, is_certain
+            return
+
+
+def _takes_a_step(node: Node) -> bool:
+    if node.op == "while":
+        return bool(node.inputs[0].constant)
+    return node.op == "for" and dims.proves(node.attrs["count"], 1)
+
+
+def _window(write: Node) -> Window | None:
+    """The slices of an `update_slice`, if each bound is a fixed distance from one end of its axis."""
+    window, (base, part) = [], write.inputs
+    for (low, high), step, count, size in zip(window_box(write), write.attrs["steps"], part.shape, base.shape):
+        first, last = _index(low, size), _index(high, size)
+        if first is None or last is None or count == 0:
+            return None
+        window.append(slice(first, last + 1 or None, abs(step)))
+    return tuple(window)
+
+
+def _index(position: Dim, size: Dim) -> int | None:
+    return next((index for index in (position, position - size) if isinstance(index, int)), None)
 
 
 def store_changes(target: Array, before: Array, after: Array) -> None:

@@ -17,7 +17,7 @@ from tracer.backends.executable import Executable, load, wants_remapping
 from tracer.backends.onnx_pass import split_passes
 from tracer.backends.providers import Provider, on_cpu
 from tracer.backends.providers import resolve as resolve_providers
-from tracer.backends.stores import Donation
+from tracer.backends.stores import Donation, written_windows
 from tracer.capture.attempt import attempt, guard_against_sharing
 from tracer.capture.effects import Effects
 from tracer.capture.hazards import refuse_hazards
@@ -167,14 +167,20 @@ def compile_call(
     partial = [n for n, x in writes.items() if not x.storage.is_covered or x.is_stored_midway]
     direct = {n: renderer.written[x.storage] for n, x in writes.items() if x.is_direct}
     offer = Donation(direct if _cannot_fail_after_writing(optimized, trace.effects) else {}, partial)
-    offer = offer.without([n for n in partial if writes[n].storage.is_blended])
+    blended = [n for n in partial if writes[n].storage.is_blended]
+    offer = offer.without(blended)
+    # A store midway would put old elements in the windows of later writes.
+    known = () if _calls_python(optimized) else (n for n in partial if n not in blended)
+    ends = {n: (optimized.inputs[n], optimized.outputs[renderer.written[writes[n].storage]]) for n in known}
+    windows = {n: tuple(found) for n, (old, new) in ends.items() if (found := written_windows(old, new))}
+    compared = [n for n in partial if n not in windows]
     load_graph = functools.partial(
         load,
         optimized,
         options["kernels"],
         providers,
         {symbol: size for symbol, size in inputs.first_sizes.items() if size >= _TELLING_SIZE} | trace.examples,
-        {position: strides for position, strides in inputs.strides.items() if position not in partial},
+        {position: strides for position, strides in inputs.strides.items() if position not in compared},
         offer,
         wants_remapping(options),
         on_model,
@@ -190,11 +196,13 @@ def compile_call(
     from_device = () if executable.placed else inputs.device_arrays
     codes = [f"{trace.guards.constant(on_host)}({x})" if n in from_device else x for n, x in enumerate(inputs.codes)]
     # The graph works on a snapshot of an array that it cannot write in place, and only what differs from it is stored.
-    copied = [n for n in partial if n not in executable.in_place]
+    copied = [n for n in compared if n not in executable.in_place]
+    windows = {n: found for n, found in windows.items() if n not in executable.in_place}
     stored = [x.position for x in inputs.arrays if x.position is not None and (x.is_written or hosts)]
     body = [f"before{n} = [{codes[n]}.copy()]" for n in copied]
     body += [
-        " = ".join([*(f"before{n}" for n in stored if n not in copied), "None"]),
+        *(f"before{n} = {trace.guards.constant(found)}" for n, found in windows.items()),
+        " = ".join([*(f"before{n}" for n in stored if n not in (*copied, *windows)), "None"]),
         *["made = {}"] * bool(hosts),
         *hosts,
     ]
@@ -203,6 +211,11 @@ def compile_call(
     failure, undo = map(trace.guards.constant, (RunError, rewind))
     body += [f"try: {run_graph}", f"except {failure} as error: {undo}(made, error); raise"] if hosts else [run_graph]
     return Entry(trace.guards, ["return PLAIN"] if is_plain else [*body, *lines], compiled, list(trace.fallbacks))
+
+
+def _calls_python(graph: Graph) -> bool:
+    """Whether a run that is not interrupted may call Python."""
+    return any(x.op == "callback" for x in Graph(nodes=[x for x in graph.nodes if x.op != "on_interrupt"]).walk())
 
 
 def _cannot_fail_after_writing(graph: Graph, effects: Effects) -> bool:

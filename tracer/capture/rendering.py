@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tracer.backends.devices import adopted
-from tracer.backends.stores import store_changes
+from tracer.backends.stores import Window, store_changes
 from tracer.capture.functions import Namespace
 from tracer.capture.objects import Class, MadeObject, OutsideObject, real_class
 from tracer.capture.proxies import Container, Proxy, python_type
@@ -62,9 +62,12 @@ def view_of(
     return np.asarray(window) if spread is None else np.broadcast_to(window, spread)
 
 
-def write_back(target: Array, contents: Array, before: list[Array] | None, is_last: bool) -> None:
-    """`before` holds what the array was when it was last read or stored, unless all of it may be written."""
-    if before:
+def write_back(target: Array, contents: Array, before: list[Array] | tuple[Window, ...] | None, is_last: bool) -> None:
+    """`before` tells what may be stored: what differs from the array that a list holds, some windows, or everything."""
+    if isinstance(before, tuple):
+        for window in before:
+            target[window] = contents[window]
+    elif before:
         store_changes(target, before[0], contents)
         before[0] = contents if is_last else contents.copy()
     elif contents is not target:

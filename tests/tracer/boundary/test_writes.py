@@ -10,6 +10,7 @@ from comparing import assert_same
 
 import tracer
 from tracer.backends.stores import store_changes
+from tracer.capture import rendering
 
 strict = functools.partial(tracer.function, strict=True)
 
@@ -59,6 +60,19 @@ def stencil(a, picks):
         a[1:-1, 1:-1] = a[:-2, 1:-1] + a[2:, 1:-1] + 1
 
 
+def stencil_with_edges(a, picks):
+    change = 1.0
+    while change > 0.1:
+        a[1:-1, 1:-1] = a[:-2, 1:-1] + a[2:, 1:-1] + 1
+        a[0], a[-2:3:-1, 0] = 2, 3
+        change = change / (picks[0] + 1)
+
+
+def stencil_of_no_steps(a, picks):
+    for _ in range(picks[0] - 1):
+        a[2:, :-1] = a[:-2, 1:] + 1
+
+
 def all_of_it_if(a, picks):
     if picks[0] < 0:
         a[:] = 1
@@ -86,7 +100,7 @@ LAYOUTS = {
 WRITERS = [rows, masked, masked_in_a_view, picked_in_a_transpose, under_where, stencil, all_of_it_if, every_other_if]
 
 
-@pytest.mark.parametrize("write", [*WRITERS, added_at, after_a_copy])
+@pytest.mark.parametrize("write", [*WRITERS, added_at, after_a_copy, stencil_with_edges, stencil_of_no_steps])
 @pytest.mark.parametrize(("layout", "kernels"), [*((name, True) for name in LAYOUTS), ("dense", False)])
 def test_elements_that_are_not_written_are_not_stored(write, layout, kernels):
     """Another thread is played by a write to the last corner, just after the graph has run."""
@@ -118,6 +132,18 @@ def test_a_kernel_does_not_write_back_what_it_read(write):
             assert a[corner] == count
             a[corner] = count = count + 1
     assert len(calls.result()) == 3000
+
+
+@pytest.mark.parametrize("write", [stencil, stencil_with_edges])
+@pytest.mark.parametrize("layout", ["dense", "strided", "fortran"])
+def test_windows_that_are_always_written_are_stored_without_comparing(write, layout, monkeypatch):
+    monkeypatch.delattr(rendering, "store_changes")
+    compiled, picks = strict(write), np.array([1, 4, 6])
+    for rows, columns in (64, 64), (50, 41), (47, 63), (60, 40), (47, 2), (47, 3):
+        ours, theirs = (LAYOUTS[layout]()[:rows, :columns] for _ in range(2))
+        compiled(ours, picks)
+        write(theirs, picks)
+        assert_same(ours, theirs)
 
 
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.float16, np.int32, np.float64])
