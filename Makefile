@@ -4,17 +4,19 @@ SUDO = $(if $(filter 0,$(shell id -u)),,sudo -n)
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: demo test test-slow fuzz browser webgpu lint typecheck bench
+.PHONY: demo test test-slow test-downloads fuzz browser webgpu lint typecheck bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -rfEs -n auto --dist loadgroup -m "not slow"
+	$(BIN)/pytest -q -rfEs -n auto --dist loadgroup -m "not slow and not downloads"
 
-# pytest exits with 5 where no test has the mark.
 test-slow: .venv/installed-dev
-	$(BIN)/pytest -q -rfEs -n auto --dist loadgroup -m slow || [ $$? -eq 5 ]
+	$(BIN)/pytest -q -rfEs -n auto --dist loadgroup -m "slow and not downloads"
+
+test-downloads: .venv/installed-dev
+	$(BIN)/pytest -q -rfEs -n auto --dist loadgroup -m downloads
 
 # New generated programs and damaged files, this many of each kind.
 PROGRAMS ?= 10000

@@ -83,6 +83,7 @@ def requirement(request, repository):
     return request.getfixturevalue("wheel") if request.param == "wheel" else f"git+{repository.as_uri()}"
 
 
+@pytest.mark.downloads
 def test_wheel_holds_every_package_file_and_nothing_else(wheel, tracked):
     sources = [file.parts for file in tracked if file.parts[0] in INSTALLED_AS]
     with zipfile.ZipFile(wheel) as archive:
@@ -90,7 +91,7 @@ def test_wheel_holds_every_package_file_and_nothing_else(wheel, tracked):
     assert packaged == {"/".join([INSTALLED_AS[top], *rest]) for top, *rest in sources}
 
 
-@pytest.mark.slow
+@pytest.mark.downloads
 def test_installed_copy_works_beside_a_users_ir_and_backends(requirement, tmp_path):
     site, project = tmp_path / "site", tmp_path / "project"
     pip("install", requirement, "--target", site, "--no-compile")

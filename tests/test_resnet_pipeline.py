@@ -45,7 +45,7 @@ def test_one_file_classifies_pixels_at_two_batch_sizes(example, tmp_path, recwar
         assert_same(results, list(plain(images).values()), 1e-4, 1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.downloads
 def test_the_pretrained_network_knows_a_temple(example, tmp_path, capsys, recwarn):
     for name in ("huggingface_hub", "PIL", "sklearn"):
         pytest.importorskip(name)

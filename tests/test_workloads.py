@@ -55,6 +55,7 @@ def assert_agree(name, results, wanted, arguments):
         assert_same(got, want, atol=tolerance(name, want, arguments))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernels", [True, False], ids=["kernels", "standard"])
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_compiled_program_agrees_with_numpy(name, kernels):

@@ -20,8 +20,8 @@ def compiled(graph, **options):
 
 
 def mostly_slow(chosen):
-    """Each takes a compilation, so the quick run has every fifth, which goes round the dtypes."""
-    return [pytest.param(case, id=case.id, marks=[pytest.mark.slow] * (n % 5 > 0)) for n, case in enumerate(chosen)]
+    """Each takes a compilation, so the quick run has every 17th, which goes round the dtypes."""
+    return [pytest.param(case, id=case.id, marks=[pytest.mark.slow] * (n % 17 > 0)) for n, case in enumerate(chosen)]
 
 
 @pytest.mark.parametrize("case", mostly_slow(CASES))

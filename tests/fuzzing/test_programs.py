@@ -29,6 +29,7 @@ def test_array_programs(case):
     check(case)
 
 
+@pytest.mark.slow
 @settings(quick=25)
 @given(cases(control_program))
 def test_control_flow(case):

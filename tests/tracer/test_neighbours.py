@@ -131,9 +131,8 @@ WORK = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", [name if n < 2 else pytest.param(name, marks=pytest.mark.slow) for n, name in enumerate(WORK)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", WORK)
 def test_python_exits_cleanly_while_a_daemon_thread(tmp_path, name):
     onnx.save(model("g (double[n] x) => (double[n] y) { y = Cos(x) }"), tmp_path / "model.onnx")
     text = f"""
@@ -145,6 +144,7 @@ def test_python_exits_cleanly_while_a_daemon_thread(tmp_path, name):
     assert run_script(tmp_path, DAEMONS + text, timeout=60) == ["done"]
 
 
+@pytest.mark.slow
 def test_exit_functions_and_finalizers_can_still_run_sessions(tmp_path):
     text = """
     import atexit, gc
@@ -175,6 +175,7 @@ def test_exit_functions_and_finalizers_can_still_run_sessions(tmp_path):
     assert run_script(tmp_path, DAEMONS + text, timeout=60) == ["100000.0", "-1.0", "True"]
 
 
+@pytest.mark.slow
 def test_a_forked_child_neither_waits_for_its_parents_threads_nor_stops_its_own(tmp_path):
     text = """
     import atexit

@@ -184,6 +184,7 @@ def test_exports(dtype):
     report(export_faults(share(dtype, "plain", 13), dtype))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arranged", [np.asfortranarray, lambda x: x.mT.copy().mT], ids=["fortran", "swapped"])
 def test_layouts(arranged, interpreted, monkeypatch):
     # These two take their results to be in C order.
