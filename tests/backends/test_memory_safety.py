@@ -107,3 +107,30 @@ def test_more_elements_than_32_bits_count(signature):
     x = np.zeros(2**31 + 2**12 + 77, np.int8)
     x[[3, 2**31 + 5, -1]] = 1, 9, 2
     assert_same(tracer.function(run, strict=True, input_signature=signature)(x), run(x))
+
+
+def number_or_array(x, number):
+    return number if x[0] > 0 else x[x < 0]
+
+
+def number_or_list(x, number):
+    return number if x[0] > 0 else [value for value in x if value < 0]
+
+
+def numbers_and_arrays(x, number):
+    return [number if value > 0 else x[x < value] for value in x]
+
+
+def number_until_an_array(x, number):
+    for value in x:
+        if value < 0:
+            number = x[x <= value]
+    return number
+
+
+@pytest.mark.parametrize("kernels", [True, False])
+@pytest.mark.parametrize("function", [number_or_array, number_or_list, numbers_and_arrays, number_until_an_array])
+def test_a_number_is_not_taken_for_the_size_of_the_array_that_it_might_have_been(function, kernels):
+    compiled = tracer.function(function, strict=True, options={"kernels": kernels})
+    for shift, number in (1, 10**9), (1, -5), (-2, 10**9), (-9, 3):
+        assert_same(compiled(np.arange(6.0) + shift, number), function(np.arange(6.0) + shift, number))

@@ -309,15 +309,20 @@ class Union(Form):
         tag, *shared = itertools.islice(values, len(self.types()))
         b, lifted = current(), []
         for number, option in enumerate(self.options):
-            start = len(passage.arrays)
-            lifted.append(option.lift((shared[place] for place in self.places(option)), passage))
-            # Where another option holds, the place of this one's identity has a value of that one's.
+            start, own = len(passage.arrays), [shared[place] for place in self.places(option)]
+
+            def if_it_holds(value: Value, otherwise: int, number: int = number) -> Value:
+                holds = b.emit("equal", tag, b.constant(number, INT64))
+                return b.emit("where", holds, value, b.constant(otherwise, INT64))
+
+            # Where another option holds, the places have its values. Those must not become sizes or identities.
+            if any(value.type.is_stack for value in own):
+                own = [if_it_holds(value, 0) if value.type == COUNT else value for value in own]
+            lifted.append(option.lift(iter(own), passage))
             for storage in (array.view_of.storage for _, array in passage.arrays[start:]):
                 if storage.identity:
                     identity, whole = storage.identity
-                    unique = b.constant(storage.serial << Identities.VIEW_BITS, INT64)
-                    holds = b.emit("equal", tag, b.constant(number, INT64))
-                    storage.identity = b.emit("where", holds, identity, unique), whole
+                    storage.identity = if_it_holds(identity, storage.serial << Identities.VIEW_BITS), whole
         return self.make(tag, lifted)
 
 
