@@ -143,13 +143,13 @@ class Effects:
         """Stripping a statement counts as an effect, since running the call again in Python would bring it back."""
         self._begin_lasting("a stripped statement")
 
-    def _state(self, is_last: bool, *more: Any) -> tuple[Renderer, list[str], list[str]]:
-        """The lines that make the trace's writes and stores so far real, and the code for `more` objects."""
+    def _state(self, is_last: bool, *results: Any) -> tuple[Renderer, list[str], list[str]]:
+        """The lines that make the trace's writes and stores so far real, and the code for what the call ends with."""
         state = Renderer(self._trace, "s", keeps_identity=True, borrows=True)
         with self._trace.with_buffers_in_place():
             state.commit(is_last)
-            codes = [*map(state.render, more)]
-            return state, state.lines(), codes
+            codes = [*map(state.render, results)]
+            return state, state.lines(are_results=bool(results)), codes
 
     def land_if_interrupted(self) -> None:
         state, lines, _ = self._state(is_last=True)

@@ -157,6 +157,7 @@ class Renderer:
         # The outside objects that the code uses, and whether the trace's stores will have landed by then.
         self.objects: list[Proxy | MadeObject] = []
         self.follows_stores = False
+        self._lands = False
         # Whether its arrays may be ones that were appended to a list outside, earlier in the call.
         self.recalls_appended = False
 
@@ -340,6 +341,8 @@ class Renderer:
         sharing = Sharing(leaving, self._runs)
         if are_results and not self._keeps_on_device:
             sharing.require_exact()
+        elif self._lands and not self._keeps_on_device:
+            sharing.require_identities()
         originals = self._originals(sharing.aliases, lines) if not trace.identities else {}
         wholes = {view.storage: view for view in originals}
         if trace.identities:
@@ -413,7 +416,7 @@ class Renderer:
                         found = journal.found.get(key, UNBOUND)
                         stores.append(self._store(store, (id(journal), key), item, found, is_last))
         self._statements += stores
-        self.follows_stores = True
+        self.follows_stores = self._lands = True
 
     def _store(self, store: Callable[[str], str], place: Any, item: Any, found: Any, is_last: bool) -> str:
         """The statement that puts `item` in a place that held `found`, if the function did and that has yet to land."""

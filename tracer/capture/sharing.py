@@ -51,11 +51,14 @@ class Sharing:
                     return False
         return True
 
-    def require_exact(self) -> None:
-        identities = current().identities
-        if not identities and not self._follows_from_conditions():
+    def require_identities(self) -> None:
+        """Makes sure that the run can tell which of the arrays are one. Views of them may still be copies."""
+        if not current().identities and not self._follows_from_conditions():
             raise NeedsIdentities
-        if not identities:
+
+    def require_exact(self) -> None:
+        self.require_identities()
+        if not (identities := current().identities):
             return
         # A view of an array that a region gave is made from that whole array.
         views = dict.fromkeys(x.storage.identity[1] if x.storage.identity else x for x in self._views)

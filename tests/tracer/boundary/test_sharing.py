@@ -1,6 +1,8 @@
 """Results share memory with arguments, and with each other, just where Python's do."""
 
+import contextlib
 import functools
+import io
 import itertools
 from types import SimpleNamespace
 
@@ -273,3 +275,37 @@ def test_an_item_taken_from_a_built_list_is_the_array_that_was_appended():
     agrees(strict, last, *[(np.full(3, count), None) for count in (0.0, 2.0)])
     with pytest.warns(tracer.FallbackWarning, match="written to after it was taken from a list"):
         agrees(tracer.function, last, (np.full(3, 2.0), "yes"))
+
+
+def test_an_exception_after_a_print_holds_the_argument_that_a_loop_chose():
+    @strict
+    def run(x, y):
+        held = x + 1
+        for _ in range(len(x)):
+            held = y
+        for value in x:
+            if value > 0:
+                raise ValueError(held)
+            print(end="")
+
+    y = np.ones(6)
+    with pytest.raises(ValueError, match=r"1\. 1\.") as caught:
+        run(np.arange(6.0), y)
+    assert caught.value.args[0] is y
+
+
+def test_a_failing_print_leaves_the_argument_that_a_loop_chose():
+    @strict
+    def run(x, y, state):
+        held = x + 1
+        for _ in range(len(x)):
+            held = y
+        state.held = held
+        print(x.sum())
+        state.held = None
+
+    (closed := io.StringIO()).close()
+    y, state = np.ones(6), SimpleNamespace(held=None)
+    with contextlib.redirect_stdout(closed), pytest.raises(ValueError, match="closed file"):
+        run(np.arange(6.0), y, state)
+    assert state.held is y
