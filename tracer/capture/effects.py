@@ -143,16 +143,17 @@ class Effects:
         """Stripping a statement counts as an effect, since running the call again in Python would bring it back."""
         self._begin_lasting("a stripped statement")
 
-    def _state(self, is_last: bool, *results: Any) -> tuple[Renderer, list[str], list[str]]:
+    def _state(self, is_last: bool, *results: Any, is_exact: bool = True) -> tuple[Renderer, list[str], list[str]]:
         """The lines that make the trace's writes and stores so far real, and the code for what the call ends with."""
         state = Renderer(self._trace, "s", keeps_identity=True, borrows=True)
         with self._trace.with_buffers_in_place():
             state.commit(is_last)
             codes = [*map(state.render, results)]
-            return state, state.lines(are_results=bool(results)), codes
+            return state, state.lines(are_results=is_exact), codes
 
     def land_if_interrupted(self) -> None:
-        state, lines, _ = self._state(is_last=True)
+        # To be exact about views takes checks, and after an interrupt it is too late to hand the call to Python.
+        state, lines, _ = self._state(is_last=True, is_exact=False)
         # An effect that raised has already landed the state, and knew it better.
         lines = [f"if {LANDED!r} in made: return ()", *lines, "return ()"]
         self._node([state], lines, "storing the state", (), **_BORROWING)

@@ -26,7 +26,7 @@ from tracer.ir import dims
 from tracer.ir.dims import Dim
 from tracer.ir.graph import Array, Value
 from tracer.tracing import layout
-from tracer.tracing.dispatch import StandIn
+from tracer.tracing.dispatch import StandIn, leaves
 from tracer.tracing.storage import Alias, Identities, Layer, Storage, View
 from tracer.tracing.trace import Unsupported
 from tracer.tracing.values import NUMBER_DTYPES, TracedArray, TracedNumber, TracedScalar
@@ -151,13 +151,15 @@ class Renderer:
         self._done: dict[int, tuple[Any, str]] = {}
         self._arrays: dict[Storage, list[tuple[str, TracedArray]]] = {}
         self._runs: list[Spill] = []
+        self._uses = collections.Counter[int]()
+        self._viewed_anew: list[TracedArray] = []
         self._count = 0
         # Whether anything rendered may differ from call to call.
         self.varies = False
         # The outside objects that the code uses, and whether the trace's stores will have landed by then.
         self.objects: list[Proxy | MadeObject] = []
         self.follows_stores = False
-        self._lands = False
+        self._lands_midway = False
         # Whether its arrays may be ones that were appended to a list outside, earlier in the call.
         self.recalls_appended = False
 
@@ -189,6 +191,7 @@ class Renderer:
         return name
 
     def render(self, item: Any) -> str:
+        self._uses[id(item)] += 1
         if id(item) in self._done:
             return self._done[id(item)][1]
         if self._keeps_identity and id(item) in self._trace.known_objects:
@@ -296,6 +299,7 @@ class Renderer:
         is_current = storage.mirrors and not storage.mirrors.storage.stale and not storage.stale
         if array.origin and is_current and not self._keeps_on_device:
             # NumPy makes the view anew, from the real array.
+            self._viewed_anew += [x for x in leaves(array.origin) if isinstance(x, TracedArray)]
             return self._named(array, self.call(*array.origin))
         if not storage.path:
             self._trace.inputs.require_known_byte_order(array)
@@ -335,19 +339,38 @@ class Renderer:
                 found[copy] = name
         return found
 
+    def _laid_out(self, value: Value, strides: layout.Strides) -> str:
+        """A dense array whose axes lie in the order of `strides`."""
+        order = layout.order_of(value.shape, strides)
+        code = self.value(self._trace.transpose(value, order))
+        return code + f".transpose({tuple(np.argsort(order).tolist())})" * (list(order) != sorted(order))
+
+    def _require_true_layouts(self) -> None:
+        """A strided view of the function's own array comes out dense, so its `ravel` would be a view and not a copy."""
+        for x in self._viewed_anew:
+            members = 0 if x.view_of.storage.path else len(self._arrays.get(x.view_of.storage, ()))
+            dense = layout.in_order(x.dims, layout.order_of(x.dims, x.strides_hint))
+            is_alone_and_strided = members == 1 and self._uses[id(x)] > 1 and x.strides_hint != dense
+            if is_alone_and_strided or (members > 1 and x.strides_hint is None):
+                raise Unsupported("whether two results share memory depends on the layout of one of them")
+
     def _define_arrays(self, are_results: bool) -> list[str]:
         trace, known, lines = self._trace, f"{self._prefix}_known", list[str]()
         leaving = [array.view_of for members in self._arrays.values() for _, array in members]
         sharing = Sharing(leaving, self._runs)
         if are_results and not self._keeps_on_device:
+            self._require_true_layouts()
             sharing.require_exact()
-        elif self._lands and not self._keeps_on_device:
+        elif self._lands_midway:
             sharing.require_identities()
         originals = self._originals(sharing.aliases, lines) if not trace.identities else {}
         wholes = {view.storage: view for view in originals}
         if trace.identities:
             outside = ", ".join(f"{n}: {self._outside(x)}" for n, x in trace.identities.outside.items())
-            lines.append(f"{known} = " + ("made.setdefault('known', {})" if self.recalls_appended else "{}"))
+            appended = "made.setdefault('known', {})" if self.recalls_appended or self._lands_midway else "{}"
+            # The arrays of a state that lands midway may yet change, so they are not kept for later.
+            own = f"{self.constant(collections.ChainMap)}({{}}, {appended})"
+            lines.append(f"{known} = {own if self._lands_midway else appended}")
             lines.append(f"{known}.update({{{outside}}})")
         # An array that a region gave may be one of the others, so those come first.
         for storage, members in sorted(self._arrays.items(), key=lambda pair: bool(pair[0].identity)):
@@ -361,10 +384,7 @@ class Renderer:
                         lines.append(f"{name} = {name} if {original} is None else {original}")
                 continue
             if base is None and len(members) == 1 and not whole:
-                order = layout.order_of(array.dims, array.strides_hint)
-                code = self.value(trace.transpose(array.value, order))
-                code += f".transpose({tuple(np.argsort(order).tolist())})" * (list(order) != sorted(order))
-                lines.append(f"{name} = {code}")
+                lines.append(f"{name} = {self._laid_out(array.value, array.strides_hint)}")
             else:
                 if whole:
                     own = self.value(whole.read())
@@ -374,7 +394,8 @@ class Renderer:
                         own = f"{own} if {originals[whole]} is None else {originals[whole]}"
                     lines.append(f"{(base := self._fresh())} = {own}")
                 elif base is None:
-                    lines.append(f"{(base := self._fresh())} = {self.value(storage.read())}")
+                    contents = trace.reshape(storage.read(), storage.first_value.shape)
+                    lines.append(f"{(base := self._fresh())} = {self._laid_out(contents, storage.strides)}")
                 for name, x in members:
                     code = (
                         x.path.code if x.path else base if x.view_of == whole else self._viewed(base, x.view_of.layers)
@@ -416,7 +437,7 @@ class Renderer:
                         found = journal.found.get(key, UNBOUND)
                         stores.append(self._store(store, (id(journal), key), item, found, is_last))
         self._statements += stores
-        self.follows_stores = self._lands = True
+        self.follows_stores, self._lands_midway = True, self._borrows
 
     def _store(self, store: Callable[[str], str], place: Any, item: Any, found: Any, is_last: bool) -> str:
         """The statement that puts `item` in a place that held `found`, if the function did and that has yet to land."""

@@ -26,6 +26,8 @@ class Storage:
     def __init__(self, value: Value, path: Path | None = None) -> None:
         self.value, self.first_value, self.path = value, value, path
         self.stale: str | None = None
+        # How NumPy would lay out `first_value`, where that is known.
+        self.strides: tuple[int, ...] | None = None
         # Why a write would be lost: the elements have a copy elsewhere, which in Python is the same array.
         self.escaped: str | None = None
         trace = current()

@@ -327,7 +327,9 @@ def from_dim(dim: Dim) -> Any:
 
 def new_array(value: Value, strides: Strides = ()) -> TracedArray:
     """A fresh array, in C order unless `strides` says otherwise."""
-    return TracedArray(View.of(Storage(value)), layout.in_order(value.shape) if strides == () else strides)
+    storage = Storage(value)
+    storage.strides = layout.in_order(value.shape) if strides == () else strides
+    return TracedArray(View.of(storage), storage.strides)
 
 
 def result(value: Value, strides: Strides = ()) -> Tensor:

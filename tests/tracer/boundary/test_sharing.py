@@ -309,3 +309,61 @@ def test_a_failing_print_leaves_the_argument_that_a_loop_chose():
     with contextlib.redirect_stdout(closed), pytest.raises(ValueError, match="closed file"):
         run(np.arange(6.0), y, state)
     assert state.held is y
+
+
+def test_an_exception_and_a_store_hold_the_array_that_was_appended():
+    @strict
+    def run(x, kept, state):
+        a, b = x + 1, x * 2
+        kept.append(a if x[0] else b)
+        state.held = b
+        print(end="")
+        if x[1]:
+            raise ValueError("no", b)
+
+    kept, state = [], SimpleNamespace(held=None)
+    with pytest.raises(ValueError, match="no") as caught:
+        run(np.arange(6.0), kept, state)
+    assert kept[0] is caught.value.args[1] is state.held
+
+
+@pytest.mark.filterwarnings("ignore::tracer.FallbackWarning")
+def test_a_failing_print_leaves_a_view_that_the_data_picked():
+    @tracer.function
+    def run(x, picks, state):
+        state.held = x[picks[0] : picks[0] + 2] if picks[0] else x[:2]
+        print(x.sum())
+        state.held = None
+
+    (closed := io.StringIO()).close()
+    x, state = np.ones(6), SimpleNamespace(held=None)
+    with contextlib.redirect_stdout(closed), pytest.raises(ValueError, match="closed file"):
+        run(x, np.array([1]), state)
+    assert np.shares_memory(state.held, x)
+
+
+@pytest.mark.filterwarnings("ignore::tracer.FallbackWarning")
+def test_ravel_copies_a_reversed_array_at_any_size():
+    def both(x):
+        a = (x * 2)[::-1]
+        return a, a.ravel()
+
+    agrees(tracer.function, both, *([np.arange(float(n))] for n in (6, 7, 40, 1)))
+    agrees(strict, lambda x: both(x)[1:], *([np.arange(float(n))] for n in (6, 7, 40, 1)))
+
+
+def test_views_of_a_result_in_fortran_order_share_as_numpys_do():
+    def views(x):
+        a = x.T * 2
+        return a, a.T.ravel(), a[1:].reshape(-1), a[:, 1]
+
+    agrees(strict, views, [MATRIX], [MATRIX[:5, :3].copy()], [MATRIX[:4, :2].copy()])
+
+
+@pytest.mark.filterwarnings("ignore::tracer.FallbackWarning")
+def test_a_reshape_of_a_strided_array_that_a_branch_made_is_a_copy():
+    def both(x):
+        a = (x * 2)[::2] if x[0, 0] > 0 else x * 3
+        return a, a[1:].reshape(-1)
+
+    agrees(tracer.function, both, [MATRIX + 1], [MATRIX])
