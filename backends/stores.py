@@ -62,9 +62,7 @@ def _writes(old: Value, new: Value, is_certain: bool) -> Iterator[tuple[Window |
 
 
 def _takes_a_step(node: Node) -> bool:
-    if node.op == "while":
-        return bool(node.inputs[0].constant)
-    return node.op == "for" and dims.proves(node.attrs["count"], 1)
+    return bool(node.inputs[0].constant) if node.op == "while" else dims.proves(node.attrs["count"], 1)
 
 
 def _window(write: Node) -> Window | None:

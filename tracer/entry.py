@@ -215,7 +215,7 @@ def compile_call(
 
 def _calls_python(graph: Graph) -> bool:
     """Whether a run that is not interrupted may call Python."""
-    return any(x.op == "callback" for x in Graph(nodes=[x for x in graph.nodes if x.op != "on_interrupt"]).walk())
+    return "callback" in Graph(nodes=[x for x in graph.nodes if x.op != "on_interrupt"]).op_counts()
 
 
 def _cannot_fail_after_writing(graph: Graph, effects: Effects) -> bool:

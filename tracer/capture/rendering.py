@@ -159,7 +159,8 @@ class Renderer:
         # The outside objects that the code uses, and whether the trace's stores will have landed by then.
         self.objects: list[Proxy | MadeObject] = []
         self.follows_stores = False
-        self._lands_midway = False
+        # Whether it hands out the real state while the graph is still running.
+        self._lands_midway = keeps_identity and borrows
         # Whether its arrays may be ones that were appended to a list outside, earlier in the call.
         self.recalls_appended = False
 
@@ -367,10 +368,12 @@ class Renderer:
         wholes = {view.storage: view for view in originals}
         if trace.identities:
             outside = ", ".join(f"{n}: {self._outside(x)}" for n, x in trace.identities.outside.items())
-            appended = "made.setdefault('known', {})" if self.recalls_appended or self._lands_midway else "{}"
-            # The arrays of a state that lands midway may yet change, so they are not kept for later.
-            own = f"{self.constant(collections.ChainMap)}({{}}, {appended})"
-            lines.append(f"{known} = {own if self._lands_midway else appended}")
+            appended = "made.setdefault('known', {})"
+            if self._lands_midway:
+                # These arrays may yet change, so they are not kept for later.
+                lines.append(f"{known} = {self.constant(collections.ChainMap)}({{}}, {appended})")
+            else:
+                lines.append(f"{known} = {appended if self.recalls_appended else {}}")
             lines.append(f"{known}.update({{{outside}}})")
         # An array that a region gave may be one of the others, so those come first.
         for storage, members in sorted(self._arrays.items(), key=lambda pair: bool(pair[0].identity)):
@@ -401,7 +404,7 @@ class Renderer:
                         x.path.code if x.path else base if x.view_of == whole else self._viewed(base, x.view_of.layers)
                     )
                     lines.append(f"{name} = {code}")
-            for name, x in members if trace.identities and not whole and not storage.path else ():
+            for name, x in members if not whole and not storage.path else ():
                 if trace.identities and (are_results or x.view_of.is_whole or not self.recalls_appended):
                     identity = self._borrowed(trace.identities.of(x.view_of))
                     if len(members) == 1:
@@ -437,7 +440,7 @@ class Renderer:
                         found = journal.found.get(key, UNBOUND)
                         stores.append(self._store(store, (id(journal), key), item, found, is_last))
         self._statements += stores
-        self.follows_stores, self._lands_midway = True, self._borrows
+        self.follows_stores = True
 
     def _store(self, store: Callable[[str], str], place: Any, item: Any, found: Any, is_last: bool) -> str:
         """The statement that puts `item` in a place that held `found`, if the function did and that has yet to land."""

@@ -308,21 +308,21 @@ class Union(Form):
     def lift(self, values: Iterator[Value], passage: Passage) -> Any:
         tag, *shared = itertools.islice(values, len(self.types()))
         b, lifted = current(), []
+
+        def if_it_holds(number: int, value: Value, otherwise: int) -> Value:
+            holds = b.emit("equal", tag, b.constant(number, INT64))
+            return b.emit("where", holds, value, b.constant(otherwise, INT64))
+
         for number, option in enumerate(self.options):
             start, own = len(passage.arrays), [shared[place] for place in self.places(option)]
-
-            def if_it_holds(value: Value, otherwise: int, number: int = number) -> Value:
-                holds = b.emit("equal", tag, b.constant(number, INT64))
-                return b.emit("where", holds, value, b.constant(otherwise, INT64))
-
             # Where another option holds, the places have its values. Those must not become sizes or identities.
             if any(value.type.is_stack for value in own):
-                own = [if_it_holds(value, 0) if value.type == COUNT else value for value in own]
+                own = [if_it_holds(number, value, 0) if value.type == COUNT else value for value in own]
             lifted.append(option.lift(iter(own), passage))
             for storage in (array.view_of.storage for _, array in passage.arrays[start:]):
                 if storage.identity:
                     identity, whole = storage.identity
-                    storage.identity = if_it_holds(identity, storage.serial << Identities.VIEW_BITS), whole
+                    storage.identity = if_it_holds(number, identity, storage.serial << Identities.VIEW_BITS), whole
         return self.make(tag, lifted)
 
 

@@ -379,7 +379,7 @@ class _Tracer:
             growth = {slot: as_dim(length(slot.get())) - lengths[slot] for slot in lengths}
             carried.growth = {s: n for s, n in growth.items() if region.symbols.isdisjoint(dims.symbols(n))}
             aliases = LoopAliases(region, before, head, end, is_peeled=self._loop.start > 0)
-            if aliases.swaps and not carried.swapping and any(node.op == "callback" for node in region.graph.walk()):
+            if aliases.swaps and not carried.swapping and "callback" in region.graph.op_counts():
                 carried.swapping = aliases
                 return False
             if aliases.swaps and counter is None and not any(x.is_loop for x in trace.regions[:-1]):
@@ -492,7 +492,7 @@ class _Tracer:
             index = dims.as_symbol(position)
             results = [*trace.node("for", *initial, regions=[region.graph], count=self._left, defines=index).outputs]
             steps = from_dim(sizes.maximum(self._left, 0))
-        if not self._runs and not any(node.op == "callback" for node in region.graph.walk()):
+        if not self._runs and "callback" not in region.graph.op_counts():
             trace.optional_stores.update((slot.identity, slot.key) for slot in carried.forms)
         finished = TracedNumber(results[-1]) if results[len(alike) :] else steps
         results = [results[position] for position in alike]
