@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tracer.backends.pairs import on_pairs, paired_strides
+from tracer.backends.complex_pairs import on_pairs, paired_strides
+from tracer.backends.kernels.rewrite.large_sizes import by_size, with_roomy_sizes
 from tracer.backends.providers import Provider, on_cpu
-from tracer.backends.roomy import by_size, with_roomy_sizes
 from tracer.backends.stores import Donation, in_place_of
 from tracer.ir.dims import Shape, Symbol
 from tracer.ir.graph import Array, Graph
-from tracer.ir.passes.complex_parts import has_complex, is_complex, split_complex
+from tracer.ir.interpreter import Interpreter
+from tracer.ir.passes.builtin.complex_parts import has_complex, is_complex, split_complex
+from tracer.ir.passes.builtin.marks import without_rescues
 from tracer.ir.passes.custom import NamedPass
-from tracer.ir.passes.marks import without_rescues
 
 if TYPE_CHECKING:
-    from tracer.backends.kernels.program import Program
+    from tracer.backends.kernels.schedule.program import Program
     from tracer.backends.standard import Finishing
     from tracer.backends.standard.placement import Placed
 
@@ -38,19 +39,28 @@ class Executable(NamedTuple):
         return self.program.donation.outputs if self.program else ()
 
 
-def _finishing(remaps: bool, passes: Sequence[NamedPass]) -> Finishing:
-    """Without passes, `onnx_ir` is not imported."""
+def finishing(
+    remaps: bool, passes: Sequence[NamedPass], calls: Mapping[int, Any] | None = None, opset: int | None = None
+) -> Finishing:
+    """What is done to a graph's ONNX model. `onnx_ir` is imported only for passes, or for loaded models to inline."""
     from tracer.backends.standard import Finishing
 
-    if not passes:
-        return Finishing(remaps)
+    if not passes and not calls:
+        return Finishing(remaps, opset=opset)
     from tracer.backends.models.finishing import edited
 
-    return edited(remaps, passes, {})
+    return edited(remaps, passes, calls or {}, opset)
 
 
-def wants_remapping(options: Mapping[str, bool]) -> bool:
-    return options["remapping"] and not options["disable_meta_optimizer"]
+def interpreted(graph: Graph) -> Executable:
+    """For a graph that runs too seldom, or is too small, to be worth compiling."""
+
+    def run(*arguments: Any) -> list[Array]:
+        arrays, machine = arguments[: len(graph.inputs)], Interpreter(*arguments[len(graph.inputs) :])
+        machine.sizes.update((symbol, arrays[n].shape[axis]) for symbol, (n, axis) in graph.input_symbols().items())
+        return machine.call(graph, arrays)
+
+    return Executable(run, "the interpreter")
 
 
 def load(
@@ -90,7 +100,7 @@ def load(
 
     graph = without_rescues(graph)
     count, calls_python = len(graph.inputs), "callback" in graph.op_counts()
-    standard: Any = (HybridSession if calls_python else Session)(graph, providers, _finishing(remaps, passes), kept)
+    standard: Any = (HybridSession if calls_python else Session)(graph, providers, finishing(remaps, passes), kept)
 
     def run(*arguments: Any) -> Any:
         return standard(arguments[:count], *arguments[count : count + calls_python])

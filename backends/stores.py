@@ -35,6 +35,37 @@ class Donation(NamedTuple):
         return Donation(outputs, [given for given in self.partial if given in outputs])
 
 
+class Writer:
+    """Puts the new contents of one of the caller's arrays in it. This one stores every element."""
+
+    def write(self, target: Array, contents: Array, is_last: bool) -> None:
+        """Unless it `is_last`, the graph goes on, and may change `contents`."""
+        if contents is not target:
+            target[...] = contents.reshape(target.shape)
+
+
+class WindowWriter(Writer):
+    """Stores the slices that `written_windows` has found."""
+
+    def __init__(self, windows: Sequence[Window]) -> None:
+        self._windows = windows
+
+    def write(self, target: Array, contents: Array, is_last: bool) -> None:
+        for window in self._windows:
+            target[window] = contents[window]
+
+
+class ChangeWriter(Writer):
+    """Serves one call. The graph reads `snapshot` in place of the array, and what then differs from it is stored."""
+
+    def __init__(self, array: Array) -> None:
+        self.snapshot = array.copy()
+
+    def write(self, target: Array, contents: Array, is_last: bool) -> None:
+        store_changes(target, self.snapshot, contents)
+        self.snapshot = contents if is_last else contents.copy()
+
+
 def written_windows(old: Value, new: Value) -> list[Window] | None:
     """The slices that every run writes in making `new` from `old`, if it writes nothing else.
 

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracer.backends.kernels import elementary, jit, llvm
+from tracer.backends.kernels.llvm import builder, elementary, jit
 
 Array = NDArray[Any]
 Float = type[np.float32] | type[np.float64]
@@ -26,7 +26,7 @@ Float = type[np.float32] | type[np.float64]
 BINARY = frozenset({"arctan2", "hypot", "power"})
 
 
-def targets() -> dict[str, llvm.Target]:
+def targets() -> dict[str, builder.Target]:
     host = jit.host_target()
     return {"host": host, "SSE2": jit.BASELINE_X86} if "+sse2" in host.features else {"host": host}
 
@@ -35,12 +35,17 @@ class Kernel:
     """Compiles `build`, a function of registers, into a function of one-dimensional arrays."""
 
     def __init__(
-        self, build: Callable[..., llvm.Reg], arity: int, dtype: Float, target: llvm.Target, lanes: int | None = None
+        self,
+        build: Callable[..., builder.Reg],
+        arity: int,
+        dtype: Float,
+        target: builder.Target,
+        lanes: int | None = None,
     ) -> None:
         self.dtype, self.lanes = dtype, lanes or 2 * target.vector_bytes // np.dtype(dtype).itemsize
-        vector = llvm.Type("float" if dtype is np.float32 else "double", self.lanes)
-        module = llvm.Module(target)
-        fn = module.define("kernel", llvm.VOID, [llvm.I64] + [llvm.PTR] * (1 + arity), exported=True)
+        vector = builder.Type("float" if dtype is np.float32 else "double", self.lanes)
+        module = builder.Module(target)
+        fn = module.define("kernel", builder.VOID, [builder.I64] + [builder.PTR] * (1 + arity), exported=True)
         count, output, *inputs = fn.args
         with fn.loop(0, count, self.lanes) as position:
             result = build(*(pointer.at(position, vector.scalar).load(vector) for pointer in inputs))
@@ -61,7 +66,7 @@ class Kernel:
         return output[:count]
 
 
-def compile_function(name: str, dtype: Float, target: llvm.Target, lanes: int | None = None) -> Kernel:
+def compile_function(name: str, dtype: Float, target: builder.Target, lanes: int | None = None) -> Kernel:
     return Kernel(partial(elementary.apply, name), 1 + (name in BINARY), dtype, target, lanes)
 
 

@@ -12,16 +12,16 @@ _NAMES_BY_HOME = {
     "backends.devices": "DeviceArray",
     "backends.errors": "ModelError ProviderError",
     "backends.onnx_pass": "OnnxPass",
-    "decorator": "function",
+    "api.decorator": "function",
     "errors": "FallbackWarning RetraceWarning TraceError",
     "ir.passes": "Pass PassError get_registered_passes register",
-    "loading": "load",
+    "api.loading": "load",
     "nn.devices": "cpu gpu",
-    "placing": "device_put",
-    "rewriting": "Rewrite",
-    "settings": "get_options options set_options",
-    "spec": "Spec constant",
-    "structured": "cond scan while_loop",
+    "api.device_put": "device_put",
+    "api.rewrite": "Rewrite",
+    "compiler.options": "get_options options set_options",
+    "frontend.core.spec": "Spec constant",
+    "transforms.control_flow": "cond scan while_loop",
     "transforms.batching": "vmap",
     "transforms.gradients": "custom_gradient grad jvp stop_gradient value_and_grad vjp",
 }
@@ -32,7 +32,7 @@ __all__ = sorted([*_MODULES, *_HOMES])
 def _load(name: str) -> object:
     if name != "ir":
         # One way in, so that threads cannot meet halfway through modules that import each other.
-        _importlib.import_module("tracer.decorator")
+        _importlib.import_module("tracer.api.decorator")
     module = _importlib.import_module(f"tracer.{_HOMES.get(name, name)}")
     return module if name in _MODULES else getattr(module, name)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
-from tracer.decorator import CALLS, Function
+from tracer.api.decorator import CALLS, Function
 
 __all__ = ["trace_export", "trace_off", "trace_on"]
 

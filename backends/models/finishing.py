@@ -16,7 +16,7 @@ from tracer.backends.models.operators import attribute, operands
 from tracer.backends.models.pipeline import apply_passes
 from tracer.backends.models.running import ModelCall
 from tracer.backends.standard.convert import Finishing
-from tracer.backends.standard.emitter import Emitter, Tensor
+from tracer.backends.standard.lowering.emitter import Emitter, Tensor
 from tracer.backends.standard.versions import ir_version
 from tracer.ir.graph import INT64, Node
 from tracer.ir.passes.custom import NamedPass

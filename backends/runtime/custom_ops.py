@@ -9,9 +9,9 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Sequence
 
-from tracer.backends.kernels.abi import element_type, word
-from tracer.backends.kernels.jit import MachineCode
-from tracer.backends.kernels.llvm import I64, PTR, Module
+from tracer.backends.kernels.cpu.abi import element_type, word
+from tracer.backends.kernels.llvm.builder import I64, PTR, Module
+from tracer.backends.kernels.llvm.jit import MachineCode
 from tracer.ir.graph import DType
 
 # The first version in which a kernel can return an error.

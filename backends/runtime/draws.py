@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from tracer.backends.forking import NATIVE
-from tracer.backends.kernels.abi import word
-from tracer.backends.kernels.jit import MachineCode, host_target
-from tracer.backends.kernels.llvm import BOOL, I32, I64, PTR, Function, Module, Reg, Type, Variable
+from tracer.backends.kernels.cpu.abi import word
+from tracer.backends.kernels.llvm.builder import BOOL, I32, I64, PTR, Function, Module, Reg, Type, Variable
+from tracer.backends.kernels.llvm.jit import MachineCode, host_target
 from tracer.ir.graph import Node
 
 _DOUBLE = Type("double")

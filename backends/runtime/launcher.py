@@ -5,9 +5,9 @@ from __future__ import annotations
 import ctypes
 import enum
 
-from tracer.backends.kernels.abi import Api, Services, call_api, word
-from tracer.backends.kernels.jit import MachineCode, host_target
-from tracer.backends.kernels.llvm import I32, I64, PTR, VOID, Function, Module, Reg, Variable
+from tracer.backends.kernels.cpu.abi import Api, Services, call_api, word
+from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Variable
+from tracer.backends.kernels.llvm.jit import MachineCode, host_target
 from tracer.backends.runtime.custom_ops import define_answers
 from tracer.backends.runtime.memory import Heap, define_heap, start_heap
 from tracer.backends.runtime.pool import Pool, define_pool

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from tracer.backends.forking import NATIVE
-from tracer.backends.kernels.abi import Api, Services
-from tracer.backends.kernels.jit import host_target
+from tracer.backends.kernels.cpu.abi import Api, Services
+from tracer.backends.kernels.llvm.jit import host_target
 from tracer.backends.providers import PROBE
 from tracer.backends.runtime.launcher import Launcher
 from tracer.backends.runtime.memory import Heap

@@ -10,9 +10,9 @@ import ctypes
 import enum
 import mmap
 
-from tracer.backends.kernels.abi import Api, Services, call_api, word
-from tracer.backends.kernels.frames import failure
-from tracer.backends.kernels.llvm import I32, I64, PTR, VOID, Module
+from tracer.backends.kernels.cpu.abi import Api, Services, call_api, word
+from tracer.backends.kernels.cpu.frames import failure
+from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Module
 
 _BUDGET_BYTES = 256 << 20
 # Before each block: its size if it is the arena's, and otherwise zero.

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tracer.backends.kernels.abi import element_type
-from tracer.backends.kernels.program import Kernel, MatrixProduct, Program
-from tracer.backends.kernels.terms import Buffer
+from tracer.backends.kernels.cpu.abi import element_type
+from tracer.backends.kernels.schedule.program import Kernel, MatrixProduct, Program
+from tracer.backends.kernels.schedule.terms import Buffer
 from tracer.ir.graph import INT64
 
 DOMAIN = "tracer"

@@ -12,9 +12,9 @@ import os
 import time
 from collections.abc import Callable
 
-from tracer.backends.kernels.abi import POOL_RESTING, word
-from tracer.backends.kernels.jit import MachineCode
-from tracer.backends.kernels.llvm import I32, I64, PTR, VOID, Function, Module, Reg, Variable
+from tracer.backends.kernels.cpu.abi import POOL_RESTING, word
+from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Variable
+from tracer.backends.kernels.llvm.jit import MachineCode
 
 _LINE = 8  # Words in a cache line.
 _SPIN_NANOSECONDS, _PATIENT_NANOSECONDS, _NAP_MICROSECONDS = 200_000, 2_000_000, 100

@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from tracer.backends.kernels.abi import word
-from tracer.backends.kernels.jit import MachineCode
-from tracer.backends.kernels.llvm import I64, PTR, VOID, Module, Reg, Type, Variable
+from tracer.backends.kernels.cpu.abi import word
+from tracer.backends.kernels.llvm.builder import I64, PTR, VOID, Module, Reg, Type, Variable
+from tracer.backends.kernels.llvm.jit import MachineCode
 from tracer.ir.graph import Array, DType
 
 SMALLEST_KEPT_BYTES = 1 << 20

@@ -7,12 +7,12 @@ import functools
 import threading
 from collections.abc import Sequence
 
-from tracer.backends.kernels import advice
-from tracer.backends.kernels.fusion import Stage
-from tracer.backends.kernels.jit import MachineCode, host_target
-from tracer.backends.kernels.llvm import I32, I64, PTR, VOID, Module
-from tracer.backends.kernels.program import Action, Kernel, Product, Program, flattened
-from tracer.backends.kernels.terms import Nest
+from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Module
+from tracer.backends.kernels.llvm.jit import MachineCode, host_target
+from tracer.backends.kernels.schedule import descriptions
+from tracer.backends.kernels.schedule.fusion import Stage
+from tracer.backends.kernels.schedule.program import Action, Kernel, Product, Program, flattened
+from tracer.backends.kernels.schedule.terms import Nest
 from tracer.backends.profiling import Part
 
 _PAUSE_MICROSECONDS = 50
@@ -48,9 +48,9 @@ class Sampling:
         self._thread.join()
 
     def _part(self, statement: Nest | Action | Product, weight: float) -> Part:
-        text = advice.describe(statement, self._program)[1]
+        text = descriptions.describe(statement, self._program)[1]
         if not isinstance(statement, Nest):
-            return Part(text, [statement.node], weight, advice.enters_python(statement))
+            return Part(text, [statement.node], weight, descriptions.enters_python(statement))
         stage = statement.origin
         nodes = [*(x.node for x in stage.results if x.node), *stage.fused] if isinstance(stage, Stage) else []
         return Part(text, list(dict.fromkeys(nodes)), weight)

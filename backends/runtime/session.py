@@ -16,14 +16,14 @@ import numpy as np
 from tracer.backends import profiling
 from tracer.backends.errors import RunError
 from tracer.backends.forking import NATIVE
-from tracer.backends.kernels.abi import FAILED_CHECK, Api, Services, element_type
 from tracer.backends.kernels.costs import Sizes
-from tracer.backends.kernels.jit import MachineCode, host_target
-from tracer.backends.kernels.llvm import Target
-from tracer.backends.kernels.operators import Code
-from tracer.backends.kernels.planner import plan
-from tracer.backends.kernels.program import HOSTS
-from tracer.backends.kernels.terms import Buffer
+from tracer.backends.kernels.cpu.abi import FAILED_CHECK, Api, Services, element_type
+from tracer.backends.kernels.cpu.operators import Code
+from tracer.backends.kernels.llvm.builder import Target
+from tracer.backends.kernels.llvm.jit import MachineCode, host_target
+from tracer.backends.kernels.schedule.planner import plan
+from tracer.backends.kernels.schedule.program import HOSTS
+from tracer.backends.kernels.schedule.terms import Buffer
 from tracer.backends.runtime.callbacks import callback, serving
 from tracer.backends.runtime.custom_ops import CustomOp
 from tracer.backends.runtime.draws import Drawing

@@ -10,19 +10,19 @@ from typing import NamedTuple
 import onnx
 
 from tracer.backends.standard import collecting
-from tracer.backends.standard.elementwise import ELEMENTWISE, lower_elementwise
-from tracer.backends.standard.emitter import Body, Emitter, Tensor
-from tracer.backends.standard.reductions import REDUCTIONS
-from tracer.backends.standard.routines import ROUTINES
-from tracer.backends.standard.stacks import STACKS, new_stack, with_stacked
-from tracer.backends.standard.structure import SOURCES, STRUCTURE
+from tracer.backends.standard.lowering.convolutions import WINDOWS
+from tracer.backends.standard.lowering.elementwise import ELEMENTWISE, lower_elementwise
+from tracer.backends.standard.lowering.emitter import Body, Emitter, Tensor
+from tracer.backends.standard.lowering.reductions import REDUCTIONS
+from tracer.backends.standard.lowering.routines import ROUTINES
+from tracer.backends.standard.lowering.stacks import STACKS, new_stack, with_stacked
+from tracer.backends.standard.lowering.structure import SOURCES, STRUCTURE
 from tracer.backends.standard.versions import DEFAULT_OPSET
-from tracer.backends.standard.windows import WINDOWS
 from tracer.backends.standard.writer import Names, Writer
 from tracer.ir import dims
 from tracer.ir.dims import Shape
 from tracer.ir.graph import INT64, Graph, Node, Value
-from tracer.ir.passes.complex_parts import split_complex
+from tracer.ir.passes.builtin.complex_parts import split_complex
 from tracer.ir.primitives import has_effect
 
 

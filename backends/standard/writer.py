@@ -9,7 +9,7 @@ from pathlib import PureWindowsPath
 import onnx
 from onnx import helper
 
-from tracer.backends.standard.emitter import Body, Operation, Tensor
+from tracer.backends.standard.lowering.emitter import Body, Operation, Tensor
 from tracer.backends.standard.versions import ir_version
 from tracer.ir.dims import Shape
 from tracer.ir.graph import Node

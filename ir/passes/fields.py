@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+OWN_PACKAGE = __name__.partition(".")[0]
 _NUMBERS, _COLLECTIONS = (int, float, complex, np.generic), (list, tuple, set, frozenset, collections.deque)
 _LEAVES = (*_NUMBERS, str, bytes, type(None), CodeType, np.ndarray, np.ufunc)
 _WRAPPERS = {
@@ -31,6 +32,11 @@ _INSTALLED = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "pur
 # By the keys that lead to each thing, what tells it from others.
 _Marks = dict[tuple[Any, ...], Any]
 _watching: weakref.WeakSet[Fields] = weakref.WeakSet()
+
+
+def is_ours(module: object) -> bool:
+    """Whether the module of this name is part of this package."""
+    return str(module).partition(".")[0] == OWN_PACKAGE
 
 
 def class_fields(cls: type) -> Iterator[tuple[type, str]]:
@@ -51,7 +57,7 @@ def _names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
 
 @functools.lru_cache(1024)
 def _is_installed(module: str) -> bool:
-    if module.partition(".")[0] == "tracer" or module in sys.builtin_module_names:
+    if is_ours(module) or module in sys.builtin_module_names:
         return True
     file = getattr(sys.modules.get(module), "__file__", None) or ""
     return file.startswith(_INSTALLED) or f"{os.sep}site-packages{os.sep}" in file
@@ -92,10 +98,10 @@ class Walk:
         return id(item), item  # The item keeps its id taken.
 
     def _is_users(self, module: Any) -> bool:
-        return str(module).partition(".")[0] == self._package != "tracer" or not _is_installed(str(module))
+        return str(module).partition(".")[0] == self._package != OWN_PACKAGE or not _is_installed(str(module))
 
     def _is_record(self, item: Any) -> bool:
-        return dataclasses.is_dataclass(type(item)) and not type(item).__module__.startswith("tracer.")
+        return dataclasses.is_dataclass(type(item)) and not is_ours(type(item).__module__)
 
     def _parts(self, item: Any) -> dict[Any, Any]:
         if isinstance(item, _COLLECTIONS):
@@ -123,9 +129,11 @@ class Walk:
         if not is_data and not self._is_users(
             item.__module__ if isinstance(item, type | FunctionType) else kind.__module__
         ):
-            # `tracer.function` shows its function's `__dict__` in place of its own.
-            is_wrapper = "__wrapped__" in own or hasattr(kind, "get_concrete_function")
-            return {"__wrapped__": item.__wrapped__} if is_wrapper else {}
+            # A library's wrapper leads to the user's function. This lookup runs no `__getattr__`.
+            try:
+                return {"__wrapped__": object.__getattribute__(item, "__wrapped__")}
+            except AttributeError:
+                return {}
         found: dict[str, Any] = {}
         for owner in reversed((item if isinstance(item, type) else kind).__mro__):
             found |= vars(owner) if self._is_users(owner.__module__) else {}

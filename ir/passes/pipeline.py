@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from tracer.ir.graph import Graph
-from tracer.ir.passes import (
+from tracer.ir.passes.builtin import (
     arithmetic,
     branches,
     fast_math,
@@ -18,11 +18,11 @@ from tracer.ir.passes import (
     shapes,
     transposes,
 )
-from tracer.ir.passes.common_subexpressions import share_common_subexpressions
+from tracer.ir.passes.builtin.common_subexpressions import share_common_subexpressions
+from tracer.ir.passes.builtin.dead_code import remove_dead_code
+from tracer.ir.passes.builtin.invariants import hoist_invariants
 from tracer.ir.passes.custom import NamedPass, Pass, Step, run_pass, verified
-from tracer.ir.passes.dead_code import remove_dead_code
 from tracer.ir.passes.engine import Rules, recording, rewrite
-from tracer.ir.passes.invariants import hoist_invariants
 from tracer.ir.passes.registry import resolve
 
 _Run = Callable[[Graph], Graph]

@@ -6,13 +6,13 @@ from tracer.ir.graph import IRError, Node, TensorType
 from tracer.ir.primitives import (
     complex_parts,
     control,
+    convolutions,
     elementwise,
     gradients,
     reductions,
     routines,
     stacks,
     structure,
-    windows,
 )
 from tracer.ir.primitives.base import PRIMITIVES, family, require
 
@@ -24,6 +24,7 @@ __all__ = [
     "VIEWS",
     "complex_parts",
     "control",
+    "convolutions",
     "elementwise",
     "family",
     "gradients",
@@ -31,7 +32,6 @@ __all__ = [
     "routines",
     "stacks",
     "structure",
-    "windows",
 ]
 
 ELEMENTWISE, VIEWS, ROUTINES = family("elementwise"), family("view"), family("routine")

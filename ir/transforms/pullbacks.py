@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
-from tracer.ir.transforms import windows
+from tracer.ir.transforms import pooling
 from tracer.ir.transforms.derivatives import where
 from tracer.ir.transforms.formulas import Formula, apply, size_of
 from tracer.ir.transforms.products import product_before
@@ -200,5 +200,5 @@ def _(g: Formula, weight: Formula, x: Formula, y: Formula, window: Shape, **attr
     return [lambda: y.op("convolve_to_input", g, space=x.shape[2:], **attrs), lambda: x.op("convolve", g, **attrs)]
 
 
-_rule("max_pool")(lambda g, y, x, **attrs: [lambda: windows.to_first_maxima(g, x, **attrs)])
-_rule("average_pool")(lambda g, y, x, **attrs: [lambda: windows.shared_out(g, x.shape, **attrs)])
+_rule("max_pool")(lambda g, y, x, **attrs: [lambda: pooling.to_first_maxima(g, x, **attrs)])
+_rule("average_pool")(lambda g, y, x, **attrs: [lambda: pooling.shared_out(g, x.shape, **attrs)])

@@ -9,7 +9,7 @@ from tracer.ir.builder import Builder
 from tracer.ir.dims import Dim, Shape, Symbol
 from tracer.ir.graph import Graph, IRError, Node, Source, Value
 from tracer.ir.passes.analysis import defined_in, free_variables
-from tracer.ir.passes.dead_code import sweep
+from tracer.ir.passes.builtin.dead_code import sweep
 from tracer.ir.passes.footprints import lowest
 from tracer.ir.primitives import family, has_effect
 from tracer.ir.splicing import NewSymbol, Splice

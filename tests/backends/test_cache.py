@@ -12,8 +12,8 @@ from scripts import run_script
 
 import tracer
 from tracer.backends import cache, settings
-from tracer.backends.kernels import jit
-from tracer.backends.kernels.llvm import I64, Module
+from tracer.backends.kernels.llvm import jit
+from tracer.backends.kernels.llvm.builder import I64, Module
 from tracer.backends.runtime import draws
 from tracer.backends.runtime.library import library
 
@@ -155,7 +155,7 @@ def test_code_that_holds_an_address_stays_out(folder):
 
 def test_a_second_process_compiles_nothing(tmp_path):
     text = """
-        from tracer.backends.kernels import jit
+        from tracer.backends.kernels.llvm import jit
 
         compile = jit._compile
         jit._compile = lambda *args: print("compiling") or compile(*args)

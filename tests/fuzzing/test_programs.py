@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from list_programs import list_program
 
 from tracer import Pass
-from tracer.backends.kernels import loops
+from tracer.backends.kernels.cpu import loops
 from tracer.ir.passes.engine import Rules, rewrite
 
 

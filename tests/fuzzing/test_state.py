@@ -9,8 +9,8 @@ import pytest
 from state_programs import state_program
 from twin_worlds import compare, shrunk
 
-from tracer import entry
-from tracer.capture import effects, sharing
+from tracer.compiler import entry
+from tracer.frontend.recording import effects, sharing
 
 NEW = int(os.environ.get("TRACER_FUZZ_PROGRAMS", 0))
 

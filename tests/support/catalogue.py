@@ -1,4 +1,4 @@
-"""Reads tests/tracer/numpy_api/catalogue/, which has sample lines for everything that can be traced.
+"""Reads tests/tracer/frontend/numpy/catalogue/, which has sample lines for everything that can be traced.
 
 A file starts with `# Heading`, which names its section of docs/functions.md. Then come entries:
 
@@ -39,11 +39,11 @@ import numpy as np
 import tracer
 from tracer.backends.errors import RunError
 from tracer.backends.executable import Executable
+from tracer.frontend.core.dispatch import ATTRIBUTES, BY_NAME, FUNCTIONS, METHODS
 from tracer.ir import dims
 from tracer.ir.interpreter import Interpreter
-from tracer.tracing.dispatch import ATTRIBUTES, BY_NAME, FUNCTIONS, METHODS
 
-FOLDER = Path(__file__).parents[1] / "tracer" / "numpy_api" / "catalogue"
+FOLDER = Path(__file__).parents[1] / "tracer" / "frontend" / "numpy" / "catalogue"
 DTYPES = """float64 int64 complex128 bool float32 uint8 complex64 int8 float16 uint64 int32 uint16 int16
     uint32""".split()
 CASES = ["plain", "special", "empty", "0d"]
@@ -109,7 +109,7 @@ def _sample(text, name):
 @functools.cache
 def entries():
     found = []
-    for path in sorted(FOLDER.glob("*.txt")):
+    for path in sorted(FOLDER.glob("*/*.txt"), key=lambda path: path.name):
         heading, _, text = path.read_text(encoding="utf-8").partition("\n")
         for names, lines in re.findall(r"^(\S[^:]*):(.*(?:\n .*)*)", re.sub(r"(?m)^ *#.*\n", "", text), re.MULTILINE):
             for name in (name for pattern in names.split() for name in _expanded(pattern)):
@@ -185,7 +185,10 @@ def _load_into_interpreter(graph, *settings):
 @contextlib.contextmanager
 def interpreted():
     """Decorated functions run their traced graphs in the interpreter, which costs no compilation."""
-    with mock.patch("tracer.entry.load", _load_into_interpreter), tracer.options(disable_meta_optimizer=True):
+    with (
+        mock.patch("tracer.compiler.pipeline.load", _load_into_interpreter),
+        tracer.options(disable_meta_optimizer=True),
+    ):
         yield
 
 

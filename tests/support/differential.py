@@ -19,7 +19,7 @@ from comparing import assert_same, outcome
 from guard_pages import guarded, guarded_kernels
 
 import tracer
-from tracer.backends.kernels.jit import BASELINE_X86, host_target
+from tracer.backends.kernels.llvm.jit import BASELINE_X86, host_target
 from tracer.backends.runtime import session
 from tracer.ir import interpreter
 

@@ -8,7 +8,7 @@ from unittest import mock
 
 import numpy as np
 
-from tracer.backends.kernels.abi import Api
+from tracer.backends.kernels.cpu.abi import Api
 from tracer.backends.runtime import session
 from tracer.backends.runtime.library import library
 

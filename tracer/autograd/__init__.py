@@ -1,5 +1,6 @@
 """Gradients of imperative code, as in Gluon: `with autograd.record(): ...`, and then `loss.backward()`."""
 
+from tracer.autograd import splitting  # noqa: F401 (it teaches decorated functions to run on the tape)
 from tracer.autograd.arrays import RecordingArray, backward, variable
 from tracer.autograd.modes import is_recording, is_training, pause, predict_mode, record, train_mode
 

@@ -17,9 +17,9 @@ import numpy as np
 from tracer.autograd import calls, tape
 from tracer.autograd.modes import MODE, changed
 from tracer.autograd.pullbacks import pull_back, with_leaves
-from tracer.capture.library import name_of
-from tracer.tracing.dispatch import implements, leaves, mapped
-from tracer.tracing.values import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS, Tensor, python_operator
+from tracer.frontend.core.dispatch import implements, leaves, mapped
+from tracer.frontend.core.ownership import name_of
+from tracer.frontend.core.values import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS, python_operator
 from tracer.transforms.steps import Recorded
 
 # The results of these do not depend on the values of their first argument.
@@ -39,10 +39,6 @@ _CONVERTED = (
 )
 # The number that these take is asked for by name, or does not vary with what they return.
 _WANT_ONLY_THE_VALUE = frozenset("float complex isnan isinf isfinite isclose floor ceil".split())
-
-
-def is_traced_float(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.dtype.kind in "fc"
 
 
 def is_inexact(x: Any) -> bool:

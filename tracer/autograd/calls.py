@@ -1,4 +1,4 @@
-"""Python's syntax as functions, for the tape. This is plain Python, and is traced like the user's own code."""
+"""Python's syntax as functions, for the tape."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
+# Tracing goes into this module's functions, as into the user's.
+__traceable__ = True
 
 
 def method(name: str, x: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -15,8 +15,8 @@ import numpy as np
 
 from tracer.autograd.arrays import RecordingArray, applied, wrapped
 from tracer.autograd.modes import MODE
-from tracer.tracing.dispatch import leaves
-from tracer.tracing.trace import PLAIN_MODULES
+from tracer.frontend.core.dispatch import leaves
+from tracer.frontend.core.ownership import is_traceable
 
 _CONVERTERS = ("asarray", "asanyarray", "ascontiguousarray", "array")
 _MAKERS = ("zeros", "ones", "empty", "full")
@@ -74,7 +74,7 @@ def _numpy_for(code: CodeType) -> _NumPy | None:
 def followed(method: Any) -> Any:
     """A bound method, as it is to be called now."""
     function = getattr(method, "__func__", None) if MODE.get().recording else None
-    if not isinstance(function, FunctionType) or function.__module__ in PLAIN_MODULES:
+    if not isinstance(function, FunctionType) or is_traceable(function.__module__):
         return method
     if (numpy := _numpy_for(function.__code__)) is None:
         return method

@@ -7,17 +7,16 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from tracer.capture.proxies import recording
-from tracer.decorator import TAPE
-from tracer.settings import options
-from tracer.tracing.dispatch import implements
-from tracer.tracing.guards import Path
-from tracer.tracing.trace import Unsupported
-
-if TYPE_CHECKING:
-    from tracer.autograd.watching import Watching
+from tracer.api.decorator import RECORDING
+from tracer.autograd.watching import Watching
+from tracer.compiler.options import options
+from tracer.frontend.core.dispatch import implements
+from tracer.frontend.core.paths import Call, Path
+from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.trace import IS_DIFFERENTIATED
+from tracer.frontend.recording.recording import recording
 
 
 class Mode(NamedTuple):
@@ -39,9 +38,7 @@ def changed(**changes: Any) -> Iterator[None]:
     old = MODE.get()
     new, scope = old._replace(**changes), contextlib.ExitStack()
     if new.recording != old.recording:
-        from tracer.autograd.splitting import call_recorded
-
-        scope.callback(TAPE.reset, TAPE.set(call_recorded if new.recording else None))
+        scope.callback(RECORDING.reset, RECORDING.set(new.recording))
         scope.enter_context(options())
     token = MODE.set(new)
     with scope:
@@ -61,8 +58,12 @@ class TracedMode:
     watching: Watching | None = None
     # What backward hooks hang on, so that they fire even where a block's inputs need no gradient.
     anchor: Any = None
-    # By their code, the blocks from the first one with a hook on.
-    hooked: dict[str, Any] = field(default_factory=dict)
+    # The blocks from the first one with a hook on.
+    hooked: dict[Path, Any] = field(default_factory=dict)
+
+    def before_conversion(self, x: object) -> object:
+        # Under a transform, Python's numbers keep their gradients.
+        return self.watching.as_constant(x) if self.watching and not IS_DIFFERENTIATED.get() else x
 
     @contextlib.contextmanager
     def changed(self, **changes: Any) -> Iterator[None]:
@@ -75,14 +76,16 @@ class TracedMode:
 
 
 def traced_mode() -> TracedMode:
-    mode: TracedMode = recording().recall_at_top(TracedMode, TracedMode)
+    trace = recording()
+    mode: TracedMode = trace.recall_at_top(TracedMode, TracedMode)
+    trace.before_conversion = mode.before_conversion
     return mode
 
 
 def asked(question: Callable[[], bool], label: str) -> bool:
     """The answer as it is now, which guards ask for again in each call."""
     trace = recording()
-    return bool(trace.admit(question(), Path(f"{trace.guards.constant(question)}()", label)))
+    return bool(trace.admit(question(), Call(question).named(label)))
 
 
 def record(train_mode: bool = True) -> AbstractContextManager[None]:
@@ -117,12 +120,12 @@ implements(predict_mode, always=True)(lambda: traced_mode().changed(training=Fal
 
 @implements(record, always=True)
 def _record(train_mode: bool = True) -> None:
-    raise Unsupported("autograd.record() cannot be traced; `trainer.compile` and `tracer.grad` can")
+    refuse("autograd.record() cannot be traced; `trainer.compile` and `tracer.grad` can")
 
 
 @implements(pause, always=True)
 def _pause(train_mode: bool = False) -> None:
-    raise Unsupported("autograd.pause() cannot be traced; `tracer.stop_gradient` and `autograd.predict_mode()` can")
+    refuse("autograd.pause() cannot be traced; `tracer.stop_gradient` and `autograd.predict_mode()` can")
 
 
 @implements(is_recording, always=True)

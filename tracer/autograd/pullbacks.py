@@ -11,22 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from tracer.backends.executable import Executable
-from tracer.capture.attempt import Refused, attempt, collector_paused
-from tracer.capture.effects import Effects
-from tracer.capture.inputs import History
-from tracer.capture.recording import Recording
-from tracer.entry import MISS, Compiled, Entry
+from tracer.compiler.entry import MISS, Entry, running
+from tracer.compiler.pipeline import Pipeline
 from tracer.errors import TraceError, located
-from tracer.ir.graph import Graph
-from tracer.ir.interpreter import Interpreter
-from tracer.ir.passes import marks
-from tracer.ir.passes.dead_code import sweep
-from tracer.ir.passes.engine import rewrite
-from tracer.numpy_api.operands import tensor
-from tracer.tracing.dispatch import FUNCTIONS, leaves, mapped
-from tracer.tracing.guards import Path
-from tracer.tracing.trace import Unsupported
+from tracer.frontend.attempt import Refused, collector_paused
+from tracer.frontend.core.dispatch import FUNCTIONS, leaves, mapped
+from tracer.frontend.core.paths import VALUES, Path
+from tracer.frontend.core.refusals import refuse
+from tracer.frontend.numpy.basics.operands import tensor
+from tracer.frontend.objects.boundary import Library
+from tracer.frontend.objects.inputs import History
+from tracer.frontend.recording.effects import Effects
+from tracer.frontend.recording.recording import Recording
 from tracer.transforms import steps
 
 _MOST_KINDS, _MOST_TRACES = 1024, 32
@@ -41,31 +37,26 @@ def with_leaves(tree: Any, replacements: dict[int, Any]) -> Any:
 class _WithoutEffects(Effects):
     """The call has been made, and has had its effects."""
 
+    leaves_out = True
+
     def perform(self, function: Any, args: Any, kwargs: Any, what: str, lasts: bool = True) -> None:
         pass
 
-    def append(self, target: Any, item: Any) -> None:
+    def append(self, target: Path, item: object) -> None:
         pass
 
     def _begin(self, what: str) -> None:
-        raise Unsupported(f"{what} would not give the same again")
-
-
-def _interpret(graph: Graph, *arguments: Any) -> list[Any]:
-    *arrays, hosts = arguments
-    machine = Interpreter(hosts)
-    machine.sizes.update((symbol, arrays[n].shape[axis]) for symbol, (n, axis) in graph.input_symbols().items())
-    return machine.call(graph, arrays)
+        refuse(f"{what} would not give the same again")
 
 
 def _traced(call: tuple[Any, ...], wanted: Sequence[int], chosen: Sequence[int], repeats: bool, past: History) -> Entry:
-    def begin() -> Recording:
-        trace = Recording("pullback", past, strict=True, strips_debugging=False)
+    def begin(library: Library) -> Recording:
+        trace = Recording("pullback", library, past, strict=True, strips_debugging=False)
         trace.effects = _WithoutEffects(trace)
         return trace
 
     def run(trace: Recording) -> None:
-        function, operands, seeds = (trace.admit(x, Path(f"values[{n}]", f"operand{n}")) for n, x in enumerate(call))
+        function, operands, seeds = (trace.admit(x, VALUES.item(n).named(f"operand{n}")) for n, x in enumerate(call))
         flat = list(leaves(operands := mapped(trace.plain, operands)))
         watched, copies = FUNCTIONS[steps.watch]([flat[n] for n in wanted])
         args, kwargs = with_leaves(operands, dict(zip(wanted, copies)))
@@ -74,13 +65,10 @@ def _traced(call: tuple[Any, ...], wanted: Sequence[int], chosen: Sequence[int],
         found = FUNCTIONS[steps.pull_back](watched, results, seeds)
         trace.graph.outputs = [x.value for x in (*found, *(results if repeats else ()))]
 
-    trace, _ = attempt(call[0], begin, run)
-    graph = sweep(rewrite(trace.graph, marks.GRADIENTS))
-    executable = Executable(functools.partial(_interpret, graph), "the interpreter")
-    hosts = [line for host in trace.effects.hosts for line in host]
-    table = f"({''.join(f'host{slot}, ' for slot in range(len(trace.effects.hosts)))})"
-    body = ["made = {}", *hosts, f"return run({', '.join([*trace.inputs.codes, table])})"]
-    return Entry(trace.guards, body, Compiled(graph, graph, [], executable, [], lambda: executable, {}), [])
+    pipeline = Pipeline({"disable_meta_optimizer": True})
+    trace, _ = pipeline.trace(call[0], begin, run)
+    body = running(trace, [*map(trace.guards.code, trace.inputs.paths)], "results")
+    return Entry(trace.guards, [*body, "return results"], pipeline.interpret(pipeline.optimize(trace.graph)))
 
 
 @functools.lru_cache(_MOST_KINDS)

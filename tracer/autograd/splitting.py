@@ -9,22 +9,23 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from tracer.autograd.arrays import RecordingArray, as_view, is_traced_float, plain, recorded, wrapped
+from tracer.api.decorator import Function
+from tracer.autograd.arrays import RecordingArray, as_view, plain, recorded, wrapped
 from tracer.autograd.modes import asked, is_recording, traced_mode
 from tracer.autograd.pullbacks import with_leaves
-from tracer.autograd.watching import Watching
-from tracer.capture.attempt import first_line
-from tracer.capture.membrane import OWN_FORMS
-from tracer.capture.proxies import Container, recording
-from tracer.capture.rendering import Renderer
-from tracer.control.runs import has_runs
-from tracer.decorator import Function
+from tracer.autograd.watching import Watching, is_traced_float
+from tracer.frontend.attempt import first_line
+from tracer.frontend.control.segments import has_segments
+from tracer.frontend.core.dispatch import NoLowering, implements, leaves
+from tracer.frontend.core.paths import Call, Path
+from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.storage import Storage, View
+from tracer.frontend.core.values import Tensor, TracedArray, TracedScalar, new_array, result
+from tracer.frontend.objects.membrane import STAND_IN_MAKERS
+from tracer.frontend.objects.proxies import Container
+from tracer.frontend.recording.recording import recording
+from tracer.frontend.recording.rendering import Renderer
 from tracer.ir.graph import Value
-from tracer.tracing.dispatch import NoLowering, implements, leaves
-from tracer.tracing.guards import Path
-from tracer.tracing.storage import Storage, View
-from tracer.tracing.trace import Unsupported
-from tracer.tracing.values import Tensor, TracedArray, TracedScalar, new_array, result
 from tracer.transforms.backward import Code, set_aside
 
 
@@ -53,20 +54,24 @@ def _data_of(array: RecordingArray) -> Any:
     return data[...] if (data := plain(array)).ndim else data
 
 
+def _has_source(array: RecordingArray) -> bool:
+    return array._current.source is not None
+
+
 def _admitted(array: RecordingArray, path: Path) -> Tensor:
     if not asked(is_recording, "autograd.is_recording()"):
         raise NoLowering
     trace = recording()
-    x = trace.admit(_data_of(array), Path(f"{trace.guards.constant(_data_of)}({path.code})", path.label))
+    x = trace.admit(_data_of(array), Call(_data_of, path).named(path.label))
     # Guards could compute with a scalar, which the gradient would not follow.
     x = x if isinstance(x, TracedArray) else TracedScalar(x.value)
-    source = Path(f"({path.code}._current.source is not None)", f"whether {path.label} has a gradient")
+    source = Call(_has_source, path).named(f"whether {path.label} has a gradient")
     value = x.view_of.storage.value if isinstance(x, TracedArray) else x.value
-    _operands().append(_Operand(Code(path.code), x, value, trace.admit(array._current.source is not None, source)))
+    _operands().append(_Operand(Code(trace.guards.code(path)), x, value, trace.admit(_has_source(array), source)))
     return x
 
 
-OWN_FORMS[RecordingArray] = _admitted
+STAND_IN_MAKERS[RecordingArray] = _admitted
 
 
 def _leaving(item: Any = None) -> Renderer:
@@ -82,19 +87,19 @@ def _leaving(item: Any = None) -> Renderer:
 def _require_followed(call: Any, output: Any, chosen: list[int], watching: Watching, sources: list[Value]) -> None:
     """The tape can follow only the `chosen` leaves of the result, which it has to find again in the real one."""
 
-    def refuse(reason: str) -> NoReturn:
-        raise Unsupported(f"under autograd.record() it {reason}", first_line(getattr(call.func, "real_", None)))
+    def refuse_call(reason: str) -> NoReturn:
+        refuse(f"under autograd.record() it {reason}", first_line(getattr(call.func, "real_", None)))
 
     calls = (node for node in recording().graph.walk() if node.op == "callback")
     appended = [x for node in calls if node.attrs["what"].endswith(".append") for x in node.inputs]
     stored, rest = _leaving().values, _leaving([with_leaves(output, dict.fromkeys(chosen))]).values
     parts = [*leaves(output), *(made for made, _ in _leaving([output]).made())]
-    is_odd = has_runs(output) or any(isinstance(x, Container | collections.OrderedDict) for x in parts)
+    is_odd = has_segments(output) or any(isinstance(x, Container | collections.OrderedDict) for x in parts)
     active = watching.depending_on(sources)
     if not active.isdisjoint([*stored, *appended]):
-        refuse("stores an array outside itself, whose gradient would be lost")
+        refuse_call("stores an array outside itself, whose gradient would be lost")
     if not active.isdisjoint(rest) or (chosen and is_odd):
-        refuse("returns something other than arrays in new tuples, lists and dicts")
+        refuse_call("returns something other than arrays in new tuples, lists and dicts")
 
 
 def _wholes(results: list[Tensor]) -> list[TracedArray]:
@@ -186,3 +191,6 @@ def call_recorded(function: Function, args: tuple[Any, ...], kwargs: dict[str, A
     output, taped = run(call)
     function._last, function.trace_count = run._last, function.trace_count + run.trace_count - count
     return output if taped is None else _put_on_tape(function, output, taped)
+
+
+Function._call_on_tape = call_recorded

@@ -13,12 +13,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tracer import settings
 from tracer.backends.errors import ModelError
 from tracer.backends.onnx_pass import OnnxPass
 from tracer.backends.providers import runtime
 from tracer.backends.settings import thread_count
 from tracer.cli import sources, targets
+from tracer.compiler.options import get_options
 from tracer.ir.passes import PassError, get_registered_passes
 from tracer.ir.passes.custom import NamedPass
 from tracer.ir.passes.registry import options_of, resolve
@@ -83,7 +83,7 @@ def optimize(given: Namespace) -> None:
 
     source = Path(given.model or given.input_model).expanduser()
     extra = _users_passes(given)
-    options = settings.get_options() | sources.options(given.options)
+    options = get_options() | sources.options(given.options)
     model = models.read_model(source)
     name = given.output or f"{source}.optimized.onnx"
     if given.output_dir:
@@ -125,7 +125,7 @@ def passes(given: Namespace) -> None:
 
     _users_passes(given)
     print("Default passes, by the option that switches them (--options name=false):")
-    current = settings.get_options()
+    current = get_options()
     _table([(f"  {key}", "on" if current[key] else "off", about) for key, about in OPTIONS.items()], "<<<")
     print("\nRegistered passes (--passes name:key=value):")
     rows = []

@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from tracer import settings
+from tracer.compiler.options import checked
+from tracer.frontend.core.spec import Spec
 from tracer.ir.graph import DTYPES
 from tracer.ir.passes.typed import TRUTHS
-from tracer.spec import Spec
 
 _INPUT = re.compile(r"\s*(?:(\w+)\s*:)?\s*(\w+)\s*(?:[\[(]([^\])]*)[\])])?\s*(?:[,;]|$)")
 # A value ends where the next input starts, outside quotes and braces.
@@ -74,7 +74,7 @@ def options(lists: Iterable[str]) -> dict[str, bool]:
         if (truth := TRUTHS.get(value.lower() if equals else "true")) is None:
             raise ValueError(f"the option {key!r} is true or false, not {value!r}")
         chosen[key.replace("-", "_")] = truth
-    return settings.checked(chosen, {})
+    return checked(chosen, {})
 
 
 def function(target: str) -> Any:

@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tracer import settings
-from tracer.decorator import BoundFunction, Function, function
+from tracer.api.decorator import BoundFunction, Function, function
+from tracer.compiler.options import options as scoped_options
+from tracer.frontend.core.spec import Spec
 from tracer.ir.passes import typed
-from tracer.spec import Spec
 
 _Inputs: TypeAlias = Sequence[tuple[str | None, Spec | str]]
 
@@ -58,7 +58,7 @@ def export(
     if isinstance(target, Block):
         if passes:
             raise ValueError("a block is exported without --passes: run `tracer optimize --passes` on its file")
-        with settings.options(**options):
+        with scoped_options(**options):
             target.export(path, *_block_arguments(target, inputs), static=static, **more)
         return
     decorated = target if isinstance(target, Function | BoundFunction) else function(target)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tracer.numpy_api import error_function
-from tracer.numpy_api.operands import tensor
-from tracer.tracing.dispatch import FUNCTIONS, implements
-from tracer.tracing.values import result
+from tracer.frontend.core.dispatch import FUNCTIONS, implements
+from tracer.frontend.core.values import result
+from tracer.frontend.numpy.basics.operands import tensor
+from tracer.frontend.numpy.elementwise import error_function
 from tracer.transforms import steps
 
 

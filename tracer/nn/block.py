@@ -1,4 +1,4 @@
-"""Blocks and their containers. This is plain Python, and is traced like the user's own code."""
+"""Blocks and their containers."""
 
 from __future__ import annotations
 
@@ -9,11 +9,15 @@ from typing import Any
 import numpy as np
 
 from tracer.autograd.following import followed
-from tracer.autograd.watching import with_values
-from tracer.nn import describing, hook_points, hooks, nd, running, saving, structure
+from tracer.autograd.parameters import with_values
+from tracer.nn import describing, nd, running, saving, structure
 from tracer.nn.files import FileName
+from tracer.nn.hooks import firing, points
 from tracer.nn.parameter import Parameter, ParameterDict
 from tracer.transforms.compiling import is_tracing
+
+# Tracing goes into this module's functions, as into the user's.
+__traceable__ = True
 
 
 class Block:
@@ -127,17 +131,17 @@ class Block:
             if isinstance(block, HybridBlock):
                 block._compiled = running.CompiledBlock(block, settings) if active else None
 
-    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> hooks.Handle:
+    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> firing.Handle:
         """`hook(block, inputs)` may return other inputs."""
-        return hooks.Handle(self._hooks["before"], hook)
+        return firing.Handle(self._hooks["before"], hook)
 
-    def register_forward_hook(self, hook: Callable[..., Any]) -> hooks.Handle:
+    def register_forward_hook(self, hook: Callable[..., Any]) -> firing.Handle:
         """`hook(block, inputs, output)` may return another output."""
-        return hooks.Handle(self._hooks["after"], hook)
+        return firing.Handle(self._hooks["after"], hook)
 
-    def register_backward_hook(self, hook: Callable[..., Any]) -> hooks.Handle:
+    def register_backward_hook(self, hook: Callable[..., Any]) -> firing.Handle:
         """`hook(block, grad_inputs, grad_outputs)` may return other `grad_inputs`."""
-        return hooks.Handle(self._hooks["backward"], hook)
+        return firing.Handle(self._hooks["backward"], hook)
 
     def save_parameters(self, filename: FileName) -> None:
         """Writes a safetensors file, whole or not at all."""
@@ -172,12 +176,12 @@ class Block:
 def run(block: Block, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`forward` between its hooks."""
     inputs, mark = args, None
-    if hook_points.has_hooks(block):
-        replaced, mark = hook_points.before(block, args)
+    if points.has_hooks(block):
+        replaced, mark = points.before(block, args)
         inputs = tuple([replaced.get(n, x) for n, x in enumerate(args)])
     output = (block.forward if is_tracing() else followed(block.forward))(*inputs, **kwargs)
-    if mark is not None or hook_points.has_hooks(block):
-        return hook_points.after(block, inputs, output, mark)
+    if mark is not None or points.has_hooks(block):
+        return points.after(block, inputs, output, mark)
     return output
 
 

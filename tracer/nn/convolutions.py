@@ -1,4 +1,4 @@
-"""Convolutions and pooling, with channels first. This is plain Python, and is traced like the user's own code."""
+"""Convolutions and pooling, with channels first."""
 
 from __future__ import annotations
 
@@ -7,6 +7,9 @@ from typing import Any
 from tracer.nn import operators as F
 from tracer.nn.block import HybridBlock
 from tracer.nn.layers import require_count
+
+# Tracing goes into this module's functions, as into the user's.
+__traceable__ = True
 
 _LAYOUTS = {1: "NCW", 2: "NCHW"}
 

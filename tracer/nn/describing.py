@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from tracer.autograd.modes import changed
+from tracer.compiler.options import options
+from tracer.frontend.core.dispatch import leaves
 from tracer.nn import structure
-from tracer.settings import options
-from tracer.tracing.dispatch import leaves
 
 
 def outline(block: Any, above: tuple[int, ...] = ()) -> str:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from tracer.api.decorator import function
 from tracer.backends.errors import ProviderError
-from tracer.decorator import function
 
 
 @dataclass(frozen=True)

@@ -82,6 +82,6 @@ def read(filename: FileName, content: str) -> tuple[dict[str, Array], dict[str, 
     raise ValueError(f"{name} {problem}")
 
 
-def refuse(filename: FileName, faults: list[str]) -> None:
+def require_no_faults(filename: FileName, faults: list[str]) -> None:
     if faults:
         raise ValueError(f"nothing was loaded from {os.fspath(filename)}: {'; '.join(faults)}")

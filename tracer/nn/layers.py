@@ -1,4 +1,4 @@
-"""The basic layers, with Gluon's arguments. This is plain Python, and is traced like the user's own code."""
+"""The basic layers, with Gluon's arguments."""
 
 from __future__ import annotations
 
@@ -10,6 +10,9 @@ from tracer.autograd.modes import is_training
 from tracer.nn import operators as F
 from tracer.nn.block import HybridBlock
 from tracer.transforms.gradients import stop_gradient
+
+# Tracing goes into this module's functions, as into the user's.
+__traceable__ = True
 
 
 def require_count(value: Any, name: str) -> int:

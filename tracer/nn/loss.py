@@ -1,4 +1,4 @@
-"""Losses, one for each sample, as in Gluon. This is plain Python, and is traced like the user's own code."""
+"""Losses, one for each sample, as in Gluon."""
 
 from __future__ import annotations
 
@@ -8,6 +8,9 @@ import numpy as np
 
 from tracer.nn import operators as F
 from tracer.nn.block import HybridBlock
+
+# Tracing goes into this module's functions, as into the user's.
+__traceable__ = True
 
 __all__ = ["L1Loss", "L2Loss", "Loss", "SoftmaxCELoss", "SoftmaxCrossEntropyLoss"]
 

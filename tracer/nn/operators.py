@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from tracer import windows
 from tracer.autograd.arrays import as_one
 from tracer.autograd.modes import is_training
-from tracer.nn import activations
+from tracer.nn import activations, spatial
 from tracer.nn.parameter import Parameter
 from tracer.transforms.gradients import stop_gradient
+
+# Tracing goes into this module's functions, as into the user's.
+__traceable__ = True
 
 
 def _data(weight: Any, shape: tuple[Any, ...]) -> Any:
@@ -267,7 +269,7 @@ def Convolution(
     x, axes = require_layout(data, len(window), "a convolution"), len(window)
     weight = _data(weight, (num_filter or weight.shape[0], x.shape[1] // num_group, *window))
     steps = per_axis(stride, axes, "stride", 1), per_axis(pad, axes, "pad", 0), per_axis(dilate, axes, "dilate", 1)
-    y = as_one(windows.convolve, as_input(x, weight.dtype), weight, *steps, num_group)
+    y = as_one(spatial.convolve, as_input(x, weight.dtype), weight, *steps, num_group)
     return y if no_bias or bias is None else y + _data(bias, (weight.shape[0],)).reshape((-1,) + (1,) * axes)
 
 
@@ -293,8 +295,8 @@ def Pooling(
         pooling_convention == "full",
     )
     if pool_type == "max":
-        return as_one(windows.max_pool, x, *how)
-    return as_one(windows.average_pool, x, *how, count_include_pad)
+        return as_one(spatial.max_pool, x, *how)
+    return as_one(spatial.average_pool, x, *how, count_include_pad)
 
 
 def Dropout(data: Any, p: float = 0.5, axes: tuple[int, ...] = ()) -> Any:

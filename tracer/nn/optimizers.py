@@ -1,10 +1,13 @@
-"""The rules of update, as in Gluon. This is plain Python, and is traced like the user's own code."""
+"""The rules of update, as in Gluon."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
+
+# Tracing goes into this module's functions, as into the user's.
+__traceable__ = True
 
 _SWITCHES = {"wd": "_decays", "momentum": "_has_momentum"}
 

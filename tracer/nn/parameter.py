@@ -1,4 +1,4 @@
-"""A network's arrays. This is plain Python, and is traced like the user's own code."""
+"""A network's arrays."""
 
 from __future__ import annotations
 
@@ -10,11 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from tracer.autograd.watching import data_of, new_data
+from tracer.autograd.parameters import data_of, new_data
+from tracer.frontend.core.refusals import refuse
 from tracer.nn import devices, initializing
+from tracer.nn.deferred_init import on_real
 from tracer.nn.init import Constant, Initializer
-from tracer.nn.settling import on_real
-from tracer.tracing.trace import Unsupported
+
+# Tracing goes into this module's functions, as into the user's.
+__traceable__ = True
 
 _REQUESTS = ("write", "add", "null")
 
@@ -163,7 +166,7 @@ class Parameter:
 
     def _take_first(self, array: Any) -> None:
         if not isinstance(array, np.ndarray):
-            raise Unsupported(f"it gives {self.name} its first values")
+            refuse(f"it gives {self.name} its first values")
         if not self._fits(array.shape):
             raise ValueError(f"{self.name} has shape {self._shape}, but the data has shape {array.shape}")
         self._data, self._shape, self._waiting = np.array(array, self.dtype, order="C"), array.shape, None

@@ -11,10 +11,10 @@ import numpy as np
 
 from tracer.autograd.modes import is_training
 from tracer.backends.replacing import replacing
+from tracer.frontend.core.dispatch import leaves
 from tracer.ir.graph import Array
 from tracer.nn import structure
 from tracer.nn.block import Block
-from tracer.tracing.dispatch import leaves
 
 
 class Recorder:

@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from tracer.api.decorator import Function, function
+from tracer.api.explaining import Report
 from tracer.autograd.arrays import RecordingArray, copied, wrapped
 from tracer.autograd.modes import MODE, changed
-from tracer.decorator import Function, function
-from tracer.explaining import Report
+from tracer.frontend.core.dispatch import leaves, mapped
+from tracer.frontend.core.spec import Spec
 from tracer.nn import block as blocks
-from tracer.nn import devices, hook_points
-from tracer.spec import Spec
-from tracer.tracing.dispatch import leaves, mapped
+from tracer.nn import devices
+from tracer.nn.hooks import points
 
 
 class CompiledBlock:
@@ -79,7 +80,7 @@ def export(block: blocks.Block, path: str | os.PathLike[str], args: tuple[Any, .
     firsts = {name: x.shape[0] for name, x in zip(names, args) if isinstance(x, np.ndarray | Spec) and x.shape}
     batch = next(iter(firsts.values()), None)
     dynamic = {name: {0: "batch"} for name, size in firsts.items() if size == batch and not isinstance(size, str)}
-    if any(hook_points.has_hooks(each) for _, each in block.named_blocks()):
+    if any(points.has_hooks(each) for _, each in block.named_blocks()):
         warnings.warn("hooks are left out of the exported model", stacklevel=3)
     with changed(recording=False, training=False, skips_hooks=True):
         function(forward).export(path, *args, **{"dynamic": dynamic, **settings})

@@ -30,7 +30,7 @@ def load_parameters(
             faults.append(f"{name} has shape {array.shape} there, but {parameter.shape} in the network")
         elif array.dtype.name != parameter.dtype.name and not cast_dtype:
             faults.append(f"{name} is {array.dtype} there, but {parameter.dtype} here (cast_dtype=True converts it)")
-    files.refuse(filename, faults)
+    files.require_no_faults(filename, faults)
     for _, parameter, array in shared:
         parameter.set_data(array)
         parameter._ctx = device or parameter._ctx
@@ -50,7 +50,9 @@ def load_states(trainer: Any, filename: FileName) -> None:
     kind, parameters = type(trainer.optimizer), trainer._parameters
     wanted = {"optimizer": kind.__name__.lower(), "parameters": len(parameters)}
     differing = {key: own for key, own in wanted.items() if notes.get(key) != own}
-    files.refuse(filename, [f"{key}: {notes.get(key)} there, but {own} here" for key, own in differing.items()])
+    files.require_no_faults(
+        filename, [f"{key}: {notes.get(key)} there, but {own} here" for key, own in differing.items()]
+    )
     optimizer, faults, states = kind(**notes["settings"]), [], []
     for n, parameter in enumerate(parameters):
         state = tuple(np.array(arrays.pop(key)) for name in optimizer._names() if (key := f"{n}.{name}") in arrays)
@@ -59,7 +61,7 @@ def load_states(trainer: Any, filename: FileName) -> None:
         elif state and _types(state) != _types(optimizer._new_state(parameter._data)):
             faults.append(f"the state at position {n} does not fit {parameter!r}")
         states.append(state)
-    files.refuse(filename, faults + [f"the trainer has no {name}" for name in sorted(arrays)])
+    files.require_no_faults(filename, faults + [f"the trainer has no {name}" for name in sorted(arrays)])
     vars(trainer.optimizer).update(vars(optimizer))
     trainer._states[:] = states
 

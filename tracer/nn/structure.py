@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from tracer.capture.proxies import recording
+from tracer.frontend.core.dispatch import implements
+from tracer.frontend.core.paths import Call
+from tracer.frontend.recording.recording import recording
 from tracer.nn.parameter import Parameter, ParameterDict
-from tracer.tracing.dispatch import implements
-from tracer.tracing.guards import Path
 
 _SCOPE: ContextVar[Any] = ContextVar("name_scope", default=None)
 _counts: Counter[str] = Counter()
@@ -110,6 +110,5 @@ def collected(root: Any, select: str | None) -> ParameterDict:
 
 @implements(collected, always=True)
 def _collected(root: Any, select: str | None) -> Any:
-    trace, constant = recording(), recording().guards.constant
-    code = f"{constant(collected)}({root.path_.code}, {constant(select)})"
-    return trace.admit(collected(root.real_, select), Path(code, f"{root.path_.label}.collect_params()"))
+    path = Call(collected, root.path_, select).named(f"{root.path_.label}.collect_params()")
+    return recording().admit(collected(root.real_, select), path)

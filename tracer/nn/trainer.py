@@ -1,4 +1,4 @@
-"""Updates parameters from their gradients. This is plain Python, and is traced like the user's own code."""
+"""Updates parameters from their gradients."""
 
 from __future__ import annotations
 
@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from tracer.api.decorator import Function, function
 from tracer.autograd.modes import changed
-from tracer.autograd.watching import losses_and_gradients
-from tracer.decorator import Function, function
+from tracer.autograd.parameters import losses_and_gradients
 from tracer.nn import devices, optimizers, saving
+from tracer.nn.deferred_init import on_real
 from tracer.nn.files import FileName
 from tracer.nn.parameter import Parameter
-from tracer.nn.settling import on_real
+
+# Tracing goes into this module's functions, as into the user's.
+__traceable__ = True
 
 # Below this many numbers, NumPy updates them in less time than compiling would ever save.
 _WORTH_COMPILING = 50_000

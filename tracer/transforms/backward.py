@@ -7,29 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from tracer.backends.executable import load, wants_remapping
-from tracer.backends.onnx_pass import split_passes
 from tracer.backends.stores import Donation
-from tracer.capture.functions import SelfTracing
-from tracer.capture.proxies import recording
-from tracer.capture.rendering import RuntimeObject
-from tracer.entry import Settings
+from tracer.compiler.options import Settings, get_options
+from tracer.compiler.pipeline import Pipeline
+from tracer.frontend.core.dispatch import implements
+from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.values import new_array, result
+from tracer.frontend.numpy.basics.operands import tensor
+from tracer.frontend.objects.functions import SelfTracing
+from tracer.frontend.recording.recording import recording
+from tracer.frontend.recording.rendering import RuntimeObject
 from tracer.ir import dims
 from tracer.ir.builder import Builder
 from tracer.ir.dims import Symbol
 from tracer.ir.graph import BOOL, INT64, Graph, TensorType, Value
 from tracer.ir.parser import parse
-from tracer.ir.passes import optimize
 from tracer.ir.passes.analysis import defined_in, free_variables
-from tracer.ir.passes.dead_code import sweep
-from tracer.ir.passes.registry import resolve
+from tracer.ir.passes.builtin.dead_code import sweep
 from tracer.ir.splicing import Splice
 from tracer.ir.transforms.residuals import FREE_TO_REPEAT
-from tracer.numpy_api.operands import tensor
-from tracer.settings import get_options
-from tracer.tracing.dispatch import implements
-from tracer.tracing.trace import Unsupported
-from tracer.tracing.values import new_array, result
 from tracer.transforms import steps
 
 
@@ -52,9 +48,8 @@ class Backward(SelfTracing):
         return [*(np.empty(int(size), bool) for size in kept[: self._measured]), *kept[self._measured :]]
 
     def _load(self, settings: Settings) -> Callable[..., Sequence[Any]]:
-        options, (on_graph, on_model) = get_options() | dict(settings.options), split_passes(resolve(settings.passes))
-        graph, remaps = optimize(self._graph, options, on_graph)[0], wants_remapping(options)
-        return load(graph, options["kernels"], settings.providers, self._examples, {}, Donation(), remaps, on_model).run
+        pipeline = Pipeline(get_options() | dict(settings.options), settings.passes, settings.providers)
+        return pipeline.load(pipeline.optimize(self._graph), self._examples, {}, Donation()).executable.run
 
     def __call__(self, inputs: list[Any], hosts: tuple[Any, ...], settings: Settings | None = None) -> list[Any]:
         self._run = self._run or self._load(settings or Settings())
@@ -64,7 +59,7 @@ class Backward(SelfTracing):
     def _traced_call_(self, inputs: Any, hosts: Any) -> list[Any]:
         trace, given = recording(), list(inputs)
         if call := next((node for node in self._graph.walk() if node.op == "callback"), None):
-            raise Unsupported(f"the pullback of a vjp from outside this function holds {call.attrs['what']}")
+            refuse(f"the pullback of a vjp from outside this function holds {call.attrs['what']}")
         rulers = zip(self._graph.input_symbols(), given[: self._measured])
         splice = Splice(trace, trace.symbol, {symbol: ruler.dims[0] for symbol, ruler in rulers})
         values = [steps.paired(x, splice.type(value)) for x, value in zip(given, self._graph.inputs)]
@@ -98,7 +93,7 @@ def _standing_alone(draft: Graph) -> tuple[Backward, list[Value]]:
     made = [y for node in trace.graph.nodes for y in node.outputs if node not in repeated]
     kept = [x for x in (*trace.graph.inputs, *made) if x in needed]
     if any(x.type.is_stack for x in kept):
-        raise Unsupported("its gradient needs a list that a loop appends to")
+        refuse("its gradient needs a list that a loop appends to")
     sizes = sorted((x for x in needed if isinstance(x, Symbol)), key=lambda symbol: symbol.name)
     in_shapes = dims.symbols(*(size for x in (*kept, *draft.inputs) for size in x.shape))
     measured = [s for s in sizes if s in in_shapes or (isinstance(s.low, int) and s.low >= 0)]
@@ -123,10 +118,9 @@ def set_aside(results: Sequence[Value], pull: Callable[[list[tuple[Value, Value]
     with trace.inside(region := trace.new_region()):
         region.graph.outputs = pull([(y, trace.input(y.type)) for y in results])
     backward, kept = _standing_alone(sweep(region.graph))
-    count = len(trace.effects.hosts) if any(node.op == "callback" for node in region.graph.walk()) else 0
-    hosts = Code(f"({''.join(f'host{slot}, ' for slot in range(count))})")
+    hosts = Code(trace.effects.table() if "callback" in region.graph.op_counts() else "()")
     trace.inputs.unseen.update(kept)
-    return Code(trace.guards.constant(backward)), [*map(new_array, kept)], hosts
+    return Code(trace.guards.code(backward)), [*map(new_array, kept)], hosts
 
 
 def for_later(watched: steps.Watch, results: list[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""`vmap`, with JAX's arguments. This is plain Python, and is traced like the user's own code."""
+"""`vmap`, with JAX's arguments."""
 
 from __future__ import annotations
 
@@ -10,6 +10,9 @@ import numpy as np
 
 from tracer.transforms import steps, trees
 from tracer.transforms.compiling import compiled
+
+# Tracing goes into this module's functions, as into the user's.
+__traceable__ = True
 
 
 def _axis_of_each_leaf(axes: Any, tree: Any, name: str) -> list[Any]:

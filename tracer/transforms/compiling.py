@@ -7,10 +7,11 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from tracer import pickling
-from tracer.decorator import Function
-from tracer.entry import Entry, Settings
-from tracer.tracing.dispatch import implements
+from tracer.api import pickling
+from tracer.api.decorator import Function
+from tracer.compiler.entry import Entry
+from tracer.compiler.options import Settings
+from tracer.frontend.core.dispatch import implements
 
 
 class _Transformed(Function):
@@ -33,7 +34,7 @@ class _AlwaysCompiled(_Transformed):
     _can_run_plain = False
 
     def _entries(self) -> list[Entry] | None:
-        if self._tape():
+        if self._is_on_tape():
             return None
         return super()._entries() or self._caches.setdefault(tuple(self._options().values()), [])
 

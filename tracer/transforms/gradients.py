@@ -1,4 +1,4 @@
-"""Gradients, with JAX's arguments. This is plain Python, and is traced like the user's own code."""
+"""Gradients, with JAX's arguments."""
 
 from __future__ import annotations
 
@@ -10,6 +10,9 @@ import numpy as np
 
 from tracer.transforms import backward, steps, trees
 from tracer.transforms.compiling import compiled, is_tracing
+
+# Tracing goes into this module's functions, as into the user's.
+__traceable__ = True
 
 _Function = Callable[..., Any]
 

@@ -7,10 +7,9 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
-from tracer.capture.objects import MadeObject, OutsideObject
-from tracer.capture.proxies import python_type
-from tracer.tracing.dispatch import implements
-from tracer.tracing.trace import current
+from tracer.frontend.core.dispatch import implements
+from tracer.frontend.objects.instances import MadeObject, OutsideObject, own_attribute_names
+from tracer.frontend.objects.proxies import python_type
 
 
 def _beside_fields(kind: Any, names: Iterable[str]) -> list[str]:
@@ -28,8 +27,7 @@ def other_attributes(instance: Any) -> list[str]:
 def _other_attributes(instance: Any) -> list[str]:
     own = []
     if isinstance(instance, OutsideObject) and hasattr(instance.real_, "__dict__"):
-        guards, path, own = current().guards, instance.path_, list(vars(instance.real_))
-        guards.require(f"list({path.code}.__dict__) == {guards.constant(own)}", f"{path.label} has the same attributes")
+        own = own_attribute_names(instance)
     return _beside_fields(python_type(instance), [*own, *instance.fields_])
 
 

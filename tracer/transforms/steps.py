@@ -10,19 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from tracer.control.branches import undone
-from tracer.control.state import Snapshot
 from tracer.errors import TraceError
+from tracer.frontend.control.branches import undone
+from tracer.frontend.control.snapshots import Snapshot
+from tracer.frontend.core import layout, sizes
+from tracer.frontend.core.dispatch import implements
+from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.storage import Storage, View
+from tracer.frontend.core.trace import IS_DIFFERENTIATED, Trace, current
+from tracer.frontend.core.values import TracedArray, TracedNumber, TracedScalar, new_array, result
+from tracer.frontend.numpy.basics.operands import like, matching, tensor
 from tracer.ir.graph import Graph, TensorType, Value
 from tracer.ir.passes.analysis import free_variables
 from tracer.ir.transforms import NoGradient, backpropagate, batch
 from tracer.ir.transforms.activity import Activity
-from tracer.numpy_api.operands import like, matching, tensor
-from tracer.tracing import layout, sizes
-from tracer.tracing.dispatch import implements
-from tracer.tracing.storage import Storage, View
-from tracer.tracing.trace import IS_DIFFERENTIATED, Trace, Unsupported, current
-from tracer.tracing.values import TracedArray, TracedNumber, TracedScalar, new_array, result
 
 _SHARED = "it writes to an argument whose memory it also reaches by another name; pass a copy"
 
@@ -97,7 +98,7 @@ class _Lent(Storage):
 
     def read(self) -> Value:
         if self.original and (self.original.value is not self._seen or self.original.stale):
-            raise Unsupported(_SHARED)
+            refuse(_SHARED)
         return super().read()
 
 
@@ -108,7 +109,7 @@ def _land(arguments: Sequence[Any], written: dict[int, Value], reached: set[Stor
         before = {storage: (storage.value, storage.stale) for storage in reached | others}
         arguments[position].assign(value)
         if any(state != (storage.value, storage.stale) for storage, state in before.items()):
-            raise Unsupported(_SHARED)
+            refuse(_SHARED)
 
 
 def _on_copies(function: Callable[[list[Any]], Any], arguments: list[Any], copies: list[Any]) -> Any:
@@ -151,13 +152,13 @@ def are_same(first: list[Any], second: list[Any]) -> bool:
 implements(are_same, always=True)(are_same)
 
 
-def refuse(reason: str) -> None:
+def reject(reason: str) -> None:
     raise TraceError(reason)
 
 
-@implements(refuse, always=True)
-def _refuse(reason: str) -> None:
-    raise Unsupported(reason)
+@implements(reject, always=True)
+def _reject(reason: str) -> None:
+    refuse(reason)
 
 
 def _require_fit(values: Sequence[Any], seeds: Sequence[Any]) -> None:
@@ -196,7 +197,7 @@ def cotangents(graph: Graph, seeds: Sequence[tuple[Value, Value]], sources: Sequ
     try:
         return backpropagate(trace, graph, graph.nodes[graph.nodes.index(first) :], seeds, sources, trace.symbol)
     except NoGradient as problem:
-        raise Unsupported(str(problem), problem.source) from None
+        refuse(str(problem), problem.source)
 
 
 def frozen(results: list[Any]) -> list[Any]:
@@ -335,11 +336,11 @@ def _over_rows(for_one_row: Callable[[list[Any]], Any], arrays: list[Any]) -> tu
         written = {n: x.value for n, x in enumerate(given) if x.ndim and x.view_of.storage.value is not rows[n]}
         region.graph.outputs = [*(tensor(leaf).value for leaf in leaves), *written.values()]
         if snapshot.changes() or any(map(region.is_older, region.undo)):
-            raise Unsupported("a function under vmap changes something outside itself, which each row would do anew")
+            refuse("a function under vmap changes something outside itself, which each row would do anew")
     try:
         stacked = batch(trace, region.graph, values, size, trace.symbol, [*are_shared, *[False] * len(written)])
     except ValueError as problem:
-        raise Unsupported(f"under vmap, {problem}") from None
+        refuse(f"under vmap, {problem}")
     _land(arrays, dict(zip(written, stacked[len(leaves) :])), region.touched)
     return model, [*map(result, stacked[: len(leaves)])]
 

@@ -1,4 +1,4 @@
-"""Nested tuples, lists, dicts and dataclasses. This is plain Python, and is traced like the user's own code."""
+"""Nested tuples, lists, dicts and dataclasses."""
 
 from __future__ import annotations
 
@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 
 from tracer.transforms import instances, steps
+
+# Tracing goes into this module's functions, as into the user's.
+__traceable__ = True
 
 
 def mapped(tree: Any, function: Callable[[Any], Any]) -> Any:
@@ -61,7 +64,7 @@ def called(function: Callable[..., Any], arguments: Any, items: list[Any]) -> An
     returned = function(*given)
     for copy, first in copies:
         if not steps.are_same(leaves(copy), first):
-            steps.refuse("it changes a list, a dict or a dataclass of which a transform gave it a copy")
+            steps.reject("it changes a list, a dict or a dataclass of which a transform gave it a copy")
     return returned
 
 

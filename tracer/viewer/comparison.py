@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 from tracer.backends.onnx_pass import split_passes
 from tracer.backends.replacing import write_text
+from tracer.compiler.options import get_options
 from tracer.ir.graph import Graph
 from tracer.ir.passes.custom import NamedPass, Pass
 from tracer.ir.passes.registry import resolve
-from tracer.settings import get_options
 from tracer.viewer import dot, from_ir, page, text
 from tracer.viewer.changes import differences
 from tracer.viewer.description import Description
 
 if TYPE_CHECKING:
-    from tracer.entry import Compiled
-    from tracer.exporting import Standalone
+    from tracer.compiler.export import Standalone
+    from tracer.compiler.pipeline import Compiled
 
 
 class Comparison:
@@ -89,9 +89,9 @@ def compare_compiled(
 
 
 def compare_standalone(standalone: Standalone, parameters: Collection[str]) -> Comparison:
-    description = from_ir.describe(standalone.graph, standalone.steps, parameters)
-    later = _onnx_steps(description, standalone.optimized, standalone.model_passes)
-    return Comparison(standalone.graph, standalone.optimized, [*standalone.steps, *later], description)
+    description = from_ir.describe(standalone.traced, standalone.steps, parameters)
+    later = _onnx_steps(description, standalone.optimized, standalone.pipeline.model_passes)
+    return Comparison(standalone.traced, standalone.optimized, [*standalone.steps, *later], description)
 
 
 def _onnx_steps(description: Description, graph: Graph, passes: Sequence[NamedPass]) -> Sequence[Any]:

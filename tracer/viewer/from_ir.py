@@ -11,7 +11,7 @@ import numpy as np
 
 from tracer.ir.graph import Graph, Node, TensorType, Value
 from tracer.ir.passes import Step
-from tracer.ir.passes.common_subexpressions import constant_key
+from tracer.ir.passes.builtin.common_subexpressions import constant_key
 from tracer.viewer.description import (
     Cause,
     Description,

@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping
 
-from tracer.backends.kernels.fusion import Stage
-from tracer.backends.kernels.program import MatrixProduct, Program
+from tracer.backends.kernels.schedule.fusion import Stage
+from tracer.backends.kernels.schedule.program import MatrixProduct, Program
 from tracer.ir.graph import Node
 from tracer.viewer.description import Group, Item, Sketch
 from tracer.viewer.grouping import arranged

@@ -15,7 +15,7 @@ from tracer.backends.replacing import write_text
 from tracer.ir.graph import Node, Source
 
 if TYPE_CHECKING:
-    from tracer.entry import Compiled
+    from tracer.compiler.pipeline import Compiled
     from tracer.viewer.comparison import Comparison
 
 _MOST_STEPS, _MOST_LINES, _WIDEST_CODE = 20, 12, 48

@@ -10,9 +10,9 @@ from onnx_text import counts, model, normal, optimized, run
 
 import tracer
 from tracer import OnnxPass, Pass, PassError, register
+from tracer.api.rewrite import Rewrite
 from tracer.ir.passes import registry
 from tracer.ir.passes.engine import Rules, rewrite
-from tracer.rewriting import Rewrite
 
 X, Y = normal(3, 4), normal(3, 4)
 SUM = "g (float[n,4] x, float[n,4] y) => (float[n,4] z) { a = Add(x, y) z = Erf(a) }"

@@ -1,0 +1,161 @@
+"""The memory of one generated function: where each buffer lies, and the blocks that it has to free however it ends."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tracer.backends.kernels.cpu.abi import Api, Services, call_api, word
+from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Type, Variable
+from tracer.backends.kernels.llvm.memory import Place, integer, stored_type
+from tracer.backends.kernels.schedule.program import Grow, Swap
+from tracer.backends.kernels.schedule.terms import Buffer
+from tracer.ir import dims
+from tracer.ir.dims import Dim, Symbol
+
+_LARGEST_ON_STACK, _STACK_BUDGET = 512, 1 << 16
+_SCRATCH_SLOT, _SPARE_SLOT, _FIRST_SLOT = range(3)
+
+
+def _release(module: Module) -> Function:
+    """`release(services, slot)` frees the block in a slot, which is a pointer and a size."""
+    if "release" not in module.functions:
+        fn = module.define("release", VOID, [PTR, PTR])
+        services, slot = fn.args
+        with fn.when(word(slot, 1, I64) > 0):
+            call_api(services, Api.AllocatorFree, word(services, Services.ALLOCATOR), word(slot, 0))
+            slot.at(8).store(fn.constant(0))
+        fn.returns()
+    return module.functions["release"]
+
+
+def _reserve(module: Module) -> Function:
+    """`reserve(services, slot, bytes)` grows the block in a slot, and gives a status."""
+    if "reserve" not in module.functions:
+        fn = module.define("reserve", PTR, [PTR, PTR, I64])
+        services, slot, size = fn.args
+        with fn.when(size <= word(slot, 1, I64)):
+            fn.returns(fn.constant(0, PTR))
+        fn.call(_release(module), VOID, services, slot)
+        status = call_api(services, Api.AllocatorAlloc, word(services, Services.ALLOCATOR), size, slot)
+        slot.at(8).store(status.eq(0).select(size, 0))
+        fn.returns(status)
+    return module.functions["reserve"]
+
+
+class Frame:
+    """`fn(slots, services, *arguments)` gives a status, which is null on success."""
+
+    def __init__(self, module: Module, name: str, parameters: Sequence[Type]) -> None:
+        self.fn = module.define(name, PTR, [PTR, PTR, *parameters])
+        self._slots, self.services, *self.arguments = self.fn.args
+        self.pointers: dict[Buffer, Reg] = {}
+        self.symbols: dict[Symbol, Reg] = {}
+        self._heap: dict[Buffer, int] = {}
+        self._stack_left = _STACK_BUDGET
+        # Where to go when Python has raised, and the variable in which to leave the status.
+        self.rescue: tuple[str, Variable] | None = None
+
+    def call_from(self, fn: Function, services: Reg, *arguments: Reg) -> Reg:
+        """Calls the finished function, and frees its blocks."""
+        count = len(self._heap) + _FIRST_SLOT
+        slots = fn.stack(I64, 2 * count)
+        with fn.loop(0, count) as slot:
+            slots.at(slot * 2 + 1, "i64").store(fn.constant(0))
+        status = fn.call(self.fn, PTR, slots, services, *arguments)
+        with fn.loop(0, count) as slot:
+            fn.call(_release(fn.module), VOID, services, slots.at(slot * 2, "i64"))
+        return status
+
+    def integer(self, dim: Dim) -> Reg:
+        return integer(self.fn, dim, self.symbols)
+
+    def pointer(self, buffer: Buffer) -> Reg:
+        place = self._slot(self._heap[buffer]).load(PTR) if buffer in self._heap else self.pointers[buffer]
+        # Otherwise memory passes from one buffer to another only through the allocator, which LLVM cannot see into.
+        return place.within("traded" if buffer.is_swapped or buffer.is_stack else buffer)
+
+    def scalar(self, buffer: Buffer) -> Reg:
+        return Place(self.pointer(buffer), buffer.dtype).load()
+
+    def words(self, values: Sequence[Reg]) -> Reg:
+        table = self.fn.stack(I64, max(1, len(values)))
+        for position, value in enumerate(values):
+            table.at(position, "i64").store(value)
+        return table
+
+    def stop_on(self, status: Reg) -> None:
+        with self.fn.when(status.ne(0), rarely=True):
+            self.fn.returns(status)
+
+    def fail(self, message: str) -> None:
+        self.fn.returns(failure(self.services, message))
+
+    def stop_for_python(self, status: Reg) -> None:
+        """For a failure that may be an exception of Python's."""
+        if self.rescue:
+            self.rescue[1].set(status)
+            self.fn.jump(self.rescue[0])
+        else:
+            self.fn.returns(status)
+
+    def _slot(self, number: int) -> Reg:
+        return self._slots.within("slots").at(2 * number, "i64")
+
+    def _block(self, number: int, size: Reg) -> Reg:
+        # A size that overflowed is an allocation that cannot be met, and an empty array still gets an address.
+        size = (size < 0).select(1 << 62, size | 1)
+        self.stop_on(self.fn.call(_reserve(self.fn.module), PTR, self.services, self._slot(number), size))
+        return self._slot(number).load(PTR)
+
+    def _free(self, slot: Reg) -> None:
+        self.fn.call(_release(self.fn.module), VOID, self.services, slot)
+
+    def scratch(self, size: Reg) -> Reg:
+        """Valid until it is next asked for."""
+        return self._block(_SCRATCH_SLOT, size)
+
+    def allocate(self, buffer: Buffer) -> None:
+        most = max(1, dims.upper_bound(buffer.size))
+        small = most * buffer.dtype.itemsize <= min(_LARGEST_ON_STACK, self._stack_left) or most == 1
+        if small and not buffer.is_stack and not buffer.is_swapped:
+            self._stack_left -= int(most) * buffer.dtype.itemsize
+            self.pointers[buffer] = self.fn.stack(Type(stored_type(buffer.dtype)), int(most))
+        else:
+            self._block(self._heap.setdefault(buffer, len(self._heap) + _FIRST_SLOT), self._byte_count(buffer))
+
+    def release(self, buffer: Buffer) -> None:
+        if buffer in self._heap:
+            self._free(self._slot(self._heap[buffer]))
+
+    def _byte_count(self, buffer: Buffer) -> Reg:
+        """Negative where it does not fit in 62 bits."""
+        fn = self.fn
+        exact, rough = fn.constant(buffer.dtype.itemsize), fn.constant(buffer.dtype.itemsize, Type("double"))
+        for size in map(self.integer, buffer.shape):
+            exact, rough = exact * size, rough * size.convert("sitofp", "double")
+        return (rough < 2.0**62).select(exact, -1)
+
+    def swap(self, swap: Swap) -> None:
+        slots = [self._slot(self._heap[buffer]) for buffer in swap.operands]
+        for slot, content in zip(slots, [slot.load(Type("i64", 2)) for slot in reversed(slots)]):
+            slot.store(content)
+
+    def grow(self, growth: Grow) -> None:
+        fn, number = self.fn, self._heap[growth.buffer]
+        source = self._slot(self._heap[growth.source or growth.buffer])
+        held = word(source, 1, I64)
+        if growth.source:
+            fn.call("memcpy", PTR, self._block(number, held), source.load(PTR), held)
+            return
+        needed = self._byte_count(Buffer(growth.buffer.dtype, (growth.size,)))
+        with fn.when(fn.binary("icmp ugt", needed, held), rarely=True):
+            fn.call("memcpy", PTR, self._block(_SPARE_SLOT, needed * 2), source.load(PTR), held)
+            self._free(source)
+            source.store(self._slot(_SPARE_SLOT).load(Type("i64", 2)))
+            self._slot(_SPARE_SLOT).at(8).store(fn.constant(0))
+
+
+def failure(services: Reg, message: str) -> Reg:
+    fn = services.fn
+    text = fn.module.table(fn, message.replace(" ", "."), "i8", [*message.encode(), 0])
+    return call_api(services, Api.CreateStatus, fn.constant(1, I32), text)

@@ -1,0 +1,117 @@
+"""Shares work among the pool's threads, where there is enough of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+
+from tracer.backends.kernels import indexing
+from tracer.backends.kernels.costs import Sizes
+from tracer.backends.kernels.cpu.abi import POOL_RESTING, Services, word
+from tracer.backends.kernels.cpu.frames import Frame
+from tracer.backends.kernels.cpu.loops import NestEmitter
+from tracer.backends.kernels.cpu.tuning import Tuning
+from tracer.backends.kernels.llvm.builder import I64, PTR, VOID, Function, Reg, Type, Variable
+from tracer.backends.kernels.schedule.terms import Buffer, Nest
+from tracer.ir.dims import Dim, Symbol
+
+# Amounts of work, in the units of `costs`: what pays for handing a task to a thread that spins, and what a kernel
+# does before it wakes those that sleep.
+TASK_WORK, WAKING_WORK = 40_000, 400_000
+_TASKS_PER_THREAD = 8
+_DOUBLE = Type("double")
+
+
+class Closure:
+    """Buffers and symbols that a task finds in its table, after `first` words of other things."""
+
+    def __init__(self, buffers: Sequence[Buffer], symbols: Sequence[Symbol], first: int) -> None:
+        self._buffers, self._symbols, self._first = buffers, symbols, first
+
+    def table(self, frame: Frame, *head: Reg) -> Reg:
+        return frame.words([*head, *map(frame.pointer, self._buffers), *map(frame.symbols.__getitem__, self._symbols)])
+
+    def pointers(self, table: Reg) -> dict[Buffer, Reg]:
+        return {buffer: word(table, position) for position, buffer in enumerate(self._buffers, self._first)}
+
+    def sizes(self, table: Reg) -> dict[Symbol, Reg]:
+        first = self._first + len(self._buffers)
+        return {symbol: word(table, position, I64) for position, symbol in enumerate(self._symbols, first)}
+
+
+class Tasks:
+    """`known` holds the module's tasks by their code: the layers of a network repeat theirs, and one copy serves."""
+
+    def __init__(self, frame: Frame, sizes: Sizes, known: dict[Hashable, Function]) -> None:
+        self._frame, self._sizes, self._known = frame, sizes, known
+        self._spent = Variable(frame.fn.constant(0, _DOUBLE))
+
+    def define(self) -> Function:
+        """A function of a table and the task's number."""
+        module = self._frame.fn.module
+        task = module.define(module.fresh_name("task"), VOID, [PTR, I64])
+        task.attributes += " noinline"
+        return task
+
+    def finished(self, task: Function) -> Function:
+        task.returns()
+        first = self._known.setdefault(task.body, task)
+        if first is not task:
+            del task.module.functions[task.name]
+        return first
+
+    def once(self, kind: Hashable, define: Callable[[], Function]) -> Function:
+        """For a task whose code is known to be the same before it is written."""
+        if kind not in self._known:
+            self._known[kind] = define()
+        return self._known[kind]
+
+    def count(self, work: float, extents: Sequence[Dim], most: Reg, per_thread: int = _TASKS_PER_THREAD) -> Reg:
+        """How many tasks to make. `work` is an estimate for typical `extents`, and is scaled to those of this run."""
+        frame, fn = self._frame, self._frame.fn
+        scaled = fn.constant(work, _DOUBLE)
+        for extent in extents:
+            if not isinstance(extent, int):
+                scaled *= frame.integer(extent).convert("sitofp", "double") * (1 / self._sizes(extent))
+        threads = word(frame.services, Services.THREADS, I64)
+        worth = (scaled < 2.0**20 * TASK_WORK).select(scaled * (1 / TASK_WORK), 2.0**20).convert("fptosi", "i64")
+        self._spent.set(self._spent.get() + (worth > 1).select(scaled, 0))
+        # Few tasks are one for each thread, which then keeps its part of the data in its cache.
+        each = fn.intrinsic("smin", fn.binary("udiv", worth, threads * _TASKS_PER_THREAD) + 1, per_thread)
+        count = fn.intrinsic("smin", fn.intrinsic("smin", each * threads, worth), most)
+        return ((count < 2) | threads.eq(1) | (self._spent.get() < WAKING_WORK)).select(1, count)
+
+    def run(self, task: Function, table: Reg, count: Reg, idle: Function | None = None) -> None:
+        fn, services = self._frame.fn, self._frame.services
+        with fn.when(count.eq(1)):
+            fn.call(task, VOID, table, fn.constant(0))
+        with fn.when(count > 1):
+            job = task.address, table, count, idle.address if idle else fn.constant(0, PTR)
+            fn.call(word(services, Services.SHARE), VOID, word(services, Services.POOL), *job)
+
+    def _threaded_variable(self, nest: Nest) -> Symbol | None:
+        """The outermost loop that is long enough to share out evenly, or else the longest."""
+        candidates = [variable for variable in nest.variables if nest.is_independent(variable)]
+        return max(candidates, key=lambda v: min(self._sizes(indexing.extent(v)), 16), default=None)
+
+    def launch(self, nest: Nest, tuning: Tuning) -> None:
+        frame, fn, variable = self._frame, self._frame.fn, self._threaded_variable(nest)
+        task, closure = self.define(), Closure(nest.buffers(), nest.symbols(), 3)
+        table, number = task.args
+        tasks, scratch, scratch_stride = word(table, 0, I64), word(table, 1), word(table, 2, I64)
+        emitter = NestEmitter(task, nest, tuning, closure.pointers(table), scratch.at(number * scratch_stride))
+        emitter.emit(closure.sizes(table), (variable, number, tasks) if variable else None)
+        extents: Mapping[Symbol, Dim] = {loop: indexing.extent(loop) for loop in nest.all_variables}
+        count, work = fn.constant(1), tuning.work + tuning.traffic
+        if variable and (work >= 2 * TASK_WORK or not all(isinstance(n, int) for n in extents.values())):
+            # Memory is slow to give short pieces of many rows.
+            cuts_rows = variable == nest.variables[-1] and (len(nest.variables) > 1 or tuning.long_columns(1))
+            per_thread = 1 if cuts_rows else _TASKS_PER_THREAD
+            count = self.count(work, list(extents.values()), frame.integer(extents[variable]), per_thread)
+        stride = frame.integer(emitter.scratch_bytes)
+        memory = fn.constant(0, PTR) if emitter.scratch_bytes == 0 else frame.scratch(count * stride)
+        self.run(self.finished(task), closure.table(frame, count, memory, stride), count)
+
+
+def let_threads_rest(services: Reg) -> None:
+    """Ends their spinning, where no task is to follow soon."""
+    word(services, Services.POOL).at(POOL_RESTING, "i64").store_atomic(services.fn.constant(1))

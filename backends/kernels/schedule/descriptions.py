@@ -1,0 +1,86 @@
+"""What became of a graph in kernels, and why, in words."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from tracer.backends.kernels.schedule.fusion import CALLS_PYTHON, Stage
+from tracer.backends.kernels.schedule.program import Action, Kernel, Product, Program, Statement, Transform, flattened
+from tracer.backends.kernels.schedule.terms import Nest
+from tracer.ir.graph import Node, Source
+
+_LONGEST_LIST = 8
+
+
+def operations(nodes: Iterable[Node]) -> str:
+    counts = Counter(node.op for node in sorted(set(nodes), key=lambda node: node.id))
+    names = [op + f" x{count}" * (count > 1) for op, count in counts.items()]
+    return ", ".join([*names[:_LONGEST_LIST], *["..."] * (len(names) > _LONGEST_LIST)]) or "a copy or a fill"
+
+
+def source_of(nest: Nest) -> Source | None:
+    node = nest.origin.results[0].node if isinstance(nest.origin, Stage) else None
+    return node.source if node else None
+
+
+def enters_python(statement: Statement) -> bool:
+    """Each time, and not only in rare cases."""
+    is_call = isinstance(statement, Action) and statement.node.op in CALLS_PYTHON and "draw" not in statement.node.attrs
+    return is_call and not isinstance(statement, Transform)
+
+
+def generated_routines(program: Program) -> set[int]:
+    """The ids of the nodes."""
+    blocks = (flattened(step.block) for step in program.steps if isinstance(step, Kernel))
+    return {statement.node.id for block in blocks for statement in block if isinstance(statement, Transform)}
+
+
+def describe(statement: Nest | Action | Product, program: Program) -> tuple[Source | None, str]:
+    if isinstance(statement, Nest):
+        if not isinstance(stage := statement.origin, Stage):
+            return None, "a copy"
+        what = f"one pass over {list(stage.shape)}" if any(size != 1 for size in stage.shape) else "one element"
+        return source_of(statement), f"{what}: {operations(stage.fused)}"
+    node = statement.node
+    if node.op == "matmul":
+        how = "generated code" if isinstance(statement, Product) else "onnxruntime"
+        return node.source, f"matmul of {' and '.join(str(list(x.shape)) for x in node.inputs)}, by {how}"
+    if node.op == "for":
+        note = program.notes[node]
+        threads = f"on one thread, since {note.why_serial}" if note.why_serial else "on all threads"
+        lanes = f"{note.lanes} at a time, " * (note.lanes > 1)
+        return node.source, f"a loop of {node.attrs['count']} steps, {lanes}{threads}"
+    if isinstance(statement, Transform):
+        return node.source, f"{node.op}, by generated code"
+    if enters_python(statement):
+        return node.source, f"{node.attrs.get('what', node.op)}, by a call into Python"
+    names = {"while": "a loop that ends on a condition", "cond": "a branch", "assert": "a check", "bind": "a size"}
+    names["on_interrupt"] = "a loop"
+    return node.source, names.get(node.op) or node.attrs["what"]
+
+
+def outline(program: Program) -> Iterator[tuple[int, Source | None, str]]:
+    """The steps in running order: how deep each lies in loops and branches, its line, and what it does."""
+    for step in program.steps:
+        if not isinstance(step, Kernel):
+            yield 0, *describe(Action(step.node, []), program)
+            continue
+        pending: list[tuple[int, Statement]] = [(0, statement) for statement in reversed(step.block)]
+        told: set[object] = set()
+        while pending:
+            depth, statement = pending.pop()
+            if isinstance(statement, Nest):
+                stage = statement.origin
+                # Scalars stay in registers, and a stage may have several nests.
+                if statement.variables and (stage is None or stage not in told):
+                    source, text = describe(statement, program)
+                    reason = stage.reason if isinstance(stage, Stage) else None
+                    yield depth, source, text + f"; stored, since {reason}" * bool(reason)
+                    told.add(stage)
+            elif isinstance(statement, Action) and statement.node.op == "on_interrupt":
+                pending += [(depth, loop) for loop in statement.blocks[0]]
+            elif isinstance(statement, Action | Product) and statement.node.op != "bind":
+                yield depth, *describe(statement, program)
+                for block in reversed(statement.blocks if isinstance(statement, Action) else ()):
+                    pending += [(depth + 1, inner) for inner in reversed(block)]

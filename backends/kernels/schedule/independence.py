@@ -1,0 +1,75 @@
+"""Proves that no step of a loop touches an element that another step writes."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+
+from tracer.backends.kernels import indexing
+from tracer.backends.kernels.schedule.fusion import CALLS_PYTHON
+from tracer.backends.kernels.schedule.program import Action, Allocate, Product, Statement, buffers_of, flattened
+from tracer.backends.kernels.schedule.terms import Address, Buffer, Nest
+from tracer.ir import dims
+from tracer.ir.dims import Symbol
+from tracer.ir.passes.footprints import Box, apart_in_other_steps, box
+
+_MOST_PAIRS = 400
+
+
+def _position(address: Address) -> indexing.Index | None:
+    """The offset counts as one more axis. It may tell two places apart where a reshape has blurred the others."""
+    return (*address.element, address.offset) if address.element else None
+
+
+def _accesses(statement: Statement) -> Iterator[tuple[Buffer, indexing.Index | None, bool]]:
+    """Each buffer, the element where that is known, and whether it is written."""
+    if isinstance(statement, Nest):
+        for term in statement.terms:
+            if term.address and term.address.buffer:
+                yield term.address.buffer, _position(term.address), term.op != "load"
+    else:
+        read = len(statement.node.inputs) if isinstance(statement, Action | Product) else 0
+        yield from ((buffer, None, n >= read) for n, buffer in enumerate(buffers_of(statement)))
+
+
+def private_buffers(loop: Action) -> set[Buffer]:
+    return {statement.buffer for statement in flattened(loop.blocks[0]) if isinstance(statement, Allocate)}
+
+
+def inner_symbols(loop: Action) -> set[Symbol]:
+    return {s.node.defines for s in flattened(loop.blocks[0]) if isinstance(s, Action) and s.node.defines}
+
+
+def dependence(loop: Action) -> str | None:
+    """Why the steps of a `for` have to run in order, if they do."""
+    statements = list(flattened(loop.blocks[0]))
+    for node in (statement.node for statement in statements if isinstance(statement, Action)):
+        if node.op in CALLS_PYTHON or node.op == "matmul":
+            return (
+                "its matrix product takes the threads"
+                if node.op == "matmul"
+                else f"it calls {node.attrs.get('what', node.op)}"
+            )
+    private, inner = private_buffers(loop), inner_symbols(loop)
+    accesses = [access for s in statements for access in _accesses(s) if access[0] not in private]
+    if any(buffer.is_stack for buffer, _, _ in accesses):
+        return "it appends to a list, or an array in it changes size"
+    written = {buffer for buffer, _, is_write in accesses if is_write}
+    boxes: dict[Buffer, dict[Box, bool]] = defaultdict(dict)
+    for buffer, index, is_write in accesses:
+        if buffer in written:
+            if not index:
+                return "each step takes a value from the one before"
+            local = inner.union(symbol for symbol in dims.symbols(*index) if not indexing.is_size(symbol))
+            found = box(index, index, (*buffer.shape, buffer.size), local)
+            boxes[buffer][found] = is_write or boxes[buffer].get(found, False)
+    pairs = [
+        (a, b)
+        for kinds in boxes.values()
+        for a, b in itertools.combinations_with_replacement(kinds, 2)
+        if kinds[a] or kinds[b]
+    ]
+    step = loop.node.attrs["defines"]
+    is_proved = len(pairs) <= _MOST_PAIRS and all(apart_in_other_steps(a, b, step) for a, b in pairs)
+    return None if is_proved else "a step may touch elements that another writes"

@@ -1,0 +1,155 @@
+"""Lowerings of reductions, searches, scans and the matrix product."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from tracer.backends.standard.lowering.elementwise import widened
+from tracer.backends.standard.lowering.emitter import FLOAT16, FLOAT32, INT32, UINT8, Tensor
+from tracer.backends.standard.lowering.selection import may_be_negative_zero, pick
+from tracer.ir import dims
+from tracer.ir.dims import Dim
+from tracer.ir.graph import BOOL, FLOAT64, INT64, DType, Node
+from tracer.ir.primitives.reductions import identity
+
+# A running float32 sum of this many terms is about as accurate as NumPy's pairwise one.
+_SHORT_SUM = 256
+# A float64 sum that may be longer than four blocks of this many terms is taken block by block.
+_BLOCK = 1024
+
+
+def _reduced_count(node: Node) -> Dim:
+    return dims.product(node.inputs[0].shape[axis] for axis in node.attrs["axes"])
+
+
+def _as_rows(node: Node, x: Tensor) -> Tensor:
+    """A matrix with a row for each element of the result."""
+    axes = node.attrs["axes"]
+    kept = [axis for axis in range(node.inputs[0].ndim) if axis not in axes]
+    return x.transpose([*kept, *axes]).reshape((node.output.size, _reduced_count(node)))
+
+
+def _accumulating(x: Tensor) -> Tensor:
+    """`x` in a dtype that has kernels for sums and products. Integers wrap alike in a wider or a signed type."""
+    return widened(x) if x.dtype.kind == "f" else x.cast(INT64 if x.dtype.itemsize == 8 else INT32)
+
+
+def _float_sum(node: Node, x: Tensor) -> Tensor:
+    """ReduceSum keeps a running total, whose error grows with the count. NumPy sums trailing axes pairwise."""
+    axes, shape = node.attrs["axes"], node.inputs[0].shape
+    if x.dtype != FLOAT64:
+        wide = widened(x) if dims.proves(_SHORT_SUM, _reduced_count(node)) else x.cast(FLOAT64)
+        return wide.reduce("ReduceSum", axes)
+    split = len(shape)
+    while split and (split - 1 in axes or shape[split - 1] == 1):
+        split -= 1
+    leading, length = shape[:split], dims.product(shape[split:])
+    if dims.proves(4 * _BLOCK, length):
+        return x.reduce("ReduceSum", axes)
+    rows, blocks = x.reshape((*leading, length)), length // _BLOCK
+
+    def part(start: Dim, stop: Dim) -> Tensor:
+        return rows if stop - start == length else rows.op("Slice", *(x.emitter.sizes([n]) for n in (start, stop, -1)))
+
+    outer = [*(axis for axis in axes if axis < split), split]
+    whole_blocks = part(0, blocks * _BLOCK).op("Reshape", x.emitter.sizes((*leading, blocks, _BLOCK)), allowzero=1)
+    total = whole_blocks.reduce("ReduceSum", [split + 1]).reduce("ReduceSum", outer)
+    if length % _BLOCK != 0:
+        total += part(blocks * _BLOCK, length).reduce("ReduceSum", outer)
+    return total if node.output.ndim == split + 1 - len(outer) else total.reshape(node.output.shape)
+
+
+def _sum(node: Node, x: Tensor) -> Tensor:
+    axes, count = node.attrs["axes"], _reduced_count(node)
+    if x.dtype.kind == "f":
+        # NumPy starts from 0.0, so a sum is never -0.0.
+        return _float_sum(node, x) + 0 if may_be_negative_zero(x) else _float_sum(node, x)
+    # Integer ReduceSum goes through float64, which is exact only for narrow terms. MatMul is exact, and wraps.
+    source = x.made_by.inputs[0] if x.made_by and x.made_by.op_type == "Cast" else None
+    if x.dtype.itemsize <= 2 or (source and source.dtype.name in ("bool", "uint8", "uint16")):
+        return x.cast(INT64).reduce("ReduceSum", axes)
+    rows = _as_rows(node, _accumulating(x))
+    return rows.op("MatMul", x.emitter.full((count, 1), 1, rows.dtype)).reshape(node.output.shape)
+
+
+def _prod(node: Node, x: Tensor) -> Tensor:
+    if x.dtype.kind == "f":
+        return widened(x).reduce("ReduceProd", node.attrs["axes"])
+    # Integer ReduceProd goes through float64. Scattering each row onto one place is exact, and wraps.
+    ones = x.emitter.full((node.output.size, 1), 1, x.dtype)
+    places = x.emitter.full((node.output.size, _reduced_count(node)), 0, INT64)
+    return ones.op("ScatterElements", places, _as_rows(node, x), axis=1, reduction="mul").reshape(node.output.shape)
+
+
+def _ordered(x: Tensor) -> Tensor:
+    """`x` in the same order, in a dtype that has kernels for comparing."""
+    if x.dtype == np.uint64:
+        return (x ^ 2**63).cast(INT64)
+    holes: dict[str, DType] = {"bool": UINT8, "int16": INT32, "uint16": INT32, "uint32": INT64, "float16": FLOAT32}
+    return x.cast(holes.get(x.dtype.name, x.dtype))
+
+
+def _has_nan(x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """onnxruntime's ReduceMax and ArgMax see a NaN only in some positions."""
+    return x.isnan().cast(UINT8).reduce("ReduceMax", axes).cast(BOOL)
+
+
+def _extreme(op_type: str, node: Node, x: Tensor) -> Tensor:
+    axes, ordered = node.attrs["axes"], _ordered(x)
+    result = ordered.reduce(f"Reduce{op_type}", axes)
+    if x.dtype.kind == "f":
+        return pick(_has_nan(ordered, axes), math.nan, result)
+    if x.dtype == np.uint64:
+        return result.cast(x.dtype) ^ 2**63
+    if ordered.dtype.itemsize > x.dtype.itemsize and not dims.proves(_reduced_count(node), 1):
+        return result.op(op_type, int(identity(node.op, x.dtype)))
+    return result
+
+
+def _search(op_type: str, node: Node, x: Tensor) -> Tensor:
+    axis, ordered = node.attrs["axis"], _ordered(x)
+    position = ordered.op(op_type, dtype=INT64, axis=axis, keepdims=0)
+    if x.dtype.kind != "f":
+        return position
+    first_nan = ordered.isnan().cast(UINT8).op("ArgMax", dtype=INT64, axis=axis, keepdims=0)
+    return pick(_has_nan(ordered, (axis,)), first_nan, position)
+
+
+def _scan(combine: Callable[[Tensor, Tensor], Tensor], start: float, node: Node, x: Tensor) -> Tensor:
+    """One step at a time, since another order would round and overflow differently."""
+    axis, shape, emitter = node.attrs["axis"], node.output.shape, x.emitter
+    others = shape[:axis] + shape[axis + 1 :]
+
+    def step(index: Tensor, total: Tensor) -> list[Tensor]:
+        total = combine(widened(total), widened(x.op("Gather", index, axis=axis))).cast(x.dtype)
+        return [total, total]
+
+    _, stacked = emitter.loop(emitter.size(shape[axis]), None, [emitter.full(others, start, x.dtype)], step)
+    if not dims.proves(shape[axis], 1):
+        # A loop that never ran does not know the shape of what it would have stacked.
+        stacked = stacked.op("Reshape", emitter.sizes((shape[axis], *others)), allowzero=1)
+    return stacked.transpose([*range(1, axis + 1), 0, *range(axis + 1, len(shape))])
+
+
+def _cumsum(node: Node, x: Tensor) -> Tensor:
+    if x.dtype == FLOAT16:
+        return _scan(operator.add, -0.0, node, x)
+    return _accumulating(x).op("CumSum", x.emitter.size(node.attrs["axis"]))
+
+
+REDUCTIONS: dict[str, Callable[..., Tensor]] = {
+    "sum": _sum,
+    "prod": _prod,
+    "max": partial(_extreme, "Max"),
+    "min": partial(_extreme, "Min"),
+    "argmax": partial(_search, "ArgMax"),
+    "argmin": partial(_search, "ArgMin"),
+    "cumsum": _cumsum,
+    "cumprod": partial(_scan, operator.mul, 1),
+    "matmul": lambda _, a, b: _accumulating(a).op("MatMul", _accumulating(b)),
+}

@@ -1,0 +1,45 @@
+"""Lowerings of the primitives that are NumPy's own routines on the CPU. Each gives a tensor for each result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tracer.backends.standard.lowering.elementwise import widened
+from tracer.backends.standard.lowering.elimination import ELIMINATIONS
+from tracer.backends.standard.lowering.emitter import INT32, Tensor
+from tracer.backends.standard.lowering.fourier import TRANSFORMS
+from tracer.ir.graph import INT64, Node
+
+
+def _sort_keys(x: Tensor) -> Tensor:
+    """In the same order, and of a dtype that TopK takes."""
+    if x.dtype == np.uint64:
+        return (x ^ 2**63).cast(INT64)
+    if x.dtype == np.uint32:
+        return x.cast(INT64)
+    return x.cast(INT32) if x.dtype.kind != "f" and x.dtype.itemsize < 4 else widened(x)
+
+
+def _argsort(node: Node, x: Tensor, *kth: Tensor) -> list[Tensor]:
+    """TopK is stable, and onnxruntime's puts NaNs last. What is sorted is also partitioned at every position."""
+    axis, keys = node.attrs["axis"], _sort_keys(x)
+    if 0 in node.output.shape:
+        return [x.emitter.full(node.output.shape, 0, INT64)]
+    count = x.emitter.sizes([node.output.shape[axis]])
+    return [x.emitter.add("TopK", [keys, count], [keys.dtype, INT64], axis=axis, largest=0).outputs[1]]
+
+
+def _sort(node: Node, x: Tensor, *kth: Tensor) -> list[Tensor]:
+    return [x.op("GatherElements", *_argsort(node, x), axis=node.attrs["axis"])]
+
+
+ROUTINES: dict[str, Callable[..., Sequence[Tensor]]] = {
+    **ELIMINATIONS,
+    **TRANSFORMS,
+    "sort": _sort,
+    "argsort": _argsort,
+    "partition": _sort,
+    "argpartition": _argsort,
+}

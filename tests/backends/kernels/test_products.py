@@ -1,0 +1,106 @@
+"""Matrix products that kernels compute themselves. Small whole numbers make every order of summing exact."""
+
+import platform
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from comparing import check
+
+import tracer
+from tracer.backends.kernels.llvm.jit import BASELINE_X86, host_target
+from tracer.backends.runtime import session
+
+
+def matrix(*shape, dtype=np.float64):
+    return np.random.default_rng(sum(shape)).integers(-4, 5, shape).astype(dtype)
+
+
+def products(a, b, a_turned, b_turned):
+    return a @ b, a_turned.T @ b, a @ b_turned.T, a_turned.T @ b_turned.T
+
+
+@pytest.mark.parametrize(
+    ("rows", "inner", "columns", "dtype"),
+    [
+        (8, 700, 1100, "f"),
+        (10, 37, 29, "d"),
+        (2, 300, 530, "d"),
+        (131, 270, 150, "f"),
+        (900, 70, 3, "f"),
+        (50, 2, 48, "d"),
+    ],
+)
+def test_any_layout_and_ragged_edges(rows, inner, columns, dtype):
+    a, b = matrix(rows, inner, dtype=dtype), matrix(inner, columns, dtype=dtype)
+    check(products, (a, b, a.T.copy(), b.T.copy()))
+
+
+@pytest.mark.parametrize("dtype", "fd")
+def test_a_matrix_times_its_own_transpose(dtype):
+    check(lambda a: (a @ a.T, a.T @ a, a[1:] @ a[:-1].T), (matrix(157, 803, dtype=dtype),))
+
+
+@pytest.mark.parametrize(
+    "target", [BASELINE_X86, replace(host_target(), has_tuned_products=False)], ids=["sse", "host"]
+)
+def test_other_processors_leave_large_products_to_onnxruntime(monkeypatch, target):
+    def chain(a, b):
+        for _ in range(4):
+            a = a @ b % 5
+        return a @ b.T, a[:9] @ b.T, np.stack([a, b]) @ b.T
+
+    if target is BASELINE_X86 and platform.machine() != "x86_64":
+        pytest.skip("needs an x86 processor")
+    monkeypatch.setattr(session, "host_target", lambda: target)
+    text = check(chain, (matrix(200, 200), matrix(200, 200).T.copy())).explain()
+    assert (text.count("by onnxruntime"), text.count("by generated code")) == (3, 1)
+
+
+@pytest.mark.parametrize("rows", [1200, 1201])
+def test_a_vast_matrix_is_read_once_for_two_products_with_vectors(rows):
+    def chained(a, x, y):
+        return (a @ x % 3 - y) @ a
+
+    def apart(a, x, y):
+        return y @ a, a @ x
+
+    def crossed(a, x, y):
+        return (a @ x)[::-1] @ a, a @ (y @ a % 3)
+
+    for function in (chained, apart, crossed):
+        text = check(function, (matrix(rows, 1000), matrix(1000), matrix(rows))).explain()
+        assert "a loop of" in text or function is crossed or rows % 4
+
+
+def test_views_and_stacks_are_read_where_they_lie():
+    def views(x, w):
+        heads = x.reshape(40, 3, 20).transpose(1, 0, 2)
+        return heads @ heads.transpose(0, 2, 1), heads @ w[:20], x[::-2, 5:45] @ w[::-1, 1::2], x.T.reshape(60, 40) @ w
+
+    check(views, (matrix(40, 60), matrix(40, 50)))
+
+
+@pytest.mark.parametrize("rows", [5, 100])
+def test_sizes_far_from_those_traced(rows):
+    signature = [tracer.Spec((rows if rows < 10 else "m", "k"), float), tracer.Spec(("k", "n"), float)]
+    multiply = tracer.function(lambda a, b: a @ b, strict=True, input_signature=signature)
+    for inner, columns in [(0, 9), (1, 1), (17, 0), (300, 700), (33, 5)]:
+        a, b = matrix(rows, inner), matrix(inner, columns)
+        np.testing.assert_array_equal(multiply(a, b), a @ b)
+
+
+def test_the_padding_of_a_tile_does_not_spread_infinities():
+    a, b = matrix(7, 40), matrix(40, 21)
+    a[6, 3], b[5, 20] = np.inf, np.nan
+    with np.errstate(invalid="ignore"):
+        check(lambda a, b: a @ b, (a, b))
+
+
+def test_a_product_may_replace_its_own_operand_in_a_loop():
+    def iterate(x, w):
+        for _ in range(6):
+            x[:20] = (x[10:] @ w) % 5
+        return x
+
+    check(iterate, (matrix(30, 30), matrix(30, 30)))

@@ -1,0 +1,102 @@
+"""A function's trace, in words."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from tracer.backends.providers import CPU
+from tracer.compiler.entry import Entry
+from tracer.ir.graph import Graph, Source
+from tracer.ir.primitives import LOOPS, ROUTINES
+
+if TYPE_CHECKING:
+    from tracer.backends.kernels.schedule.program import Program
+    from tracer.backends.standard.placement import Placed
+
+_MOST_LINES, _MANY_NODES = 40, 5000
+
+
+class Report(str):
+    """Text that a prompt or a notebook shows without quotes."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _section(title: str, lines: Iterable[str]) -> list[str]:
+    shown = list(lines)
+    more = [f"... and {len(shown) - _MOST_LINES} more"] * (len(shown) > _MOST_LINES)
+    return ["", f"{title}:", *(f"  {line}" for line in [*shown[:_MOST_LINES], *more])] if shown else []
+
+
+def _place(source: Source | None) -> str:
+    return f"{os.path.basename(source.file)}:{source.line}  " if source else ""
+
+
+def _steps(program: Program) -> Iterable[str]:
+    from tracer.backends.kernels.schedule.descriptions import outline
+
+    return (f"{'  ' * depth}{_place(source)}{text}" for depth, source, text in outline(program))
+
+
+def _placement(placed: Sequence[Placed]) -> Iterator[str]:
+    """The CPU's share comes last, and has a section for each reason."""
+    groups: dict[tuple[str, str], dict[Source | None, Counter[str]]] = {}
+    for node in sorted(placed, key=lambda node: (node.provider == CPU, node.why)):
+        groups.setdefault((node.provider, node.why), {}).setdefault(node.source, Counter())[node.op_type] += 1
+    if all(provider == CPU for provider, _ in groups):
+        yield from ["", "No node runs on the device. Check that it has operators for these dtypes; float32 is safest."]
+    for (provider, why), by_line in groups.items():
+        count = sum(ops.total() for ops in by_line.values())
+        lines = (
+            _place(source) + ", ".join(f"{op} ({n})" if n > 1 else op for op, n in by_line[source].items())
+            for source in sorted(by_line, key=lambda source: (source.file, source.line) if source else ("", 0))
+        )
+        yield from _section(f"{count} node{'s' * (count != 1)} on {provider}" + f", since {why}" * bool(why), lines)
+
+
+def _generated_routines(entry: Entry) -> set[int]:
+    if not entry.compiled or not (program := entry.compiled.executable.program):
+        return set()
+    from tracer.backends.kernels.schedule.descriptions import generated_routines
+
+    return generated_routines(program)
+
+
+def _advice(entry: Entry) -> Iterator[str]:
+    graph = entry.compiled.optimized if entry.compiled else Graph()
+    in_loops = (inner for node in graph.walk() if node.op in LOOPS for inner in node.regions[0].nodes)
+    generated = _generated_routines(entry)
+    for node in in_loops:
+        if node.op in ("callback", *ROUTINES) and "draw" not in node.attrs and node.id not in generated:
+            what = node.attrs.get("what", node.op)
+            yield f"{_place(node.source)}{what} enters Python in every step, for a few microseconds; rarer is faster"
+    for source, _ in entry.fallbacks:
+        whole = "move what this line does out of the function" if not entry.compiled else "see the supported functions"
+        yield f"{_place(source)}{whole}; strict=True makes this an error"
+    for guard in (guard for guard in entry.guards if guard.is_hold):
+        yield f"Python needs to know that {guard.about}, so each other value is traced anew"
+    if entry.compiled and entry.compiled.traced.op_counts().total() > _MANY_NODES:
+        line, count = Counter(node.source for node in entry.compiled.traced.walk()).most_common(1)[0]
+        yield f"{_place(line)}this line is traced into {count:,} nodes; a loop over `range` or an array stays one loop"
+
+
+def explain(name: str, entry: Entry, retraces: Sequence[str]) -> Report:
+    if compiled := entry.compiled:
+        before, after = (graph.op_counts().total() for graph in (compiled.traced, compiled.optimized))
+        lines = [f"{name} runs on {compiled.executable.where}.", f"{before} nodes were traced, and {after} are left."]
+        if program := compiled.executable.program:
+            kernels = program.kernel_count
+            lines += _section(f"Fused into {kernels} kernel{'s' * (kernels != 1)}", _steps(program))
+        if compiled.executable.placed:
+            lines += _placement(compiled.executable.placed())
+    else:
+        lines = [f"{name} runs as plain NumPy."]
+    lines += _section("Fell back to Python", (f"{_place(source)}{reason}" for source, reason in entry.fallbacks))
+    lines += _section("Advice", dict.fromkeys(_advice(entry)))
+    lines += _section("Guards", dict.fromkeys(guard.about for guard in entry.guards if guard.relation != "exists"))
+    lines += _section("Retraces, the latest first", retraces)
+    return Report("\n".join(lines))

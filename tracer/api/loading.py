@@ -1,0 +1,130 @@
+"""ONNX files as functions."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tracer.compiler.export import admitted_whole
+from tracer.frontend.core import sizes
+from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.spec import Spec
+from tracer.frontend.core.values import Tensor, new_array
+from tracer.frontend.numpy.basics.operands import tensor
+from tracer.frontend.objects.functions import SelfTracing
+from tracer.frontend.recording.recording import recording
+from tracer.ir.dims import Dim
+from tracer.ir.graph import DTYPES, INT64, TensorType, Value
+
+
+def load(path: str | os.PathLike[str], providers: Any = None) -> LoadedModel:
+    """The ONNX model at `path` as a function of arrays, which also works inside a decorated function."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"tracer.load takes the path of an ONNX file, not {type(path).__name__}")
+    return LoadedModel(path, providers)
+
+
+class LoadedModel(SelfTracing):
+    """Takes its inputs by position or by name. Returns its output, or a tuple in the order of `output_names`."""
+
+    def __init__(self, path: str | os.PathLike[str], providers: Any) -> None:
+        from tracer.backends.models.running import ModelFile
+
+        self._file = file = ModelFile(path, providers)
+        self.input_names, self.output_names = tuple(file.required), tuple(file.output_names)
+        self._specs = {
+            name: Spec([size if isinstance(size, int) else None for size in shape or ()], dtype.numpy())
+            for name, (dtype, shape, _) in file.inputs.items()
+            if dtype is not None and dtype.numpy() in DTYPES.values()
+        }
+
+    def __repr__(self) -> str:
+        return f"<tracer.load {self._file.name}({', '.join(self.input_names)}) -> {', '.join(self.output_names)}>"
+
+    def __copy__(self) -> LoadedModel:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> LoadedModel:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"the loaded model {self._file.name} cannot be pickled: call tracer.load in each process")
+
+    def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        takes = f"{self._file.name} takes ({', '.join(self.input_names)})"
+        if len(args) > len(self.input_names):
+            raise TypeError(f"{takes}, but {len(args)} inputs were given")
+        given = dict(zip(self.input_names, args))
+        for name in kwargs:
+            if name in given or name not in self._file.inputs:
+                raise TypeError(f"{takes}, but " + (f"{name!r} was given twice" if name in given else f"not {name!r}"))
+        given |= kwargs
+        if missing := [name for name in self.input_names if name not in given]:
+            raise TypeError(f"{takes}, but {', '.join(missing)} was not given")
+        return given
+
+    def _spec(self, name: str, rank: int) -> Spec:
+        spec = self._specs[name]
+        return Spec([None] * rank, spec.dtype) if self._file.inputs[name].shape is None else spec
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        feeds = self._bind(args, kwargs)
+        for name, value in feeds.items():
+            if isinstance(value, np.ma.MaskedArray):
+                raise TypeError(f"the input {name} of {self._file.name} has a mask, which a model would ignore")
+            if name in self._specs:
+                array = self._spec(name, np.ndim(value)).conformed(value, f"the input {name} of {self._file.name}", {})
+                feeds[name] = np.require(array, requirements=["C", "A", "E"])
+        results = self._file.run(feeds)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _operand(self, name: str, item: Any) -> Value:
+        if name not in self._specs:
+            refuse(f"the input {name} of {self._file.name} is not an array of numbers")
+        x, dtype = tensor(item := admitted_whole(item)), self._specs[name].dtype
+        is_weak = not isinstance(item, Tensor | np.ndarray | np.generic)
+        if is_weak and (np.can_cast(x.dtype, dtype, "same_kind") or x.dtype.kind + dtype.kind == "iu"):
+            x = tensor(item, dtype)
+        value, spec = x.value, self._spec(name, x.value.ndim)
+        error = TypeError(f"the input {name} of {self._file.name} must match {spec}, but it is {value.type}")
+        if value.dtype != dtype or value.ndim != len(spec.shape):
+            raise error
+        for size, wanted in zip(value.shape, spec.shape):
+            if isinstance(wanted, int):
+                sizes.require_equal(size, wanted, error)
+        return value
+
+    def _traced_call_(self, /, *args: Any, **kwargs: Any) -> Any:
+        from tracer.backends.models.running import ModelCall
+
+        trace, file = recording(), self._file
+        given = {name: self._operand(name, item) for name, item in self._bind(args, kwargs).items()}
+        operands = list(given.values())
+        dtypes = [fact.dtype.numpy() for fact in file.outputs if fact.dtype and fact.dtype.numpy() in DTYPES.values()]
+        if len(dtypes) < len(file.outputs):
+            refuse(f"{file.name} has an output that is not an array of numbers")
+        known = file.output_sizes({name: value.shape for name, value in given.items()})
+        if None in known:
+            try:
+                examples = [trace.sample(value) for value in operands]
+            except KeyError:  # An export has no data.
+                refuse(f"{file.name} has an output whose rank is neither declared nor inferable")
+            samples = ModelCall(file, list(given), ()).results(*examples)
+            known = [[None] * sample.ndim if shape is None else shape for shape, sample in zip(known, samples)]
+        axes = [(n, axis) for n, shape in enumerate(known) for axis, size in enumerate(shape or ()) if size is None]
+        call, found = ModelCall(file, list(given), axes), dict[tuple[int, int], Dim]()
+        if axes:
+            ticket, *counts = trace.effects.routine(
+                call.sizes, operands, [TensorType(INT64)] * (1 + len(axes)), file.name
+            )
+            found = {place: sizes.bind(count, 0, None) for place, count in zip(axes, counts)}
+            operands.append(ticket)
+        types = [
+            TensorType(dtype, tuple(found[n, axis] if size is None else size for axis, size in enumerate(shape or ())))
+            for n, (dtype, shape) in enumerate(zip(dtypes, known))
+        ]
+        results = [new_array(value) for value in trace.effects.routine(call.results, operands, types, file.name)]
+        return results[0] if len(results) == 1 else tuple(results)

@@ -1,0 +1,85 @@
+"""Compiles one call of a decorated function into an entry."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tracer.backends.devices import on_host
+from tracer.backends.executable import Executable
+from tracer.compiler.entry import Entry, running
+from tracer.compiler.options import Settings
+from tracer.compiler.parameters import Parameters
+from tracer.compiler.pipeline import Pipeline, admit_arguments
+from tracer.compiler.writes import Writes
+from tracer.frontend.core.paths import FUNCTION, Call
+from tracer.frontend.core.spec import Spec
+from tracer.frontend.objects.boundary import Library
+from tracer.frontend.objects.distinctness import guard_distinctness
+from tracer.frontend.objects.inputs import History
+from tracer.frontend.recording.hazards import refuse_hazards
+from tracer.frontend.recording.recording import Recording
+from tracer.frontend.recording.rendering import Renderer
+
+# A size that is declared free, and is smaller than this in the first call, says little about later calls.
+_TELLING_SIZE = 32
+
+# Beside the options, traces are told apart by whether the filters of `warnings` make errors of NumPy's.
+WARNINGS_RAISE = "warnings raise"
+
+
+def compile_call(
+    function: Callable[..., Any],
+    parameters: Parameters,
+    values: tuple[object, ...],
+    settings: Settings,
+    options: Mapping[str, bool],
+    history: History,
+    specs: Mapping[str, Spec],
+) -> Entry:
+    """Raises `Refused` where the call cannot be traced."""
+    name = getattr(function, "__name__", type(function).__name__)
+    pipeline = Pipeline(options, settings.passes, settings.providers)
+
+    def begin(library: Library) -> Recording:
+        trace = Recording(name, library, history, settings.strict, pipeline.is_on("debug_stripper"))
+        trace.specs, trace.watches_floats = specs, options[WARNINGS_RAISE]
+        trace.lands_interrupts = pipeline.wants_kernels
+        return trace
+
+    def run(trace: Recording) -> tuple[Renderer, list[str]]:
+        arguments = admit_arguments(trace, parameters.names, values)
+        result = parameters.call(trace.admit(function, FUNCTION.named(name)), arguments)
+        return _finish(trace, result, options["keep_on_device"])
+
+    trace, finished = pipeline.trace(function, begin, run)
+    renderer, ending = finished
+    # A check that fails after an effect has lasted could not hand the call to Python.
+    is_plain = trace.watches_floats and bool(trace.effects.lasting)
+    graphs = pipeline.optimize(trace.graph, checks_floats=trace.watches_floats and not is_plain)
+    writes = Writes(trace, renderer.written, graphs.optimized)
+    examples = {symbol: size for symbol, size in trace.inputs.first_sizes.items() if size >= _TELLING_SIZE}
+    compiled = pipeline.load(graphs, examples | trace.examples, writes.strides, writes.offer, renderer.kept)
+    preparing, inputs = writes.prepare(_inputs(trace, compiled.executable), compiled.executable.in_place)
+    body = [*preparing, *running(trace, inputs, f"[{', '.join(renderer.names)}]"), *ending]
+    written = [storage.path for storage in renderer.written if storage.path]
+    return Entry(trace.guards, ["return PLAIN"] if is_plain else body, compiled, list(trace.fallbacks), written)
+
+
+def _finish(trace: Recording, result: object, keeps_on_device: bool) -> tuple[Renderer, list[str]]:
+    """Gives the graph its outputs, and writes the lines that land the state and return `result`."""
+    guard_distinctness(trace)
+    renderer = Renderer(trace, "y", keeps_identity=True, keeps_on_device=keeps_on_device)
+    renderer.recalls_appended = bool(trace.appended_arrays)
+    answer = renderer.render(result)
+    renderer.commit()
+    lines = [*renderer.lines(are_results=True), f"return {answer}"]
+    trace.graph.outputs = renderer.values
+    refuse_hazards(trace)
+    return renderer, lines
+
+
+def _inputs(trace: Recording, executable: Executable) -> list[str]:
+    """The code for each input of the graph. A back end for the CPU gets device arrays as NumPy's."""
+    fetched = () if executable.placed else trace.inputs.device_arrays
+    return [trace.guards.code(Call(on_host, x) if n in fetched else x) for n, x in enumerate(trace.inputs.paths)]

@@ -1,0 +1,97 @@
+"""Lets a function run for the sake of measuring it, and leaves the program as it was."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import logging
+import random
+import sys
+import types
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tracer.frontend.core.ownership import is_library
+
+_Restore = Callable[[], Any]
+_UNSET = object()
+
+
+def _restore_dict(target: dict[Any, Any], saved: dict[Any, Any]) -> None:
+    # A module that was imported meanwhile stays imported, so it has to stay reachable.
+    for key in [key for key in target if key not in saved and not isinstance(target[key], types.ModuleType)]:
+        del target[key]
+    target.update({key: value for key, value in saved.items() if target.get(key, _UNSET) is not value})
+
+
+def _restore_slot(owner: Any, name: str, value: Any) -> None:
+    if value is not _UNSET:
+        object.__setattr__(owner, name, value)
+    elif hasattr(owner, name):
+        object.__delattr__(owner, name)
+
+
+def _is_librarys(item: Any) -> bool:
+    """Traced code cannot change such an object, and what it caches in itself is its own affair."""
+    return is_library(
+        item.__name__ if isinstance(item, types.ModuleType) else type(item).__module__
+    ) and not isinstance(item, types.SimpleNamespace | types.FunctionType)
+
+
+def _restorers(item: Any) -> Iterator[_Restore]:
+    if isinstance(item, dict):
+        yield partial(_restore_dict, item, dict(item))
+    elif isinstance(item, list):
+        yield partial(item.__setitem__, slice(None), list(item))
+    elif isinstance(item, types.CellType):
+        with contextlib.suppress(ValueError):
+            yield partial(setattr, item, "cell_contents", item.cell_contents)
+    elif isinstance(item, random.Random):
+        yield partial(item.setstate, item.getstate())
+    elif isinstance(item, np.random.RandomState):
+        yield partial(item.set_state, item.get_state(legacy=False))
+    elif isinstance(item, np.random.Generator):
+        yield partial(setattr, item.bit_generator, "state", item.bit_generator.state)
+    elif not isinstance(item, type) and not _is_librarys(item):
+        if isinstance(getattr(item, "__dict__", None), dict):
+            yield from _restorers(item.__dict__)
+        for cls in type(item).__mro__:
+            for name, slot in vars(cls).items() if "__slots__" in vars(cls) else ():
+                if isinstance(slot, types.MemberDescriptorType):
+                    yield partial(_restore_slot, item, name, getattr(item, name, _UNSET))
+
+
+def saved(objects: Iterable[Any], written: Iterable[np.ndarray[Any, Any]]) -> _Restore:
+    """A function that puts back what these objects, these arrays and the global random streams hold now."""
+    streams = np.random.random.__self__, random.random.__self__  # type: ignore[attr-defined]
+    steps = [step for item in {id(x): x for x in (*objects, *streams)}.values() for step in _restorers(item)]
+    steps += [partial(np.copyto, array, array.copy()) for array in written]
+
+    def restore() -> None:
+        for step in steps:
+            step()
+
+    return restore
+
+
+class _Nowhere(io.TextIOBase):
+    def write(self, text: str) -> int:
+        return len(text)
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Drops what is printed, logged or warned."""
+    level, streams = logging.root.manager.disable, (sys.stdout, sys.stderr)
+    logging.disable()
+    sys.stdout = sys.stderr = _Nowhere()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        sys.stdout, sys.stderr = streams
+        logging.disable(level)

@@ -1,0 +1,70 @@
+"""The outputs of a file, and where Python has each of them after a call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracer.compiler.export.places import Place
+from tracer.frontend.control.schemas import Alternatives, number_type
+from tracer.frontend.control.segments import has_segments
+from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.spec import Spec
+from tracer.frontend.core.values import Traced, TracedArray, new_array
+from tracer.frontend.numpy.basics.operands import tensor
+from tracer.frontend.objects.instances import MadeObject
+from tracer.frontend.objects.proxies import python_type
+from tracer.ir.graph import Array, Value
+
+
+class Output(NamedTuple):
+    """`keys` lead to it from `origin`: an array that the function writes to, a place that it rebinds, or its result.
+
+    `feeds` is the input that takes it in the next step, if it is state.
+    """
+
+    name: str | None
+    value: Value
+    keys: tuple[Any, ...] = ()
+    origin: Array | Spec | Place | None = None
+    feeds: Value | None = None
+
+
+def results(result: Any) -> Iterator[Output]:
+    """Each array or number in a result, with the name that its keys and fields give it."""
+    pending: list[tuple[tuple[Any, ...], bool, Any]] = [((), False, result)]
+    while pending:
+        keys, is_named, item = pending.pop()
+        fields = item.fields_ if isinstance(item, MadeObject) else item if isinstance(item, Mapping) else None
+        if isinstance(item, tuple) and hasattr(item, "_fields"):
+            fields = dict(zip(item._fields, item))
+        if fields is not None:
+            pending += [((*keys, key), True, x) for key, x in reversed(list(fields.items()))]
+        elif isinstance(item, Sequence) and not isinstance(item, str | bytes) and not has_segments(item):
+            pending += [((*keys, n), is_named, x) for n, x in reversed(list(enumerate(item)))]
+        elif item is not None:
+            yield Output("_".join(map(str, keys)) if is_named else None, as_output(item), keys)
+
+
+def _scalar_type(item: Any) -> Any:
+    """A file has one form for numbers and for arrays without axes."""
+    return item.dtype.type if isinstance(item, TracedArray) and not item.ndim else number_type(item)
+
+
+def as_output(item: Any) -> Value:
+    if isinstance(item, Alternatives) and all(kinds := list(map(_scalar_type, item.options))):
+        dtype = np.result_type(*kinds)
+        return tensor(item.apply(lambda option: new_array(tensor(option, dtype).value)[()])).value
+    if has_segments(item) and len(item) == 1:
+        # `np.array` would make an empty list float64, but here it has the type of the items that it might have had.
+        return tensor(item[0].stacked()).value
+    if isinstance(item, Traced) or number_type(item) or has_segments(item):
+        return tensor(item).value
+    kind = (
+        "a value whose type depends on the data"
+        if isinstance(item, Alternatives)
+        else f"a {python_type(item).__name__}"
+    )
+    refuse(f"it returns {kind}, which an ONNX model cannot")

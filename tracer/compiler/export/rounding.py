@@ -1,0 +1,133 @@
+"""Tells a wrong result from one that rounding explains, by running the traced graph with other rounding errors."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.compiler.export.standalone import Standalone
+from tracer.ir.dims import Symbol
+from tracer.ir.graph import Array, Node
+from tracer.ir.interpreter import Interpreter
+from tracer.ir.passes.analysis import free_variables
+
+# Against the largest value of an output, by the size of its floats.
+_TOLERANCE = {2: 4e-3, 4: 1e-5, 8: 1e-11}
+_ULPS, _RUNS, _MARGIN = 8, 12, 8
+# Every runtime gives NumPy's very bits for these, unless an option allows otherwise.
+_ARITHMETIC = frozenset("add subtract multiply divide sqrt multiply_add scale".split())
+_EXACT = _ARITHMETIC | frozenset(
+    """floor ceil trunc rint copysign isnan signbit floor_divide remainder fmod negative absolute sign maximum minimum
+    equal not_equal less less_equal greater greater_equal where astype copy real imag complex to_pairs from_pairs
+    stop_gradient custom_gradient max min argmax argmin sort argsort partition argpartition new_stack push read_stack
+    constant flatnonzero broadcast_to reshape transpose slice update_slice concatenate gather scatter""".split()
+)
+
+
+class OutOfTime(BaseException):
+    """Not an `Exception`, which the function under test might catch."""
+
+
+def distance(a: Array, b: Array) -> float:
+    """The largest difference. It is infinite if the shapes differ, or anything but finite floats."""
+    if a.shape != b.shape:
+        return np.inf
+    if a.dtype.kind not in "fc":
+        return 0 if np.array_equal(a, b) else np.inf
+    with np.errstate(all="ignore"):
+        differs = (a != b) & ~(np.isnan(a) & np.isnan(b))
+        gaps = np.abs(a[differs].astype(np.result_type(a, np.float64)) - b[differs])
+    return float(gaps.max(initial=0)) if np.isfinite(gaps).all() else np.inf
+
+
+def tolerance(wanted: Array) -> float:
+    if wanted.dtype.kind not in "fc":
+        return 0
+    with np.errstate(all="ignore"):
+        return _TOLERANCE[wanted.real.itemsize] * float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
+
+
+class _Machine(Interpreter):
+    """With `random`, it disturbs whatever a runtime is free to compute or order in another way than NumPy."""
+
+    def __init__(self, standalone: Standalone, deadline: float, random: np.random.Generator | None) -> None:
+        super().__init__(list(standalone.model_calls.values()))
+        self._deadline, self._random = deadline, random
+        self.latest: Node | None = None
+        self._is_half = standalone.pipeline.options["auto_mixed_precision"]
+        self._exact = _EXACT - _ARITHMETIC if self._is_half or standalone.pipeline.options["fast_math"] else _EXACT
+
+    def _disturbed(self, x: Array, ulps: float, random: np.random.Generator) -> Array:
+        if x.dtype.kind not in "fc":
+            return x
+        is_half = self._is_half or x.dtype == np.float16
+        error = float(np.finfo(np.float16).eps) if is_half else ulps * float(np.finfo(x.dtype).eps)
+        with np.errstate(all="ignore"):
+            return np.asarray(x * (1 + error * random.uniform(-1, 1, x.shape)), x.dtype)
+
+    def step(self, node: Node) -> None:
+        if time.monotonic() > self._deadline:
+            raise OutOfTime
+        self.latest = node
+        random, operands = self._random, {value: self.arrays[value] for value in node.inputs}
+        if random is None or node.regions:
+            super().step(node)
+        elif node.op in ("argsort", "partition", "argpartition"):
+            # NumPy leaves these orders open, and a file sorts fully and stably.
+            order: Any = np.sort if node.op == "partition" else np.argsort
+            self.arrays[node.output] = order(operands[node.inputs[0]], node.attrs["axis"], kind="stable")
+        elif node.op in self._exact and not any(x.dtype.kind == "c" and node.op in _ARITHMETIC for x in node.inputs):
+            super().step(node)
+        else:
+            self.arrays.update({value: self._disturbed(x, _ULPS, random) for value, x in operands.items()})
+            super().step(node)
+            self.arrays.update(operands)
+            for value in node.outputs:
+                # The error of a long sum may grow with its length.
+                terms = operands[node.inputs[0]].size / max(self.arrays[value].size, 1) if node.op == "sum" else 0
+                self.arrays[value] = self._disturbed(self.arrays[value], _ULPS + terms / _MARGIN, random)
+
+
+class TracedRuns:
+    """The traced graph on one set of inputs. Past the deadline, its methods raise `OutOfTime`."""
+
+    def __init__(
+        self, standalone: Standalone, inputs: Sequence[Array], sizes: Mapping[Symbol, int], deadline: float
+    ) -> None:
+        self._standalone, self._inputs, self._sizes, self._deadline = standalone, inputs, sizes, deadline
+        self._failed: Node | None = None
+
+    def results(self, random: np.random.Generator | None = None) -> list[Array] | None:
+        """None if the graph fails."""
+        machine = _Machine(self._standalone, self._deadline, random)
+        machine.sizes.update(self._sizes)
+        try:
+            return machine.call(self._standalone.traced, self._inputs)
+        except Exception:
+            self._failed = machine.latest
+            return None
+
+    def failed_for_its_values(self) -> bool:
+        """Whether what last failed depends on more than the sizes of the inputs."""
+        nodes = [self._failed] if self._failed else []
+        for node in nodes:
+            if any(value.node is None or value.node.regions for value in node.inputs):
+                return True
+            if not self._sizes.keys() >= set(free_variables([node])[1]):
+                return True
+            nodes += {value.node for value in node.inputs if value.node}.difference(nodes)
+        return False
+
+    def explain(self, plain: Sequence[Array], gaps: Mapping[int, float] | None) -> bool:
+        """Whether rounding can move the outputs at these positions that far, or with None, make the graph fail."""
+        random, left = np.random.default_rng(0), dict(gaps or {})
+        for _ in range(_RUNS):
+            if (results := self.results(random)) is None:
+                return True
+            left = {n: gap for n, gap in left.items() if gap > _MARGIN * distance(plain[n], results[n])}
+            if gaps and not left:
+                return True
+        return False

@@ -1,0 +1,283 @@
+"""Outside state that a function reads and changes. A file takes it as inputs, and gives it back as outputs.
+
+A trace shows only at its end what was changed, so the function is traced again, with that as inputs, until it shows
+nothing new. What cannot be an input is left out, and a last trace has to show that the next step would not miss it.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tracer.compiler.export.file_trace import FileTrace, tensor_name
+from tracer.compiler.export.outputs import Output, as_output
+from tracer.compiler.export.places import Place, stores
+from tracer.compiler.export.sameness import Unknown, fingerprint, foreseen, inputs_read, summary
+from tracer.compiler.export.sharing import shared_memory
+from tracer.compiler.export.trees import Misfit, Tree
+from tracer.frontend.attempt import Refused
+from tracer.frontend.control.schemas import identity_of, number_type, opened
+from tracer.frontend.core.paths import Constant, Path
+from tracer.frontend.core.values import NUMBER_DTYPES, Traced, TracedArray
+from tracer.frontend.numpy.basics.operands import tensor
+from tracer.frontend.objects.proxies import python_type
+from tracer.ir.graph import Array, Source, Value
+
+# An array or a number of the state: its place, and the keys that lead to it there.
+_Leaf: TypeAlias = tuple[Place, tuple[Any, ...]]
+_Tracing: TypeAlias = Callable[["State"], FileTrace]
+_MOST_TRACES = 64
+_WHAT_TO_DO = (
+    "Give it from the start an array or a number of the type that it will have, or call the function once before "
+    "exporting, or make it an argument and a result"
+)
+
+
+class Stuck(Exception):
+    """Some state cannot go round."""
+
+    def __init__(self, reason: str, source: Source | None = None) -> None:
+        self.reason, self.source = reason, source
+
+
+class State:
+    """What the traces so far have shown. `begin` puts that into a trace, and `end` learns from it."""
+
+    def __init__(self) -> None:
+        # The arrays that are written in place, by id, and the places that are rebound.
+        self._written: dict[int, Array] = {}
+        self._rebound: dict[Place, Tree] = {}
+        self._growing: set[tuple[_Leaf, int]] = set()
+        # The numbers that are Python's after some calls and NumPy's after others, and which of the two they start as.
+        self._mixed: set[_Leaf] = set()
+        self._starts_as_pythons = False
+        # The written arrays, by id, and the places whose old contents nothing reads.
+        self._unread: set[int | Place] = set()
+        # Why each of these places cannot be an input, what a step leaves there, and what a trace starts with there.
+        self._misfits: dict[Place, str] = {}
+        self._left: dict[Place, Any] = {}
+        self._found: dict[Place, Any] = {}
+        # The ids of the containers in rebound places that were seen to change in place too.
+        self._changed_inside: set[int] = set()
+        # In the present trace, the stand-in and the input for each array and number in the rebound places.
+        self._inputs: dict[_Leaf, tuple[Any, Value]] = {}
+        self._has_news = False
+        # Two names for something that the last trace changed in place.
+        self._shared: tuple[str, str] | None = None
+        # The outside objects that any trace met, by id, with their labels.
+        self.objects: dict[int, tuple[Any, str]] = {}
+
+    def _with(self, **changes: Any) -> State:
+        twin = State()
+        vars(twin).update({name: copy.copy(value) for name, value in vars(self).items()}, **changes)
+        return twin
+
+    @property
+    def left_out(self) -> list[str]:
+        return [place.path.label for place in self._left]
+
+    @property
+    def arrays(self) -> list[Array]:
+        """All that a call may write to."""
+        held = (part.real for tree in self._rebound.values() for part in tree.numeric())
+        return [x for x in (*self._written.values(), *held) if isinstance(x, np.ndarray) and x.flags.writeable]
+
+    def takes(self, array: Array) -> bool:
+        return id(array) in self._written and id(array) not in self._unread
+
+    def begin(self, trace: FileTrace) -> None:
+        self._inputs, self._left, self._has_news = {}, {}, False
+        for place, tree in self._rebound.items():
+            place.put(trace, tree.stand_in(lambda part, place=place: self._stand_in(trace, place, part)))  # type: ignore[misc]
+        for place, item in self._found.items():
+            place.put(trace, item if isinstance(item, Unknown) else _admitted(trace, item, place.path))
+
+    def _stand_in(self, trace: FileTrace, place: Place, part: Tree) -> Any:
+        if not part.is_numeric:
+            return _admitted(trace, part.real, part.path)
+        leaf, start = (place, part.keys), part.real
+        if leaf in self._mixed:
+            start = np.asarray(start).item() if self._starts_as_pythons else np.asarray(start)[()]
+        made = trace.state_input(start, part.path, [axis for other, axis in self._growing if other == leaf])
+        self._inputs[leaf] = made, trace.graph_inputs[-1]
+        return made
+
+    def end(self, trace: FileTrace) -> list[Output]:
+        """The outputs for all that the trace has changed, its arguments too."""
+        met = trace.membrane.met()
+        self.objects |= {id(real): (real, path.label) for real, _, path in met}
+        reals = {id(stand_in): real for real, stand_in, _ in met} | trace.originals
+        outputs, moves = list(self._written_outputs(trace)), list[tuple[Any, Any]]()
+
+        def is_same(real: Any, item: Any) -> bool:
+            if isinstance(real, tuple) and isinstance(item, tuple):
+                return len(real) == len(item) and all(map(is_same, real, item))
+            return reals.get(id(item), item) is real or identity_of(real) == identity_of(item)
+
+        for place, item in list(stores(trace)):
+            if place not in self._rebound and is_same(place.get(), item):
+                continue
+            if place not in self._misfits and place not in self._unread:
+                try:
+                    outputs += self._stored_outputs(trace, place, item, is_same, moves)
+                    continue
+                except Misfit as misfit:
+                    self._misfits[place], self._has_news = str(misfit), True
+                    self._rebound.pop(place, None)
+            self._left[place] = foreseen(trace, item, reals)
+        self._forget_what_is_inside()
+        self._shared = shared_memory(trace, moves) or self._shared_container(trace)
+        return outputs
+
+    def _written_outputs(self, trace: FileTrace) -> Iterator[Output]:
+        held = [made.view_of.storage for made, _ in self._inputs.values() if isinstance(made, TracedArray)]
+        for x in (x for x in trace.inputs.arrays if x.is_written and x.storage not in held):
+            if x.memory is not None and id(x.memory) not in self._written:
+                self._written[id(x.memory)], self._has_news = x.memory, True
+                continue
+            contents = trace.reshape(x.storage.read(), x.initial.shape)
+            origin, feeds = trace.given.get(x.initial, x.memory), x.initial if x.initial in trace.starts else None
+            yield Output(f"{x.initial.name}_out", contents, (), origin, feeds)
+
+    def _stored_outputs(
+        self,
+        trace: FileTrace,
+        place: Place,
+        item: Any,
+        is_same: Callable[[Any, Any], bool],
+        moves: list[tuple[Any, Any]],
+    ) -> list[Output]:
+        tree = self._rebound.get(place) or Tree.of(place.get(), place.path)
+        parts = tree.numeric()
+        pairs = list(zip(parts, tree.matched(item, is_same)))
+        for part, end in pairs:
+            _require_like(part, end, is_exact=not trace.is_input(place.path))
+        if trace.is_input(place.path):
+            if fixed := [x.path.label for x in parts if not trace.is_input(x.path) or type(x.real) is bool]:
+                raise Misfit(f"{fixed[0]} is fixed in the file")
+            return [Output(f"{tensor_name(x.path)}_out", as_output(end), x.keys, place) for x, end in pairs]
+        if place not in self._rebound:
+            self._rebound[place], self._has_news = tree, True
+            self.objects |= {id(x.real): (x.real, x.path.label) for x in tree.walk() if x.parts is not None}
+            return []
+        outputs, known = [], len(self._growing) + len(self._mixed)
+        for part, end in pairs:
+            leaf, value = (place, part.keys), as_output(end)
+            stand_in, start = self._inputs[leaf]
+            moves.append((stand_in, end))
+            self._growing.update((leaf, n) for n, size in enumerate(value.shape) if size != start.shape[n])
+            if len({kind in NUMBER_DTYPES for kind in (type(part.real), *map(python_type, opened([end])))}) > 1:
+                self._mixed.add(leaf)
+            outputs.append(Output(f"{start.name}_out", value, part.keys, place, start))
+        self._has_news |= len(self._growing) + len(self._mixed) > known
+        return outputs
+
+    def _forget_what_is_inside(self) -> None:
+        """A place that has just become an input brings all that it holds, so changes to that need no other input."""
+        fresh = [tree for place, tree in self._rebound.items() if not any(place == leaf[0] for leaf in self._inputs)]
+        inside = {id(part.real) for tree in fresh for part in tree.walk()}
+        self._written = {key: array for key, array in self._written.items() if key not in inside}
+        self._changed_inside.update(inside.intersection(id(place.owner) for place in self._rebound))
+        self._rebound = {place: tree for place, tree in self._rebound.items() if id(place.owner) not in inside}
+
+    def _shared_container(self, trace: FileTrace) -> tuple[str, str] | None:
+        inside = {id(x.real): x.path.label for tree in self._rebound.values() for x in tree.walk()}
+        for real, _, path in trace.membrane.met():
+            if id(real) in self._changed_inside and inside.get(id(real), path.label) != path.label:
+                return inside[id(real)], path.label
+        return None
+
+    def settled(self, traced: _Tracing, trace: FileTrace) -> FileTrace:
+        """The trace in which all state goes round. `trace` is the first, which had none. Raises `Stuck`."""
+        for _ in range(_MOST_TRACES):
+            if not self._has_news:
+                if self._shared:
+                    shared = "{} and {} share memory, which is changed in place".format(*self._shared)
+                    raise Stuck(f"{shared}, and a file would keep them apart. Give each a copy of its own")
+                if not self._drop_unread(trace):
+                    self._require_same_types(traced, trace)
+                    self._require_misfits_idle(traced, trace)
+                    return trace
+            try:
+                trace = traced(self)
+            except Refused as refusal:
+                needed = [x for x in self._rebound if _succeeds(traced, self._with(_unread={x}, _rebound=self._but(x)))]
+                names = ", ".join(x.path.label for x in needed or self._rebound) or "an array that it writes to"
+                raise Stuck(
+                    f"{names} is read and changed, so it has to be an input of the file, but then {refusal.reason}. "
+                    "Use it only as an array, an index into one, or a condition; or make it an argument",
+                    refusal.source,
+                ) from None
+        raise Stuck("each trace of it changes more outside state")
+
+    def _but(self, place: Place) -> dict[Place, Tree]:
+        return {other: tree for other, tree in self._rebound.items() if other != place}
+
+    def _drop_unread(self, trace: FileTrace) -> bool:
+        """Once, since state that only feeds dropped state is still read."""
+        if self._unread or not trace.starts:
+            return False
+        read = inputs_read(trace.graph)
+        places = {place for (place, _), (_, value) in self._inputs.items() if value in read}
+        arrays = {id(trace.starts[value]) for value in read.intersection(trace.starts)}
+        self._unread = {*(self._rebound.keys() - places), *(self._written.keys() - arrays)}
+        self._rebound = {place: tree for place, tree in self._rebound.items() if place in places}
+        return bool(self._unread)
+
+    def _require_same_types(self, traced: _Tracing, trace: FileTrace) -> None:
+        """NumPy's float64 widens a float32 array, and Python's does not. A file cannot tell one from the other."""
+        mixed = [part for x, tree in self._rebound.items() for part in tree.numeric() if (x, part.keys) in self._mixed]
+        dtypes = [value.dtype for value in trace.graph.outputs]
+        other = mixed and _succeeds(traced, self._with(_starts_as_pythons=True))
+        if mixed and not (other and dtypes == [value.dtype for value in other.graph.outputs]):
+            raise Stuck(
+                f"{', '.join(part.path.label for part in mixed)} is a Python number in some calls and a NumPy scalar "
+                "in others, and the types of the results depend on which. Keep it one or the other, as with float()"
+            )
+
+    def _require_misfits_idle(self, traced: _Tracing, trace: FileTrace) -> None:
+        """Such a place is harmless if the next step does the same as this one: it is only stored, or a cache."""
+        left = {place: item for place, item in self._left.items() if place in self._misfits}
+        if not left:
+            return
+        wanted = fingerprint(trace), summary(left)
+
+        def is_idle(found: dict[Place, Any]) -> bool:
+            later = _succeeds(traced, twin := self._with(_found=found))
+            again = {place: item for place, item in twin._left.items() if place not in self._unread}
+            return later is not None and not twin._has_news and (fingerprint(later), summary(again)) == wanted
+
+        if not is_idle(left):
+            place = next((place for place, item in left.items() if not is_idle({place: item})), next(iter(left)))
+            raise Stuck(
+                f"{place.path.label} is read and changed, but cannot be an input and an output of the file, since "
+                f"{self._misfits[place]}. {_WHAT_TO_DO}"
+            )
+
+
+def _succeeds(traced: _Tracing, state: State) -> FileTrace | None:
+    try:
+        return traced(state)
+    except Refused:
+        return None
+
+
+def _admitted(trace: FileTrace, real: Any, path: Path) -> Any:
+    return trace.admit(real, Constant(real).named(path.label))
+
+
+def _require_like(part: Tree, end: Any, is_exact: bool) -> None:
+    """With `is_exact`, it has to fit the input that it came from."""
+    start, label = np.asarray(part.real), part.path.label
+    for option in opened([end]):
+        if not isinstance(option, Traced) and not number_type(option):
+            raise Misfit(f"a call stores a {python_type(option).__name__} in {label}")
+        dtype, rank = tensor(option).dtype, tensor(option).ndim
+        if is_exact and (dtype, rank) != (start.dtype.newbyteorder("="), start.ndim):
+            before, after = (
+                f"{a} with {b} axes" if b else f"one {a}" for a, b in [(start.dtype, start.ndim), (dtype, rank)]
+            )
+            raise Misfit(f"a call changes {label} from {before} to {after}")

@@ -1,0 +1,95 @@
+"""Makes the model of a traced function, names its parts, and saves it."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tracer.compiler.export.standalone import Standalone
+from tracer.errors import warn_at
+from tracer.ir.graph import Array
+from tracer.ir.primitives.complex_parts import to_pairs
+
+if TYPE_CHECKING:
+    import onnx
+
+
+def _output_names(standalone: Standalone, given: Sequence[str] | str | None) -> list[str]:
+    names = [output.name for output in standalone.outputs]
+    chosen = [given] if isinstance(given, str) else list(given or ())
+    if not all(isinstance(name, str) and name for name in chosen):
+        raise ValueError(f"each of `output_names` is a string that is not empty, unlike in {given!r}")
+    if given is not None and (len(chosen) > len(names) or None in names[len(chosen) :]):
+        raise ValueError(f"{len(chosen)} output names were given for {len(names)} outputs")
+    names[: len(chosen)] = chosen
+    taken = {value.name for value in standalone.optimized.inputs}
+    final: dict[int, str] = {}
+    # A caller finds the state by its name, so that comes before a result's.
+    for position in sorted(range(len(names)), key=lambda n: n >= len(chosen) and not standalone.outputs[n].feeds):
+        name = names[position]
+        name = name or ("output" if names.count(None) == 1 and position == 0 else f"output_{position}")
+        while name in taken and position >= len(chosen):
+            name += "_out"
+        taken.add(name)
+        final[position] = name
+    return [final[position] for position in range(len(names))]
+
+
+def _add_starts(model: onnx.ModelProto, starts: Sequence[Array]) -> None:
+    """An initializer with an input's name is ONNX's default for that input."""
+    from onnx import numpy_helper
+
+    for info, start in zip(reversed(model.graph.input), reversed(starts)):
+        native = start.astype(start.dtype.newbyteorder("="), copy=False)
+        array = to_pairs(native) if native.dtype.kind == "c" else native
+        model.graph.initializer.add().CopyFrom(numpy_helper.from_array(array, info.name))
+
+
+def _name_folded_constants(standalone: Standalone) -> None:
+    """What the passes computed from a captured array, such as its transpose, is named after that array."""
+    names = {node.id: node.output.name for node in standalone.traced.walk() if node.op == "constant"}
+    for _, node, created in (rewrite for step in standalone.steps for rewrite in step.rewrites):
+        origins = [node, *(x.node for x in sorted(node.inputs, key=lambda x: -x.ndim) if x.node)]
+        if name := next(filter(None, (names.get(origin.id) for origin in origins)), None):
+            for made in created:
+                if made.op == "constant" and made.output.ndim and not names.get(made.id):
+                    names[made.id] = name
+    for node in standalone.optimized.walk():
+        if node.op == "constant":
+            node.output.name = node.output.name or names.get(node.id)
+
+
+def to_model(
+    standalone: Standalone, output_names: Sequence[str] | str | None = None, opset: int | None = None
+) -> onnx.ModelProto:
+    from tracer.backends.standard.versions import checked_opset
+
+    opset = checked_opset(opset)
+    if standalone.obstacle:
+        raise standalone.obstacle
+    _name_folded_constants(standalone)
+    names = _output_names(standalone, output_names)
+    model = standalone.pipeline.to_onnx(standalone.optimized, names, standalone.model_calls, opset)
+    _add_starts(model, standalone.starts)
+    for info in (*model.graph.input, *model.graph.output):
+        for dim in info.type.tensor_type.shape.dim:
+            if dim.dim_param in standalone.size_names:
+                dim.dim_param = standalone.size_names[dim.dim_param]
+    for source, notice in standalone.notices:
+        warn_at(notice, source, UserWarning)
+    return model
+
+
+def write(
+    standalone: Standalone,
+    path: str | os.PathLike[str],
+    output_names: Sequence[str] | str | None,
+    opset: int | None,
+    check: bool,
+) -> None:
+    from tracer.backends.standard import save
+    from tracer.compiler.export.checking import check_file
+
+    save(to_model(standalone, output_names, opset), path, functools.partial(check_file, standalone) if check else None)

@@ -1,0 +1,74 @@
+"""Options: the global ones, those of a `with` block, and those of one function."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from tracer.backends.providers import Provider
+from tracer.frontend.core.spec import Spec
+from tracer.ir.passes.custom import Pass
+
+_ON = """constant_folding arithmetic_optimization common_subgraph_elimination dependency_optimization shape_optimization
+    layout_optimizer loop_optimization function_optimization remapping kernels"""
+_OFF = """debug_stripper disable_model_pruning disable_meta_optimizer auto_mixed_precision fast_math eager
+    keep_on_device"""
+_DEFAULTS = dict.fromkeys(_ON.split(), True) | dict.fromkeys(_OFF.split(), False)
+_FALSE = ("", "0", "false", "no", "off", "none")
+
+
+class _Global:
+    # Replaced, never changed, so that a function can tell by identity that nothing is new.
+    values = _DEFAULTS | {"eager": os.environ.get("TRACER_EAGER", "").strip().lower() not in _FALSE}
+
+
+GLOBAL = _Global()
+SCOPED: ContextVar[Mapping[str, bool] | None] = ContextVar("options", default=None)
+
+
+def checked(mapping: Mapping[str, bool] | None, named: Mapping[str, bool]) -> dict[str, bool]:
+    if mapping is not None and not isinstance(mapping, Mapping):
+        raise TypeError(f"options are a dict or keyword arguments, not {type(mapping).__name__}")
+    given = {**(mapping or {}), **named}
+    for key, value in given.items():
+        if key not in _DEFAULTS:
+            (nearest,) = difflib.get_close_matches(str(key), _DEFAULTS, 1, 0)
+            raise ValueError(f"there is no option {key!r}; did you mean {nearest!r}?")
+        if value not in (True, False):
+            raise TypeError(f"the option {key!r} is True or False, not {value!r}")
+    return {key: bool(value) for key, value in given.items()}
+
+
+def get_options() -> dict[str, bool]:
+    """The options in force here."""
+    return {**GLOBAL.values, **(SCOPED.get() or {})}
+
+
+def set_options(options: Mapping[str, bool] | None = None, /, **named: bool) -> None:
+    """Changes the global options, from the next call on."""
+    GLOBAL.values = GLOBAL.values | checked(options, named)
+
+
+@contextmanager
+def options(options: Mapping[str, bool] | None = None, /, **named: bool) -> Iterator[None]:
+    """Changes options inside a `with` block, for this thread or task."""
+    token = SCOPED.set({**(SCOPED.get() or {}), **checked(options, named)})
+    try:
+        yield
+    finally:
+        SCOPED.reset(token)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What was given to the decorator."""
+
+    input_signature: tuple[Spec | None, ...] | None = None
+    strict: bool = False
+    providers: tuple[Provider, ...] | None = None
+    options: Mapping[str, bool] = field(default_factory=dict)
+    passes: tuple[Pass | str, ...] = ()

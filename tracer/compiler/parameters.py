@@ -1,0 +1,84 @@
+"""Turns the arguments of a call into one value for each parameter, and back."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.ir.passes.fields import is_ours
+
+
+def _anything(*args: Any, **kwargs: Any) -> None: ...
+
+
+def _model_of(function: Any) -> Any:
+    """What `grad` makes takes any arguments, and hands them to the function that it is of."""
+    while isinstance(function, types.FunctionType) and "_hands_arguments_to" in vars(function):
+        function = vars(function)["_hands_arguments_to"]
+    return function
+
+
+def _as_defined(function: Any) -> Any:
+    """Something that takes the parameters that `function` really has, whatever its `__signature__` tells `help`."""
+    function = _model_of(function)
+    # Ours, such as a block's for an export, take any arguments and mean the signature that they are given.
+    if isinstance(function, types.FunctionType) and not is_ours(function.__globals__.get("__name__")):
+        bare = types.FunctionType(function.__code__, {}, None, function.__defaults__, function.__closure__)
+        bare.__kwdefaults__ = function.__kwdefaults__
+        return bare
+    if isinstance(function, types.MethodType):
+        return types.MethodType(_as_defined(function.__func__), function.__self__)
+    if isinstance(function, functools.partial):
+        return functools.partial(_as_defined(function.func), *function.args, **function.keywords)
+    call = inspect.getattr_static(type(function), "__call__", None)
+    return types.MethodType(_as_defined(call), function) if isinstance(call, types.FunctionType) else function
+
+
+def _definition(function: Any) -> tuple[Any, ...]:
+    if isinstance(function, functools.partial):
+        return *_definition(function.func), *function.keywords, *function.keywords.values()
+    inner = _model_of(getattr(function, "__func__", function))
+    if not isinstance(inner, types.FunctionType):
+        return ()
+    return inner.__code__, inner.__defaults__, *(inner.__kwdefaults__ or {}).values()
+
+
+class Parameters:
+    """`bind(*args, **kwargs)` gives a tuple in the order of `names`, with the defaults filled in."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._definition = function, _definition(function)
+        try:
+            # NumPy's own functions have defaults that cannot be passed.
+            is_numpys = isinstance(function, np.ufunc | type(np.sum))
+            self.signature = inspect.signature(_anything if is_numpys else _as_defined(function), follow_wrapped=False)
+        except ValueError:
+            self.signature = inspect.signature(_anything)
+        parameters = list(self.signature.parameters.values())
+        self.names = [parameter.name for parameter in parameters]
+        positional = all(parameter.kind <= parameter.POSITIONAL_OR_KEYWORD for parameter in parameters)
+        # How many positional arguments are already that tuple.
+        self.plain_count = len(parameters) if positional else -1
+        # A real function binds many times faster than `inspect` does, and raises Python's own errors.
+        bare = [p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else None) for p in parameters]
+        scope: dict[str, Any] = {}
+        exec(f"def bind{inspect.Signature(bare)}: return ({''.join(f'{name}, ' for name in self.names)})", scope)
+        self.bind: Callable[..., tuple[Any, ...]] = scope["bind"]
+        optional = [p for p in parameters if p.default is not p.empty]
+        self.bind.__defaults__ = tuple(p.default for p in optional if p.kind != p.KEYWORD_ONLY)
+        self.bind.__kwdefaults__ = {p.name: p.default for p in optional if p.kind == p.KEYWORD_ONLY}
+        self.bind.__qualname__ = getattr(function, "__qualname__", type(function).__name__)
+
+    def are_current(self) -> bool:
+        now = _definition(self._function)
+        return len(now) == len(self._definition) and all(map(operator.is_, now, self._definition))
+
+    def call(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
+        bound = inspect.BoundArguments(self.signature, dict(zip(self.names, values)))
+        return function(*bound.args, **bound.kwargs)

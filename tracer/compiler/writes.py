@@ -1,0 +1,72 @@
+"""Decides how a call's writes reach each of the caller's arrays.
+
+The graph writes an array in place if it can. If it cannot, and the function writes only part of the array, the slices
+that every run writes are stored. Failing that, the graph works on a snapshot, and what differs from it is stored.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+from tracer.backends.stores import ChangeWriter, Donation, WindowWriter, Writer, written_windows
+from tracer.frontend.core.storage import Storage
+from tracer.frontend.recording.effects import Effects
+from tracer.frontend.recording.recording import Recording
+from tracer.ir.graph import Graph
+from tracer.ir.primitives import has_effect
+
+_WHOLE = Writer()
+
+
+class Writes:
+    """`outputs` has, for the storage of each array that is written to, the graph's output with its new contents."""
+
+    def __init__(self, trace: Recording, outputs: Mapping[Storage, int], graph: Graph) -> None:
+        self._trace = trace
+        arrays = {x.position: x for x in trace.inputs.arrays if x.storage in outputs and x.position is not None}
+        # Of these, other threads may be writing the rest, or the graph may read the old contents after they are stored.
+        partial = [n for n, x in arrays.items() if not x.storage.is_covered or x.is_stored_midway]
+        blended = [n for n in partial if arrays[n].storage.is_blended]
+        direct = {n: outputs[x.storage] for n, x in arrays.items() if x.is_direct}
+        offer = Donation(direct if _cannot_fail_after_writing(graph, trace.effects) else {}, partial)
+        self.offer = offer.without(blended)
+        # A store midway would put old elements in the windows of later writes.
+        sliced = () if _calls_python(graph) else (n for n in partial if n not in blended)
+        ends = {n: (graph.inputs[n], graph.outputs[outputs[arrays[n].storage]]) for n in sliced}
+        self._windows = {n: found for n, (old, new) in ends.items() if (found := written_windows(old, new))}
+        self._compared = [n for n in partial if n not in self._windows]
+        # A snapshot is in C order.
+        self.strides = {n: strides for n, strides in trace.inputs.strides.items() if n not in self._compared}
+
+    def prepare(self, inputs: Sequence[str], in_place: Collection[int]) -> tuple[list[str], list[str]]:
+        """The lines that define the `Writer` of each array, and `inputs` with snapshots in their places."""
+        trace, lines, given = self._trace, [], list(inputs)
+        code = trace.guards.code
+        # An effect may store an array that the trace has not written to by its end, as on a branch that raises.
+        for n in (x.position for x in trace.inputs.arrays if x.is_written or trace.effects.hosts):
+            if n in self._compared and n not in in_place:
+                lines.append(f"writer{n} = {code(ChangeWriter)}({inputs[n]})")
+                given[n] = f"writer{n}.snapshot"
+            elif n is not None:
+                is_sliced = n in self._windows and n not in in_place
+                lines.append(f"writer{n} = {code(WindowWriter(self._windows[n]) if is_sliced else _WHOLE)}")
+        return lines, given
+
+
+def _calls_python(graph: Graph) -> bool:
+    """Whether a run that is not interrupted may call Python."""
+    return "callback" in Graph(nodes=[x for x in graph.nodes if x.op != "on_interrupt"]).op_counts()
+
+
+def _cannot_fail_after_writing(graph: Graph, effects: Effects) -> bool:
+    """Whether inputs can be written in place. A call that fails is run again in Python, on the arguments as they were.
+
+    Only an update or a region writes in place.
+    """
+    may_have_written, fallible = False, effects.fallible | effects.uncertain
+    for node in graph.nodes:
+        may_have_written |= node.op in ("update_slice", "scatter") or bool(node.regions)
+        inner = Graph(nodes=[node]).walk() if may_have_written and has_effect(node) else ()
+        if any(x.op == "assert" or (x.op == "callback" and x.attrs["slot"] in fallible) for x in inner):
+            return False
+    return True

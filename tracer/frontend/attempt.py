@@ -1,0 +1,115 @@
+"""Runs a function under a trace, starting again when the trace learns something that it should have known."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from tracer.frontend.control.branches import Exiting, as_reason, raised_at
+from tracer.frontend.control.iterables import ListChanged
+from tracer.frontend.core.identities import Identities, NeedsIdentities
+from tracer.frontend.core.refusals import Unsupported, noting_refusals, raise_swallowed, refuse
+from tracer.frontend.libraries import calls
+from tracer.frontend.objects.boundary import Library
+from tracer.frontend.objects.distinctness import Overlapping
+from tracer.frontend.recording.effects import HasEffects
+from tracer.frontend.recording.recording import Recording
+from tracer.ir.graph import BOOL, Graph, IRError, Source, TensorType
+from tracer.ir.verifier import verify
+
+_T = TypeVar("_T")
+_Trace = TypeVar("_Trace", bound=Recording)
+_TRUTH = TensorType(BOOL)
+
+
+class Refused(Exception):
+    """A trace ended early. `error` is the exception that the traced code raised, if that is what ended it."""
+
+    def __init__(self, trace: Recording, reason: str, source: Source | None, error: Exception | None = None) -> None:
+        super().__init__(reason)
+        self.trace, self.reason, self.source, self.error = trace, reason, source, error
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Compiling makes many objects and frees few, so looking for cycles meanwhile would double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def first_line(function: Any) -> Source | None:
+    code = getattr(function, "__code__", None)
+    return Source(code.co_filename, code.co_firstlineno) if code else None
+
+
+def attempt(function: Any, begin: Callable[[Library], _Trace], run: Callable[[_Trace], _T]) -> tuple[_Trace, _T]:
+    """Calls `run` under a trace from `begin`. Nothing outside the trace has changed when this returns or raises."""
+    try:
+        return _attempt(function, begin, run, may_pack=True)
+    except Refused as refusal:
+        if not refusal.trace.has_packed:
+            raise
+        with contextlib.suppress(Refused):
+            return _attempt(function, begin, run, may_pack=False)
+        raise
+
+
+def _attempt(
+    function: Any, begin: Callable[[Library], _Trace], run: Callable[[_Trace], _T], may_pack: bool
+) -> tuple[_Trace, _T]:
+    expects_effects, follows_lists, has_identities, overlapping = False, False, False, set[str]()
+    while True:
+        trace = begin(calls)
+        trace.expects_effects, trace.follows_lists = expects_effects, follows_lists
+        trace.may_pack, trace.overlapping = may_pack, overlapping
+        try:
+            with trace.activated(), noting_refusals(), trace.tidying_up():
+                if has_identities:
+                    trace.identities = Identities(trace.size_paths)
+                result = run(trace)
+                raise_swallowed()
+                _verify(trace)
+            _drop_unread_truths(trace.graph)
+            return trace, result
+        except HasEffects:
+            expects_effects = True
+        except ListChanged:
+            follows_lists = True
+        except NeedsIdentities:
+            has_identities = True
+        except Overlapping as found:
+            overlapping = overlapping | found.labels
+        except Unsupported as refusal:
+            raise Refused(trace, refusal.reason, refusal.source or first_line(function)) from None
+        except Exception as error:
+            source = raised_at(error)[0] or first_line(function)
+            raise Refused(trace, as_reason(error), source, error) from None
+        except BaseException as error:
+            source, is_deliberate = raised_at(error)
+            if not is_deliberate:
+                raise
+            raise Refused(trace, f"it raises {type(error).__name__}", source, Exiting(error)) from None
+
+
+def _drop_unread_truths(graph: Graph) -> None:
+    """Following aliases makes these in case they are needed. The user wrote none of them."""
+    read = {value for inner in graph.graphs() for value in inner.outputs}
+    read.update(value for node in graph.walk() for value in node.inputs)
+    for inner in graph.graphs():
+        inner.nodes = [n for n in inner.nodes if n.op != "constant" or n.output in read or n.output.type != _TRUTH]
+
+
+def _verify(trace: Recording) -> None:
+    for check in trace.final_checks:
+        check()
+    try:
+        verify(trace.graph)
+    except IRError as error:
+        refuse(f"a value made in a run-time loop or branch left it inside an object ({error})")

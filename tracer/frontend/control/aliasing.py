@@ -1,0 +1,210 @@
+"""Which arrays that come out of a region are, in Python, the same memory as others."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tracer.frontend.control.schemas import Passage, Schema
+from tracer.frontend.control.segments import Tail
+from tracer.frontend.core.identities import pass_on_escape
+from tracer.frontend.core.refusals import Unsupported, refuse
+from tracer.frontend.core.storage import Region, Storage, View, may_alias
+from tracer.frontend.core.trace import current
+from tracer.frontend.core.values import TracedArray
+from tracer.frontend.numpy.basics.operands import tensor
+from tracer.ir.graph import Value
+
+_BRANCH = "a branch on a run-time value chose between them"
+_LOOP = "a loop passes one on as the other"
+
+
+@dataclass
+class Origins:
+    """The arrays from before a region that a view may be, each with its condition, and the region's own."""
+
+    older: list[tuple[View, Value | None]] = field(default_factory=list)
+    storages: set[Storage] = field(default_factory=set)
+
+
+def origins(view: View, region: Region, given: Sequence[Storage] = ()) -> Origins:
+    """Call it inside the region. A condition of None means that we cannot tell. `given` also count as older."""
+    b, found = current(), Origins()
+    pending: list[tuple[View, Value | None]] = [(view, b.recall(True, lambda: b.constant(True)))]
+    while pending:
+        view, when = pending.pop()
+        found.storages.add(view.storage)
+        if region.is_older(view.storage) or view.storage in given:
+            nameable = region.symbols.isdisjoint(view.symbols())
+            found.older.append((view, when) if nameable else (View.of(view.storage), None))
+        for alias in region.aliases:
+            if alias.copy.storage is view.storage:
+                both = when and alias.when and alias.copy == view and b.emit("bitwise_and", when, alias.when)
+                pending.append((alias.original, both or None))
+    return found
+
+
+def _relatives(storage: Storage) -> set[Storage]:
+    """The storage, and all that may share memory with it."""
+    pairs = [{alias.copy.storage, alias.original.storage} for region in current().regions for alias in region.aliases]
+    found = {storage}
+    while more := set().union(*(pair for pair in pairs if pair & found)) - found:
+        found |= more
+    return found
+
+
+class BranchAliases:
+    """Carries each side's origins out of a `cond`, with their conditions as further results."""
+
+    def __init__(self, regions: Sequence[Region], passages: Sequence[Passage]) -> None:
+        b = current()
+        self._older: list[tuple[Schema, View, int | None]] = []
+        self._sharing: list[tuple[Schema, Schema]] = []
+        self._origins: list[tuple[Schema, Origins]] = []
+        for region, passage in zip(regions, passages):
+            with b.inside(region):
+                found = [(form, origins(array.view_of, region)) for form, array in passage.arrays]
+            forms = [form for form, _ in found]
+            self._origins += found
+            for form, origin in found:
+                for view, when in origin.older:
+                    exact = when is not None and forms.count(form) == 1 and not isinstance(form, Tail)
+                    self._older.append((form, view, len(passage.values) if exact else None))
+                    for other_region, other in zip(regions, passages) if exact else ():
+                        with b.inside(other_region):
+                            other.values.append(when if when and other is passage else b.constant(False))
+            for (one, a), (another, c) in itertools.combinations(found, 2):
+                if one is not another and any(not region.is_older(storage) for storage in a.storages & c.storages):
+                    self._sharing.append((one, another))
+
+    def declare(self, results: Sequence[Value], lifted: Passage) -> None:
+        merged = {form: array.view_of for form, array in lifted.arrays}
+        for form, origin in self._origins:
+            pass_on_escape(origin.storages, merged[form].storage)
+        for form, view, position in self._older:
+            may_alias(merged[form], view, _BRANCH, None if position is None else results[position])
+        for one, another in self._sharing:
+            may_alias(merged[another], merged[one], _BRANCH)
+
+
+class SharedWrite(Unsupported):
+    """A loop writes to an array that several of its variables may hold. Peeling a step often settles that."""
+
+
+class LoopAliases:
+    """A loop gives each carried array a storage of its own. That is right if nothing can tell, or they only swap.
+
+    Call it inside the body, with the arrays before the loop, at the head of a step, and at its end.
+    """
+
+    def __init__(self, region: Region, before: Passage, head: Passage, end: Passage, is_peeled: bool) -> None:
+        self._initial = [(form, array.view_of) for form, array in before.arrays]
+        self._heads = {form: array.view_of.storage for form, array in head.arrays}
+        self._ends = [
+            (form, array, origins(array.view_of, region, [*self._heads.values()])) for form, array in end.arrays
+        ]
+        self.swaps: list[dict[Schema, Schema]] = []
+        self._consumed: list[Storage] = []
+        self._loose: list[tuple[list[Schema], set[Storage]]] = []
+        for group in self._groups():
+            forms = [form for form, storage in self._heads.items() if storage in group]
+            written = any(storage in region.undo for storage in group if region.is_older(storage)) or any(
+                self._heads[form] in region.undo for form in forms
+            )
+            if written:
+                self._settle(region, forms, is_peeled)
+            else:
+                ends = (view.storage for form, _, found in self._ends if form in forms for view, _ in found.older)
+                self._loose.append((forms, set(ends)))
+
+    def _groups(self) -> list[set[Storage]]:
+        links = [{self._heads[form], view.storage} for form, view in self._initial]
+        links += [{self._heads[form], *found.storages} for form, _, found in self._ends]
+        groups: list[set[Storage]] = []
+        for link in links:
+            joined = link.union(*(group for group in groups if group & link))
+            groups = [*(group for group in groups if not group & link), joined]
+        return groups
+
+    def _settle(self, region: Region, forms: list[Schema], is_peeled: bool) -> None:
+        initial = [view for form, view in self._initial if form in forms]
+        ends = [(form, array, found) for form, array, found in self._ends if form in forms]
+        everything = [storage for _, _, found in ends for storage in found.storages]
+        given = [storage for view in initial for storage in _relatives(view.storage)]
+        exclusive = (
+            not any(isinstance(form, Tail) for form in forms)
+            and len(set(given)) == len(given)
+            and region.touched.isdisjoint(given)
+            and len(set(everything)) == len(everything)
+            and not any(region.is_older(storage) or storage.escaped for storage in everything)
+        )
+        roles = {storage: form for form, storage in self._heads.items()}
+        whole = [
+            (form, array.view_of.storage) for form, array, _ in ends if array.view_of == View.of(array.view_of.storage)
+        ]
+        swap = {form: roles[storage] for form, storage in whole if storage in roles}
+        if exclusive and len(swap) == len(forms) == len(initial) and len({view.shape for view in initial}) == 1:
+            self.swaps.append(swap)
+        elif exclusive and is_peeled and not any(storage.path for storage in given):
+            self._consumed += given
+        else:
+            refuse("a loop writes to an array that several of its variables may hold", kind=SharedWrite)
+
+    def declare(self, lifted: Passage, steps: Any, known_to_run: bool) -> None:
+        """`steps` is how many steps the loop took."""
+        after = {form: array for form, array in lifted.arrays}
+        for storage in self._consumed:
+            storage.set(storage.value, _LOOP)
+        self.unswap(lifted, steps)
+        for form, _, found in self._ends:
+            pass_on_escape(found.storages, after[form].view_of.storage)
+        for form, view in self._initial:
+            pass_on_escape([self._heads[form]], view.storage)
+        heads = {storage: form for form, storage in self._heads.items()}
+        for forms, sources in self._loose:
+            kept = {heads[storage] for storage in sources if storage in heads}
+            for form in forms:
+                view, is_tail = after[form].view_of, isinstance(form, Tail)
+                for start, initial in self._initial:
+                    if start in kept and start in forms:
+                        may_alias(view, initial, _LOOP)
+                    elif start is form and (is_tail or not known_to_run):
+                        may_alias(view, initial, _LOOP, None if is_tail else tensor(steps == 0).value)
+                for storage in sources.difference(heads):
+                    may_alias(view, View.of(storage), _LOOP)
+            if kept or len(forms) > 1:
+                self._declare_sharing(forms, after)
+
+    def _declare_sharing(self, forms: list[Schema], after: dict[Schema, TracedArray]) -> None:
+        ends = [(form, found.storages) for form, _, found in self._ends if form in forms]
+        for (one, a), (another, b) in itertools.combinations(ends, 2):
+            if one is not another and a & b:
+                may_alias(after[another].view_of, after[one].view_of, _LOOP)
+
+    def swaps_outside(self) -> bool:
+        swapped = (view.storage for form, view in self._initial if any(form in swap for swap in self.swaps))
+        return any(storage.path for each in swapped for storage in _relatives(each))
+
+    def unswap(self, lifted: Passage, steps: Any) -> None:
+        """Gives the arrays that the loop began with what their buffers hold after so many steps."""
+        for swap in self.swaps:
+            self._declare_swap(swap, dict(lifted.arrays), steps)
+
+    def _declare_swap(self, swap: dict[Schema, Schema], after: dict[Schema, TracedArray], steps: Any) -> None:
+        b, initial = current(), dict(self._initial)
+        phases = [{form: form for form in swap}]
+        while (following := {form: phases[-1][swap[form]] for form in swap}) != phases[0]:
+            phases.append(following)
+        reached = [(held, steps % len(phases) == number) for number, held in enumerate(phases)]
+        cases = [(held, tensor(when).value) for held, when in reached if when is not False]
+        for start in swap:
+            first, *others = [(after[form].value, when) for held, when in cases for form in swap if held[form] is start]
+            content = first[0]
+            for value, when in others:
+                content = b.emit("where", when, value, content)
+            initial[start].write(content, is_blend=True)
+        for held, when in cases:
+            for form in swap:
+                may_alias(after[form].view_of, initial[held[form]], _LOOP, when)

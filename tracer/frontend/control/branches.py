@@ -1,0 +1,346 @@
+"""`if`, and everything else that picks one of two paths."""
+
+from __future__ import annotations
+
+import dis
+import operator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from types import CellType
+from typing import Any
+
+from tracer.frontend.control.aliasing import BranchAliases
+from tracer.frontend.control.inference import SchemaInference
+from tracer.frontend.control.schemas import Alternatives, Instance, Passage, Schema, Union, first_alike
+from tracer.frontend.control.segments import StackedSegment, has_segments, length
+from tracer.frontend.control.snapshots import UNBOUND, Sized, Slot, Snapshot
+from tracer.frontend.core import sizes
+from tracer.frontend.core.dispatch import Undecided, call, decided, on_known
+from tracer.frontend.core.refusals import TooLarge, Unsupported, forget_refusals, refusal_count, refuse
+from tracer.frontend.core.storage import Region, Storage
+from tracer.frontend.core.trace import current
+from tracer.frontend.core.user_code import TRACED_CODE
+from tracer.frontend.core.values import (
+    BINARY_OPERATORS,
+    COMPARISONS,
+    UNARY_OPERATORS,
+    Traced,
+    TracedNumber,
+    python_operator,
+)
+from tracer.frontend.numpy.basics.numbers import to_bool
+from tracer.ir.graph import INT64, Graph, Source, Value
+
+_RAISE = dis.opmap["RAISE_VARARGS"]
+
+
+class Exiting(Exception):
+    """Carries an exception such as `SystemExit`, which would otherwise end the tracing itself."""
+
+    def __init__(self, error: BaseException) -> None:
+        super().__init__(type(error).__name__)
+        self.error = error
+
+
+def truth(condition: Any) -> Any:
+    """A real bool where it is known, and a traced one otherwise."""
+    if isinstance(condition, Undecided):
+        condition = condition.apply(truth)
+    elif has_segments(condition):
+        condition = length(condition) > 0
+    elif isinstance(condition, Sized):
+        condition = condition.count_() > 0
+    if not isinstance(condition, Traced):
+        return bool(condition)
+    result = to_bool(condition)
+    known = current().evaluate(result.value, through_loops=False) if isinstance(result, Traced) else result
+    return result if known is None else bool(known)
+
+
+def negated(condition: Any) -> Any:
+    return truth(condition) ^ True
+
+
+def raised_at(error: BaseException) -> tuple[Source | None, bool]:
+    """The last line of the user's that an exception passed, and whether a `raise` there began it."""
+    source, deliberate, step = None, False, error.__traceback__
+    while step:
+        code = step.tb_frame.f_code
+        if dict.get(step.tb_frame.f_globals, TRACED_CODE):
+            source = Source(code.co_filename, step.tb_lineno)
+        if dict.__contains__(step.tb_frame.f_globals, TRACED_CODE):
+            deliberate = step.tb_next is None and code.co_code[step.tb_lasti] == _RAISE
+        step = step.tb_next
+    return source, deliberate
+
+
+def is_suspect(error: Exception) -> bool:
+    """Errors of some kinds may only show that a stand-in is not the real thing, and so must not steer the code."""
+    ours = isinstance(error, TypeError | AttributeError | NameError | RecursionError | NotImplementedError)
+    return ours and not raised_at(error)[1] and not getattr(error, "is_genuine", False)
+
+
+def require_genuine(error: Exception) -> None:
+    if is_suspect(error):
+        refuse(as_reason(error), raised_at(error)[0])
+
+
+def as_reason(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "its calls or its source nest too deeply to trace within `sys.getrecursionlimit()`"
+    try:
+        return f"tracing it raised {type(error).__name__}: {error}"
+    except (Exception, Unsupported):
+        # Its message holds computed values.
+        return f"tracing it raised {type(error).__name__}"
+
+
+def genuine(error: Exception) -> Exception:
+    """Marks an error that Python itself would raise at this point."""
+    error.__dict__["is_genuine"] = True
+    return error
+
+
+@contextmanager
+def undone(snapshot: Snapshot, region: Region) -> Iterator[dict[Storage, tuple[Value, str | None]]]:
+    """Traces into `region`, then takes all changes back. What the older storages held goes into the dict."""
+    ends: dict[Storage, tuple[Value, str | None]] = {}
+    try:
+        with current().inside(region):
+            yield ends
+    finally:
+        ends.update(region.roll_back())
+        snapshot.restore()
+
+
+def is_shared(snapshot: Snapshot) -> Callable[[Any], bool]:
+    return lambda item: snapshot.holds(type(item)._fields_(item)[1] if isinstance(item, Instance) else item)
+
+
+def require_bound(slot: Slot, form: Schema) -> None:
+    options = form.options if isinstance(form, Union) else []
+    if not isinstance(slot.container, CellType) and any(getattr(option, "item", None) is UNBOUND for option in options):
+        refuse(f"whether {slot.key!r} is set depends on run-time values")
+
+
+def whole_tail(slot: Slot, appended: Sequence[Any], describer: SchemaInference) -> Slot:
+    """The tail from where the items that are like the appended ones begin, so that they share one run."""
+    form, start = describer.tail([list(appended)]), slot.key
+    while start and form.accepts([slot.container[start - 1]]):
+        start -= 1
+    return Slot(slot.container, start, is_tail=True)
+
+
+@dataclass
+class _Side:
+    region: Region
+    result: Any = None
+    changes: dict[Slot, Any] = field(default_factory=dict)
+    storages: dict[Storage, tuple[Value, str | None]] = field(default_factory=dict)
+    error: Exception | None = None
+    raises_itself: bool = False
+
+
+def branch(
+    condition: Any, yes: Callable[[], Any] | None, no: Callable[[], Any] | None, dead: Collection[str] = ()
+) -> Any:
+    """The result of `yes()` or of `no()`. Variables in `dead` are not read afterwards."""
+    holds, trace = truth(condition), current()
+    if not isinstance(holds, bool):
+        mark, refusals = len(trace.graph.nodes), refusal_count()
+        try:
+            return _trace_both(holds.value, [yes, no], dead)
+        except Unsupported as refusal:
+            if holds.recipe is None or isinstance(refusal, TooLarge) or _has_regions(trace.graph, mark):
+                raise
+        forget_refusals(refusals)
+        holds = holds.known()
+    chosen = yes if holds else no
+    return chosen() if chosen else None
+
+
+def _has_regions(graph: Graph, start: int) -> bool:
+    return any(node.regions for node in graph.nodes[start:])
+
+
+def _trace_side(function: Callable[[], Any] | None, snapshot: Snapshot) -> _Side:
+    trace = current()
+    side = _Side(trace.new_region())
+    with undone(snapshot, side.region) as side.storages:
+        try:
+            side.result = function() if function else None
+        except Exception as error:
+            require_genuine(error)
+            side.error, side.raises_itself = error, trace.end_in_error(error)
+        else:
+            side.changes = snapshot.changes()
+    return side
+
+
+def _trace_both(condition: Value, functions: list[Callable[[], Any] | None], dead: Collection[str]) -> Any:
+    trace, snapshot = current(), Snapshot(functions, dead)
+    sides = [_trace_side(function, snapshot) for function in functions]
+    failing = next((side for side in sides if side.error), None)
+    if failing is None or failing.error is None:
+        return _merge(condition, sides, snapshot)
+    if failing.raises_itself:
+        trace.node("cond", condition, regions=[s.region.graph if s is failing else Graph(name="region") for s in sides])
+    else:
+        trace.check(trace.emit("invert", condition) if failing is sides[0] else condition, failing.error)
+    # Past the check, the other side is all that is left.
+    other = sides[failing is sides[0]]
+    trace.graph.nodes += other.region.graph.nodes
+    trace.regions[-1].aliases += other.region.aliases
+    for storage, state in other.storages.items():
+        storage.set(*state)
+    for slot, item in other.changes.items():
+        slot.set(item)
+    if other.error:
+        raise other.error
+    return other.result
+
+
+def _take_tails(sides: list[_Side], describer: SchemaInference) -> dict[Slot, list[Any]]:
+    """For each list whose end changed: one tail for both sides, which takes over all changes to the items in it."""
+    starts: dict[int, Slot] = {}
+    for slot in (slot for side in sides for slot in side.changes if slot.is_tail):
+        starts[slot.identity] = min(starts.get(slot.identity, slot), slot, key=lambda slot: slot.key)
+    tails = {}
+    for slot in starts.values():
+        ends = [list(slot.container) for _ in sides]
+        for side, end in zip(sides, ends):
+            for place in [place for place in side.changes if place.identity == slot.identity]:
+                replace(place, container=end).set(side.changes[place])
+        if _differ_in_length([end[slot.key :] for end in ends]):
+            slot = whole_tail(slot, [item for end in ends for item in end[slot.key :]], describer)
+        for side in sides:
+            side.changes = {x: item for x, item in side.changes.items() if not slot.covers(x)}
+        tails[slot] = [end[slot.key :] for end in ends]
+    return tails
+
+
+def _differ_in_length(lists: Sequence[list[Any]]) -> bool:
+    return len(set(map(len, lists))) > 1 or any(map(has_segments, lists))
+
+
+def _merge(condition: Value, sides: list[_Side], snapshot: Snapshot) -> Any:
+    trace, regions = current(), [side.region for side in sides]
+    describer = SchemaInference(is_shared(snapshot), regions[0].symbols | regions[1].symbols, Choice)
+    result = Slot([None], 0)
+    tails = _take_tails(sides, describer)
+    ends: dict[Slot, list[Any]] = {result: [side.result for side in sides]}
+    ends |= {slot: tails.pop(slot) for slot, items in list(tails.items()) if not _differ_in_length(items)}
+    for slot in dict.fromkeys(slot for side in sides for slot in side.changes):
+        ends[slot] = [UNBOUND if snapshot.is_dead(slot) else side.changes.get(slot, slot.get()) for side in sides]
+        if not all(slot in side.changes for side in sides):
+            trace.optional_stores.add((slot.identity, slot.key))
+    # Variables that hold one object on each side go on holding one.
+    groups: dict[tuple[int, ...], tuple[Schema, list[Any], list[Slot]]] = {}
+    for slot, items in ends.items():
+        form, _, slots = groups.setdefault(tuple(map(id, items)), (describer.form(items), items, []))
+        require_bound(slot, form)
+        slots.append(slot)
+    for slot, items in tails.items():
+        groups[id(slot), id(items)] = describer.tail(items), items, [slot]
+    storages = list(dict.fromkeys(storage for side in sides for storage in side.storages))
+    passages = [Passage(), Passage()]
+    for number, (side, passage) in enumerate(zip(sides, passages)):
+        with undone(snapshot, side.region):
+            for storage, state in side.storages.items():
+                storage.set(*state)
+            for storage in storages:
+                passage.values.append(
+                    trace.reshape(storage.value, side.region.undo.get(storage, (storage.value,))[0].shape)
+                )
+            for form, items, _ in groups.values():
+                form.lower(items[number], passage)
+    aliases = BranchAliases(regions, passages)
+    for region, passage in zip(regions, passages):
+        region.graph.outputs = passage.values
+    outputs = trace.node("cond", condition, regions=[region.graph for region in regions]).outputs
+    values, lifted = (outputs[position] for position in first_alike(*passages)), Passage()
+    for storage in storages:
+        stale = [side.storages.get(storage, (None, storage.stale))[1] for side in sides]
+        storage.set(next(values), stale[0] or stale[1])
+    for form, _, slots in groups.values():
+        item = form.lift(values, lifted)
+        for slot in slots:
+            slot.set(item)
+    aliases.declare(outputs, lifted)
+    return result.get()
+
+
+class Choice(Alternatives):
+    """Using it branches on what it is. So `total = 0`, with floats added to it now and then, keeps Python's types."""
+
+    def apply(self, function: Callable[[Any], Any]) -> Any:
+        def on(option: Any) -> Any:
+            if option is UNBOUND:
+                raise genuine(UnboundLocalError("a variable is read before it has a value"))
+            return function(option)
+
+        def from_position(position: int) -> Any:
+            if position == len(self.options) - 1:
+                return on(self.options[position])
+            b = current()
+            chosen = TracedNumber(b.emit("equal", self.tag, b.constant(position, INT64)))
+            return branch(chosen, lambda: on(self.options[position]), lambda: from_position(position + 1))
+
+        return from_position(0)
+
+    def known(self) -> Any:
+        if any(map(has_segments, self.options)):
+            refuse(StackedSegment.UNUSABLE)
+        return self.options[sizes.fixed(sizes.bind(self.tag, 0, None))]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") and name != "__name__":
+            raise AttributeError(name)
+        if all(
+            callable(getattr(option.python_type, name, None)) for option in self.options if isinstance(option, Traced)
+        ):
+            present = [option for option in self.options if isinstance(option, Traced)]
+            if present:
+                return lambda *args, **kwargs: self.apply(lambda option: _method(option, name, args, kwargs))
+        return self.apply(lambda option: _attribute(option, name))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("tag", "options"):
+            self.__dict__[name] = value
+        else:
+            self.apply(lambda option: setattr(option, name, value))
+
+    def __array_ufunc__(self, ufunc: Any, how: str, *args: Any, **kwargs: Any) -> Any:
+        return call(ufunc if how == "__call__" else getattr(ufunc, how), *args, **kwargs)
+
+
+def _attribute(option: Any, name: str) -> Any:
+    try:
+        return getattr(option, name)
+    except AttributeError as error:
+        raise genuine(error) if option is None or type(option) in (int, float, complex) else error from None
+
+
+def _method(option: Any, name: str, args: Any, kwargs: Any) -> Any:
+    return _attribute(option, name)(*args, **kwargs)
+
+
+def _operating(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+    def on_options(*args: Any) -> Any:
+        if any(arg is None for arg in args[:2]) and function not in (operator.eq, operator.ne, operator.getitem):
+            raise genuine(TypeError("unsupported operand type: 'NoneType'"))
+        return function(*args)
+
+    return lambda *args: decided(on_options, *(args[::-1] if reflected else args))
+
+
+for _name in [*BINARY_OPERATORS, *COMPARISONS, *UNARY_OPERATORS, "getitem", "setitem"]:
+    setattr(Choice, f"__{_name}__", _operating(python_operator(_name)))
+for _name in BINARY_OPERATORS:
+    setattr(Choice, f"__r{_name}__", _operating(python_operator(_name), reflected=True))
+    if _name != "divmod":
+        setattr(Choice, f"__i{_name}__", _operating(python_operator("i" + _name)))
+for _function in (bool, len, iter, hash, str, repr, format, int, float, complex, operator.index):
+    setattr(Choice, f"__{_function.__name__}__", on_known(_function))
+Choice.__call__ = lambda self, *args, **kwargs: self.apply(lambda option: option(*args, **kwargs))  # type: ignore

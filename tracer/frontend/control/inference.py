@@ -1,0 +1,116 @@
+"""Choosing the form that covers what a variable holds on each path."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tracer.frontend.control.schemas import (
+    Alternatives,
+    ArraySchema,
+    Number,
+    Record,
+    Same,
+    Schema,
+    Union,
+    contents_of,
+    identity_of,
+    is_plain,
+    number_type,
+    opened,
+)
+from tracer.frontend.control.segments import (
+    FixedSegment,
+    OneSegment,
+    StackedSegment,
+    Tail,
+    WholeList,
+    are_values,
+    samples,
+)
+from tracer.frontend.control.snapshots import ABSENT, why_frozen
+from tracer.frontend.core import sizes
+from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.values import TracedArray
+from tracer.ir import dims
+from tracer.ir.dims import Dim, Symbol
+from tracer.ir.graph import Value
+
+_MOST_ALTERNATIVES = 8
+
+
+@dataclass
+class SchemaInference:
+    """Finds the form that covers some objects. `is_shared` tells a container that code outside the region can see."""
+
+    is_shared: Callable[[Any], bool]
+    local_symbols: set[Symbol]
+    make_alternatives: Callable[[Value, list[Any]], Alternatives]
+    # In a run, a number that has been the same so far still gets a column.
+    is_in_run: bool = False
+
+    def form(self, items: Sequence[Any]) -> Schema:
+        if len(items) > 1 and len(set(map(identity_of, items))) == 1 and not (self.is_in_run and number_type(items[0])):
+            return Same(items[0])
+        if any(isinstance(item, StackedSegment) for item in items):
+            return self._run([item for item in items if item is not ABSENT])
+        groups: dict[Hashable, list[Any]] = {}
+        for item in opened(items):
+            groups.setdefault(self._kind(item), []).append(item)
+        forms = [*self._lists_of_any_length(groups), *map(self._uniform, groups.values())] or [Same(ABSENT)]
+        if len(forms) > _MOST_ALTERNATIVES:
+            refuse("a variable holds too many kinds of object, depending on run-time values")
+        return forms[0] if len(forms) == 1 else Union(forms, self.make_alternatives)
+
+    def _lists_of_any_length(self, groups: dict[Hashable, list[Any]]) -> list[Schema]:
+        """Takes the region's own lists of numbers out of `groups`, if they differ in length."""
+        keys = [key for key, (first, *_) in groups.items() if type(first) is list and not self.is_shared(first)]
+        lists = [items for key in keys for items in groups[key]]
+        if len(keys) < 2 or self.is_in_run or not all(are_values(x) and not why_frozen(x) for x in lists):
+            return []
+        for key in keys:
+            del groups[key]
+        return [WholeList(self.tail(lists).item, self.is_shared)]
+
+    def _run(self, items: list[Any]) -> Schema:
+        form = self.tail([items]).item
+        count = self._common([x.count for x in items]) if all(isinstance(x, StackedSegment) for x in items) else None
+        return FixedSegment(form, count) if count is not None and _is_of_one_type(form) else OneSegment(form)
+
+    def tail(self, lists: Sequence[list[Any]]) -> Tail:
+        # With ABSENT among them, a repeated array or number is not taken for one fixed object.
+        item = replace(self, is_in_run=True).form([*samples([x for items in lists for x in items]), ABSENT])
+        if any(type.is_stack for type in item.types()):
+            refuse("the arrays appended to a list in a run-time loop or branch differ in shape")
+        return Tail(item)
+
+    def _kind(self, item: Any) -> Hashable:
+        if isinstance(item, TracedArray):
+            return item.dtype, item.ndim
+        contents = None if self.is_shared(item) else contents_of(item)
+        return number_type(item) or (contents[0] if contents else identity_of(item))
+
+    def _uniform(self, items: list[Any]) -> Schema:
+        first = items[0]
+        if isinstance(first, TracedArray):
+            shape = tuple(self._common(column) for column in zip(*(item.dims for item in items)))
+            return ArraySchema(first.dtype, shape, all(map(is_plain, items)))
+        if kind := number_type(first):
+            return Number(kind)
+        contents = [found for item in items if not self.is_shared(item) and (found := contents_of(item))]
+        if not contents:
+            return Same(first)
+        columns = zip(*(parts for _, parts in contents))
+        frozen = next(filter(None, map(why_frozen, items)), None)
+        return Record(contents[0][0], [self.form(column) for column in columns], self.is_shared, frozen)
+
+    def _common(self, column: Sequence[Dim]) -> Dim | None:
+        outer = [size for size in column if self.local_symbols.isdisjoint(dims.symbols(size))]
+        return outer[0] if outer and all(sizes.equal(outer[0], size) for size in column) else None
+
+
+def _is_of_one_type(form: Schema) -> bool:
+    if isinstance(form, Record):
+        return form.is_value and all(map(_is_of_one_type, form.parts))
+    return isinstance(form, Number)

@@ -1,0 +1,422 @@
+"""What a `for` can go over without unrolling: whatever has a count, and an item for each position."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from types import GeneratorType
+from typing import Any, NamedTuple
+
+from tracer.frontend.control.branches import truth
+from tracer.frontend.control.lists import SHORT, item_of
+from tracer.frontend.control.segments import has_segments, length
+from tracer.frontend.control.snapshots import ABSENT, Holder, Sized
+from tracer.frontend.core import sizes
+from tracer.frontend.core.dispatch import Undecided, decided
+from tracer.frontend.core.refusals import Deoptimize, refuse
+from tracer.frontend.core.trace import current
+from tracer.frontend.core.values import TracedArray, from_dim
+from tracer.frontend.numpy.arrays.picking import Flat
+from tracer.frontend.numpy.basics import indexing
+from tracer.frontend.numpy.basics.operands import array, as_dim, as_shape, is_integer
+from tracer.ir import dims
+from tracer.ir.dims import Dim
+
+_USED_AGAIN = "an iterator is used again after a loop over it"
+
+
+class Counted(Holder):
+    """`finish` is called when a loop over it ends. By then `was_left` tells whether that was by a `break`."""
+
+    was_left: Any = False
+
+    def __init__(self, count: Dim, item: Callable[[Dim], Any], finish: Callable[[], None] = lambda: None) -> None:
+        self.count, self.item, self.finish = count, item, finish
+
+    def _held_(self) -> list[Any]:
+        return []
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from map(self.item, range(sizes.fixed(self.count)))
+        self.finish()
+
+
+class CountedIterator(Counted):
+    """As `enumerate`, `zip` and `reversed` give: it is used up as it goes."""
+
+    position = 0
+
+    def _held_(self) -> list[Any]:
+        return [iter(())]
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        if self.position >= sizes.fixed(self.count):
+            raise StopIteration
+        self.position += 1
+        return self.item(self.position - 1)
+
+
+class TracedRange(Counted):
+    stands_for_ = range
+
+    def __init__(self, *limits: Any) -> None:
+        start, stop, step = (0, *map(as_dim, limits), 1) if len(limits) == 1 else (*map(as_dim, limits), 1)[:3]
+        if sizes.surely(-1, step):
+            span, stride = start - stop, -step
+        else:
+            sizes.require_at_least(step, 1, Deoptimize("the step of a range is not positive"))
+            span, stride = stop - start, step if isinstance(step, int) else dims.maximum(step, 1)
+        # A negative count runs no steps, and leaves the bounds of the index simple.
+        self.start, self.stop = from_dim(start), from_dim(stop)
+        self.steps = (span + stride - 1) // stride
+        super().__init__(sizes.maximum(self.steps, 0), lambda position: from_dim(start + step * position))
+
+    def __len__(self) -> int:
+        return sizes.fixed(self.count)
+
+    def __bool__(self) -> bool:
+        return bool(from_dim(self.count) > 0)
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            start, step, count = indexing.window(key, self.count)
+            return Counted(count, lambda position: self.item(start + step * position))
+        return self.item(indexing.position(key, self.count, IndexError("range object index out of range")))
+
+    def __eq__(self, other: object) -> bool:
+        refuse("comparing a range with run-time limits cannot be traced")
+
+
+class Generated(Holder):
+    """A generator expression, `map` or `filter`. A loop over it is a loop over its source.
+
+    With `is_nested`, `element` gives the clauses that follow as another of these.
+    """
+
+    stands_for_ = GeneratorType
+
+    def __init__(
+        self,
+        source: Any,
+        test: Callable[[Any], Any] | None = None,
+        element: Callable[[Any], Any] = lambda item: item,
+        is_nested: bool = False,
+    ) -> None:
+        self._source, self.test, self.element, self.is_nested = started(source), test, element, is_nested
+        self._running: Iterator[Any] | None = None
+
+    def _held_(self) -> list[Any]:
+        return [iter(())]
+
+    def take_source(self) -> Any:
+        """None once it has been started. What a loop leaves of it is known only at run time."""
+        if self._running:
+            return None
+        self._running = _refusing()
+        return self._source
+
+    def _items(self) -> Iterator[Any]:
+        for item in stepped(self._source):
+            if self.test is None or truth(self.test(item)):
+                yield from stepped(self.element(item)) if self.is_nested else [self.element(item)]
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        self._running = self._running or self._items()
+        return next(self._running)
+
+
+class Yielded(Generated):
+    """A call of a generator function. A loop runs its other form, in which each `yield` calls the loop's body."""
+
+    def __init__(self, generator: Any, pushing: Callable[..., Any]) -> None:
+        super().__init__(Pushing(pushing))
+        self._generator = generator
+
+    def _items(self) -> Any:
+        return self._generator
+
+    def __getattr__(self, name: str) -> Any:
+        self._running = self._running or self._generator
+        if self._running is not self._generator:
+            _refuse(_USED_AGAIN)
+        return getattr(self._generator, name)
+
+
+class Pushing(NamedTuple):
+    """`run(consume)` passes items to `consume` until that returns true."""
+
+    run: Callable[[Callable[[Any], Any]], Any]
+
+
+class Effortless(Holder):
+    """An iterator whose steps have no effects, so a loop that may have stopped can go on taking its items."""
+
+    def __init__(self, iterator: Iterator[Any], sources: Sequence[Any]) -> None:
+        self._iterator, self._sources = iterator, sources
+
+    def _held_(self) -> list[Any]:
+        return [iter(())]
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        if any(map(has_segments, self._sources)):
+            refuse("a list's length comes to depend on run-time values while an iterator goes over it")
+        return next(self._iterator)
+
+
+def is_effortless(iterable: Any) -> bool:
+    return isinstance(iterable, Effortless | CountedIterator) or not isinstance(iterable, Iterator)
+
+
+def _over(sources: Sequence[Any], iterator: Iterator[Any]) -> Iterator[Any]:
+    return Effortless(iterator, sources) if all(map(is_effortless, sources)) else iterator
+
+
+def spend(iterable: Any) -> None:
+    """After a loop that took more items than it may have needed: what is left is known only at run time."""
+    pending = [iterable]
+    while pending:
+        if isinstance(item := pending.pop(), Effortless):
+            item._iterator = _refusing()
+            pending += item._sources
+        elif isinstance(item, CountedIterator):
+            item.position, item.item = 0, functools.partial(_refuse, _USED_AGAIN)
+
+
+def started(iterable: Any) -> Any:
+    """Calls a user's `__iter__`, which Python does once. The stand-ins for objects all look like iterators."""
+    if not isinstance(iterable, Iterator):
+        return iterable
+    own = iter(iterable)
+    return own if isinstance(own, Generated | Effortless | CountedIterator) else _rest_of(own)
+
+
+def _rest_of(iterator: Iterator[Any]) -> Iterator[Any]:
+    while (item := next(iterator, ABSENT)) is not ABSENT:
+        yield item
+
+
+def iterator_of(iterable: Any, /, *sentinel: Any) -> Iterator[Any]:
+    """`iter`."""
+    made: Iterator[Any] = iter(iterable := each(iterable), *sentinel)
+    return made if sentinel or isinstance(iterable, Iterator) else Effortless(made, [iterable])
+
+
+def each(iterable: Any) -> Any:
+    """For Python's own iteration, which would take a run for one item."""
+    iterable = iterable.known() if isinstance(iterable, Undecided) else iterable
+    return counted(iterable) if has_segments(iterable) else iterable
+
+
+def stepped(iterable: Any) -> Any:
+    """For iteration by Python while traced code goes on, and may put a run into the list."""
+    return iterator_of(iterable) if type(iterable) is list else each(iterable)
+
+
+def counted(iterable: Any) -> Counted | None:
+    if isinstance(iterable, CountedIterator):
+        if iterable.position != 0:
+            return None
+        # What a loop leaves of it is known only at run time.
+        result = Counted(iterable.count, iterable.item, iterable.finish)
+        iterable.item = functools.partial(_refuse, _USED_AGAIN)
+        return result
+    if isinstance(iterable, Counted):
+        return iterable
+    if isinstance(iterable, range):
+        modest = max(abs(iterable.start), abs(iterable.stop)) < 2**62
+        return TracedRange(iterable.start, iterable.stop, iterable.step) if modest else None
+    if isinstance(iterable, TracedArray) and iterable.ndim:
+        return Counted(iterable.dims[0], lambda position: iterable[from_dim(position)])
+    if isinstance(iterable, Flat):
+        return counted(iterable.start())
+    if isinstance(iterable, Sized):
+        return _watching(iterable.plain_(), *iterable._held_())
+    return _watching(list(iterable), iterable) if has_segments(iterable) else None
+
+
+class ListChanged(BaseException):
+    """The trace has to start again, now knowing that a loop changes a list that it goes over."""
+
+
+def _watching(items: list[Any], *watched: list[Any]) -> Counted:
+    before = [list(x) for x in watched]
+
+    def check() -> None:
+        if any(len(a) != len(b) or any(map(operator.is_not, a, b)) for a, b in zip(watched, before)):
+            if not current().follows_lists:
+                raise ListChanged
+            refuse("a container is changed while an iterator goes over it")
+
+    def item(position: Dim) -> Any:
+        check()
+        return item_of(items, position)
+
+    return Counted(as_dim(length(items)), item, check)
+
+
+def _refuse(reason: str, *args: Any) -> Any:
+    refuse(reason)
+
+
+def _refusing() -> Iterator[Any]:
+    return iter(functools.partial(_refuse, _USED_AGAIN), None)
+
+
+def _is_counted(iterable: Any) -> bool:
+    if isinstance(iterable, CountedIterator):
+        return iterable.position == 0
+    return (
+        isinstance(iterable, Counted | Flat | Sized | range)
+        or has_segments(iterable)
+        or (isinstance(iterable, TracedArray) and iterable.ndim > 0)
+    )
+
+
+def enumerated(iterable: Any, start: Any = 0) -> Iterator[Any]:
+    if isinstance(iterable := started(iterable), Generated) and type(start) is int:
+        taken = [start - 1]
+
+        def numbered(item: Any) -> tuple[Any, Any]:
+            taken[0] += 1
+            return taken[0], item
+
+        return Generated(iterable, element=numbered)
+    if not (source := counted(iterable)):
+        return _over([iterable], enumerate(iterable, start))
+    return CountedIterator(
+        source.count, lambda position: (from_dim(position) + start, source.item(position)), source.finish
+    )
+
+
+def zipped(*iterables: Any, strict: bool = False) -> Iterator[Any]:
+    if not all(map(_is_counted, iterables)) or len(set(map(id, iterables))) < len(iterables) or not iterables:
+        opened = [started(each(iterable)) for iterable in iterables]
+        return _over(opened, zip(*opened, strict=strict))
+    sources = [source for iterable in iterables if (source := counted(iterable))]
+    for source in sources[1:] if strict else ():
+        sizes.require_equal(source.count, sources[0].count, Deoptimize("the arguments of zip differ in length"))
+    count = functools.reduce(sizes.minimum, (source.count for source in sources))
+
+    def finish() -> None:
+        for source in sources:
+            source.finish()
+
+    return CountedIterator(count, lambda position: tuple(source.item(position) for source in sources), finish)
+
+
+def counting(start: Any = 0, step: Any = 1) -> Iterator[Any]:
+    """`itertools.count`, as far as a loop could ever get."""
+    if not is_integer(start) or type(step) is not int:
+        return itertools.count(start, step)
+    return CountedIterator(2**46, lambda position: start + step * from_dim(position))
+
+
+def combined(*iterables: Any, repeat: int = 1) -> Iterator[Any]:
+    """`itertools.product`."""
+    if not iterables or not all(isinstance(x, range | TracedRange) for x in iterables):
+        return Effortless(itertools.product(*map(each, iterables), repeat=repeat), ())
+    sources = [source for x in iterables if (source := counted(x))] * repeat
+    places = counted(all_indices([from_dim(source.count) for source in sources]))
+    assert places
+    return CountedIterator(
+        places.count, lambda flat: tuple(s.item(as_dim(i)) for s, i in zip(sources, places.item(flat)))
+    )
+
+
+def _if_long(iterable: Any) -> Counted | None:
+    """Not for an iterator, of which only a part might be used up."""
+    source = None if isinstance(iterable, CountedIterator) else counted(iterable)
+    return source if source and not dims.proves(SHORT, source.count) else None
+
+
+def pairs(iterable: Any, /) -> Iterator[Any]:
+    """`itertools.pairwise`."""
+    if not (source := _if_long(iterable)) or not sizes.surely(source.count, 1):
+        return itertools.pairwise(stepped(iterable))
+    before = [source.item(0)]
+
+    def pair(item: Any) -> tuple[Any, Any]:
+        earlier, before[0] = before[0], item
+        return earlier, item
+
+    return Generated(after_first(source), element=pair)
+
+
+def flattened(iterables: Any, /) -> Iterator[Any]:
+    """`itertools.chain.from_iterable`."""
+    return Generated(iterables, is_nested=True)
+
+
+def after_first(source: Counted) -> Counted:
+    return Counted(source.count - 1, lambda position: source.item(position + 1), source.finish)
+
+
+def sliced(iterable: Any, /, *limits: Any) -> Iterator[Any]:
+    """`itertools.islice`."""
+    key = slice(*limits)
+    is_plain = all(x is None or (is_integer(x) and sizes.surely(as_dim(x), 0)) for x in (key.start, key.stop, key.step))
+    if not is_plain or not (source := _if_long(iterable)):
+        return itertools.islice(stepped(iterable), *limits)
+    start, step, count = indexing.window(key, source.count)
+    return CountedIterator(count, lambda position: source.item(start + step * position), source.finish)
+
+
+def chosen(iterable: Any, r: Any) -> Iterator[Any]:
+    """`itertools.combinations`. It takes its items at the start, so an array's numbers come from a copy."""
+    is_vector = isinstance(iterable, TracedArray) and iterable.ndim == 1
+    if r != 2 or not (source := _if_long(iterable.copy() if is_vector else iterable)):
+        return itertools.combinations(each(iterable), r)
+
+    def with_later(first: Any) -> Generated:
+        later = TracedRange(first + 1, from_dim(source.count))
+        return Generated(later, element=lambda second: (source.item(as_dim(first)), source.item(as_dim(second))))
+
+    return Generated(TracedRange(from_dim(source.count)), element=with_later, is_nested=True)
+
+
+def accumulated(iterable: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
+    """`itertools.accumulate`."""
+    if initial is not None or not (source := _if_long(iterable)):
+        return itertools.accumulate(stepped(iterable), func, initial=initial)
+    total: list[Any] = [None]
+
+    def add(item: Any) -> Any:
+        total[0] = decided(lambda so_far: item if so_far is None else (func or operator.add)(so_far, item), total[0])
+        return total[0]
+
+    return Generated(source, element=add)
+
+
+def all_indices(*shape: Any) -> Iterator[Any]:
+    """`np.ndindex`."""
+    extents = as_shape(shape[0] if len(shape) == 1 else shape)
+
+    def index(flat: Dim) -> tuple[Any, ...]:
+        strides = (dims.maximum(stride, 1) for stride in dims.dense_strides(extents))
+        return tuple(from_dim(flat // stride % dims.maximum(size, 1)) for stride, size in zip(strides, extents))
+
+    return CountedIterator(dims.product(extents), index)
+
+
+def enumerated_elements(arr: Any) -> Iterator[Any]:
+    """`np.ndenumerate`."""
+    x, indices = array(arr), counted(all_indices(array(arr).shape))
+    assert indices
+    return CountedIterator(indices.count, lambda flat: (indices.item(flat), x[indices.item(flat)]))
+
+
+def backwards(sequence: Any, /) -> Iterator[Any]:
+    if isinstance(sequence, CountedIterator) or not (source := counted(sequence)):
+        return _over([sequence], reversed(sequence))
+    return CountedIterator(source.count, lambda position: source.item(source.count - 1 - position))

@@ -1,0 +1,117 @@
+"""Lists with runs in them: reading, replacing and removing items at positions that only the run can tell."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.frontend.control.branches import Choice, branch
+from tracer.frontend.control.inference import SchemaInference
+from tracer.frontend.control.schemas import Alternatives, Passage, opened
+from tracer.frontend.control.segments import StackedSegment, are_values, has_segments
+from tracer.frontend.core.dispatch import leaves
+from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.trace import current
+from tracer.frontend.core.values import from_dim, new_array
+from tracer.frontend.numpy.basics.shapes import narrowed
+from tracer.ir import dims
+from tracer.ir.dims import Dim
+from tracer.ir.graph import Value
+
+# Up to this many items, a list is better off with a variable for each.
+SHORT = 16
+
+
+def spelled_out(items: Any) -> Any:
+    """For code that takes each element of a list for an item. Only short runs of known length can serve it."""
+    if not has_segments(items) or not all(isinstance(x.count, int) and x.count <= SHORT for x in _runs(items)):
+        if any(map(has_segments, opened([items]))):
+            refuse(StackedSegment.UNUSABLE)
+        return items
+    each = [
+        y
+        for x in items
+        for y in (map(x.at, range(dims.evaluate(x.count, {}))) if isinstance(x, StackedSegment) else [x])
+    ]
+    if isinstance(items, tuple):
+        return tuple(each)
+    items[:] = each
+    return items
+
+
+def _runs(items: Sequence[Any]) -> list[StackedSegment]:
+    return [item for item in items if isinstance(item, StackedSegment)]
+
+
+def packed(items: Sequence[Any], *later: Any) -> StackedSegment:
+    """The items as one run, whose form will also take the `later` ones."""
+    if len(items) == 1 and isinstance(run := items[0], StackedSegment) and all(map(run.item.accepts, later)):
+        return run
+    if not are_values([*items, *later]):
+        refuse("a list holds more than numbers and tuples of them, and is changed or cut at a computed place")
+    form, passage = SchemaInference(lambda item: False, set(), Choice).tail([[*items, *later]]), Passage()
+    form.lower(items, passage)
+    made: StackedSegment = form.lift(iter(passage.values), Passage())[0]
+    return made
+
+
+def item_of(items: Sequence[Any], position: Dim) -> Any:
+    if len(items) > SHORT and are_values(items):
+        return packed(items).at(position)
+    first, *rest = items
+    count = first.count if isinstance(first, StackedSegment) else 1
+
+    def own() -> Any:
+        return first.at(position) if isinstance(first, StackedSegment) else first
+
+    return branch(from_dim(position) < from_dim(count), own, lambda: item_of(rest, position - count)) if rest else own()
+
+
+def part_of(run: StackedSegment, start: Dim, step: int, count: Dim) -> list[Any]:
+    if count == 0:
+        return []
+    return [run.holding(count, [narrowed(new_array(x), 0, start, step, count).value for x in run.columns])]
+
+
+def reordered(run: StackedSegment, order: Any) -> StackedSegment:
+    return run.holding(run.count, [new_array(column)[order].value for column in run.columns])
+
+
+def _stack_of(column: Value) -> Value:
+    b, read = current(), column.made_by("read_stack")
+    return read.inputs[0] if read else b.emit("push", b.emit("new_stack", dtype=column.dtype), column, start=0)
+
+
+def _pushed(run: StackedSegment, count: Dim, values: Sequence[Value], position: Dim, **how: int) -> StackedSegment:
+    b, columns = current(), []
+    for column, value in zip(run.columns, values):
+        stack = b.emit("push", _stack_of(column), value, start=position * dims.product(column.shape[1:]), **how)
+        columns.append(b.emit("read_stack", stack, shape=(count, *column.shape[1:])))
+    return run.holding(count, columns)
+
+
+def with_item(run: StackedSegment, position: Dim, item: Any) -> StackedSegment:
+    """The run's form has to accept the item."""
+    run.item.lower(item, passage := Passage())
+    return _pushed(run, run.count, passage.values, position, keeps_rest=1)
+
+
+def first_items(run: StackedSegment, count: Dim) -> StackedSegment:
+    """As `part_of`, but in the same memory, so that a loop that takes items off the end copies nothing."""
+    nothing = [current().constant(np.zeros(0, column.dtype)) for column in run.columns]
+    return _pushed(run, count, nothing, count)
+
+
+def holds_segments(item: Any) -> bool:
+    """At any depth."""
+    return current().has_segments and any(
+        isinstance(leaf, StackedSegment) or (isinstance(leaf, Alternatives) and holds_segments(leaf.options))
+        for leaf in leaves(item)
+    )
+
+
+def refuse_segments(item: Any) -> None:
+    if holds_segments(item):
+        refuse(StackedSegment.UNUSABLE)

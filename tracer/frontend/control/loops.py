@@ -1,0 +1,551 @@
+"""`for` and `while`. The body is traced until what it carries from step to step has settled."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from tracer.frontend.control.aliasing import LoopAliases, SharedWrite
+from tracer.frontend.control.branches import (
+    Choice,
+    branch,
+    is_shared,
+    is_suspect,
+    negated,
+    raised_at,
+    require_bound,
+    truth,
+    undone,
+    whole_tail,
+)
+from tracer.frontend.control.inference import SchemaInference
+from tracer.frontend.control.iterables import Generated, Pushing, counted, is_effortless, spend, started
+from tracer.frontend.control.lists import item_of
+from tracer.frontend.control.schemas import Passage, Record, Schema, Union, first_alike
+from tracer.frontend.control.segments import StackedSegment, Tail, has_segments, length
+from tracer.frontend.control.snapshots import ABSENT, UNBOUND, Holder, Listing, Slot, Snapshot, cells_named
+from tracer.frontend.core import sizes
+from tracer.frontend.core.dispatch import Undecided, leaves
+from tracer.frontend.core.refusals import TooLarge, Unsupported, forget_refusals, refusal_count, refuse
+from tracer.frontend.core.storage import Region, Storage
+from tracer.frontend.core.trace import current
+from tracer.frontend.core.user_code import user_line
+from tracer.frontend.core.values import TracedArray, TracedNumber, TracedScalar, from_dim
+from tracer.frontend.numpy.basics import indexing
+from tracer.frontend.numpy.basics.operands import as_dim, tensor
+from tracer.ir import dims
+from tracer.ir.dims import Dim, Shape
+from tracer.ir.graph import INT64, TensorType, Value
+
+# Up to these counts a loop is unrolled: any loop, one that appends to a list, and one that computes on constants.
+_ALWAYS_UNROLLED, _UNROLLED_IF_APPENDING, _UNROLLED_IF_CONSTANT = 3, 16, 256
+_MOST_PEELS, _MOST_PASSES, _MOST_UNROLLED, _TELLING_NODES = 2, 12, 1_000_000, 1000
+
+
+class _Unsettled(Exception):
+    """The first step differs from the rest, so it should be traced apart."""
+
+
+class _OnlyConstants(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class _Loop:
+    """`step(position)` runs the body, and tells whether to go on. `count` is None for a `while`."""
+
+    step: Callable[[Dim], Any]
+    count: Dim | None
+    functions: list[Any]
+    # Variables that nothing reads, and those that are read only after the loop.
+    dead: Collection[str]
+    read_after: Collection[str]
+    start: int = 0
+    # The objects that were there before any step was peeled.
+    first_snapshot: Snapshot | None = None
+
+
+def for_loop(
+    iterable: Any,
+    body: Callable[[Any], None],
+    stopped: Callable[[], Any] | None,
+    dead: Collection[str] = (),
+    read_after: Collection[str] = (),
+) -> None:
+    """`stopped()` tells whether the body has left the loop."""
+    if isinstance(iterable, Undecided):
+        iterable.apply(lambda option: for_loop(option, body, stopped, dead, read_after))
+        return
+    if isinstance(iterable, Listing):
+        iterable = iterable.as_segment_() or iterable
+    if isinstance(iterable, Pushing):
+        _consume(iterable, body, stopped, dead)
+        return
+    if isinstance(iterable := started(iterable), Generated) and (inner := iterable.take_source()) is not None:
+        for_loop(inner, _Clauses(iterable, body, stopped, dead), stopped, dead)
+        return
+    source = None if type(iterable) is list and current().follows_lists else counted(iterable)
+    if source is None:
+        _over_objects(iterable, body, stopped, dead)
+        return
+
+    def step(position: Dim) -> Any:
+        body(source.item(position))
+        return negated(stopped()) if stopped else True
+
+    _run(_Loop(step, getattr(source, "steps", source.count), [body, stopped], dead, read_after), True)
+    source.was_left = stopped() if stopped else False
+    source.finish()
+
+
+class _Clauses(Holder):
+    """A loop's body, behind the test and the element of a generator expression."""
+
+    def __init__(self, made: Generated, body: Callable[[Any], None], stopped: Any, dead: Collection[str]) -> None:
+        self._parts, self._is_nested = (made.test, made.element), made.is_nested
+        self._body, self._stopped, self._dead = body, stopped, dead
+
+    def _held_(self) -> list[Any]:
+        body = type(self._body)._held_(self._body) if isinstance(self._body, Holder) else [self._body]
+        return [*body, self._stopped, self._parts]
+
+    def __call__(self, item: Any) -> None:
+        test, element = self._parts
+
+        def go_on() -> None:
+            if self._is_nested:
+                for_loop(element(item), self._body, self._stopped, self._dead)
+            else:
+                self._body(element(item))
+
+        branch(True if test is None else test(item), _Reaching(go_on, [*self._held_(), (item,)]), None, self._dead)
+
+
+def _consume(source: Pushing, body: Callable[[Any], None], stopped: Any, dead: Collection[str]) -> None:
+    def forget() -> None:
+        # The generator's own loops cannot know that these need not be carried.
+        for slot in cells_named([body], dead):
+            slot.set(UNBOUND)
+
+    def consume(item: Any) -> Any:
+        body(item)
+        forget()
+        return stopped() if stopped else False
+
+    forget()
+    try:
+        source.run(consume)
+    except StopIteration:
+        refuse("a StopIteration is raised inside a loop over a generator")
+
+
+def _over_objects(iterable: Any, body: Callable[[Any], None], stopped: Any, dead: Collection[str]) -> None:
+    going: Any = True
+    is_list, forecast = type(iterable) is list, _Forecast(0 if stopped else operator.length_hint(iterable))
+    taken, may_have_stopped = 0, False
+    for item in () if is_list and has_segments(iterable) else iterable:
+        branch(going, _Reaching(functools.partial(body, item), [body, (item,)]), None, dead)
+        going, taken = negated(stopped()) if stopped else True, taken + 1
+        if going is False or (is_list and has_segments(iterable)):
+            break
+        may_have_stopped |= going is not True
+        if may_have_stopped and not is_effortless(iterable):
+            refuse("a loop over an iterator stops on a run-time value")
+        forecast.after_step()
+    if may_have_stopped:
+        spend(iterable)
+    if is_list and going is not False and has_segments(iterable):
+        _follow(iterable, taken, going, body, stopped, dead)
+
+
+def _follow(items: list[Any], start: int, going: Any, body: Any, stopped: Any, dead: Collection[str]) -> None:
+    """Goes over a list as Python does, for as long as it has another item."""
+    place = [start]
+
+    def has_more() -> Any:
+        return truth(place[0] < length(items))
+
+    def step(_: Dim) -> Any:
+        item = item_of(items, indexing.position(place[0], as_dim(length(items)), IndexError()))
+        place[0] += 1
+        body(item)
+        return has_more() & (negated(stopped()) if stopped else True)
+
+    _run(_Loop(step, None, [body, stopped, (items, place)], dead, ()), going & has_more())
+
+
+class _Forecast:
+    """Refuses a loop that is being unrolled as soon as it is plain that it will pass the limit."""
+
+    def __init__(self, steps: int) -> None:
+        self._left, self._done, self._start = steps, 0, current().count
+
+    def after_step(self) -> None:
+        trace = current()
+        self._left, self._done = self._left - 1, self._done + 1
+        if (used := trace.count - self._start) > _TELLING_NODES and self._done > 1:
+            # Steps may grow shorter, as over a triangle.
+            trace.require_room(used / self._done * self._left / 2)
+
+
+def while_loop(
+    test: Callable[[], Any],
+    body: Callable[[], None],
+    stopped: Callable[[], Any] | None,
+    dead: Collection[str] = (),
+    read_after: Collection[str] = (),
+) -> None:
+    def step(position: Dim) -> Any:
+        body()
+        return branch(stopped() if stopped else False, lambda: False, lambda: truth(test()))
+
+    _run(_Loop(step, None, [test, body, stopped], dead, read_after), truth(test()))
+
+
+def _run(loop: _Loop, going: Any, may_be_constant: bool = True) -> None:
+    count = loop.count
+    left = None if count is None else count - loop.start
+    if going is False:
+        return
+    if isinstance(left, int) and left <= _ALWAYS_UNROLLED:
+        _unroll(loop, going)
+        return
+    refusals = refusal_count()
+    try:
+        snapshot = Snapshot(loop.functions, loop.dead)
+        loop = replace(loop, first_snapshot=loop.first_snapshot or snapshot)
+        brief = left is None or (isinstance(left, int) and left <= _UNROLLED_IF_CONSTANT)
+        _Tracer(loop, going, snapshot).trace(may_be_constant and brief and going is True)
+        return
+    except TooLarge:
+        raise
+    except (Exception, Unsupported) as caught:
+        problem = caught
+    forget_refusals(refusals)
+    refusal = problem if isinstance(problem, Unsupported) else None
+    if isinstance(problem, _OnlyConstants):
+        _run_constant(loop)
+    elif isinstance(problem, _Unsettled | SharedWrite) and loop.start < _MOST_PEELS:
+        _peel(loop, going)
+    elif isinstance(problem, Exception):
+        _after_error(loop, going, problem)
+    else:
+        _unroll(loop, going, refusal)
+
+
+def _has_step(loop: _Loop, going: Any) -> Any:
+    return going if loop.count is None else going & truth(from_dim(loop.count - loop.start) > 0)
+
+
+def _peel(loop: _Loop, going: Any) -> None:
+    rest = replace(loop, start=loop.start + 1)
+    branch(
+        _has_step(loop, going), _Reaching(lambda: _run(rest, loop.step(loop.start)), loop.functions), None, loop.dead
+    )
+
+
+def _run_constant(loop: _Loop) -> None:
+    going, position = True, loop.start
+    while going is True and position != loop.count and position < loop.start + _UNROLLED_IF_CONSTANT:
+        going, position = loop.step(position), position + 1
+    _run(replace(loop, start=0 if loop.count is None else position), going, may_be_constant=False)
+
+
+def _after_error(loop: _Loop, going: Any, error: Exception) -> None:
+    """Either the first step raises in Python too, or the body cannot take a traced index or carried value."""
+    refusal = Unsupported(
+        f"tracing the loop raised {type(error).__name__}: {error}", raised_at(error)[0] or user_line()
+    )
+    if is_suspect(error):
+        _unroll(loop, going, refusal)
+        return
+    rest = replace(loop, start=loop.start + 1)
+    branch(
+        _has_step(loop, going), _Reaching(lambda: _unroll(rest, loop.step(loop.start), refusal), loop.functions), None
+    )
+
+
+def _unroll(loop: _Loop, going: Any, refusal: Unsupported | None = None) -> None:
+    """`refusal` is why the loop could not stay one, and so the best explanation if this fails too."""
+    try:
+        count = _MOST_UNROLLED if loop.count is None else sizes.fixed(loop.count)
+        forecast = _Forecast(0 if loop.count is None or loop.functions[-1] else count - loop.start)
+        for position in range(loop.start, count):
+            if going is False:
+                return
+            if loop.count is None and going is not True:
+                refuse("a `while` on a run-time value cannot be unrolled")
+            step = _Reaching(functools.partial(loop.step, position), loop.functions)
+            going = truth(branch(going, step, lambda: False, loop.dead))
+            forecast.after_step()
+        if loop.count is None:
+            refuse("a `while` does not end while it is unrolled", kind=TooLarge)
+    except TooLarge as problem:
+        if refusal:
+            refuse(f"{refusal.reason}, and {problem.reason}", refusal.source, TooLarge)
+        raise
+    except Unsupported:
+        if refusal and (loop.count is None or sizes.example(loop.count) is None):
+            refuse(refusal.reason, refusal.source)
+        raise
+
+
+class _Reaching(Holder):
+    """A function that runs a loop's body, and so reaches what that does."""
+
+    def __init__(self, function: Callable[[], Any], reached: list[Any]) -> None:
+        self._function, self._reached = function, reached
+
+    def __call__(self) -> Any:
+        return self._function()
+
+    def _held_(self) -> list[Any]:
+        return self._reached
+
+
+@dataclass
+class _Carried:
+    """What a loop is known to change so far."""
+
+    seen: dict[Slot, list[Any]] = field(default_factory=dict)
+    forms: dict[Slot, Schema] = field(default_factory=dict)
+    storages: dict[Storage, tuple[Shape, str | None]] = field(default_factory=dict)
+    dead: set[Slot] = field(default_factory=set)
+    # For the lists that gain the same number of items in every step.
+    growth: dict[Slot, Dim] = field(default_factory=dict)
+    may_stop: bool = False
+    # Sizes that start out equal are taken to stay so, until the end of a step shows otherwise.
+    ends: list[Passage] = field(default_factory=list)
+    # From an earlier pass, if the loop swaps buffers and has effects, which may have to store them.
+    swapping: LoopAliases | None = None
+
+
+class _Tracer:
+    def __init__(self, loop: _Loop, going: Any, snapshot: Snapshot) -> None:
+        self._loop, self._going, self._snapshot = loop, going, snapshot
+        self._left = None if loop.count is None else loop.count - loop.start
+        self._runs = going is True and (self._left is None or sizes.surely(self._left, 1))
+        self._carried = _Carried(may_stop=loop.count is None or going is not True)
+        self._read_after = cells_named(loop.functions, loop.read_after)
+        self._describer = SchemaInference(is_shared(loop.first_snapshot or snapshot), set(), Choice)
+
+    def trace(self, watch_for_constants: bool) -> None:
+        for _ in range(_MOST_PASSES):
+            if self._attempt(watch_for_constants):
+                return
+            watch_for_constants = False
+        refuse("the types of a loop's variables do not settle")
+
+    def _initial(self, slot: Slot) -> Any:
+        return ABSENT if self._runs and slot in self._read_after else slot.get()
+
+    def _attempt(self, watch_for_constants: bool) -> bool:
+        trace, carried = current(), self._carried
+        before, head, end = Passage(), Passage(), Passage()
+        before.values = [trace.reshape(storage.value, shape) for storage, (shape, _) in carried.storages.items()]
+        for slot, form in carried.forms.items():
+            form.lower(self._initial(slot), before)
+        region = trace.new_region(is_loop=True)
+        region.is_certain = self._runs
+        with undone(self._snapshot, region):
+            counter, position = self._index(may_stop := carried.may_stop)
+            inputs = [trace.input(value.type) for value in before.values]
+            trace.samples.update(zip(inputs, before.values))
+            alike = first_alike(before, *carried.ends)
+            values = (inputs[position] for position in alike)
+            for storage, (_, stale) in carried.storages.items():
+                storage.set(next(values), stale)
+            for slot, form in carried.forms.items():
+                slot.set(form.lift(values, head))
+            if trace.identities and head.arrays:
+                trace.identities.count_step()
+            lengths = {slot: as_dim(length(slot.get())) for slot in carried.forms if slot.is_tail}
+            with self._offering_buffers(head, from_dim(position) if counter is None else TracedNumber(counter)):
+                going = self._loop.step(position + self._loop.start)
+            if watch_for_constants and _only_constants(region):
+                raise _OnlyConstants
+            self._describer.local_symbols |= region.symbols
+            if self._learn(region, going is not True and not may_stop):
+                carried.ends.clear()
+                carried.swapping = None
+                return False
+            end.values = [trace.reshape(storage.value, shape) for storage, (shape, _) in carried.storages.items()]
+            for slot, form in carried.forms.items():
+                form.lower(slot.get(), end)
+            if first_alike(before, *carried.ends, end) != alike:
+                carried.ends.append(end)
+                return False
+            growth = {slot: as_dim(length(slot.get())) - lengths[slot] for slot in lengths}
+            carried.growth = {s: n for s, n in growth.items() if region.symbols.isdisjoint(dims.symbols(n))}
+            aliases = LoopAliases(region, before, head, end, is_peeled=self._loop.start > 0)
+            if aliases.swaps and not carried.swapping and "callback" in region.graph.op_counts():
+                carried.swapping = aliases
+                return False
+            if aliases.swaps and counter is None and not any(x.is_loop for x in trace.regions[:-1]):
+                # After an interrupt, only a count of the steps tells which buffer is which.
+                end.values.append((TracedScalar(trace.input(TensorType(INT64))) + 1).value)
+            region.graph.outputs = [*self._continuation(counter, going), *end.values]
+        counts = [trace.constant(0, INT64) for _ in end.values[len(before.values) :]]
+        self._finish(region, position, [*before.values, *counts], alike, aliases)
+        return True
+
+    @contextmanager
+    def _offering_buffers(self, head: Passage, steps: Any) -> Iterator[None]:
+        trace, aliases, around = current(), self._carried.swapping, current().unswaps
+        trace.unswaps = [functools.partial(aliases.unswap, head, steps), *around] if aliases else around
+        try:
+            yield
+        finally:
+            trace.unswaps = around
+
+    def _index(self, may_stop: bool) -> tuple[Value | None, Dim]:
+        """A loop that may stop early is a `while`, which carries its own counter."""
+        trace, last = current(), None if self._left is None else self._left - 1
+        if not may_stop:
+            return None, trace.symbol("i", 0, last).dim
+        counter = trace.input(TensorType(INT64))
+        trace.samples[counter] = np.zeros((), INT64)
+        return counter, 0 if last is None else sizes.bind(counter, 0, last)
+
+    def _continuation(self, counter: Value | None, going: Any) -> list[Value]:
+        if counter is None:
+            return []
+        following = TracedScalar(counter) + 1
+        more = tensor(going) if self._left is None else tensor(going) & (following < from_dim(self._left))
+        return [more.value, following.value]
+
+    def _learn(self, region: Region, found_stop: bool) -> bool:
+        """Takes note of what a pass over the body changed. True if that calls for another pass."""
+        carried, news = self._carried, found_stop
+        carried.may_stop |= found_stop
+        for storage in filter(region.is_older, region.undo):
+            shape = storage.value.shape
+            if storage in carried.storages or not region.symbols.isdisjoint(dims.symbols(*shape)):
+                shape = carried.storages.get(storage, (region.undo[storage][0].shape,))[0]
+            state = shape, storage.stale or carried.storages.get(storage, (None, None))[1]
+            news |= carried.storages.get(storage) != state
+            carried.storages[storage] = state
+        tails = [slot for slot in carried.forms if slot.is_tail]
+        changes = self._snapshot.changes()
+        carried.dead.update(filter(self._snapshot.is_dead, changes))
+        ends = {
+            slot: item
+            for slot, item in changes.items()
+            if slot not in carried.dead and not any(tail.covers(slot) for tail in tails)
+        }
+        longer = [slot for slot in ends if slot.is_tail]
+        ends |= {slot: slot.get() for slot in carried.forms if not any(tail.covers(slot) for tail in longer)}
+        misfits = {
+            slot: item
+            for slot, item in ends.items()
+            if slot not in carried.forms or not carried.forms[slot].accepts(item)
+        }
+        if misfits:
+            lists = {slot.identity: list(slot.container) for slot in misfits if slot.is_tail}
+            self._snapshot.restore()
+            for slot, item in sorted(misfits.items(), key=lambda pair: pair[0].key if pair[0].is_tail else math.inf):
+                if not any(tail != slot and tail.covers(slot) for tail in carried.forms):
+                    if slot.is_tail:
+                        slot = self._as_tail(slot, item)
+                        item = lists[slot.identity][slot.key :]
+                    self._widen(slot, item)
+        return news or bool(misfits)
+
+    def _as_tail(self, slot: Slot, items: list[Any]) -> Slot:
+        """The tail to carry, in place of whatever was carried of it so far."""
+        carried = self._carried
+        if slot in carried.forms:
+            return slot
+        # Unrolled, items of undecided type would make a case of each combination.
+        is_short = isinstance(self._left, int) and self._left <= _UNROLLED_IF_APPENDING
+        if is_short and not any(isinstance(leaf, Undecided | StackedSegment) for leaf in leaves(items)):
+            refuse("a short loop appends to a list")
+        tail = whole_tail(slot, items, self._describer)
+        for covered in [x for x in carried.forms if tail.covers(x)]:
+            del carried.forms[covered], carried.seen[covered]
+        return tail
+
+    def _widen(self, slot: Slot, item: Any) -> None:
+        carried = self._carried
+        seen = carried.seen.setdefault(slot, [self._initial(slot)])
+        seen.append(item)
+        # Writes to the variable's first array were writes to the variable, which now has a storage of its own.
+        for array in (leaf for leaf in leaves(seen[0]) if isinstance(leaf, TracedArray)):
+            carried.storages.pop(array.view_of.storage, None)
+        form = carried.forms[slot] = self._describer.tail(seen) if slot.is_tail else self._describer.form(seen)
+        settled = self._describer.tail([item]) if slot.is_tail else self._describer.form([item, ABSENT])
+        if self._loop.start < _MOST_PEELS and _spread(form) > _spread(settled) and slot not in self._read_after:
+            raise _Unsettled
+        require_bound(slot, form)
+
+    def _finish(
+        self, region: Region, position: Dim, initial: list[Value], alike: list[int], aliases: LoopAliases
+    ) -> None:
+        trace, carried = current(), self._carried
+        if carried.may_stop:
+            start = tensor(_has_step(self._loop, self._going)).value, trace.constant(0, INT64)
+            counter, *results = trace.node("while", *start, *initial, regions=[region.graph]).outputs
+            steps = TracedNumber(counter)
+        else:
+            assert self._left is not None
+            index = dims.as_symbol(position)
+            results = [*trace.node("for", *initial, regions=[region.graph], count=self._left, defines=index).outputs]
+            steps = from_dim(sizes.maximum(self._left, 0))
+        if not self._runs and "callback" not in region.graph.op_counts():
+            trace.optional_stores.update((slot.identity, slot.key) for slot in carried.forms)
+        finished = TracedNumber(results[-1]) if results[len(alike) :] else steps
+        results = [results[position] for position in alike]
+
+        @contextmanager
+        def so_far() -> Iterator[None]:
+            with undone(self._snapshot, rescue := trace.new_region()):
+                aliases.unswap(self._take(results, None), finished)
+                yield
+            trace.node("on_interrupt", regions=[rescue.graph])
+
+        outside = {*map(id, trace.journals), *(id(cell) for cell, _ in trace.cells)}
+        has_state = any(x.path for x in carried.storages) or any(x.identity in outside for x in carried.forms)
+        trace.after_loop(has_state or aliases.swaps_outside(), so_far)
+        aliases.declare(self._take(results, None if carried.may_stop else steps), steps, self._runs)
+
+    def _take(self, results: list[Value], steps: Any) -> Passage:
+        """Puts what the loop carried in its places. The lengths of lists follow from `steps`, if that is given."""
+        carried, values, lifted = self._carried, iter(results), Passage()
+        for storage, (_, stale) in carried.storages.items():
+            storage.set(next(values), stale)
+        for slot, form in carried.forms.items():
+            own = list(itertools.islice(values, len(form.types())))
+            if slot in carried.growth and steps is not None:
+                own[0] = current().size(as_dim(length(slot.get())) + carried.growth[slot] * as_dim(steps))
+            slot.set(form.lift(iter(own), lifted))
+        for slot in carried.dead:
+            slot.set(UNBOUND)
+        return lifted
+
+
+def _spread(form: Schema) -> int:
+    """How much of a form is left to run time: its alternatives, and its arrays of varying size."""
+    form = form.item if isinstance(form, Tail) else form
+    if isinstance(form, Union):
+        return len(form.options) - 1 + sum(map(_spread, form.options))
+    return sum(map(_spread, form.parts)) if isinstance(form, Record) else sum(t.is_stack for t in form.types())
+
+
+def _only_constants(region: Region) -> bool:
+    """Whether a body met no array, no number from outside, and no effect."""
+    trace = current()
+    own = {value for graph in region.graph.graphs() for node in graph.nodes for value in node.outputs}
+    nodes = list(region.graph.walk())
+    outside = (
+        value for node in nodes for value in node.inputs if value not in own and value not in region.graph.inputs
+    )
+    symbolic = any(not node.symbols() <= region.symbols or node.op == "callback" for node in nodes)
+    return not region.touched and not symbolic and all(map(trace.is_constant, outside))

@@ -1,0 +1,271 @@
+"""Runs: stretches of a list whose length is known only at run time, and the forms that carry them through regions."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tracer.frontend.control.schemas import (
+    COUNT,
+    Alternatives,
+    ArraySchema,
+    Number,
+    Passage,
+    Record,
+    Schema,
+    Union,
+    number_type,
+    placeholder,
+)
+from tracer.frontend.control.snapshots import ABSENT, freeze, why_frozen
+from tracer.frontend.core import sizes
+from tracer.frontend.core.refusals import OtherType, refuse
+from tracer.frontend.core.storage import View, may_alias
+from tracer.frontend.core.trace import current, emit
+from tracer.frontend.core.values import TracedArray, from_dim, new_array
+from tracer.frontend.numpy.basics.operands import Segment, tensor
+from tracer.ir import dims
+from tracer.ir.dims import Dim
+from tracer.ir.graph import INT64, TensorType, Value
+
+_FEWEST_IN_SEGMENT = 4
+
+
+_TAKEN = "it was taken from a list that a run-time loop built"
+
+
+class StackedSegment(Segment):
+    """`count` items of one form, with a column for each of its values. A write to an item makes `witness` stale."""
+
+    UNUSABLE = "this use of a list whose length is known only at run time cannot be traced"
+
+    def __init__(self, item: Schema, count: Dim, columns: list[Value], witness: View) -> None:
+        self.item, self.count, self.columns, self.witness = item, count, columns, witness
+        current().has_segments = True
+
+    def _unusable(self, *args: Any) -> Any:
+        refuse(self.UNUSABLE)
+
+    __eq__ = __bool__ = __repr__ = __hash__ = __lt__ = __gt__ = _unusable
+
+    def holding(self, count: Dim, columns: list[Value]) -> StackedSegment:
+        return StackedSegment(self.item, count, columns, self.witness)
+
+    def at(self, position: Dim) -> Any:
+        b, passage = current(), Passage()
+        self.witness.storage.read()
+        rows = (b.reshape(b.slice_axis(column, 0, position, 1), column.shape[1:]) for column in self.columns)
+        item = self.item.lift(rows, passage)
+        for _, array in passage.arrays:
+            array.view_of.storage.escaped = _TAKEN
+            may_alias(array.view_of, self.witness, _TAKEN)
+        freeze(item, _TAKEN)
+        return item
+
+    def stacked(self) -> TracedArray:
+        self.witness.storage.read()
+        return _stacked(self.item, iter(self.columns))
+
+
+def segment_of(form: Schema, *columns: Value) -> StackedSegment:
+    return StackedSegment(form, columns[0].shape[0], list(columns), new_array(current().constant(0)).view_of)
+
+
+def length(items: Sequence[Any]) -> Any:
+    """Of a list or tuple, some of whose items may be runs."""
+    return from_dim(sum((item.count if isinstance(item, StackedSegment) else 1 for item in items), 0))
+
+
+def has_segments(item: Any) -> bool:
+    return isinstance(item, list | tuple) and current().has_segments and StackedSegment in set(map(type, item))
+
+
+def are_values(items: Sequence[Any]) -> bool:
+    """Whether the items are numbers and tuples of them, which have no identity to lose in a run."""
+    pending = list(items)
+    while pending:
+        item = pending.pop()
+        if isinstance(item, tuple | Alternatives):
+            pending += item if isinstance(item, tuple) else item.options
+        elif not (item.item.is_value if isinstance(item, StackedSegment) else number_type(item)):
+            return False
+    return True
+
+
+def _in_segments(items: Sequence[Any]) -> Iterator[Any]:
+    """Many numbers of one type take one operation as a run."""
+    for kind, group in itertools.groupby(items, number_type):
+        numbers = list(group)
+        if kind and len(numbers) > _FEWEST_IN_SEGMENT:
+            yield segment_of(Number(kind), tensor(numbers).value)
+        else:
+            yield from numbers
+
+
+def _stacked(form: Schema, columns: Iterator[Value], axis: int = 1) -> TracedArray:
+    if isinstance(form, Number | ArraySchema):
+        elements, *_ = (next(columns) for _ in form.types())
+        return new_array(elements)
+    if isinstance(form, Union) and all(isinstance(option, Number) for option in form.options):
+        return _promoted(form, columns)
+    if not isinstance(form, Record) or not isinstance(form.kind[1], int):
+        refuse("a list whose length is known only at run time holds items that do not stack")
+    parts = [
+        _stacked(x.item, columns, axis + 1)
+        if isinstance(x, FixedSegment)
+        else np.expand_dims(_stacked(x, columns, axis), axis)
+        for x in form.parts
+    ]
+    for count in (x.count for x in form.parts if isinstance(x, FixedSegment)):
+        sizes.require_at_least(count, 1, OtherType("the type of an array depends on whether a list is empty"))
+    joined: TracedArray = np.concatenate(parts, axis)  # type: ignore[assignment]
+    return joined
+
+
+def _promoted(form: Union, columns: Iterator[Value]) -> TracedArray:
+    """Numbers of several types, in the dtype that NumPy gives them as long as one has the widest."""
+    tag, *shared = (new_array(next(columns)) for _ in form.types())
+    options = [shared[form.places(option)[0]] for option in form.options]
+    dtype = np.result_type(*(option.dtype for option in options))
+    result: Any = tensor(options[0], dtype)
+    is_widest: Any = tag < 0
+    for number, option in enumerate(options):
+        result = np.where(tag == number, tensor(option, dtype), result)
+        is_widest = is_widest | (tag == number) if option.dtype == dtype else is_widest
+    current().check(is_widest.any().value, OtherType(f"no item of a list is {dtype}, so its array has another dtype"))
+    return new_array(result.value)
+
+
+@dataclass(eq=False)
+class Tail(Schema):
+    """The end of a list that grows: a count, and a stack for each value of an item."""
+
+    item: Schema
+
+    def types(self) -> list[TensorType]:
+        return [COUNT, *(TensorType(type.dtype, is_stack=True) for type in self.item.types())]
+
+    def accepts(self, item: Any) -> bool:
+        return all(self.item.accepts(x) for x in samples(item))
+
+    def _lower(self, items: list[Any], passage: Passage) -> None:
+        b, types = current(), self.item.types()
+        count: Dim = 0
+        stacks = [b.emit("new_stack", dtype=type.dtype) for type in types]
+        for item in _in_segments(items):
+            own = Passage(containers=passage.containers)
+            if isinstance(item, StackedSegment):
+                # The run that comes out has a new witness, which would not know that this one is stale.
+                item.witness.storage.read()
+                own.values = _widened(item.item, self.item, item.columns, item.count)
+                own.arrays = [(self, TracedArray(item.witness, ()))]
+            else:
+                self.item.lower(item, own)
+            for position, (type, value) in enumerate(zip(types, own.values)):
+                read = value.made_by("read_stack")
+                # Outside regions, a stack does not outlive the kernel that made it.
+                if read and count == 0 and isinstance(item, StackedSegment) and b.in_region:
+                    stacks[position] = read.inputs[0]
+                else:
+                    stacks[position] = b.emit("push", stacks[position], value, start=count * dims.product(type.shape))
+            count += item.count if isinstance(item, StackedSegment) else 1
+            passage.arrays += [(self, array) for _, array in own.arrays]
+        passage.values += [b.size(count), *stacks]
+
+    def lift(self, values: Iterator[Value], passage: Passage) -> list[Any]:
+        count = sizes.bind(next(values), 0, None)
+        columns = [emit("read_stack", next(values), shape=(count, *type.shape)) for type in self.item.types()]
+        witness = new_array(current().constant(0))
+        passage.arrays.append((self, witness))
+        return [StackedSegment(self.item, count, columns, witness.view_of)]
+
+
+@dataclass(eq=False)
+class FixedSegment(Schema):
+    """A place in a list that holds as many numbers on every path, so that the list can be an item of a run in turn."""
+
+    item: Schema
+    count: Dim
+
+    def types(self) -> list[TensorType]:
+        return [TensorType(type.dtype, (self.count,)) for type in self.item.types()]
+
+    def accepts(self, item: Any) -> bool:
+        if not isinstance(item, StackedSegment):
+            return item is ABSENT
+        return bool(sizes.equal(item.count, self.count)) and all(map(self.item.accepts, samples([item])))
+
+    def _lower(self, item: StackedSegment, passage: Passage) -> None:
+        passage.values += [sizes.conform(column, (self.count,)) for column in item.columns]
+
+    def lift(self, values: Iterator[Value], passage: Passage) -> StackedSegment:
+        return segment_of(self.item, *itertools.islice(values, len(self.types())))
+
+
+@dataclass(eq=False)
+class WholeList(Tail):
+    is_shared: Callable[[Any], bool]
+
+    def accepts(self, item: Any) -> bool:
+        is_own = type(item) is list and not self.is_shared(item) and not why_frozen(item)
+        return item is ABSENT or (is_own and super().accepts(item))
+
+    def _lower(self, items: list[Any], passage: Passage) -> None:
+        passage.claim(items)
+        super()._lower(items, passage)
+
+
+class OneSegment(Tail):
+    """A place in a list that holds a run on some path. On another, a plain item is a run of one."""
+
+    def accepts(self, item: Any) -> bool:
+        return item is ABSENT or super().accepts([item])
+
+    def _lower(self, items: Any, passage: Passage) -> None:
+        super()._lower([items], passage)
+
+    def lift(self, values: Iterator[Value], passage: Passage) -> Any:
+        return super().lift(values, passage)[0]
+
+
+def _widened(old: Schema, new: Schema, columns: list[Value], count: Dim) -> list[Value]:
+    """The columns of a run of items of one form, for another form that accepts them."""
+    b = current()
+    if isinstance(old, Record) and isinstance(new, Record):
+        left = iter(columns)
+        pieces = [list(itertools.islice(left, len(part.types()))) for part in old.parts]
+        return [column for parts in zip(old.parts, new.parts, pieces) for column in _widened(*parts, count)]
+    if old is new or not isinstance(new, Union):
+        if old.types() != new.types():
+            refuse("the items of a list whose length is known only at run time differ in type")
+        return columns
+    merged: list[Value | None] = [None] * len(new.types())
+    for number, option in enumerate(old.options if isinstance(old, Union) else [old]):
+        own = [columns[1 + place] for place in old.places(option)] if isinstance(old, Union) else columns
+        (sample,) = samples([StackedSegment(option, count, own, None)])  # type: ignore[arg-type]
+        tag, target = next((tag, each) for tag, each in enumerate(new.options) if each.accepts(sample))
+        values = [b.broadcast_to(b.constant(tag, INT64), (count,)), *_widened(option, target, own, count)]
+        for place, value in zip([0, *(1 + place for place in new.places(target))], values):
+            if (other := merged[place]) and other is not value:
+                is_this = b.reshape(
+                    b.emit("equal", columns[0], b.constant(number, INT64)), (count, *[1] * (value.ndim - 1))
+                )
+                value = b.emit("where", b.broadcast_to(is_this, value.shape), value, other)
+            merged[place] = value
+    return [
+        value or placeholder(TensorType(type.dtype, (count, *type.shape))) for value, type in zip(merged, new.types())
+    ]
+
+
+def samples(items: Sequence[Any]) -> list[Any]:
+    """The items, with one that stands for each run. It is made in a region of its own, which is thrown away."""
+    trace = current()
+    with trace.inside(trace.new_region()):
+        return [
+            item.item.lift(map(trace.input, item.item.types()), Passage()) if isinstance(item, StackedSegment) else item
+            for item in items
+        ]

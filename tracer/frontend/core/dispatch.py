@@ -1,0 +1,215 @@
+"""The tables of what can be traced, and the one way in to them."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.trace import current
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+METHODS: dict[str, Callable[..., Any]] = {}
+ATTRIBUTES: dict[str, Callable[..., Any]] = {}
+# For modules that we do not import: by a function's name, its module and its traced form, which takes it first.
+BY_NAME: dict[str, tuple[str, Callable[..., Any]]] = {}
+# These make large arrays out of small arguments, so they are traced even where every argument is known.
+ALWAYS_TRACED: set[Any] = set()
+_TAKE_DEVICE = {np.empty, np.zeros, np.ones, np.full, np.empty_like, np.zeros_like, np.ones_like, np.full_like}
+_TAKE_DEVICE |= {np.arange, np.asanyarray, np.asarray, np.astype, np.eye, np.from_dlpack, np.linspace}
+# Each doubles the number of cases to trace.
+_MOST_UNDECIDED = 5
+
+
+class NoLowering(Exception):
+    """This use of a function cannot be compiled, though NumPy can run it. Raise it before writing to any array."""
+
+
+class StandIn:
+    """The base of everything that takes the place of a value whose content is known only at run time."""
+
+    __slots__ = ()
+
+    def known(self) -> Any:
+        """The real object, where the trace can have it."""
+        refuse("Python needs a value that is known only at run time")
+
+    def made_by(self, function: Any, args: Any, kwargs: Any) -> None:
+        """Tells it of the call that it is the result of."""
+
+
+def on_known(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A special method that applies `function` to the real object."""
+    return lambda self, *args: function(self.known(), *args)
+
+
+class Undecided(StandIn):
+    """One of several values, of which only the run can tell."""
+
+    def apply(self, function: Callable[[Any], Any]) -> Any:
+        raise NotImplementedError
+
+
+def implements(*functions: Any, always: bool = False) -> Callable[[_Function], _Function]:
+    """Registers the traced form of NumPy functions. It takes their parameters, or those of them that it supports."""
+
+    def register(implementation: _Function) -> _Function:
+        FUNCTIONS.update(dict.fromkeys(functions, implementation))
+        ALWAYS_TRACED.update(functions if always else ())
+        return implementation
+
+    return register
+
+
+def implements_by_name(module: str, name: str) -> Callable[[_Function], _Function]:
+    def register(implementation: _Function) -> _Function:
+        BY_NAME[name] = module, implementation
+        return implementation
+
+    return register
+
+
+def implementation_of(function: Any) -> Callable[..., Any] | None:
+    name = getattr(function, "__name__", "")
+    if function in FUNCTIONS or name not in BY_NAME:
+        return FUNCTIONS.get(function)
+    module, implementation = BY_NAME[name]
+    is_it = getattr(sys.modules.get(module), name, None) is function
+    return _bound(implementation, function) if is_it else None
+
+
+_bound = functools.cache(functools.partial)
+
+
+def method(*names: str) -> Callable[[_Function], _Function]:
+    def register(implementation: _Function) -> _Function:
+        METHODS.update(dict.fromkeys(names, implementation))
+        return implementation
+
+    return register
+
+
+def attribute(name: str) -> Callable[[_Function], _Function]:
+    def register(implementation: _Function) -> _Function:
+        ATTRIBUTES[name] = implementation
+        return implementation
+
+    return register
+
+
+def converting(implementation: Callable[..., Any]) -> Callable[..., Any]:
+    """For a lowering that makes Python numbers of its first argument, which autograd's tape takes as constants."""
+
+    @functools.wraps(implementation)
+    def convert(*args: Any, **kwargs: Any) -> Any:
+        return implementation(*map(current().before_conversion, args[:1]), *args[1:], **kwargs)
+
+    return convert
+
+
+def leaves(tree: Any) -> Iterator[Any]:
+    pending = [tree]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, list | tuple):
+            pending += reversed(item)
+        elif isinstance(item, dict):
+            pending += reversed(item.values())
+        elif isinstance(item, slice):
+            pending += [item.step, item.stop, item.start]
+        else:
+            yield item
+
+
+def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+    """`tree` with `function` applied to its leaves."""
+    if isinstance(tree, list | tuple):
+        items = [mapped(function, item) for item in tree]
+        return tuple.__new__(type(tree), items) if isinstance(tree, tuple) else items
+    if isinstance(tree, dict):
+        entries = {key: mapped(function, item) for key, item in tree.items()}
+        if type(tree) in (collections.OrderedDict, collections.defaultdict):
+            (same_kind := tree.copy()).update(entries)
+            return same_kind
+        return entries
+    if isinstance(tree, slice):
+        return slice(*mapped(function, (tree.start, tree.stop, tree.step)))
+    return function(tree)
+
+
+def decided(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Calls `function`, once for each alternative if an argument is undecided."""
+    undecided = {id(leaf): leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Undecided)}
+    if not undecided:
+        return function(*args, **kwargs)
+    if len(undecided) > _MOST_UNDECIDED:
+        refuse(f"the types of more than {_MOST_UNDECIDED} arguments of one call depend on run-time values")
+    open_one = next(iter(undecided.values()))
+
+    def with_alternative(alternative: Any) -> Any:
+        new_args, new_kwargs = mapped(lambda leaf: alternative if leaf is open_one else leaf, (args, kwargs))
+        return decided(function, *new_args, **new_kwargs)
+
+    return open_one.apply(with_alternative)
+
+
+def shallow(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Branches on the arguments that are undecided, without looking inside containers."""
+
+    @functools.wraps(function)
+    def deciding(*args: Any) -> Any:
+        for position, arg in enumerate(args):
+            if isinstance(arg, Undecided):
+                return arg.apply(lambda option, at=position: deciding(*args[:at], option, *args[at + 1 :]))  # type: ignore[misc]
+        return function(*args)
+
+    return deciding
+
+
+_signature = functools.cache(inspect.signature)
+
+
+def lowered(original: Any, implementation: Callable[..., Any] | None, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls `implementation`, or where that cannot serve, arranges for `original` to run in Python."""
+    trace = current()
+
+    def attempt(*args: Any, **kwargs: Any) -> Any:
+        trace.calls.append((original, args, kwargs))
+        try:
+            if implementation is None:
+                raise NoLowering
+            try:
+                _signature(implementation).bind(*args, **kwargs)
+            except TypeError as error:
+                raise NoLowering(f"these arguments ({error})") from None
+            result = implementation(*args, **kwargs)
+        except NoLowering as gap:
+            why = f"has no lowering for {gap}" if gap.args else "has no lowering"
+        else:
+            if isinstance(result, StandIn):
+                result.made_by(original, args, kwargs)
+            return result
+        finally:
+            trace.calls.pop()
+        return trace.call_in_python(original, args, kwargs, why)
+
+    args, kwargs = mapped(trace.plain, (args, kwargs))
+    return decided(attempt, *args, **kwargs)
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a NumPy function on values that may be traced."""
+    args, kwargs = mapped(current().plain, (args, kwargs))
+    if function in _TAKE_DEVICE and "device" in kwargs:
+        # NumPy has one device, and refuses any other.
+        np.empty(0, device=kwargs.pop("device"))
+    traced = function in ALWAYS_TRACED or any(isinstance(leaf, StandIn) for leaf in leaves((args, kwargs)))
+    return lowered(function, implementation_of(function) if traced else None, *args, **kwargs)

@@ -1,0 +1,87 @@
+"""Guards: the conditions under which a trace is right, which are checked before each call.
+
+A trace that reads `self.scale` and finds a float has these, and `Guards.lines` holds the code on the right:
+
+    Guard(self.scale, "exists")                  g2 = g1.scale
+    Guard(Call(type, self.scale), "is", float)   if not (k0(g2) is k1): return MISS
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from tracer.frontend.core.paths import NOWHERE, Path, as_path
+
+Relation: TypeAlias = Literal["exists", "is", "is not", "==", "!=", "<", ">", ">=", "not in"]
+_TESTS: dict[Relation, Callable[[Any, Any], Any]] = {
+    **{"is": operator.is_, "is not": operator.is_not, "==": operator.eq, "!=": operator.ne},
+    **{"<": operator.lt, ">": operator.gt, ">=": operator.ge, "not in": lambda item, items: item not in items},
+}
+
+
+class Guard(NamedTuple):
+    """`about` says in the user's words what holds. A guard also fails if evaluating a path raises."""
+
+    subject: Path
+    relation: Relation
+    expected: Path
+    about: str
+    # Whether it fixes a number that would otherwise be free to vary.
+    is_hold: bool = False
+
+
+def first_failing(guards: Iterable[Guard], known: dict[Path, object]) -> Guard | None:
+    """Checks the guards without compiling them. `known` starts with the roots, and gains each path that exists."""
+    for guard in guards:
+        try:
+            subject = guard.subject.evaluate(known)
+            if guard.relation == "exists":
+                known[guard.subject] = subject
+            elif not _TESTS[guard.relation](subject, guard.expected.evaluate(known)):
+                return guard
+        except Exception:
+            return guard
+    return None
+
+
+class Guards:
+    """The guards of a trace in order, and their code. `scope` holds the globals of all code that the trace writes."""
+
+    def __init__(self) -> None:
+        self.steps: list[Guard] = []
+        self.lines: list[str] = []
+        self.scope: dict[str, object] = {}
+        self._globals: dict[int, str] = {}
+        self._variables: dict[Path, str] = {}
+        self._required: set[tuple[Path, Relation, Path]] = set()
+
+    def _global(self, value: object) -> str:
+        if id(value) not in self._globals:
+            self._globals[id(value)] = name = f"k{len(self.scope)}"
+            self.scope[name] = value
+        return self._globals[id(value)]
+
+    def code(self, item: object) -> str:
+        """The code for a path, or for any other object as a constant. It may stand anywhere after the guards so far."""
+        path = as_path(item)
+        return self._variables.get(path) or path.code([*map(self.code, path.operands)], self._global)
+
+    def follow(self, path: Path) -> Path:
+        """Has each call evaluate `path` once, here, and keep the result in a variable."""
+        if path not in self._variables:
+            self.lines.append(f"g{len(self.steps)} = {self.code(path)}")
+            self._variables[path] = f"g{len(self.steps)}"
+            self.steps.append(Guard(path, "exists", NOWHERE, f"{path.label} exists"))
+        return path
+
+    def require(self, subject: object, relation: Relation, expected: object, about: str, is_hold: bool = False) -> None:
+        """Each side is a path or a constant."""
+        guard = Guard(as_path(subject), relation, as_path(expected), about, is_hold)
+        if guard[:3] not in self._required:
+            self._required.add(guard[:3])
+            self.steps.append(guard)
+            self.lines.append(
+                f"if not ({self.code(guard.subject)} {relation} {self.code(guard.expected)}): return MISS"
+            )

@@ -1,0 +1,88 @@
+"""The steps of which a view is made, each of which can be read through and written through."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from tracer.ir import dims
+from tracer.ir.builder import Builder
+from tracer.ir.dims import Shape
+from tracer.ir.graph import Value
+
+PARTS = ("real", "imag")
+
+
+def part_of(b: Builder, z: Value, part: str) -> Value:
+    whole = z.made_by("complex")
+    return b.broadcast_to(whole.inputs[PARTS.index(part)], z.shape) if whole else b.emit(part, z)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Reshapes to `base`, slices, arranges the axes, and broadcasts.
+
+    `axes` names the axis of `base` for each axis of the result, or None for a new one. The rest have one element.
+    With `part`, it does nothing but take the "real" or the "imag" part.
+    """
+
+    base: Shape
+    starts: Shape
+    steps: tuple[int, ...]
+    counts: Shape
+    axes: tuple[int | None, ...]
+    spread: Shape | None = None
+    part: str | None = None
+
+    @staticmethod
+    def whole(shape: Shape) -> Layer:
+        return Layer(shape, (0,) * len(shape), (1,) * len(shape), shape, tuple(range(len(shape))))
+
+    @property
+    def shape(self) -> Shape:
+        return (
+            tuple(1 if axis is None else self.counts[axis] for axis in self.axes)
+            if self.spread is None
+            else self.spread
+        )
+
+    @property
+    def is_sliced(self) -> bool:
+        return self.counts != self.base or any(step != 1 for step in self.steps)
+
+    @property
+    def order(self) -> list[int]:
+        """The permutation of `base` that puts the axes that are kept in their order."""
+        kept = [axis for axis in self.axes if axis is not None]
+        following = iter(kept)
+        return [next(following) if axis in kept else axis for axis in range(len(self.base))]
+
+    @property
+    def is_reshape(self) -> bool:
+        return not self.is_sliced and self.spread is None and not self.part and self.order == sorted(self.order)
+
+    def symbols(self) -> frozenset[dims.Symbol]:
+        return dims.symbols(*self.base, *self.starts, *self.counts, *(self.spread or ()))
+
+    def read(self, b: Builder, value: Value) -> Value:
+        if self.part:
+            return part_of(b, b.reshape(value, self.base), self.part)
+        if self.is_reshape:
+            return b.reshape(value, self.shape)
+        value = b.reshape(value, self.base)
+        if self.is_sliced:
+            value = b.emit("slice", value, starts=self.starts, steps=self.steps, shape=self.counts)
+        value = b.reshape(b.transpose(value, self.order), replace(self, spread=None).shape)
+        return b.broadcast_to(value, self.shape)
+
+    def written(self, b: Builder, value: Value, update: Value) -> Value:
+        order = self.order
+        if self.part:
+            whole, update = b.reshape(value, self.base), b.reshape(update, self.base)
+            return b.emit("complex", *(update if part == self.part else part_of(b, whole, part) for part in PARTS))
+        if self.is_reshape:
+            return update
+        update = b.reshape(update, tuple(self.counts[axis] for axis in order))
+        update = b.transpose(update, [order.index(axis) for axis in range(len(order))])
+        if not self.is_sliced:
+            return update
+        return b.emit("update_slice", b.reshape(value, self.base), update, starts=self.starts, steps=self.steps)

@@ -1,0 +1,89 @@
+"""How NumPy would lay each array out in memory, which decides whether `reshape` gives a view or a copy.
+
+NumPy answers these questions itself, on arrays that have a shape and strides but no data. Symbolic sizes take
+nominal values for that.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from tracer.frontend.core.trace import current
+from tracer.ir import dims
+from tracer.ir.dims import Dim, Shape
+from tracer.ir.graph import Array
+
+# In elements. None where we cannot tell.
+Strides: TypeAlias = tuple[int, ...] | None
+
+
+def nominal(dim: Dim) -> int:
+    if isinstance(dim, int):
+        return dim
+    examples = current().examples
+    values = {symbol: examples.get(symbol, 60 * (1 + zlib.crc32(symbol.name.encode()) % 7)) for symbol in dim.symbols}
+    return max(2, dims.evaluate(dim, values))
+
+
+def in_order(shape: Shape, order: Sequence[int] | None = None) -> tuple[int, ...]:
+    """Dense strides with the axes in `order`, outermost first; by default, C order."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis], step = step, step * max(1, nominal(shape[axis]))
+    return tuple(strides)
+
+
+def order_of(shape: Shape, strides: Strides) -> tuple[int, ...]:
+    """The axes from the outermost to the innermost. Those whose stride says nothing keep their place."""
+    telling = [axis for axis, size in enumerate(shape) if strides and strides[axis] and size != 1]
+    ranked = iter(sorted(telling, key=lambda axis: -abs(strides[axis]) if strides else 0))
+    return tuple(next(ranked) if axis in telling else axis for axis in range(len(shape)))
+
+
+def is_c_ordered(shape: Shape, strides: Strides) -> bool:
+    return strides is not None and order_of(shape, strides) == tuple(range(len(shape)))
+
+
+def ghost(shape: Sequence[int], strides: Sequence[int]) -> Array:
+    """Never read its elements."""
+    return as_strided(np.empty(1, np.uint8), shape, strides, writeable=False)
+
+
+def is_contiguous(shape: Shape, strides: Sequence[int], order: str = "C") -> bool:
+    flags = ghost([*map(nominal, shape)], strides).flags
+    return bool(flags.c_contiguous if order == "C" else flags.f_contiguous)
+
+
+def of_result(shape: Shape, operands: Sequence[tuple[Shape, Strides]]) -> Strides:
+    """The strides of an elementwise result, which follows its operands."""
+    if len(shape) < 2 or all(is_c_ordered(*operand) or len(operand[0]) < 2 for operand in operands):
+        return in_order(shape)
+    known = [(sizes, strides) for sizes, strides in operands if strides is not None]
+    if len(known) < len(operands):
+        return None
+    ghosts = [ghost([1 if size == 1 else 2 for size in sizes], strides) for sizes, strides in known]
+    result = np.nditer([*ghosts, None]).operands[-1]
+    return in_order(shape, order_of(shape, result.strides))
+
+
+def reshaped(shape: Shape, strides: Strides, new: Shape) -> tuple[bool | None, Strides]:
+    """Whether the reshape is a view (None: we cannot tell), and its strides."""
+    long, new_long = ([size for size in sizes if size != 1] for sizes in (shape, new))
+    if strides is None:
+        return (True if long == new_long else None), None
+    steps = [stride for stride, size in zip(strides, shape) if size != 1]
+    if long == new_long:
+        following = iter(steps)
+        return True, tuple(0 if size == 1 else next(following) for size in new)
+    if 0 in shape or steps == list(in_order(tuple(long))):
+        return True, in_order(new)
+    try:
+        return True, ghost([*map(nominal, shape)], strides).reshape([*map(nominal, new)], copy=False).strides
+    except ValueError:
+        # At other sizes an axis may shrink to one element, or a slice grow to the whole, and give a view.
+        return (None if dims.symbols(*shape, *new) else False), in_order(new)

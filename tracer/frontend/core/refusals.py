@@ -1,0 +1,85 @@
+"""The ways in which a trace, or a compiled call, gives up and leaves the work to Python.
+
+A *refusal* ends a trace. Python and NumPy swallow exceptions in places, as a `return` in `finally` does, and a trace
+that went on from there would be wrong. So `refuse` also notes the refusal, and `raise_swallowed` finds it later.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NoReturn
+
+from tracer.frontend.core.user_code import user_line
+from tracer.ir.graph import Source, Value
+from tracer.ir.primitives.control import TOO_LARGE
+
+
+class Unsupported(BaseException):
+    """The code cannot be traced. Raise it with `refuse`. As a `BaseException`, it passes users' handlers."""
+
+    def __init__(self, reason: str, source: Source | None) -> None:
+        super().__init__(reason)
+        self.reason, self.source = reason, source
+
+
+class TooLarge(Unsupported):
+    """Tracing it another way would not help."""
+
+
+class Deoptimize(RuntimeError):
+    """As the error of a check: Python would go on, but the graph cannot.
+
+    `unless_within` is an int and a limit. The check cannot fail if that int, computed exactly, stays within the limit.
+    """
+
+    def __init__(self, reason: str, unless_within: tuple[Value, int] | None = None) -> None:
+        super().__init__(reason)
+        self.unless_within = unless_within
+
+
+class IntOverflow(OverflowError, Deoptimize):
+    """A Python int has outgrown the int64 that holds it."""
+
+    def __init__(self, result: Value | None = None) -> None:
+        Deoptimize.__init__(self, TOO_LARGE, (result, 2**63 - 1) if result else None)
+
+
+class OtherType(Deoptimize):
+    """Python gives the same values, if any, in another dtype or rank. A file goes on with the type it has."""
+
+
+_raised: ContextVar[list[Unsupported]] = ContextVar("refusals")
+
+
+@contextmanager
+def noting_refusals() -> Iterator[None]:
+    """Goes around one attempt at a trace."""
+    token = _raised.set([])
+    try:
+        yield
+    finally:
+        _raised.reset(token)
+
+
+def refuse(reason: str, source: Source | None = None, kind: type[Unsupported] = Unsupported) -> NoReturn:
+    """Ends the trace. `source` is the line to blame, by default the one that is being traced."""
+    refusal = kind(reason, source or user_line())
+    _raised.get([]).append(refusal)
+    raise refusal from None
+
+
+def refusal_count() -> int:
+    return len(_raised.get())
+
+
+def forget_refusals(since: int) -> None:
+    """For a handler that has another way to trace what was refused. `since` is the count from before its `try`."""
+    del _raised.get()[since:]
+
+
+def raise_swallowed(since: int = 0) -> None:
+    """For code that has run to its end, so that any refusal in it was swallowed on the way."""
+    for refusal in reversed(_raised.get()[since:]):
+        raise refusal

@@ -1,0 +1,69 @@
+"""Descriptions of arrays, and values that are fixed for good."""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tracer.backends.devices import DeviceArray
+from tracer.ir.graph import Array, DType
+
+
+@dataclass(frozen=True, init=False)
+class Spec:
+    """The shape and dtype of an array. A size is an int, a name, or None for one that is free and nameless."""
+
+    shape: tuple[int | str | None, ...]
+    dtype: DType
+
+    def __init__(self, shape: Iterable[int | str | None] | int | str, dtype: Any = np.float32) -> None:
+        given = [shape] if isinstance(shape, int | str | np.integer) else list(shape)
+        sizes = tuple(size if size is None or isinstance(size, str) else operator.index(size) for size in given)
+        if any(size == "" or (isinstance(size, int) and size < 0) for size in sizes):
+            raise ValueError(f"each size in a Spec is a non-negative int, a name or None, unlike in {sizes}")
+        object.__setattr__(self, "shape", sizes)
+        object.__setattr__(self, "dtype", np.dtype(dtype))
+
+    def __repr__(self) -> str:
+        return f"Spec({self.shape}, {self.dtype.name})"
+
+    def conformed(self, value: Any, name: str, sizes: dict[str, int]) -> Any:
+        """`value`, if it fits. Python's numbers and lists are converted. `sizes` gathers what the names stand for."""
+        array: Any = (
+            value if isinstance(value, np.ndarray | np.generic | DeviceArray) else _converted(value, self.dtype)
+        )
+        fits = array.dtype == self.dtype and array.ndim == len(self.shape)
+        for wanted, size in zip(self.shape, array.shape):
+            fits &= wanted is None or size == (sizes.setdefault(wanted, size) if isinstance(wanted, str) else wanted)
+        if not fits:
+            named = "".join(f", where {key} is {size}" for key, size in sizes.items() if key in self.shape)
+            raise TypeError(f"{name} must match {self}{named}, but it is {array.dtype} with shape {array.shape}")
+        return array
+
+
+def _converted(value: Any, dtype: DType) -> Any:
+    natural = np.asarray(value)
+    if natural.size and not np.can_cast(natural.dtype, dtype, "same_kind") and natural.dtype.kind + dtype.kind != "iu":
+        return natural
+    return np.asarray(value, dtype)[()]
+
+
+_constants: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+
+
+def constant(value: Any, dtype: Any = None) -> Array:
+    """A read-only copy of `value`. Since it cannot change, traces hold it as a constant, which passes can fold."""
+    array = np.array(value, dtype)
+    # Memory that is itself read-only keeps anyone from making the array writeable again.
+    frozen = np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
+    _constants[id(frozen)] = frozen
+    return frozen
+
+
+def is_constant(array: Array) -> bool:
+    return _constants.get(id(array)) is array

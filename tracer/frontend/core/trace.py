@@ -1,0 +1,204 @@
+"""One attempt at turning a call into a graph."""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from types import CellType
+from typing import Any, NoReturn, cast
+
+import numpy as np
+
+from tracer.frontend.core.evaluation import Evaluator, Sample, Sampler
+from tracer.frontend.core.guards import Guards
+from tracer.frontend.core.identities import Identities
+from tracer.frontend.core.paths import Path
+from tracer.frontend.core.refusals import Deoptimize, TooLarge, refuse
+from tracer.frontend.core.storage import ACTIVE, RegionBuilder, builder
+from tracer.frontend.core.user_code import user_line
+from tracer.ir.dims import Dim, Symbol
+from tracer.ir.graph import Array, DType, Node, TensorType, Value
+from tracer.ir.passes.analysis import free_variables
+from tracer.ir.primitives import has_effect
+
+MOST_NODES = 50_000
+
+
+# Whether the code that is being traced is that of a function whose gradient a transform takes.
+IS_DIFFERENTIATED = ContextVar("differentiated", default=False)
+
+
+class Journal(dict[Any, Any]):
+    """The stores into one outside object. `original` reads what a key held before them."""
+
+    def __init__(self, original: Callable[[Any], Any]) -> None:
+        super().__init__()
+        self.original = original
+        # Entries that are there from the start, and are not stores.
+        self.untouched: dict[Any, Any] = {}
+        # What a key held before the call, where a region may leave it so.
+        self.found: dict[Any, Any] = {}
+
+
+# The trace that this thread is making, or None. `current` raises where there is none.
+active = cast("Callable[[], Trace | None]", ACTIVE.get)
+current = cast("Callable[[], Trace]", builder)
+
+
+def emit(op: str, /, *inputs: Value, **attrs: Any) -> Value:
+    return current().emit(op, *inputs, **attrs)
+
+
+class Trace(RegionBuilder):
+    """A builder that knows the user's line, which values are constant, and which sizes can be guarded.
+
+    What needs the objects around the traced code is left to a subclass.
+    """
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.guards = Guards()
+        self.journals: list[Journal] = []
+        # The trace's own copies of the closure cells of outside functions, and what each held at first.
+        self.cells: list[tuple[CellType, Any]] = []
+        # Places, each the id of a journal or a cell and a key: those that a branch or a loop may leave alone, and
+        # those that an effect may have stored in before the call ends.
+        self.optional_stores, self.early_stores = set[tuple[int, Any]](), set[tuple[int, Any]]()
+        # For each loop around this point that swaps buffers: what puts their contents in the arrays that it began with.
+        self.unswaps: list[Callable[[], None]] = []
+        # The symbols that guards can read: where they find each, and its value in this call.
+        self.size_paths: dict[Symbol, Path] = {}
+        self.examples: dict[Symbol, int] = {}
+        self.final_checks: list[Callable[[], None]] = []
+        # By the id of a container that must not change: it, and why not.
+        self.frozen: dict[int, tuple[Any, str]] = {}
+        # Whether a loop over a list reads its length anew in each step.
+        self.follows_lists = False
+        # Where arrays carry their identities through regions: what numbers them.
+        self.identities: Identities | None = None
+        # The library calls that are being lowered, the outermost first, each with its arguments.
+        self.calls: list[tuple[Any, Any, Any]] = []
+        # Until a segment is made, no list has to be searched for one.
+        self.has_segments = False
+        # Autograd's chance to replace an array that is about to become a Python number.
+        self.before_conversion: Callable[[object], object] = lambda x: x
+        # For the inputs of the graph and of loops: their values in this call, or in a loop's first step.
+        self.samples: dict[Value, Sample] = {}
+        self._varying: set[Value] = set()
+        self._definers: dict[Symbol, Node] = {}
+        self._constants, self._sampled = Evaluator(self._definers), Sampler(self._definers, self.samples)
+        self._symbol_names: set[str] = set()
+        # Of the nodes traced, whether or not they were kept.
+        self.count = 0
+
+    def symbol(self, stem: str, low: Any = 0, high: Any = None) -> Symbol:
+        names = (stem + str(number or "") for number in itertools.count(len(self._symbol_names)))
+        name = next(name for name in itertools.chain([stem], names) if name not in self._symbol_names)
+        self._symbol_names.add(name)
+        symbol = Symbol(name, low, high)
+        for region in self.regions:
+            region.symbols.add(symbol)
+        return symbol
+
+    def input(self, type: Any, name: str | None = None) -> Value:
+        return self.vary(super().input(type, name))
+
+    def require_room(self, more: float) -> None:
+        if self.count + more > MOST_NODES:
+            refuse(f"it unrolls into more than {MOST_NODES:,} operations", kind=TooLarge)
+
+    def add(self, node: Node) -> Node:
+        self.require_room(1)
+        self.count += 1
+        node.source = node.source or user_line()
+        super().add(node)
+        values, symbols = free_variables([node])
+        if node.defines and not node.regions:
+            self._definers[node.defines] = node
+        fixed = all(s in self._definers and self.is_constant(self._definers[s].output) for s in symbols)
+        if not fixed or not self._varying.isdisjoint(values) or has_effect(node):
+            self._varying.update(node.outputs)
+        return node
+
+    def extend(self, node: Node, type: TensorType) -> Value:
+        return self.vary(super().extend(node, type))
+
+    def vary(self, value: Value) -> Value:
+        """Makes a value count as known only at run time."""
+        self._varying.add(value)
+        return value
+
+    def astype(self, x: Value, dtype: DType) -> Value:
+        if x.dtype.kind == "c" and dtype.kind not in "bc" and (line := user_line()):
+            message = "Casting complex values to real discards the imaginary part"
+            warnings.warn_explicit(message, np.exceptions.ComplexWarning, line.file, line.line)
+        return super().astype(x, dtype)
+
+    def is_loop_index(self, symbol: Symbol) -> bool:
+        return symbol not in self._definers and symbol not in self.size_paths
+
+    def stretches(self, *sizes: Dim) -> bool:
+        """Whether a broadcast between these has to allow for one that turns out to be 1, in place of a check."""
+        return False
+
+    def is_constant(self, value: Value) -> bool:
+        return value not in self._varying
+
+    def evaluate(self, value: Value, through_loops: bool = True) -> Array | None:
+        """The value, if it is the same in every call."""
+        return self._constants.value_of(value, through_loops) if self.is_constant(value) else None
+
+    def sample(self, value: Value) -> Array:
+        """A value that `value` takes in this call, to learn from what a function of it returns."""
+        self._sampled.sizes.update(self.examples)
+        result = self._sampled.value_of(value)
+        assert result is not None
+        return result
+
+    def check(self, condition: Value, error: Exception) -> None:
+        """Stops the call with `error` where `condition` is false."""
+        known = self.evaluate(condition, through_loops=False)
+        if known is None or (not known and isinstance(error, Deoptimize) and self.in_region):
+            self.add_check(condition, error)
+        elif not known:
+            self.fail(error)
+
+    def fail(self, error: Exception) -> NoReturn:
+        if isinstance(error, Deoptimize):
+            refuse(str(error))
+        raise error
+
+    def add_check(self, condition: Value, error: Exception) -> None:
+        raise NotImplementedError
+
+    def end_in_error(self, error: Exception) -> bool:
+        """Ends the current region by raising `error`. False if a check in place of the region is enough."""
+        raise NotImplementedError
+
+    def after_loop(self, has_state: bool, take_results: Callable[[], AbstractContextManager[None]]) -> None:
+        """Called when a loop has been added, and before its results are in the variables. Inside `take_results()`
+        they are. `has_state` tells whether any of those is outside the function."""
+
+    def call_in_python(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], why: str) -> Any:
+        """The result of a pure function that has no lowering."""
+        raise NotImplementedError
+
+    def routine(
+        self, function: Callable[..., Any], operands: Sequence[Value], types: Sequence[TensorType], what: str
+    ) -> Sequence[Value]:
+        """Calls one of NumPy's native routines, such as its sort, on arrays. It returns an array for each type."""
+        raise NotImplementedError
+
+    def plain(self, item: Any) -> Any:
+        """What library code should see of an object: a list for a guarded list, the class for its stand-in."""
+        raise NotImplementedError
+
+    def integer(self, path: Path, example: int) -> Any:
+        """An int that guards can compute: itself at first, and a symbol once it has been seen to vary.
+
+        None where there will be no guards.
+        """
+        raise NotImplementedError

@@ -1,0 +1,398 @@
+"""The stand-ins for arrays, NumPy scalars and Python numbers. What they can do comes from the tables of `dispatch`."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tracer.frontend.core import layout, sizes
+from tracer.frontend.core.dispatch import ATTRIBUTES, METHODS, StandIn, Undecided, call, leaves, lowered
+from tracer.frontend.core.layers import PARTS
+from tracer.frontend.core.layout import Strides
+from tracer.frontend.core.paths import Call, Path
+from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.storage import Storage, View
+from tracer.frontend.core.trace import active, current
+from tracer.ir import dims
+from tracer.ir.dims import Dim, Shape
+from tracer.ir.graph import BOOL, FLOAT64, INT64, DType, Value
+
+BINARY_OPERATORS = {
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide},
+    **{"mod": np.remainder, "pow": np.power, "matmul": np.matmul, "divmod": np.divmod},
+    **{"lshift": np.left_shift, "rshift": np.right_shift},
+    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
+}
+COMPARISONS = {
+    **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
+    **{"eq": np.equal, "ne": np.not_equal},
+}
+UNARY_OPERATORS = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+NUMBER_DTYPES: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT64, complex: np.dtype(complex)}
+
+
+def python_operator(name: str) -> Callable[..., Any]:
+    function: Callable[..., Any] = divmod if name == "divmod" else getattr(operator, f"__{name}__")
+    return function
+
+
+class Recipe(NamedTuple):
+    """How guards can compute a number from the call's arguments, and what it is in this call."""
+
+    path: Path
+    example: Any
+    # How many calls the path makes, each time that guards evaluate it.
+    calls: int = 0
+
+    def hold(self) -> Any:
+        """The example, which a guard now requires."""
+        same, about = Call(_is_same_number, self.path, self.example), f"{self.path.label} is {self.example!r}"
+        current().guards.require(same, "is", True, about, is_hold=True)
+        return self.example
+
+
+class Traced(StandIn):
+    recipe: Recipe | None = None
+
+    @property
+    def value(self) -> Value:
+        raise NotImplementedError
+
+    @property
+    def python_type(self) -> type:
+        raise NotImplementedError
+
+    def known(self) -> Any:
+        """The real object. Only a constant has one, or a number that a guard can then hold to its value."""
+        trace = current()
+        if self.recipe:
+            return self.recipe.hold()
+        if (array := trace.evaluate(self.value)) is None:
+            refuse(f"Python needs the value of {self.describe()}, which is known only at run time")
+        return array if isinstance(self, TracedArray) else self.python_type(array[()])
+
+    def describe(self) -> str:
+        return f"a computed {self.python_type.__name__}"
+
+    def __repr__(self) -> str:
+        return repr(self.known()) if active() else f"<{self.describe()}>"
+
+    def __str__(self) -> str:
+        return str(self.known())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.known(), spec)
+
+    def __bool__(self) -> bool:
+        return bool(self.known())
+
+    def __index__(self) -> int:
+        return operator.index(self.known())
+
+    def __int__(self) -> int:
+        return int(self.known())
+
+    def __float__(self) -> float:
+        return float(self.known())
+
+    def __complex__(self) -> complex:
+        return complex(self.known())
+
+    def __hash__(self) -> int:
+        return hash(self.known())
+
+    def __copy__(self) -> Any:
+        return call(np.copy, self) if isinstance(self, TracedArray) else self
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.__copy__()
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.array(self.known(), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, how: str, *args: Any, **kwargs: Any) -> Any:
+        return call(ufunc if how == "__call__" else getattr(ufunc, how), *args, **kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return call(function, *args, **kwargs)
+
+    if TYPE_CHECKING:
+        # The operators are set on the classes at the end of this file.
+        def __add__(self, other: Any) -> Any: ...
+        def __radd__(self, other: Any) -> Any: ...
+        def __sub__(self, other: Any) -> Any: ...
+        def __rsub__(self, other: Any) -> Any: ...
+        def __mul__(self, other: Any) -> Any: ...
+        def __rmul__(self, other: Any) -> Any: ...
+        def __truediv__(self, other: Any) -> Any: ...
+        def __rtruediv__(self, other: Any) -> Any: ...
+        def __floordiv__(self, other: Any) -> Any: ...
+        def __rfloordiv__(self, other: Any) -> Any: ...
+        def __mod__(self, other: Any) -> Any: ...
+        def __rmod__(self, other: Any) -> Any: ...
+        def __pow__(self, other: Any) -> Any: ...
+        def __rpow__(self, other: Any) -> Any: ...
+        def __matmul__(self, other: Any) -> Any: ...
+        def __rmatmul__(self, other: Any) -> Any: ...
+        def __and__(self, other: Any) -> Any: ...
+        def __rand__(self, other: Any) -> Any: ...
+        def __or__(self, other: Any) -> Any: ...
+        def __ror__(self, other: Any) -> Any: ...
+        def __xor__(self, other: Any) -> Any: ...
+        def __rxor__(self, other: Any) -> Any: ...
+        def __lshift__(self, other: Any) -> Any: ...
+        def __rshift__(self, other: Any) -> Any: ...
+        def __lt__(self, other: Any) -> Any: ...
+        def __le__(self, other: Any) -> Any: ...
+        def __gt__(self, other: Any) -> Any: ...
+        def __ge__(self, other: Any) -> Any: ...
+        def __eq__(self, other: Any) -> Any: ...
+        def __ne__(self, other: Any) -> Any: ...
+        def __neg__(self) -> Any: ...
+        def __pos__(self) -> Any: ...
+        def __abs__(self) -> Any: ...
+        def __invert__(self) -> Any: ...
+        def __getattr__(self, name: str) -> Any: ...
+
+
+def _is_same_number(a: Any, b: Any) -> bool:
+    """Unlike `==`, tells 1 from 1.0 and 0.0 from -0.0, and finds a NaN to be itself."""
+    return type(a) is type(b) and repr(a) == repr(b)
+
+
+class Tensor(Traced):
+    """An array or a NumPy scalar. `dims` is its shape in the IR's terms, and `shape` the same as Python sees it."""
+
+    dtype: DType
+    dims: Shape
+    strides_hint: Strides = ()
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(map(from_dim, self.dims))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.dims)
+
+    @property
+    def size(self) -> Any:
+        return from_dim(dims.product(self.dims))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self.python_type, name):
+            raise AttributeError(f"{self.python_type.__name__!r} object has no attribute {name!r}")
+        if name in ATTRIBUTES:
+            found = ATTRIBUTES[name](self)
+            if isinstance(found, TracedArray):
+                found.made_by(getattr, (self, name), {})
+            return found
+        original = getattr(self.python_type, name)
+        if not callable(original):
+            refuse(f"the attribute {name!r} of an array cannot be traced")
+        return functools.partial(lowered, original, METHODS.get(name), self)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        return METHODS["__array_namespace__"](self, api_version=api_version)
+
+    def __getitem__(self, key: Any) -> Any:
+        return lowered(operator.getitem, METHODS["__getitem__"], self, key)
+
+
+class TracedScalar(Tensor):
+    def __init__(self, value: Value, recipe: Recipe | None = None) -> None:
+        self._value, self.dtype, self.dims, self.recipe = value, value.dtype, (), recipe
+
+    @property
+    def value(self) -> Value:
+        return self._value
+
+    @property
+    def python_type(self) -> type:
+        kind: type = self.dtype.type
+        return kind
+
+    def __iter__(self) -> Iterator[Any]:
+        raise TypeError(f"'numpy.{self.dtype}' object is not iterable")
+
+
+class TracedArray(Tensor):
+    """`path` leads to the real array, for the very object that the caller gave.
+
+    `origin` is the function and the arguments that made it, where it is a copy that stands for a view.
+    """
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(self, view: View, strides: Strides, writeable: bool = True) -> None:
+        self.__dict__.update(view_of=view, strides_hint=strides, writeable=writeable, path=None, origin=None)
+        self.__dict__.update(dtype=view.dtype, dims=view.shape)
+
+    view_of: View
+    writeable: bool
+    path: Path | None
+    origin: tuple[Any, Any, Any] | None
+
+    def made_by(self, function: Any, args: Any, kwargs: Any) -> None:
+        if self.view_of.storage.mirrors and not any(self is leaf for leaf in leaves((args, kwargs))):
+            self.__dict__["origin"] = function, args, kwargs
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "shape":
+            self._reshape_in_place(value)
+        elif name in PARTS and self.dtype.kind == "c":
+            getattr(self, name)[...] = value
+        else:
+            refuse(f"setting an array's {name!r} cannot be traced")
+
+    def _reshape_in_place(self, shape: Any) -> None:
+        trace, storage = current(), self.view_of.storage
+        may_be_another = any(
+            storage in (alias.copy.storage, alias.original.storage) for alias in trace.regions[-1].aliases
+        )
+        is_older = trace.in_region and trace.regions[-1].is_older(storage)
+        if storage.path or storage.escaped or is_older or may_be_another or trace.regions[-1].is_loop:
+            refuse("setting the shape of an array that was not just made here cannot be traced")
+        new = self.reshape(shape)
+        if new.view_of.storage is not storage:
+            raise AttributeError("Incompatible shape for in-place modification. Use `.reshape()` to make a copy.")
+        self.__dict__.update(view_of=new.view_of, strides_hint=new.strides_hint, dims=new.dims)
+
+    @property
+    def value(self) -> Value:
+        return self.view_of.read()
+
+    @property
+    def python_type(self) -> type:
+        return np.ndarray
+
+    def describe(self) -> str:
+        return "a computed array"
+
+    def assign(self, value: Value) -> None:
+        """Replaces all elements with those of a value of this array's type."""
+        if not self.writeable:
+            raise ValueError("assignment destination is read-only")
+        self.view_of.write(value)
+
+    def __len__(self) -> int:
+        if not self.dims:
+            raise TypeError("len() of unsized object")
+        return sizes.fixed(self.dims[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        lowered(operator.setitem, METHODS["__setitem__"], self, key, value)
+
+    def __contains__(self, item: Any) -> bool:
+        return bool(call(np.any, self == item))
+
+
+class TracedNumber(Traced):
+    """A Python number. An int that is a function of sizes has a `dim`, and a value only when needed."""
+
+    def __init__(self, content: Value | dims.Expr, recipe: Recipe | None = None) -> None:
+        self._content, self.recipe = content, recipe
+        self.dim = content if isinstance(content, dims.Expr) else None
+        self.kind: type = int if isinstance(content, dims.Expr) else type(content.dtype.type().item())
+
+    @property
+    def value(self) -> Value:
+        content, trace = self._content, current()
+        value: Value = content if isinstance(content, Value) else trace.recall(content, lambda: trace.size(content))
+        return value
+
+    @property
+    def python_type(self) -> type:
+        return self.kind
+
+    def known(self) -> Any:
+        return super().known() if self.dim is None else sizes.fixed(self.dim)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self.kind, name):
+            raise AttributeError(f"{self.kind.__name__!r} object has no attribute {name!r}")
+        if self.kind is complex:
+            return ATTRIBUTES[f"complex.{name}"](self)
+        return self if name == "real" and self.kind is not bool else getattr(self.known(), name)
+
+
+def from_dim(dim: Dim) -> Any:
+    """A size as traced code sees it: an int, or a stand-in for one."""
+    return dim if isinstance(dim, int) else TracedNumber(dim)
+
+
+def new_array(value: Value, strides: Strides = ()) -> TracedArray:
+    """A fresh array, in C order unless `strides` says otherwise."""
+    storage = Storage(value)
+    storage.strides = layout.in_order(value.shape) if strides == () else strides
+    return TracedArray(View.of(storage), storage.strides)
+
+
+def result(value: Value, strides: Strides = ()) -> Tensor:
+    """As NumPy's functions return it: a scalar where there are no axes."""
+    return new_array(value, strides) if value.shape else TracedScalar(value)
+
+
+def _on_numbers(name: str, *operands: Any) -> Callable[..., Any]:
+    is_complex = any((x.kind if isinstance(x, TracedNumber) else type(x)) is complex for x in operands)
+    return METHODS[f"{'complex' if is_complex else 'number'}.{name}"]
+
+
+def _binary(name: str, reflected: bool) -> Callable[[Traced, Any], Any]:
+    ufunc = (BINARY_OPERATORS | COMPARISONS)[name]
+
+    def implementation(a: Any, b: Any) -> Any:
+        return METHODS["__pow__"](a, b) if name == "pow" else call(ufunc, a, b)
+
+    def method(self: Traced, other: Any) -> Any:
+        other = current().plain(other)
+        operands = (other, self) if reflected else (self, other)
+        if all(isinstance(x, TracedNumber) or type(x) in NUMBER_DTYPES for x in operands):
+            return lowered(python_operator(name), _on_numbers(name, *operands), *operands)
+        if (
+            isinstance(self, TracedNumber)
+            and isinstance(other, int | float | complex)
+            and not isinstance(other, np.generic)
+        ):
+            refuse(f"arithmetic between a computed number and a {type(other).__name__} cannot be traced")
+        numeric = isinstance(other, Traced | np.generic | np.ndarray | int | float | complex)
+        sequence = isinstance(other, list | tuple | range) and isinstance(self, Tensor)
+        repeats = name == "mul" and isinstance(self, TracedScalar)
+        if numeric or (sequence and not repeats):
+            return lowered(python_operator(name), implementation, *operands)
+        if name in ("eq", "ne") and isinstance(self, TracedArray) and not isinstance(other, Undecided):
+            refuse(f"comparing an array with {type(other).__name__} cannot be traced")
+        return NotImplemented
+
+    return method
+
+
+def _in_place(name: str) -> Callable[[Traced, Any], Any]:
+    def method(self: Traced, other: Any) -> Any:
+        call(BINARY_OPERATORS[name], self, other, out=self)
+        return self
+
+    return method
+
+
+def _unary(name: str) -> Callable[[Traced], Any]:
+    def method(self: Traced) -> Any:
+        return _on_numbers(name, self)(self) if isinstance(self, TracedNumber) else call(UNARY_OPERATORS[name], self)
+
+    return method
+
+
+for _name in BINARY_OPERATORS | COMPARISONS:
+    setattr(Traced, f"__{_name}__", _binary(_name, reflected=False))
+for _name in BINARY_OPERATORS:
+    setattr(Traced, f"__r{_name}__", _binary(_name, reflected=True))
+    setattr(TracedArray, f"__i{_name}__", _in_place(_name))
+for _name in UNARY_OPERATORS:
+    setattr(Traced, f"__{_name}__", _unary(_name))

@@ -1,0 +1,162 @@
+"""What a call into a library does: it has a lowering, or it is pure, or it is a known effect, or it is refused.
+
+Only what `pure_functions` lists ever runs while tracing.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import enum
+import functools
+import itertools
+import operator
+import sys
+import types
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import tracer.frontend.libraries.lowerings  # noqa: F401 (it fills the tables)
+from tracer.frontend.control.iterables import each, stepped
+from tracer.frontend.control.snapshots import Sized
+from tracer.frontend.core import dispatch, pure_functions
+from tracer.frontend.core.dispatch import FUNCTIONS, StandIn
+from tracer.frontend.core.ownership import MANAGING, is_library_class, module_of, name_of
+from tracer.frontend.core.paths import Call, Constant, Path, Tuple
+from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.values import TracedArray
+from tracer.frontend.libraries import known_effects, numpy_control_flow, pure_calls
+from tracer.frontend.objects import enums, instances
+from tracer.frontend.objects.proxies import Foreign, OutsideList, Proxy, described, read_attribute
+from tracer.frontend.python import hooks
+from tracer.frontend.python.builtin_functions import BUILTINS
+from tracer.frontend.recording.recording import recording
+from tracer.frontend.syntax.expressions import HOOKS
+
+# These only call the special methods of their arguments, so stand-ins can go straight in.
+_GENERIC: set[Any] = {abs, divmod, pow, chr, ord, bin, hex, setattr, hash, slice, bytes, functools.partial}
+_GENERIC |= {typing.cast, itertools.repeat, contextlib.nullcontext, type(MANAGING())}
+_ITERATING: set[Any] = {dict, dict.fromkeys, set, frozenset, collections.OrderedDict, collections.defaultdict}
+_GENERIC_MODULES = ("itertools", "_operator", "operator")
+_CACHED = type(functools.cache(abs))
+
+
+def globals_for_traced_code(*builtins: Callable[..., Any]) -> dict[str, object]:
+    """The hooks that rewritten code calls, and the traced forms of the given built-in functions."""
+    return {HOOKS: hooks, **{function.__name__: BUILTINS[function] for function in builtins}}
+
+
+def call_pure(function: Any, args: Sequence[Any], kwargs: dict[str, Any], why: str) -> Any:
+    return pure_calls.call(function, args, kwargs, name_of(function), why)
+
+
+def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if function in BUILTINS:
+        return BUILTINS[function](*args, **kwargs)
+    if function in _GENERIC:
+        return function(*args, **kwargs)
+    if function in _ITERATING:
+        return function(*map(each, args), **kwargs)
+    if module_of(function) == "itertools":
+        return function(*map(stepped, args), **kwargs)
+    if module_of(function) in _GENERIC_MODULES:
+        return function(*map(hooks.unpacked, args), **kwargs)
+    if function in (np.array, np.asarray) and args and isinstance(args[0], OutsideList):
+        args = (args[0].as_array_(args[1] if args[1:] else kwargs.get("dtype")), *args[1:])
+    if handler := known_effects.handler(recording(), function):
+        return handler(*args, **kwargs)
+    if module_of(function).startswith("scipy.special"):
+        _require_quiet_special_functions()
+    if function in FUNCTIONS or pure_functions.is_pure(function):
+        return dispatch.call(function, *(x.plain_() if isinstance(x, Sized) else x for x in args), **kwargs)
+    if function is getattr(sys.modules.get("logging"), "getLogger", None):
+        return _looked_up(Constant(function).named("getLogger"), function, args, kwargs)
+    # Outside regions, a trace without packing would only come to this call again.
+    recording().has_packed &= recording().in_region
+    refuse(f"{name_of(function)} may have effects that cannot be traced")
+
+
+def _require_quiet_special_functions() -> None:
+    """`scipy.special.errstate` makes them warn or raise, which only SciPy's own can do."""
+    guards, settings = recording().guards, sys.modules["scipy.special"].geterr
+    reported = {kind: action for kind, action in settings().items() if action != "ignore" and kind != "memory"}
+    guards.require(Call(settings), "==", settings(), "SciPy reports the same errors")
+    if reported:
+        refuse("`scipy.special.errstate` asks for errors that only SciPy can report")
+
+
+def construct(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if issubclass(cls, BaseException):
+        return instances.unbuilt_exception(cls, args, kwargs)
+    if issubclass(cls, enum.Enum):
+        return enums.member_for(cls, args, kwargs)
+    is_users = not is_library_class(cls) or (issubclass(cls, tuple) and hasattr(cls, "_fields"))
+    if cls is not object and (is_users or cls is types.SimpleNamespace):
+        return instances.instantiate(cls, args, kwargs)
+    return call(cls, args, kwargs)
+
+
+def _looked_up(path: Path, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The result of a call that gives the same object each time, so that guards can make it."""
+    trace = recording()
+    if trace.in_region:
+        refuse(f"{path.label} cannot be traced inside a run-time loop or branch")
+    args, kwargs = dispatch.mapped(lambda x: x.known() if isinstance(x, StandIn) else x, (args, kwargs))
+    # Guards find an outside object again by its path.
+    plain = [x for x in args if not isinstance(x, instances.OutsideObject)]
+    if any(isinstance(leaf, Proxy | np.ndarray | instances.MadeObject) for leaf in dispatch.leaves((plain, kwargs))):
+        refuse(f"{path.label} cannot be traced on these arguments")
+    real_args = [x.real_ if isinstance(x, Proxy) else x for x in args]
+    if hasattr(function, "cache_info"):
+        trace.require_timeless(function.__wrapped__, real_args, kwargs, path.label)
+    again = Call(_apply, path, Tuple(x.path_ if isinstance(x, Proxy) else x for x in args), kwargs)
+    return trace.admit(function(*real_args, **kwargs), again.named(f"{path.label}(...)"))
+
+
+def _apply(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return function(*args, **kwargs)
+
+
+def attribute(item: Foreign, name: str) -> Any:
+    if name.startswith("__") and (name.startswith("__array") or not hasattr(type(item.real_), name)):
+        raise AttributeError(name)
+    if handler := known_effects.method_handler(recording(), item, type(item.real_), name):
+        return handler
+    if pure_functions.has_pure_method(item.real_, name):
+        return functools.partial(_call_method, item, name)
+    if pure_functions.is_value(item.real_) and not callable(getattr(item.real_, name, None)):
+        if not recording().is_folded(item) or not hasattr(item.real_, name):
+            return read_attribute(item.real_, item.path_, name)
+        found = pure_calls.folded(getattr(item.real_, name), name)
+        for array in (leaf for leaf in dispatch.leaves(found) if isinstance(leaf, TracedArray)):
+            array.view_of.storage.escaped = f"it was taken from {described(item.real_)}"
+        return found
+    refuse(f"{item.path_.attr(name).label}, of {described(item.real_)}, cannot be traced")
+
+
+def _call_method(item: Foreign, name: str, *args: Any, **kwargs: Any) -> Any:
+    def call_method(*args: Any, **kwargs: Any) -> Any:
+        what = f"{type(item.real_).__name__}.{name}"
+        return pure_calls.call(pure_functions.call_method, (item, name, *args), kwargs, what, "has no lowering")
+
+    return dispatch.decided(
+        call_method, *dispatch.mapped(recording().plain, args), **dispatch.mapped(recording().plain, kwargs)
+    )
+
+
+def operate(item: Foreign, function: Callable[..., Any], operands: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    real = item.real_
+    if function is operator.call and type(real) is _CACHED:
+        return _looked_up(item.path_, real, operands[1:], kwargs)
+    if function is operator.call and type(real) is np.vectorize:
+        return numpy_control_flow.call_vectorized(*operands, **kwargs)
+    if function is operator.call and type(real) is np.poly1d and not kwargs:
+        return dispatch.call(np.polyval, attribute(item, "coeffs"), *operands[1:])
+    special = getattr(type(real), f"__{function.__name__}__", None)
+    if special in FUNCTIONS:
+        return dispatch.lowered(special, FUNCTIONS[special], *operands, **kwargs)
+    pure_calls.require_value(item)
+    return dispatch.lowered(function, None, *operands, **kwargs)

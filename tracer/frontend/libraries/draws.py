@@ -1,0 +1,103 @@
+"""The everyday draws of NumPy's generators, in a form that a back end can make inside a loop without Python."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracer.frontend.control.schemas import number_type
+from tracer.frontend.core.values import Tensor, TracedNumber, TracedScalar, from_dim, new_array
+from tracer.frontend.numpy.basics.operands import as_shape, require, tensor
+from tracer.frontend.recording.recording import Recording
+from tracer.frontend.recording.rendering import RuntimeObject
+from tracer.ir import dims
+from tracer.ir.graph import FLOAT64, INT64
+
+_LARGEST_POISSON_MEAN = 9.223372006484771e18
+
+
+def _not_negative(value: Any, name: str) -> Tensor:
+    x = tensor(value, FLOAT64)
+    require(np.isnan(x) | ~np.signbit(x), ValueError(f"{name} < 0"))
+    return x
+
+
+# Each has the parameters of its draw, makes NumPy's checks, and gives the operands.
+def _plain(is_legacy: bool, size: Any = None) -> list[Tensor]:
+    return []
+
+
+def _normal(is_legacy: bool, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> list[Tensor]:
+    return [tensor(loc, FLOAT64), _not_negative(scale, "scale")]
+
+
+def _lognormal(is_legacy: bool, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> list[Tensor]:
+    return [tensor(mean, FLOAT64), _not_negative(sigma, "sigma")]
+
+
+def _exponential(is_legacy: bool, scale: Any = 1.0, size: Any = None) -> list[Tensor]:
+    return [_not_negative(scale, "scale")]
+
+
+def _uniform(is_legacy: bool, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> list[Tensor]:
+    start, end = tensor(low, FLOAT64), tensor(high, FLOAT64)
+    require(
+        np.isfinite(end - start), OverflowError(f"{'Range' if is_legacy else 'high - low range'} exceeds valid bounds")
+    )
+    if not is_legacy:
+        _not_negative(end - start, "high - low")
+    return [start, end]
+
+
+def _poisson(is_legacy: bool, lam: Any = 1.0, size: Any = None) -> list[Tensor]:
+    mean = tensor(lam, FLOAT64)
+    require(mean >= 0, ValueError("lam < 0 or lam is NaN"))
+    require(mean <= _LARGEST_POISSON_MEAN, ValueError("lam value too large"))
+    return [mean]
+
+
+def _integers(is_legacy: bool, low: Any, high: Any = None, size: Any = None) -> list[Tensor]:
+    """Unlike the others, it checks nothing where there is nothing to draw."""
+    start, end = (tensor(x, INT64) for x in ((0, low) if high is None else (low, high)))
+    require(
+        (start < end) | (size is not None and tensor(size) == 0),
+        ValueError("high <= 0" if high is None else "low >= high"),
+    )
+    return [start, end]
+
+
+_OPERANDS: dict[str, Callable[..., list[Tensor]]] = {
+    **dict.fromkeys(["random", "standard_normal", "standard_exponential"], _plain),
+    **{"normal": _normal, "lognormal": _lognormal, "exponential": _exponential, "uniform": _uniform},
+    **{"poisson": _poisson, "integers": _integers, "randint": _integers},
+}
+_SIZED_BY_ARGUMENTS = {"rand": "random", "randn": "standard_normal"}
+
+
+def simple_draw(
+    trace: Recording, stream: RuntimeObject, kind: type, name: str, args: Any, kwargs: dict[str, Any]
+) -> Any:
+    """The result of a draw whose parameters are single numbers, or None for any other."""
+    if name in _SIZED_BY_ARGUMENTS and not kwargs and all(map(number_type, args)):
+        name, args = _SIZED_BY_ARGUMENTS[name], [args or None]
+    name, is_legacy = name.removesuffix("_sample"), kind is np.random.RandomState
+    if name not in _OPERANDS or kind not in (np.random.RandomState, np.random.Generator):
+        return None
+    try:
+        given = inspect.signature(_OPERANDS[name]).bind(is_legacy, *args, **kwargs).arguments
+    except TypeError:
+        return None
+    size, is_whole = given.pop("size", None), _OPERANDS[name] is _integers
+    kinds = [number_type(x) for key, x in given.items() if key != "is_legacy"]
+    if not all(each and np.can_cast(each, INT64 if is_whole else FLOAT64) for each in kinds):
+        return None
+    shape = () if size is None else as_shape(size)
+    if size is not None and (not shape or 0 in shape):
+        return None
+    given["size"] = from_dim(dims.product(shape)) if shape else None
+    dtype = INT64 if is_whole or name == "poisson" else FLOAT64
+    value = trace.effects.draw(stream, name, [x.value for x in _OPERANDS[name](**given)], dtype, shape)
+    return new_array(value) if shape else (TracedScalar if name == "integers" else TracedNumber)(value)

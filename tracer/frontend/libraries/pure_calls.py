@@ -1,0 +1,140 @@
+"""Calls of pure functions that have no lowering: folded if their arguments are constants, or else made at run time."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.frontend.control.segments import StackedSegment
+from tracer.frontend.core import layout, pure_functions
+from tracer.frontend.core.dispatch import NoLowering, StandIn, leaves, mapped
+from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.storage import mirror
+from tracer.frontend.core.user_code import user_line
+from tracer.frontend.core.values import Traced, TracedArray, new_array
+from tracer.frontend.numpy.basics import numbers
+from tracer.frontend.numpy.basics.operands import tensor
+from tracer.frontend.objects.instances import MadeObject
+from tracer.frontend.objects.proxies import Foreign, Proxy, described
+from tracer.frontend.objects.text import Deferred
+from tracer.frontend.recording.effects import is_plain_data
+from tracer.frontend.recording.recording import recording
+
+_IMMUTABLE = (int, float, complex, str, bytes, range, type, type(None), type(...), np.generic, np.dtype)
+_DESCRIPTIONS = (np.finfo, np.iinfo, np.__array_namespace_info__)
+
+
+def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any], what: str, why: str) -> Any:
+    trace, given = recording(), list(leaves((args, kwargs)))
+    outside = [leaf for leaf in given if isinstance(leaf, Proxy)]
+    for item in outside:
+        require_value(item)
+    passes_code = any(callable(x) and not isinstance(x, Proxy | type) and not pure_functions.is_pure(x) for x in given)
+    if (
+        passes_code
+        or any(isinstance(x, StackedSegment | MadeObject) for x in given)
+        or not pure_functions.is_pure(function)
+    ):
+        refuse(f"{what} {why}, and cannot run in Python from inside the graph")
+    is_method = function is pure_functions.call_method
+    callee, passed = (
+        (getattr(type(args[0].real_), args[1], None), [args[0], *args[2:]]) if is_method else (function, args)
+    )
+    if pure_functions.asks_to_write(callee, passed, kwargs):
+        refuse(f"{what} {why}, and may write to its argument")
+    # The function gets copies in C order.
+    is_laid_out = all(layout.is_c_ordered(x.dims, x.strides_hint) for x in given if isinstance(x, TracedArray))
+    if not is_laid_out and any(isinstance(x, str) and x.upper() in ("K", "A") for x in given):
+        refuse(f"{what} {why}, and depends on the layout of its argument")
+    if all(_is_constant(x) for x in given if isinstance(x, StandIn)) and all(map(trace.is_folded, outside)):
+        result, real = _on_copies(function, mapped(_known, (args, kwargs)), what)
+        made = folded(result, what)
+        if any(isinstance(leaf, Foreign) for leaf in leaves(made)):
+            for array in (x for x in given if isinstance(x, TracedArray)):
+                array.view_of.storage.escaped = f"{what} made an object that may hold it"
+        return _with_views(made, result, args, real)
+    recipe = None if kwargs or trace.in_region or outside else numbers.recipe(function, *args)
+    if recipe and np.isscalar(recipe.example) and (number := trace.call_on_host(recipe)) is not None:
+        return number
+    if trace.strict:
+        refuse(f"{what} {why}")
+    trace.shown_objects.update((item.path_, item) for item in outside)
+    sample, real = on_samples(function, args, kwargs, what)
+    result = trace.effects.compute(function, args, kwargs, what, sample, is_certain=isinstance(function, np.ufunc))
+    if not is_laid_out:
+        result = mapped(lambda x: new_array(x.value, None) if isinstance(x, TracedArray) and x.ndim > 1 else x, result)
+    trace.fallbacks[user_line(), f"{what} {why}"] = None
+    return _with_views(result, sample, args, real)
+
+
+def require_value(item: Proxy) -> None:
+    if not isinstance(item, Foreign) or not pure_functions.is_value(item.real_):
+        refuse(f"{item.path_.label} is {described(item.real_)}, which cannot be traced here")
+
+
+def _is_constant(item: StandIn) -> bool:
+    is_computed_once = isinstance(item, Traced) and not item.recipe and recording().is_constant(item.value)
+    return is_computed_once or isinstance(item, Deferred)
+
+
+def _known(item: Any) -> Any:
+    return item.known() if isinstance(item, StandIn) else item.real_ if isinstance(item, Foreign) else item
+
+
+def _sampled(item: Any) -> Any:
+    if not isinstance(item, Traced):
+        return _known(item)
+    array = recording().sample(item.value)
+    return array if isinstance(item, TracedArray) else item.python_type(array[()])
+
+
+def _on_copies(function: Any, arguments: Any, what: str) -> tuple[Any, Any]:
+    """The result, and the positional arguments that it was given. A read-only flag would not stop all writes."""
+    args, kwargs = copies = mapped(lambda x: x.copy() if isinstance(x, np.ndarray) else x, arguments)
+    with np.errstate(all=None if recording().watches_floats else "ignore"):
+        result = function(*args, **kwargs)
+    pairs = zip(leaves(arguments), leaves(copies))
+    if any(isinstance(old, np.ndarray) and old.tobytes() != new.tobytes() for old, new in pairs):
+        refuse(f"{what} has no lowering, and writes to its argument")
+    return result, args
+
+
+def on_samples(function: Any, args: Any, kwargs: Any, what: str) -> tuple[Any, Any]:
+    """A result that has the type of the real ones. An exception tells nothing, since the arguments are not real."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return _on_copies(function, mapped(_sampled, (args, kwargs)), what)
+    except Exception as error:
+        refuse(f"{what} raised {type(error).__name__} while its result was being learned: {error}")
+
+
+def folded(result: Any, what: str) -> Any:
+    """What traced code gets of a constant: no object that it could change unseen."""
+
+    def constant(leaf: Any) -> Any:
+        if type(leaf) is np.ndarray:
+            try:
+                return tensor(leaf)
+            except NoLowering as gap:
+                refuse(f"{gap} cannot be traced")
+        if isinstance(leaf, _IMMUTABLE + _DESCRIPTIONS):
+            return leaf
+        if not pure_functions.is_value(leaf):
+            refuse(f"{what} gives a {type(leaf).__name__}, which cannot be traced")
+        return recording().fold(leaf, f"{what}(...)")
+
+    if not is_plain_data(result):
+        refuse(f"{what} gives a {type(result).__name__}, which cannot be traced")
+    return mapped(constant, result)
+
+
+def _with_views(result: Any, real_result: Any, args: Any, real_args: Any) -> Any:
+    for made, real in zip(leaves(result), leaves(real_result)):
+        for given, real_given in zip(leaves(args), leaves(real_args)):
+            are_arrays = isinstance(made, TracedArray) and isinstance(given, TracedArray)
+            if are_arrays and np.may_share_memory(real, real_given):
+                mirror(made.view_of, given.view_of, "a function that ran in Python returned a view")
+    return result

@@ -1,0 +1,212 @@
+"""The functions that read and write by index or by condition."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tracer.frontend.core import layout, sizes
+from tracer.frontend.core.dispatch import NoLowering, StandIn, attribute, call, implements, leaves, method
+from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.trace import current
+from tracer.frontend.core.values import Tensor, TracedArray, result
+from tracer.frontend.numpy.arrays.repeats import cycled, resize
+from tracer.frontend.numpy.basics.creation import positions
+from tracer.frontend.numpy.basics.indexing import in_mode
+from tracer.frontend.numpy.basics.operands import (
+    INDEX_CASTING,
+    Segment,
+    along,
+    array,
+    as_axis,
+    as_indices,
+    deliver,
+    flat_or_along,
+    fresh,
+    is_integer,
+    require,
+    require_apart,
+    require_cast,
+    require_own_dtype,
+    size_of,
+    tensor,
+)
+from tracer.frontend.numpy.basics.shapes import on_axis
+from tracer.frontend.numpy.basics.ufuncs import result_type, select, weak_type
+from tracer.ir.graph import BOOL
+
+
+def _in_c_order(x: Any) -> TracedArray:
+    """All elements as a vector that writes through to `x`, whatever its layout."""
+    if not isinstance(x, TracedArray):
+        raise TypeError("the first argument must be an array")
+    return TracedArray(x.view_of.reshaped((size_of(x),)), None, x.writeable)
+
+
+@implements(np.take)
+@method("take")
+def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
+    x, axis = flat_or_along(tensor(a), axis)
+    require_own_dtype(out, x.dtype)
+    return deliver(
+        result(x[along(axis, array(in_mode(as_indices(indices, "same_kind"), x.shape[axis], mode)))].value), out
+    )
+
+
+@implements(np.put)
+@method("put")
+def _put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
+    flat, indices = _in_c_order(a), as_indices(ind, INDEX_CASTING).reshape(-1)
+    flat[in_mode(indices, flat.size, mode)] = cycled(tensor(v, flat.dtype), indices.dims[0])
+
+
+@implements(np.putmask)
+def _putmask(a: Any, /, mask: Any, values: Any) -> None:
+    flat, chosen = _in_c_order(a), tensor(mask, BOOL).reshape(-1)
+    sizes.require_equal(chosen.dims[0], flat.dims[0], ValueError("putmask: mask and data must be the same size"))
+    if isinstance(values, TracedArray):
+        require_cast(values.dtype, flat.dtype)
+    flat[...] = select(chosen, cycled(tensor(values, flat.dtype), flat.dims[0]), flat)
+
+
+@implements(np.place)
+def _place(arr: Any, mask: Any, vals: Any) -> None:
+    if not isinstance(arr, TracedArray):
+        raise TypeError("argument 1 must be numpy.ndarray")
+    if isinstance(vals, TracedArray):
+        require_cast(vals.dtype, arr.dtype)
+    require_apart(arr, mask, vals)
+    chosen, values = array(mask, BOOL).reshape(-1), array(vals, arr.dtype).reshape(-1)
+    sizes.require_equal(chosen.dims[0], size_of(arr), ValueError("place: mask and data must be the same size"))
+    if not sizes.surely(values.dims[0], 1):
+        require(~chosen | (values.size > 0), ValueError("Cannot insert from an empty array!"))
+    cycle = resize(values, chosen.size)[np.maximum(chosen.cumsum() - 1, 0)]
+    arr[...] = select(chosen.reshape(arr.shape), cycle.reshape(arr.shape), arr)
+
+
+def _key_along(x: TracedArray, indices: Any, axis: Any) -> tuple[Any, ...]:
+    axis = as_axis(axis, x.ndim)
+    if indices.dtype.kind not in "iu":
+        raise IndexError("`indices` must be an integer array")
+    if indices.ndim != x.ndim:
+        raise ValueError("`indices` and `arr` must have the same number of dimensions")
+    return tuple(indices if a == axis else on_axis(positions(size), a, x.ndim) for a, size in enumerate(x.dims))
+
+
+@implements(np.take_along_axis)
+def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    x = array(arr).reshape(-1) if axis is None else array(arr)
+    return x[_key_along(x, indices, axis or 0)]
+
+
+@implements(np.put_along_axis)
+def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    if axis is None and arr.strides_hint != layout.in_order(arr.dims):
+        raise NoLowering("axis=None and an array that is not contiguous")
+    x = _in_c_order(arr) if axis is None else arr
+    x[_key_along(x, indices, axis or 0)] = values
+
+
+@implements(np.select)
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    conditions, choices = [tensor(condition) for condition in condlist], list(choicelist)
+    if not conditions or len(conditions) != len(choices):
+        raise ValueError("list of cases must be same length as list of conditions, and not empty")
+    if any(condition.dtype != BOOL for condition in conditions):
+        raise TypeError("invalid entry in condlist: should be boolean ndarray")
+    dtype = result_type(*choices, default)
+    if dtype.kind == "u" and int in map(weak_type, choices):
+        raise NoLowering("a Python int among unsigned choices")
+    chosen = tensor(tensor(default), dtype)
+    for condition, choice in reversed(list(zip(conditions, choices))):
+        chosen = select(condition, tensor(tensor(choice), dtype), chosen)
+    return fresh(chosen)
+
+
+@implements(np.choose)
+def _choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
+    if mode not in ("raise", "wrap", "clip") or any(isinstance(leaf, Segment) for leaf in leaves(choices)):
+        raise NoLowering("this mode or these choices")
+    options = list(choices)
+    if not 0 < len(options) < 64:
+        raise NoLowering(f"{len(options)} choices")
+    dtype, last = result_type(*options), len(options) - 1
+    chosen, index = call(np.broadcast_arrays, tensor(tensor(options[0]), dtype), as_indices(array(a), INDEX_CASTING))
+    index = index % len(options) if mode == "wrap" else np.clip(index, 0, last) if mode == "clip" else index
+    for position, option in enumerate(options[1:], 1):
+        chosen = select(index == position, tensor(tensor(option), dtype), chosen)
+    require(np.broadcast_to((index >= 0) & (index <= last), chosen.shape), ValueError("invalid entry in choice array"))
+    return deliver(result(chosen.value), out, "unsafe")
+
+
+@method("choose")
+def _choose_method(x: Any, first: Any, *more: Any, out: Any = None, mode: Any = "raise") -> Any:
+    return _choose(x, (first, *more) if more else first, out, mode)
+
+
+@implements(np.compress)
+def _compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
+    if tensor(condition).ndim != 1:
+        raise ValueError("condition must be a 1-d array")
+    return _take(a, np.flatnonzero(tensor(condition)), axis, out)
+
+
+@method("compress")
+def _compress_method(x: Any, condition: Any, axis: Any = None, out: Any = None) -> Any:
+    return call(np.compress, condition, x, axis, out)
+
+
+@implements(np.extract)
+def _extract(condition: Any, arr: Any) -> Any:
+    return _take(arr, np.flatnonzero(tensor(condition)))
+
+
+@attribute("flat")
+class Flat(StandIn):
+    """`x.flat`, for indexing and for a loop over all elements."""
+
+    def __init__(self, x: Tensor) -> None:
+        self._elements, self._is_started = _in_c_order(array(x)), False
+
+    def _checked(self, key: Any) -> Any:
+        key = current().plain(key)
+        # Versions of NumPy differ on a list of booleans.
+        is_index_array = isinstance(key, TracedArray) or (isinstance(key, list) and tensor(key).dtype != BOOL)
+        is_simple = isinstance(key, slice) or is_integer(key) or (is_index_array and tensor(key).ndim)
+        if self._is_started or not is_simple:
+            self._refuse()
+        return key
+
+    def __getitem__(self, key: Any) -> Any:
+        return result(self._elements[self._checked(key)].value)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        elements, key = self._elements, self._checked(key)
+        if is_integer(key):
+            elements[key] = value
+            return
+        indices = positions(elements.dims[0])[key].reshape(-1)
+        try:
+            require_apart(elements, key, value)
+            elements[indices] = cycled(tensor(current().plain(value), elements.dtype), indices.dims[0])
+        except NoLowering:
+            self._refuse()
+
+    def __len__(self) -> int:
+        return len(self._elements)
+
+    def start(self) -> TracedArray:
+        if self._is_started:
+            self._refuse()
+        self._is_started = True
+        return self._elements
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.start())
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        refuse("this use of `flat` cannot be traced")
+
+    __eq__ = __ne__ = __array__ = __array_ufunc__ = __array_function__ = _refuse

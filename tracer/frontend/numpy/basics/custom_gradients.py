@@ -1,0 +1,123 @@
+"""Gives a smooth function its own gradient, where that of the steps which compute it is another.
+
+`abs`, `copysign`, `maximum` and `select` have corners, and a composition inherits them even where they cancel. The
+marks made here change no value. The passes drop them, and with them all that only a gradient would need.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.frontend.core.trace import current, emit
+from tracer.frontend.core.values import Tensor, result
+from tracer.frontend.numpy.basics.operands import elementwise, spread, tensor
+
+# The name of the region that hands a cotangent on to a model.
+_TO_MODEL = "to_model"
+# The name of the region that `flat_at_zero` makes.
+_FLAT_AT_ZERO = "flat_at_zero"
+
+
+def with_pullback(
+    values: Sequence[Tensor], operands: Sequence[Tensor], backward: Callable[..., Sequence[Any]], name: str = "region"
+) -> list[Any]:
+    """`backward` maps the cotangents of `values` to those of `operands`."""
+    trace = current()
+    if all(trace.is_constant(x.value) for x in (*values, *operands)):
+        return list(values)
+    region = trace.new_region()
+    region.graph.name = name
+    with trace.inside(region):
+        found = backward(*(result(trace.input(y.value.type)) for y in values))
+        region.graph.outputs = [tensor(g, x.dtype).value for g, x in zip(found, operands, strict=True)]
+    given = [x.value for x in (*values, *operands)]
+    node = trace.node("custom_gradient", *given, regions=[region.graph], results=len(values))
+    return [result(marked, y.strides_hint) for marked, y in zip(node.outputs, values)]
+
+
+def _spread_like(x: Tensor, value: Tensor) -> Tensor:
+    return result(spread(x.value, value.dims))
+
+
+def with_gradient_of(value: Tensor, model: Tensor) -> Any:
+    """`value`, with all the derivatives of `model`."""
+    return with_pullback([value], [_spread_like(model, value)], lambda g: [g], _TO_MODEL)[0]
+
+
+def with_jacobian(
+    values: Sequence[Tensor], operands: Sequence[Tensor], slopes: Callable[[], Sequence[Sequence[Any]]]
+) -> list[Any]:
+    """Real elementwise results. `slopes` gives for each operand the derivative of each result by it."""
+
+    def times(g: Tensor, slope: Any) -> Any:
+        # An element that was not picked has the cotangent zero, and may have any slope.
+        return result(elementwise("scale", g, tensor(slope, g.dtype)))
+
+    return with_pullback(
+        values,
+        [_spread_like(x, values[0]) for x in operands],
+        lambda *gs: [functools.reduce(operator.add, map(times, gs, row)) for row in slopes()],
+    )
+
+
+def with_slope(value: Tensor, x: Tensor, slope: Callable[[], Any]) -> Any:
+    return with_jacobian([value], [x], lambda: [[slope()]])[0]
+
+
+def _with_sign(value: Tensor, x: Tensor, is_negative: Callable[[], Any]) -> Any:
+    return with_pullback(
+        [value], [_spread_like(x, value)], lambda g: [result(elementwise("where", is_negative(), -g, g))]
+    )[0]
+
+
+def folded(x: Tensor) -> Any:
+    """`abs(x)`, with the slope 1 at both zeros. For a function that goes on to choose by `x < 0`."""
+    return _with_sign(abs(x), x, lambda: x < 0)
+
+
+def unsigned(x: Tensor) -> Any:
+    """`abs(x)`, with the slope of its own side at each zero. For a function that ends in `signed`."""
+    return _with_sign(abs(x), x, lambda: np.signbit(x))
+
+
+def signed(size: Tensor, x: Tensor) -> Any:
+    """`copysign(size, x)` for a size that is not negative, which keeps its slope where it is zero."""
+    return _with_sign(tensor(np.copysign(size, x)), size, lambda: np.signbit(x))
+
+
+def flat_at_zero(root: Any, total: Any, order: Any = 2) -> Any:
+    """`root` is `total ** (1 / order)`, of a sum of powers. At zero it has a corner, and as for `abs`, the slope 0."""
+    root, total = tensor(root), tensor(total, tensor(root).dtype)
+
+    def backward(g: Tensor) -> list[Any]:
+        slope = np.where(total == 0, 0, root / total / order if order != 2 else 0.5 / root)
+        return [result(elementwise("scale", g, tensor(slope, g.dtype)))]
+
+    return with_pullback([root], [total], backward, _FLAT_AT_ZERO)[0]
+
+
+def root_of_squares(total: Any) -> Any:
+    """A length or a deviation."""
+    root = np.sqrt(total)
+    return flat_at_zero(root, total) if root.dtype.kind == "f" else root
+
+
+def as_square_of(value: Tensor, root: Tensor) -> Any:
+    """The square of a size or a norm is smooth at zero, where the size itself has a corner."""
+    source = root.value
+    while node := source.made_by("reshape"):
+        source = node.inputs[0]
+    if (mark := source.made_by("custom_gradient")) and mark.regions[0].name == _TO_MODEL:
+        source = mark.inputs[1] if mark.inputs[1].made_by("hypot") else source
+    elif mark and mark.regions[0].name == _FLAT_AT_ZERO:
+        source = mark.inputs[0]
+    if value.dtype.kind != "f" or not (node := source.made_by("absolute", "hypot", "sqrt")):
+        return value
+    terms = node.inputs if node.op == "sqrt" else [emit("multiply", x, x) for x in node.inputs]
+    total = emit("add", *terms) if node.op == "hypot" else terms[0]
+    return with_gradient_of(value, result(current().reshape(total, root.dims)))

@@ -1,0 +1,46 @@
+"""Calls of NumPy's native routines from inside the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracer.frontend.core import sizes
+from tracer.frontend.core.trace import current
+from tracer.frontend.core.values import Tensor, TracedArray, new_array
+from tracer.ir.dims import Shape
+from tracer.ir.graph import DType, TensorType, Value
+
+
+def listed(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, tuple) else [results]
+
+
+def run_routine(
+    name: str, function: Callable[..., Any], operands: Sequence[Tensor], *results: tuple[DType, Shape]
+) -> Sequence[Value]:
+    """`function` returns an array, or a tuple of them, of the dtypes and shapes in `results`."""
+    values, types = [x.value for x in operands], [TensorType(*type) for type in results]
+    return current().routine(lambda *arrays: listed(function(*arrays)), values, types, name)
+
+
+def counted(function: Callable[..., Any], position: int, room: Callable[..., int]) -> Callable[..., Any]:
+    """For a routine that gives a vector of a length that the data decide, at most `room(*operands)`.
+
+    That result is filled up with zeros, and its length follows the others.
+    """
+
+    def padded(*arrays: Any) -> tuple[Any, ...]:
+        results = listed(function(*arrays))
+        count = len(results[position])
+        results[position] = np.pad(results[position], (0, room(*arrays) - count))
+        return (*results, np.int64(count))
+
+    return padded
+
+
+def trimmed(vector: Value, count: Value) -> TracedArray:
+    """Undoes the padding of `counted`."""
+    return new_array(current().slice_axis(vector, 0, 0, sizes.bind(count, 0, vector.shape[0])))

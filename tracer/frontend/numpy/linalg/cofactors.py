@@ -1,0 +1,65 @@
+"""The gradient of a determinant. The plain rule needs an inverse, which a singular matrix lacks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tracer.frontend.core.trace import current, emit
+from tracer.frontend.core.values import result
+from tracer.frontend.numpy.basics.creation import positions
+from tracer.frontend.numpy.basics.custom_gradients import with_pullback
+from tracer.frontend.numpy.basics.folds import either
+from tracer.frontend.numpy.basics.operands import spread, tensor
+from tracer.frontend.numpy.basics.ufuncs import select
+from tracer.ir.graph import FLOAT64, Value
+
+
+def determinant(matrices: Value) -> Value:
+    a, det = result(matrices), result(emit("det", matrices))
+
+    def backward(g: Any) -> list[Any]:
+        is_singular = _per_element(det == 0)
+        cofactors = either(
+            is_singular.any(),
+            lambda: _by_neighbours(a, is_singular),
+            # A determinant of its own, or a second derivative would meet the plain rule on the other branch too.
+            lambda: _by_inverse(a, result(emit("det", matrices))),
+        )
+        return [_per_element(g) * cofactors]
+
+    marked: Value = with_pullback([det], [a], backward)[0].value
+    return marked
+
+
+def _per_element(x: Any) -> Any:
+    return result(current().reshape(x.value, (*x.dims, 1, 1)))
+
+
+def _identity(a: Any) -> Any:
+    index = positions(a.dims[-1])
+    return result(spread(tensor(index[:, None] == index, FLOAT64).value, a.dims))
+
+
+def _by_inverse(a: Any, det: Any) -> Any:
+    inverse: Any = result(current().node("solve", a.value, _identity(a).value).outputs[0])
+    return _per_element(det) * inverse.mT
+
+
+def _by_neighbours(a: Any, is_singular: Any) -> Any:
+    """Cofactors are linear along a step of rank one, so they are the mean of those on either side.
+
+    Such a step makes a matrix regular if it lacks one rank. If it lacks more, all cofactors are zero.
+    """
+    # The step has the scale of each row, and a direction that no matrix is likely to share.
+    index, scale = (
+        positions(a.dims[-1]) + 1.0,
+        result(emit("stop_gradient", abs(a).max(-1, keepdims=True, initial=0).value)),
+    )
+    step = select(scale == 0, 1, scale) * np.cos(index * index)[:, None] * np.sin(index * np.sqrt(index + 1))
+    sides = [a + select(is_singular, sign * step, 0) for sign in (1, -1)]
+    ahead, behind = (result(emit("det", side.value)) for side in sides)
+    vanishes = _per_element((ahead == 0) | (behind == 0))
+    regular = [select(vanishes, _identity(a), side) for side in sides]
+    return select(vanishes, 0, (_by_inverse(regular[0], ahead) + _by_inverse(regular[1], behind)) * 0.5)

@@ -1,0 +1,307 @@
+"""The functions of `np.linalg` that rest on LAPACK. On the CPU they are NumPy's own."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from tracer.frontend.core import layout, sizes
+from tracer.frontend.core.dispatch import NoLowering, StandIn, call, implements
+from tracer.frontend.core.refusals import Deoptimize
+from tracer.frontend.core.trace import current
+from tracer.frontend.core.values import Tensor, TracedArray, TracedNumber, result
+from tracer.frontend.numpy.basics.operands import (
+    NOT_GIVEN,
+    array,
+    as_dtype,
+    broadcast_shapes,
+    spread,
+    spread_from,
+    tensor,
+)
+from tracer.frontend.numpy.basics.routines import counted, listed, run_routine, trimmed
+from tracer.frontend.numpy.linalg.cofactors import determinant
+from tracer.ir.dims import Dim, Shape
+from tracer.ir.graph import BOOL, FLOAT64, INT64, DType, Value
+
+_SLOGDET_RESULT = type(np.linalg.slogdet(np.empty((0, 0))))
+
+
+def _matrices(a: Any) -> TracedArray:
+    x = array(a)
+    if x.ndim < 2:
+        raise LinAlgError(f"{x.ndim}-dimensional array given. Array must be at least two-dimensional")
+    return x
+
+
+def square(a: Any) -> TracedArray:
+    x = _matrices(a)
+    sizes.require_equal(x.dims[-2], x.dims[-1], LinAlgError("Last 2 dimensions of the array must be square"))
+    return x
+
+
+def _model(function: Callable[..., Any], operands: Sequence[Tensor]) -> Any:
+    """A call on arrays of one element shows the dtypes of the results, and the tuple that holds them."""
+    return function(*(np.ones((1,) * x.ndim, x.dtype) for x in operands))
+
+
+def _types(model: Any, shapes: Sequence[Shape]) -> list[tuple[DType, Shape]]:
+    return [(as_dtype(np.asarray(part).dtype), shape) for part, shape in zip(listed(model), shapes, strict=True)]
+
+
+def _result(value: Value, *operands: Tensor) -> Tensor:
+    ordered = value.ndim < 2 or all(layout.is_c_ordered(x.dims, x.strides_hint) for x in operands)
+    return result(value, () if ordered else None)
+
+
+def _packed(model: Any, results: Sequence[Any]) -> Any:
+    return tuple.__new__(type(model), results) if isinstance(model, tuple) else results[0]
+
+
+def _lapack(
+    function: Callable[..., Any], operands: Sequence[Tensor], shapes: Sequence[Shape], name: str = "", **options: Any
+) -> Any:
+    bound = functools.partial(function, **options)
+    model = _model(bound, operands)
+    name = name or function.__name__
+    values = run_routine(name, bound, operands, *_types(model, shapes))
+    return _packed(model, [_result(value, *operands) for value in values])
+
+
+def _of_complex(function: Callable[..., Any], operands: Sequence[Tensor], *shapes: Shape, **options: Any) -> Any:
+    return _lapack(function, operands, shapes, f"{function.__name__} of complex numbers", **options)
+
+
+def _rounded(value: Value, *operands: Tensor) -> Tensor:
+    """NumPy computes in float64, and rounds to float32 if all operands have that dtype."""
+    if any(x.dtype == np.float16 for x in operands):
+        raise TypeError("array type float16 is unsupported in linalg")
+    is_single = all(x.dtype == np.float32 for x in operands)
+    return _result(current().astype(value, operands[0].dtype if is_single else FLOAT64), *operands)
+
+
+def _doubles(x: Tensor) -> Value:
+    return sizes.conform(tensor(x, FLOAT64).value, (*x.dims[:-1], x.dims[-2]))
+
+
+def _outcomes(op: str, *operands: Value, **attrs: Any) -> list[Value]:
+    """The results of a primitive. Those of constants are computed here, since folding takes only single results."""
+    b = current()
+    values = b.node(op, *operands, **attrs).outputs
+    return [
+        value if (known := b.evaluate(value, through_loops=False)) is None else b.constant(known) for value in values
+    ]
+
+
+def _solution(x: TracedArray, right: Value) -> Value:
+    b = current()
+    batch, n = broadcast_shapes(x.dims[:-2], right.shape[:-2]), x.dims[-2]
+    own = spread_from(x.dims[:-2], batch)
+    matrices = b.reshape(sizes.conform(_doubles(x), (*own, n, n)), (*[1] * (len(batch) - len(own)), *own, n, n))
+    solution, is_regular = _outcomes("solve", matrices, spread(right, (*batch, n, right.shape[-1])))
+    b.check(is_regular, LinAlgError("Singular matrix"))
+    return solution
+
+
+@implements(np.linalg.solve)
+def solve(a: Any, b: Any) -> Any:
+    x, y = square(a), array(b)
+    own = y.dims[-2:]
+    if not own:
+        raise ValueError("solve: the right-hand side does not have enough dimensions")
+    sizes.require_equal(x.dims[-1], own[0], ValueError("solve: the sizes of the operands differ"))
+    if "c" in (x.dtype.kind, y.dtype.kind):
+        return _of_complex(np.linalg.solve, [x, y], broadcast_shapes(x.dims[:-2], y.dims[:-2]) + own)
+    solution = _solution(x, tensor(y[:, None] if y.ndim == 1 else y, FLOAT64).value)
+    return _rounded(current().reshape(solution, solution.shape[:-1]) if y.ndim == 1 else solution, x, y)
+
+
+@implements(np.linalg.inv)
+def inv(a: Any) -> Any:
+    x = square(a)
+    if x.dtype.kind == "c":
+        return _of_complex(np.linalg.inv, [x], x.dims)
+    return _rounded(_solution(x, call(np.eye, x.shape[-2]).value), x)
+
+
+@implements(np.linalg.det)
+def _det(a: Any) -> Any:
+    x = square(a)
+    if x.dtype.kind == "c":
+        return _of_complex(np.linalg.det, [x], x.dims[:-2])
+    return _rounded(determinant(_doubles(x)), x)
+
+
+@implements(np.linalg.slogdet)
+def _slogdet(a: Any) -> Any:
+    x = square(a)
+    if x.dtype.kind == "c":
+        return _of_complex(np.linalg.slogdet, [x], x.dims[:-2], x.dims[:-2])
+    return _SLOGDET_RESULT._make(_rounded(value, x) for value in _outcomes("slogdet", _doubles(x)))
+
+
+@implements(np.linalg.cholesky)
+def _cholesky(a: Any, /, *, upper: Any = False) -> Any:
+    x = square(a)
+    if x.dtype.kind == "c":
+        return _of_complex(np.linalg.cholesky, [x], x.dims, upper=bool(upper))
+    factor, is_positive = _outcomes("cholesky", _doubles(x), triangle="upper" if upper else "lower")
+    rounded = _rounded(factor, x)
+    current().check(is_positive, LinAlgError("Matrix is not positive definite"))
+    return rounded
+
+
+def _with_tolerances(function: Callable[..., Any], x: TracedArray, shape: Shape, **options: Any) -> Any:
+    """The tolerances become operands, so that they can vary."""
+    traced = {name: tensor(item) for name, item in options.items() if item is not None and name != "hermitian"}
+    for tolerance in traced.values():
+        if tolerance.ndim > x.ndim - 2:
+            raise NoLowering("more tolerances than matrices")
+        spread_from(tolerance.dims, x.dims[:-2])
+    fixed = {name: item for name, item in options.items() if name not in traced}
+    names = list(traced)
+
+    def bound(matrices: Any, *tolerances: Any) -> Any:
+        return function(matrices, **fixed, **dict(zip(names, tolerances)))
+
+    return _lapack(bound, [x, *traced.values()], [shape], function.__name__)
+
+
+@implements(np.linalg.pinv)
+def _pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = NOT_GIVEN) -> Any:
+    x, more = _matrices(a), {} if rtol is NOT_GIVEN else {"rtol": rtol}
+    tolerances: dict[str, Any] = {name: None if t is None else 0.0 for name, t in {"rcond": rcond, **more}.items()}
+    if_empty = np.linalg.pinv(np.empty((0, 0), x.dtype), **tolerances).dtype
+    if 0 in x.dims[-2:]:
+        return call(np.zeros, x.mT.shape, if_empty)
+    if if_empty.kind not in "fc":
+        error = Deoptimize("the dtype of pinv depends on whether a matrix of integers is empty")
+        sizes.require_at_least(x.dims[-1] * x.dims[-2], 1, error)
+    return _with_tolerances(np.linalg.pinv, x, x.mT.dims, rcond=rcond, hermitian=bool(hermitian), **more)
+
+
+@implements(np.linalg.matrix_rank)
+def _matrix_rank(A: Any, tol: Any = None, hermitian: Any = False, *, rtol: Any = None) -> Any:
+    if tol is not None and rtol is not None:
+        raise ValueError("`tol` and `rtol` can't be both set.")
+    x = array(A)
+    if x.ndim < 2:
+        return TracedNumber(tensor((x != 0).any(), INT64).value)
+    return _with_tolerances(np.linalg.matrix_rank, x, x.dims[:-2], tol=tol, hermitian=bool(hermitian), rtol=rtol)
+
+
+@implements(np.linalg.cond)
+def _cond(x: Any, p: Any = None) -> Any:
+    x = _matrices(x)
+    return _lapack(np.linalg.cond, [x], [x.dims[:-2]], p=p.known() if isinstance(p, StandIn) else p)
+
+
+@implements(np.linalg.eigh)
+def _eigh(a: Any, UPLO: Any = "L") -> Any:
+    x = square(a)
+    return _lapack(np.linalg.eigh, [x], [x.dims[:-1], x.dims], UPLO=UPLO)
+
+
+@implements(np.linalg.eigvalsh)
+def _eigvalsh(a: Any, UPLO: Any = "L") -> Any:
+    x = square(a)
+    return _lapack(np.linalg.eigvalsh, [x], [x.dims[:-1]], UPLO=UPLO)
+
+
+def _eigen(function: Callable[..., Any], a: Any) -> Any:
+    """NumPy gives real results where all eigenvalues are real. The trace follows this call, and checks each other."""
+    x, trace = square(a), current()
+    try:
+        model = function(trace.sample(x.value))
+    except (LinAlgError, KeyError):  # An export has no data.
+        model = _model(function, [x])
+    types = _types(model, [x.dims[:-1], x.dims][: len(listed(model))])
+
+    def checked(matrices: Any) -> tuple[Any, ...]:
+        found = listed(function(matrices))
+        is_alike = found[0].dtype == types[0][0]
+        return (*(part if is_alike else np.zeros(part.shape) for part in found), np.bool(is_alike))
+
+    *values, is_alike = run_routine(function.__name__, checked, [x], *types, (BOOL, ()))
+    trace.check(is_alike, Deoptimize("whether the eigenvalues are all real has changed, and with it their dtype"))
+    # Real results are views of complex ones.
+    step = 1 if types[0][0].kind == "c" or types[0][0] == np.float32 else 2
+    return _packed(model, [result(value, None if value.ndim > 1 else (step,)) for value in values])
+
+
+implements(np.linalg.eig)(functools.partial(_eigen, np.linalg.eig))
+implements(np.linalg.eigvals)(functools.partial(_eigen, np.linalg.eigvals))
+
+
+@implements(np.linalg.qr)
+def _qr(a: Any, mode: Any = "reduced") -> Any:
+    if mode not in ("reduced", "complete", "r", "raw"):
+        raise NoLowering(f"mode={mode!r}")
+    x = _matrices(a)
+    *batch, rows, columns = x.dims
+    inner = rows if mode == "complete" else sizes.minimum(rows, columns)
+    if mode == "raw":
+        reflectors, scales = _lapack(np.linalg.qr, [x], [x.mT.dims, (*batch, inner)], mode=mode)
+        return result(reflectors.value, None), scales
+    shapes = [(*batch, rows, inner), (*batch, inner, columns)]
+    return _lapack(np.linalg.qr, [x], shapes[1:] if mode == "r" else shapes, mode=mode)
+
+
+@implements(np.linalg.svd)
+def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: Any = False) -> Any:
+    x = square(a) if hermitian else _matrices(a)
+    *batch, rows, columns = x.dims
+    rank, full, vectors = sizes.minimum(rows, columns), bool(full_matrices), bool(compute_uv)
+    shapes = [(*batch, rows, rows if full else rank), (*batch, rank), (*batch, columns if full else rank, columns)]
+    options: dict[str, Any] = {"full_matrices": full, "compute_uv": vectors, "hermitian": bool(hermitian)}
+    return _lapack(np.linalg.svd, [x], shapes if vectors else shapes[1:2], **options)
+
+
+implements(np.linalg.svdvals)(lambda x, /: svd(x, compute_uv=False))
+
+
+def _least_squares(
+    name: str, function: Callable[..., Any], model: Any, operands: Sequence[Tensor], n: Dim
+) -> list[Any]:
+    """The `n` unknowns, the residuals, the rank and the singular values. The second operand is the right-hand side."""
+    rows, *columns = operands[1].dims
+    shapes = [(n, *columns), tuple(columns) or (1,), (), (sizes.minimum(n, rows),)]
+    padded = counted(lambda *arrays: function(*arrays)[:4], 1, lambda a, b, *rest: b.shape[1] if b.ndim > 1 else 1)
+    solution, residuals, *others, count = run_routine(name, padded, operands, *_types(model[:4], shapes), (INT64, ()))
+    return [result(solution, None if columns else ()), trimmed(residuals, count), *map(result, others)]
+
+
+@implements(np.linalg.lstsq)
+def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
+    x, y = array(a), array(b)
+    operands = [x, y] if rcond is None else [x, y, tensor(rcond)]
+    model = _model(np.linalg.lstsq, operands)
+    sizes.require_equal(x.dims[0], y.dims[0], LinAlgError("Incompatible dimensions"))
+    return tuple(_least_squares("lstsq", np.linalg.lstsq, model, operands, x.dims[1]))
+
+
+@implements(np.polyfit)
+def _polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, full: Any = False, w: Any = None, cov: Any = False) -> Any:
+    degree, full, cov = operator.index(int(deg)), bool(full), cov if isinstance(cov, str) else bool(cov)
+    if deg < 0:
+        raise ValueError("expected deg >= 0")
+    given = {name: array(item) for name, item in {"x": x, "y": y, "rcond": rcond, "w": w}.items() if item is not None}
+    names, operands = list(given), list(given.values())
+
+    def fit(degree: int, cov: Any, *arrays: Any) -> Any:
+        return np.polyfit(deg=degree, full=full, cov=cov, **dict(zip(names, arrays)))
+
+    # One point is too few to scale a covariance, and two that coincide are enough for a constant.
+    model = fit(0, cov, *(np.full((2,) * z.ndim, z is not given.get("rcond"), z.dtype) for z in operands))
+    function, columns = functools.partial(fit, degree, cov), given["y"].dims[1:]
+    if full:
+        cutoff = given["x"].size * np.finfo(np.result_type(given["x"].dtype, 0.0)).eps if rcond is None else rcond
+        return (*_least_squares("polyfit", function, model, operands, degree + 1), cutoff)
+    shapes = [(degree + 1, *columns), (degree + 1, degree + 1, *(columns and ((1,) if cov == "unscaled" else columns)))]
+    values = run_routine("polyfit", function, operands, *_types(model, shapes[: 1 + bool(cov)]))
+    return _packed(model, [result(value, None if columns else ()) for value in values])

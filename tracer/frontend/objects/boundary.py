@@ -1,0 +1,63 @@
+"""What stand-ins ask of the trace around them.
+
+A stand-in for an object hands out more stand-ins, and may call any library. Both are the work of files that import
+this folder's classes, so those reach them only through these protocols.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from types import CellType
+from typing import Any, Protocol, cast
+
+from tracer.frontend.core.guards import Guards
+from tracer.frontend.core.paths import Path
+from tracer.frontend.core.trace import Journal, current
+
+
+class Library(Protocol):
+    """Says what a use of a library's function, class or object does. `libraries/calls.py` is the one that there is."""
+
+    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+
+    def call_pure(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], why: str) -> Any: ...
+
+    def construct(self, cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+
+    def attribute(self, item: Any, name: str) -> Any: ...
+
+    def operate(self, item: Any, function: Any, operands: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+
+    def globals_for_traced_code(self, *builtins: Callable[..., Any]) -> dict[str, object]: ...
+
+
+class Boundary(Protocol):
+    """`Capture` explains each of these."""
+
+    guards: Guards
+    library: Library
+    has_guards: bool
+    known_objects: dict[int, tuple[object, str]]
+    compared: set[int]
+    real_members: list[enum.Enum]
+    appended: list[object]
+    protected_lines: set[tuple[str, int]]
+    interruptible_lines: set[tuple[str, int]]
+
+    def admit(self, real: Any, path: Path) -> Any: ...
+
+    def admit_fixed(self, real: Any, label: str) -> Any: ...
+
+    def namespace(self, real: dict[str, Any], path: Path) -> Journal: ...
+
+    def cell(self, real: CellType, path: Path) -> CellType: ...
+
+    def append(self, target: Path, item: object) -> None: ...
+
+    def packs_lists(self) -> bool: ...
+
+    def has_changes(self) -> bool: ...
+
+
+boundary = cast("Callable[[], Boundary]", current)

@@ -1,0 +1,193 @@
+"""A trace together with the outside objects that it has met, and what it has done to them."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import traceback
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tracer.backends.devices import DeviceArray
+from tracer.frontend.control.iterables import Counted
+from tracer.frontend.control.snapshots import cell_content
+from tracer.frontend.core.dispatch import mapped
+from tracer.frontend.core.paths import Constant, Path
+from tracer.frontend.core.pure_functions import is_index_helper, is_pure
+from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.spec import Spec
+from tracer.frontend.core.trace import Journal, Trace
+from tracer.frontend.core.user_code import TRACED_CODE, user_line
+from tracer.frontend.core.values import Recipe, TracedArray
+from tracer.frontend.objects import enums
+from tracer.frontend.objects.boundary import Library
+from tracer.frontend.objects.inputs import History, Inputs
+from tracer.frontend.objects.instances import real_class
+from tracer.frontend.objects.membrane import Membrane
+from tracer.frontend.objects.overlap import view_into_owner
+from tracer.frontend.objects.proxies import Container, Foreign, LibraryFunction, Proxy
+from tracer.ir.graph import Array, Source
+
+
+class Capture(Trace):
+    """What may raise, or has an effect, is left to the subclass `Recording`."""
+
+    has_guards = True
+
+    def __init__(self, name: str, library: Library, history: History) -> None:
+        super().__init__(name)
+        self.library, self.inputs, self.membrane = library, Inputs(self, history), Membrane(self)
+        self.admit, self.admit_fixed = self.membrane.admit, self.membrane.admit_fixed
+        self.namespace, self.cell = self.membrane.namespace, self.membrane.cell
+        self.specs: Mapping[str, Spec] = {}
+        # Whether an earlier attempt met an effect that lasts, after which a failed call cannot run again in Python.
+        self.expects_effects = False
+        # The labels of arrays that an earlier attempt found to share memory with one that is written to.
+        self.overlapping: set[str] = set()
+        # Whether lists may be packed into segments where they need not be, and whether one was.
+        self.may_pack, self.has_packed = True, False
+        # By the id of a stand-in: it, and the code for the real object that each call already has.
+        self.known_objects: dict[int, tuple[object, str]] = {}
+        # The ids of the stand-ins whose identity the code has looked at.
+        self.compared: set[int] = set()
+        # The members of enums that traced code holds with no stand-in.
+        self.real_members: list[enum.Enum] = []
+        # What has been appended to lists outside.
+        self.appended: list[object] = []
+        # The outside objects that functions in Python are given, and so read for themselves.
+        self.shown_objects: dict[Path, Proxy] = {}
+        self._folded: list[Foreign] = []
+        # The generators that traced code has made, each with whether it has a `yield` inside `try` or `with`.
+        self.generators: dict[Any, bool] = {}
+        # How many of the user's context managers are open.
+        self.open_contexts = 0
+        # The lines inside a `try`, and those among them on which it would act on an interrupt.
+        self.protected_lines, self.interruptible_lines = set[tuple[str, int]](), set[tuple[str, int]]()
+        # The reasons that `prefer_python` was given.
+        self.rare_faults: list[tuple[str, Source | None]] = []
+
+    def append(self, target: Path, item: object) -> None:
+        """Has each call append `item` to the outside list at `target`."""
+        raise NotImplementedError
+
+    def fold(self, item: object, label: str) -> Foreign:
+        """The stand-in for an object that was made from constants while tracing, and that all calls share."""
+        self._folded.append(made := Foreign(item, Constant(item).named(label)))
+        return made
+
+    def is_folded(self, item: Proxy) -> bool:
+        return is_index_helper(item.real_) or any(item is made for made in self._folded)
+
+    @contextlib.contextmanager
+    def tidying_up(self) -> Iterator[None]:
+        """However the trace ends, it leaves nothing behind."""
+        try:
+            yield
+            if any(cleans_up and generator.gi_suspended for generator, cleans_up in self.generators.items()):
+                refuse("a generator is left unfinished inside its `try` or `with`")
+        finally:
+            for generator in list(self.generators):
+                with contextlib.suppress(BaseException):
+                    generator.close()
+            enums.undo_stores(self.real_members)
+
+    def packs_lists(self) -> bool:
+        """Runs keep a trace small, but cannot do all that lists can. A trace that fails is made again without them."""
+        self.has_packed = self.may_pack
+        return self.may_pack
+
+    def admit_array(self, array: Any, path: Path) -> TracedArray:
+        if isinstance(array, DeviceArray):
+            traced = self.inputs.device_array(array, path, self._spec_of(path))
+            self.known_objects[id(traced)] = traced, self.guards.code(path)
+            return traced
+        with self.at_top():
+            view = view_into_owner(self, array, path) if path.label in self.overlapping else None
+        return self.inputs.array(array, path, self._spec_of(path)) if view is None else view
+
+    def _spec_of(self, path: Path) -> Spec | None:
+        return self.specs.get(path.label) if path.parameter else None
+
+    def declared_array(self, array: Array, path: Path) -> TracedArray | None:
+        """The stand-in for an array that is only an example, of which neither contents nor identity matter."""
+        return None
+
+    def admit_spec(self, spec: Spec, path: Path) -> TracedArray:
+        refuse(f"{path.label} is a Spec, which describes an array but has no values to compute with")
+
+    def call_on_host(self, recipe: Recipe) -> Any:
+        """A number that guards compute before the graph runs. None where there will be no guards."""
+        return self.admit(recipe.example, recipe.path.named(recipe.path.label))
+
+    def admit_number(self, number: Any, path: Path) -> Any:
+        if isinstance(number, int | np.integer) and not self._spec_of(path):
+            return self.inputs.integer(number, path)
+        return self.inputs.number(number, path)
+
+    def integer(self, path: Path, example: int) -> Any:
+        return self.admit(example, path)
+
+    def plain(self, item: Any) -> Any:
+        if isinstance(item, Container) and type(item.real_) in (list, dict):
+            return item.as_segment_() or mapped(self.plain, item.plain_())
+        if isinstance(item, Counted):
+            return list(item)
+        return item.real_ if isinstance(item, LibraryFunction) and is_pure(item.real_) else real_class(item)
+
+    def _is_on(self, lines: set[tuple[str, int]]) -> bool:
+        frames = (frame for frame, _ in traceback.walk_stack(None) if dict.get(frame.f_globals, TRACED_CODE))
+        return any((frame.f_code.co_filename, frame.f_lineno) in lines for frame in frames)
+
+    def is_protected(self) -> bool:
+        """Whether an exception here would run more of the user's code on its way out."""
+        return bool(self.open_contexts) or self._is_on(self.protected_lines)
+
+    def prefer_python(self, reason: str) -> None:
+        """For what only Python can get right in a rare case. With `strict`, the function compiles all the same."""
+        self.rare_faults.append((reason, user_line()))
+
+    def _changed(self) -> Iterator[Any]:
+        """The outside objects, namespaces and variables that the trace has stored in."""
+        initial = {id(cell): content for cell, content in self.cells}
+        for real, item, _ in self.membrane.met():
+            if isinstance(item, Proxy):
+                is_changed = type(item).is_changed_(item)
+            elif isinstance(item, Journal):
+                is_changed = len(item) > len(item.untouched)
+            else:
+                is_changed = id(item) in initial and cell_content(item) is not initial[id(item)]
+            yield from [real] * is_changed
+
+    def has_changes(self) -> bool:
+        """Whether any write or store has yet to land."""
+        written = any(array.is_written for array in self.inputs.arrays)
+        stored = any(len(journal) > len(journal.untouched) for journal in self.journals)
+        return (
+            written
+            or stored
+            or bool(self.early_stores)
+            or any(cell_content(cell) is not initial for cell, initial in self.cells)
+        )
+
+    @contextlib.contextmanager
+    def with_buffers_in_place(self) -> Iterator[None]:
+        """A loop that swaps arrays works on buffers of its own. In here, the arrays hold what those do."""
+        if not self.unswaps:
+            yield
+            return
+        region, touched = self.new_region(), set(self.regions[-1].touched)
+        region.graph = self.graph
+        try:
+            with self.inside(region):
+                for unswap in self.unswaps:
+                    unswap()
+                yield
+        finally:
+            region.roll_back()
+            self.regions[-1].touched = touched
+
+    def error_needs_care(self) -> bool:
+        """Whether an exception here has to do more than end the call."""
+        return self.has_changes() or bool(self.unswaps) or self.is_protected()

@@ -1,0 +1,70 @@
+"""Guards that objects which the trace took to be distinct are so in each call, where a write would show it.
+
+`f(a, b)` that writes to `a` and then reads `b` is traced as if the two had separate memory. `f(x, x[1:])` must miss.
+"""
+
+from __future__ import annotations
+
+import itertools
+
+from tracer.frontend.core.paths import Call, Tuple
+from tracer.frontend.core.refusals import refuse
+from tracer.frontend.objects.capture import Capture
+from tracer.frontend.objects.instances import OutsideObject
+from tracer.frontend.objects.overlap import are_apart, holds_any, overlap
+from tracer.frontend.objects.proxies import Proxy
+
+
+class Overlapping(BaseException):
+    """The trace has to start again, with the arrays of these labels as views of the array that owns their memory."""
+
+    def __init__(self, labels: set[str]) -> None:
+        self.labels = labels
+
+
+def guard_distinctness(trace: Capture) -> None:
+    """Called once the function has returned."""
+    _guard_arrays(trace)
+    _guard_objects(trace)
+
+
+def _guard_arrays(trace: Capture) -> None:
+    guards = trace.guards
+    arrays = [
+        (x.storage.path, x.memory, x.is_written) for x in trace.inputs.arrays if x.storage.path and x.memory is not None
+    ]
+    written, others = ([path for path, _, is_written in arrays if is_written is wanted] for wanted in (True, False))
+    for path in written:
+        guards.require(path.attr("flags").attr("writeable"), "is", True, f"{path.label} is writeable")
+    if written and len(arrays) > 1:
+        pairs = ((a, b) for a, b in itertools.combinations(arrays, 2) if a[2] or b[2])
+        shared = {path.label for a, b in pairs if overlap(a[1], b[1]) for path in (a[0], b[0])}
+        if not shared <= trace.overlapping:
+            raise Overlapping(shared)
+        test = Call(are_apart, Tuple(written), Tuple(others))
+        guards.require(test, "is", not shared, "the arrays that are written to overlap no others")
+        if shared:
+            refuse(f"{' and '.join(sorted(shared))} overlap in a way that cannot be traced, and one is written to")
+    memories = [memory for _, memory, is_written in arrays if is_written]
+    for path, item in trace.shown_objects.items() if written else ():
+        test, is_held = Call(holds_any, path, Tuple(written)), holds_any(item.real_, memories)
+        # If it is held, these guards pick out the calls that run in Python.
+        guards.require(test, "is", is_held, f"{path.label} holds no array that is written to")
+        if is_held:
+            refuse(f"{path.label} is handed to Python, and holds an array that the function writes to")
+
+
+def _guard_objects(trace: Capture) -> None:
+    guards = trace.guards
+    objects = [(real, item, path) for real, item, path in trace.membrane.met() if isinstance(item, Proxy)]
+    for real, item, path in objects:
+        alike = [other for twin, _, other in objects if type(twin) is type(real) and twin is not real]
+        is_changed = type(item).is_changed_(item)
+        if is_changed and isinstance(item, OutsideObject) and hasattr(real, "__dict__"):
+            dicts = [(twin, other) for twin, _, other in objects if type(twin) is dict]
+            if any(twin is vars(real) for twin, _ in dicts):
+                refuse(f"{path.label} is changed, and also read through its `__dict__`")
+            for _, other in dicts:
+                guards.require(path.attr("__dict__"), "is not", other, f"{other.label} is not vars({path.label})")
+        if alike and (is_changed or id(item) in trace.compared):
+            guards.require(Call(id, path), "not in", Call(map, id, Tuple(alike)), f"{path.label} is no other object")

@@ -1,0 +1,64 @@
+"""Enums. Traced code gets the real members of a plain one, and stand-ins where they lead to code or to state."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tracer.frontend.core.dispatch import StandIn, leaves, mapped
+from tracer.frontend.core.paths import Call, Constant
+from tracer.frontend.core.refusals import refuse
+from tracer.frontend.objects.boundary import boundary
+from tracer.frontend.objects.instances import has_methods, user_methods
+from tracer.frontend.objects.proxies import Proxy
+
+_IMMUTABLE = (int, float, str, bytes, type, type(None), type(Ellipsis), np.bool, np.dtype)
+
+
+def is_plain(cls: type[enum.Enum]) -> bool:
+    """Refuses one that is not, and whose members cannot have stand-ins either."""
+    values = [member.value for member in cls]
+    parts = (x for x in leaves(values) if not isinstance(x, _IMMUTABLE))
+    is_fixed = not any(isinstance(value, list | dict) for value in values) and all(
+        isinstance(x, enum.Enum) and is_plain(type(x)) for x in parts
+    )
+    if is_fixed and not has_methods(cls) and not any(map(_own_attributes, cls.__members__.values())):
+        return True
+    if not all(base is object or (issubclass(base, enum.Enum) and base is not enum.Flag) for base in cls.__mro__):
+        refuse(f"{cls.__name__} has methods or attributes, and is more than a plain `Enum`")
+    return False
+
+
+def _own_attributes(member: enum.Enum) -> list[str]:
+    return [name for name in vars(member) if not (name.startswith("_") and name.endswith("_"))]
+
+
+def keep_plain(member: enum.Enum) -> None:
+    """A real member must gain no attributes, neither from traced code nor later."""
+    trace, count = boundary(), Call(len, Constant(member).attr("__dict__"))
+    trace.guards.require(count, "==", len(vars(member)), f"{member!r} gains no attribute")
+    trace.real_members.append(member)
+
+
+def undo_stores(members: Iterable[enum.Enum]) -> None:
+    stores = [vars(member).pop(name) for member in members for name in _own_attributes(member)]
+    if stores:
+        refuse("setting a new attribute on the member of an enum cannot be traced")
+
+
+def member_for(cls: type[enum.Enum], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`cls(value)`."""
+
+    def known(part: Any) -> Any:
+        if isinstance(part, Proxy) and not isinstance(part.real_, cls):
+            refuse(f"looking a {cls.__name__} up by an outside object cannot be traced")
+        return part.known() if isinstance(part, StandIn) else part.real_ if isinstance(part, Proxy) else part
+
+    if "_missing_" in user_methods(cls):
+        refuse(f"looking up a {cls.__name__}, which has `_missing_`, cannot be traced")
+    args, kwargs = mapped(known, (args, kwargs))
+    member = cls(*args, **kwargs)
+    return boundary().admit_fixed(member, str(member.name))

@@ -1,0 +1,101 @@
+"""Arrays from outside that share memory, which matters as soon as one of them is written to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import FunctionType, ModuleType
+
+import numpy as np
+
+from tracer.frontend.core import sizes
+from tracer.frontend.core.paths import Call, Path
+from tracer.frontend.core.values import TracedArray
+from tracer.frontend.numpy.basics.shapes import arranged, narrowed
+from tracer.frontend.objects.boundary import Boundary
+from tracer.ir.graph import Array
+
+_MOST_WORK = 10_000
+
+
+def overlap(a: Array, b: Array) -> bool:
+    try:
+        return bool(np.may_share_memory(a, b) and np.shares_memory(a, b, max_work=_MOST_WORK))  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def owner(array: Array) -> Array:
+    return array.base if type(array.base) is np.ndarray else array
+
+
+def are_apart(written: Sequence[Array], others: Sequence[Array]) -> bool:
+    """Whether each written array has memory of its own. Arrays with different owners of memory need no closer look."""
+    arrays = [*written, *others]
+    owners = [array if (base := array.base) is None else base for array in arrays]
+    unowned = [n for n, base in enumerate(owners) if type(base) is not np.ndarray or base.base is not None]
+    ids = list(map(id, owners))
+    for n, array in enumerate(written):
+        if n in unowned or ids.count(ids[n]) > 1:
+            suspects: Sequence[int] = range(len(arrays))
+        else:
+            suspects = unowned
+        if any(m != n and overlap(array, arrays[m]) for m in suspects):
+            return False
+    return True
+
+
+def holds_any(item: object, arrays: Sequence[Array]) -> bool:
+    """Whether an object, such as a sparse matrix, has the memory of any of the arrays among its parts."""
+    pending, seen = [item], set()
+    while pending:
+        if isinstance(item := pending.pop(), np.ndarray):
+            if any(overlap(item, array) for array in arrays):
+                return True
+        elif id(item) not in seen and not isinstance(item, type | ModuleType | FunctionType):
+            seen.add(id(item))
+            parts = item if isinstance(item, list | tuple | dict) else getattr(item, "__dict__", ())
+            pending += parts.values() if isinstance(parts, dict) else parts
+    return False
+
+
+def placement(array: Array) -> tuple[object, ...]:
+    return array.ctypes.data - owner(array).ctypes.data, array.shape, array.strides, array.dtype, array.flags.writeable
+
+
+def view_into_owner(trace: Boundary, array: Array, path: Path) -> TracedArray | None:
+    """`array` as a slice of the array that owns its memory, if it is a simple one."""
+    base, guards = owner(array), trace.guards
+    if base is array or base.dtype != array.dtype or not (base.flags.c_contiguous or base.flags.f_contiguous):
+        return None
+    guards.require(Call(placement, path), "==", placement(array), f"{path.label} lies as it did")
+    whole = trace.admit(base, path.attr("base").named(f"{path.label}.base"))
+    guards.require(whole.path.attr("strides"), "==", base.strides, f"{path.label}.base keeps its layout")
+    for size in whole.dims:
+        sizes.fixed(size)
+    if not base.flags.c_contiguous:
+        base, whole = base.T, whole.T
+    offset = (array.ctypes.data - base.ctypes.data) // base.itemsize
+    for shape in (base.shape, (base.size,), array.shape):
+        if np.prod(shape) == base.size and (view := _window(whole.reshape(shape), shape, offset, array)) is not None:
+            view.__dict__.update(path=path, writeable=array.flags.writeable)
+            return view
+    return None
+
+
+def _window(whole: TracedArray, shape: tuple[int, ...], offset: int, array: Array) -> TracedArray | None:
+    starts = [int(start) for start in np.unravel_index(offset, shape)]
+    units = [int(np.prod(shape[axis + 1 :])) * array.itemsize for axis in range(len(shape))]
+    axes: list[int | None] = []
+    for count, stride in zip(array.shape, array.strides):
+        if count == 1:
+            axes.append(None)
+            continue
+        steps = {axis: stride // unit for axis, unit in enumerate(units) if stride and stride % unit == 0}
+        fitting = [a for a, step in steps.items() if a not in axes and 0 <= starts[a] + step * (count - 1) < shape[a]]
+        if not fitting:
+            return None
+        axes.append(axis := fitting[0])
+        whole = narrowed(whole, axis, starts[axis], steps[axis], count)
+    for axis in set(range(len(shape))).difference(axes):
+        whole = narrowed(whole, axis, starts[axis], 1, 1)
+    return arranged(whole, axes)

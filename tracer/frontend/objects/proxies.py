@@ -1,0 +1,352 @@
+"""The base of the stand-ins for outside objects, and those for lists, dicts, modules and what libraries own."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import operator
+from collections.abc import Callable, Iterator, MutableMapping, MutableSequence
+from typing import Any, cast
+
+import numpy as np
+
+from tracer.frontend.control.branches import genuine
+from tracer.frontend.control.schemas import Instance, Number, number_type
+from tracer.frontend.control.segments import segment_of
+from tracer.frontend.control.snapshots import Holder, Listing
+from tracer.frontend.core.dispatch import StandIn, leaves, mapped
+from tracer.frontend.core.ownership import is_stable
+from tracer.frontend.core.paths import Call, Path
+from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.trace import Journal, current
+from tracer.frontend.core.values import (
+    BINARY_OPERATORS,
+    COMPARISONS,
+    NUMBER_DTYPES,
+    UNARY_OPERATORS,
+    Traced,
+    python_operator,
+)
+from tracer.frontend.objects.boundary import boundary
+from tracer.ir.graph import DTYPES
+from tracer.ir.passes.fields import is_ours
+
+_FEWEST_PACKED = 64
+
+
+class Proxy(Holder):
+    """Stands for `real`, which guards find again by `path`. Names end in `_` to keep clear of the user's."""
+
+    real_: Any
+    path_: Path
+
+    def __init__(self, real: Any, path: Path) -> None:
+        object.__setattr__(self, "real_", real)
+        object.__setattr__(self, "path_", path)
+
+    def _held_(self) -> list[Any]:
+        return []
+
+    def is_changed_(self) -> bool:
+        return False
+
+
+def python_type(item: Any) -> type:
+    """The type of the object that traced code believes it has."""
+    if isinstance(item, Traced):
+        return item.python_type
+    if isinstance(item, Instance):
+        return cast(type, item.cls_)  # type: ignore[attr-defined]
+    kind: type = getattr(type(item), "stands_for_", None) or type(item.real_ if isinstance(item, Proxy) else item)
+    return kind
+
+
+def read_attribute(owner: Any, path: Path, name: str) -> Any:
+    guards = current().guards
+    if not hasattr(owner, name):
+        guards.require(Call(hasattr, path, name), "is", False, f"{path.label} has no {name!r}")
+        raise genuine(AttributeError(f"{type(owner).__name__!r} object has no attribute {name!r}"))
+    return boundary().admit(getattr(owner, name), path.attr(name))
+
+
+def require_unpatched(path: Path, value: Any) -> None:
+    """What a library holds is a constant in a trace, but a test may have replaced it, or may yet."""
+    current().guards.require(path, "is", value, f"{path.label} is not replaced")
+
+
+def described(real: Any) -> str:
+    return f"an array of {real.dtype}" if type(real) is np.ndarray else f"a {type(real).__name__}"
+
+
+def refusing(reason: str) -> Callable[..., Any]:
+    """A method that ends the trace."""
+
+    def method(self: Proxy, *args: Any, **kwargs: Any) -> Any:
+        refuse(reason.format(label=self.path_.label, type=described(self.real_)))
+
+    return method
+
+
+class Module(Proxy):
+    """A module's attributes are its globals, so the two share a journal."""
+
+    def __getattr__(self, name: str) -> Any:
+        trace = boundary()
+        if is_stable(self.real_):
+            value = getattr(self.real_, name)
+            if name in vars(self.real_) and not is_ours(self.real_.__name__):
+                require_unpatched(self.path_.attr(name), value)
+            return trace.admit_fixed(value, f"{self.path_.label}.{name}")
+        namespace = trace.namespace(vars(self.real_), self.path_.attr("__dict__"))
+        is_stored = name in namespace and name not in namespace.untouched
+        return namespace[name] if is_stored else read_attribute(self.real_, self.path_, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        boundary().namespace(vars(self.real_), self.path_.attr("__dict__"))[name] = value
+
+
+def _known_key(key: Any) -> Any:
+    key = mapped(lambda x: x.real_ if isinstance(x, Proxy) and isinstance(x.real_, enum.Enum) else x, key)
+    if any(isinstance(part, Proxy) for part in leaves(key)):
+        refuse("an outside object as the key of an outside dict cannot be traced")
+    return mapped(lambda part: part.known() if isinstance(part, StandIn) else part, key)
+
+
+def _admitted_key(key: Any) -> Any:
+    return mapped(lambda x: boundary().admit_fixed(x, "") if isinstance(x, enum.Enum) else x, key)
+
+
+class Container(Proxy, Listing):
+    """Reads only the items that the code asks for. `stores_` holds those that it has set."""
+
+    def __init__(self, real: Any, path: Path) -> None:
+        super().__init__(real, path)
+        self.stores_ = Journal(self._original)
+        current().journals.append(self.stores_)
+
+    def _original(self, key: Any) -> Any:
+        raise NotImplementedError
+
+    def _item(self, key: Any) -> Any:
+        return boundary().admit(self.real_[key], self.path_.item(key))
+
+    def is_changed_(self) -> bool:
+        return bool(self.stores_)
+
+    def __eq__(self, other: object) -> Any:
+        return self.plain_() == (other.plain_() if isinstance(other, Container) else other)
+
+    def __repr__(self) -> str:
+        return repr(self.plain_())
+
+    def copy(self) -> Any:
+        return self.plain_()
+
+    __delitem__ = refusing("deleting from {label}, {type} outside the function, cannot be traced")
+
+
+class OutsideDict(Container, MutableMapping[Any, Any]):
+    def _original(self, key: Any) -> Any:
+        if key not in self.real_:
+            current().guards.require(key, "not in", self.path_, f"{self.path_.label} lacks {key!r}")
+            raise KeyError(key)
+        return self._item(key)
+
+    def __getitem__(self, key: Any) -> Any:
+        key = _known_key(key)
+        return self.stores_[key] if key in self.stores_ else self._original(key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.stores_[_known_key(key)] = value
+
+    def _keys(self) -> list[Any]:
+        guards, keys = current().guards, list(self.real_)
+        if not all(isinstance(part, str | int | float | bytes | enum.Enum | None) for part in leaves(keys)):
+            refuse(f"the keys of {self.path_.label} are not plain values")
+        guards.require(Call(list, self.path_), "==", keys, f"{self.path_.label} has the same keys")
+        if any(type(key) is not str for key in keys):
+            # 1, 1.0 and True are equal.
+            guards.require(
+                Call(repr, Call(list, self.path_)), "==", repr(keys), f"{self.path_.label} has the same keys"
+            )
+        return list(dict.fromkeys([*keys, *self.stores_]))
+
+    def __iter__(self) -> Iterator[Any]:
+        for key in (keys := self._keys()):
+            yield _admitted_key(key)
+            if len(self.real_) + sum(key not in self.real_ for key in self.stores_) != len(keys):
+                raise RuntimeError("dictionary changed size during iteration")
+
+    def __reversed__(self) -> Iterator[Any]:
+        return map(_admitted_key, self._keys()[::-1])
+
+    def __len__(self) -> int:
+        return len(self._keys())
+
+    def plain_(self) -> dict[Any, Any]:
+        contents: dict[Any, Any] = type(self.real_)(self.items())
+        return contents
+
+    def __or__(self, other: Any) -> Any:
+        return {**self, **other}
+
+    def __ror__(self, other: Any) -> Any:
+        return {**other, **self}
+
+    def __ior__(self, other: Any) -> Any:
+        self.update(other)
+        return self
+
+
+def _array_of_numbers(items: list[Any], dtype: Any) -> Any:
+    """Raises `ValueError` unless it is numbers, or lists of those, all the way down."""
+    level = items
+    while (kinds := set(map(type, level))) and kinds <= {list, tuple}:
+        level = list(itertools.chain.from_iterable(level))
+    if not all(kind in NUMBER_DTYPES or issubclass(kind, np.number | np.bool) for kind in kinds):
+        raise ValueError
+    return np.array(items, dtype)
+
+
+class OutsideList(Container, MutableSequence[Any]):
+    def __init__(self, real: Any, path: Path) -> None:
+        super().__init__(real, path)
+        self.is_appended_to_ = self._is_read = self._is_packed = False
+
+    def _original(self, position: int) -> Any:
+        return self._item(position)
+
+    def is_changed_(self) -> bool:
+        return self.is_appended_to_ or super().is_changed_()
+
+    def _note_read(self) -> None:
+        self._is_read = True
+        if self.is_appended_to_:
+            refuse(f"{self.path_.label}, a list outside the function, is read after it is appended to")
+
+    def _packed(self, dtype: Any = None) -> Any:
+        """The array that guards make of it, or None."""
+        trace = boundary()
+        is_as_found = not any(len(journal) > len(journal.untouched) for journal in current().journals)
+        if not trace.has_guards or not (is_as_found or self._is_packed) or trace.appended:
+            return None
+        try:
+            array = _array_of_numbers(self.real_, dtype)
+        except (ValueError, OverflowError):
+            return None
+        if array.size <= _FEWEST_PACKED or array.dtype not in DTYPES.values() or not trace.packs_lists():
+            return None
+        self._note_read()
+        self._is_packed = True
+        return trace.admit(array, Call(_array_of_numbers, self.path_, dtype).named(f"np.array({self.path_.label})"))
+
+    def as_array_(self, dtype: Any) -> Any:
+        """For `np.array`: a copy, or the list itself where that cannot be had at once."""
+        array = self._packed(None if dtype is None else np.dtype(dtype))
+        return self if array is None else array.copy()
+
+    def as_segment_(self) -> list[Any] | None:
+        kinds = set(map(type, self.real_))
+        if len(kinds) != 1 or not (kind := number_type(self.real_[0])):
+            return None
+        if (array := self._packed(np.dtype(kind))) is None:
+            return None
+        about = f"the items of {self.path_.label} are of type {kind.__name__}"
+        current().guards.require(Call(set, Call(map, type, self.path_)), "==", kinds, about)
+        return [segment_of(Number(kind), array.value)]
+
+    def __len__(self) -> int:
+        self._note_read()
+        count = len(self.real_)
+        current().guards.require(Call(len, self.path_), "==", count, f"{self.path_.label} has {count} items")
+        return count
+
+    def __getitem__(self, key: Any) -> Any:
+        if type(key) is int and not self.stores_ and -len(self.real_) <= key < len(self.real_):
+            # With no guard on the length, `history[-1]` serves a list that grows.
+            self._note_read()
+            return self._item(key)
+        positions = range(len(self))[key]
+        if isinstance(positions, range):
+            return [self[position] for position in positions]
+        return self.stores_[positions] if positions in self.stores_ else self._original(positions)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if self._is_packed:
+            refuse(f"{self.path_.label}, a long list outside the function, is read and then changed")
+        positions = range(len(self))[key]
+        if isinstance(positions, range) and len(value := list(value)) != len(positions):
+            self.insert()
+        self.stores_.update(zip(positions, value) if isinstance(positions, range) else [(positions, value)])
+
+    def __iter__(self) -> Iterator[Any]:
+        # The length is read at each step, as Python does.
+        return map(self.__getitem__, itertools.takewhile(lambda position: position < len(self), itertools.count()))
+
+    def append(self, item: Any) -> None:
+        if self._is_read and any(region.is_loop for region in current().regions):
+            refuse(f"{self.path_.label}, a list outside the function, is read and appended to in one loop")
+        self.is_appended_to_ = True
+        boundary().append(self.path_, item)
+
+    sort = __imul__ = refusing("this change to {label}, a list outside the function, cannot be traced")
+    insert = refusing(
+        "changing the length of {label}, a list outside the function, other than by `append` cannot be traced"
+    )
+
+    def plain_(self) -> list[Any]:
+        return list(self)
+
+    def __add__(self, other: Any) -> Any:
+        return self.plain_() + (other.plain_() if isinstance(other, Container) else other)
+
+    def __radd__(self, other: Any) -> Any:
+        return other + self.plain_()
+
+    def __mul__(self, count: Any) -> Any:
+        return operator.mul(self.plain_(), count)
+
+    __rmul__ = __mul__
+
+
+class LibraryFunction(Proxy):
+    """A function that is never traced into. `library` knows what a call of it does."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return boundary().library.call(self.real_, args, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return boundary().admit_fixed(getattr(self.real_, name), f"{self.path_.label}.{name}")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, LibraryFunction) and bool(self.real_ == other.real_)
+
+    def __hash__(self) -> int:
+        return hash(self.real_)
+
+
+class Foreign(Proxy):
+    """An object whose state we cannot follow. It can be passed on, and `library` knows a few uses of a few kinds."""
+
+    def __getattr__(self, name: str) -> Any:
+        return boundary().library.attribute(self, name)
+
+    def __hash__(self) -> int:
+        refuse(f"{self.path_.label}, {described(self.real_)}, cannot be traced as a key")
+
+
+def _foreign_operator(name: str, reflected: bool = False) -> Any:
+    def method(self: Foreign, *others: Any, **kwargs: Any) -> Any:
+        operands = (*others, self) if reflected else (self, *others)
+        return boundary().library.operate(self, python_operator(name), operands, kwargs)
+
+    return method
+
+
+for _name in [*BINARY_OPERATORS, *COMPARISONS, *UNARY_OPERATORS, "getitem", "call"]:
+    setattr(Foreign, f"__{_name}__", _foreign_operator(_name))
+for _name in BINARY_OPERATORS:
+    setattr(Foreign, f"__r{_name}__", _foreign_operator(_name, reflected=True))
+_IN_PLACE = [f"i{name}" for name in BINARY_OPERATORS]
+for _name in [*_IN_PLACE, *"setattr bool len iter next setitem contains enter exit float int index repr array".split()]:
+    setattr(Foreign, f"__{_name}__", refusing("this use of {label}, {type}, cannot be traced"))

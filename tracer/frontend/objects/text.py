@@ -1,0 +1,96 @@
+"""Strings that hold traced values, as in `print(f"loss {loss:.3f}")`. They are made when the call runs."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from tracer.frontend.control.snapshots import Snapshot
+from tracer.frontend.core.dispatch import StandIn, leaves, mapped, on_known
+from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.trace import current
+from tracer.frontend.core.user_code import user_line
+from tracer.frontend.core.values import TracedArray, new_array
+from tracer.frontend.objects.boundary import boundary
+from tracer.frontend.objects.instances import MadeObject, OutsideObject
+from tracer.frontend.objects.proxies import Container, Foreign, Proxy
+
+_CONVERSIONS: dict[int, Callable[[Any], Any]] = {
+    -1: lambda value: value,
+    ord("s"): str,
+    ord("r"): repr,
+    ord("a"): ascii,
+}
+
+
+def interpolate(*parts: Any) -> str:
+    """An f-string: each part is text, or a value with its conversion and its format."""
+    return "".join(part if isinstance(part, str) else format(_CONVERSIONS[part[1]](part[0]), part[2]) for part in parts)
+
+
+def is_object(item: Any) -> bool:
+    """Whether it stands for something that has state, unlike a function or a module."""
+    return isinstance(item, MadeObject | OutsideObject | Container | Foreign)
+
+
+def text(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """`function(*args, **kwargs)`: now if the arguments are real, and otherwise later."""
+    args, kwargs = mapped(current().plain, (args, kwargs))
+    if not any(isinstance(leaf, StandIn | Proxy | MadeObject) for leaf in leaves((args, kwargs))):
+        return function(*args, **kwargs)
+    # An array may be written to before the text is shown.
+    args, kwargs = mapped(lambda leaf: new_array(leaf.value) if isinstance(leaf, TracedArray) else leaf, (args, kwargs))
+    return Deferred(function, args, kwargs)
+
+
+class Deferred(StandIn):
+    """Any use but joining and showing needs the string itself, and so the values in it."""
+
+    stands_for_ = str
+
+    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.function, self.args, self.kwargs = function, args, kwargs
+        objects = [leaf for leaf in leaves((args, kwargs)) if is_object(leaf)]
+        self._state = (Snapshot(objects), current().writes, user_line()) if objects else None
+
+    def require_unchanged(self, follows_stores: bool) -> None:
+        """The text of an object can be made later only if Python would then see what it sees now."""
+        if self._state:
+            snapshot, writes, source = self._state
+            if snapshot.changes() or writes != current().writes or (boundary().has_changes() and not follows_stores):
+                refuse("the text of an object is made while the function is changing things", source)
+
+    def known(self) -> Any:
+        if any(isinstance(leaf, Proxy | MadeObject) for leaf in leaves((self.args, self.kwargs))):
+            refuse("Python needs the text of an object, which is known only at run time")
+        args, kwargs = mapped(
+            lambda leaf: leaf.known() if isinstance(leaf, StandIn) else leaf, (self.args, self.kwargs)
+        )
+        return self.function(*args, **kwargs)
+
+    def __add__(self, other: Any) -> Any:
+        return text(operator.add, self, other)
+
+    def __radd__(self, other: Any) -> Any:
+        return text(operator.add, other, self)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.known() if hasattr(str, name) and not name.startswith("__") else object(), name)
+
+
+for _function in (
+    bool,
+    len,
+    iter,
+    hash,
+    str,
+    repr,
+    format,
+    int,
+    float,
+    operator.eq,
+    operator.getitem,
+    operator.contains,
+):
+    setattr(Deferred, f"__{_function.__name__}__", on_known(_function))

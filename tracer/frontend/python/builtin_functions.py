@@ -1,0 +1,273 @@
+"""Python's built-in functions and classes, where stand-ins need more than their special methods."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import contextlib
+import copy
+import dataclasses
+import functools
+import heapq
+import itertools
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracer.frontend.control import iterables
+from tracer.frontend.control.branches import negated
+from tracer.frontend.control.iterables import Counted, CountedIterator, Generated, TracedRange
+from tracer.frontend.control.schemas import number_type
+from tracer.frontend.control.segments import has_segments, length
+from tracer.frontend.control.snapshots import Sized
+from tracer.frontend.core import sizes
+from tracer.frontend.core.dispatch import StandIn, Undecided, call, leaves, mapped, shallow
+from tracer.frontend.core.refusals import Deoptimize, refuse
+from tracer.frontend.core.user_code import TRACED_CODE
+from tracer.frontend.core.values import Traced, TracedArray, TracedNumber, from_dim
+from tracer.frontend.numpy.basics.operands import known_dim, require
+from tracer.frontend.objects import instances
+from tracer.frontend.objects.instances import Super, real_class
+from tracer.frontend.objects.proxies import Foreign, OutsideList, python_type
+from tracer.frontend.objects.text import text
+from tracer.frontend.python import copying, hooks, prelude, queues, sequences
+from tracer.frontend.recording.recording import recording
+from tracer.ir import dims
+
+_MISSING = object()
+BUILTINS: dict[Any, Callable[..., Any]] = {
+    iter: iterables.iterator_of,
+    itertools.chain.from_iterable: iterables.flattened,
+    enumerate: iterables.enumerated,
+    zip: iterables.zipped,
+    reversed: iterables.backwards,
+    np.ndenumerate: iterables.enumerated_elements,
+    np.ndindex: iterables.all_indices,
+    copy.copy: copying.shallow_copy,
+    copy.deepcopy: copying.deep_copy,
+    itertools.count: iterables.counting,
+    itertools.product: iterables.combined,
+    itertools.pairwise: iterables.pairs,
+    itertools.islice: iterables.sliced,
+    itertools.combinations: iterables.chosen,
+    itertools.accumulate: iterables.accumulated,
+    bool: lambda item=False, /: hooks.truth(item),
+    str: functools.partial(text, str),
+    repr: functools.partial(text, repr),
+    format: functools.partial(text, format),
+}
+
+
+def _replaces(*originals: Any) -> Callable[[Callable[..., Any]], None]:
+    return lambda function: BUILTINS.update(dict.fromkeys(originals, function))
+
+
+@_replaces(len)
+@shallow
+def _(item: Any) -> Any:
+    if isinstance(item, TracedArray) and item.ndim:
+        return item.shape[0]
+    if isinstance(item, Sized):
+        return item.count_()
+    if isinstance(item, OutsideList) and (run := item.as_segment_()):
+        return length(run)
+    if isinstance(item, Counted) and not isinstance(item, CountedIterator):
+        return from_dim(item.count)
+    return length(item) if has_segments(item) else len(item)
+
+
+@_replaces(range)
+@shallow
+def _(*limits: Any) -> Any:
+    known = [known_dim(limit) for limit in limits]
+    fixed = [limit for limit in known if isinstance(limit, int)]
+    return range(*fixed) if len(fixed) == len(limits) or len(limits) > 3 else TracedRange(*limits)
+
+
+@_replaces(isinstance)
+@shallow
+def _(item: Any, kinds: Any) -> bool:
+    real = real_class(item)
+    return issubclass(type(real) if isinstance(real, type) else python_type(item), mapped(real_class, kinds))
+
+
+@_replaces(issubclass)
+def _(cls: Any, kinds: Any) -> bool:
+    return issubclass(real_class(cls), mapped(real_class, kinds))
+
+
+@_replaces(type)
+def _(item: Any, *more: Any) -> Any:
+    if more:
+        refuse("making a class cannot be traced")
+    return hooks.type_of(item)
+
+
+@_replaces(callable)
+@shallow
+def _(item: Any) -> bool:
+    return any("__call__" in vars(base) for base in python_type(item).__mro__)
+
+
+@_replaces(hasattr)
+@shallow
+def _(item: Any, name: str) -> bool:
+    by_type = isinstance(item, StandIn) or python_type(item) in (list, dict, range)
+    if by_type or (isinstance(item, Foreign) and hasattr(python_type(item), name)):
+        return hasattr(python_type(item), name)
+    return _attribute(item, name, _MISSING) is not _MISSING
+
+
+@shallow
+def _attribute(item: Any, name: Any, *default: Any) -> Any:
+    try:
+        return hooks.attribute(item, str(name))
+    except AttributeError:
+        if not default:
+            raise
+        return default[0]
+
+
+BUILTINS[getattr] = _attribute
+
+
+@_replaces(super)
+def _(*args: Any) -> Any:
+    if not args:
+        frame = sys._getframe()
+        while "__class__" not in frame.f_code.co_freevars or not dict.get(frame.f_globals, TRACED_CODE):
+            frame = frame.f_back  # type: ignore[assignment]
+        args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
+    return Super(real_class(args[0]), args[1])
+
+
+def _itself(item: Any) -> Any:
+    return item
+
+
+@_replaces(sum)
+def _(items: Any, /, start: Any = 0) -> Any:
+    if isinstance(items, list | tuple) and not any(isinstance(item, StandIn) for item in (*items, start)):
+        return sum(items, start)
+    if sys.version_info >= (3, 12):
+        return prelude.compensated_total(items, start, _is_unboxed_as)
+    return prelude.total(items, start)
+
+
+@shallow
+def _is_unboxed_as(item: Any, *kinds: type) -> bool:
+    return number_type(item) in kinds
+
+
+def _extreme(original: Any, beats: Callable[[Any, Any], Any], *args: Any, key: Any = None, **default: Any) -> Any:
+    if len(args) > 1 and key is None and all(python_type(x) is int for x in args):
+        known: list[Any] = [x.dim if isinstance(x, TracedNumber) else x for x in args]
+        if None not in known and any(isinstance(x, Traced) for x in args):
+            return from_dim(functools.reduce(dims.minimum if original is min else dims.maximum, known))
+    if len(args) == 1 and isinstance(args[0], Generated | OutsideList | Undecided):
+        args = (sequences.listed(args[0]),)
+    source = iterables.counted(args[0]) if len(args) == 1 else None
+    if source is None:
+        items = list(args if len(args) > 1 else args[0])
+        if not items or (key is None and not any(isinstance(item, StandIn) for item in leaves(items))):
+            return original(items, **default)
+        return prelude.extreme(items[0], items[1:], key or _itself, beats)
+
+    def of_some() -> Any:
+        return prelude.extreme(source.item(0), iterables.after_first(source), key or _itself, beats)
+
+    return hooks.branch(from_dim(source.count) > 0, of_some, lambda: original((), **default))
+
+
+BUILTINS[min] = functools.partial(_extreme, min, functools.partial(hooks.compare, "lt"))
+BUILTINS[max] = functools.partial(_extreme, max, functools.partial(hooks.compare, "gt"))
+BUILTINS[any] = lambda items: prelude.finds(items, True)
+BUILTINS[all] = lambda items: negated(prelude.finds(items, False))
+BUILTINS.update({operator.is_: hooks.same, operator.is_not: hooks.not_same, operator.not_: hooks.negated})
+# These keep a run as it is, where other generic functions would have it counted out item by item.
+BUILTINS[list], BUILTINS[sorted] = sequences.listed, sequences.sorted_list
+BUILTINS[tuple] = lambda items=(), /: items if type(items) is tuple else tuple(sequences.listed(items))
+BUILTINS[collections.deque] = queues.deque
+BUILTINS[filter] = lambda function, items, /: Generated(items, function or _itself)
+for _name in ("heappush", "heappop", "heapreplace", "heappushpop", "heapify"):
+    BUILTINS[getattr(heapq, _name)] = getattr(prelude, _name)
+for _name, _side in itertools.product(("bisect", "insort"), ("left", "right")):
+    BUILTINS[getattr(bisect, f"{_name}_{_side}")] = functools.partial(getattr(prelude, _name), _side == "right")
+
+
+@_replaces(map)
+def _(function: Any, first: Any, /, *more: Any) -> Any:
+    if not more:
+        return Generated(first, element=function)
+    return Generated(iterables.zipped(first, *more), element=hooks.unpacking(function))
+
+
+@_replaces(next)
+def _(iterator: Any, /, *default: Any) -> Any:
+    # Only an expression that is written into the call, or `map`, can be one of ours. A second `next` is refused.
+    is_ours = type(iterator) is Generated and len(default) < 2 and recording().packs_lists()
+    return prelude.first(iterator, default) if is_ours else next(iterator, *default)
+
+
+@_replaces(functools.reduce)
+def _(function: Any, items: Any, /, *initial: Any) -> Any:
+    if len(initial) == 1:
+        return prelude.fold(function, items, *initial)
+    if initial or not (source := iterables.counted(items)):
+        return functools.reduce(function, items, *initial)
+    sizes.require_at_least(source.count, 1, Deoptimize("there is nothing to reduce"))
+    return prelude.fold(function, iterables.after_first(source), source.item(0))
+
+
+@_replaces(np.fromiter)
+def _(iter: Any, dtype: Any, count: Any = -1) -> Any:
+    items = call(np.array, sequences.listed(iter), dtype)
+    require((count < 0) | (count == items.shape[0]), Deoptimize("`fromiter` has more or fewer items than `count`"))
+    if items.ndim != 1:
+        refuse("numpy.fromiter has no lowering for items that are sequences")
+    return items
+
+
+@_replaces(dataclasses.is_dataclass)
+def _(item: Any) -> bool:
+    return dataclasses.is_dataclass(real_class(item) if isinstance(item, type) else python_type(item))
+
+
+@_replaces(dataclasses.fields)
+def _(item: Any) -> Any:
+    fields = dataclasses.fields(real_class(item) if isinstance(item, type) else python_type(item))
+    return tuple(recording().admit_fixed(field, f"the field {field.name}") for field in fields)
+
+
+@_replaces(dataclasses.replace)
+def _(instance: Any, /, **changes: Any) -> Any:
+    cls = python_type(instance)
+    kept = [field.name for field in dataclasses.fields(cls) if field.init and field.name not in changes]
+    return instances.instantiate(cls, (), {name: getattr(instance, name) for name in kept} | changes)
+
+
+@_replaces(np.errstate)
+def _(**modes: Any) -> Any:
+    if not set(modes.values()) <= {"ignore", "warn", None}:
+        refuse("floating-point errors are to be raised or reported, which only NumPy can do")
+    return contextlib.nullcontext()
+
+
+@_replaces(print)
+def _(*args: Any, **kwargs: Any) -> None:
+    trace = recording()
+    with trace.for_the_stripper() if trace.strips_debugging else contextlib.nullcontext():
+        trace.effects.perform(print, args, kwargs, "print")
+
+
+@_replaces(round)
+@shallow
+def _(number: Any, ndigits: Any = None) -> Any:
+    if not isinstance(number, TracedNumber) or number.kind is not float or ndigits is None:
+        return call(round, number, ndigits)
+    # Python rounds the exact decimal value, which takes its own routine.
+    places, value = operator.index(ndigits), number.value
+    return TracedNumber(recording().routine(lambda x: [round(float(x), places)], [value], [value.type], "round")[0])

@@ -1,0 +1,60 @@
+"""`copy.copy` and `copy.deepcopy`. Python's own would copy a stand-in, and not what it stands for."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any
+
+import numpy as np
+
+from tracer.frontend.control.segments import has_segments
+from tracer.frontend.core.dispatch import Undecided, call
+from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.values import Traced, TracedArray
+from tracer.frontend.objects.functions import UserFunction
+from tracer.frontend.objects.instances import MadeObject, OutsideObject, own_attribute_names
+from tracer.frontend.objects.proxies import Container, LibraryFunction, python_type
+
+_SHARED = (Traced, LibraryFunction, UserFunction, type, np.generic, np.dtype)
+_VALUES = (type(None), bool, int, float, complex, str, bytes, range)
+_CUSTOMISING = {"__copy__", "__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__slots__"}
+
+
+def shallow_copy(x: Any) -> Any:
+    return _copy(x, None)
+
+
+def deep_copy(x: Any) -> Any:
+    return _copy(x, {})
+
+
+def _copy(item: Any, memo: dict[int, tuple[Any, Any]] | None) -> Any:
+    if isinstance(item, Undecided):
+        return item.apply(lambda option: _copy(option, None if memo is None else dict(memo)))
+    if memo is not None and id(item) in memo:
+        return memo[id(item)][1]
+    copied = _made(item, (lambda part: part) if memo is None else (lambda part: _copy(part, memo)))
+    if memo is not None:
+        memo[id(item)] = item, copied
+    return copied
+
+
+def _made(item: Any, inner: Any) -> Any:
+    kind = python_type(item)
+    if isinstance(item, TracedArray):
+        return call(np.copy, item)
+    if isinstance(item, _SHARED + _VALUES) or enum.Enum in kind.__mro__:
+        return item
+    contents = item.plain_() if isinstance(item, Container) else item
+    if isinstance(contents, list | tuple) and not has_segments(contents):
+        parts = list(map(inner, contents))
+        return parts if kind is list else tuple.__new__(type(item), parts)
+    if isinstance(contents, dict) and kind.__name__ in ("dict", "OrderedDict"):
+        return kind({key: inner(part) for key, part in contents.items()})
+    classes = [base for base in kind.__mro__ if base.__module__ not in ("builtins", "types")]
+    if not isinstance(item, MadeObject | OutsideObject) or any(_CUSTOMISING & vars(base).keys() for base in classes):
+        refuse(f"copying a {kind.__name__} cannot be traced")
+    names = list(item.fields_)
+    if isinstance(item, OutsideObject):
+        names = own_attribute_names(item) + names
+    return MadeObject(kind, {name: inner(getattr(item, name)) for name in names})

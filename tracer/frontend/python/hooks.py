@@ -1,0 +1,249 @@
+"""What rewritten code calls in place of Python's syntax."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import functools
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tracer.frontend.control.branches import Exiting, branch, genuine, negated, require_genuine, truth, undone
+from tracer.frontend.control.iterables import Generated, Yielded, each, stepped
+from tracer.frontend.control.lists import spelled_out
+from tracer.frontend.control.loops import for_loop, while_loop
+from tracer.frontend.control.schemas import number_type
+from tracer.frontend.control.segments import StackedSegment
+from tracer.frontend.control.snapshots import ABSENT, Snapshot, cell_content
+from tracer.frontend.core.dispatch import Undecided, mapped, shallow
+from tracer.frontend.core.ownership import is_stable
+from tracer.frontend.core.paths import Path
+from tracer.frontend.core.refusals import Unsupported, refuse
+from tracer.frontend.core.trace import IS_DIFFERENTIATED
+from tracer.frontend.core.user_code import TRACED_CODE, user_line
+from tracer.frontend.core.values import Traced, TracedArray
+from tracer.frontend.numpy.basics.operands import is_integer, tensor
+from tracer.frontend.objects.instances import Class, MadeObject, OutsideObject, load_attribute, real_class
+from tracer.frontend.objects.proxies import Container, LibraryFunction, Module, Proxy, python_type
+from tracer.frontend.objects.text import Deferred, interpolate, text
+from tracer.frontend.python.sequences import compare, contains, indexable, listed, positional_method, repeated
+from tracer.frontend.recording.recording import recording
+from tracer.ir.graph import Graph
+
+__all__ = [
+    "ABSENT",
+    "Generated",
+    "branch",
+    "compare",
+    "for_loop",
+    "indexable",
+    "interpolate",
+    "listed",
+    "negated",
+    "positional_method",
+    "repeated",
+    "stepped",
+    "text",
+    "truth",
+    "while_loop",
+]
+_DEEPEST_PATTERN = 8
+AssertionError, BaseException = builtins.AssertionError, builtins.BaseException
+
+
+def both(left: Any, right: Callable[[], Any]) -> Any:
+    return branch(left, right, lambda: False if python_type(left) is bool else left)
+
+
+def either(left: Any, right: Callable[[], Any]) -> Any:
+    return branch(left, lambda: True if python_type(left) is bool else left, right)
+
+
+def _path(item: object) -> Path | None:
+    return item.path if isinstance(item, TracedArray) else item.path_ if isinstance(item, Proxy) else None
+
+
+@shallow
+def same(a: Any, b: Any) -> Any:
+    trace = recording()
+    if real_class(a) is real_class(b):
+        return True
+    if python_type(a) is not python_type(b):
+        return False
+    if (first := _path(a)) and (second := _path(b)):
+        trace.guards.require(first, "is not", second, f"{first.label} is not {second.label}")
+    elif id(a) in trace.known_objects and id(b) in trace.known_objects and isinstance(a, tuple | frozenset):
+        refuse("`is` between tuples or sets from outside the function cannot be traced")
+    elif python_type(a) in (bool, np.bool):
+        return truth(a == b)
+    elif isinstance(a, TracedArray):
+        merged = {alias.copy.storage for region in trace.regions for alias in region.aliases}
+        if not merged.isdisjoint([a.view_of.storage, b.view_of.storage]):
+            refuse("whether two arrays are the same object depends on run-time values")
+    elif isinstance(a, Traced | Deferred) or isinstance(b, Traced | Deferred):
+        refuse("`is` between numbers or strings cannot be traced")
+    return False
+
+
+def not_same(a: Any, b: Any) -> Any:
+    return negated(same(a, b))
+
+
+@shallow
+def within(item: Any, container: Any) -> Any:
+    if isinstance(container, TracedArray):
+        return truth((container == item).any())
+    if isinstance(item, Traced) and not isinstance(item, TracedArray):
+        if isinstance(container, range) and container.step == 1 and is_integer(item):
+            return truth((item >= container.start) & (item < container.stop))
+        if isinstance(container, tuple | list | set | frozenset) and all(map(number_type, container)):
+            return functools.reduce(operator.or_, (truth(item == other) for other in container), False)
+    return contains(container, item) if type(container) in (list, tuple) else item in container
+
+
+def not_within(item: Any, container: Any) -> Any:
+    return negated(within(item, container))
+
+
+@shallow
+def type_of(item: Any) -> Any:
+    return recording().admit_fixed(type(real_class(item)) if isinstance(item, Class) else python_type(item), "")
+
+
+def unpacked(item: Any, depth: int = 1) -> Any:
+    """For a target or a `*` that takes apart sequences this deep."""
+    item = spelled_out(item)
+    for part in item if depth > 1 and isinstance(item, list | tuple) else ():
+        if unpacked(part, depth - 1) is not part:
+            refuse(StackedSegment.UNUSABLE)
+    return item
+
+
+def matchable(item: Any) -> Any:
+    """Patterns ask the type of their subject, and `is` of None and the bools, where no stand-in can answer."""
+    is_bool = isinstance(item, Traced) and item.python_type is bool
+    return unpacked(item.known() if is_bool or isinstance(item, Undecided) else item, _DEEPEST_PATTERN)
+
+
+def attribute(owner: Any, name: str) -> Any:
+    """`owner.name`, which must not find what a stand-in keeps for itself, such as the `value` of an array."""
+    if isinstance(owner, OutsideObject | MadeObject):
+        return load_attribute(owner, name)
+    if isinstance(owner, Undecided) and name in vars(owner):
+        return owner.apply(lambda option: attribute(option, name))
+    if isinstance(owner, Proxy) and not isinstance(owner, Container):
+        return type(owner).__getattr__(owner, name)  # type: ignore[attr-defined]
+    if isinstance(owner, TracedArray) and name in ("dtype", "view", "tobytes"):
+        recording().inputs.require_known_byte_order(owner)
+    if isinstance(owner, Traced | Container | Deferred) and not hasattr(kind := python_type(owner), name):
+        raise genuine(AttributeError(f"{kind.__name__!r} object has no attribute {name!r}"))
+    try:
+        return getattr(owner, name)
+    except AttributeError:
+        if (kind := python_type(owner)) is not type(owner) and hasattr(kind, name):
+            refuse(f"`{kind.__name__}.{name}` cannot be traced on this {kind.__name__}")
+        raise
+
+
+def raised(error: Any) -> Any:
+    """What follows `raise` or `from`."""
+    if isinstance(error, Proxy | MadeObject):
+        refuse("raising an exception that was made outside the function cannot be traced")
+    made = error() if isinstance(error, type) else error
+    return Exiting(made) if isinstance(made, BaseException) and not isinstance(made, Exception) else made
+
+
+def polled(condition: Any, variables: Any, is_counted: bool, is_shallow: bool) -> Any:
+    """A condition that may end a loop. `variables` is a function that reads the variables in it.
+
+    `is_shallow` tells that it does not look into their objects, as `limit is None` does not.
+    """
+    trace = recording()
+    if is_counted and IS_DIFFERENTIATED.get():
+        # Python cannot take a gradient's place, and a `for` loop ends by itself.
+        return condition
+    loop = next((region for region in reversed(trace.regions) if region.is_loop), None)
+    if loop is None or not trace.has_guards or not dict.get(variables.__globals__, TRACED_CODE):
+        return condition
+    outside, cells = {id(cell) for cell, _ in trace.cells}, variables.__closure__ or ()
+    own = [cell_content(cell) for cell in cells if id(cell) not in outside]
+    found = [cell_content(cell) for cell in cells]
+    found += [variables.__globals__[name] for name in variables.__code__.co_names if name in variables.__globals__.real]
+    # An object's own `__bool__` must not run twice.
+    holds = isinstance(condition, Proxy | MadeObject) or truth(condition)
+    # An array's shape cannot change, so only its elements can be waited for.
+    can_change = (
+        not isinstance(holds, bool) if isinstance(x, TracedArray) else not isinstance(x, LibraryFunction | type)
+        for x in found
+        if not (isinstance(x, Module) and is_stable(x.real_))
+    )
+    if all(map(_path, own)) and any(can_change) and not (is_shallow and own):
+        trace.polls.append((loop.graph, None if isinstance(holds, bool) else holds.value, user_line()))
+    return condition
+
+
+def catching(kinds: Any) -> Any:
+    """Evaluated while Python looks for a handler."""
+    error = sys.exception()
+    if isinstance(error, Unsupported):
+        return ()
+    if isinstance(error, Exiting):
+        refuse(f"raising {error} inside `try` cannot be traced")
+    if isinstance(error, Exception):
+        require_genuine(error)
+    kinds = mapped(real_class, kinds)
+    if getattr(error, "is_unbuilt", False) and isinstance(error, kinds):
+        refuse(f"catching a {type(error).__name__}, which has methods of its own, cannot be traced")
+    return kinds
+
+
+@contextlib.contextmanager
+def managed(manager: Any) -> Iterator[Any]:
+    """The subject of a `with`. The user's own `__exit__` has to run if a check fails inside."""
+    trace, is_users = recording(), isinstance(manager, Proxy | MadeObject | contextlib.ContextDecorator)
+    with manager as value:
+        trace.open_contexts += is_users
+        try:
+            yield value
+        except Exception as error:
+            if isinstance(error, Exiting) and is_users:
+                refuse(f"raising {error} inside `with` cannot be traced")
+            require_genuine(error)
+            raise
+        finally:
+            trace.open_contexts -= is_users
+
+
+def yielded(generator: Any, pushing: Callable[..., Any], *args: Any) -> Any:
+    """A call of a generator function, given in its two forms."""
+    return Yielded(generator, functools.partial(pushing, *args)) if recording().packs_lists() else generator
+
+
+def held(generator: Any, cleans_up: bool) -> Any:
+    """Dropping it might run code, in a place from which no error or refusal could get out."""
+    recording().generators[generator] = cleans_up
+    return generator
+
+
+def joined(separator: str, parts: Any) -> Any:
+    return text(str.join, separator, listed(parts))
+
+
+def unpacking(function: Callable[..., Any]) -> Callable[[Any], Any]:
+    return lambda item: function(*each(item))
+
+
+def is_stripped(test: Callable[[], Any]) -> bool:
+    """Under the debug stripper, traces an `assert` aside, where nothing depends on it."""
+    trace = recording()
+    if trace.strips_debugging:
+        region = trace.new_region()
+        with trace.for_the_stripper(), undone(Snapshot([test]), region):
+            trace.node("assert", tensor(truth(test())).value, error="AssertionError", message="")
+        if region.graph.nodes and region.graph.nodes[-1].op == "assert":
+            trace.node("cond", trace.constant(True), regions=[region.graph, Graph(name="region")], what="assert")
+    return trace.strips_debugging

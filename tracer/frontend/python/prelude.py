@@ -1,0 +1,213 @@
+"""Plain Python that is traced like the user's, so that its loops and branches become regions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from types import FunctionType
+from typing import Any, TypeVar, cast
+
+from tracer.frontend.objects.boundary import boundary
+from tracer.frontend.syntax import source
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Relation = Callable[[Any, Any], Any]
+# A queue drops the items that have left it once they are this many, and most of it.
+_FEWEST_DROPPED = 1024
+
+
+def traced(function: _Function) -> _Function:
+    """Rewrites the control flow of one of our own functions, when it is first called."""
+
+    @functools.cache
+    def rewritten() -> FunctionType:
+        scope = function.__globals__ | boundary().library.globals_for_traced_code(len, range, min, max)
+        made = FunctionType(source.prepare(cast(FunctionType, function)).code, scope)
+        made.__defaults__, made.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+        return made
+
+    return cast(_Function, lambda *args, **kwargs: rewritten()(*args, **kwargs))
+
+
+@traced
+def collect(iterable: Iterable[Any]) -> list[Any]:
+    items = []
+    for item in iterable:
+        items.append(item)
+    return items
+
+
+@traced
+def total(iterable: Iterable[Any], start: Any) -> Any:
+    for item in iterable:
+        start = start + item
+    return start
+
+
+@traced
+def compensated_total(iterable: Iterable[Any], start: Any, is_a: Callable[..., Any]) -> Any:
+    """`sum` from Python 3.12 on, which keeps the rounding errors of Python's own floats and adds them at the end."""
+    lost, compensates = 0.0, is_a(start, float, int)
+    for item in iterable:
+        if compensates and not is_a(item, float, int, bool):
+            start, compensates = (_corrected(start, lost) if is_a(start, float) else start) + item, False
+        elif compensates and is_a(start, float) and is_a(item, float):
+            rounded = start + item
+            lost += (start - rounded) + item if abs(start) >= abs(item) else (item - rounded) + start
+            start = rounded
+        else:
+            start = start + item
+    return _corrected(start, lost) if compensates and is_a(start, float) else start
+
+
+@traced
+def _corrected(total: Any, lost: Any) -> Any:
+    return total + lost if (lost != 0) & (lost - lost == 0) else total
+
+
+@traced
+def fold(function: _Relation, iterable: Iterable[Any], start: Any) -> Any:
+    for item in iterable:
+        start = function(start, item)
+    return start
+
+
+@traced
+def extreme(first: Any, rest: Iterable[Any], key: Callable[[Any], Any], beats: _Relation) -> Any:
+    best, score = first, key(first)
+    for item in rest:
+        challenge = key(item)
+        if beats(challenge, score):
+            best, score = item, challenge
+    return best
+
+
+@traced
+def finds(iterable: Iterable[Any], wanted: bool) -> bool:
+    for item in iterable:  # noqa: SIM110
+        if (not item) != wanted:
+            return True
+    return False
+
+
+@traced
+def first(iterable: Iterable[Any], default: tuple[Any, ...]) -> Any:
+    for item in iterable:
+        return item
+    if not default:
+        raise StopIteration
+    return default[0]
+
+
+@traced
+def compared(a: Any, b: Any, relation: _Relation, alike: _Relation) -> Any:
+    """Two lists or two tuples, by their first items that differ."""
+    for position in range(min(len(a), len(b))):
+        if not alike(a[position], b[position]):
+            return relation(a[position], b[position])
+    return relation(len(a), len(b))
+
+
+@traced
+def position_of(items: Any, wanted: Any, alike: _Relation) -> int:
+    """Or -1."""
+    for position in range(len(items)):
+        if alike(items[position], wanted):
+            return position
+    return -1
+
+
+@traced
+def occurrences(items: Any, wanted: Any, alike: _Relation) -> int:
+    count = 0
+    for item in items:
+        if alike(item, wanted):
+            count += 1
+    return count
+
+
+@traced
+def bisect(is_right: bool, a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> Any:
+    if lo < 0:
+        raise ValueError("lo must be non-negative")
+    if hi is None or hi == -1:
+        hi = len(a)
+    lo, hi = range(lo, hi).start, range(lo, hi).stop
+    while lo < hi:
+        middle = (lo + hi) // 2
+        there = a[middle] if key is None else key(a[middle])
+        if x < there if is_right else not there < x:
+            hi = middle
+        else:
+            lo = middle + 1
+    return lo
+
+
+@traced
+def insort(is_right: bool, a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> None:
+    a.insert(bisect(is_right, a, x if key is None else key(x), lo, hi, key=key), x)
+
+
+# A heap's items have to end up where Python's `heapq` puts them, since the list is the user's to read.
+
+
+@traced
+def _rise(heap: Any, item: Any, place: Any, top: Any) -> None:
+    while place > top and item < heap[(place - 1) >> 1]:
+        heap[place] = heap[(place - 1) >> 1]
+        place = (place - 1) >> 1
+    heap[place] = item
+
+
+@traced
+def _sink(heap: Any, item: Any, top: Any) -> None:
+    """The gap goes all the way down, and the item rises from there."""
+    gap, count = top, len(heap)
+    while 2 * gap + 1 < count:
+        child = 2 * gap + 1
+        if child + 1 < count and not heap[child] < heap[child + 1]:
+            child += 1
+        heap[gap] = heap[child]
+        gap = child
+    _rise(heap, item, gap, top)
+
+
+@traced
+def heappush(heap: Any, item: Any, /) -> None:
+    heap.append(item)
+    _rise(heap, item, len(heap) - 1, 0)
+
+
+@traced
+def heapreplace(heap: Any, item: Any, /) -> Any:
+    least = heap[0]
+    _sink(heap, item, 0)
+    return least
+
+
+@traced
+def heappop(heap: Any, /) -> Any:
+    last = heap.pop()
+    return heapreplace(heap, last) if heap else last
+
+
+@traced
+def heappushpop(heap: Any, item: Any, /) -> Any:
+    return heapreplace(heap, item) if heap and heap[0] < item else item
+
+
+@traced
+def heapify(heap: Any, /) -> None:
+    for top in range(len(heap) // 2 - 1, -1, -1):
+        _sink(heap, heap[top], top)
+
+
+@traced
+def take_front(items: Any, gone: list[Any]) -> Any:
+    """Of a queue, whose first `gone[0]` items have left it."""
+    item = items[gone[0]]
+    gone[0] += 1
+    if gone[0] >= _FEWEST_DROPPED and 2 * gone[0] >= len(items):
+        del items[: gone[0]]
+        gone[0] = 0
+    return item

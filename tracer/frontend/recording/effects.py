@@ -1,0 +1,419 @@
+"""Calls that run in Python from inside the graph: effects such as `print` and random draws, and pure functions."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from tracer.backends.errors import RunError
+from tracer.frontend.control.branches import raised_at
+from tracer.frontend.control.snapshots import freeze
+from tracer.frontend.core import layout, sizes
+from tracer.frontend.core.dispatch import NoLowering, leaves, mapped
+from tracer.frontend.core.identities import hand_to_list
+from tracer.frontend.core.paths import Constant, Path
+from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.user_code import user_frame
+from tracer.frontend.core.values import Tensor, TracedArray, TracedNumber, TracedScalar, new_array
+from tracer.frontend.numpy.basics.operands import as_dtype
+from tracer.frontend.objects.capture import Capture
+from tracer.frontend.objects.proxies import Proxy
+from tracer.frontend.objects.text import Deferred
+from tracer.frontend.recording import rewinding
+from tracer.frontend.recording.rendering import RaisedInPython, Renderer, RuntimeObject
+from tracer.frontend.recording.rewinding import LANDED, LASTED, may_look, or_run_again
+from tracer.ir import dims
+from tracer.ir.dims import Dim, Shape
+from tracer.ir.graph import BOOL, INT64, DType, Graph, Source, TensorType, Value
+from tracer.ir.primitives import VIEWS, family
+
+# For an effect that is handed whole arrays in case it needs them, and copies those that it does.
+_BORROWING = {"borrows": 1, "is_effect": 1}
+
+
+class HasEffects(BaseException):
+    """The trace has to start again, now knowing that some effect lasts, so that a failed call cannot be run again."""
+
+
+def _is_result(leaf: Any) -> bool:
+    if type(leaf) is int:
+        return -(2**63) <= leaf < 2**63
+    return type(leaf) in (np.ndarray, bool, float, complex) or isinstance(leaf, np.number | np.bool)
+
+
+def is_plain_data(result: Any) -> bool:
+    """Whether its containers hold nothing but their items, unlike SciPy's `OptimizeResult`."""
+    if not isinstance(result, list | tuple | dict):
+        return True
+    is_bare = type(result) in (list, tuple, dict) or (
+        hasattr(result, "_make") and not getattr(result, "__dict__", None)
+    )
+    return is_bare and all(map(is_plain_data, result.values() if isinstance(result, dict) else result))
+
+
+def _outline(result: Any) -> list[Any]:
+    """All that must be the same in each call's result."""
+    return [(type(x), np.asarray(x).dtype, np.ndim(x)) if _is_result(x) else x for x in leaves(result)]
+
+
+def unpacked(result: Any, outline: list[Any], what: str) -> list[Any]:
+    if not is_plain_data(result) or _outline(result) != outline:
+        raise RunError(f"{what} returned another type than it did when it was traced")
+    return [leaf for leaf in leaves(result) if _is_result(leaf)]
+
+
+def _at_users_line(source: Source | None = None) -> Any:
+    """A function that makes calls as if from a line of the user's, by default the present one, for logs to name."""
+    frame = user_frame()
+    template = lambda function, /, *args, **kwargs: function(*args, **kwargs)  # noqa: E731
+    if frame is None:
+        return template
+    source = source or Source(frame.f_code.co_filename, frame.f_lineno)
+    code = template.__code__.replace(co_filename=source.file, co_firstlineno=source.line, co_name=frame.f_code.co_name)
+    return FunctionType(code, {"__name__": frame.f_globals["__name__"], "__builtins__": builtins})
+
+
+def _sample_of(trace: Capture, function: Any, operands: Sequence[Value], position: int) -> Any:
+    return np.asarray(function(*map(trace.sample, operands))[position])
+
+
+def _raise(error: BaseException, call: Callable[[], Any] | None) -> None:
+    """`call` is the library's call that failed a check, which raises the same with a message of its own."""
+    try:
+        call and call()
+    except Exception as own:
+        error = own if isinstance(own, type(error)) else error
+    raise error
+
+
+class Effects:
+    """`hosts` holds the source of the functions that the graph's `callback` nodes call, each under its slot.
+
+    Effects of all kinds add to `count`. `rewinding` tells which of them last.
+    """
+
+    # Whether effects are left out, as in an exported model, and not made.
+    leaves_out = False
+
+    def __init__(self, trace: Capture) -> None:
+        self._trace = trace
+        self.hosts: list[list[str]] = []
+        self.count = 0
+        self.has_lasted = False
+        # The slots of the effects that last, of the calls that may have to be run again in Python, and of those whose
+        # results may have another type than in the trace.
+        self.lasting, self.fallible, self.uncertain = set[int](), set[int](), set[int]()
+        self._objects = itertools.count()
+
+    def callback(
+        self, renderer: Renderer, body: list[str], what: str, types: Sequence[tuple[DType, Shape]] = (), **more: Any
+    ) -> Sequence[Value]:
+        return self._node([renderer], [*renderer.lines(), *body], what, types, **more)
+
+    def _node(
+        self, renderers: list[Renderer], body: list[str], what: str, types: Sequence[tuple[DType, Shape]], **more: Any
+    ) -> Sequence[Value]:
+        dtypes, shapes = (tuple(type[part] for type in types) for part in (0, 1))
+        attrs: dict[str, Any] = {"what": what, "slot": self._host(renderers, body), "dtypes": dtypes, "shapes": shapes}
+        return self._trace.node("callback", *(x for each in renderers for x in each.values), **attrs, **more).outputs
+
+    def _host(self, renderers: list[Renderer], body: list[str]) -> int:
+        names = ", ".join(name for renderer in renderers for name in renderer.names)
+        self.hosts.append([f"def host{len(self.hosts)}({names}):", *(f"    {line}" for line in body)])
+        return len(self.hosts) - 1
+
+    def _begin(self, what: str) -> None:
+        self.count += 1
+
+    def _begin_lasting(self, what: str) -> None:
+        self._begin(what)
+        if not self._trace.expects_effects:
+            raise HasEffects
+        self.has_lasted = True
+
+    def announce(self, what: str) -> None:
+        """Comes before anything is prepared for an effect, so that an export can refuse it by name."""
+
+    def note_omission(self) -> None:
+        """Stripping a statement counts as an effect, since running the call again in Python would bring it back."""
+        self._begin_lasting("a stripped statement")
+
+    def _state(self, is_last: bool, *results: Any, is_exact: bool = True) -> tuple[Renderer, list[str], list[str]]:
+        """The lines that make the trace's writes and stores so far real, and the code for what the call ends with."""
+        state = Renderer(self._trace, "s", keeps_identity=True, borrows=True)
+        with self._trace.with_buffers_in_place():
+            state.commit(is_last)
+            codes = [*map(state.render, results)]
+            return state, state.lines(are_results=is_exact), codes
+
+    def land_if_interrupted(self) -> None:
+        # To be exact about views takes checks, and after an interrupt it is too late to hand the call to Python.
+        state, lines, _ = self._state(is_last=True, is_exact=False)
+        # An effect that raised has already landed the state, and knew it better.
+        lines = [f"if {LANDED!r} in made: return ()", *lines, "return ()"]
+        self._node([state], lines, "storing the state", (), **_BORROWING)
+
+    def raise_(self, error: Exception, call: tuple[Any, Any, Any] | None) -> None:
+        """Ends the call with `error`, from the user's line, once the state has landed. `call` is what raises it."""
+        (state, landing, (code,)), operands = self._state(True, error), self.renderer()
+        again = f"lambda: {operands.call(*call)}" if call else "None"
+        made = ", ".join([state.code(_raise), code, again])
+        lines = [
+            *landing,
+            *operands.lines(),
+            f"made[{LANDED!r}] = True",
+            f"{state.code(_at_users_line(raised_at(error)[0]))}({made})",
+        ]
+        self._node([state, operands], lines, f"raise {type(error).__name__}", (), **_BORROWING)
+
+    def _last(
+        self, renderer: Renderer, body: list[str], what: str, types: Sequence[tuple[DType, Shape]] = ()
+    ) -> Sequence[Value]:
+        """A lasting effect. The state lands before it if it may look at that, and after it if it raises."""
+        trace, renderers, lines = self._trace, [renderer], [*renderer.lines(), *body]
+        if trace.is_protected() and not what.startswith("logging."):
+            trace.prefer_python(f"if {what} raised, the `try` or `with` around it would have to act")
+        if (trace.has_changes() or trace.unswaps) and not any(region.runs_later for region in trace.regions):
+            state, landing, _ = self._state(is_last=False)
+            renderers.append(state)
+            objects = (state.code(item.path_ if isinstance(item, Proxy) else None) for item in renderer.objects)
+            looks = f"{state.code(may_look)}({', '.join([state.code(what), *objects])})"
+            lines = [
+                "def land():",
+                *(f"    {line}" for line in [*landing, "pass"]),
+                "try:",
+                *(f"    {line}" for line in [f"if {looks}: land()", *lines]),
+                f"except BaseException: land(); made[{LANDED!r}] = True; raise",
+            ]
+        self.lasting.add(len(self.hosts))
+        return self._node(renderers, [f"made[{LASTED!r}] = True", *lines], what, types, **_BORROWING)
+
+    def renderer(self) -> Renderer:
+        """For the arguments of a lasting effect."""
+        renderer = Renderer(self._trace, "v", keeps_identity=False, borrows=True)
+        renderer.follows_stores = True
+        return renderer
+
+    def perform(self, function: Any, args: Any, kwargs: Any, what: str, lasts: bool = True) -> None:
+        """An effect whose result is None. One that does not last must do no harm if the call runs again."""
+        (self._begin_lasting if lasts else self._begin)(what)
+        renderer = self.renderer() if lasts else Renderer(self._trace, "v", keeps_identity=False)
+        callee = function if isinstance(function, Deferred) else Proxy(function, Constant(function).named(what))
+        call = renderer.call(_at_users_line(), (callee, *args), kwargs)
+        if lasts:
+            self._last(renderer, [call, "return ()"], what)
+        else:
+            self._results(renderer, f"({call}, ())[1]", what, ())
+
+    def table(self) -> str:
+        """The code for the tuple of the host functions so far, which a graph takes after its inputs."""
+        return f"({''.join(f'host{slot}, ' for slot in range(len(self.hosts)))})"
+
+    def run(
+        self, renderer: Renderer, body: list[str], what: str, types: Sequence[tuple[DType, Shape]]
+    ) -> Sequence[Value]:
+        """A lasting effect that is given as lines of code, which return an array for each type."""
+        self._begin_lasting(what)
+        return self._last(renderer, body, what, types)
+
+    def append(self, target: Path, item: object) -> None:
+        """To a list outside, which keeps the item. So that must not change, and is the one to return or store later."""
+        trace, what = self._trace, f"{target.label}.append"
+        self._begin(what)
+        trace.appended.append(item)
+        renderer, reason = Renderer(trace, "v", keeps_identity=True), f"it was appended to {target.label}"
+        body = [f"{renderer.code(rewinding.append)}(made, {renderer.code(target)}, {renderer.render(item)})"]
+        renderer.recalls_appended = True
+        freeze(item, reason)
+        for made, name in renderer.made():
+            if isinstance(made, TracedArray) and not made.view_of.storage.path:
+                hand_to_list(made.view_of, reason)
+            if not trace.in_region:
+                trace.known_objects[id(made)] = made, (code := f"made[{next(self._objects)}]")
+                body.append(f"{code} = {name}")
+        self.callback(renderer, [*body, "return ()"], what)
+        if trace.identities and any(region.is_loop for region in trace.regions):
+            trace.identities.count_step()
+
+    def make(self, function: Any, args: Any, kwargs: Any, what: str) -> str:
+        """An effect whose result stays in Python. Gives the code that names it."""
+        self._begin(what)
+        key, renderer = next(self._objects), Renderer(self._trace, "v", keeps_identity=False)
+        self._results(renderer, f"made.update({{{key}: {renderer.call(function, args, kwargs)}}}) or ()", what, ())
+        return f"made[{key}]"
+
+    def stream_of(self, generator: Any) -> RuntimeObject:
+        """A generator, noted so that the draws from it can be undone. It may be a stand-in, or a global one."""
+        renderer = Renderer(self._trace, "v", keeps_identity=False)
+        is_stand_in = isinstance(generator, Proxy | RuntimeObject)
+        stream, owner = RuntimeObject(), (renderer.render if is_stand_in else renderer.code)(generator)
+        stream.code = f"{renderer.code(rewinding.drawn_from)}(made, {owner})"
+        return stream
+
+    def draw(self, stream: RuntimeObject, name: str, parameters: Sequence[Value], dtype: DType, shape: Shape) -> Value:
+        """A draw that cannot raise."""
+        trace, what = self._trace, f"the random draw {name}"
+        self._begin(what)
+        renderer, owner = Renderer(trace, "v", keeps_identity=False), stream.code
+        arguments = [f"{renderer.value(x)}[()]" for x in parameters]
+        sizes = "".join(f"int({renderer.value(trace.size(size))}), " for size in shape)
+        body = [f"return [{owner}.{name}({', '.join([*arguments, f'({sizes})' if shape else 'None'])})]"]
+        source = self._host([], [f"return {owner}"])
+        (value,) = self.callback(renderer, body, what, [(dtype, shape)], draw=name, generator=source)
+        trace.samples[value] = lambda: np.ones([layout.nominal(size) for size in shape], dtype)
+        return value
+
+    def _run_first(
+        self, renderer: Renderer, call: str, what: str, axes: Sequence[tuple[int, int]]
+    ) -> tuple[str, list[Value]]:
+        """Makes a call whose results then wait in Python, while the graph learns their sizes and whether it raised.
+
+        Gives the code for the results, and the sizes of the given axes of them.
+        """
+        trace, kept = self._trace, f"made[{next(self._objects)}]"
+        body = [
+            f"try: {kept} = {renderer.code(or_run_again)}(lambda: {call})",
+            f"except {renderer.code(RunError)} as error:",
+            f"    {kept} = error.__context__ or error",
+            f"    return {[False, *[0] * len(axes)]}",
+        ]
+        body.append(f"return [True, *({kept}[n].shape[axis] for n, axis in {list(axes)})]")
+        succeeded, *counts = self.callback(renderer, body, what, [(BOOL, ()), *[(INT64, ())] * len(axes)])
+        trace.samples[succeeded] = np.array(True)
+        trace.check(succeeded, RaisedInPython(what, kept))
+        return kept, counts
+
+    def _results(
+        self, renderer: Renderer, call: str, what: str, types: Sequence[tuple[DType, Shape]], **more: Any
+    ) -> Sequence[Value]:
+        trace = self._trace
+        if not trace.expects_effects:
+            call = f"{renderer.code(or_run_again)}(lambda: {call})"
+            self.fallible.add(len(self.hosts))
+        elif (renderer.values or renderer.varies) and trace.error_needs_care():
+            call, renderer = self._run_first(renderer, call, what, ())[0], Renderer(trace, "v", keeps_identity=False)
+        return self.callback(renderer, [f"return {call}"], what, types, **more)
+
+    def routine(
+        self, function: Any, operands: Sequence[Value], types: Sequence[TensorType], what: str
+    ) -> Sequence[Value]:
+        renderer = Renderer(self._trace, "v", keeps_identity=False)
+        call = f"{renderer.code(function)}({', '.join(map(renderer.value, operands))})"
+        results = self._results(renderer, call, what, [type[:2] for type in types], borrows=1)
+        for position, result in enumerate(results):
+            self._trace.samples[result] = functools.partial(_sample_of, self._trace, function, operands, position)
+        return results
+
+    def write(self, stream: Any, text: Any) -> TracedNumber:
+        renderer = self.renderer()
+        body = [f"return [{renderer.render(stream)}.write({renderer.render(text)})]"]
+        (count,) = self.run(renderer, body, "write", [(INT64, ())])
+        self._trace.samples[count] = np.zeros((), INT64)
+        return TracedNumber(count)
+
+    def read_clock(self, clock: Callable[[], Any]) -> TracedNumber:
+        """Takes all that has been computed as operands, so that none of that work can be put off until later."""
+        trace, what = self._trace, f"time.{clock.__name__}"
+        self._begin(what)
+        renderer, sample = Renderer(trace, "v", keeps_identity=False), np.asarray(clock())
+        for value in _latest_results(trace.graph):
+            renderer.value(value)
+        body = [f"return [{renderer.code(clock)}()]"]
+        (reading,) = self.callback(renderer, body, what, [(sample.dtype, ())], **_BORROWING)
+        trace.samples[reading] = sample
+        return TracedNumber(reading)
+
+    def random(self, function: Any, args: Any, kwargs: Any, what: str, sample: Any, shape: Shape | None) -> Any:
+        """A draw whose result is like `sample`. Unless its `shape` is given, each call learns that."""
+        self._begin(what)
+        is_certain = _is_result(sample)
+        return self.compute(function, args, kwargs, what, sample, is_certain, [shape] if is_certain else None)
+
+    def compute(
+        self,
+        function: Any,
+        args: Any,
+        kwargs: Any,
+        what: str,
+        sample: Any,
+        is_certain: bool,
+        known: Sequence[Shape | None] | None = None,
+    ) -> Any:
+        """A call whose result is like `sample`: surely with `is_certain`, and otherwise as each call checks.
+
+        `known` has the shapes of its arrays, where there is a rule for them.
+        """
+        trace, renderer = self._trace, Renderer(self._trace, "v", keeps_identity=False)
+        if not is_plain_data(sample) or not all(_is_result(leaf) or leaf is None for leaf in leaves(sample)):
+            refuse(f"{what} returns a {type(sample).__name__}, which cannot be traced")
+        arrays = [np.asarray(leaf) for leaf in leaves(sample) if _is_result(leaf)]
+        try:
+            dtypes = [as_dtype(array.dtype) for array in arrays]
+        except NoLowering as gap:
+            refuse(f"{what} returns {gap}, which cannot be traced")
+        call = renderer.call(function, args, kwargs)
+        if is_certain and _is_result(sample):
+            call = f"[{call}]"
+        else:
+            expected = f"{renderer.code(_outline(sample))}, {renderer.code(what)}"
+            call = f"{renderer.code(unpacked)}({call}, {expected})"
+        self.uncertain.update([] if is_certain else [len(self.hosts)])
+        # A wrong guess makes the call run again in Python, which a lasting effect would prevent.
+        guesses = {} if known or trace.expects_effects else _guessed_sizes(trace, (args, kwargs))
+        guessed = [
+            [*map(guesses.get, array.shape)] if shape is None else shape
+            for array, shape in zip(arrays, known or itertools.repeat(None))
+        ]
+        unknown = [(n, axis) for n, shape in enumerate(guessed) for axis, size in enumerate(shape) if size is None]
+        found: dict[tuple[int, int], Dim] = {}
+        if unknown:
+            call, counts = self._run_first(renderer, call, what, unknown)
+            found = {place: sizes.bind(count, 0, None) for place, count in zip(unknown, counts)}
+            renderer = Renderer(trace, "v", keeps_identity=False)
+            trace.samples.update((count, np.array(arrays[n].shape[axis])) for (n, axis), count in zip(unknown, counts))
+        shapes = [tuple(found[n, a] if s is None else s for a, s in enumerate(x)) for n, x in enumerate(guessed)]
+        values = self._results(renderer, call, what, list(zip(dtypes, shapes)))
+        trace.samples.update(zip(values, arrays))
+        following = iter(values)
+
+        def traced(leaf: Any) -> Any:
+            if isinstance(leaf, np.ndarray):
+                return new_array(next(following), () if leaf.flags.c_contiguous else None)
+            return (TracedScalar if isinstance(leaf, np.generic) else TracedNumber)(next(following))
+
+        return mapped(lambda leaf: traced(leaf) if _is_result(leaf) else leaf, sample)
+
+
+def _latest_results(graph: Graph) -> list[Value]:
+    """The computed arrays and numbers that no later computation reads."""
+    pending: dict[Value, None] = {}
+    for node in graph.nodes:
+        if node.op not in VIEWS and node.op not in family("source"):
+            for value in node.reads():
+                pending.pop(value, None)
+                while view := value.made_by(*VIEWS - {"slice"}):
+                    pending.pop(value := view.inputs[0], None)
+            pending.update(
+                (x, None) for x in node.outputs if not x.type.is_stack and node.op not in ("bind", "callback")
+            )
+    return list(pending)
+
+
+def _guessed_sizes(trace: Capture, arguments: Any) -> dict[int, Dim]:
+    """A size of a result that equals just one size of the arguments is taken to be that one. Each call checks it."""
+    candidates: dict[int, set[Dim]] = {}
+    for leaf in leaves(arguments):
+        if isinstance(leaf, TracedNumber) and leaf.kind is int and leaf.dim is None:
+            return {}
+        own = leaf.dims if isinstance(leaf, Tensor) else [leaf.dim] if isinstance(leaf, TracedNumber) else [leaf]
+        for dim in own:
+            if type(dim) is int or isinstance(dim, dims.Expr):
+                example = sizes.example(dim)
+                candidates.setdefault(layout.nominal(dim) if example is None else example, set()).add(dim)
+    return {size: options.pop() for size, options in candidates.items() if len(options) == 1}

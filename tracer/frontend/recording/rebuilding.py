@@ -1,0 +1,66 @@
+"""The functions that the code from `rendering` calls at run time, to make objects and to store them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tracer.frontend.core.identities import Identities
+from tracer.ir.graph import Array
+
+
+def view_of(
+    array: Array, base: Any, starts: Any, steps: Any, counts: Any, order: Any, shape: Any, spread: Any
+) -> Array:
+    """One layer of a view, on a real array."""
+    spans = (slice(start, None, step) if count else slice(0) for start, step, count in zip(starts, steps, counts))
+    ends = (slice(count) for count in counts)
+    window: Any = array.reshape(base)
+    window = window[(*spans, ...)][(*ends, ...)].transpose(order).reshape(shape)
+    return np.asarray(window) if spread is None else np.broadcast_to(window, spread)
+
+
+def _is_same(new: Any, old: Any) -> bool:
+    if new is old or type(new) is not type(old):
+        return new is old
+    if isinstance(new, tuple):
+        return len(new) == len(old) and all(map(_is_same, new, old))
+    return isinstance(new, int | float | complex | np.number) and (new == old or new != new) and repr(new) == repr(old)
+
+
+def is_due(made: dict[Any, Any], place: Any, stamp: Any, *new_and_old: Any) -> bool:
+    """Whether to make a store, which must not undo what a thread or a handler has put there meanwhile.
+
+    Not if this very store has been made, as `stamp` tells, or if it puts back what an untaken branch left alone.
+    """
+    if place in made:
+        is_needed = stamp is None or made[place] is not stamp
+    else:
+        is_needed = not (new_and_old and _is_same(*new_and_old))
+    made.update({place: stamp} if is_needed else {})
+    return is_needed
+
+
+def recalled(known: dict[int, Array], identity: Array, array: Array) -> Array:
+    """The array that was first made under this identity."""
+    is_vague = identity & Identities.ANY_VIEW == Identities.ANY_VIEW
+    return array if is_vague else known.setdefault(identity.item(), array)
+
+
+def with_details(error: BaseException, attributes: dict[str, Any], cause: Any, context: Any, hides: bool) -> Any:
+    for name, value in attributes.items():
+        setattr(error, name, value)
+    error.__cause__, error.__context__, error.__suppress_context__ = cause, context, hides
+    return error
+
+
+def rebuilt(cls: Any, fields: dict[str, Any]) -> Any:
+    instance = cls.__new__(cls)
+    for name, value in fields.items():
+        object.__setattr__(instance, name, value)
+    return instance
+
+
+def unbound() -> Any:
+    raise UnboundLocalError("a variable is read before it has a value")

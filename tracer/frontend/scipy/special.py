@@ -1,0 +1,178 @@
+"""The everyday functions of `scipy.special`, known by name so that SciPy is never imported, and their kin in `math`."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracer.frontend.core import sizes
+from tracer.frontend.core.dispatch import NoLowering, implements, implements_by_name
+from tracer.frontend.core.trace import emit
+from tracer.frontend.core.values import Tensor, result
+from tracer.frontend.numpy.basics.custom_gradients import folded, with_gradient_of, with_slope
+from tracer.frontend.numpy.basics.numbers import number, to_float
+from tracer.frontend.numpy.basics.operands import array, as_axes, require, size_of, tensor
+from tracer.frontend.numpy.basics.ufuncs import RULES, apply_ufunc, logistic, result_type, select
+from tracer.frontend.numpy.elementwise.error_function import erf, erfc, ndtr
+from tracer.frontend.numpy.elementwise.gamma_function import gamma, log_gamma
+from tracer.ir.graph import FLOAT64
+
+_MODULE = "scipy.special"
+_Rule = Callable[..., Any]
+
+
+def _on_reals(rule: _Rule, *operands: Tensor) -> Any:
+    if operands[0].dtype.kind == "c":
+        raise NoLowering(f"the dtype {operands[0].dtype}")
+    return rule(*operands)
+
+
+def _ufunc(name: str) -> Callable[[_Rule], _Rule]:
+    def register(rule: _Rule) -> _Rule:
+        @implements_by_name(_MODULE, name)
+        def _(ufunc: Any, /, *args: Any, **options: Any) -> Any:
+            if not isinstance(ufunc, np.ufunc):
+                raise NoLowering("SciPy's array API mode")
+            if unknown := options.keys() - {"out", "where", "dtype", "casting"}:
+                raise NoLowering(f"the option {min(unknown)}")
+            RULES[ufunc] = functools.partial(_on_reals, rule)
+            return apply_ufunc(ufunc, *args, **options)
+
+        return rule
+
+    return register
+
+
+def _times_log(x: Tensor, y: Tensor, log: Any) -> Any:
+    product = x * log
+    return with_gradient_of(select((x == 0) & (y == y), 0, product), select((x == 0) & ~np.isfinite(log), 0, product))
+
+
+_ufunc("erf")(erf)
+_ufunc("erfc")(erfc)
+_ufunc("ndtr")(ndtr)
+_ufunc("gamma")(gamma)
+_ufunc("gammaln")(log_gamma)
+_ufunc("log1p")(np.log1p)
+_ufunc("expm1")(np.expm1)
+_ufunc("xlogy")(lambda x, y: _times_log(x, y, np.log(y)))
+_ufunc("xlog1py")(lambda x, y: _times_log(x, y, np.log1p(y)))
+_ufunc("entr")(lambda x: select(x == 0, 0, select(x < 0, -np.inf, -x * np.log(x))))
+_ufunc("expit")(logistic)
+
+
+@_ufunc("log_expit")
+def _log_expit(x: Tensor) -> Any:
+    excess = np.log1p(np.exp(-folded(x)))
+    return select(x < 0, x - excess, -excess)
+
+
+@_ufunc("logit")
+def _logit(x: Tensor) -> Any:
+    # The distance to the nearer end is exact. Where its reciprocal would overflow, 1 - x is 1.
+    gap = select(x > 0.5, 1 - x, x)
+    value = select(x < 2.0**-60, np.log(x), np.copysign(np.log1p((1 - 2 * gap) / gap), x - 0.5))
+    return with_slope(value, x, lambda: 1 / (x * (1 - x)))
+
+
+@_ufunc("rel_entr")
+def _rel_entr(x: Tensor, y: Tensor) -> Any:
+    ratio = x / y
+    is_normal = (ratio > np.finfo(x.dtype).tiny) & (ratio < np.inf)
+    far = np.log(select(is_normal, ratio, x)) - np.log(select(is_normal, 1, y))
+    value = x * select((ratio > 0.5) & (ratio < 2), np.log1p((x - y) / y), far)
+    edge = select((x == 0) & (y >= 0), tensor(0, x.dtype), np.inf)
+    return select((x != x) | (y != y), np.nan, select((x > 0) & (y > 0), value, edge))
+
+
+@implements_by_name(_MODULE, "softmax")
+def _softmax(_: Any, /, x: Any, axis: Any = None) -> Any:
+    scores = array(x)
+    weights = np.exp(scores - scores.max(axis, keepdims=True))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+@implements_by_name(_MODULE, "log_softmax")
+def _log_softmax(_: Any, /, x: Any, axis: Any = None) -> Any:
+    scores = array(x)
+    peak = scores.max(axis, keepdims=True)
+    shifted = scores - select(np.isfinite(peak), peak, peak.dtype.type(0))
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+@implements_by_name(_MODULE, "logsumexp")
+def _logsumexp(
+    _: Any, /, a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, return_sign: Any = False
+) -> Any:
+    dtype = result_type(a, 1.0) if b is None else result_type(a, b, 1.0)
+    if dtype.kind == "c":
+        raise NoLowering(f"the dtype {dtype}")
+    x: Any = np.atleast_1d(array(a, dtype))
+    given, weights = x, None
+    if b is not None:
+        given, weights = np.broadcast_arrays(x, array(b, dtype))
+        x = select(weights == 0, -np.inf, given)
+    axes = as_axes(axis, x.ndim)
+    if len(axes) > 1:
+        sizes.require_at_least(size_of(x), 1, IndexError("logsumexp takes only one axis of an empty array"))
+
+    def total(terms: Any) -> Any:
+        return (terms if weights is None else weights * terms).sum(axis, keepdims=True)
+
+    # The largest terms are counted apart, so that the rest are not rounded away beside them.
+    peak = x.max(axis, keepdims=True, initial=-np.inf)
+    is_peak = x == peak
+    count, rest = total(tensor(is_peak, dtype)), total(select(is_peak, 0, np.exp(x - peak)))
+    share = select(rest == 0, rest, rest / count)
+    sign = np.sign(share + 1) * np.sign(count)
+    value = np.log1p(select(share < -1, -2 - share, share)) + np.log(abs(count)) + peak
+    if weights is None:
+        sign = select(peak == -np.inf, 0, sign)
+    else:
+        # Infinite terms, and largest terms that cancel, are left to the plain formula.
+        plain, holds = total(np.exp(given)), np.isfinite(value) & ((sign >= 0) | bool(return_sign))
+        value = select(holds, value, np.log(abs(plain) if return_sign else plain))
+        sign = select(holds, sign, np.sign(plain))
+    # Counting the largest terms, and leaving out those of weight zero, hides how the sum varies with them.
+    shift = result(emit("stop_gradient", peak.value))
+    terms = np.exp(given - shift)
+    smooth = np.log(abs(total(select(np.isfinite(terms), terms, 0))))
+    value = with_gradient_of(value, select(np.isfinite(value) & np.isfinite(smooth), smooth, value))
+    sign = select(tensor(x.size) == 0, -1, sign)
+    value, sign = (part if keepdims else part.squeeze(axes)[()] for part in (value, sign))
+    return (value, sign) if return_sign else value
+
+
+def _argument(x: Any) -> Tensor:
+    return tensor(to_float(x), FLOAT64)
+
+
+def _is_pole(x: Tensor) -> Any:
+    return (x <= 0) & (np.rint(x) == x)
+
+
+def _in_range(value: Any, x: Tensor) -> Any:
+    require(~(np.isinf(value) & np.isfinite(x)), OverflowError("math range error"))
+    return value
+
+
+implements(math.erf)(lambda x, /: number(erf(_argument(x)), math.erf, x))
+implements(math.erfc)(lambda x, /: number(erfc(_argument(x)), math.erfc, x))
+
+
+@implements(math.gamma)
+def _math_gamma(given: Any, /) -> Any:
+    x = _argument(given)
+    require(~_is_pole(x), ValueError("math domain error"))
+    return number(_in_range(gamma(x), x), math.gamma, given)
+
+
+@implements(math.lgamma)
+def _math_lgamma(given: Any, /) -> Any:
+    x = _argument(given)
+    require(~(_is_pole(x) & np.isfinite(x)), ValueError("math domain error"))
+    return number(select(np.isinf(x), np.inf, _in_range(log_gamma(x), x)), math.lgamma, given)

@@ -1,0 +1,238 @@
+"""Rewrites the expressions that Python gives no method for: `and`, `or`, `not`, `is`, f-strings and the like."""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracer.frontend.syntax.liveness import own_nodes
+
+HOOKS = "_tr_"
+# What a list does by the positions of its items, which a run of unknown length would upset.
+_POSITIONAL_METHODS = frozenset({"pop", "insert", "reverse", "index", "count", "sort", "remove"})
+_COMPARISONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
+_OPERATOR_HOOKS = {ast.Is: "same", ast.IsNot: "not_same", ast.In: "within", ast.NotIn: "not_within"}
+
+
+def load(name: str) -> ast.expr:
+    return ast.Name(name, ast.Load())
+
+
+def hook(name: str, *args: ast.expr) -> ast.expr:
+    function = ast.Attribute(load(HOOKS), name, ast.Load())
+    return ast.Call(function, list(args), []) if args else function
+
+
+def thunk(body: ast.expr, *parameters: str) -> ast.expr:
+    return ast.Lambda(ast.arguments([], [ast.arg(name) for name in parameters], None, [], [], None, []), body)
+
+
+def unpacked(value: ast.expr, *targets: ast.expr) -> ast.expr:
+    depth, level = 0, list(targets)
+    while level := [part for x in level if isinstance(x, ast.Tuple | ast.List) for part in x.elts]:
+        depth += 1
+    return hook("unpacked", value, ast.Constant(depth)) if depth else value
+
+
+def needs_own_frame(*nodes: ast.AST) -> bool:
+    return any(isinstance(node, ast.NamedExpr | ast.Yield | ast.YieldFrom | ast.Await) for node in own_nodes(nodes))
+
+
+def _is_text(node: ast.AST) -> bool:
+    return isinstance(node, ast.Constant) and isinstance(node.value, str)
+
+
+class ExpressionRewriter(ast.NodeTransformer):
+    """Statements keep their identity, so what is known about them stays valid."""
+
+    def __init__(self, first_parameter: str | None, rewrite_function: Callable[[Any], None]) -> None:
+        self._first_parameter, self._rewrite_function = first_parameter, rewrite_function
+
+    def visit(self, node: ast.AST) -> Any:
+        made = super().visit(node)
+        return made if made is node else ast.copy_location(made, node)
+
+    def _test(self, node: ast.expr) -> ast.expr:
+        """An expression of which only the truth matters, so that `a and b` is one bool whatever they are."""
+        if isinstance(node, ast.BoolOp) and not needs_own_frame(node):
+            node.values = [
+                ast.copy_location(hook("truth", value), value) if not isinstance(value, ast.BoolOp) else value
+                for value in node.values
+            ]
+        tested: ast.expr = self.visit(node)
+        return tested
+
+    def visit_If(self, node: ast.If | ast.While | ast.Assert) -> ast.AST:
+        test, node.test = self._test(node.test), ast.Constant(None)
+        self.generic_visit(node)
+        node.test = test
+        return node
+
+    visit_While = visit_Assert = visit_If
+
+    def visit_FunctionDef(self, node: ast.FunctionDef | ast.Lambda) -> ast.AST:
+        node.args.defaults = [self.visit(default) for default in node.args.defaults]
+        self._rewrite_function(node)
+        return node
+
+    visit_Lambda = visit_FunctionDef
+
+    def visit_Try(self, node: ast.Try) -> ast.AST:
+        self.generic_visit(node)
+        for handler in node.handlers:
+            handler.type = hook("catching", handler.type or hook("BaseException"))
+        return node
+
+    def visit_withitem(self, node: ast.withitem) -> ast.AST:
+        self.generic_visit(node)
+        node.context_expr = hook("managed", node.context_expr)
+        return node
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        self.generic_visit(node)
+        node.value = unpacked(node.value, *node.targets)
+        return node
+
+    def visit_Match(self, node: ast.Match) -> ast.AST:
+        self.generic_visit(node)
+        node.subject = hook("matchable", node.subject)
+        return node
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        self.generic_visit(node)
+        if not needs_own_frame(*node.values[1:]):
+            return _chain(isinstance(node.op, ast.And), node.values)
+        node.values[:-1] = [hook("unpacked", value) for value in node.values[:-1]]
+        return node
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        return hook("negated", self._test(node.operand)) if isinstance(node.op, ast.Not) else self.generic_visit(node)
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+        if needs_own_frame(node.body, node.orelse):
+            self.generic_visit(node)
+            node.test = hook("truth", node.test)
+            return node
+        return hook("branch", self._test(node.test), thunk(self.visit(node.body)), thunk(self.visit(node.orelse)))
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.generic_visit(node)
+        if len(node.ops) == 1:
+            return _comparison(node.left, node.ops[0], node.comparators[0])
+        if needs_own_frame(node):
+            return node
+        # Each operand is evaluated once, as the argument of a function that holds the rest of the chain.
+        names = [f"_tr_operand{position}" for position in range(len(node.ops))]
+        rest = _comparison(load(names[-1]), node.ops[-1], node.comparators[-1])
+        for position in reversed(range(1, len(names))):
+            link = _comparison(load(names[position - 1]), node.ops[position - 1], load(names[position]))
+            rest = ast.Call(thunk(_chain(True, [link, rest]), names[position]), [node.comparators[position - 1]], [])
+        return ast.Call(thunk(rest, names[0]), [node.left], [])
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        self.generic_visit(node)
+        node.value = ast.copy_location(hook("indexable", node.value), node.value)
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        self.generic_visit(node)
+        if node.attr == "__class__" and isinstance(node.ctx, ast.Load):
+            return hook("type_of", node.value)
+        if node.attr in _POSITIONAL_METHODS and isinstance(node.ctx, ast.Load):
+            return hook("positional_method", node.value, ast.Constant(node.attr))
+        # Private names are mangled by the compiler, and hooks need no help.
+        is_plain = not node.attr.startswith("__") and getattr(node.value, "id", None) != HOOKS
+        if is_plain and isinstance(node.ctx, ast.Load) and not isinstance(node.value, ast.Constant):
+            return hook("attribute", node.value, ast.Constant(node.attr))
+        return node
+
+    def visit_Raise(self, node: ast.Raise) -> ast.AST:
+        self.generic_visit(node)
+        node.exc, node.cause = (x and ast.copy_location(hook("raised", x), x) for x in (node.exc, node.cause))
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        name = node.func.id if isinstance(node.func, ast.Name) else None
+        if name == "super" and not node.args and self._first_parameter:
+            node.args = [load("__class__"), load(self._first_parameter)]
+        generated = {n: self._generated(x) for n, x in enumerate(node.args) if isinstance(x, ast.GeneratorExp)}
+        node.args = [ast.Constant(None) if generated.get(n) else x for n, x in enumerate(node.args)]
+        self.generic_visit(node)
+        node.args = [generated.get(n) or x for n, x in enumerate(node.args)]
+        for starred in (arg for arg in node.args if isinstance(arg, ast.Starred)):
+            starred.value = hook("unpacked", starred.value)
+        if isinstance(node.func, ast.Attribute) and node.func.attr == "join" and _is_text(node.func.value):
+            node.args, node.func = [node.func.value, *node.args], hook("joined")
+        elif isinstance(node.func, ast.Attribute) and node.func.attr == "format" and _is_text(node.func.value):
+            node.func, node.args = hook("text"), [node.func, *node.args]
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Mod) and _is_text(node.left):
+            return hook("text", ast.Attribute(node.left, "__mod__", ast.Load()), node.right)
+        if isinstance(node.op, ast.Mult) and isinstance(node.left, ast.List):
+            return hook("repeated", node.left, node.right)
+        return node
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
+        parts: list[ast.expr] = []
+        for part in node.values:
+            if isinstance(part, ast.FormattedValue):
+                spec = self.visit(part.format_spec) if part.format_spec else ast.Constant("")
+                part = ast.Tuple([self.visit(part.value), ast.Constant(part.conversion), spec], ast.Load())
+            parts.append(part)
+        return hook("text", hook("interpolate"), *parts)
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
+        made = self._generated(node)
+        return hook("listed", made) if made else self.generic_visit(node)
+
+    def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
+        self.generic_visit(node)
+        node.iter = hook("stepped", node.iter)
+        node.ifs = [hook("truth", test) for test in node.ifs]
+        return node
+
+    def visit_match_case(self, node: ast.match_case) -> ast.AST:
+        node.guard = hook("truth", self.visit(node.guard)) if node.guard else None
+        node.body = [self.visit(statement) for statement in node.body]
+        return node
+
+    def _generated(self, original: ast.ListComp | ast.GeneratorExp) -> ast.expr | None:
+        """Its clauses as functions of their items, if they are simple enough to be loops."""
+        node = copy.deepcopy(original)
+        targets = [x.target.elts if isinstance(x.target, ast.Tuple) else [x.target] for x in node.generators]
+        names = [[target.id for target in own if isinstance(target, ast.Name)] for own in targets]
+        # A closure would see the variables as the last item left them.
+        closes = any(isinstance(inner, ast.Lambda) for inner in ast.walk(node.elt))
+        if closes or needs_own_frame(node) or len({x for own in names for x in own}) < sum(map(len, targets)):
+            return None
+        made, is_nested = self.visit(node.elt), False
+        for loop, own in zip(reversed(node.generators), reversed(names)):
+            test = self._test(ast.BoolOp(ast.And(), [ast.Constant(True), *loop.ifs])) if loop.ifs else None
+            functions = [thunk(body, *own) for body in (test, made) if body]
+            functions = [hook("unpacking", x) if isinstance(loop.target, ast.Tuple) else x for x in functions]
+            parts = [ast.Constant(None), *functions][-2:]
+            made = ast.copy_location(
+                hook("Generated", self.visit(loop.iter), *parts, ast.Constant(is_nested)), original
+            )
+            is_nested = True
+        return made  # type: ignore[no-any-return]
+
+
+def _chain(is_and: bool, values: Sequence[ast.expr]) -> ast.expr:
+    result = values[-1]
+    for value in reversed(values[:-1]):
+        result = hook("both" if is_and else "either", value, thunk(result))
+    return result
+
+
+def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:
+    if type(op) in _OPERATOR_HOOKS:
+        return hook(_OPERATOR_HOOKS[type(op)], left, right)
+    if isinstance(left, ast.Constant) or isinstance(right, ast.Constant):
+        return ast.Compare(left, [op], [right])
+    return hook("compare", ast.Constant(_COMPARISONS[type(op)]), left, right)

@@ -1,0 +1,61 @@
+"""Gives a generator function a second form, which calls a function for each item, so that its loops can be regions."""
+
+from __future__ import annotations
+
+import ast
+import copy
+from typing import Any
+
+from tracer.frontend.syntax.expressions import hook, load
+from tracer.frontend.syntax.liveness import own_nodes
+
+_PULLING, _PUSHING, _CONSUME, _ITEM = "_tr_pulling", "_tr_pushing", "_tr_consume", "_tr_yielded"
+# What follows a `yield` is nested one level deeper.
+_MOST_YIELDS = 16
+
+
+def wrapped(function: ast.FunctionDef) -> list[ast.stmt]:
+    """For a generator, a body that defines its forms and passes the arguments on to them."""
+    nodes, given = list(own_nodes(function.body)), function.args
+    yields = {node for node in nodes if isinstance(node, ast.Yield | ast.YieldFrom)}
+    if not yields or function.name == _PULLING:
+        return function.body
+    names = [x.arg for x in (*given.posonlyargs, *given.args, given.vararg, *given.kwonlyargs, given.kwarg) if x]
+    blocks = own_nodes(node for node in nodes if isinstance(node, ast.Try | ast.TryStar | ast.With))
+    cleans_up, statements = not yields.isdisjoint(blocks), {node.value for node in nodes if isinstance(node, ast.Expr)}
+    body = [_defined(_PULLING, names, function.body)]
+    made = hook("held", ast.Call(load(_PULLING), list(map(load, names)), []), ast.Constant(cleans_up))
+    # In the pushing form, `try` and `with` would see the consumer's errors.
+    if not cleans_up and yields <= statements and len(yields) <= _MOST_YIELDS:
+        pushing = [_Pushes().visit(statement) for statement in copy.deepcopy(function.body)]
+        body.append(_defined(_PUSHING, [*names, _CONSUME], pushing))
+        made = hook("yielded", made, *map(load, [_PUSHING, *names]))
+    body.append(ast.Return(made))
+    return [_placed(statement, function.body[0]) for statement in body]
+
+
+def _defined(name: str, parameters: list[str], body: list[ast.stmt]) -> ast.stmt:
+    arguments = ast.arguments([], list(map(ast.arg, parameters)), None, [], [], None, [])
+    return ast.FunctionDef(name=name, args=arguments, body=body, decorator_list=[])
+
+
+def _placed(made: ast.stmt, original: ast.stmt) -> ast.stmt:
+    return ast.fix_missing_locations(ast.copy_location(made, original))
+
+
+def _push(item: ast.expr) -> ast.stmt:
+    return ast.If(ast.Call(load(_CONSUME), [item], []), [ast.Return(None)], [])
+
+
+class _Pushes(ast.NodeTransformer):
+    def visit_FunctionDef(self, node: ast.AST) -> ast.AST:
+        return node
+
+    visit_AsyncFunctionDef = visit_ClassDef = visit_FunctionDef
+
+    def visit_Expr(self, node: ast.Expr) -> Any:
+        if isinstance(node.value, ast.Yield):
+            return _placed(_push(node.value.value or ast.Constant(None)), node)
+        if isinstance(node.value, ast.YieldFrom):
+            return _placed(ast.For(ast.Name(_ITEM, ast.Store()), node.value.value, [_push(load(_ITEM))], []), node)
+        return node

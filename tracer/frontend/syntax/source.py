@@ -1,0 +1,195 @@
+"""Finds the syntax of a function, makes sure that it is what the function runs, and compiles its rewritten form."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import copy
+import dis
+import functools
+import linecache
+import re
+import warnings
+import weakref
+from collections.abc import Iterable, Iterator
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+from tracer.frontend.core.refusals import refuse
+from tracer.frontend.syntax.liveness import own_nodes
+from tracer.frontend.syntax.rewriter import rewrite_function
+from tracer.ir.graph import Source
+
+_NAME = "_tr_function"
+# What computations raise. Any other exception may come from a signal's handler, as Ctrl-C and timeouts do.
+_ORDINARY = re.compile(r"(?!.*(Interrupt|Timeout))\w+Error|\w*Warning|StopIteration")
+# These depend on how the code around a function was compiled, not on what the function does.
+_INCIDENTAL = frozenset({"PUSH_NULL", "EXTENDED_ARG", "NOP", "RESUME", "PRECALL", "CACHE"})
+
+
+class Prepared(NamedTuple):
+    code: CodeType
+    # The lines on which an exception would be caught, or would run a `finally`.
+    protected_lines: frozenset[int] = frozenset()
+    # Those of them on which that goes for Ctrl-C, or for a timeout that a signal raises.
+    interruptible_lines: frozenset[int] = frozenset()
+
+
+# By identity, since equal code objects may come from different files.
+_prepared: dict[int, Prepared] = {}
+# The text of files, by name, that came with pickled functions.
+_received: dict[str, str] = {}
+_MOST_RECEIVED = 256
+_as_written: weakref.WeakSet[CodeType] = weakref.WeakSet()
+
+
+def prepare(function: FunctionType) -> Prepared:
+    code = function.__code__
+    if id(code) not in _prepared:
+        _prepared[id(code)] = _rewritten(code, function.__globals__) or _as_it_is(code)
+        weakref.finalize(code, _prepared.pop, id(code), None).atexit = False
+    return _prepared[id(code)]
+
+
+def texts_of(functions: Iterable[FunctionType]) -> dict[str, str]:
+    """Their files, for a process that may not have them: a notebook's cells, or a script on another machine."""
+    places = {function.__code__.co_filename: function.__globals__ for function in functions}
+    return {name: "".join(linecache.getlines(name, scope)) or _received.get(name, "") for name, scope in places.items()}
+
+
+def receive(texts: dict[str, str]) -> None:
+    for name, text in texts.items():
+        _received.pop(name, None)
+        _received[name] = text
+    for name in list(_received)[:-_MOST_RECEIVED]:
+        _received.pop(name, None)
+
+
+def _candidate_texts(name: str, namespace: dict[str, Any]) -> Iterator[str]:
+    yield "".join(linecache.getlines(name, namespace))
+    linecache.checkcache(name)
+    yield "".join(linecache.getlines(name, namespace))
+    yield _received.get(name, "")
+
+
+def nested(code: CodeType) -> Iterator[CodeType]:
+    pending = [code]
+    while pending:
+        yield (code := pending.pop())
+        pending += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+
+
+def _as_it_is(code: CodeType) -> Prepared:
+    """Stand-ins alone will do, unless the code asks what they cannot answer or might catch their failures."""
+    copied, is_dataclass_init = code.replace(), (code.co_filename, code.co_name) == ("<string>", "__init__")
+    for inner in () if is_dataclass_init else nested(code):
+        previous: Any = None
+        for instruction in dis.get_instructions(inner):
+            tests_identity = instruction.opname == "IS_OP" and (previous.opname, previous.argval) != (
+                "LOAD_CONST",
+                None,
+            )
+            catches = previous and previous.opname == "PUSH_EXC_INFO" and instruction.opname != "WITH_EXCEPT_START"
+            if tests_identity or catches or (instruction.opname, instruction.argval) == ("LOAD_ATTR", "__class__"):
+                what = "`try`" if catches else "`is`" if tests_identity else "`__class__`"
+                where = Source(code.co_filename, code.co_firstlineno)
+                refuse(f"{what} cannot be traced without the source of {code.co_name}", where)
+            previous = instruction
+    _as_written.update(() if is_dataclass_init else nested(copied))
+    return Prepared(copied)
+
+
+def is_as_written(code: CodeType) -> bool:
+    return code in _as_written
+
+
+@functools.lru_cache(maxsize=32)
+def _functions_in(text: str) -> dict[int, list[tuple[ast.FunctionDef | ast.Lambda, str | None]]]:
+    """By first line: each function of a file, and the class whose name its private names take."""
+    found: dict[int, list[tuple[ast.FunctionDef | ast.Lambda, str | None]]] = {}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            pending: list[tuple[ast.AST, str | None]] = [(ast.parse(text), None)]
+    except (SyntaxError, ValueError):
+        return found
+    while pending:
+        node, owner = pending.pop()
+        if isinstance(node, ast.FunctionDef | ast.Lambda):
+            first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
+            found.setdefault(first, []).append((node, owner))
+        pending += [
+            (child, node.name if isinstance(node, ast.ClassDef) else owner) for child in ast.iter_child_nodes(node)
+        ]
+    return found
+
+
+def _rewritten(code: CodeType, namespace: dict[str, Any]) -> Prepared | None:
+    for text in _candidate_texts(code.co_filename, namespace):
+        for original, owner in _functions_in(text).get(code.co_firstlineno, ()):
+            node = copy.deepcopy(original)
+            if getattr(node, "name", "<lambda>") == code.co_name and _is_source_of(_compiled(node, owner, code), code):
+                tries = [inner for inner in ast.walk(node) if isinstance(inner, ast.Try)]
+                lines = _lines_inside(tries), _lines_inside(filter(_acts_on_interrupts, tries))
+                rewrite_function(node)
+                return Prepared(_compiled(node, owner, code), *lines)
+    return None
+
+
+def _lines_inside(tries: Iterable[ast.Try]) -> frozenset[int]:
+    guarded = ([*x.body, *([*x.orelse, *x.handlers] if x.finalbody else [])] for x in tries)
+    return frozenset(x.lineno for part in guarded for x in own_nodes(part) if isinstance(x, ast.stmt | ast.expr))
+
+
+def _acts_on_interrupts(block: ast.Try) -> bool:
+    caught = (ast.unparse(handler.type) if handler.type else "BaseException" for handler in block.handlers)
+    names = (name.rpartition(".")[2] for text in caught for name in re.findall(r"[\w.]+", text))
+    return bool(block.finalbody) or not all(map(_ORDINARY.fullmatch, names))
+
+
+def _compiled(node: ast.FunctionDef | ast.Lambda, owner: str | None, original: CodeType) -> CodeType:
+    """Compiles a function inside another that offers its free variables."""
+    node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
+    if isinstance(node, ast.FunctionDef):
+        node.name, node.decorator_list = _NAME, []
+    module = ast.parse(f"def _tr_outer({', '.join(original.co_freevars)}):\n class {owner or '_'}: pass")
+    holder: Any = module.body[0]
+    # The class only lends its name, so it must not become a variable that the function would see.
+    holder.body.insert(0, ast.Global([owner or "_"]) if (owner or "_") not in original.co_freevars else ast.Pass())
+    holder.body[1].body = [node if isinstance(node, ast.FunctionDef) else ast.Expr(node)]
+    with warnings.catch_warnings(action="ignore"):
+        flags = original.co_flags & __future__.annotations.compiler_flag
+        compiled: CodeType = compile(
+            ast.fix_missing_locations(module), original.co_filename, "exec", flags, dont_inherit=True
+        )
+    for _ in range(3):
+        compiled = [constant for constant in compiled.co_consts if isinstance(constant, CodeType)][-1]
+    return _named(compiled.replace(co_qualname=original.co_qualname), original.co_name)
+
+
+def _named(code: CodeType, name: str) -> CodeType:
+    """The blocks of a function take its name, for logs to show."""
+    constants = [
+        _named(part, name if part.co_name.startswith("_tr_") else part.co_name) if isinstance(part, CodeType) else part
+        for part in code.co_consts
+    ]
+    return code.replace(co_name=name, co_consts=tuple(constants))
+
+
+def _is_source_of(candidate: CodeType, code: CodeType) -> bool:
+    """The file may have been edited since it was imported. pytest's rewriting of `assert` defeats the comparison."""
+    return any("@pytest_ar" in inner.co_names for inner in nested(code)) or _fingerprint(candidate) == _fingerprint(
+        code
+    )
+
+
+def _fingerprint(code: CodeType) -> list[Any]:
+    prints: list[Any] = []
+    for inner in nested(code):
+        prints.append(inner.co_varnames)
+        for instruction in dis.get_instructions(inner):
+            if instruction.opname not in _INCIDENTAL:
+                value = instruction.argval
+                vague = instruction.opcode in dis.hasjrel or isinstance(value, CodeType)
+                known = value if isinstance(value, frozenset) else None if vague else repr(value)
+                prints.append((instruction.opname.replace("METHOD", "ATTR"), known))
+    return prints

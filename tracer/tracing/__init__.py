@@ -1,1 +1,0 @@
-"""The state of a trace, and the values that stand in for arrays and numbers during one."""
