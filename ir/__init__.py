@@ -3,6 +3,7 @@
 from tracer.ir.graph import Graph, IRError, Node, Value
 from tracer.ir.interpreter import run
 from tracer.ir.parser import parse
+from tracer.ir.printer import to_text
 from tracer.ir.verifier import verify
 
-__all__ = ["Graph", "IRError", "Node", "Value", "parse", "run", "verify"]
+__all__ = ["Graph", "IRError", "Node", "Value", "parse", "run", "to_text", "verify"]

@@ -141,11 +141,6 @@ class Graph:
     ) -> None:
         self.inputs, self.nodes, self.outputs, self.name = list(inputs), list(nodes), list(outputs), name
 
-    def __str__(self) -> str:
-        from tracer.ir.printer import to_text
-
-        return to_text(self)
-
     def __repr__(self) -> str:
         return f"<Graph {self.name}: {len(self.inputs)} inputs, {len(self.nodes)} nodes, {len(self.outputs)} outputs>"
 

@@ -25,6 +25,10 @@ def to_text(graph: Graph) -> str:
     return _Printer().text(graph)
 
 
+# `str(graph)` is its text. That is set here, so that the graph need not import its printer.
+Graph.__str__ = to_text  # type: ignore[assignment]
+
+
 def _quoted(text: str) -> str:
     return json.dumps(text)
 

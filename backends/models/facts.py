@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
 
 import onnx
 import onnx_ir as ir
 
 from tracer.backends.models import inference, size_rules
-from tracer.backends.models.inference import Inferred
+from tracer.backends.models.inference import Fact, Inferred
 from tracer.backends.models.operators import (
     CONTROL,
     SMALL,
@@ -22,7 +20,7 @@ from tracer.backends.models.operators import (
     subgraphs,
     tensor_of,
 )
-from tracer.ir.dims import Dim, Shape, Symbol
+from tracer.ir.dims import Dim, Shape
 
 _COUNTING = (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL)
 # Exporters write these for a size that has no name.
@@ -35,24 +33,14 @@ _KEEPING_SHAPE = frozenset(
 )
 
 
-class Fact(NamedTuple):
-    """None is unknown, and so is the dtype of anything but a tensor. `content` is a short vector's or a scalar's."""
-
-    dtype: ir.DataType | None = None
-    shape: Shape | None = None
-    content: Shape | None = None
-
-
-class Facts:
+class Facts(size_rules.Symbols):
     """Only the shapes declared for the model's inputs are believed: those inside a file are often stale."""
 
     def __init__(self, model: ir.Model) -> None:
+        super().__init__()
         self._model, self.opset = model, model.opset_imports.get("", 0)
         self._facts: dict[ir.Value, Fact] = {}
         self._inferred_from: dict[ir.Node, tuple[Hashable, ...]] = {}
-        self._symbols: dict[Hashable, Symbol] = {}
-        self._symbol_names: set[str] = set()
-        self._joined: dict[Dim, frozenset[Dim]] = {}
         self._holders: dict[ir.Graph | None, ir.Node] = {}
         # The nodes that break their operator's schema, and those whose operands' sizes do not fit it.
         self.malformed: set[ir.Node] = set()
@@ -78,28 +66,6 @@ class Facts:
             for position, value in enumerate(self._model.graph.outputs)
             if value.shape is not None and self[value].dtype is not None and self[value].shape is None
         }
-
-    def symbol(self, key: Hashable, stem: str = "size", low: int | None = 0) -> Dim:
-        if key not in self._symbols:
-            name = re.sub(r"\W|^(?=\d)", "_", stem, flags=re.ASCII)
-            while name in self._symbol_names:
-                name += f"_{len(self._symbols)}"
-            self._symbol_names.add(name)
-            self._symbols[key] = Symbol(name, low)
-        return self._symbols[key].dim
-
-    def broadcast(self, *shapes: Shape) -> Shape:
-        rank = max(map(len, shapes))
-        return tuple(self._join(set(sizes)) for sizes in zip(*((1,) * (rank - len(s)) + s for s in shapes)))
-
-    def _join(self, sizes: set[Dim]) -> Dim:
-        """Of two symbols either may be 1, so their broadcast is a third."""
-        sizes.discard(1)
-        if len(sizes) < 2 or any(isinstance(size, int) for size in sizes):
-            return next((size for size in sizes if isinstance(size, int)), next(iter(sizes), 1))
-        members = frozenset(member for size in sizes for member in self._joined.get(size, (size,)))
-        self._joined[joined := self.symbol(members)] = members
-        return joined
 
     def __getitem__(self, value: ir.Value | None) -> Fact:
         if value is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import onnx
 import onnx_ir as ir
@@ -21,13 +21,19 @@ from tracer.backends.models.operators import (
     operand,
     tensor_of,
 )
-from tracer.ir.dims import Dim
-
-if TYPE_CHECKING:
-    from tracer.backends.models.facts import Fact
+from tracer.ir.dims import Dim, Shape
 
 Sizes: TypeAlias = Sequence[Dim | None] | None
 Inferred: TypeAlias = tuple[ir.DataType | None, Sizes]
+
+
+class Fact(NamedTuple):
+    """None is unknown, and so is the dtype of anything but a tensor. `content` is a short vector's or a scalar's."""
+
+    dtype: ir.DataType | None = None
+    shape: Shape | None = None
+    content: Shape | None = None
+
 
 # Their sizes are copied from an operand's or stated outright, so there is nothing to round or to read in two ways.
 _EXACT = UNARY.union(

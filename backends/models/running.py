@@ -19,8 +19,9 @@ import onnx_ir as ir
 from tracer.backends.errors import ModelError, ProviderError, RunError
 from tracer.backends.models import protos
 from tracer.backends.models.editor import Editor
-from tracer.backends.models.facts import Fact, Facts
+from tracer.backends.models.facts import Facts
 from tracer.backends.models.files import read_model, undisturbed, weight_files, write_model
+from tracer.backends.models.inference import Fact
 from tracer.backends.models.passes.control import inline_functions
 from tracer.backends.providers import CPU, Provider, device_lock, on_cpu, resolve
 from tracer.backends.standard import placement

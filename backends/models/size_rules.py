@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+import re
+from collections.abc import Callable, Hashable, Sequence
 
 import onnx_ir as ir
 
-from tracer.backends.models.inference import Sizes
+from tracer.backends.models.inference import Fact, Sizes
 from tracer.backends.models.operators import (
     BROADCASTING,
     REDUCTIONS,
@@ -20,27 +20,55 @@ from tracer.backends.models.operators import (
     operand,
 )
 from tracer.ir import dims
-from tracer.ir.dims import Dim, Shape
-
-if TYPE_CHECKING:
-    from tracer.backends.models.facts import Fact, Facts
+from tracer.ir.dims import Dim, Shape, Symbol
 
 # From here up, the end of a slice means the end of the axis.
 _OPEN_END = 2**31 - 1
 
 
-def shape(facts: Facts, node: ir.Node, given: Sequence[Fact], inferred: Sizes) -> Sizes:
+class Symbols:
+    """Names the sizes that are not known. One key always gets the same symbol."""
+
+    def __init__(self) -> None:
+        self._symbols: dict[Hashable, Symbol] = {}
+        self._symbol_names: set[str] = set()
+        self._joined: dict[Dim, frozenset[Dim]] = {}
+
+    def symbol(self, key: Hashable, stem: str = "size", low: int | None = 0) -> Dim:
+        if key not in self._symbols:
+            name = re.sub(r"\W|^(?=\d)", "_", stem, flags=re.ASCII)
+            while name in self._symbol_names:
+                name += f"_{len(self._symbols)}"
+            self._symbol_names.add(name)
+            self._symbols[key] = Symbol(name, low)
+        return self._symbols[key].dim
+
+    def broadcast(self, *shapes: Shape) -> Shape:
+        rank = max(map(len, shapes))
+        return tuple(self._join(set(sizes)) for sizes in zip(*((1,) * (rank - len(s)) + s for s in shapes)))
+
+    def _join(self, sizes: set[Dim]) -> Dim:
+        """Of two symbols either may be 1, so their broadcast is a third."""
+        sizes.discard(1)
+        if len(sizes) < 2 or any(isinstance(size, int) for size in sizes):
+            return next((size for size in sizes if isinstance(size, int)), next(iter(sizes), 1))
+        members = frozenset(member for size in sizes for member in self._joined.get(size, (size,)))
+        self._joined[joined := self.symbol(members)] = members
+        return joined
+
+
+def shape(symbols: Symbols, node: ir.Node, given: Sequence[Fact], inferred: Sizes) -> Sizes:
     """The sizes of the first result, where `inferred` is what holds of ONNX's inference."""
     op, shapes = op_of(node), [fact.shape for fact in given if fact.shape is not None]
     first, are_known = given[0].shape if given else None, len(shapes) == len(given)
     if (op in BROADCASTING or op == "PRelu") and are_known:
-        return facts.broadcast(*shapes)
+        return symbols.broadcast(*shapes)
     if op == "MatMul" and are_known and min(map(len, shapes)) >= 2:
-        return (*facts.broadcast(shapes[0][:-2], shapes[1][:-2]), shapes[0][-2], shapes[1][-1])
+        return (*symbols.broadcast(shapes[0][:-2], shapes[1][:-2]), shapes[0][-2], shapes[1][-1])
     if op == "Concat" and are_known and inferred:
         return _concatenated(shapes, attribute(node, "axis") % len(inferred))
     if op == "Einsum" and are_known:
-        return _contracted(facts, attribute(node, "equation"), shapes)
+        return _contracted(symbols, attribute(node, "equation"), shapes)
     if op == "Squeeze" and first is not None and integers(node, "axes", 1, []) == []:
         # To onnxruntime an empty list is as good as none.
         is_decided = all(size == 1 or size == 0 or dims.proves(size, 2) for size in first)
@@ -51,10 +79,10 @@ def shape(facts: Facts, node: ir.Node, given: Sequence[Fact], inferred: Sizes) -
         axis = attribute(node, "axis", 1)
         return dims.product(first[:axis]), dims.product(first[axis:])
     if op == "Reshape":
-        return _reshaped(facts, first, given[1], attribute(node, "allowzero", 0))
+        return _reshaped(symbols, first, given[1], attribute(node, "allowzero", 0))
     if op == "Expand" and first is not None and (wanted := _as_sizes(given[1])) is not None:
-        filled = tuple(facts.symbol((node, n)) if size is None else size for n, size in enumerate(wanted))
-        return facts.broadcast(first, filled)
+        filled = tuple(symbols.symbol((node, n)) if size is None else size for n, size in enumerate(wanted))
+        return symbols.broadcast(first, filled)
     if op == "ConstantOfShape":
         return _as_sizes(given[0])
     if op == "Range" and given[0].content and given[1].content and given[2].content == (1,):
@@ -72,7 +100,7 @@ def _concatenated(shapes: Sequence[Shape], axis: int) -> Sizes:
     return sizes
 
 
-def _contracted(facts: Facts, equation: str, shapes: Sequence[Shape]) -> Sizes:
+def _contracted(symbols: Symbols, equation: str, shapes: Sequence[Shape]) -> Sizes:
     """Axes with the same letter broadcast."""
     terms, arrow, result = equation.replace(" ", "").replace("...", ".").partition("->")
     parts: dict[str, list[Shape]] = {}
@@ -86,7 +114,7 @@ def _contracted(facts: Facts, equation: str, shapes: Sequence[Shape]) -> Sizes:
         if terms not in (terms.lower(), terms.upper()):
             return None
         result = "".join(sorted(label for label in parts if label == "." or len(parts[label]) == 1))
-    return [size for label in result for size in facts.broadcast(*parts.get(label, [()]))]
+    return [size for label in result for size in symbols.broadcast(*parts.get(label, [()]))]
 
 
 def _length(fact: Fact) -> int | None:
@@ -100,7 +128,7 @@ def _as_sizes(fact: Fact) -> list[Dim | None] | None:
     return [size if dims.proves(size, 0) else None for size in fact.content]
 
 
-def _reshaped(facts: Facts, old: Shape | None, target: Fact, allows_zero: int) -> Sizes:
+def _reshaped(symbols: Symbols, old: Shape | None, target: Fact, allows_zero: int) -> Sizes:
     if (sizes := _as_sizes(target)) is None:
         return None
     # A size of 0 means the operand's own, also when it is a computed one.
@@ -111,7 +139,7 @@ def _reshaped(facts: Facts, old: Shape | None, target: Fact, allows_zero: int) -
         if old is None or size == 0:
             sizes[axis] = None if old is None else old[axis]
         elif old[axis] != size and old[axis] // size * size != old[axis]:
-            sizes[axis], doubtful[axis] = None, facts.symbol((size, old[axis], "unless 0"))
+            sizes[axis], doubtful[axis] = None, symbols.symbol((size, old[axis], "unless 0"))
     known = [size for size in sizes if size is not None]
     # Beside a size of 0, the count of elements says nothing of the others.
     is_implied = -1 in (target.content or ()) or all(dims.proves(size, 1) for size in known)
@@ -192,24 +220,24 @@ _ON_ELEMENTS: dict[str, Callable[..., Dim | None]] = {
 }
 
 
-def content(facts: Facts, node: ir.Node, given: Sequence[Fact], result: Fact) -> Shape | None:
+def content(symbols: Symbols, node: ir.Node, given: Sequence[Fact], result: Fact) -> Shape | None:
     """The elements of an integer or boolean result of at most one axis."""
     count = 1 if result.shape == () else _length(result)
-    items = None if count is None else _elements(facts, node, given, result, count)
+    items = None if count is None else _elements(symbols, node, given, result, count)
     known = tuple(item for item in items or () if item is not None)
     limit = 2**31 if result.dtype == ir.DataType.INT32 else 2**63
     fits = all(-limit <= item < limit for item in known if isinstance(item, int))
     return known if items is not None and len(known) == count and fits else None
 
 
-def _elements(facts: Facts, node: ir.Node, given: Sequence[Fact], result: Fact, count: int) -> Sizes:
+def _elements(symbols: Symbols, node: ir.Node, given: Sequence[Fact], result: Fact, count: int) -> Sizes:
     op = op_of(node)
     if op in ("Shape", "Size") and (sizes := given[0].shape) is not None:
         return [dims.product(sizes)] if op == "Size" else sizes[attribute(node, "start", 0) : attribute(node, "end")]
     if op == "Concat":
         items: list[Dim] = []
         for value, fact in zip(node.inputs, given):
-            items += fact.content or [facts.symbol((value, n, "item"), low=None) for n in range(_length(fact) or 0)]
+            items += fact.content or [symbols.symbol((value, n, "item"), low=None) for n in range(_length(fact) or 0)]
         return items
     if op == "ConstantOfShape" and (fill := attribute(node, "value")) is not None:
         return [int(fill.numpy().item())] * count

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
@@ -76,7 +77,7 @@ class Block:
         raise NotImplementedError(f"{type(self).__name__} defines no forward")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return run(self, args, kwargs) if is_tracing() else running.call(self, args, kwargs)
+        return run(self, args, kwargs) if is_tracing() else running.call(run, self, args, kwargs)
 
     def call_with(self, values: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
         """Calls it with other arrays for some parameters, by their names in `collect_params()`: for `tracer.grad`."""
@@ -99,6 +100,9 @@ class Block:
         while str(number) in self._added:
             number += 1
         self._added[str(number) if name is None else name] = block
+
+    def _child_blocks(self) -> dict[str, structure.Network]:
+        return structure.children(self, Block)
 
     def named_blocks(self) -> Iterator[tuple[str, Block]]:
         """This block, named "", and each one under it, with a name such as "features.0"."""
@@ -160,7 +164,7 @@ class Block:
 
     def export(self, path: FileName, *args: Any, **settings: Any) -> None:
         """Writes it as ONNX in inference mode. The first axis of each example is the batch, whose size is free."""
-        running.export(self, path, args, settings)
+        running.export(self, calling(self), _input_names(self), path, args, settings)
 
     def summary(self, *inputs: Any) -> None:
         """Prints each block with the shape of its output for these inputs, and its number of parameters."""
@@ -188,6 +192,12 @@ def run(block: Block, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 def calling(self: Block) -> Callable[..., Any]:
     """A file names the block's arrays after this variable."""
     return lambda *inputs: self(*inputs)
+
+
+def _input_names(block: Block) -> list[str]:
+    is_gluons = type(block).forward is HybridBlock.forward
+    own = list(inspect.signature(getattr(block, "hybrid_forward" if is_gluons else "forward")).parameters.values())
+    return [p.name for p in own[is_gluons:] if p.kind <= p.POSITIONAL_OR_KEYWORD]
 
 
 class HybridBlock(Block):

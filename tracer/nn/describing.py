@@ -18,7 +18,7 @@ from tracer.nn import structure
 
 
 def outline(block: Any, above: tuple[int, ...] = ()) -> str:
-    children = structure.children(block) if hasattr(block, "_added") and id(block) not in above else {}
+    children = block._child_blocks() if hasattr(block, "_added") and id(block) not in above else {}
     lines = [f"({name}): {outline(child, (*above, id(block)))}\n" for name, child in children.items()]
     inside = "\n" + textwrap.indent("".join(lines), "  ") if lines else block._describe()
     return f"{type(block).__name__}({inside})"

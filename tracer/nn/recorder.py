@@ -13,7 +13,6 @@ from tracer.autograd.modes import is_training
 from tracer.backends.replacing import replacing
 from tracer.frontend.core.dispatch import leaves
 from tracer.ir.graph import Array
-from tracer.nn import structure
 from tracer.nn.block import Block
 
 
@@ -32,7 +31,7 @@ class Recorder:
         training_only: bool = False,
     ) -> None:
         if isinstance(blocks, Block):
-            named = {name or blocks.name: b for name, b in blocks.named_blocks() if not structure.children(b)}
+            named = {name or blocks.name: b for name, b in blocks.named_blocks() if not b._child_blocks()}
         else:
             named = dict(blocks) if isinstance(blocks, Mapping) else {str(n): b for n, b in enumerate(blocks)}
         if not all(isinstance(block, Block) for block in named.values()):

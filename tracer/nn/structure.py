@@ -7,19 +7,40 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Protocol
 
 from tracer.frontend.core.dispatch import implements
 from tracer.frontend.core.paths import Call
+from tracer.frontend.objects.proxies import Proxy
 from tracer.frontend.recording.recording import recording
 from tracer.nn.parameter import Parameter, ParameterDict
 
-_SCOPE: ContextVar[Any] = ContextVar("name_scope", default=None)
+
+class Network(Protocol):
+    """A `Block`, as it is known to the files that `block.py` imports."""
+
+    _added: dict[str, Any]
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def prefix(self) -> str: ...
+
+    @property
+    def params(self) -> ParameterDict: ...
+
+    def collect_params(self) -> ParameterDict: ...
+
+    def _child_blocks(self) -> dict[str, Network]: ...
+
+
+_SCOPE: ContextVar[Network | None] = ContextVar("name_scope", default=None)
 _counts: Counter[str] = Counter()
 
 
 @contextlib.contextmanager
-def name_scope(block: Any) -> Iterator[None]:
+def name_scope(block: Network) -> Iterator[None]:
     token = _SCOPE.set(block if block.prefix else _SCOPE.get())
     try:
         yield
@@ -45,7 +66,7 @@ def new_names(kind: str, prefix: str | None) -> tuple[str, str, ParameterDict | 
 implements(new_names, always=True)(lambda kind, prefix: (prefix or f"{kind}_", prefix or f"{kind}_", None))
 
 
-def held(block: Any, kind: type) -> dict[str, Any]:
+def held(block: Network, kind: type) -> dict[str, Any]:
     """By name, what its attributes hold of a kind, in lists, tuples and dicts too."""
     found, seen = {}, set()
     pending = [
@@ -71,29 +92,30 @@ def _joined(found: dict[str, Any], more: Iterable[tuple[str, Any]]) -> dict[str,
     return found
 
 
-def children(block: Any) -> dict[str, Any]:
-    from tracer.nn.block import Block
-
-    found = held(block, Block)
+def children(block: Network, kind: type) -> dict[str, Network]:
+    """The blocks in its attributes, and those that were added to it. `kind` is the class of all blocks."""
+    found = held(block, kind)
     return _joined(found, [pair for pair in block._added.items() if id(pair[1]) not in map(id, found.values())])
 
 
-def named_blocks(root: Any) -> Iterator[tuple[str, Any]]:
+def named_blocks(root: Network) -> Iterator[tuple[str, Any]]:
     pending, seen = [("", root)], set()
     while pending:
         path, block = pending.pop()
         if id(block) not in seen:
             seen.add(id(block))
             yield path, block
-            pending += [(f"{path}.{name}".lstrip("."), child) for name, child in reversed(children(block).items())]
+            pending += [
+                (f"{path}.{name}".lstrip("."), child) for name, child in reversed(block._child_blocks().items())
+            ]
 
 
-def own_parameters(block: Any) -> dict[str, Parameter]:
+def own_parameters(block: Network) -> dict[str, Parameter]:
     found, own = held(block, Parameter), block.params
     return _joined(found, [(name.removeprefix(own.prefix), p) for name, p in own.items() if p not in found.values()])
 
 
-def by_place(root: Any) -> dict[str, Parameter]:
+def by_place(root: Network) -> dict[str, Parameter]:
     """Each parameter once, under a name such as "features.0.weight", which another such network has too."""
     places: dict[Parameter, str] = {}
     for path, block in named_blocks(root):
@@ -102,13 +124,13 @@ def by_place(root: Any) -> dict[str, Parameter]:
     return _joined({}, [(name, parameter) for parameter, name in places.items()])
 
 
-def collected(root: Any, select: str | None) -> ParameterDict:
+def collected(root: Network, select: str | None) -> ParameterDict:
     found = ParameterDict(root.params.prefix)
     found.update([p for p in by_place(root).values() if select is None or re.match(select, p.name)])
     return found
 
 
 @implements(collected, always=True)
-def _collected(root: Any, select: str | None) -> Any:
+def _collected(root: Proxy, select: str | None) -> Any:
     path = Call(collected, root.path_, select).named(f"{root.path_.label}.collect_params()")
     return recording().admit(collected(root.real_, select), path)

@@ -10,7 +10,8 @@ from graph_cases import build, check
 from primitive_cases import cases
 
 from tracer.backends.standard import Finishing, Session, to_onnx
-from tracer.backends.standard.versions import DEFAULT_OPSET, OLDEST_OPSET, newest_opset
+from tracer.backends.standard.opset_limit import newest_opset
+from tracer.backends.standard.versions import DEFAULT_OPSET, OLDEST_OPSET
 
 OPSETS = [opset for opset in range(OLDEST_OPSET, newest_opset() + 1) if opset != DEFAULT_OPSET]
 # These have their runtime's absolute error. test_standard_primitives.py bounds it, at the default opset.

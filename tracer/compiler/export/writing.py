@@ -64,7 +64,7 @@ def _name_folded_constants(standalone: Standalone) -> None:
 def to_model(
     standalone: Standalone, output_names: Sequence[str] | str | None = None, opset: int | None = None
 ) -> onnx.ModelProto:
-    from tracer.backends.standard.versions import checked_opset
+    from tracer.backends.standard.opset_limit import checked_opset
 
     opset = checked_opset(opset)
     if standalone.obstacle:

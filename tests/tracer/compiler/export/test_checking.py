@@ -78,7 +78,7 @@ def chatty(stream):
     ],
 )
 def test_a_wrong_file_is_refused_and_the_old_one_stays(path, wrong_sine, function, args, name):
-    with pytest.raises(tracer.TraceError, match=rf"test_export_check.py:\d+.*the output '{name}'.* in Python"):
+    with pytest.raises(tracer.TraceError, match=rf"test_checking.py:\d+.*the output '{name}'.* in Python"):
         strict(function).export(path, *args)
     assert_untouched(path)
 

@@ -99,7 +99,7 @@ def test_what_cannot_export_says_so_by_name_and_line(tmp_path):
         return np.linalg.eigvalsh(a)
 
     line = spectrum.__code__.co_firstlineno + 1
-    with pytest.raises(tracer.TraceError, match=rf"(?s)(?=.*eigvalsh)(?=.*test_exported_routines.py:{line})"):
+    with pytest.raises(tracer.TraceError, match=rf"(?s)(?=.*eigvalsh)(?=.*test_routines.py:{line})"):
         tracer.function(spectrum).export(tmp_path / "model.onnx", np.eye(2))
 
 

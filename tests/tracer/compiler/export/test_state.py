@@ -380,7 +380,7 @@ def reset_to_a_constant_that_is_then_written(self, x):
 def test_state_that_cannot_go_round_is_refused_by_name(path, name):
     make, message = REFUSED[name]
     function = tracer.function(make().step)
-    with pytest.raises(tracer.TraceError, match=rf"test_export_state.py:\d+.*{message}"):
+    with pytest.raises(tracer.TraceError, match=rf"test_state.py:\d+.*{message}"):
         function.export(path, X, check=False)
     assert not path.exists()
 

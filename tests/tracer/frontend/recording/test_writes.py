@@ -9,8 +9,8 @@ import pytest
 from comparing import assert_same
 
 import tracer
+from tracer.backends import stores
 from tracer.backends.stores import store_changes
-from tracer.frontend.recording import rendering
 
 strict = functools.partial(tracer.function, strict=True)
 
@@ -137,7 +137,7 @@ def test_a_kernel_does_not_write_back_what_it_read(write):
 @pytest.mark.parametrize("write", [stencil, stencil_with_edges])
 @pytest.mark.parametrize("layout", ["dense", "strided", "fortran"])
 def test_windows_that_are_always_written_are_stored_without_comparing(write, layout, monkeypatch):
-    monkeypatch.delattr(rendering, "store_changes")
+    monkeypatch.delattr(stores, "store_changes")
     compiled, picks = strict(write), np.array([1, 4, 6])
     for rows, columns in (64, 64), (50, 41), (47, 63), (60, 40), (47, 2), (47, 3):
         ours, theirs = (LAYOUTS[layout]()[:rows, :columns] for _ in range(2))

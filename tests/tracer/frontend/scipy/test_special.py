@@ -140,5 +140,6 @@ def test_complex_arguments_run_in_scipy():
 
 def test_scipy_is_not_imported():
     subprocess.run(
-        [sys.executable, "-c", "import sys, tracer.numpy_api; assert 'scipy' not in sys.modules"], check=True
+        [sys.executable, "-c", "import sys, tracer.frontend.attempt; assert 'scipy' not in sys.modules"],
+        check=True,
     )
