@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tracer.backends.complex_pairs import on_pairs, paired_strides
-from tracer.backends.kernels.rewrite.large_sizes import by_size, with_roomy_sizes
+from tracer.backends.kernels.rewrite.large_sizes import by_size, with_large_sizes
 from tracer.backends.providers import Provider, on_cpu
 from tracer.backends.stores import Donation, in_place_of
 from tracer.ir.dims import Shape, Symbol
@@ -87,14 +87,14 @@ def load(
         return real._replace(run=on_pairs(graph, real.run))
 
     if kernels and on_cpu(providers) and not passes and not obstacle():
-        general, roomy = (graph, examples, strides), with_roomy_sizes(graph, examples, strides)
-        session = KernelSession(*(roomy or general), offer)
+        general, large = (graph, examples, strides), with_large_sizes(graph, examples, strides)
+        session = KernelSession(*(large or general), offer)
 
         def load_general() -> Callable[..., Sequence[Array]]:
             other = KernelSession(*general, session.program.donation)
             return in_place_of(other.run, session.program.donation.without(other.program.donation.outputs).outputs)
 
-        run_any = by_size(graph, examples, session.run, load_general) if roomy else session.run
+        run_any = by_size(graph, examples, session.run, load_general) if large else session.run
         return Executable(run_any, "CPUExecutionProvider, as fused kernels", session.program)
     from tracer.backends.standard import HybridSession, Session
 

@@ -18,7 +18,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tracer.backends.kernels.costs import ELEMENTARY
 from tracer.backends.kernels.llvm import builder, elementary, jit
+from tracer.backends.kernels.target import BASELINE_X86, Target
 
 Array = NDArray[Any]
 Float = type[np.float32] | type[np.float64]
@@ -26,9 +28,9 @@ Float = type[np.float32] | type[np.float64]
 BINARY = frozenset({"arctan2", "hypot", "power"})
 
 
-def targets() -> dict[str, builder.Target]:
+def targets() -> dict[str, Target]:
     host = jit.host_target()
-    return {"host": host, "SSE2": jit.BASELINE_X86} if "+sse2" in host.features else {"host": host}
+    return {"host": host, "SSE2": BASELINE_X86} if "+sse2" in host.features else {"host": host}
 
 
 class Kernel:
@@ -39,7 +41,7 @@ class Kernel:
         build: Callable[..., builder.Reg],
         arity: int,
         dtype: Float,
-        target: builder.Target,
+        target: Target,
         lanes: int | None = None,
     ) -> None:
         self.dtype, self.lanes = dtype, lanes or 2 * target.vector_bytes // np.dtype(dtype).itemsize
@@ -66,7 +68,7 @@ class Kernel:
         return output[:count]
 
 
-def compile_function(name: str, dtype: Float, target: builder.Target, lanes: int | None = None) -> Kernel:
+def compile_function(name: str, dtype: Float, target: Target, lanes: int | None = None) -> Kernel:
     return Kernel(partial(elementary.apply, name), 1 + (name in BINARY), dtype, target, lanes)
 
 
@@ -172,7 +174,7 @@ def worst_errors(name: str, dtype: Float, points: int) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Worst error of each elementary function, in ULP.")
-    parser.add_argument("names", nargs="*", default=sorted(elementary.NAMES), help="functions (default: all)")
+    parser.add_argument("names", nargs="*", default=sorted(ELEMENTARY), help="functions (default: all)")
     parser.add_argument("--points", type=int, default=4_000_000, help="arguments per function and dtype")
     options = parser.parse_args()
     dtypes: list[Float] = [np.float32, np.float64]

@@ -4,28 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tracer.backends.kernels.llvm import elementary
+from tracer.backends.kernels.target import Target
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
 from tracer.ir.graph import DType
 
 _UNKNOWN_SIZE = 256
 _COSTS = {"divide": 8, "sqrt": 12, "floor_divide": 20, "remainder": 20, "fmod": 20, "power": 80, "copy": 0}
-_ELEMENTARY = 30
+# The functions that take a polynomial, or the like, to compute.
+ELEMENTARY = frozenset(
+    """exp exp2 expm1 sinh cosh tanh log log2 log10 log1p arcsinh arccosh arctanh sin cos tan arcsin arccos arctan
+    arctan2 cbrt hypot power""".split()
+)
 
 
 def operation(op: str) -> float:
-    return _COSTS.get(op, _ELEMENTARY if op in elementary.NAMES else 1)
+    return _COSTS.get(op, 30 if op in ELEMENTARY else 1)
 
 
-def memory(count: float, dtype: DType) -> float:
-    """Of storing one element of an array of `count`, by the level of cache that it fits in."""
+def memory(count: float, dtype: DType, target: Target) -> float:
+    """The cost of storing one element of an array of `count`, by the level of cache that the array fits in."""
     size = count * dtype.itemsize
-    return 2 if size <= 1 << 18 else 8 if size <= 1 << 23 else 24
+    return 2 if size <= target.l2_bytes else 8 if size <= target.l3_bytes else 24
 
 
 class Sizes:
-    """Guesses at symbolic sizes, from the values that the symbols had when the graph was traced."""
+    """`sizes(dim)` guesses a symbolic size, from the values that the symbols had when the graph was traced."""
 
     def __init__(self, examples: Mapping[Symbol, int]) -> None:
         self._examples = examples

@@ -19,11 +19,12 @@ from tracer.backends.forking import NATIVE
 from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.cpu.abi import FAILED_CHECK, Api, Services, element_type
 from tracer.backends.kernels.cpu.operators import Code
-from tracer.backends.kernels.llvm.builder import Target
+from tracer.backends.kernels.cpu.tactics import CpuTactics
 from tracer.backends.kernels.llvm.jit import MachineCode, host_target
 from tracer.backends.kernels.schedule.planner import plan
 from tracer.backends.kernels.schedule.program import HOSTS
 from tracer.backends.kernels.schedule.terms import Buffer
+from tracer.backends.kernels.target import Target
 from tracer.backends.runtime.callbacks import callback, serving
 from tracer.backends.runtime.custom_ops import CustomOp
 from tracer.backends.runtime.draws import Drawing
@@ -74,7 +75,7 @@ class KernelSession:
         target: Target | None = None,
     ) -> None:
         sizes, target = Sizes(examples or {}), target or host_target()
-        self.program = plan(graph, sizes, target, strides or {}, offer or Donation())
+        self.program = plan(graph, CpuTactics(sizes, target), strides or {}, offer or Donation())
         profiler = profiling.active()
         code, model = Code(self.program, sizes, target, bool(profiler)), Model(self.program)
         self._checks, self._library, self._glue = code.checks, library(), library().launcher

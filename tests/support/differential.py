@@ -19,7 +19,8 @@ from comparing import assert_same, outcome
 from guard_pages import guarded, guarded_kernels
 
 import tracer
-from tracer.backends.kernels.llvm.jit import BASELINE_X86, host_target
+from tracer.backends.kernels.llvm.jit import host_target
+from tracer.backends.kernels.target import BASELINE_X86
 from tracer.backends.runtime import session
 from tracer.ir import interpreter
 
@@ -103,7 +104,7 @@ def draw_case(rng, source, calls):
 
 
 def _target(processor):
-    tiny_cache = dataclasses.replace(host_target(), cache_bytes=1024)
+    tiny_cache = dataclasses.replace(host_target(), last_cache_bytes=1024)
     return {"host": host_target(), "tiny cache": tiny_cache, "baseline": BASELINE_X86}[processor]
 
 

@@ -11,11 +11,11 @@ from tracer.backends.kernels.schedule.descriptions import source_of
 from tracer.backends.kernels.schedule.independence import dependence
 from tracer.backends.kernels.schedule.program import Action, Allocate, Statement, symbols_of
 from tracer.backends.kernels.schedule.terms import Buffer, Nest
+from tracer.backends.kernels.target import Target
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
 from tracer.ir.graph import Node, Source
 
-_VAST_BYTES, _PIECE_BYTES, _LARGEST_PIECE_BYTES = 1 << 23, 1 << 18, 1 << 22
 _FURTHEST = 24
 _FEWEST_STEPS, _FEWEST_PIECES, _PIECE_ELEMENTS, _STRIDED_ROWS, _FAR_APART = 8, 4, 1024, 32, 8
 
@@ -25,14 +25,14 @@ def _outer_extent(nest: Nest) -> int | None:
     return extent if isinstance(extent, int) else None
 
 
-def _swept(nest: Nest) -> set[Buffer]:
-    """The largest of the vast buffers that its outermost loop goes through from front to back."""
+def _swept(nest: Nest, target: Target) -> set[Buffer]:
+    """The largest buffers that the nest's outermost loop goes through from front to back, if no cache holds them."""
     found, steps = set(), _outer_extent(nest)
     for term in nest.terms if steps else ():
         if term.address and (buffer := term.address.buffer) and isinstance(size := buffer.size, int):
             stride = term.stride(nest.variables[0])
             if (
-                size * buffer.dtype.itemsize >= _VAST_BYTES
+                size * buffer.dtype.itemsize >= target.l3_bytes
                 and isinstance(stride, int)
                 and 2 * stride * (steps or 0) > size
             ):
@@ -65,15 +65,15 @@ def _loop_over_pieces(piece: Symbol, body: list[Statement], source: Source | Non
     return None if dependence(loop) else loop
 
 
-def _sweep_together(nests: Sequence[Nest], shared: Buffer, name: str, source: Source | None) -> Action | None:
+def _sweep_together(nests: Sequence[Nest], shared: Buffer, target: Target) -> Action | None:
     extents = [_outer_extent(nest) or 1 for nest in nests]
     size, common = dims.evaluate(shared.size, {}) * shared.dtype.itemsize, math.gcd(*extents)
-    count = next(n for n in range(min(common, size // _PIECE_BYTES), 0, -1) if common % n == 0)
-    if size // count > _LARGEST_PIECE_BYTES or not all(nest.variables and _can_be_cut(nest) for nest in nests):
+    count = next(n for n in range(min(common, size // target.l2_bytes), 0, -1) if common % n == 0)
+    if size // count > target.l3_bytes // 2 or not all(nest.variables and _can_be_cut(nest) for nest in nests):
         return None
-    piece = Symbol(name, 0, count - 1)
+    piece = Symbol(f"piece {nests[0].roots[0].order}", 0, count - 1)
     parts = [_piece_of(nest, piece.dim * (extent // count), extent // count) for nest, extent in zip(nests, extents)]
-    return _loop_over_pieces(piece, [*parts], source)
+    return _loop_over_pieces(piece, [*parts], source_of(nests[0]))
 
 
 def in_pieces(loop: Action, sizes: Sizes) -> list[Statement] | None:
@@ -106,23 +106,23 @@ def _rows_per_piece(nests: Sequence[Nest], sizes: Sizes) -> int:
     return _STRIDED_ROWS if is_strided else max(1, _PIECE_ELEMENTS // width)
 
 
-def block_for_cache(block: list[Statement]) -> None:
+def block_for_cache(block: list[Statement], target: Target) -> None:
     start = 0
     while start < len(block):
         first = block[start]
-        if isinstance(first, Nest) and (swept := _swept(first)):
-            _join_later_sweep(block, start, first, swept)
+        if isinstance(first, Nest) and (swept := _swept(first, target)):
+            _join_later_sweep(block, start, first, swept, target)
         start += 1
 
 
-def _join_later_sweep(block: list[Statement], start: int, first: Nest, swept: set[Buffer]) -> None:
+def _join_later_sweep(block: list[Statement], start: int, first: Nest, swept: set[Buffer], target: Target) -> None:
     between: list[Nest] = []
     for end, last in enumerate(block[start + 1 : start + _FURTHEST], start + 1):
         if isinstance(last, Allocate):
             continue
         if not isinstance(last, Nest):
             return
-        if shared := [buffer for buffer in last.buffers() if buffer in swept and buffer in _swept(last)]:
+        if shared := [buffer for buffer in last.buffers() if buffer in swept and buffer in _swept(last, target)]:
             # What the last one needs goes along with it, and the rest waits until after.
             joined = [last]
             for nest in reversed(between):
@@ -133,7 +133,7 @@ def _join_later_sweep(block: list[Statement], start: int, first: Nest, swept: se
                 if not any(_conflict(nest, x) for x in (first, *between[: between.index(nest)]))
             ]
             nests = [first, *(nest for nest in joined if nest not in early)]
-            if loop := _sweep_together(nests, shared[0], f"piece {first.roots[0].order}", source_of(first)):
+            if loop := _sweep_together(nests, shared[0], target):
                 allocations = [s for s in block[start:end] if isinstance(s, Allocate)]
                 block[start : end + 1] = [*allocations, *early, loop, *(nest for nest in between if nest not in joined)]
             return

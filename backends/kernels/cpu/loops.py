@@ -12,7 +12,7 @@ from tracer.backends.kernels.cpu.accesses import Accesses, Scope
 from tracer.backends.kernels.cpu.accumulators import LONGEST_FLOAT32_CHAIN, Compaction, Fold, Search
 from tracer.backends.kernels.cpu.tuning import Tuning, varying
 from tracer.backends.kernels.llvm import arithmetic
-from tracer.backends.kernels.llvm.builder import CACHE_LINE, Function, Reg
+from tracer.backends.kernels.llvm.builder import Function, Reg
 from tracer.backends.kernels.llvm.memory import Place, integer
 from tracer.backends.kernels.schedule.terms import Buffer, Nest, Term, reachable
 from tracer.ir import dims
@@ -53,7 +53,6 @@ class NestEmitter:
         self, fn: Function, nest: Nest, tuning: Tuning, pointers: Mapping[Buffer, Reg], scratch: Reg | None = None
     ) -> None:
         self._fn, self._nest, self._tuning, self._pointers, self._scratch = fn, nest, tuning, pointers, scratch
-        self._vector_bytes = fn.module.target.vector_bytes
         self._share: tuple[Symbol, Reg, Reg] | None = None
         self._accesses, self._bands = Accesses(fn, nest, pointers), dict[Symbol, tuple[Reg, Reg]]()
         self._is_streamed: Reg | None = None
@@ -62,7 +61,7 @@ class NestEmitter:
     def emit(self, sizes: Mapping[Symbol, Reg], share: tuple[Symbol, Reg, Reg] | None = None) -> None:
         """`share` limits one loop to a task's part: its variable, the task's number, and the number of tasks."""
         self._share, scope, nest = share, Scope(dict(sizes)), self._nest
-        if (cache := self._fn.module.target.cache_bytes) and (touched := self._tuning.streamed_bytes(cache)):
+        if (cache := self._fn.module.target.last_cache_bytes) and (touched := self._tuning.streamed_bytes(cache)):
             self._is_streamed = integer(self._fn, touched[0], sizes) >= touched[1]
         self._outer_loops(nest.variables, scope)
         if self._is_streamed is not None:
@@ -84,7 +83,7 @@ class NestEmitter:
             return
         lanes, is_last = 1, variable == self._nest.variables[-1]
         if is_last and tuning.vectorises_stores():
-            lanes = tuning.lanes(roots, variable, self._vector_bytes, reducing=False)
+            lanes = tuning.lanes(roots, variable, reducing=False)
         if is_last and lanes > 1 and self._scratch is not None and (columns := tuning.long_columns(lanes)):
             self._row_by_row(columns, variable, lanes, scope, hoisted)
             return
@@ -149,7 +148,7 @@ class NestEmitter:
 
     def _reserve(self, length: Dim, dtype: DType) -> Dim:
         start = self.scratch_bytes
-        self.scratch_bytes += (length * dtype.itemsize + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE
+        self.scratch_bytes += self._fn.module.target.in_whole_lines(length * dtype.itemsize)
         return start
 
     def _row(self, start: Dim, scope: Scope) -> Reg:
@@ -220,7 +219,7 @@ class NestEmitter:
         bodies, outer_lanes = [term.args[0] for term in group], scope.lanes_of(group[0])
         lanes = 1
         if outer_lanes == 1 and self._tuning.vectorises_reductions(group, variable):
-            lanes = self._tuning.lanes(bodies, variable, self._vector_bytes, reducing=True)
+            lanes = self._tuning.lanes(bodies, variable, reducing=True)
         if group[0].op == "flatnonzero":
             lanes = Compaction.LANES
         states = [self._state(term, scope, lanes) for term in group]

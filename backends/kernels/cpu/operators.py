@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -12,13 +11,15 @@ from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.cpu import products
 from tracer.backends.kernels.cpu.abi import FAILED_CHECK, Api, Services, call_api, element_type, word
 from tracer.backends.kernels.cpu.fourier import lines
+from tracer.backends.kernels.cpu.fourier.plans import Transform
 from tracer.backends.kernels.cpu.frames import Frame, failure
 from tracer.backends.kernels.cpu.lockstep import Lockstep, lane_count
 from tracer.backends.kernels.cpu.loops import NestEmitter
 from tracer.backends.kernels.cpu.python_calls import PythonCalls, if_python_raised, was_interrupted
-from tracer.backends.kernels.cpu.tasks import TASK_WORK, Closure, Tasks, let_threads_rest
+from tracer.backends.kernels.cpu.tasks import Closure, Tasks, let_threads_rest
 from tracer.backends.kernels.cpu.tuning import Tuning
-from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Target, Variable
+from tracer.backends.kernels.llvm import elementary
+from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Variable
 from tracer.backends.kernels.llvm.memory import Place
 from tracer.backends.kernels.schedule import independence
 from tracer.backends.kernels.schedule.fusion import CALLS_PYTHON
@@ -32,12 +33,12 @@ from tracer.backends.kernels.schedule.program import (
     Program,
     Statement,
     Swap,
-    Transform,
     buffers_of,
     flattened,
     symbols_of,
 )
 from tracer.backends.kernels.schedule.terms import Buffer, Nest
+from tracer.backends.kernels.target import Target
 from tracer.ir import dims
 from tracer.ir.dims import Dim
 from tracer.ir.graph import INT64, DType, Node
@@ -47,7 +48,7 @@ from tracer.ir.graph import INT64, DType, Node
 _INLINE_WORK, _WORK_BETWEEN_SIGNALS, _BRIEF_WORK = 256, 1 << 28, 1 << 20
 _SCALAR_COST, _GUESSED_STEPS = 4, 32
 _STEP_TASKS_PER_THREAD, _FEW_STEPS, _ROUND_STEPS = 32, 8, 16
-_MOST_INLINED_CALLS, _LONGEST_RUN = 2, 1 << 14
+_LONGEST_RUN = 1 << 14
 # In instructions. LLVM's time grows faster than the length of a function.
 _LONGEST_FUNCTION = 10_000
 # For code that only passes arguments on, once in a call.
@@ -75,11 +76,11 @@ class Code:
         for number, step in enumerate(program.steps):
             if isinstance(step, Kernel):
                 _KernelEmitter(self, step, f"kernel{number}").emit()
-        self._inline_rare_functions()
+        elementary.inline_rare_calls(self.module)
 
     def tuning(self, nest: Nest) -> Tuning:
         if nest not in self._tunings:
-            self._tunings[nest] = Tuning(nest, self.sizes)
+            self._tunings[nest] = Tuning(nest, self.sizes, self.module.target)
         return self._tunings[nest]
 
     def work(self, statement: Statement, with_loops: bool = True) -> float:
@@ -98,13 +99,6 @@ class Code:
         if node.op != "cond" and not with_loops:
             return 1
         return steps * (1 + sum(self.work(inner, with_loops) for block in statement.blocks for inner in block))
-
-    def _inline_rare_functions(self) -> None:
-        functions = self.module.functions
-        calls = Counter(re.findall(r"@(elementary\.[\w.]+)\(", "".join(fn.body for fn in functions.values())))
-        for name, count in calls.items():
-            if count <= _MOST_INLINED_CALLS:
-                functions[name].attributes += " alwaysinline"
 
 
 def _tensor_data(module: Module, is_output: bool) -> Function:
@@ -284,8 +278,8 @@ class _Emitter:
             self._frame.stop_for_python(failure(self._frame.services, "interrupted"))
 
     def _is_worth_threads(self, loop: Action) -> bool:
-        count = loop.node.attrs["count"]
-        may_grow = dims.upper_bound(count) * self._code.work(loop) / self._code.sizes(count) >= 2 * TASK_WORK
+        count, least = loop.node.attrs["count"], 2 * self._code.module.target.task_work
+        may_grow = dims.upper_bound(count) * self._code.work(loop) / self._code.sizes(count) >= least
         if not self._may_thread_loops:
             reason: str | None = "the loop around it has the threads"
         else:

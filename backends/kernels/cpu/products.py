@@ -26,12 +26,11 @@ _MOST_UNPACKED_ROWS = 24
 # The right operand goes by in blocks: shallow and wide as it streams from memory, or copied to fit the cache.
 _STREAMED_DEPTH, _STREAMED_BYTES = 16, 4096
 _PACKED_DEPTH, _PACKED_BYTES, _PACKED_ROWS = 512, 512, 8
-# Rows this many bytes apart compete for the same few lines of the cache.
-_CACHE_WAY, _TURNED = 4096, 4
+_TURNED = 4
 # A transposed left operand whose columns are this many bytes apart is copied, if this many panels share the copy.
 _FAR_APART, _FEWEST_SHARING = 512, 4
 _FEWEST_MIRRORED, _MIRRORED_BAND = 100, 8
-_REGISTERS, _UNROLLED = 16, 4
+_UNROLLED = 4
 _FEWEST_PANELS, _FEWEST_TILES = 4, 32
 
 
@@ -69,7 +68,7 @@ def _oriented(product: Product, sizes: Sizes, lanes: int) -> Product:
     return Product(product.node, left, right, result, (*batch, columns, inner, rows))
 
 
-def _tiling(product: Product, sizes: Sizes, lanes: int) -> _Tiling:
+def _tiling(product: Product, sizes: Sizes, lanes: int, registers: int) -> _Tiling:
     rows, _, columns = map(sizes, product.shape[-3:])
 
     def cycles(tile: tuple[int, int]) -> float:
@@ -77,7 +76,7 @@ def _tiling(product: Product, sizes: Sizes, lanes: int) -> _Tiling:
         height, vectors = tile
         return -(-rows // height) * -(-columns // (vectors * lanes)) * max(height * vectors, height + vectors + 1, 8.5)
 
-    tiles = [(height, n) for n in (2, 3, 4, 1) for height in range(8, 0, -1) if height * n + n + 1 <= _REGISTERS]
+    tiles = [(height, n) for n in (2, 3, 4, 1) for height in range(8, 0, -1) if height * n + n + 1 <= registers]
     is_packed = rows > _MOST_UNPACKED_ROWS or product.right.strides[-1] != 1
     height, vectors = min(tiles, key=cycles)
     *_, down, across = product.left.strides
@@ -100,7 +99,7 @@ class _Emitter:
         self._fn, self._product, self._tiling, self._pointers, self._sizes = fn, product, tiling, pointers, sizes
         dtype = product.result.buffer.dtype
         self._scalar, self._vector = register_type(dtype), Type(register_type(dtype), tiling.lanes)
-        competes = product.right.strides[-2] * dtype.itemsize % _CACHE_WAY == 0
+        competes = product.right.strides[-2] * dtype.itemsize % fn.module.target.cache_way_bytes == 0
         self._depth = _PACKED_DEPTH if tiling.is_packed else _STREAMED_DEPTH // (1 + competes)
         self._is_symmetric = _is_symmetric(product)
         self._most_panels = (_PACKED_BYTES if tiling.is_packed else _STREAMED_BYTES) // dtype.itemsize // tiling.columns
@@ -304,7 +303,8 @@ def multiply(product: Product, frame: Frame, tasks: Tasks, sizes: Sizes) -> None
 
     def define() -> Function:
         table, number = (task := tasks.define()).args
-        emitter = _Emitter(task, product, _tiling(product, sizes, lanes), closure.pointers(table), closure.sizes(table))
+        tiling = _tiling(product, sizes, lanes, task.module.target.vector_registers)
+        emitter = _Emitter(task, product, tiling, closure.pointers(table), closure.sizes(table))
         emitter.emit(number, word(table, 0, I64), word(table, 1, I64))
         return tasks.finished(task)
 

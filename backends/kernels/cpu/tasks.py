@@ -14,9 +14,6 @@ from tracer.backends.kernels.llvm.builder import I64, PTR, VOID, Function, Reg, 
 from tracer.backends.kernels.schedule.terms import Buffer, Nest
 from tracer.ir.dims import Dim, Symbol
 
-# Amounts of work, in the units of `costs`: what pays for handing a task to a thread that spins, and what a kernel
-# does before it wakes those that sleep.
-TASK_WORK, WAKING_WORK = 40_000, 400_000
 _TASKS_PER_THREAD = 8
 _DOUBLE = Type("double")
 
@@ -42,7 +39,7 @@ class Tasks:
     """`known` holds the module's tasks by their code: the layers of a network repeat theirs, and one copy serves."""
 
     def __init__(self, frame: Frame, sizes: Sizes, known: dict[Hashable, Function]) -> None:
-        self._frame, self._sizes, self._known = frame, sizes, known
+        self._frame, self._sizes, self._known, self._target = frame, sizes, known, frame.fn.module.target
         self._spent = Variable(frame.fn.constant(0, _DOUBLE))
 
     def define(self) -> Function:
@@ -73,12 +70,13 @@ class Tasks:
             if not isinstance(extent, int):
                 scaled *= frame.integer(extent).convert("sitofp", "double") * (1 / self._sizes(extent))
         threads = word(frame.services, Services.THREADS, I64)
-        worth = (scaled < 2.0**20 * TASK_WORK).select(scaled * (1 / TASK_WORK), 2.0**20).convert("fptosi", "i64")
+        per_task = self._target.task_work
+        worth = (scaled < 2.0**20 * per_task).select(scaled * (1 / per_task), 2.0**20).convert("fptosi", "i64")
         self._spent.set(self._spent.get() + (worth > 1).select(scaled, 0))
         # Few tasks are one for each thread, which then keeps its part of the data in its cache.
         each = fn.intrinsic("smin", fn.binary("udiv", worth, threads * _TASKS_PER_THREAD) + 1, per_thread)
         count = fn.intrinsic("smin", fn.intrinsic("smin", each * threads, worth), most)
-        return ((count < 2) | threads.eq(1) | (self._spent.get() < WAKING_WORK)).select(1, count)
+        return ((count < 2) | threads.eq(1) | (self._spent.get() < self._target.waking_work)).select(1, count)
 
     def run(self, task: Function, table: Reg, count: Reg, idle: Function | None = None) -> None:
         fn, services = self._frame.fn, self._frame.services
@@ -102,7 +100,7 @@ class Tasks:
         emitter.emit(closure.sizes(table), (variable, number, tasks) if variable else None)
         extents: Mapping[Symbol, Dim] = {loop: indexing.extent(loop) for loop in nest.all_variables}
         count, work = fn.constant(1), tuning.work + tuning.traffic
-        if variable and (work >= 2 * TASK_WORK or not all(isinstance(n, int) for n in extents.values())):
+        if variable and (work >= 2 * self._target.task_work or not all(isinstance(n, int) for n in extents.values())):
             # Memory is slow to give short pieces of many rows.
             cuts_rows = variable == nest.variables[-1] and (len(nest.variables) > 1 or tuning.long_columns(1))
             per_thread = 1 if cuts_rows else _TASKS_PER_THREAD

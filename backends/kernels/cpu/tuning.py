@@ -9,16 +9,16 @@ from collections.abc import Sequence
 
 from tracer.backends.kernels import costs, indexing
 from tracer.backends.kernels.costs import Sizes
-from tracer.backends.kernels.llvm import elementary
-from tracer.backends.kernels.llvm.builder import CACHE_LINE
+from tracer.backends.kernels.schedule.program import Allocate, Statement
 from tracer.backends.kernels.schedule.terms import Address, Buffer, Nest, Term, Terms, reachable
+from tracer.backends.kernels.target import Target
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
 
 _NOMINAL_LANES = 4
 _COMBINING_LANES = 6  # The cost of ending a vectorised reduction.
 _SCATTERING, _FEW_TERMS = 10, 8
-_LONG_COLUMN, _FEWEST_ROWS, _LARGE_MATRIX_BYTES = 128, 8, 1 << 18
+_LONG_COLUMN, _FEWEST_ROWS = 128, 8
 _LONG_SWEEP, _SHORT_OF_REGISTERS = 512, ("power", "arctan2")
 _LARGEST_PACKED_BYTES, _FEWEST_REUSES = 1 << 20, 16
 
@@ -28,8 +28,8 @@ def varying(roots: Sequence[Term], variable: Symbol) -> list[Term]:
 
 
 class Tuning:
-    def __init__(self, nest: Nest, sizes: Sizes) -> None:
-        self._nest, self._sizes = nest, sizes
+    def __init__(self, nest: Nest, sizes: Sizes, target: Target) -> None:
+        self._nest, self._sizes, self._target, self._line = nest, sizes, target, target.cache_line_bytes
         self._around = self._find_loops_around()
         self._counts = {term: math.prod(map(self._extent, loops)) for term, loops in self._around.items()}
 
@@ -62,7 +62,7 @@ class Tuning:
             if term.address and term.address.buffer:
                 touched[term.address.buffer] += count
         counts = ((buffer.dtype, min(count, self._sizes(buffer.size))) for buffer, count in touched.items())
-        return sum(count * costs.memory(count, dtype) * dtype.itemsize / 8 for dtype, count in counts)
+        return sum(count * costs.memory(count, dtype, self._target) * dtype.itemsize / 8 for dtype, count in counts)
 
     def is_packable(self, term: Term, variable: Symbol) -> bool:
         """Whether a load that jumps about in memory is repeated so often that a rearranged copy pays."""
@@ -126,8 +126,8 @@ class Tuning:
         *outer, last = nest.variables
         if self._extent(last) < _LONG_COLUMN or any(term.variable for term in nest.terms):
             return None
-        jumping = [term for term in nest.terms if CACHE_LINE <= self._bytes_apart(term, last) < math.inf]
-        near = (v for v in reversed(outer) for term in jumping if 0 < self._bytes_apart(term, v) < CACHE_LINE // 2)
+        jumping = [term for term in nest.terms if self._line <= self._bytes_apart(term, last) < math.inf]
+        near = (v for v in reversed(outer) for term in jumping if 0 < self._bytes_apart(term, v) < self._line // 2)
         return next(near, None)
 
     def long_columns(self, lanes: int) -> list[Term]:
@@ -138,9 +138,9 @@ class Tuning:
             if self._extent(down) <= _FEWEST_ROWS or self._extent(last) <= 2 * lanes:
                 continue
             loads = [t for t in reachable(t for t in reductions if t.variable == down) if {down, last} <= t.free]
-            rows = [t for t in loads if 0 < self._bytes_apart(t, last) < CACHE_LINE <= self._bytes_apart(t, down)]
+            rows = [t for t in loads if 0 < self._bytes_apart(t, last) < self._line <= self._bytes_apart(t, down)]
             is_fresh = any(self._counts[term] < _FEWEST_REUSES * self._elements(term) for term in rows)
-            if is_fresh and sum(self._elements(term) * term.dtype.itemsize for term in rows) >= _LARGE_MATRIX_BYTES:
+            if is_fresh and sum(self._elements(term) * term.dtype.itemsize for term in rows) >= self._target.l2_bytes:
                 alike = [term for term in reductions if term.variable == down]
                 waiting = {term for term in alike if set(reachable(term.args)).intersection(reductions)}
                 return [term for term in alike if term not in waiting]
@@ -168,7 +168,7 @@ class Tuning:
         bodies = [term.args[0] for term in group]
         return sum(map(self._own_gain, group)) > max(0, self._rival_gain(bodies, variable))
 
-    def lanes(self, roots: Sequence[Term], variable: Symbol, vector_bytes: int, reducing: bool) -> int:
+    def lanes(self, roots: Sequence[Term], variable: Symbol, reducing: bool) -> int:
         terms = varying(roots, variable)
         chained, most = reducing or any(term.variable for term in terms), max(map(self._steps, terms), default=0)
         # The terms of the innermost loops decide, unless the others are so many that wide vectors would bloat them.
@@ -177,11 +177,11 @@ class Tuning:
         widest = max((4 if term.dtype == "float16" else term.dtype.itemsize for term in terms), default=8)
         # Several registers side by side hide the latency of each chain of operations.
         registers = 4 if chained and len(terms) <= _FEW_TERMS else 1 if widest == 1 or len(terms) > 150 else 2
-        functions = {term.op for term in terms} & elementary.NAMES
+        functions = {term.op for term in terms} & costs.ELEMENTARY
         if functions and functions.isdisjoint(_SHORT_OF_REGISTERS) and self._extent(variable) >= _LONG_SWEEP:
             registers *= 2 if registers < 4 else 1
         registers = 1 if self.banded else registers
-        lanes, extent = min(32, registers * vector_bytes // widest), indexing.extent(variable)
+        lanes, extent = min(32, registers * self._target.vector_bytes // widest), indexing.extent(variable)
         while lanes > 1 and (
             lanes > self._extent(variable) or (isinstance(extent, int) and -extent % lanes > extent / 2)
         ):
@@ -189,20 +189,20 @@ class Tuning:
         return lanes
 
 
-def pack_operands(nest: Nest, sizes: Sizes) -> list[tuple[Buffer, Nest]]:
-    """Points the nest's strided, much repeated loads at copies laid out for its innermost loop, and makes those."""
+def with_packed_operands(nest: Nest, sizes: Sizes, target: Target) -> list[Statement]:
+    """The nest, after nests that copy its strided, much repeated operands into the order of its innermost loop."""
     if len(nest.variables) < 2 or not nest.is_repeatable:
-        return []
-    tuning, variable = Tuning(nest, sizes), nest.variables[-1]
+        return [nest]
+    tuning, variable = Tuning(nest, sizes, target), nest.variables[-1]
     loads = [term for term in varying(nest.roots, variable) if tuning.is_packable(term, variable)]
     if not loads or not tuning.vectorises_stores(packing=True):
-        return []
-    packings = []
+        return [nest]
+    packings: list[Statement] = []
     for load in loads:
         term, loops = Terms(), [*sorted(load.free - {variable}, key=str), variable]
         buffer = Buffer(load.dtype, tuple(map(indexing.extent, loops)))
         address = Address(buffer, dims.dot((loop.dim for loop in loops), buffer.strides))
         store = term("store", load.dtype, term("load", load.dtype, address=load.address), address=address)
-        packings.append((buffer, Nest(loops, [store])))
+        packings += [Allocate(buffer), Nest(loops, [store])]
         load.address = address
-    return packings
+    return [*packings, nest]

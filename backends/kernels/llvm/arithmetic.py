@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tracer.backends.kernels.costs import ELEMENTARY
 from tracer.backends.kernels.llvm import division, elementary, halves
 from tracer.backends.kernels.llvm.builder import Function, Reg, Type, Variable, unless_rare
 from tracer.backends.kernels.llvm.conversions import convert, register_type
@@ -165,6 +166,6 @@ def _apply(op: str, dtype: DType, args: Sequence[Reg], constant: Any) -> Reg:
     is_by_constant = op in ("floor_divide", "remainder") and dtype.kind == "i" and constant is not None
     if is_by_constant and (short := division.by_constant(op, args[0], int(constant))) is not None:
         return short
-    if dtype.kind == "f" and op in elementary.NAMES:
+    if dtype.kind == "f" and op in ELEMENTARY:
         return elementary.apply(op, *args)
     return _TABLES[dtype.kind][op](*args)

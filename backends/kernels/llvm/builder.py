@@ -8,8 +8,9 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
+
+from tracer.backends.kernels.target import Target
 
 _FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
 
@@ -40,28 +41,6 @@ class Type(NamedTuple):
 
 
 BOOL, I32, I64, PTR, VOID = Type("i1"), Type("i32"), Type("i64"), Type("ptr"), Type("void")
-
-CACHE_LINE = 64  # In bytes.
-
-
-@dataclass(frozen=True)
-class Target:
-    """The processor that code is generated for."""
-
-    cpu: str
-    features: str
-    vector_bytes: int
-    has_fma: bool
-    has_half: bool
-    # Generated matrix products are tuned for AVX2. With other vectors, onnxruntime's are better for large matrices.
-    has_tuned_products: bool = False
-    # Of the last level of cache, where that is known.
-    cache_bytes: int | None = None
-
-    @property
-    def is_x86(self) -> bool:
-        return self.cpu == "x86-64" or "+sse2" in self.features
-
 
 Operand: TypeAlias = "Reg | int | float"
 
@@ -248,6 +227,7 @@ class Function:
         self.attributes = "nounwind"
         # Whether it has loops of scalar code, which repay LLVM's whole pipeline.
         self.is_worth_optimizing = False
+        self.callees: list[Function] = []
         self._slots: list[str] = []
         self._lines: list[str] = []
         self._count = 0
@@ -305,8 +285,11 @@ class Function:
         if isinstance(callee, str):
             self.module.declare(callee, result, [arg.type for arg in args])
             target = f"@{callee}"
+        elif isinstance(callee, Function):
+            self.callees.append(callee)
+            target = f"@{callee.name}"
         else:
-            target = callee.text if isinstance(callee, Reg) else f"@{callee.name}"
+            target = callee.text
         instruction = f"call {result} {target}({', '.join(map(str, args))})"
         if result != VOID:
             return self.emit(result, instruction)

@@ -12,7 +12,8 @@ from typing import Any
 
 from tracer.backends import cache
 from tracer.backends.forking import NATIVE
-from tracer.backends.kernels.llvm.builder import Module, Target
+from tracer.backends.kernels.llvm.builder import Module
+from tracer.backends.kernels.target import Target
 
 # The code is already vectorised, hoisted and shared, so LLVM's full pipeline would only cost time.
 _PASSES = "always_inliner", "sroa", "instruction_combine", "simplify_cfg"
@@ -21,8 +22,6 @@ _RECIPE = 1
 
 # Otherwise each division gets a second, narrower copy of its code.
 _ONE_DIVISION = ",-idivq-to-divl"
-
-BASELINE_X86 = Target("x86-64", "", vector_bytes=16, has_fma=False, has_half=False)
 
 
 @functools.cache
@@ -48,7 +47,7 @@ def host_target() -> Target:
         has_fma=arm or bool(features.get("fma")),
         has_half=arm or bool(features.get("f16c")),
         has_tuned_products=bool(features.get("avx2") and features.get("fma") and not features.get("avx512f")),
-        cache_bytes=_cache_bytes(),
+        last_cache_bytes=_cache_bytes(),
     )
 
 

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Mapping, Sequence
 
 from tracer.backends.kernels.llvm import division, halves
-from tracer.backends.kernels.llvm.builder import CACHE_LINE, Function, Reg, Type
+from tracer.backends.kernels.llvm.builder import Function, Reg, Type
 from tracer.backends.kernels.llvm.conversions import register_type, small_to_double, small_to_integer
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Factor, Symbol
@@ -118,7 +118,8 @@ class Place:
 
     def store(self, value: Reg, is_streamed: Reg | None = None) -> None:
         raw, fn = _encoded(value.spread(self._lanes), self._dtype), value.fn
-        if self._step == 1 and is_streamed is not None and raw.type.bits * self._lanes >= 8 * CACHE_LINE:
+        fills_a_line = raw.type.bits * self._lanes >= 8 * fn.module.target.cache_line_bytes
+        if self._step == 1 and is_streamed is not None and fills_a_line:
             target = self._pointer(0)
             is_streamed &= (target.convert("ptrtoint", "i64") & _STREAMED_ALIGNMENT - 1).eq(0)
             with fn.when(is_streamed):

@@ -18,15 +18,15 @@ from tracer.ir.splicing import Splice, substituted, symbol_maker
 _LEAST, _CLEARLY_MORE = 8, 32
 
 
-def with_roomy_sizes(
+def with_large_sizes(
     graph: Graph, examples: Mapping[Symbol, int], strides: Mapping[int, Shape]
 ) -> tuple[Graph, Mapping[Symbol, int], Mapping[int, Shape]] | None:
     """The same, with a higher lower bound on the sizes that are large in the examples. None if it cannot have one."""
-    roomy = {s: Symbol(s.name, _LEAST) for s in _large(graph, examples)}
-    if not roomy:
+    large = {s: Symbol(s.name, _LEAST) for s in _large(graph, examples)}
+    if not large:
         return None
     b = Builder(Graph(name=graph.name))
-    splice = Splice(b, symbol_maker(graph), {old: new.dim for old, new in roomy.items()})
+    splice = Splice(b, symbol_maker(graph), {old: new.dim for old, new in large.items()})
     try:
         b.graph.outputs = splice.inline(graph, [b.input(splice.type(value), value.name) for value in graph.inputs])
     except (IRError, ZeroDivisionError):
@@ -46,15 +46,15 @@ def _large(graph: Graph, examples: Mapping[Symbol, int]) -> dict[Symbol, tuple[i
 
 
 def by_size(
-    graph: Graph, examples: Mapping[Symbol, int], roomy: Callable[..., Sequence[Array]], load_general: Callable[[], Any]
+    graph: Graph, examples: Mapping[Symbol, int], large: Callable[..., Sequence[Array]], load_general: Callable[[], Any]
 ) -> Callable[..., Sequence[Array]]:
-    """A function that runs `roomy` wherever it may."""
+    """A function that runs `large` wherever it may."""
     places, general = list(_large(graph, examples).values()), functools.cache(load_general)
 
     def run(*arguments: Any) -> Any:
         for position, axis in places:
             if arguments[position].shape[axis] < _LEAST:
                 return general()(*arguments)
-        return roomy(*arguments)
+        return large(*arguments)
 
     return run

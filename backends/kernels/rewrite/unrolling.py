@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tracer.backends.kernels.costs import Sizes
+from tracer.backends.kernels.target import Target
 from tracer.ir.builder import Builder
 from tracer.ir.dims import Dim
 from tracer.ir.graph import Graph, IRError, Node, Value
@@ -21,17 +22,16 @@ from tracer.ir.splicing import NewSymbol, Splice, symbol_maker
 _ALLOWED = ELEMENTWISE | VIEWS | family("source") | {"update_slice", "assert"}
 # Operations on arrays: in all the steps of a loop that is written out whole, and in those that share a pass otherwise.
 _MOST_IN_WHOLE, _MOST_IN_PART, _MOST_STEPS_IN_PART = 64, 24, 8
-_SMALLEST_BYTES = 1 << 15
 
 
-def unroll_accumulations(graph: Graph, sizes: Sizes) -> Graph:
-    if not any(node.op == "for" and _steps_per_pass(node, sizes) > 1 for node in graph.walk()):
+def unroll_accumulations(graph: Graph, sizes: Sizes, target: Target) -> Graph:
+    if not any(node.op == "for" and _steps_per_pass(node, sizes, target) > 1 for node in graph.walk()):
         return graph
     rules, new_symbol, unrolled = Rules(), symbol_maker(graph), set[int]()
 
     @rules.on("for")
     def unroll(b: Rewriter, loop: Node) -> Sequence[Value] | None:
-        if loop.id in unrolled or (steps := _steps_per_pass(loop, sizes)) < 2:
+        if loop.id in unrolled or (steps := _steps_per_pass(loop, sizes, target)) < 2:
             return None
         try:
             written_out = _written_out(loop, steps, new_symbol)
@@ -60,10 +60,10 @@ def _window(node: Node) -> tuple[object, ...]:
     return node.attrs["starts"], node.attrs["steps"], part.shape
 
 
-def _steps_per_pass(loop: Node, sizes: Sizes) -> int:
+def _steps_per_pass(loop: Node, sizes: Sizes, target: Target) -> int:
     (body,), count = loop.regions, loop.attrs["count"]
     largest = max((sizes(value.size) * value.dtype.itemsize for value in body.inputs), default=0)
-    if not isinstance(count, int) or largest < _SMALLEST_BYTES or not _is_pointwise(loop):
+    if not isinstance(count, int) or largest < target.l1_bytes or not _is_pointwise(loop):
         return 1
     operations = max(1, sum(node.op in ELEMENTWISE and bool(node.output.shape) for node in body.nodes))
     return count if count * operations <= _MOST_IN_WHOLE else min(_MOST_STEPS_IN_PART, _MOST_IN_PART // operations)

@@ -6,7 +6,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from tracer.backends.kernels.schedule.fusion import CALLS_PYTHON, Stage
-from tracer.backends.kernels.schedule.program import Action, Kernel, Product, Program, Statement, Transform, flattened
+from tracer.backends.kernels.schedule.program import (
+    Action,
+    GeneratedRoutine,
+    Kernel,
+    Product,
+    Program,
+    Statement,
+    flattened,
+)
 from tracer.backends.kernels.schedule.terms import Nest
 from tracer.ir.graph import Node, Source
 
@@ -27,13 +35,13 @@ def source_of(nest: Nest) -> Source | None:
 def enters_python(statement: Statement) -> bool:
     """Each time, and not only in rare cases."""
     is_call = isinstance(statement, Action) and statement.node.op in CALLS_PYTHON and "draw" not in statement.node.attrs
-    return is_call and not isinstance(statement, Transform)
+    return is_call and not isinstance(statement, GeneratedRoutine)
 
 
 def generated_routines(program: Program) -> set[int]:
     """The ids of the nodes."""
     blocks = (flattened(step.block) for step in program.steps if isinstance(step, Kernel))
-    return {statement.node.id for block in blocks for statement in block if isinstance(statement, Transform)}
+    return {statement.node.id for block in blocks for statement in block if isinstance(statement, GeneratedRoutine)}
 
 
 def describe(statement: Nest | Action | Product, program: Program) -> tuple[Source | None, str]:
@@ -51,7 +59,7 @@ def describe(statement: Nest | Action | Product, program: Program) -> tuple[Sour
         threads = f"on one thread, since {note.why_serial}" if note.why_serial else "on all threads"
         lanes = f"{note.lanes} at a time, " * (note.lanes > 1)
         return node.source, f"a loop of {node.attrs['count']} steps, {lanes}{threads}"
-    if isinstance(statement, Transform):
+    if isinstance(statement, GeneratedRoutine):
         return node.source, f"{node.op}, by generated code"
     if enters_python(statement):
         return node.source, f"{node.attrs.get('what', node.op)}, by a call into Python"

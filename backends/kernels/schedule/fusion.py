@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from tracer.backends.kernels import costs, indexing
 from tracer.backends.kernels.indexing import VIEWS, Index
-from tracer.backends.kernels.rewrite.prepare import FEW_RESULTS
+from tracer.backends.kernels.rewrite.reductions import FEW_RESULTS
+from tracer.backends.kernels.target import Target
 from tracer.ir import dims
 from tracer.ir.dims import Shape, Symbol
 from tracer.ir.graph import Graph, Node, Value
@@ -31,7 +32,6 @@ _STEPS = family("control") | CALLS_PYTHON | {"matmul", "assert", "bind"}
 
 # Limits on the code of one stage, since LLVM's time grows faster than the size of a loop's body.
 _MOST_OPERATIONS, _MOST_RESULTS, _MOST_READS, _MOST_CUTS = 300, 8, 12, 8
-_WORTH_THREADS = 1 << 16
 # Storing what need not be costs little, so a size that only the data decide is taken to be on the small side.
 _CAUTION, _FAR_LARGER = 4, 8
 
@@ -117,16 +117,28 @@ class Plan(NamedTuple):
     last_read: dict[Value, int]
 
 
-def fuse(graph: Graph, sizes: costs.Sizes, is_own_product: Callable[[Node], bool], stored: Container[Value]) -> Plan:
+def fuse(
+    graph: Graph,
+    sizes: costs.Sizes,
+    target: Target,
+    generates_product: Callable[[Node], bool],
+    stored: Container[Value],
+) -> Plan:
     """Regions are left to the caller, but what they read from this graph is stored. `stored` is what already is."""
-    return _Fusion(graph, sizes, is_own_product, stored).run()
+    return _Fusion(graph, sizes, target, generates_product, stored).run()
 
 
 class _Fusion:
     def __init__(
-        self, graph: Graph, sizes: costs.Sizes, is_own_product: Callable[[Node], bool], stored: Container[Value]
+        self,
+        graph: Graph,
+        sizes: costs.Sizes,
+        target: Target,
+        generates_product: Callable[[Node], bool],
+        stored: Container[Value],
     ) -> None:
-        self._graph, self._sizes, self._is_own_product, self._stored = graph, sizes, is_own_product, stored
+        self._graph, self._sizes, self._target = graph, sizes, target
+        self._generates_product, self._stored = generates_product, stored
         # For each value, its reads, and the share of the loops' iterations in which each happens.
         self._reads: dict[Value, dict[_Read, float]] = defaultdict(dict)
         self._needed_at: dict[Value, int] = {}
@@ -167,7 +179,7 @@ class _Fusion:
         # An own product reads views where they lie, as a region does.
         stored, viewed = list(node.inputs), captured(node)
         if node.op == "matmul":
-            is_own = self._is_own_product(node)
+            is_own = self._generates_product(node)
             stored, viewed = ([], stored) if is_own else ([value for value, _ in matmul_operands(node)], [])
         self._need(stored, position)
         for value in viewed:
@@ -311,12 +323,13 @@ class _Fusion:
         if node.op == "concatenate" and not all(self._can_cut(node, read) for read in reads):
             return "its parts cannot be told apart where it is read"
         size, weight = self._sizes(value.size), self._weights[value]
-        if node.op in REDUCING and size * weight > _WORTH_THREADS and any(self._is_serial(r, value) for r in reads):
+        is_worth_threads = node.op in REDUCING and size * weight > self._target.threaded_reduction_work
+        if is_worth_threads and any(self._is_serial(r, value) for r in reads):
             return "the reduction would otherwise run on one thread"
         evaluations = sum(self._count(read) * share for read, share in reads.items())
         if not self._sizes.is_known(value.size) and any(self._may_repeat(read, value) for read in reads):
             size //= _CAUTION
-        if (evaluations - size) * weight > size * costs.memory(size, value.dtype) + evaluations:
+        if (evaluations - size) * weight > size * costs.memory(size, value.dtype, self._target) + evaluations:
             return f"it would otherwise be computed {evaluations / max(size, 1):,.0f} times over"
         return None
 

@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 from tracer.backends.kernels import indexing
 from tracer.backends.kernels.costs import Sizes
-from tracer.backends.kernels.cpu import tuning
-from tracer.backends.kernels.cpu.blocking import block_for_cache, in_pieces
-from tracer.backends.kernels.cpu.fourier import plans
-from tracer.backends.kernels.llvm.builder import Target
 from tracer.backends.kernels.rewrite.prepare import prepare
 from tracer.backends.kernels.schedule import fusion
 from tracer.backends.kernels.schedule.fusion import Stage
@@ -27,13 +23,13 @@ from tracer.backends.kernels.schedule.program import (
     Program,
     Statement,
     Swap,
-    Transform,
     buffers_of,
     flattened,
     symbols_of,
 )
 from tracer.backends.kernels.schedule.splitting import without_divisions
 from tracer.backends.kernels.schedule.terms import Address, Buffer, Nest, reachable, store_conditions
+from tracer.backends.kernels.target import Target
 from tracer.backends.stores import Donation
 from tracer.ir import dims
 from tracer.ir.dims import Shape, Symbol
@@ -44,32 +40,52 @@ from tracer.ir.primitives import ELEMENTWISE, LOOPS, VIEWS, has_effect
 
 # Buffers, and the value that each holds.
 _Owned: TypeAlias = dict[Buffer, Value]
-# From this size on, a loop's next array takes the place of its last one by a swap, not a copy.
-_FEWEST_SWAPPED = 512
 _MOST_STEPS_IN_PIECES = 4096
 _RECOMPUTED = ELEMENTWISE | VIEWS | fusion.SOURCES
-_THIN, _LARGEST_SMALL_PRODUCT = 32, 1 << 22
 
 
-def plan(graph: Graph, sizes: Sizes, target: Target, strides: Mapping[int, Shape], offer: Donation) -> Program:
+class Tactics(Protocol):
+    """The choices that the planner leaves to a kind of processor. None of them changes what is computed."""
+
+    sizes: Sizes
+    target: Target
+
+    def generates_product(self, node: Node) -> bool:
+        """Whether generated code does this `matmul`. If not, onnxruntime does."""
+
+    def action(self, node: Node, operands: list[Buffer], constants: dict[Buffer, Array]) -> Action:
+        """The statement for a check, a callback or a routine. Tables that it needs are added to `constants`."""
+
+    def arrange_nest(self, nest: Nest) -> list[Statement]:
+        """The statements that run one nest."""
+
+    def arrange_loop(self, loop: Action) -> list[Statement]:
+        """The statements that run a loop of the graph. They may take its steps and rows in another order."""
+
+    def arrange_block(self, block: list[Statement]) -> None:
+        """Reorders or joins the statements of a finished kernel or loop body, in place."""
+
+
+def plan(graph: Graph, tactics: Tactics, strides: Mapping[int, Shape], offer: Donation) -> Program:
     """`strides` describes the inputs that are not in C order. The program takes what it can of the `offer`."""
     while True:
-        planner = _Planner(sizes, target)
-        program = planner.program(prepare(graph, sizes, offer.outputs, offer.partial), strides, offer)
+        planner = _Planner(tactics)
+        program = planner.program(
+            prepare(graph, tactics.sizes, tactics.target, offer.outputs, offer.partial), strides, offer
+        )
         if not planner.overwritten:
             return program
         offer = offer.without({n for n, buffer in enumerate(program.inputs) if buffer in planner.overwritten})
 
 
 class _Planner:
-    def __init__(self, sizes: Sizes, target: Target) -> None:
-        self._sizes, self._target = sizes, target
+    def __init__(self, tactics: Tactics) -> None:
+        self._tactics, self._sizes, self._target = tactics, tactics.sizes, tactics.target
         self._stored: dict[Value, Buffer] = {}
         self._steps: list[Kernel | MatrixProduct] = []
         self._summary: list[Stage | Node] = []
         self._donated: set[Buffer] = set()
         self._constants: dict[Buffer, Array] = {}
-        self._tables: dict[plans.Plan, list[Buffer]] = {}
         # The partial buffers in which the plan stores more elements than the function writes.
         self.overwritten: set[Buffer] = set()
         # The buffers that an interrupt would hand over, each with the values that may be put in it meanwhile.
@@ -115,7 +131,7 @@ class _Planner:
 
     def _close(self, block: list[Statement]) -> None:
         if block:
-            block_for_cache(block)
+            self._tactics.arrange_block(block)
             self._steps.append(Kernel(block[:]))
             block.clear()
 
@@ -153,7 +169,8 @@ class _Planner:
         tells where results are wanted in the end.
         """
         block: list[Statement] = []
-        steps, last_read = fusion.fuse(graph, self._sizes, self._is_own_product, self._stored)
+        generates_product = self._tactics.generates_product
+        steps, last_read = fusion.fuse(graph, self._sizes, self._target, generates_product, self._stored)
         # A call that fails runs again in Python, so it must find its arguments as they were.
         fallible = [position for position, step in steps if is_top and isinstance(step, Node) and has_effect(step)]
         # A stack cannot pass from one kernel to the next.
@@ -171,8 +188,8 @@ class _Planner:
             spare = {b: value for b, value in spare.items() if b not in reserved or not reserved[b].isdisjoint(results)}
             if isinstance(step, Stage):
                 self._stage(block, step, spare, homes)
-            elif step.op == "matmul" and self._is_own_product(step):
-                self._own_product(block, step)
+            elif step.op == "matmul" and generates_product(step):
+                self._generated_product(block, step)
             elif step.op == "matmul" and is_top and position > stacks_until:
                 self._matrix_product(block, step)
                 owned = {buffer: value for buffer, value in owned.items() if buffer in self._donated}
@@ -214,9 +231,7 @@ class _Planner:
         for nest in map(without_divisions, nests):
             self.overwritten.update(_stored_needlessly(nest))
             if all(variable.high != -1 for variable in nest.variables):
-                for packed, packing in tuning.pack_operands(nest, self._sizes):
-                    block += [Allocate(packed), packing]
-                block.append(nest)
+                block += self._tactics.arrange_nest(nest)
 
     def _move(self, block: list[Statement], sources: list[Buffer], targets: list[Buffer]) -> None:
         """Copies each source to its target as if all at once."""
@@ -264,12 +279,6 @@ class _Planner:
         self._run(block, nests)
         return target
 
-    def _is_own_product(self, node: Node) -> bool:
-        """Whether generated code multiplies the matrices. If not, onnxruntime does."""
-        rows, inner, columns = map(self._sizes, (*node.inputs[0].shape[-2:], node.output.shape[-1]))
-        is_small = min(rows, columns) <= _THIN or rows * inner * columns <= _LARGEST_SMALL_PRODUCT
-        return is_small or self._target.has_tuned_products
-
     def _matrices(self, block: list[Statement], value: Value) -> Matrices:
         """Where a view of a stored array lies, or else a copy of it."""
         index = whole = indexing.identity_index(value.shape)
@@ -282,7 +291,7 @@ class _Planner:
         copy = self._held(block, value)
         return Matrices(copy, 0, copy.strides)
 
-    def _own_product(self, block: list[Statement], node: Node) -> None:
+    def _generated_product(self, block: list[Statement], node: Node) -> None:
         left, right = (self._matrices(block, value) for value in node.inputs)
         result = self._stored[node.output] = self._new(block, node.output)
         shape = (*node.inputs[0].shape, result.shape[-1])
@@ -308,17 +317,8 @@ class _Planner:
             held = [self._held(block, value) for value in node.inputs]
             operands = [buffer if buffer.is_dense else self._copied(block, buffer) for buffer in held]
             results = [self._new(block, value) for value in node.outputs]
-            block.append(self._routine(node, operands + results))
+            block.append(self._tactics.action(node, operands + results, self._constants))
         self._stored.update(zip(node.outputs, results))
-
-    def _routine(self, node: Node, operands: list[Buffer]) -> Action:
-        if not (plan := plans.plan_for(node, self._target.vector_bytes)):
-            return Action(node, operands)
-        if plan not in self._tables:
-            tables = {Buffer(table.dtype, table.shape): table for table in plans.tables(plan)}
-            self._tables[plan] = list(tables)
-            self._constants |= tables
-        return Transform(node, operands + self._tables[plan], plan=plan)
 
     def _branch(self, block: list[Statement], node: Node, spare: _Owned) -> list[Buffer]:
         condition = self._held(block, node.inputs[0])
@@ -341,7 +341,7 @@ class _Planner:
         starts = [None] * (node.op == "while") + [*region.inputs]
         for value, start, end in zip(node.inputs, starts, region.outputs):
             buffer = self._held(block, value)
-            swaps = self._sizes(value.size) >= _FEWEST_SWAPPED and start not in _updated_from(end)
+            swaps = self._is_worth_swapping(value) and start not in _updated_from(end)
             free = value not in self._stored or (buffer in spare and buffer not in (*carried, *shared) and not swaps)
             carried.append(buffer if free else self._copied(block, buffer))
             if swaps:
@@ -349,7 +349,7 @@ class _Planner:
                 offered.add(carried[-1])
         state = carried[1:] if node.op == "while" else carried
         self._stored.update(zip(region.inputs, state))
-        homes = {end: home for end, home in zip(region.outputs, carried) if self._sizes(end.size) >= _FEWEST_SWAPPED}
+        homes = {end: home for end, home in zip(region.outputs, carried) if self._is_worth_swapping(end)}
         if rescue:
             self._reserved[region] = dict(zip(carried, map(_updated_from, region.outputs)))
         body = self._block(region, dict(zip(state, region.inputs)), homes)
@@ -360,11 +360,14 @@ class _Planner:
         loop = Action(node, carried[:1] if node.op == "while" else [], [body])
         # An interrupt would find the pieces at different steps, so a loop that may run for long stays whole.
         may_cut = not rescue or (node.op == "for" and _is_brief(node))
-        *before, last = (may_cut and in_pieces(loop, self._sizes)) or [loop]
+        *before, last = self._tactics.arrange_loop(loop) if may_cut else [loop]
         block += [*before, self._rescued(last, rescue, dict(zip(node.outputs, state))) if rescue else last]
-        block_for_cache(body)
+        self._tactics.arrange_block(body)
         # A result may become a tensor of onnxruntime's, whose memory is not ours to trade.
         return [self._copied(block, buffer) if buffer in traded else buffer for buffer in state]
+
+    def _is_worth_swapping(self, value: Value) -> bool:
+        return self._sizes(value.size) >= self._target.fewest_swapped
 
     def _rescued(self, loop: Statement, rescue: Node, state: dict[Value, Buffer]) -> Action:
         """Plans what is to run if the loop is interrupted, with the values that it carries in place of its results."""

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from tracer.backends.kernels.cpu.fourier.plans import Plan
 from tracer.backends.kernels.schedule.fusion import Stage
 from tracer.backends.kernels.schedule.terms import Buffer, Nest
 from tracer.backends.stores import Donation
@@ -35,11 +34,8 @@ class Action:
     blocks: list[list[Statement]] = field(default_factory=list)
 
 
-@dataclass(eq=False)
-class Transform(Action):
-    """An FFT by generated code. Its last two operands are the plan's tables."""
-
-    plan: Plan = field(kw_only=True)
+class GeneratedRoutine(Action):
+    """A routine, such as an FFT, for which the target has code of its own in place of a call into Python."""
 
 
 @dataclass(eq=False)

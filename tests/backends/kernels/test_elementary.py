@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from tracer.backends.kernels.costs import ELEMENTARY
 from tracer.backends.kernels.llvm import builder, elementary
 
 TARGETS = accuracy.targets()
-NAMES = sorted(elementary.NAMES)
+NAMES = sorted(ELEMENTARY)
 WIDE_LONGDOUBLE = np.finfo(np.longdouble).nmant > 52
 
 

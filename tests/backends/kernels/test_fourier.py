@@ -8,7 +8,7 @@ import pytest
 from guard_pages import guarded, guarded_kernels
 
 import tracer
-from tracer.backends.kernels.llvm.jit import BASELINE_X86
+from tracer.backends.kernels.target import BASELINE_X86
 from tracer.backends.runtime import session
 
 # A shape and an axis: each radix, each number of lanes, vectors that overlap, blocks for the cache, and threads.

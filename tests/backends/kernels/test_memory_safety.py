@@ -11,7 +11,8 @@ from comparing import assert_same
 from guard_pages import empty, guarded, guarded_kernels
 
 import tracer
-from tracer.backends.kernels.llvm.jit import BASELINE_X86, host_target
+from tracer.backends.kernels.llvm.jit import host_target
+from tracer.backends.kernels.target import BASELINE_X86
 from tracer.backends.runtime import session
 
 X = np.random.default_rng(0).integers(-9, 10, (131, 267)).astype(np.float32)
@@ -86,7 +87,7 @@ def test_without_avx2_or_fma(function):
 
 @pytest.mark.parametrize("dtype", ["float64", "uint8"])
 def test_results_that_bypass_the_caches(dtype):
-    small_cache = dataclasses.replace(host_target(), cache_bytes=1024)
+    small_cache = dataclasses.replace(host_target(), last_cache_bytes=1024)
     x = np.arange(1 << 19).astype(dtype)
     with guarded_kernels(), mock.patch.object(session, "host_target", lambda: small_cache):
         compiled = tracer.function(lambda x: x[1:] + x[:-1], strict=True)

@@ -7,7 +7,7 @@ import pytest
 from graph_cases import check, specialized
 from primitive_cases import cases
 
-from tracer.backends.kernels.llvm.jit import BASELINE_X86
+from tracer.backends.kernels.target import BASELINE_X86
 from tracer.backends.runtime.session import KernelSession
 
 CASES = list(cases())

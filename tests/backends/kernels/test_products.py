@@ -8,7 +8,8 @@ import pytest
 from comparing import check
 
 import tracer
-from tracer.backends.kernels.llvm.jit import BASELINE_X86, host_target
+from tracer.backends.kernels.llvm.jit import host_target
+from tracer.backends.kernels.target import BASELINE_X86
 from tracer.backends.runtime import session
 
 

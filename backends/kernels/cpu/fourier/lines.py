@@ -9,18 +9,16 @@ from typing import NamedTuple
 from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.cpu.abi import word
 from tracer.backends.kernels.cpu.fourier.butterflies import Complex, pass_function, transformed
-from tracer.backends.kernels.cpu.fourier.plans import Plan, offsets
+from tracer.backends.kernels.cpu.fourier.plans import Plan, Transform, offsets
 from tracer.backends.kernels.cpu.frames import Frame
 from tracer.backends.kernels.cpu.tasks import Tasks
-from tracer.backends.kernels.llvm.builder import CACHE_LINE, I32, I64, VOID, Function, Reg, Type, Variable, transposed
+from tracer.backends.kernels.llvm.builder import I32, I64, VOID, Function, Reg, Type, Variable, transposed
 from tracer.backends.kernels.llvm.conversions import register_type
-from tracer.backends.kernels.schedule.program import Transform
+from tracer.backends.kernels.target import Target
 from tracer.ir import dims
 
 # The words of a task's table.
 _TASKS, _SCRATCH, _GROUPS, _ACROSS, _IS_SPOILT, _SOURCE, _TARGET, _TWIDDLES, _PLACES = range(9)
-# Once blocks are this small, each goes through all the remaining passes while it is in the cache.
-_BLOCK_BYTES = 1 << 14
 
 
 class _Line(NamedTuple):
@@ -53,10 +51,10 @@ class _Line(NamedTuple):
             place.at(self.split, scalar).store(z.imag)
 
 
-def _scratch_bytes(plan: Plan) -> int:
+def _scratch_bytes(plan: Plan, target: Target) -> int:
     """For the working array, and for a real signal's spectrum on its way."""
     vectors = plan.vectors + (plan.vectors + 1) * plan.is_real
-    return -(-vectors * 2 * plan.lanes * plan.dtype.itemsize // CACHE_LINE) * CACHE_LINE
+    return target.in_whole_lines(vectors * 2 * plan.lanes * plan.dtype.itemsize)
 
 
 class _Emitter:
@@ -70,7 +68,7 @@ class _Emitter:
         self._offsets, self._twiddles = offsets(plan), word(self._table, _TWIDDLES)
         self._places = word(self._table, _PLACES)
         self._across = fn.constant(1) if plan.is_along_lanes else word(self._table, _ACROSS, I64)
-        scratch = word(self._table, _SCRATCH).at(self._number * _scratch_bytes(plan))
+        scratch = word(self._table, _SCRATCH).at(self._number * _scratch_bytes(plan, fn.module.target))
         self._total = Variable(fn.constant(0, self._vector))
         self._working = _Line(scratch, self._vector, 2 * plan.lanes, 1, plan.lanes)
         divisor = {"ortho": 0.5, "backward": self._is_inverse, "forward": not self._is_inverse}
@@ -117,7 +115,8 @@ class _Emitter:
     def _passes(self) -> None:
         fn, plan, working = self._fn, self._plan, self._working
         passes = [(*each, offset) for each, offset in zip(plan.passes, self._offsets.passes)]
-        most = _BLOCK_BYTES // (2 * plan.lanes * plan.dtype.itemsize)
+        # A block that fills half of the first cache goes through all the remaining passes while it is there.
+        most = fn.module.target.l1_bytes // 2 // (2 * plan.lanes * plan.dtype.itemsize)
         block = next(span for _, span, _ in passes if span <= most)
 
         def call(data: Reg, count: int, radix: int, span: int, offset: int) -> None:
@@ -202,7 +201,7 @@ def compute(transform: Transform, frame: Frame, tasks: Tasks, sizes: Sizes) -> R
     across = dims.product(node.output.shape[axis + 1 : None if node.op == "irfft" else -1])
     groups = dims.product(node.output.shape[:axis]) * ((across + plan.lanes - 1) // plan.lanes)
     count = tasks.count(work(transform, sizes), [groups], frame.integer(groups), per_thread=2)
-    scratch = frame.scratch(count * _scratch_bytes(plan))
+    scratch = frame.scratch(count * _scratch_bytes(plan, frame.fn.module.target))
     numbers = frame.integer(groups), frame.integer(across), fn.constant(0)
     table = frame.words([count, scratch, *numbers, *map(frame.pointer, transform.operands)])
     tasks.run(task, table, count)

@@ -9,10 +9,12 @@ from __future__ import annotations
 
 import itertools
 import math
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from tracer.backends.kernels.schedule.program import GeneratedRoutine
 from tracer.ir import dims
 from tracer.ir.graph import Array, DType, Node
 
@@ -58,6 +60,13 @@ class Plan(NamedTuple):
             left, radices = left // 4, [*radices, 4]
         radices += [left] * (left > 1)
         return [Pass(radix, math.prod(radices[position:])) for position, radix in enumerate(radices)]
+
+
+@dataclass(eq=False)
+class Transform(GeneratedRoutine):
+    """An FFT. Its last two operands are the plan's tables."""
+
+    plan: Plan = field(kw_only=True)
 
 
 def plan_for(node: Node, vector_bytes: int) -> Plan | None:

@@ -5,9 +5,10 @@ A lane's result depends on neither the other lanes nor their number. docs/accura
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import Counter
 
-from tracer.backends.kernels.llvm.builder import Reg
+from tracer.backends.kernels.costs import ELEMENTARY
+from tracer.backends.kernels.llvm.builder import Module, Reg
 from tracer.backends.kernels.llvm.elementary import (
     exponential,
     inverse_trigonometric,
@@ -18,35 +19,12 @@ from tracer.backends.kernels.llvm.elementary import (
 )
 from tracer.backends.kernels.llvm.elementary.powers import power_by_constant
 
-__all__ = ["NAMES", "apply", "power_by_constant"]
+__all__ = ["apply", "inline_rare_calls", "power_by_constant"]
 
-_BUILDERS: dict[str, Callable[..., Reg]] = {
-    "exp": exponential.exp,
-    "exp2": exponential.exp2,
-    "expm1": exponential.expm1,
-    "sinh": exponential.sinh,
-    "cosh": exponential.cosh,
-    "tanh": exponential.tanh,
-    "log": logarithm.log,
-    "log2": logarithm.log2,
-    "log10": logarithm.log10,
-    "log1p": logarithm.log1p,
-    "arcsinh": logarithm.arcsinh,
-    "arccosh": logarithm.arccosh,
-    "arctanh": logarithm.arctanh,
-    "sin": trigonometric.sin,
-    "cos": trigonometric.cos,
-    "tan": trigonometric.tan,
-    "arcsin": inverse_trigonometric.arcsin,
-    "arccos": inverse_trigonometric.arccos,
-    "arctan": inverse_trigonometric.arctan,
-    "arctan2": inverse_trigonometric.arctan2,
-    "cbrt": roots.cbrt,
-    "hypot": roots.hypot,
-    "power": powers.power,
-}
-
-NAMES = frozenset(_BUILDERS)
+_FAMILIES = exponential, logarithm, trigonometric, inverse_trigonometric, roots, powers
+# Each function is built by the one of its name in its family's file.
+_BUILDERS = {name: vars(family)[name] for family in _FAMILIES for name in ELEMENTARY if name in vars(family)}
+_MOST_INLINED_CALLS = 2
 
 
 def apply(name: str, *args: Reg) -> Reg:
@@ -57,3 +35,11 @@ def apply(name: str, *args: Reg) -> Reg:
         fn = caller.module.define(symbol, type, [type] * len(args))
         fn.returns(_BUILDERS[name](*fn.args))
     return caller.call(caller.module.functions[symbol], type, *args)
+
+
+def inline_rare_calls(module: Module) -> None:
+    """Has LLVM inline each elementary function that is called in few places. More copies would cost compile time."""
+    calls = Counter(callee for fn in module.functions.values() for callee in fn.callees)
+    for callee, count in calls.items():
+        if count <= _MOST_INLINED_CALLS and callee.name.startswith("elementary."):
+            callee.attributes += " alwaysinline"

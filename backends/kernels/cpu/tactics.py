@@ -1,0 +1,40 @@
+"""The CPU's answers to the questions that the planner leaves open. `planner.Tactics` describes each method."""
+
+from __future__ import annotations
+
+from tracer.backends.kernels.costs import Sizes
+from tracer.backends.kernels.cpu.blocking import block_for_cache, in_pieces
+from tracer.backends.kernels.cpu.fourier import plans
+from tracer.backends.kernels.cpu.tuning import with_packed_operands
+from tracer.backends.kernels.schedule.program import Action, Statement
+from tracer.backends.kernels.schedule.terms import Buffer, Nest
+from tracer.backends.kernels.target import Target
+from tracer.ir.graph import Array, Node
+
+
+class CpuTactics:
+    def __init__(self, sizes: Sizes, target: Target) -> None:
+        self.sizes, self.target = sizes, target
+        self._tables: dict[plans.Plan, dict[Buffer, Array]] = {}
+
+    def generates_product(self, node: Node) -> bool:
+        rows, inner, columns = map(self.sizes, (*node.inputs[0].shape[-2:], node.output.shape[-1]))
+        is_small = min(rows, columns) <= self.target.thin_product or rows * inner * columns <= self.target.small_product
+        return is_small or self.target.has_tuned_products
+
+    def action(self, node: Node, operands: list[Buffer], constants: dict[Buffer, Array]) -> Action:
+        if not (plan := plans.plan_for(node, self.target.vector_bytes)):
+            return Action(node, operands)
+        if plan not in self._tables:
+            self._tables[plan] = {Buffer(table.dtype, table.shape): table for table in plans.tables(plan)}
+        constants |= self._tables[plan]
+        return plans.Transform(node, [*operands, *self._tables[plan]], plan=plan)
+
+    def arrange_nest(self, nest: Nest) -> list[Statement]:
+        return with_packed_operands(nest, self.sizes, self.target)
+
+    def arrange_loop(self, loop: Action) -> list[Statement]:
+        return in_pieces(loop, self.sizes) or [loop]
+
+    def arrange_block(self, block: list[Statement]) -> None:
+        block_for_cache(block, self.target)

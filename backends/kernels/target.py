@@ -1,0 +1,60 @@
+"""The processor that code is generated for. Every stage reads the machine's figures from here."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+from tracer.ir.dims import Dim
+
+Size = TypeVar("Size", int, Dim)
+
+
+@dataclass(frozen=True)
+class Target:
+    """`cpu` and `features` are in LLVM's words. The defaults suit the x86-64 and Arm cores of today."""
+
+    cpu: str
+    features: str
+    has_fma: bool
+    has_half: bool
+    vector_bytes: int
+    vector_registers: int = 16
+
+    cache_line_bytes: int = 64
+    # Addresses that are a multiple of this apart compete for the same few lines of the first cache.
+    cache_way_bytes: int = 4096
+    # How much a kernel can count on keeping in each level of cache. Code does not vary with the true sizes.
+    l1_bytes: int = 1 << 15
+    l2_bytes: int = 1 << 18
+    l3_bytes: int = 1 << 23
+    # The true size of the last level, if it is known. The results of a far larger sweep bypass the caches.
+    last_cache_bytes: int | None = None
+
+    # Amounts of work, in the units of `costs`. The first pays for handing a task to a thread that is spinning. A kernel
+    # does the second before it wakes sleeping threads. From the third on, a reduction is stored, to get the threads.
+    task_work: int = 40_000
+    waking_work: int = 400_000
+    threaded_reduction_work: int = 1 << 16
+
+    # A matrix product with fewer multiplications than this is written as a sum, which fuses with its neighbours.
+    smallest_product: int = 4096
+    # Generated products are tuned for AVX2. With other vectors, onnxruntime's are better, unless a product has at most
+    # `thin_product` rows or columns, or at most `small_product` multiplications.
+    has_tuned_products: bool = False
+    thin_product: int = 32
+    small_product: int = 1 << 22
+
+    # From this many elements on, a loop's next array takes the place of its last one by a swap, not a copy.
+    fewest_swapped: int = 512
+
+    @property
+    def is_x86(self) -> bool:
+        return self.cpu == "x86-64" or "+sse2" in self.features
+
+    def in_whole_lines(self, size: Size) -> Size:
+        """A number of bytes, rounded up so that two threads' blocks share no line of the cache."""
+        return (size + self.cache_line_bytes - 1) // self.cache_line_bytes * self.cache_line_bytes
+
+
+BASELINE_X86 = Target("x86-64", "", vector_bytes=16, has_fma=False, has_half=False)
