@@ -1,5 +1,6 @@
-"""Fuses a graph into native kernels.
+"""Fuses a graph into native kernels, in four stages.
 
-prepare -> fusion -> nests -> planner -> operators: rewrite into what kernels can do, decide which values are stored,
-express each stored value as loops over scalar terms, order them and share buffers, and generate the code.
+`rewrite/` turns the graph into one that suits kernels. `schedule/` turns that into a program of loop nests on buffers.
+`cpu/` generates each kernel's code, with the builder and the arithmetic of `llvm/`. Each stage may import from `ir` and
+from those before it, in the order rewrite, schedule, llvm, cpu. All read the machine's figures from `target.Target`.
 """

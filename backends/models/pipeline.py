@@ -1,4 +1,7 @@
-"""The order in which passes run on an ONNX model."""
+"""The default passes over an ONNX model, and the order in which they run.
+
+Inlining is `onnx_ir`'s. Its other passes report only that they changed something, so the viewer could give no reasons.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +21,7 @@ from tracer.backends.models.passes import arithmetic, control, folding, pruning,
 from tracer.backends.onnx_pass import OnnxPass
 from tracer.ir.passes import Pass, PassError
 from tracer.ir.passes.custom import NamedPass
+from tracer.ir.passes.driver import Driver
 from tracer.ir.passes.registry import resolve
 
 Run: TypeAlias = Callable[[Editor], None] | Rules
@@ -51,9 +55,9 @@ OPTIONS = {
 }
 # These turn sizes that were computed into ones that a runtime sees when it loads the model.
 _REVEALING = ("constant_folding", "shape_optimization", "loop_optimization")
-_MOST_ROUNDS = 24
 # Before this, operators broadcast and take their arguments in ways that the passes do not know.
 _OLDEST_OPSET = 11
+_FOR_ANY_OPSET = ("dead_code", "common_subexpressions")
 # Up to this version of the format, each initializer had to be an input.
 _INITIALIZERS_ARE_INPUTS = 3
 
@@ -102,27 +106,21 @@ def optimize_model(
         copy.CopyFrom(model)
         model = protos.from_proto(copy)
     with unless_invalid(model):
-        run = Pipeline(model.clone(), options or {})
-        defaults = defaults and not run.options.get("disable_meta_optimizer")
-        if defaults:
-            run.simplify()
-        for item in extra:
-            run.users(item)
-        if defaults:
-            run.finish()
-    return Optimized(model, run.editor.model, run.steps)
+        driver = ModelDriver(model.clone(), options or {})
+        driver.run(extra, defaults)
+    return Optimized(model, driver.editor.model, driver.steps)
 
 
 def apply_passes(model: ir.Model, passes: Sequence[NamedPass], remaps: bool) -> ir.Model:
     """For the model of a function, whose graph the default passes have seen. Takes `model` over."""
-    run = Pipeline(model, {"remapping": remaps, "common_subgraph_elimination": False})
+    driver = ModelDriver(model, {"remapping": remaps, "common_subgraph_elimination": False})
     interface = _interface(model)
     for item in passes:
-        run.users(item)
-        if _interface(run.editor.model) != interface:
+        driver.run_custom(item)
+        if _interface(driver.editor.model) != interface:
             raise PassError(f"the pass {item.label} broke the graph: it changed the function's inputs or outputs")
-    run.finish()
-    return run.editor.model
+    driver.finish()
+    return driver.editor.model
 
 
 def _interface(model: ir.Model) -> list[object]:
@@ -130,10 +128,14 @@ def _interface(model: ir.Model) -> list[object]:
     return [(x.name, x.type, x.shape and [size if isinstance(size, int) else None for size in x.shape]) for x in values]
 
 
-class Pipeline:
+class ModelDriver(Driver[Run]):
+    """Changes `model` in place."""
+
+    most_rounds = 24
+
     def __init__(self, model: ir.Model, options: Mapping[str, bool]) -> None:
-        self.editor, self.options = Editor(model), options
-        self.steps: list[ModelStep] = []
+        super().__init__(options)
+        self.editor, self.steps = Editor(model), list[ModelStep]()
 
     def step(self, name: str, run: Run) -> bool:
         e = self.editor
@@ -146,20 +148,6 @@ class Pipeline:
         ):
             e.model.ir_version = _INITIALIZERS_ARE_INPUTS + 1
         return bool(rewrites)
-
-    def _settle(self) -> None:
-        chosen = [
-            (name, run)
-            for name, option, run in _DEFAULTS
-            if self.options.get(option, True)
-            and not (name == "identities" and self.options.get("disable_model_pruning"))
-            if self.editor.opset >= _OLDEST_OPSET or name in ("dead_code", "common_subexpressions")
-        ]
-        idle = 0
-        for name, run in chosen * _MOST_ROUNDS:
-            idle = 0 if self.step(name, run) else idle + 1
-            if idle == len(chosen):
-                break
 
     def simplify(self) -> None:
         """A node whose sizes visibly do not fit stops a model from loading, even in a branch that is never taken."""
@@ -179,13 +167,13 @@ class Pipeline:
     def _simplify(self) -> None:
         if self.options.get("function_optimization", True):
             self.step("inlining", control.inline_functions)
-        self._settle()
-        if self.editor.opset >= _OLDEST_OPSET and self.step(
-            "arithmetic", lambda e: bridge.run_default_passes(e, self.options)
-        ):
-            self._settle()
+        if self.editor.opset < _OLDEST_OPSET:
+            return self.settle([row for row in _DEFAULTS if row[0] in _FOR_ANY_OPSET])
+        self.settle(_DEFAULTS)
+        if self.step("arithmetic", lambda e: bridge.run_default_passes(e, self.options)):
+            self.settle(_DEFAULTS)
 
-    def users(self, item: NamedPass) -> None:
+    def run_custom(self, item: NamedPass) -> None:
         e, count = self.editor, len(self.steps)
         if isinstance(item.instance, OnnxPass):
             e.model, e.rewrites = run_onnx_pass(item, e.model)
@@ -201,9 +189,7 @@ class Pipeline:
     def finish(self) -> None:
         if self.editor.opset < _OLDEST_OPSET:
             return
-        for _ in range(_MOST_ROUNDS if self.options.get("remapping", True) else 0):
-            if not self.step("remapping", remapping.RULES):
-                break
+        self.settle([("remapping", "remapping", remapping.RULES)])
         if self.options.get("auto_mixed_precision"):
             self.step("mixed_precision", remapping.HALF_PRECISION)
         # Last, since nothing is folded into a weight that is shared.

@@ -1,4 +1,9 @@
-"""Transformations that keep a graph's meaning."""
+"""Transformations that keep a graph's meaning, and the machinery that runs them.
+
+`engine` applies rules and records each rewrite for the viewer, `driver` orders the passes, and `builtin/` has ours. A
+pass leaves its input alone. Its result is verified, and has the same types of inputs and outputs. This folder may
+import only from `ir`.
+"""
 
 from tracer.ir.passes.custom import Pass, PassError, Step
 from tracer.ir.passes.engine import Rules, rewrite

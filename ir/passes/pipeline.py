@@ -22,6 +22,7 @@ from tracer.ir.passes.builtin.common_subexpressions import share_common_subexpre
 from tracer.ir.passes.builtin.dead_code import remove_dead_code
 from tracer.ir.passes.builtin.invariants import hoist_invariants
 from tracer.ir.passes.custom import NamedPass, Pass, Step, run_pass, verified
+from tracer.ir.passes.driver import Driver
 from tracer.ir.passes.engine import Rules, recording, rewrite
 from tracer.ir.passes.registry import resolve
 
@@ -56,46 +57,41 @@ _LOSSY: list[tuple[str, str, _Run]] = [
     ("multiply_add", "fast_math", fast_math.fuse_multiplications),
     ("mixed_precision", "auto_mixed_precision", _applying(precision.RULES)),
 ]
-_MOST_ROUNDS = 8
 
 
 def optimize(
     graph: Graph, options: Mapping[str, bool], extra: Sequence[Pass | str | NamedPass] = ()
 ) -> tuple[Graph, list[Step]]:
     """Runs the default passes that `options` leaves on, until they change nothing, and then the extra ones."""
-    steps: list[Step] = []
+    driver = _GraphDriver(graph, options)
+    driver.step("gradient_marks", _applying(marks.GRADIENTS))
+    driver.run(resolve(extra))
+    return driver.graph, driver.steps
 
-    def changes(name: str, run: _Run) -> bool:
-        nonlocal graph
+
+class _GraphDriver(Driver[_Run]):
+    most_rounds = 8
+
+    def __init__(self, graph: Graph, options: Mapping[str, bool]) -> None:
+        super().__init__(options)
+        self.graph, self.steps = graph, list[Step]()
+
+    def step(self, name: str, run: _Run) -> bool:
         with recording() as rewrites:
-            result = run(graph)
+            result = run(self.graph)
         if rewrites:
-            graph = verified(repr(name), graph, result)
-            steps.append(Step(name, rewrites, graph))
+            self.graph = verified(repr(name), self.graph, result)
+            self.steps.append(Step(name, rewrites, self.graph))
         return bool(rewrites)
 
-    changes("gradient_marks", _applying(marks.GRADIENTS))
-    if not options.get("disable_meta_optimizer"):
-        if options.get("debug_stripper"):
-            changes("debug_stripper", _applying(marks.DEBUGGING))
-        defaults = [(name, run) for name, option, run in _DEFAULTS if _is_on(name, option, options)]
-        _until_settled(defaults, changes)
+    def simplify(self) -> None:
+        if self.options.get("debug_stripper"):
+            self.step("debug_stripper", _applying(marks.DEBUGGING))
+        self.settle(_DEFAULTS)
         for name, option, run in _LOSSY:
-            if options.get(option) and changes(name, run):
-                _until_settled(defaults, changes)
-    for item in resolve(extra):
-        steps.append(run_pass(item, graph))
-        graph = steps[-1].graph
-    return graph, steps
+            if self.options.get(option) and self.step(name, run):
+                self.settle(_DEFAULTS)
 
-
-def _is_on(name: str, option: str, options: Mapping[str, bool]) -> bool:
-    return options.get(option, True) and not (name == "identities" and options.get("disable_model_pruning"))
-
-
-def _until_settled(passes: list[tuple[str, _Run]], changes: Callable[[str, _Run], bool]) -> None:
-    idle = 0
-    for name, run in passes * _MOST_ROUNDS:
-        idle = 0 if changes(name, run) else idle + 1
-        if idle == len(passes):
-            return
+    def run_custom(self, item: NamedPass) -> None:
+        self.steps.append(run_pass(item, self.graph))
+        self.graph = self.steps[-1].graph

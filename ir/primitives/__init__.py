@@ -1,4 +1,8 @@
-"""The operations of the IR, each declared once with its type rule and its NumPy meaning."""
+"""The operations of the IR, each declared once with its type rule and its NumPy meaning.
+
+There is a file for each family. They may import only graphs and sizes. Every pass and back end is tested against the
+meanings that are given here.
+"""
 
 from __future__ import annotations
 

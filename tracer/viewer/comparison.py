@@ -107,7 +107,7 @@ def compare_files(a: str | os.PathLike[str], b: str | os.PathLike[str] | None = 
     from tracer.backends.models import read_model
     from tracer.backends.models.pipeline import unless_invalid
     from tracer.viewer import from_onnx
-    from tracer.viewer.model_passes import WatchedPipeline
+    from tracer.viewer.model_passes import WatchedDriver
 
     first = read_model(a)
     if b is not None:
@@ -115,8 +115,7 @@ def compare_files(a: str | os.PathLike[str], b: str | os.PathLike[str] | None = 
         labels = (os.fspath(a), os.fspath(b)) if is_same_name else (Path(a).name, Path(b).name)
         return Comparison(first, second, [], from_onnx.describe_pair([first, second], labels))
     with unless_invalid(first):
-        run = WatchedPipeline(first.clone(), get_options())
-        run.run_defaults()
-    return Comparison(
-        first, run.editor.model, run.steps, from_onnx.describe_passes(Path(a).name, run.sketches, run.steps)
-    )
+        driver = WatchedDriver(first.clone(), get_options())
+        driver.run()
+    description = from_onnx.describe_passes(Path(a).name, driver.sketches, driver.steps)
+    return Comparison(first, driver.editor.model, driver.steps, description)

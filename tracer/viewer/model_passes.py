@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from tracer.backends.models import ModelStep, from_proto
-from tracer.backends.models.pipeline import Pipeline, Run
+from tracer.backends.models.pipeline import ModelDriver, Run
 from tracer.backends.standard import to_onnx
 from tracer.ir.graph import Graph
 from tracer.ir.passes.custom import NamedPass
@@ -15,7 +15,7 @@ from tracer.viewer.description import Description, Sketch
 from tracer.viewer.from_onnx import Sketcher, describe_passes
 
 
-class WatchedPipeline(Pipeline):
+class WatchedDriver(ModelDriver):
     """`sketches` has the model as it came, and then as each of `steps` left it. Takes `model` over."""
 
     def __init__(self, model: ir.Model, options: Mapping[str, bool]) -> None:
@@ -32,17 +32,13 @@ class WatchedPipeline(Pipeline):
         super().go_back(model, step_count)
         del self.sketches[step_count + 1 :]
 
-    def run_users(self, passes: Sequence[NamedPass]) -> None:
-        for item in passes:
-            self.users(item)
-            # Afresh: the pass gave back a new model, and its records do not cover weights.
-            self.sketches[len(self.steps) :] = [Sketcher().sketch(self.editor.model)]
+    def run_custom(self, item: NamedPass) -> None:
+        super().run_custom(item)
+        # Afresh: the pass gave back a new model, and its records do not cover weights.
+        self.sketches[len(self.steps) :] = [Sketcher().sketch(self.editor.model)]
 
-    def run_defaults(self) -> None:
-        if self.options.get("disable_meta_optimizer"):
-            return
-        self.simplify()
-        self.finish()
+    def finish(self) -> None:
+        super().finish()
         # Equal weights are shared at the very end, with no record.
         last = self._sketcher.sketch(self.editor.model, self.editor.facts)
         if last.keys() != self.sketches[-1].keys():
@@ -56,8 +52,8 @@ def add_onnx_passes(description: Description, graph: Graph, passes: Sequence[Nam
     if "callback" in graph.op_counts():
         description.remark = f"Not shown: {names}, on the ONNX form of each stretch between calls into Python."
         return [ModelStep(item.name, []) for item in passes]
-    run = WatchedPipeline(from_proto(to_onnx(graph)), {})
-    run.run_users(passes)
-    description.lowered = describe_passes(description.title, run.sketches, run.steps)
+    driver = WatchedDriver(from_proto(to_onnx(graph)), {})
+    driver.run(passes, defaults=False)
+    description.lowered = describe_passes(description.title, driver.sketches, driver.steps)
     description.remark = f"The optimized graph is then written as ONNX, for {names}."
-    return run.steps
+    return driver.steps

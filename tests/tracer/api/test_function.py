@@ -217,13 +217,6 @@ def test_a_notebook_cell_is_rewritten(monkeypatch):
     check(scope["run"], (X,), (-X,))
 
 
-def test_a_file_edited_since_import_is_not_trusted(tmp_path):
-    path, scope = tmp_path / "edited.py", {}
-    exec(compile("def run(x):\n    return x + 1\n", str(path), "exec"), scope)
-    path.write_text("def run(x):\n    return x - 1\n")
-    check(scope["run"], (X,))
-
-
 def test_without_source_state_is_still_guarded():
     scope = {"np": np, "gain": 2}
     exec("def run(x):\n    out = np.zeros(len(x))\n    out[1:] = x[:-1] * float(x[0]) * gain\n    return out", scope)

@@ -127,7 +127,7 @@ def _rewritten(code: CodeType, namespace: dict[str, Any]) -> Prepared | None:
     for text in _candidate_texts(code.co_filename, namespace):
         for original, owner in _functions_in(text).get(code.co_firstlineno, ()):
             node = copy.deepcopy(original)
-            if getattr(node, "name", "<lambda>") == code.co_name and _is_source_of(_compiled(node, owner, code), code):
+            if getattr(node, "name", "<lambda>") == code.co_name and _is_source_of(node, owner, code):
                 tries = [inner for inner in ast.walk(node) if isinstance(inner, ast.Try)]
                 lines = _lines_inside(tries), _lines_inside(filter(_acts_on_interrupts, tries))
                 rewrite_function(node)
@@ -175,21 +175,35 @@ def _named(code: CodeType, name: str) -> CodeType:
     return code.replace(co_name=name, co_consts=tuple(constants))
 
 
-def _is_source_of(candidate: CodeType, code: CodeType) -> bool:
-    """The file may have been edited since it was imported. pytest's rewriting of `assert` defeats the comparison."""
-    return any("@pytest_ar" in inner.co_names for inner in nested(code)) or _fingerprint(candidate) == _fingerprint(
-        code
-    )
+def _is_source_of(node: ast.FunctionDef | ast.Lambda, owner: str | None, code: CodeType) -> bool:
+    """Whether the function compiles to the code that is running: its file may have been edited since it was imported.
+
+    An import hook may have rewritten the `assert` statements, as test runners do. That shows in names that no source
+    can spell, and then only the other lines are compared.
+    """
+    skipped: set[int] = set()
+    if not all(re.fullmatch(r"[\w.]*", name) for inner in nested(code) for name in inner.co_names):
+        for x in ast.walk(node := copy.deepcopy(node)):
+            if isinstance(x, ast.Assert):
+                skipped.update(range(x.lineno, (x.end_lineno or x.lineno) + 1))
+                # Otherwise the compiler would drop what follows `assert False`.
+                x.test = ast.BoolOp(ast.Or(), [ast.Name(_NAME, ast.Load()), x.test])
+    return _fingerprint(_compiled(node, owner, code), skipped) == _fingerprint(code, skipped)
 
 
-def _fingerprint(code: CodeType) -> list[Any]:
-    prints: list[Any] = []
+def _fingerprint(code: CodeType, skipped: set[int]) -> list[object]:
+    prints: list[object] = []
     for inner in nested(code):
-        prints.append(inner.co_varnames)
-        for instruction in dis.get_instructions(inner):
-            if instruction.opname not in _INCIDENTAL:
-                value = instruction.argval
-                vague = instruction.opcode in dis.hasjrel or isinstance(value, CodeType)
+        if inner.co_firstlineno in skipped:
+            continue
+        prints.append([name for name in inner.co_varnames if name.isidentifier()])
+        for step in dis.get_instructions(inner):
+            # A jump takes the line of whatever comes before it, which may be a skipped one.
+            is_jump, line = step.opname in ("JUMP_FORWARD", "JUMP_BACKWARD"), step.positions and step.positions.lineno
+            if step.opname not in _INCIDENTAL and line not in skipped and not (skipped and is_jump):
+                # Python 3.11 gives no `argval` for the names of a call's keywords.
+                value = inner.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
+                vague = step.opcode in dis.hasjrel or isinstance(value, CodeType)
                 known = value if isinstance(value, frozenset) else None if vague else repr(value)
-                prints.append((instruction.opname.replace("METHOD", "ATTR"), known))
+                prints.append((step.opname.replace("METHOD", "ATTR"), known))
     return prints

@@ -1,6 +1,7 @@
 """Vectorised elementary functions of `float` and `double` registers, within 4 ULP over their whole domain.
 
-A lane's result depends on neither the other lanes nor their number. docs/accuracy.md has the measured errors.
+A lane's result depends on neither the other lanes nor their number. docs/accuracy.md has the measured errors. These
+files may import the builder, and nothing that knows of graphs.
 """
 
 from __future__ import annotations
