@@ -52,7 +52,7 @@ def _unit(state: Reg) -> Reg:
 
 
 def _polar_normal(state: Reg) -> Reg:
-    """Marsaglia's polar method makes two at a time."""
+    """Marsaglia's polar method, which makes two normal numbers at a time and keeps one for the next draw."""
     fn, has_spare, spare = state.fn, state.at(_HAS_SPARE), state.at(_SPARE)
     result, had_spare = Variable(spare.load(_DOUBLE)), has_spare.load(I32).ne(0)
     spare.store(fn.constant(0.0, _DOUBLE))
@@ -131,7 +131,10 @@ _holders: set[Drawing] = set()
 
 
 def _free_inherited_locks() -> None:
-    """A forked child lacks the threads that would release them. Its own thread let go before Python ran."""
+    """Releases the generators' locks in a forked child, which lacks the threads that held them.
+
+    The forking thread holds none: it released its own before it ran Python.
+    """
     while _holders:
         for lock, _ in _holders.pop()._wanted.values():
             lock._at_fork_reinit()
@@ -142,7 +145,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class Drawing:
-    """One run's hold on the locks of the generators that it draws from. It lets go whenever Python is to run."""
+    """Holds the locks of the generators that one run draws from, and releases them whenever Python is to run."""
 
     def __init__(
         self, draws: Sequence[Node], serve: Callable[[int, int], None], hosts: Sequence[Callable[..., Any]]

@@ -39,9 +39,9 @@ def _shared(fn: Function, position: int) -> Reg:
 
 
 def _define_fork_handlers(module: Module) -> None:
-    """A child must inherit no lock that another thread holds.
+    """Makes `fork` wait for running calls, so that the child inherits no lock that another thread holds.
 
-    The forking thread has the GIL, so no call can start. One that does not end soon is in a kernel, or waits for the
+    The forking thread has the GIL, so no call can start. A call that does not end soon is in a kernel, or waits for the
     GIL, and the only lock that it takes there is the heap's.
     """
     fn = module.define("before_fork", VOID, [], exported=True)

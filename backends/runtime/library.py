@@ -43,9 +43,10 @@ def _is_wanted_by_others(path: Path) -> bool:
 
 
 def _opened(path: Path) -> ctypes.CDLL:
-    """A loaded library has one environment, whose threads, arena and log are set by whoever comes first.
+    """Loads onnxruntime's library, or a copy of the file if the process already uses it for something else.
 
-    So where it has another user we load a copy of the file, which costs its size in memory.
+    A loaded library has one environment, whose threads, arena and log are set by whoever comes first. The copy costs
+    its size in memory.
     """
     is_shared = _is_wanted_by_others(path)
     # The original finds the libraries that both need, and is the one that answers to their common name.
@@ -88,7 +89,7 @@ class Library:
         )
 
     def raw(self, function: Api, *args: Any) -> Any:
-        """Every argument that we pass fits a pointer's register."""
+        """Calls a function of the C interface, with each argument declared as a pointer: all that we pass fit in one."""
         return ctypes.CFUNCTYPE(_WORD, *[_WORD] * len(args))(self._functions[function])(*args)
 
     def call(self, function: Api, *args: Any) -> None:
@@ -106,7 +107,7 @@ class Library:
         return message
 
     def _reach_arena(self, memory: int) -> Any:
-        """An allocator is valid only while the session that gave it lives, so this one is never released."""
+        """Gets the arena's allocator from a session that is never released, since the allocator dies with its session."""
         options = self.create(Api.CreateSessionOptions)
         self.call(Api.DisablePerSessionThreads, options)
         self.call(Api.SetSessionGraphOptimizationLevel, options, _NO_OPTIMIZATION)

@@ -31,7 +31,7 @@ class Heap(enum.IntEnum):
 
 
 def _define_allocate(module: Module) -> None:
-    """`allocate(heap, size, place)` stands for onnxruntime's `AllocatorAlloc`."""
+    """`allocate(heap, size, place)` takes the place of onnxruntime's `AllocatorAlloc`."""
     fn = module.define("allocate", PTR, [PTR, I64, PTR], exported=True)
     heap, wanted, place = fn.args
     size, left, mutex = wanted + _HEADER_BYTES, heap.at(Heap.BUDGET_LEFT, "i64"), heap.at(Heap.MUTEX, "i64")
@@ -58,7 +58,7 @@ def _define_allocate(module: Module) -> None:
 
 
 def _define_deallocate(module: Module) -> None:
-    """`deallocate(heap, data)` stands for `AllocatorFree`."""
+    """`deallocate(heap, data)` takes the place of onnxruntime's `AllocatorFree`."""
     fn = module.define("deallocate", PTR, [PTR, PTR], exported=True)
     heap, data = fn.args
     block, left, mutex = data.at(-_HEADER_BYTES), heap.at(Heap.BUDGET_LEFT, "i64"), heap.at(Heap.MUTEX, "i64")
@@ -74,7 +74,7 @@ def _define_deallocate(module: Module) -> None:
 
 
 def define_heap(module: Module) -> None:
-    """The arena has a lock of its own, but only ours can be held across `fork`."""
+    """Defines an allocator around onnxruntime's arena, with a lock that, unlike the arena's, we can hold across `fork`."""
     _define_allocate(module)
     _define_deallocate(module)
 

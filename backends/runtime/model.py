@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tracer.backends.kernels.cpu.abi import element_type
-from tracer.backends.kernels.schedule.program import Kernel, MatrixProduct, Program
+from tracer.backends.kernels.schedule.program import Kernel, OrtMatMul, Program
 from tracer.backends.kernels.schedule.terms import Buffer
 from tracer.ir.graph import INT64
 
@@ -78,7 +78,7 @@ class Model:
         # No shape, so onnxruntime spends no time on checking one.
         return _message((1, self.names([buffer])[0]), (2, _message((1, _message((1, element_type(buffer.dtype)))))))
 
-    def _matrix_product(self, name: str, step: MatrixProduct) -> bytes:
+    def _matrix_product(self, name: str, step: OrtMatMul) -> bytes:
         inputs, outputs = self.names(step.operands), self.names([step.result])
         if not any(step.transposed):
             return _node(name, "MatMul", "", inputs, outputs)

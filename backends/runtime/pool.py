@@ -24,7 +24,7 @@ _Share = ctypes.CFUNCTYPE(None, ctypes.c_void_p, _Task, ctypes.c_void_p, ctypes.
 
 
 class _Word(enum.IntEnum):
-    """Words that different threads write lie in different cache lines."""
+    """The layout of the pool's table. Words that different threads write lie in different cache lines."""
 
     RESTING = POOL_RESTING
     JOB = 1
@@ -156,7 +156,7 @@ def define_pool(module: Module) -> None:
 
 
 class Pool:
-    """Its threads start when they are first needed, in a forked child anew, and never end."""
+    """The worker threads. They start when they are first needed, start again in a forked child, and never end."""
 
     def __init__(self, code: MachineCode, threads: int) -> None:
         self.threads, self._size = threads, 8 * (_Word.QUEUES + _LINE * threads)

@@ -64,7 +64,10 @@ def _count(own: Reg, blocks: int, size: Reg) -> None:
 
 @contextlib.contextmanager
 def _unless_busy(own: Reg) -> Iterator[None]:
-    """Without a GIL, threads allocate at once. One that finds the blocks in use goes without, and so none waits."""
+    """Runs the enclosed code only if no other thread is using the kept blocks.
+
+    Without a GIL, threads allocate at the same time. One that finds the blocks in use does without them, so none waits.
+    """
     fn, busy = own.fn, own.at(_Word.BUSY, "i64")
     with fn.when(busy.exchange_if(fn.constant(0), fn.constant(1))):
         yield
@@ -125,7 +128,7 @@ def _python(name: str, result: Any, *parameters: Any) -> Any:
 
 
 class Results:
-    """It has to live as long as any array may, which is to the end of the process."""
+    """The allocator that NumPy is given for large results. It is never freed, since any array may still need it."""
 
     def __init__(self, code: MachineCode) -> None:
         from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found, unused-ignore]
@@ -150,7 +153,10 @@ class Results:
         self._forget(self._address)
 
     def maker(self) -> Callable[[tuple[int, ...], DType], Array]:
-        """Stands for `np.empty`. Its first array is a plain one, so a single call leaves no memory behind."""
+        """A replacement for `np.empty`.
+
+        Its first array is a plain one, so that a single call leaves no memory behind.
+        """
         is_repeated = False
 
         def empty(shape: tuple[int, ...], dtype: DType) -> Array:

@@ -18,7 +18,7 @@ _FEWEST_ELEMENTS, _TASKS_PER_THREAD = 1 << 15, 2
 
 
 def writer(node: Node) -> Callable[..., None]:
-    """Takes the operands of a routine, and then the arrays to fill."""
+    """A function that runs a routine. It takes the routine's operands, and then the arrays to fill with its results."""
     is_stable_order = node.op == "argsort" and node.attrs.get("kind", "stable") == "stable"
     routine = write_stable_order if is_stable_order else WRITERS[node.op]
     write = np.errstate(all="ignore")(functools.partial(routine, **node.attrs))

@@ -143,7 +143,7 @@ class KernelSession:
         return path
 
     def _write_run(self, model: Model) -> Callable[..., tuple[Array, ...]]:
-        """Straight-line Python for this one signature, since a call on small arrays is all overhead."""
+        """Generates the Python function that runs this one signature, since a call on small arrays is all overhead."""
         program = self.program
         scope: dict[str, Any] = {"empty": np.empty, "array": np.array, "launch": self._glue.launch, "session": self}
         scope |= {"call": ctypes.addressof(self._call), "INT64": INT64, "parameters": np.zeros(0, INT64)}

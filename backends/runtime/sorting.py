@@ -35,14 +35,14 @@ def write_stable_order(x: Array, out: Array, *, axis: int, kind: str = "stable")
 
 
 def _has_long_runs(x: Array) -> bool:
-    """A merge sort gains from those, even from rough ones."""
+    """Whether the keys have long stretches that are roughly in order, which make NumPy's merge sort the faster."""
     sample = x[:: len(x) // _SAMPLES]
     falls = sample[1:] < sample[:-1]
     return bool(np.count_nonzero(falls[1:] != falls[:-1]) * _SHORTEST_MEAN_RUN < len(sample))
 
 
 def _order_by_rank(ranks: Array, positions: Array, bits: int) -> None:
-    """Leaves the positions in `ranks`. With them as their low bits, no two keys tie."""
+    """Overwrites `ranks` with their stable order. Each key gets its position as its low bits, so that none tie."""
     ranks <<= bits
     ranks |= positions
     ranks.sort()

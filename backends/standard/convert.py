@@ -315,7 +315,3 @@ CONTROL: dict[str, Callable[..., Sequence[Tensor]]] = {
     "while": _Converter.lower_while,
     "for": _Converter.lower_for,
 }
-
-LOWERED = frozenset(
-    [*ELEMENTWISE, *REDUCTIONS, *SOURCES, *STRUCTURE, *STACKS, *CONTROL, *ROUTINES, *WINDOWS, "new_stack"]
-)

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 
 from tracer.backends.kernels.schedule.fusion import Stage
-from tracer.backends.kernels.schedule.program import MatrixProduct, Program
+from tracer.backends.kernels.schedule.program import OrtMatMul, Program
 from tracer.ir.graph import Node
 from tracer.viewer.description import Group, Item, Sketch
 from tracer.viewer.grouping import arranged
@@ -56,7 +56,7 @@ def _positions(sketch: Sketch, program: Program) -> dict[str, int]:
 
 def by_kernel(sketch: Sketch, program: Program) -> Sketch:
     """Grouped by kernel, and in each by pass over memory."""
-    products = {step.node for step in program.steps if isinstance(step, MatrixProduct)}
+    products = {step.node for step in program.steps if isinstance(step, OrtMatMul)}
     # A kernel is all that lies between two products.
     segments = list(itertools.accumulate(step in products for step in program.summary))
     positions = _positions(sketch, program)

@@ -91,5 +91,5 @@ def word(table: Reg, position: Reg | int, type: Type = PTR) -> Reg:
 
 
 def call_api(services: Reg, function: Api, *args: Reg, result: Type = PTR) -> Reg:
-    """Most of the functions give a status, which is null on success."""
+    """Calls a function of onnxruntime's C interface. Most of them return a status, which is null on success."""
     return services.fn.call(word(word(services, Services.API), function), result, *args)

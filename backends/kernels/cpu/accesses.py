@@ -18,7 +18,10 @@ from tracer.ir.dims import Dim, Symbol
 
 @dataclass
 class Scope:
-    """The inside of a loop. `positions` holds the first lane's value of `vector`, the variable that has the lanes."""
+    """The values that are known inside a loop.
+
+    `vector` is the loop variable that is spread over the lanes. `positions` has its value in the first lane.
+    """
 
     positions: dict[Symbol, Reg]
     values: dict[Term, Reg] = field(default_factory=dict)

@@ -26,7 +26,11 @@ def _halves(x: Reg) -> tuple[Reg, Reg]:
 
 
 class Fold:
-    """Combines elements in `lanes` separate chains. `own_lanes` of them share the elements of one result."""
+    """The state of a reduction or a scan: a partial result in each of `lanes` lanes.
+
+    `own_lanes` of them work on the same result. A long float32 sum is now and then *settled*: added to a float64 total,
+    and begun again from zero.
+    """
 
     def __init__(self, fn: Function, term: Term, lanes: int, own_lanes: int) -> None:
         assert term.variable
@@ -64,7 +68,7 @@ class Fold:
 
     @property
     def variables(self) -> list[tuple[Variable, DType]]:
-        """What holds its state, once settled."""
+        """The variables that hold the state after `settle`, with their dtypes."""
         return [(self._settled, FLOAT64) if self._settled else (self._state, self._dtype)]
 
     def merge_lanes(self) -> None:
@@ -162,7 +166,7 @@ class Compaction:
         return [(self._count, INT64)]
 
     def merge_lanes(self) -> None:
-        """The lanes share one count."""
+        """There is nothing to merge, since the lanes share one count."""
 
     def result(self) -> Reg:
         return self._count.get()

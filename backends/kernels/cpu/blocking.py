@@ -60,7 +60,7 @@ def _can_be_cut(nest: Nest) -> bool:
 
 
 def _loop_over_pieces(piece: Symbol, body: list[Statement], source: Source | None) -> Action | None:
-    """None unless the pieces are proved to be independent."""
+    """A loop that runs `body` for each piece of an array, or None if the pieces might depend on each other."""
     loop = Action(Node("for", (), {"count": indexing.extent(piece), "defines": piece}, (), source), [], [body])
     return None if dependence(loop) else loop
 
@@ -77,7 +77,7 @@ def _sweep_together(nests: Sequence[Nest], shared: Buffer, target: Target) -> Ac
 
 
 def in_pieces(loop: Action, sizes: Sizes) -> list[Statement] | None:
-    """A loop over time whose rows never meet takes a few rows through all its steps, and then the next few."""
+    """Tiles a time loop whose rows are independent: a few rows go through all the steps, and then the next few."""
     (body,), step = loop.blocks, loop.node.defines
     nests = [statement for statement in body if isinstance(statement, Nest) and statement.variables]
     extents = {indexing.extent(nest.variables[0]) for nest in nests}
@@ -99,7 +99,7 @@ def in_pieces(loop: Action, sizes: Sizes) -> list[Statement] | None:
 
 
 def _rows_per_piece(nests: Sequence[Nest], sizes: Sizes) -> int:
-    """Few where each row has a line of the cache to itself, as when the steps go from column to column."""
+    """How many rows a piece takes: few if each needs a cache line of its own, as when the steps walk along rows."""
     width = max(math.prod(sizes(indexing.extent(variable)) for variable in nest.variables[1:]) for nest in nests)
     strides = (term.stride(nest.variables[0]) for nest in nests for term in nest.terms if term.address)
     is_strided = width == 1 and any(stride is not None and sizes(stride) >= _FAR_APART for stride in strides)

@@ -43,7 +43,7 @@ def _reserve(module: Module) -> Function:
 
 
 class Frame:
-    """`fn(slots, services, *arguments)` gives a status, which is null on success."""
+    """A generated function `fn(slots, services, *arguments)` and its buffers. It returns null, or an error status."""
 
     def __init__(self, module: Module, name: str, parameters: Sequence[Type]) -> None:
         self.fn = module.define(name, PTR, [PTR, PTR, *parameters])
@@ -91,7 +91,7 @@ class Frame:
         self.fn.returns(failure(self.services, message))
 
     def stop_for_python(self, status: Reg) -> None:
-        """For a failure that may be an exception of Python's."""
+        """Leaves with an error that may be a Python exception: through the loop's `on_interrupt`, if there is one."""
         if self.rescue:
             self.rescue[1].set(status)
             self.fn.jump(self.rescue[0])
@@ -111,7 +111,7 @@ class Frame:
         self.fn.call(_release(self.fn.module), VOID, self.services, slot)
 
     def scratch(self, size: Reg) -> Reg:
-        """Valid until it is next asked for."""
+        """Scratch memory of `size` bytes. Each call reuses the memory of the one before."""
         return self._block(_SCRATCH_SLOT, size)
 
     def allocate(self, buffer: Buffer) -> None:
@@ -128,7 +128,7 @@ class Frame:
             self._free(self._slot(self._heap[buffer]))
 
     def _byte_count(self, buffer: Buffer) -> Reg:
-        """Negative where it does not fit in 62 bits."""
+        """The size of a buffer in bytes, or -1 if that does not fit in 62 bits."""
         fn = self.fn
         exact, rough = fn.constant(buffer.dtype.itemsize), fn.constant(buffer.dtype.itemsize, Type("double"))
         for size in map(self.integer, buffer.shape):

@@ -32,7 +32,7 @@ _DIVISIONS = ("floor_divide", "remainder", "fmod")
 class Surroundings(Protocol):
     def fail(self, check: Node) -> None: ...
     def mark(self, statement: Nest | Action) -> None: ...
-    def spend(self, loop: Action) -> None: ...
+    def poll_signals(self, loop: Action) -> None: ...
 
 
 def _is_tiny(size: dims.Dim) -> bool:
@@ -107,7 +107,7 @@ class Lockstep:
         self._mask: Reg | None = None
 
     def emit(self, first: Reg) -> None:
-        """The steps from `first` on."""
+        """Emits one step for each lane, starting with step number `first`."""
         self._first = first
         self._symbols[self._step] = first + self._fn.vector(range(self._lanes), "i64")
         self._block(self._loop.blocks[0])
@@ -162,10 +162,10 @@ class Lockstep:
         else:
             with fn.loop(0, count) as self._symbols[node.attrs["defines"]]:
                 self._block(action.blocks[0])
-                self._around.spend(action)
+                self._around.poll_signals(action)
 
     def _repeat(self, loop: Action, going: Callable[[Reg], Reg]) -> None:
-        """Until `going`, a function of the number of steps so far, has failed in every lane."""
+        """Repeats a loop's body until `going`, a function of the number of steps so far, is false in every lane."""
         steps = Variable(self._fn.constant(0))
         mask = Variable(self._within_mask(going(steps.get())))
         with self._fn.repeat_while(lambda: mask.get().any()), self._only(mask.get()):
@@ -174,7 +174,7 @@ class Lockstep:
             self._block(loop.blocks[0])
             steps.set(steps.get() + 1)
             mask.set(self._within_mask(going(steps.get())))
-            self._around.spend(loop)
+            self._around.poll_signals(loop)
 
     def _nest(self, nest: Nest, position: Mapping[Symbol, int]) -> None:
         values: dict[Term, Reg] = {}

@@ -94,7 +94,7 @@ class NestEmitter:
         self._sweep(variable, lanes, scope, step)
 
     def _own_steps(self, variable: Symbol, steps: Reg) -> tuple[Reg, Reg, Reg]:
-        """The task's first step and the end of its steps, and whether those are the loop's last."""
+        """This task's share of a loop's steps: the first, the end, and whether it is the last share."""
         if not self._share or self._share[0] != variable:
             return steps.like(0), steps, steps.eq(steps)
         _, task, tasks = self._share
@@ -112,7 +112,10 @@ class NestEmitter:
             yield top, fn.intrinsic("smin", top + height, length)
 
     def _row_by_row(self, columns: list[Term], variable: Symbol, lanes: int, scope: Scope, hoisted: list[Term]) -> None:
-        """Reduces columns a few rows at a time, since memory is slow to follow one. States wait in scratch memory."""
+        """Reduces the columns of a matrix a band of rows at a time, since walking down a column misses the cache.
+
+        Between bands, the partial results are kept in scratch memory.
+        """
         fn, down, rows = self._fn, columns[0].variable, dict[tuple[int, DType], Dim]()
         assert down
         with self._band_by_band(down, _REDUCED_BAND, scope, is_shared=False) as (top, bottom):
@@ -156,7 +159,11 @@ class NestEmitter:
         return self._scratch.at(integer(self._fn, start, scope.positions))
 
     def _sweep(self, variable: Symbol, lanes: int, scope: Scope, step: Callable[[Reg, int, Reg], None]) -> None:
-        """`step` takes the position, the lanes, and the position as it would be if no vectors overlapped."""
+        """Emits the loop over `variable`, in vectors and then for the remainder.
+
+        `step` emits the body. It takes the position, the number of lanes, and the position as it would be if the last
+        vector did not overlap the one before.
+        """
         fn, extent = self._fn, indexing.extent(variable)
         if variable in self._bands:
             with fn.loop(*self._bands[variable]) as position:

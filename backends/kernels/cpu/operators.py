@@ -48,7 +48,7 @@ from tracer.ir.graph import INT64, DType, Node
 _INLINE_WORK, _WORK_BETWEEN_SIGNALS, _BRIEF_WORK = 256, 1 << 28, 1 << 20
 _SCALAR_COST, _GUESSED_STEPS = 4, 32
 _STEP_TASKS_PER_THREAD, _FEW_STEPS, _ROUND_STEPS = 32, 8, 16
-_LONGEST_RUN = 1 << 14
+_LONGEST_CHUNK = 1 << 14
 # In instructions. LLVM's time grows faster than the length of a function.
 _LONGEST_FUNCTION = 10_000
 # For code that only passes arguments on, once in a call.
@@ -198,7 +198,7 @@ class _Emitter:
             fn.is_worth_optimizing |= self._is_light(action)
             with fn.repeat_while(lambda: frame.scalar(action.operands[0])):
                 self._block(action.blocks[0])
-                self.spend(action)
+                self.poll_signals(action)
         elif self._is_worth_threads(action):
             self._share_steps(action)
         else:
@@ -228,19 +228,19 @@ class _Emitter:
             start, first = first, end - (fn.intrinsic("smax", end - first, 0) & lanes - 1)
             with fn.loop(start, first, lanes) as index:
                 Lockstep(self._frame, self, loop, lanes).emit(index)
-                self.spend(loop)
+                self.poll_signals(loop)
         index, is_light = loop.node.attrs["defines"], self._is_light(loop)
         fn.is_worth_optimizing |= is_light and lanes == 1
         if not is_light:
             with fn.loop(first, end) as self._frame.symbols[index]:
                 self._block(loop.blocks[0])
-                self.spend(loop)
+                self.poll_signals(loop)
             return
         # With no call inside it, a loop can keep elements in registers.
-        with _in_runs(first, end, dims.upper_bound(loop.node.attrs["count"])) as (start, stop):
+        with _in_chunks(first, end, dims.upper_bound(loop.node.attrs["count"])) as (start, stop):
             with fn.loop(start, stop) as self._frame.symbols[index]:
                 self._block(loop.blocks[0])
-            self.spend(loop, fn.intrinsic("smax", stop - start, 0))
+            self.poll_signals(loop, fn.intrinsic("smax", stop - start, 0))
 
     def _is_light(self, loop: Action) -> bool:
         """Whether a step is a little code, with no loop and no call."""
@@ -260,8 +260,8 @@ class _Emitter:
         is_small = self._code.tuning(nest).work <= _INLINE_WORK and not dims.symbols(*extents)
         return not nest.variables or (is_small and self._fn.length < _LONGEST_FUNCTION)
 
-    def spend(self, loop: Action, steps: Reg | int = 1) -> None:
-        """Counts steps towards the next look for Ctrl-C."""
+    def poll_signals(self, loop: Action, steps: Reg | int = 1) -> None:
+        """Adds the work of some steps to a counter, and checks for Ctrl-C once enough has been done."""
         fn, (body,) = self._fn, loop.blocks
         work = 1 + sum(self._code.work(statement, with_loops=False) for statement in body)
         self._fuel.set(self._fuel.get() - steps * min(int(work) * 4, _WORK_BETWEEN_SIGNALS))
@@ -308,24 +308,24 @@ class _Emitter:
 
 
 @contextmanager
-def _in_runs(first: Reg, end: Reg, most: float) -> Iterator[tuple[Reg, Reg]]:
-    """Cuts a range of `most` steps at the most into runs that take no long time."""
-    if most <= _LONGEST_RUN:
+def _in_chunks(first: Reg, end: Reg, most: float) -> Iterator[tuple[Reg, Reg]]:
+    """Cuts a range of at most `most` steps into chunks that are short enough to check for Ctrl-C between them."""
+    if most <= _LONGEST_CHUNK:
         yield first, end
         return
-    with first.fn.loop(first, end, _LONGEST_RUN) as start:
-        yield start, start + first.fn.intrinsic("smin", end - start, _LONGEST_RUN)
+    with first.fn.loop(first, end, _LONGEST_CHUNK) as start:
+        yield start, start + first.fn.intrinsic("smin", end - start, _LONGEST_CHUNK)
 
 
 def _report(table: Reg, status: Reg) -> None:
-    """The first failure among a loop's tasks is the loop's."""
+    """Stores a task's status in the loop's table, unless another task has failed first."""
     fn, place = table.fn, table.at(_STATUS, "i64")
     with fn.when(status.ne(0)), fn.when(~place.exchange_if(fn.constant(0), status.convert("ptrtoint", "i64"))):
         call_api(word(table, _SERVICES), Api.ReleaseStatus, status, result=VOID)
 
 
 def _watch_for_signals(module: Module) -> Function:
-    """`watch(table)`, for the caller's thread while a loop's tasks run."""
+    """`watch(table)` checks for Ctrl-C while a loop's tasks run. It acts only on the thread that called in."""
     if "watch" not in module.functions:
         fn = module.define("watch", VOID, [PTR])
         (table,) = fn.args
@@ -337,7 +337,7 @@ def _watch_for_signals(module: Module) -> Function:
 
 
 class _StepsEmitter(_Emitter):
-    """Some steps of a loop whose steps are independent, with temporaries of their own."""
+    """Emits a task that runs some steps of a loop whose steps are independent, with temporaries of its own."""
 
     def __init__(self, code: Code, loop: Action, closure: Closure) -> None:
         super().__init__(code, Frame(code.module, code.module.fresh_name("steps"), [PTR, I64]))
@@ -413,7 +413,7 @@ class _KernelEmitter(_Emitter):
         fn.returns(status)
 
     def _tensor(self, position: int, shape: Sequence[Dim] | None = None) -> Reg:
-        """The data of an input, or given its shape, of an output."""
+        """The address of the kernel's input at `position`. Given a `shape`, that of its output instead."""
         frame, fn, data = self._frame, self._fn, self._fn.stack(PTR)
         sizes = frame.words([frame.integer(dim) for dim in shape]) if shape else data
         numbers = fn.constant(position), sizes, fn.constant(len(shape or ()))

@@ -26,7 +26,7 @@ _MOST_UNPACKED_ROWS = 24
 # The right operand goes by in blocks: shallow and wide as it streams from memory, or copied to fit the cache.
 _STREAMED_DEPTH, _STREAMED_BYTES = 16, 4096
 _PACKED_DEPTH, _PACKED_BYTES, _PACKED_ROWS = 512, 512, 8
-_TURNED = 4
+_TRANSPOSED_SIDE = 4
 # A transposed left operand whose columns are this many bytes apart is copied, if this many panels share the copy.
 _FAR_APART, _FEWEST_SHARING = 512, 4
 _FEWEST_MIRRORED, _MIRRORED_BAND = 100, 8
@@ -46,25 +46,28 @@ class _Tiling(NamedTuple):
         return self.vectors * self.lanes
 
 
-def _turned(x: Matrices) -> Matrices:
+def _transposed(x: Matrices) -> Matrices:
     return x._replace(strides=(*x.strides[:-2], x.strides[-1], x.strides[-2]))
 
 
 def _is_symmetric(product: Product) -> bool:
-    """Of `x @ x.T`, only the upper triangle is computed."""
+    """Whether the product is a large `x @ x.T`, of which only the upper triangle is computed."""
     *batch, rows, _, columns = product.shape
     is_large = rows == columns and not dims.proves(_FEWEST_MIRRORED, rows)
-    return is_large and not batch and product.left == _turned(product.right)
+    return is_large and not batch and product.left == _transposed(product.right)
 
 
 def _oriented(product: Product, sizes: Sizes, lanes: int) -> Product:
-    """The product, or its transpose: the lanes run along the columns, and the right operand may have to be copied."""
+    """The product or its transpose, whichever is cheaper.
+
+    The lanes run along the columns, and a right operand whose rows are not contiguous has to be copied.
+    """
     *batch, rows, inner, columns = product.shape
     is_thin_and_strided = sizes(rows) <= _MOST_UNPACKED_ROWS and product.right.strides[-1] != 1
     is_narrow = sizes(columns) <= lanes // 2 and product.left.strides[-2] == 1
     if not ((is_thin_and_strided and sizes(columns) > sizes(rows)) or (is_narrow and sizes(rows) > sizes(columns))):
         return product
-    left, right, result = map(_turned, (product.right, product.left, product.result))
+    left, right, result = map(_transposed, (product.right, product.left, product.result))
     return Product(product.node, left, right, result, (*batch, columns, inner, rows))
 
 
@@ -72,7 +75,7 @@ def _tiling(product: Product, sizes: Sizes, lanes: int, registers: int) -> _Tili
     rows, _, columns = map(sizes, product.shape[-3:])
 
     def cycles(tile: tuple[int, int]) -> float:
-        """Two multiplications or two loads in each, and four before an accumulator is ready again."""
+        """Estimates a tile shape's time. A cycle does two multiplications or loads, and an addition takes four."""
         height, vectors = tile
         return -(-rows // height) * -(-columns // (vectors * lanes)) * max(height * vectors, height + vectors + 1, 8.5)
 
@@ -174,7 +177,10 @@ class _Emitter:
                         self._tile(tile * tiling.rows, panel * width, start, depth, source, stride)
 
     def _in_place(self, start: Reg, depth: Reg, column: Reg) -> tuple[Reg, Reg]:
-        """A panel and the stride of its rows. One that would reach past the last column is copied."""
+        """The address and row stride of a panel of the right operand.
+
+        A panel that ends past the last column is copied.
+        """
         right, is_whole = self._product.right, self._is_whole(column)
         with self._fn.when(~is_whole):
             self._pack(self._packed, start, depth, column)
@@ -191,7 +197,7 @@ class _Emitter:
         row, is_adjacent = Type(self._scalar, width), self._is_whole(column) & (right.strides[-1] == 1)
         with fn.when(is_adjacent), fn.loop(0, depth) as k:
             target.at(k * width, self._scalar).store(self._at(self._right, right, start + k, column).load(row))
-        turned = self._pack_turned(target, start, depth, column) if right.strides[-2] == 1 else 0
+        turned = self._pack_transposed(target, start, depth, column) if right.strides[-2] == 1 else 0
         with fn.when(~is_adjacent), fn.loop(0, width) as j:
             with fn.when(column + j < self._columns), fn.loop(turned, depth) as k:
                 element = self._at(self._right, right, start + k, column + j).load(Type(self._scalar))
@@ -210,10 +216,10 @@ class _Emitter:
             source = self._at(self._left, left, fn.intrinsic("smin", top + n, self._rows - 1), start + k)
             self._packed_left.at(k * height + n, self._scalar).store(source.load(Type(self._scalar)))
 
-    def _pack_turned(self, target: Reg, start: Reg, depth: Reg, column: Reg) -> Reg:
-        """For a panel whose columns are adjacent in memory: a square at a time. Gives the rows that it has done."""
+    def _pack_transposed(self, target: Reg, start: Reg, depth: Reg, column: Reg) -> Reg:
+        """Packs a panel whose columns are contiguous, by transposing squares. Returns how many rows it has done."""
         fn, right, width = self._fn, self._product.right, self._tiling.columns
-        side = min(_TURNED, self._tiling.lanes)
+        side = min(_TRANSPOSED_SIDE, self._tiling.lanes)
         done = self._is_whole(column).select(depth & -side, 0)
         with fn.loop(0, width, side) as j, fn.loop(0, done, side) as k:
             lines = [self._at(self._right, right, start + k, column + j + n) for n in range(side)]
@@ -224,7 +230,11 @@ class _Emitter:
     def _tile(
         self, top: Reg, column: Reg, start: Reg, depth: Reg, panel: Reg, stride: Reg, turn: Reg | None = None
     ) -> None:
-        """In its `turn` among the panels of a packed block, a tile fetches a part of the tile below."""
+        """Emits one tile of the result.
+
+        It also prefetches a part of the left operand for the tile below. `turn`, its number among the block's panels,
+        says which part.
+        """
         fn, tiling, product = self._fn, self._tiling, self._product
         rows = [top + n for n in range(tiling.rows)]
         if product.shape[-3] % tiling.rows != 0:
@@ -291,7 +301,7 @@ def _ceiling(dividend: Reg, divisor: Reg | int) -> Reg:
 
 
 def _prefetch(address: Reg) -> None:
-    """For reading, into the second level of cache. An address that does not exist does no harm."""
+    """Prefetches for reading, into the second level of cache. An address that does not exist does no harm."""
     fn = address.fn
     fn.call("llvm.prefetch.p0", VOID, address, *(fn.constant(n, I32) for n in (0, 2, 1)))
 
@@ -319,7 +329,7 @@ def multiply(product: Product, frame: Frame, tasks: Tasks, sizes: Sizes) -> None
 
 
 def _mirror(frame: Frame, x: Matrices, size: Reg) -> None:
-    """In bands, so that each line of the cache is read once."""
+    """Copies the upper triangle to the lower one, in bands, so that each line of the cache is read once."""
     fn, scalar, origin = frame.fn, register_type(x.buffer.dtype), frame.pointer(x.buffer)
     with fn.loop(0, size, _MIRRORED_BAND) as top:
         bottom = fn.intrinsic("smin", top + _MIRRORED_BAND, size)

@@ -1,4 +1,4 @@
-"""Code that calls into Python: callbacks, random draws that can do without, and the look for Ctrl-C."""
+"""Generated code that calls into Python: callbacks, the setup of random draws, and the check for Ctrl-C."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ def was_interrupted(fn: Function) -> Reg:
 
 @contextmanager
 def if_python_raised(fn: Function) -> Iterator[None]:
-    """For code that may itself call Python, since the exception is set aside while it runs."""
+    """Runs the enclosed code if a Python exception is pending.
+
+    That is set aside meanwhile, so the code may call Python.
+    """
     parts = [fn.stack(PTR) for _ in range(3)]
     _with_gil(fn, "PyErr_Fetch", VOID, *parts)
     with fn.when(parts[0].load(PTR).ne(0)):
@@ -38,7 +41,10 @@ def if_python_raised(fn: Function) -> Iterator[None]:
 
 
 class PythonCalls:
-    """Each call is of one function, with a number and a table. The nodes are appended to `callbacks` and `draws`."""
+    """Emits calls into Python. All go to one function, with the call's number and a table of its arguments.
+
+    The node of each call is appended to `callbacks` or `draws`, where the runtime finds it by that number.
+    """
 
     def __init__(self, frame: Frame, callbacks: list[Node], draws: list[Node]) -> None:
         self._frame, self._callbacks, self._draws = frame, callbacks, draws
@@ -65,7 +71,7 @@ class PythonCalls:
             self._call_back(action)
 
     def _call_back(self, action: Action) -> None:
-        """Hands over the address and then the sizes of each operand and result."""
+        """Calls Python with a table that has the address and then the sizes of each operand and result."""
         frame, words = self._frame, []
         for buffer in action.operands:
             # An empty tensor may have no address, and Python needs one.

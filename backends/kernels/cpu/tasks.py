@@ -36,14 +36,14 @@ class Closure:
 
 
 class Tasks:
-    """`known` holds the module's tasks by their code: the layers of a network repeat theirs, and one copy serves."""
+    """Defines and launches tasks. `known` has the module's tasks by their code, so that equal layers share one."""
 
     def __init__(self, frame: Frame, sizes: Sizes, known: dict[Hashable, Function]) -> None:
         self._frame, self._sizes, self._known, self._target = frame, sizes, known, frame.fn.module.target
         self._spent = Variable(frame.fn.constant(0, _DOUBLE))
 
     def define(self) -> Function:
-        """A function of a table and the task's number."""
+        """Starts a new task: a function that takes a table of arguments and the task's number."""
         module = self._frame.fn.module
         task = module.define(module.fresh_name("task"), VOID, [PTR, I64])
         task.attributes += " noinline"
@@ -57,7 +57,7 @@ class Tasks:
         return first
 
     def once(self, kind: Hashable, define: Callable[[], Function]) -> Function:
-        """For a task whose code is known to be the same before it is written."""
+        """The task for `kind`. `define` writes it only the first time that kind is asked for."""
         if kind not in self._known:
             self._known[kind] = define()
         return self._known[kind]
@@ -111,5 +111,5 @@ class Tasks:
 
 
 def let_threads_rest(services: Reg) -> None:
-    """Ends their spinning, where no task is to follow soon."""
+    """Tells the pool's threads to stop spinning, since no task will follow soon."""
     word(services, Services.POOL).at(POOL_RESTING, "i64").store_atomic(services.fn.constant(1))

@@ -94,7 +94,7 @@ class Tuning:
         return self._gain(reduction.args, reduction.variable) + 2 * steps - _COMBINING_LANES * self._counts[reduction]
 
     def _rival_gain(self, roots: Sequence[Term], variable: Symbol) -> float:
-        """What the reductions inside a loop gain by taking the lanes themselves, beyond what they gain anyway."""
+        """What would be gained by giving the vector lanes to the reductions inside a loop, and not to that loop."""
         inner = [term for term in varying(roots, variable) if term.variable]
         steps = sum(map(self._steps, inner))
         return sum(max(0, self._own_gain(term)) for term in inner) - 2 * steps
@@ -119,7 +119,7 @@ class Tuning:
 
     @functools.cached_property
     def banded(self) -> Symbol | None:
-        """An outer loop that is best taken a few steps at a time inside the innermost, as for a transpose."""
+        """The outer loop to strip-mine and move innermost, if the nest reads across rows as a transpose does."""
         nest = self._nest
         if len(nest.variables) < 2 or not all(map(nest.is_independent, nest.variables)):
             return None
@@ -150,7 +150,7 @@ class Tuning:
         return self._sizes(term.address.buffer.size) if term.address and term.address.buffer else 0
 
     def streamed_bytes(self, cache_bytes: int) -> tuple[Dim, int] | None:
-        """The bytes that a plain sweep touches, and from how many on its results should bypass the caches."""
+        """For a sweep that is bound by memory: the bytes it touches, and the size from which to bypass the caches."""
         nest, least = self._nest, cache_bytes * 3 // 2
         if not nest.variables or not nest.is_repeatable or self.banded or not nest.is_independent(nest.variables[-1]):
             return None

@@ -32,7 +32,7 @@ class Type(NamedTuple):
 
     @property
     def mangled(self) -> str:
-        """The spelling in the names of intrinsics."""
+        """The type as it is spelled in the names of intrinsics, such as `v4f64`."""
         name = f"f{self.bits}" if self.is_float else self.scalar
         return name if self.lanes == 1 else f"v{self.lanes}{name}"
 
@@ -153,7 +153,10 @@ class Reg:
         return moved
 
     def within(self, region: Hashable) -> Reg:
-        """This pointer, with the promise that what it reaches is never reached through one within another region."""
+        """This pointer, tagged with an alias region.
+
+        LLVM may assume that accesses in different regions never overlap.
+        """
         return Reg(self.fn, PTR, self.text, self.fn.module.region(region))
 
     def load(self, type: Type) -> Reg:
@@ -169,7 +172,7 @@ class Reg:
             )
 
     def store_past_caches(self, value: Reg, alignment: int) -> None:
-        """Other threads are sure to see it only after `Function.fence`."""
+        """A non-temporal store. Other threads are sure to see it only after `Function.fence`."""
         self.fn.do(f"store {value}, {self}, align {alignment}, !nontemporal !{{i32 1}}")
 
     # On a word that threads share.
@@ -190,7 +193,7 @@ class Reg:
 
 
 def transposed(square: Sequence[Reg]) -> list[Reg]:
-    """Of as many vectors as each has lanes."""
+    """Transposes a square: as many vectors as each has lanes."""
     side, lines = len(square), list(square)
     zips = [[n // 2 + half + n % 2 * side for n in range(side)] for half in (0, side // 2)]
     for _ in range(side.bit_length() - 1):
@@ -308,7 +311,7 @@ class Function:
 
     @contextmanager
     def at_start(self) -> Iterator[None]:
-        """For straight code that runs once, before all else."""
+        """Puts the enclosed code, which may not branch, at the start of the function."""
         later, self._lines = self._lines, self._slots
         yield
         self._lines = later
@@ -327,7 +330,7 @@ class Function:
 
     @contextmanager
     def aside(self, label: str) -> Iterator[None]:
-        """For code that only a jump to `label` reaches, and that ends by returning."""
+        """Puts the enclosed code out of line. Only a jump to `label` reaches it, and it must end by returning."""
         self.jump(after := self._fresh("after"))
         self.do(f"{label}:")
         yield
@@ -375,7 +378,7 @@ class Module:
         return "\n".join([*self._globals.values(), *map(str, self.functions.values())])
 
     def region(self, key: Hashable) -> str:
-        """What marks a load or a store. To LLVM, each region is a type that aliases no other."""
+        """The metadata that puts a load or a store in an alias region. To LLVM, each region is a distinct type."""
         number = self._regions.setdefault(key, 2 * len(self._regions) + 1)
         self._globals["!0"] = '!0 = !{!"regions"}'
         self._globals[f"!{number}"] = (

@@ -12,7 +12,10 @@ from tracer.backends.kernels.llvm.conversions import SMALL_INTEGERS, small_to_do
 
 
 def _signed_divmod(a: Reg, b: Reg) -> tuple[Reg, Reg]:
-    """Truncating. Dividing by 0, or the smallest integer by -1, would trap."""
+    """The truncated quotient and remainder.
+
+    It avoids the traps for a divisor of 0, and the smallest integer over -1.
+    """
     safe = (b.eq(0) | b.eq(-1)).select(1, b)
     quotient = a / safe
     return b.eq(0).select(0, b.eq(-1).select(-a, quotient)), a - quotient * safe
@@ -33,7 +36,7 @@ def _floor_remainder(a: Reg, b: Reg) -> Reg:
 
 
 def _through_doubles(a: Reg, b: Reg, wants_remainder: bool, exactly: Callable[[Reg, Reg], Reg]) -> Reg:
-    """A quotient of integers this small is never rounded up to the next integer."""
+    """Divides small integers as floats, which have vector division. Their quotient never rounds up to an integer."""
     wide_a, wide_b = (x.convert("sext", "i64") for x in (a, b))
     is_odd = ((wide_a + SMALL_INTEGERS) | (wide_b + SMALL_INTEGERS)).lshr(SMALL_INTEGERS.bit_length()).ne(0) | b.eq(0)
     x, y = small_to_double(wide_a), small_to_double(wide_b)
@@ -43,7 +46,7 @@ def _through_doubles(a: Reg, b: Reg, wants_remainder: bool, exactly: Callable[[R
 
 
 def _of_naturals(a: Reg, b: Reg, wants_remainder: bool, exactly: Callable[[Reg, Reg], Reg]) -> Reg:
-    """Most scalars are small and positive, and need neither a wide division nor any correction."""
+    """Adds a fast path for small positive scalars, which need neither a wide division nor a correction of signs."""
     if a.type.bits < 64:
         return exactly(a, b)
     result, is_plain = Variable(a), (a | b - 1).lshr(31).eq(0)
@@ -66,7 +69,7 @@ def truncated_remainder(a: Reg, b: Reg) -> Reg:
 
 
 def by_constant(op: str, a: Reg, divisor: int) -> Reg | None:
-    """Of signed integers, where a positive divisor allows something shorter."""
+    """Shorter code for signed integers and a constant, positive divisor, or None if there is none."""
     if divisor > 0 and divisor.bit_count() == 1:
         return a & divisor - 1 if op == "remainder" else a >> divisor.bit_length() - 1
     if divisor <= 0 or (a.type.bits == 64 and a.type.lanes > 1):

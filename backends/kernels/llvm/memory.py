@@ -91,7 +91,7 @@ class Place:
         return Place(self._pointer(lane), self._dtype)
 
     def load_interleaved(self) -> list[Reg]:
-        """The elements here, and those at each of the places between them."""
+        """Loads strided elements together with those in the gaps, such as the channels of pixels: a vector for each."""
         assert self._step
         raw, positions = (
             self._pointer(0).load(Type(self._scalar, self._step * self._lanes)),

@@ -3,7 +3,7 @@
     for i in range(n):
         total += math.exp(x[i])
 
-The terms are computed first, for a run of steps. They are still added one by one, so the sum is the same to the bit.
+The terms are computed first, for a chunk of steps. They are still added one by one, so the sum is the same to the bit.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from tracer.ir.primitives import ROUTINES, VIEWS, family
 from tracer.ir.primitives.control import TOO_LARGE
 from tracer.ir.splicing import NewSymbol, Splice, symbol_maker
 
-_COSTLY, _FEWEST_STEPS, _RUN = 16, 32, 1 << 15
+_COSTLY, _FEWEST_STEPS, _CHUNK = 16, 32, 1 << 15
 _IMMOVABLE = ROUTINES | family("host") | family("stack")
 
 
@@ -30,7 +30,7 @@ _Body: TypeAlias = Callable[[Splice, list[Value], Dim], list[Value]]
 
 
 class _Cut(NamedTuple):
-    """The nodes of the first loop, those of the second, and the values that pass between them."""
+    """A loop's body in two parts: `ahead` needs no earlier step, `behind` does, and `handed` passes between them."""
 
     ahead: list[Node]
     behind: list[Node]
@@ -70,7 +70,10 @@ def _cost(node: Node, sizes: Sizes) -> float:
 
 
 def _stops_python(node: Node) -> bool:
-    """Whether it is a check that Python has too. Past an int that outgrows 64 bits, Python takes the later steps."""
+    """Whether the node is a check at which Python would raise too.
+
+    The check for an int that outgrows 64 bits is not one: Python would go on to the later steps.
+    """
     return node.op == "assert" and TOO_LARGE not in node.attrs["message"]
 
 
@@ -106,12 +109,12 @@ def _cut(loop: Node, sizes: Sizes) -> _Cut | None:
 
 
 def _split(loop: Node, cut: _Cut, new_symbol: NewSymbol) -> Graph:
-    """Turns the loop into one over runs. Gives the body of the loop that stays in order."""
+    """Turns the loop into one over chunks of steps, each with two inner loops. Returns the body of the serial one."""
     (body,), count, b = loop.regions, loop.attrs["count"], Builder()
-    b.source, runs = loop.source, 1 if dims.proves(_RUN, count) else (count + (_RUN - 1)) // _RUN
-    run = new_symbol("run", 0, runs - 1)
-    first: Dim = 0 if runs == 1 else run.dim * _RUN
-    steps = dims.maximum(dims.minimum(count - first, _RUN), 0)
+    b.source, chunks = loop.source, 1 if dims.proves(_CHUNK, count) else (count + (_CHUNK - 1)) // _CHUNK
+    chunk = new_symbol("run", 0, chunks - 1)
+    first: Dim = 0 if chunks == 1 else chunk.dim * _CHUNK
+    steps = dims.maximum(dims.minimum(count - first, _CHUNK), 0)
 
     def add_loop(initial: Sequence[Value], fill: _Body) -> Node:
         index = new_symbol("i", 0, steps - 1)
@@ -137,5 +140,5 @@ def _split(loop: Node, cut: _Cut, new_symbol: NewSymbol) -> Graph:
     terms = add_loop([b.broadcast_to(b.constant(0, x.dtype), (steps,)) for x in cut.handed], compute).outputs
     in_order = add_loop(carried, consume)
     b.graph.outputs = list(in_order.outputs)
-    loop.regions, loop.attrs = (b.graph,), {"count": runs, "defines": run}
+    loop.regions, loop.attrs = (b.graph,), {"count": chunks, "defines": chunk}
     return in_order.regions[0]

@@ -53,7 +53,7 @@ class _Layout:
         self.stack = (*(shape[axis] for axis in self._stacked), groups)
 
     def _with_taps(self, taps: int) -> list[int]:
-        """The order for an array that has the axes of a window after its channels."""
+        """The order of the axes for an array of patches, which has the axes of a window after its channels."""
         stacked, columns = ([axis + taps * (axis > 1) for axis in axes] for axes in (self._stacked, self._columns))
         return [*stacked, *range(1, 2 + taps), *columns]
 
@@ -108,7 +108,11 @@ class _Expansion:
         return Formula(x.b, source).transpose([own.index(axis) for axis in order])
 
     def _from_order(self, x: Formula, order: list[int]) -> Formula:
-        """For a reader that knows no layouts it is stored first, or it would be computed against the grain."""
+        """Transposes `x`, whose axes are in `order`, back to the usual order, and remembers its layout.
+
+        With the batch last, `x` is stored first. Otherwise it would be fused into a reader that loops in the usual
+        order, and computed with large strides.
+        """
         if order == sorted(order):
             return x
         is_batch_last = order[-1] == 0
@@ -148,7 +152,7 @@ class _Expansion:
     ) -> Formula:
         layout, window = _Layout(y.shape, groups, self._sizes), weight.shape[2:]
         shares = layout.array(layout.weights(weight).T @ self._matrices(y, layout), (shape[1], *window))
-        return self._from_order(_collected(shares, space, layout.order, **steps), layout.order)
+        return self._from_order(_col2im(shares, space, layout.order, **steps), layout.order)
 
     def _pool(self, op: str, fill: float, shape: Shape, x: Formula, window: Ints, **steps: Ints) -> Formula:
         rank, order = len(window), self._laid_out.get(x.value, (x, [*range(x.ndim)]))[1]
@@ -166,7 +170,7 @@ class _Expansion:
 
 
 def _padded(x: Formula, before: Sequence[int], after: Sequence[int], fill: float = 0) -> Formula:
-    """`before` and `after` have an entry for each axis."""
+    """Pads `x` with `fill`. `before` and `after` have the number of elements for each axis."""
     for axis, (start, end) in enumerate(zip(before, after)):
         left, right = ([x.filled(fill, placed(x.shape, axis, count))] if count else [] for count in (start, end))
         parts = [*left, x, *right]
@@ -175,7 +179,7 @@ def _padded(x: Formula, before: Sequence[int], after: Sequence[int], fill: float
 
 
 def _patches(x: Formula, window: Shape, counts: Shape, strides: Ints, dilation: Ints) -> Formula:
-    """Of an array that is already padded. The axes are batch, channel, *window, *position."""
+    """The sliding windows of an array that is already padded. The axes are batch, channel, *window, *position."""
     # Indices as large as the result are never stored, so they become plain strides.
     along, rank = x.filled(0, (*x.shape[:2], *window, *counts)).positions, len(window)
     indices = (along(2 + axis) * dilation[axis] + along(2 + rank + axis) * strides[axis] for axis in range(rank))
@@ -189,10 +193,11 @@ def _over_taps(op: str, x: Formula, order: list[int]) -> Formula:
     return turned.op(op, axes=tuple(range(len(order), x.ndim)))
 
 
-def _collected(
-    shares: Formula, space: Shape, order: list[int], strides: Ints, padding: Ints, dilation: Ints
-) -> Formula:
-    """The adjoint of taking patches. Each element reads its own shares, so that threads and lanes never collide."""
+def _col2im(shares: Formula, space: Shape, order: list[int], strides: Ints, padding: Ints, dilation: Ints) -> Formula:
+    """Adds up, for each element of an image, its shares in all the patches that cover it (col2im).
+
+    It gathers and does not scatter, so that threads and lanes never write to the same place.
+    """
     b, rank = shares.b, len(space)
     taps, positions, conditions, lengths = [], [], [], []
     for axis, (size, stride, pad, gap) in enumerate(zip(space, strides, padding, dilation)):

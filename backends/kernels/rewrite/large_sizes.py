@@ -21,7 +21,10 @@ _LEAST, _CLEARLY_MORE = 8, 32
 def with_large_sizes(
     graph: Graph, examples: Mapping[Symbol, int], strides: Mapping[int, Shape]
 ) -> tuple[Graph, Mapping[Symbol, int], Mapping[int, Shape]] | None:
-    """The same, with a higher lower bound on the sizes that are large in the examples. None if it cannot have one."""
+    """Copies of the arguments, in which each size that is large in `examples` is known to be at least 8.
+
+    Returns None if there is no such size, or if the graph makes no sense with that bound.
+    """
     large = {s: Symbol(s.name, _LEAST) for s in _large(graph, examples)}
     if not large:
         return None
@@ -48,7 +51,7 @@ def _large(graph: Graph, examples: Mapping[Symbol, int]) -> dict[Symbol, tuple[i
 def by_size(
     graph: Graph, examples: Mapping[Symbol, int], large: Callable[..., Sequence[Array]], load_general: Callable[[], Any]
 ) -> Callable[..., Sequence[Array]]:
-    """A function that runs `large` wherever it may."""
+    """A function that runs `large` if the sizes allow it, and otherwise the general code, loaded on first need."""
     places, general = list(_large(graph, examples).values()), functools.cache(load_general)
 
     def run(*arguments: Any) -> Any:

@@ -28,11 +28,12 @@ _MOST_PARTS = 32
 
 
 def prepare(graph: Graph, sizes: Sizes, target: Target, donated: Container[int], partial: Iterable[int]) -> Graph:
+    """`donated` has the positions of the inputs that may be written in place, and `partial` those that must be."""
     rules = Rules()
     rules.on()(_fill_empty)
     rules.on("concatenate")(_drop_empty_parts)
     rules.on("concatenate")(_write_parts_one_by_one)
-    if any(node.op == "gather" for node in graph.walk()):
+    if "gather" in graph.op_counts():
         rules.on("constant")(_restore_ranges)
     rules.on("flatnonzero")(_count_first)
     rules.on("sum", "prod", "matmul")(_accumulate_halves_in_float32)
@@ -75,7 +76,10 @@ def _drop_empty_parts(b: Rewriter, node: Node) -> Value | None:
 
 
 def _write_parts_one_by_one(b: Rewriter, node: Node) -> Value | None:
-    """A fused concatenation may read the first element of any part, and its code grows with their number."""
+    """Turns a concatenation of many parts, or of parts that may be empty, into a write for each part.
+
+    A fused concatenation may read the first element of any part, and its code grows with their number.
+    """
     axis, whole = node.attrs["axis"], node.output
     if len(node.inputs) <= _MOST_PARTS and all(dims.proves(part.shape[axis], 1) for part in node.inputs):
         return None
@@ -87,7 +91,10 @@ def _write_parts_one_by_one(b: Rewriter, node: Node) -> Value | None:
 
 
 def _restore_ranges(b: Rewriter, node: Node) -> Value | None:
-    """Indices that were folded into a table are gathered one by one, where the range that they came from is a slice."""
+    """Rebuilds a constant table of evenly spaced integers from `arange`.
+
+    As indices, a table is gathered element by element, while a range becomes a plain stride.
+    """
     table = node.attrs["value"]
     if table.dtype != INT64 or table.size < 2 or not -(2**31) < table.min() <= table.max() < 2**31:
         return None
@@ -103,7 +110,7 @@ def _restore_ranges(b: Rewriter, node: Node) -> Value | None:
 
 
 def _count_first(b: Rewriter, node: Node) -> Value:
-    """The positions need room, so their number has to be known before them."""
+    """Counts the true elements before `flatnonzero` runs, so that its result can be allocated."""
     (mask,) = node.inputs
     b.emit("bind", b.emit("sum", b.astype(mask, INT64), axes=(0,)), defines=node.defines)
     # From here on it is the `bind` that defines the symbol.
@@ -119,7 +126,10 @@ def _accumulate_halves_in_float32(b: Rewriter, node: Node) -> Value | None:
 
 
 def _unbind(graph: Graph) -> Graph:
-    """A size that only ever serves as a number need not be one. As a step of its own, it would keep loops apart."""
+    """Removes each `bind` whose symbol is only ever read back as a number, and never used in a shape.
+
+    A `bind` is a step of its own, so the loops before and after it could not fuse.
+    """
     values = {node.defines: node for node in graph.walk() if node.op == "bind"}
     for node in graph.walk():
         if node.op != "size" or not dims.as_symbol(node.attrs["dim"]):

@@ -45,7 +45,7 @@ def _products(b: Rewriter, left: Value, right: Value) -> Value:
 
 
 def _multiply_in_blocks(b: Rewriter, left: Value, right: Value) -> Value:
-    """A small result of a long inner axis has too few tiles for the threads, so they share that axis."""
+    """Cuts a long inner axis into blocks and sums their products, so that threads can share a small result."""
     (rows, inner), columns = left.shape, right.shape[1]
     depth, rest = inner // _DEEP_BLOCKS, inner % _DEEP_BLOCKS
     lefts = b.reshape(b.slice_axis(left, 1, 0, inner - rest), (rows, _DEEP_BLOCKS, depth))
@@ -58,7 +58,7 @@ def _multiply_in_blocks(b: Rewriter, left: Value, right: Value) -> Value:
 
 
 def _sum_rows_in_groups(b: Rewriter, terms: Value) -> Value:
-    """A few rows share each loop, since memory gives more to several streams than to one."""
+    """Sums several rows in one loop, since memory serves several streams faster than one."""
     rows, inner, _ = terms.shape
     x, grouped = b.reshape(terms, (rows, inner)), rows // _STREAMS * _STREAMS
     groups = b.reshape(b.slice_axis(x, 0, 0, grouped), (rows // _STREAMS, _STREAMS, inner))

@@ -28,7 +28,7 @@ def carry_recurrences(graph: Graph) -> None:
 
 
 def _last_write(array: Value, element: Shape) -> Value:
-    """`array` as it was after the latest write that may have touched the element."""
+    """Skips back from `array` over the writes that cannot touch `element`, and returns the array that is left."""
     for write in itertools.islice(writes_behind(array), _MOST_WRITES):
         if not apart(window_box(write), tuple(zip(element, element))):
             break
@@ -58,7 +58,7 @@ def _carry_elements(b: Builder, loop: Node) -> None:
 
 
 def _written(array: Carried, element: Shape) -> Value | None:
-    """What a step leaves in the element, if it certainly writes it."""
+    """The value that each step writes to `element` of a carried array, or None if that is not certain."""
     write = _last_write(array.next, element).made_by("update_slice")
     is_exact = write and write.attrs["starts"] == element and write.inputs[1].size == 1
     return write.inputs[1] if write and is_exact and all(map(dims.never_divides_by_zero, element)) else None

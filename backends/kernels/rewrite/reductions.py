@@ -39,7 +39,10 @@ def add_rules(rules: Rules, sizes: Sizes) -> None:
 
 
 def _search_in_blocks(b: Rewriter, node: Node) -> Value:
-    """The extreme of each block is cheaper to find than its position, and takes threads. One block is searched."""
+    """Finds an `argmax` or `argmin` from the extreme of each block, and then searches only the best block.
+
+    An extreme is cheaper to find than its position, and the blocks can be shared among threads.
+    """
     (x,), extreme = node.inputs, node.op.removeprefix("arg")
     count, width = x.size // _ROW_BLOCK, dims.minimum(x.size, _ROW_BLOCK)
     blocks = b.reshape(b.slice_axis(x, 0, 0, count * _ROW_BLOCK), (count, _ROW_BLOCK))
@@ -63,7 +66,7 @@ def _reduce_axis_by_axis(b: Rewriter, node: Node) -> Value | None:
 
 
 def _reduce_part_by_part(b: Rewriter, node: Node) -> Value | None:
-    """`np.stack(parts).max(0)` needs no stack."""
+    """Reduces each part of a concatenation and combines the results: `np.stack(parts).max(0)` builds no stack."""
     (x,), (axis,) = node.inputs, node.attrs["axes"]
     stack = x.made_by("concatenate")
     if not stack or stack.attrs["axis"] != axis or indexing.is_short_reduction(x.shape[axis]):
@@ -73,7 +76,7 @@ def _reduce_part_by_part(b: Rewriter, node: Node) -> Value | None:
 
 
 def memory_order(value: Value) -> list[int]:
-    """The axes of `value` that are longer than 1, outermost first, as the array that it is mainly read from lies."""
+    """The axes of `value` that are longer than 1, outermost first, in the memory order of its main source."""
     places = {axis: axis for axis, size in enumerate(value.shape) if size != 1}
     while node := value.node:
         if node.op == "transpose":

@@ -74,7 +74,10 @@ def _rows(b: Rewriter, x: Value) -> list[list[Value]]:
 
 
 def _eliminate(b: Rewriter, rows: list[list[Value]]) -> tuple[list[Value], Value]:
-    """Makes the rows triangular, with partial pivoting. Gives each exchange's condition, and whether all was clear."""
+    """Makes the rows triangular in place, with partial pivoting.
+
+    Returns the condition of each exchange of rows, and whether all pivots were far enough from zero to trust.
+    """
     size, exchanges = len(rows), []
     magnitudes = [b.emit("absolute", element) for row in rows for element in row[:size]]
     least = b.emit(
@@ -101,6 +104,7 @@ def _is_tiny(size: object, most: int) -> bool:
 
 
 def _unless_unclear(b: Rewriter, node: Node, is_clear: Value, results: Sequence[Value]) -> Sequence[Value]:
+    """Gives `results` if `is_clear` holds for every matrix, and otherwise calls LAPACK after all."""
     with b.region() as ours:
         ours.outputs = list(results)
     with b.region() as lapack:

@@ -53,7 +53,10 @@ class _Writes:
                     reader.inputs = tuple(window if x is value else x for x in reader.inputs)
 
     def _later_readers(self, value: Value, write: Node, position: int) -> list[Node]:
-        """Those of what was written, if all can read it where it now lies. Otherwise it is stored on its own too."""
+        """The nodes that read `value` after `write` has stored it in an array, and can read it from there instead.
+
+        Returns none unless all of them can, since `value` then needs a buffer of its own anyway.
+        """
         if value.op not in ELEMENTWISE or self._sizes(value.shape[-1]) <= _SHORT_ROW:
             return []
         later = [at for at in self._uses[value] if at > position]
@@ -90,7 +93,10 @@ class _Writes:
 
 
 def _framed(b: Builder, write: Node) -> Value:
-    """The new part with the old elements around it. In a loop, the two arrays then trade places."""
+    """The result of `write` as a concatenation of the new part and the old elements around it.
+
+    It is stored in a second array. In a loop, the two arrays then swap after each step.
+    """
     (base, whole), starts = write.inputs, write.attrs["starts"]
     for axis in reversed(range(base.ndim)):
         end, corner = starts[axis] + whole.shape[axis], (0,) * (base.ndim - axis - 1)

@@ -33,13 +33,13 @@ def source_of(nest: Nest) -> Source | None:
 
 
 def enters_python(statement: Statement) -> bool:
-    """Each time, and not only in rare cases."""
+    """Whether the statement calls into Python each time it runs, and not only in rare cases."""
     is_call = isinstance(statement, Action) and statement.node.op in CALLS_PYTHON and "draw" not in statement.node.attrs
     return is_call and not isinstance(statement, GeneratedRoutine)
 
 
 def generated_routines(program: Program) -> set[int]:
-    """The ids of the nodes."""
+    """The ids of the routine nodes, such as FFTs, that run as generated code and not through NumPy."""
     blocks = (flattened(step.block) for step in program.steps if isinstance(step, Kernel))
     return {statement.node.id for block in blocks for statement in block if isinstance(statement, GeneratedRoutine)}
 

@@ -79,7 +79,7 @@ def _is_partial_result(copy: Value) -> bool:
 
 
 def view_chain(value: Value, stored: Container[Value] = ()) -> list[Value]:
-    """`value`, what it is a view of, and so on. Any of them may be the one that is stored, unless that is known."""
+    """`value`, the value that it is a view of, and so on, up to one that is no view or is in `stored`."""
     chain = [value]
     while chain[-1] not in stored and (view := chain[-1].made_by(*VIEWS)):
         chain.append(view.inputs[0])
@@ -98,7 +98,7 @@ def _is_one_number(value: Value) -> bool:
 
 
 def _positions(graph: Graph) -> set[Value]:
-    """Sums of multiples of ranges. As indices they are no data, but steps through memory."""
+    """The values that are sums of multiples of ranges. As indices they become strides, so they are never stored."""
     found: set[Value] = set()
     for node in graph.nodes:
         if node.op == "arange":
@@ -110,7 +110,7 @@ def _positions(graph: Graph) -> set[Value]:
     return found
 
 
-class Plan(NamedTuple):
+class Fused(NamedTuple):
     """The stages of a graph, the nodes that are steps of their own, and the position of each value's last read."""
 
     steps: list[tuple[int, Stage | Node]]
@@ -123,8 +123,11 @@ def fuse(
     target: Target,
     generates_product: Callable[[Node], bool],
     stored: Container[Value],
-) -> Plan:
-    """Regions are left to the caller, but what they read from this graph is stored. `stored` is what already is."""
+) -> Fused:
+    """Groups the nodes of one graph into stages. `stored` has the values that are in memory already.
+
+    The caller plans the graph's regions. What those read from this graph is stored.
+    """
     return _Fusion(graph, sizes, target, generates_product, stored).run()
 
 
@@ -149,7 +152,7 @@ class _Fusion:
         self._own = defined_in(graph)
         self._weights, self._positions = self._weigh(), _positions(graph)
 
-    def run(self) -> Plan:
+    def run(self) -> Fused:
         steps: list[tuple[int, Stage | Node]] = []
         self._need(self._graph.outputs, len(self._graph.nodes))
         for position, node in reversed(list(enumerate(self._graph.nodes))):
@@ -165,7 +168,7 @@ class _Fusion:
             if value not in self._own:
                 for source in view_chain(value, self._stored):
                     self._note_read(source, position)
-        return Plan(steps[::-1], self._last_read)
+        return Fused(steps[::-1], self._last_read)
 
     def _note_read(self, value: Value, position: int) -> None:
         self._last_read[value] = max(position, self._last_read.get(value, 0))
@@ -196,7 +199,10 @@ class _Fusion:
         self._joinable.clear()
 
     def _is_worth_taking_out(self, chain: list[Value], step: Node) -> bool:
-        """Whether a region should get a copy of a piece of an array. Reading it in place could cost a copy of all."""
+        """Whether a loop or branch that reads a piece of an array should get a copy of that piece.
+
+        If it read the piece in place while writing to the array, the whole array would have to be copied.
+        """
         piece, whole = chain[0], chain[-1]
         if piece.op == "read_stack" or piece not in self._own or whole.op in SOURCES:
             return False
@@ -334,7 +340,7 @@ class _Fusion:
         return None
 
     def _may_repeat(self, read: _Read, value: Value) -> bool:
-        """Whether the loops around a read have sizes that the value lacks, or the other way round."""
+        """Whether a read might compute `value` many times over: its loops depend on other sizes than the value does."""
         return dims.symbols(value.size) != dims.symbols(*map(indexing.extent, read.loops))
 
     def _read_after_overwrite(self, node: Node, reads: dict[_Read, float]) -> bool:
@@ -352,7 +358,7 @@ class _Fusion:
         return math.inf if value.type.is_stack else self._sizes(value.size)
 
     def _is_serial(self, read: _Read, value: Value) -> bool:
-        """Whether a reduction read here would run on one thread, or in full on every thread."""
+        """Whether a reduction that is fused into this read would run on one thread, or in full on every thread."""
         outer = [v for v in read.loops if v in dims.symbols(*indexing.identity_index(read.stage.shape))]
         few = math.prod(self._sizes(indexing.extent(variable)) for variable in outer) < FEW_RESULTS
         return few and self._sizes(value.size) != self._sizes(dims.product(read.stage.shape))
@@ -376,7 +382,7 @@ class _Fusion:
         return True
 
     def _weigh(self) -> dict[Value, float]:
-        """For each value, about what one element costs if nothing more before it is stored."""
+        """Estimates what one element of each value costs, if none of the values before it is stored."""
         users = Counter(value for node in self._graph.nodes for value in set(node.inputs))
         weights: dict[Value, float] = defaultdict(lambda: 1)
         for node in self._graph.nodes:

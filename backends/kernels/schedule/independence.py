@@ -18,12 +18,15 @@ _MOST_PAIRS = 400
 
 
 def _position(address: Address) -> indexing.Index | None:
-    """The offset counts as one more axis. It may tell two places apart where a reshape has blurred the others."""
+    """The index of an element, with its flat offset as one more axis.
+
+    After a reshape, the offset may prove two places different where the indices cannot.
+    """
     return (*address.element, address.offset) if address.element else None
 
 
 def _accesses(statement: Statement) -> Iterator[tuple[Buffer, indexing.Index | None, bool]]:
-    """Each buffer, the element where that is known, and whether it is written."""
+    """For each access of a statement: the buffer, the element if that is known, and whether it is a write."""
     if isinstance(statement, Nest):
         for term in statement.terms:
             if term.address and term.address.buffer:
@@ -42,7 +45,7 @@ def inner_symbols(loop: Action) -> set[Symbol]:
 
 
 def dependence(loop: Action) -> str | None:
-    """Why the steps of a `for` have to run in order, if they do."""
+    """The reason why the steps of a `for` have to run in order, or None if they are independent."""
     statements = list(flattened(loop.blocks[0]))
     for node in (statement.node for statement in statements if isinstance(statement, Action)):
         if node.op in CALLS_PYTHON or node.op == "matmul":

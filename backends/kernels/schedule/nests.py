@@ -105,7 +105,7 @@ def build_nests(stage: Stage, stored: Mapping[Value, Buffer], targets: Sequence[
 
 
 def _reshaped(box: _Box, nest: Nest, short: frozenset[int]) -> _Box:
-    """The box with the loops that step through memory as one joined, and its other short axes unrolled."""
+    """Simplifies a box: joins adjacent loops that step through memory as one, and unrolls other short axes."""
     if box.joined:
         return box
     loops = box.loops()
@@ -151,12 +151,12 @@ def _is_natural(term: Term) -> bool:
 
 
 def _largest(dtype: DType) -> int:
-    """Taken without its sign."""
+    """The largest value of a dtype when it is read as unsigned. A signed one counts as 64 bits wide."""
     return 1 if dtype == BOOL else 256 ** (dtype.itemsize if dtype.kind == "u" else 8) - 1
 
 
 def _narrower_for_sum(element: Term, length: Dim) -> DType | None:
-    """A dtype with more lanes that is sure to hold a sum of truths, or of small unsigned integers."""
+    """A narrower dtype, with more lanes, that cannot overflow in a sum of bools or small unsigned integers."""
     if element.dtype.kind not in "iu" or not _is_natural(element):
         return None
     (given,) = element.args
@@ -182,7 +182,7 @@ class _Composer:
         return Nest([variable for variable, _ in box.loops()], roots, stage)
 
     def _run(self, recipe: _Recipe) -> Term:
-        """Drives recipes with a stack of its own, since a chain of operations may be thousands long."""
+        """Runs a recipe and all those that it asks for. It does not recurse, since a chain may be thousands long."""
         stack: list[tuple[tuple[Value, Index] | None, _Recipe]] = [(None, recipe)]
         answer: Term | None = None
         while True:
@@ -200,7 +200,7 @@ class _Composer:
                 stack.append((request, self._element(*request)))
 
     def _at(self, op: str, dtype: DType, buffer: Buffer | None, place: Dim | Index, *args: Term, **more: Any) -> Term:
-        """`place` is an index into the buffer, or an offset."""
+        """A term that addresses `buffer` at `place`, which is an index or a flat offset."""
         index = place if isinstance(place, tuple) else None
         offset = dims.dot(place, buffer.strides if buffer else ()) if isinstance(place, tuple) else place
         computed = tuple(symbol for symbol in self._computed if symbol in dims.symbols(offset))

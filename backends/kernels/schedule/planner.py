@@ -18,7 +18,7 @@ from tracer.backends.kernels.schedule.program import (
     Grow,
     Kernel,
     Matrices,
-    MatrixProduct,
+    OrtMatMul,
     Product,
     Program,
     Statement,
@@ -82,7 +82,7 @@ class _Planner:
     def __init__(self, tactics: Tactics) -> None:
         self._tactics, self._sizes, self._target = tactics, tactics.sizes, tactics.target
         self._stored: dict[Value, Buffer] = {}
-        self._steps: list[Kernel | MatrixProduct] = []
+        self._steps: list[Kernel | OrtMatMul] = []
         self._summary: list[Stage | Node] = []
         self._donated: set[Buffer] = set()
         self._constants: dict[Buffer, Array] = {}
@@ -120,8 +120,8 @@ class _Planner:
     def _deliver(
         self, block: list[Statement], values: list[Value], homes: dict[int, Buffer], given: list[Buffer]
     ) -> list[Buffer]:
-        """A buffer of its own for each result, or the input that was donated for it."""
-        found = [self._held(block, value) for value in values]
+        """Gives each result a buffer that no other shares: the input that was donated for it, or else its own."""
+        found = [self._materialize(block, value) for value in values]
         outputs: list[Buffer] = []
         for position, buffer in enumerate(found):
             shared = buffer in given or buffer in outputs
@@ -140,7 +140,7 @@ class _Planner:
         maker: dict[Buffer, Kernel] = {}
         bound: dict[Symbol, Buffer] = {}
         for step in self._steps:
-            used = step.operands if isinstance(step, MatrixProduct) else self._connect_kernel(step, maker, bound)
+            used = step.operands if isinstance(step, OrtMatMul) else self._connect_kernel(step, maker, bound)
             outputs = [*outputs, *used]
         for buffer in dict.fromkeys(outputs):
             if buffer in maker:
@@ -191,7 +191,7 @@ class _Planner:
             elif step.op == "matmul" and generates_product(step):
                 self._generated_product(block, step)
             elif step.op == "matmul" and is_top and position > stacks_until:
-                self._matrix_product(block, step)
+                self._ort_matmul(block, step)
                 owned = {buffer: value for buffer, value in owned.items() if buffer in self._donated}
                 continue
             elif step.op in LOOPS:
@@ -218,8 +218,8 @@ class _Planner:
         else:
             self._run(block, [copy_nest(source, target)])
 
-    def _held(self, block: list[Statement], value: Value) -> Buffer:
-        """The buffer of a value, or a new one for a value that the graph around this one did not store."""
+    def _materialize(self, block: list[Statement], value: Value) -> Buffer:
+        """The buffer that holds `value`. If the value has not been stored, it is computed into a new buffer."""
         if value in self._stored:
             return self._stored[value]
         target = self._new(block, value)
@@ -264,13 +264,13 @@ class _Planner:
     def _update(self, block: list[Statement], stage: Stage, node: Node, spare: _Owned) -> Buffer:
         base, update = self._stored.get(node.inputs[0]), node.inputs[1]
         if base is None:
-            target = self._held(block, node.inputs[0])
+            target = self._materialize(block, node.inputs[0])
         else:
             target = base if base in spare else self._copied(block, base)
         nests = build_nests(stage, self._stored, [target])
         if target is base and _reads_what_it_writes(nests, node, base):
             if node.op != "scatter" and update not in self._stored:
-                nests = build_nests(stage, {update: self._held(block, update)}, [target])
+                nests = build_nests(stage, {update: self._materialize(block, update)}, [target])
             else:
                 target = self._copied(block, base)
                 nests = build_nests(stage, self._stored, [target])
@@ -280,7 +280,7 @@ class _Planner:
         return target
 
     def _matrices(self, block: list[Statement], value: Value) -> Matrices:
-        """Where a view of a stored array lies, or else a copy of it."""
+        """Describes an operand of a product by its offset and strides in a stored array, and copies it if need be."""
         index = whole = indexing.identity_index(value.shape)
         for view in fusion.view_chain(value):
             if buffer := self._stored.get(view):
@@ -288,7 +288,7 @@ class _Planner:
                     return Matrices(buffer, *found)
                 break
             index = indexing.through_view(view.node, index) if view.node and view.op in indexing.VIEWS else index
-        copy = self._held(block, value)
+        copy = self._materialize(block, value)
         return Matrices(copy, 0, copy.strides)
 
     def _generated_product(self, block: list[Statement], node: Node) -> None:
@@ -297,33 +297,35 @@ class _Planner:
         shape = (*node.inputs[0].shape, result.shape[-1])
         block.append(Product(node, left, right, Matrices(result, 0, result.strides), shape))
 
-    def _matrix_product(self, block: list[Statement], node: Node) -> None:
+    def _ort_matmul(self, block: list[Statement], node: Node) -> None:
         values, transposed = zip(*fusion.matmul_operands(node))
-        held = [self._held(block, value) for value in values]
+        held = [self._materialize(block, value) for value in values]
         # onnxruntime knows no strides, nor that a kernel may write to a donated input.
         operands = [b if b.is_dense and b not in self._donated else self._copied(block, b) for b in held]
         self._close(block)
         result = self._stored[node.output] = Buffer(node.output.dtype, node.output.shape)
-        self._steps.append(MatrixProduct(node, operands, list(transposed), result))
+        self._steps.append(OrtMatMul(node, operands, list(transposed), result))
 
     def _action(self, block: list[Statement], node: Node, spare: _Owned) -> None:
         if node.op == "cond":
             results = self._branch(block, node, spare)
         elif node.op == "bind":
             # A buffer of its own, which later kernels can read the symbol from.
-            results = [self._copied(block, self._held(block, node.inputs[0]))]
+            results = [self._copied(block, self._materialize(block, node.inputs[0]))]
             block.append(Action(node, results))
         else:
-            held = [self._held(block, value) for value in node.inputs]
+            held = [self._materialize(block, value) for value in node.inputs]
             operands = [buffer if buffer.is_dense else self._copied(block, buffer) for buffer in held]
             results = [self._new(block, value) for value in node.outputs]
             block.append(self._tactics.action(node, operands + results, self._constants))
         self._stored.update(zip(node.outputs, results))
 
     def _branch(self, block: list[Statement], node: Node, spare: _Owned) -> list[Buffer]:
-        condition = self._held(block, node.inputs[0])
+        condition = self._materialize(block, node.inputs[0])
         bodies = [self._block(region, dict(spare), {}) for region in node.regions]
-        ends = [[self._held(body, value) for value in region.outputs] for body, region in zip(bodies, node.regions)]
+        ends = [
+            [self._materialize(body, value) for value in region.outputs] for body, region in zip(bodies, node.regions)
+        ]
         results: list[Buffer] = []
         for value, *candidates in zip(node.outputs, *ends):
             reused = [buffer for buffer in candidates if buffer in spare and buffer not in results]
@@ -340,7 +342,7 @@ class _Planner:
         offered: set[Buffer] = set()
         starts = [None] * (node.op == "while") + [*region.inputs]
         for value, start, end in zip(node.inputs, starts, region.outputs):
-            buffer = self._held(block, value)
+            buffer = self._materialize(block, value)
             swaps = self._is_worth_swapping(value) and start not in _updated_from(end)
             free = value not in self._stored or (buffer in spare and buffer not in (*carried, *shared) and not swaps)
             carried.append(buffer if free else self._copied(block, buffer))
@@ -353,7 +355,7 @@ class _Planner:
         if rescue:
             self._reserved[region] = dict(zip(carried, map(_updated_from, region.outputs)))
         body = self._block(region, dict(zip(state, region.inputs)), homes)
-        self._carry_on(body, [self._held(body, value) for value in region.outputs], carried)
+        self._carry_on(body, [self._materialize(body, value) for value in region.outputs], carried)
         traded = {buffer for statement in body if isinstance(statement, Swap) for buffer in statement.operands}
         for buffer in offered - traded:
             buffer.is_swapped = False
@@ -370,7 +372,7 @@ class _Planner:
         return self._sizes(value.size) >= self._target.fewest_swapped
 
     def _rescued(self, loop: Statement, rescue: Node, state: dict[Value, Buffer]) -> Action:
-        """Plans what is to run if the loop is interrupted, with the values that it carries in place of its results."""
+        """Wraps a loop in its `on_interrupt`, which sees the loop's carried values in place of its results."""
         block: list[Statement] = []
         around = self._stored, self._summary
         # A number whose address is handed to Python could not stay in a register during the loop.
@@ -398,7 +400,7 @@ class _Planner:
 
 
 def _stored_needlessly(nest: Nest) -> Iterator[Buffer]:
-    """The partial buffers that a nest stores in neither for an update nor under a mask."""
+    """The partial buffers of which a nest would store elements that the function does not write."""
     if not (isinstance(nest.origin, Stage) and nest.origin.writer):
         for root in nest.roots:
             if root.address and (buffer := root.address.buffer) and buffer.is_partial and not store_conditions(root):

@@ -24,9 +24,10 @@ class Allocate:
 
 @dataclass(eq=False)
 class Action:
-    """A node that is not loops over elements, on the buffers of its operands and then its results.
+    """A statement for a node that is not a loop over elements: a check, a call, a branch or a loop of the graph.
 
-    The blocks of an `on_interrupt` are the loop that it watches, and what to run if Python raises inside that loop.
+    `operands` has the buffers of its inputs and then of its results. The blocks of an `on_interrupt` are the loop that
+    it watches, and what to run if Python raises inside that loop.
     """
 
     node: Node
@@ -39,7 +40,7 @@ class GeneratedRoutine(Action):
 
 
 @dataclass(eq=False)
-class MatrixProduct:
+class OrtMatMul:
     """A product that onnxruntime computes, between two kernels."""
 
     node: Node
@@ -58,7 +59,7 @@ class Matrices(NamedTuple):
 
 @dataclass(eq=False)
 class Product:
-    """A matrix product inside a kernel. `shape` is the stack's, and then the rows, the inner size and the columns."""
+    """A matrix product as generated code. `shape` has the batch axes, then the rows, the inner size and the columns."""
 
     node: Node
     left: Matrices
@@ -138,7 +139,7 @@ class LoopNote:
 
 @dataclass
 class Program:
-    steps: list[Kernel | MatrixProduct]
+    steps: list[Kernel | OrtMatMul]
     inputs: list[Buffer]
     constants: dict[Buffer, Array]
     outputs: list[Buffer]

@@ -25,7 +25,10 @@ def without_divisions(nest: Nest) -> Nest:
 
 
 def _divided(nest: Nest) -> tuple[Symbol, Dim] | None:
-    """The innermost variable and its smallest divisor, if that leaves no remainder. Other loops divide seldom."""
+    """The innermost loop's variable and the smallest number that an index divides it by, if that divides its extent.
+
+    A division in an outer loop runs too seldom to matter.
+    """
     if not nest.variables or len(nest.terms) > _MOST_TERMS or any(t.variable in nest.variables for t in nest.terms):
         return None
     variable = nest.variables[-1]

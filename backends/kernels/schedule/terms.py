@@ -126,7 +126,10 @@ def reachable(roots: Iterable[Term], descend: Callable[[Term], bool] = lambda te
 
 
 def store_conditions(store: Term) -> list[Term]:
-    """For `x[i] = where(a, u, where(b, v, x[i]))`, which changes nothing unless `a` or `b`: those. Otherwise none."""
+    """The conditions under which a store changes its element, or none if it always may.
+
+    For `x[i] = where(a, u, where(b, v, x[i]))` they are `a` and `b`.
+    """
     conditions, value = [], store.args[0]
     while value.op == "where":
         conditions.append(value.args[0])
@@ -136,7 +139,7 @@ def store_conditions(store: Term) -> list[Term]:
 
 
 def mask_bytes(truth: Term) -> int:
-    """The width of the lanes in which a vector of truths comes about: that of what was compared."""
+    """The width of a lane of a vector of bools, which is that of the widest values that were compared to get it."""
     return max(term.dtype.itemsize for term in reachable([truth], lambda term: term.dtype == BOOL and not term.address))
 
 
@@ -153,7 +156,7 @@ class Nest:
         self.terms = reachable(self.roots)
 
     def substituted(self, variables: list[Symbol], *copies: Mapping[Symbol, Dim]) -> Nest:
-        """Loops over other variables, with a copy of the body for each way to spell the old ones in those."""
+        """The nest as loops over `variables`. Each of `copies` defines the old variables for one copy of the body."""
         make, roots = Terms(), []
         for moved in copies:
             new: dict[Term, Term] = {}
@@ -170,7 +173,7 @@ class Nest:
 
     @property
     def all_variables(self) -> list[Symbol]:
-        """Its own, and those of its reductions."""
+        """The variables of the nest's loops, and those of the reductions in it."""
         return list(dict.fromkeys([*self.variables, *(term.variable for term in self.terms if term.variable)]))
 
     def buffers(self, *ops: str) -> list[Buffer]:
@@ -179,7 +182,7 @@ class Nest:
         return list(dict.fromkeys(address.buffer for address in addresses if address and address.buffer))
 
     def symbols(self) -> list[Symbol]:
-        """The sizes that it needs from outside."""
+        """The symbolic sizes that the nest's code must be given."""
         extents = [indexing.extent(v) for v in self.all_variables]
         found = dims.symbols(*extents, *(term.address.offset for term in self.terms if term.address))
         return sorted(filter(indexing.is_size, found), key=str)

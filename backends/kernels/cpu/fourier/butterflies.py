@@ -45,12 +45,12 @@ class Complex:
         return Complex(self.real, -self.imag)
 
     def swapped(self) -> Complex:
-        """The forward transform, between two of these, is the inverse one."""
+        """Exchanges the two parts. Doing so before and after the forward transform gives the inverse one."""
         return Complex(self.imag, self.real)
 
 
 def transformed(items: Sequence[Complex]) -> list[Complex]:
-    """Of a power of two of items, or of an odd number."""
+    """The discrete Fourier transform of a few items. Their number is odd, or a power of two."""
     count = len(items)
     if count % 2:
         return _of_odd_count(items)
@@ -61,7 +61,7 @@ def transformed(items: Sequence[Complex]) -> list[Complex]:
 
 
 def _of_odd_count(items: Sequence[Complex]) -> list[Complex]:
-    """Items `j` and `-j` meet the same cosine, and opposite sines."""
+    """The transform of an odd number of items, in pairs: items `j` and `-j` have equal cosines and opposite sines."""
     count, near = len(items), range(1, len(items) // 2 + 1)
     sums, differences = ([combine(items[j], items[-j]) for j in near] for combine in (operator.add, operator.sub))
     results = [functools.reduce(operator.add, sums, items[0])] * count

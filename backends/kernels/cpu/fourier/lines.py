@@ -18,7 +18,7 @@ from tracer.backends.kernels.target import Target
 from tracer.ir import dims
 
 # The words of a task's table.
-_TASKS, _SCRATCH, _GROUPS, _ACROSS, _IS_SPOILT, _SOURCE, _TARGET, _TWIDDLES, _PLACES = range(9)
+_TASKS, _SCRATCH, _GROUPS, _ACROSS, _IS_NONFINITE, _SOURCE, _TARGET, _TWIDDLES, _PLACES = range(9)
 
 
 class _Line(NamedTuple):
@@ -52,13 +52,13 @@ class _Line(NamedTuple):
 
 
 def _scratch_bytes(plan: Plan, target: Target) -> int:
-    """For the working array, and for a real signal's spectrum on its way."""
+    """The scratch memory of one task: the working array, and for a real signal its intermediate spectrum."""
     vectors = plan.vectors + (plan.vectors + 1) * plan.is_real
     return target.in_whole_lines(vectors * 2 * plan.lanes * plan.dtype.itemsize)
 
 
 class _Emitter:
-    """A task transforms some groups: one line along the lanes, or else a line for each lane."""
+    """Emits a task that transforms some groups of lines. A group is one line across the lanes, or a line in each."""
 
     def __init__(self, fn: Function, transform: Transform) -> None:
         self._fn, self._plan, self._node = fn, transform.plan, transform.node
@@ -91,10 +91,14 @@ class _Emitter:
             else:
                 self._deliver(lambda k, z: self._store(target, k, oriented(z).scaled(self._scale)))
         with fn.when((~(abs(self._total.get()) < math.inf)).any(), rarely=True):
-            self._table.at(_IS_SPOILT, "i64").store_atomic(fn.constant(1))
+            self._table.at(_IS_NONFINITE, "i64").store_atomic(fn.constant(1))
 
     def _line(self, where: int, group: Reg, is_paired: bool | None) -> _Line:
-        """Without `is_paired`, the operand is a real signal, whose elements make complex numbers two by two."""
+        """One group of the source or the target.
+
+        `is_paired` says whether its elements have imaginary parts. It is None for a real signal, whose elements are
+        taken two by two as complex numbers.
+        """
         fn, plan, across = self._fn, self._plan, self._across
         outer, column = group, fn.constant(0)
         if not plan.is_along_lanes:
@@ -137,7 +141,7 @@ class _Emitter:
         return self._twiddles.at(offset, self._scalar)
 
     def _deliver(self, store: Callable[[Reg, Complex], None]) -> None:
-        """Hands out the spectrum, a vector and its position at a time."""
+        """Calls `store` with each position of the spectrum and the vector that belongs there."""
         fn, plan = self._fn, self._plan
 
         def result(k: Reg) -> Complex:
@@ -190,7 +194,10 @@ def work(transform: Transform, sizes: Sizes) -> float:
 
 
 def compute(transform: Transform, frame: Frame, tasks: Tasks, sizes: Sizes) -> Reg:
-    """Tells whether a result may be infinite or NaN, which depends on the order of the steps."""
+    """Emits an FFT. Returns a flag that is set if a result is infinite or NaN.
+
+    NumPy must then redo it, since which results those are depends on the order of the operations.
+    """
     fn, plan, node, axis = frame.fn, transform.plan, transform.node, transform.node.attrs["axis"]
 
     def define() -> Function:
@@ -205,4 +212,4 @@ def compute(transform: Transform, frame: Frame, tasks: Tasks, sizes: Sizes) -> R
     numbers = frame.integer(groups), frame.integer(across), fn.constant(0)
     table = frame.words([count, scratch, *numbers, *map(frame.pointer, transform.operands)])
     tasks.run(task, table, count)
-    return table.at(_IS_SPOILT, "i64").load_atomic().ne(0)
+    return table.at(_IS_NONFINITE, "i64").load_atomic().ne(0)

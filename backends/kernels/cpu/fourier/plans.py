@@ -32,7 +32,7 @@ class Pass(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """`length` counts complex numbers."""
+    """How one FFT is computed. `length` counts complex numbers, so for a real signal it is half the size."""
 
     dtype: DType
     length: int
@@ -70,7 +70,7 @@ class Transform(GeneratedRoutine):
 
 
 def plan_for(node: Node, vector_bytes: int) -> Plan | None:
-    """None where NumPy's routine has to do."""
+    """The plan for a node, or None if it is no FFT that generated code can do."""
     if node.op not in TRANSFORMS:
         return None
     signal, axis = node.inputs[0] if node.op == "rfft" else node.output, node.attrs["axis"]
