@@ -69,3 +69,11 @@ def test_links_lead_somewhere(name):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_architecture_names_the_folders_that_there_are():
+    text = PAGES["architecture.md"].read_text()
+    named = set(re.findall(r"`((?:tracer|ir|backends|tests|docs)/[\w/.]*)`", text))
+    assert not [path for path in named if not (ROOT / path).exists()]
+    folders = [file.parent for top in ("tracer", "backends", "ir") for file in (ROOT / top).glob("*/__init__.py")]
+    assert not [folder for folder in folders if f"{folder.relative_to(ROOT)}/" not in text]

@@ -24,7 +24,7 @@ Callback = Callable[[Sequence[Callable[..., Any]], int], None]
 
 
 def callback(node: Node) -> Callback:
-    """Wraps a node as a function of the host functions and a table with each operand's and result's address and sizes."""
+    """Wraps a node as a function that a kernel can call, with a table of its buffers' addresses and sizes."""
     scope: dict[str, Any] = {"ndarray": np.ndarray, "memory": _MEMORY, "words": _WORDS, "shape": np.shape}
     scope["mismatch"] = lambda: RunError(f"{node.attrs['what']} gave a result of another shape than when it was traced")
     arrays, position = [], 0

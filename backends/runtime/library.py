@@ -89,7 +89,7 @@ class Library:
         )
 
     def raw(self, function: Api, *args: Any) -> Any:
-        """Calls a function of the C interface, with each argument declared as a pointer: all that we pass fit in one."""
+        """Calls a function of the C interface. Each argument is declared as a pointer: all that we pass fit in one."""
         return ctypes.CFUNCTYPE(_WORD, *[_WORD] * len(args))(self._functions[function])(*args)
 
     def call(self, function: Api, *args: Any) -> None:
@@ -107,7 +107,7 @@ class Library:
         return message
 
     def _reach_arena(self, memory: int) -> Any:
-        """Gets the arena's allocator from a session that is never released, since the allocator dies with its session."""
+        """Gets the arena's allocator from a session that is never released, since it would die with that."""
         options = self.create(Api.CreateSessionOptions)
         self.call(Api.DisablePerSessionThreads, options)
         self.call(Api.SetSessionGraphOptimizationLevel, options, _NO_OPTIMIZATION)

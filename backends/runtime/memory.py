@@ -74,7 +74,7 @@ def _define_deallocate(module: Module) -> None:
 
 
 def define_heap(module: Module) -> None:
-    """Defines an allocator around onnxruntime's arena, with a lock that, unlike the arena's, we can hold across `fork`."""
+    """Defines an allocator around onnxruntime's arena. Its lock, unlike the arena's, can be held across `fork`."""
     _define_allocate(module)
     _define_deallocate(module)
 

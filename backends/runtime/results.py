@@ -153,10 +153,7 @@ class Results:
         self._forget(self._address)
 
     def maker(self) -> Callable[[tuple[int, ...], DType], Array]:
-        """A replacement for `np.empty`.
-
-        Its first array is a plain one, so that a single call leaves no memory behind.
-        """
+        """A replacement for `np.empty`. Its first array is a plain one, so a single call leaves no memory behind."""
         is_repeated = False
 
         def empty(shape: tuple[int, ...], dtype: DType) -> Array:
