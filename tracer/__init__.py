@@ -1,4 +1,8 @@
-"""tf.function for plain NumPy."""
+"""tf.function for plain NumPy.
+
+`tracer.function` traces a Python function into a graph, optimizes it, and runs it as native kernels or exports it as
+ONNX. `import tracer` loads almost nothing: each public name is imported when it is first used.
+"""
 
 import contextvars as _contextvars
 import importlib as _importlib

@@ -1,4 +1,10 @@
-"""The `tracer` command."""
+"""The `tracer` command.
+
+`arguments` parses the command line, and `commands` has a function for each command. A mistake in the input is reported
+in one line on standard error, with an exit status other than 0.
+
+It may import every other layer, and only `__main__` imports it.
+"""
 
 from __future__ import annotations
 

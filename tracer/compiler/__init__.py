@@ -1,1 +1,8 @@
-"""TODO"""
+"""Takes a function through the stages of compilation: tracing, the passes, and a back end.
+
+`pipeline` holds the stages, and `calls` uses them to compile one call into an `Entry`. An entry is a generated Python
+function that checks its guards before it has any effect, and returns `MISS` if one fails. Caching entries and falling
+back to Python are left to `tracer.api`.
+
+It may import `ir`, `backends`, `errors` and `frontend`, but not its own subfolder `export`.
+"""

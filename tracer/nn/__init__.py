@@ -1,4 +1,10 @@
-"""Networks of blocks, as in Gluon, with hooks as in PyTorch."""
+"""Networks of blocks, as in Gluon, with hooks as in PyTorch.
+
+Layers, losses and optimizers are plain NumPy code, which is traced like the user's. So one definition serves a block
+when it runs plainly, on the tape and compiled. Parameters are NumPy arrays on every device.
+
+It may import every layer but `cli`.
+"""
 
 from tracer.nn import init, loss, nd
 from tracer.nn.block import Block, HybridBlock, HybridSequential, Sequential
