@@ -7,7 +7,7 @@ ONNX. `import tracer` loads almost nothing: each public name is imported when it
 import contextvars as _contextvars
 import importlib as _importlib
 
-# Before all else, for the order of its hooks.
+# This is imported first, since the order in which fork hooks are registered matters.
 _importlib.import_module("tracer.backends.forking")
 
 # The public names, which are imported when first used. __init__.pyi lists them for type checkers.
@@ -35,7 +35,7 @@ __all__ = sorted([*_MODULES, *_HOMES])
 
 def _load(name: str) -> object:
     if name != "ir":
-        # One way in, so that threads cannot meet halfway through modules that import each other.
+        # Every thread imports the same module first, so that none sees another's half-imported modules.
         _importlib.import_module("tracer.api.decorator")
     module = _importlib.import_module(f"tracer.{_HOMES.get(name, name)}")
     return module if name in _MODULES else getattr(module, name)

@@ -21,6 +21,7 @@ class RetraceWarning(UserWarning):
 
 
 def located(message: str, source: Source | None) -> str:
+    """`message`, with the file and line number before it and the text of that line below it."""
     if source is None:
         return message
     line = linecache.getline(source.file, source.line).strip()
@@ -28,5 +29,6 @@ def located(message: str, source: Source | None) -> str:
 
 
 def warn_at(message: str, source: Source | None, category: type[Warning]) -> None:
+    """Issues a warning that points at the user's line instead of at the caller."""
     where = source or Source("<unknown>", 0)
     warnings.warn_explicit(f"{where}: {message}", category, where.file, where.line)

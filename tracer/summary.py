@@ -64,7 +64,7 @@ def trace_export(name: str, logdir: str | os.PathLike[str]) -> None:
         if recording.profiler:
             folder.mkdir(parents=True, exist_ok=True)
             function.profile(*args, **kwargs).save_trace(folder / "trace.json")
-    # Only now, so that after an error the export can be tried again.
+    # This comes last, so that the export can be tried again after an error.
     trace_off()
 
 

@@ -1,4 +1,4 @@
-"""`tracer.function`."""
+"""`tracer.function`: the cache of a function's compiled entries, the dispatch of calls, and the fallback to Python."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ from tracer.backends.providers import listed as listed_providers
 from tracer.compiler import export
 from tracer.compiler.calls import WARNINGS_RAISE, compile_call
 from tracer.compiler.entry import MISS, PLAIN, Entry, plain_entry
-from tracer.compiler.options import GLOBAL, SCOPED, Settings, checked, get_options, set_options
+from tracer.compiler.options import GLOBAL, SCOPED, Providers, Settings, checked, get_options, set_options
 from tracer.compiler.parameters import Parameters
-from tracer.compiler.pipeline import Compiled
+from tracer.compiler.pipeline import Compiled, Graphs
 from tracer.errors import FallbackWarning, RetraceWarning, TraceError, located, warn_at
 from tracer.frontend.attempt import Refused, collector_paused, first_line
 from tracer.frontend.core.dispatch import leaves, mapped
@@ -35,7 +35,7 @@ from tracer.frontend.core.ownership import Decorated, own_attributes
 from tracer.frontend.core.spec import Spec
 from tracer.frontend.core.trace import active
 from tracer.frontend.objects.inputs import History
-from tracer.ir.graph import Graph, Source
+from tracer.ir.graph import Source
 from tracer.ir.passes import Pass
 from tracer.ir.passes.builtin import float_checks
 
@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from tracer.viewer import Comparison
     from tracer.viewer.profile import Profile
 
+_Listener = Callable[["Function", tuple[Any, ...], dict[str, Any]], None]
 _MOST_TRACES, _RETRACE_STORM, _FREE_SIZE = 64, 10, 64
 # NumPy keeps `errstate` in a context variable. Its identity tells far faster than `np.geterr` that nothing changed.
 _ERROR_STATE = getattr(sys.modules.get("numpy._core.umath"), "_extobj_contextvar", None)
@@ -54,6 +55,8 @@ _filters: Callable[[], Any] = (
     if getattr(sys.flags, "context_aware_warnings", False)
     else functools.partial(getattr, warnings, "filters")
 )
+# Why a call falls back if its guards fail right after it was traced.
+_UNSTABLE = "what it reads changes with every look"
 # The special attributes that a decorated function shares with its Python function.
 _OF_FUNCTIONS = frozenset({"__code__", "__defaults__", "__kwdefaults__", "__globals__", "__closure__"})
 
@@ -73,16 +76,17 @@ def _warnings_raise() -> bool:
 _COMPILING = HeldOverFork()
 
 
-def _takes_attributes(function: Any) -> bool:
+def _takes_attributes(function: object) -> bool:
+    """Whether attributes that are set on the decorated function can be passed on to `function`."""
     return hasattr(function, "__dict__") and not isinstance(function, types.MethodType | np.ufunc | type(np.sum) | type)
 
 
 class _Calls:
     """Tells a listener of each call. Calls take their slow path while there is one, so the fast path has no test."""
 
-    listener: Callable[[Function, tuple[Any, ...], dict[str, Any]], None] | None = None
+    listener: _Listener | None = None
 
-    def listen(self, listener: Callable[[Function, tuple[Any, ...], dict[str, Any]], None] | None) -> None:
+    def listen(self, listener: _Listener | None) -> None:
         self.listener = listener
         # Equal options in a new object send every function's next call down that path.
         set_options()
@@ -94,7 +98,10 @@ RECORDING = contextvars.ContextVar("recording", default=False)
 
 
 class _Failure(NamedTuple):
-    """Why a call did not run compiled, whether Python may run it instead, and what tells the calls that are alike."""
+    """Why a call did not run compiled.
+
+    `may_run` says whether Python may run it instead. `guards` recognise later calls that would fail in the same way.
+    """
 
     reason: str
     source: Source | None
@@ -124,10 +131,10 @@ class Function(Decorated):
     _can_run_plain = True
     # Makes a call while `RECORDING` is set. `tracer.autograd` supplies it.
     _call_on_tape: Callable[..., Any]
-    # What the tape calls in its place. For that function, it is itself.
+    # The function that the tape calls in place of this one. That function's `_recorded` is itself.
     _recorded: Function | None = None
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         function, parameters = self.python_function, self._parameters
         plain = not kwargs and len(args) == parameters.plain_count
         values = args if plain else (parameters := self._current_parameters()).bind(*args, **kwargs)
@@ -158,16 +165,14 @@ class Function(Decorated):
                 self._last = entry
             if result is not PLAIN and result is not MISS:
                 return result
-            failure = (
-                None if result is PLAIN else _Failure("what it reads changes with every look", first_line(function))
-            )
+            failure = None if result is PLAIN else _Failure(_UNSTABLE, first_line(function))
         except Refused as refusal:
             failure = _Failure(refusal.reason, refusal.source, refusal.error is not None, refusal.trace.guards)
         except RunError as error:
             failure = self._after_failed_run(error)
         if failure and not failure.may_run:
             raise self._refusal(failure.reason, failure.source)
-        # If the error was a real one, NumPy raises it now: its own, from the user's line, with earlier writes landed.
+        # If the user's code is at fault, NumPy now raises its own error, from the user's line, after earlier writes.
         result = parameters.call(function, values) if self._specs else function(*args, **kwargs)
         if failure:
             self._fall_back(failure, entries)
@@ -177,7 +182,7 @@ class Function(Decorated):
         return TraceError(located(f"{self._name} cannot be compiled: {reason}", source))
 
     def _options(self) -> dict[str, bool]:
-        # A pass may mean to give other results than Python would.
+        # A user's pass may change results on purpose, so such a function never goes to Python for a warning.
         watches = self._can_run_plain and not self._settings.passes and _warnings_raise()
         return get_options() | dict(self._settings.options) | {WARNINGS_RAISE: watches}
 
@@ -200,7 +205,7 @@ class Function(Decorated):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         return getattr(self.python_function, name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         own = own_attributes(self)
         is_ours = name in own or hasattr(type(self), name) or (name.startswith("__") and name not in _OF_FUNCTIONS)
         if is_ours or not _takes_attributes(own.get("python_function")):
@@ -215,10 +220,11 @@ class Function(Decorated):
         return self._recorded is not self and RECORDING.get()
 
     def _entries(self) -> list[Entry] | None:
+        """The cached entries for the options and the error state in force, or None if calls are to run in Python."""
         state, options = (GLOBAL.values, SCOPED.get(), _error_state(), list(_filters())), self._options()
         errors = np.geterr()
         is_plain = options["eager"] or self._is_on_tape() or not set(errors.values()) <= {"ignore", "warn"}
-        # No check finds an underflow.
+        # Compiled float checks do not detect underflow.
         is_plain = is_plain or (options[WARNINGS_RAISE] and errors["under"] == "warn")
         entries = None if is_plain else self._caches.setdefault(tuple(options.values()), [])
         if not CALLS.listener:
@@ -226,6 +232,7 @@ class Function(Decorated):
         return entries
 
     def _conformed(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The arguments, checked against `input_signature` and converted to its dtypes."""
         sizes: dict[str, int] = {}
         pairs = zip(self._parameters.names, values)
         return tuple(self._specs[name].conformed(x, name, sizes) if name in self._specs else x for name, x in pairs)
@@ -273,7 +280,7 @@ class Function(Decorated):
             warn_at(message, source, FallbackWarning)
 
     def _fall_back(self, failure: _Failure, entries: list[Entry]) -> None:
-        """For a call that failed when traced or compiled, but not in Python."""
+        """Warns of a call that failed when traced or compiled but ran in Python, or with `strict` raises."""
         if self._settings.strict:
             raise self._refusal(failure.reason, failure.source)
         if failure.guards:
@@ -282,7 +289,7 @@ class Function(Decorated):
         self._warn_once(self._falling_back(failure.reason), failure.source)
 
     def _after_failed_run(self, error: RunError) -> _Failure | None:
-        """None where it is no fault that Python has to make the call."""
+        """Why a compiled run failed. None for a float check, which is meant to send the call to Python."""
         check, reason = error.check, str(error)
         if check and check.attrs["message"] == float_checks.MESSAGE:
             return None
@@ -321,16 +328,14 @@ class Function(Decorated):
                 self.python_function, self._parameters, values, given, self._options(), self._settings.passes, **how
             )
 
-    def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
+    def get_concrete_function(self, /, *args: object, **kwargs: object) -> ConcreteFunction:
         """The function for one kind of call. A `Spec` may stand for any array."""
         values, given = self._examples(args, kwargs)
-        if any(isinstance(leaf, Spec) for leaf in leaves(values)):
-            standalone = self._standalone(values, given)
-            return ConcreteFunction(self, export.described(values), given, standalone.traced, standalone.optimized)
-        compiled = self._compiled(self._traced_entry(values))
-        return ConcreteFunction(self, export.described(values), given, compiled.traced, compiled.optimized)
+        if _has_specs(values):
+            return ConcreteFunction(self, values, given, self._standalone(values, given))
+        return ConcreteFunction(self, values, given, self._compiled(self._traced_entry(values)))
 
-    def compare(self, /, *args: Any, **kwargs: Any) -> Comparison:
+    def compare(self, /, *args: object, **kwargs: object) -> Comparison:
         """The traced graph against the optimized one, pass by pass; by default, those of the last call."""
         from tracer.viewer.comparison import compare_compiled, compare_standalone
 
@@ -348,7 +353,7 @@ class Function(Decorated):
         values = tuple(
             passed[name] if name in self._specs and name in passed else x for name, x in zip(names, examples)
         )
-        if any(isinstance(leaf, Spec) for leaf in leaves(values)):
+        if _has_specs(values):
             return compare_standalone(self._standalone(examples, given), names)
         return compare_compiled(self._compiled(self._traced_entry(values)), names, passes=passes)
 
@@ -356,13 +361,13 @@ class Function(Decorated):
         self,
         path: str | os.PathLike[str],
         /,
-        *args: Any,
+        *args: object,
         dynamic: Mapping[str, Any] | None = None,
         static: Collection[str] | str = (),
         output_names: Sequence[str] | str | None = None,
         opset: int | None = None,
         check: bool = True,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         """Writes a standard ONNX file, once it is seen to agree with the function. docs/export.md has the rules."""
         if not isinstance(path, str | os.PathLike):
@@ -371,13 +376,13 @@ class Function(Decorated):
         standalone = self._standalone(*self._examples(args, kwargs), static=fixed, dynamic=dynamic)
         export.write(standalone, path, output_names, opset, check)
 
-    def explain(self, /, *args: Any, **kwargs: Any) -> Report:
+    def explain(self, /, *args: object, **kwargs: object) -> Report:
         """What was fused, what fell back, what is guarded and why it was retraced; by default, in the last call."""
         bind = self._current_parameters().bind
         entry = self._traced_entry(_with_arrays(bind(*args, **kwargs))) if args or kwargs else self._last
         return explain(self._name, entry, self._retraces) if entry else Report(f"{self._name} has not been called yet.")
 
-    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+    def profile(self, /, *args: object, **kwargs: object) -> Profile:
         """Where a call spends its time. It is made many times, and what it changes is put back after each."""
         from tracer.api.profiling import profile
 
@@ -391,7 +396,7 @@ class Function(Decorated):
             source = error.check.source if error.check else first_line(function)
             raise TraceError(located(f"{self._name} fails, so it has no profile: {error}", source)) from None
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else BoundFunction(self, instance)
 
     def __repr__(self) -> str:
@@ -404,7 +409,7 @@ class Function(Decorated):
 class BoundFunction(Decorated):
     """A decorated method of one instance."""
 
-    def __init__(self, function: Function, instance: Any) -> None:
+    def __init__(self, function: Function, instance: object) -> None:
         self.__func__, self.__self__, self.__doc__ = function, instance, function.__doc__
 
     def __eq__(self, other: object) -> bool:
@@ -413,7 +418,7 @@ class BoundFunction(Decorated):
     def __hash__(self) -> int:
         return hash((self.__func__, id(self.__self__)))
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         return self.__func__(self.__self__, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
@@ -430,36 +435,34 @@ class BoundFunction(Decorated):
 
     __wrapped__ = python_function
 
-    def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
+    def get_concrete_function(self, /, *args: object, **kwargs: object) -> ConcreteFunction:
         concrete = self.__func__.get_concrete_function(self.__self__, *args, **kwargs)
         concrete._bound = (self.__self__,)
         return concrete
 
-    def export(self, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
+    def export(self, path: str | os.PathLike[str], /, *args: object, **kwargs: Any) -> None:
         self.__func__.export(path, self.__self__, *args, **kwargs)
 
-    def compare(self, /, *args: Any, **kwargs: Any) -> Comparison:
+    def compare(self, /, *args: object, **kwargs: object) -> Comparison:
         is_of_last_call = self.__func__._last and not args and not kwargs
         return self.__func__.compare(*(() if is_of_last_call else (self.__self__, *args)), **kwargs)
 
-    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+    def profile(self, /, *args: object, **kwargs: object) -> Profile:
         return self.__func__.profile(self.__self__, *args, **kwargs)
 
-    def explain(self, /, *args: Any, **kwargs: Any) -> Report:
+    def explain(self, /, *args: object, **kwargs: object) -> Report:
         return self.__func__.explain(*((self.__self__, *args) if args or kwargs else ()), **kwargs)
 
 
 class ConcreteFunction:
     """A function for arrays of given shapes and dtypes, with its graphs before and after the passes."""
 
-    def __init__(
-        self, function: Function, values: tuple[Any, ...], given: list[str], traced: Graph, optimized: Graph
-    ) -> None:
-        self._function, self._values, self._given = function, values, given
-        self.traced, self.optimized = traced, optimized
+    def __init__(self, function: Function, values: tuple[Any, ...], given: list[str], graphs: Graphs) -> None:
+        self._function, self._values, self._given = function, export.described(values), given
+        self.traced, self.optimized = graphs.traced, graphs.optimized
         self._bound: tuple[Any, ...] = ()
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         parameters, sizes = self._function._parameters, dict[str, int]()
         values = list(parameters.bind(*self._bound, *args, **kwargs))
         for position, (name, wanted) in enumerate(zip(parameters.names, self._values)):
@@ -471,15 +474,19 @@ class ConcreteFunction:
         return export.to_model(self._function._standalone(self._values, self._given), opset=opset)
 
 
-def _with_arrays(values: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Makes up an array for each `Spec`. Zero is an index into anything, and one is safe to divide by."""
+def _has_specs(tree: object) -> bool:
+    return any(isinstance(leaf, Spec) for leaf in leaves(tree))
 
-    def made_up(x: Any) -> Any:
+
+def _with_arrays(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Makes up an array for each `Spec`: integer zeros, which are safe indices, or else ones, safe to divide by."""
+
+    def made_up(x: object) -> object:
         if not isinstance(x, Spec):
             return x
         return np.full([n if isinstance(n, int) else _FREE_SIZE for n in x.shape], x.dtype.kind not in "iu", x.dtype)
 
-    return tuple(mapped(made_up, x) if any(isinstance(leaf, Spec) for leaf in leaves(x)) else x for x in values)
+    return tuple(mapped(made_up, x) if _has_specs(x) else x for x in values)
 
 
 def _specs_by_name(function: str, names: list[str], signature: tuple[Spec | None, ...] | None) -> dict[str, Spec]:
@@ -497,11 +504,11 @@ def function(fn: Callable[..., Any], **settings: Any) -> Function: ...
 @overload
 def function(fn: None = None, **settings: Any) -> Callable[[Callable[..., Any]], Function]: ...
 def function(  # type: ignore[misc]
-    fn: Any = None,
+    fn: Callable[..., Any] | None = None,
     *,
     input_signature: Sequence[Spec | None] | Spec | None = None,
     strict: bool = False,
-    providers: Any = None,
+    providers: Providers = None,
     options: Mapping[str, bool] | None = None,
     passes: Sequence[Pass | str] | Pass | str = (),
 ) -> Any:
@@ -517,7 +524,7 @@ def function(  # type: ignore[misc]
         if not isinstance(item, str | Pass):
             raise TypeError(f"a pass is a registered name or an instance of tracer.Pass, not {item!r}")
 
-    def decorate(target: Any) -> Any:
+    def decorate(target: object) -> Any:
         if isinstance(target, staticmethod | classmethod):
             return type(target)(decorate(target.__func__))
         if not callable(target):
@@ -527,5 +534,5 @@ def function(  # type: ignore[misc]
     return decorate if fn is None else decorate(fn)
 
 
-def _listed(given: Any, single: Any) -> tuple[Any, ...]:
+def _listed(given: Any, single: type | types.UnionType) -> tuple[Any, ...]:
     return (given,) if isinstance(given, single) else tuple(given)

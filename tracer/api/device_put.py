@@ -1,4 +1,4 @@
-"""`tracer.device_put`."""
+"""`tracer.device_put`: read-only arrays that are copied to a device at most once."""
 
 from __future__ import annotations
 
@@ -10,19 +10,19 @@ import numpy as np
 
 from tracer.backends.devices import DeviceArray, adopted, device_of, on_device
 from tracer.backends.providers import on_cpu, resolve
+from tracer.compiler.options import Providers
 from tracer.frontend.core.dispatch import implements, leaves
 from tracer.frontend.numpy.basics import creation, operands
 from tracer.ir.graph import DTYPES
 
 
-def _each_array(value: Any, put: Callable[[Any], Any]) -> Any:
-    """A list or a plain tuple of numbers is one array."""
+def _each_array(value: object, put: Callable[[Any], Any]) -> Any:
+    """`value` with `put` applied to each array in it. A list or a plain tuple of numbers counts as one array."""
     if isinstance(value, dict):
         return {key: _each_array(item, put) for key, item in value.items()}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return dataclasses.replace(
-            value, **_each_array({x.name: getattr(value, x.name) for x in dataclasses.fields(value)}, put)
-        )
+        fields = {x.name: getattr(value, x.name) for x in dataclasses.fields(value)}
+        return dataclasses.replace(value, **_each_array(fields, put))
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return type(value)(*(_each_array(item, put) for item in value))
     if isinstance(value, list | tuple) and not all(map(np.isscalar, leaves(value))):
@@ -30,14 +30,14 @@ def _each_array(value: Any, put: Callable[[Any], Any]) -> Any:
     return None if value is None else put(value)
 
 
-def device_put(value: Any, providers: Any = None) -> Any:
+def device_put(value: object, providers: Providers = None) -> Any:
     """A read-only copy of an array, or of each array in a structure, that calls use without copying it again.
 
     It is uploaded now to the first of `providers`, or else when a function first needs it on a device.
     """
     device = None if on_cpu(providers) else device_of(resolve(providers)[0])
 
-    def put(item: Any) -> DeviceArray:
+    def put(item: object) -> DeviceArray:
         if not isinstance(item, DeviceArray):
             array = np.asarray(item)
             if np.ma.isMaskedArray(item) or array.dtype.name not in DTYPES:
@@ -47,12 +47,12 @@ def device_put(value: Any, providers: Any = None) -> Any:
             item = adopted(np.array(array, array.dtype.newbyteorder("="), order="C"))
         if device and item.size and item.dtype.kind != "c":
             on_device(item, device)
-        return item  # type: ignore[no-any-return]
+        return item
 
     return _each_array(value, put)
 
 
 @implements(device_put, always=True)
-def _device_put(value: Any, providers: Any = None) -> Any:
-    """Inside a function, the values are wherever the function runs."""
+def _device_put(value: object, providers: Providers = None) -> Any:
+    """In a trace it only makes read-only copies, since the values are wherever the function runs."""
     return _each_array(value, lambda item: creation.frozen(operands.tensor(item).value))

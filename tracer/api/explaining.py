@@ -1,4 +1,4 @@
-"""A function's trace, in words."""
+"""The text of `f.explain()`: where a function runs, what was fused, what fell back and what is guarded."""
 
 from __future__ import annotations
 
@@ -36,14 +36,15 @@ def _place(source: Source | None) -> str:
     return f"{os.path.basename(source.file)}:{source.line}  " if source else ""
 
 
-def _steps(program: Program) -> Iterable[str]:
+def _kernels(program: Program) -> list[str]:
     from tracer.backends.kernels.schedule.descriptions import outline
 
-    return (f"{'  ' * depth}{_place(source)}{text}" for depth, source, text in outline(program))
+    steps = (f"{'  ' * depth}{_place(source)}{text}" for depth, source, text in outline(program))
+    return _section(f"Fused into {program.kernel_count} kernel{'s' * (program.kernel_count != 1)}", steps)
 
 
 def _placement(placed: Sequence[Placed]) -> Iterator[str]:
-    """The CPU's share comes last, and has a section for each reason."""
+    """Lists the nodes by provider. Those on the CPU come last, in a section for each reason why they are there."""
     groups: dict[tuple[str, str], dict[Source | None, Counter[str]]] = {}
     for node in sorted(placed, key=lambda node: (node.provider == CPU, node.why)):
         groups.setdefault((node.provider, node.why), {}).setdefault(node.source, Counter())[node.op_type] += 1
@@ -89,8 +90,7 @@ def explain(name: str, entry: Entry, retraces: Sequence[str]) -> Report:
         before, after = (graph.op_counts().total() for graph in (compiled.traced, compiled.optimized))
         lines = [f"{name} runs on {compiled.executable.where}.", f"{before} nodes were traced, and {after} are left."]
         if program := compiled.executable.program:
-            kernels = program.kernel_count
-            lines += _section(f"Fused into {kernels} kernel{'s' * (kernels != 1)}", _steps(program))
+            lines += _kernels(program)
         if compiled.executable.placed:
             lines += _placement(compiled.executable.placed())
     else:

@@ -1,4 +1,4 @@
-"""ONNX files as functions."""
+"""`tracer.load`: an ONNX file as a function, which can also be called inside a trace."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tracer.compiler.export import admitted_whole
+from tracer.compiler.options import Providers
 from tracer.frontend.core import sizes
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.spec import Spec
@@ -20,7 +21,7 @@ from tracer.ir.dims import Dim
 from tracer.ir.graph import DTYPES, INT64, TensorType, Value
 
 
-def load(path: str | os.PathLike[str], providers: Any = None) -> LoadedModel:
+def load(path: str | os.PathLike[str], providers: Providers = None) -> LoadedModel:
     """The ONNX model at `path` as a function of arrays, which also works inside a decorated function."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"tracer.load takes the path of an ONNX file, not {type(path).__name__}")
@@ -30,7 +31,7 @@ def load(path: str | os.PathLike[str], providers: Any = None) -> LoadedModel:
 class LoadedModel(SelfTracing):
     """Takes its inputs by position or by name. Returns its output, or a tuple in the order of `output_names`."""
 
-    def __init__(self, path: str | os.PathLike[str], providers: Any) -> None:
+    def __init__(self, path: str | os.PathLike[str], providers: Providers) -> None:
         from tracer.backends.models.running import ModelFile
 
         self._file = file = ModelFile(path, providers)
@@ -47,7 +48,7 @@ class LoadedModel(SelfTracing):
     def __copy__(self) -> LoadedModel:
         return self
 
-    def __deepcopy__(self, memo: Any) -> LoadedModel:
+    def __deepcopy__(self, memo: object) -> LoadedModel:
         return self
 
     def __reduce__(self) -> NoReturn:
@@ -70,7 +71,7 @@ class LoadedModel(SelfTracing):
         spec = self._specs[name]
         return Spec([None] * rank, spec.dtype) if self._file.inputs[name].shape is None else spec
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         feeds = self._bind(args, kwargs)
         for name, value in feeds.items():
             if isinstance(value, np.ma.MaskedArray):
@@ -82,6 +83,7 @@ class LoadedModel(SelfTracing):
         return results[0] if len(results) == 1 else tuple(results)
 
     def _operand(self, name: str, item: Any) -> Value:
+        """The graph value for the input `name`, checked against the type that the model declares."""
         if name not in self._specs:
             refuse(f"the input {name} of {self._file.name} is not an array of numbers")
         x, dtype = tensor(item := admitted_whole(item)), self._specs[name].dtype
@@ -97,7 +99,8 @@ class LoadedModel(SelfTracing):
                 sizes.require_equal(size, wanted, error)
         return value
 
-    def _traced_call_(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _traced_call_(self, /, *args: object, **kwargs: object) -> Any:
+        """Adds the call to the trace. Output sizes that cannot be inferred come from a first node, at run time."""
         from tracer.backends.models.running import ModelCall
 
         trace, file = recording(), self._file

@@ -1,7 +1,7 @@
 """How decorated functions are pickled and copied.
 
-Traces are left behind. But a cluster's worker unpickles a function anew for each task, so the copies of one function
-in a process share their traces, whose guards tell as ever whether they apply.
+Traces are not pickled. But a cluster's worker unpickles a function anew for each task, so all copies of one function in
+a process share their traces. As always, guards tell whether a trace applies.
 """
 
 from __future__ import annotations
@@ -31,9 +31,9 @@ _arrived: OrderedDict[str, tuple[dict[str, Any], dict[tuple[str, CodeType], Code
 
 
 class Made:
-    """Is unpickled as the result of a call."""
+    """An object that is unpickled as `make(*args)`."""
 
-    def __init__(self, make: Callable[..., Any], *args: Any) -> None:
+    def __init__(self, make: Callable[..., Any], *args: object) -> None:
         self.make, self.args = make, args
 
     def __reduce__(self) -> Any:
@@ -41,7 +41,11 @@ class Made:
 
 
 def reduced(function: Decorated, recipe: Made | None = None) -> Any:
-    """By name where the receiver can look it up, as for any function. `recipe` makes its Python function again."""
+    """The result of `__reduce__` for a decorated function.
+
+    It is pickled by name where the receiver can look it up, like any function, and otherwise by value. If there is a
+    `recipe`, that makes its Python function again.
+    """
     caller = _caller()
     by_value, inner = _pickles_code(caller), function.python_function
     if by_name := _reference(function, by_value):
@@ -82,13 +86,16 @@ def _fill(function: Decorated, state: tuple[Any, ...]) -> None:
 
 
 def _in_file(code: CodeType, file: str) -> CodeType:
-    """cloudpickle may drop the name of the file, which leads to the source."""
+    """`code` with its file name restored. cloudpickle may drop that, and the rewriter needs it to find the source."""
     constants = tuple(_in_file(part, file) if isinstance(part, CodeType) else part for part in code.co_consts)
     return code.replace(co_filename=file, co_consts=constants)
 
 
 def _caller() -> FrameType:
-    """Who asked. `__reduce__` is not told, yet a name in `__main__` is right for `spawn` and wrong for a cluster."""
+    """The frame that called `__reduce__`, which shows the pickler in use.
+
+    That matters since a name in `__main__` can be looked up after `spawn`, but not on a cluster.
+    """
     frame = sys._getframe(2)
     while frame.f_back and frame.f_code.co_name in ("__reduce__", "__reduce_ex__"):
         frame = frame.f_back
@@ -96,7 +103,7 @@ def _caller() -> FrameType:
 
 
 def _pickles_code(caller: FrameType) -> bool:
-    """Whether it is dill or cloudpickle, of which joblib and others hold copies."""
+    """Whether the pickler is dill or cloudpickle, or a copy of one such as joblib holds."""
     pickler = caller.f_locals.get("self") if caller.f_code.co_name in ("dump", "save") else None
     return any({"cloudpickle", "dill"} & set(kind.__module__.split(".")) for kind in type(pickler).__mro__)
 
@@ -105,14 +112,10 @@ def found_at(module: str, name: str, *attributes: str) -> Any:
     return functools.reduce(getattr, [*name.split("."), *attributes], importlib.import_module(module))
 
 
-def _look_up(item: Any) -> tuple[str, str, Any]:
+def _reference(item: object, by_value: bool) -> Made | None:
+    """A way to unpickle `item` by its name, or None if the receiver could not find it so."""
     module, name = getattr(item, "__module__", None) or "", getattr(item, "__qualname__", "")
     found = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))
-    return module, name, found
-
-
-def _reference(item: Any, by_value: bool) -> Made | None:
-    module, name, found = _look_up(item)
     if by_value:
         registry: set[str] = getattr(sys.modules.get("cloudpickle"), "list_registry_pickle_by_value", set)()
         if any(f"{module}.".startswith(f"{package}.") for package in ("__main__", "__mp_main__", *registry)):

@@ -25,7 +25,7 @@ _clock = time.perf_counter
 class _Runner:
     """Makes the call again and again, each time from the same state."""
 
-    def __init__(self, entry: Entry, compiled: Compiled, function: Any, values: tuple[Any, ...]) -> None:
+    def __init__(self, entry: Entry, compiled: Compiled, function: object, values: tuple[Any, ...]) -> None:
         self._entry, self._compiled, self._function, self._values = entry, compiled, function, values
         objects, written = entry.reach(function, values)
         self._restore = saved(objects, written)
@@ -36,7 +36,7 @@ class _Runner:
         self._callbacks = {node.attrs["slot"]: node for node in compiled.optimized.walk() if node.op == "callback"}
 
     def repeat(self, call: Callable[[], Any], most: int = _MOST_RUNS) -> Iterator[tuple[float, float]]:
-        """When each call began and ended."""
+        """Makes the call until the time is up, and yields when each one began and ended."""
         deadline = _clock() + _SECONDS
         for _ in range(most):
             try:
@@ -48,7 +48,8 @@ class _Runner:
             if _clock() > deadline:
                 return
 
-    def _host(self, slot: int, host: Any) -> Any:
+    def _host(self, slot: int, host: Callable[..., Any]) -> Callable[..., Any]:
+        """The host function for a callback's slot, or one that does nothing if it might write to a file."""
         node = self._callbacks.get(slot)
         is_output = node and node.attrs["what"].rpartition(".")[2] in ("print", "write", "flush")
         if node and self.writes_files and is_output:
@@ -56,7 +57,10 @@ class _Runner:
         return host
 
     def with_run(self, run: Callable[..., Any], moments: list[tuple[float, float]]) -> Callable[[], Any]:
-        """The whole call, with `run` for its graph. When that began and ended is appended to `moments`."""
+        """A function that makes the whole call, with `run` for its graph.
+
+        It appends the times at which `run` began and ended to `moments`.
+        """
         count = len(self._compiled.optimized.inputs)
 
         def timed(*arguments: Any) -> Any:
@@ -86,9 +90,9 @@ def _steps(measured: Sequence[Measured], runs: int, graph_seconds: float) -> lis
 
 
 def profile(
-    name: str, entry: Entry, compiled: Compiled, function: Any, values: tuple[Any, ...], plain: Callable[[], Any]
+    name: str, entry: Entry, compiled: Compiled, function: object, values: tuple[Any, ...], plain: Callable[[], Any]
 ) -> Profile:
-    """`plain` makes the call without the decorator."""
+    """Times the compiled call, its nodes, and `plain`, which makes the same call without the decorator."""
     runner, moments = _Runner(entry, compiled, function, values), list[tuple[float, float]]()
     with silenced():
         call = runner.with_run(compiled.executable.run, moments)

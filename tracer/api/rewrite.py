@@ -60,10 +60,10 @@ class Rewrite(Pass):
                 return None
             for arguments in itertools.chain(*(patterns.candidates(outline, node.output) for outline in outlines)):
                 try:
-                    forms, sizes = pattern.for_values(arguments)
+                    variants, sizes = pattern.for_values(arguments)
                 except TraceError:
                     continue
-                if any(patterns.computes(form, arguments, sizes(form), node.output) for form in forms):
+                if any(patterns.computes(variant, arguments, sizes(variant), node.output) for variant in variants):
                     (new, _), sizes = replacement.for_values(arguments)
                     (value,) = Splice(b, new_symbol, sizes(new)).inline(new, arguments)
                     if value.type != node.output.type:
@@ -87,26 +87,25 @@ class _Traces:
     """A function's graphs, as traced and as the default passes leave them, for any types of arguments."""
 
     def __init__(self, function: _Function) -> None:
-        self._function, self._parameters = function, Parameters(function)
+        self._function, self._parameters, self._required = function, Parameters(function), _required(function)
         self._graphs: dict[tuple[Spec, ...], list[Graph]] = {}
 
     def _for_specs(self, specs: tuple[Spec, ...]) -> list[Graph]:
         if specs not in self._graphs:
             values, options = self._parameters.bind(*specs), get_options() | {"disable_meta_optimizer": True}
-            graph = trace_standalone(
-                self._function, self._parameters, values, _required(self._function), options, ()
-            ).traced
+            graph = trace_standalone(self._function, self._parameters, values, self._required, options, ()).traced
             if len(graph.outputs) != 1:
                 raise TypeError(f"{graph.name} must return one array, and write to none")
             self._graphs[specs] = [graph, optimize(graph, {})[0]]
         return self._graphs[specs]
 
     def outlines(self) -> list[Graph]:
+        """The distinct graphs that the function gives on the probes, by which candidate matches are found."""
         found: dict[tuple[str, ...], Graph] = {}
         errors = []
         for probe in _PROBES:
             try:
-                for graph in self._for_specs((probe,) * len(_required(self._function))):
+                for graph in self._for_specs((probe,) * len(self._required)):
                     found.setdefault(tuple(node.op for node in graph.nodes), graph)
             except TraceError as error:
                 errors.append(error)
@@ -118,7 +117,7 @@ class _Traces:
         return [graph for graph in found.values() if graph.outputs[0].node]
 
     def for_values(self, arguments: Sequence[Value]) -> tuple[list[Graph], Callable[[Graph], dict[Symbol, Dim]]]:
-        """The graphs, and for any of them, what its symbols stand for."""
+        """The graphs for the types of `arguments`, and a function from such a graph to the sizes of its symbols."""
         names: dict[Expr, str] = {}
         shapes = (
             [d if isinstance(d, int) else names.setdefault(d, f"n{len(names)}") for d in x.shape] for x in arguments

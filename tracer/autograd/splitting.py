@@ -14,6 +14,7 @@ from tracer.autograd.arrays import RecordingArray, as_view, plain, recorded, wra
 from tracer.autograd.modes import asked, is_recording, traced_mode
 from tracer.autograd.pullbacks import with_leaves
 from tracer.autograd.watching import Watching, is_traced_float
+from tracer.compiler.export.sharing import possible_originals
 from tracer.frontend.attempt import first_line
 from tracer.frontend.control.segments import has_segments
 from tracer.frontend.core.dispatch import NoLowering, implements, leaves
@@ -111,10 +112,7 @@ def _wholes(results: list[Tensor]) -> list[TracedArray]:
 def _may_show(y: Tensor, whole: Tensor) -> bool:
     if not isinstance(y, TracedArray) or not isinstance(whole, TracedArray):
         return False
-    storages = {y.view_of.storage}
-    for alias in reversed(recording().regions[0].aliases):
-        storages |= {alias.original.storage} if alias.copy.storage in storages else set()
-    return whole.view_of.storage in storages
+    return whole.view_of.storage in possible_originals(recording(), y.view_of.storage)
 
 
 def split(call: Callable[[], Any]) -> tuple[Any, Any]:

@@ -69,6 +69,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _normalized(argv: Sequence[str]) -> list[str]:
+    """The words with `-` for `_` in flags, and with lists joined again that the shell split at a space."""
     words: list[str] = []
     in_list = False
     for word in argv:

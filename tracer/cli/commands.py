@@ -65,7 +65,7 @@ def _users_passes(given: Namespace) -> list[NamedPass]:
 
 
 def _writable(name: str) -> Path:
-    """Says now, rather than after all the work, that a file cannot go there."""
+    """The path of an output. Raises `ValueError` now, rather than after all the work, if no file can go there."""
     path = Path(name).expanduser()
     if path.is_dir() or name.endswith(("/", os.sep)):
         raise ValueError(f"{name} is a folder: name the file to write")

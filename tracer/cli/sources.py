@@ -31,7 +31,7 @@ def items(lists: Iterable[str]) -> list[str]:
 
 
 def import_file(name: str) -> ModuleType:
-    """As a module that can import its neighbours. Raises `ValueError` with the line at which it failed."""
+    """Imports a Python file as a module that can import its neighbours. Raises `ValueError` with the failing line."""
     path = Path(name).expanduser().resolve()
     if not path.is_file():
         raise ValueError(f"{name}: " + ("Is a directory" if path.is_dir() else "No such file or directory"))

@@ -38,7 +38,7 @@ def _bound(callee: Callable[..., Any], inputs: _Inputs) -> inspect.BoundArgument
 
 
 def _block_arguments(block: Any, inputs: _Inputs) -> Sequence[Any]:
-    """A block takes them by position, so names only give their order."""
+    """The inputs in the order of the parameters of `forward`, since a block is exported with positional ones."""
     from tracer.nn import HybridBlock
 
     is_gluons = type(block).forward is HybridBlock.forward
@@ -49,7 +49,12 @@ def _block_arguments(block: Any, inputs: _Inputs) -> Sequence[Any]:
 
 
 def export(
-    target: Any, path: Path, inputs: _Inputs, options: dict[str, bool], passes: Sequence[str], more: Mapping[str, Any]
+    target: Callable[..., Any],
+    path: Path,
+    inputs: _Inputs,
+    options: dict[str, bool],
+    passes: Sequence[str],
+    more: Mapping[str, Any],
 ) -> None:
     """`options` and `passes` come on top of the target's own. Raises `TypeError` for inputs that do not fit."""
     from tracer.nn import Block

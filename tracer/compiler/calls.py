@@ -21,10 +21,10 @@ from tracer.frontend.recording.hazards import refuse_hazards
 from tracer.frontend.recording.recording import Recording
 from tracer.frontend.recording.rendering import Renderer
 
-# A size that is declared free, and is smaller than this in the first call, says little about later calls.
-_TELLING_SIZE = 32
+# A free size that is smaller than this in the first call is no guide to later calls, so kernels are not tuned for it.
+_SMALLEST_EXAMPLE_SIZE = 32
 
-# Beside the options, traces are told apart by whether the filters of `warnings` make errors of NumPy's.
+# An extra key among a call's options: whether the `warnings` filters turn NumPy's warnings into errors.
 WARNINGS_RAISE = "warnings raise"
 
 
@@ -37,7 +37,7 @@ def compile_call(
     history: History,
     specs: Mapping[str, Spec],
 ) -> Entry:
-    """Raises `Refused` where the call cannot be traced."""
+    """Traces, optimizes and loads `function` for one value of each parameter. Raises `Refused` if tracing fails."""
     name = getattr(function, "__name__", type(function).__name__)
     pipeline = Pipeline(options, settings.passes, settings.providers)
 
@@ -54,11 +54,11 @@ def compile_call(
 
     trace, finished = pipeline.trace(function, begin, run)
     renderer, ending = finished
-    # A check that fails after an effect has lasted could not hand the call to Python.
+    # A failed float check reruns the call in Python, which would repeat a lasting effect such as a print.
     is_plain = trace.watches_floats and bool(trace.effects.lasting)
     graphs = pipeline.optimize(trace.graph, checks_floats=trace.watches_floats and not is_plain)
     writes = Writes(trace, renderer.written, graphs.optimized)
-    examples = {symbol: size for symbol, size in trace.inputs.first_sizes.items() if size >= _TELLING_SIZE}
+    examples = {symbol: size for symbol, size in trace.inputs.first_sizes.items() if size >= _SMALLEST_EXAMPLE_SIZE}
     compiled = pipeline.load(graphs, examples | trace.examples, writes.strides, writes.offer, renderer.kept)
     preparing, inputs = writes.prepare(_inputs(trace, compiled.executable), compiled.executable.in_place)
     body = [*preparing, *running(trace, inputs, f"[{', '.join(renderer.names)}]"), *ending]
@@ -67,7 +67,7 @@ def compile_call(
 
 
 def _finish(trace: Recording, result: object, keeps_on_device: bool) -> tuple[Renderer, list[str]]:
-    """Gives the graph its outputs, and writes the lines that land the state and return `result`."""
+    """Gives the graph its outputs, and generates the lines that apply the call's stores and return `result`."""
     guard_distinctness(trace)
     renderer = Renderer(trace, "y", keeps_identity=True, keeps_on_device=keeps_on_device)
     renderer.recalls_appended = bool(trace.appended_arrays)
@@ -80,6 +80,6 @@ def _finish(trace: Recording, result: object, keeps_on_device: bool) -> tuple[Re
 
 
 def _inputs(trace: Recording, executable: Executable) -> list[str]:
-    """The code for each input of the graph. A back end for the CPU gets device arrays as NumPy's."""
+    """The code for each input of the graph. For a CPU back end, that code converts device arrays to NumPy arrays."""
     fetched = () if executable.placed else trace.inputs.device_arrays
     return [trace.guards.code(Call(on_host, x) if n in fetched else x) for n, x in enumerate(trace.inputs.paths)]

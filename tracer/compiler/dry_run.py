@@ -1,4 +1,4 @@
-"""Lets a function run for the sake of measuring it, and leaves the program as it was."""
+"""Runs a function to time or check it, and then undoes its changes and hides its output."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from tracer.frontend.core.ownership import is_library
+from tracer.ir.graph import Array
 
 _Restore = Callable[[], Any]
 _UNSET = object()
@@ -28,21 +29,22 @@ def _restore_dict(target: dict[Any, Any], saved: dict[Any, Any]) -> None:
     target.update({key: value for key, value in saved.items() if target.get(key, _UNSET) is not value})
 
 
-def _restore_slot(owner: Any, name: str, value: Any) -> None:
+def _restore_slot(owner: object, name: str, value: object) -> None:
     if value is not _UNSET:
         object.__setattr__(owner, name, value)
     elif hasattr(owner, name):
         object.__delattr__(owner, name)
 
 
-def _is_librarys(item: Any) -> bool:
-    """Traced code cannot change such an object, and what it caches in itself is its own affair."""
+def _is_library_object(item: object) -> bool:
+    """Whether `item` belongs to a library. Traced code cannot change such an object, so it is not restored."""
     return is_library(
         item.__name__ if isinstance(item, types.ModuleType) else type(item).__module__
     ) and not isinstance(item, types.SimpleNamespace | types.FunctionType)
 
 
-def _restorers(item: Any) -> Iterator[_Restore]:
+def _restorers(item: object) -> Iterator[_Restore]:
+    """Functions that put back what `item` holds now. They do not restore the objects inside it."""
     if isinstance(item, dict):
         yield partial(_restore_dict, item, dict(item))
     elif isinstance(item, list):
@@ -56,7 +58,7 @@ def _restorers(item: Any) -> Iterator[_Restore]:
         yield partial(item.set_state, item.get_state(legacy=False))
     elif isinstance(item, np.random.Generator):
         yield partial(setattr, item.bit_generator, "state", item.bit_generator.state)
-    elif not isinstance(item, type) and not _is_librarys(item):
+    elif not isinstance(item, type) and not _is_library_object(item):
         if isinstance(getattr(item, "__dict__", None), dict):
             yield from _restorers(item.__dict__)
         for cls in type(item).__mro__:
@@ -65,7 +67,7 @@ def _restorers(item: Any) -> Iterator[_Restore]:
                     yield partial(_restore_slot, item, name, getattr(item, name, _UNSET))
 
 
-def saved(objects: Iterable[Any], written: Iterable[np.ndarray[Any, Any]]) -> _Restore:
+def saved(objects: Iterable[object], written: Iterable[Array]) -> _Restore:
     """A function that puts back what these objects, these arrays and the global random streams hold now."""
     streams = np.random.random.__self__, random.random.__self__  # type: ignore[attr-defined]
     steps = [step for item in {id(x): x for x in (*objects, *streams)}.values() for step in _restorers(item)]

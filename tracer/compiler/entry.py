@@ -19,9 +19,11 @@ MISS, PLAIN = object(), object()
 
 
 class Entry:
-    """`call(function, values)` is the generated function: the guards, and then `body`.
+    """One entry in the cache of a decorated function.
 
-    Without `compiled`, it only recognises a plain call. `written` leads to the caller's arrays that it writes to.
+    `call(function, values)` is the generated function: it checks the guards, and then runs the lines of `body`. An
+    entry without `compiled` only recognises calls that have to run in Python. `written` has the paths of the caller's
+    arrays that the call writes to.
     """
 
     def __init__(

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import difflib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from tracer.backends.providers import Provider
 from tracer.frontend.core.spec import Spec
 from tracer.ir.passes.custom import Pass
+
+# What users give as `providers=`: a name, a pair of a name and options, or several of those.
+_OneProvider: TypeAlias = str | Provider | Sequence[str | Mapping[str, object]]
+Providers: TypeAlias = _OneProvider | Iterable[_OneProvider] | None
 
 _ON = """constant_folding arithmetic_optimization common_subgraph_elimination dependency_optimization shape_optimization
     layout_optimizer loop_optimization function_optimization remapping kernels"""
@@ -31,6 +36,7 @@ SCOPED: ContextVar[Mapping[str, bool] | None] = ContextVar("options", default=No
 
 
 def checked(mapping: Mapping[str, bool] | None, named: Mapping[str, bool]) -> dict[str, bool]:
+    """The options of a dict and of keyword arguments as one dict. Raises for an unknown name or a bad value."""
     if mapping is not None and not isinstance(mapping, Mapping):
         raise TypeError(f"options are a dict or keyword arguments, not {type(mapping).__name__}")
     given = {**(mapping or {}), **named}

@@ -14,20 +14,20 @@ import numpy as np
 from tracer.ir.passes.fields import is_ours
 
 
-def _anything(*args: Any, **kwargs: Any) -> None: ...
+def _anything(*args: object, **kwargs: object) -> None: ...
 
 
-def _model_of(function: Any) -> Any:
-    """What `grad` makes takes any arguments, and hands them to the function that it is of."""
+def _unwrapped(function: object) -> Any:
+    """The user's function behind a wrapper such as that of `grad`, which only passes its arguments on."""
     while isinstance(function, types.FunctionType) and "_hands_arguments_to" in vars(function):
         function = vars(function)["_hands_arguments_to"]
     return function
 
 
-def _as_defined(function: Any) -> Any:
+def _as_defined(function: object) -> Any:
     """Something that takes the parameters that `function` really has, whatever its `__signature__` tells `help`."""
-    function = _model_of(function)
-    # Ours, such as a block's for an export, take any arguments and mean the signature that they are given.
+    function = _unwrapped(function)
+    # Our own wrappers, such as that of a block for export, take `*args`, so their `__signature__` is the real one.
     if isinstance(function, types.FunctionType) and not is_ours(function.__globals__.get("__name__")):
         bare = types.FunctionType(function.__code__, {}, None, function.__defaults__, function.__closure__)
         bare.__kwdefaults__ = function.__kwdefaults__
@@ -40,17 +40,21 @@ def _as_defined(function: Any) -> Any:
     return types.MethodType(_as_defined(call), function) if isinstance(call, types.FunctionType) else function
 
 
-def _definition(function: Any) -> tuple[Any, ...]:
+def _definition(function: object) -> tuple[Any, ...]:
+    """The code and the defaults of `function`. If any of them is replaced, its parameters may have changed."""
     if isinstance(function, functools.partial):
         return *_definition(function.func), *function.keywords, *function.keywords.values()
-    inner = _model_of(getattr(function, "__func__", function))
+    inner = _unwrapped(getattr(function, "__func__", function))
     if not isinstance(inner, types.FunctionType):
         return ()
     return inner.__code__, inner.__defaults__, *(inner.__kwdefaults__ or {}).values()
 
 
 class Parameters:
-    """`bind(*args, **kwargs)` gives a tuple in the order of `names`, with the defaults filled in."""
+    """The parameters of a function.
+
+    `bind(*args, **kwargs)` gives a tuple of their values in the order of `names`, with the defaults filled in.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function, self._definition = function, _definition(function)
@@ -63,7 +67,7 @@ class Parameters:
         parameters = list(self.signature.parameters.values())
         self.names = [parameter.name for parameter in parameters]
         positional = all(parameter.kind <= parameter.POSITIONAL_OR_KEYWORD for parameter in parameters)
-        # How many positional arguments are already that tuple.
+        # A call with this many positional arguments and no keywords needs no binding.
         self.plain_count = len(parameters) if positional else -1
         # A real function binds many times faster than `inspect` does, and raises Python's own errors.
         bare = [p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else None) for p in parameters]
@@ -80,5 +84,6 @@ class Parameters:
         return len(now) == len(self._definition) and all(map(operator.is_, now, self._definition))
 
     def call(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
+        """Calls `function` with one value for each parameter. This is the inverse of `bind`."""
         bound = inspect.BoundArguments(self.signature, dict(zip(self.names, values)))
         return function(*bound.args, **bound.kwargs)

@@ -74,7 +74,7 @@ class Pipeline:
         self._seconds: dict[str, float] = {}
 
     def is_on(self, option: str) -> bool:
-        """For an option that belongs to the default passes, which `disable_meta_optimizer` switches off."""
+        """Whether an option of the default passes is on. `disable_meta_optimizer` switches all of those off."""
         return self.options[option] and not self.options["disable_meta_optimizer"]
 
     @property
@@ -90,7 +90,7 @@ class Pipeline:
     def trace(
         self, function: object, begin: Callable[[Library], _Trace], run: Callable[[_Trace], _T]
     ) -> tuple[_Trace, _T]:
-        """Calls `run` under a trace from `begin`, as often as that takes. Raises `Refused`."""
+        """Calls `run` under a trace from `begin`, and again under a new one if tracing restarts. Raises `Refused`."""
         with self._timed("tracing"):
             trace, result = attempt(function, begin, run)
             for item in filter(is_current, self.passes if trace.has_guards else ()):

@@ -19,18 +19,21 @@ _WHOLE = Writer()
 
 
 class Writes:
-    """`outputs` has, for the storage of each array that is written to, the graph's output with its new contents."""
+    """The plan for one compiled call.
+
+    `outputs` maps the storage of each written array to the position of the graph output with its new contents.
+    """
 
     def __init__(self, trace: Recording, outputs: Mapping[Storage, int], graph: Graph) -> None:
         self._trace = trace
         arrays = {x.position: x for x in trace.inputs.arrays if x.storage in outputs and x.position is not None}
-        # Of these, other threads may be writing the rest, or the graph may read the old contents after they are stored.
+        # These cannot be stored whole: another thread may be writing the rest, or an effect stores them mid-run.
         partial = [n for n, x in arrays.items() if not x.storage.is_covered or x.is_stored_midway]
         blended = [n for n in partial if arrays[n].storage.is_blended]
         direct = {n: outputs[x.storage] for n, x in arrays.items() if x.is_direct}
         offer = Donation(direct if _cannot_fail_after_writing(graph, trace.effects) else {}, partial)
         self.offer = offer.without(blended)
-        # A store midway would put old elements in the windows of later writes.
+        # A store in mid-run, before a callback, would put old elements in the slices that are written later.
         sliced = () if _calls_python(graph) else (n for n in partial if n not in blended)
         ends = {n: (graph.inputs[n], graph.outputs[outputs[arrays[n].storage]]) for n in sliced}
         self._windows = {n: found for n, (old, new) in ends.items() if (found := written_windows(old, new))}

@@ -1,4 +1,4 @@
-"""What was removed, added and changed, by which pass and why, and what stands for it on the other side."""
+"""Finds which items each pass removed, added or changed, why it did so, and which items took their place."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _MOST_COUNTERPARTS = 8
 
 
 class Reason(NamedTuple):
-    """`step` is a position among the revisions."""
+    """Why an item changed. `step` is the position of the pass among the revisions."""
 
     step: int
     rule: str
@@ -26,14 +26,14 @@ class Change(NamedTuple):
 
 
 class Difference(NamedTuple):
-    """`changes` is by item. One that is not there is in both sketches, and does the same in both."""
+    """Two sketches, and their `changes` by item id. An item without a change is in both, and does the same in both."""
 
     before: Sketch
     after: Sketch
     changes: dict[str, Change]
 
     def tally(self) -> Counter[str]:
-        """Weights that come or go are not nodes, and are counted apart."""
+        """The number of changes by status. Weights that come or go are not nodes, and are counted apart."""
         is_weight = {
             key: c.status != "changed" and self.item(key).role == "captured" for key, c in self.changes.items()
         }
@@ -50,7 +50,7 @@ class Difference(NamedTuple):
 
 
 def differences(description: Description) -> tuple[Difference, list[Difference]]:
-    """Between the first sketch and the last, and across each revision, those of the lowered graph included."""
+    """The difference from the first sketch to the last, and that of each revision, of the lowered graph too."""
     steps: list[Difference] = []
     for part in filter(None, (description, description.lowered)):
         sketch = part.first
@@ -91,7 +91,10 @@ def _across(before: Sketch, revision: Revision, step: int) -> Difference:
 
 
 def _differs(old: Item, new: Item, after: Sketch) -> bool:
-    """Reading the replacement of a removed operand is no change: it would mark nearly every node."""
+    """Whether an item has changed.
+
+    Reading the replacement of a removed operand does not count, since that would mark nearly every node.
+    """
     if (old.op, old.detail, old.content, len(old.inputs)) != (new.op, new.detail, new.content, len(new.inputs)):
         return True
     if any(x and y and x != y for x, y in zip(old.types, new.types)) or len(old.types) != len(new.types):

@@ -65,7 +65,7 @@ class Item(NamedTuple):
 
     @property
     def floats(self) -> bool:
-        """Whether it is drawn beside what reads it, wherever that is."""
+        """Whether it has no place of its own, and is drawn beside what reads it, as constants are."""
         return self.role in ("constant", "captured")
 
     @property

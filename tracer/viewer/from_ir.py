@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -32,7 +31,7 @@ from tracer.viewer.sentences import rule_sentence
 
 
 def describe(traced: Graph, steps: Sequence[Step], parameters: Collection[str]) -> Description:
-    """Inputs that are not named in `parameters` count as captured."""
+    """The description of a graph and its passes. Inputs that are not named in `parameters` count as captured."""
     first = earlier = arranged(_in_checks(_in_calls(sketch(traced, parameters))))
     revisions, explained = [], functools.cache(rule_sentence)
     for step in steps:
@@ -40,8 +39,7 @@ def describe(traced: Graph, steps: Sequence[Step], parameters: Collection[str]) 
             Cause(rule, explained(rule), str(node.id), tuple(str(new.id) for new in created))
             for rule, node, created in step.rewrites
         ]
-        parents = {new: cause.item for cause in causes for new in cause.created if new not in earlier}
-        earlier = inherited(sketch(step.graph, parameters), earlier, parents)
+        earlier = inherited(sketch(step.graph, parameters), earlier, causes)
         revisions.append(Revision(step.name, earlier, explained(step.name), causes))
     arguments = ", ".join(f"{x.name}: {x.types[0]}" for x in first.values() if x.role == "input")
     return Description(traced.name, arguments and clipped(f"({arguments})"), ("Traced", "Optimized"), first, revisions)
@@ -51,7 +49,7 @@ def _type(type: TensorType) -> str:
     return type_text(type.dtype.name, ["*"] if type.is_stack else type.shape)
 
 
-def _attribute(attr: Any) -> str:
+def _attribute(attr: object) -> str:
     if isinstance(attr, tuple):
         return f"[{', '.join(map(_attribute, attr))}]"
     return preview(attr) or "..." if isinstance(attr, np.ndarray) else str(attr)
@@ -82,7 +80,7 @@ def _running_order(graph: Graph) -> Iterator[tuple[Node, Path, bool]]:
 
 
 def sketch(graph: Graph, parameters: Collection[str]) -> Sketch:
-    """Grouped by loop and branch alone."""
+    """The items of a graph, grouped only by loop and branch."""
     items: Sketch = {}
     edges: dict[Value, Edge] = {}
     text = functools.cache(_type)
@@ -104,28 +102,15 @@ def sketch(graph: Graph, parameters: Collection[str]) -> Sketch:
         if is_entered:
             for n, (value, initial) in enumerate(zip(carried, node.inputs[own:])):
                 name = value.name or (f"carried {n + 1}" if len(carried) > 1 else "carried")
-                add(
-                    Item(
-                        f"{node.id} carried {n}",
-                        "carried",
-                        "carried",
-                        name,
-                        regions=frame,
-                        groups=frame,
-                        source=node.source,
-                    ),
-                    [initial],
-                    [value],
-                )
+                key = f"{node.id} carried {n}"
+                item = Item(key, "carried", "carried", name, regions=frame, groups=frame, source=node.source)
+                add(item, [initial], [value])
         else:
             results = [value for region in node.regions for value in region.outputs]
             add(_item(node, regions, frame), [*node.inputs[:own], *results], node.outputs)
     for n, value in enumerate(graph.outputs):
-        add(
-            Item(f"output {n}", "output", "output", f"result {n + 1}" if len(graph.outputs) > 1 else "result"),
-            [value],
-            [],
-        )
+        name = f"result {n + 1}" if len(graph.outputs) > 1 else "result"
+        add(Item(f"output {n}", "output", "output", name), [value], [])
     return items
 
 
@@ -141,7 +126,7 @@ def _item(node: Node, regions: Path, groups: Path) -> Item:
 
 
 def _in_calls(items: Sketch) -> Sketch:
-    """Adds a group for each call of a Python function: a run of nodes that were reached in the same way.
+    """Adds a group for each call of a Python function: consecutive nodes with the same call stack.
 
     Comprehensions and lambdas get none: rewritten control flow is full of them.
     """

@@ -6,7 +6,6 @@ import functools
 import re
 import zlib
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
 
 import onnx_ir as ir
 
@@ -45,7 +44,7 @@ class Sketcher:
         self._types: dict[ir.Value, str] = {}
 
     def sketch(self, model: ir.Model, facts: Facts | None = None) -> Sketch:
-        """Grouped by loop, branch and the scopes in the nodes' names."""
+        """The items of a model, grouped by loop, by branch and by the scopes in the nodes' names."""
         known = facts or Facts(model).update_all()
         items: Sketch = {}
         edges: dict[ir.Value, Edge] = {}
@@ -110,7 +109,7 @@ class Sketcher:
         return Item(key, "operation", op, node.name or "", clipped(", ".join(texts)), content=tuple(contents))
 
 
-def _plain(value: Any) -> str:
+def _plain(value: object) -> str:
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_plain, value[:32]))}{', ...' * (len(value) > 32)}]"
     return f"{value:.7g}" if isinstance(value, float) else str(value)
@@ -126,7 +125,7 @@ def _key(node: ir.Node) -> str:
 
 
 def _scopes(node: ir.Node) -> list[str]:
-    # After a `~`, a pass tells what it made from the node.
+    # A pass names what it makes from a node by adding a suffix after `~`.
     return [part for part in (node.name or "").partition("~")[0].split("/")[:-1] if part]
 
 
@@ -158,7 +157,7 @@ def describe_pair(models: Sequence[ir.Model], labels: tuple[str, str]) -> Descri
     first, second = arranged(first), matched(second, first)
     # Where the two have little in common, the first one's groups would not suit the second.
     is_alike = 2 * len(first.keys() & second.keys()) >= len(second)
-    revision = Revision("", inherited(second, first, {}) if is_alike else arranged(second), "The files differ here.")
+    revision = Revision("", inherited(second, first) if is_alike else arranged(second), "The files differ here.")
     opsets = _opsets(*models)
     return Description(
         " against ".join(labels), "", labels, first, [revision], remark=opsets, opsets_differ=bool(opsets)
@@ -183,19 +182,18 @@ def _opsets(a: ir.Model, b: ir.Model) -> str:
 
 
 def describe_passes(title: str, sketches: Sequence[Sketch], steps: Sequence[ModelStep]) -> Description:
-    """There is a sketch before the first step, and one after each."""
+    """The description of a model's passes. `sketches` has one from before the first step, and one after each."""
     first = earlier = arranged(sketches[0])
     revisions = []
     for (name, rewrites), sketch in zip(steps, sketches[1:], strict=True):
         causes = list(_causes(rewrites, earlier, sketch))
-        parents = {new: cause.item for cause in causes for new in cause.created if new not in earlier}
-        earlier = inherited(sketch, earlier, parents)
+        earlier = inherited(sketch, earlier, causes)
         revisions.append(Revision(name, earlier, rule_sentence(name), causes))
     return Description(title, _signature(first), ("Original", "Optimized"), first, revisions)
 
 
 def _causes(rewrites: Sequence[ModelRewrite], before: Sketch, after: Sketch) -> Iterator[Cause]:
-    """The records name only nodes. An initializer that came or went with one has the same cause."""
+    """The causes in a pass's records. Those name only nodes, so an initializer gets the cause of its node."""
     explained = functools.cache(rule_sentence)
     for rule, removed, created in rewrites:
         made = tuple(key for name in created if (key := f"node {name}") in after)

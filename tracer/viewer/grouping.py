@@ -1,4 +1,4 @@
-"""Puts items in groups until no group is too long to read: repeated runs first, and then plain parts."""
+"""Puts items in groups until no group is too long to read: first by repetition, and then in parts of equal length."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from tracer.viewer.description import Group, Item, Path, Sketch
+from tracer.viewer.description import Cause, Group, Item, Path, Sketch
 
 _MOST_CHILDREN, _PART_LENGTH, _MOST_ENDS = 48, 16, 12
 _FEWEST_REPEATED_NODES, _MOST_PERIODS_TRIED = 16, 48
@@ -38,9 +38,13 @@ def arranged(sketch: Sketch, finds_repeats: bool = True) -> Sketch:
     return {key: item._replace(groups=paths.get(key, ())) for key, item in sketch.items()}
 
 
-def inherited(sketch: Sketch, earlier: Sketch, parents: dict[str, str]) -> Sketch:
-    """Grouped as `earlier` is, so that the two look alike. A new item goes where its parent or its neighbour was."""
+def inherited(sketch: Sketch, earlier: Sketch, causes: Sequence[Cause] = ()) -> Sketch:
+    """`sketch`, grouped as `earlier` is so that the two look alike.
+
+    A new item goes where the item that it replaces was, or else with what reads it.
+    """
     placed: Sketch = {}
+    parents = {new: cause.item for cause in causes for new in cause.created if new not in earlier}
     known = {key: earlier[old].groups for key in sketch if (old := parents.get(key, key)) in earlier}
     homes: dict[Path, Path] = {(): ()}
     # Backwards, so that a loop is placed before its contents, and a new item after those that read it.
@@ -62,7 +66,7 @@ def inherited(sketch: Sketch, earlier: Sketch, parents: dict[str, str]) -> Sketc
 
 
 def _trees(sketch: Sketch) -> list[_Tree]:
-    """Every group, each before its children. Ends, and what floats beside a reader, are left out."""
+    """Every group, each before its children. Inputs, outputs and the constants that something reads are left out."""
     read = {edge.origin for item in sketch.values() for edge in item.inputs}
     trees = [_Tree(Group("", "part", ""))]
     found: dict[tuple[_Tree, str], _Tree] = {}
@@ -81,7 +85,7 @@ def _trees(sketch: Sketch) -> list[_Tree]:
 
 
 def _unwrapped(child: _Tree | Item) -> _Tree | Item:
-    """A frame round one node says less than the node."""
+    """The only node of a group in place of the group, since a frame round one node says less than the node."""
     if isinstance(child, _Tree) and child.weight == 1 and child.group.kind in ("call", "check", "sweep"):
         return child.children[0]
     return child
@@ -92,11 +96,10 @@ def _weight(children: Sequence[_Tree | Item]) -> int:
 
 
 def _shape(child: _Tree | Item) -> Hashable:
-    return (
-        (child.group.title if child.group.shape is None else child.group.shape)
-        if isinstance(child, _Tree)
-        else (child.op, child.source and child.source.line)
-    )
+    """A key that is equal for children which count as repetitions of each other."""
+    if isinstance(child, _Tree):
+        return child.group.title if child.group.shape is None else child.group.shape
+    return child.op, child.source and child.source.line
 
 
 def _key(child: _Tree | Item) -> str:
@@ -107,7 +110,7 @@ def _wrapped(group: Group, children: list[_Tree | Item]) -> _Tree:
     return _Tree(group, children, _weight(children))
 
 
-def _longest_run(shapes: list[int], following: list[int], start: int) -> tuple[int, int]:
+def _longest_repetition(shapes: list[int], following: list[int], start: int) -> tuple[int, int]:
     """The period and the count of the repetition from `start` that covers most."""
     best, other = (1, 1), start
     for _ in range(_MOST_PERIODS_TRIED):
@@ -132,40 +135,42 @@ def _fold_repeats(tree: _Tree) -> None:
         following[position], seen[shapes[position]] = seen.get(shapes[position], len(shapes)), position
     tree.children, start = [], 0
     while start < len(children):
-        period, count = _longest_run(shapes, following, start)
-        run = children[start : start + period * count]
-        if count == 1 or _weight(run) < _FEWEST_REPEATED_NODES:
+        period, count = _longest_repetition(shapes, following, start)
+        segment = children[start : start + period * count]
+        if count == 1 or _weight(segment) < _FEWEST_REPEATED_NODES:
             tree.children.append(children[start])
             start += 1
             continue
-        start += len(run)
-        turns = run if period == 1 else list(_turns(run, period))
-        if len(run) == len(children) and tree.group.kind == "call":
+        start += len(segment)
+        turns = segment if period == 1 else list(_turns(segment, period))
+        if len(segment) == len(children) and tree.group.kind == "call":
             # Calls from one line, with nothing between them, cannot be told apart in any other way.
             note = f"{count:,} {'alike' if period == 1 else 'times'}"
             tree.group, tree.children = tree.group._replace(kind="repeat", note=note), turns
         else:
-            repeat = _wrapped(Group(f"repeat {_key(run[0])}", "repeat", _run_title(run), f"{count:,} times"), turns)
+            repeat = _wrapped(
+                Group(f"repeat {_key(segment[0])}", "repeat", _segment_title(segment), f"{count:,} times"), turns
+            )
             _cut_in_parts(repeat)
             tree.children.append(repeat)
 
 
-def _turns(run: list[_Tree | Item], period: int) -> Iterator[_Tree | Item]:
-    count = len(run) // period
+def _turns(segment: list[_Tree | Item], period: int) -> Iterator[_Tree | Item]:
+    count = len(segment) // period
     for n in range(count):
-        turn = _wrapped(Group(f"turn {n}", "turn", f"{n + 1} of {count}"), run[n * period : (n + 1) * period])
+        turn = _wrapped(Group(f"turn {n}", "turn", f"{n + 1} of {count}"), segment[n * period : (n + 1) * period])
         _cut_in_parts(turn)
         yield turn
 
 
-def _run_title(run: list[_Tree | Item]) -> str:
-    """The names of its heaviest parts, or of the first and the last where they are numbered."""
+def _segment_title(segment: list[_Tree | Item]) -> str:
+    """The names of the parts with most nodes, or of the first and the last part where they are numbered."""
     weights: dict[str, int] = defaultdict(int)
-    for child in run:
+    for child in segment:
         is_kernel = isinstance(child, _Tree) and child.group.kind == "kernel"
         title = "kernel" if is_kernel else child.group.title if isinstance(child, _Tree) else child.op
         weights[title] += _weight([child])
-    if len(weights) == len(run) and len({_shape(child) for child in run}) == 1:
+    if len(weights) == len(segment) and len({_shape(child) for child in segment}) == 1:
         return f"{next(iter(weights))} to {next(reversed(weights))}"
     titles = sorted(weights, key=lambda title: -weights[title])
     return ", ".join([*titles[:2], *["…"] * (len(titles) > 2)])

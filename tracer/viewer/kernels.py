@@ -21,7 +21,10 @@ def _planned(program: Program) -> Iterator[tuple[Node, Stage | Node]]:
 
 
 def _originals(sketch: Sketch, program: Program) -> dict[int, str]:
-    """The item for each planned node. The back end's own rewrites have new ids, but the very same `Source`."""
+    """The item for each planned node.
+
+    A node from the back end's rewrites has a new id, and is found by its `Source`.
+    """
     planned = {str(node.id) for node, _ in _planned(program)}
     rewritten = [x for x in sketch.values() if x.role == "operation" and x.id not in planned and x.source]
     rewritten.sort(key=lambda item: item.op not in _LEFT_TO_READERS)
@@ -55,7 +58,7 @@ def _positions(sketch: Sketch, program: Program) -> dict[str, int]:
 
 
 def by_kernel(sketch: Sketch, program: Program) -> Sketch:
-    """Grouped by kernel, and in each by pass over memory."""
+    """`sketch`, grouped by kernel, and inside each kernel by pass over memory."""
     products = {step.node for step in program.steps if isinstance(step, OrtMatMul)}
     # A kernel is all that lies between two products.
     segments = list(itertools.accumulate(step in products for step in program.summary))

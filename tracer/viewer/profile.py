@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from tracer.backends.replacing import write_text
 from tracer.ir.graph import Node, Source
+from tracer.viewer.description import clipped
 
 if TYPE_CHECKING:
     from tracer.compiler.pipeline import Compiled
@@ -38,7 +39,7 @@ class Line:
     @property
     def code(self) -> str:
         text = linecache.getline(self._source.file, self._source.line).strip() if self._source else ""
-        return text if len(text) <= _WIDEST_CODE else text[: _WIDEST_CODE - 3] + "..."
+        return clipped(text, _WIDEST_CODE)
 
 
 @dataclass
@@ -57,7 +58,7 @@ def _duration(seconds: float) -> str:
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """The first two columns are numbers."""
+    """The lines of a table. The first two columns are numbers, and are aligned to the right."""
     widths = [max(map(len, column)) for column in zip(*rows)]
     for row in rows:
         cells = (cell.rjust(n) if k < 2 else cell.ljust(n) for k, (cell, n) in enumerate(zip(row, widths)) if n)
@@ -105,10 +106,8 @@ class Profile:
     def _rows(self) -> Iterator[list[str]]:
         steps = sorted(self.steps, key=lambda step: -step.seconds)
         for step in steps[:_MOST_STEPS]:
-            lines, provider = (
-                sorted(step.lines, key=lambda x: -x.seconds),
-                step.provider.removesuffix("ExecutionProvider"),
-            )
+            lines = sorted(step.lines, key=lambda x: -x.seconds)
+            provider = step.provider.removesuffix("ExecutionProvider")
             if len(lines) > 1:
                 yield [*self._times(step.seconds), step.name, provider, "", "", ""]
             for line in lines[:_MOST_LINES]:
@@ -122,9 +121,8 @@ class Profile:
     def __str__(self) -> str:
         numpy = "Plain NumPy was not timed, since the function writes to a file."
         if self.numpy_seconds is not None:
-            numpy = (
-                f"Plain NumPy takes {_duration(self.numpy_seconds)}, {self.numpy_seconds / self.seconds:.3g}x as long."
-            )
+            ratio = self.numpy_seconds / self.seconds
+            numpy = f"Plain NumPy takes {_duration(self.numpy_seconds)}, {ratio:.3g}x as long."
         once = ", ".join(f"{phase} {_duration(seconds)}" for phase, seconds in self._compiled.seconds.items())
         phases = [[*self._times(seconds), phase] for phase, seconds in self.phases.items()]
         table = [["time", "share", "node", "provider", "line", "code", "what"], *self._rows()]

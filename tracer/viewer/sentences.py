@@ -63,20 +63,16 @@ _RULES = {
 }
 
 
-def sentence(name: str, definition: object = None) -> str:
-    """For a rule or a pass: from the table, else from its own docstring, else from its name."""
+def rule_sentence(name: str) -> str:
+    """The sentence for a rule or a pass: from the table, else from its own docstring, else from its name."""
     if name in _RULES:
         return _RULES[name]
-    if definition and definition.__doc__:
+    if name in DESCRIPTIONS:
+        return _first_paragraph(DESCRIPTIONS[name])
+    if (definition := get_registered_passes().get(name)) and definition.__doc__:
         return _first_paragraph(definition.__doc__)
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|_+", " ", name).strip()
     return f"{words.capitalize()}."
-
-
-def rule_sentence(rule: str) -> str:
-    if rule in DESCRIPTIONS and rule not in _RULES:
-        return _first_paragraph(DESCRIPTIONS[rule])
-    return sentence(rule, get_registered_passes().get(rule))
 
 
 def _first_paragraph(docstring: str) -> str:

@@ -64,7 +64,7 @@ def _some(texts: list[str]) -> str:
 
 
 def _passes(description: Description, steps: Sequence[Difference], paint: _Paint) -> Iterator[str]:
-    # Two files differ by no pass.
+    # A comparison of two files has no passes to list.
     if not any(description.pass_names):
         return
     yield paint("title", "Passes")

@@ -19,8 +19,8 @@ from tracer.frontend.core.spec import Spec, is_constant
 FreeAxes: TypeAlias = dict[str, dict[int, str | None]]
 
 
-def free_axes(dynamic: Any) -> FreeAxes:
-    """What was given as `dynamic=`."""
+def free_axes(dynamic: object) -> FreeAxes:
+    """Checks what was given as `dynamic=`, and brings it to one form: `{"x": [0]}` becomes `{"x": {0: None}}`."""
     error = TypeError(f'`dynamic` is written as {{"x": {{0: "batch"}}}} or {{"x": [0]}}, not {dynamic!r}')
     if not isinstance(dynamic, Mapping | None):
         raise error
@@ -39,24 +39,24 @@ def _is_input(x: Any) -> bool:
     return type(x) in (np.ndarray, DeviceArray) and not is_constant(x)
 
 
-def described(values: Any) -> Any:
+def described(values: tuple[Any, ...]) -> Any:
     """Arguments with a `Spec` in place of each array."""
     return mapped(lambda x: Spec(x.shape, x.dtype) if _is_input(x) else x, values)
 
 
-def is_data(value: Any) -> bool:
-    """Any other argument, such as a model, is taken as it is now."""
+def is_data(value: object) -> bool:
+    """Whether an argument can hold inputs of the file. Any other, such as a model, is exported as it is now."""
     kinds = list, tuple, dict, np.ndarray, np.generic, DeviceArray, Spec, numbers.Complex
     return isinstance(value, kinds) or dataclasses.is_dataclass(value)
 
 
-def _attributes(item: Any) -> dict[str, Any]:
+def _attributes(item: object) -> dict[str, Any]:
     names = [field.name for field in dataclasses.fields(item)] if dataclasses.is_dataclass(item) else []
     return {name: getattr(item, name) for name in names if hasattr(item, name)} | getattr(item, "__dict__", {})
 
 
 def replaced(
-    tree: Any, change: Callable[[Any], Any], objects: Collection[int] = (), twins: dict[int, Any] | None = None
+    tree: object, change: Callable[[Any], object], objects: Collection[int] = (), twins: dict[int, Any] | None = None
 ) -> Any:
     """`tree` with `change` applied to its arrays and `Spec`s. What holds none of them is not copied.
 
@@ -65,7 +65,7 @@ def replaced(
     """
     around: set[int] = set()
 
-    def visit(item: Any) -> Any:
+    def visit(item: object) -> object:
         if isinstance(item, Spec) or _is_input(item):
             return change(item)
         if id(item) in around or isinstance(item, type | types.ModuleType | types.FunctionType):
@@ -94,6 +94,6 @@ def replaced(
     return visit(tree)
 
 
-def told_apart(tree: Any) -> Any:
-    """An array or a `Spec` that is given twice stands for two inputs, so each place gets an object of its own."""
+def told_apart(tree: object) -> Any:
+    """`tree` with a new object for each array and `Spec`, so that one which is given twice becomes two inputs."""
     return replaced(tree, lambda leaf: copy.copy(leaf) if isinstance(leaf, Spec) else leaf.view())

@@ -1,4 +1,4 @@
-"""Runs a written file beside the Python function, and refuses it if they differ."""
+"""Runs an exported file beside the Python function, and rejects the file if their results differ."""
 
 from __future__ import annotations
 
@@ -38,11 +38,11 @@ class _Differs(Exception):
 
 
 class _Undecided(Exception):
-    """These inputs show nothing about the file."""
+    """The sample inputs show neither that the file is right nor that it is wrong."""
 
 
 class _Rejected(_Undecided):
-    """The function itself does not accept them."""
+    """The Python function itself fails on the sample inputs."""
 
 
 def check_file(standalone: Standalone, path: Path) -> None:
@@ -63,7 +63,7 @@ def check_file(standalone: Standalone, path: Path) -> None:
 
 @contextlib.contextmanager
 def _stopped_at(deadline: float) -> Iterator[None]:
-    """Raises `OutOfTime` in this thread. A trace function could too, but would slow Python's loops severalfold."""
+    """Raises `OutOfTime` in this thread at the deadline. `sys.settrace` could too, but would slow loops severalfold."""
     thread, raise_in = ctypes.c_ulong(threading.get_ident()), ctypes.pythonapi.PyThreadState_SetAsyncExc
     timer = threading.Timer(deadline - time.monotonic(), raise_in, (thread, ctypes.py_object(OutOfTime)))
     try:
@@ -75,8 +75,8 @@ def _stopped_at(deadline: float) -> Iterator[None]:
         timer.join()
 
 
-def _is_stream(item: Any, label: str) -> bool:
-    """Whether what is written to it would be seen, and cannot be taken back."""
+def _is_stream(item: object, label: str) -> bool:
+    """Whether `item` is a file or a progress bar, which a trial call would write to visibly and for good."""
     is_bar = str(type(item).__module__).startswith("tqdm")
     return is_bar or (isinstance(item, io.IOBase) and label not in ("sys.stdout", "sys.stderr"))
 
@@ -111,7 +111,7 @@ class _Check:
             raise _Differs(f"onnxruntime cannot load the file: {error}") from None
 
     def run(self) -> str | None:
-        """Gives the reason if nothing could be compared."""
+        """Tries samples until two agree. Returns the reason if none could be compared, and raises `_Differs`."""
         examples, agreed, obstacles = self._call.examples, 0, []
         has_arrays = any(isinstance(x, np.ndarray) for x in examples)
         has_specs = any(isinstance(x, Spec) for x in examples)
@@ -147,16 +147,16 @@ class _Check:
         return inputs
 
     def _in_python(self, inputs: Sequence[Array], deadline: float) -> tuple[list[Array], bool]:
-        """The outputs, and whether an operation was invalid, after which NumPy too leaves some results open."""
+        """The outputs in Python, and whether an operation was invalid, which leaves some results unspecified."""
         call, invalid, twins = self._call, list[str](), dict[int, Any]()
         given = {id(x): array.copy() for x, array in zip(call.examples, inputs) if isinstance(x, np.ndarray | Spec)}
         placed: set[int] = set()
 
-        def place(leaf: Any) -> Any:
+        def place(leaf: object) -> object:
             placed.add(id(leaf))
             return given.get(id(leaf), leaf)
 
-        def holder(origin: Any) -> Any:
+        def holder(origin: Array | Spec | Place | None) -> object:
             if isinstance(origin, Place):
                 return origin.get(twins.get(id(origin.owner)))
             return result if origin is None else given.get(id(origin), origin)
@@ -190,7 +190,7 @@ class _Check:
         return [np.asarray(from_pairs(x)) if value.dtype.kind == "c" else x for value, x in pairs]
 
     def _try(self, sizes: Mapping[Symbol, int], data: Data, is_users: bool) -> None:
-        """With state there is a second step, from where the first left off."""
+        """Compares one call. If the function has state, it also compares a second call that starts from the first."""
         arguments, held = self._inputs(sizes, data), self._graph.inputs[len(self._arguments.inputs) :]
         starts = [np.array(x, value.dtype) for x, value in zip(self._standalone.starts, held)]
         restore = saved([item for item, _ in self._call.objects], self._call.written)
@@ -205,7 +205,7 @@ class _Check:
             restore()
 
     def _step(self, inputs: Sequence[Array], data: Data, is_users: bool, is_first: bool) -> list[Array]:
-        """Gives Python's outputs, so that rounding in one step is not held against the next."""
+        """Compares one call, and returns Python's outputs, so that rounding errors do not carry into the next."""
         places = self._graph.input_symbols().items()
         sizes = {symbol: inputs[n].shape[axis] for symbol, (n, axis) in places}
         if any(x.shape != tuple(dims.evaluate(d, sizes) for d in v.shape) for x, v in zip(inputs, self._graph.inputs)):
@@ -253,7 +253,10 @@ def _type(x: Array) -> tuple[Any, ...]:
 
 
 def _as_in_file(wanted: Array, found: Array) -> Array:
-    """A number has the widest type that it can take there, and a list that stayed empty has that of its items."""
+    """Python's output in the form that the file gives it.
+
+    In a file, a number has the widest type that it can take, and an empty list has the type of its items.
+    """
     if wanted.shape == (0,) and found.shape[:1] == (0,):
         return found
     return wanted.astype(found.dtype) if not wanted.ndim and np.can_cast(wanted.dtype, found.dtype) else wanted

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,12 +29,13 @@ from tracer.ir.dims import Dim
 from tracer.ir.graph import Array, TensorType, Value
 
 
-def admitted_whole(item: Any) -> Any:
+def admitted_whole(item: object) -> Any:
+    """`item`, with the stand-ins for outside lists and dicts replaced by plain ones, which reads every item."""
     return mapped(admitted_whole, item.plain_()) if isinstance(item, Container) else item
 
 
 class _Silenced(Effects):
-    """A file cannot print, and nothing in it depends on what was printed."""
+    """Leaves prints and logs out of the file, with a notice for each, and refuses all other calls into Python."""
 
     leaves_out = True
 
@@ -43,7 +44,7 @@ class _Silenced(Effects):
         self._notices = trace.fallbacks
         self.model_calls: dict[int, Any] = {}
 
-    def perform(self, function: Any, args: Any, kwargs: Any, what: str, lasts: bool = True) -> None:
+    def perform(self, function: object, args: object, kwargs: object, what: str, lasts: bool = True) -> None:
         self._notices[user_line(), f"{what} is left out of the exported model"] = None
 
     def append(self, target: Path, item: object) -> None:
@@ -52,7 +53,9 @@ class _Silenced(Effects):
     def note_omission(self) -> None:
         pass
 
-    def routine(self, function: Any, operands: Any, types: Any, what: str) -> Any:
+    def routine(
+        self, function: object, operands: Sequence[Value], types: Sequence[TensorType], what: str
+    ) -> Sequence[Value]:
         if getattr(getattr(function, "__self__", None), "is_inlined", False):
             dtypes, shapes = tuple(type.dtype for type in types), tuple(type.shape for type in types)
             self.model_calls[slot := len(self.model_calls)] = function
@@ -67,9 +70,9 @@ class _Silenced(Effects):
 
 
 class FileTrace(Recording):
-    """What lies under an argument that is not `static` is an input. So is state. All else is taken as it is now.
+    """A trace whose inputs are the arrays and numbers in the arguments, and the state. All else is a constant.
 
-    `static` holds the names of parameters, and the labels of single numbers inside them.
+    `static` names what is constant among the arguments: whole parameters, or by their labels single numbers in them.
     """
 
     has_guards = False
@@ -117,16 +120,16 @@ class FileTrace(Recording):
         made: TracedArray = self.state_input(array, path) if self._is_state(array) else self.inputs.frozen(array, path)
         return made
 
-    def state_input(self, start: Any, path: Path, growing: Collection[int] = ()) -> Any:
+    def state_input(self, start: Array | np.generic | complex, path: Path, growing: Collection[int] = ()) -> Any:
+        """Adds an input for an array or a number of the state. The sizes of the `growing` axes are free."""
         name, array = tensor_name(path), np.asarray(start)
         if number_type(start):
             value = self.inputs.add(TensorType(as_dtype(array.dtype)), NOWHERE.named(name))
             made: Any = TracedScalar(value) if isinstance(start, np.generic) else TracedNumber(value)
         else:
             shape = [None if axis in growing else size for axis, size in enumerate(array.shape)]
-            made = self.inputs.declared(
-                self._with_free_axes(Spec(shape, array.dtype), NOWHERE.named(name)), name, array
-            )
+            spec = self._with_free_axes(Spec(shape, array.dtype), NOWHERE.named(name))
+            made = self.inputs.declared(spec, name, array)
             made.view_of.storage.path = path
         self.starts[self.graph_inputs[-1]] = array
         return made
@@ -163,7 +166,7 @@ class FileTrace(Recording):
         self.given[self.graph_inputs[-1]] = number
         return traced
 
-    def integer(self, path: Path, example: int) -> Any:
+    def integer(self, path: Path, example: int) -> None:
         return None
 
     def check(self, condition: Value, error: Exception) -> None:
@@ -173,11 +176,15 @@ class FileTrace(Recording):
             super().check(condition, error)
 
     def stretches(self, *sizes: Dim) -> bool:
-        """For the free axes of inputs, and the counts of masks. Other sizes, those of slices above all, are checked."""
+        """Whether these sizes may turn out to be 1 and broadcast.
+
+        The free axes of inputs and the counts of masks may. Other sizes, above all those of slices, are checked to
+        match.
+        """
         definers = (self._definers.get(symbol) for symbol in dims.symbols(*sizes) if symbol not in self.size_paths)
         return all(node and node.op == "flatnonzero" for node in definers)
 
-    def call_on_host(self, recipe: Recipe) -> Any:
+    def call_on_host(self, recipe: Recipe) -> None:
         return None
 
     def held_numbers(self) -> set[str]:
@@ -187,6 +194,6 @@ class FileTrace(Recording):
 
 
 def tensor_name(path: Path) -> str:
-    """Without the steps that the user did not write."""
+    """A name in the file for the value at `path`, without the steps of the path that the user did not write."""
     label = re.sub(r"\.__self__|\.python_function", "", path.label).replace(".__defaults__", ".defaults")
     return identifier(label)

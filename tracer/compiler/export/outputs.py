@@ -20,9 +20,10 @@ from tracer.ir.graph import Array, Value
 
 
 class Output(NamedTuple):
-    """`keys` lead to it from `origin`: an array that the function writes to, a place that it rebinds, or its result.
+    """One output of the file.
 
-    `feeds` is the input that takes it in the next step, if it is state.
+    `keys` lead to its value in Python from `origin`, which is an array that the function writes to, a place that it
+    rebinds, or None for its result. If the output is state, `feeds` is the input that takes it in the next call.
     """
 
     name: str | None
@@ -32,7 +33,7 @@ class Output(NamedTuple):
     feeds: Value | None = None
 
 
-def results(result: Any) -> Iterator[Output]:
+def results(result: object) -> Iterator[Output]:
     """Each array or number in a result, with the name that its keys and fields give it."""
     pending: list[tuple[tuple[Any, ...], bool, Any]] = [((), False, result)]
     while pending:
@@ -48,8 +49,8 @@ def results(result: Any) -> Iterator[Output]:
             yield Output("_".join(map(str, keys)) if is_named else None, as_output(item), keys)
 
 
-def _scalar_type(item: Any) -> Any:
-    """A file has one form for numbers and for arrays without axes."""
+def _scalar_type(item: object) -> type | None:
+    """The type of a number, or of the element of an array without axes. A file does not tell those two apart."""
     return item.dtype.type if isinstance(item, TracedArray) and not item.ndim else number_type(item)
 
 
@@ -62,9 +63,6 @@ def as_output(item: Any) -> Value:
         return tensor(item[0].stacked()).value
     if isinstance(item, Traced) or number_type(item) or has_segments(item):
         return tensor(item).value
-    kind = (
-        "a value whose type depends on the data"
-        if isinstance(item, Alternatives)
-        else f"a {python_type(item).__name__}"
-    )
-    refuse(f"it returns {kind}, which an ONNX model cannot")
+    if isinstance(item, Alternatives):
+        refuse("it returns a value whose type depends on the data, which an ONNX model cannot")
+    refuse(f"it returns a {python_type(item).__name__}, which an ONNX model cannot")

@@ -32,8 +32,8 @@ class Place:
     def __hash__(self) -> int:
         return hash((id(self.owner), self.key))
 
-    def get(self, twin: Any = None) -> Any:
-        """What the owner, or a copy of it, holds here. This runs none of the user's code."""
+    def get(self, twin: object = None) -> Any:
+        """What the owner, or its copy `twin`, holds here. This runs none of the user's code."""
         owner = self.owner if twin is None else twin
         if isinstance(owner, types.CellType):
             return cell_content(owner)
@@ -42,7 +42,7 @@ class Place:
         found = inspect.getattr_static(owner, self.key, UNBOUND)
         return getattr(owner, self.key, UNBOUND) if isinstance(found, types.MemberDescriptorType) else found
 
-    def put(self, trace: Recording, item: Any) -> None:
+    def put(self, trace: Recording, item: object) -> None:
         """Makes traced code find `item` here."""
         path = Constant(self.owner).named(self._path.label, self._path.parameter)
         if isinstance(self.owner, types.CellType):
@@ -52,13 +52,15 @@ class Place:
             _journal(admit(self.owner, path))[self.key] = item
 
 
-def part_path(path: Path, whole: Any, key: Any) -> Path:
+def part_path(path: Path, whole: object, key: Any) -> Path:
+    """The path of one item, field or attribute of `whole`, which is at `path`."""
     if isinstance(whole, tuple) and hasattr(whole, "_fields"):
         return path.item(key, f".{whole._fields[key]}")
     return path.item(key) if isinstance(whole, list | tuple | dict) else path.attr(key)
 
 
-def _journal(stand_in: Any) -> Any:
+def _journal(stand_in: object) -> Any:
+    """The record of what traced code has stored in a stand-in, or None if it is not one that takes stores."""
     if isinstance(stand_in, OutsideObject | Container):
         return stand_in.fields_ if isinstance(stand_in, OutsideObject) else stand_in.stores_
     return stand_in if isinstance(stand_in, Namespace) else None

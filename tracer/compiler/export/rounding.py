@@ -14,7 +14,7 @@ from tracer.ir.graph import Array, Node
 from tracer.ir.interpreter import Interpreter
 from tracer.ir.passes.analysis import free_variables
 
-# Against the largest value of an output, by the size of its floats.
+# By the size of a float in bytes, the error that is allowed relative to the largest value of an output.
 _TOLERANCE = {2: 4e-3, 4: 1e-5, 8: 1e-11}
 _ULPS, _RUNS, _MARGIN = 8, 12, 8
 # Every runtime gives NumPy's very bits for these, unless an option allows otherwise.
@@ -32,7 +32,7 @@ class OutOfTime(BaseException):
 
 
 def distance(a: Array, b: Array) -> float:
-    """The largest difference. It is infinite if the shapes differ, or anything but finite floats."""
+    """The largest difference. It is infinite if the shapes differ, or if elements differ that are not finite floats."""
     if a.shape != b.shape:
         return np.inf
     if a.dtype.kind not in "fc":
@@ -50,8 +50,8 @@ def tolerance(wanted: Array) -> float:
         return _TOLERANCE[wanted.real.itemsize] * float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
 
 
-class _Machine(Interpreter):
-    """With `random`, it disturbs whatever a runtime is free to compute or order in another way than NumPy."""
+class _NoisyInterpreter(Interpreter):
+    """An interpreter that, given `random`, adds noise wherever a runtime may round or order otherwise than NumPy."""
 
     def __init__(self, standalone: Standalone, deadline: float, random: np.random.Generator | None) -> None:
         super().__init__(list(standalone.model_calls.values()))
@@ -101,17 +101,17 @@ class TracedRuns:
         self._failed: Node | None = None
 
     def results(self, random: np.random.Generator | None = None) -> list[Array] | None:
-        """None if the graph fails."""
-        machine = _Machine(self._standalone, self._deadline, random)
-        machine.sizes.update(self._sizes)
+        """The outputs, with noise if `random` is given, or None if the graph fails."""
+        interpreter = _NoisyInterpreter(self._standalone, self._deadline, random)
+        interpreter.sizes.update(self._sizes)
         try:
-            return machine.call(self._standalone.traced, self._inputs)
+            return interpreter.call(self._standalone.traced, self._inputs)
         except Exception:
-            self._failed = machine.latest
+            self._failed = interpreter.latest
             return None
 
     def failed_for_its_values(self) -> bool:
-        """Whether what last failed depends on more than the sizes of the inputs."""
+        """Whether the node that last failed depends on the values of the inputs, and not only on their sizes."""
         nodes = [self._failed] if self._failed else []
         for node in nodes:
             if any(value.node is None or value.node.regions for value in node.inputs):
@@ -122,7 +122,10 @@ class TracedRuns:
         return False
 
     def explain(self, plain: Sequence[Array], gaps: Mapping[int, float] | None) -> bool:
-        """Whether rounding can move the outputs at these positions that far, or with None, make the graph fail."""
+        """Whether rounding can move the outputs as far from `plain` as `gaps` says, by their positions.
+
+        Without `gaps`, it says whether rounding can make the graph fail.
+        """
         random, left = np.random.default_rng(0), dict(gaps or {})
         for _ in range(_RUNS):
             if (results := self.results(random)) is None:

@@ -1,4 +1,4 @@
-"""Tells whether what a step leaves behind matters to the next one."""
+"""Tells whether what one call stores outside itself makes a difference to the next call."""
 
 from __future__ import annotations
 
@@ -20,15 +20,15 @@ from tracer.ir.primitives import has_effect
 
 
 class Unknown(Undecided):
-    """What an earlier step may have left in a place."""
+    """Stands for a value that an earlier call stored, and that is not known. Any use of it is refused."""
 
-    def apply(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def apply(self, *args: object, **kwargs: object) -> NoReturn:
         refuse("what an earlier call stored is read")
 
     __bool__ = __eq__ = __hash__ = __repr__ = __getattr__ = known = apply
 
 
-def _digest(*parts: Any) -> bytes:
+def _digest(*parts: object) -> bytes:
     made = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray):
@@ -38,7 +38,7 @@ def _digest(*parts: Any) -> bytes:
 
 
 def fingerprint(trace: Trace) -> bytes:
-    """Of the outputs and the checks. A constant counts by its contents, however the trace came by them."""
+    """A hash of what the outputs and the checks compute. Constants count by their contents, not by their origin."""
     known: dict[Value, bytes] = {}
 
     def of_value(value: Value) -> bytes:
@@ -61,7 +61,7 @@ def fingerprint(trace: Trace) -> bytes:
 
 
 def inputs_read(graph: Graph) -> set[Value]:
-    """Those on whose contents or sizes an output or a check depends."""
+    """The inputs on whose contents or sizes an output or a check depends."""
     live = remove_dead_code(graph)
     values = {*live.outputs, *(value for node in live.nodes for value in node.reads())}
     symbols = {symbol for node in live.walk() for symbol in node.symbols()}
@@ -69,10 +69,10 @@ def inputs_read(graph: Graph) -> set[Value]:
     return {graph.inputs[n] for n, value in enumerate(live.inputs) if value in values or n in sized}
 
 
-def foreseen(trace: Trace, item: Any, reals: dict[int, Any]) -> Any:
-    """The real object that a stand-in is in every call, if there is one."""
+def foreseen(trace: Trace, item: object, reals: dict[int, Any]) -> Any:
+    """The real value that the stand-in `item` has in every call, or an `Unknown`. `reals` is by stand-in id."""
 
-    def real(leaf: Any) -> Any:
+    def real(leaf: object) -> object:
         if isinstance(leaf, Traced):
             known = trace.evaluate(leaf.value)
             if known is None or isinstance(leaf, TracedArray):
@@ -86,15 +86,11 @@ def foreseen(trace: Trace, item: Any, reals: dict[int, Any]) -> Any:
 
 
 def summary(left: dict[Place, Any]) -> dict[Place, Any]:
-    """Of what `foreseen` gave, in a form that `==` compares."""
+    """What `foreseen` gave for each place, in a form that `==` can compare."""
 
-    def of(leaf: Any) -> Any:
-        return (
-            Unknown
-            if isinstance(leaf, Unknown)
-            else _digest(leaf)
-            if isinstance(leaf, np.ndarray)
-            else identity_of(leaf)
-        )
+    def of(leaf: object) -> object:
+        if isinstance(leaf, Unknown):
+            return Unknown
+        return _digest(leaf) if isinstance(leaf, np.ndarray) else identity_of(leaf)
 
     return {place: mapped(of, item) for place, item in left.items()}

@@ -18,7 +18,7 @@ _MOST_FITTED_SIZES = 6
 
 
 class Data(enum.Enum):
-    """In the order tried: each asks less of the function than the one before."""
+    """Kinds of sample data, in the order in which they are tried. Each is likelier to be valid than the one before."""
 
     EXAMPLES = enum.auto()
     MIXED = enum.auto()
@@ -86,7 +86,7 @@ def _made_up(data: Data, shape: tuple[int, ...], dtype: DType, random: np.random
     return random.integers(0, 256, shape) if dtype == np.uint8 else random.integers(-3 * (dtype.kind == "i"), 10, shape)
 
 
-def sample(data: Data, example: Any, shape: tuple[int, ...], dtype: DType, random: np.random.Generator) -> Array:
+def sample(data: Data, example: object, shape: tuple[int, ...], dtype: DType, random: np.random.Generator) -> Array:
     """A new array. An example is cut or repeated to fit, which keeps its values valid more often than not."""
     if data is not Data.EXAMPLES or not isinstance(example, np.ndarray) or not example.size:
         return np.array(_made_up(data, shape, dtype, random), dtype)

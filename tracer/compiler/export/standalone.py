@@ -27,7 +27,7 @@ from tracer.ir.passes import Pass
 
 
 class Replay(NamedTuple):
-    """What it takes to make the traced call in Python, and to undo it."""
+    """What it takes to repeat the traced call in Python, and to undo it."""
 
     run: Callable[[Sequence[Any]], Any]
     source: Source | None
@@ -41,7 +41,9 @@ class Replay(NamedTuple):
     has_state: bool
 
 
-def _call(trace: FileTrace, state: State, function: Any, parameters: Parameters, values: tuple[Any, ...]) -> Replay:
+def _replay(
+    trace: FileTrace, state: State, function: Callable[..., Any], parameters: Parameters, values: tuple[Any, ...]
+) -> Replay:
     # A module gains attributes when it imports lazily, and must keep them. One that is stored in is met as a dict too.
     return Replay(
         functools.partial(parameters.call, function),
@@ -59,8 +61,8 @@ def _call(trace: FileTrace, state: State, function: Any, parameters: Parameters,
     )
 
 
-def _admit_function(trace: FileTrace, function: Any, name: str) -> Any:
-    """The object of a bound method, or one that is called, is `self` in the names of its arrays."""
+def _admit_function(trace: FileTrace, function: Callable[..., Any], name: str) -> Any:
+    """The stand-in for `function`. The instance of a method, or a callable object, is named `self` in the file."""
     if isinstance(function, types.MethodType):
         trace.admit(function.__self__, FUNCTION.attr("__self__").named("self"))
     is_object = isinstance(getattr(type(function), "__call__", None), types.FunctionType)  # noqa: B004
@@ -80,6 +82,8 @@ def _growing_list(trace: FileTrace, source: Source | None = None) -> Stuck | Non
 
 @dataclasses.dataclass
 class Standalone(Graphs):
+    """A function's graphs, with all that is needed to write them as a file and to check it."""
+
     outputs: list[Output]
     call: Replay
     pipeline: Pipeline
@@ -94,7 +98,7 @@ class Standalone(Graphs):
 
 
 def trace_standalone(
-    function: Any,
+    function: Callable[..., Any],
     parameters: Parameters,
     values: tuple[Any, ...],
     given: Collection[str],
@@ -103,7 +107,11 @@ def trace_standalone(
     static: Collection[str] = (),
     dynamic: Mapping[str, Any] | None = None,
 ) -> Standalone:
-    """`given` names the parameters that the caller passed. A number that Python needs to know becomes static."""
+    """Traces and optimizes `function` for export.
+
+    `given` names the parameters that the caller passed. A number whose value Python needs while tracing becomes static,
+    and the function is traced again.
+    """
     name, fixed = getattr(function, "__name__", type(function).__name__), set(static)
     free = free_axes(dynamic)
     for unknown in fixed.difference(parameters.names):
@@ -173,7 +181,7 @@ def trace_standalone(
         graphs.optimized,
         graphs.steps,
         outputs=trace.outputs,
-        call=_call(trace, state, function, parameters, values),
+        call=_replay(trace, state, function, parameters, values),
         pipeline=pipeline,
         size_names=size_names,
         notices=notices,

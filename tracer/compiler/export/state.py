@@ -1,7 +1,8 @@
 """Outside state that a function reads and changes. A file takes it as inputs, and gives it back as outputs.
 
-A trace shows only at its end what was changed, so the function is traced again, with that as inputs, until it shows
-nothing new. What cannot be an input is left out, and a last trace has to show that the next step would not miss it.
+Only the end of a trace shows what was changed. So the function is traced again with those values as inputs, until
+nothing new changes. A stored value that cannot be an input (a *misfit*) is left out of the file, provided that one more
+trace shows that the next call does the same without it.
 """
 
 from __future__ import annotations
@@ -37,26 +38,26 @@ _WHAT_TO_DO = (
 
 
 class Stuck(Exception):
-    """Some state cannot go round."""
+    """Some state cannot be carried from the outputs of one call to the inputs of the next."""
 
     def __init__(self, reason: str, source: Source | None = None) -> None:
         self.reason, self.source = reason, source
 
 
 class State:
-    """What the traces so far have shown. `begin` puts that into a trace, and `end` learns from it."""
+    """What the traces so far have shown to be state. `begin` makes that inputs of a trace, and `end` learns more."""
 
     def __init__(self) -> None:
         # The arrays that are written in place, by id, and the places that are rebound.
         self._written: dict[int, Array] = {}
         self._rebound: dict[Place, Tree] = {}
         self._growing: set[tuple[_Leaf, int]] = set()
-        # The numbers that are Python's after some calls and NumPy's after others, and which of the two they start as.
+        # Numbers that are Python numbers after some calls and NumPy scalars after others, and which they start as.
         self._mixed: set[_Leaf] = set()
-        self._starts_as_pythons = False
+        self._starts_as_python_numbers = False
         # The written arrays, by id, and the places whose old contents nothing reads.
         self._unread: set[int | Place] = set()
-        # Why each of these places cannot be an input, what a step leaves there, and what a trace starts with there.
+        # By place: why it cannot be an input, what a call leaves there, and what the next trace is to find there.
         self._misfits: dict[Place, str] = {}
         self._left: dict[Place, Any] = {}
         self._found: dict[Place, Any] = {}
@@ -64,13 +65,13 @@ class State:
         self._changed_inside: set[int] = set()
         # In the present trace, the stand-in and the input for each array and number in the rebound places.
         self._inputs: dict[_Leaf, tuple[Any, Value]] = {}
-        self._has_news = False
+        self._needs_retrace = False
         # Two names for something that the last trace changed in place.
         self._shared: tuple[str, str] | None = None
         # The outside objects that any trace met, by id, with their labels.
         self.objects: dict[int, tuple[Any, str]] = {}
 
-    def _with(self, **changes: Any) -> State:
+    def _with(self, **changes: object) -> State:
         twin = State()
         vars(twin).update({name: copy.copy(value) for name, value in vars(self).items()}, **changes)
         return twin
@@ -86,10 +87,11 @@ class State:
         return [x for x in (*self._written.values(), *held) if isinstance(x, np.ndarray) and x.flags.writeable]
 
     def takes(self, array: Array) -> bool:
+        """Whether an outside array is state, and so has to be an input."""
         return id(array) in self._written and id(array) not in self._unread
 
     def begin(self, trace: FileTrace) -> None:
-        self._inputs, self._left, self._has_news = {}, {}, False
+        self._inputs, self._left, self._needs_retrace = {}, {}, False
         for place, tree in self._rebound.items():
             place.put(trace, tree.stand_in(lambda part, place=place: self._stand_in(trace, place, part)))  # type: ignore[misc]
         for place, item in self._found.items():
@@ -100,7 +102,7 @@ class State:
             return _admitted(trace, part.real, part.path)
         leaf, start = (place, part.keys), part.real
         if leaf in self._mixed:
-            start = np.asarray(start).item() if self._starts_as_pythons else np.asarray(start)[()]
+            start = np.asarray(start).item() if self._starts_as_python_numbers else np.asarray(start)[()]
         made = trace.state_input(start, part.path, [axis for other, axis in self._growing if other == leaf])
         self._inputs[leaf] = made, trace.graph_inputs[-1]
         return made
@@ -112,7 +114,7 @@ class State:
         reals = {id(stand_in): real for real, stand_in, _ in met} | trace.originals
         outputs, moves = list(self._written_outputs(trace)), list[tuple[Any, Any]]()
 
-        def is_same(real: Any, item: Any) -> bool:
+        def is_same(real: object, item: object) -> bool:
             if isinstance(real, tuple) and isinstance(item, tuple):
                 return len(real) == len(item) and all(map(is_same, real, item))
             return reals.get(id(item), item) is real or identity_of(real) == identity_of(item)
@@ -125,7 +127,7 @@ class State:
                     outputs += self._stored_outputs(trace, place, item, is_same, moves)
                     continue
                 except Misfit as misfit:
-                    self._misfits[place], self._has_news = str(misfit), True
+                    self._misfits[place], self._needs_retrace = str(misfit), True
                     self._rebound.pop(place, None)
             self._left[place] = foreseen(trace, item, reals)
         self._forget_what_is_inside()
@@ -136,7 +138,7 @@ class State:
         held = [made.view_of.storage for made, _ in self._inputs.values() if isinstance(made, TracedArray)]
         for x in (x for x in trace.inputs.arrays if x.is_written and x.storage not in held):
             if x.memory is not None and id(x.memory) not in self._written:
-                self._written[id(x.memory)], self._has_news = x.memory, True
+                self._written[id(x.memory)], self._needs_retrace = x.memory, True
                 continue
             contents = trace.reshape(x.storage.read(), x.initial.shape)
             origin, feeds = trace.given.get(x.initial, x.memory), x.initial if x.initial in trace.starts else None
@@ -146,7 +148,7 @@ class State:
         self,
         trace: FileTrace,
         place: Place,
-        item: Any,
+        item: object,
         is_same: Callable[[Any, Any], bool],
         moves: list[tuple[Any, Any]],
     ) -> list[Output]:
@@ -160,7 +162,7 @@ class State:
                 raise Misfit(f"{fixed[0]} is fixed in the file")
             return [Output(f"{tensor_name(x.path)}_out", as_output(end), x.keys, place) for x, end in pairs]
         if place not in self._rebound:
-            self._rebound[place], self._has_news = tree, True
+            self._rebound[place], self._needs_retrace = tree, True
             self.objects |= {id(x.real): (x.real, x.path.label) for x in tree.walk() if x.parts is not None}
             return []
         outputs, known = [], len(self._growing) + len(self._mixed)
@@ -172,11 +174,11 @@ class State:
             if len({kind in NUMBER_DTYPES for kind in (type(part.real), *map(python_type, opened([end])))}) > 1:
                 self._mixed.add(leaf)
             outputs.append(Output(f"{start.name}_out", value, part.keys, place, start))
-        self._has_news |= len(self._growing) + len(self._mixed) > known
+        self._needs_retrace |= len(self._growing) + len(self._mixed) > known
         return outputs
 
     def _forget_what_is_inside(self) -> None:
-        """A place that has just become an input brings all that it holds, so changes to that need no other input."""
+        """Drops the state that lies inside a place which has just become an input, since that input covers it."""
         fresh = [tree for place, tree in self._rebound.items() if not any(place == leaf[0] for leaf in self._inputs)]
         inside = {id(part.real) for tree in fresh for part in tree.walk()}
         self._written = {key: array for key, array in self._written.items() if key not in inside}
@@ -191,9 +193,12 @@ class State:
         return None
 
     def settled(self, traced: _Tracing, trace: FileTrace) -> FileTrace:
-        """The trace in which all state goes round. `trace` is the first, which had none. Raises `Stuck`."""
+        """Traces again until the state is complete, and returns the last trace. Raises `Stuck`.
+
+        `trace` is the first one, which had no inputs for state.
+        """
         for _ in range(_MOST_TRACES):
-            if not self._has_news:
+            if not self._needs_retrace:
                 if self._shared:
                     shared = "{} and {} share memory, which is changed in place".format(*self._shared)
                     raise Stuck(f"{shared}, and a file would keep them apart. Give each a copy of its own")
@@ -204,7 +209,7 @@ class State:
             try:
                 trace = traced(self)
             except Refused as refusal:
-                needed = [x for x in self._rebound if _succeeds(traced, self._with(_unread={x}, _rebound=self._but(x)))]
+                needed = [x for x in self._rebound if _try_trace(traced, self._without(x))]
                 names = ", ".join(x.path.label for x in needed or self._rebound) or "an array that it writes to"
                 raise Stuck(
                     f"{names} is read and changed, so it has to be an input of the file, but then {refusal.reason}. "
@@ -213,11 +218,14 @@ class State:
                 ) from None
         raise Stuck("each trace of it changes more outside state")
 
-    def _but(self, place: Place) -> dict[Place, Tree]:
-        return {other: tree for other, tree in self._rebound.items() if other != place}
+    def _without(self, place: Place) -> State:
+        return self._with(_unread={place}, _rebound={x: tree for x, tree in self._rebound.items() if x != place})
 
     def _drop_unread(self, trace: FileTrace) -> bool:
-        """Once, since state that only feeds dropped state is still read."""
+        """Stops taking as inputs the state that nothing reads, and says whether there was any.
+
+        This is done only once, since state that only feeds dropped state is still read.
+        """
         if self._unread or not trace.starts:
             return False
         read = inputs_read(trace.graph)
@@ -228,10 +236,13 @@ class State:
         return bool(self._unread)
 
     def _require_same_types(self, traced: _Tracing, trace: FileTrace) -> None:
-        """NumPy's float64 widens a float32 array, and Python's does not. A file cannot tell one from the other."""
+        """Raises `Stuck` if the result types depend on whether some state is a Python number or a NumPy scalar.
+
+        `np.float64` widens a float32 array, and `float` does not. A file cannot tell one from the other.
+        """
         mixed = [part for x, tree in self._rebound.items() for part in tree.numeric() if (x, part.keys) in self._mixed]
         dtypes = [value.dtype for value in trace.graph.outputs]
-        other = mixed and _succeeds(traced, self._with(_starts_as_pythons=True))
+        other = mixed and _try_trace(traced, self._with(_starts_as_python_numbers=True))
         if mixed and not (other and dtypes == [value.dtype for value in other.graph.outputs]):
             raise Stuck(
                 f"{', '.join(part.path.label for part in mixed)} is a Python number in some calls and a NumPy scalar "
@@ -239,16 +250,16 @@ class State:
             )
 
     def _require_misfits_idle(self, traced: _Tracing, trace: FileTrace) -> None:
-        """Such a place is harmless if the next step does the same as this one: it is only stored, or a cache."""
+        """Raises `Stuck` unless the next call computes the same despite the misfits, as when they are caches."""
         left = {place: item for place, item in self._left.items() if place in self._misfits}
         if not left:
             return
         wanted = fingerprint(trace), summary(left)
 
         def is_idle(found: dict[Place, Any]) -> bool:
-            later = _succeeds(traced, twin := self._with(_found=found))
+            later = _try_trace(traced, twin := self._with(_found=found))
             again = {place: item for place, item in twin._left.items() if place not in self._unread}
-            return later is not None and not twin._has_news and (fingerprint(later), summary(again)) == wanted
+            return later is not None and not twin._needs_retrace and (fingerprint(later), summary(again)) == wanted
 
         if not is_idle(left):
             place = next((place for place, item in left.items() if not is_idle({place: item})), next(iter(left)))
@@ -258,19 +269,19 @@ class State:
             )
 
 
-def _succeeds(traced: _Tracing, state: State) -> FileTrace | None:
+def _try_trace(traced: _Tracing, state: State) -> FileTrace | None:
     try:
         return traced(state)
     except Refused:
         return None
 
 
-def _admitted(trace: FileTrace, real: Any, path: Path) -> Any:
+def _admitted(trace: FileTrace, real: object, path: Path) -> Any:
     return trace.admit(real, Constant(real).named(path.label))
 
 
 def _require_like(part: Tree, end: Any, is_exact: bool) -> None:
-    """With `is_exact`, it has to fit the input that it came from."""
+    """Raises `Misfit` unless `end` is numeric. With `is_exact`, it also needs the dtype and rank of `part`."""
     start, label = np.asarray(part.real), part.path.label
     for option in opened([end]):
         if not isinstance(option, Traced) and not number_type(option):

@@ -20,11 +20,14 @@ from tracer.ir.graph import DTYPES
 
 
 class Misfit(BaseException):
-    """A step leaves something else in a place than it found. Not an `Exception`, which a branch would make a check."""
+    """A call leaves a value of another structure or type in a place than it found there.
+
+    This is not an `Exception`, since one raised inside a traced branch would become a run-time check.
+    """
 
 
 class Tree(NamedTuple):
-    """`keys` lead to `real` from its place. It has `parts` if it is a container."""
+    """A real value and its structure. `keys` lead to `real` from its place, and a container has `parts`."""
 
     real: Any
     path: Path
@@ -32,7 +35,7 @@ class Tree(NamedTuple):
     parts: dict[Any, Tree] | None = None
 
     @staticmethod
-    def of(real: Any, path: Path, keys: tuple[Any, ...] = (), around: tuple[int, ...] = ()) -> Tree:
+    def of(real: object, path: Path, keys: tuple[Any, ...] = (), around: tuple[int, ...] = ()) -> Tree:
         if id(real) in around or (parts := _parts(real)) is None:
             return Tree(real, path, keys)
         around = (*around, id(real))
@@ -54,6 +57,7 @@ class Tree(NamedTuple):
         return [part for part in self.walk() if part.is_numeric]
 
     def stand_in(self, for_leaf: Callable[[Tree], Any]) -> Any:
+        """The same structure as traced code is to see it, with `for_leaf` of each leaf."""
         if self.parts is None:
             return for_leaf(self)
         kind, parts = type(self.real), {key: part.stand_in(for_leaf) for key, part in self.parts.items()}
@@ -80,12 +84,16 @@ class Tree(NamedTuple):
 
 
 class _Matching:
-    """Not a closure, since a branch saves and restores all that those reach, and this reaches real objects."""
+    """`Tree.matched` as a callable.
+
+    It is no closure, since a traced branch saves and restores all that a closure reaches, and this reaches real
+    objects.
+    """
 
     def __init__(self, tree: Tree, is_same: Callable[[Any, Any], bool]) -> None:
         self._tree, self._is_same = tree, is_same
 
-    def __call__(self, item: Any) -> tuple[Any, ...]:
+    def __call__(self, item: object) -> tuple[Any, ...]:
         return self._tree.matched(item, self._is_same)
 
 
@@ -100,7 +108,7 @@ def _parts(real: Any) -> dict[Any, Any] | None:
     return {name: getattr(real, name) for name in slots if hasattr(real, name)} | getattr(real, "__dict__", {})
 
 
-def described(real: Any) -> str:
+def described(real: object) -> str:
     if real is UNBOUND or hasattr(type(real), "__get__"):
         return "not set"
     return f"{real!r:.40}" if isinstance(real, str | int | None) else f"a {type(real).__name__}"

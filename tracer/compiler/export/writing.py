@@ -26,7 +26,7 @@ def _output_names(standalone: Standalone, given: Sequence[str] | str | None) -> 
     names[: len(chosen)] = chosen
     taken = {value.name for value in standalone.optimized.inputs}
     final: dict[int, str] = {}
-    # A caller finds the state by its name, so that comes before a result's.
+    # Callers find state outputs by name, so those get their names before the results do.
     for position in sorted(range(len(names)), key=lambda n: n >= len(chosen) and not standalone.outputs[n].feeds):
         name = names[position]
         name = name or ("output" if names.count(None) == 1 and position == 0 else f"output_{position}")
@@ -38,7 +38,7 @@ def _output_names(standalone: Standalone, given: Sequence[str] | str | None) -> 
 
 
 def _add_starts(model: onnx.ModelProto, starts: Sequence[Array]) -> None:
-    """An initializer with an input's name is ONNX's default for that input."""
+    """Stores the present state as initializers, which ONNX takes as the defaults of the inputs with their names."""
     from onnx import numpy_helper
 
     for info, start in zip(reversed(model.graph.input), reversed(starts)):
