@@ -10,9 +10,10 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from tracer.autograd import calls, tape
 from tracer.autograd.modes import MODE, changed
@@ -20,7 +21,10 @@ from tracer.autograd.pullbacks import pull_back, with_leaves
 from tracer.frontend.core.dispatch import implements, leaves, mapped
 from tracer.frontend.core.ownership import name_of
 from tracer.frontend.core.values import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS, python_operator
+from tracer.ir.graph import Array
 from tracer.transforms.steps import Recorded
+
+_T = TypeVar("_T")
 
 # The results of these do not depend on the values of their first argument.
 _LIKE = (np.zeros_like, np.ones_like, np.empty_like)
@@ -37,11 +41,11 @@ _CONVERTED = (
     "no gradient passes through float() or `math` on a recording array. Use NumPy's functions; "
     "if only the value is wanted, use x.item()"
 )
-# The number that these take is asked for by name, or does not vary with what they return.
+# Calling these loses no gradient by accident: they convert on purpose, or their result is piecewise constant.
 _WANT_ONLY_THE_VALUE = frozenset("float complex isnan isinf isfinite isclose floor ceil".split())
 
 
-def is_inexact(x: Any) -> bool:
+def is_inexact(x: object) -> bool:
     return isinstance(x, np.ndarray | np.generic | RecordingArray) and x.dtype.kind in "fc"
 
 
@@ -60,14 +64,14 @@ def _wants_only_the_value(code: CodeType, offset: int) -> bool:
     return any(isinstance(name, str) and name in _WANT_ONLY_THE_VALUE for name in called)
 
 
-def _read_only(data: Any) -> Any:
+def _read_only(data: _T) -> _T:
     if isinstance(data, np.ndarray):
         data.flags.writeable = False
     return data
 
 
 class _State(NamedTuple):
-    """The data never changes, so the tape can keep it. A write gives the array another state."""
+    """The contents of a recording array. The data never changes, so the tape can keep it: a write makes a new state."""
 
     data: Any
     source: tape.Source | None
@@ -94,7 +98,7 @@ class RecordingArray(Recorded):
         return self._state
 
     def _on_tape(self) -> RecordingArray | None:
-        """Its elements with their gradient, even for a view that was taken in a pause. None if they have none left."""
+        """The same elements with their gradient, even for a view taken in a pause, or None if they have none."""
         if isinstance(source := self._current.source, tape.Result):
             return self if source.entry.pullback else None
         if self._parent is None or (whole := self._parent[0]._on_tape()) is None:
@@ -109,8 +113,11 @@ class RecordingArray(Recorded):
         parent, _, take = self._parent
         return np.array(take(np.arange(parent.size).reshape(parent.shape)))
 
-    def _rewrite(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any], what: str) -> None:
-        """Off the tape what is written is constant, but the other elements must not lose their gradient."""
+    def _rewrite(self, function: Callable[..., Any], args: Sequence[object], kwargs: dict[str, Any], what: str) -> None:
+        """Makes a write: the array becomes `function(*args, **kwargs)`, which returns a changed copy of it.
+
+        Outside `record()` the written values are constants, but the other elements keep their gradient.
+        """
         is_recorded, own = MODE.get().recording, self._on_tape()
         if own is not None:
             args, kwargs = mapped(lambda x: own if x is self else x if is_recorded else plain(x), (args, kwargs))
@@ -118,7 +125,7 @@ class RecordingArray(Recorded):
             new = applied(function, args, kwargs, what)
         self._become(new)
 
-    def _become(self, new: Any) -> None:
+    def _become(self, new: object) -> None:
         data, source = _state_of(new)
         if self._parent:
             parent = self._parent[0]
@@ -146,7 +153,7 @@ class RecordingArray(Recorded):
             raise ValueError(f"asscalar takes an array of one element, not one of shape {self.shape}")
         return self._current.data.reshape(())[()]
 
-    def backward(self, out_grad: Any = None, retain_graph: bool = False) -> None:
+    def backward(self, out_grad: ArrayLike | None = None, retain_graph: bool = False) -> None:
         """Overwrites the gradients of the parameters that this depends on with those of its sum."""
         backward([self], [out_grad], retain_graph)
 
@@ -182,7 +189,7 @@ class RecordingArray(Recorded):
 
         return with_leaves(values, dict(zip(chosen, recorded([values[n] for n in chosen], arguments, pullback))))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Any:
         if copy is False:
             raise ValueError("a recording array shares its memory with no plain one")
         mode = MODE.get()
@@ -192,13 +199,15 @@ class RecordingArray(Recorded):
             warnings.warn(_LOST, stacklevel=2)
         return np.array(self._current.data, dtype)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, how: str, *args: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, how: str, *args: object, **kwargs: object) -> Any:
         function = ufunc if how == "__call__" else getattr(ufunc, how)
         if how == "at":
             return _write(args[0], calls.written_by, function, args[1:], kwargs)
         return self.__array_function__(function, (), args, kwargs)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def __array_function__(
+        self, function: Callable[..., Any], types: object, args: Sequence[object], kwargs: dict[str, Any]
+    ) -> Any:
         if function in _WRITERS:
             return _write(args[0], calls.written_by, function, args[1:], kwargs)
         if (out := kwargs.pop("out", None)) is not None:
@@ -211,7 +220,7 @@ class RecordingArray(Recorded):
             return wrapped(function(*mapped(plain, args), **mapped(plain, kwargs)))
         return applied(function, args, kwargs, name_of(function))
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name[0] != "_" and hasattr(np.ndarray, name):
             raise AttributeError(f"the attribute {name!r} of a recording array cannot be set")
         object.__setattr__(self, name, value)
@@ -226,17 +235,17 @@ class RecordingArray(Recorded):
             return _own(calls.attribute, (name, self), {}, f"ndarray.{name}")
         return functools.partial(self._call_method, name)
 
-    def _call_method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def _call_method(self, name: str, /, *args: object, **kwargs: object) -> Any:
         if name in _WRITING_METHODS:
             return _write(self, calls.written_by, functools.partial(calls.method, name), args, kwargs)
         if kwargs.get("out") is not None:
             return getattr(np, name)(self, *args, **kwargs)
         return _own(calls.method, (name, self, *args), kwargs, f"ndarray.{name}")
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return _own(operator.getitem, (self, key), {}, "indexing")
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         self._rewrite(calls.assigned, (self, key, value), {}, "a write in place")
 
     def __len__(self) -> int:
@@ -245,14 +254,17 @@ class RecordingArray(Recorded):
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
-    def __contains__(self, item: Any) -> bool:
+    def __contains__(self, item: object) -> bool:
         return plain(item) in self._current.data
 
     def __bool__(self) -> bool:
         return bool(self._current.data)
 
     def _as_number(self) -> Any:
-        """Python asks alike for `float(x)`, for `math` and for a write into a plain array. Only its caller tells."""
+        """The only element, with a warning or an error if converting it loses a gradient by accident.
+
+        `float(x)`, `math.exp(x)` and `plain[i] = x` all call `__float__`. Only the caller's bytecode tells them apart.
+        """
         mode, caller = MODE.get(), sys._getframe(2)
         if mode.recording and self._current.source is not None:
             if dis.opname[caller.f_code.co_code[caller.f_lasti]] == "STORE_SUBSCR":
@@ -285,7 +297,7 @@ class RecordingArray(Recorded):
     def __copy__(self) -> Any:
         return self.copy()
 
-    def __deepcopy__(self, memo: Any) -> Any:
+    def __deepcopy__(self, memo: object) -> Any:
         return self.copy()
 
     def __reduce__(self) -> Any:
@@ -293,30 +305,38 @@ class RecordingArray(Recorded):
 
     __hash__ = None  # type: ignore[assignment]
 
+    if TYPE_CHECKING:
+        # The operators are set on the class below.
+        def __add__(self, other: object) -> Any: ...
+        def __neg__(self) -> Any: ...
 
-def _state_of(x: Any) -> _State:
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __pow__ = __add__
+        __matmul__ = __rmatmul__ = __lt__ = __le__ = __gt__ = __ge__ = __add__
+
+
+def _state_of(x: object) -> _State:
     return x._current if isinstance(x, RecordingArray) else _State(_read_only(x), None)
 
 
-def plain(x: Any) -> Any:
+def plain(x: object) -> Any:
     return x._current.data if isinstance(x, RecordingArray) else x
 
 
-def copied(x: Any) -> Any:
+def copied(x: object) -> Any:
     return np.copy(data) if isinstance(data := plain(x), np.ndarray) else data
 
 
-def source_of(x: Any) -> tape.Source | None:
+def source_of(x: object) -> tape.Source | None:
     return x._current.source if isinstance(x, RecordingArray) else None
 
 
-def wrapped(tree: Any) -> Any:
+def wrapped(tree: object) -> Any:
     """`tree`, in which plain floats have become recording arrays that depend on nothing."""
     return mapped(lambda x: RecordingArray(copied(x)) if is_inexact(x) and plain(x) is x else x, tree)
 
 
 def recorded(results: Sequence[Any], operands: Sequence[Any], pullback: tape.Pullback) -> list[RecordingArray]:
-    """Puts one call on the tape. Its results are the tape's from now on."""
+    """Puts one call on the tape, and wraps its results. The tape keeps those, so nothing else may write to them."""
     sources = [source_of(x) for x in operands]
     if not MODE.get().recording or all(source is None for source in sources):
         return [RecordingArray(y) for y in results]
@@ -324,8 +344,8 @@ def recorded(results: Sequence[Any], operands: Sequence[Any], pullback: tape.Pul
     return [RecordingArray(y, tape.Result(entry, n)) for n, y in enumerate(results)]
 
 
-def applied(function: Callable[..., Any], args: Any, kwargs: dict[str, Any], what: str) -> Any:
-    """NumPy makes the call. The tape keeps its arguments, for the gradient to be traced from."""
+def applied(function: Callable[..., Any], args: Sequence[object], kwargs: dict[str, Any], what: str) -> Any:
+    """Makes a NumPy call on the plain data, and records it with its arguments, from which the gradient is traced."""
     given, is_recorded = list(leaves((args, kwargs))), MODE.get().recording
     # Read-only, so that NumPy refuses an `out` that is given by position: the write would land in the copy.
     operands = mapped(
@@ -349,30 +369,37 @@ def applied(function: Callable[..., Any], args: Any, kwargs: dict[str, Any], wha
     return with_leaves(result, made)
 
 
-def _shows(view: Any, array: Any) -> bool:
+def _shows(view: object, array: Array) -> bool:
     return isinstance(view, np.ndarray) and view.dtype == array.dtype and np.may_share_memory(view, array)
 
 
 def _taken(
-    function: Callable[..., Any], operands: Any, place: int, position: int, what: str, is_recorded: bool, parent: Any
+    function: Callable[..., Any],
+    operands: object,
+    place: int,
+    position: int,
+    what: str,
+    is_recorded: bool,
+    parent: object,
 ) -> Any:
+    """Takes a view again: repeats the call that made it, with `parent` as the leaf `place` of its arguments."""
     args, kwargs = with_leaves(operands, {place: parent})
     if not isinstance(parent, RecordingArray):
         return list(leaves(function(*args, **kwargs)))[position]
-    # Whoever looks first, a view is on the tape if it was taken there.
+    # A view is on the tape if it was first taken there, whatever the mode is when it is refreshed.
     with changed(recording=is_recorded):
         return list(leaves(applied(function, args, kwargs, what)))[position]
 
 
-def _addresses(array: Any) -> Any:
+def _addresses(array: Any) -> Array:
     steps = zip(np.indices(array.shape, sparse=True), array.strides)
     return np.asarray(sum((index * stride for index, stride in steps), array.ctypes.data))
 
 
-def as_view(view: RecordingArray, parent: RecordingArray, window: Any, memory: Any) -> None:
+def as_view(view: RecordingArray, parent: RecordingArray, window: Array, memory: Array) -> None:
     """Makes `view` show those elements of `parent` that the plain array `window` shows of `memory`, if any."""
 
-    def take(whole: Any) -> Any:
+    def take(whole: Array | RecordingArray) -> Any:
         order = np.argsort(places := _addresses(memory).ravel())
         with changed(recording=True):
             return whole.reshape(-1)[order[np.searchsorted(places, _addresses(window), sorter=order)]]
@@ -381,12 +408,14 @@ def as_view(view: RecordingArray, parent: RecordingArray, window: Any, memory: A
         view._parent = parent, parent._current, take
 
 
-def _own(function: Callable[..., Any], args: Any, kwargs: dict[str, Any], what: str) -> Any:
-    """A method or an operator. It gives a recording array after recording too, for `loss.mean().asscalar()`."""
+def _own(function: Callable[..., Any], args: Sequence[object], kwargs: dict[str, Any], what: str) -> Any:
+    """Applies a method or an operator. Floats stay recording arrays after `record()`, for `loss.mean().asscalar()`."""
     return wrapped(applied(function, args, kwargs, what))
 
 
-def _write(target: Any, how: Callable[..., Any], function: Any, args: Any, kwargs: dict[str, Any]) -> None:
+def _write(
+    target: Any, how: Callable[..., Any], function: Callable[..., Any], args: Sequence[object], kwargs: dict[str, Any]
+) -> None:
     if isinstance(target, RecordingArray):
         target._rewrite(how, (function, target, *args), kwargs, name_of(function))
     elif MODE.get().recording and is_inexact(target) and any(source_of(x) is not None for x in leaves((args, kwargs))):
@@ -411,8 +440,8 @@ for _name, _ufunc in BINARY_OPERATORS.items():
     setattr(RecordingArray, f"__i{_name}__", _in_place(_ufunc))
 
 
-def as_one(function: Callable[..., Any], /, *args: Any) -> Any:
-    """Calls a function of ours that knows plain arrays and traces. On the tape, it is one entry."""
+def as_one(function: Callable[..., Any], /, *args: object) -> Any:
+    """Calls a function that takes plain and traced arrays. On the tape, the whole call is one entry."""
     if any(isinstance(x, RecordingArray) for x in args):
         return applied(function, args, {}, function.__name__)
     return function(*args)
@@ -422,14 +451,14 @@ implements(as_one, always=True)(lambda function, /, *args: function(*args))
 
 
 class _Gradient:
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: Array) -> None:
         self.array = array
 
-    def _receive(self, gradient: Any, overwritten: set[int]) -> None:
+    def _receive(self, gradient: Array, overwritten: set[int]) -> None:
         self.array = np.array(gradient, self.array.dtype)
 
 
-def variable(value: Any) -> RecordingArray:
+def variable(value: ArrayLike) -> RecordingArray:
     """A recording copy of an array, whose `.grad` is set by `backward()`. Gluon has `attach_grad()` for this."""
     data = np.array(plain(value))
     if not is_inexact(data):
@@ -437,7 +466,8 @@ def variable(value: Any) -> RecordingArray:
     return RecordingArray(data, _Gradient(np.zeros_like(data)))
 
 
-def seeded(head: Any, seed: Any = None) -> tuple[tape.Source, Any]:
+def seeded(head: RecordingArray, seed: ArrayLike | None = None) -> tuple[tape.Source, Any]:
+    """The source of `head` on the tape, and the cotangent to start from: `seed`, or else ones."""
     if (source := source_of(head)) is None:
         raise ValueError(
             "this value was not computed from any parameter or variable under autograd.record(); "

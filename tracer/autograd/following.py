@@ -22,13 +22,13 @@ _CONVERTERS = ("asarray", "asanyarray", "ascontiguousarray", "array")
 _MAKERS = ("zeros", "ones", "empty", "full")
 
 
-def _converted(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _converted(function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
     if any(isinstance(x, RecordingArray) for x in leaves((args, kwargs))):
         return applied(function, args, kwargs, f"numpy.{function.__name__}")
     return function(*args, **kwargs)
 
 
-def _made(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _made(function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
     array = _converted(function, *args, **kwargs)
     return wrapped(array) if MODE.get().recording else array
 
@@ -60,7 +60,7 @@ class _Globals(dict[str, Any]):
 
 @functools.lru_cache(1024)
 def _numpy_for(code: CodeType) -> _NumPy | None:
-    """None where a copy would gain nothing, or would keep its stores to globals to itself."""
+    """The replacement for `np` in this code. None if it needs none, or stores to globals, which a copy would lose."""
     codes = [code]
     for each in codes:
         codes += [constant for constant in each.co_consts if isinstance(constant, CodeType)]
@@ -72,7 +72,7 @@ def _numpy_for(code: CodeType) -> _NumPy | None:
 
 
 def followed(method: Any) -> Any:
-    """A bound method, as it is to be called now."""
+    """A bound method of a block, or while recording, a copy of it in which `np` follows recording arrays."""
     function = getattr(method, "__func__", None) if MODE.get().recording else None
     if not isinstance(function, FunctionType) or is_traceable(function.__module__):
         return method

@@ -22,7 +22,7 @@ from tracer.frontend.recording.recording import recording
 class Mode(NamedTuple):
     recording: bool = False
     training: bool = False
-    # By the id of a parameter, what stands in for its data.
+    # By the id of a parameter, the array that `call_with` gave in place of its data.
     values: Mapping[int, Any] = {}
     in_block: bool = False
     skips_hooks: bool = False
@@ -35,6 +35,7 @@ MODE: ContextVar[Mode] = ContextVar("autograd", default=Mode())  # noqa: B039 (i
 
 @contextlib.contextmanager
 def changed(**changes: Any) -> Iterator[None]:
+    """Sets fields of the mode inside a `with` block."""
     old = MODE.get()
     new, scope = old._replace(**changes), contextlib.ExitStack()
     if new.recording != old.recording:
@@ -50,15 +51,15 @@ def changed(**changes: Any) -> Iterator[None]:
 
 @dataclass
 class TracedMode:
-    """What traced code has set. Where `training` is None, it is the caller's."""
+    """The mode that traced code has set. Where `training` is None, the caller's mode applies."""
 
     training: bool | None = None
-    # By the id of a parameter's stand-in: that, and what stands in for its data.
+    # By the id of a parameter's stand-in: that stand-in, and the array that `call_with` gave for its data.
     values: Mapping[int, tuple[Any, Any]] = field(default_factory=dict)
     watching: Watching | None = None
-    # What backward hooks hang on, so that they fire even where a block's inputs need no gradient.
+    # A value that needs a gradient. Backward hooks depend on it, so they fire even if a block's inputs need none.
     anchor: Any = None
-    # The blocks from the first one with a hook on.
+    # The first block that was found to have a hook, and every block called after it.
     hooked: dict[Path, Any] = field(default_factory=dict)
 
     def before_conversion(self, x: object) -> object:
@@ -66,7 +67,7 @@ class TracedMode:
         return self.watching.as_constant(x) if self.watching and not IS_DIFFERENTIATED.get() else x
 
     @contextlib.contextmanager
-    def changed(self, **changes: Any) -> Iterator[None]:
+    def changed(self, **changes: object) -> Iterator[None]:
         before = {name: getattr(self, name) for name in changes}
         vars(self).update(changes)
         try:
@@ -83,7 +84,7 @@ def traced_mode() -> TracedMode:
 
 
 def asked(question: Callable[[], bool], label: str) -> bool:
-    """The answer as it is now, which guards ask for again in each call."""
+    """Calls `question` while tracing, and adds a guard that it gives the same answer in later calls."""
     trace = recording()
     return bool(trace.admit(question(), Call(question).named(label)))
 

@@ -14,10 +14,12 @@ from tracer.autograd.watching import Watching, is_traced_float
 from tracer.frontend.core.dispatch import FUNCTIONS, implements, leaves
 from tracer.frontend.core.paths import Call
 from tracer.frontend.core.refusals import refuse
-from tracer.frontend.core.trace import current
+from tracer.frontend.core.types import ArrayLike
 from tracer.frontend.core.values import Tensor, result
 from tracer.frontend.numpy.basics.operands import tensor
+from tracer.frontend.objects.proxies import Proxy
 from tracer.frontend.recording.recording import recording
+from tracer.ir.graph import Array
 from tracer.transforms import steps
 
 
@@ -25,19 +27,22 @@ def _has_values() -> bool:
     return bool(MODE.get().values)
 
 
-def _value_for(parameter: Any) -> Any:
+def _value_for(parameter: object) -> Any:
     return MODE.get().values.get(id(parameter))
 
 
 def _is_recorded() -> bool:
-    """Plain code and guards alike ask this before a trained parameter is read, so a hook's reads show here."""
+    """Whether recording is on. It also notes the read of a trained parameter, if a hook is running.
+
+    Plain code and guards both call this before such a read, so compiled reads are noted too.
+    """
     if (mode := MODE.get()).reads is not None:
         mode.reads.append(None)
     return mode.recording
 
 
-def data_of(parameter: Any, data: Any, is_trained: bool) -> Any:
-    """What a parameter's data is to the code that runs now."""
+def data_of(parameter: tape.Leaf, data: Array, is_trained: bool) -> Any:
+    """The data of a parameter as the running code sees it: a value from `call_with`, a recording copy, or `data`."""
     is_recorded = is_trained and _is_recorded()
     if (value := _value_for(parameter)) is not None:
         return value
@@ -45,7 +50,7 @@ def data_of(parameter: Any, data: Any, is_trained: bool) -> Any:
 
 
 @implements(data_of, always=True)
-def _data_of(parameter: Any, data: Any, is_trained: bool) -> Any:
+def _data_of(parameter: Proxy, data: Tensor, is_trained: bool) -> Any:
     trace, mode = recording(), traced_mode()
     if id(parameter) in mode.values:
         return mode.values[id(parameter)][1]
@@ -60,13 +65,13 @@ def _data_of(parameter: Any, data: Any, is_trained: bool) -> Any:
     return data
 
 
-def without_parameters(function: Callable[..., Any], *args: Any) -> Any:
-    """Traced, it refuses a result that has a gradient by a trained parameter."""
+def without_parameters(function: Callable[..., Any], *args: object) -> Any:
+    """Calls `function`. In a trace, it refuses a result that depends on a trained parameter."""
     return function(*args)
 
 
 @implements(without_parameters, always=True)
-def _without_parameters(function: Callable[..., Any], *args: Any) -> Any:
+def _without_parameters(function: Callable[..., Any], *args: object) -> Any:
     with traced_mode().changed(watching=(watching := Watching())):
         returned = function(*args)
     values = [y.value for y in leaves(returned) if is_traced_float(y)]
@@ -75,13 +80,13 @@ def _without_parameters(function: Callable[..., Any], *args: Any) -> Any:
     return returned
 
 
-def new_data(parameter: Any, data: Any, is_trained: bool) -> Any:
+def new_data(parameter: object, data: object, is_trained: bool) -> Any:
     """What `set_data` stores: the values, with no gradient."""
     return np.asarray(plain(data))
 
 
 @implements(new_data, always=True)
-def _new_data(parameter: Any, data: Any, is_trained: bool) -> Any:
+def _new_data(parameter: Proxy, data: ArrayLike, is_trained: bool) -> Any:
     watching = traced_mode().watching
     if watching and is_trained and watching.follows(parameter):
         refuse("it sets the data of a parameter while the gradient of that is being taken")
@@ -89,6 +94,7 @@ def _new_data(parameter: Any, data: Any, is_trained: bool) -> Any:
 
 
 def with_values(parameters: list[Any], values: list[Any], function: Callable[[], Any]) -> Any:
+    """Calls `function` with `values` in place of the data of `parameters`."""
     with changed(values={**MODE.get().values, **dict(zip(map(id, parameters), values))}):
         return function()
 
@@ -101,7 +107,7 @@ def _with_values(parameters: list[Any], values: list[Any], function: Callable[[]
         return function()
 
 
-def _require_losses(losses: Any) -> None:
+def _require_losses(losses: object) -> None:
     if not isinstance(losses, np.ndarray | np.generic | RecordingArray | Tensor) or losses.dtype.kind != "f":
         raise TypeError("a training step takes a function that gives one array of floats: the loss of each sample")
 
@@ -116,10 +122,10 @@ def losses_and_gradients(function: Callable[[], Any], parameters: list[Any]) -> 
 
 @implements(losses_and_gradients, always=True)
 def _losses_and_gradients(function: Callable[[], Any], parameters: list[Any]) -> tuple[Any, list[Any]]:
-    trace, watching = current(), Watching(parameters)
+    watching = Watching(parameters)
     with traced_mode().changed(training=True, watching=watching, anchor=watching.anchor):
         _require_losses(losses := function())
     y, used = losses.value, watching.parameters
-    seed = trace.broadcast_to(trace.constant(1, y.dtype), y.shape)
+    seed = steps.full(y.shape, 1, y.dtype)
     found = dict(zip(used, watching.pulled_back([(y, seed)], [copy.value for _, copy in used.values()])))
     return losses, [result(found[id(p)]) if id(p) in found else None for p in parameters]

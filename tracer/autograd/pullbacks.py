@@ -6,7 +6,7 @@ Compiling would cost more than most single operations ever take.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,18 +28,18 @@ from tracer.transforms import steps
 _MOST_KINDS, _MOST_TRACES = 1024, 32
 
 
-def with_leaves(tree: Any, replacements: dict[int, Any]) -> Any:
+def with_leaves(tree: object, replacements: dict[int, Any]) -> Any:
     """`tree`, with other leaves at some positions."""
     positions = iter(range(2**62))
     return mapped(lambda leaf: replacements.get(next(positions), leaf), tree)
 
 
 class _WithoutEffects(Effects):
-    """The call has been made, and has had its effects."""
+    """Leaves effects out of the trace, since the real call has already had them."""
 
     leaves_out = True
 
-    def perform(self, function: Any, args: Any, kwargs: Any, what: str, lasts: bool = True) -> None:
+    def perform(self, function: object, args: object, kwargs: object, what: str, lasts: bool = True) -> None:
         pass
 
     def append(self, target: Path, item: object) -> None:
@@ -72,7 +72,7 @@ def _traced(call: tuple[Any, ...], wanted: Sequence[int], chosen: Sequence[int],
 
 
 @functools.lru_cache(_MOST_KINDS)
-def _cache(*kind: Any) -> tuple[History, list[Entry]]:
+def _cache(*kind: Hashable) -> tuple[History, list[Entry]]:
     return History(), []
 
 

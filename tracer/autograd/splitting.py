@@ -40,7 +40,7 @@ class _Operand:
     has_source: bool
 
     def laid_out(self, gradient: Value) -> Value:
-        """The input has its axes in the order of memory."""
+        """The gradient of the input, whose axes are in the order of memory, with the axes of the array."""
         x = self.stand_in
         return View(Storage(gradient), x.view_of.layers).read() if isinstance(x, TracedArray) else gradient
 
@@ -51,7 +51,7 @@ def _operands() -> list[_Operand]:
 
 
 def _data_of(array: RecordingArray) -> Any:
-    """A new object, since two arrays may have the same data and yet their own gradients."""
+    """The data as a new object, since two arrays with the same data may have different gradients."""
     return data[...] if (data := plain(array)).ndim else data
 
 
@@ -75,8 +75,8 @@ def _admitted(array: RecordingArray, path: Path) -> Tensor:
 STAND_IN_MAKERS[RecordingArray] = _admitted
 
 
-def _leaving(item: Any = None) -> Renderer:
-    """Has the values that leave the call in `item`, or without one, in its writes and stores."""
+def _leaving(item: object = None) -> Renderer:
+    """A renderer whose `values` are those that leave the call in `item`, or by default in its writes and stores."""
     renderer = Renderer(recording(), "v", keeps_identity=True)
     if item is None:
         renderer.commit()
@@ -85,8 +85,11 @@ def _leaving(item: Any = None) -> Renderer:
     return renderer
 
 
-def _require_followed(call: Any, output: Any, chosen: list[int], watching: Watching, sources: list[Value]) -> None:
-    """The tape can follow only the `chosen` leaves of the result, which it has to find again in the real one."""
+def _require_followed(call: Any, output: object, chosen: list[int], watching: Watching, sources: list[Value]) -> None:
+    """Refuses a call from which a gradient leaves other than in the `chosen` leaves of its result.
+
+    Only those are put on the tape, which has to find them again by position in the real result.
+    """
 
     def refuse_call(reason: str) -> NoReturn:
         refuse(f"under autograd.record() it {reason}", first_line(getattr(call.func, "real_", None)))
@@ -110,13 +113,14 @@ def _wholes(results: list[Tensor]) -> list[TracedArray]:
 
 
 def _may_show(y: Tensor, whole: Tensor) -> bool:
+    """Whether `y` may be a view of the memory of `whole`."""
     if not isinstance(y, TracedArray) or not isinstance(whole, TracedArray):
         return False
     return whole.view_of.storage in possible_originals(recording(), y.view_of.storage)
 
 
 def split(call: Callable[[], Any]) -> tuple[Any, Any]:
-    """What `call` returns, and where it is traced, what `_put_on_tape` takes."""
+    """Returns `call()`, and in a trace also the backward graph and all else that `_put_on_tape` takes."""
     return call(), None
 
 
@@ -148,13 +152,13 @@ def _split(call: Callable[[], Any]) -> tuple[Any, Any]:
     wholes = [*(x.stand_in for x in operands), *results[len(chosen) :]]
     pairs = itertools.product(enumerate(results[: len(chosen)]), enumerate(wholes))
     views = [(n, y, k, whole) for (n, y), (k, whole) in pairs if _may_show(y, whole)]
-    # The tape takes the results for its own, so none may be the caller's memory.
+    # The tape keeps the results, so none of them may be the caller's memory.
     fresh = [new_array(value) if isinstance(y, TracedArray) else result(value) for y, value in zip(results, ys)]
     origins = [x.origin for x in operands], [parameter for parameter, _ in used]
     return with_leaves(output, dict.fromkeys(chosen)), (chosen, flat, fresh, views, *origins, set_aside(ys, pull))
 
 
-def _put_on_tape(function: Function, output: Any, taped: Any) -> Any:
+def _put_on_tape(function: Function, output: object, taped: tuple[Any, ...]) -> Any:
     chosen, flat, results, views, operands, parameters, (backward, kept, hosts) = taped
     made = recorded(
         results,
@@ -168,7 +172,7 @@ def _put_on_tape(function: Function, output: Any, taped: Any) -> Any:
 
 
 def _counterpart(function: Function) -> Function:
-    """It compiles `split`, with the settings of `function`."""
+    """The decorated `split` that runs in place of `function` on the tape, with the same settings."""
     if function._recorded is None:
         runner: Any = functools.partial(split)
         runner.__name__ = function._name

@@ -1,4 +1,4 @@
-"""What was recorded, and the walk back over it."""
+"""The tape: the recorded calls, and the backward pass over them."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from tracer.autograd.modes import changed
+from tracer.ir.graph import Array
 
 Pullback: TypeAlias = Callable[[list[Any]], Sequence[Any]]
 
@@ -19,8 +20,12 @@ _serials = itertools.count()
 class Leaf(Protocol):
     """A parameter or a variable."""
 
-    def _receive(self, gradient: Any, overwritten: set[int]) -> None:
-        """All that one `backward()` reaches share `overwritten`. Each adds its id once a later one reaches it."""
+    def _receive(self, gradient: Array, overwritten: set[int]) -> None:
+        """Takes the gradient from one `backward()`.
+
+        The leaves that this `backward()` reaches share the set `overwritten`. Each adds its id to it when a later
+        `backward()` replaces its gradient, by which the others know that theirs are stale.
+        """
 
 
 class Entry:
@@ -41,12 +46,15 @@ Source: TypeAlias = Result | Leaf
 
 
 def gradients(heads: Iterable[tuple[Source, Any]], keeps_tape: bool) -> dict[Leaf, Any]:
-    """Entries are undone latest first, as the nodes of a graph are, so hooks fire in one order on both."""
+    """The gradient of each leaf that `heads` reach, which are pairs of a source and its cotangent.
+
+    Entries are visited latest first, like the nodes of a graph, so that hooks fire in the same order when compiled.
+    """
     found: dict[Any, Any] = {}
     pending: list[tuple[int, Entry]] = []
     met: set[Entry] = set()
 
-    def add(source: Source | None, gradient: Any) -> None:
+    def add(source: Source | None, gradient: Array | None) -> None:
         if source is not None and gradient is not None:
             found[source] = found[source] + gradient if source in found else gradient
             if isinstance(source, Result) and source.entry not in met:

@@ -18,7 +18,7 @@ from tracer.ir.transforms.derivatives import FLAT
 from tracer.transforms import steps
 
 
-def is_traced_float(x: Any) -> bool:
+def is_traced_float(x: object) -> bool:
     return isinstance(x, Tensor) and x.dtype.kind in "fc"
 
 
@@ -30,29 +30,29 @@ class Watching:
         self._depth, self._graph = len(trace.regions) - 1, trace.graph
         self._only = None if only is None else set(map(id, only))
         self.anchor = result(trace.vary(trace.emit("copy", trace.constant(0, np.dtype(np.float32)))))
-        # By the id of a parameter's stand-in: that, and the copy of its data.
+        # By the id of a parameter's stand-in: that stand-in, and the watched copy of its data.
         self.parameters: dict[int, tuple[Any, Tensor]] = {}
         # For each Python number that was asked of an array: the array, the constant that it became, and where.
         self.conversions: list[tuple[Value, Value, Source | None]] = []
 
-    def watched(self, x: Any) -> Tensor:
-        """A copy to differentiate by. A write to it would not reach the original, so it is read-only."""
+    def watched(self, x: Tensor) -> Tensor:
+        """A copy of `x` to differentiate by. It is read-only, since a write to it would not reach `x`."""
         with self._trace.at_top(self._depth):
             value = self._trace.vary(self._trace.emit("copy", x.value))
         copy = new_array(value) if isinstance(x, TracedArray) else result(value)
         vars(copy)["writeable"] = False
         return copy
 
-    def follows(self, parameter: Any) -> bool:
+    def follows(self, parameter: object) -> bool:
         return self._only is None or id(parameter) in self._only
 
-    def data_of(self, parameter: Any, data: Any) -> Any:
+    def data_of(self, parameter: object, data: Tensor) -> Any:
         if id(parameter) not in self.parameters and self.follows(parameter):
             self.parameters[id(parameter)] = parameter, self.watched(data)
         return self.parameters.get(id(parameter), (None, data))[1]
 
     def as_constant(self, x: object) -> object:
-        """What `float(x)` and the like convert. On the tape their results are constants, so they are here too."""
+        """`x` without a gradient, for `float(x)` and the like, whose results are constants on the tape too."""
         if not isinstance(x, Tensor) or not is_traced_float(x):
             return x
         constant = FUNCTIONS[steps.without_gradient](x)

@@ -5,20 +5,31 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from tracer.api.explaining import Report
 from tracer.autograd.following import followed
 from tracer.autograd.parameters import with_values
 from tracer.nn import describing, nd, running, saving, structure
+from tracer.nn.devices import DeviceLike
 from tracer.nn.files import FileName
 from tracer.nn.hooks import firing, points
+from tracer.nn.initializing import InitializerLike
 from tracer.nn.parameter import Parameter, ParameterDict
 from tracer.transforms.compiling import is_tracing
 
 # Tracing goes into this module's functions, as into the user's.
 __traceable__ = True
+
+
+class Naming(TypedDict, total=False):
+    """The keyword arguments that every layer passes on to `Block`."""
+
+    prefix: str | None
+    params: ParameterDict | None
 
 
 class Block:
@@ -41,7 +52,7 @@ class Block:
     def _alias(self) -> str:
         return type(self).__name__.lower()
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if isinstance(value, (Parameter, Block)) and not hasattr(self, "_named"):
             raise RuntimeError(f"{type(self).__name__}.__init__ has to call super().__init__() before it sets {name}")
         object.__setattr__(self, name, value)
@@ -56,7 +67,7 @@ class Block:
             self._release(name)
 
     def _release(self, name: str) -> None:
-        """A parameter that no attribute holds any longer is neither trained nor saved."""
+        """Forgets the parameter that the attribute `name` held. Unless another holds it, it is not trained or saved."""
         if (old := self._named.pop(name)) not in structure.held(self, Parameter).values():
             self._params._discard(old)
 
@@ -79,7 +90,7 @@ class Block:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return run(self, args, kwargs) if is_tracing() else running.call(run, self, args, kwargs)
 
-    def call_with(self, values: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+    def call_with(self, values: Mapping[str, Any], *args: object, **kwargs: object) -> Any:
         """Calls it with other arrays for some parameters, by their names in `collect_params()`: for `tracer.grad`."""
         own = self.collect_params()
         for name, value in values.items():
@@ -117,11 +128,13 @@ class Block:
         """Its parameters and those of all blocks under it; with `select`, those whose names match that pattern."""
         return structure.collected(self, select)
 
-    def initialize(self, init: Any = None, ctx: Any = None, verbose: bool = False, force_reinit: bool = False) -> None:
+    def initialize(
+        self, init: InitializerLike = None, ctx: DeviceLike = None, verbose: bool = False, force_reinit: bool = False
+    ) -> None:
         """`init` serves the parameters that have none of their own. Compiled code runs on `ctx`."""
         self.collect_params().initialize(init, ctx, verbose, force_reinit)
 
-    def cast(self, dtype: Any) -> None:
+    def cast(self, dtype: DTypeLike) -> None:
         """Changes the dtype of all parameters that hold floats."""
         for parameter in self.collect_params().values():
             if parameter.dtype.kind == "f":
@@ -154,7 +167,7 @@ class Block:
     def load_parameters(
         self,
         filename: FileName,
-        ctx: Any = None,
+        ctx: DeviceLike = None,
         allow_missing: bool = False,
         ignore_extra: bool = False,
         cast_dtype: bool = False,
@@ -162,11 +175,11 @@ class Block:
         """Reads what `save_parameters` wrote. If anything does not fit, nothing changes."""
         saving.load_parameters(self, filename, ctx, allow_missing, ignore_extra, cast_dtype)
 
-    def export(self, path: FileName, *args: Any, **settings: Any) -> None:
+    def export(self, path: FileName, *args: object, **settings: Any) -> None:
         """Writes it as ONNX in inference mode. The first axis of each example is the batch, whose size is free."""
         running.export(self, calling(self), _input_names(self), path, args, settings)
 
-    def summary(self, *inputs: Any) -> None:
+    def summary(self, *inputs: object) -> None:
         """Prints each block with the shape of its output for these inputs, and its number of parameters."""
         print(describing.summary(self, inputs))
 
@@ -178,7 +191,7 @@ class Block:
 
 
 def run(block: Block, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """`forward` between its hooks."""
+    """Calls a block's `forward` and its hooks."""
     inputs, mark = args, None
     if points.has_hooks(block):
         replaced, mark = points.before(block, args)
@@ -190,7 +203,7 @@ def run(block: Block, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def calling(self: Block) -> Callable[..., Any]:
-    """A file names the block's arrays after this variable."""
+    """A function that calls the block, for export. The block's arrays are named after `self` in the file."""
     return lambda *inputs: self(*inputs)
 
 
@@ -217,7 +230,7 @@ class HybridBlock(Block):
     def infer_shape(self, *args: Any) -> None:
         """Called before `hybrid_forward` while a shape is open. It may set `self.weight.shape`."""
 
-    def explain(self) -> Any:
+    def explain(self) -> Report:
         """As `explain` of a decorated function, for the last compiled call."""
         if self._compiled is None:
             raise RuntimeError(f"{self.name} is not hybridized")

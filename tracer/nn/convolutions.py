@@ -1,11 +1,15 @@
-"""Convolutions and pooling, with channels first."""
+"""Convolution and pooling layers, with channels first."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Unpack
 
+from numpy.typing import ArrayLike
+
+from tracer.frontend.core.types import Integers
 from tracer.nn import operators as F
-from tracer.nn.block import HybridBlock
+from tracer.nn.block import HybridBlock, Naming
+from tracer.nn.initializing import InitializerLike
 from tracer.nn.layers import require_count
 
 # Tracing goes into this module's functions, as into the user's.
@@ -25,19 +29,19 @@ class _Conv(HybridBlock):
     def __init__(
         self,
         channels: int,
-        kernel_size: Any,
-        strides: Any = 1,
-        padding: Any = 0,
+        kernel_size: Integers,
+        strides: Integers = 1,
+        padding: Integers = 0,
         activation: str | None = None,
         *,
-        dilation: Any = 1,
+        dilation: Integers = 1,
         groups: int = 1,
         layout: str | None = None,
         use_bias: bool = True,
-        weight_initializer: Any = None,
-        bias_initializer: Any = "zeros",
+        weight_initializer: InitializerLike = None,
+        bias_initializer: InitializerLike = "zeros",
         in_channels: int = 0,
-        **naming: Any,
+        **naming: Unpack[Naming],
     ) -> None:
         super().__init__(**naming)
         _require_channels_first(layout, axes := self._axes)
@@ -55,7 +59,7 @@ class _Conv(HybridBlock):
     def _alias(self) -> str:
         return "conv"
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: ArrayLike) -> Any:
         geometry = self._kernel, self._strides, self._dilation, self._padding
         y = F.Convolution(x, self.weight, self.bias, *geometry, self._channels, self._groups)
         return y if self._activation is None else F.Activation(y, self._activation)
@@ -79,13 +83,13 @@ class _Pool(HybridBlock):
 
     def __init__(
         self,
-        pool_size: Any = 2,
-        strides: Any = None,
-        padding: Any = 0,
+        pool_size: Integers = 2,
+        strides: Integers | None = None,
+        padding: Integers = 0,
         layout: str | None = None,
         ceil_mode: bool = False,
         count_include_pad: bool = True,
-        **naming: Any,
+        **naming: Unpack[Naming],
     ) -> None:
         super().__init__(**naming)
         _require_channels_first(layout, axes := self._axes)
@@ -97,7 +101,7 @@ class _Pool(HybridBlock):
     def _alias(self) -> str:
         return "pool"
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: F.AnyArray) -> Any:
         how = self._strides, self._padding, self._convention, self._counts_padding
         return F.Pooling(x, self._size, self._kind, False, *how)
 
@@ -130,7 +134,7 @@ class _GlobalPool(HybridBlock):
     def _alias(self) -> str:
         return "pool"
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: ArrayLike) -> Any:
         return F.Pooling(F.require_layout(x, self._axes, "global pooling"), (), self._kind, True)
 
 

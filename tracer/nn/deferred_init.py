@@ -1,7 +1,7 @@
-"""What is made when it is first needed: a parameter of inferred shape, an optimizer's state.
+"""Creates what is made at first use, such as a parameter of inferred shape or an optimizer's state, while tracing.
 
-A trace does this to the real objects, and then reads them. Doing it again changes nothing, and draws nothing from
-`np.random`, so it may outlast a trace that is dropped.
+A trace does this to the real objects, and then reads them. That is safe even if the trace is dropped: doing it again
+changes nothing, and it draws nothing from `np.random`.
 """
 
 from __future__ import annotations
@@ -15,12 +15,12 @@ from tracer.frontend.core.values import TracedNumber
 from tracer.frontend.objects.proxies import Proxy
 
 
-def on_real(owner: Any, method: str, *args: Any) -> Any:
-    """Calls a method with no guard on what it reads."""
+def on_real(owner: object, method: str, *args: object) -> Any:
+    """Calls a method of `owner`. In a trace, it runs on the real object, with no guard on what it reads."""
     return getattr(owner, method)(*args)
 
 
-def _real(item: Any) -> Any:
+def _real(item: object) -> Any:
     if isinstance(item, TracedNumber):
         example = None if item.dim is None else sizes.example(item.dim)
         return item.known() if example is None else example
@@ -28,7 +28,7 @@ def _real(item: Any) -> Any:
 
 
 @implements(on_real, always=True)
-def _on_real(owner: Any, method: str, *args: Any) -> Any:
+def _on_real(owner: object, method: str, *args: object) -> Any:
     if not isinstance(owner, Proxy):
         refuse("a parameter or a trainer that is made inside a compiled function cannot be traced")
     return getattr(owner.real_, method)(*mapped(_real, args))

@@ -1,4 +1,4 @@
-"""A network as text."""
+"""A network as text: the tree that `print(net)` shows, and the table of `net.summary()`."""
 
 from __future__ import annotations
 
@@ -15,23 +15,24 @@ from tracer.autograd.modes import changed
 from tracer.compiler.options import options
 from tracer.frontend.core.dispatch import leaves
 from tracer.nn import structure
+from tracer.nn.parameter import Parameter
 
 
-def outline(block: Any, above: tuple[int, ...] = ()) -> str:
+def outline(block: structure.Network, above: tuple[int, ...] = ()) -> str:
     children = block._child_blocks() if hasattr(block, "_added") and id(block) not in above else {}
     lines = [f"({name}): {outline(child, (*above, id(block)))}\n" for name, child in children.items()]
     inside = "\n" + textwrap.indent("".join(lines), "  ") if lines else block._describe()
     return f"{type(block).__name__}({inside})"
 
 
-def _count(parameters: Iterable[Any]) -> int:
+def _count(parameters: Iterable[Parameter]) -> int:
     return sum(math.prod(parameter.shape) for parameter in parameters if parameter.shape is not None)
 
 
 def summary(root: Any, inputs: tuple[Any, ...]) -> str:
     blocks, shapes = dict(root.named_blocks()), dict[str, str]()
 
-    def note(name: str, block: Any, given: Any, output: Any) -> None:
+    def note(name: str, block: object, given: object, output: object) -> None:
         shapes[name] = ", ".join(str(np.shape(y)) for y in leaves(output))
 
     if inputs:

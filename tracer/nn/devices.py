@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -21,6 +21,10 @@ class Device:
         return f"{self.provider}(0)"
 
 
+# What users give as `ctx`.
+DeviceLike: TypeAlias = Device | str | Sequence[Device | str] | None
+
+
 def cpu(device_id: int = 0) -> Device:
     return Device("cpu")
 
@@ -34,11 +38,12 @@ def gpu(device_id: int = 0) -> Device:
 
 @functools.cache
 def _require(provider: str) -> None:
+    """Raises `ProviderError` unless a tiny function runs on the provider."""
     function(np.negative, providers=provider, options={"eager": False})(np.ones(1, np.float32))
 
 
-def checked(ctx: Any) -> Device:
-    """A device, a provider's name, or a list of one of those. Raises `ProviderError` if it cannot be had."""
+def checked(ctx: DeviceLike) -> Device:
+    """The device for `ctx`: a device, a provider's name, or a list of one. Raises `ProviderError` if it is missing."""
     if isinstance(ctx, list | tuple) and len(ctx) == 1:
         (ctx,) = ctx
     device = cpu() if ctx is None else Device(ctx) if isinstance(ctx, str) else ctx

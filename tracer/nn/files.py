@@ -32,8 +32,8 @@ _DTYPES = {
 }
 
 
-def write(filename: FileName, content: str, arrays: dict[str, Array], **notes: Any) -> None:
-    """Whole or not at all."""
+def write(filename: FileName, content: str, arrays: dict[str, Array], **notes: object) -> None:
+    """Writes `arrays`, whole or not at all. `content` says what they are, and `notes` go into the metadata."""
     from safetensors.numpy import save
 
     for name, array in arrays.items():
@@ -50,7 +50,10 @@ def write(filename: FileName, content: str, arrays: dict[str, Array], **notes: A
 
 
 def _notes(data: bytes) -> dict[str, Any]:
-    """Read before the arrays, which a later format may store otherwise. Another program's file has parameters."""
+    """The file's metadata, read before the arrays, which a later format may store otherwise.
+
+    A file from another program has none of ours, and is taken to hold parameters.
+    """
     header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
     own = (header.get("__metadata__") or {}).get(_KEY)
     return {"version": 1, "content": "parameters"} if own is None else dict(json.loads(own))

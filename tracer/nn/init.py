@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tracer.ir.graph import Array
 
@@ -33,7 +33,7 @@ class Initializer:
 class Constant(Initializer):
     """A number, or an array that broadcasts to the parameter's shape."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: ArrayLike) -> None:
         self.value = np.array(value)
 
     def draw(self, name: str, shape: tuple[int, ...], random: np.random.Generator) -> Array:

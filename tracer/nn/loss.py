@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tracer.nn import operators as F
-from tracer.nn.block import HybridBlock
+from tracer.nn.block import HybridBlock, Naming
 
 # Tracing goes into this module's functions, as into the user's.
 __traceable__ = True
@@ -19,22 +21,25 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def _running_products(shape: Any) -> list[Any]:
+def _running_products(shape: Sequence[int]) -> list[Any]:
     products = [1]
     for size in shape:
         products.append(products[-1] * size)
     return products
 
 
-def _differ_by_ones(shape: Any, other: Any) -> bool:
-    """Whether the shapes are the same but for axes of size 1. Dropping those would tie a trace to the batch's size."""
+def _differ_by_ones(shape: Sequence[int], other: Sequence[int]) -> bool:
+    """Whether two shapes are the same but for axes of size 1.
+
+    It compares running products, since dropping the sizes that are 1 would tie a trace to the size of the batch.
+    """
     own, others = _running_products(shape), _running_products(other)
     has_own = all([any([a == b for b in others]) for a in own])
     return has_own and all([any([a == b for a in own]) for b in others]) and own[-1] == others[-1]
 
 
-def _shaped_like(label: Any, pred: Any, what: str = "labels") -> Any:
-    """Broadcasting would pair each prediction with each label."""
+def _shaped_like(label: ArrayLike, pred: F.AnyArray, what: str = "labels") -> Any:
+    """`label` in the shape of `pred`. It is never broadcast, which would pair each prediction with each label."""
     label = F.as_input(label, pred.dtype)
     if label.shape == pred.shape:
         return label
@@ -46,12 +51,12 @@ def _shaped_like(label: Any, pred: Any, what: str = "labels") -> Any:
 class Loss(HybridBlock):
     """The mean over all axes but the batch's, times `weight`."""
 
-    def __init__(self, weight: float | None = None, batch_axis: int = 0, **naming: Any) -> None:
+    def __init__(self, weight: float | None = None, batch_axis: int = 0, **naming: Unpack[Naming]) -> None:
         super().__init__(**naming)
         self._weight, self._batch_axis = weight, batch_axis
 
-    def _lined_up(self, weights: Any, losses: Any) -> Any:
-        """Broadcasting could pair each loss with each weight."""
+    def _lined_up(self, weights: F.AnyArray, losses: F.AnyArray) -> Any:
+        """Sample weights, shaped so that broadcasting pairs each loss with its own weight."""
         if weights.ndim == 1:
             weights = F.along(weights, self._batch_axis, losses.ndim)
         elif weights.ndim > losses.ndim:
@@ -60,7 +65,7 @@ class Loss(HybridBlock):
             raise ValueError(f"sample_weight has shape {weights.shape}, but the losses have shape {losses.shape}")
         return weights
 
-    def _per_sample(self, losses: Any, sample_weight: Any) -> Any:
+    def _per_sample(self, losses: F.AnyArray, sample_weight: ArrayLike | None) -> Any:
         if sample_weight is not None:
             losses = losses * self._lined_up(F.as_input(sample_weight, losses.dtype), losses)
         losses = losses if self._weight is None else losses * self._weight
@@ -71,13 +76,13 @@ class Loss(HybridBlock):
 class L2Loss(Loss):
     """Half the squared error."""
 
-    def forward(self, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+    def forward(self, pred: ArrayLike, label: ArrayLike, sample_weight: ArrayLike | None = None) -> Any:
         pred = F.as_floats(pred)
         return self._per_sample(np.square(pred - _shaped_like(label, pred)) * 0.5, sample_weight)
 
 
 class L1Loss(Loss):
-    def forward(self, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+    def forward(self, pred: ArrayLike, label: ArrayLike, sample_weight: ArrayLike | None = None) -> Any:
         pred = F.as_floats(pred)
         return self._per_sample(np.abs(pred - _shaped_like(label, pred)), sample_weight)
 
@@ -95,12 +100,12 @@ class SoftmaxCrossEntropyLoss(Loss):
         from_logits: bool = False,
         weight: float | None = None,
         batch_axis: int = 0,
-        **naming: Any,
+        **naming: Unpack[Naming],
     ) -> None:
         super().__init__(weight, batch_axis, **naming)
         self._axis, self._sparse_label, self._from_logits = axis, sparse_label, from_logits
 
-    def forward(self, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+    def forward(self, pred: ArrayLike, label: ArrayLike, sample_weight: ArrayLike | None = None) -> Any:
         pred, label = F.as_floats(pred), F.as_input(label)
         logs = pred if self._from_logits else F.log_softmax(pred, self._axis)
         if sample_weight is not None and 1 < np.ndim(sample_weight) == pred.ndim - 1:

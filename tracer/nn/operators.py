@@ -1,4 +1,4 @@
-"""Gluon's usual operators, of which `nd` makes `F`, and what layers share with them.
+"""Gluon's usual operators, which `nd` presents as `F`, and the helpers that layers share with them.
 
 This is plain Python, and is traced like the user's own code.
 """
@@ -6,60 +6,78 @@ This is plain Python, and is traced like the user's own code.
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from tracer.autograd.arrays import as_one
+from tracer.autograd.arrays import RecordingArray, as_one
 from tracer.autograd.modes import is_training
+from tracer.backends.devices import DeviceArray
+from tracer.frontend.core.types import Integers
+from tracer.frontend.core.values import Tensor
+from tracer.ir.graph import Array
 from tracer.nn import activations, spatial
+from tracer.nn.devices import DeviceLike
 from tracer.nn.parameter import Parameter
 from tracer.transforms.gradients import stop_gradient
 
 # Tracing goes into this module's functions, as into the user's.
 __traceable__ = True
 
+# An array as a block meets it: plain, traced, recording or on a device.
+AnyArray: TypeAlias = Array | Tensor | RecordingArray | DeviceArray
+# `hybrid_forward` gets a parameter whose shape is still open in place of its array.
+Weight: TypeAlias = AnyArray | Parameter
+_ArrayOrScalar: TypeAlias = AnyArray | np.number[Any]
 
-def _data(weight: Any, shape: tuple[Any, ...]) -> Any:
-    """`hybrid_forward` gets a parameter whose shape is open as it is."""
+
+def _data(weight: Weight, shape: tuple[Any, ...]) -> Any:
+    """The array of a weight. A parameter whose shape is open takes `shape`."""
     return weight._data_for(shape) if isinstance(weight, Parameter) else weight
 
 
-def as_input(x: Any, dtype: Any = None) -> Any:
+def as_input(x: Any, dtype: DTypeLike | None = None) -> Any:
+    """`x` as an array of any kind, cast to `dtype` if that is given."""
     x = x if hasattr(x, "dtype") else np.asarray(x)
     return x if dtype is None or x.dtype == dtype else x.astype(dtype)
 
 
-def as_floats(x: Any) -> Any:
-    """Differences of unsigned integers, such as pixels, would wrap around."""
+def as_floats(x: ArrayLike) -> Any:
+    """`x` as floats, since differences of unsigned integers, such as pixels, would wrap around."""
     x = as_input(x)
     return x if x.dtype.kind in "fc" else x.astype(np.promote_types(x.dtype, np.float32))
 
 
-def size_along(x: Any, axis: int, who: str) -> Any:
+def size_along(x: AnyArray, axis: int, who: str) -> Any:
     if not -x.ndim <= axis < x.ndim:
         raise ValueError(f"{who} has axis={axis}, but its input has shape {x.shape}")
     return x.shape[axis]
 
 
-def array(source: Any, ctx: Any = None, dtype: Any = None) -> Any:
+def array(source: ArrayLike, ctx: DeviceLike = None, dtype: DTypeLike | None = None) -> Any:
     """As in Gluon, a list gives float32."""
     return as_input(source, dtype).copy() if hasattr(source, "dtype") else np.array(source, dtype or np.float32)
 
 
-def random_uniform(low: float = 0, high: float = 1, shape: Any = (1,), dtype: Any = "float32", ctx: Any = None) -> Any:
+def random_uniform(
+    low: float = 0, high: float = 1, shape: Integers = (1,), dtype: DTypeLike = "float32", ctx: DeviceLike = None
+) -> Any:
     return np.random.uniform(low, high, size=shape).astype(dtype)
 
 
-def random_normal(loc: float = 0, scale: float = 1, shape: Any = (1,), dtype: Any = "float32", ctx: Any = None) -> Any:
+def random_normal(
+    loc: float = 0, scale: float = 1, shape: Integers = (1,), dtype: DTypeLike = "float32", ctx: DeviceLike = None
+) -> Any:
     return np.random.normal(loc, scale, size=shape).astype(dtype)
 
 
-def zeros(shape: Any, dtype: Any = "float32", ctx: Any = None) -> Any:
+def zeros(shape: Integers, dtype: DTypeLike = "float32", ctx: DeviceLike = None) -> Any:
     return np.zeros(shape, dtype)
 
 
-def ones(shape: Any, dtype: Any = "float32", ctx: Any = None) -> Any:
+def ones(shape: Integers, dtype: DTypeLike = "float32", ctx: DeviceLike = None) -> Any:
     return np.ones(shape, dtype)
 
 
@@ -79,37 +97,37 @@ class _Random:
 random = _Random()
 
 
-def cast(data: Any, dtype: Any) -> Any:
+def cast(data: _ArrayOrScalar, dtype: DTypeLike) -> Any:
     return data.astype(dtype)
 
 
-def relu(data: Any) -> Any:
+def relu(data: ArrayLike) -> Any:
     return as_one(activations.relu, data)
 
 
-def erf(data: Any) -> Any:
+def erf(data: ArrayLike) -> Any:
     return as_one(activations.erf, data)
 
 
-def sigmoid(data: Any) -> Any:
+def sigmoid(data: ArrayLike) -> Any:
     data = as_floats(data)
     small = np.exp(np.where(data < 0, data, -data))
     return np.where(data < 0, small, 1) / (1 + small)
 
 
-def softrelu(data: Any) -> Any:
+def softrelu(data: ArrayLike) -> Any:
     return np.logaddexp(data, 0)
 
 
-def softsign(data: Any) -> Any:
+def softsign(data: _ArrayOrScalar | float) -> Any:
     return data / (1 + np.abs(data))
 
 
-def gelu(data: Any) -> Any:
+def gelu(data: _ArrayOrScalar | float) -> Any:
     return data * 0.5 * (1 + erf(data * math.sqrt(0.5)))
 
 
-def rsqrt(data: Any) -> Any:
+def rsqrt(data: ArrayLike) -> Any:
     return 1 / np.sqrt(data)
 
 
@@ -129,30 +147,33 @@ def require_activation(act_type: str) -> str:
     return act_type
 
 
-def Activation(data: Any, act_type: str) -> Any:
+def Activation(data: ArrayLike, act_type: str) -> Any:
     return _ACTIVATIONS[require_activation(act_type)](data)
 
 
-def LeakyReLU(data: Any, act_type: str = "leaky", slope: float = 0.25) -> Any:
+def LeakyReLU(data: _ArrayOrScalar | float, act_type: str = "leaky", slope: float = 0.25) -> Any:
     if act_type not in ("leaky", "gelu"):
         raise ValueError(f"act_type is 'leaky' or 'gelu', not {act_type!r}")
     return gelu(data) if act_type == "gelu" else np.where(data > 0, data, data * slope)
 
 
-def log_softmax(data: Any, axis: int = -1) -> Any:
+def log_softmax(data: ArrayLike, axis: int = -1) -> Any:
     data = as_floats(data)
     shifted = data - stop_gradient(data.max(axis=axis, keepdims=True))
     return shifted - np.log(np.exp(shifted).sum(axis=axis, keepdims=True))
 
 
-def softmax(data: Any, axis: int = -1) -> Any:
+def softmax(data: ArrayLike, axis: int = -1) -> Any:
     data = as_floats(data)
     powers = np.exp(data - stop_gradient(data.max(axis=axis, keepdims=True)))
     return powers / powers.sum(axis=axis, keepdims=True)
 
 
-def as_indices(data: Any) -> Any:
-    """Gluon keeps labels in floats. It truncates a fraction, which hides a label that was meant as a probability."""
+def as_indices(data: ArrayLike) -> Any:
+    """Labels as integers. Gluon keeps them in floats, and truncates a fraction.
+
+    Here a fraction raises `ValueError`, since it is likely a label that was meant as a probability.
+    """
     data = as_input(data)
     if data.dtype.kind != "f":
         return data
@@ -162,7 +183,7 @@ def as_indices(data: Any) -> Any:
     return data.astype(np.int64)
 
 
-def pick(data: Any, index: Any, axis: int = -1, keepdims: bool = False) -> Any:
+def pick(data: AnyArray, index: ArrayLike, axis: int = -1, keepdims: bool = False) -> Any:
     index, shape = as_indices(index), list(data.shape)
     shape[axis] = 1
     if index.min(initial=0) < 0:
@@ -171,11 +192,11 @@ def pick(data: Any, index: Any, axis: int = -1, keepdims: bool = False) -> Any:
     return picked if keepdims else picked.squeeze(axis)
 
 
-def one_hot(indices: Any, depth: int, dtype: Any = "float32") -> Any:
+def one_hot(indices: ArrayLike, depth: int, dtype: DTypeLike = "float32") -> Any:
     return (as_indices(indices)[..., None] == np.arange(depth)).astype(dtype)
 
 
-def flatten(data: Any) -> Any:
+def flatten(data: AnyArray) -> Any:
     size = 1
     for each in data.shape[1:]:
         size = size * each
@@ -185,7 +206,7 @@ def flatten(data: Any) -> Any:
 Flatten = flatten
 
 
-def reshape(data: Any, shape: Any) -> Any:
+def reshape(data: AnyArray, shape: Any) -> Any:
     """As in Gluon, a size of 0 keeps that axis as it is."""
     sizes = shape if isinstance(shape, (tuple, list)) else [shape]
     if any([size < -1 for size in sizes]):
@@ -206,15 +227,15 @@ def stack(*data: Any, axis: int = 0) -> Any:
     return np.stack(data, axis=axis)
 
 
-def slice_axis(data: Any, axis: int, begin: int, end: int | None) -> Any:
+def slice_axis(data: AnyArray, axis: int, begin: int, end: int | None) -> Any:
     return data[(slice(None),) * (axis % data.ndim) + (slice(begin, end),)]
 
 
-def norm(data: Any, ord: int = 2, axis: Any = None, keepdims: bool = False) -> Any:
+def norm(data: ArrayLike, ord: int = 2, axis: Any = None, keepdims: bool = False) -> Any:
     return np.linalg.vector_norm(data, ord=ord, axis=axis, keepdims=keepdims)
 
 
-def dot(lhs: Any, rhs: Any, transpose_a: bool = False, transpose_b: bool = False) -> Any:
+def dot(lhs: AnyArray, rhs: Weight, transpose_a: bool = False, transpose_b: bool = False) -> Any:
     lhs = lhs.T if transpose_a else lhs
     if isinstance(rhs, Parameter):
         rhs = rhs._data_for((*rhs.shape[:-1], lhs.shape[-1]) if transpose_b else (lhs.shape[-1], *rhs.shape[1:]))
@@ -223,12 +244,17 @@ def dot(lhs: Any, rhs: Any, transpose_a: bool = False, transpose_b: bool = False
     return np.tensordot(lhs, rhs, 1) if np.ndim(rhs) > 2 else np.dot(lhs, rhs)
 
 
-def batch_dot(lhs: Any, rhs: Any, transpose_a: bool = False, transpose_b: bool = False) -> Any:
+def batch_dot(lhs: AnyArray, rhs: AnyArray, transpose_a: bool = False, transpose_b: bool = False) -> Any:
     return (np.swapaxes(lhs, -1, -2) if transpose_a else lhs) @ (np.swapaxes(rhs, -1, -2) if transpose_b else rhs)
 
 
 def FullyConnected(
-    data: Any, weight: Any, bias: Any = None, num_hidden: int | None = None, no_bias: bool = False, flatten: bool = True
+    data: ArrayLike,
+    weight: Weight,
+    bias: Weight | None = None,
+    num_hidden: int | None = None,
+    no_bias: bool = False,
+    flatten: bool = True,
 ) -> Any:
     """`data @ weight.T + bias`. With `flatten`, all axes but the first count as one."""
     x = Flatten(as_input(data)) if flatten else as_input(data)
@@ -246,7 +272,7 @@ def per_axis(value: Any, count: int, name: str, least: int) -> tuple[int, ...]:
     return tuple([int(n) for n in values])
 
 
-def require_layout(x: Any, axes: int, who: str) -> Any:
+def require_layout(x: ArrayLike, axes: int, who: str) -> Any:
     x = as_input(x)
     if x.ndim != axes + 2:
         raise ValueError(f"{who} takes a batch, channels and {axes} more axes, not an array of shape {x.shape}")
@@ -254,13 +280,13 @@ def require_layout(x: Any, axes: int, who: str) -> Any:
 
 
 def Convolution(
-    data: Any,
-    weight: Any,
-    bias: Any = None,
-    kernel: Any = None,
-    stride: Any = 1,
-    dilate: Any = 1,
-    pad: Any = 0,
+    data: ArrayLike,
+    weight: Weight,
+    bias: Weight | None = None,
+    kernel: Sequence[int] | None = None,
+    stride: Integers = 1,
+    dilate: Integers = 1,
+    pad: Integers = 0,
     num_filter: int | None = None,
     num_group: int = 1,
     no_bias: bool = False,
@@ -274,12 +300,12 @@ def Convolution(
 
 
 def Pooling(
-    data: Any,
-    kernel: Any = (),
+    data: AnyArray,
+    kernel: Sequence[int] = (),
     pool_type: str = "max",
     global_pool: bool = False,
-    stride: Any = 1,
-    pad: Any = 0,
+    stride: Integers = 1,
+    pad: Integers = 0,
     pooling_convention: str = "valid",
     count_include_pad: bool = True,
 ) -> Any:
@@ -299,7 +325,7 @@ def Pooling(
     return as_one(spatial.average_pool, x, *how, count_include_pad)
 
 
-def Dropout(data: Any, p: float = 0.5, axes: tuple[int, ...] = ()) -> Any:
+def Dropout(data: _ArrayOrScalar, p: float = 0.5, axes: tuple[int, ...] = ()) -> Any:
     """In training, zeroes a share `p` and scales the rest up. One draw from `np.random` serves all along `axes`."""
     if p == 0 or not is_training():
         return data
@@ -308,19 +334,19 @@ def Dropout(data: Any, p: float = 0.5, axes: tuple[int, ...] = ()) -> Any:
     return np.where(np.random.random(size=shape) >= p, data * (1 / (1 - p)), 0)
 
 
-def Embedding(data: Any, weight: Any, input_dim: int | None = None, output_dim: int | None = None) -> Any:
+def Embedding(data: ArrayLike, weight: Weight, input_dim: int | None = None, output_dim: int | None = None) -> Any:
     index = as_indices(data)
     if index.min(initial=0) < 0:
         raise IndexError("an index into an embedding is negative")
     return np.take(_data(weight, (input_dim, output_dim)), index, axis=0)
 
 
-def along(values: Any, axis: int, ndim: int) -> Any:
+def along(values: AnyArray, axis: int, ndim: int) -> Any:
     """A vector, shaped to broadcast along one axis."""
     return values.reshape((-1,) + (1,) * (ndim - 1 - axis % ndim))
 
 
-def LayerNorm(data: Any, gamma: Any, beta: Any, axis: int = -1, eps: float = 1e-5) -> Any:
+def LayerNorm(data: AnyArray, gamma: Weight, beta: Weight, axis: int = -1, eps: float = 1e-5) -> Any:
     shape = (size_along(data, axis, "LayerNorm"),)
     gamma, beta = _data(gamma, shape), _data(beta, shape)
     x = as_input(data, gamma.dtype)

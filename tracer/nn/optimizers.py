@@ -1,10 +1,12 @@
-"""The rules of update, as in Gluon."""
+"""The update rules of SGD and Adam, as in Gluon."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
+
+from tracer.ir.graph import Array
 
 # Tracing goes into this module's functions, as into the user's.
 __traceable__ = True
@@ -36,8 +38,8 @@ class Optimizer:
         self.clip_gradient = None if clip_gradient is None else float(clip_gradient)
         self.clip_global_norm = None if clip_global_norm is None else float(clip_global_norm)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        # A trace takes floats for inputs, so what decides its graph is kept as a bool.
+    def __setattr__(self, name: str, value: object) -> None:
+        # Floats are inputs of a trace, so whether one is zero, which changes the graph, is also kept as a bool.
         if name in _SWITCHES:
             object.__setattr__(self, _SWITCHES[name], bool(value != 0))
         object.__setattr__(self, name, value)
@@ -46,10 +48,10 @@ class Optimizer:
         """What the arrays of a state are called in a file."""
         raise NotImplementedError
 
-    def _new_state(self, weight: Any) -> tuple[Any, ...]:
+    def _new_state(self, weight: Array) -> tuple[Any, ...]:
         raise NotImplementedError
 
-    def _move(self, weight: Any, gradient: Any, state: tuple[Any, ...], rate: float) -> None:
+    def _move(self, weight: Array, gradient: Array, state: tuple[Any, ...], rate: float) -> None:
         raise NotImplementedError
 
     def _clipped(self, gradients: list[Any]) -> list[Any]:
@@ -75,11 +77,11 @@ class SGD(Optimizer):
     def _names(self) -> tuple[str, ...]:
         return ("velocity",) if self._has_momentum else ()
 
-    def _new_state(self, weight: Any) -> tuple[Any, ...]:
+    def _new_state(self, weight: Array) -> tuple[Any, ...]:
         return (np.zeros_like(weight),) if self._has_momentum else ()
 
-    def _move(self, weight: Any, gradient: Any, state: tuple[Any, ...], rate: float) -> None:
-        # A trace that reads the switch is made again, with a state, when momentum is turned on.
+    def _move(self, weight: Array, gradient: Array, state: tuple[Any, ...], rate: float) -> None:
+        # Reading `_has_momentum` guards it, so turning momentum on traces again, with a state.
         if self._has_momentum or state:
             state[0][...] = state[0] * self.momentum - gradient * rate
             weight += state[0]
@@ -106,11 +108,11 @@ class Adam(Optimizer):
     def _names(self) -> tuple[str, ...]:
         return "mean", "square", "mean_bias", "square_bias"
 
-    def _new_state(self, weight: Any) -> tuple[Any, ...]:
+    def _new_state(self, weight: Array) -> tuple[Any, ...]:
         """The two moments, and the share of each that is still its initial zero."""
         return np.zeros_like(weight), np.zeros_like(weight), np.ones(()), np.ones(())
 
-    def _move(self, weight: Any, gradient: Any, state: tuple[Any, ...], rate: float) -> None:
+    def _move(self, weight: Array, gradient: Array, state: tuple[Any, ...], rate: float) -> None:
         mean, square, mean_bias, square_bias = state
         mean[...] = mean * self.beta1 + gradient * (1 - self.beta1)
         square[...] = square * self.beta2 + gradient * gradient * (1 - self.beta2)

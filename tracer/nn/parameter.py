@@ -1,20 +1,25 @@
-"""A network's arrays."""
+"""Parameters, which hold a network's arrays and their gradients, and dicts of them."""
 
 from __future__ import annotations
 
 import itertools
 import operator
 import warnings
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from tracer.autograd.parameters import data_of, new_data
 from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.types import Integer
+from tracer.ir.graph import Array
 from tracer.nn import devices, initializing
 from tracer.nn.deferred_init import on_real
+from tracer.nn.devices import DeviceLike
 from tracer.nn.init import Constant, Initializer
+from tracer.nn.initializing import InitializerLike
 
 # Tracing goes into this module's functions, as into the user's.
 __traceable__ = True
@@ -39,11 +44,11 @@ class Parameter:
         self,
         name: str = "weight",
         grad_req: str = "write",
-        shape: Any = None,
-        dtype: Any = np.float32,
+        shape: Integer | Iterable[Integer | None] | None = None,
+        dtype: DTypeLike = np.float32,
         lr_mult: float = 1.0,
         wd_mult: float = 1.0,
-        init: Any = None,
+        init: InitializerLike = None,
         allow_deferred_init: bool = True,
         differentiable: bool = True,
     ) -> None:
@@ -60,9 +65,9 @@ class Parameter:
         self._waiting: tuple[Initializer, int] | None = None
         # Whether `backward()` has set the gradient since the last step, and whether a step has used what it set.
         self._is_fresh = self._is_spent = False
-        # It is shared with those that the same `backward()` reached, or the same step. See `tape.Leaf`.
+        # A set shared with the parameters that the same `backward()` or step reached. See `tape.Leaf`.
         self._overwritten: set[int] | None = None
-        # What the gradient was when the user first got it after that step.
+        # A copy of the gradient from when `grad()` first gave it out after that step, to tell if the user wrote to it.
         self._lent: Any = None
 
     @property
@@ -100,7 +105,8 @@ class Parameter:
             return own == shape
         return len(own) == len(shape) and all(0 in (have, want) or have == want for have, want in zip(own, shape))
 
-    def _settle(self, given: Any) -> None:
+    def _settle(self, given: object) -> None:
+        """Fills in the open sizes from `given`, and draws the first values once the shape is known."""
         shape = _as_shape(given) or ()
         if not self._fits(shape):
             raise ValueError(f"{self.name} has shape {self._shape}, but shape {shape} is needed here")
@@ -113,7 +119,11 @@ class Parameter:
         self.set_data(init.draw(self.name, self._shape, np.random.default_rng(seed)))
 
     def initialize(
-        self, init: Any = None, ctx: Any = None, default_init: Any = None, force_reinit: bool = False
+        self,
+        init: InitializerLike = None,
+        ctx: DeviceLike = None,
+        default_init: InitializerLike = None,
+        force_reinit: bool = False,
     ) -> None:
         """Takes one number from `np.random` now, so the values do not depend on when the shape becomes known."""
         device = self._ctx if ctx is None else devices.checked(ctx)
@@ -130,7 +140,7 @@ class Parameter:
             raise ValueError(f"the shape of {self.name}, {self._shape}, is not known, and allow_deferred_init is False")
         self._ctx = device
 
-    def _raise_unready(self) -> None:
+    def _raise_unready(self) -> NoReturn:
         if self._waiting:
             raise RuntimeError(
                 f"the shape of {self.name}, {self._shape}, is not known yet. It is inferred at the first call: by a "
@@ -138,7 +148,7 @@ class Parameter:
             )
         raise RuntimeError(f"{self.name} has no values yet; call initialize() or load_parameters() on its network")
 
-    def data(self, ctx: Any = None) -> Any:
+    def data(self, ctx: DeviceLike = None) -> Any:
         """The array itself, which may be written to. Under `autograd.record()`, a recording copy of it."""
         if not self._is_ready:
             on_real(self, "_raise_unready")
@@ -155,7 +165,7 @@ class Parameter:
             self._raise_unready()
         self._settle(shape)
 
-    def set_data(self, data: Any) -> None:
+    def set_data(self, data: ArrayLike) -> None:
         array = new_data(self, data, self._grad_req != "null")
         if not self._is_ready:
             on_real(self, "_take_first", array)
@@ -164,14 +174,14 @@ class Parameter:
         else:
             raise ValueError(f"{self.name} has shape {self._shape}, but the data has shape {array.shape}")
 
-    def _take_first(self, array: Any) -> None:
+    def _take_first(self, array: object) -> None:
         if not isinstance(array, np.ndarray):
             refuse(f"it gives {self.name} its first values")
         if not self._fits(array.shape):
             raise ValueError(f"{self.name} has shape {self._shape}, but the data has shape {array.shape}")
         self._data, self._shape, self._waiting = np.array(array, self.dtype, order="C"), array.shape, None
 
-    def grad(self, ctx: Any = None) -> Any:
+    def grad(self, ctx: DeviceLike = None) -> Any:
         if self._data is None:
             self._raise_unready()
         if self._grad_req == "null":
@@ -195,7 +205,11 @@ class Parameter:
         return not np.array_equal(self._lent, self._grad, equal_nan=True)
 
     def _new_gradient(self, follows_backward: bool) -> Any:
-        """For a step. Without a `backward()`, the user may have written the same gradient as for the last one."""
+        """The gradient that a step is to use, or None if it has no new one.
+
+        If no `backward()` came before the step, one that the user got counts even if it is unchanged: the user may have
+        written the same values again.
+        """
         is_repeated = not follows_backward and self._lent is not None and not self._is_spent
         if self._grad_req != "null" and (self._is_fresh or self._is_set_by_hand or is_repeated):
             return self._grad
@@ -207,7 +221,7 @@ class Parameter:
         if self._grad is not None:
             self._grad[...] = 0
 
-    def _receive(self, gradient: Any, overwritten: set[int]) -> None:
+    def _receive(self, gradient: Array, overwritten: set[int]) -> None:
         if self._grad_req != "null":
             if self._overwritten is not None and (self._grad_req == "write" or not self._is_fresh):
                 self._overwritten.add(id(self))
@@ -215,18 +229,18 @@ class Parameter:
             own = self.grad()
             own[...] = own + gradient if self._grad_req == "add" else gradient
 
-    def cast(self, dtype: Any) -> None:
+    def cast(self, dtype: DTypeLike) -> None:
         self.dtype, self._grad, self._lent, self._is_fresh = np.dtype(dtype), None, None, False
         self._data = None if self._data is None else self._data.astype(dtype)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Any:
         if self._data is None:
             self._raise_unready()
         raise TypeError(f"{self.name} is a Parameter, not an array; its array is .data()")
 
     @property
     def T(self) -> Any:
-        """What `hybrid_forward` most often asks of a parameter that it took for an array."""
+        """Raises a helpful error, since `.T` is what `hybrid_forward` most often asks of a parameter by mistake."""
         return self.__array__()
 
     def __repr__(self) -> str:
@@ -252,13 +266,13 @@ class ParameterDict:
             self[full].shape = tuple(want or have for have, want in zip(known, shape)) if same_rank else shape
         return self[full]
 
-    def get_constant(self, name: str, value: Any) -> Parameter:
+    def get_constant(self, name: str, value: ArrayLike) -> Parameter:
         """A parameter that is saved with the others, but never trained. Python's and NumPy's floats become float32."""
         array = np.asarray(value)
         dtype = np.float32 if array.dtype == np.float64 else array.dtype
         return self.get(name, shape=array.shape, dtype=dtype, init=Constant(array), differentiable=False)
 
-    def update(self, other: Any) -> None:
+    def update(self, other: ParameterDict | Mapping[str, Parameter] | Iterable[Parameter]) -> None:
         """Adds parameters. One whose name is taken by another gets a number after it."""
         known = set(map(id, self.values()))
         for parameter in other.values() if hasattr(other, "values") else other:
@@ -271,7 +285,9 @@ class ParameterDict:
     def _discard(self, parameter: Parameter) -> None:
         self._parameters = {name: p for name, p in self.items() if p is not parameter}
 
-    def initialize(self, init: Any = None, ctx: Any = None, verbose: bool = False, force_reinit: bool = False) -> None:
+    def initialize(
+        self, init: InitializerLike = None, ctx: DeviceLike = None, verbose: bool = False, force_reinit: bool = False
+    ) -> None:
         if init is not None:
             initializing.resolved(init)
         if ctx is not None:
@@ -283,20 +299,20 @@ class ParameterDict:
         for parameter in self.values():
             parameter.zero_grad()
 
-    def reset_ctx(self, ctx: Any) -> None:
+    def reset_ctx(self, ctx: DeviceLike) -> None:
         self.setattr("_ctx", devices.checked(ctx))
 
-    def setattr(self, name: str, value: Any) -> None:
+    def setattr(self, name: str, value: object) -> None:
         for parameter in self.values():
             setattr(parameter, name, value)
 
-    def keys(self) -> Any:
+    def keys(self) -> KeysView[str]:
         return self._parameters.keys()
 
-    def values(self) -> Any:
+    def values(self) -> ValuesView[Parameter]:
         return self._parameters.values()
 
-    def items(self) -> Any:
+    def items(self) -> ItemsView[str, Parameter]:
         return self._parameters.items()
 
     def __getitem__(self, name: str) -> Parameter:

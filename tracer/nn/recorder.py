@@ -45,7 +45,7 @@ class Recorder:
         self.histograms: dict[str, list[Array]] = {name: [] for name in named}
         self._handles = [b.register_forward_hook(functools.partial(self._note, name)) for name, b in named.items()]
 
-    def _note(self, name: str, block: Block, inputs: Any, output: Any) -> None:
+    def _note(self, name: str, block: Block, inputs: object, output: object) -> None:
         y = next((np.asarray(y) for y in leaves(output) if isinstance(y, np.ndarray | np.generic)), None)
         if y is None or not y.size or (self._training_only and not is_training()):
             return

@@ -22,7 +22,7 @@ from tracer.nn.structure import Network, named_blocks
 
 
 class CompiledBlock:
-    """A block's compiled form. It is made at its first call, and is not pickled."""
+    """The decorated function of a hybridized block. It is made at the first call, and is not pickled."""
 
     def __init__(self, block: Network, settings: Mapping[str, Any]) -> None:
         function(**settings)

@@ -11,14 +11,19 @@ from tracer.nn import devices, files, structure
 from tracer.nn.files import FileName
 
 
-def save_parameters(block: Any, filename: FileName) -> None:
+def save_parameters(block: structure.Network, filename: FileName) -> None:
     with changed(recording=False):
         arrays = {name: np.asarray(p.data()) for name, p in structure.by_place(block).items()}
     files.write(filename, "parameters", arrays)
 
 
 def load_parameters(
-    block: Any, filename: FileName, ctx: Any, allow_missing: bool, ignore_extra: bool, cast_dtype: bool
+    block: structure.Network,
+    filename: FileName,
+    ctx: devices.DeviceLike,
+    allow_missing: bool,
+    ignore_extra: bool,
+    cast_dtype: bool,
 ) -> None:
     device, own = None if ctx is None else devices.checked(ctx), structure.by_place(block)
     arrays, _ = files.read(filename, "parameters")
@@ -37,7 +42,10 @@ def load_parameters(
 
 
 def save_states(trainer: Any, filename: FileName) -> None:
-    """A state is named by its parameter's position: the parameter's own name depends on what else the process made."""
+    """Writes the optimizer's settings and states.
+
+    A state is named by its parameter's position, since the parameter's name depends on what else the process made.
+    """
     optimizer, states = trainer.optimizer, trainer._states
     arrays = {f"{n}.{name}": x for n, state in enumerate(states) for name, x in zip(optimizer._names(), state or ())}
     settings = {name: None if (x := getattr(optimizer, name)) is None else float(x) for name in optimizer._SETTINGS}
@@ -49,10 +57,10 @@ def load_states(trainer: Any, filename: FileName) -> None:
     arrays, notes = files.read(filename, "trainer states")
     kind, parameters = type(trainer.optimizer), trainer._parameters
     wanted = {"optimizer": kind.__name__.lower(), "parameters": len(parameters)}
-    differing = {key: own for key, own in wanted.items() if notes.get(key) != own}
-    files.require_no_faults(
-        filename, [f"{key}: {notes.get(key)} there, but {own} here" for key, own in differing.items()]
-    )
+    differing = [
+        f"{key}: {notes.get(key)} there, but {own} here" for key, own in wanted.items() if notes.get(key) != own
+    ]
+    files.require_no_faults(filename, differing)
     optimizer, faults, states = kind(**notes["settings"]), [], []
     for n, parameter in enumerate(parameters):
         state = tuple(np.array(arrays.pop(key)) for name in optimizer._names() if (key := f"{n}.{name}") in arrays)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence, Sized
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -15,21 +15,23 @@ from tracer.frontend.core.trace import current
 from tracer.frontend.core.values import Tensor, new_array
 from tracer.frontend.numpy.basics.operands import tensor
 from tracer.ir.dims import Shape
+from tracer.ir.graph import Array
 from tracer.ir.primitives import PRIMITIVES
 from tracer.ir.primitives.convolutions import Ints, pooled
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_Array: TypeAlias = Array | Tensor
 
 
-def _is_traced(*arguments: Any) -> bool:
+def _is_traced(*arguments: object) -> bool:
     return any(isinstance(leaf, StandIn) for leaf in leaves(arguments))
 
 
 def _traceable(function: _Function) -> _Function:
-    """`function` serves both kinds of array. Traced ones come to it as they would to one of NumPy's."""
+    """Decorates a function that takes plain and traced arrays, so that a trace calls it like one of NumPy's."""
 
     @functools.wraps(function)
-    def either(*args: Any, **kwargs: Any) -> Any:
+    def either(*args: object, **kwargs: object) -> Any:
         return call(either, *args, **kwargs) if _is_traced(args, kwargs) else function(*args, **kwargs)
 
     implements(either)(function)
@@ -38,7 +40,7 @@ def _traceable(function: _Function) -> _Function:
 
 @_traceable
 def convolve(
-    x: Any, weight: Any, strides: Sequence[int], padding: Sequence[int], dilation: Sequence[int], groups: int = 1
+    x: _Array, weight: _Array, strides: Sequence[int], padding: Sequence[int], dilation: Sequence[int], groups: int = 1
 ) -> Any:
     """The cross-correlation of `x`, padded with zeros, and a `weight` of shape [out, in / groups, *kernel]."""
     (x, weight), groups = _floats("a convolution", x, weight), operator.index(groups)
@@ -55,13 +57,13 @@ def convolve(
             f"on axis 1, but the input of shape {_shape(x)} has {channels}"
         )
     _require_fit(x, tuple((width - 1) * gap + 1 for width, gap in zip(kernel[2:], dilation)), padding, padding)
-    operands = _spelled(x, (_shape(x)[0], channels, *_shape(x)[2:])), _spelled(weight, kernel)
+    operands = _conformed(x, (_shape(x)[0], channels, *_shape(x)[2:])), _conformed(weight, kernel)
     return _apply("convolve", *operands, strides=strides, padding=padding, dilation=dilation, groups=groups)
 
 
 @_traceable
 def max_pool(
-    x: Any, window: Sequence[int], strides: Sequence[int], padding: Sequence[int], ceil_mode: bool = False
+    x: _Array, window: Sequence[int], strides: Sequence[int], padding: Sequence[int], ceil_mode: bool = False
 ) -> Any:
     """The largest element of each window. With `ceil_mode`, a last window that starts inside `x` may overhang."""
     (x,) = _floats("pooling", x)
@@ -70,7 +72,7 @@ def max_pool(
 
 @_traceable
 def average_pool(
-    x: Any,
+    x: _Array,
     window: Sequence[int],
     strides: Sequence[int],
     padding: Sequence[int],
@@ -87,7 +89,9 @@ def average_pool(
     return _apply("average_pool", x, **attrs, counts_padding=int(bool(count_include_pad) and before == after))
 
 
-def _pooling(x: Any, window: Any, strides: Any, padding: Any, ceil_mode: bool) -> dict[str, Ints]:
+def _pooling(
+    x: _Array, window: Sequence[int], strides: Sequence[int], padding: Sequence[int], ceil_mode: bool
+) -> dict[str, Ints]:
     window = _ints("window", window, rank := max(1, len(window) if isinstance(window, Sized) else x.ndim - 2), 1)
     _require_rank("pooling", x, rank)
     strides, before = _ints("strides", strides, rank, 1), _ints("padding", padding, rank, 0)
@@ -110,30 +114,31 @@ def _floats(what: str, *operands: Any) -> list[Any]:
     return [x if x.dtype == dtype else x.astype(dtype) for x in arrays]
 
 
-def _ints(name: str, given: Any, rank: int, least: int) -> Ints:
+def _ints(name: str, given: Sequence[int], rank: int, least: int) -> Ints:
     found = tuple(map(operator.index, given)) if np.iterable(given) else None
     if found is None or len(found) != rank or min(found) < least:
         raise ValueError(f"{name} must hold an int of at least {least} for each of {rank} spatial axes, not {given}")
     return found
 
 
-def _shape(x: Any) -> Shape:
+def _shape(x: _Array) -> Shape:
     shape: Shape = x.dims if isinstance(x, Tensor) else x.shape
     return shape
 
 
-def _spelled(x: Any, shape: Shape) -> Any:
+def _conformed(x: _Array, shape: Shape) -> Any:
+    """A traced `x` with its sizes replaced by the equal ones of `shape`, which may be ints where its are symbols."""
     return new_array(sizes.conform(x.value, shape)) if isinstance(x, Tensor) else x
 
 
-def _require_rank(what: str, x: Any, rank: int) -> None:
+def _require_rank(what: str, x: _Array, rank: int) -> None:
     if x.ndim != rank + 2:
         raise ValueError(
             f"{what} in {rank}D takes {rank + 2} axes (batch, channels, then space), not the shape {_shape(x)}"
         )
 
 
-def _require_fit(x: Any, spans: Ints, before: Ints, after: Ints) -> None:
+def _require_fit(x: _Array, spans: Ints, before: Ints, after: Ints) -> None:
     space = _shape(x)[2:]
     error = ValueError(f"a window that spans {spans} does not fit the spatial sizes {space} with padding {before}")
     for size, span, start, end in zip(space, spans, before, after):

@@ -34,6 +34,8 @@ class Network(Protocol):
 
     def _child_blocks(self) -> dict[str, Network]: ...
 
+    def _describe(self) -> str: ...
+
 
 _SCOPE: ContextVar[Network | None] = ContextVar("name_scope", default=None)
 _counts: Counter[str] = Counter()
@@ -67,7 +69,7 @@ implements(new_names, always=True)(lambda kind, prefix: (prefix or f"{kind}_", p
 
 
 def held(block: Network, kind: type) -> dict[str, Any]:
-    """By name, what its attributes hold of a kind, in lists, tuples and dicts too."""
+    """By name, the instances of `kind` in a block's attributes, also inside lists, tuples and dicts."""
     found, seen = {}, set()
     pending = [
         (name, item) for name, item in reversed(vars(block).items()) if name not in ("_added", "_hooks", "_named")
@@ -84,7 +86,7 @@ def held(block: Network, kind: type) -> dict[str, Any]:
 
 
 def _joined(found: dict[str, Any], more: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """Nothing is lost to a name that is taken: it gets an underscore after it."""
+    """Adds `more` to `found`. A name that is taken gets an underscore after it."""
     for name, item in more:
         while name in found:
             name += "_"
@@ -105,9 +107,7 @@ def named_blocks(root: Network) -> Iterator[tuple[str, Any]]:
         if id(block) not in seen:
             seen.add(id(block))
             yield path, block
-            pending += [
-                (f"{path}.{name}".lstrip("."), child) for name, child in reversed(block._child_blocks().items())
-            ]
+            pending += [(f"{path}.{name}".lstrip("."), x) for name, x in reversed(block._child_blocks().items())]
 
 
 def own_parameters(block: Network) -> dict[str, Parameter]:

@@ -87,7 +87,7 @@ class Trainer:
         `settings` are those of `tracer.function`.
         """
 
-        def training_step(*batch: Any) -> Any:
+        def training_step(*batch: object) -> Any:
             if loss is not None and len(batch) < 2:
                 raise TypeError("a training step takes the network's inputs, and then the labels")
             losses, gradients = losses_and_gradients(
@@ -123,7 +123,7 @@ class Trainer:
         vars(self).update(state, _compiled_update=function(_update))
 
 
-def _update(trainer: Trainer, gradients: list[Any], batch_size: Any, skips_stale: bool) -> None:
+def _update(trainer: Trainer, gradients: list[Any], batch_size: float, skips_stale: bool) -> None:
     on_real(trainer, "_make_states")
     optimizer, own = trainer.optimizer, trainer._parameters
     trained = [n for n, p in enumerate(own) if p.grad_req != "null" and p._is_ready]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,12 +30,18 @@ from tracer.transforms import steps
 
 
 class Code(RuntimeObject):
+    """A Python expression that the generated code of a call evaluates to get a part of its result."""
+
     def __init__(self, code: str) -> None:
         self.code = code
 
 
 class Backward(SelfTracing):
-    """Its inputs are a ruler for each of its sizes, then what the forward graph kept, then the cotangents."""
+    """A backward graph as a function, compiled at its first call.
+
+    Its inputs are a *ruler* for each of its `measured` sizes, then the arrays that the forward graph kept, and then the
+    cotangents. A ruler is an empty array whose length gives the size.
+    """
 
     def __init__(self, graph: Graph, examples: dict[Symbol, int], measured: int) -> None:
         self._graph, self._examples, self._measured = graph, examples, measured
@@ -45,6 +51,7 @@ class Backward(SelfTracing):
         return _from_text, (str(self._graph), self._measured)
 
     def with_rulers(self, kept: list[Any]) -> list[Any]:
+        """`kept`, with a ruler in place of each size at its start."""
         return [*(np.empty(int(size), bool) for size in kept[: self._measured]), *kept[self._measured :]]
 
     def _load(self, settings: Settings) -> Callable[..., Sequence[Any]]:
@@ -56,7 +63,7 @@ class Backward(SelfTracing):
         arrays = [np.asarray(x, value.dtype, "C") for x, value in zip(inputs, self._graph.inputs, strict=True)]
         return [y if y.shape else y[()] for y in self._run(*arrays, *([hosts] if hosts else []))]
 
-    def _traced_call_(self, inputs: Any, hosts: Any) -> list[Any]:
+    def _traced_call_(self, inputs: Iterable[Any], hosts: object) -> list[Any]:
         trace, given = recording(), list(inputs)
         if call := next((node for node in self._graph.walk() if node.op == "callback"), None):
             refuse(f"the pullback of a vjp from outside this function holds {call.attrs['what']}")
@@ -71,7 +78,10 @@ def _from_text(text: str, measured: int) -> Backward:
 
 
 def _standing_alone(draft: Graph) -> tuple[Backward, list[Value]]:
-    """`draft` reads the forward graph's values and sizes as if it could. Gives those that have to be kept for it."""
+    """Makes a `Backward` of `draft`, which reads the forward graph's values and sizes directly.
+
+    It also returns the values that the forward call has to keep. Those that cost nothing are computed again instead.
+    """
     trace = recording()
     values, symbols = free_variables(draft.nodes)
     own = defined_in(draft)
@@ -113,7 +123,11 @@ def _standing_alone(draft: Graph) -> tuple[Backward, list[Value]]:
 
 
 def set_aside(results: Sequence[Value], pull: Callable[[list[tuple[Value, Value]]], list[Value]]) -> tuple[Any, ...]:
-    """What a traced call returns for its caller to get a `Backward`, the arrays kept for that, and its hosts."""
+    """Traces `pull` into a backward graph of its own.
+
+    The traced call returns what this gives. Its caller then gets the `Backward`, the arrays that were kept for it, and
+    the host functions that it calls.
+    """
     trace = recording()
     with trace.inside(region := trace.new_region()):
         region.graph.outputs = pull([(y, trace.input(y.type)) for y in results])
@@ -124,7 +138,10 @@ def set_aside(results: Sequence[Value], pull: Callable[[list[tuple[Value, Value]
 
 
 def for_later(watched: steps.Watch, results: list[Any]) -> Any:
-    """Only a trace can give this. Plain Python gets here after one has failed, whose error is then raised."""
+    """The backward graph of `results`, as `set_aside` gives it.
+
+    Only a trace can make one. Plain Python gets here only after a trace has failed, whose error is then raised.
+    """
 
 
 @implements(for_later, always=True)

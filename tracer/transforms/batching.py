@@ -15,8 +15,8 @@ from tracer.transforms.compiling import compiled
 __traceable__ = True
 
 
-def _axis_of_each_leaf(axes: Any, tree: Any, name: str) -> list[Any]:
-    """One axis, or None, stands for all the leaves below its place."""
+def _axis_of_each_leaf(axes: object, tree: object, name: str) -> list[Any]:
+    """The axis for each leaf of `tree`. An int or None in `axes` applies to all the leaves below that place."""
     if axes is None or isinstance(axes, (int, np.integer)):
         return [axes] * len(trees.leaves(tree))
     if dataclasses.is_dataclass(axes) and dataclasses.is_dataclass(tree):
@@ -28,14 +28,14 @@ def _axis_of_each_leaf(axes: Any, tree: Any, name: str) -> list[Any]:
     raise ValueError(name + " does not have the structure of the values that it is for")
 
 
-def _array(x: Any) -> Any:
+def _array(x: object) -> Any:
     return x if isinstance(x, steps.Recorded) else np.asarray(x)
 
 
 def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
     """`fun` for each row of its arguments. Keyword arguments are mapped along their first axis."""
 
-    def mapped(*args: Any, **kwargs: Any) -> Any:
+    def mapped(*args: object, **kwargs: object) -> Any:
         # An argument that all rows share is not looked into, so it may be anything, such as a log.
         is_listed = isinstance(in_axes, tuple | list) and len(in_axes) == len(args)
         chosen = [n for n in range(len(args)) if not is_listed or in_axes[n] is not None]
@@ -50,7 +50,7 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
             if len(array) != len(arrays[0]):
                 raise ValueError("the mapped axes of vmap's arguments differ in size")
 
-        def with_shared(named: Any, *given: Any) -> Any:
+        def with_shared(named: dict[str, object], *given: object) -> Any:
             replaced = dict(zip(chosen, given))
             return fun(*[replaced.get(n, x) for n, x in enumerate(args)], **named)
 
@@ -58,16 +58,12 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
             left = list(rows)[::-1]
             given = [x if axis is None else left.pop() for x, axis in zip(leaves, axes)]
             result = trees.called(with_shared, [kwargs, *own], given)
-            return (
-                result,
-                trees.leaves(result),
-                [axis is None for axis in _axis_of_each_leaf(out_axes, result, "out_axes")],
-            )
+            found = trees.leaves(result)
+            return result, found, [axis is None for axis in _axis_of_each_leaf(out_axes, result, "out_axes")]
 
         result, stacked = steps.over_rows(for_one_row, arrays)
         wanted = _axis_of_each_leaf(out_axes, result, "out_axes")
-        return trees.rebuilt(
-            result, [y if axis is None else np.moveaxis(y, 0, axis) for y, axis in zip(stacked, wanted)]
-        )
+        moved = [y if axis is None else np.moveaxis(y, 0, axis) for y, axis in zip(stacked, wanted)]
+        return trees.rebuilt(result, moved)
 
     return compiled(mapped, None, "vmap", can_run_plain=True)

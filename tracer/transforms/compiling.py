@@ -16,7 +16,7 @@ from tracer.frontend.core.dispatch import implements
 
 class _Transformed(Function):
     def __reduce__(self) -> Any:
-        """Its Python function has no name of its own, but the transform that made it has."""
+        """Pickles the transform and its arguments, since the function that it made has no name to be found by."""
         inner = _free_variables(self.python_function).get("hidden", self).python_function
         module, (outer, *_) = sys.modules.get(inner.__module__), inner.__code__.co_qualname.split(".")
         if name := next((name for name, item in vars(module or sys).items() if item is self), None):
@@ -29,7 +29,7 @@ class _Transformed(Function):
 
 
 class _AlwaysCompiled(_Transformed):
-    """Plain NumPy cannot stand in for it, whatever the options and the error state ask for."""
+    """A function that plain NumPy cannot run, such as a gradient. It is compiled whatever the options ask for."""
 
     _can_run_plain = False
 
@@ -39,18 +39,18 @@ class _AlwaysCompiled(_Transformed):
         return super()._entries() or self._caches.setdefault(tuple(self._options().values()), [])
 
 
-def _free_variables(function: Any) -> dict[str, Any]:
+def _free_variables(function: Callable[..., Any]) -> dict[str, Any]:
     return {name: cell.cell_contents for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ())}
 
 
-def _made_by(transform: Callable[..., Function], *args: Any) -> Any:
+def _made_by(transform: Callable[..., Function], *args: object) -> Any:
     return transform(*args).python_function
 
 
 def compiled(
     function: Callable[..., Any], model: Callable[..., Any] | None, prefix: str, can_run_plain: bool = False
 ) -> Callable[..., Any]:
-    """`function`, with the name and the parameters of `model`."""
+    """`function` decorated, with the name and the parameters of `model`. In a trace it is just `function`."""
     function.__name__ = function.__qualname__ = f"{prefix}_{getattr(model, '__name__', '')}".rstrip("_")
     if inspect.isfunction(model) or isinstance(model, Function):
         real = getattr(model, "python_function", model)
@@ -62,6 +62,7 @@ implements(compiled, always=True)(lambda function, *args, **kwargs: function)
 
 
 def is_tracing() -> bool:
+    """True in traced code, and False in plain Python."""
     return False
 
 

@@ -13,18 +13,20 @@ from tracer.transforms import trees
 __traceable__ = True
 
 
-def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
+def cond(pred: object, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: object) -> Any:
     return true_fun(*operands) if pred else false_fun(*operands)
 
 
-def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
+def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: object) -> Any:
     value = init_val
     while cond_fun(value):
         value = body_fun(value)
     return value
 
 
-def scan(f: Callable[[Any, Any], Any], init: Any, xs: Any = None, length: Any = None, reverse: bool = False) -> Any:
+def scan(
+    f: Callable[[Any, Any], Any], init: object, xs: object = None, length: Any = None, reverse: bool = False
+) -> Any:
     """Calls `carry, y = f(carry, x)` along the first axis of `xs`, and gives the last carry and the stacked `y`s.
 
     `xs` and `y` may be tuples, lists and dicts of arrays, or None.
@@ -48,5 +50,5 @@ def scan(f: Callable[[Any, Any], Any], init: Any, xs: Any = None, length: Any = 
     return carry, trees.mapped(y, lambda leaf: stacked.pop())
 
 
-def _at(tree: Any, position: Any) -> Any:
+def _at(tree: object, position: int) -> Any:
     return trees.mapped(tree, lambda leaf: leaf[position])

@@ -24,6 +24,7 @@ def _split(returned: Any, has_aux: bool) -> tuple[Any, Any]:
 
 
 def _watched_call(fun: _Function, primals: Sequence[Any], has_aux: bool) -> tuple[steps.Watch, Any, Any]:
+    """Calls `fun` on watched copies of the primals, and returns the watch, the value and the auxiliary result."""
     leaves = trees.leaves(primals)
     watched, copies = steps.watch(leaves)
     value, aux = _split(steps.differentiated(lambda given: trees.called(fun, primals, given), leaves, copies), has_aux)
@@ -34,14 +35,16 @@ def _vjp(fun: _Function, primals: Sequence[Any], has_aux: bool) -> tuple[Any, _F
     watched, value, aux = _watched_call(fun, primals, has_aux)
     results = steps.frozen(trees.leaves(value))
 
-    def pullback(cotangent: Any) -> Any:
+    def pullback(cotangent: object) -> Any:
         seeds = trees.leaves_like(cotangent, value, "the result and its cotangent")
         return trees.rebuilt(tuple(primals), steps.pull_back(watched, results, seeds))
 
     return value, pullback, aux
 
 
-def _value_and_grad(fun: _Function, argnums: Any, has_aux: bool, args: Any, kwargs: Any) -> tuple[Any, Any, Any]:
+def _value_and_grad(
+    fun: _Function, argnums: int | Sequence[int], has_aux: bool, args: Sequence[object], kwargs: dict[str, object]
+) -> tuple[Any, Any, Any]:
     chosen = [argnums] if isinstance(argnums, int) else list(argnums)
     for position in chosen:
         if not -len(args) <= position < len(args):
@@ -49,7 +52,7 @@ def _value_and_grad(fun: _Function, argnums: Any, has_aux: bool, args: Any, kwar
     if len({position % len(args) for position in chosen}) < len(chosen):
         raise ValueError("argnums names an argument twice")
 
-    def of_chosen(*primals: Any) -> Any:
+    def of_chosen(*primals: object) -> Any:
         given = list(args)
         for position, primal in zip(chosen, primals):
             given[position] = primal
@@ -65,7 +68,11 @@ def _value_and_grad(fun: _Function, argnums: Any, has_aux: bool, args: Any, kwar
 
 
 def _never_plain(function: _Function, fun: _Function, prefix: str) -> _Function:
-    """Uncompiled, `function` gives no gradient. Whoever unwraps the result gets a function that calls it compiled."""
+    """`function`, decorated twice.
+
+    It gives no gradient when it runs uncompiled. So the `python_function` of the result, which anyone may unwrap and
+    call, itself calls the compiled one.
+    """
     hidden = compiled(function, fun, prefix)
     return compiled(lambda *args, **kwargs: hidden(*args, **kwargs), fun, prefix)
 
@@ -73,7 +80,7 @@ def _never_plain(function: _Function, fun: _Function, prefix: str) -> _Function:
 def grad(fun: _Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> _Function:
     """The gradient of a function that returns a number. With `has_aux`, `fun` returns a pair, and so does this."""
 
-    def gradient(*args: Any, **kwargs: Any) -> Any:
+    def gradient(*args: object, **kwargs: object) -> Any:
         _, aux, found = _value_and_grad(fun, argnums, has_aux, args, kwargs)
         return (found, aux) if has_aux else found
 
@@ -83,24 +90,25 @@ def grad(fun: _Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
 def value_and_grad(fun: _Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> _Function:
     """As `grad`, but gives what `fun` returns and then the gradient."""
 
-    def both(*args: Any, **kwargs: Any) -> Any:
+    def both(*args: object, **kwargs: object) -> Any:
         value, aux, found = _value_and_grad(fun, argnums, has_aux, args, kwargs)
         return (value, aux) if has_aux else value, found
 
     return _never_plain(both, fun, "value_and_grad")
 
 
-def _forward(fun: _Function, primals: Any, has_aux: bool) -> tuple[Any, Any, Any]:
+def _forward(fun: _Function, primals: Sequence[object], has_aux: bool) -> tuple[Any, Any, Any]:
     watched, value, aux = _watched_call(fun, primals, has_aux)
     return value, aux, backward.for_later(watched, trees.leaves(value))
 
 
-def _outline(tree: Any) -> Any:
+def _schema(tree: object) -> Any:
+    """The schema of `tree`: its structure, with 0 for each leaf."""
     return trees.mapped(tree, lambda leaf: 0)
 
 
 def _pulled_back_later(
-    run: _Function, kept: list[Any], hosts: Any, primals: Any, value: Any, shapes: list[Any], cotangent: Any
+    run: _Function, kept: list[Any], hosts: object, primals: object, value: object, shapes: list[Any], cotangent: object
 ) -> Any:
     seeds = trees.leaves_like(cotangent, value, "the result and its cotangent")
     for seed, shape in zip(seeds, shapes):
@@ -112,8 +120,8 @@ def _pulled_back_later(
     return trees.rebuilt(primals, run(inputs, hosts))
 
 
-def _pushed_forward(fun: _Function, primals: Any, tangents: Any, has_aux: bool) -> Any:
-    """A pullback is linear, so its own pullback is the derivative, and one table of rules serves both ways."""
+def _pushed_forward(fun: _Function, primals: Sequence[object], tangents: Sequence[object], has_aux: bool) -> Any:
+    """`jvp` from two `vjp`s. A pullback is linear, so its own pullback is the forward derivative."""
     value, pullback, aux = _vjp(fun, primals, has_aux)
     zeros = trees.mapped(value, lambda y: np.zeros(np.shape(y), np.result_type(y, 0.0)))
     (tangent,) = _vjp(pullback, [zeros], False)[1](tangents)
@@ -125,16 +133,16 @@ _compiled_backward = compiled(lambda run, inputs, hosts: run(inputs, hosts), Non
 _compiled_pushforward = compiled(lambda *args: _pushed_forward(*args), None, "jvp")
 
 
-def vjp(fun: _Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+def vjp(fun: _Function, *primals: object, has_aux: bool = False) -> tuple[Any, ...]:
     """`fun(*primals)`, and a function from a cotangent of that to a tuple of cotangents of the primals."""
     if is_tracing():
         value, pullback, aux = _vjp(fun, primals, has_aux)
     else:
-        structure = _outline(primals)
+        structure = _schema(primals)
         value, aux, (run, kept, hosts) = _compiled_forward(fun, primals, has_aux)
         shapes = [np.shape(y) for y in trees.leaves(value)]
         pullback = functools.partial(
-            _pulled_back_later, run, run.with_rulers(kept), hosts, structure, _outline(value), shapes
+            _pulled_back_later, run, run.with_rulers(kept), hosts, structure, _schema(value), shapes
         )
     return (value, pullback, aux) if has_aux else (value, pullback)
 
@@ -146,7 +154,7 @@ def jvp(fun: _Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux
     return _compiled_pushforward(fun, primals, tangents, has_aux)
 
 
-def stop_gradient(x: Any) -> Any:
+def stop_gradient(x: object) -> Any:
     """A copy of `x`, which gradients take to be constant."""
     return trees.mapped(x, steps.without_gradient)
 
@@ -157,12 +165,12 @@ def custom_gradient(fun: _Function) -> _Function:
     Keyword arguments and captured values get the gradient of the code that computes the value.
     """
 
-    def with_own_gradient(*args: Any, **kwargs: Any) -> Any:
+    def with_own_gradient(*args: object, **kwargs: object) -> Any:
         def on_copies(given: list[Any]) -> tuple[Any, list[Any]]:
             value, rule = trees.called(lambda *own: fun(*own, **kwargs), args, given)
             return (value, rule), trees.leaves(value)
 
-        arguments, outlines = steps.frozen(trees.leaves(args)), _outline(args)
+        arguments, schemas = steps.frozen(trees.leaves(args)), _schema(args)
         (value, rule), others = steps.with_arguments_held(on_copies, trees.leaves(args))
 
         def on_leaves(seeds: list[Any]) -> list[Any]:
@@ -170,7 +178,7 @@ def custom_gradient(fun: _Function) -> _Function:
             given = [found] if len(args) == 1 and not (isinstance(found, tuple) and len(found) == 1) else list(found)
             if len(given) != len(args):
                 raise TypeError("a custom gradient returns a cotangent, or None, for each positional argument")
-            pairs = [(trees.leaves(x), x, g) for x, g in zip(outlines, given)]
+            pairs = [(trees.leaves(x), x, g) for x, g in zip(schemas, given)]
             what = "an argument and its cotangent"
             return [
                 c for own, x, g in pairs for c in ([None] * len(own) if g is None else trees.leaves_like(g, x, what))

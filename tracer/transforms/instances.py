@@ -13,13 +13,13 @@ from tracer.frontend.objects.proxies import python_type
 
 
 def _beside_fields(kind: Any, names: Iterable[str]) -> list[str]:
-    """What a property has cached is left out, to be computed again from the new fields."""
+    """The `names` that are not fields. Cached properties are left out, to be computed again from the new fields."""
     fields = {field.name for field in dataclasses.fields(kind)}
     others = (name for name in dict.fromkeys(names) if name not in fields)
     return [name for name in others if not isinstance(getattr(kind, name, None), functools.cached_property)]
 
 
-def other_attributes(instance: Any) -> list[str]:
+def other_attributes(instance: object) -> list[str]:
     return _beside_fields(type(instance), getattr(instance, "__dict__", ()))
 
 
@@ -31,7 +31,7 @@ def _other_attributes(instance: Any) -> list[str]:
     return _beside_fields(python_type(instance), [*own, *instance.fields_])
 
 
-def made_like(instance: Any, attributes: dict[str, Any]) -> Any:
+def made_like(instance: object, attributes: dict[str, Any]) -> Any:
     made = object.__new__(type(instance))
     for name, value in attributes.items():
         object.__setattr__(made, name, value)
@@ -39,5 +39,5 @@ def made_like(instance: Any, attributes: dict[str, Any]) -> Any:
 
 
 @implements(made_like, always=True)
-def _made_like(instance: Any, attributes: dict[str, Any]) -> Any:
+def _made_like(instance: object, attributes: dict[str, Any]) -> Any:
     return MadeObject(python_type(instance), dict(attributes))

@@ -1,4 +1,7 @@
-"""The steps of a transform that reach into the trace. Each has a plain form, and the form that a trace takes."""
+"""The steps of a transform that need the trace itself, such as adding the nodes of a gradient.
+
+Each is a pair of functions. Plain Python runs the public one, and traced code gets the one that `implements` it.
+"""
 
 from __future__ import annotations
 
@@ -18,9 +21,11 @@ from tracer.frontend.core.dispatch import implements
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.storage import Storage, View
 from tracer.frontend.core.trace import IS_DIFFERENTIATED, Trace, current
+from tracer.frontend.core.types import ArrayLike
 from tracer.frontend.core.values import TracedArray, TracedNumber, TracedScalar, new_array, result
 from tracer.frontend.numpy.basics.operands import like, matching, tensor
-from tracer.ir.graph import Graph, TensorType, Value
+from tracer.ir.dims import Shape
+from tracer.ir.graph import DType, Graph, TensorType, Value
 from tracer.ir.passes.analysis import free_variables
 from tracer.ir.transforms import NoGradient, backpropagate, batch
 from tracer.ir.transforms.activity import Activity
@@ -29,7 +34,7 @@ _SHARED = "it writes to an argument whose memory it also reaches by another name
 
 
 class Recorded:
-    """The base of the arrays of `tracer.autograd`, on which the plain forms of these steps have work to do."""
+    """The base class of `autograd.RecordingArray`, with the methods that the plain steps call on one."""
 
     def asnumpy(self) -> Any:
         raise NotImplementedError
@@ -46,15 +51,12 @@ class Recorded:
         raise NotImplementedError
 
 
-def _like(original: Any, value: Value) -> Any:
+def _like(original: object, value: Value) -> Any:
     """A stand-in for `value` of the same kind as `original`."""
     if isinstance(original, TracedArray):
         return new_array(value, like(original))
-    return (
-        TracedNumber(value)
-        if isinstance(original, TracedNumber) or type(original) in (float, complex)
-        else result(value)
-    )
+    is_number = isinstance(original, TracedNumber) or type(original) in (float, complex)
+    return TracedNumber(value) if is_number else result(value)
 
 
 def _require_inexact(leaves: Sequence[Any]) -> None:
@@ -75,6 +77,7 @@ class Watch:
 
 
 def watch(leaves: list[Any]) -> tuple[Watch, list[Any]]:
+    """Starts to differentiate by `leaves`. Returns the watch, and the copies to compute with in their place."""
     _require_inexact(leaves)
     return Watch(None, leaves), leaves
 
@@ -89,7 +92,10 @@ def _watch(leaves: list[Any]) -> tuple[Watch, list[Any]]:
 
 
 class _Lent(Storage):
-    """A copy that takes the place of an argument for one call. Like the argument, it would show a write to that."""
+    """The storage of a copy that replaces an argument for one call.
+
+    Reading it is refused once the original has been written to, since the copy would not show that write.
+    """
 
     def __init__(self, value: Value, original: Storage) -> None:
         super().__init__(value)
@@ -103,7 +109,10 @@ class _Lent(Storage):
 
 
 def _land(arguments: Sequence[Any], written: dict[int, Value], reached: set[Storage]) -> None:
-    """Passes on the writes to copies. It is too late for what else the call `reached` to see them."""
+    """Assigns what was written to copies to the arguments, by position.
+
+    This is refused if it changes another argument or a storage that the call `reached`, which did not see the write.
+    """
     for position, value in written.items():
         others = {x.view_of.storage for n, x in enumerate(arguments) if n != position and isinstance(x, TracedArray)}
         before = {storage: (storage.value, storage.stale) for storage in reached | others}
@@ -153,6 +162,7 @@ implements(are_same, always=True)(are_same)
 
 
 def reject(reason: str) -> None:
+    """Raises `TraceError` in plain Python, and refuses in a trace."""
     raise TraceError(reason)
 
 
@@ -168,15 +178,17 @@ def _require_fit(values: Sequence[Any], seeds: Sequence[Any]) -> None:
 
 
 def pull_back(watched: Watch, results: list[Any], seeds: list[Any]) -> list[Any]:
-    """Plain Python gets here only after a trace has failed, to raise its own error if it has one.
+    """The cotangents of the watched arrays, given the cotangents `seeds` of `results`.
 
-    If not, the trace's error is raised, so what this gives is never seen.
+    Plain Python gets here only after a trace has failed, to raise its own error if it has one. If it has none, the
+    trace's error is raised, so what this returns is never seen.
     """
     _require_fit(results, seeds)
     return watched.sources
 
 
-def paired(seed: Any, type: TensorType) -> Value:
+def paired(seed: ArrayLike, type: TensorType) -> Value:
+    """The cotangent `seed` as a value of `type`. Its shape is checked, and never broadcast."""
     given, error = tensor(seed, type.dtype).value, ValueError("a value is paired with one of another shape")
     if given.ndim != len(type.shape):
         raise error
@@ -191,7 +203,7 @@ def _pull_back(watched: Watch, results: list[Any], seeds: list[Any]) -> list[Any
 
 
 def cotangents(graph: Graph, seeds: Sequence[tuple[Value, Value]], sources: Sequence[Value]) -> list[Value]:
-    """Traces the way back over `graph`, as far as the node that made the first source."""
+    """Adds the backward nodes for `graph`, back to the node that made the first source, and returns their results."""
     trace, first = current(), sources[0].node
     assert first
     try:
@@ -201,36 +213,36 @@ def cotangents(graph: Graph, seeds: Sequence[tuple[Value, Value]], sources: Sequ
 
 
 def frozen(results: list[Any]) -> list[Any]:
+    """Arrays as they are now, whatever is written to them later."""
     return [y._frozen() if isinstance(y, Recorded) else y for y in results]
 
 
 @implements(frozen, always=True)
 def _frozen(results: list[Any]) -> list[Any]:
-    """Arrays as they are now, whatever is written to them later."""
     return [new_array(y.value) if isinstance(y, TracedArray) else y for y in results]
 
 
-def without_gradient(x: Any) -> Any:
+def without_gradient(x: object) -> Any:
     if isinstance(x, Recorded):
         return x.asnumpy()
     return np.copy(x) if isinstance(x, np.ndarray) else x
 
 
 @implements(without_gradient)
-def _without_gradient(x: Any) -> Any:
+def _without_gradient(x: object) -> Any:
     if isinstance(x, TracedArray | TracedScalar | TracedNumber) and tensor(x).dtype.kind in "fc":
         return _like(x, current().emit("stop_gradient", x.value))
     return x.copy() if isinstance(x, TracedArray) else x
 
 
-def _zeros(like: Value) -> Value:
-    return current().broadcast_to(current().constant(0, like.dtype), like.shape)
+def full(shape: Shape, fill: int, dtype: DType) -> Value:
+    return current().broadcast_to(current().constant(fill, dtype), shape)
 
 
 def with_arguments_held(function: Callable[[list[Any]], Any], arguments: list[Any]) -> tuple[Any, list[Any]]:
-    """`function` gives something, and a list of results.
+    """Calls `function`, which returns some object and a list of results, and returns the same pair.
 
-    In their place come values through which a gradient reaches all that it read, but not its arguments.
+    The gradient of the returned results reaches all that `function` read, such as its closure, but not `arguments`.
     """
     recorded = next((x for x in arguments if isinstance(x, Recorded)), None)
     returned, results = function(arguments) if recorded is None else recorded._on_constants(function, arguments)
@@ -249,14 +261,14 @@ def _with_arguments_held(function: Callable[[list[Any]], Any], arguments: list[A
     return returned, [result(marked[n]) if n in marked else None for n in range(len(results))]
 
 
-def _may_have_gradient(x: Any) -> bool:
+def _may_have_gradient(x: object) -> bool:
     if not isinstance(x, TracedArray | TracedScalar | TracedNumber) or x.recipe:
         return False
     return tensor(x).dtype.kind in "fc" and not current().is_constant(x.value)
 
 
 def _bypassing(held: list[Value], start: int, results: list[Value]) -> Sequence[Value]:
-    """`results`, marked with their gradient by what else the nodes from `start` on have read."""
+    """`results` with a custom gradient that skips `held`, and reaches all else that the nodes from `start` read."""
     trace, graph, activity = current(), current().graph, Activity(held)
     activity.spread(graph.nodes[start:])
     body = [
@@ -287,6 +299,7 @@ def _bypassing(held: list[Value], start: int, results: list[Value]) -> Sequence[
 
 
 def with_gradient(results: list[Any], arguments: list[Any], backward: Callable[[list[Any]], list[Any]]) -> list[Any]:
+    """`results` with a custom gradient: `backward` maps their cotangents to those of `arguments`."""
     recorded = next((x for x in (*arguments, *results) if isinstance(x, Recorded)), None)
     return results if recorded is None else list(recorded._with_gradient(results, arguments, backward))
 
@@ -301,15 +314,18 @@ def _with_gradient(results: list[Any], arguments: list[Any], backward: Callable[
         seeds = [trace.input(y.type) for y in ys]
         trace.samples.update(zip(seeds, ys))
         found = backward([*map(result, seeds)])
-        region.graph.outputs = [_zeros(x) if found[n] is None else paired(found[n], x.type) for n, x in xs.items()]
+        region.graph.outputs = [
+            full(x.shape, 0, x.dtype) if found[n] is None else paired(found[n], x.type) for n, x in xs.items()
+        ]
     node = trace.node("custom_gradient", *ys, *xs.values(), regions=[region.graph], results=len(ys))
     return [*map(_like, results, node.outputs)]
 
 
 def over_rows(for_one_row: Callable[[list[Any]], Any], arrays: list[Any]) -> tuple[Any, list[Any]]:
-    """`for_one_row` gives a result, its leaves, and which of those must be the same for all rows.
+    """Maps `for_one_row` over the first axis of `arrays`.
 
-    Gives such a result, for its structure, and each leaf for all rows.
+    It returns a result, the leaves of that, and which of them are the same for all rows. This returns one such result,
+    for its structure, and each leaf stacked over the rows.
     """
     count = len(arrays[0])
     # With no rows, one of zeros gives the structure.

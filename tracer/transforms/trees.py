@@ -1,9 +1,9 @@
-"""Nested tuples, lists, dicts and dataclasses."""
+"""Maps over the leaves of nested tuples, lists, dicts and dataclasses, which JAX calls pytrees. None has no leaves."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from tracer.transforms import instances, steps
 __traceable__ = True
 
 
-def mapped(tree: Any, function: Callable[[Any], Any]) -> Any:
+def mapped(tree: object, function: Callable[[Any], Any]) -> Any:
     if isinstance(tree, dict):
         return {key: mapped(item, function) for key, item in tree.items()}
     if isinstance(tree, tuple | list):
@@ -30,8 +30,8 @@ def fields(instance: Any) -> dict[str, Any]:
     return {name: getattr(instance, name) for name in names if hasattr(instance, name)}
 
 
-def _constants(instance: Any) -> dict[str, Any]:
-    """The attributes that are no fields. An array or a float may derive from a field, and would not follow it."""
+def _constants(instance: object) -> dict[str, Any]:
+    """The attributes that are not fields. Arrays and floats are refused, since they may be computed from fields."""
     found = {name: getattr(instance, name) for name in instances.other_attributes(instance)}
     for name, item in found.items():
         if any([isinstance(leaf, (np.ndarray, np.generic, float, complex)) for leaf in leaves(item)]):
@@ -40,19 +40,19 @@ def _constants(instance: Any) -> dict[str, Any]:
     return found
 
 
-def leaves(tree: Any) -> list[Any]:
+def leaves(tree: object) -> list[Any]:
     found: list[Any] = []
     mapped(tree, found.append)
     return found
 
 
-def rebuilt(tree: Any, items: Any) -> Any:
+def rebuilt(tree: object, items: Iterable[object]) -> Any:
     """`tree` with other leaves."""
     left = list(items)[::-1]
     return mapped(tree, lambda leaf: left.pop())
 
 
-def called(function: Callable[..., Any], arguments: Any, items: list[Any]) -> Any:
+def called(function: Callable[..., Any], arguments: Sequence[object], items: list[Any]) -> Any:
     """`function(*arguments)` with other leaves. An argument that keeps all of its own is passed as it is."""
     given, copies = [], []
     for old, new in zip(arguments, rebuilt(list(arguments), items)):
@@ -68,7 +68,7 @@ def called(function: Callable[..., Any], arguments: Any, items: list[Any]) -> An
     return returned
 
 
-def leaves_like(tree: Any, model: Any, what: str) -> list[Any]:
+def leaves_like(tree: object, model: object, what: str) -> list[Any]:
     """The leaves of `tree`, in the order of those of `model`, whose structure it must have."""
     if dataclasses.is_dataclass(model) and dataclasses.is_dataclass(tree):
         return leaves_like(fields(tree), fields(model), what)

@@ -1,10 +1,11 @@
-"""Runs a block's hooks on real arrays. Compiled or not, a block gets here, so they do the same in both."""
+"""Calls a block's hooks on real arrays. Compiled and plain blocks both come here, so hooks do the same in both."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from types import UnionType
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,10 +16,21 @@ from tracer.autograd.parameters import without_parameters
 from tracer.autograd.pullbacks import pull_back, with_leaves
 from tracer.errors import TraceError
 from tracer.frontend.core.dispatch import leaves, mapped
+from tracer.ir.graph import Array
 from tracer.nn.hooks import interference
 
 _Hook = Callable[..., Any]
 _numbers = itertools.count()
+
+
+class Hooked(Protocol):
+    """What hooks need of a `Block`."""
+
+    # By kind ("before", "after" or "backward") and then by number.
+    _hooks: dict[str, dict[int, _Hook]]
+
+    @property
+    def name(self) -> str: ...
 
 
 class Handle:
@@ -43,17 +55,17 @@ class Handle:
         self.remove()
 
 
-def _live(block: Any, kind: str) -> Iterator[_Hook]:
-    """One that an earlier one removes does not fire, and one that it adds here waits for the next call."""
+def _live(block: Hooked, kind: str) -> Iterator[_Hook]:
+    """The hooks of one kind. One that an earlier hook removes is skipped, and one that it adds waits for next time."""
     hooks = block._hooks[kind]
     return (hook for number, hook in list(hooks.items()) if number in hooks)
 
 
-def _named(hook: _Hook, block: Any) -> str:
+def _named(hook: _Hook, block: Hooked) -> str:
     return f"the hook {getattr(hook, '__name__', type(hook).__name__)} of {block.name}"
 
 
-def replaceable(kind: str, inputs: Sequence[Any], output: Any, arrays: Any) -> list[int]:
+def replaceable(kind: str, inputs: Sequence[Any], output: object, arrays: type | UnionType) -> list[int]:
     """Among the leaves of `(inputs, output)`, the positions of the arrays that a hook may replace."""
     starts = list(itertools.accumulate((len(list(leaves(x))) for x in inputs), initial=0))
     if kind == "before":
@@ -61,7 +73,8 @@ def replaceable(kind: str, inputs: Sequence[Any], output: Any, arrays: Any) -> l
     return [n for n, y in enumerate(leaves(output), starts[-1]) if isinstance(y, arrays)]
 
 
-def _conformed(new: Any, old: Any, who: str) -> Any:
+def _conformed(new: object, old: Array, who: str) -> Any:
+    """A hook's replacement `new` as a copy with the dtype of `old`. Raises `ValueError` if it does not fit."""
     array = np.array(copied(new))
     if array.shape != old.shape or not np.can_cast(array.dtype, old.dtype, "same_kind"):
         raise ValueError(
@@ -77,7 +90,7 @@ def _is_same(new: Any, old: Any) -> bool:
 
 
 class Change(NamedTuple):
-    """A hook's replacement: what it was given, and by position what it made of that."""
+    """A hook that replaced something, the inputs and the output that it was given, and its arrays by position."""
 
     hook: _Hook
     given: Any
@@ -85,16 +98,16 @@ class Change(NamedTuple):
 
 
 def fire(
-    block: Any,
+    block: Hooked,
     kind: str,
-    inputs: Any,
-    output: Any,
+    inputs: Sequence[object],
+    output: object,
     training: bool,
     is_recorded: bool,
     values: Sequence[Any] = (),
     stored: Sequence[str] = (),
 ) -> tuple[list[Any], list[Change]]:
-    """Gives the replaceable arrays as the hooks leave them. Each hook gets copies, which it may keep or write to.
+    """Calls the forward hooks on copies, and returns the replaceable arrays as they leave them, and the changes.
 
     `values` pairs parameters with the arrays that a compiled `call_with` gave them. `stored` names the outside
     attributes in which a function under a transform has put floats.
@@ -132,8 +145,8 @@ def fire(
     return [flat[n] for n in places], changes
 
 
-def pull_through(block: Any, kind: str, changes: list[Change], seeds: Sequence[Any], training: bool) -> list[Any]:
-    """From the cotangents of the replaceable floats, those of all floats that the hooks were given.
+def pull_through(block: Hooked, kind: str, changes: list[Change], seeds: Sequence[Any], training: bool) -> list[Any]:
+    """Maps the cotangents of the replaceable floats to those of all the floats that the hooks were given.
 
     Only now is a hook that replaced something traced, with its effects left out, to learn its derivative.
     """
@@ -156,8 +169,10 @@ def pull_through(block: Any, kind: str, changes: list[Change], seeds: Sequence[A
     return list(found.values())
 
 
-def fire_backward(block: Any, grad_inputs: tuple[Any, ...], grad_outputs: tuple[Any, ...], training: bool) -> list[Any]:
-    """Gives the gradients of the inputs that have one, as the hooks leave them."""
+def fire_backward(
+    block: Hooked, grad_inputs: tuple[Any, ...], grad_outputs: tuple[Any, ...], training: bool
+) -> list[Any]:
+    """Calls the backward hooks, and returns the gradients of the inputs that have one, as the hooks leave them."""
     with changed(recording=False, training=training, in_block=False):
         for hook in _live(block, "backward"):
             given = mapped(copied, grad_inputs)

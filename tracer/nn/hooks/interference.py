@@ -1,6 +1,6 @@
 """Keeps a call in Python if its hooks may change what it uses, as when it reads the output that one of them kept.
 
-A graph reads outside state before any hook has run, and lands its stores over theirs.
+A graph reads outside state before any hook has run, and its stores would overwrite those of the hooks.
 """
 
 from __future__ import annotations
@@ -32,12 +32,12 @@ _MOST_ITEMS = 100
 
 
 class _Reach(Walk):
-    def _parts(self, item: Any) -> dict[Any, Any]:
+    def _parts(self, item: object) -> dict[Any, Any]:
         return {} if isinstance(item, list | dict) and len(item) > _MOST_ITEMS else super()._parts(item)
 
 
 class _Interference:
-    """A guard, which looks into the hooks only when they are others than in the last call."""
+    """A guard that the hooks change nothing which the call uses. It looks into them only when they have changed."""
 
     def __init__(self, names: set[str], kinds: list[type]) -> None:
         self._names, self._kinds = names, kinds
@@ -71,17 +71,17 @@ def stored_floats(trace: Recording) -> tuple[str, ...]:
     return tuple(name for name, x in stores if is_traced_float(x) and not trace.is_constant(x.value))
 
 
-def names_used_by(hook: Any) -> set[str]:
+def names_used_by(hook: object) -> set[str]:
     codes = (code for _, item in _Reach(hook).reached() if isinstance(item, CodeType) for code in nested(item))
     return {name for code in codes for name in code.co_names}
 
 
-def _is_only_appended_to(item: Any) -> bool:
+def _is_only_appended_to(item: object) -> bool:
     return isinstance(item, OutsideList) and not item._is_read
 
 
 def refuse_shared_state(trace: Recording, blocks: Mapping[Path, Any]) -> None:
-    """`blocks` are those that may have hooks."""
+    """Refuses a trace that uses an object which the hooks of `blocks` may change, and guards against new hooks."""
     guards, kinds = trace.guards, (*_STORES.values(), *_METHODS.values())
     met = [each for each in trace.membrane.met() if issubclass(type(each[1]), kinds)]
     met = [each for each in met if not _is_only_appended_to(each[1])]
@@ -89,12 +89,8 @@ def refuse_shared_state(trace: Recording, blocks: Mapping[Path, Any]) -> None:
     stored = (key for journal in trace.journals for key in journal if isinstance(key, str))
     interference = _Interference({*read, *stored}, [type(item) for _, item, _ in met])
     found = interference(list(blocks.values()), [real for real, _, _ in met])
-    guards.require(
-        Call(interference, Tuple(blocks), Tuple(path for _, _, path in met)),
-        "==",
-        found,
-        "its hooks change the same state",
-    )
+    subject = Call(interference, Tuple(blocks), Tuple(path for _, _, path in met))
+    guards.require(subject, "==", found, "its hooks change the same state")
     if found is not None:
         what = "a global" if isinstance(met[found][1], Namespace) else met[found][2].label
         refuse(f"it uses {what}, which a hook may change during the call")

@@ -1,13 +1,15 @@
-"""The places around a block's `forward` where hooks fire: on the tape, and in a trace.
+"""The points before and after a block's `forward` at which hooks fire: on the tape, and in a trace.
 
-Backward hooks hang on two marks. The one on the output keeps its gradient, and the one on the inputs fires them.
-A token leads from the second to the first, so that both are reached whatever the block computes.
-Its cotangent is zero where the loss does not depend on the output, and then they do not fire.
+Backward hooks use two marks, which are identity operations with a custom gradient. In the backward pass, the mark on
+the output saves its gradient, and the mark on the inputs then fires the hooks. A token value links the two, so both are
+reached whatever the block computes. If the loss does not depend on the output, the token's cotangent is zero, and the
+hooks do not fire.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from types import UnionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +33,7 @@ _ARRAYS = np.ndarray | np.generic | RecordingArray
 
 
 class _Anchor:
-    def _receive(self, gradient: Any, overwritten: set[int]) -> None:
+    def _receive(self, gradient: object, overwritten: set[int]) -> None:
         pass
 
 
@@ -40,11 +42,11 @@ class _Mark(NamedTuple):
     kept: list[Any]
 
 
-def has_hooks(block: Any) -> bool:
+def has_hooks(block: firing.Hooked) -> bool:
     return any(block._hooks.values()) and not MODE.get().skips_hooks
 
 
-def _fired(block: Any, kind: str, inputs: Any, output: Any) -> dict[int, Any]:
+def _fired(block: firing.Hooked, kind: str, inputs: Sequence[object], output: object) -> dict[int, Any]:
     """By position among the leaves of `(inputs, output)`, what the hooks have replaced."""
     if not block._hooks[kind]:
         return {}
@@ -61,12 +63,12 @@ def _fired(block: Any, kind: str, inputs: Any, output: Any) -> dict[int, Any]:
     return made
 
 
-def _by_argument(inputs: Sequence[Any], made: dict[int, Any], arrays: Any) -> dict[int, Any]:
+def _by_argument(inputs: Sequence[Any], made: dict[int, Any], arrays: type | UnionType) -> dict[int, Any]:
     positions = [n for n, x in enumerate(inputs) if isinstance(x, arrays)]
     return dict(zip(positions, made.values()))
 
 
-def before(block: Any, inputs: tuple[Any, ...]) -> tuple[dict[int, Any], Any]:
+def before(block: firing.Hooked, inputs: tuple[Any, ...]) -> tuple[dict[int, Any], Any]:
     """By position, the arguments that `forward` gets in place of these, and a mark for `after`."""
     mode, replaced = MODE.get(), _by_argument(inputs, _fired(block, "before", inputs, None), _ARRAYS)
     if not mode.recording or not block._hooks["backward"]:
@@ -86,7 +88,7 @@ def before(block: Any, inputs: tuple[Any, ...]) -> tuple[dict[int, Any], Any]:
     return replaced | dict(zip(places, marked)), _Mark(token, kept)
 
 
-def after(block: Any, inputs: tuple[Any, ...], output: Any, mark: Any) -> Any:
+def after(block: firing.Hooked, inputs: tuple[Any, ...], output: object, mark: _Mark | None) -> Any:
     if made := _fired(block, "after", inputs, output):
         output = with_leaves((inputs, output), made)[1]
     if mark is None:
@@ -102,16 +104,17 @@ def after(block: Any, inputs: tuple[Any, ...], output: Any, mark: Any) -> Any:
 
 
 @implements(has_hooks, always=True)
-def _has_hooks(block: Any) -> bool:
-    """A hook may add others, so past the first one each block asks at run time. Until then, guards tell."""
+def _has_hooks(block: object) -> bool:
+    """Until a block with hooks is met, guards check that there are none.
+
+    A hook may add other hooks, so every block after that one asks at run time.
+    """
     if not isinstance(block, Proxy):
         return False
     trace, hooked = recording(), traced_mode().hooked
     if not hooked:
-        path = Call(any, Call(block.path_.attr("_hooks").attr("values"))).named(
-            f"whether {block.path_.label} has hooks"
-        )
-        if not trace.admit(has_hooks(block.real_), path):
+        path = Call(any, Call(block.path_.attr("_hooks").attr("values")))
+        if not trace.admit(has_hooks(block.real_), path.named(f"whether {block.path_.label} has hooks")):
             return False
         if trace.effects.leaves_out:
             trace.effects.perform(None, (), {}, "a hook")
@@ -122,7 +125,7 @@ def _has_hooks(block: Any) -> bool:
 
 
 def _call(write: Callable[[Callable[[Any], str]], list[str]], types: Sequence[TensorType] = ()) -> list[Value]:
-    """A call into Python. `write` gives its lines, with a function that gives the code for a traced object."""
+    """Adds a call into Python. `write` returns its lines, given a function from a traced object to its code."""
     trace = recording()
     renderer = trace.effects.renderer()
     body = write(
@@ -131,11 +134,12 @@ def _call(write: Callable[[Callable[[Any], str]], list[str]], types: Sequence[Te
     return list(trace.effects.run(renderer, body, "a hook", [type[:2] for type in types]))
 
 
-def _is_ours(item: Any) -> bool:
+def _is_ours(item: object) -> bool:
     return any(item is function for function in (firing.fire, firing.fire_backward, firing.pull_through))
 
 
 def _when(condition: Value, then: Callable[[], Sequence[Value]], otherwise: Sequence[Value]) -> list[Value]:
+    """Adds a branch that gives the values of `then()` if `condition` holds, and else `otherwise`."""
     trace = recording()
     with trace.inside(region := trace.new_region()):
         region.graph.outputs = list(then())
@@ -144,15 +148,16 @@ def _when(condition: Value, then: Callable[[], Sequence[Value]], otherwise: Sequ
     return list(values)
 
 
-def _asked(block: Any, kind: str) -> Value:
+def _has_kind(block: Proxy, kind: str) -> Value:
+    """A run-time bool for whether the block has hooks of this kind."""
     return _call(lambda code: [f"return [bool({code(block.path_)}._hooks[{code(kind)}])]"], [TensorType(BOOL)])[0]
 
 
-def _like(original: Any, value: Value) -> Tensor:
+def _like(original: object, value: Value) -> Tensor:
     return new_array(value) if isinstance(original, TracedArray) else TracedScalar(value)
 
 
-def _frozen(tree: Any) -> Any:
+def _frozen(tree: object) -> Any:
     return mapped(lambda x: _like(x, x.value) if isinstance(x, TracedArray) else x, tree)
 
 
@@ -160,19 +165,14 @@ def _with_gradient(results: list[Any], arguments: list[Any], backward: Callable[
     return FUNCTIONS[steps.with_gradient](results, arguments, lambda g: [*map(result, backward([x.value for x in g]))])
 
 
-def _zeros(x: Tensor) -> Value:
-    trace = recording()
-    return trace.broadcast_to(trace.constant(0, x.dtype), x.dims)
-
-
-def _traced_fired(block: Any, kind: str, inputs: Any, output: Any) -> dict[int, Any]:
+def _traced_fired(block: Proxy, kind: str, inputs: Sequence[object], output: object) -> dict[int, Any]:
     trace, training, state = recording(), is_training_in_trace(), _frozen((inputs, output))
     flat, places = list(leaves(state)), firing.replaceable(kind, inputs, output, Tensor)
     mode = traced_mode()
     is_differentiated = mode.watching is not None or (bool(mode.values) and IS_DIFFERENTIATED.get())
     stored = interference.stored_floats(trace) if IS_DIFFERENTIATED.get() else ()
     modes = training, is_differentiated, tuple(mode.values.values()), stored
-    # The graph carries a ticket for what hooks have replaced, or -1.
+    # The last value is a ticket: the index of the hooks' changes in `made["changes"]`, or -1 if there are none.
     originals = [*(flat[n].value for n in places), trace.constant(-1, INT64)]
 
     def fire(code: Callable[[Any], str]) -> list[str]:
@@ -183,12 +183,10 @@ def _traced_fired(block: Any, kind: str, inputs: Any, output: Any) -> dict[int, 
             "return [*arrays, len(tickets) - 1 if changes else -1]",
         ]
 
-    *values, ticket = _when(_asked(block, kind), lambda: _call(fire, [x.type for x in originals]), originals)
+    *values, ticket = _when(_has_kind(block, kind), lambda: _call(fire, [x.type for x in originals]), originals)
     made = {n: _like(flat[n], value) for n, value in zip(places, values)}
-    floats, chosen = (
-        {n: x for n, x in enumerate(flat) if is_traced_float(x)},
-        [n for n in places if is_traced_float(flat[n])],
-    )
+    floats = {n: x for n, x in enumerate(flat) if is_traced_float(x)}
+    chosen = [n for n in places if n in floats]
 
     def backward(seeds: list[Value]) -> list[Value]:
         def pull(code: Callable[[Any], str]) -> list[str]:
@@ -197,7 +195,7 @@ def _traced_fired(block: Any, kind: str, inputs: Any, output: Any) -> dict[int, 
                 f"return {code(firing.pull_through)}({code(block.path_)}, {code(kind)}, {changes}, {given}, {training})"
             ]
 
-        passed = [seeds[chosen.index(n)] if n in chosen else _zeros(x) for n, x in floats.items()]
+        passed = [seeds[chosen.index(n)] if n in chosen else steps.full(x.dims, 0, x.dtype) for n, x in floats.items()]
         return _when((result(ticket) >= 0).value, lambda: _call(pull, [x.type for x in passed]), passed)
 
     if chosen:
@@ -206,7 +204,7 @@ def _traced_fired(block: Any, kind: str, inputs: Any, output: Any) -> dict[int, 
 
 
 class _TracedMark(Holder):
-    """`copies` has each argument, the array that `forward` got for it, and what that held at first."""
+    """The mark on a block's inputs. `copies` has each argument, the copy that `forward` got, and its first value."""
 
     def __init__(self, token: Tensor, is_hooked: Value, copies: list[tuple[Any, Any, Value]]) -> None:
         self.token, self.is_hooked, self.copies = token, is_hooked, copies
@@ -216,10 +214,10 @@ class _TracedMark(Holder):
 
 
 @implements(before, always=True)
-def _before(block: Any, inputs: tuple[Any, ...]) -> tuple[dict[int, Any], Any]:
+def _before(block: Proxy, inputs: tuple[Any, ...]) -> tuple[dict[int, Any], Any]:
     replaced = _by_argument(inputs, _traced_fired(block, "before", inputs, None), Tensor)
     floats, anchor = {n: x for n, x in replaced.items() if is_traced_float(x)}, traced_mode().anchor
-    is_hooked, training = _asked(block, "backward"), is_training_in_trace()
+    is_hooked, training = _has_kind(block, "backward"), is_training_in_trace()
     token = result(recording().constant(0, np.dtype(np.float32)))
     arguments = [*floats.values(), *([] if anchor is None else [anchor])]
 
@@ -231,7 +229,7 @@ def _before(block: Any, inputs: tuple[Any, ...]) -> tuple[dict[int, Any], Any]:
 
         is_due = (result(is_hooked) & (result(seeds[-1]) != 0)).value
         found = _when(is_due, lambda: _call(fire, [g.type for g in seeds[:-1]]), seeds[:-1])
-        return [*found, *map(_zeros, arguments[len(found) :])]
+        return [*found, *(steps.full(x.dims, 0, x.dtype) for x in arguments[len(found) :])]
 
     *marked, token = _with_gradient([*floats.values(), token], arguments, backward)
     replaced.update(zip(floats, marked))
@@ -240,7 +238,7 @@ def _before(block: Any, inputs: tuple[Any, ...]) -> tuple[dict[int, Any], Any]:
 
 
 @implements(after, always=True)
-def _after(block: Any, inputs: tuple[Any, ...], output: Any, mark: _TracedMark | None) -> Any:
+def _after(block: Proxy, inputs: tuple[Any, ...], output: object, mark: _TracedMark | None) -> Any:
     for original, copy, initial in mark.copies if mark else ():
         if copy.view_of.storage.value is not initial:
             original[...] = copy
