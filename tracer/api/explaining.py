@@ -59,18 +59,14 @@ def _placement(placed: Sequence[Placed]) -> Iterator[str]:
         yield from _section(f"{count} node{'s' * (count != 1)} on {provider}" + f", since {why}" * bool(why), lines)
 
 
-def _generated_routines(entry: Entry) -> set[int]:
-    if not entry.compiled or not (program := entry.compiled.executable.program):
-        return set()
-    from tracer.backends.kernels.schedule.descriptions import generated_routines
-
-    return generated_routines(program)
-
-
 def _advice(entry: Entry) -> Iterator[str]:
     graph = entry.compiled.optimized if entry.compiled else Graph()
     in_loops = (inner for node in graph.walk() if node.op in LOOPS for inner in node.regions[0].nodes)
-    generated = _generated_routines(entry)
+    generated: set[int] = set()
+    if entry.compiled and (program := entry.compiled.executable.program):
+        from tracer.backends.kernels.schedule.descriptions import generated_routines
+
+        generated = generated_routines(program)
     for node in in_loops:
         if node.op in ("callback", *ROUTINES) and "draw" not in node.attrs and node.id not in generated:
             what = node.attrs.get("what", node.op)

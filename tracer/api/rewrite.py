@@ -58,18 +58,17 @@ class Rewrite(Pass):
         def replace(b: Rewriter, node: Node) -> Value | None:
             if len(node.outputs) != 1 or node.regions:
                 return None
-            for arguments in itertools.chain(*(patterns.candidates(outline, node.output) for outline in outlines)):
+            old = node.output
+            for arguments in itertools.chain(*(patterns.candidates(outline, old) for outline in outlines)):
                 try:
                     variants, sizes = pattern.for_values(arguments)
                 except TraceError:
                     continue
-                if any(patterns.computes(variant, arguments, sizes(variant), node.output) for variant in variants):
+                if any(patterns.computes(variant, arguments, sizes(variant), old) for variant in variants):
                     (new, _), sizes = replacement.for_values(arguments)
                     (value,) = Splice(b, new_symbol, sizes(new)).inline(new, arguments)
-                    if value.type != node.output.type:
-                        raise TypeError(
-                            f"the replacement gives {value.type} where the pattern gives {node.output.type}"
-                        )
+                    if value.type != old.type:
+                        raise TypeError(f"the replacement gives {value.type} where the pattern gives {old.type}")
                     return value
             return None
 
@@ -124,8 +123,6 @@ class _Traces:
         )
 
         def sizes(graph: Graph) -> dict[Symbol, Dim]:
-            return {
-                symbol: arguments[position].shape[axis] for symbol, (position, axis) in graph.input_symbols().items()
-            }
+            return {symbol: arguments[n].shape[axis] for symbol, (n, axis) in graph.input_symbols().items()}
 
         return self._for_specs(tuple(Spec(shape, x.dtype) for shape, x in zip(shapes, arguments))), sizes

@@ -154,11 +154,8 @@ def export(given: Namespace) -> None:
     target, name = sources.function(given.function), given.function.rpartition(":")[2]
     _users_passes(given)
     path = _writable(given.output or f"{name}.onnx")
-    more = {
-        "output_names": sources.items(given.output_names) or None,
-        "opset": given.opset,
-        "check": not given.no_check,
-    }
+    output_names = sources.items(given.output_names) or None
+    more = {"output_names": output_names, "opset": given.opset, "check": not given.no_check}
     try:
         targets.export(target, path, inputs, options, given.passes, more)
     except TypeError as error:
@@ -180,10 +177,9 @@ def info(given: Namespace) -> None:
     rows = [
         ("tracer", version("numpy-tracer")),
         ("python", f"{platform.python_version()} ({sys.platform}, {platform.machine()})"),
-    ]
-    rows += [(name, version(name)) for name in ("numpy", "onnx", "onnx-ir", "llvmlite")]
-    rows += [("onnxruntime", onnxruntime.__version__), ("providers", ", ".join(onnxruntime.get_available_providers()))]
-    rows += [
+        *((name, version(name)) for name in ("numpy", "onnx", "onnx-ir", "llvmlite")),
+        ("onnxruntime", onnxruntime.__version__),
+        ("providers", ", ".join(onnxruntime.get_available_providers())),
         ("kernels", f"not available: {why}" if (why := obstacle()) else "available"),
         ("threads", str(thread_count())),
     ]

@@ -17,7 +17,7 @@ from tracer.nn import describing, nd, running, saving, structure
 from tracer.nn.devices import DeviceLike
 from tracer.nn.files import FileName
 from tracer.nn.hooks import firing, points
-from tracer.nn.initializing import InitializerLike
+from tracer.nn.init import InitializerLike
 from tracer.nn.parameter import Parameter, ParameterDict
 from tracer.transforms.compiling import is_tracing
 

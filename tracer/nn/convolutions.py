@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from tracer.frontend.core.types import Integers
 from tracer.nn import operators as F
 from tracer.nn.block import HybridBlock, Naming
-from tracer.nn.initializing import InitializerLike
+from tracer.nn.init import InitializerLike
 from tracer.nn.layers import require_count
 
 # Tracing goes into this module's functions, as into the user's.

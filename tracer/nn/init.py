@@ -1,8 +1,9 @@
-"""Initializers, with Gluon's names and defaults."""
+"""Initializers, with Gluon's names and defaults, and the choice of one for a parameter."""
 
 from __future__ import annotations
 
 import math
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -93,3 +94,25 @@ class MSRAPrelu(Xavier):
 
     def __init__(self, factor_type: str = "avg", slope: float = 0.25) -> None:
         super().__init__("gaussian", factor_type, 2 / (1 + slope**2))
+
+
+InitializerLike: TypeAlias = Initializer | str | None
+
+_BY_NAME = {kind.__name__.lower(): kind for kind in (Zero, One, Uniform, Normal, Xavier, MSRAPrelu)}
+_BY_NAME |= {"zeros": Zero, "ones": One}
+
+
+def as_initializer(init: InitializerLike) -> Initializer:
+    if isinstance(init, str) and init.lower() in _BY_NAME:
+        return _BY_NAME[init.lower()]()
+    if not isinstance(init, Initializer):
+        raise TypeError(
+            f"an initializer is an instance of nn.init.Initializer or one of {list(_BY_NAME)}, not {init!r}"
+        )
+    return init
+
+
+def default_initializer(name: str, given: InitializerLike) -> Initializer:
+    """As in Gluon, what is given for a whole network leaves biases at zero and gains at one."""
+    given = Uniform() if given is None else as_initializer(given)
+    return Zero() if name.endswith(("bias", "beta")) else One() if name.endswith("gamma") else given

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from tracer.autograd.modes import is_training
 from tracer.nn import operators as F
 from tracer.nn.block import HybridBlock, Naming
-from tracer.nn.initializing import InitializerLike
+from tracer.nn.init import InitializerLike
 from tracer.transforms.gradients import stop_gradient
 
 # Tracing goes into this module's functions, as into the user's.

@@ -314,12 +314,8 @@ def Pooling(
     if global_pool:
         return (np.max if pool_type == "max" else np.mean)(data, axis=tuple(range(2, data.ndim)), keepdims=True)
     x, axes = require_layout(data, len(kernel), "pooling"), len(kernel)
-    how = (
-        tuple(kernel),
-        per_axis(stride, axes, "stride", 1),
-        per_axis(pad, axes, "pad", 0),
-        pooling_convention == "full",
-    )
+    strides, padding = per_axis(stride, axes, "stride", 1), per_axis(pad, axes, "pad", 0)
+    how = tuple(kernel), strides, padding, pooling_convention == "full"
     if pool_type == "max":
         return as_one(spatial.max_pool, x, *how)
     return as_one(spatial.average_pool, x, *how, count_include_pad)

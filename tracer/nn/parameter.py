@@ -15,11 +15,10 @@ from tracer.autograd.parameters import data_of, new_data
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.types import Integer
 from tracer.ir.graph import Array
-from tracer.nn import devices, initializing
+from tracer.nn import devices
 from tracer.nn.deferred_init import on_real
 from tracer.nn.devices import DeviceLike
-from tracer.nn.init import Constant, Initializer
-from tracer.nn.initializing import InitializerLike
+from tracer.nn.init import Constant, Initializer, InitializerLike, as_initializer, default_initializer
 
 # Tracing goes into this module's functions, as into the user's.
 __traceable__ = True
@@ -53,7 +52,7 @@ class Parameter:
         differentiable: bool = True,
     ) -> None:
         self.name, self.lr_mult, self.wd_mult, self.dtype = name, lr_mult, wd_mult, np.dtype(dtype)
-        self.init, self._ctx = None if init is None else initializing.resolved(init), devices.cpu()
+        self.init, self._ctx = None if init is None else as_initializer(init), devices.cpu()
         self._shape, self._may_wait = _as_shape(shape), allow_deferred_init
         if min(self._shape or [0]) < 0:
             raise ValueError(f"the shape of {name} has a negative size: {shape}")
@@ -130,8 +129,8 @@ class Parameter:
         if self._data is not None and not force_reinit:
             warnings.warn(f"{self.name} already has its values; force_reinit=True would draw new ones", stacklevel=2)
             return
-        own = self.init if init is None else initializing.resolved(init)
-        plan = own or initializing.default_for(self.name, default_init), int(np.random.randint(2**63, dtype=np.int64))
+        own = self.init if init is None else as_initializer(init)
+        plan = own or default_initializer(self.name, default_init), int(np.random.randint(2**63, dtype=np.int64))
         if self._shape is not None and 0 not in self._shape:
             self._draw(*plan)
         elif self._may_wait:
@@ -289,7 +288,7 @@ class ParameterDict:
         self, init: InitializerLike = None, ctx: DeviceLike = None, verbose: bool = False, force_reinit: bool = False
     ) -> None:
         if init is not None:
-            initializing.resolved(init)
+            as_initializer(init)
         if ctx is not None:
             devices.checked(ctx)
         for parameter in self.values():

@@ -166,15 +166,7 @@ def reject(reason: str) -> None:
     raise TraceError(reason)
 
 
-@implements(reject, always=True)
-def _reject(reason: str) -> None:
-    refuse(reason)
-
-
-def _require_fit(values: Sequence[Any], seeds: Sequence[Any]) -> None:
-    for value, seed in zip(values, seeds):
-        if np.shape(value) != np.shape(seed):
-            raise ValueError(f"a value of shape {np.shape(value)} is paired with one of shape {np.shape(seed)}")
+implements(reject, always=True)(refuse)
 
 
 def pull_back(watched: Watch, results: list[Any], seeds: list[Any]) -> list[Any]:
@@ -183,7 +175,9 @@ def pull_back(watched: Watch, results: list[Any], seeds: list[Any]) -> list[Any]
     Plain Python gets here only after a trace has failed, to raise its own error if it has one. If it has none, the
     trace's error is raised, so what this returns is never seen.
     """
-    _require_fit(results, seeds)
+    for value, seed in zip(results, seeds):
+        if np.shape(value) != np.shape(seed):
+            raise ValueError(f"a value of shape {np.shape(value)} is paired with one of shape {np.shape(seed)}")
     return watched.sources
 
 

@@ -76,15 +76,12 @@ def names_used_by(hook: object) -> set[str]:
     return {name for code in codes for name in code.co_names}
 
 
-def _is_only_appended_to(item: object) -> bool:
-    return isinstance(item, OutsideList) and not item._is_read
-
-
 def refuse_shared_state(trace: Recording, blocks: Mapping[Path, Any]) -> None:
     """Refuses a trace that uses an object which the hooks of `blocks` may change, and guards against new hooks."""
     guards, kinds = trace.guards, (*_STORES.values(), *_METHODS.values())
     met = [each for each in trace.membrane.met() if issubclass(type(each[1]), kinds)]
-    met = [each for each in met if not _is_only_appended_to(each[1])]
+    # A list that the call only appends to cannot be misread.
+    met = [(real, item, path) for real, item, path in met if not isinstance(item, OutsideList) or item._is_read]
     read = (step.subject.label.rpartition(".")[2] for step in guards.steps if step.relation == "exists")
     stored = (key for journal in trace.journals for key in journal if isinstance(key, str))
     interference = _Interference({*read, *stored}, [type(item) for _, item, _ in met])

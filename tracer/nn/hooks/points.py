@@ -128,14 +128,12 @@ def _call(write: Callable[[Callable[[Any], str]], list[str]], types: Sequence[Te
     """Adds a call into Python. `write` returns its lines, given a function from a traced object to its code."""
     trace = recording()
     renderer = trace.effects.renderer()
-    body = write(
-        lambda item: renderer.code(item) if isinstance(item, Path) or _is_ours(item) else renderer.render(item)
-    )
-    return list(trace.effects.run(renderer, body, "a hook", [type[:2] for type in types]))
 
+    def code(item: object) -> str:
+        is_ours = any(item is function for function in (firing.fire, firing.fire_backward, firing.pull_through))
+        return renderer.code(item) if is_ours or isinstance(item, Path) else renderer.render(item)
 
-def _is_ours(item: object) -> bool:
-    return any(item is function for function in (firing.fire, firing.fire_backward, firing.pull_through))
+    return list(trace.effects.run(renderer, write(code), "a hook", [type[:2] for type in types]))
 
 
 def _when(condition: Value, then: Callable[[], Sequence[Value]], otherwise: Sequence[Value]) -> list[Value]:
