@@ -14,25 +14,23 @@ from tracer.frontend.core.dispatch import NoLowering, implements, implements_by_
 from tracer.frontend.core.trace import emit
 from tracer.frontend.core.values import Tensor, result
 from tracer.frontend.numpy.basics.custom_gradients import folded, with_gradient_of, with_slope
-from tracer.frontend.numpy.basics.numbers import number, to_float
+from tracer.frontend.numpy.basics.numbers import as_float64, number
 from tracer.frontend.numpy.basics.operands import array, as_axes, require, size_of, tensor
-from tracer.frontend.numpy.basics.ufuncs import RULES, apply_ufunc, logistic, result_type, select
+from tracer.frontend.numpy.basics.ufuncs import RULES, Rule, apply_ufunc, logistic, result_type, select
 from tracer.frontend.numpy.elementwise.error_function import erf, erfc, ndtr
 from tracer.frontend.numpy.elementwise.gamma_function import gamma, log_gamma
-from tracer.ir.graph import FLOAT64
 
 _MODULE = "scipy.special"
-_Rule = Callable[..., Any]
 
 
-def _on_reals(rule: _Rule, *operands: Tensor) -> Any:
+def _on_reals(rule: Rule, *operands: Tensor) -> Any:
     if operands[0].dtype.kind == "c":
         raise NoLowering(f"the dtype {operands[0].dtype}")
     return rule(*operands)
 
 
-def _ufunc(name: str) -> Callable[[_Rule], _Rule]:
-    def register(rule: _Rule) -> _Rule:
+def _ufunc(name: str) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
         @implements_by_name(_MODULE, name)
         def _(ufunc: Any, /, *args: Any, **options: Any) -> Any:
             if not isinstance(ufunc, np.ufunc):
@@ -147,10 +145,6 @@ def _logsumexp(
     return (value, sign) if return_sign else value
 
 
-def _argument(x: Any) -> Tensor:
-    return tensor(to_float(x), FLOAT64)
-
-
 def _is_pole(x: Tensor) -> Any:
     return (x <= 0) & (np.rint(x) == x)
 
@@ -160,19 +154,19 @@ def _in_range(value: Any, x: Tensor) -> Any:
     return value
 
 
-implements(math.erf)(lambda x, /: number(erf(_argument(x)), math.erf, x))
-implements(math.erfc)(lambda x, /: number(erfc(_argument(x)), math.erfc, x))
+implements(math.erf)(lambda x, /: number(erf(as_float64(x)), math.erf, x))
+implements(math.erfc)(lambda x, /: number(erfc(as_float64(x)), math.erfc, x))
 
 
 @implements(math.gamma)
 def _math_gamma(given: Any, /) -> Any:
-    x = _argument(given)
+    x = as_float64(given)
     require(~_is_pole(x), ValueError("math domain error"))
     return number(_in_range(gamma(x), x), math.gamma, given)
 
 
 @implements(math.lgamma)
 def _math_lgamma(given: Any, /) -> Any:
-    x = _argument(given)
+    x = as_float64(given)
     require(~(_is_pole(x) & np.isfinite(x)), ValueError("math domain error"))
     return number(select(np.isinf(x), np.inf, _in_range(log_gamma(x), x)), math.lgamma, given)

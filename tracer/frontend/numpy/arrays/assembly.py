@@ -130,9 +130,8 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
         items = with_leading_axes(array(values, x.dtype), x.ndim)
         return _insert(x, places[0], moveaxis(items, axis, 0), axis)
     length = x.shape[axis]
-    require(
-        (tensor(obj) >= -length) & (tensor(obj) <= length), IndexError(f"an index is out of bounds for axis {axis}")
-    )
+    is_inside = (tensor(obj) >= -length) & (tensor(obj) <= length)
+    require(is_inside, IndexError(f"an index is out of bounds for axis {axis}"))
     items = moveaxis(with_leading_axes(array(values, x.dtype), x.ndim), 0, axis)
     new = new_array(spread(items.value, (*x.dims[:axis], items.dims[axis], *x.dims[axis + 1 :])))
     place = indexing.window(slice(obj), x.dims[axis])[2]

@@ -32,13 +32,7 @@ from tracer.ir.graph import FLOAT64, INT64
 
 @implements(np.linspace, always=True)
 def linspace(
-    start: Any,
-    stop: Any,
-    num: Any = 50,
-    endpoint: Any = True,
-    retstep: Any = False,
-    dtype: Any = None,
-    axis: Any = 0,
+    start: Any, stop: Any, num: Any = 50, endpoint: Any = True, retstep: Any = False, dtype: Any = None, axis: Any = 0
 ) -> Any:
     count, working = as_size(num), result_type(start, stop, 1.0)
     first, last = tensor(start, working), tensor(stop, working)

@@ -146,9 +146,7 @@ def _triangle_of(indices: Any, arr: Any, k: Any = 0) -> Any:
 
 
 implements(np.tril_indices_from)(functools.partial(_triangle_of, np.tril_indices))
-
 implements(np.triu_indices_from)(functools.partial(_triangle_of, np.triu_indices))
-
 implements(np.diag_indices)(lambda n, ndim=2: (call(np.arange, n),) * int(ndim))
 
 

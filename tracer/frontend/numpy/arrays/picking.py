@@ -50,9 +50,8 @@ def _in_c_order(x: Any) -> TracedArray:
 def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
     x, axis = flat_or_along(tensor(a), axis)
     require_own_dtype(out, x.dtype)
-    return deliver(
-        result(x[along(axis, array(in_mode(as_indices(indices, "same_kind"), x.shape[axis], mode)))].value), out
-    )
+    places = array(in_mode(as_indices(indices, "same_kind"), x.shape[axis], mode))
+    return deliver(result(x[along(axis, places)].value), out)
 
 
 @implements(np.put)
@@ -134,7 +133,7 @@ def _choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
         raise NoLowering(f"{len(options)} choices")
     dtype, last = result_type(*options), len(options) - 1
     chosen, index = call(np.broadcast_arrays, tensor(tensor(options[0]), dtype), as_indices(array(a), INDEX_CASTING))
-    index = index % len(options) if mode == "wrap" else np.clip(index, 0, last) if mode == "clip" else index
+    index = in_mode(index, len(options), mode)
     for position, option in enumerate(options[1:], 1):
         chosen = select(index == position, tensor(tensor(option), dtype), chosen)
     require(np.broadcast_to((index >= 0) & (index <= last), chosen.shape), ValueError("invalid entry in choice array"))

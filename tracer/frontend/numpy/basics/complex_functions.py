@@ -14,11 +14,10 @@ from tracer.frontend.core.trace import current
 from tracer.frontend.core.values import Tensor, result
 from tracer.frontend.numpy.basics.custom_gradients import folded, signed, unsigned, with_gradient_of, with_jacobian
 from tracer.frontend.numpy.basics.operands import BEFORE_2_6, elementwise, tensor
-from tracer.frontend.numpy.basics.ufuncs import COMPLEX_RULES, multiply_add, patched, select
+from tracer.frontend.numpy.basics.ufuncs import COMPLEX_RULES, Rule, multiply_add, patched, select
 
 # The real and the imaginary part.
 Pair = tuple[Any, Any]
-_Rule = Callable[..., Any]
 # NumPy multiplies out integer powers below this.
 MOST_MULTIPLIED = 100
 
@@ -33,10 +32,10 @@ def joined(real: Any, imag: Any) -> Tensor:
     return result(elementwise("complex", tensor(real, dtype), tensor(imag, dtype)))
 
 
-def _rule(*ufuncs: np.ufunc) -> Callable[[_Rule], _Rule]:
+def _rule(*ufuncs: np.ufunc) -> Callable[[Rule], Rule]:
     """A rule takes a pair for each operand, and gives a pair or a real result."""
 
-    def add(function: _Rule) -> _Rule:
+    def add(function: Rule) -> Rule:
         def on_operands(*operands: Tensor) -> Any:
             answer = function(*map(parts, operands))
             return joined(*answer) if isinstance(answer, tuple) else answer
@@ -62,10 +61,6 @@ def _with_derivative(value: Pair, z: Pair, derivative: Callable[[], Pair]) -> Pa
 
     real, imag = with_jacobian(value, z, slopes)
     return real, imag
-
-
-def _with_gradients_of(value: Pair, model: Pair) -> Pair:
-    return with_gradient_of(value[0], model[0]), with_gradient_of(value[1], model[1])
 
 
 def product(a: Pair, b: Pair) -> Pair:
@@ -111,7 +106,7 @@ def _reciprocal(z: Pair) -> Pair:
 @_rule(np.reciprocal)
 def _reciprocal_of_any(z: Pair) -> Pair:
     real, imag = _reciprocal(z)
-    return real if BEFORE_2_6 else patched((z[0] == 0) & (z[1] == 0), np.inf, real), imag
+    return real if BEFORE_2_6 else patched(is_zero(z), np.inf, real), imag
 
 
 @_rule(np.absolute)
@@ -137,7 +132,7 @@ def _is_nan(z: Pair) -> Any:
     return np.isnan(z[0]) | np.isnan(z[1])
 
 
-def _ordering(strict: Callable[..., Any], on_tie: Callable[..., Any]) -> _Rule:
+def _ordering(strict: Callable[..., Any], on_tie: Callable[..., Any]) -> Rule:
     """By the real part, and then by the imaginary one."""
     return lambda a, b: (strict(a[0], b[0]) & (a[1] == a[1]) & (b[1] == b[1])) | ((a[0] == b[0]) & on_tie(a[1], b[1]))
 
@@ -182,11 +177,11 @@ def _sqrt(z: Pair) -> Pair:
     return select(infinite, np.inf, real), signed(select(infinite, np.inf, imag), y)
 
 
-def _growing(x: Tensor, usual: Any, scale: Any, *factors: Any) -> list[Any]:
+def _growing(x: Tensor, usual: Any, scale: Any, factor: Any) -> Tensor:
     """`usual * factor` for each factor, where `usual` nears `scale * exp(x)`, and may overflow before the product."""
     overflows = x > math.log(_largest(x)) - 1
     half = np.exp(x * 0.5)
-    return [select(overflows, half * (scale * factor) * half, usual * factor) for factor in factors]
+    return select(overflows, half * (scale * factor) * half, usual * factor)
 
 
 def _turn(y: Tensor, x: Tensor) -> Pair:
@@ -241,8 +236,8 @@ _rule(np.log1p)(lambda z: (np.log(np.hypot(z[0] + 1, z[1])), np.arctan2(z[1], z[
 def _hyperbolic(z: Pair, odd: bool) -> Pair:
     x, y = z
     cosine, sine = _turn(y, x)
-    (with_sinh,) = _growing(abs(x), np.sinh(x), np.copysign(0.5, x), cosine if odd else sine)
-    (with_cosh,) = _growing(abs(x), np.cosh(x), 0.5, sine if odd else cosine)
+    with_sinh = _growing(abs(x), np.sinh(x), np.copysign(0.5, x), cosine if odd else sine)
+    with_cosh = _growing(abs(x), np.cosh(x), 0.5, sine if odd else cosine)
     if odd:
         return select(np.isfinite(y), with_sinh, select(x == 0, x, abs(with_sinh))), patched(y == 0, y, with_cosh)
     imag = patched(y == 0, y * np.copysign(1, x), with_sinh)
@@ -312,7 +307,7 @@ def _arctanh(z: Pair) -> Pair:
     return _with_derivative(value, z, lambda: product(_reciprocal((1 - z[0], -y)), _reciprocal((1 + z[0], y))))
 
 
-def _mirrored(function: _Rule) -> _Rule:
+def _mirrored(function: Rule) -> Rule:
     """The odd functions come in pairs, each of which is the other with the parts of the numbers swapped."""
     return lambda z: function(z[::-1])[::-1]
 
@@ -373,4 +368,4 @@ def _power(base: Pair, exponent: Pair) -> Pair:
         smooth = choose(is_zero(base), choose(is_whole, power, (0, 0)), smooth)
     of_zero = select(real > 0, tensor(0, real.dtype), np.nan)
     value = choose(is_zero(exponent), (1, 0), choose(is_zero(base), (of_zero, of_zero), power))
-    return _with_gradients_of(value, smooth)
+    return with_gradient_of(value[0], smooth[0]), with_gradient_of(value[1], smooth[1])

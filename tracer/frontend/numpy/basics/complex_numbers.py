@@ -23,7 +23,7 @@ from tracer.frontend.numpy.basics.complex_functions import (
     product,
     scaled_quotient,
 )
-from tracer.frontend.numpy.basics.numbers import CONVERSIONS, as_scalar, kind_of, number, to_float
+from tracer.frontend.numpy.basics.numbers import CONVERSIONS, NUMPY_NAMES, as_float64, as_scalar, kind_of, number
 from tracer.frontend.numpy.basics.operands import require, tensor
 from tracer.ir.graph import FLOAT64
 
@@ -111,16 +111,16 @@ def _register_cmath(name: str, ufunc: Callable[..., Any]) -> None:
         return number(value, function, z)
 
 
-for _name in "sqrt exp log log10 sin cos tan sinh cosh tanh isnan isinf isfinite".split():
-    _register_cmath(_name, getattr(np, _name))
-for _name in "asin acos atan asinh acosh atanh".split():
-    _register_cmath(_name, getattr(np, f"arc{_name[1:]}"))
+for (
+    _name
+) in "sqrt exp log log10 sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh isnan isinf isfinite".split():
+    _register_cmath(_name, getattr(np, NUMPY_NAMES.get(_name, _name)))
 implements(cmath.phase)(lambda z, /: number(np.arctan2(*_pair(z)[::-1]), cmath.phase, z))
 implements(cmath.polar)(lambda z, /: (abs(_to_complex(z)), number(np.arctan2(*_pair(z)[::-1]), cmath.phase, z)))
 
 
 @implements(cmath.rect)
 def _rect(r: Any, phi: Any, /) -> TracedNumber:
-    size, angle = tensor(to_float(r)), tensor(to_float(phi))
+    size, angle = as_float64(r), as_float64(phi)
     _require_finite(size, angle)
     return number(joined(size * np.cos(angle), size * np.sin(angle)), cmath.rect, r, phi)

@@ -125,14 +125,8 @@ def _asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
     return x
 
 
-@implements(np.ascontiguousarray)
-def _ascontiguousarray(a: Any, dtype: Any = None) -> TracedArray:
-    return _array(a, dtype, copy=None, order="C", ndmin=1)
-
-
-@implements(np.asfortranarray)
-def _asfortranarray(a: Any, dtype: Any = None) -> TracedArray:
-    return _array(a, dtype, copy=None, order="F", ndmin=1)
+implements(np.ascontiguousarray)(lambda a, dtype=None: _array(a, dtype, copy=None, order="C", ndmin=1))
+implements(np.asfortranarray)(lambda a, dtype=None: _array(a, dtype, copy=None, order="F", ndmin=1))
 
 
 @method("astype")
@@ -150,15 +144,13 @@ def _astype(x: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok
 implements(np.astype)(lambda x, dtype, /, *, copy=True: _astype(x, dtype, copy=copy))
 
 
-def _register_scalar_type(kind: type) -> None:
-    @implements(kind)
-    def _(value: Any, /) -> Tensor:
-        x = tensor(value, kind)
-        return x if x.ndim else TracedScalar(x.value)
+def _scalar_of(kind: type, value: Any, /) -> Tensor:
+    x = tensor(value, kind)
+    return x if x.ndim else TracedScalar(x.value)
 
 
 for _kind in {np.dtype(code).type for code in "?bBhHiIlLqQefdFD"}:
-    _register_scalar_type(_kind)
+    implements(_kind)(functools.partial(_scalar_of, _kind))
 
 
 def positions(count: dims.Dim) -> TracedArray:
@@ -211,7 +203,7 @@ def _arange(
     steps = tensor((stop - start) / step)
     # A step that dwarfs the span leaves the first element.
     steps = select((steps == 0) & (stop != start) & ~np.signbit(steps), 1, steps)
-    operands.require(abs(tensor(steps, FLOAT64)) < 2.0**63, ValueError("Maximum allowed size exceeded"))
+    require(abs(tensor(steps, FLOAT64)) < 2.0**63, ValueError("Maximum allowed size exceeded"))
     count = sizes.maximum(operands.as_dim(call(math.ceil, steps)), 0)
     # As NumPy fills it: the step is the difference of the first two elements.
     working = np.promote_types(dtype, np.float32) if dtype.kind == "f" else dtype

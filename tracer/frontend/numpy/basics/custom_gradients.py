@@ -25,7 +25,7 @@ _FLAT_AT_ZERO = "flat_at_zero"
 
 def with_pullback(
     values: Sequence[Tensor], operands: Sequence[Tensor], backward: Callable[..., Sequence[Any]], name: str = "region"
-) -> list[Any]:
+) -> list[Tensor]:
     """`backward` maps the cotangents of `values` to those of `operands`."""
     trace = current()
     if all(trace.is_constant(x.value) for x in (*values, *operands)):
@@ -70,9 +70,8 @@ def with_slope(value: Tensor, x: Tensor, slope: Callable[[], Any]) -> Any:
 
 
 def _with_sign(value: Tensor, x: Tensor, is_negative: Callable[[], Any]) -> Any:
-    return with_pullback(
-        [value], [_spread_like(x, value)], lambda g: [result(elementwise("where", is_negative(), -g, g))]
-    )[0]
+    source = _spread_like(x, value)
+    return with_pullback([value], [source], lambda g: [result(elementwise("where", is_negative(), -g, g))])[0]
 
 
 def folded(x: Tensor) -> Any:

@@ -48,7 +48,7 @@ def with_row(x: Value, index: Dim, new: Value) -> Value:
     return b.emit("update_slice", x, b.reshape(new, (1, *new.shape)), starts=starts, steps=(1,) * x.ndim)
 
 
-def combined(combine: Combine, total: Value, item: Value) -> Value:
+def _combined(combine: Combine, total: Value, item: Value) -> Value:
     return tensor(combine(result(total), result(item)), total.dtype).value
 
 
@@ -65,7 +65,7 @@ def folded(combine: Combine, x: Tensor, axes: tuple[int, ...], start: Tensor | N
     skipped = int(start is None)
 
     def step(index: Dim, total: Value) -> list[Value]:
-        new = combined(combine, total, row(rows, index + skipped))
+        new = _combined(combine, total, row(rows, index + skipped))
         return [elementwise("where", *map(result, (row(chosen, index), new, total))) if chosen else new]
 
     first = row(rows, 0) if start is None else current().broadcast_to(start.value, rows.shape[1:])
@@ -76,7 +76,7 @@ def accumulated(combine: Combine, x: Tensor, axis: int) -> Value:
     rows = _as_rows(x.value, (axis,))
 
     def step(index: Dim, totals: Value) -> list[Value]:
-        return [with_row(totals, index + 1, combined(combine, row(totals, index), row(totals, index + 1)))]
+        return [with_row(totals, index + 1, _combined(combine, row(totals, index), row(totals, index + 1)))]
 
     (totals,) = repeated(sizes.maximum(rows.shape[0] - 1, 0), step, rows)
     return current().transpose(totals, [*range(1, axis + 1), 0, *range(axis + 1, x.ndim)])

@@ -21,7 +21,7 @@ from tracer.frontend.numpy.basics.shapes import arranged, narrowed
 from tracer.frontend.numpy.basics.ufuncs import select
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
-from tracer.ir.graph import BOOL, INT64, DType, Value
+from tracer.ir.graph import BOOL, INT64, Value
 from tracer.ir.primitives import ELEMENTWISE, VIEWS
 
 _SPELLED_OUT, _LONGEST_SPELLING = ELEMENTWISE | VIEWS, 32
@@ -114,14 +114,11 @@ class _Selection:
         values = []
         for (index, unchecked), size in zip(arrays, self.view.dims[self.axis :]):
             wide = tensor(index, INT64)
-            if unchecked and 0 not in shape and not dims.proves(size - 1, _greatest(index.dtype)):
+            greatest = int(np.iinfo(index.dtype).max) if index.dtype.kind == "u" else 2**63
+            if unchecked and 0 not in shape and not dims.proves(size - 1, greatest):
                 current().recall(("within", wide.value, size), functools.partial(_require_within, wide, size))
             values.append(spread(wide.value, shape))
         return values
-
-
-def _greatest(dtype: DType) -> int:
-    return int(np.iinfo(dtype).max) if dtype.kind == "u" else 2**63
 
 
 def _require_within(indices: Tensor, size: Dim) -> None:
@@ -295,11 +292,8 @@ def _split_at_computed_step(x: Tensor, key: Any) -> tuple[tuple[Any, ...], tuple
     if sum(taken) > x.ndim:
         raise IndexError(f"too many indices for array: array is {x.ndim}-dimensional, but {sum(taken)} were indexed")
     axis = x.ndim - sum(taken[place:]) if any(item is Ellipsis for item in items[:place]) else sum(taken[:place])
-    return operands.along(axis, _stepped(items[place], x.dims[axis])), (
-        *items[:place],
-        slice(None),
-        *items[place + 1 :],
-    )
+    rest = *items[:place], slice(None), *items[place + 1 :]
+    return operands.along(axis, _stepped(items[place], x.dims[axis])), rest
 
 
 @method("__getitem__")

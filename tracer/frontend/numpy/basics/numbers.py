@@ -81,11 +81,8 @@ def magnitude(dim: Dim) -> Dim | None:
     for factor in dim.factors:
         if isinstance(factor, dims.Call):
             ends = [factor.left, factor.right]
-        elif factor.low is not None and factor in current().examples:
-            bounds[factor] = factor.dim
-            continue
         elif factor in current().examples:
-            bounds[factor] = dims.maximum(factor.dim, -factor.dim)
+            bounds[factor] = dims.maximum(factor.dim, -factor.dim) if factor.low is None else factor.dim
             continue
         elif factor.low is None:
             return None
@@ -220,10 +217,9 @@ def _binary(name: str, a: Any, b: Any) -> Any:
     if name in COMPARISONS and kinds == {int, float} and not all(map(_is_exact_as_float, (a, b))):
         return number(_compared_exactly(function, a, b), function, a, b)
     if name == "truediv" and kinds == {int}:
+        reason = "Python divides ints beyond 2**53 more precisely than floats"
         for x in (x for x in (a, b) if not _is_exact_as_float(x)):
-            inexact = Deoptimize(
-                "Python divides ints beyond 2**53 more precisely than floats", (tensor(x).value, 2**53)
-            )
+            inexact = Deoptimize(reason, (tensor(x).value, 2**53))
             require((tensor(x) <= 2**53) & (tensor(x) >= -(2**53)), inexact)
     if float in kinds or (name == "pow" and type(b) is int and b < 0):
         return number(_on_floats(name, tensor(a, FLOAT64), tensor(b, FLOAT64)), function, a, b)
@@ -264,6 +260,11 @@ def to_float(x: Any, /) -> TracedNumber:
     return number(tensor(_real_scalar(x), FLOAT64), float, x)
 
 
+def as_float64(x: Any) -> Tensor:
+    """An argument of a `math` function, converted as `float(x)` would."""
+    return tensor(to_float(x))
+
+
 def _whole(rounding: np.ufunc, function: Callable[..., Any], x: Any, /) -> Any:
     if isinstance(x, TracedNumber) and x.kind is int:
         return x
@@ -298,9 +299,8 @@ def to_bool(x: Any, /) -> Any:
         return x if x.kind is bool else x != 0
     if not isinstance(x, Tensor):
         return bool(x)
-    sizes.require_equal(
-        size_of(x), 1, ValueError("The truth value of an array without exactly one element is ambiguous.")
-    )
+    error = ValueError("The truth value of an array without exactly one element is ambiguous.")
+    sizes.require_equal(size_of(x), 1, error)
     return number(tensor(x.reshape(-1)[0] if x.ndim else x, BOOL), bool, x)
 
 
@@ -339,7 +339,7 @@ def _register_math(name: str, ufunc: Callable[..., Any], on_infinity: Exception 
         return number(value, function, *args)
 
 
-_NUMPY_NAMES = {name: f"arc{name[1:]}" for name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")}
+NUMPY_NAMES = {name: f"arc{name[1:]}" for name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")}
 for _names, _on_infinity, _has_domain in [
     ("atan atan2 tanh asinh cbrt fabs copysign degrees radians hypot isnan isinf isfinite", None, False),
     ("sqrt sin cos tan asin acos acosh fmod", None, True),
@@ -347,7 +347,7 @@ for _names, _on_infinity, _has_domain in [
     ("exp exp2 expm1 sinh cosh", OverflowError("math range error"), False),
 ]:
     for _name in _names.split():
-        _register_math(_name, getattr(np, _NUMPY_NAMES.get(_name, _name)), _on_infinity, _has_domain)
+        _register_math(_name, getattr(np, NUMPY_NAMES.get(_name, _name)), _on_infinity, _has_domain)
 _register_math("pow", functools.partial(primitive, "power"), OverflowError("math range error"), True)
 
 

@@ -246,8 +246,8 @@ def is_sequence(x: Any) -> bool:
     return isinstance(x, list | tuple | range) or bool(getattr(x, "ndim", 0))
 
 
-def as_sequence(shape: Any) -> list[Any]:
-    return list(shape) if is_sequence(shape) else [shape]
+def as_sequence(given: Any) -> list[Any]:
+    return list(given) if is_sequence(given) else [given]
 
 
 def as_lengths(shape: Any) -> list[Any]:
@@ -336,9 +336,8 @@ def _stretched(value: Value, axis: int, size: Dim) -> Value:
     with trace.inside(as_it_is):
         as_it_is.graph.outputs = [sizes.conform(value, (*before, size, *after))]
     with trace.inside(repeated):
-        repeated.graph.outputs = [
-            trace.broadcast_to(sizes.conform(value, (*before, 1, *after)), (*before, size, *after))
-        ]
+        single = sizes.conform(value, (*before, 1, *after))
+        repeated.graph.outputs = [trace.broadcast_to(single, (*before, size, *after))]
     return trace.node("cond", fits, regions=[as_it_is.graph, repeated.graph]).output
 
 
@@ -429,11 +428,15 @@ def size_of(x: Tensor) -> Dim:
     return dims.product(x.dims)
 
 
+def c_order_if(value: Value, *models: Tensor) -> layout.Strides:
+    """The layout of a result that is in C order if all `models` are. Otherwise NumPy's choice is unknown."""
+    return () if value.ndim < 2 or all(layout.is_c_ordered(x.dims, x.strides_hint) for x in models) else None
+
+
 def fresh(x: Any, *models: Tensor) -> TracedArray:
-    """A copy, for a result that NumPy lays out in C order if `models` are, and in ways of its own if they are not."""
+    """A new array with the elements of `x`, in the layout that `c_order_if` gives."""
     value = tensor(x).value
-    ordered = value.ndim < 2 or all(layout.is_c_ordered(model.dims, model.strides_hint) for model in models)
-    return new_array(value, () if ordered else None)
+    return new_array(value, c_order_if(value, *models))
 
 
 def require(condition: Any, error: Exception) -> None:

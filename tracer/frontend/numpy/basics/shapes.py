@@ -25,6 +25,7 @@ from tracer.frontend.numpy.basics.operands import (
     as_order,
     as_sequence,
     as_shape,
+    c_order_if,
     deliver,
     like,
     listed_axes,
@@ -270,14 +271,8 @@ def _flip(m: Any, axis: Any = None) -> Any:
     return x[tuple(slice(None, None, -1 if position in axes else 1) for position in range(x.ndim))]
 
 
-@implements(np.flipud)
-def _flipud(m: Any) -> Any:
-    return np.flip(array(m), 0)
-
-
-@implements(np.fliplr)
-def _fliplr(m: Any) -> Any:
-    return np.flip(array(m), 1)
+implements(np.flipud)(lambda m: np.flip(array(m), 0))
+implements(np.fliplr)(lambda m: np.flip(array(m), 1))
 
 
 @implements(np.rot90)
@@ -334,8 +329,7 @@ def _concatenate(
         raise TypeError(f"Cannot cast array data to {dtype!r} according to the rule {casting!r}")
     error = ValueError("all the input array dimensions except for the concatenation axis must match exactly")
     value = operands.concatenated([tensor(part, dtype).value for part in parts], axis, error)
-    ordered = all(layout.is_c_ordered(part.dims, part.strides_hint) for part in parts)
-    return deliver(new_array(value, () if ordered or value.ndim < 2 else None), out, casting)
+    return deliver(new_array(value, c_order_if(value, *parts)), out, casting)
 
 
 @implements(np.stack)
@@ -343,9 +337,8 @@ def _stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, ca
     given = _parts(arrays)
     parts = [moveaxis(p.stacked(), 0, axis) if isinstance(p, Segment) else _expand_dims(p, axis) for p in given]
     if all(isinstance(part, Segment) for part in given):
-        sizes.require_at_least(
-            sum(part.dims[axis] for part in parts), 1, ValueError("need at least one array to stack")
-        )
+        count = sum(part.dims[axis] for part in parts)
+        sizes.require_at_least(count, 1, ValueError("need at least one array to stack"))
     return _concatenate(parts, axis, out, dtype=dtype, casting=casting)
 
 

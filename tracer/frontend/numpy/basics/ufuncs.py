@@ -36,10 +36,10 @@ from tracer.ir import dims
 from tracer.ir.graph import BOOL, FLOAT64, INT64, DType
 from tracer.ir.primitives.elementwise import UFUNC_KINDS
 
-_Rule = Callable[..., Any]
+Rule = Callable[..., Any]
 # For ufuncs that are not simply a primitive: the function of operands that already have the loop's dtypes.
-RULES: dict[np.ufunc, _Rule] = {}
-COMPLEX_RULES: dict[np.ufunc, _Rule] = {}
+RULES: dict[np.ufunc, Rule] = {}
+COMPLEX_RULES: dict[np.ufunc, Rule] = {}
 _ON_BOOLS = {"add": "bitwise_or", "maximum": "bitwise_or", "multiply": "bitwise_and", "minimum": "bitwise_and"}
 # These differ between versions of NumPy.
 _BOOLS_SQUARE_TO_INT8 = (np.ones(1, bool) ** 2).dtype == np.int8
@@ -127,14 +127,14 @@ def _comparable(inputs: list[Any], given: list[Any]) -> list[Any]:
     return widened
 
 
-def register(ufunc: np.ufunc, rule: _Rule | None = None) -> None:
+def register(ufunc: np.ufunc, rule: Rule | None = None) -> None:
     FUNCTIONS[ufunc] = functools.partial(apply_ufunc, ufunc)
     if rule:
         RULES[ufunc] = rule
 
 
-def rule(*ufuncs: np.ufunc) -> Callable[[_Rule], _Rule]:
-    def add(function: _Rule) -> _Rule:
+def rule(*ufuncs: np.ufunc) -> Callable[[Rule], Rule]:
+    def add(function: Rule) -> Rule:
         for ufunc in ufuncs:
             register(ufunc, function)
         return function
@@ -152,11 +152,11 @@ def _comparison(op: str, a: Tensor, b: Tensor) -> Tensor:
     return select((a if signed_first else b) < 0, if_negative, unsigned)
 
 
-def _only_on_floats(op: str, otherwise: _Rule) -> _Rule:
+def _only_on_floats(op: str, otherwise: Rule) -> Rule:
     return lambda x: primitive(op, x) if x.dtype.kind == "f" else otherwise(x)
 
 
-def _in_float32_at_least(function: _Rule) -> _Rule:
+def _in_float32_at_least(function: Rule) -> Rule:
     """NumPy computes a float16 function in float32, and rounds once."""
     return lambda *xs: function(*(tensor(x, np.promote_types(x.dtype, np.float32)) for x in xs))
 

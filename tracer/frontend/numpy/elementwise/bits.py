@@ -47,11 +47,6 @@ def _places(bitorder: Any) -> Any:
     return np.arange(8, dtype=np.uint8)[:: -1 if bitorder == "big" else 1]
 
 
-def _last(x: TracedArray, axis: Any) -> tuple[Any, int]:
-    x, position = flat_or_along(x, axis)
-    return moveaxis(x, position, -1), position
-
-
 def _extended(x: Any, count: Any) -> Any:
     """Cut, or filled with zeros, to `count` elements along the last axis."""
     return np.concatenate([x, call(np.zeros, (*x.shape[:-1], count), x.dtype)], -1)[..., :count]
@@ -61,7 +56,8 @@ def _extended(x: Any, count: Any) -> Any:
 def _packbits(a: Any, /, axis: Any = None, bitorder: Any = "big") -> Any:
     if array(a).dtype.kind not in "biu":
         raise TypeError("Expected an input array of integer or boolean data type")
-    x, position = _last(array(a), axis)
+    x, position = flat_or_along(array(a), axis)
+    x = moveaxis(x, position, -1)
     count = (x.shape[-1] + 7) // 8
     bits = _extended(array(x != 0, np.uint8), 8 * count).reshape(*x.shape[:-1], count, 8)
     return fresh(moveaxis((bits << _places(bitorder)).sum(-1, np.uint8), -1, position), array(a))
@@ -71,7 +67,8 @@ def _packbits(a: Any, /, axis: Any = None, bitorder: Any = "big") -> Any:
 def _unpackbits(a: Any, /, axis: Any = None, count: Any = None, bitorder: Any = "big") -> Any:
     if array(a).dtype != np.uint8:
         raise TypeError("Expected an input array of unsigned byte data type")
-    x, position = _last(array(a), axis)
+    x, position = flat_or_along(array(a), axis)
+    x = moveaxis(x, position, -1)
     bits = ((x[..., None] >> _places(bitorder)) & 1).reshape(*x.shape[:-1], 8 * x.shape[-1])
     if count is not None:
         wanted = as_dim(count)
@@ -142,8 +139,12 @@ def _reinterpreted(x: Any, dtype: DType) -> Any:
     return x.reshape(shape)
 
 
-def _viewed_as(x: Any, dtype: Any) -> Any:
+@method("view")
+def _view(x: Any, *dtypes: Any, dtype: Any = None) -> Any:
     """The IR has no cast of bits, so this is a copy, and a write to either array makes the other unreadable."""
+    if len(dtypes) + (dtype is not None) > 1:
+        raise NoLowering("a view as another class")
+    dtype = dtypes[0] if dtypes else x.dtype if dtype is None else dtype
     dtype = x.dtype if dtype is np.ndarray else dtype
     if isinstance(dtype, type) and issubclass(dtype, np.ndarray):
         raise NoLowering("a view as another class")
@@ -155,10 +156,3 @@ def _viewed_as(x: Any, dtype: Any) -> Any:
     view = TracedArray(new_array(value).view_of, (1,) if x.strides_hint == (1,) else None, x.writeable)
     mirror(view.view_of, x.view_of, "it is viewed as another dtype")
     return view
-
-
-@method("view")
-def _view(x: Any, *dtypes: Any, dtype: Any = None) -> Any:
-    if len(dtypes) + (dtype is not None) > 1:
-        raise NoLowering("a view as another class")
-    return _viewed_as(x, dtypes[0] if dtypes else x.dtype if dtype is None else dtype)

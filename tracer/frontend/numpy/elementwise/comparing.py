@@ -59,7 +59,6 @@ def _is_infinity(infinity: float, x: Any, out: Any = None) -> Any:
 
 
 implements(np.isposinf)(functools.partial(_is_infinity, np.inf))
-
 implements(np.isneginf)(functools.partial(_is_infinity, -np.inf))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from tracer.frontend.core.dispatch import implements
 from tracer.frontend.core.values import Tensor, TracedNumber
 from tracer.frontend.numpy.basics.custom_gradients import with_gradient_of
-from tracer.frontend.numpy.basics.numbers import kind_of, number, to_float
+from tracer.frontend.numpy.basics.numbers import as_float64, kind_of, number
 from tracer.frontend.numpy.basics.operands import gathered, require, tensor
 from tracer.frontend.numpy.basics.ufuncs import rule, select
 from tracer.ir.graph import FLOAT64, INT64
@@ -75,32 +75,28 @@ def _spacing(x: Tensor) -> Any:
 implements(np.fix)(lambda x, out=None: np.trunc(tensor(x), out=out))
 
 
-def _real(x: Any) -> Tensor:
-    return tensor(to_float(x))
-
-
 @implements(math.frexp)
 def _math_frexp(x: Any, /) -> Any:
-    return tuple(TracedNumber(part.value) for part in frexp(_real(x)))
+    return tuple(TracedNumber(part.value) for part in frexp(as_float64(x)))
 
 
 @implements(math.modf)
 def _math_modf(x: Any, /) -> Any:
-    return tuple(TracedNumber(tensor(part).value) for part in np.modf(_real(x)))
+    return tuple(TracedNumber(tensor(part).value) for part in np.modf(as_float64(x)))
 
 
 @implements(math.ldexp)
 def _math_ldexp(x: Any, i: Any, /) -> Any:
     if kind_of(i) not in (int, bool):
         raise TypeError("Expected an int as second argument to ldexp.")
-    value = ldexp(_real(x), tensor(max(-4096, min(i, 4096)) if isinstance(i, int) else i))
-    require(np.isfinite(value) | ~np.isfinite(_real(x)), OverflowError("math range error"))
+    value = ldexp(as_float64(x), tensor(max(-4096, min(i, 4096)) if isinstance(i, int) else i))
+    require(np.isfinite(value) | ~np.isfinite(as_float64(x)), OverflowError("math range error"))
     return number(value, math.ldexp, x, i)
 
 
 @implements(math.isclose)
 def _math_isclose(a: Any, b: Any, *, rel_tol: Any = 1e-09, abs_tol: Any = 0.0) -> Any:
-    x, y, relative, absolute = map(_real, (a, b, rel_tol, abs_tol))
+    x, y, relative, absolute = map(as_float64, (a, b, rel_tol, abs_tol))
     require(~((relative < 0) | (absolute < 0)), ValueError("tolerances must be non-negative"))
     gap = abs(x - y)
     near = (gap <= abs(relative * x)) | (gap <= abs(relative * y)) | (gap <= absolute)

@@ -29,8 +29,7 @@ def determinant(matrices: Value) -> Value:
         )
         return [_per_element(g) * cofactors]
 
-    marked: Value = with_pullback([det], [a], backward)[0].value
-    return marked
+    return with_pullback([det], [a], backward)[0].value
 
 
 def _per_element(x: Any) -> Any:
@@ -53,10 +52,8 @@ def _by_neighbours(a: Any, is_singular: Any) -> Any:
     Such a step makes a matrix regular if it lacks one rank. If it lacks more, all cofactors are zero.
     """
     # The step has the scale of each row, and a direction that no matrix is likely to share.
-    index, scale = (
-        positions(a.dims[-1]) + 1.0,
-        result(emit("stop_gradient", abs(a).max(-1, keepdims=True, initial=0).value)),
-    )
+    index = positions(a.dims[-1]) + 1.0
+    scale = result(emit("stop_gradient", abs(a).max(-1, keepdims=True, initial=0).value))
     step = select(scale == 0, 1, scale) * np.cos(index * index)[:, None] * np.sin(index * np.sqrt(index + 1))
     sides = [a + select(is_singular, sign * step, 0) for sign in (1, -1)]
     ahead, behind = (result(emit("det", side.value)) for side in sides)

@@ -127,9 +127,9 @@ def _multi_dot(arrays: Any, *, out: Any = None) -> Any:
     if len({x.dtype for x in matrices}) > 1 and any(dims.symbols(*x.dims) for x in matrices):
         raise NoLowering("mixed dtypes, where the sizes decide the order and so which products round or wrap")
     product = deliver_dot(_cheapest_product(matrices), out)
-    return (
-        product[0, 0] if first.ndim == last.ndim == 1 else product.ravel() if 1 in (first.ndim, last.ndim) else product
-    )
+    if first.ndim == last.ndim == 1:
+        return product[0, 0]
+    return product.ravel() if 1 in (first.ndim, last.ndim) else product
 
 
 @implements(np.linalg.tensorinv)
@@ -157,6 +157,8 @@ def _tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
 
 implements(np.linalg.matmul)(lambda x1, x2, /: np.matmul(array(x1), array(x2)))
 implements(np.linalg.tensordot)(lambda x1, x2, /, *, axes=2: np.tensordot(array(x1), array(x2), axes))
+implements(np.linalg.trace)(lambda x, /, *, offset=0, dtype=None: np.trace(array(x), offset, -2, -1, dtype))
+implements(np.linalg.diagonal)(lambda x, /, *, offset=0: np.diagonal(array(x), offset, -2, -1))
 implements(np.linalg.vecdot)(lambda x1, x2, /, *, axis=-1: call(np.vecdot, array(x1), array(x2), axis=axis))
 
 
@@ -174,13 +176,3 @@ def _outer(x1: Any, x2: Any, /) -> Any:
     if x.ndim != 1 or y.ndim != 1:
         raise ValueError("Input arrays must be one-dimensional")
     return np.outer(x, y)
-
-
-@implements(np.linalg.trace)
-def _trace(x: Any, /, *, offset: Any = 0, dtype: Any = None) -> Any:
-    return np.trace(array(x), offset, -2, -1, dtype)
-
-
-@implements(np.linalg.diagonal)
-def _diagonal(x: Any, /, *, offset: Any = 0) -> Any:
-    return np.diagonal(array(x), offset, -2, -1)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from tracer.frontend.core import layout, sizes
+from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, StandIn, call, implements
 from tracer.frontend.core.refusals import Deoptimize
 from tracer.frontend.core.trace import current
@@ -20,6 +20,7 @@ from tracer.frontend.numpy.basics.operands import (
     array,
     as_dtype,
     broadcast_shapes,
+    c_order_if,
     spread,
     spread_from,
     tensor,
@@ -54,11 +55,6 @@ def _types(model: Any, shapes: Sequence[Shape]) -> list[tuple[DType, Shape]]:
     return [(as_dtype(np.asarray(part).dtype), shape) for part, shape in zip(listed(model), shapes, strict=True)]
 
 
-def _result(value: Value, *operands: Tensor) -> Tensor:
-    ordered = value.ndim < 2 or all(layout.is_c_ordered(x.dims, x.strides_hint) for x in operands)
-    return result(value, () if ordered else None)
-
-
 def _packed(model: Any, results: Sequence[Any]) -> Any:
     return tuple.__new__(type(model), results) if isinstance(model, tuple) else results[0]
 
@@ -68,9 +64,8 @@ def _lapack(
 ) -> Any:
     bound = functools.partial(function, **options)
     model = _model(bound, operands)
-    name = name or function.__name__
-    values = run_routine(name, bound, operands, *_types(model, shapes))
-    return _packed(model, [_result(value, *operands) for value in values])
+    values = run_routine(name or function.__name__, bound, operands, *_types(model, shapes))
+    return _packed(model, [result(value, c_order_if(value, *operands)) for value in values])
 
 
 def _of_complex(function: Callable[..., Any], operands: Sequence[Tensor], *shapes: Shape, **options: Any) -> Any:
@@ -82,7 +77,7 @@ def _rounded(value: Value, *operands: Tensor) -> Tensor:
     if any(x.dtype == np.float16 for x in operands):
         raise TypeError("array type float16 is unsupported in linalg")
     is_single = all(x.dtype == np.float32 for x in operands)
-    return _result(current().astype(value, operands[0].dtype if is_single else FLOAT64), *operands)
+    return result(current().astype(value, operands[0].dtype if is_single else FLOAT64), c_order_if(value, *operands))
 
 
 def _doubles(x: Tensor) -> Value:
@@ -164,10 +159,9 @@ def _with_tolerances(function: Callable[..., Any], x: TracedArray, shape: Shape,
             raise NoLowering("more tolerances than matrices")
         spread_from(tolerance.dims, x.dims[:-2])
     fixed = {name: item for name, item in options.items() if name not in traced}
-    names = list(traced)
 
     def bound(matrices: Any, *tolerances: Any) -> Any:
-        return function(matrices, **fixed, **dict(zip(names, tolerances)))
+        return function(matrices, **fixed, **dict(zip(traced, tolerances)))
 
     return _lapack(bound, [x, *traced.values()], [shape], function.__name__)
 
@@ -291,10 +285,10 @@ def _polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, full: Any = False, w: 
     if deg < 0:
         raise ValueError("expected deg >= 0")
     given = {name: array(item) for name, item in {"x": x, "y": y, "rcond": rcond, "w": w}.items() if item is not None}
-    names, operands = list(given), list(given.values())
+    operands = list(given.values())
 
     def fit(degree: int, cov: Any, *arrays: Any) -> Any:
-        return np.polyfit(deg=degree, full=full, cov=cov, **dict(zip(names, arrays)))
+        return np.polyfit(deg=degree, full=full, cov=cov, **dict(zip(given, arrays)))
 
     # One point is too few to scale a covariance, and two that coincide are enough for a constant.
     model = fit(0, cov, *(np.full((2,) * z.ndim, z is not given.get("rcond"), z.dtype) for z in operands))

@@ -81,11 +81,10 @@ def _transform(op: str, a: Any, n: Any = None, axis: Any = -1, norm: Any = None,
         value = b.emit("from_pairs", b.emit(op, signal if op == "rfft" else _parts(signal), axis=axis, norm=norm))
     if isinstance(out, TracedArray):
         require_cast(value.dtype, out.dtype, "same_kind")
-    require_own_dtype(out, value.dtype)
-    if isinstance(out, TracedArray) and out.ndim == x.ndim:
+        require_own_dtype(out, value.dtype)
+        if out.ndim != x.ndim:
+            raise ValueError("output array has wrong shape.")
         sizes.require_equal(out.dims[axis], value.shape[axis], ValueError("output array has wrong shape."))
-    elif isinstance(out, TracedArray):
-        raise ValueError("output array has wrong shape.")
     return deliver(fresh(new_array(value), x), out, broadcasts=True)
 
 

@@ -155,15 +155,12 @@ def _nan_search(name: str, fill: float, a: Any, axis: Any = None, out: Any = Non
     return getattr(_without_nans(x, fill), name)(axis, out, keepdims=keepdims)
 
 
-for _name, _implementation, _fill in [
-    ("sum", _nan_total, 0),
-    ("cumsum", _nan_total, 0),
-    ("prod", _nan_total, 1),
-    ("cumprod", _nan_total, 1),
-    ("argmax", _nan_search, -np.inf),
-    ("argmin", _nan_search, np.inf),
-]:
-    implements(getattr(np, f"nan{_name}"))(functools.partial(_implementation, _name, _fill))
+implements(np.nansum)(functools.partial(_nan_total, "sum", 0))
+implements(np.nancumsum)(functools.partial(_nan_total, "cumsum", 0))
+implements(np.nanprod)(functools.partial(_nan_total, "prod", 1))
+implements(np.nancumprod)(functools.partial(_nan_total, "cumprod", 1))
+implements(np.nanargmax)(functools.partial(_nan_search, "argmax", -np.inf))
+implements(np.nanargmin)(functools.partial(_nan_search, "argmin", np.inf))
 
 
 def _numbers_in(x: Tensor, dtype: Any, out: Any, where: Any) -> Any:

@@ -21,6 +21,7 @@ from tracer.frontend.numpy.basics.operands import (
     fresh,
     matching,
     require,
+    size_of,
     tensor,
     type_of,
 )
@@ -204,11 +205,9 @@ def _quantile(
     if weights is not None and method != "inverted_cdf":
         raise ValueError(f"Only method 'inverted_cdf' supports weights. Got: {method}.")
     if skips_nans:
-        if sizes.at_least(dims.product(x.dims), 1) is False:
+        if sizes.at_least(size_of(x), 1) is False:
             return np.nanmean(x, axis, out=out, keepdims=keepdims)
-        sizes.require_at_least(
-            dims.product(x.dims), 1, Deoptimize("the quantiles of an empty array have another shape")
-        )
+        sizes.require_at_least(size_of(x), 1, Deoptimize("the quantiles of an empty array have another shape"))
     if method not in _PICKING and method not in _INTERPOLATING:
         raise ValueError(f"{method!r} is not a valid method")
     if fractions.dtype == INT64 and method in _INTERPOLATING:
@@ -216,8 +215,7 @@ def _quantile(
             raise NoLowering("integer quantiles by this method")
         method = "lower"
     values = _merged_last(x, axes)
-    empty = IndexError("index -1 is out of bounds for axis 0 with size 0")
-    sizes.require_at_least(values.dims[-1], 1, empty)
+    sizes.require_at_least(values.dims[-1], 1, IndexError("index -1 is out of bounds for axis 0 with size 0"))
     count = (values == values).sum(-1, keepdims=True) if skips_nans else tensor(values.shape[-1])
     rows = array(fractions).reshape(fractions.size, *[1] * values.ndim)
     if weights is not None:

@@ -91,9 +91,8 @@ def reduce(op: str, x: Tensor, axis: Any, keepdims: Any, initial: Any = None, wh
     """The primitive `op` over `axis`, in the dtype of `x`."""
     axes = reduced_axes(x, axis)
     if x.dtype.kind == "c" and op != "sum":
-        return reduce_in_order(
-            _UFUNCS[op], x, axes, keepdims, 1 if op == "prod" and initial is None else initial, where
-        )
+        start = 1 if op == "prod" and initial is None else initial
+        return reduce_in_order(_UFUNCS[op], x, axes, keepdims, start, where)
     op = {"sum": "max", "prod": "min"}.get(op, op) if x.dtype == BOOL else op
     masked = x
     if where is not True:
@@ -199,7 +198,6 @@ def _cumulative(
 
 
 implements(np.cumulative_sum)(functools.partial(_cumulative, "cumsum"))
-
 implements(np.cumulative_prod)(functools.partial(_cumulative, "cumprod"))
 
 

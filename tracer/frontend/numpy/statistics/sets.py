@@ -129,9 +129,8 @@ _named(np.unique_counts, False, False, True)
 implements(np.unique_values)(lambda x, /: _unique(x, equal_nan=False, sorted=False))
 
 
-def _members(x: Any, assume_unique: Any) -> TracedArray:
-    members: TracedArray = array(x).reshape(-1) if assume_unique else _unique(x)
-    return members
+def _members(x: Any, assume_unique: Any) -> Any:
+    return array(x).reshape(-1) if assume_unique else _unique(x)
 
 
 def _joined(a: Any, b: Any) -> Any:
