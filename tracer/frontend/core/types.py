@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import SupportsIndex, TypeAlias
+from typing import Literal, SupportsIndex, TypeAlias
 
 import numpy as np
 
@@ -17,11 +17,20 @@ from tracer.ir.graph import Array, DType
 PythonNumber: TypeAlias = complex | TracedNumber
 # What `np.asarray` takes, and `operands.tensor` turns into a `Tensor`.
 ArrayLike: TypeAlias = Traced | Array | np.generic | complex | Sequence["ArrayLike"]
+# A real number or a stand-in, on which a lowering does arithmetic without converting it first.
+Operand: TypeAlias = Traced | float
 # An axis, a size, an index or a count.
 Integer: TypeAlias = SupportsIndex
 # One or several, as a shape or a list of axes is given.
 Integers: TypeAlias = Integer | Sequence[Integer]
-DTypeLike: TypeAlias = DType | type | str
+# An `axis` argument that may be None, which mostly means all elements.
+Axis: TypeAlias = Integer | None
+Axes: TypeAlias = Integers | None
+# None asks for the function's default.
+DTypeLike: TypeAlias = DType | type | str | None
+# A memory layout: "C", "F", "A" or "K" in either case, or None for the function's default.
+Order: TypeAlias = str | None
+Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "same_value", "unsafe"]
 # A switch such as `keepdims`, of which only the truth matters.
 Flag: TypeAlias = bool | np.bool
 # The `out` argument, which a ufunc also takes as a tuple.

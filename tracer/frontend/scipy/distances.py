@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 
 from tracer.frontend.core.dispatch import NoLowering, implements_by_name
-from tracer.frontend.core.values import new_array
+from tracer.frontend.core.types import ArrayLike
+from tracer.frontend.core.values import Tensor, new_array
 from tracer.frontend.numpy.basics.custom_gradients import root_of_squares
 from tracer.frontend.numpy.basics.operands import array, matching
 from tracer.ir.graph import FLOAT64
 
 
-def _cosine(a: Any, b: Any) -> Any:
+def _cosine(a: Tensor, b: Tensor) -> Any:
     first, second = (np.sqrt((x * x).sum(1)) for x in (a, b))
     return 1 - np.clip(a @ b.T / (first[:, None] * second), -1, 1)
 
 
-def _squared(a: Any, b: Any) -> Any:
+def _squared(a: Tensor, b: Tensor) -> Any:
     return np.square(a[:, None] - b).sum(2)
 
 
@@ -35,7 +36,7 @@ _METRICS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 @implements_by_name("scipy.spatial.distance", "cdist")
-def _cdist(_: Any, /, XA: Any, XB: Any, metric: Any = "euclidean") -> Any:
+def _cdist(_: object, /, XA: ArrayLike, XB: ArrayLike, metric: str | Callable[..., Any] = "euclidean") -> Any:
     a, b = array(XA), array(XB)
     if a.ndim != 2 or b.ndim != 2:
         raise ValueError("XA and XB must be 2-dimensional arrays.")

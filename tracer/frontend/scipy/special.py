@@ -12,6 +12,7 @@ import numpy as np
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, implements, implements_by_name
 from tracer.frontend.core.trace import emit
+from tracer.frontend.core.types import ArrayLike, Axes, Flag
 from tracer.frontend.core.values import Tensor, result
 from tracer.frontend.numpy.basics.custom_gradients import folded, with_gradient_of, with_slope
 from tracer.frontend.numpy.basics.numbers import as_float64, number
@@ -32,7 +33,7 @@ def _on_reals(rule: Rule, *operands: Tensor) -> Any:
 def _ufunc(name: str) -> Callable[[Rule], Rule]:
     def register(rule: Rule) -> Rule:
         @implements_by_name(_MODULE, name)
-        def _(ufunc: Any, /, *args: Any, **options: Any) -> Any:
+        def _(ufunc: object, /, *args: ArrayLike, **options: Any) -> Any:
             if not isinstance(ufunc, np.ufunc):
                 raise NoLowering("SciPy's array API mode")
             if unknown := options.keys() - {"out", "where", "dtype", "casting"}:
@@ -45,7 +46,7 @@ def _ufunc(name: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def _times_log(x: Tensor, y: Tensor, log: Any) -> Any:
+def _times_log(x: Tensor, y: Tensor, log: Tensor) -> Any:
     product = x * log
     return with_gradient_of(select((x == 0) & (y == y), 0, product), select((x == 0) & ~np.isfinite(log), 0, product))
 
@@ -88,14 +89,14 @@ def _rel_entr(x: Tensor, y: Tensor) -> Any:
 
 
 @implements_by_name(_MODULE, "softmax")
-def _softmax(_: Any, /, x: Any, axis: Any = None) -> Any:
+def _softmax(_: object, /, x: ArrayLike, axis: Axes = None) -> Any:
     scores = array(x)
     weights = np.exp(scores - scores.max(axis, keepdims=True))
     return weights / weights.sum(axis, keepdims=True)
 
 
 @implements_by_name(_MODULE, "log_softmax")
-def _log_softmax(_: Any, /, x: Any, axis: Any = None) -> Any:
+def _log_softmax(_: object, /, x: ArrayLike, axis: Axes = None) -> Any:
     scores = array(x)
     peak = scores.max(axis, keepdims=True)
     shifted = scores - select(np.isfinite(peak), peak, peak.dtype.type(0))
@@ -104,7 +105,13 @@ def _log_softmax(_: Any, /, x: Any, axis: Any = None) -> Any:
 
 @implements_by_name(_MODULE, "logsumexp")
 def _logsumexp(
-    _: Any, /, a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, return_sign: Any = False
+    _: object,
+    /,
+    a: ArrayLike,
+    axis: Axes = None,
+    b: ArrayLike | None = None,
+    keepdims: Flag = False,
+    return_sign: Flag = False,
 ) -> Any:
     dtype = result_type(a, 1.0) if b is None else result_type(a, b, 1.0)
     if dtype.kind == "c":
@@ -118,7 +125,7 @@ def _logsumexp(
     if len(axes) > 1:
         sizes.require_at_least(size_of(x), 1, IndexError("logsumexp takes only one axis of an empty array"))
 
-    def total(terms: Any) -> Any:
+    def total(terms: Tensor) -> Any:
         return (terms if weights is None else weights * terms).sum(axis, keepdims=True)
 
     # The largest terms are counted apart, so that the rest are not rounded away beside them.
@@ -149,7 +156,7 @@ def _is_pole(x: Tensor) -> Any:
     return (x <= 0) & (np.rint(x) == x)
 
 
-def _in_range(value: Any, x: Tensor) -> Any:
+def _in_range(value: Tensor, x: Tensor) -> Any:
     require(~(np.isinf(value) & np.isfinite(x)), OverflowError("math range error"))
     return value
 
@@ -159,14 +166,14 @@ implements(math.erfc)(lambda x, /: number(erfc(as_float64(x)), math.erfc, x))
 
 
 @implements(math.gamma)
-def _math_gamma(given: Any, /) -> Any:
+def _math_gamma(given: ArrayLike, /) -> Any:
     x = as_float64(given)
     require(~_is_pole(x), ValueError("math domain error"))
     return number(_in_range(gamma(x), x), math.gamma, given)
 
 
 @implements(math.lgamma)
-def _math_lgamma(given: Any, /) -> Any:
+def _math_lgamma(given: ArrayLike, /) -> Any:
     x = as_float64(given)
     require(~(_is_pole(x) & np.isfinite(x)), ValueError("math domain error"))
     return number(select(np.isinf(x), np.inf, _in_range(log_gamma(x), x)), math.lgamma, given)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, call, implements, leaves
+from tracer.frontend.core.types import ArrayLike, Axis, Integer
 from tracer.frontend.core.values import Tensor, TracedArray, from_dim, new_array
 from tracer.frontend.numpy.basics import indexing
 from tracer.frontend.numpy.basics.creation import positions
@@ -35,7 +37,7 @@ from tracer.ir import dims
 
 
 @implements(np.array_split)
-def _array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
+def _array_split(ary: ArrayLike, indices_or_sections: Any, axis: Integer = 0) -> list[Any]:
     x = array(ary)
     axis = as_axis(axis, x.ndim)
     if not is_integer(indices_or_sections):
@@ -51,7 +53,7 @@ def _array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Any]
 
 
 @implements(np.split)
-def _split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
+def _split(ary: ArrayLike, indices_or_sections: Any, axis: Integer = 0) -> list[Any]:
     if not is_integer(indices_or_sections) or (count := operator.index(indices_or_sections)) <= 0:
         return _array_split(ary, indices_or_sections, axis)
     x = array(ary)
@@ -61,7 +63,7 @@ def _split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
     return [narrowed(x, axis, part * each, 1, each) for part in range(count)]
 
 
-def _split_along(axis: int, least_rank: int, ary: Any, indices_or_sections: Any) -> list[Any]:
+def _split_along(axis: int, least_rank: int, ary: ArrayLike, indices_or_sections: Any) -> list[Any]:
     if (rank := tensor(ary).ndim) < least_rank:
         raise ValueError(f"this split only works on arrays of {least_rank} or more dimensions")
     return _split(ary, indices_or_sections, min(axis, rank - 1))
@@ -73,17 +75,17 @@ implements(np.dsplit)(functools.partial(_split_along, 2, 3))
 
 
 @implements(np.unstack)
-def _unstack(x: Any, /, *, axis: Any = 0) -> Any:
+def _unstack(x: ArrayLike, /, *, axis: Integer = 0) -> Any:
     return tuple(moveaxis(array(x), axis, 0))
 
 
 @implements(np.append)
-def _append(arr: Any, values: Any, axis: Any = None) -> Any:
+def _append(arr: ArrayLike, values: ArrayLike, axis: Axis = None) -> Any:
     return np.concatenate([array(arr), array(values)], axis)
 
 
 @implements(np.delete)
-def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+def _delete(arr: ArrayLike, obj: Any, axis: Axis = None) -> Any:
     x = array(arr).reshape(-1) if axis is None else array(arr)
     axis = as_axis(axis or 0, x.ndim)
     size = x.dims[axis]
@@ -99,7 +101,7 @@ def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     return new_array(kept.value, None if kept.ndim > 1 else ())
 
 
-def _inserted_at_each(x: TracedArray, places: Any, values: Any, axis: int) -> Any:
+def _inserted_at_each(x: TracedArray, places: Any, values: ArrayLike, axis: int) -> Any:
     length, count = x.shape[axis], places.dims[0]
     require((places >= -length) & (places <= length), IndexError(f"an index is out of bounds for axis {axis}"))
     places = np.where(places < 0, places + length, places)
@@ -113,7 +115,7 @@ def _inserted_at_each(x: TracedArray, places: Any, values: Any, axis: int) -> An
 
 
 @implements(np.insert)
-def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+def _insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: Axis = None) -> Any:
     x = array(arr).reshape(-1) if axis is None else array(arr)
     axis = as_axis(axis or 0, x.ndim)
     if not is_integer(obj):
@@ -140,11 +142,11 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
 
 
 @implements(np.column_stack)
-def _column_stack(tup: Any) -> Any:
+def _column_stack(tup: Iterable[ArrayLike]) -> Any:
     return np.concatenate([x if x.ndim > 1 else x.reshape(x.size, 1) for x in map(array, tup)], 1)
 
 
-def _depth(blocks: Any) -> int:
+def _depth(blocks: object) -> int:
     if isinstance(blocks, tuple):
         raise TypeError("only lists can be used to arrange blocks, not tuples")
     if isinstance(blocks, Segment):
@@ -158,7 +160,7 @@ def _depth(blocks: Any) -> int:
 
 
 @implements(np.block)
-def _block(arrays: Any) -> Any:
+def _block(arrays: ArrayLike) -> Any:
     depth = _depth(arrays)
     rank = max(depth, *(tensor(leaf).ndim for leaf in leaves(arrays)))
 
@@ -171,7 +173,7 @@ def _block(arrays: Any) -> Any:
 
 
 @implements(np.trim_zeros)
-def _trim_zeros(filt: Any, trim: Any = "fb", axis: Any = None) -> Any:
+def _trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Axis = None) -> Any:
     if not isinstance(filt, Tensor):
         raise NoLowering("what is not an array")
     if (ends := trim.lower()) not in ("fb", "bf", "f", "b"):

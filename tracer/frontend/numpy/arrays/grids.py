@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, call, implements
+from tracer.frontend.core.types import ArrayLike, DTypeLike, Flag, Integer, Integers, Order
 from tracer.frontend.core.values import TracedArray, from_dim
 from tracer.frontend.numpy.basics.creation import positions
 from tracer.frontend.numpy.basics.indexing import in_mode, interleaved
@@ -32,7 +34,13 @@ from tracer.ir.graph import FLOAT64, INT64
 
 @implements(np.linspace, always=True)
 def linspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: Any = True, retstep: Any = False, dtype: Any = None, axis: Any = 0
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: Integer = 50,
+    endpoint: Flag = True,
+    retstep: Flag = False,
+    dtype: DTypeLike = None,
+    axis: Integer = 0,
 ) -> Any:
     count, working = as_size(num), result_type(start, stop, 1.0)
     first, last = tensor(start, working), tensor(stop, working)
@@ -58,7 +66,13 @@ def linspace(
 
 @implements(np.logspace)
 def _logspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0, dtype: Any = None, axis: Any = 0
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: Integer = 50,
+    endpoint: Flag = True,
+    base: Any = 10.0,
+    dtype: DTypeLike = None,
+    axis: Integer = 0,
 ) -> Any:
     if tensor(base).ndim:
         rank = max(tensor(x).ndim for x in (start, stop, base))
@@ -68,7 +82,14 @@ def _logspace(
 
 
 @implements(np.geomspace)
-def _geomspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, dtype: Any = None, axis: Any = 0) -> Any:
+def _geomspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: Integer = 50,
+    endpoint: Flag = True,
+    dtype: DTypeLike = None,
+    axis: Integer = 0,
+) -> Any:
     working = np.result_type(tensor(start).dtype, tensor(stop).dtype, np.dtype(dtype), 1.0)
     if dtype is not None and np.dtype(dtype).kind not in "fc":
         raise NoLowering("integers, which depend on the last bit of a power")
@@ -83,7 +104,7 @@ def _geomspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, dtype
 
 
 @implements(np.meshgrid)
-def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy") -> Any:
+def _meshgrid(*xi: ArrayLike, copy: Flag = True, sparse: Flag = False, indexing: str = "xy") -> Any:
     if indexing not in ("xy", "ij"):
         raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
     axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
@@ -99,7 +120,7 @@ def _dense(lines: list[TracedArray]) -> TracedArray:
 
 
 @implements(np.indices, always=True)
-def _indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
+def _indices(dimensions: Iterable[Integer], dtype: DTypeLike = int, sparse: Flag = False) -> Any:
     shape = as_shape(tuple(dimensions))
     if not shape or as_dtype(dtype).kind == "b":
         raise NoLowering("these indices")
@@ -108,11 +129,11 @@ def _indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
 
 
 @implements(np.fromfunction, always=True)
-def _fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+def _fromfunction(function: Callable[..., Any], shape: Integers, *, dtype: DTypeLike = float, **kwargs: object) -> Any:
     return function(*call(np.indices, shape, dtype), **kwargs)
 
 
-def _grid_line(piece: slice, dtype: Any) -> TracedArray:
+def _grid_line(piece: slice, dtype: DTypeLike) -> TracedArray:
     start, step = 0 if piece.start is None else piece.start, 1 if piece.step is None else piece.step
     if isinstance(step, complex):
         count: dims.Dim = int(abs(step))
@@ -128,7 +149,7 @@ def _grid_line(piece: slice, dtype: Any) -> TracedArray:
 
 
 @implements(type(np.mgrid).__getitem__)
-def _grid(grid: Any, key: Any) -> Any:
+def _grid(grid: Any, key: slice | tuple[slice, ...]) -> Any:
     if isinstance(key, slice) and not isinstance(key.step, complex):
         return _range_of(key)
     pieces = [key] if isinstance(key, slice) else list(key)
@@ -174,7 +195,7 @@ def _range_of(piece: slice) -> Any:
 
 
 @implements(np.ix_)
-def _ix(*args: Any) -> Any:
+def _ix(*args: ArrayLike) -> Any:
     lines = []
     for axis, given in enumerate(args):
         x = array(given, INT64 if isinstance(given, list | tuple) and not given else None)
@@ -185,12 +206,12 @@ def _ix(*args: Any) -> Any:
 
 
 @implements(np.argwhere)
-def _argwhere(a: Any) -> Any:
+def _argwhere(a: ArrayLike) -> Any:
     x = array(a)
     return np.stack(x.nonzero()).T if x.ndim else _argwhere(x[None])[:, :0]
 
 
-def _grid_shape(shape: Any) -> dims.Shape:
+def _grid_shape(shape: Integers) -> dims.Shape:
     lengths = as_shape(shape)
     if dims.proves(dims.product(lengths), 2**63):
         raise ValueError("dimensions are too large")
@@ -198,7 +219,7 @@ def _grid_shape(shape: Any) -> dims.Shape:
 
 
 @implements(np.unravel_index)
-def _unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
+def _unravel_index(indices: ArrayLike, shape: Integers, order: Order = "C") -> Any:
     lengths, flat = _grid_shape(shape), as_indices(array(indices), "same_kind")
     if order not in ("C", "F") or not lengths:
         raise NoLowering("these indices")
@@ -208,7 +229,9 @@ def _unravel_index(indices: Any, shape: Any, order: Any = "C") -> Any:
 
 
 @implements(np.ravel_multi_index)
-def _ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: Any = "C") -> Any:
+def _ravel_multi_index(
+    multi_index: Iterable[ArrayLike], dims: Integers, mode: Any = "raise", order: Order = "C"
+) -> Any:
     lengths = [*map(from_dim, _grid_shape(dims))]
     modes = list(mode) if isinstance(mode, list | tuple) else [mode] * len(lengths)
     if order not in ("C", "F"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from tracer.frontend.core.dispatch import call, implements, method
 from tracer.frontend.core.layers import Layer
 from tracer.frontend.core.storage import View, mirror
 from tracer.frontend.core.trace import current
-from tracer.frontend.core.values import TracedArray, from_dim, new_array
+from tracer.frontend.core.types import ArrayLike, DTypeLike, Flag, Integer, Order, Out
+from tracer.frontend.core.values import Tensor, TracedArray, from_dim, new_array
 from tracer.frontend.numpy.arrays.repeats import cycled
 from tracer.frontend.numpy.basics.creation import positions
 from tracer.frontend.numpy.basics.operands import (
@@ -31,30 +33,30 @@ from tracer.ir import dims
 from tracer.ir.dims import Dim
 
 
-def offsets(rows: dims.Dim, columns: dims.Dim, k: Any) -> tuple[Any, Any]:
+def offsets(rows: dims.Dim, columns: dims.Dim, k: Integer) -> tuple[Any, Any]:
     """The row and the column of each element of a matrix, such that they are equal on diagonal `k`."""
     return on_axis(positions(rows), 0, 2) + from_dim(as_dim(k)), positions(columns)
 
 
 @implements(np.eye, always=True)
-def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C") -> Any:
+def _eye(N: Integer, M: Integer | None = None, k: Integer = 0, dtype: DTypeLike = float, order: Order = "C") -> Any:
     row, column = offsets(as_size(N), as_size(N if M is None else M), k)
     return (row == column).astype(np.dtype(dtype), as_order(order, "C", "CF"))
 
 
 @implements(np.identity, always=True)
-def _identity(n: Any, dtype: Any = None) -> Any:
+def _identity(n: Integer, dtype: DTypeLike = None) -> Any:
     return _eye(n, dtype=dtype)
 
 
 @implements(np.tri, always=True)
-def _tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+def _tri(N: Integer, M: Integer | None = None, k: Integer = 0, dtype: DTypeLike = float) -> Any:
     rows, columns = (sizes.maximum(as_dim(size), 0) for size in (N, N if M is None else M))
     row, column = offsets(rows, columns, k)
     return (row >= column).astype(np.dtype(dtype))
 
 
-def _triangle(keeps: np.ufunc, m: Any, k: Any = 0) -> Any:
+def _triangle(keeps: np.ufunc, m: ArrayLike, k: Integer = 0) -> Any:
     x = array(m)
     if not x.ndim:
         raise TypeError("a triangle needs an array with axes")
@@ -78,7 +80,7 @@ def _diagonal_of_base(matrix: View, top: Dim, left: Dim, count: Dim) -> View | N
     return View(matrix.storage, (*kept, Layer((dims.product(last.base),), (start,), (step,), (count,), (0,))))
 
 
-def diagonal_view(x: TracedArray, offset: Any, axis1: Any, axis2: Any, writeable: bool) -> TracedArray:
+def diagonal_view(x: TracedArray, offset: Integer, axis1: Integer, axis2: Integer, writeable: bool) -> TracedArray:
     if x.ndim < 2:
         raise ValueError("diag requires an array of at least two dimensions")
     first, second, k = as_axis(axis1, x.ndim), as_axis(axis2, x.ndim), as_dim(offset)
@@ -104,18 +106,20 @@ def diagonal_view(x: TracedArray, offset: Any, axis1: Any, axis2: Any, writeable
 
 @implements(np.diagonal)
 @method("diagonal")
-def _diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> TracedArray:
+def _diagonal(a: ArrayLike, offset: Integer = 0, axis1: Integer = 0, axis2: Integer = 1) -> TracedArray:
     return diagonal_view(array(a), offset, axis1, axis2, writeable=False)
 
 
 @implements(np.trace)
 @method("trace")
-def _trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None, out: Any = None) -> Any:
+def _trace(
+    a: ArrayLike, offset: Integer = 0, axis1: Integer = 0, axis2: Integer = 1, dtype: DTypeLike = None, out: Out = None
+) -> Any:
     return _diagonal(fresh(a), offset, axis1, axis2).sum(-1, dtype, out)
 
 
 @implements(np.diag)
-def _diag(v: Any, k: Any = 0) -> Any:
+def _diag(v: ArrayLike, k: Integer = 0) -> Any:
     x = array(v)
     if x.ndim == 2:
         return _diagonal(x, k)
@@ -131,7 +135,7 @@ def _diag(v: Any, k: Any = 0) -> Any:
 implements(np.diagflat)(lambda v, k=0: np.diag(array(v).reshape(-1), k))
 
 
-def _triangle_indices(keeps: np.ufunc, n: Any, k: Any = 0, m: Any = None) -> Any:
+def _triangle_indices(keeps: np.ufunc, n: Integer, k: Integer = 0, m: Integer | None = None) -> Any:
     return tuple(map(np.copy, keeps(*offsets(as_size(n), as_size(n if m is None else m), k)).nonzero()))
 
 
@@ -139,7 +143,7 @@ implements(np.tril_indices)(functools.partial(_triangle_indices, np.greater_equa
 implements(np.triu_indices)(functools.partial(_triangle_indices, np.less_equal))
 
 
-def _triangle_of(indices: Any, arr: Any, k: Any = 0) -> Any:
+def _triangle_of(indices: Callable[..., Any], arr: Tensor, k: Integer = 0) -> Any:
     if arr.ndim != 2:
         raise ValueError("input array must be 2-d")
     return call(indices, arr.shape[0], k, arr.shape[1])
@@ -151,7 +155,7 @@ implements(np.diag_indices)(lambda n, ndim=2: (call(np.arange, n),) * int(ndim))
 
 
 @implements(np.diag_indices_from)
-def _diag_indices_from(arr: Any) -> Any:
+def _diag_indices_from(arr: Tensor) -> Any:
     if arr.ndim < 2:
         raise ValueError("input array must be at least 2-d")
     for length in arr.dims:
@@ -160,7 +164,7 @@ def _diag_indices_from(arr: Any) -> Any:
 
 
 @implements(np.fill_diagonal)
-def _fill_diagonal(a: Any, val: Any, wrap: Any = False) -> None:
+def _fill_diagonal(a: TracedArray, val: ArrayLike, wrap: Flag = False) -> None:
     if a.ndim < 2:
         raise ValueError("array must be at least 2-d")
     require_apart(a, val)

@@ -11,7 +11,8 @@ import numpy as np
 
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, implements
-from tracer.frontend.core.values import TracedArray, from_dim, new_array
+from tracer.frontend.core.types import ArrayLike, Integer
+from tracer.frontend.core.values import Tensor, TracedArray, from_dim, new_array
 from tracer.frontend.numpy.arrays.grids import linspace
 from tracer.frontend.numpy.basics import operands
 from tracer.frontend.numpy.basics.creation import positions
@@ -34,7 +35,7 @@ from tracer.ir.dims import Dim
 _Margin = Callable[[TracedArray, int, Dim, Any], Any]
 
 
-def _pairs(given: Any, rank: int) -> list[list[Any]]:
+def _pairs(given: object, rank: int) -> list[list[Any]]:
     """What comes before and after on each axis, from anything that broadcasts to that."""
     rows = as_sequence(given)
     rows = [as_sequence(row) for row in rows] if rows and rows[0] is not None and array(rows[0]).ndim else [rows]
@@ -43,35 +44,35 @@ def _pairs(given: Any, rank: int) -> list[list[Any]]:
     return [row * (2 // len(row)) for row in rows] * (rank // len(rows))
 
 
-def _mirrored(x: Any, axis: int) -> Any:
+def _mirrored(x: Tensor, axis: int) -> Any:
     return x[along(axis, slice(None, None, -1))]
 
 
-def _constant(x: TracedArray, axis: int, width: Dim, fill: Any) -> Any:
+def _constant(x: TracedArray, axis: int, width: Dim, fill: ArrayLike) -> Any:
     return new_array(spread(operands.packed(tensor(fill), x.dtype).value, (*x.dims[:axis], width, *x.dims[axis + 1 :])))
 
 
-def _edge(x: TracedArray, axis: int, width: Dim, _: Any) -> Any:
+def _edge(x: TracedArray, axis: int, width: Dim, _: object) -> Any:
     return x[along(axis, positions(width) * 0)]
 
 
-def _wrap(x: TracedArray, axis: int, width: Dim, _: Any) -> Any:
+def _wrap(x: TracedArray, axis: int, width: Dim, _: object) -> Any:
     return x[along(axis, (positions(width) - from_dim(width)) % x.shape[axis])]
 
 
-def _reflection(repeats_edge: bool, x: TracedArray, axis: int, width: Dim, _: Any) -> Any:
+def _reflection(repeats_edge: bool, x: TracedArray, axis: int, width: Dim, _: object) -> Any:
     size = x.dims[axis]
     period = from_dim(2 * size if repeats_edge else dims.maximum(2 * size - 2, 1))
     phase = (positions(width) - from_dim(width)) % period
     return x[along(axis, np.minimum(phase, period - phase - int(repeats_edge)))]
 
 
-def _ramp(x: TracedArray, axis: int, width: Dim, end: Any) -> Any:
+def _ramp(x: TracedArray, axis: int, width: Dim, end: ArrayLike) -> Any:
     # NumPy has put the end values in an array, so they are not weak.
     return linspace(tensor(end), x[along(axis, 0)], from_dim(width), False, dtype=x.dtype, axis=axis)
 
 
-def _statistic(function: Any, x: TracedArray, axis: int, width: Dim, length: Any) -> Any:
+def _statistic(function: Any, x: TracedArray, axis: int, width: Dim, length: Integer | None) -> Any:
     count = x.dims[axis] if length is None else sizes.minimum(as_size(length), x.dims[axis])
     value = function(narrowed(x, axis, 0, 1, count), axis, keepdims=True)
     return _constant(x, axis, width, np.round(value) if x.dtype.kind in "iu" else value)
@@ -108,7 +109,7 @@ def _oddly_reflected(x: Any, axis: int, before: int, after: int, repeats_edge: b
 
 
 @implements(np.pad)
-def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
+def _pad(array: ArrayLike, pad_width: Any, mode: str | Callable[..., Any] = "constant", **options: object) -> Any:
     x = original = operands.array(array)
     if not isinstance(mode, str):
         raise NoLowering("a function as the mode")

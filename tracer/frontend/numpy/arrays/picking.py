@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,6 +11,7 @@ from tracer.frontend.core import layout, sizes
 from tracer.frontend.core.dispatch import NoLowering, StandIn, attribute, call, implements, leaves, method
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.trace import current
+from tracer.frontend.core.types import ArrayLike, Axis, Integer, Out
 from tracer.frontend.core.values import Tensor, TracedArray, result
 from tracer.frontend.numpy.arrays.repeats import cycled, resize
 from tracer.frontend.numpy.basics.creation import positions
@@ -38,7 +39,7 @@ from tracer.frontend.numpy.basics.ufuncs import result_type, select, weak_type
 from tracer.ir.graph import BOOL
 
 
-def _in_c_order(x: Any) -> TracedArray:
+def _in_c_order(x: object) -> TracedArray:
     """All elements as a vector that writes through to `x`, whatever its layout."""
     if not isinstance(x, TracedArray):
         raise TypeError("the first argument must be an array")
@@ -47,7 +48,7 @@ def _in_c_order(x: Any) -> TracedArray:
 
 @implements(np.take)
 @method("take")
-def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
+def _take(a: ArrayLike, indices: ArrayLike, axis: Axis = None, out: Out = None, mode: str = "raise") -> Any:
     x, axis = flat_or_along(tensor(a), axis)
     require_own_dtype(out, x.dtype)
     places = array(in_mode(as_indices(indices, "same_kind"), x.shape[axis], mode))
@@ -56,13 +57,13 @@ def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "
 
 @implements(np.put)
 @method("put")
-def _put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
+def _put(a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
     flat, indices = _in_c_order(a), as_indices(ind, INDEX_CASTING).reshape(-1)
     flat[in_mode(indices, flat.size, mode)] = cycled(tensor(v, flat.dtype), indices.dims[0])
 
 
 @implements(np.putmask)
-def _putmask(a: Any, /, mask: Any, values: Any) -> None:
+def _putmask(a: ArrayLike, /, mask: ArrayLike, values: ArrayLike) -> None:
     flat, chosen = _in_c_order(a), tensor(mask, BOOL).reshape(-1)
     sizes.require_equal(chosen.dims[0], flat.dims[0], ValueError("putmask: mask and data must be the same size"))
     if isinstance(values, TracedArray):
@@ -71,7 +72,7 @@ def _putmask(a: Any, /, mask: Any, values: Any) -> None:
 
 
 @implements(np.place)
-def _place(arr: Any, mask: Any, vals: Any) -> None:
+def _place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike) -> None:
     if not isinstance(arr, TracedArray):
         raise TypeError("argument 1 must be numpy.ndarray")
     if isinstance(vals, TracedArray):
@@ -85,7 +86,7 @@ def _place(arr: Any, mask: Any, vals: Any) -> None:
     arr[...] = select(chosen.reshape(arr.shape), cycle.reshape(arr.shape), arr)
 
 
-def _key_along(x: TracedArray, indices: Any, axis: Any) -> tuple[Any, ...]:
+def _key_along(x: TracedArray, indices: Tensor, axis: Integer) -> tuple[Any, ...]:
     axis = as_axis(axis, x.ndim)
     if indices.dtype.kind not in "iu":
         raise IndexError("`indices` must be an integer array")
@@ -95,13 +96,13 @@ def _key_along(x: TracedArray, indices: Any, axis: Any) -> tuple[Any, ...]:
 
 
 @implements(np.take_along_axis)
-def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+def _take_along_axis(arr: ArrayLike, indices: Tensor, axis: Axis = -1) -> Any:
     x = array(arr).reshape(-1) if axis is None else array(arr)
     return x[_key_along(x, indices, axis or 0)]
 
 
 @implements(np.put_along_axis)
-def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+def _put_along_axis(arr: TracedArray, indices: Tensor, values: ArrayLike, axis: Axis) -> None:
     if axis is None and arr.strides_hint != layout.in_order(arr.dims):
         raise NoLowering("axis=None and an array that is not contiguous")
     x = _in_c_order(arr) if axis is None else arr
@@ -109,7 +110,7 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
 
 
 @implements(np.select)
-def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+def _select(condlist: Iterable[ArrayLike], choicelist: Iterable[ArrayLike], default: ArrayLike = 0) -> Any:
     conditions, choices = [tensor(condition) for condition in condlist], list(choicelist)
     if not conditions or len(conditions) != len(choices):
         raise ValueError("list of cases must be same length as list of conditions, and not empty")
@@ -125,7 +126,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 
 @implements(np.choose)
-def _choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
+def _choose(a: ArrayLike, choices: Iterable[ArrayLike], out: Out = None, mode: str = "raise") -> Any:
     if mode not in ("raise", "wrap", "clip") or any(isinstance(leaf, Segment) for leaf in leaves(choices)):
         raise NoLowering("this mode or these choices")
     options = list(choices)
@@ -141,24 +142,24 @@ def _choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
 
 
 @method("choose")
-def _choose_method(x: Any, first: Any, *more: Any, out: Any = None, mode: Any = "raise") -> Any:
+def _choose_method(x: Tensor, first: Any, *more: ArrayLike, out: Out = None, mode: str = "raise") -> Any:
     return _choose(x, (first, *more) if more else first, out, mode)
 
 
 @implements(np.compress)
-def _compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
+def _compress(condition: ArrayLike, a: ArrayLike, axis: Axis = None, out: Out = None) -> Any:
     if tensor(condition).ndim != 1:
         raise ValueError("condition must be a 1-d array")
     return _take(a, np.flatnonzero(tensor(condition)), axis, out)
 
 
 @method("compress")
-def _compress_method(x: Any, condition: Any, axis: Any = None, out: Any = None) -> Any:
+def _compress_method(x: Tensor, condition: ArrayLike, axis: Axis = None, out: Out = None) -> Any:
     return call(np.compress, condition, x, axis, out)
 
 
 @implements(np.extract)
-def _extract(condition: Any, arr: Any) -> Any:
+def _extract(condition: ArrayLike, arr: ArrayLike) -> Any:
     return _take(arr, np.flatnonzero(tensor(condition)))
 
 
@@ -169,7 +170,7 @@ class Flat(StandIn):
     def __init__(self, x: Tensor) -> None:
         self._elements, self._is_started = _in_c_order(array(x)), False
 
-    def _checked(self, key: Any) -> Any:
+    def _checked(self, key: object) -> Any:
         key = current().plain(key)
         # Versions of NumPy differ on a list of booleans.
         is_index_array = isinstance(key, TracedArray) or (isinstance(key, list) and tensor(key).dtype != BOOL)
@@ -178,10 +179,10 @@ class Flat(StandIn):
             self._refuse()
         return key
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return result(self._elements[self._checked(key)].value)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         elements, key = self._elements, self._checked(key)
         if is_integer(key):
             elements[key] = value
@@ -205,7 +206,7 @@ class Flat(StandIn):
     def __iter__(self) -> Iterator[Any]:
         return iter(self.start())
 
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
         refuse("this use of `flat` cannot be traced")
 
     __eq__ = __ne__ = __array__ = __array_ufunc__ = __array_function__ = _refuse

@@ -10,6 +10,7 @@ import numpy as np
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, call, implements, method
 from tracer.frontend.core.trace import current
+from tracer.frontend.core.types import ArrayLike, Axis, Integers
 from tracer.frontend.core.values import TracedArray, from_dim, new_array
 from tracer.frontend.numpy.basics.creation import positions
 from tracer.frontend.numpy.basics.indexing import scatter
@@ -41,7 +42,7 @@ def _repeated(x: TracedArray, outer: dims.Shape, inner: dims.Shape) -> TracedArr
 
 
 @implements(np.tile)
-def _tile(A: Any, reps: Any) -> Any:
+def _tile(A: ArrayLike, reps: Integers) -> Any:
     x, counts = array(A), as_shape(reps)
     x = with_leading_axes(x, len(counts))
     return fresh(_repeated(x, (1,) * (x.ndim - len(counts)) + counts, (1,) * x.ndim), x)
@@ -49,7 +50,7 @@ def _tile(A: Any, reps: Any) -> Any:
 
 @implements(np.repeat)
 @method("repeat")
-def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+def _repeat(a: ArrayLike, repeats: Any, axis: Axis = None) -> Any:
     x, axis = flat_or_along(tensor(a), axis)
     counts = None if is_integer(repeats) else as_indices(repeats, INDEX_CASTING)
     if counts is None or counts.dims in ((), (1,)):
@@ -65,14 +66,14 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
 
 
 @implements(np.resize)
-def resize(a: Any, new_shape: Any) -> Any:
+def resize(a: ArrayLike, new_shape: Integers) -> Any:
     x, shape = array(a).reshape(-1), as_shape(new_shape)
     # An empty array gives zeros.
     padded = x if sizes.surely(x.dims[0], 1) else np.concatenate([x, call(np.zeros, 1, x.dtype)])
     return padded[positions(dims.product(shape)) % x.size].reshape(tuple(map(from_dim, shape)))
 
 
-def cycled(values: Any, count: Dim) -> Any:
+def cycled(values: ArrayLike, count: Dim) -> Any:
     """`count` elements, which go through those of `values` again and again."""
     flat = array(values).reshape(-1)
     if flat.dims[0] == count or flat.dims[0] == 1 or count == 0:

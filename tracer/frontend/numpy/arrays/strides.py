@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from tracer.frontend.core.dispatch import attribute, implements
 from tracer.frontend.core.refusals import Deoptimize, refuse
 from tracer.frontend.core.storage import mirror
 from tracer.frontend.core.trace import current
+from tracer.frontend.core.types import ArrayLike, Axes, Flag, Integer, Integers
 from tracer.frontend.core.values import Tensor, TracedArray, from_dim, new_array
 from tracer.frontend.numpy.basics.creation import positions
 from tracer.frontend.numpy.basics.operands import (
@@ -46,7 +48,13 @@ def _strides(x: Tensor) -> tuple[Any, ...]:
 
 
 @implements(np.lib.stride_tricks.as_strided)
-def _as_strided(x: Any, shape: Any = None, strides: Any = None, subok: Any = False, writeable: Any = True) -> Any:
+def _as_strided(
+    x: ArrayLike,
+    shape: Integers | None = None,
+    strides: Iterable[Integer] | None = None,
+    subok: Flag = False,
+    writeable: Flag = True,
+) -> Any:
     """A copy. After a write to either array, the other cannot be read."""
     base = array(x)
     if (order := _dense_order(base)) is None or strides is None:
@@ -72,7 +80,7 @@ def _as_strided(x: Any, shape: Any = None, strides: Any = None, subok: Any = Fal
 
 
 @implements(sliding_window_view)
-def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> TracedArray:
+def _sliding_window_view(x: ArrayLike, window_shape: Integers, axis: Axes = None) -> TracedArray:
     source, windows = array(x), as_shape(window_shape)
     axes = range(source.ndim) if axis is None else [as_axis(item, source.ndim) for item in as_sequence(axis)]
     b, value = current(), source.value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +23,7 @@ from tracer.frontend.core.dispatch import (
 from tracer.frontend.core.layers import Layer, part_of
 from tracer.frontend.core.storage import View
 from tracer.frontend.core.trace import current
+from tracer.frontend.core.types import ArrayLike, Axes, Integers
 from tracer.frontend.core.values import Tensor, Traced, TracedArray, TracedNumber, TracedScalar, from_dim, new_array
 from tracer.frontend.numpy.basics.numbers import CONVERSIONS
 from tracer.frontend.numpy.basics.operands import as_axes, c_or_fortran, is_integer, size_of, tensor
@@ -56,34 +58,34 @@ def _imag(x: Tensor) -> Any:
 
 
 @implements(np.iscomplex)
-def _iscomplex(x: Any) -> Any:
+def _iscomplex(x: ArrayLike) -> Any:
     z = tensor(x)
     return z.imag != 0 if z.dtype.kind == "c" else call(np.zeros, z.shape, bool)[()]
 
 
 @implements(np.isreal)
-def _isreal(x: Any) -> Any:
+def _isreal(x: ArrayLike) -> Any:
     if isinstance(x, TracedNumber):
         return x.imag == 0 if x.kind is complex else True
     return tensor(x).imag == 0
 
 
 @implements(np.size)
-def _size(a: Any, axis: Any = None) -> Any:
+def _size(a: ArrayLike, axis: Axes = None) -> Any:
     x = tensor(a)
     if isinstance(axis, list | tuple):
         np.size(0, ())  # Older NumPy takes only one axis, and says so.
     return from_dim(dims.product(x.dims[position] for position in as_axes(axis, x.ndim)))
 
 
-def _specimen(x: Any) -> Any:
+def _specimen(x: object) -> Any:
     """A real object of the same type and dtype."""
     if isinstance(x, TracedArray):
         return np.zeros((1,) * x.ndim, x.dtype)
     return x.python_type() if isinstance(x, Traced) else x
 
 
-def _by_types(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _by_types(function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
     args, kwargs = mapped(_specimen, (args, kwargs))
     return function(*args, **kwargs)
 
@@ -94,7 +96,7 @@ for _function in (np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj, np
 
 @method("item")
 @converting
-def _item(x: Tensor, *index: Any) -> TracedNumber:
+def _item(x: Tensor, *index: Integers) -> TracedNumber:
     if index:
         key = index[0] if len(index) == 1 else index
         places = key if isinstance(key, tuple) else (key,)

@@ -11,6 +11,7 @@ import numpy as np
 
 from tracer.frontend.core.layers import PARTS, part_of
 from tracer.frontend.core.trace import current
+from tracer.frontend.core.types import Operand
 from tracer.frontend.core.values import Tensor, result
 from tracer.frontend.numpy.basics.custom_gradients import folded, signed, unsigned, with_gradient_of, with_jacobian
 from tracer.frontend.numpy.basics.operands import BEFORE_2_6, elementwise, tensor
@@ -46,7 +47,7 @@ def _rule(*ufuncs: np.ufunc) -> Callable[[Rule], Rule]:
     return add
 
 
-def choose(condition: Any, yes: Pair, no: Pair) -> Pair:
+def choose(condition: Tensor | bool, yes: Pair, no: Pair) -> Pair:
     if isinstance(condition, bool):
         return yes if condition else no
     return select(condition, yes[0], no[0]), select(condition, yes[1], no[1])
@@ -177,7 +178,7 @@ def _sqrt(z: Pair) -> Pair:
     return select(infinite, np.inf, real), signed(select(infinite, np.inf, imag), y)
 
 
-def _growing(x: Tensor, usual: Any, scale: Any, factor: Any) -> Tensor:
+def _growing(x: Tensor, usual: Tensor, scale: Operand, factor: Tensor) -> Tensor:
     """`usual * factor` for each factor, where `usual` nears `scale * exp(x)`, and may overflow before the product."""
     overflows = x > math.log(_largest(x)) - 1
     half = np.exp(x * 0.5)
@@ -319,7 +320,7 @@ _rule(np.arctan)(_mirrored(_arctanh))
 _rule(np.cos)(lambda z: _cosh((-z[1], z[0])))
 
 
-def power_by_squaring(base: Pair, count: Any) -> Pair:
+def power_by_squaring(base: Pair, count: Tensor | int) -> Pair:
     """For a count below `MOST_MULTIPLIED`: an int, or an array of them."""
     total: Pair = tensor(1, base[0].dtype), tensor(0, base[0].dtype)
     for bit in range((count if isinstance(count, int) else MOST_MULTIPLIED).bit_length()):
@@ -331,7 +332,7 @@ def power_by_squaring(base: Pair, count: Any) -> Pair:
     return total
 
 
-def _whole_power(base: Pair, exponent: Any) -> Pair:
+def _whole_power(base: Pair, exponent: Tensor | int) -> Pair:
     power, square = power_by_squaring(base, abs(exponent)), product(base, base)
     power = choose(exponent < 0, _divide(power_by_squaring(base, 0), power), power)
     for count, short in enumerate([base, square, product(base, square)], 1):

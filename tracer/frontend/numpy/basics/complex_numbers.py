@@ -11,7 +11,15 @@ import numpy as np
 
 from tracer.frontend.core.dispatch import ATTRIBUTES, METHODS, NoLowering, converting, implements
 from tracer.frontend.core.refusals import Deoptimize
-from tracer.frontend.core.values import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS, TracedNumber, python_operator
+from tracer.frontend.core.types import ArrayLike, PythonNumber
+from tracer.frontend.core.values import (
+    BINARY_OPERATORS,
+    COMPARISONS,
+    UNARY_OPERATORS,
+    Tensor,
+    TracedNumber,
+    python_operator,
+)
 from tracer.frontend.numpy.basics.complex_functions import (
     MOST_MULTIPLIED,
     Pair,
@@ -28,11 +36,11 @@ from tracer.frontend.numpy.basics.operands import require, tensor
 from tracer.ir.graph import FLOAT64
 
 
-def _pair(x: Any) -> Pair:
+def _pair(x: ArrayLike) -> Pair:
     return parts(tensor(as_scalar(x), complex))
 
 
-def _require_finite(*values: Any) -> None:
+def _require_finite(*values: Tensor) -> None:
     """Beyond the finite numbers, Python has errors and tables of its own."""
     finite = functools.reduce(np.logical_and, map(np.isfinite, values))
     require(finite, Deoptimize("a complex function of Python's meets a number that is not finite"))
@@ -44,7 +52,7 @@ def _quotient(a: Pair, b: Pair) -> Pair:
     return real / divisor, imag / divisor
 
 
-def _power(base: Any, exponent: Any) -> Pair:
+def _power(base: PythonNumber, exponent: Any) -> Pair:
     a, b = _pair(base), _pair(exponent)
     if type(exponent) in (int, float) and abs(exponent) <= MOST_MULTIPLIED and exponent == int(exponent):
         power = power_by_squaring(a, abs(int(exponent)))
@@ -56,7 +64,7 @@ def _power(base: Any, exponent: Any) -> Pair:
     return power
 
 
-def _binary(name: str, a: Any, b: Any) -> TracedNumber:
+def _binary(name: str, a: PythonNumber, b: PythonNumber) -> TracedNumber:
     function = python_operator(name)
     function(*(kind_of(x)(1) for x in (a, b)))  # Python's own error for `1j < 1`.
     if name in ("eq", "ne"):
@@ -87,7 +95,7 @@ ATTRIBUTES["complex.imag"] = lambda z: number(_pair(z)[1], np.imag, z)
 ATTRIBUTES["complex.conjugate"] = lambda z: lambda: number(np.conjugate(tensor(z)), complex.conjugate, z)
 
 
-def _to_complex(real: Any = 0, imag: Any = None) -> TracedNumber:
+def _to_complex(real: ArrayLike = 0, imag: ArrayLike | None = None) -> TracedNumber:
     if imag is None:
         return number(joined(*_pair(real)), complex, real)
     if any(as_scalar(x).dtype.kind == "c" for x in (real, imag)):
@@ -103,7 +111,7 @@ def _register_cmath(name: str, ufunc: Callable[..., Any]) -> None:
     function = getattr(cmath, name)
 
     @implements(function)
-    def _(z: Any, /) -> TracedNumber:
+    def _(z: ArrayLike, /) -> TracedNumber:
         operand = joined(*_pair(z))
         value = ufunc(operand)
         if not name.startswith("is"):
@@ -120,7 +128,7 @@ implements(cmath.polar)(lambda z, /: (abs(_to_complex(z)), number(np.arctan2(*_p
 
 
 @implements(cmath.rect)
-def _rect(r: Any, phi: Any, /) -> TracedNumber:
+def _rect(r: ArrayLike, phi: ArrayLike, /) -> TracedNumber:
     size, angle = as_float64(r), as_float64(phi)
     _require_finite(size, angle)
     return number(joined(size * np.cos(angle), size * np.sin(angle)), cmath.rect, r, phi)

@@ -13,6 +13,7 @@ from tracer.frontend.core import layout, sizes, spec
 from tracer.frontend.core.dispatch import NoLowering, StandIn, call, implements, method
 from tracer.frontend.core.storage import mirror
 from tracer.frontend.core.trace import current
+from tracer.frontend.core.types import ArrayLike, Casting, DTypeLike, Flag, Integer, Integers, Order
 from tracer.frontend.core.values import Tensor, Traced, TracedArray, TracedScalar, from_dim, new_array
 from tracer.frontend.numpy.basics import operands
 from tracer.frontend.numpy.basics.operands import (
@@ -33,7 +34,7 @@ from tracer.ir.dims import Shape
 from tracer.ir.graph import FLOAT64, INT64, Value
 
 
-def _strides(shape: Shape, order: Any, model: Tensor | None = None) -> layout.Strides:
+def _strides(shape: Shape, order: Order, model: Tensor | None = None) -> layout.Strides:
     order = as_order(order, "C", "CF") if model is None else as_order(order, "K")
     if order == "F":
         return layout.in_order(shape, range(len(shape))[::-1])
@@ -45,26 +46,38 @@ def _strides(shape: Shape, order: Any, model: Tensor | None = None) -> layout.St
 
 
 @implements(np.full, always=True)
-def _full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> TracedArray:
-    shape = as_shape(shape)
-    return new_array(assignable(tensor(fill_value, dtype), shape), _strides(shape, order))
+def _full(shape: Integers, fill_value: ArrayLike, dtype: DTypeLike = None, order: Order = "C") -> TracedArray:
+    lengths = as_shape(shape)
+    return new_array(assignable(tensor(fill_value, dtype), lengths), _strides(lengths, order))
 
 
 @implements(np.full_like, always=True)
 def _full_like(
-    a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None
+    a: ArrayLike,
+    fill_value: ArrayLike,
+    dtype: DTypeLike = None,
+    order: Order = "K",
+    subok: Flag = True,
+    shape: Integers | None = None,
 ) -> TracedArray:
     x = tensor(a)
-    shape = x.dims if shape is None else as_shape(shape)
+    lengths = x.dims if shape is None else as_shape(shape)
     fill = tensor(fill_value, x.dtype if dtype is None else dtype)
-    return new_array(assignable(fill, shape), _strides(shape, order, x))
+    return new_array(assignable(fill, lengths), _strides(lengths, order, x))
 
 
-def _filled(fill: int, shape: Any, dtype: Any = None, order: Any = "C") -> TracedArray:
+def _filled(fill: int, shape: Integers, dtype: DTypeLike = None, order: Order = "C") -> TracedArray:
     return _full(shape, fill, FLOAT64 if dtype is None else dtype, order)
 
 
-def _filled_like(fill: int, a: Any, dtype: Any = None, order: Any = "K", subok: Any = True, shape: Any = None) -> Any:
+def _filled_like(
+    fill: int,
+    a: ArrayLike,
+    dtype: DTypeLike = None,
+    order: Order = "K",
+    subok: Flag = True,
+    shape: Integers | None = None,
+) -> Any:
     return _full_like(a, fill, dtype, order, subok, shape)
 
 
@@ -76,17 +89,17 @@ implements(np.ones_like, always=True)(functools.partial(_filled_like, 1))
 
 
 @implements(np.copy)
-def _copy(a: Any, order: Any = "K", subok: Any = False) -> TracedArray:
+def _copy(a: ArrayLike, order: Order = "K", subok: Flag = False) -> TracedArray:
     x = tensor(a)
     return new_array(current().emit("copy", x.value), _strides(x.dims, order, x))
 
 
 @method("copy")
-def _copy_method(x: Tensor, order: Any = "C") -> Tensor:
+def _copy_method(x: Tensor, order: Order = "C") -> Tensor:
     return _copy(x, as_order(order, "C")) if isinstance(x, TracedArray) else x
 
 
-def _has_order(x: TracedArray, order: Any) -> bool:
+def _has_order(x: TracedArray, order: Order) -> bool:
     if order not in ("C", "F"):
         return True
     if x.strides_hint is None:
@@ -96,7 +109,13 @@ def _has_order(x: TracedArray, order: Any) -> bool:
 
 @implements(np.array)
 def _array(
-    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: Any = False, ndmin: Any = 0
+    object: ArrayLike,
+    dtype: DTypeLike = None,
+    *,
+    copy: Flag | None = True,
+    order: Order = "K",
+    subok: Flag = False,
+    ndmin: Integer = 0,
 ) -> TracedArray:
     if isinstance(copy, str):
         raise ValueError("strings are not allowed for 'copy' keyword. Use True/False/None instead.")
@@ -114,12 +133,12 @@ def _array(
 
 
 @implements(np.asarray, np.asanyarray)
-def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> TracedArray:
+def _asarray(a: ArrayLike, dtype: DTypeLike = None, order: Order = None, *, copy: Flag | None = None) -> TracedArray:
     return _array(a, dtype, copy=copy, order=order)
 
 
 @implements(np.asarray_chkfinite)
-def _asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+def _asarray_chkfinite(a: ArrayLike, dtype: DTypeLike = None, order: Order = None) -> Any:
     x = call(np.asarray, a, dtype, order)
     require(np.isfinite(x), ValueError("array must not contain infs or NaNs"))
     return x
@@ -130,7 +149,9 @@ implements(np.asfortranarray)(lambda a, dtype=None: _array(a, dtype, copy=None, 
 
 
 @method("astype")
-def _astype(x: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: Any = True, copy: Any = True) -> Any:
+def _astype(
+    x: Tensor, dtype: DTypeLike, order: Order = "K", casting: Casting = "unsafe", subok: Flag = True, copy: Flag = True
+) -> Any:
     if casting == "same_value":
         raise NoLowering("casting='same_value'")
     require_cast(x.dtype, as_dtype(dtype), casting)
@@ -144,7 +165,7 @@ def _astype(x: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok
 implements(np.astype)(lambda x, dtype, /, *, copy=True: _astype(x, dtype, copy=copy))
 
 
-def _scalar_of(kind: type, value: Any, /) -> Tensor:
+def _scalar_of(kind: type, value: ArrayLike, /) -> Tensor:
     x = tensor(value, kind)
     return x if x.ndim else TracedScalar(x.value)
 
@@ -157,7 +178,7 @@ def positions(count: dims.Dim) -> TracedArray:
     return new_array(current().emit("arange", size=count))
 
 
-def _integer_range(first: dims.Dim, stride: dims.Dim, count: dims.Dim, dtype: Any) -> TracedArray:
+def _integer_range(first: dims.Dim, stride: dims.Dim, count: dims.Dim, dtype: DTypeLike) -> TracedArray:
     dtype, index = as_dtype(INT64 if dtype is None else dtype), positions(count)
     if dtype.kind == "b":
         raise NoLowering("the dtype bool")
@@ -176,7 +197,7 @@ def _integer_range(first: dims.Dim, stride: dims.Dim, count: dims.Dim, dtype: An
 
 @implements(np.arange, always=True)
 def _arange(
-    bound: Any = None, /, stop: Any = None, step: Any = None, dtype: Any = None, *, start: Any = None
+    bound: Any = None, /, stop: Any = None, step: Any = None, dtype: DTypeLike = None, *, start: Any = None
 ) -> TracedArray:
     if (bound is None and stop is None) or (bound is not None and start is not None):
         raise TypeError("arange() requires stop to be specified, and start at most once.")
@@ -215,14 +236,14 @@ def _arange(
 
 
 @method("fill")
-def _fill(x: TracedArray, value: Any) -> None:
+def _fill(x: TracedArray, value: ArrayLike) -> None:
     if tensor(value).ndim:
         raise ValueError("setting an array element with a sequence.")
     array(x)[...] = value
 
 
 @implements(np.copyto)
-def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+def _copyto(dst: TracedArray, src: ArrayLike, casting: Casting = "same_kind", where: ArrayLike = True) -> None:
     source = tensor(src, result_type(dst, src) if weak_type(src) else None)
     require_cast(source.dtype, dst.dtype, casting)
     source = tensor(source, dst.dtype)
@@ -238,5 +259,5 @@ def frozen(value: Value) -> TracedArray:
 
 
 @implements(spec.constant, always=True)
-def _fixed_constant(value: Any, dtype: Any = None) -> Any:
+def _fixed_constant(value: ArrayLike, dtype: DTypeLike = None) -> Any:
     return frozen(tensor(value.known() if isinstance(value, Traced) else value, dtype).value)

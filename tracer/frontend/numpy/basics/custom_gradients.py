@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tracer.frontend.core.trace import current, emit
+from tracer.frontend.core.types import ArrayLike, Operand
 from tracer.frontend.core.values import Tensor, result
 from tracer.frontend.numpy.basics.operands import elementwise, spread, tensor
 
@@ -54,7 +55,7 @@ def with_jacobian(
 ) -> list[Any]:
     """Real elementwise results. `slopes` gives for each operand the derivative of each result by it."""
 
-    def times(g: Tensor, slope: Any) -> Any:
+    def times(g: Tensor, slope: ArrayLike) -> Any:
         # An element that was not picked has the cotangent zero, and may have any slope.
         return result(elementwise("scale", g, tensor(slope, g.dtype)))
 
@@ -89,7 +90,7 @@ def signed(size: Tensor, x: Tensor) -> Any:
     return _with_sign(tensor(np.copysign(size, x)), size, lambda: np.signbit(x))
 
 
-def flat_at_zero(root: Any, total: Any, order: Any = 2) -> Any:
+def flat_at_zero(root: ArrayLike, total: Tensor, order: Operand = 2) -> Any:
     """`root` is `total ** (1 / order)`, of a sum of powers. At zero it has a corner, and as for `abs`, the slope 0."""
     root, total = tensor(root), tensor(total, tensor(root).dtype)
 
@@ -100,7 +101,7 @@ def flat_at_zero(root: Any, total: Any, order: Any = 2) -> Any:
     return with_pullback([root], [total], backward, _FLAT_AT_ZERO)[0]
 
 
-def root_of_squares(total: Any) -> Any:
+def root_of_squares(total: Tensor) -> Any:
     """A length or a deviation."""
     root = np.sqrt(total)
     return flat_at_zero(root, total) if root.dtype.kind == "f" else root

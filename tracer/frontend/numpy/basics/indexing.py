@@ -14,6 +14,7 @@ from tracer.frontend.core import layout, sizes
 from tracer.frontend.core.dispatch import NoLowering, implements, leaves, method
 from tracer.frontend.core.storage import mirror
 from tracer.frontend.core.trace import current
+from tracer.frontend.core.types import ArrayLike, Integer
 from tracer.frontend.core.values import Tensor, Traced, TracedArray, TracedScalar, from_dim, new_array, result
 from tracer.frontend.numpy.basics import operands
 from tracer.frontend.numpy.basics.operands import array, as_dim, assignable, is_integer, known_dim, spread, tensor
@@ -52,7 +53,7 @@ def position(index: Any, size: Dim, error: Exception) -> Dim:
     return found
 
 
-def _position_on(axis: int, index: Any, size: Dim) -> Dim:
+def _position_on(axis: int, index: Integer, size: Dim) -> Dim:
     error = IndexError(f"an index is out of bounds for axis {axis} with size {size}")
     try:
         return position(index, size, error)
@@ -63,13 +64,13 @@ def _position_on(axis: int, index: Any, size: Dim) -> Dim:
         raise
 
 
-def in_mode(indices: Tensor, length: Any, mode: Any) -> Any:
+def in_mode(indices: Tensor, length: Traced | int, mode: str) -> Any:
     if mode not in ("raise", "wrap", "clip"):
         raise NoLowering(f"mode={mode!r}")
     return indices if mode == "raise" else indices % length if mode == "wrap" else np.clip(indices, 0, length - 1)
 
 
-def _bound(given: Any, size: Dim, low: Dim, high: Dim) -> Dim:
+def _bound(given: Integer, size: Dim, low: Dim, high: Dim) -> Dim:
     """One end of a slice, counted from the start and clamped."""
     end = as_dim(given)
     forward = True if dims.proves(end, 0) else sizes.at_least(end, 0)
@@ -126,7 +127,7 @@ def _require_within(indices: Tensor, size: Dim) -> None:
     current().check(((indices >= -length) & (indices < length)).all().value, error)
 
 
-def as_index(item: Any) -> Tensor:
+def as_index(item: object) -> Tensor:
     """An empty list is an index of integers, so a list that a loop built need not have any items."""
     if not isinstance(item, list | tuple):
         return tensor(item)
@@ -135,7 +136,7 @@ def as_index(item: Any) -> Tensor:
     return tensor(item, operands.items_dtype(item) if has_segments else None if given else INT64)
 
 
-def _index_item(item: Any) -> Any:
+def _index_item(item: object) -> Any:
     if item is None or item is Ellipsis or isinstance(item, slice) or is_integer(item):
         return item
     try:
@@ -147,13 +148,13 @@ def _index_item(item: Any) -> Any:
     return index
 
 
-def _axes_taken(item: Any) -> int:
+def _axes_taken(item: object) -> int:
     if item is None or item is Ellipsis:
         return 0
     return item.ndim if isinstance(item, Tensor) and item.dtype == BOOL else 1
 
 
-def _select(x: TracedArray, key: Any) -> _Selection:
+def _select(x: TracedArray, key: object) -> _Selection:
     items = [_index_item(item) for item in (key if isinstance(key, tuple) else (key,))]
     taken, ellipses = sum(map(_axes_taken, items)), sum(item is Ellipsis for item in items)
     if taken > x.ndim:
@@ -229,7 +230,7 @@ def _spelling(value: Value) -> Hashable:
 
 
 @implements(np.flatnonzero)
-def flatnonzero(a: Any) -> TracedArray:
+def flatnonzero(a: ArrayLike) -> TracedArray:
     mask = tensor(a, BOOL).value
     # One mask has one count, so arrays that it picks from have one size.
     return new_array(current().recall(("true", _spelling(mask)), lambda: _true_positions(mask)))
@@ -244,7 +245,7 @@ def interleaved(columns: list[Any]) -> tuple[Tensor, ...]:
 
 @implements(np.nonzero)
 @method("nonzero")
-def nonzero(a: Any) -> tuple[Tensor, ...]:
+def nonzero(a: ArrayLike) -> tuple[Tensor, ...]:
     x = tensor(a)
     if not x.ndim:
         raise ValueError("Calling nonzero on 0d arrays is not allowed.")
@@ -255,7 +256,7 @@ def nonzero(a: Any) -> tuple[Tensor, ...]:
     return interleaved([flat, *reversed(positions)])
 
 
-def _has_computed_step(item: Any) -> bool:
+def _has_computed_step(item: object) -> bool:
     step = item.step if isinstance(item, slice) else None
     if not isinstance(step, Traced) or step.recipe:
         return False
@@ -269,7 +270,7 @@ def _stepped(key: slice, size: Dim) -> TracedArray:
     forward = step > 0
     low, high = select(forward, 0, -1), select(forward, length, length - 1)
 
-    def end(given: Any, default: Tensor) -> Any:
+    def end(given: Integer | None, default: Tensor) -> Any:
         if given is None:
             return default
         value = tensor(from_dim(as_dim(given)))
@@ -282,7 +283,7 @@ def _stepped(key: slice, size: Dim) -> TracedArray:
     return positions
 
 
-def _split_at_computed_step(x: Tensor, key: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]] | None:
+def _split_at_computed_step(x: Tensor, key: object) -> tuple[tuple[Any, ...], tuple[Any, ...]] | None:
     """No view has such a step. This gives a key that picks those elements by position, and the key for the rest."""
     items = key if isinstance(key, tuple) else (key,)
     place = next((n for n, item in enumerate(items) if _has_computed_step(item)), None)
@@ -297,7 +298,7 @@ def _split_at_computed_step(x: Tensor, key: Any) -> tuple[tuple[Any, ...], tuple
 
 
 @method("__getitem__")
-def _getitem(a: Tensor, key: Any) -> Any:
+def _getitem(a: Tensor, key: object) -> Any:
     if split := _split_at_computed_step(a, key):
         copy = new_array(a[split[0]].value, None if a.ndim > 1 else (2,))
         mirror(copy.view_of, array(a).view_of, "a slice with a computed step is a copy")
@@ -312,7 +313,7 @@ def _getitem(a: Tensor, key: Any) -> Any:
     return (new_array if has_ellipsis else result)(value, () if ordered else None)
 
 
-def scatter(x: TracedArray, key: Any, value: Any, mode: str = "set") -> None:
+def scatter(x: TracedArray, key: object, value: ArrayLike, mode: str = "set") -> None:
     """`x[key] = value`, or with another mode, `ufunc.at`."""
     if split := _split_at_computed_step(x, key):
         part = x[split[0]]
@@ -348,7 +349,7 @@ def scatter(x: TracedArray, key: Any, value: Any, mode: str = "set") -> None:
 
 
 @method("__setitem__")
-def _setitem(x: TracedArray, key: Any, value: Any) -> None:
+def _setitem(x: TracedArray, key: object, value: ArrayLike) -> None:
     if isinstance(value, TracedArray) and value.view_of.storage is x.view_of.storage:
         # The second half of `x[key] += y`, whose first half wrote through the view.
         picked = _select(x, key)

@@ -14,6 +14,7 @@ from tracer.frontend.core.dispatch import METHODS, NoLowering, StandIn, call, co
 from tracer.frontend.core.paths import Call, Constant, Size
 from tracer.frontend.core.refusals import Deoptimize, IntOverflow, refuse
 from tracer.frontend.core.trace import current
+from tracer.frontend.core.types import ArrayLike, Integer, PythonNumber
 from tracer.frontend.core.values import (
     BINARY_OPERATORS,
     COMPARISONS,
@@ -36,7 +37,7 @@ _LONGEST_RECIPE, _MOST_COORDINATES = 64, 4
 _MODEST = 2**48
 
 
-def _recipe_of(x: Any) -> Recipe | None:
+def _recipe_of(x: object) -> Recipe | None:
     trace = current()
     if not isinstance(x, Traced):
         holds_traced = any(isinstance(leaf, StandIn) for leaf in leaves(x))
@@ -46,7 +47,7 @@ def _recipe_of(x: Any) -> Recipe | None:
     return x.recipe
 
 
-def recipe(function: Callable[..., Any], *operands: Any) -> Recipe | None:
+def recipe(function: Callable[..., Any], *operands: object) -> Recipe | None:
     """How guards can compute `function` of these numbers, if they can."""
     parts = [part for x in operands if (part := _recipe_of(x))]
     calls = 1 + sum(part.calls for part in parts)
@@ -61,15 +62,15 @@ def recipe(function: Callable[..., Any], *operands: Any) -> Recipe | None:
     return Recipe(Call(function, *(part.path for part in parts)).named(label), example, calls)
 
 
-def number(value: Any, function: Callable[..., Any], *operands: Any) -> TracedNumber:
+def number(value: ArrayLike, function: Callable[..., Any], *operands: object) -> TracedNumber:
     return TracedNumber(tensor(value).value, recipe(function, *operands))
 
 
-def kind_of(x: Any) -> type:
+def kind_of(x: object) -> type:
     return x.kind if isinstance(x, TracedNumber) else type(x)
 
 
-def _dim(x: Any) -> Dim | None:
+def _dim(x: object) -> Dim | None:
     return x.dim if isinstance(x, TracedNumber) else int(x) if isinstance(x, int) else None
 
 
@@ -193,7 +194,7 @@ def _is_exact_as_float(x: Any) -> bool:
     return bound is not None and sizes.surely(2**53, bound)
 
 
-def _compared_exactly(relation: Callable[..., Any], a: Any, b: Any) -> Tensor:
+def _compared_exactly(relation: Callable[..., Any], a: PythonNumber, b: PythonNumber) -> Tensor:
     """An int against a float. Where the int rounds to that float, compare them as ints."""
     rough_a, rough_b = tensor(a, FLOAT64), tensor(b, FLOAT64)
     as_ints = relation(tensor(tensor(a), INT64), tensor(tensor(b), INT64))
@@ -243,29 +244,29 @@ for _name in ("neg", "pos", "abs", "invert"):
     METHODS[f"number.{_name}"] = functools.partial(_unary, _name)
 
 
-def as_scalar(x: Any) -> Tensor:
+def as_scalar(x: object) -> Tensor:
     if isinstance(x, list | tuple) or (isinstance(x, TracedArray) and x.ndim):
         raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
     return tensor(tensor(x)[()])
 
 
-def _real_scalar(x: Any) -> Tensor:
+def _real_scalar(x: object) -> Tensor:
     value = as_scalar(x)
     if value.dtype.kind == "c" and not issubclass(x.python_type if isinstance(x, Traced) else type(x), np.generic):
         raise TypeError("a real number is required, not a complex one")
     return tensor(value, FLOAT64) if value.dtype.kind == "c" else value
 
 
-def to_float(x: Any, /) -> TracedNumber:
+def to_float(x: object, /) -> TracedNumber:
     return number(tensor(_real_scalar(x), FLOAT64), float, x)
 
 
-def as_float64(x: Any) -> Tensor:
+def as_float64(x: object) -> Tensor:
     """An argument of a `math` function, converted as `float(x)` would."""
     return tensor(to_float(x))
 
 
-def _whole(rounding: np.ufunc, function: Callable[..., Any], x: Any, /) -> Any:
+def _whole(rounding: np.ufunc, function: Callable[..., Any], x: object, /) -> Any:
     if isinstance(x, TracedNumber) and x.kind is int:
         return x
     value = _real_scalar(x)
@@ -278,13 +279,13 @@ def _whole(rounding: np.ufunc, function: Callable[..., Any], x: Any, /) -> Any:
     return number(tensor(value, INT64), function, x)
 
 
-def _require_method(x: Any, name: str) -> None:
+def _require_method(x: object, name: str) -> None:
     if isinstance(x, Traced) and not hasattr(x.python_type, name):
         raise TypeError(f"type {x.python_type.__name__} doesn't define {name} method")
 
 
 @implements(math.trunc)
-def _trunc(x: Any, /) -> Any:
+def _trunc(x: ArrayLike, /) -> Any:
     _require_method(x, "__trunc__")
     return to_int(x)
 
@@ -294,7 +295,7 @@ implements(math.floor)(functools.partial(_whole, np.floor, math.floor))
 implements(math.ceil)(functools.partial(_whole, np.ceil, math.ceil))
 
 
-def to_bool(x: Any, /) -> Any:
+def to_bool(x: object, /) -> Any:
     if isinstance(x, TracedNumber):
         return x if x.kind is bool else x != 0
     if not isinstance(x, Tensor):
@@ -309,7 +310,7 @@ CONVERSIONS: dict[type, Callable[[Any], Any]] = {float: to_float, int: to_int, b
 
 
 @implements(round)
-def _round(number: Any, ndigits: Any = None) -> Any:
+def _round(number: Traced, ndigits: Integer | None = None) -> Any:
     _require_method(number, "__round__")
     if ndigits is None:
         return _whole(np.rint, round, number)
@@ -322,7 +323,7 @@ def _register_math(name: str, ufunc: Callable[..., Any], on_infinity: Exception 
     function = getattr(math, name)
 
     @implements(function)
-    def _(*args: Any) -> Any:
+    def _(*args: ArrayLike) -> Any:
         operands = [tensor(_real_scalar(x), FLOAT64) for x in args]
         if name == "log" and len(args) == 2:
             return _(args[0]) / _(args[1])
@@ -352,7 +353,7 @@ _register_math("pow", functools.partial(primitive, "power"), OverflowError("math
 
 
 @implements(math.dist)
-def _dist(p: Any, q: Any, /) -> Any:
+def _dist(p: ArrayLike, q: ArrayLike, /) -> Any:
     a, b = tensor(p, FLOAT64), tensor(q, FLOAT64)
     if (a.ndim, b.ndim) != (1, 1) or a.dims[0] not in range(2, _MOST_COORDINATES + 1):
         raise NoLowering("points with this number of coordinates")
@@ -361,7 +362,7 @@ def _dist(p: Any, q: Any, /) -> Any:
 
 
 @implements(math.isqrt)
-def _isqrt(n: Any, /) -> Any:
+def _isqrt(n: ArrayLike, /) -> Any:
     if not is_integer(n) and type_of(n) is not bool:
         raise TypeError("only an integer has an integer square root")
     if tensor(n).dtype == np.uint64:

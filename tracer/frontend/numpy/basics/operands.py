@@ -15,6 +15,7 @@ from tracer.frontend.core.dispatch import NoLowering, StandIn, leaves
 from tracer.frontend.core.paths import Call
 from tracer.frontend.core.refusals import Deoptimize, OtherType, refuse
 from tracer.frontend.core.trace import current
+from tracer.frontend.core.types import ArrayLike, Axes, Axis, Casting, DTypeLike, Integer, Order, Out
 from tracer.frontend.core.values import (
     NUMBER_DTYPES,
     Tensor,
@@ -32,7 +33,7 @@ from tracer.ir.graph import BOOL, DTYPES, FLOAT64, INT64, DType, Value
 BEFORE_2_5 = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"
 BEFORE_2_6 = np.lib.NumpyVersion(np.__version__) < "2.6.0.dev0"
 # For the indices of `put`, `choose` and `repeat`.
-INDEX_CASTING = "safe" if BEFORE_2_6 else "same_kind"
+INDEX_CASTING: Casting = "safe" if BEFORE_2_6 else "same_kind"
 # The default of a parameter for which None has a meaning of its own.
 NOT_GIVEN: Any = object()
 
@@ -45,19 +46,19 @@ class Segment(StandIn):
         raise NotImplementedError
 
 
-def as_dtype(dtype: Any) -> DType:
+def as_dtype(dtype: DTypeLike) -> DType:
     given = np.dtype(dtype)
     if given not in DTYPES.values():
         raise NoLowering(f"the dtype {given}")
     return DTYPES[given.name]
 
 
-def constant(array: Any) -> Value:
+def constant(array: object) -> Value:
     array = np.asarray(array)
     return current().constant(array, as_dtype(array.dtype.newbyteorder("=")))
 
 
-def tensor(x: Any, dtype: Any = None) -> Tensor:
+def tensor(x: object, dtype: DTypeLike = None) -> Tensor:
     """`x` as an array or a scalar, as `np.asarray` would take it, but `x` itself where it already is one."""
     dtype = None if dtype is None else as_dtype(dtype)
     if isinstance(x, Tensor):
@@ -80,7 +81,7 @@ def tensor(x: Any, dtype: Any = None) -> Tensor:
     return _stacked(x, dtype)
 
 
-def items_dtype(items: Any) -> DType:
+def items_dtype(items: object) -> DType:
     """That of an array of the items, as if no run among them were empty."""
     return as_dtype(np.result_type(*{_own_dtype(leaf) for leaf in leaves(items)}))
 
@@ -98,7 +99,7 @@ def _require_items(runs: Sequence[TracedArray]) -> None:
     sizes.require_at_least(sum(run.dims[0] for run in runs), 1, error)
 
 
-def packed(x: Any, dtype: DType) -> Tensor:
+def packed(x: object, dtype: DType) -> Tensor:
     """As `tensor`, for what is stored element by element. There a NumPy scalar has to fit a signed dtype."""
     if dtype.kind == "i" and isinstance(x, TracedScalar | np.generic) and not np.can_cast(x.dtype, dtype):
         _require_fit(tensor(x), dtype)
@@ -152,7 +153,7 @@ def matching(value: Value, shape: Shape, error: Exception) -> Value:
     return sizes.conform(value, shape)
 
 
-def array(x: Any, dtype: Any = None) -> TracedArray:
+def array(x: object, dtype: DTypeLike = None) -> TracedArray:
     """As `tensor`, but a scalar becomes an array without axes."""
     x = tensor(x, dtype)
     return x if isinstance(x, TracedArray) else new_array(x.value)
@@ -193,11 +194,11 @@ def number_as(x: TracedNumber, dtype: DType) -> Value:
     return b.astype(value, dtype)
 
 
-def type_of(x: Any) -> type:
+def type_of(x: object) -> type:
     return x.python_type if isinstance(x, Traced) else type(x)
 
 
-def is_integer(x: Any) -> bool:
+def is_integer(x: object) -> bool:
     """Whether `x` can be an index or a size."""
     if isinstance(x, Tensor | np.ndarray):
         return not x.ndim and x.dtype.kind in "iu"
@@ -242,7 +243,7 @@ def as_size(x: Any) -> Dim:
     return sizes.bind(value, 0, None)
 
 
-def is_sequence(x: Any) -> bool:
+def is_sequence(x: object) -> bool:
     return isinstance(x, list | tuple | range) or bool(getattr(x, "ndim", 0))
 
 
@@ -250,37 +251,37 @@ def as_sequence(given: Any) -> list[Any]:
     return list(given) if is_sequence(given) else [given]
 
 
-def as_lengths(shape: Any) -> list[Any]:
+def as_lengths(shape: object) -> list[Any]:
     lengths = as_sequence(shape)
     if any(type_of(item) is bool for item in lengths):
         raise TypeError("an integer is required")
     return lengths
 
 
-def as_shape(shape: Any) -> Shape:
+def as_shape(shape: object) -> Shape:
     return tuple(map(as_size, as_lengths(shape)))
 
 
-def _axis_number(axis: Any) -> int:
+def _axis_number(axis: Integer) -> int:
     if type_of(axis) is bool:
         raise NoLowering("a bool as an axis, which only some functions take")
     return operator.index(axis)
 
 
-def as_axis(axis: Any, ndim: int) -> int:
+def as_axis(axis: Integer, ndim: int) -> int:
     return normalize_axis_index(_axis_number(axis), ndim)
 
 
-def listed_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+def listed_axes(axis: Axes, ndim: int) -> tuple[int, ...]:
     return normalize_axis_tuple(tuple(map(_axis_number, as_sequence(axis))), ndim)
 
 
-def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+def as_axes(axis: Axes, ndim: int) -> tuple[int, ...]:
     """For the functions to which None means all axes."""
     return tuple(range(ndim)) if axis is None else listed_axes(axis, ndim)
 
 
-def reduced_axes(x: Tensor, axis: Any) -> tuple[int, ...]:
+def reduced_axes(x: Tensor, axis: Axes) -> tuple[int, ...]:
     """For the functions that take several axes only in a tuple."""
     if type_of(axis) is bool or (is_sequence(axis) and not isinstance(axis, tuple)):
         raise TypeError(f"{type_of(axis).__name__!r} object cannot be interpreted as an integer")
@@ -288,14 +289,14 @@ def reduced_axes(x: Tensor, axis: Any) -> tuple[int, ...]:
     return () if not x.ndim and is_integer(axis) and axis in (0, -1) else tuple(sorted(as_axes(axis, x.ndim)))
 
 
-def as_order(order: Any, default: str, allowed: str = "CFAK") -> str:
+def as_order(order: Order, default: str, allowed: str = "CFAK") -> str:
     letter = default if order is None else order.upper() if isinstance(order, str) else ""
     if len(letter) != 1 or letter not in allowed:
         raise ValueError(f"order must be one of {tuple(allowed)} (got {order!r})")
     return letter
 
 
-def flat_or_along(x: Tensor, axis: Any) -> tuple[TracedArray, int]:
+def flat_or_along(x: Tensor, axis: Axis) -> tuple[TracedArray, int]:
     """For the functions that take `axis=None`, and an array without axes, to mean all elements in a row."""
     rows = array(x).reshape(-1) if axis is None or not x.ndim else array(x)
     return rows, 0 if axis is None else as_axis(axis, rows.ndim)
@@ -372,34 +373,34 @@ def assignable(source: Tensor, shape: Shape) -> Value:
     return spread(current().reshape(value, value.shape[extra:]), shape)
 
 
-def elementwise(op: str, *operands: Tensor, **attrs: Any) -> Value:
+def elementwise(op: str, *operands: Tensor, **attrs: object) -> Value:
     """A primitive on operands that broadcast, and already have the dtypes that it takes."""
     shape = broadcast_shapes(*(x.dims for x in operands))
     return current().emit(op, *(spread(x.value, shape) if x.dims else x.value for x in operands), **attrs)
 
 
-def gathered(table: Any, index: Any) -> Any:
+def gathered(table: ArrayLike, index: Tensor) -> Any:
     """`table[index]`, unchecked."""
     return result(current().emit("gather", tensor(table).value, index.value, axis=0))
 
 
-def require_cast(dtype: DType, to: DType, casting: Any = "safe") -> None:
+def require_cast(dtype: DType, to: DType, casting: Casting = "safe") -> None:
     if not np.can_cast(dtype, to, casting):
         raise TypeError(f"Cannot cast array data from {dtype!r} to {to!r} according to the rule {casting!r}")
 
 
-def inexact(x: Any) -> TracedArray:
+def inexact(x: object) -> TracedArray:
     """In float64, unless it holds floats or complex numbers."""
     x = array(x)
     return array(x, None if x.dtype.kind in "fc" else FLOAT64)
 
 
-def only(out: Any) -> Any:
+def only(out: Out) -> TracedArray | None:
     """The `out` of a ufunc with one result, which may come in a tuple."""
     return out[0] if isinstance(out, tuple) else out
 
 
-def deliver(value: Any, out: Any, casting: Any = "same_kind", *, broadcasts: bool = False) -> Any:
+def deliver(value: Any, out: Out, casting: Casting = "same_kind", *, broadcasts: bool = False) -> Any:
     """The result of a function that has an `out` parameter. Only elementwise ones broadcast into it."""
     if (out := only(out)) is None:
         return value
@@ -411,13 +412,13 @@ def deliver(value: Any, out: Any, casting: Any = "same_kind", *, broadcasts: boo
     return out
 
 
-def require_own_dtype(out: Any, dtype: DType) -> None:
+def require_own_dtype(out: Out, dtype: DType) -> None:
     """For a function that keeps partial results in `out`, or casts to it by rules of its own."""
     if isinstance(out, TracedArray) and out.dtype != dtype:
         raise NoLowering("an `out` of another dtype")
 
 
-def require_apart(target: Any, *sources: Any) -> None:
+def require_apart(target: object, *sources: object) -> None:
     """For a function that writes while it still reads, so that an overlap would show in its result."""
     storages = [x.view_of.storage for x in sources if isinstance(x, TracedArray)]
     if isinstance(target, TracedArray) and any(storage is target.view_of.storage for storage in storages):
@@ -433,32 +434,32 @@ def c_order_if(value: Value, *models: Tensor) -> layout.Strides:
     return () if value.ndim < 2 or all(layout.is_c_ordered(x.dims, x.strides_hint) for x in models) else None
 
 
-def fresh(x: Any, *models: Tensor) -> TracedArray:
+def fresh(x: object, *models: Tensor) -> TracedArray:
     """A new array with the elements of `x`, in the layout that `c_order_if` gives."""
     value = tensor(x).value
     return new_array(value, c_order_if(value, *models))
 
 
-def require(condition: Any, error: Exception) -> None:
+def require(condition: object, error: Exception) -> None:
     """Stops the call with `error` unless all elements of `condition` are true."""
     truth = tensor(condition)
     current().check((truth.all() if truth.ndim else truth).value, error)
 
 
-def as_indices(indices: Any, casting: Any = "safe") -> Tensor:
+def as_indices(indices: ArrayLike, casting: Casting = "safe") -> Tensor:
     """As int64. An array has to obey the casting rule, whereas the floats in a list are truncated."""
     if isinstance(indices, TracedArray | np.ndarray):
         require_cast(indices.dtype, INT64, casting)
     return tensor(indices, INT64)
 
 
-def as_mask(where: Any) -> Tensor:
+def as_mask(where: ArrayLike) -> Tensor:
     """A `where` argument."""
     if isinstance(where, TracedArray | np.ndarray):
         require_cast(where.dtype, BOOL)
     return tensor(where, BOOL)
 
 
-def along(axis: int, key: Any) -> tuple[Any, ...]:
+def along(axis: int, key: object) -> tuple[Any, ...]:
     """The index that applies `key` to one axis."""
     return (*[slice(None)] * axis, key)

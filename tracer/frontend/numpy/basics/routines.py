@@ -11,10 +11,10 @@ from tracer.frontend.core import sizes
 from tracer.frontend.core.trace import current
 from tracer.frontend.core.values import Tensor, TracedArray, new_array
 from tracer.ir.dims import Shape
-from tracer.ir.graph import DType, TensorType, Value
+from tracer.ir.graph import Array, DType, TensorType, Value
 
 
-def listed(results: Any) -> list[Any]:
+def listed(results: object) -> list[Any]:
     return list(results) if isinstance(results, tuple) else [results]
 
 
@@ -32,7 +32,7 @@ def counted(function: Callable[..., Any], position: int, room: Callable[..., int
     That result is filled up with zeros, and its length follows the others.
     """
 
-    def padded(*arrays: Any) -> tuple[Any, ...]:
+    def padded(*arrays: Array) -> tuple[Any, ...]:
         results = listed(function(*arrays))
         count = len(results[position])
         results[position] = np.pad(results[position], (0, room(*arrays) - count))

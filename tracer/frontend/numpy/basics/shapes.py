@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,8 @@ from tracer.frontend.core.dispatch import NoLowering, attribute, implements, met
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.storage import View, mirror
 from tracer.frontend.core.trace import current
-from tracer.frontend.core.values import TracedArray, TracedScalar, from_dim, new_array
+from tracer.frontend.core.types import ArrayLike, Axes, Axis, Casting, DTypeLike, Flag, Integer, Integers, Order
+from tracer.frontend.core.values import Tensor, Traced, TracedArray, TracedScalar, from_dim, new_array
 from tracer.frontend.numpy.basics import operands
 from tracer.frontend.numpy.basics.operands import (
     Segment,
@@ -36,6 +37,9 @@ from tracer.frontend.numpy.basics.operands import (
 from tracer.frontend.numpy.basics.ufuncs import result_type, weak_type
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
+
+# The arrays to join. In a list that a loop has filled, a segment stands for several of them.
+_Parts = Sequence[ArrayLike | Segment] | TracedArray
 
 
 def arranged(x: TracedArray, axes: Sequence[int | None]) -> TracedArray:
@@ -67,7 +71,7 @@ def narrowed(x: TracedArray, axis: int, start: Dim, step: int, count: Dim) -> Tr
     base = last.axes[axis]
     assert base is not None
 
-    def put(values: tuple[Any, ...], value: Any) -> tuple[Any, ...]:
+    def put(values: tuple[Any, ...], value: Dim) -> tuple[Any, ...]:
         return (*values[:base], value, *values[base + 1 :])
 
     starts = put(last.starts, 0 if count == 0 else last.starts[base] + last.steps[base] * start)
@@ -93,12 +97,12 @@ def reshaped(x: TracedArray, shape: Shape, copy: bool | None = None) -> TracedAr
     return fresh
 
 
-def _like_input(original: Any, view: TracedArray) -> Any:
+def _like_input(original: object, view: TracedArray) -> Any:
     """A scalar's methods give a scalar where there are still no axes."""
     return view if view.ndim or not isinstance(original, TracedScalar | np.generic) else TracedScalar(view.value)
 
 
-def _resolved(shape: Any, size: Dim) -> Shape:
+def _resolved(shape: Integers, size: Dim) -> Shape:
     given = [as_dim(item) for item in operands.as_lengths(shape)]
     error = ValueError(f"cannot reshape array of size {size} into shape {tuple(given)}")
     free = [position for position, dim in enumerate(given) if isinstance(dim, int) and dim < 0]
@@ -117,7 +121,7 @@ def _resolved(shape: Any, size: Dim) -> Shape:
     return tuple(given)
 
 
-def is_fortran(x: Any, order: Any) -> bool:
+def is_fortran(x: Tensor, order: Order) -> bool:
     order = as_order(order, "C", "CFA")
     if order != "A" or layout.is_c_ordered(x.dims, x.strides_hint):
         return bool(order == "F")
@@ -126,7 +130,7 @@ def is_fortran(x: Any, order: Any) -> bool:
     return layout.is_contiguous(x.dims, x.strides_hint, "F")
 
 
-def _in_order(x: TracedArray, order: Any) -> TracedArray:
+def _in_order(x: TracedArray, order: Order) -> TracedArray:
     """The view whose C order is the given order of `x`."""
     if as_order(order, "C") != "K":
         return x.T if is_fortran(x, order) else x
@@ -137,20 +141,20 @@ def _in_order(x: TracedArray, order: Any) -> TracedArray:
 
 
 @implements(np.reshape)
-def _reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
+def _reshape(a: ArrayLike, /, shape: Integers, order: Order = "C", *, copy: bool | None = None) -> Any:
     x = array(a)
-    shape = _resolved(shape, operands.size_of(x))
-    return _like_input(a, reshaped(x.T, shape[::-1], copy).T if is_fortran(x, order) else reshaped(x, shape, copy))
+    new = _resolved(shape, operands.size_of(x))
+    return _like_input(a, reshaped(x.T, new[::-1], copy).T if is_fortran(x, order) else reshaped(x, new, copy))
 
 
 @method("reshape")
-def _reshape_method(x: Any, first: Any, *more: Any, order: Any = "C", copy: Any = None) -> Any:
+def _reshape_method(x: Tensor, first: Any, *more: Integer, order: Order = "C", copy: bool | None = None) -> Any:
     return _reshape(x, (first, *more) if more else first, order, copy=copy)
 
 
 @implements(np.ravel)
 @method("ravel")
-def _ravel(a: Any, order: Any = "C") -> TracedArray:
+def _ravel(a: ArrayLike, order: Order = "C") -> TracedArray:
     x = _in_order(array(a), order)
     # Unlike `reshape`, it copies whatever is not contiguous.
     scattered = x.strides_hint is not None and not layout.is_contiguous(x.dims, x.strides_hint)
@@ -164,13 +168,13 @@ def _ravel(a: Any, order: Any = "C") -> TracedArray:
 
 
 @method("flatten")
-def _flatten(a: Any, order: Any = "C") -> TracedArray:
+def _flatten(a: Tensor, order: Order = "C") -> TracedArray:
     return reshaped(_in_order(array(a), order), (operands.size_of(a),), copy=True)
 
 
 @implements(np.transpose)
 @attribute("T")
-def _transpose(a: Any, axes: Any = None) -> Any:
+def _transpose(a: ArrayLike, axes: Axes = None) -> Any:
     x = array(a)
     order = tuple(range(x.ndim))[::-1] if axes is None else as_axes(axes, x.ndim)
     if len(order) != x.ndim:
@@ -179,13 +183,13 @@ def _transpose(a: Any, axes: Any = None) -> Any:
 
 
 @method("transpose")
-def _transpose_method(x: Any, *axes: Any) -> Any:
+def _transpose_method(x: Tensor, *axes: Any) -> Any:
     return _transpose(x, axes[0] if len(axes) == 1 else axes or None)
 
 
 @implements(np.swapaxes)
 @method("swapaxes")
-def _swapaxes(a: Any, axis1: Any, axis2: Any) -> TracedArray:
+def _swapaxes(a: ArrayLike, axis1: Integer, axis2: Integer) -> TracedArray:
     x = array(a)
     first, second = as_axis(axis1, x.ndim), as_axis(axis2, x.ndim)
     return arranged(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
@@ -193,13 +197,13 @@ def _swapaxes(a: Any, axis1: Any, axis2: Any) -> TracedArray:
 
 @implements(np.matrix_transpose, np.linalg.matrix_transpose)
 @attribute("mT")
-def _matrix_transpose(x: Any, /) -> TracedArray:
+def _matrix_transpose(x: ArrayLike, /) -> TracedArray:
     if array(x).ndim < 2:
         raise ValueError("matrix transpose with ndim < 2 is undefined")
     return _swapaxes(x, -1, -2)
 
 
-def moveaxis(a: Any, source: Any, destination: Any) -> TracedArray:
+def moveaxis(a: ArrayLike, source: Integers, destination: Integers) -> TracedArray:
     x = array(a)
     moved = dict(zip(listed_axes(destination, x.ndim), listed_axes(source, x.ndim), strict=True))
     rest = iter(axis for axis in range(x.ndim) if axis not in moved.values())
@@ -210,13 +214,13 @@ implements(np.moveaxis)(lambda a, source, destination: _like_input(a, moveaxis(a
 
 
 @implements(np.rollaxis)
-def _rollaxis(a: Any, axis: Any, start: Any = 0) -> Any:
+def _rollaxis(a: Tensor, axis: Integer, start: Integer = 0) -> Any:
     source, before = as_axis(axis, a.ndim), a.ndim if start == a.ndim else as_axis(start, a.ndim)
     return moveaxis(a, source, before - (source < before))
 
 
 @implements(np.expand_dims)
-def _expand_dims(a: Any, axis: Any) -> TracedArray:
+def _expand_dims(a: ArrayLike, axis: Integers) -> TracedArray:
     x = array(a)
     rank, old = x.ndim + len(as_sequence(axis)), iter(range(x.ndim))
     new = listed_axes(axis, rank)
@@ -225,7 +229,7 @@ def _expand_dims(a: Any, axis: Any) -> TracedArray:
 
 @implements(np.squeeze)
 @method("squeeze")
-def _squeeze(a: Any, axis: Any = None) -> Any:
+def _squeeze(a: ArrayLike, axis: Axes = None) -> Any:
     x = array(a)
     axes = reduced_axes(x, axis)
     for position in axes:
@@ -242,7 +246,7 @@ def _squeeze(a: Any, axis: Any = None) -> Any:
 
 
 @implements(np.broadcast_to, always=True)
-def _broadcast_to(array: Any, shape: Any, subok: Any = False) -> TracedArray:
+def _broadcast_to(array: ArrayLike, shape: Integers, subok: Flag = False) -> TracedArray:
     x, target = operands.array(array), operands.as_shape(shape)
     for axis, size in enumerate(operands.spread_from(x.dims, target)):
         x = narrowed(x, axis, 0, 1, size)
@@ -253,19 +257,19 @@ def _broadcast_to(array: Any, shape: Any, subok: Any = False) -> TracedArray:
 
 
 @implements(np.broadcast_arrays)
-def _broadcast_arrays(*args: Any, subok: Any = False) -> Any:
+def _broadcast_arrays(*args: ArrayLike, subok: Flag = False) -> Any:
     arrays = [array(x) for x in args]
     shape = operands.broadcast_shapes(*(x.dims for x in arrays))
     return tuple(x if x.dims == shape else np.broadcast_to(x, tuple(map(from_dim, shape))) for x in arrays)
 
 
 @implements(np.broadcast_shapes)
-def _broadcast_shapes(*args: Any) -> Any:
+def _broadcast_shapes(*args: Integers) -> Any:
     return tuple(map(from_dim, operands.broadcast_shapes(*map(as_shape, args))))
 
 
 @implements(np.flip)
-def _flip(m: Any, axis: Any = None) -> Any:
+def _flip(m: ArrayLike, axis: Axes = None) -> Any:
     x = array(m)
     axes = as_axes(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if position in axes else 1) for position in range(x.ndim))]
@@ -276,7 +280,7 @@ implements(np.fliplr)(lambda m: np.flip(array(m), 1))
 
 
 @implements(np.rot90)
-def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+def _rot90(m: ArrayLike, k: Traced | int = 1, axes: Axes = (0, 1)) -> Any:
     x: Any = array(m)
     first, second = listed_axes(axes, x.ndim)
     for _ in range(operator.index(k % 4)):
@@ -284,7 +288,7 @@ def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
     return x[...]
 
 
-def _parts(arrays: Any) -> list[Any]:
+def _parts(arrays: object) -> list[Any]:
     if not isinstance(arrays, list | tuple | TracedArray):
         raise TypeError("arrays to join must be passed as a sequence type such as list or tuple")
     parts = [item if isinstance(item, Segment) else tensor(item) for item in arrays]
@@ -296,7 +300,7 @@ def _parts(arrays: Any) -> list[Any]:
     return parts
 
 
-def _joined_run(run: Segment, axis: Any) -> TracedArray:
+def _joined_run(run: Segment, axis: Axis) -> TracedArray:
     """The items of a run, concatenated."""
     items = run.stacked()
     if axis is None:
@@ -308,7 +312,13 @@ def _joined_run(run: Segment, axis: Any) -> TracedArray:
 
 @implements(np.concatenate)
 def _concatenate(
-    arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+    arrays: _Parts,
+    /,
+    axis: Axis = 0,
+    out: TracedArray | None = None,
+    *,
+    dtype: DTypeLike = None,
+    casting: Casting = "same_kind",
 ) -> Any:
     given = _parts(arrays)
     if all(isinstance(part, Segment) for part in given):
@@ -333,7 +343,14 @@ def _concatenate(
 
 
 @implements(np.stack)
-def _stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+def _stack(
+    arrays: _Parts,
+    axis: Integer = 0,
+    out: TracedArray | None = None,
+    *,
+    dtype: DTypeLike = None,
+    casting: Casting = "same_kind",
+) -> Any:
     given = _parts(arrays)
     parts = [moveaxis(p.stacked(), 0, axis) if isinstance(p, Segment) else _expand_dims(p, axis) for p in given]
     if all(isinstance(part, Segment) for part in given):
@@ -342,7 +359,7 @@ def _stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, ca
     return _concatenate(parts, axis, out, dtype=dtype, casting=casting)
 
 
-def _with_rank(x: Any, rank: int) -> Any:
+def _with_rank(x: ArrayLike | Segment, rank: int) -> Any:
     """As `np.atleast_1d`, `atleast_2d` and `atleast_3d` add axes."""
     if isinstance(x, Segment):
         items = x.stacked()
@@ -364,13 +381,13 @@ class _Restacked(Segment):
         return self._items
 
 
-def _register_for_rank(rank: int, at_least: Any, stack: Any, axis: int) -> None:
+def _register_for_rank(rank: int, at_least: Callable[..., Any], stack: Callable[..., Any], axis: int) -> None:
     @implements(at_least)
-    def _(*arys: Any) -> Any:
+    def _(*arys: ArrayLike) -> Any:
         views = tuple(_with_rank(x, rank) for x in arys)
         return views[0] if len(views) == 1 else views
 
-    def stacked(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    def stacked(tup: _Parts, *, dtype: DTypeLike = None, casting: Casting = "same_kind") -> Any:
         parts = [_with_rank(x, rank) for x in _parts(tup)]
         first = parts[0].stacked().ndim - 1 if isinstance(parts[0], Segment) else parts[0].ndim
         return _concatenate(parts, min(axis, first - 1), dtype=dtype, casting=casting)
@@ -384,7 +401,7 @@ _register_for_rank(3, np.atleast_3d, np.dstack, 2)
 
 
 @implements(np.roll)
-def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
+def _roll(a: ArrayLike, shift: Integers, axis: Axes = None) -> Any:
     x = array(a)
     if axis is None:
         return reshaped(_roll(_ravel(x), shift, 0), x.dims)

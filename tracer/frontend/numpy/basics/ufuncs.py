@@ -6,6 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from tracer.frontend.core import layout
 from tracer.frontend.core.dispatch import FUNCTIONS, NoLowering, implements, method
 from tracer.frontend.core.trace import current
+from tracer.frontend.core.types import ArrayLike, Casting, DTypeLike, Flag, Integer, Order, Out
 from tracer.frontend.core.values import COMPARISONS, Tensor, TracedArray, TracedNumber, from_dim, new_array, result
 from tracer.frontend.numpy.basics.custom_gradients import as_square_of, folded, with_gradient_of, with_jacobian
 from tracer.frontend.numpy.basics.operands import (
@@ -46,13 +48,13 @@ _BOOLS_SQUARE_TO_INT8 = (np.ones(1, bool) ** 2).dtype == np.int8
 _ROUNDING_COPIES_INTEGERS = np.round(_integers := np.ones(1, int)) is not _integers
 
 
-def weak_type(x: Any) -> type | None:
+def weak_type(x: object) -> type | None:
     """`int` or `float` for a Python number, which takes the precision of the arrays that it meets."""
     kind = x.kind if isinstance(x, TracedNumber) else type(x)
     return kind if kind in (int, float, complex) else None
 
 
-def result_type(*operands: Any) -> DType:
+def result_type(*operands: object) -> DType:
     return as_dtype(np.result_type(*(kind() if (kind := weak_type(x)) else tensor(x).dtype for x in operands)))
 
 
@@ -75,12 +77,12 @@ def apply_ufunc(
     ufunc: np.ufunc,
     /,
     *args: Any,
-    out: Any = None,
-    where: Any = True,
-    dtype: Any = None,
-    casting: Any = "same_kind",
-    order: Any = "K",
-    subok: Any = True,
+    out: Out | EllipsisType = None,
+    where: ArrayLike = True,
+    dtype: DTypeLike = None,
+    casting: Casting = "same_kind",
+    order: Order = "K",
+    subok: Flag = True,
 ) -> Any:
     if (order := as_order(order, "K")) == "A":
         raise NoLowering("order='A'")
@@ -201,12 +203,12 @@ def _modf(x: Tensor) -> Any:
     return with_gradient_of(tensor(np.copysign(fraction, x)), fraction), whole
 
 
-def patched(condition: Any, special: Any, usual: Tensor) -> Any:
+def patched(condition: ArrayLike, special: ArrayLike, usual: Tensor) -> Any:
     """`select`, for a point at which `usual` has the right derivatives and only its value needs mending."""
     return with_gradient_of(select(condition, special, usual), usual)
 
 
-def multiply_add(a: Tensor, b: Any, c: Any) -> Any:
+def multiply_add(a: Tensor, b: ArrayLike, c: ArrayLike) -> Any:
     return result(elementwise("multiply_add", a, tensor(b, a.dtype), tensor(c, a.dtype)))
 
 
@@ -277,7 +279,7 @@ def _power_operator(base: Any, exponent: Any) -> Any:
     return np.power(base, exponent)
 
 
-def select(condition: Any, yes: Any, no: Any) -> Tensor:
+def select(condition: ArrayLike, yes: ArrayLike, no: ArrayLike) -> Tensor:
     dtype = result_type(yes, no)
     # Here, older NumPy lets a Python int wrap.
     sides = [tensor(x) if weak_type(x) is int and BEFORE_2_5 else x for x in (yes, no)]
@@ -287,7 +289,7 @@ def select(condition: Any, yes: Any, no: Any) -> Tensor:
 
 
 @implements(np.where)
-def _where(condition: Any, *sides: Any) -> Any:
+def _where(condition: ArrayLike, *sides: ArrayLike) -> Any:
     if not sides:
         return np.nonzero(tensor(condition))
     if len(sides) != 2:
@@ -298,7 +300,13 @@ def _where(condition: Any, *sides: Any) -> Any:
 
 @implements(np.clip)
 def _clip(
-    a: Any, a_min: Any = NOT_GIVEN, a_max: Any = NOT_GIVEN, out: Any = None, *, min: Any = None, max: Any = None
+    a: ArrayLike,
+    a_min: ArrayLike = NOT_GIVEN,
+    a_max: ArrayLike = NOT_GIVEN,
+    out: Out = None,
+    *,
+    min: ArrayLike | None = None,
+    max: ArrayLike | None = None,
 ) -> Any:
     if a_min is a_max is NOT_GIVEN:
         return _clip_method(a, min, max, out)
@@ -310,7 +318,7 @@ def _clip(
 
 
 @method("clip")
-def _clip_method(a: Any, /, min: Any = None, max: Any = None, out: Any = None) -> Any:
+def _clip_method(a: ArrayLike, /, min: Any = None, max: Any = None, out: Out = None) -> Any:
     x, low, high = tensor(a), min, max
     if x.dtype.kind in "iu":
         # A Python int beyond the dtype's range is no limit at all.
@@ -339,7 +347,7 @@ def _clip_method(a: Any, /, min: Any = None, max: Any = None, out: Any = None) -
 
 @implements(np.round, np.around)
 @method("round")
-def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
+def _round(a: ArrayLike, decimals: Integer = 0, out: Out = None) -> Any:
     x, decimals = tensor(a), operator.index(decimals)
     if x.dtype.kind in "iu" and decimals >= 0:
         return deliver(+x if _ROUNDING_COPIES_INTEGERS or not x.ndim else x, out)

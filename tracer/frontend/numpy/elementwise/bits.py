@@ -12,6 +12,7 @@ from tracer.frontend.core.dispatch import NoLowering, call, implements, method
 from tracer.frontend.core.refusals import Deoptimize
 from tracer.frontend.core.storage import mirror
 from tracer.frontend.core.trace import current
+from tracer.frontend.core.types import ArrayLike, Axis, DTypeLike, Integer
 from tracer.frontend.core.values import Tensor, TracedArray, from_dim, new_array, result
 from tracer.frontend.numpy.basics.creation import positions
 from tracer.frontend.numpy.basics.operands import array, as_dim, as_dtype, flat_or_along, fresh, require, tensor
@@ -41,19 +42,19 @@ def _bitwise_count(x: Tensor) -> Any:
     return (counts * (ones // 255)) >> (8 * x.dtype.itemsize - 8)
 
 
-def _places(bitorder: Any) -> Any:
+def _places(bitorder: str) -> Any:
     if bitorder not in ("big", "little"):
         raise NoLowering(f"bitorder={bitorder!r}")
     return np.arange(8, dtype=np.uint8)[:: -1 if bitorder == "big" else 1]
 
 
-def _extended(x: Any, count: Any) -> Any:
+def _extended(x: Tensor, count: Integer) -> Any:
     """Cut, or filled with zeros, to `count` elements along the last axis."""
     return np.concatenate([x, call(np.zeros, (*x.shape[:-1], count), x.dtype)], -1)[..., :count]
 
 
 @implements(np.packbits)
-def _packbits(a: Any, /, axis: Any = None, bitorder: Any = "big") -> Any:
+def _packbits(a: ArrayLike, /, axis: Axis = None, bitorder: str = "big") -> Any:
     if array(a).dtype.kind not in "biu":
         raise TypeError("Expected an input array of integer or boolean data type")
     x, position = flat_or_along(array(a), axis)
@@ -64,7 +65,7 @@ def _packbits(a: Any, /, axis: Any = None, bitorder: Any = "big") -> Any:
 
 
 @implements(np.unpackbits)
-def _unpackbits(a: Any, /, axis: Any = None, count: Any = None, bitorder: Any = "big") -> Any:
+def _unpackbits(a: ArrayLike, /, axis: Axis = None, count: Integer | None = None, bitorder: str = "big") -> Any:
     if array(a).dtype != np.uint8:
         raise TypeError("Expected an input array of unsigned byte data type")
     x, position = flat_or_along(array(a), axis)
@@ -80,7 +81,7 @@ def _unpackbits(a: Any, /, axis: Any = None, count: Any = None, bitorder: Any = 
     return fresh(moveaxis(bits, -1, position), array(a))
 
 
-def _to_words(x: Any) -> Any:
+def _to_words(x: Tensor) -> Any:
     """The bits of real numbers, as unsigned integers of their width."""
     word = _unsigned(x.dtype.itemsize)
     if x.dtype.kind != "f":
@@ -94,7 +95,7 @@ def _to_words(x: Any) -> Any:
     return tensor((field << limits.nmant) + mantissa, word) | (tensor(np.signbit(x), word) << (limits.bits - 1))
 
 
-def _from_words(words: Any, dtype: DType) -> Any:
+def _from_words(words: Tensor, dtype: DType) -> Any:
     if dtype == BOOL:
         require(words <= 1, Deoptimize("a byte that is neither 0 nor 1 is viewed as a bool"))
     if dtype.kind != "f":
@@ -108,7 +109,7 @@ def _from_words(words: Any, dtype: DType) -> Any:
     return tensor(select(words >> (limits.bits - 1), -size, size), dtype)
 
 
-def _regrouped(words: Any, size: int) -> Any:
+def _regrouped(words: Tensor, size: int) -> Any:
     """The same bytes along the last axis, in little-endian words of another size."""
     old, word, (*outer, count) = words.dtype.itemsize, _unsigned(size), words.shape
     if size < old:
@@ -140,7 +141,7 @@ def _reinterpreted(x: Any, dtype: DType) -> Any:
 
 
 @method("view")
-def _view(x: Any, *dtypes: Any, dtype: Any = None) -> Any:
+def _view(x: Tensor, *dtypes: DTypeLike, dtype: DTypeLike = None) -> Any:
     """The IR has no cast of bits, so this is a copy, and a write to either array makes the other unreadable."""
     if len(dtypes) + (dtype is not None) > 1:
         raise NoLowering("a view as another class")

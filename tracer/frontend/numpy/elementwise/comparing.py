@@ -9,6 +9,7 @@ import numpy as np
 
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import call, implements
+from tracer.frontend.core.types import ArrayLike, Flag, Operand
 from tracer.frontend.core.values import from_dim, new_array
 from tracer.frontend.numpy.basics.numbers import to_bool
 from tracer.frontend.numpy.basics.operands import array, broadcast_shapes, tensor
@@ -16,7 +17,7 @@ from tracer.frontend.numpy.basics.ufuncs import result_type, weak_type
 
 
 @implements(np.isclose)
-def _isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
+def _isclose(a: Any, b: Any, rtol: Operand = 1e-05, atol: Operand = 1e-08, equal_nan: Flag = False) -> Any:
     x = a if weak_type(a) else tensor(a)
     y = call(float, b) if weak_type(b) is int else b if weak_type(b) else tensor(b, result_type(b, 1.0))
     close = call(np.less_equal, abs(x - y), atol + rtol * abs(y)) & call(np.isfinite, y) | (x == y)
@@ -24,12 +25,12 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: An
 
 
 @implements(np.allclose)
-def _allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False) -> Any:
+def _allclose(a: ArrayLike, b: ArrayLike, rtol: Operand = 1e-05, atol: Operand = 1e-08, equal_nan: Flag = False) -> Any:
     return to_bool(_isclose(a, b, rtol, atol, equal_nan).all())
 
 
 @implements(np.array_equal)
-def _array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
+def _array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: Flag = False) -> Any:
     x, y = array(a1), array(a2)
     if x.ndim != y.ndim or any(sizes.equal(*pair) is False for pair in zip(x.dims, y.dims)):
         return False
@@ -43,7 +44,7 @@ def _array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
 
 
 @implements(np.array_equiv)
-def _array_equiv(a1: Any, a2: Any) -> Any:
+def _array_equiv(a1: ArrayLike, a2: ArrayLike) -> Any:
     a, b = array(a1), array(a2)
     try:
         broadcast_shapes(a.dims, b.dims)
@@ -52,7 +53,7 @@ def _array_equiv(a1: Any, a2: Any) -> Any:
     return to_bool((a == b).all())
 
 
-def _is_infinity(infinity: float, x: Any, out: Any = None) -> Any:
+def _is_infinity(infinity: float, x: ArrayLike, out: Any = None) -> Any:
     if tensor(x).dtype.kind == "c":
         raise TypeError("This operation is not supported for complex values because it would be ambiguous.")
     return np.equal(tensor(x), infinity, out=out)
@@ -63,7 +64,13 @@ implements(np.isneginf)(functools.partial(_is_infinity, -np.inf))
 
 
 @implements(np.nan_to_num)
-def _nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def _nan_to_num(
+    x: ArrayLike,
+    copy: Flag = True,
+    nan: Operand = 0.0,
+    posinf: Operand | None = None,
+    neginf: Operand | None = None,
+) -> Any:
     target = call(np.array, x, copy=copy)
     for part in {"f": [target], "c": [target.real, target.imag]}.get(target.dtype.kind, []):
         limits = np.finfo(part.dtype)

@@ -43,14 +43,14 @@ def _integers(given: tuple[Any, ...]) -> list[Tensor]:
 
 
 @implements(math.gcd)
-def _math_gcd(*integers: Any) -> Any:
+def _math_gcd(*integers: Traced | int) -> Any:
     divisor = functools.reduce(functools.partial(call, np.gcd), _integers(integers), tensor(0))
     require(divisor >= 0, IntOverflow())
     return number(divisor, math.gcd, *integers)
 
 
 @implements(math.lcm)
-def _math_lcm(*integers: Any) -> Any:
+def _math_lcm(*integers: Traced | int) -> Any:
     multiple: Any = 1
     for x in _integers(integers):
         multiple = abs(multiple * to_int(x // np.gcd(x, multiple)))

@@ -26,7 +26,7 @@ def coarse(x: Tensor) -> Any:
     return np.rint(x * 2.0**20) * 2.0**-20
 
 
-def _at_most(x: Any, limit: float) -> Any:
+def _at_most(x: Tensor, limit: float) -> Any:
     return select(x > limit, limit, x)
 
 
@@ -45,7 +45,7 @@ def erf(x: Tensor) -> Any:
     return with_slope(value, x, lambda: _bell(x, 2))
 
 
-def _upper_tail(head: Tensor, rest: Any, width: int) -> Any:
+def _upper_tail(head: Tensor, rest: Tensor | None, width: int) -> Any:
     """erfc(head + rest) in float64. For a float64 result, the square of `head` is exact and `rest` is tiny."""
     share, divisor = head / (head + 4), multiply_add(head, 2, 1)
     excess = share * polynomial(share - 0.5, ERFC[width])

@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 
 from tracer.frontend.core.dispatch import implements
+from tracer.frontend.core.types import ArrayLike, PythonNumber
 from tracer.frontend.core.values import Tensor, TracedNumber
 from tracer.frontend.numpy.basics.custom_gradients import with_gradient_of
 from tracer.frontend.numpy.basics.numbers import as_float64, kind_of, number
 from tracer.frontend.numpy.basics.operands import gathered, require, tensor
 from tracer.frontend.numpy.basics.ufuncs import rule, select
-from tracer.ir.graph import FLOAT64, INT64
+from tracer.ir.graph import FLOAT64, INT64, Array
 
 _LOWEST, _HIGHEST = -1074, 1023
 
 
-def _power_of_two(exponent: Any) -> Any:
+def _power_of_two(exponent: Tensor | Array) -> Any:
     """From a table, since no `exp2` is promised to be exact. Exponents are clamped to those of float64."""
     table = np.ldexp(1.0, np.arange(_LOWEST, _HIGHEST + 1))
     return gathered(table, np.clip(exponent, _LOWEST, _HIGHEST) - _LOWEST)
@@ -44,7 +45,7 @@ def ldexp(x: Tensor, shift: Tensor) -> Any:
     return mantissa * _power_of_two(total >> 1) * _power_of_two(total - (total >> 1))
 
 
-def _gap(x: Tensor, inward: Any) -> Any:
+def _gap(x: Tensor, inward: Tensor) -> Any:
     """The distance from a finite `x` to the next float of its dtype, towards zero or away from it."""
     limits, (mantissa, exponent) = np.finfo(x.dtype), frexp(x)
     exponent = select(x == 0, limits.minexp, exponent - 1 - (inward & (abs(mantissa) == 0.5)))
@@ -76,17 +77,17 @@ implements(np.fix)(lambda x, out=None: np.trunc(tensor(x), out=out))
 
 
 @implements(math.frexp)
-def _math_frexp(x: Any, /) -> Any:
+def _math_frexp(x: ArrayLike, /) -> Any:
     return tuple(TracedNumber(part.value) for part in frexp(as_float64(x)))
 
 
 @implements(math.modf)
-def _math_modf(x: Any, /) -> Any:
+def _math_modf(x: ArrayLike, /) -> Any:
     return tuple(TracedNumber(tensor(part).value) for part in np.modf(as_float64(x)))
 
 
 @implements(math.ldexp)
-def _math_ldexp(x: Any, i: Any, /) -> Any:
+def _math_ldexp(x: ArrayLike, i: PythonNumber, /) -> Any:
     if kind_of(i) not in (int, bool):
         raise TypeError("Expected an int as second argument to ldexp.")
     value = ldexp(as_float64(x), tensor(max(-4096, min(i, 4096)) if isinstance(i, int) else i))
@@ -95,7 +96,7 @@ def _math_ldexp(x: Any, i: Any, /) -> Any:
 
 
 @implements(math.isclose)
-def _math_isclose(a: Any, b: Any, *, rel_tol: Any = 1e-09, abs_tol: Any = 0.0) -> Any:
+def _math_isclose(a: ArrayLike, b: ArrayLike, *, rel_tol: ArrayLike = 1e-09, abs_tol: ArrayLike = 0.0) -> Any:
     x, y, relative, absolute = map(as_float64, (a, b, rel_tol, abs_tol))
     require(~((relative < 0) | (absolute < 0)), ValueError("tolerances must be non-negative"))
     gap = abs(x - y)

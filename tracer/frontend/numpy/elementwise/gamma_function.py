@@ -50,7 +50,7 @@ def _looked_up(column: str, row: Tensor) -> Any:
     return gathered(_tables()[column], tensor(row - 2, INT64))
 
 
-def _stirling_remainder(x: Any) -> Any:
+def _stirling_remainder(x: Tensor) -> Any:
     inverse = 1 / x
     return inverse * polynomial(inverse, STIRLING)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracer.frontend.core.trace import current, emit
-from tracer.frontend.core.values import result
+from tracer.frontend.core.values import Tensor, result
 from tracer.frontend.numpy.basics.creation import positions
 from tracer.frontend.numpy.basics.custom_gradients import with_pullback
 from tracer.frontend.numpy.basics.folds import either
@@ -19,7 +19,7 @@ from tracer.ir.graph import FLOAT64, Value
 def determinant(matrices: Value) -> Value:
     a, det = result(matrices), result(emit("det", matrices))
 
-    def backward(g: Any) -> list[Any]:
+    def backward(g: Tensor) -> list[Any]:
         is_singular = _per_element(det == 0)
         cofactors = either(
             is_singular.any(),
@@ -32,21 +32,21 @@ def determinant(matrices: Value) -> Value:
     return with_pullback([det], [a], backward)[0].value
 
 
-def _per_element(x: Any) -> Any:
+def _per_element(x: Tensor) -> Any:
     return result(current().reshape(x.value, (*x.dims, 1, 1)))
 
 
-def _identity(a: Any) -> Any:
+def _identity(a: Tensor) -> Any:
     index = positions(a.dims[-1])
     return result(spread(tensor(index[:, None] == index, FLOAT64).value, a.dims))
 
 
-def _by_inverse(a: Any, det: Any) -> Any:
+def _by_inverse(a: Tensor, det: Tensor) -> Any:
     inverse: Any = result(current().node("solve", a.value, _identity(a).value).outputs[0])
     return _per_element(det) * inverse.mT
 
 
-def _by_neighbours(a: Any, is_singular: Any) -> Any:
+def _by_neighbours(a: Tensor, is_singular: Tensor) -> Any:
     """Cofactors are linear along a step of rank one, so they are the mean of those on either side.
 
     Such a step makes a matrix regular if it lacks one rank. If it lacks more, all cofactors are zero.

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tracer.frontend.core import layout, sizes
 from tracer.frontend.core.dispatch import NoLowering, call, implements
-from tracer.frontend.core.values import from_dim
+from tracer.frontend.core.types import ArrayLike, Axes, Flag, Integer, Operand, Out
+from tracer.frontend.core.values import Tensor, from_dim
 from tracer.frontend.numpy.basics.custom_gradients import flat_at_zero
 from tracer.frontend.numpy.basics.operands import array, as_axes, inexact, tensor
 from tracer.frontend.numpy.basics.shapes import moveaxis
@@ -20,9 +21,11 @@ from tracer.frontend.numpy.linalg.products import deliver_dot
 from tracer.frontend.numpy.statistics.reductions import squared_size
 from tracer.ir import dims
 
+_NormOrder = Operand | str | None
+
 
 @implements(np.linalg.matrix_power)
-def _matrix_power(a: Any, n: Any) -> Any:
+def _matrix_power(a: ArrayLike, n: Integer) -> Any:
     x, exponent = square(a), operator.index(n)
     if exponent == 0:
         identity = call(np.empty_like, x)
@@ -36,7 +39,7 @@ def _matrix_power(a: Any, n: Any) -> Any:
     return half @ half @ x if exponent % 2 else half @ half
 
 
-def _vector_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
+def _vector_norm(x: Tensor, order: _NormOrder, axes: tuple[int, ...]) -> Any:
     if isinstance(order, str):
         raise ValueError(f"Invalid norm order {order!r} for vectors")
     if order is None or order == 2:
@@ -51,7 +54,7 @@ def _vector_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
     return flat_at_zero(total ** (1 / tensor(order, size.dtype)), total, order)
 
 
-def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
+def _matrix_norm(x: Tensor, order: _NormOrder, axes: tuple[int, ...]) -> Any:
     if order in (None, "fro", "f"):
         return _vector_norm(x, 2, axes)
     if order in ("nuc", 2, -2):
@@ -66,7 +69,7 @@ def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
 
 
 @implements(np.linalg.norm)
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+def _norm(x: ArrayLike, ord: _NormOrder = None, axis: Axes = None, keepdims: Flag = False) -> Any:
     if isinstance(axis, list):
         raise TypeError("'axis' must be None, an integer or a tuple of integers")
     x = inexact(x)
@@ -81,7 +84,7 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> A
 
 
 @implements(np.linalg.vector_norm)
-def _norm_of_vectors(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
+def _norm_of_vectors(x: ArrayLike, /, *, axis: Axes = None, keepdims: Flag = False, ord: _NormOrder = 2) -> Any:
     x = inexact(x)
     axes = as_axes(axis, x.ndim)
     norms = array(_vector_norm(x, ord, axes))
@@ -89,7 +92,7 @@ def _norm_of_vectors(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord:
 
 
 @implements(np.linalg.matrix_norm)
-def _norm_of_matrices(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
+def _norm_of_matrices(x: ArrayLike, /, *, keepdims: Flag = False, ord: _NormOrder = "fro") -> Any:
     return _norm(x, ord, (-2, -1), keepdims)
 
 
@@ -114,7 +117,7 @@ def _cheapest_product(matrices: Sequence[Any]) -> Any:
 
 
 @implements(np.linalg.multi_dot)
-def _multi_dot(arrays: Any, *, out: Any = None) -> Any:
+def _multi_dot(arrays: Iterable[ArrayLike], *, out: Out = None) -> Any:
     factors = [array(x) for x in arrays]
     if len(factors) < 2:
         raise ValueError("Expecting at least two arrays.")
@@ -133,7 +136,7 @@ def _multi_dot(arrays: Any, *, out: Any = None) -> Any:
 
 
 @implements(np.linalg.tensorinv)
-def _tensorinv(a: Any, ind: Any = 2) -> Any:
+def _tensorinv(a: ArrayLike, ind: Integer = 2) -> Any:
     x, split = array(a), operator.index(ind)
     if split <= 0:
         raise ValueError("Invalid ind argument.")
@@ -141,7 +144,7 @@ def _tensorinv(a: Any, ind: Any = 2) -> Any:
 
 
 @implements(np.linalg.tensorsolve)
-def _tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
+def _tensorsolve(a: ArrayLike, b: ArrayLike, axes: Iterable[Integer] | None = None) -> Any:
     x, y = array(a), array(b)
     order = list(range(x.ndim))
     for axis in map(operator.index, () if axes is None else axes):
@@ -163,7 +166,7 @@ implements(np.linalg.vecdot)(lambda x1, x2, /, *, axis=-1: call(np.vecdot, array
 
 
 @implements(np.linalg.cross)
-def _cross(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
+def _cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Any:
     x, y = array(x1), array(x2)
     for z in (x, y):
         sizes.require_equal(z.dims[axis], 3, ValueError("Both inputs must be 3-dimensional vectors"))
@@ -171,7 +174,7 @@ def _cross(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
 
 
 @implements(np.linalg.outer)
-def _outer(x1: Any, x2: Any, /) -> Any:
+def _outer(x1: ArrayLike, x2: ArrayLike, /) -> Any:
     x, y = array(x1), array(x2)
     if x.ndim != 1 or y.ndim != 1:
         raise ValueError("Input arrays must be one-dimensional")

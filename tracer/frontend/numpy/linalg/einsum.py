@@ -13,6 +13,7 @@ import numpy as np
 from tracer.frontend.core import layout, sizes
 from tracer.frontend.core.dispatch import NoLowering, implements
 from tracer.frontend.core.trace import current
+from tracer.frontend.core.types import DTypeLike, Order
 from tracer.frontend.core.values import TracedArray, new_array, result
 from tracer.frontend.numpy.arrays.matrices import diagonal_view
 from tracer.frontend.numpy.basics.operands import array, as_dtype, as_order, deliver, require_cast, spread_from, tensor
@@ -36,7 +37,7 @@ class _Term(NamedTuple):
 
 
 def _from_sublists(given: Sequence[Any]) -> tuple[str, Sequence[Any]]:
-    def spelled(sublist: Any) -> str:
+    def spelled(sublist: Sequence[Any]) -> str:
         if any(item is not Ellipsis and not 0 <= item < len(_LETTERS) for item in sublist):
             raise ValueError("subscript is not within the valid range [0, 52)")
         return "".join("..." if item is Ellipsis else _LETTERS[item] for item in sublist)
@@ -124,7 +125,12 @@ def _may_wrap_early(terms: list[_Term], output: str, dtype: DType) -> bool:
 
 @implements(np.einsum)
 def _einsum(
-    *operands: Any, out: Any = None, optimize: Any = False, dtype: Any = None, order: Any = "K", casting: Any = "safe"
+    *operands: Any,
+    out: TracedArray | None = None,
+    optimize: Any = False,
+    dtype: Any = None,
+    order: Order = "K",
+    casting: Any = "safe",
 ) -> Any:
     subscripts, given = (operands[0], operands[1:]) if isinstance(operands[0], str) else _from_sublists(operands)
     arrays, order = [array(x) for x in given], as_order(order, "K")
@@ -161,7 +167,7 @@ def _einsum(
     return deliver(result(value, () if is_known else None), out, casting)
 
 
-def _conformed(term: _Term, lengths: dict[str, Dim], dtype: Any) -> _Term:
+def _conformed(term: _Term, lengths: dict[str, Dim], dtype: DTypeLike) -> _Term:
     """In `dtype`, with its sizes spelled as in `lengths`, and without the axes along which it is broadcast."""
     value, wanted = tensor(term.array, dtype).value, tuple(lengths[label] for label in term.labels)
     value = sizes.conform(value, spread_from(value.shape, wanted))

@@ -14,7 +14,8 @@ from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, StandIn, call, implements
 from tracer.frontend.core.refusals import Deoptimize
 from tracer.frontend.core.trace import current
-from tracer.frontend.core.values import Tensor, TracedArray, TracedNumber, result
+from tracer.frontend.core.types import ArrayLike, Flag, Operand
+from tracer.frontend.core.values import Tensor, Traced, TracedArray, TracedNumber, result
 from tracer.frontend.numpy.basics.operands import (
     NOT_GIVEN,
     array,
@@ -28,19 +29,19 @@ from tracer.frontend.numpy.basics.operands import (
 from tracer.frontend.numpy.basics.routines import counted, listed, run_routine, trimmed
 from tracer.frontend.numpy.linalg.cofactors import determinant
 from tracer.ir.dims import Dim, Shape
-from tracer.ir.graph import BOOL, FLOAT64, INT64, DType, Value
+from tracer.ir.graph import BOOL, FLOAT64, INT64, Array, DType, Value
 
 _SLOGDET_RESULT = type(np.linalg.slogdet(np.empty((0, 0))))
 
 
-def _matrices(a: Any) -> TracedArray:
+def _matrices(a: ArrayLike) -> TracedArray:
     x = array(a)
     if x.ndim < 2:
         raise LinAlgError(f"{x.ndim}-dimensional array given. Array must be at least two-dimensional")
     return x
 
 
-def square(a: Any) -> TracedArray:
+def square(a: ArrayLike) -> TracedArray:
     x = _matrices(a)
     sizes.require_equal(x.dims[-2], x.dims[-1], LinAlgError("Last 2 dimensions of the array must be square"))
     return x
@@ -51,16 +52,16 @@ def _model(function: Callable[..., Any], operands: Sequence[Tensor]) -> Any:
     return function(*(np.ones((1,) * x.ndim, x.dtype) for x in operands))
 
 
-def _types(model: Any, shapes: Sequence[Shape]) -> list[tuple[DType, Shape]]:
+def _types(model: object, shapes: Sequence[Shape]) -> list[tuple[DType, Shape]]:
     return [(as_dtype(np.asarray(part).dtype), shape) for part, shape in zip(listed(model), shapes, strict=True)]
 
 
-def _packed(model: Any, results: Sequence[Any]) -> Any:
+def _packed(model: object, results: Sequence[Any]) -> Any:
     return tuple.__new__(type(model), results) if isinstance(model, tuple) else results[0]
 
 
 def _lapack(
-    function: Callable[..., Any], operands: Sequence[Tensor], shapes: Sequence[Shape], name: str = "", **options: Any
+    function: Callable[..., Any], operands: Sequence[Tensor], shapes: Sequence[Shape], name: str = "", **options: object
 ) -> Any:
     bound = functools.partial(function, **options)
     model = _model(bound, operands)
@@ -68,7 +69,7 @@ def _lapack(
     return _packed(model, [result(value, c_order_if(value, *operands)) for value in values])
 
 
-def _of_complex(function: Callable[..., Any], operands: Sequence[Tensor], *shapes: Shape, **options: Any) -> Any:
+def _of_complex(function: Callable[..., Any], operands: Sequence[Tensor], *shapes: Shape, **options: object) -> Any:
     return _lapack(function, operands, shapes, f"{function.__name__} of complex numbers", **options)
 
 
@@ -104,7 +105,7 @@ def _solution(x: TracedArray, right: Value) -> Value:
 
 
 @implements(np.linalg.solve)
-def solve(a: Any, b: Any) -> Any:
+def solve(a: ArrayLike, b: ArrayLike) -> Any:
     x, y = square(a), array(b)
     own = y.dims[-2:]
     if not own:
@@ -117,7 +118,7 @@ def solve(a: Any, b: Any) -> Any:
 
 
 @implements(np.linalg.inv)
-def inv(a: Any) -> Any:
+def inv(a: ArrayLike) -> Any:
     x = square(a)
     if x.dtype.kind == "c":
         return _of_complex(np.linalg.inv, [x], x.dims)
@@ -125,7 +126,7 @@ def inv(a: Any) -> Any:
 
 
 @implements(np.linalg.det)
-def _det(a: Any) -> Any:
+def _det(a: ArrayLike) -> Any:
     x = square(a)
     if x.dtype.kind == "c":
         return _of_complex(np.linalg.det, [x], x.dims[:-2])
@@ -133,7 +134,7 @@ def _det(a: Any) -> Any:
 
 
 @implements(np.linalg.slogdet)
-def _slogdet(a: Any) -> Any:
+def _slogdet(a: ArrayLike) -> Any:
     x = square(a)
     if x.dtype.kind == "c":
         return _of_complex(np.linalg.slogdet, [x], x.dims[:-2], x.dims[:-2])
@@ -141,7 +142,7 @@ def _slogdet(a: Any) -> Any:
 
 
 @implements(np.linalg.cholesky)
-def _cholesky(a: Any, /, *, upper: Any = False) -> Any:
+def _cholesky(a: ArrayLike, /, *, upper: Flag = False) -> Any:
     x = square(a)
     if x.dtype.kind == "c":
         return _of_complex(np.linalg.cholesky, [x], x.dims, upper=bool(upper))
@@ -151,7 +152,7 @@ def _cholesky(a: Any, /, *, upper: Any = False) -> Any:
     return rounded
 
 
-def _with_tolerances(function: Callable[..., Any], x: TracedArray, shape: Shape, **options: Any) -> Any:
+def _with_tolerances(function: Callable[..., Any], x: TracedArray, shape: Shape, **options: object) -> Any:
     """The tolerances become operands, so that they can vary."""
     traced = {name: tensor(item) for name, item in options.items() if item is not None and name != "hermitian"}
     for tolerance in traced.values():
@@ -160,14 +161,16 @@ def _with_tolerances(function: Callable[..., Any], x: TracedArray, shape: Shape,
         spread_from(tolerance.dims, x.dims[:-2])
     fixed = {name: item for name, item in options.items() if name not in traced}
 
-    def bound(matrices: Any, *tolerances: Any) -> Any:
+    def bound(matrices: Array, *tolerances: Array) -> Any:
         return function(matrices, **fixed, **dict(zip(traced, tolerances)))
 
     return _lapack(bound, [x, *traced.values()], [shape], function.__name__)
 
 
 @implements(np.linalg.pinv)
-def _pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = NOT_GIVEN) -> Any:
+def _pinv(
+    a: ArrayLike, rcond: ArrayLike | None = None, hermitian: Flag = False, *, rtol: ArrayLike | None = NOT_GIVEN
+) -> Any:
     x, more = _matrices(a), {} if rtol is NOT_GIVEN else {"rtol": rtol}
     tolerances: dict[str, Any] = {name: None if t is None else 0.0 for name, t in {"rcond": rcond, **more}.items()}
     if_empty = np.linalg.pinv(np.empty((0, 0), x.dtype), **tolerances).dtype
@@ -180,7 +183,9 @@ def _pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = NOT_
 
 
 @implements(np.linalg.matrix_rank)
-def _matrix_rank(A: Any, tol: Any = None, hermitian: Any = False, *, rtol: Any = None) -> Any:
+def _matrix_rank(
+    A: ArrayLike, tol: ArrayLike | None = None, hermitian: Flag = False, *, rtol: ArrayLike | None = None
+) -> Any:
     if tol is not None and rtol is not None:
         raise ValueError("`tol` and `rtol` can't be both set.")
     x = array(A)
@@ -190,24 +195,24 @@ def _matrix_rank(A: Any, tol: Any = None, hermitian: Any = False, *, rtol: Any =
 
 
 @implements(np.linalg.cond)
-def _cond(x: Any, p: Any = None) -> Any:
+def _cond(x: ArrayLike, p: Operand | str | None = None) -> Any:
     x = _matrices(x)
     return _lapack(np.linalg.cond, [x], [x.dims[:-2]], p=p.known() if isinstance(p, StandIn) else p)
 
 
 @implements(np.linalg.eigh)
-def _eigh(a: Any, UPLO: Any = "L") -> Any:
+def _eigh(a: ArrayLike, UPLO: str = "L") -> Any:
     x = square(a)
     return _lapack(np.linalg.eigh, [x], [x.dims[:-1], x.dims], UPLO=UPLO)
 
 
 @implements(np.linalg.eigvalsh)
-def _eigvalsh(a: Any, UPLO: Any = "L") -> Any:
+def _eigvalsh(a: ArrayLike, UPLO: str = "L") -> Any:
     x = square(a)
     return _lapack(np.linalg.eigvalsh, [x], [x.dims[:-1]], UPLO=UPLO)
 
 
-def _eigen(function: Callable[..., Any], a: Any) -> Any:
+def _eigen(function: Callable[..., Any], a: ArrayLike) -> Any:
     """NumPy gives real results where all eigenvalues are real. The trace follows this call, and checks each other."""
     x, trace = square(a), current()
     try:
@@ -216,7 +221,7 @@ def _eigen(function: Callable[..., Any], a: Any) -> Any:
         model = _model(function, [x])
     types = _types(model, [x.dims[:-1], x.dims][: len(listed(model))])
 
-    def checked(matrices: Any) -> tuple[Any, ...]:
+    def checked(matrices: Array) -> tuple[Any, ...]:
         found = listed(function(matrices))
         is_alike = found[0].dtype == types[0][0]
         return (*(part if is_alike else np.zeros(part.shape) for part in found), np.bool(is_alike))
@@ -233,7 +238,7 @@ implements(np.linalg.eigvals)(functools.partial(_eigen, np.linalg.eigvals))
 
 
 @implements(np.linalg.qr)
-def _qr(a: Any, mode: Any = "reduced") -> Any:
+def _qr(a: ArrayLike, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r", "raw"):
         raise NoLowering(f"mode={mode!r}")
     x = _matrices(a)
@@ -247,7 +252,7 @@ def _qr(a: Any, mode: Any = "reduced") -> Any:
 
 
 @implements(np.linalg.svd)
-def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: Any = False) -> Any:
+def svd(a: ArrayLike, full_matrices: Flag = True, compute_uv: Flag = True, hermitian: Flag = False) -> Any:
     x = square(a) if hermitian else _matrices(a)
     *batch, rows, columns = x.dims
     rank, full, vectors = sizes.minimum(rows, columns), bool(full_matrices), bool(compute_uv)
@@ -271,7 +276,7 @@ def _least_squares(
 
 
 @implements(np.linalg.lstsq)
-def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
+def _lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None) -> Any:
     x, y = array(a), array(b)
     operands = [x, y] if rcond is None else [x, y, tensor(rcond)]
     model = _model(np.linalg.lstsq, operands)
@@ -280,7 +285,15 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
 
 
 @implements(np.polyfit)
-def _polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, full: Any = False, w: Any = None, cov: Any = False) -> Any:
+def _polyfit(
+    x: ArrayLike,
+    y: ArrayLike,
+    deg: Traced | int,
+    rcond: ArrayLike | None = None,
+    full: Any = False,
+    w: ArrayLike | None = None,
+    cov: Flag | str = False,
+) -> Any:
     degree, full, cov = operator.index(int(deg)), bool(full), cov if isinstance(cov, str) else bool(cov)
     if deg < 0:
         raise ValueError("expected deg >= 0")

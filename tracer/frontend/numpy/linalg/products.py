@@ -10,7 +10,8 @@ import numpy as np
 from tracer.frontend.core import layout, sizes
 from tracer.frontend.core.dispatch import NoLowering, implements, method
 from tracer.frontend.core.trace import current
-from tracer.frontend.core.values import TracedArray, new_array, result
+from tracer.frontend.core.types import ArrayLike, Axis, DTypeLike, Flag, Integer, Out
+from tracer.frontend.core.values import Tensor, TracedArray, new_array, result
 from tracer.frontend.numpy.basics import operands
 from tracer.frontend.numpy.basics.operands import array, as_dtype, deliver, listed_axes, require_cast, spread, tensor
 from tracer.frontend.numpy.basics.shapes import moveaxis
@@ -31,7 +32,7 @@ def _product(left: Value, right: Value) -> Value:
 
 
 @implements(np.matmul)
-def _matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
+def _matmul(x1: ArrayLike, x2: ArrayLike, /, out: Out = None, *, dtype: DTypeLike = None) -> Any:
     b, x, y = current(), tensor(x1), tensor(x2)
     if not x.ndim or not y.ndim:
         raise ValueError("matmul: an operand does not have enough dimensions")
@@ -47,7 +48,7 @@ def _matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
 
 
 @implements(np.tensordot)
-def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+def _tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Any:
     x, y = array(a), array(b)
     if operands.is_integer(axes):
         axes = range(x.ndim - operator.index(axes), x.ndim), range(operator.index(axes))
@@ -66,7 +67,7 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     return new_array(trace.reshape(_product(left, right), rows + columns))
 
 
-def deliver_dot(product: Any, out: Any) -> Any:
+def deliver_dot(product: Tensor, out: Out) -> Any:
     """`np.dot` has BLAS write straight into `out`."""
     if isinstance(out, TracedArray):
         if out.strides_hint is None:
@@ -79,7 +80,7 @@ def deliver_dot(product: Any, out: Any) -> Any:
 
 @implements(np.dot)
 @method("dot")
-def _dot(a: Any, b: Any, out: Any = None) -> Any:
+def _dot(a: ArrayLike, b: ArrayLike, out: Out = None) -> Any:
     x, y = tensor(a), tensor(b)
     if not x.ndim or not y.ndim:
         if out is not None:
@@ -89,23 +90,23 @@ def _dot(a: Any, b: Any, out: Any = None) -> Any:
 
 
 @implements(np.inner)
-def _inner(a: Any, b: Any, /) -> Any:
+def _inner(a: ArrayLike, b: ArrayLike, /) -> Any:
     x, y = tensor(a), tensor(b)
     return result(_tensordot(x, y, (-1, -1)).value) if x.ndim and y.ndim else x * y
 
 
 @implements(np.outer)
-def _outer(a: Any, b: Any, out: Any = None) -> Any:
+def _outer(a: ArrayLike, b: ArrayLike, out: Any = None) -> Any:
     return np.multiply(array(a).reshape(-1, 1), array(b).reshape(1, -1), out=out)
 
 
 @implements(np.vdot)
-def _vdot(a: Any, b: Any, /) -> Any:
+def _vdot(a: ArrayLike, b: ArrayLike, /) -> Any:
     return _matmul(array(a).reshape(-1).conj(), array(b).reshape(-1))
 
 
 @implements(np.vecdot)
-def _vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -1, keepdims: Any = False) -> Any:
+def _vecdot(x1: ArrayLike, x2: ArrayLike, /, out: Out = None, *, axis: Integer = -1, keepdims: Flag = False) -> Any:
     x, y = (moveaxis(array(z), axis, -1) for z in (x1, x2))
     sizes.require_equal(tensor(x).dims[-1], tensor(y).dims[-1], ValueError("vecdot: the sizes of the vectors differ"))
     products = x.conj() * y
@@ -113,26 +114,26 @@ def _vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -1, keepdims: A
     return deliver(np.expand_dims(total, axis) if keepdims else total, out)
 
 
-def _matrix_and_vector(matrix: Any, vector: Any) -> tuple[Any, Any]:
+def _matrix_and_vector(matrix: ArrayLike, vector: ArrayLike) -> tuple[Any, Any]:
     if array(matrix).ndim < 2 or not array(vector).ndim:
         raise ValueError("an operand does not have enough dimensions")
     return array(matrix), array(vector)
 
 
 @implements(np.matvec)
-def _matvec(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
+def _matvec(x1: ArrayLike, x2: ArrayLike, /, out: Out = None, *, dtype: DTypeLike = None) -> Any:
     matrix, vector = _matrix_and_vector(x1, x2)
     return deliver(np.matmul(matrix, vector[..., None], dtype=dtype)[..., 0], out)
 
 
 @implements(np.vecmat)
-def _vecmat(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
+def _vecmat(x1: ArrayLike, x2: ArrayLike, /, out: Out = None, *, dtype: DTypeLike = None) -> Any:
     matrix, vector = _matrix_and_vector(x2, x1)
     return deliver(np.matmul(vector.conj()[..., None, :], matrix, dtype=dtype)[..., 0, :], out)
 
 
 @implements(np.kron)
-def _kron(a: Any, b: Any) -> Any:
+def _kron(a: ArrayLike, b: ArrayLike) -> Any:
     trace, x, y = current(), array(a), array(b)
     if not x.ndim or not y.ndim:
         return x * y
@@ -144,7 +145,9 @@ def _kron(a: Any, b: Any) -> Any:
 
 
 @implements(np.cross)
-def _cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None) -> Any:
+def _cross(
+    a: ArrayLike, b: ArrayLike, axisa: Integer = -1, axisb: Integer = -1, axisc: Integer = -1, axis: Axis = None
+) -> Any:
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
     x, y = moveaxis(array(a), axisa, -1), moveaxis(array(b), axisb, -1)
     lengths = {operator.index(z.shape[-1]) for z in (x, y)}

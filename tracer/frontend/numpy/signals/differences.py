@@ -4,25 +4,32 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, call, implements
-from tracer.frontend.core.values import TracedArray, new_array
+from tracer.frontend.core.types import ArrayLike, Axes, Integer, Operand
+from tracer.frontend.core.values import Tensor, Traced, TracedArray, new_array
 from tracer.frontend.numpy.basics.operands import BEFORE_2_6, along, array, as_axes, as_axis, like, tensor
 from tracer.frontend.numpy.basics.shapes import on_axis
 from tracer.frontend.numpy.basics.ufuncs import select
 from tracer.ir.graph import BOOL, FLOAT64
 
+# Gives the samples from a start to a stop, along the axis of the derivative.
+_Slicer = Callable[[int | None, int | None], Tensor]
 
-def _part(x: Any, axis: int, start: int | None, stop: int | None) -> Any:
+
+def _part(x: Tensor, axis: int, start: int | None, stop: int | None) -> Any:
     return x[along(axis, slice(start, stop))]
 
 
 @implements(np.diff)
-def _diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Any:
+def _diff(
+    a: ArrayLike, n: Integer = 1, axis: Integer = -1, prepend: ArrayLike | None = None, append: ArrayLike | None = None
+) -> Any:
     if (order := operator.index(n)) == 0:
         return a
     x: Any = array(a)
@@ -39,13 +46,13 @@ def _diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any =
 
 
 @implements(np.ediff1d)
-def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+def _ediff1d(ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None) -> Any:
     x = array(ary).reshape(-1)
     parts = [array(part).reshape(-1) for part in (to_begin, x[1:] - x[:-1], to_end) if part is not None]
     return call(np.concatenate, parts, dtype=x.dtype)
 
 
-def _even_slopes(at: Any, gap: Any, edge_order: int) -> list[Any]:
+def _even_slopes(at: _Slicer, gap: Operand, edge_order: int) -> list[Any]:
     """At the start, inside, and at the end."""
     inner = (at(2, None) - at(None, -2)) / (2.0 * gap)
     if edge_order == 1:
@@ -54,7 +61,7 @@ def _even_slopes(at: Any, gap: Any, edge_order: int) -> list[Any]:
     return [head, inner, 0.5 / gap * at(-3, -2) + -2.0 / gap * at(-2, -1) + 1.5 / gap * at(-1, None)]
 
 
-def _uneven_slopes(at: Any, gaps: Any, left: Any, right: Any, edge_order: int) -> list[Any]:
+def _uneven_slopes(at: _Slicer, gaps: Tensor, left: Tensor, right: Tensor, edge_order: int) -> list[Any]:
     """Those of the parabola through three neighbours."""
     both = left + right
     inner = (
@@ -70,7 +77,7 @@ def _uneven_slopes(at: Any, gaps: Any, left: Any, right: Any, edge_order: int) -
     return [head, inner, tail + (2.0 * d + c) / (d * (c + d)) * at(-1, None)]
 
 
-def _gaps(points: Any) -> Any:
+def _gaps(points: Tensor) -> Any:
     """Before 2.6, NumPy rounds integers to floats first."""
     if BEFORE_2_6 or points.dtype.kind not in "iu":
         return _diff(array(points, FLOAT64 if points.dtype.kind in "iu" else None))
@@ -99,7 +106,7 @@ def _slopes(f: TracedArray, axis: int, spacing: Any, edge_order: int) -> TracedA
 
 
 @implements(np.gradient)
-def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> Any:
+def _gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: Traced | int = 1) -> Any:
     x = array(f)
     if edge_order not in (1, 2):
         raise NoLowering(f"edge_order={edge_order}")
@@ -114,7 +121,7 @@ def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> A
 
 
 @implements(np.trapezoid)
-def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+def _trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: Any = 1.0, axis: Integer = -1) -> Any:
     heights = array(y)
     position = as_axis(axis, heights.ndim)
     if x is not None:

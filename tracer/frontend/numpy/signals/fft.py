@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, implements
 from tracer.frontend.core.refusals import Deoptimize
 from tracer.frontend.core.trace import current
-from tracer.frontend.core.values import TracedArray, from_dim, new_array
+from tracer.frontend.core.types import ArrayLike, Axes, Integer, Operand, Out
+from tracer.frontend.core.values import Traced, TracedArray, from_dim, new_array
 from tracer.frontend.numpy.basics.creation import positions
 from tracer.frontend.numpy.basics.operands import (
     BEFORE_2_6,
@@ -33,6 +34,9 @@ from tracer.ir.dims import Dim
 from tracer.ir.graph import INT64, Value
 from tracer.ir.primitives.routines import FFT_NORMS
 
+_Lengths = Sequence[Integer | None] | None
+_Axes = Sequence[Integer] | None
+
 
 def _resized(x: Value, axis: int, length: Dim) -> Value:
     """Cut, or filled up with zeros."""
@@ -48,7 +52,7 @@ def _parts(x: Value) -> Value:
     return current().emit("to_pairs", x) if x.dtype.kind == "c" else current().reshape(x, (*x.shape, 1))
 
 
-def _checked_norm(norm: Any) -> str:
+def _checked_norm(norm: str | None) -> str:
     if norm is not None and norm not in FFT_NORMS:
         raise ValueError(f'Invalid norm value {norm}; should be "backward", "ortho" or "forward".')
     return "backward" if norm is None else str(norm)
@@ -62,7 +66,9 @@ def _of_halves(op: str, x: TracedArray, size: Dim, axis: int, norm: str) -> Valu
     return run_routine(f"{op} of float16", lambda x, n: function(x, int(n), axis, norm), operands, type)[0]
 
 
-def _transform(op: str, a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None) -> Any:
+def _transform(
+    op: str, a: ArrayLike, n: Integer | None = None, axis: Integer = -1, norm: str | None = None, out: Out = None
+) -> Any:
     b, x = current(), array(a)
     given = x.dims[axis if n is None else as_axis(axis, x.ndim)]
     size = as_dim(n) if n is not None else 2 * (given - 1) if op == "irfft" else given
@@ -93,28 +99,28 @@ _fft, _ifft, _rfft, _irfft = (
 )
 
 
-def _opposite(norm: Any) -> str:
+def _opposite(norm: str | None) -> str:
     return FFT_NORMS[::-1][FFT_NORMS.index(_checked_norm(norm))]
 
 
-def _refuse_out(out: Any) -> None:
+def _refuse_out(out: Out) -> None:
     if out is not None:
         raise NoLowering("`out`, which some versions of NumPy ignore here")
 
 
 @implements(np.fft.hfft)
-def _hfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None) -> Any:
+def _hfft(a: ArrayLike, n: Integer | None = None, axis: Integer = -1, norm: str | None = None, out: Out = None) -> Any:
     _refuse_out(out)
     return _irfft(np.conjugate(array(a)), n, axis, _opposite(norm))
 
 
 @implements(np.fft.ihfft)
-def _ihfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None) -> Any:
+def _ihfft(a: ArrayLike, n: Integer | None = None, axis: Integer = -1, norm: str | None = None, out: Out = None) -> Any:
     spectrum = _rfft(a, n, axis, _opposite(norm), out)
     return np.conjugate(spectrum, out=spectrum)
 
 
-def _plan(x: TracedArray, s: Any, axes: Any, ends_real: bool = False) -> list[tuple[Any, Any]]:
+def _plan(x: TracedArray, s: _Lengths, axes: _Axes, ends_real: bool = False) -> list[tuple[Any, Any]]:
     """The length and the axis of each transform."""
     axes = list(range(-(x.ndim if s is None else len(s)), 0) if axes is None else axes)
     if s is None:
@@ -127,7 +133,7 @@ def _plan(x: TracedArray, s: Any, axes: Any, ends_real: bool = False) -> list[tu
     return [(x.shape[axis] if _means_whole(n) else n, axis) for n, axis in zip(s, axes)]
 
 
-def _means_whole(n: Any) -> bool:
+def _means_whole(n: Integer | None) -> bool:
     if n is None:
         return False
     size = as_dim(n)
@@ -137,7 +143,12 @@ def _means_whole(n: Any) -> bool:
 
 
 def _along_each(
-    transform: Callable[..., Any], a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Any = None
+    transform: Callable[..., Any],
+    a: ArrayLike,
+    s: _Lengths = None,
+    axes: _Axes = None,
+    norm: str | None = None,
+    out: Out = None,
 ) -> Any:
     x = array(a)
     for n, axis in reversed(_plan(x, s, axes)):
@@ -146,7 +157,7 @@ def _along_each(
 
 
 @implements(np.fft.rfftn)
-def _rfftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Any = None) -> Any:
+def _rfftn(a: ArrayLike, s: _Lengths = None, axes: _Axes = None, norm: str | None = None, out: Out = None) -> Any:
     plan = _plan(array(a), s, axes)
     if not plan and not BEFORE_2_6:
         return array(a)
@@ -157,7 +168,7 @@ def _rfftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Any =
 
 
 @implements(np.fft.irfftn)
-def _irfftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Any = None) -> Any:
+def _irfftn(a: ArrayLike, s: _Lengths = None, axes: _Axes = None, norm: str | None = None, out: Out = None) -> Any:
     x = array(a)
     plan = _plan(x, s, axes, ends_real=True)
     for n, axis in plan[:-1]:
@@ -166,7 +177,9 @@ def _irfftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Any 
 
 
 def _of_planes(transform: Callable[..., Any], takes_out: bool = True) -> Callable[..., Any]:
-    def planes(a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, out: Any = None) -> Any:
+    def planes(
+        a: ArrayLike, s: _Lengths = None, axes: _Axes = (-2, -1), norm: str | None = None, out: Out = None
+    ) -> Any:
         _refuse_out(None if takes_out else out)
         return transform(a, s, axes, norm, out)
 
@@ -181,7 +194,7 @@ implements(np.fft.rfft2)(_of_planes(_rfftn))
 implements(np.fft.irfft2)(_of_planes(_irfftn, takes_out=False))
 
 
-def _shift(direction: int, x: Any, axes: Any = None) -> Any:
+def _shift(direction: int, x: ArrayLike, axes: Axes = None) -> Any:
     x = array(x)
     axes = tuple(range(x.ndim) if axes is None else as_sequence(axes))
     if not x.ndim:
@@ -193,7 +206,7 @@ implements(np.fft.fftshift)(functools.partial(_shift, 1))
 implements(np.fft.ifftshift)(functools.partial(_shift, -1))
 
 
-def _spacing(n: Any, d: Any, device: Any) -> Any:
+def _spacing(n: Traced | int, d: Operand, device: str | None) -> Any:
     if not is_integer(n) or isinstance(n, TracedArray | np.ndarray):
         raise ValueError("n should be an integer")
     if device not in (None, "cpu"):
@@ -202,13 +215,13 @@ def _spacing(n: Any, d: Any, device: Any) -> Any:
 
 
 @implements(np.fft.fftfreq)
-def _fftfreq(n: Any, d: Any = 1.0, device: Any = None) -> Any:
+def _fftfreq(n: Traced | int, d: Operand = 1.0, device: str | None = None) -> Any:
     spacing, size = _spacing(n, d, device), as_size(n)
     k = positions(size)
     return (k - (k > from_dim((size - 1) // 2)).astype(INT64) * from_dim(size)) * spacing
 
 
 @implements(np.fft.rfftfreq)
-def _rfftfreq(n: Any, d: Any = 1.0, device: Any = None) -> Any:
+def _rfftfreq(n: Traced | int, d: Operand = 1.0, device: str | None = None) -> Any:
     spacing = _spacing(n, d, device)
     return positions(dims.maximum(as_dim(n) // 2 + 1, 0)) * spacing

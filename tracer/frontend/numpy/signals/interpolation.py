@@ -8,6 +8,8 @@ import numpy as np
 
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, implements
+from tracer.frontend.core.types import ArrayLike, Operand
+from tracer.frontend.core.values import Tensor
 from tracer.frontend.numpy.basics.complex_functions import joined, parts
 from tracer.frontend.numpy.basics.custom_gradients import with_gradient_of
 from tracer.frontend.numpy.basics.operands import BEFORE_2_5, fresh, require, require_cast, tensor
@@ -17,7 +19,14 @@ from tracer.ir.graph import FLOAT64
 
 
 @implements(np.interp)
-def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
+def _interp(
+    x: ArrayLike,
+    xp: ArrayLike,
+    fp: ArrayLike,
+    left: ArrayLike | None = None,
+    right: ArrayLike | None = None,
+    period: Operand | None = None,
+) -> Any:
     for operand in (x, xp) if period is None else ():
         require_cast(tensor(operand).dtype, FLOAT64)
     is_complex = tensor(fp).dtype.kind == "c"
@@ -41,7 +50,7 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, perio
     return joined(real, select((at != at) & (tensor(knots.size) > 1), 0, imag))
 
 
-def _interpolated(at: Any, knots: Any, heights: Any, left: Any, right: Any) -> Any:
+def _interpolated(at: Tensor, knots: Tensor, heights: Tensor, left: ArrayLike | None, right: ArrayLike | None) -> Any:
     if any(end is not None and tensor(end).ndim for end in (left, right)):
         raise NoLowering("arrays as the values beyond the ends")
     fewest = 1 if BEFORE_2_5 else dims.minimum(dims.product(at.dims), 1)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, StandIn, call, implements, implements_by_name
-from tracer.frontend.core.values import TracedArray, from_dim
+from tracer.frontend.core.types import ArrayLike, Flag, Integer
+from tracer.frontend.core.values import Traced, TracedArray, from_dim
 from tracer.frontend.numpy.basics.creation import positions
 from tracer.frontend.numpy.basics.operands import array, as_size, inexact, matching, tensor
 from tracer.frontend.numpy.basics.shapes import moveaxis
@@ -21,7 +23,7 @@ from tracer.ir.graph import INT64
 _MODULE = "numpy.polynomial.polynomial"
 
 
-def _vector(p: Any, scalars_too: bool = False) -> Any:
+def _vector(p: object, scalars_too: bool = False) -> Any:
     if not isinstance(p, StandIn | list | tuple | range | np.ndarray | np.generic | int | float | complex):
         raise NoLowering("a polynomial object")
     x = np.atleast_1d(array(p)) if scalars_too else array(p)
@@ -30,14 +32,14 @@ def _vector(p: Any, scalars_too: bool = False) -> Any:
     return x
 
 
-def _order(m: Any) -> int:
+def _order(m: Traced | int) -> int:
     if int(m) < 0:
         raise ValueError("the order must not be negative")
     return int(m)
 
 
 @implements(np.vander)
-def _vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
+def _vander(x: ArrayLike, N: Integer | None = None, increasing: Flag = False) -> Any:
     base = array(x)
     if base.ndim != 1:
         raise ValueError("x must be a one-dimensional array or sequence.")
@@ -48,7 +50,7 @@ def _vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
 
 
 @implements(np.polyval)
-def _value_at(p: Any, x: Any) -> Any:
+def _value_at(p: ArrayLike, x: ArrayLike) -> Any:
     points = array(x)
     value = call(np.zeros_like, points)
     for coefficient in array(p):
@@ -57,7 +59,7 @@ def _value_at(p: Any, x: Any) -> Any:
 
 
 @implements(np.polyder)
-def _polyder(p: Any, m: Any = 1) -> Any:
+def _polyder(p: ArrayLike, m: Traced | int = 1) -> Any:
     x = _vector(p)
     for _ in range(_order(m)):
         x = x[:-1] * call(np.arange, x.size - 1, 0, -1)
@@ -65,7 +67,7 @@ def _polyder(p: Any, m: Any = 1) -> Any:
 
 
 @implements(np.polyint)
-def _polyint(p: Any, m: Any = 1, k: Any = None) -> Any:
+def _polyint(p: ArrayLike, m: Traced | int = 1, k: ArrayLike | None = None) -> Any:
     x, order, constants = _vector(p), _order(m), _vector(0.0 if k is None else k, scalars_too=True)
     if order > 1 and len(constants) == 1:
         constants = constants * np.ones(order)
@@ -75,7 +77,7 @@ def _polyint(p: Any, m: Any = 1, k: Any = None) -> Any:
     return x
 
 
-def _aligned(combine: Any, a1: Any, a2: Any) -> Any:
+def _aligned(combine: Callable[..., Any], a1: ArrayLike, a2: ArrayLike) -> Any:
     a, b = _vector(a1, scalars_too=True), _vector(a2, scalars_too=True)
     longest = sizes.maximum(a.dims[0], b.dims[0])
     a, b = (np.concatenate([call(np.zeros, from_dim(longest - x.dims[0]), x.dtype), x]) for x in (a, b))
@@ -87,7 +89,7 @@ implements(np.polysub)(functools.partial(_aligned, operator.sub))
 
 
 @implements(np.polymul)
-def _polymul(a1: Any, a2: Any) -> Any:
+def _polymul(a1: ArrayLike, a2: ArrayLike) -> Any:
     def without_leading_zeros(x: Any) -> Any:
         x = np.concatenate([call(np.zeros, 1, x.dtype), x])
         return x[select(x != 0, positions(x.dims[0]), x.size - 1).min() :]
@@ -95,16 +97,16 @@ def _polymul(a1: Any, a2: Any) -> Any:
     return np.convolve(*(without_leading_zeros(_vector(p, scalars_too=True)) for p in (a1, a2)))
 
 
-def _points(x: Any) -> Any:
+def _points(x: ArrayLike) -> Any:
     return x if weak_type(x) else tensor(x)
 
 
-def _inexact(c: Any) -> Any:
+def _inexact(c: ArrayLike) -> Any:
     return np.atleast_1d(inexact(c))
 
 
 @implements_by_name(_MODULE, "polyval")
-def _polyval(_: Any, /, x: Any, c: Any, tensor: Any = True) -> Any:
+def _polyval(_: object, /, x: ArrayLike, c: ArrayLike, tensor: Flag = True) -> Any:
     points, terms = _points(x), _inexact(c)
     if tensor and isinstance(points, TracedArray):
         terms = terms[(..., *[None] * points.ndim)]
@@ -114,14 +116,14 @@ def _polyval(_: Any, /, x: Any, c: Any, tensor: Any = True) -> Any:
     return value
 
 
-def _in_variables(c: Any, *variables: Any) -> Any:
+def _in_variables(c: ArrayLike, *variables: ArrayLike) -> Any:
     first, *rest = map(array, variables)
     for other in rest:
         matching(other.value, first.dims, ValueError("the coordinates are incompatible"))
     return functools.reduce(lambda terms, x: _polyval(None, x, terms, False), rest, _polyval(None, first, c))
 
 
-def _on_grid(c: Any, *variables: Any) -> Any:
+def _on_grid(c: ArrayLike, *variables: ArrayLike) -> Any:
     return functools.reduce(lambda terms, x: _polyval(None, x, terms), variables, c)
 
 
@@ -132,7 +134,7 @@ implements_by_name(_MODULE, "polygrid3d")(lambda _, /, x, y, z, c: _on_grid(c, x
 
 
 @implements_by_name(_MODULE, "polyvalfromroots")
-def _polyvalfromroots(_: Any, /, x: Any, r: Any, tensor: Any = True) -> Any:
+def _polyvalfromroots(_: object, /, x: ArrayLike, r: ArrayLike, tensor: Flag = True) -> Any:
     points, roots = _points(x), _inexact(r)
     if isinstance(points, TracedArray):
         if not tensor and points.ndim >= roots.ndim:
@@ -142,7 +144,7 @@ def _polyvalfromroots(_: Any, /, x: Any, r: Any, tensor: Any = True) -> Any:
 
 
 @implements_by_name(_MODULE, "polyvander")
-def _polyvander(_: Any, /, x: Any, deg: Any) -> Any:
+def _polyvander(_: object, /, x: ArrayLike, deg: Integer) -> Any:
     base = _inexact(x) + 0.0
     powers = [base * 0 + 1, base][: _order(operator.index(deg)) + 1]
     while len(powers) <= operator.index(deg):

@@ -11,6 +11,7 @@ import numpy as np
 
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, implements
+from tracer.frontend.core.types import ArrayLike, Flag, Integer, Operand
 from tracer.frontend.core.values import from_dim, new_array
 from tracer.frontend.numpy.basics.creation import positions
 from tracer.frontend.numpy.basics.custom_gradients import with_gradient_of
@@ -24,14 +25,14 @@ _SINC_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(8, -1, -1)]
 
 
 @implements(np.angle)
-def _angle(z: Any, deg: Any = False) -> Any:
+def _angle(z: ArrayLike, deg: Flag = False) -> Any:
     x = tensor(z)
     radians = np.arctan2(x.imag, x.real) if x.dtype.kind == "c" else np.arctan2(0, x)
     return radians * (180 / math.pi) if deg else radians
 
 
 @implements(np.unwrap)
-def _unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * math.pi) -> Any:
+def _unwrap(p: ArrayLike, discont: Operand | None = None, axis: Integer = -1, *, period: Operand = 2 * math.pi) -> Any:
     x: Any = array(p)
     if not BEFORE_2_6:
         # NumPy has a loop for each float and signed integer, and casts everything to its dtype first.
@@ -57,7 +58,7 @@ def _unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * ma
 
 
 @implements(np.sinc)
-def _sinc(x: Any) -> Any:
+def _sinc(x: ArrayLike) -> Any:
     angle = np.pi * tensor(x)
     nonzero = select(angle == 0, np.finfo(angle.dtype).eps, angle)
     value: Any = np.sin(nonzero) / nonzero
@@ -68,7 +69,7 @@ def _sinc(x: Any) -> Any:
 
 
 @implements(np.i0)
-def _i0(x: Any) -> Any:
+def _i0(x: ArrayLike) -> Any:
     given = array(x)
     if given.dtype.kind == "c":
         raise TypeError("i0 not supported for complex values")
@@ -87,7 +88,7 @@ def _i0(x: Any) -> Any:
     return new_array(tensor(value, dtype).value, like(given))
 
 
-def _window(shape: Callable[[Any, Any], Any], M: Any) -> Any:
+def _window(shape: Callable[[Any, Any], Any], M: Integer) -> Any:
     """`shape` takes offsets from the centre, which go from `-reach` to `reach`, and the reach."""
     if not is_integer(M):
         raise NoLowering("a length that is not an integer")
@@ -106,7 +107,7 @@ for _function, _shape in {
 
 
 @implements(np.kaiser)
-def _kaiser(M: Any, beta: Any) -> Any:
+def _kaiser(M: Integer, beta: ArrayLike) -> Any:
     if tensor(beta).ndim or tensor(beta).dtype.kind == "c":
         raise NoLowering("this beta")
     peak = tensor(beta, FLOAT64)

@@ -10,7 +10,8 @@ import numpy as np
 
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, call, implements
-from tracer.frontend.core.values import Tensor, from_dim, new_array
+from tracer.frontend.core.types import ArrayLike, Axes, Axis, DTypeLike, Flag, Operand, Out
+from tracer.frontend.core.values import Tensor, Traced, TracedArray, from_dim, new_array
 from tracer.frontend.numpy.basics.complex_functions import joined, parts
 from tracer.frontend.numpy.basics.custom_gradients import root_of_squares
 from tracer.frontend.numpy.basics.operands import (
@@ -31,12 +32,12 @@ from tracer.ir.graph import BOOL, FLOAT64
 
 
 @implements(np.count_nonzero)
-def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+def _count_nonzero(a: ArrayLike, axis: Axes = None, *, keepdims: Flag = False) -> Any:
     return tensor(a, BOOL).sum(axis, keepdims=keepdims)
 
 
 @implements(np.ptp)
-def _ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+def _ptp(a: ArrayLike, axis: Axes = None, out: Any = None, keepdims: Flag = False) -> Any:
     x = tensor(a)
     # The order shows where `out` is a part of the data.
     least = None if BEFORE_2_6 else x.min(axis, None, keepdims)
@@ -45,7 +46,9 @@ def _ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> An
 
 
 @implements(np.average)
-def _average(a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False) -> Any:
+def _average(
+    a: ArrayLike, axis: Axes = None, weights: ArrayLike | None = None, returned: Flag = False, *, keepdims: Flag = False
+) -> Any:
     x = array(a)
     axes = as_axes(axis, x.ndim)
     if weights is None:
@@ -65,7 +68,7 @@ def _average(a: Any, axis: Any = None, weights: Any = None, returned: Any = Fals
     return (mean, call(np.full, mean.shape, total)[()]) if returned else mean
 
 
-def _sample_weights(given: Any, count: dims.Dim, name: str) -> Any:
+def _sample_weights(given: ArrayLike | None, count: dims.Dim, name: str) -> Any:
     if given is None:
         return None
     w, error = array(given, FLOAT64), RuntimeError(f"{name} must be a vector with an element for each sample")
@@ -78,15 +81,15 @@ def _sample_weights(given: Any, count: dims.Dim, name: str) -> Any:
 
 @implements(np.cov)
 def _cov(
-    m: Any,
-    y: Any = None,
-    rowvar: Any = True,
-    bias: Any = False,
-    ddof: Any = None,
-    fweights: Any = None,
-    aweights: Any = None,
+    m: ArrayLike,
+    y: ArrayLike | None = None,
+    rowvar: Flag = True,
+    bias: Flag = False,
+    ddof: Traced | int | None = None,
+    fweights: ArrayLike | None = None,
+    aweights: ArrayLike | None = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
 ) -> Any:
     given = [array(x) for x in (m, y) if x is not None]
     if any(x.ndim > 2 for x in given) or (ddof is not None and ddof != int(ddof)):
@@ -116,7 +119,7 @@ def _cov(
 
 
 @implements(np.corrcoef)
-def _corrcoef(x: Any, y: Any = None, rowvar: Any = True, *, dtype: Any = None) -> Any:
+def _corrcoef(x: ArrayLike, y: ArrayLike | None = None, rowvar: Flag = True, *, dtype: DTypeLike = None) -> Any:
     covariance = _cov(x, y, rowvar, dtype=dtype)
     if not covariance.ndim:
         return covariance / covariance
@@ -129,18 +132,18 @@ def _without_nans(x: Tensor, fill: float) -> Tensor:
     return select(x != x, fill, x) if x.dtype.kind in "fc" else x
 
 
-def _nan_total(name: str, fill: float, a: Any, *args: Any, **kwargs: Any) -> Any:
+def _nan_total(name: str, fill: float, a: ArrayLike, *args: object, **kwargs: object) -> Any:
     return getattr(_without_nans(tensor(a), fill), name)(*args, **kwargs)
 
 
 def _nan_extreme(
     ufunc: np.ufunc,
-    a: Any,
-    axis: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = None,
-    where: Any = True,
+    a: ArrayLike,
+    axis: Axes = None,
+    out: Out = None,
+    keepdims: Flag = False,
+    initial: ArrayLike | None = None,
+    where: ArrayLike = True,
 ) -> Any:
     return call(ufunc.reduce, tensor(a), axis, None, out, keepdims, initial, where)
 
@@ -149,7 +152,9 @@ implements(np.nanmax)(functools.partial(_nan_extreme, np.fmax))
 implements(np.nanmin)(functools.partial(_nan_extreme, np.fmin))
 
 
-def _nan_search(name: str, fill: float, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
+def _nan_search(
+    name: str, fill: float, a: ArrayLike, axis: Axis = None, out: Out = None, *, keepdims: Flag = False
+) -> Any:
     x = tensor(a)
     require((x == x).any(axis), ValueError("All-NaN slice encountered"))
     return getattr(_without_nans(x, fill), name)(axis, out, keepdims=keepdims)
@@ -163,7 +168,7 @@ implements(np.nanargmax)(functools.partial(_nan_search, "argmax", -np.inf))
 implements(np.nanargmin)(functools.partial(_nan_search, "argmin", np.inf))
 
 
-def _numbers_in(x: Tensor, dtype: Any, out: Any, where: Any) -> Any:
+def _numbers_in(x: Tensor, dtype: DTypeLike, out: Out, where: ArrayLike) -> Any:
     """The mask of the elements that count."""
     if x.dtype.kind not in "fc":
         return where
@@ -174,7 +179,13 @@ def _numbers_in(x: Tensor, dtype: Any, out: Any, where: Any) -> Any:
 
 @implements(np.nanmean)
 def _nanmean(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    out: Out = None,
+    keepdims: Flag = False,
+    *,
+    where: ArrayLike = True,
 ) -> Any:
     x = tensor(a)
     return x.mean(axis, dtype, out, keepdims, where=_numbers_in(x, dtype, out, where))
@@ -182,16 +193,16 @@ def _nanmean(
 
 def _nan_spread(
     name: str,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    keepdims: Any = False,
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    out: TracedArray | None = None,
+    ddof: Operand = 0,
+    keepdims: Flag = False,
     *,
-    where: Any = True,
-    mean: Any = None,
-    correction: Any = None,
+    where: ArrayLike = True,
+    mean: ArrayLike | None = None,
+    correction: Operand | None = None,
 ) -> Any:
     x = tensor(a)
     counted = _numbers_in(x, dtype, out, where)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from tracer.frontend.core import layout, sizes
 from tracer.frontend.core.dispatch import NoLowering, call, implements
 from tracer.frontend.core.refusals import OtherType
+from tracer.frontend.core.types import ArrayLike, DTypeLike, Flag, Integer, Operand
 from tracer.frontend.core.values import Tensor, TracedArray, from_dim, new_array, result
 from tracer.frontend.numpy.arrays.grids import linspace
 from tracer.frontend.numpy.basics.indexing import scatter
@@ -31,16 +33,20 @@ from tracer.frontend.numpy.basics.shapes import narrowed, on_axis
 from tracer.frontend.numpy.basics.ufuncs import result_type, select
 from tracer.frontend.numpy.statistics.reductions import reduce
 from tracer.ir import dims
-from tracer.ir.graph import BOOL, FLOAT64, INT64
+from tracer.ir.graph import BOOL, FLOAT64, INT64, Array
+
+# The least and the greatest value to count, and one such pair for each variable of a sample.
+_Range = Sequence[Operand]
+_Ranges = Sequence[_Range | None]
 
 
-def _tally(bins: Any, count: dims.Dim, weights: Any) -> Any:
+def _tally(bins: Tensor, count: dims.Dim, weights: Tensor | None) -> Any:
     totals = call(np.zeros, from_dim(count), INT64 if weights is None else weights.dtype)
     scatter(totals, bins, 1 if weights is None else weights, "add")
     return totals
 
 
-def _weights_for(x: Tensor, weights: Any) -> Any:
+def _weights_for(x: Tensor, weights: ArrayLike | None) -> Any:
     if weights is None:
         return None
     error = ValueError("weights should have the same shape as the values")
@@ -48,7 +54,7 @@ def _weights_for(x: Tensor, weights: Any) -> Any:
 
 
 @implements(np.bincount)
-def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
+def _bincount(x: ArrayLike, /, weights: ArrayLike | None = None, minlength: Integer = 0) -> Any:
     # Older NumPy truncates the floats in a list.
     bins = as_indices(x if BEFORE_2_5 or 0 in tensor(x).dims else array(x), "same_kind")
     if bins.ndim != 1:
@@ -67,7 +73,7 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     return _tally(bins, count, None if w is None else tensor(w, FLOAT64))
 
 
-def _given_edges(bins: Any) -> TracedArray:
+def _given_edges(bins: ArrayLike) -> TracedArray:
     edges = array(bins)
     if edges.ndim != 1 or not sizes.surely(edges.dims[0], 2):
         raise NoLowering("these bins")
@@ -75,13 +81,13 @@ def _given_edges(bins: Any) -> TracedArray:
     return edges
 
 
-def _bin_count(bins: Any) -> dims.Dim:
+def _bin_count(bins: Integer) -> dims.Dim:
     count = as_size(bins)
     sizes.require_at_least(count, 1, ValueError("`bins` must be positive, when an integer"))
     return count
 
 
-def _edges_between(low: Any, high: Any, count: dims.Dim, dtype: Any = None) -> Any:
+def _edges_between(low: Operand, high: Operand, count: dims.Dim, dtype: DTypeLike = None) -> Any:
     require(~(tensor(low) > high), ValueError("max must be larger than min in range parameter."))
     require(np.isfinite(tensor(low)) & np.isfinite(tensor(high)), ValueError("the range is not finite"))
     working = result_type(low, high, 1.0)
@@ -89,7 +95,7 @@ def _edges_between(low: Any, high: Any, count: dims.Dim, dtype: Any = None) -> A
     return linspace(tensor(low, working) - margin, tensor(high, working) + margin, from_dim(count + 1), dtype=dtype)
 
 
-def _even_edges(x: Tensor, count: dims.Dim, limits: Any) -> Any:
+def _even_edges(x: Tensor, count: dims.Dim, limits: _Range | None) -> Any:
     is_empty = tensor(x.size) == 0
     if limits is not None:
         low, high = limits
@@ -105,18 +111,24 @@ def _even_edges(x: Tensor, count: dims.Dim, limits: Any) -> Any:
     return edges
 
 
-def _estimated_count(x: Tensor, rule: str, limits: Any) -> Any:
+def _estimated_count(x: Tensor, rule: str, limits: _Range | None) -> Any:
     """By NumPy's own routine, since a last bit of the estimated width can decide the number of bins."""
     given = [] if limits is None else [tensor(limits)]
 
-    def count(values: Any, *ends: Any) -> Any:
+    def count(values: Array, *ends: Array) -> Any:
         return np.int64(len(np.histogram_bin_edges(values, rule, *(end.tolist() for end in ends))) - 1)
 
     return result(run_routine(f"histogram with bins={rule!r}", count, [x, *given], (INT64, ()))[0])
 
 
 @implements(np.histogram)
-def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+def _histogram(
+    a: ArrayLike,
+    bins: Any = 10,
+    range: _Range | None = None,
+    density: Flag | None = None,
+    weights: ArrayLike | None = None,
+) -> Any:
     given = array(a)
     x, w = array(given, np.uint8 if given.dtype == BOOL else None).reshape(-1), _weights_for(given, weights)
     if x.dtype.kind == "c" or (w is not None and w.dtype == BOOL and not is_integer(bins)):
@@ -145,7 +157,7 @@ def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, w
     return totals / tensor(np.diff(edges), FLOAT64) / totals.sum() if density else totals, edges
 
 
-def _edges_of(x: Any, bins: Any, limits: Any) -> Any:
+def _edges_of(x: Tensor, bins: Any, limits: _Range | None) -> Any:
     if not is_integer(bins):
         return _given_edges(bins)
     if limits is None and not sizes.surely(x.dims[0], 1):
@@ -155,7 +167,13 @@ def _edges_of(x: Any, bins: Any, limits: Any) -> Any:
 
 
 @implements(np.histogramdd)
-def _histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+def _histogramdd(
+    sample: ArrayLike,
+    bins: Any = 10,
+    range: _Ranges | None = None,
+    density: Flag | None = None,
+    weights: ArrayLike | None = None,
+) -> Any:
     points = array(sample)
     if points.ndim > 2 or points.dtype == BOOL or points.dtype.kind == "c":
         raise NoLowering("this sample")
@@ -185,7 +203,7 @@ def _histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Any = 
     return counts, edges
 
 
-def _weights(weights: Any, x: Tensor) -> Tensor:
+def _weights(weights: ArrayLike, x: Tensor) -> Tensor:
     given = tensor(weights)
     if given.ndim != 1 or given.dtype.kind == "c":
         raise NoLowering("these weights")
@@ -194,7 +212,14 @@ def _weights(weights: Any, x: Tensor) -> Tensor:
 
 
 @implements(np.histogram2d)
-def _histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+def _histogram2d(
+    x: ArrayLike,
+    y: ArrayLike,
+    bins: Any = 10,
+    range: _Ranges | None = None,
+    density: Flag | None = None,
+    weights: ArrayLike | None = None,
+) -> Any:
     if array(x).ndim != 1 or array(y).ndim != 1:
         raise NoLowering("coordinates that are not vectors")
     is_shared = is_sequence(bins) and len(bins) not in (1, 2)
@@ -203,5 +228,7 @@ def _histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any
 
 
 @implements(np.histogram_bin_edges)
-def _histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Any:
+def _histogram_bin_edges(
+    a: ArrayLike, bins: ArrayLike | str = 10, range: _Range | None = None, weights: ArrayLike | None = None
+) -> Any:
     return call(np.histogram, a, bins, range, weights=weights)[1]

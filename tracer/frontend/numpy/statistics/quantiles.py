@@ -12,6 +12,7 @@ from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, call, implements
 from tracer.frontend.core.refusals import Deoptimize, OtherType
 from tracer.frontend.core.trace import current
+from tracer.frontend.core.types import ArrayLike, Axes, Flag, Out
 from tracer.frontend.core.values import Tensor, TracedArray, from_dim, new_array
 from tracer.frontend.numpy.basics.operands import (
     BEFORE_2_6,
@@ -43,7 +44,12 @@ def _merged_last(x: TracedArray, axes: tuple[int, ...]) -> TracedArray:
 
 
 def _median(
-    skips_nans: bool, a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = False, keepdims: Any = False
+    skips_nans: bool,
+    a: ArrayLike,
+    axis: Axes = None,
+    out: Out = None,
+    overwrite_input: Flag = False,
+    keepdims: Flag = False,
 ) -> Any:
     x = array(a)
     axes, dtype = as_axes(axis, x.ndim), x.dtype if x.dtype.kind in "fc" else FLOAT64
@@ -95,7 +101,7 @@ def _plotting_position(alpha: float, beta: float) -> Callable[[Any, Any], Any]:
     return lambda n, q: _times(n, q) + (alpha + q * (1 - alpha - beta)) - 1
 
 
-def _closest(n: Any, q: Any) -> Any:
+def _closest(n: Tensor, q: Tensor) -> Any:
     place = _times(n, q) - 1 - 0.5
     return np.floor(place) + ~((place == np.floor(place)) & (place % 2 == 1))
 
@@ -121,7 +127,7 @@ _INTERPOLATING: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def _at(ranked: TracedArray, index: Any, count: Tensor) -> Any:
+def _at(ranked: TracedArray, index: Tensor, count: Tensor) -> Any:
     """`index` has a row for each quantile, and is held within the `count` values that there are."""
     return np.take_along_axis(ranked[None], np.maximum(np.minimum(tensor(index, INT64), count - 1), 0), -1)
 
@@ -145,7 +151,7 @@ def _interpolated(ranked: TracedArray, count: Tensor, q: Tensor, method: str, is
     return select(weight >= 0.5, high - gap * tensor(1 - weight, precision), low + gap * tensor(weight, precision))
 
 
-def _spread_weights(weights: Any, x: TracedArray, axis: Any) -> TracedArray:
+def _spread_weights(weights: ArrayLike, x: TracedArray, axis: Axes) -> TracedArray:
     w, axes = array(weights), as_axes(axis, x.ndim)
     if w.dtype.kind == "c":
         raise NoLowering("complex weights")
@@ -161,7 +167,7 @@ def _spread_weights(weights: Any, x: TracedArray, axis: Any) -> TracedArray:
     return array(np.broadcast_to(np.expand_dims(w, [n for n in range(x.ndim) if n not in axes]), x.shape))
 
 
-def _weighted_index(weights: Any, count: Tensor, q: Tensor) -> Any:
+def _weighted_index(weights: Tensor, count: Tensor, q: Tensor) -> Any:
     totals = weights.cumsum(-1, FLOAT64)
     shares = totals / totals[..., -1:]
     if not _BEFORE_2_4:
@@ -170,7 +176,7 @@ def _weighted_index(weights: Any, count: Tensor, q: Tensor) -> Any:
     return ((shares < q) | (shares == 0)).sum(-1, keepdims=True)
 
 
-def _fractions(q: Any, scale: int, data: DType) -> Tensor:
+def _fractions(q: ArrayLike, scale: int, data: DType) -> Tensor:
     fractions = tensor(q) if scale == 1 else tensor(q) / scale
     if _BEFORE_2_4 and data.kind == "f":
         if scale != 1:
@@ -188,15 +194,15 @@ def _fractions(q: Any, scale: int, data: DType) -> Tensor:
 def _quantile(
     scale: int,
     skips_nans: bool,
-    a: Any,
-    q: Any,
-    axis: Any = None,
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Axes = None,
     out: Any = None,
-    overwrite_input: Any = False,
-    method: Any = "linear",
-    keepdims: Any = False,
+    overwrite_input: Flag = False,
+    method: str = "linear",
+    keepdims: bool = False,
     *,
-    weights: Any = None,
+    weights: ArrayLike | None = None,
 ) -> Any:
     x = array(a)
     if x.dtype.kind == "c":

@@ -11,6 +11,7 @@ import numpy as np
 from tracer.frontend.core import layout, sizes
 from tracer.frontend.core.dispatch import NoLowering, call, implements, method
 from tracer.frontend.core.trace import current
+from tracer.frontend.core.types import ArrayLike, Axes, Axis, DTypeLike, Flag, Operand, Out
 from tracer.frontend.core.values import Tensor, TracedArray, from_dim, result
 from tracer.frontend.numpy.basics import folds
 from tracer.frontend.numpy.basics.complex_functions import parts
@@ -32,19 +33,19 @@ from tracer.frontend.numpy.basics.operands import (
 )
 from tracer.frontend.numpy.basics.ufuncs import select
 from tracer.ir import dims
-from tracer.ir.graph import BOOL, FLOAT64, INT64, DType
+from tracer.ir.graph import BOOL, FLOAT64, INT64, DType, Value
 from tracer.ir.primitives.reductions import identity
 
 _UFUNCS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
-def _accumulator_dtype(x: Tensor, dtype: Any, out: Any = None) -> DType:
+def _accumulator_dtype(x: Tensor, dtype: DTypeLike, out: TracedArray | None = None) -> DType:
     if dtype is None and out is not None:
         return as_dtype(np.promote_types(x.dtype, out.dtype))
     return as_dtype(np.zeros(1, x.dtype).sum().dtype if dtype is None else dtype)
 
 
-def _reduced(x: Tensor, value: Any, axes: tuple[int, ...], keepdims: Any) -> Tensor:
+def _reduced(x: Tensor, value: Value, axes: tuple[int, ...], keepdims: Flag) -> Tensor:
     kept = [axis for axis in range(x.ndim) if keepdims or axis not in axes]
     shape = tuple(1 if axis in axes else x.dims[axis] for axis in kept)
     order = [kept.index(axis) for axis in layout.order_of(x.dims, x.strides_hint) if axis in kept]
@@ -53,7 +54,7 @@ def _reduced(x: Tensor, value: Any, axes: tuple[int, ...], keepdims: Any) -> Ten
     return result(current().reshape(value, shape), None if unknown else layout.in_order(shape, order))
 
 
-def require_elements(name: str, x: Tensor, axes: tuple[int, ...], where: Any) -> None:
+def require_elements(name: str, x: Tensor, axes: tuple[int, ...], where: ArrayLike) -> None:
     """For a reduction that has nothing to start from."""
     if where is not True:
         raise ValueError(f"reduction operation '{name}' has no identity, so to use a where mask, specify 'initial'")
@@ -62,17 +63,17 @@ def require_elements(name: str, x: Tensor, axes: tuple[int, ...], where: Any) ->
         sizes.require_at_least(x.dims[axis], 1, error)
 
 
-def as_start(initial: Any, x: Tensor) -> Tensor:
+def as_start(initial: ArrayLike, x: Tensor) -> Tensor:
     if (start := tensor(initial, x.dtype)).ndim:
         raise ValueError("setting an array element with a sequence.")
     return start
 
 
-def _mask(where: Any, x: Tensor) -> Any:
+def _mask(where: ArrayLike, x: Tensor) -> Any:
     return call(np.broadcast_to, as_mask(where), x.shape)
 
 
-def deliver_total(ufunc: np.ufunc, total: Tensor, out: Any) -> Any:
+def deliver_total(ufunc: np.ufunc, total: Tensor, out: Out) -> Any:
     """NumPy keeps partial results in `out`. That is harmless where they only round there, or wrap in a sum."""
     if isinstance(target := only(out), TracedArray) and not np.can_cast(total.dtype, target.dtype):
         kinds = {total.dtype.kind, target.dtype.kind}
@@ -81,13 +82,17 @@ def deliver_total(ufunc: np.ufunc, total: Tensor, out: Any) -> Any:
     return deliver(total, out, "unsafe")
 
 
-def reduce_in_order(ufunc: np.ufunc, x: Tensor, axes: tuple[int, ...], keepdims: Any, start: Any, where: Any) -> Tensor:
+def reduce_in_order(
+    ufunc: np.ufunc, x: Tensor, axes: tuple[int, ...], keepdims: Flag, start: ArrayLike | None, where: ArrayLike
+) -> Tensor:
     mask = None if where is True else _mask(where, x).value
     total = folds.folded(ufunc, x, axes, None if start is None else as_start(start, x), mask)
     return _reduced(x, total, axes, keepdims)
 
 
-def reduce(op: str, x: Tensor, axis: Any, keepdims: Any, initial: Any = None, where: Any = True) -> Tensor:
+def reduce(
+    op: str, x: Tensor, axis: Axes, keepdims: Flag, initial: ArrayLike | None = None, where: ArrayLike = True
+) -> Tensor:
     """The primitive `op` over `axis`, in the dtype of `x`."""
     axes = reduced_axes(x, axis)
     if x.dtype.kind == "c" and op != "sum":
@@ -106,13 +111,13 @@ def reduce(op: str, x: Tensor, axis: Any, keepdims: Any, initial: Any = None, wh
 
 def _total(
     op: str,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = NOT_GIVEN,
-    where: Any = True,
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    out: TracedArray | None = None,
+    keepdims: Flag = False,
+    initial: ArrayLike | None = NOT_GIVEN,
+    where: ArrayLike = True,
 ) -> Any:
     x = tensor(a)
     if initial is None:
@@ -123,7 +128,13 @@ def _total(
 
 
 def _extreme(
-    op: str, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, initial: Any = None, where: Any = True
+    op: str,
+    a: ArrayLike,
+    axis: Axes = None,
+    out: Out = None,
+    keepdims: Flag = False,
+    initial: ArrayLike | None = None,
+    where: ArrayLike = True,
 ) -> Any:
     x = tensor(a)
     if initial is None:
@@ -131,7 +142,9 @@ def _extreme(
     return deliver_total(_UFUNCS[op], reduce(op, x, axis, keepdims, initial, where), out)
 
 
-def _truth(op: str, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
+def _truth(
+    op: str, a: ArrayLike, axis: Axes = None, out: Out = None, keepdims: Flag = False, *, where: ArrayLike = True
+) -> Any:
     return deliver(reduce(op, tensor(a, BOOL), axis, keepdims, None, where), out, "unsafe")
 
 
@@ -143,7 +156,7 @@ def _extreme_places(name: str, z: Tensor, axis: int) -> Tensor:
     return select(is_nan.any(axis, keepdims=True), is_nan, wins)
 
 
-def _search(op: str, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
+def _search(op: str, a: ArrayLike, axis: Axis = None, out: TracedArray | None = None, *, keepdims: Flag = False) -> Any:
     whole = tensor(a)
     x, along = flat_or_along(whole, axis)
     sizes.require_at_least(x.dims[along], 1, ValueError(f"attempt to get {op} of an empty sequence"))
@@ -156,7 +169,7 @@ def _search(op: str, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any
     return deliver(result(current().reshape(found, kept) if keepdims else found), out, "unsafe")
 
 
-def _running(op: str, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+def _running(op: str, a: ArrayLike, axis: Axis = None, dtype: DTypeLike = None, out: TracedArray | None = None) -> Any:
     x, along = flat_or_along(tensor(a), axis)
     dtype = _accumulator_dtype(x, dtype, out)
     if dtype.kind == "c" and op == "cumprod":
@@ -182,7 +195,14 @@ for _name, _implementation, _op, _aliases in _REDUCTIONS:
 
 
 def _cumulative(
-    name: str, x: Any, /, *, axis: Any = None, dtype: Any = None, out: Any = None, include_initial: Any = False
+    name: str,
+    x: ArrayLike,
+    /,
+    *,
+    axis: Axis = None,
+    dtype: DTypeLike = None,
+    out: Out = None,
+    include_initial: Flag = False,
 ) -> Any:
     terms: Any = np.atleast_1d(array(x))
     if axis is None and terms.ndim > 1:
@@ -201,13 +221,13 @@ implements(np.cumulative_sum)(functools.partial(_cumulative, "cumsum"))
 implements(np.cumulative_prod)(functools.partial(_cumulative, "cumprod"))
 
 
-def _count(x: Tensor, axis: Any, keepdims: Any, where: Any) -> Any:
+def _count(x: Tensor, axis: Axes, keepdims: Flag, where: ArrayLike) -> Any:
     if where is True:
         return from_dim(dims.product(x.dims[reduced] for reduced in as_axes(axis, x.ndim)))
     return _mask(where, x).sum(axis, keepdims=keepdims)
 
 
-def _divided(total: Tensor, count: Any) -> Tensor:
+def _divided(total: Tensor, count: Operand) -> Tensor:
     """NumPy divides in float64. So does a float32 division, in effect, where the count is exact in it."""
     if total.dtype == np.float32 and type(count) is int and count < 2**24:
         return tensor(total / count)
@@ -217,7 +237,13 @@ def _divided(total: Tensor, count: Any) -> Tensor:
 @implements(np.mean)
 @method("mean")
 def _mean(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    out: TracedArray | None = None,
+    keepdims: Flag = False,
+    *,
+    where: ArrayLike = True,
 ) -> Any:
     x = tensor(a)
     final = as_dtype(dtype) if dtype is not None else x.dtype if x.dtype.kind in "fc" else FLOAT64
@@ -231,23 +257,23 @@ def _mean(
     return deliver(tensor(_divided(total, _count(x, axis, keepdims, where)), final), out, "unsafe")
 
 
-def squared_size(x: Any) -> Any:
+def squared_size(x: Tensor) -> Any:
     return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
 
 
 @implements(np.var)
 @method("var")
 def _var(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    keepdims: Any = False,
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    out: TracedArray | None = None,
+    ddof: Operand = 0,
+    keepdims: Flag = False,
     *,
-    where: Any = True,
-    mean: Any = None,
-    correction: Any = None,
+    where: ArrayLike = True,
+    mean: ArrayLike | None = None,
+    correction: Operand | None = None,
 ) -> Any:
     if correction is not None and ddof != 0:
         raise ValueError("ddof and correction can't be provided simultaneously.")

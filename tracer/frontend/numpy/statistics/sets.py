@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from tracer.frontend.core.dispatch import call, implements
+from tracer.frontend.core.types import ArrayLike, Axis, Flag
 from tracer.frontend.core.values import Tensor, TracedArray, from_dim, new_array
 from tracer.frontend.numpy.basics.folds import either
 from tracer.frontend.numpy.basics.operands import BEFORE_2_6, array, as_axis, fresh, gathered, size_of, tensor
@@ -54,7 +55,12 @@ def _found_integers(x: TracedArray, members: TracedArray) -> Any:
 
 @implements(np.isin)
 def _isin(
-    element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False, *, kind: Any = None
+    element: ArrayLike,
+    test_elements: ArrayLike,
+    assume_unique: Flag = False,
+    invert: Flag = False,
+    *,
+    kind: Literal["sort", "table"] | None = None,
 ) -> Any:
     x, members = array(element), array(test_elements).reshape(-1)
     dtype, (count,) = np.result_type(x.dtype, members.dtype), members.dims
@@ -78,14 +84,14 @@ def _comes_sorted(dtype: DType) -> bool:
 
 @implements(np.unique)
 def _unique(
-    ar: Any,
-    return_index: Any = False,
-    return_inverse: Any = False,
-    return_counts: Any = False,
-    axis: Any = None,
+    ar: ArrayLike,
+    return_index: Flag = False,
+    return_inverse: Flag = False,
+    return_counts: Flag = False,
+    axis: Axis = None,
     *,
-    equal_nan: Any = True,
-    sorted: Any = True,
+    equal_nan: Flag = True,
+    sorted: Flag = True,
 ) -> Any:
     given = array(ar)
     order: Any = None
@@ -129,30 +135,30 @@ _named(np.unique_counts, False, False, True)
 implements(np.unique_values)(lambda x, /: _unique(x, equal_nan=False, sorted=False))
 
 
-def _members(x: Any, assume_unique: Any) -> Any:
+def _members(x: ArrayLike, assume_unique: Flag) -> Any:
     return array(x).reshape(-1) if assume_unique else _unique(x)
 
 
-def _joined(a: Any, b: Any) -> Any:
+def _joined(a: ArrayLike, b: ArrayLike) -> Any:
     dtype = result_type(a, b)
     return np.concatenate([array(x, dtype).reshape(-1) for x in (a, b)])
 
 
 @implements(np.union1d)
-def _union1d(ar1: Any, ar2: Any) -> Any:
+def _union1d(ar1: ArrayLike, ar2: ArrayLike) -> Any:
     return _unique(_joined(ar1, ar2))
 
 
 @implements(np.intersect1d)
-def _intersect1d(ar1: Any, ar2: Any, assume_unique: Any = False, return_indices: Any = False) -> Any:
+def _intersect1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: Flag = False, return_indices: Flag = False) -> Any:
     # From 2.6, uint64 and signed integers meet as int64, not as floats. No negative number is then in both.
     wraps = not BEFORE_2_6 and {array(ar).dtype.kind for ar in (ar1, ar2)} == {"i", "u"}
     wraps = wraps and result_type(array(ar1), array(ar2)).kind == "f"
 
-    def joined(*parts: Any) -> Any:
+    def joined(*parts: Tensor) -> Any:
         return np.concatenate([array(part, INT64) if wraps else part for part in parts])
 
-    def repeats(merged: Any) -> Any:
+    def repeats(merged: Tensor) -> Any:
         is_same = merged[1:] == merged[:-1]
         return is_same & (merged[1:] >= 0) if wraps else is_same
 
@@ -170,7 +176,7 @@ def _intersect1d(ar1: Any, ar2: Any, assume_unique: Any = False, return_indices:
 
 
 @implements(np.setxor1d)
-def _setxor1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
+def _setxor1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: Flag = False) -> Any:
     merged = sort(_joined(ar1, ar2) if assume_unique else _joined(_unique(ar1), _unique(ar2)))
     differs, is_alone = merged[1:] != merged[:-1], call(np.ones, merged.size, bool)
     is_alone[1:] = differs
@@ -179,6 +185,6 @@ def _setxor1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
 
 
 @implements(np.setdiff1d)
-def _setdiff1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
+def _setdiff1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: Flag = False) -> Any:
     members = _members(ar1, assume_unique)
     return members[_isin(members, ar2, invert=True)]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, call, implements, method
 from tracer.frontend.core.trace import current
+from tracer.frontend.core.types import ArrayLike, Axis, Flag, Integer
 from tracer.frontend.core.values import Tensor, TracedArray, TracedScalar, from_dim, new_array, result
 from tracer.frontend.numpy.basics.operands import BEFORE_2_6, array, as_axis, gathered, like, matching, require, tensor
 from tracer.frontend.numpy.basics.routines import run_routine
@@ -20,13 +21,13 @@ from tracer.ir.graph import BOOL, FLOAT64, INT64, TensorType, Value
 _MOST_KEYS_TO_UNROLL = 16
 
 
-def _along(a: Any, axis: Any, gives_indices: bool) -> tuple[TracedArray, int]:
+def _along(a: ArrayLike, axis: Axis, gives_indices: bool) -> tuple[TracedArray, int]:
     x = array(a)
     x = x.reshape(-1) if axis is None or (gives_indices and not x.ndim) else x
     return x, as_axis(-1 if axis is None else axis, x.ndim)
 
 
-def _ordered(op: str, x: TracedArray, *kth: Tensor, **attrs: Any) -> TracedArray:
+def _ordered(op: str, x: TracedArray, *kth: Tensor, **attrs: object) -> TracedArray:
     gives_indices = op.startswith("arg")
     if x.dtype.kind == "c":
         function, dtype = functools.partial(getattr(np, op), **attrs), INT64 if gives_indices else x.dtype
@@ -36,7 +37,9 @@ def _ordered(op: str, x: TracedArray, *kth: Tensor, **attrs: Any) -> TracedArray
     return new_array(value, () if gives_indices else like(x))
 
 
-def _sort(op: str, a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> TracedArray:
+def _sort(
+    op: str, a: ArrayLike, axis: Axis = -1, kind: Any = None, order: None = None, *, stable: Flag | None = None
+) -> TracedArray:
     stable = None if stable is None else bool(stable)
     np.sort(np.empty(0), 0, kind, order, stable=stable)  # NumPy's own errors.
     letter = "s" if stable else "q" if kind is None else kind[:1].lower()
@@ -44,7 +47,14 @@ def _sort(op: str, a: Any, axis: Any = -1, kind: Any = None, order: Any = None, 
     return _ordered(op, x, axis=axis, kind={"q": "quicksort", "h": "heapsort"}.get(letter, "stable"))
 
 
-def _partition(op: str, a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> TracedArray:
+def _partition(
+    op: str,
+    a: ArrayLike,
+    kth: ArrayLike,
+    axis: Axis = -1,
+    kind: Literal["introselect"] = "introselect",
+    order: None = None,
+) -> TracedArray:
     (x, axis), places = _along(a, axis, op == "argpartition"), array(kth)
     np.partition(np.zeros(1), np.zeros((1,) * places.ndim, places.dtype), 0, kind, order)  # NumPy's own errors.
     places, length = array(places, INT64).reshape(-1), x.shape[axis]
@@ -60,23 +70,27 @@ implements(np.argpartition)(method("argpartition")(functools.partial(_partition,
 
 
 @method("sort")
-def _sort_in_place(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> None:
+def _sort_in_place(
+    a: Tensor, axis: Integer = -1, kind: str | None = None, order: None = None, *, stable: Flag | None = None
+) -> None:
     array(a).assign(sort(a, as_axis(axis, a.ndim), kind, order, stable=stable).value)
 
 
 @method("partition")
-def _partition_in_place(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> None:
+def _partition_in_place(
+    a: Tensor, kth: ArrayLike, axis: Integer = -1, kind: Literal["introselect"] = "introselect", order: None = None
+) -> None:
     array(a).assign(_partition("partition", a, kth, as_axis(axis, a.ndim), kind, order).value)
 
 
 @implements(np.sort_complex)
-def _sort_complex(a: Any) -> TracedArray:
+def _sort_complex(a: ArrayLike) -> TracedArray:
     x = sort(a)
     return array(x, np.sort_complex(np.empty(0, x.dtype)).dtype)
 
 
 @implements(np.lexsort)
-def lexsort(keys: Any, axis: Any = -1) -> TracedArray:
+def lexsort(keys: Any, axis: Integer = -1) -> TracedArray:
     # Keys in a sequence keep their own dtypes.
     is_listed = isinstance(keys, list | tuple)
     operands = [array(key) for key in keys] if is_listed else [array(keys)]
@@ -96,11 +110,11 @@ def lexsort(keys: Any, axis: Any = -1) -> TracedArray:
     return order
 
 
-def _is_below(entry: Any, key: Any) -> Any:
+def _is_below(entry: Tensor, key: Tensor) -> Any:
     return ~(entry >= key) & (entry == entry) if key.dtype.kind == "f" else entry < key
 
 
-def _is_not_above(entry: Any, key: Any) -> Any:
+def _is_not_above(entry: Tensor, key: Tensor) -> Any:
     return (entry <= key) | (key != key) if key.dtype.kind == "f" else entry <= key
 
 
@@ -108,7 +122,7 @@ def _bisected(table: Value, keys: Value, is_passed: Callable[[Any, Any], Any]) -
     """For each key, how many entries it passes. The steps are the same for all keys, so they run side by side."""
     b = current()
 
-    def narrowed(low: Value, width: Any) -> Value:
+    def narrowed(low: Value, width: Tensor | int) -> Value:
         """The answer lies from `low` to `low + width`, and afterwards within `width // 2` of the result."""
         last = result(low) + ((width + 1) // 2 - 1)
         entry = gathered(result(table), last)
@@ -128,7 +142,7 @@ def _bisected(table: Value, keys: Value, is_passed: Callable[[Any, Any], Any]) -
 
 @implements(np.searchsorted)
 @method("searchsorted")
-def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None) -> Any:
     table, keys = array(a), tensor(v)
     if table.ndim != 1 or side not in ("left", "right"):
         raise ValueError("searchsorted takes a vector, and the side 'left' or 'right'")
@@ -148,7 +162,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
 
 
 @implements(np.digitize)
-def _digitize(x: Any, bins: Any, right: Any = False) -> Any:
+def _digitize(x: ArrayLike, bins: ArrayLike, right: Flag = False) -> Any:
     keys, edges = tensor(x), array(bins)
     if "c" in (keys.dtype.kind, edges.dtype.kind):
         raise TypeError("x and bins may not be complex")

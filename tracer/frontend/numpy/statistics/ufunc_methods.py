@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import implements
 from tracer.frontend.core.trace import current
+from tracer.frontend.core.types import ArrayLike, Axes, DTypeLike, Flag, Out
 from tracer.frontend.core.values import Tensor, TracedArray, from_dim, new_array, result
 from tracer.frontend.numpy.basics import folds, operands
 from tracer.frontend.numpy.basics.creation import positions
@@ -50,7 +53,9 @@ _PRIMITIVES: dict[np.ufunc, str] = {
 _SCATTERED = np.add, np.subtract, np.multiply, np.maximum, np.minimum
 
 
-def _loop_dtype(method: Any, x: Tensor, dtype: Any, out: Any, *more: Any) -> DType:
+def _loop_dtype(
+    method: Callable[..., Any], x: Tensor, dtype: DTypeLike, out: TracedArray | None, *more: object
+) -> DType:
     """NumPy tells, and raises what it would for the dtypes."""
     given = x.dtype if out is None or dtype is not None else np.promote_types(x.dtype, out.dtype)
     return as_dtype(method(np.ones(1, given), *more, dtype=dtype).dtype)
@@ -58,13 +63,13 @@ def _loop_dtype(method: Any, x: Tensor, dtype: Any, out: Any, *more: Any) -> DTy
 
 def _reduce(
     ufunc: np.ufunc,
-    array: Any,
-    axis: Any = 0,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = NOT_GIVEN,
-    where: Any = True,
+    array: ArrayLike,
+    axis: Axes = 0,
+    dtype: DTypeLike = None,
+    out: Out | EllipsisType = None,
+    keepdims: Flag = False,
+    initial: ArrayLike | None = NOT_GIVEN,
+    where: ArrayLike = True,
 ) -> Any:
     if out is Ellipsis:
         return operands.array(_reduce(ufunc, array, axis, dtype, None, keepdims, initial, where))
@@ -86,7 +91,9 @@ def _reduce(
     return deliver_total(ufunc, total, out)
 
 
-def _extreme_number(ufunc: np.ufunc, x: Tensor, axes: tuple[int, ...], keepdims: Any, start: Any, where: Any) -> Any:
+def _extreme_number(
+    ufunc: np.ufunc, x: Tensor, axes: tuple[int, ...], keepdims: Flag, start: ArrayLike | None, where: ArrayLike
+) -> Any:
     op = ufunc.__name__[1:]
     if x.dtype.kind != "f":
         return reduce(op, x, axes, keepdims, start, where)
@@ -96,7 +103,7 @@ def _extreme_number(ufunc: np.ufunc, x: Tensor, axes: tuple[int, ...], keepdims:
     return extreme if start is None else ufunc(as_start(start, x), extreme)
 
 
-def _accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
+def _accumulate(ufunc: np.ufunc, array: ArrayLike, axis: Axes = 0, dtype: DTypeLike = None, out: Out = None) -> Any:
     x = tensor(array)
     if not x.ndim:
         raise TypeError("cannot accumulate on a scalar")
@@ -106,14 +113,16 @@ def _accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, o
     return deliver(new_array(folds.accumulated(ufunc, tensor(x, kind), position), like(x)), out, "unsafe")
 
 
-def _one_axis(axis: Any, x: Tensor) -> int:
+def _one_axis(axis: Axes, x: Tensor) -> int:
     axes = reduced_axes(x, axis)
     if len(axes) != 1:
         raise ValueError("this method does not allow multiple axes")
     return as_axis(axes[0], x.ndim)
 
 
-def _reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
+def _reduceat(
+    ufunc: np.ufunc, array: ArrayLike, indices: ArrayLike, axis: Axes = 0, dtype: DTypeLike = None, out: Out = None
+) -> Any:
     x, starts = tensor(array), as_indices(indices)
     if starts.ndim != 1:
         raise ValueError("the indices must be a vector")
@@ -136,7 +145,7 @@ def _reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: A
     return deliver(fresh(moveaxis(new_array(totals), 0, position), x), out, "unsafe")
 
 
-def _outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
+def _outer(ufunc: np.ufunc, a: ArrayLike, b: ArrayLike, /, **options: Any) -> Any:
     x, y = array(a), array(b)
     return ufunc(arranged(x, [*range(x.ndim), *[None] * y.ndim]), y, **options)
 
@@ -153,7 +162,7 @@ def _may_narrow_first(ufunc: np.ufunc, values: Tensor, working: DType, dtype: DT
         )
 
 
-def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
+def _at(ufunc: np.ufunc, a: ArrayLike, indices: object, b: ArrayLike | None = None, /) -> None:
     if not isinstance(a, TracedArray):
         raise TypeError("first operand must be array")
     if (b is None) != (ufunc.nin == 1):
@@ -170,7 +179,7 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
         scatter(a, indices, *((-values, "add") if ufunc is np.subtract else (values, ufunc.__name__)))
 
 
-def _at_one_by_one(ufunc: np.ufunc, a: TracedArray, key: Any, others: list[Tensor]) -> None:
+def _at_one_by_one(ufunc: np.ufunc, a: TracedArray, key: object, others: list[Tensor]) -> None:
     b, size = current(), size_of(a)
     picked = tensor(new_array(b.reshape(positions(size).value, a.dims))[key], INT64)
     count = size_of(picked)
