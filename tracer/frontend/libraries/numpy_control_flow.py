@@ -17,7 +17,8 @@ from tracer.frontend.core.ownership import is_library_function
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.trace import current
 from tracer.frontend.core.values import from_dim
-from tracer.frontend.numpy.basics.operands import array, as_axis, as_dim, as_dtype, as_sequence, tensor
+from tracer.frontend.numpy.basics.axes import as_axis
+from tracer.frontend.numpy.basics.operands import array, as_dim, as_dtype, as_sequence, tensor
 from tracer.frontend.numpy.basics.shapes import moveaxis
 from tracer.frontend.objects.proxies import Foreign, read_attribute
 from tracer.frontend.recording.recording import recording

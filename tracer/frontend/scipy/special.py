@@ -14,9 +14,10 @@ from tracer.frontend.core.dispatch import NoLowering, implements, implements_by_
 from tracer.frontend.core.trace import emit
 from tracer.frontend.core.types import ArrayLike, Axes, Flag
 from tracer.frontend.core.values import Tensor, result
+from tracer.frontend.numpy.basics.axes import as_axes
 from tracer.frontend.numpy.basics.custom_gradients import folded, with_gradient_of, with_slope
 from tracer.frontend.numpy.basics.numbers import as_float64, number
-from tracer.frontend.numpy.basics.operands import array, as_axes, require, size_of, tensor
+from tracer.frontend.numpy.basics.operands import array, require, size_of, tensor
 from tracer.frontend.numpy.basics.ufuncs import RULES, Rule, apply_ufunc, logistic, result_type, select
 from tracer.frontend.numpy.elementwise.error_function import erf, erfc, ndtr
 from tracer.frontend.numpy.elementwise.gamma_function import gamma, log_gamma

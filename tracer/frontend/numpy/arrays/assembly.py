@@ -15,22 +15,12 @@ from tracer.frontend.core.dispatch import NoLowering, call, implements, leaves
 from tracer.frontend.core.types import ArrayLike, Axis, Integer
 from tracer.frontend.core.values import Tensor, TracedArray, from_dim, new_array
 from tracer.frontend.numpy.basics import indexing
+from tracer.frontend.numpy.basics.axes import along, as_axes, as_axis
+from tracer.frontend.numpy.basics.broadcasting import spread
 from tracer.frontend.numpy.basics.creation import positions
 from tracer.frontend.numpy.basics.indexing import scatter
-from tracer.frontend.numpy.basics.operands import (
-    Segment,
-    along,
-    array,
-    as_axes,
-    as_axis,
-    as_indices,
-    fresh,
-    is_integer,
-    matching,
-    require,
-    spread,
-    tensor,
-)
+from tracer.frontend.numpy.basics.operands import Segment, array, as_indices, is_integer, matching, require, tensor
+from tracer.frontend.numpy.basics.outputs import fresh
 from tracer.frontend.numpy.basics.shapes import moveaxis, narrowed, on_axis, with_leading_axes
 from tracer.frontend.numpy.basics.ufuncs import select
 from tracer.ir import dims

@@ -22,10 +22,10 @@ from tracer.frontend.numpy.basics.operands import (
     as_indices,
     as_shape,
     as_size,
-    fresh,
     require,
     tensor,
 )
+from tracer.frontend.numpy.basics.outputs import fresh
 from tracer.frontend.numpy.basics.shapes import arranged, moveaxis, on_axis, with_leading_axes
 from tracer.frontend.numpy.basics.ufuncs import result_type, select
 from tracer.ir import dims

@@ -16,17 +16,10 @@ from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import ArrayLike, DTypeLike, Flag, Integer, Order, Out
 from tracer.frontend.core.values import Tensor, TracedArray, from_dim, new_array
 from tracer.frontend.numpy.arrays.repeats import cycled
+from tracer.frontend.numpy.basics.axes import as_axis
 from tracer.frontend.numpy.basics.creation import positions
-from tracer.frontend.numpy.basics.operands import (
-    array,
-    as_axis,
-    as_dim,
-    as_order,
-    as_size,
-    fresh,
-    require_apart,
-    tensor,
-)
+from tracer.frontend.numpy.basics.operands import array, as_dim, as_order, as_size, tensor
+from tracer.frontend.numpy.basics.outputs import fresh, require_apart
 from tracer.frontend.numpy.basics.shapes import arranged, narrowed, on_axis
 from tracer.frontend.numpy.basics.ufuncs import select
 from tracer.ir import dims

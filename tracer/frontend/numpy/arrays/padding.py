@@ -15,18 +15,11 @@ from tracer.frontend.core.types import ArrayLike, Integer
 from tracer.frontend.core.values import Tensor, TracedArray, from_dim, new_array
 from tracer.frontend.numpy.arrays.grids import linspace
 from tracer.frontend.numpy.basics import operands
+from tracer.frontend.numpy.basics.axes import along, as_axis
+from tracer.frontend.numpy.basics.broadcasting import spread
 from tracer.frontend.numpy.basics.creation import positions
-from tracer.frontend.numpy.basics.operands import (
-    along,
-    array,
-    as_axis,
-    as_sequence,
-    as_shape,
-    as_size,
-    fresh,
-    spread,
-    tensor,
-)
+from tracer.frontend.numpy.basics.operands import array, as_sequence, as_shape, as_size, tensor
+from tracer.frontend.numpy.basics.outputs import fresh
 from tracer.frontend.numpy.basics.shapes import narrowed
 from tracer.ir import dims
 from tracer.ir.dims import Dim

@@ -14,26 +14,21 @@ from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import ArrayLike, Axis, Integer, Out
 from tracer.frontend.core.values import Tensor, TracedArray, result
 from tracer.frontend.numpy.arrays.repeats import cycled, resize
+from tracer.frontend.numpy.basics.axes import along, as_axis, flat_or_along
 from tracer.frontend.numpy.basics.creation import positions
 from tracer.frontend.numpy.basics.indexing import in_mode
 from tracer.frontend.numpy.basics.operands import (
     INDEX_CASTING,
     Segment,
-    along,
     array,
-    as_axis,
     as_indices,
-    deliver,
-    flat_or_along,
-    fresh,
     is_integer,
     require,
-    require_apart,
     require_cast,
-    require_own_dtype,
     size_of,
     tensor,
 )
+from tracer.frontend.numpy.basics.outputs import deliver, fresh, require_apart, require_own_dtype
 from tracer.frontend.numpy.basics.shapes import on_axis
 from tracer.frontend.numpy.basics.ufuncs import result_type, select, weak_type
 from tracer.ir.graph import BOOL

@@ -12,22 +12,21 @@ from tracer.frontend.core.dispatch import NoLowering, call, implements, method
 from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import ArrayLike, Axis, Integers
 from tracer.frontend.core.values import TracedArray, from_dim, new_array
+from tracer.frontend.numpy.basics.axes import along, flat_or_along
+from tracer.frontend.numpy.basics.broadcasting import spread
 from tracer.frontend.numpy.basics.creation import positions
 from tracer.frontend.numpy.basics.indexing import scatter
 from tracer.frontend.numpy.basics.operands import (
     INDEX_CASTING,
-    along,
     array,
     as_indices,
     as_shape,
     as_size,
-    flat_or_along,
-    fresh,
     is_integer,
     require,
-    spread,
     tensor,
 )
+from tracer.frontend.numpy.basics.outputs import fresh
 from tracer.frontend.numpy.basics.shapes import narrowed, with_leading_axes
 from tracer.ir import dims
 from tracer.ir.dims import Dim

@@ -15,17 +15,9 @@ from tracer.frontend.core.storage import mirror
 from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import ArrayLike, Axes, Flag, Integer, Integers
 from tracer.frontend.core.values import Tensor, TracedArray, from_dim, new_array
+from tracer.frontend.numpy.basics.axes import as_axis
 from tracer.frontend.numpy.basics.creation import positions
-from tracer.frontend.numpy.basics.operands import (
-    array,
-    as_axis,
-    as_dim,
-    as_sequence,
-    as_shape,
-    gathered,
-    size_of,
-    tensor,
-)
+from tracer.frontend.numpy.basics.operands import array, as_dim, as_sequence, as_shape, gathered, size_of, tensor
 from tracer.frontend.numpy.basics.shapes import on_axis
 from tracer.ir import dims
 

@@ -25,8 +25,10 @@ from tracer.frontend.core.storage import View
 from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import ArrayLike, Axes, Integers
 from tracer.frontend.core.values import Tensor, Traced, TracedArray, TracedNumber, TracedScalar, from_dim, new_array
+from tracer.frontend.numpy.basics.axes import as_axes
 from tracer.frontend.numpy.basics.numbers import CONVERSIONS
-from tracer.frontend.numpy.basics.operands import as_axes, c_or_fortran, is_integer, size_of, tensor
+from tracer.frontend.numpy.basics.operands import is_integer, size_of, tensor
+from tracer.frontend.numpy.basics.outputs import c_or_fortran
 from tracer.ir import dims
 
 ATTRIBUTES["itemsize"] = lambda x: x.dtype.itemsize

@@ -13,8 +13,9 @@ from tracer.frontend.core.layers import PARTS, part_of
 from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import Operand
 from tracer.frontend.core.values import Tensor, result
+from tracer.frontend.numpy.basics.broadcasting import elementwise
 from tracer.frontend.numpy.basics.custom_gradients import folded, signed, unsigned, with_gradient_of, with_jacobian
-from tracer.frontend.numpy.basics.operands import BEFORE_2_6, elementwise, tensor
+from tracer.frontend.numpy.basics.operands import BEFORE_2_6, tensor
 from tracer.frontend.numpy.basics.ufuncs import COMPLEX_RULES, Rule, multiply_add, patched, select
 
 # The real and the imaginary part.

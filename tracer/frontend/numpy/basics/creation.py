@@ -16,12 +16,12 @@ from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import ArrayLike, Casting, DTypeLike, Flag, Integer, Integers, Order
 from tracer.frontend.core.values import Tensor, Traced, TracedArray, TracedScalar, from_dim, new_array
 from tracer.frontend.numpy.basics import operands
+from tracer.frontend.numpy.basics.broadcasting import assignable, spread_from
 from tracer.frontend.numpy.basics.operands import (
     array,
     as_dtype,
     as_order,
     as_shape,
-    assignable,
     like,
     require,
     require_cast,
@@ -248,7 +248,7 @@ def _copyto(dst: TracedArray, src: ArrayLike, casting: Casting = "same_kind", wh
     require_cast(source.dtype, dst.dtype, casting)
     source = tensor(source, dst.dtype)
     if where is not True:
-        operands.spread_from((mask := operands.as_mask(where)).dims, dst.dims)
+        spread_from((mask := operands.as_mask(where)).dims, dst.dims)
         source = select(mask, source, dst)
     dst[...] = source
 

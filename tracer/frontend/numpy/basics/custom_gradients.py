@@ -16,7 +16,8 @@ import numpy as np
 from tracer.frontend.core.trace import current, emit
 from tracer.frontend.core.types import ArrayLike, Operand
 from tracer.frontend.core.values import Tensor, result
-from tracer.frontend.numpy.basics.operands import elementwise, spread, tensor
+from tracer.frontend.numpy.basics.broadcasting import elementwise, spread
+from tracer.frontend.numpy.basics.operands import tensor
 
 # The name of the region that hands a cotangent on to a model.
 _TO_MODEL = "to_model"

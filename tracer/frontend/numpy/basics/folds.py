@@ -8,7 +8,8 @@ from typing import Any
 from tracer.frontend.core import sizes
 from tracer.frontend.core.trace import current
 from tracer.frontend.core.values import Tensor, result
-from tracer.frontend.numpy.basics.operands import elementwise, tensor
+from tracer.frontend.numpy.basics.broadcasting import elementwise
+from tracer.frontend.numpy.basics.operands import tensor
 from tracer.ir import dims
 from tracer.ir.dims import Dim
 from tracer.ir.graph import Value

@@ -17,7 +17,9 @@ from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import ArrayLike, Integer
 from tracer.frontend.core.values import Tensor, Traced, TracedArray, TracedScalar, from_dim, new_array, result
 from tracer.frontend.numpy.basics import operands
-from tracer.frontend.numpy.basics.operands import array, as_dim, assignable, is_integer, known_dim, spread, tensor
+from tracer.frontend.numpy.basics.axes import along
+from tracer.frontend.numpy.basics.broadcasting import assignable, broadcast_shapes, spread
+from tracer.frontend.numpy.basics.operands import array, as_dim, is_integer, known_dim, tensor
 from tracer.frontend.numpy.basics.shapes import arranged, narrowed
 from tracer.frontend.numpy.basics.ufuncs import select
 from tracer.ir import dims
@@ -109,7 +111,7 @@ class _Selection:
         for index in self.indices:
             arrays += [(part, False) for part in nonzero(index)] if index.dtype == BOOL else [(index, True)]
         try:
-            shape = operands.broadcast_shapes(*(index.dims for index, _ in arrays))
+            shape = broadcast_shapes(*(index.dims for index, _ in arrays))
         except ValueError:
             raise IndexError("shape mismatch: indexing arrays could not be broadcast together") from None
         values = []
@@ -294,7 +296,7 @@ def _split_at_computed_step(x: Tensor, key: object) -> tuple[tuple[Any, ...], tu
         raise IndexError(f"too many indices for array: array is {x.ndim}-dimensional, but {sum(taken)} were indexed")
     axis = x.ndim - sum(taken[place:]) if any(item is Ellipsis for item in items[:place]) else sum(taken[:place])
     rest = *items[:place], slice(None), *items[place + 1 :]
-    return operands.along(axis, _stepped(items[place], x.dims[axis])), rest
+    return along(axis, _stepped(items[place], x.dims[axis])), rest
 
 
 @method("__getitem__")

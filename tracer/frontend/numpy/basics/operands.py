@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tracer.frontend.core import layout, sizes
 from tracer.frontend.core.dispatch import NoLowering, StandIn, leaves
 from tracer.frontend.core.paths import Call
-from tracer.frontend.core.refusals import Deoptimize, OtherType, refuse
+from tracer.frontend.core.refusals import OtherType, refuse
 from tracer.frontend.core.trace import current
-from tracer.frontend.core.types import ArrayLike, Axes, Axis, Casting, DTypeLike, Integer, Order, Out
+from tracer.frontend.core.types import ArrayLike, Casting, DTypeLike, Order
 from tracer.frontend.core.values import (
     NUMBER_DTYPES,
     Tensor,
@@ -164,18 +162,6 @@ def like(*operands: Tensor, shape: Shape | None = None) -> layout.Strides:
     return layout.of_result(operands[0].dims if shape is None else shape, [(x.dims, x.strides_hint) for x in operands])
 
 
-def c_or_fortran(x: Tensor) -> layout.Strides:
-    """The layout of a result that is in Fortran order if `x` is contiguous in only that, and otherwise in C order."""
-    if x.ndim < 2 or layout.is_c_ordered(x.dims, x.strides_hint):
-        return ()
-    if x.strides_hint is None:
-        return None
-    if layout.is_contiguous(x.dims, x.strides_hint, "F"):
-        return layout.in_order(x.dims, range(x.ndim)[::-1])
-    # At other sizes, a slice may be all of its array.
-    return None if dims.symbols(*x.dims) else ()
-
-
 def number_as(x: TracedNumber, dtype: DType) -> Value:
     """A Python number in a dtype. Unlike an array's elements, it has to fit."""
     b, value = current(), x.value
@@ -262,121 +248,11 @@ def as_shape(shape: object) -> Shape:
     return tuple(map(as_size, as_lengths(shape)))
 
 
-def _axis_number(axis: Integer) -> int:
-    if type_of(axis) is bool:
-        raise NoLowering("a bool as an axis, which only some functions take")
-    return operator.index(axis)
-
-
-def as_axis(axis: Integer, ndim: int) -> int:
-    return normalize_axis_index(_axis_number(axis), ndim)
-
-
-def listed_axes(axis: Axes, ndim: int) -> tuple[int, ...]:
-    return normalize_axis_tuple(tuple(map(_axis_number, as_sequence(axis))), ndim)
-
-
-def as_axes(axis: Axes, ndim: int) -> tuple[int, ...]:
-    """For the functions to which None means all axes."""
-    return tuple(range(ndim)) if axis is None else listed_axes(axis, ndim)
-
-
-def reduced_axes(x: Tensor, axis: Axes) -> tuple[int, ...]:
-    """For the functions that take several axes only in a tuple."""
-    if type_of(axis) is bool or (is_sequence(axis) and not isinstance(axis, tuple)):
-        raise TypeError(f"{type_of(axis).__name__!r} object cannot be interpreted as an integer")
-    # As in NumPy, an array without axes may be reduced over axis 0 or -1.
-    return () if not x.ndim and is_integer(axis) and axis in (0, -1) else tuple(sorted(as_axes(axis, x.ndim)))
-
-
 def as_order(order: Order, default: str, allowed: str = "CFAK") -> str:
     letter = default if order is None else order.upper() if isinstance(order, str) else ""
     if len(letter) != 1 or letter not in allowed:
         raise ValueError(f"order must be one of {tuple(allowed)} (got {order!r})")
     return letter
-
-
-def flat_or_along(x: Tensor, axis: Axis) -> tuple[TracedArray, int]:
-    """For the functions that take `axis=None`, and an array without axes, to mean all elements in a row."""
-    rows = array(x).reshape(-1) if axis is None or not x.ndim else array(x)
-    return rows, 0 if axis is None else as_axis(axis, rows.ndim)
-
-
-def broadcast_shapes(*shapes: Shape) -> Shape:
-    rank = max(map(len, shapes), default=0)
-    padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
-    return tuple(functools.reduce(_broadcast_pair, column) for column in zip(*padded))
-
-
-def _is_open(a: Dim, b: Dim) -> bool:
-    """Whether the graph has to find out at run time if one of the two sizes is 1, and is stretched to the other."""
-    return 1 not in (a, b) and current().stretches(a, b) and sizes.equal(a, b) is None
-
-
-def _broadcast_pair(a: Dim, b: Dim) -> Dim:
-    if not _is_open(a, b):
-        return sizes.broadcast_pair(a, b)
-    # `_stretched` checks each operand against the result.
-    if isinstance(a, int) or isinstance(b, int):
-        return a if isinstance(a, int) else b
-    # The same sizes give the same result in any order and however often they meet, so that a loop's shapes settle.
-    members: dict[Dim, set[Dim]] = current().regions[0].memo.setdefault("broadcast sizes", {})
-    met = members.get(a, {a}) | members.get(b, {b})
-    ordered = sorted(met, key=str)
-    size = functools.reduce(dims.maximum, ordered) * dims.minimum(functools.reduce(dims.minimum, ordered), 1)
-    members[size] = met
-    return size
-
-
-def _stretched(value: Value, axis: int, size: Dim) -> Value:
-    trace, own = current(), value.shape[axis]
-    fits, as_it_is, repeated = sizes.compare("equal", own, size), trace.new_region(), trace.new_region()
-    error = ValueError(f"operands could not be broadcast together with sizes {own} and {size}")
-    trace.check(trace.emit("bitwise_or", fits, sizes.compare("equal", own, 1)), error)
-    before, after = value.shape[:axis], value.shape[axis + 1 :]
-    with trace.inside(as_it_is):
-        as_it_is.graph.outputs = [sizes.conform(value, (*before, size, *after))]
-    with trace.inside(repeated):
-        single = sizes.conform(value, (*before, 1, *after))
-        repeated.graph.outputs = [trace.broadcast_to(single, (*before, size, *after))]
-    return trace.node("cond", fits, regions=[as_it_is.graph, repeated.graph]).output
-
-
-def spread_from(shape: Shape, target: Shape) -> Shape:
-    """`shape`, with each size spelled as 1 or as in `target`, if it broadcasts to that."""
-    error = ValueError(f"could not broadcast input array from shape {shape} into shape {target}")
-    if len(shape) > len(target):
-        raise error
-    spelled: list[Dim] = []
-    for have, want in zip(shape, target[len(target) - len(shape) :]):
-        same = have != 1 and sizes.equal(have, want)
-        if same is None:
-            current().check(sizes.compare("equal", have, want), Deoptimize(f"the size {have} is not {want}"))
-        elif not same:
-            sizes.require_equal(have, 1, error)
-        spelled.append(1 if same is False else want)
-    return tuple(spelled)
-
-
-def spread(value: Value, shape: Shape) -> Value:
-    for axis, size in zip(range(value.ndim)[::-1], shape[::-1]):
-        if not isinstance(value.shape[axis], int) and _is_open(value.shape[axis], size):
-            value = _stretched(value, axis, size)
-    return current().broadcast_to(sizes.conform(value, spread_from(value.shape, shape)), shape)
-
-
-def assignable(source: Tensor, shape: Shape) -> Value:
-    """As `spread`, but leading axes of one element may be dropped."""
-    extra = max(0, source.ndim - len(shape))
-    error = ValueError(f"could not broadcast input array from shape {source.dims} into shape {shape}")
-    value = matching(source.value, (1,) * extra + source.dims[extra:], error)
-    return spread(current().reshape(value, value.shape[extra:]), shape)
-
-
-def elementwise(op: str, *operands: Tensor, **attrs: object) -> Value:
-    """A primitive on operands that broadcast, and already have the dtypes that it takes."""
-    shape = broadcast_shapes(*(x.dims for x in operands))
-    return current().emit(op, *(spread(x.value, shape) if x.dims else x.value for x in operands), **attrs)
 
 
 def gathered(table: ArrayLike, index: Tensor) -> Any:
@@ -395,49 +271,8 @@ def inexact(x: object) -> TracedArray:
     return array(x, None if x.dtype.kind in "fc" else FLOAT64)
 
 
-def only(out: Out) -> TracedArray | None:
-    """The `out` of a ufunc with one result, which may come in a tuple."""
-    return out[0] if isinstance(out, tuple) else out
-
-
-def deliver(value: Any, out: Out, casting: Casting = "same_kind", *, broadcasts: bool = False) -> Any:
-    """The result of a function that has an `out` parameter. Only elementwise ones broadcast into it."""
-    if (out := only(out)) is None:
-        return value
-    if not isinstance(out, TracedArray):
-        raise TypeError("return arrays must be of ArrayType")
-    require_cast(value.dtype, out.dtype, casting)
-    cast, error = current().astype(value.value, out.dtype), ValueError("the output array has the wrong shape")
-    out.assign(spread(cast, out.dims) if broadcasts else matching(cast, out.dims, error))
-    return out
-
-
-def require_own_dtype(out: Out, dtype: DType) -> None:
-    """For a function that keeps partial results in `out`, or casts to it by rules of its own."""
-    if isinstance(out, TracedArray) and out.dtype != dtype:
-        raise NoLowering("an `out` of another dtype")
-
-
-def require_apart(target: object, *sources: object) -> None:
-    """For a function that writes while it still reads, so that an overlap would show in its result."""
-    storages = [x.view_of.storage for x in sources if isinstance(x, TracedArray)]
-    if isinstance(target, TracedArray) and any(storage is target.view_of.storage for storage in storages):
-        raise NoLowering("values that may overlap the array that they are written to")
-
-
 def size_of(x: Tensor) -> Dim:
     return dims.product(x.dims)
-
-
-def c_order_if(value: Value, *models: Tensor) -> layout.Strides:
-    """The layout of a result that is in C order if all `models` are. Otherwise NumPy's choice is unknown."""
-    return () if value.ndim < 2 or all(layout.is_c_ordered(x.dims, x.strides_hint) for x in models) else None
-
-
-def fresh(x: object, *models: Tensor) -> TracedArray:
-    """A new array with the elements of `x`, in the layout that `c_order_if` gives."""
-    value = tensor(x).value
-    return new_array(value, c_order_if(value, *models))
 
 
 def require(condition: object, error: Exception) -> None:
@@ -458,8 +293,3 @@ def as_mask(where: ArrayLike) -> Tensor:
     if isinstance(where, TracedArray | np.ndarray):
         require_cast(where.dtype, BOOL)
     return tensor(where, BOOL)
-
-
-def along(axis: int, key: object) -> tuple[Any, ...]:
-    """The index that applies `key` to one axis."""
-    return (*[slice(None)] * axis, key)

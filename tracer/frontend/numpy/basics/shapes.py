@@ -17,23 +17,10 @@ from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import ArrayLike, Axes, Axis, Casting, DTypeLike, Flag, Integer, Integers, Order
 from tracer.frontend.core.values import Tensor, Traced, TracedArray, TracedScalar, from_dim, new_array
 from tracer.frontend.numpy.basics import operands
-from tracer.frontend.numpy.basics.operands import (
-    Segment,
-    array,
-    as_axes,
-    as_axis,
-    as_dim,
-    as_order,
-    as_sequence,
-    as_shape,
-    c_order_if,
-    deliver,
-    like,
-    listed_axes,
-    reduced_axes,
-    require_apart,
-    tensor,
-)
+from tracer.frontend.numpy.basics.axes import as_axes, as_axis, listed_axes, reduced_axes
+from tracer.frontend.numpy.basics.broadcasting import broadcast_shapes, spread_from
+from tracer.frontend.numpy.basics.operands import Segment, array, as_dim, as_order, as_sequence, as_shape, like, tensor
+from tracer.frontend.numpy.basics.outputs import c_order_if, deliver, require_apart
 from tracer.frontend.numpy.basics.ufuncs import result_type, weak_type
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
@@ -248,7 +235,7 @@ def _squeeze(a: ArrayLike, axis: Axes = None) -> Any:
 @implements(np.broadcast_to, always=True)
 def _broadcast_to(array: ArrayLike, shape: Integers, subok: Flag = False) -> TracedArray:
     x, target = operands.array(array), operands.as_shape(shape)
-    for axis, size in enumerate(operands.spread_from(x.dims, target)):
+    for axis, size in enumerate(spread_from(x.dims, target)):
         x = narrowed(x, axis, 0, 1, size)
     kept, last = x.view_of.open_layer()
     old, padding = x.strides_hint, (0,) * (len(target) - x.ndim)
@@ -259,13 +246,13 @@ def _broadcast_to(array: ArrayLike, shape: Integers, subok: Flag = False) -> Tra
 @implements(np.broadcast_arrays)
 def _broadcast_arrays(*args: ArrayLike, subok: Flag = False) -> Any:
     arrays = [array(x) for x in args]
-    shape = operands.broadcast_shapes(*(x.dims for x in arrays))
+    shape = broadcast_shapes(*(x.dims for x in arrays))
     return tuple(x if x.dims == shape else np.broadcast_to(x, tuple(map(from_dim, shape))) for x in arrays)
 
 
 @implements(np.broadcast_shapes)
 def _broadcast_shapes(*args: Integers) -> Any:
-    return tuple(map(from_dim, operands.broadcast_shapes(*map(as_shape, args))))
+    return tuple(map(from_dim, broadcast_shapes(*map(as_shape, args))))
 
 
 @implements(np.flip)

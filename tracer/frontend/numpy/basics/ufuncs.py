@@ -16,6 +16,7 @@ from tracer.frontend.core.dispatch import FUNCTIONS, NoLowering, implements, met
 from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import ArrayLike, Casting, DTypeLike, Flag, Integer, Order, Out
 from tracer.frontend.core.values import COMPARISONS, Tensor, TracedArray, TracedNumber, from_dim, new_array, result
+from tracer.frontend.numpy.basics.broadcasting import broadcast_shapes, elementwise, spread
 from tracer.frontend.numpy.basics.custom_gradients import as_square_of, folded, with_gradient_of, with_jacobian
 from tracer.frontend.numpy.basics.operands import (
     BEFORE_2_5,
@@ -24,16 +25,11 @@ from tracer.frontend.numpy.basics.operands import (
     as_dtype,
     as_mask,
     as_order,
-    broadcast_shapes,
-    c_or_fortran,
-    deliver,
-    elementwise,
     like,
     require,
-    require_own_dtype,
-    spread,
     tensor,
 )
+from tracer.frontend.numpy.basics.outputs import c_or_fortran, deliver, require_own_dtype
 from tracer.ir import dims
 from tracer.ir.graph import BOOL, FLOAT64, INT64, DType
 from tracer.ir.primitives.elementwise import UFUNC_KINDS

@@ -14,8 +14,10 @@ from tracer.frontend.core.storage import mirror
 from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import ArrayLike, Axis, DTypeLike, Integer
 from tracer.frontend.core.values import Tensor, TracedArray, from_dim, new_array, result
+from tracer.frontend.numpy.basics.axes import flat_or_along
 from tracer.frontend.numpy.basics.creation import positions
-from tracer.frontend.numpy.basics.operands import array, as_dim, as_dtype, flat_or_along, fresh, require, tensor
+from tracer.frontend.numpy.basics.operands import array, as_dim, as_dtype, require, tensor
+from tracer.frontend.numpy.basics.outputs import fresh
 from tracer.frontend.numpy.basics.shapes import moveaxis
 from tracer.frontend.numpy.basics.ufuncs import rule, select
 from tracer.frontend.numpy.elementwise.float_parts import frexp, ldexp

@@ -11,8 +11,9 @@ from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import call, implements
 from tracer.frontend.core.types import ArrayLike, Flag, Operand
 from tracer.frontend.core.values import from_dim, new_array
+from tracer.frontend.numpy.basics.broadcasting import broadcast_shapes
 from tracer.frontend.numpy.basics.numbers import to_bool
-from tracer.frontend.numpy.basics.operands import array, broadcast_shapes, tensor
+from tracer.frontend.numpy.basics.operands import array, tensor
 from tracer.frontend.numpy.basics.ufuncs import result_type, weak_type
 
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from tracer.frontend.core.trace import current, emit
 from tracer.frontend.core.values import Tensor, result
+from tracer.frontend.numpy.basics.broadcasting import spread
 from tracer.frontend.numpy.basics.creation import positions
 from tracer.frontend.numpy.basics.custom_gradients import with_pullback
 from tracer.frontend.numpy.basics.folds import either
-from tracer.frontend.numpy.basics.operands import spread, tensor
+from tracer.frontend.numpy.basics.operands import tensor
 from tracer.frontend.numpy.basics.ufuncs import select
 from tracer.ir.graph import FLOAT64, Value
 

@@ -13,8 +13,9 @@ from tracer.frontend.core import layout, sizes
 from tracer.frontend.core.dispatch import NoLowering, call, implements
 from tracer.frontend.core.types import ArrayLike, Axes, Flag, Integer, Operand, Out
 from tracer.frontend.core.values import Tensor, from_dim
+from tracer.frontend.numpy.basics.axes import as_axes
 from tracer.frontend.numpy.basics.custom_gradients import flat_at_zero
-from tracer.frontend.numpy.basics.operands import array, as_axes, inexact, tensor
+from tracer.frontend.numpy.basics.operands import array, inexact, tensor
 from tracer.frontend.numpy.basics.shapes import moveaxis
 from tracer.frontend.numpy.linalg.factorizations import inv, solve, square, svd
 from tracer.frontend.numpy.linalg.products import deliver_dot

@@ -16,7 +16,9 @@ from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import DTypeLike, Order
 from tracer.frontend.core.values import TracedArray, new_array, result
 from tracer.frontend.numpy.arrays.matrices import diagonal_view
-from tracer.frontend.numpy.basics.operands import array, as_dtype, as_order, deliver, require_cast, spread_from, tensor
+from tracer.frontend.numpy.basics.broadcasting import spread_from
+from tracer.frontend.numpy.basics.operands import array, as_dtype, as_order, require_cast, tensor
+from tracer.frontend.numpy.basics.outputs import deliver
 from tracer.frontend.numpy.basics.shapes import arranged
 from tracer.ir import dims
 from tracer.ir.dims import Dim

@@ -16,16 +16,9 @@ from tracer.frontend.core.refusals import Deoptimize
 from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import ArrayLike, Flag, Operand
 from tracer.frontend.core.values import Tensor, Traced, TracedArray, TracedNumber, result
-from tracer.frontend.numpy.basics.operands import (
-    NOT_GIVEN,
-    array,
-    as_dtype,
-    broadcast_shapes,
-    c_order_if,
-    spread,
-    spread_from,
-    tensor,
-)
+from tracer.frontend.numpy.basics.broadcasting import broadcast_shapes, spread, spread_from
+from tracer.frontend.numpy.basics.operands import NOT_GIVEN, array, as_dtype, tensor
+from tracer.frontend.numpy.basics.outputs import c_order_if
 from tracer.frontend.numpy.basics.routines import counted, listed, run_routine, trimmed
 from tracer.frontend.numpy.linalg.cofactors import determinant
 from tracer.ir.dims import Dim, Shape

@@ -13,7 +13,10 @@ from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import ArrayLike, Axis, DTypeLike, Flag, Integer, Out
 from tracer.frontend.core.values import Tensor, TracedArray, new_array, result
 from tracer.frontend.numpy.basics import operands
-from tracer.frontend.numpy.basics.operands import array, as_dtype, deliver, listed_axes, require_cast, spread, tensor
+from tracer.frontend.numpy.basics.axes import listed_axes
+from tracer.frontend.numpy.basics.broadcasting import broadcast_shapes, spread
+from tracer.frontend.numpy.basics.operands import array, as_dtype, require_cast, tensor
+from tracer.frontend.numpy.basics.outputs import deliver, fresh
 from tracer.frontend.numpy.basics.shapes import moveaxis
 from tracer.ir import dims
 from tracer.ir.graph import BOOL, INT64, Value
@@ -25,7 +28,7 @@ def _product(left: Value, right: Value) -> Value:
     error = ValueError(f"matmul: the inner sizes {left.shape[-1]} and {right.shape[-2]} differ")
     sizes.require_equal(left.shape[-1], right.shape[-2], error)
     right = sizes.conform(right, (*right.shape[:-2], left.shape[-1], right.shape[-1]))
-    batch = operands.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
     dtype = INT64 if left.dtype == BOOL else left.dtype
     factors = [spread(b.astype(x, dtype), batch + x.shape[-2:]) for x in (left, right)]
     return b.astype(b.emit("matmul", *factors), left.dtype)
@@ -141,7 +144,7 @@ def _kron(a: ArrayLike, b: ArrayLike) -> Any:
     outer, inner = ((1,) * (rank - z.ndim) + z.dims for z in (x, y))
     left = new_array(trace.reshape(x.value, tuple(size for length in outer for size in (length, 1))))
     right = new_array(trace.reshape(y.value, tuple(size for length in inner for size in (1, length))))
-    return operands.fresh(result(trace.reshape((left * right).value, tuple(map(operator.mul, outer, inner)))), x, y)
+    return fresh(result(trace.reshape((left * right).value, tuple(map(operator.mul, outer, inner)))), x, y)
 
 
 @implements(np.cross)
@@ -156,4 +159,4 @@ def _cross(
     if lengths != {3}:
         raise NoLowering("vectors of two elements, which NumPy deprecates")
     parts = [x[..., i] * y[..., j] - x[..., j] * y[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
-    return moveaxis(operands.fresh(np.stack(parts, -1)), -1, axisc)
+    return moveaxis(fresh(np.stack(parts, -1)), -1, axisc)

@@ -13,7 +13,8 @@ from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, call, implements
 from tracer.frontend.core.types import ArrayLike, Axes, Integer, Operand
 from tracer.frontend.core.values import Tensor, Traced, TracedArray, new_array
-from tracer.frontend.numpy.basics.operands import BEFORE_2_6, along, array, as_axes, as_axis, like, tensor
+from tracer.frontend.numpy.basics.axes import along, as_axes, as_axis
+from tracer.frontend.numpy.basics.operands import BEFORE_2_6, array, like, tensor
 from tracer.frontend.numpy.basics.shapes import on_axis
 from tracer.frontend.numpy.basics.ufuncs import select
 from tracer.ir.graph import BOOL, FLOAT64

@@ -14,20 +14,18 @@ from tracer.frontend.core.refusals import Deoptimize
 from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import ArrayLike, Axes, Integer, Operand, Out
 from tracer.frontend.core.values import Traced, TracedArray, from_dim, new_array
+from tracer.frontend.numpy.basics.axes import as_axis
 from tracer.frontend.numpy.basics.creation import positions
 from tracer.frontend.numpy.basics.operands import (
     BEFORE_2_6,
     array,
-    as_axis,
     as_dim,
     as_sequence,
     as_size,
-    deliver,
-    fresh,
     is_integer,
     require_cast,
-    require_own_dtype,
 )
+from tracer.frontend.numpy.basics.outputs import deliver, fresh, require_own_dtype
 from tracer.frontend.numpy.basics.routines import run_routine
 from tracer.ir import dims
 from tracer.ir.dims import Dim

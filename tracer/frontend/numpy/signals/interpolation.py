@@ -12,7 +12,8 @@ from tracer.frontend.core.types import ArrayLike, Operand
 from tracer.frontend.core.values import Tensor
 from tracer.frontend.numpy.basics.complex_functions import joined, parts
 from tracer.frontend.numpy.basics.custom_gradients import with_gradient_of
-from tracer.frontend.numpy.basics.operands import BEFORE_2_5, fresh, require, require_cast, tensor
+from tracer.frontend.numpy.basics.operands import BEFORE_2_5, require, require_cast, tensor
+from tracer.frontend.numpy.basics.outputs import fresh
 from tracer.frontend.numpy.basics.ufuncs import select
 from tracer.ir import dims
 from tracer.ir.graph import FLOAT64

@@ -13,9 +13,10 @@ from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, implements
 from tracer.frontend.core.types import ArrayLike, Flag, Integer, Operand
 from tracer.frontend.core.values import from_dim, new_array
+from tracer.frontend.numpy.basics.axes import along, as_axis
 from tracer.frontend.numpy.basics.creation import positions
 from tracer.frontend.numpy.basics.custom_gradients import with_gradient_of
-from tracer.frontend.numpy.basics.operands import BEFORE_2_6, along, array, as_axis, as_dim, is_integer, like, tensor
+from tracer.frontend.numpy.basics.operands import BEFORE_2_6, array, as_dim, is_integer, like, tensor
 from tracer.frontend.numpy.basics.ufuncs import multiply_add, polynomial, result_type, select
 from tracer.frontend.numpy.elementwise.special_coefficients import BESSEL_FAR, BESSEL_NEAR
 from tracer.ir.graph import FLOAT64

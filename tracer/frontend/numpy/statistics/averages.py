@@ -12,19 +12,12 @@ from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, call, implements
 from tracer.frontend.core.types import ArrayLike, Axes, Axis, DTypeLike, Flag, Operand, Out
 from tracer.frontend.core.values import Tensor, Traced, TracedArray, from_dim, new_array
+from tracer.frontend.numpy.basics.axes import as_axes
+from tracer.frontend.numpy.basics.broadcasting import spread_from
 from tracer.frontend.numpy.basics.complex_functions import joined, parts
 from tracer.frontend.numpy.basics.custom_gradients import root_of_squares
-from tracer.frontend.numpy.basics.operands import (
-    BEFORE_2_6,
-    array,
-    as_axes,
-    as_dtype,
-    deliver,
-    matching,
-    require,
-    spread_from,
-    tensor,
-)
+from tracer.frontend.numpy.basics.operands import BEFORE_2_6, array, as_dtype, matching, require, tensor
+from tracer.frontend.numpy.basics.outputs import deliver
 from tracer.frontend.numpy.basics.shapes import arranged
 from tracer.frontend.numpy.basics.ufuncs import select
 from tracer.ir import dims

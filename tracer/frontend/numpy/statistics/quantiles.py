@@ -14,18 +14,9 @@ from tracer.frontend.core.refusals import Deoptimize, OtherType
 from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import ArrayLike, Axes, Flag, Out
 from tracer.frontend.core.values import Tensor, TracedArray, from_dim, new_array
-from tracer.frontend.numpy.basics.operands import (
-    BEFORE_2_6,
-    array,
-    as_axes,
-    deliver,
-    fresh,
-    matching,
-    require,
-    size_of,
-    tensor,
-    type_of,
-)
+from tracer.frontend.numpy.basics.axes import as_axes
+from tracer.frontend.numpy.basics.operands import BEFORE_2_6, array, matching, require, size_of, tensor, type_of
+from tracer.frontend.numpy.basics.outputs import deliver, fresh
 from tracer.frontend.numpy.basics.shapes import arranged
 from tracer.frontend.numpy.basics.ufuncs import select, weak_type
 from tracer.frontend.numpy.statistics.sorting import argsort, sort

@@ -14,23 +14,11 @@ from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import ArrayLike, Axes, Axis, DTypeLike, Flag, Operand, Out
 from tracer.frontend.core.values import Tensor, TracedArray, from_dim, result
 from tracer.frontend.numpy.basics import folds
+from tracer.frontend.numpy.basics.axes import as_axes, as_axis, flat_or_along, reduced_axes
 from tracer.frontend.numpy.basics.complex_functions import parts
 from tracer.frontend.numpy.basics.custom_gradients import root_of_squares
-from tracer.frontend.numpy.basics.operands import (
-    NOT_GIVEN,
-    array,
-    as_axes,
-    as_axis,
-    as_dtype,
-    as_mask,
-    deliver,
-    flat_or_along,
-    like,
-    only,
-    reduced_axes,
-    require_cast,
-    tensor,
-)
+from tracer.frontend.numpy.basics.operands import NOT_GIVEN, array, as_dtype, as_mask, like, require_cast, tensor
+from tracer.frontend.numpy.basics.outputs import deliver, only
 from tracer.frontend.numpy.basics.ufuncs import select
 from tracer.ir import dims
 from tracer.ir.graph import BOOL, FLOAT64, INT64, DType, Value

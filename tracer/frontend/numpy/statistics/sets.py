@@ -11,8 +11,10 @@ import numpy as np
 from tracer.frontend.core.dispatch import call, implements
 from tracer.frontend.core.types import ArrayLike, Axis, Flag
 from tracer.frontend.core.values import Tensor, TracedArray, from_dim, new_array
+from tracer.frontend.numpy.basics.axes import as_axis
 from tracer.frontend.numpy.basics.folds import either
-from tracer.frontend.numpy.basics.operands import BEFORE_2_6, array, as_axis, fresh, gathered, size_of, tensor
+from tracer.frontend.numpy.basics.operands import BEFORE_2_6, array, gathered, size_of, tensor
+from tracer.frontend.numpy.basics.outputs import fresh
 from tracer.frontend.numpy.basics.routines import counted, run_routine, trimmed
 from tracer.frontend.numpy.basics.shapes import moveaxis
 from tracer.frontend.numpy.basics.ufuncs import result_type

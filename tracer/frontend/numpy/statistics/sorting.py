@@ -13,7 +13,8 @@ from tracer.frontend.core.dispatch import NoLowering, call, implements, method
 from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import ArrayLike, Axis, Flag, Integer
 from tracer.frontend.core.values import Tensor, TracedArray, TracedScalar, from_dim, new_array, result
-from tracer.frontend.numpy.basics.operands import BEFORE_2_6, array, as_axis, gathered, like, matching, require, tensor
+from tracer.frontend.numpy.basics.axes import as_axis
+from tracer.frontend.numpy.basics.operands import BEFORE_2_6, array, gathered, like, matching, require, tensor
 from tracer.frontend.numpy.basics.routines import run_routine
 from tracer.frontend.numpy.basics.ufuncs import select
 from tracer.ir.graph import BOOL, FLOAT64, INT64, TensorType, Value

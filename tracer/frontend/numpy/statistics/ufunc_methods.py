@@ -15,25 +15,22 @@ from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import ArrayLike, Axes, DTypeLike, Flag, Out
 from tracer.frontend.core.values import Tensor, TracedArray, from_dim, new_array, result
 from tracer.frontend.numpy.basics import folds, operands
+from tracer.frontend.numpy.basics.axes import as_axis, reduced_axes
+from tracer.frontend.numpy.basics.broadcasting import spread
 from tracer.frontend.numpy.basics.creation import positions
 from tracer.frontend.numpy.basics.indexing import scatter
 from tracer.frontend.numpy.basics.operands import (
     BEFORE_2_6,
     NOT_GIVEN,
     array,
-    as_axis,
     as_dtype,
     as_indices,
-    deliver,
-    fresh,
     like,
-    only,
-    reduced_axes,
     require,
     size_of,
-    spread,
     tensor,
 )
+from tracer.frontend.numpy.basics.outputs import deliver, fresh, only
 from tracer.frontend.numpy.basics.shapes import arranged, moveaxis
 from tracer.frontend.numpy.basics.ufuncs import select, weak_type
 from tracer.frontend.numpy.statistics.reductions import (
