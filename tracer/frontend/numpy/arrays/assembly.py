@@ -1,4 +1,4 @@
-"""Arrays that are cut into parts, or put together from them."""
+"""Functions that split arrays, insert or delete elements, or assemble arrays from blocks."""
 
 from __future__ import annotations
 
@@ -92,6 +92,7 @@ def _delete(arr: ArrayLike, obj: Any, axis: Axis = None) -> Any:
 
 
 def _inserted_at_each(x: TracedArray, places: Any, values: ArrayLike, axis: int) -> Any:
+    """`np.insert` for a vector of positions."""
     length, count = x.shape[axis], places.dims[0]
     require((places >= -length) & (places <= length), IndexError(f"an index is out of bounds for axis {axis}"))
     places = np.where(places < 0, places + length, places)
@@ -137,6 +138,7 @@ def _column_stack(tup: Iterable[ArrayLike]) -> Any:
 
 
 def _depth(blocks: object) -> int:
+    """How deep the lists of `np.block` nest. It must be the same everywhere."""
     if isinstance(blocks, tuple):
         raise TypeError("only lists can be used to arrange blocks, not tuples")
     if isinstance(blocks, Segment):

@@ -1,4 +1,4 @@
-"""Arrays of coordinates."""
+"""Evenly spaced numbers and arrays of coordinates: `linspace`, `meshgrid`, `mgrid`, `r_` and their kin."""
 
 from __future__ import annotations
 
@@ -163,7 +163,7 @@ def _grid(grid: Any, key: slice | tuple[slice, ...]) -> Any:
 
 @implements(type(np.r_).__getitem__)
 def _joined(joiner: Any, key: Any) -> Any:
-    """`np.r_` and `np.c_`."""
+    """Lowers `np.r_[key]` and `np.c_[key]`."""
     items = list(key) if isinstance(key, tuple) else [key]
     # The axis to join along, the least number of axes, and where those of a smaller array go.
     settings = [-1, 2, 0] if joiner.real_ is np.c_ else [0, 1, -1]

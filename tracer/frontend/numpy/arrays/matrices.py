@@ -1,4 +1,4 @@
-"""Diagonals and triangles."""
+"""Functions that make, read or fill the diagonals and triangles of matrices."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from tracer.ir.dims import Dim
 
 
 def offsets(rows: dims.Dim, columns: dims.Dim, k: Integer) -> tuple[Any, Any]:
-    """The row and the column of each element of a matrix, such that they are equal on diagonal `k`."""
+    """Row and column numbers that broadcast to a matrix. The rows are shifted, so the two agree on diagonal `k`."""
     return on_axis(positions(rows), 0, 2) + from_dim(as_dim(k)), positions(columns)
 
 
@@ -61,7 +61,7 @@ implements(np.triu)(functools.partial(_triangle, np.less_equal))
 
 
 def _diagonal_of_base(matrix: View, top: Dim, left: Dim, count: Dim) -> View | None:
-    """One evenly spaced slice of the array that the matrix was cut from."""
+    """A diagonal as one strided slice of the array under `matrix`, or None if it cannot be one."""
     kept, last = matrix.open_layer()
     strides, (row, column) = dims.dense_strides(last.base), last.axes
     if row is None or column is None or count == 0:

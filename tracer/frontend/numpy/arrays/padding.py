@@ -24,12 +24,12 @@ from tracer.frontend.numpy.basics.shapes import narrowed
 from tracer.ir import dims
 from tracer.ir.dims import Dim
 
-# Each gives what comes before the start of an axis. What comes after its end is the same for the mirrored array.
+# Gives the padding before an axis. The padding after it comes from the same function on the reversed array.
 _Margin = Callable[[TracedArray, int, Dim, Any], Any]
 
 
 def _pairs(given: object, rank: int) -> list[list[Any]]:
-    """What comes before and after on each axis, from anything that broadcasts to that."""
+    """A `[before, after]` pair for each axis, from an argument such as `pad_width` that broadcasts to that."""
     rows = as_sequence(given)
     rows = [as_sequence(row) for row in rows] if rows and rows[0] is not None and array(rows[0]).ndim else [rows]
     if len(rows) not in (1, rank) or {len(row) for row in rows} not in ({1}, {2}):
@@ -71,7 +71,7 @@ def _statistic(function: Any, x: TracedArray, axis: int, width: Dim, length: Int
     return _constant(x, axis, width, np.round(value) if x.dtype.kind in "iu" else value)
 
 
-# With the keyword that each mode takes, and its default.
+# For each mode: its function, the keyword argument that it takes, and that argument's default.
 _MODES: dict[str, tuple[_Margin, str | None, Any]] = {
     "constant": (_constant, "constant_values", 0),
     "empty": (_constant, None, 0),
@@ -88,7 +88,10 @@ _MODES: dict[str, tuple[_Margin, str | None, Any]] = {
 
 
 def _oddly_reflected(x: Any, axis: int, before: int, after: int, repeats_edge: bool) -> Any:
-    """In rounds, each of which mirrors the whole periods that there are so far, which decides the rounding."""
+    """Pads with `reflect_type="odd"`.
+
+    As in NumPy, each round mirrors the whole periods that exist so far. Another order would round differently.
+    """
     skipped = int(not repeats_edge)
     period = operator.index(x.shape[axis]) - skipped
     while before or after:

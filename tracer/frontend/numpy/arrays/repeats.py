@@ -58,7 +58,7 @@ def _repeat(a: ArrayLike, repeats: Any, axis: Axis = None) -> Any:
     require(counts >= 0, ValueError("repeats may not contain negative values."))
     counts = new_array(spread(counts.value, (x.dims[axis],)))
     total = as_size(counts.sum())
-    # The source of an element is the number of runs that have ended before it.
+    # An element's source index is the number of groups of repeats that end at or before it.
     ends = call(np.zeros, from_dim(total + 1), np.int64)
     scatter(ends, counts.cumsum(), 1, "add")
     return fresh(x[along(axis, narrowed(ends, 0, 0, 1, total).cumsum())])
@@ -73,7 +73,7 @@ def resize(a: ArrayLike, new_shape: Integers) -> Any:
 
 
 def cycled(values: ArrayLike, count: Dim) -> Any:
-    """`count` elements, which go through those of `values` again and again."""
+    """Repeats the elements of `values` in a cycle, to `count` elements. A single one is left to broadcast."""
     flat = array(values).reshape(-1)
     if flat.dims[0] == count or flat.dims[0] == 1 or count == 0:
         return flat[:0] if count == 0 else flat

@@ -1,4 +1,4 @@
-"""Strides, and the overlapping views made from them, which are copies here."""
+"""Lowers `x.strides`, `as_strided` and `sliding_window_view`. NumPy's overlapping views become copies."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def _as_strided(
     subok: Flag = False,
     writeable: Flag = True,
 ) -> Any:
-    """A copy. After a write to either array, the other cannot be read."""
+    """Gives a copy in place of NumPy's view. A write to it is refused, and one to `x` makes it unreadable."""
     base = array(x)
     if (order := _dense_order(base)) is None or strides is None:
         refuse("as_strided can be traced only with `strides`, on a contiguous array")

@@ -1,4 +1,4 @@
-"""What an array tells about itself."""
+"""Attributes of arrays such as `real` and `nbytes`, `item`, and the functions that ask about shapes and dtypes."""
 
 from __future__ import annotations
 
@@ -45,6 +45,7 @@ implements(np.isscalar)(lambda element: isinstance(element, Traced) and not isin
 
 
 def _part(z: Tensor, part: str) -> Tensor:
+    """`z.real` or `z.imag`. For an array it is a view, so a write to it changes `z`."""
     if not isinstance(z, TracedArray):
         return TracedScalar(part_of(current(), z.value, part))
     view = View(z.view_of.storage, (*z.view_of.layers, replace(Layer.whole(z.dims), part=part)))
@@ -81,13 +82,14 @@ def _size(a: ArrayLike, axis: Axes = None) -> Any:
 
 
 def _specimen(x: object) -> Any:
-    """A real object of the same type and dtype."""
+    """A real object with the type and dtype of a stand-in, for functions that look at nothing else."""
     if isinstance(x, TracedArray):
         return np.zeros((1,) * x.ndim, x.dtype)
     return x.python_type() if isinstance(x, Traced) else x
 
 
 def _by_types(function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
+    """Calls NumPy's own `function` now, since its answer depends only on the types of its arguments."""
     args, kwargs = mapped(_specimen, (args, kwargs))
     return function(*args, **kwargs)
 

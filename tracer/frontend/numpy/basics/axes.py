@@ -24,16 +24,17 @@ def as_axis(axis: Integer, ndim: int) -> int:
 
 
 def listed_axes(axis: Axes, ndim: int) -> tuple[int, ...]:
+    """One axis or a sequence of them, each counted from the start, in the given order."""
     return normalize_axis_tuple(tuple(map(_axis_number, as_sequence(axis))), ndim)
 
 
 def as_axes(axis: Axes, ndim: int) -> tuple[int, ...]:
-    """For the functions to which None means all axes."""
+    """As `listed_axes`, but None means all axes."""
     return tuple(range(ndim)) if axis is None else listed_axes(axis, ndim)
 
 
 def reduced_axes(x: Tensor, axis: Axes) -> tuple[int, ...]:
-    """For the functions that take several axes only in a tuple."""
+    """The sorted axes of a reduction. Unlike `as_axes`, it takes several only in a tuple."""
     if type_of(axis) is bool or (is_sequence(axis) and not isinstance(axis, tuple)):
         raise TypeError(f"{type_of(axis).__name__!r} object cannot be interpreted as an integer")
     # As in NumPy, an array without axes may be reduced over axis 0 or -1.
@@ -41,7 +42,7 @@ def reduced_axes(x: Tensor, axis: Axes) -> tuple[int, ...]:
 
 
 def flat_or_along(x: Tensor, axis: Axis) -> tuple[TracedArray, int]:
-    """For the functions that take `axis=None`, and an array without axes, to mean all elements in a row."""
+    """The array and the axis to work along. For `axis=None`, or an array without axes, it is flattened first."""
     rows = array(x).reshape(-1) if axis is None or not x.ndim else array(x)
     return rows, 0 if axis is None else as_axis(axis, rows.ndim)
 

@@ -21,7 +21,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 
 def _is_open(a: Dim, b: Dim) -> bool:
-    """Whether the graph has to find out at run time if one of the two sizes is 1, and is stretched to the other."""
+    """Whether only the run can tell if the two sizes are equal, or if one is 1 and is stretched to the other."""
     return 1 not in (a, b) and current().stretches(a, b) and sizes.equal(a, b) is None
 
 
@@ -41,6 +41,7 @@ def _broadcast_pair(a: Dim, b: Dim) -> Dim:
 
 
 def _stretched(value: Value, axis: int, size: Dim) -> Value:
+    """`value` with `size` elements along `axis`, by a branch on whether it has that many already or only one."""
     trace, own = current(), value.shape[axis]
     fits, as_it_is, repeated = sizes.compare("equal", own, size), trace.new_region(), trace.new_region()
     error = ValueError(f"operands could not be broadcast together with sizes {own} and {size}")
@@ -55,7 +56,7 @@ def _stretched(value: Value, axis: int, size: Dim) -> Value:
 
 
 def spread_from(shape: Shape, target: Shape) -> Shape:
-    """`shape`, with each size spelled as 1 or as in `target`, if it broadcasts to that."""
+    """Checks that `shape` broadcasts to `target`, and rewrites each size as 1 or as the target's expression."""
     error = ValueError(f"could not broadcast input array from shape {shape} into shape {target}")
     if len(shape) > len(target):
         raise error
@@ -71,6 +72,7 @@ def spread_from(shape: Shape, target: Shape) -> Shape:
 
 
 def spread(value: Value, shape: Shape) -> Value:
+    """`value` broadcast to `shape`, or NumPy's error if it does not fit."""
     for axis, size in zip(range(value.ndim)[::-1], shape[::-1]):
         if not isinstance(value.shape[axis], int) and _is_open(value.shape[axis], size):
             value = _stretched(value, axis, size)
@@ -78,7 +80,7 @@ def spread(value: Value, shape: Shape) -> Value:
 
 
 def assignable(source: Tensor, shape: Shape) -> Value:
-    """As `spread`, but leading axes of one element may be dropped."""
+    """As `spread`, for the right side of an assignment, which may have extra leading axes of one element."""
     extra = max(0, source.ndim - len(shape))
     error = ValueError(f"could not broadcast input array from shape {source.dims} into shape {shape}")
     value = matching(source.value, (1,) * extra + source.dims[extra:], error)

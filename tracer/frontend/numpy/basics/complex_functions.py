@@ -35,7 +35,7 @@ def joined(real: Any, imag: Any) -> Tensor:
 
 
 def _rule(*ufuncs: np.ufunc) -> Callable[[Rule], Rule]:
-    """A rule takes a pair for each operand, and gives a pair or a real result."""
+    """Registers the complex case of ufuncs. The rule takes a `Pair` per operand, and gives one or a real result."""
 
     def add(function: Rule) -> Rule:
         def on_operands(*operands: Tensor) -> Any:
@@ -49,13 +49,14 @@ def _rule(*ufuncs: np.ufunc) -> Callable[[Rule], Rule]:
 
 
 def choose(condition: Tensor | bool, yes: Pair, no: Pair) -> Pair:
+    """`select` on both parts. A Python bool picks its side while tracing."""
     if isinstance(condition, bool):
         return yes if condition else no
     return select(condition, yes[0], no[0]), select(condition, yes[1], no[1])
 
 
 def _with_derivative(value: Pair, z: Pair, derivative: Callable[[], Pair]) -> Pair:
-    """For an analytic function."""
+    """Gives `value`, an analytic function of `z`, the gradient that follows from its complex derivative."""
 
     def slopes() -> list[Pair]:
         real, imag = derivative()
@@ -71,14 +72,14 @@ def product(a: Pair, b: Pair) -> Pair:
 
 @_rule(np.multiply)
 def _multiply(a: Pair, b: Pair) -> Pair:
-    """NumPy's loop for arrays fuses these very operations. Following it keeps a chaotic iteration on its course."""
+    """Uses the same fused multiply-adds as NumPy's loop for arrays, so that a chaotic iteration rounds alike."""
     if not a[0].dims and not b[0].dims:
         return product(a, b)
     return multiply_add(a[0], b[0], -(a[1] * b[1])), multiply_add(a[0], b[1], a[1] * b[0])
 
 
 def scaled_quotient(a: Pair, b: Pair) -> tuple[Pair, Any]:
-    """Smith's method, which squares nothing: a pair, and what both its parts are still to be divided by."""
+    """`a / b` as a numerator and a real divisor, by Smith's method, which avoids overflow in squares."""
     is_wide = abs(b[0]) >= abs(b[1])
     large, small = choose(is_wide, b, b[::-1])
     ratio = small / large
@@ -135,7 +136,7 @@ def _is_nan(z: Pair) -> Any:
 
 
 def _ordering(strict: Callable[..., Any], on_tie: Callable[..., Any]) -> Rule:
-    """By the real part, and then by the imaginary one."""
+    """A comparison that goes by the real parts, and by the imaginary parts where those are equal."""
     return lambda a, b: (strict(a[0], b[0]) & (a[1] == a[1]) & (b[1] == b[1])) | ((a[0] == b[0]) & on_tie(a[1], b[1]))
 
 
@@ -179,15 +180,18 @@ def _sqrt(z: Pair) -> Pair:
     return select(infinite, np.inf, real), signed(select(infinite, np.inf, imag), y)
 
 
-def _growing(x: Tensor, usual: Tensor, scale: Operand, factor: Tensor) -> Tensor:
-    """`usual * factor` for each factor, where `usual` nears `scale * exp(x)`, and may overflow before the product."""
+def _times_without_overflow(x: Tensor, usual: Tensor, scale: Operand, factor: Tensor) -> Tensor:
+    """`usual * factor`, where `usual` is about `scale * exp(x)` and may overflow although the product does not."""
     overflows = x > math.log(_largest(x)) - 1
     half = np.exp(x * 0.5)
     return select(overflows, half * (scale * factor) * half, usual * factor)
 
 
-def _turn(y: Tensor, x: Tensor) -> Pair:
-    """The cosine and sine of an angle. Beside an infinite `x`, an angle that is not finite still leaves a size."""
+def _cos_and_sin(y: Tensor, x: Tensor) -> Pair:
+    """`cos(y)` and `sin(y)`. The cosine is 1 where `x` is infinite and `y` is not finite.
+
+    That keeps the real part of `exp(inf + nan j)` infinite, as C99 requires.
+    """
     return select(np.isinf(x) & ~np.isfinite(y), 1, np.cos(y)), np.sin(y)
 
 
@@ -197,7 +201,7 @@ def _exp(z: Pair) -> Pair:
     # One exponential serves both halves: a second would cost more than the rounding of this product.
     overflows = x > math.log(_largest(x)) - 1
     size = np.exp(select(overflows, x * 0.5, x))
-    real, imag = (size * factor * select(overflows, size, 1) for factor in _turn(y, x))
+    real, imag = (size * factor * select(overflows, size, 1) for factor in _cos_and_sin(y, x))
     vanishes = (x == -np.inf) & ~np.isfinite(y)
     return real, patched(y == 0, y, select(vanishes, np.copysign(0, y), imag))
 
@@ -237,9 +241,9 @@ _rule(np.log1p)(lambda z: (np.log(np.hypot(z[0] + 1, z[1])), np.arctan2(z[1], z[
 
 def _hyperbolic(z: Pair, odd: bool) -> Pair:
     x, y = z
-    cosine, sine = _turn(y, x)
-    with_sinh = _growing(abs(x), np.sinh(x), np.copysign(0.5, x), cosine if odd else sine)
-    with_cosh = _growing(abs(x), np.cosh(x), 0.5, sine if odd else cosine)
+    cosine, sine = _cos_and_sin(y, x)
+    with_sinh = _times_without_overflow(abs(x), np.sinh(x), np.copysign(0.5, x), cosine if odd else sine)
+    with_cosh = _times_without_overflow(abs(x), np.cosh(x), 0.5, sine if odd else cosine)
     if odd:
         return select(np.isfinite(y), with_sinh, select(x == 0, x, abs(with_sinh))), patched(y == 0, y, with_cosh)
     imag = patched(y == 0, y * np.copysign(1, x), with_sinh)
@@ -261,12 +265,12 @@ def _tanh(z: Pair) -> Pair:
 
 
 def _is_huge(z: Pair) -> Any:
-    """Whether 1 is lost beside its square."""
+    """Whether `z` is so large that `z * z + 1` rounds to `z * z`."""
     return (abs(z[0]) > 2.0**30) | (abs(z[1]) > 2.0**30)
 
 
 def _roots_about_one(z: Pair) -> tuple[Pair, Pair]:
-    """Kahan writes the inverse sines in `sqrt(1 - z)` and `sqrt(1 + z)`, which get the branch cuts right."""
+    """`sqrt(1 - z)` and `sqrt(1 + z)`, from which Kahan's inverse sine and cosine get their branch cuts."""
     return _sqrt((1 - z[0], -z[1])), _sqrt((1 + z[0], z[1]))
 
 
@@ -309,20 +313,20 @@ def _arctanh(z: Pair) -> Pair:
     return _with_derivative(value, z, lambda: product(_reciprocal((1 - z[0], -y)), _reciprocal((1 + z[0], y))))
 
 
-def _mirrored(function: Rule) -> Rule:
-    """The odd functions come in pairs, each of which is the other with the parts of the numbers swapped."""
+def _with_parts_swapped(function: Rule) -> Rule:
+    """Swaps the real and imaginary parts of the argument and the result, which turns `sinh` into `sin`."""
     return lambda z: function(z[::-1])[::-1]
 
 
-_rule(np.sin)(_mirrored(_sinh))
-_rule(np.tan)(_mirrored(_tanh))
-_rule(np.arcsinh)(_mirrored(_arcsin))
-_rule(np.arctan)(_mirrored(_arctanh))
+_rule(np.sin)(_with_parts_swapped(_sinh))
+_rule(np.tan)(_with_parts_swapped(_tanh))
+_rule(np.arcsinh)(_with_parts_swapped(_arcsin))
+_rule(np.arctan)(_with_parts_swapped(_arctanh))
 _rule(np.cos)(lambda z: _cosh((-z[1], z[0])))
 
 
 def power_by_squaring(base: Pair, count: Tensor | int) -> Pair:
-    """For a count below `MOST_MULTIPLIED`: an int, or an array of them."""
+    """`base ** count`. `count` is an int, or an array of integers below `MOST_MULTIPLIED`."""
     total: Pair = tensor(1, base[0].dtype), tensor(0, base[0].dtype)
     for bit in range((count if isinstance(count, int) else MOST_MULTIPLIED).bit_length()):
         if not isinstance(count, int):

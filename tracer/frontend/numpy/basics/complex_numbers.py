@@ -41,7 +41,7 @@ def _pair(x: ArrayLike) -> Pair:
 
 
 def _require_finite(*values: Tensor) -> None:
-    """Beyond the finite numbers, Python has errors and tables of its own."""
+    """Hands the call back to Python at an infinity or a NaN, for which `cmath` has its own special cases."""
     finite = functools.reduce(np.logical_and, map(np.isfinite, values))
     require(finite, Deoptimize("a complex function of Python's meets a number that is not finite"))
 

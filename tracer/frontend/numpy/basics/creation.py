@@ -1,4 +1,4 @@
-"""New arrays, copies and conversions."""
+"""Functions that make new arrays, copy them, or convert them to another dtype or layout."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ from tracer.ir.graph import FLOAT64, INT64, Value
 
 
 def _strides(shape: Shape, order: Order, model: Tensor | None = None) -> layout.Strides:
+    """The layout of a new array for an `order` argument. "A" and "K" follow `model`."""
     order = as_order(order, "C", "CF") if model is None else as_order(order, "K")
     if order == "F":
         return layout.in_order(shape, range(len(shape))[::-1])
@@ -175,6 +176,7 @@ for _kind in {np.dtype(code).type for code in "?bBhHiIlLqQefdFD"}:
 
 
 def positions(count: dims.Dim) -> TracedArray:
+    """`np.arange(count)` in int64, for a count that may be symbolic."""
     return new_array(current().emit("arange", size=count))
 
 

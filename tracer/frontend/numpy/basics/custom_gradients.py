@@ -1,7 +1,7 @@
-"""Gives a smooth function its own gradient, where that of the steps which compute it is another.
+"""Gives a function its own gradient, in place of that of the steps which compute it.
 
-`abs`, `copysign`, `maximum` and `select` have corners, and a composition inherits them even where they cancel. The
-marks made here change no value. The passes drop them, and with them all that only a gradient would need.
+`abs`, `copysign`, `maximum` and `select` have corners, and a composition inherits them even if it is smooth itself. The
+`custom_gradient` nodes made here change no value. The passes drop them, along with all that only a gradient needs.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ _FLAT_AT_ZERO = "flat_at_zero"
 def with_pullback(
     values: Sequence[Tensor], operands: Sequence[Tensor], backward: Callable[..., Sequence[Any]], name: str = "region"
 ) -> list[Tensor]:
-    """`backward` maps the cotangents of `values` to those of `operands`."""
+    """Returns `values` with a custom gradient: `backward` maps their cotangents to those of `operands`."""
     trace = current()
     if all(trace.is_constant(x.value) for x in (*values, *operands)):
         return list(values)
@@ -47,14 +47,17 @@ def _spread_like(x: Tensor, value: Tensor) -> Tensor:
 
 
 def with_gradient_of(value: Tensor, model: Tensor) -> Any:
-    """`value`, with all the derivatives of `model`."""
+    """Returns `value`, but differentiates as if it were `model`."""
     return with_pullback([value], [_spread_like(model, value)], lambda g: [g], _TO_MODEL)[0]
 
 
 def with_jacobian(
     values: Sequence[Tensor], operands: Sequence[Tensor], slopes: Callable[[], Sequence[Sequence[Any]]]
 ) -> list[Any]:
-    """Real elementwise results. `slopes` gives for each operand the derivative of each result by it."""
+    """As `with_pullback`, for real elementwise results.
+
+    `slopes()[i][j]` is the derivative of `values[j]` with respect to `operands[i]`.
+    """
 
     def times(g: Tensor, slope: ArrayLike) -> Any:
         # An element that was not picked has the cotangent zero, and may have any slope.
@@ -68,6 +71,7 @@ def with_jacobian(
 
 
 def with_slope(value: Tensor, x: Tensor, slope: Callable[[], Any]) -> Any:
+    """Returns `value`, whose elementwise derivative with respect to `x` is `slope()`."""
     return with_jacobian([value], [x], lambda: [[slope()]])[0]
 
 
@@ -77,22 +81,25 @@ def _with_sign(value: Tensor, x: Tensor, is_negative: Callable[[], Any]) -> Any:
 
 
 def folded(x: Tensor) -> Any:
-    """`abs(x)`, with the slope 1 at both zeros. For a function that goes on to choose by `x < 0`."""
+    """`abs(x)`, with the derivative 1 at both 0.0 and -0.0. It suits a function that goes on to choose by `x < 0`."""
     return _with_sign(abs(x), x, lambda: x < 0)
 
 
 def unsigned(x: Tensor) -> Any:
-    """`abs(x)`, with the slope of its own side at each zero. For a function that ends in `signed`."""
+    """`abs(x)`, with the derivative 1 at 0.0 and -1 at -0.0. It suits a function that ends in `signed`."""
     return _with_sign(abs(x), x, lambda: np.signbit(x))
 
 
 def signed(size: Tensor, x: Tensor) -> Any:
-    """`copysign(size, x)` for a size that is not negative, which keeps its slope where it is zero."""
+    """`copysign(size, x)` for `size >= 0`, with a derivative of 1 or -1 in `size` even where that is zero."""
     return _with_sign(tensor(np.copysign(size, x)), size, lambda: np.signbit(x))
 
 
 def flat_at_zero(root: ArrayLike, total: Tensor, order: Operand = 2) -> Any:
-    """`root` is `total ** (1 / order)`, of a sum of powers. At zero it has a corner, and as for `abs`, the slope 0."""
+    """Returns `root`, which is `total ** (1 / order)` of a sum of powers, with the derivative 0 at zero.
+
+    A norm has a corner there, and this treats it as `abs` is treated.
+    """
     root, total = tensor(root), tensor(total, tensor(root).dtype)
 
     def backward(g: Tensor) -> list[Any]:
@@ -103,13 +110,16 @@ def flat_at_zero(root: ArrayLike, total: Tensor, order: Operand = 2) -> Any:
 
 
 def root_of_squares(total: Tensor) -> Any:
-    """A length or a deviation."""
+    """The square root of a sum of squares, as in a norm or a standard deviation, with `flat_at_zero`."""
     root = np.sqrt(total)
     return flat_at_zero(root, total) if root.dtype.kind == "f" else root
 
 
 def as_square_of(value: Tensor, root: Tensor) -> Any:
-    """The square of a size or a norm is smooth at zero, where the size itself has a corner."""
+    """Returns `value`, which is `root ** 2`, with a smooth gradient if `root` is an `abs`, `hypot` or `sqrt`.
+
+    `norm(x) ** 2` is smooth at zero, although `norm(x)` has a corner there.
+    """
     source = root.value
     while node := source.made_by("reshape"):
         source = node.inputs[0]

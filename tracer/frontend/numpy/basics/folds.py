@@ -1,4 +1,4 @@
-"""Branches and loops of the graph, above all for what has to combine elements one after another."""
+"""Builds branches and loops of the graph for lowerings, above all for those that combine elements in order."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Combine = Callable[[Any, Any], Any]
 
 
 def either(condition: Tensor, yes: Callable[[], Tensor], no: Callable[[], Tensor]) -> Tensor:
-    """Only one side runs. Neither may write to an array that is older than it."""
+    """`yes() if condition else no()` as a branch of the graph. Neither side may write to an outside array."""
     trace = current()
     regions = [trace.new_region(), trace.new_region()]
     for region, side in zip(regions, (yes, no)):
@@ -28,7 +28,10 @@ def either(condition: Tensor, yes: Callable[[], Tensor], no: Callable[[], Tensor
 
 
 def repeated(count: Dim, step: Callable[..., list[Value]], *initial: Value) -> list[Value]:
-    """`values = step(index, *values)`, `count` times. `step` must write to no array that is older than it."""
+    """A loop of the graph that does `values = step(index, *values)`, `count` times.
+
+    `step` must not write to an array from outside the loop.
+    """
     if dims.proves(0, count):
         return list(initial)
     trace = current()
@@ -61,7 +64,10 @@ def _as_rows(x: Value, axes: tuple[int, ...]) -> Value:
 
 
 def folded(combine: Combine, x: Tensor, axes: tuple[int, ...], start: Tensor | None, mask: Value | None) -> Value:
-    """Without `start`, it begins with the first element, which the caller has made sure of."""
+    """Reduces `axes` with `combine`, one element after another, skipping those where `mask` is false.
+
+    Without `start` it begins with the first element, and the caller must have checked that there is one.
+    """
     rows, chosen = _as_rows(x.value, axes), mask and _as_rows(mask, axes)
     skipped = int(start is None)
 
@@ -74,6 +80,7 @@ def folded(combine: Combine, x: Tensor, axes: tuple[int, ...], start: Tensor | N
 
 
 def accumulated(combine: Combine, x: Tensor, axis: int) -> Value:
+    """The running results of `combine` along `axis`, as `ufunc.accumulate` gives them."""
     rows = _as_rows(x.value, (axis,))
 
     def step(index: Dim, totals: Value) -> list[Value]:

@@ -1,4 +1,4 @@
-"""`x[key]` and `x[key] = value`."""
+"""Lowers `x[key]` and `x[key] = value`, and `np.nonzero`, which turns a mask into indices."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import BOOL, INT64, Value
 from tracer.ir.primitives import ELEMENTWISE, VIEWS
 
-_SPELLED_OUT, _LONGEST_SPELLING = ELEMENTWISE | VIEWS, 32
+_KEYED_OPS, _LONGEST_KEY = ELEMENTWISE | VIEWS, 32
 _NOT_AN_INDEX = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays are valid "
     "indices"
@@ -35,7 +35,7 @@ _NOT_AN_INDEX = (
 
 
 def position(index: Any, size: Dim, error: Exception) -> Dim:
-    """An integer index, checked, and counted from the start."""
+    """Checks an integer index against `size`, and turns a negative one into its distance from the start."""
     trace, dim = current(), known_dim(index)
     if dim is not None and (forward := sizes.at_least(dim, 0)) is not None:
         greater, lesser = (size - 1, dim) if forward else (dim, -size)
@@ -67,6 +67,7 @@ def _position_on(axis: int, index: Integer, size: Dim) -> Dim:
 
 
 def in_mode(indices: Tensor, length: Traced | int, mode: str) -> Any:
+    """Applies the `mode` of `np.take` and its kin. For "raise", the bounds check is left to the caller."""
     if mode not in ("raise", "wrap", "clip"):
         raise NoLowering(f"mode={mode!r}")
     return indices if mode == "raise" else indices % length if mode == "wrap" else np.clip(indices, 0, length - 1)
@@ -98,7 +99,10 @@ def window(key: slice, size: Dim) -> tuple[Dim, int, Dim]:
 
 @dataclass
 class _Selection:
-    """A view for the basic part of an index, and index arrays for its axes from `axis` on."""
+    """An index split in two: `view` is the result of its slices and integers, and `indices` are its arrays.
+
+    The arrays apply to the axes of `view` from `axis` on. `is_element` says that the key is one integer for each axis.
+    """
 
     view: TracedArray
     indices: list[Any]
@@ -130,7 +134,7 @@ def _require_within(indices: Tensor, size: Dim) -> None:
 
 
 def as_index(item: object) -> Tensor:
-    """An empty list is an index of integers, so a list that a loop built need not have any items."""
+    """Converts an index array or list. An empty list counts as integers, so a segment in it may be empty."""
     if not isinstance(item, list | tuple):
         return tensor(item)
     given = list(leaves(item))
@@ -186,7 +190,7 @@ def _select(x: TracedArray, key: object) -> _Selection:
                 x = narrowed(x, axis, _position_on(axis, item, x.dims[axis]), 1, 1)
             else:
                 covered: list[int | None] = [*range(axis, axis + _axes_taken(item))] or [None]
-                indices.append(_fitted(tensor(item), x.dims[axis:]))
+                indices.append(_checked_mask(tensor(item), x.dims[axis:]))
                 indexed += range(len(axes), len(axes) + len(covered))
                 axes += covered
         axis += _axes_taken(item)
@@ -198,7 +202,8 @@ def _select(x: TracedArray, key: object) -> _Selection:
     return _Selection(arranged(view, [*indexed, *(a for a in range(view.ndim) if a not in indexed)]), indices)
 
 
-def _fitted(index: Tensor, shape: Shape) -> Tensor:
+def _checked_mask(index: Tensor, shape: Shape) -> Tensor:
+    """Checks that a boolean index has the sizes of the axes that it covers."""
     if index.dtype != BOOL:
         return index
     if index.dims == (0,):
@@ -215,15 +220,15 @@ def _true_positions(mask: Value) -> Value:
     return b.emit("flatnonzero", flat, defines=b.symbol("count", 0, mask.size))
 
 
-def _spelling(value: Value) -> Hashable:
-    """The same for a short expression that is written twice, as in `x[x > 0] = np.log(x[x > 0])`."""
+def _expression_key(value: Value) -> Hashable:
+    """A key that is equal for two copies of a short expression, as for the masks in `x[x > 0] = -x[x > 0]`."""
     words: list[Hashable] = []
     pending = [value]
     while pending:
         node = (value := pending.pop()).node
         if value.constant is not None and not value.shape:
             words.append((value.dtype, value.constant.tobytes()))
-        elif node and node.op in _SPELLED_OUT and len(words) < _LONGEST_SPELLING:
+        elif node and node.op in _KEYED_OPS and len(words) < _LONGEST_KEY:
             words.append((node.op, *node.attrs.values()))
             pending += node.inputs
         else:
@@ -235,11 +240,11 @@ def _spelling(value: Value) -> Hashable:
 def flatnonzero(a: ArrayLike) -> TracedArray:
     mask = tensor(a, BOOL).value
     # One mask has one count, so arrays that it picks from have one size.
-    return new_array(current().recall(("true", _spelling(mask)), lambda: _true_positions(mask)))
+    return new_array(current().recall(("true", _expression_key(mask)), lambda: _true_positions(mask)))
 
 
 def interleaved(columns: list[Any]) -> tuple[Tensor, ...]:
-    """NumPy gives coordinates as the columns of one matrix, so they are not contiguous."""
+    """Gives coordinate arrays the strides that NumPy's have, as columns of one matrix."""
     is_known = all(layout.is_c_ordered(column.dims, column.strides_hint) for column in columns)
     strides = tuple(len(columns) * stride for stride in layout.in_order(columns[0].dims)) if is_known else None
     return tuple(result(column.value, strides) for column in columns)
@@ -266,7 +271,7 @@ def _has_computed_step(item: object) -> bool:
 
 
 def _stepped(key: slice, size: Dim) -> TracedArray:
-    """The positions in a slice whose step only the run can tell."""
+    """The positions that a slice picks, where its step is known only at run time."""
     step, length = TracedScalar(operands.as_int64(key.step)), from_dim(size)
     operands.require(step != 0, ValueError("slice step cannot be zero"))
     forward = step > 0
@@ -286,7 +291,11 @@ def _stepped(key: slice, size: Dim) -> TracedArray:
 
 
 def _split_at_computed_step(x: Tensor, key: object) -> tuple[tuple[Any, ...], tuple[Any, ...]] | None:
-    """No view has such a step. This gives a key that picks those elements by position, and the key for the rest."""
+    """Splits a key that has a slice with a computed step, which no view can express.
+
+    The first key picks that slice's elements by position, and the second does the rest. Without such a slice, the
+    result is None.
+    """
     items = key if isinstance(key, tuple) else (key,)
     place = next((n for n, item in enumerate(items) if _has_computed_step(item)), None)
     if place is None:

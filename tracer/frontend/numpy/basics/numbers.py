@@ -48,7 +48,7 @@ def _recipe_of(x: object) -> Recipe | None:
 
 
 def recipe(function: Callable[..., Any], *operands: object) -> Recipe | None:
-    """How guards can compute `function` of these numbers, if they can."""
+    """The `Recipe` with which guards can compute `function(*operands)`, or None if an operand has none."""
     parts = [part for x in operands if (part := _recipe_of(x))]
     calls = 1 + sum(part.calls for part in parts)
     if len(parts) < len(operands) or calls > _LONGEST_RECIPE:
@@ -63,6 +63,7 @@ def recipe(function: Callable[..., Any], *operands: object) -> Recipe | None:
 
 
 def number(value: ArrayLike, function: Callable[..., Any], *operands: object) -> TracedNumber:
+    """`value` as a Python number. It equals `function(*operands)`, which lets guards compute it too."""
     return TracedNumber(tensor(value).value, recipe(function, *operands))
 
 
@@ -75,7 +76,7 @@ def _dim(x: object) -> Dim | None:
 
 
 def magnitude(dim: Dim) -> Dim | None:
-    """A bound on every partial result of `dim`, in the sizes that guards can read."""
+    """A bound on the absolute value of every intermediate result of `dim`, in sizes that guards can read."""
     if isinstance(dim, int):
         return abs(dim)
     bounds: dict[dims.Factor, Dim] = {}
@@ -103,7 +104,7 @@ def _stays_small(dim: Dim) -> bool:
 
 
 def _on_sizes(name: str, a: Dim, b: Dim) -> Any:
-    """The result as a function of sizes, or as a known bool; None where it has to be computed."""
+    """An operator on two symbolic sizes. It gives a size or a known bool, or None if the graph must compute it."""
     if name in ("eq", "ne"):
         same = sizes.equal(a, b)
         return same if same is None or name == "eq" else not same
@@ -118,14 +119,14 @@ def _on_sizes(name: str, a: Dim, b: Dim) -> Any:
     return from_dim(dim) if _stays_small(dim) else None
 
 
-def _fits(wrapped: Tensor, estimate: Tensor) -> Tensor:
-    """An int64 result that wrapped is far from the same computation in floating point."""
+def _checked_for_overflow(wrapped: Tensor, estimate: Tensor) -> Tensor:
+    """Returns the int64 result `wrapped`, after checking against its float `estimate` that it did not overflow."""
     require(abs(estimate - wrapped) < 2.0**62, IntOverflow())
     return wrapped
 
 
 def _range_of_other(name: str, a: Tensor, b: Tensor) -> tuple[Tensor, int, int] | None:
-    """Where one operand is a constant: the other, and its least and greatest values for which the result fits."""
+    """If one operand is a constant, gives the other and its least and greatest values that do not overflow."""
     known, other = (a, b) if b.value.constant is None else (b, a)
     if known.value.constant is None:
         return None
@@ -147,7 +148,7 @@ def _on_ints(name: str, a: Tensor, b: Tensor) -> Any:
         require(b >= 0, ValueError("negative shift count"))
     if name == "pow":
         require(b >= 0, Deoptimize("an int to a negative power is a float"))
-        return _fits(primitive("power", a, b), primitive("power", rough_a, rough_b))
+        return _checked_for_overflow(primitive("power", a, b), primitive("power", rough_a, rough_b))
     exact = python_operator(name)(a, b)
     if name in ("add", "sub", "mul") and (limited := _range_of_other(name, a, b)):
         other, low, high = limited
@@ -160,7 +161,7 @@ def _on_ints(name: str, a: Tensor, b: Tensor) -> Any:
         require((exact >> b) == a, IntOverflow())
     elif name == "floordiv" and b.value.constant in (None, -1):
         require((b != -1) | (a != -(2**63)), IntOverflow())
-    return _fits(exact, rough_a * rough_b) if name == "mul" else exact
+    return _checked_for_overflow(exact, rough_a * rough_b) if name == "mul" else exact
 
 
 def _may_be_negative(x: Tensor) -> bool:
@@ -195,7 +196,7 @@ def _is_exact_as_float(x: Any) -> bool:
 
 
 def _compared_exactly(relation: Callable[..., Any], a: PythonNumber, b: PythonNumber) -> Tensor:
-    """An int against a float. Where the int rounds to that float, compare them as ints."""
+    """Compares an int with a float exactly, as Python does. If the int rounds to the float, ints decide."""
     rough_a, rough_b = tensor(a, FLOAT64), tensor(b, FLOAT64)
     as_ints = relation(tensor(tensor(a), INT64), tensor(tensor(b), INT64))
     tie = select(rough_a == 2.0**63, relation(*((0, 1) if kind_of(a) is int else (1, 0))), as_ints)
@@ -235,7 +236,7 @@ def _unary(name: str, x: TracedNumber) -> Any:
         return {"neg": 0, "invert": -1}[name] - x if name != "pos" else x + 0
     if x.dim is not None:
         return from_dim(sizes.maximum(x.dim, -x.dim))
-    return number(_fits(abs(tensor(x, INT64)), abs(tensor(x, FLOAT64))), abs, x)
+    return number(_checked_for_overflow(abs(tensor(x, INT64)), abs(tensor(x, FLOAT64))), abs, x)
 
 
 for _name in BINARY_OPERATORS | COMPARISONS:
@@ -266,7 +267,8 @@ def as_float64(x: object) -> Tensor:
     return tensor(to_float(x))
 
 
-def _whole(rounding: np.ufunc, function: Callable[..., Any], x: object, /) -> Any:
+def _rounded_to_int(rounding: np.ufunc, function: Callable[..., Any], x: object, /) -> Any:
+    """`int(x)`, `math.floor(x)` and their kin. `rounding` is the ufunc that rounds as `function` does."""
     if isinstance(x, TracedNumber) and x.kind is int:
         return x
     value = _real_scalar(x)
@@ -290,9 +292,9 @@ def _trunc(x: ArrayLike, /) -> Any:
     return to_int(x)
 
 
-to_int = implements(int)(functools.partial(_whole, np.trunc, int))
-implements(math.floor)(functools.partial(_whole, np.floor, math.floor))
-implements(math.ceil)(functools.partial(_whole, np.ceil, math.ceil))
+to_int = implements(int)(functools.partial(_rounded_to_int, np.trunc, int))
+implements(math.floor)(functools.partial(_rounded_to_int, np.floor, math.floor))
+implements(math.ceil)(functools.partial(_rounded_to_int, np.ceil, math.ceil))
 
 
 def to_bool(x: object, /) -> Any:
@@ -313,7 +315,7 @@ CONVERSIONS: dict[type, Callable[[Any], Any]] = {float: to_float, int: to_int, b
 def _round(number: Traced, ndigits: Integer | None = None) -> Any:
     _require_method(number, "__round__")
     if ndigits is None:
-        return _whole(np.rint, round, number)
+        return _rounded_to_int(np.rint, round, number)
     if isinstance(number, TracedArray) or not isinstance(number, Tensor):
         raise NoLowering("decimal places of a Python number")
     return np.round(number, ndigits)

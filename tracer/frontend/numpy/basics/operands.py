@@ -1,4 +1,4 @@
-"""Reads what NumPy's functions accept: array-likes, dtypes, sizes, shapes and axes."""
+"""Converts and checks what NumPy's functions accept: array-likes, dtypes, sizes, shapes and masks."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ NOT_GIVEN: Any = object()
 
 
 class Segment(StandIn):
-    """Stands in a list for a number of items that only the run can tell."""
+    """A stand-in that sits in a list in place of a stretch of items, whose number is known only at run time."""
 
     def stacked(self) -> TracedArray:
         """The items along a new first axis."""
@@ -45,6 +45,7 @@ class Segment(StandIn):
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
+    """The IR's dtype for what `np.dtype` accepts. Any other, such as a string dtype, has no lowering."""
     given = np.dtype(dtype)
     if given not in DTYPES.values():
         raise NoLowering(f"the dtype {given}")
@@ -57,7 +58,10 @@ def constant(array: object) -> Value:
 
 
 def tensor(x: object, dtype: DTypeLike = None) -> Tensor:
-    """`x` as an array or a scalar, as `np.asarray` would take it, but `x` itself where it already is one."""
+    """Converts anything that `np.asarray` takes to a stand-in for an array or a NumPy scalar.
+
+    A `Tensor` that already has the dtype is returned as it is.
+    """
     dtype = None if dtype is None else as_dtype(dtype)
     if isinstance(x, Tensor):
         if dtype is None or dtype == x.dtype:
@@ -80,25 +84,31 @@ def tensor(x: object, dtype: DTypeLike = None) -> Tensor:
 
 
 def items_dtype(items: object) -> DType:
-    """That of an array of the items, as if no run among them were empty."""
+    """The dtype of an array made from the nested `items`, assuming that no segment among them is empty."""
     return as_dtype(np.result_type(*{_own_dtype(leaf) for leaf in leaves(items)}))
 
 
 def require_deciding_segments(items: Sequence[Any], dtype: DType) -> None:
-    """A run with no items adds nothing to the dtype of a list, so where runs decide that, one must have some."""
+    """Checks that the segments which give a list its `dtype` are not all empty.
+
+    `np.array([1, *floats])` is float64 only if `floats` has items, and a graph can have only one dtype there.
+    """
     others = {_own_dtype(item) for item in items if not isinstance(item, Segment)}
-    runs = [item.stacked() for item in items if isinstance(item, Segment)]
-    if runs and np.result_type(*(others or [FLOAT64])) != dtype:
-        _require_items([run for run in runs if np.result_type(run.dtype, *others) == dtype] or runs)
+    segments = [item.stacked() for item in items if isinstance(item, Segment)]
+    if segments and np.result_type(*(others or [FLOAT64])) != dtype:
+        _require_items([x for x in segments if np.result_type(x.dtype, *others) == dtype] or segments)
 
 
-def _require_items(runs: Sequence[TracedArray]) -> None:
+def _require_items(segments: Sequence[TracedArray]) -> None:
     error = OtherType("the type of an array depends on whether a loop appended anything to a list")
-    sizes.require_at_least(sum(run.dims[0] for run in runs), 1, error)
+    sizes.require_at_least(sum(x.dims[0] for x in segments), 1, error)
 
 
 def packed(x: object, dtype: DType) -> Tensor:
-    """As `tensor`, for what is stored element by element. There a NumPy scalar has to fit a signed dtype."""
+    """As `tensor`, for a value that NumPy stores element by element, as in `x[0] = value`.
+
+    There a NumPy scalar that does not fit a signed dtype raises an error instead of wrapping.
+    """
     if dtype.kind == "i" and isinstance(x, TracedScalar | np.generic) and not np.can_cast(x.dtype, dtype):
         _require_fit(tensor(x), dtype)
     return tensor(x, dtype)
@@ -144,6 +154,7 @@ def concatenated(parts: Sequence[Value], axis: int, error: Exception) -> Value:
 
 
 def matching(value: Value, shape: Shape, error: Exception) -> Value:
+    """Checks that `value` has `shape`, raising `error` if not, and gives it that shape's size expressions."""
     if value.ndim != len(shape):
         raise error
     for have, want in zip(value.shape, shape):
@@ -163,7 +174,7 @@ def like(*operands: Tensor, shape: Shape | None = None) -> layout.Strides:
 
 
 def number_as(x: TracedNumber, dtype: DType) -> Value:
-    """A Python number in a dtype. Unlike an array's elements, it has to fit."""
+    """Casts a Python number to `dtype`. Unlike an array's elements, it raises an error if it does not fit."""
     b, value = current(), x.value
     if x.kind is complex and dtype.kind not in "bc":
         raise TypeError(f"a complex number cannot be converted to {dtype}")
@@ -192,7 +203,7 @@ def is_integer(x: object) -> bool:
 
 
 def known_dim(x: Any) -> Dim | None:
-    """An integer as a function of sizes, unless it is computed from data."""
+    """An integer as an expression in symbolic sizes, or None if it is computed from data."""
     if not isinstance(x, Traced):
         return operator.index(x)
     if not is_integer(x) and x.python_type is not bool:
@@ -207,6 +218,7 @@ def known_dim(x: Any) -> Dim | None:
 
 
 def as_int64(x: Traced) -> Value:
+    """Casts an integer to int64. A uint64 that is too large is clamped, so that it does not turn negative."""
     b, value = current(), x.value
     if value.dtype == np.uint64:
         value = b.emit("minimum", value, b.constant(2**63 - 1, value.dtype))
@@ -220,6 +232,7 @@ def as_dim(x: Any) -> Dim:
 
 
 def as_size(x: Any) -> Dim:
+    """As `as_dim`, with a check that the integer is not negative."""
     error = ValueError("negative dimensions are not allowed")
     if (known := known_dim(x)) is not None:
         sizes.require_at_least(known, 0, error)
@@ -256,7 +269,7 @@ def as_order(order: Order, default: str, allowed: str = "CFAK") -> str:
 
 
 def gathered(table: ArrayLike, index: Tensor) -> Any:
-    """`table[index]`, unchecked."""
+    """`table[index]`, for indices that are known to be in bounds and so get no check."""
     return result(current().emit("gather", tensor(table).value, index.value, axis=0))
 
 
@@ -266,7 +279,7 @@ def require_cast(dtype: DType, to: DType, casting: Casting = "safe") -> None:
 
 
 def inexact(x: object) -> TracedArray:
-    """In float64, unless it holds floats or complex numbers."""
+    """`x` as an array of floats or complex numbers. Integers and bools become float64."""
     x = array(x)
     return array(x, None if x.dtype.kind in "fc" else FLOAT64)
 
@@ -282,14 +295,14 @@ def require(condition: object, error: Exception) -> None:
 
 
 def as_indices(indices: ArrayLike, casting: Casting = "safe") -> Tensor:
-    """As int64. An array has to obey the casting rule, whereas the floats in a list are truncated."""
+    """Indices as int64. An array has to obey the casting rule, whereas the floats in a list are truncated."""
     if isinstance(indices, TracedArray | np.ndarray):
         require_cast(indices.dtype, INT64, casting)
     return tensor(indices, INT64)
 
 
 def as_mask(where: ArrayLike) -> Tensor:
-    """A `where` argument."""
+    """Converts a `where` argument to bools. An array must have that dtype already."""
     if isinstance(where, TracedArray | np.ndarray):
         require_cast(where.dtype, BOOL)
     return tensor(where, BOOL)

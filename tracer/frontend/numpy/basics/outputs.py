@@ -16,7 +16,7 @@ from tracer.ir.graph import DType, Value
 
 
 def c_or_fortran(x: Tensor) -> layout.Strides:
-    """The layout of a result that is in Fortran order if `x` is contiguous in only that, and otherwise in C order."""
+    """The layout of a result that is in Fortran order if `x` is contiguous only in that order, else in C order."""
     if x.ndim < 2 or layout.is_c_ordered(x.dims, x.strides_hint):
         return ()
     if x.strides_hint is None:
@@ -39,12 +39,15 @@ def fresh(x: object, *models: Tensor) -> TracedArray:
 
 
 def only(out: Out) -> TracedArray | None:
-    """The `out` of a ufunc with one result, which may come in a tuple."""
+    """Unwraps `out=(array,)`, which a ufunc with one result also accepts."""
     return out[0] if isinstance(out, tuple) else out
 
 
 def deliver(value: Any, out: Out, casting: Casting = "same_kind", *, broadcasts: bool = False) -> Any:
-    """The result of a function that has an `out` parameter. Only elementwise ones broadcast into it."""
+    """Writes `value` into `out` and returns `out`, or returns `value` if there is no `out`.
+
+    The shapes must match, unless `broadcasts` is set, as it is for elementwise functions.
+    """
     if (out := only(out)) is None:
         return value
     if not isinstance(out, TracedArray):
@@ -56,13 +59,19 @@ def deliver(value: Any, out: Out, casting: Casting = "same_kind", *, broadcasts:
 
 
 def require_own_dtype(out: Out, dtype: DType) -> None:
-    """For a function that keeps partial results in `out`, or casts to it by rules of its own."""
+    """Raises `NoLowering` for an `out` of another dtype, where NumPy would keep partial results in it.
+
+    It also serves functions that cast to `out` by rules of their own.
+    """
     if isinstance(out, TracedArray) and out.dtype != dtype:
         raise NoLowering("an `out` of another dtype")
 
 
 def require_apart(target: object, *sources: object) -> None:
-    """For a function that writes while it still reads, so that an overlap would show in its result."""
+    """Raises `NoLowering` if `target` shares its storage with a source.
+
+    It serves functions that write while they still read, so that an overlap would show in NumPy's result.
+    """
     storages = [x.view_of.storage for x in sources if isinstance(x, TracedArray)]
     if isinstance(target, TracedArray) and any(storage is target.view_of.storage for storage in storages):
         raise NoLowering("values that may overlap the array that they are written to")

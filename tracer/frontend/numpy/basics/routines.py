@@ -21,15 +21,19 @@ def listed(results: object) -> list[Any]:
 def run_routine(
     name: str, function: Callable[..., Any], operands: Sequence[Tensor], *results: tuple[DType, Shape]
 ) -> Sequence[Value]:
-    """`function` returns an array, or a tuple of them, of the dtypes and shapes in `results`."""
+    """Adds a node that calls `function` on the real arrays at run time.
+
+    `function` returns an array, or a tuple of them, with the dtypes and shapes in `results`.
+    """
     values, types = [x.value for x in operands], [TensorType(*type) for type in results]
     return current().routine(lambda *arrays: listed(function(*arrays)), values, types, name)
 
 
 def counted(function: Callable[..., Any], position: int, room: Callable[..., int]) -> Callable[..., Any]:
-    """For a routine that gives a vector of a length that the data decide, at most `room(*operands)`.
+    """Wraps a routine whose result at `position` is a vector with a length that depends on the data.
 
-    That result is filled up with zeros, and its length follows the others.
+    The wrapper pads that vector with zeros to `room(*operands)` elements, and returns its true length as an extra
+    result.
     """
 
     def padded(*arrays: Array) -> tuple[Any, ...]:

@@ -1,4 +1,4 @@
-"""Views and rearrangements. Where NumPy gives a view, so do we."""
+"""Reshaping, transposing, broadcasting and joining arrays. A result is a view wherever NumPy's is one."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def arranged(x: TracedArray, axes: Sequence[int | None]) -> TracedArray:
 
 
 def with_leading_axes(x: TracedArray, rank: int) -> TracedArray:
-    """`x` itself if it has so many axes."""
+    """Adds leading axes of one element until `x` has `rank` axes. With enough, it is `x` itself."""
     return x if x.ndim >= rank else arranged(x, [*[None] * (rank - x.ndim), *range(x.ndim)])
 
 
@@ -49,7 +49,7 @@ def on_axis(vector: TracedArray, axis: int, rank: int) -> TracedArray:
 
 
 def narrowed(x: TracedArray, axis: int, start: Dim, step: int, count: Dim) -> TracedArray:
-    """The view of `count` elements along an axis, all of which lie inside it."""
+    """The view of `count` elements along `axis`, from `start` by `step`. The caller ensures that they exist."""
     kept, last = x.view_of.open_layer()
     if last.axes[axis] is None:
         if count == 1:
@@ -85,11 +85,12 @@ def reshaped(x: TracedArray, shape: Shape, copy: bool | None = None) -> TracedAr
 
 
 def _like_input(original: object, view: TracedArray) -> Any:
-    """A scalar's methods give a scalar where there are still no axes."""
+    """Turns a result without axes back into a scalar if `original` was one, as a scalar's methods do."""
     return view if view.ndim or not isinstance(original, TracedScalar | np.generic) else TracedScalar(view.value)
 
 
 def _resolved(shape: Integers, size: Dim) -> Shape:
+    """The target shape of a `reshape`, with its -1 filled in, checked against the number of elements."""
     given = [as_dim(item) for item in operands.as_lengths(shape)]
     error = ValueError(f"cannot reshape array of size {size} into shape {tuple(given)}")
     free = [position for position, dim in enumerate(given) if isinstance(dim, int) and dim < 0]
@@ -287,9 +288,9 @@ def _parts(arrays: object) -> list[Any]:
     return parts
 
 
-def _joined_run(run: Segment, axis: Axis) -> TracedArray:
-    """The items of a run, concatenated."""
-    items = run.stacked()
+def _joined_segment(segment: Segment, axis: Axis) -> TracedArray:
+    """Concatenates the items of a segment along `axis`."""
+    items = segment.stacked()
     if axis is None:
         return _ravel(items)
     axis = as_axis(axis, items.ndim - 1)
@@ -311,7 +312,7 @@ def _concatenate(
     if all(isinstance(part, Segment) for part in given):
         count = sum(part.stacked().dims[0] for part in given)
         sizes.require_at_least(count, 1, ValueError("need at least one array to concatenate"))
-    parts = [_joined_run(p, axis) if isinstance(p, Segment) else _ravel(p) if axis is None else p for p in given]
+    parts = [_joined_segment(p, axis) if isinstance(p, Segment) else _ravel(p) if axis is None else p for p in given]
     if not all(part.ndim for part in parts):
         raise ValueError("zero-dimensional arrays cannot be concatenated")
     axis = 0 if axis is None else as_axis(axis, parts[0].ndim)
@@ -347,7 +348,7 @@ def _stack(
 
 
 def _with_rank(x: ArrayLike | Segment, rank: int) -> Any:
-    """As `np.atleast_1d`, `atleast_2d` and `atleast_3d` add axes."""
+    """Adds axes as `np.atleast_1d`, `atleast_2d` and `atleast_3d` do. For a segment, it does so to each item."""
     if isinstance(x, Segment):
         items = x.stacked()
         return _Restacked(arranged(items, [0, *(None if a is None else a + 1 for a in _padded(items.ndim - 1, rank))]))

@@ -1,4 +1,4 @@
-"""Elementwise functions. NumPy's own type resolution picks the dtypes, so promotion is its own."""
+"""Ufuncs and other elementwise functions. NumPy's own type resolution picks the dtypes, so promotion matches it."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ _ROUNDING_COPIES_INTEGERS = np.round(_integers := np.ones(1, int)) is not _integ
 
 
 def weak_type(x: object) -> type | None:
-    """`int` or `float` for a Python number, which takes the precision of the arrays that it meets."""
+    """The type of a Python int, float or complex, which takes the precision of the arrays it meets; else None."""
     kind = x.kind if isinstance(x, TracedNumber) else type(x)
     return kind if kind in (int, float, complex) else None
 
@@ -80,6 +80,7 @@ def apply_ufunc(
     order: Order = "K",
     subok: Flag = True,
 ) -> Any:
+    """Lowers a call of any ufunc: resolves the dtypes, applies its rule or primitive, and handles `out`."""
     if (order := as_order(order, "K")) == "A":
         raise NoLowering("order='A'")
     if out is Ellipsis:
@@ -113,7 +114,7 @@ def apply_ufunc(
 
 
 def _comparable(inputs: list[Any], given: list[Any]) -> list[Any]:
-    """A Python int need not fit the integers that it is compared with, so widen to where it does."""
+    """Widens the type of a Python int that may not fit the integer dtype that it is compared with."""
     if not all(kind is int or (isinstance(kind, np.dtype) and kind.kind in "iu") for kind in given):
         return given
     widened = list(given)
@@ -200,7 +201,7 @@ def _modf(x: Tensor) -> Any:
 
 
 def patched(condition: ArrayLike, special: ArrayLike, usual: Tensor) -> Any:
-    """`select`, for a point at which `usual` has the right derivatives and only its value needs mending."""
+    """`select(condition, special, usual)` with the gradient of `usual`, for points where only its value is wrong."""
     return with_gradient_of(select(condition, special, usual), usual)
 
 
@@ -209,7 +210,7 @@ def multiply_add(a: Tensor, b: ArrayLike, c: ArrayLike) -> Any:
 
 
 def polynomial(x: Tensor, coefficients: Sequence[float]) -> Any:
-    """With the lowest power first."""
+    """Evaluates a polynomial by Horner's rule. The coefficients start with the lowest power."""
     total: Any = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         total = multiply_add(x, total, coefficient)
@@ -222,6 +223,8 @@ def logistic(x: Tensor) -> Any:
 
 
 def _as_log_of_sum(value: Tensor, a: Tensor, b: Tensor, log_of_base: float) -> Any:
+    """Gives `value`, which is `logaddexp(a, b)` in some base, its smooth gradient."""
+
     def shares() -> list[list[Any]]:
         lead = select(np.isinf(a) & (a == b), 0, (a - b) * log_of_base)
         return [[logistic(lead)], [logistic(-lead)]]
@@ -276,6 +279,7 @@ def _power_operator(base: Any, exponent: Any) -> Any:
 
 
 def select(condition: ArrayLike, yes: ArrayLike, no: ArrayLike) -> Tensor:
+    """`np.where(condition, yes, no)`, but a result without axes is a scalar."""
     dtype = result_type(yes, no)
     # Here, older NumPy lets a Python int wrap.
     sides = [tensor(x) if weak_type(x) is int and BEFORE_2_5 else x for x in (yes, no)]

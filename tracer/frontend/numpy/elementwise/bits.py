@@ -29,7 +29,7 @@ def _unsigned(size: int) -> DType:
 
 
 def magnitude(x: Tensor) -> Tensor:
-    """Unsigned, so that the lowest integer has one too."""
+    """`abs(x)` in an unsigned dtype, so that it is right for the most negative integer too."""
     return tensor(abs(x), _unsigned(x.dtype.itemsize))
 
 
@@ -44,7 +44,7 @@ def _bitwise_count(x: Tensor) -> Any:
     return (counts * (ones // 255)) >> (8 * x.dtype.itemsize - 8)
 
 
-def _places(bitorder: str) -> Any:
+def _bit_shifts(bitorder: str) -> Any:
     if bitorder not in ("big", "little"):
         raise NoLowering(f"bitorder={bitorder!r}")
     return np.arange(8, dtype=np.uint8)[:: -1 if bitorder == "big" else 1]
@@ -63,7 +63,7 @@ def _packbits(a: ArrayLike, /, axis: Axis = None, bitorder: str = "big") -> Any:
     x = moveaxis(x, position, -1)
     count = (x.shape[-1] + 7) // 8
     bits = _extended(array(x != 0, np.uint8), 8 * count).reshape(*x.shape[:-1], count, 8)
-    return fresh(moveaxis((bits << _places(bitorder)).sum(-1, np.uint8), -1, position), array(a))
+    return fresh(moveaxis((bits << _bit_shifts(bitorder)).sum(-1, np.uint8), -1, position), array(a))
 
 
 @implements(np.unpackbits)
@@ -72,7 +72,7 @@ def _unpackbits(a: ArrayLike, /, axis: Axis = None, count: Integer | None = None
         raise TypeError("Expected an input array of unsigned byte data type")
     x, position = flat_or_along(array(a), axis)
     x = moveaxis(x, position, -1)
-    bits = ((x[..., None] >> _places(bitorder)) & 1).reshape(*x.shape[:-1], 8 * x.shape[-1])
+    bits = ((x[..., None] >> _bit_shifts(bitorder)) & 1).reshape(*x.shape[:-1], 8 * x.shape[-1])
     if count is not None:
         wanted = as_dim(count)
         if (is_length := sizes.at_least(wanted, 0)) is None or not sizes.surely(x.dims[-1], 1):
@@ -84,7 +84,7 @@ def _unpackbits(a: ArrayLike, /, axis: Axis = None, count: Integer | None = None
 
 
 def _to_words(x: Tensor) -> Any:
-    """The bits of real numbers, as unsigned integers of their width."""
+    """The bit patterns of real numbers, as unsigned integers of the same width."""
     word = _unsigned(x.dtype.itemsize)
     if x.dtype.kind != "f":
         return tensor(x, word)
@@ -98,6 +98,7 @@ def _to_words(x: Tensor) -> Any:
 
 
 def _from_words(words: Tensor, dtype: DType) -> Any:
+    """The numbers of `dtype` that have these bit patterns. It undoes `_to_words`."""
     if dtype == BOOL:
         require(words <= 1, Deoptimize("a byte that is neither 0 nor 1 is viewed as a bool"))
     if dtype.kind != "f":

@@ -1,4 +1,4 @@
-"""Comparison of whole arrays, within a tolerance, and with the infinities."""
+"""Compares whole arrays or within a tolerance, and finds or replaces infinities and NaNs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Common divisors and multiples."""
+"""Greatest common divisors and least common multiples, of NumPy and of `math`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from tracer.ir.graph import INT64
 
 @rule(np.gcd)
 def _gcd(first: Tensor, second: Tensor) -> Any:
-    """Euclid's algorithm on all elements at once. A finished one stays so, since NumPy's `n % 0` is 0."""
+    """Euclid's algorithm on all elements at once. A finished element stays unchanged, since NumPy's `n % 0` is 0."""
     trace, start = current(), list(map(tensor, np.broadcast_arrays(magnitude(first), magnitude(second))))
     region, values = trace.new_region(is_loop=True), [x.value for x in start]
     with trace.inside(region):

@@ -22,7 +22,7 @@ _VANISHES = {32: 11.0, 64: 28.0}
 
 
 def coarse(x: Tensor) -> Any:
-    """The nearest multiple of 2^-20, which leaves room for an exact product."""
+    """Rounds to a multiple of 2^-20. The result has few enough bits for its products to be exact."""
     return np.rint(x * 2.0**20) * 2.0**-20
 
 
@@ -35,7 +35,7 @@ def _bell(x: Tensor, height: float, rate: float = 1) -> Any:
 
 
 def erf(x: Tensor) -> Any:
-    """Only products and sums: the tail is a power of a polynomial, which costs less than an exponential."""
+    """Uses only products and sums: the tail is a power of a polynomial, which costs less than an exponential."""
     width, size = 8 * x.dtype.itemsize, abs(x)
     near = multiply_add(size, polynomial(x * x, ERF_NEAR[width]), size)
     root = polynomial(_at_most(size, 4 if width == 32 else 6) - 1, ERF_TAIL[width])

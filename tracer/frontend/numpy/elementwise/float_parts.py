@@ -20,7 +20,7 @@ _LOWEST, _HIGHEST = -1074, 1023
 
 
 def _power_of_two(exponent: Tensor | Array) -> Any:
-    """From a table, since no `exp2` is promised to be exact. Exponents are clamped to those of float64."""
+    """`2.0 ** exponent` from a table, since `exp2` may be inexact. Exponents are clamped to float64's range."""
     table = np.ldexp(1.0, np.arange(_LOWEST, _HIGHEST + 1))
     return gathered(table, np.clip(exponent, _LOWEST, _HIGHEST) - _LOWEST)
 

@@ -25,7 +25,7 @@ def determinant(matrices: Value) -> Value:
         cofactors = either(
             is_singular.any(),
             lambda: _by_neighbours(a, is_singular),
-            # A determinant of its own, or a second derivative would meet the plain rule on the other branch too.
+            # With the outer `det`, a second derivative would use the plain rule for singular matrices too.
             lambda: _by_inverse(a, result(emit("det", matrices))),
         )
         return [_per_element(g) * cofactors]
@@ -48,9 +48,10 @@ def _by_inverse(a: Tensor, det: Tensor) -> Any:
 
 
 def _by_neighbours(a: Tensor, is_singular: Tensor) -> Any:
-    """Cofactors are linear along a step of rank one, so they are the mean of those on either side.
+    """The cofactors of matrices that may be singular, as the mean of those of `a + step` and `a - step`.
 
-    Such a step makes a matrix regular if it lacks one rank. If it lacks more, all cofactors are zero.
+    That is exact, since cofactors are linear along a step of rank one. Such a step makes a matrix invertible if its
+    rank is short by one. If it is short by more, all cofactors are zero.
     """
     # The step has the scale of each row, and a direction that no matrix is likely to share.
     index = positions(a.dims[-1]) + 1.0

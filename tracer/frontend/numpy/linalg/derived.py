@@ -1,4 +1,4 @@
-"""The functions of `np.linalg` that are built on others."""
+"""The functions of `np.linalg` that are composed of other lowerings, such as norms, powers and `multi_dot`."""
 
 from __future__ import annotations
 
@@ -98,23 +98,24 @@ def _norm_of_matrices(x: ArrayLike, /, *, keepdims: Flag = False, ord: _NormOrde
 
 
 def _cheapest_product(matrices: Sequence[Any]) -> Any:
+    """Multiplies a chain of matrices in the order that needs the fewest multiplications."""
     edges = [layout.nominal(size) for size in (matrices[0].dims[0], *(x.dims[1] for x in matrices))]
-    # For each run of matrices: the least number of multiplications, and where to split it for that.
+    # For each subchain of matrices: the least number of multiplications, and where to split it for that.
     best = {(start, start + 1): (0, start) for start in range(len(matrices))}
-    for start, stop in sorted(itertools.combinations(range(len(edges)), 2), key=lambda run: run[1] - run[0]):
+    for start, stop in sorted(itertools.combinations(range(len(edges)), 2), key=lambda span: span[1] - span[0]):
         if (start, stop) not in best:
             best[start, stop] = min(
                 (best[start, cut][0] + best[cut, stop][0] + edges[start] * edges[cut] * edges[stop], cut)
                 for cut in range(start + 1, stop)
             )
-    runs = [(0, len(matrices))]
-    for start, stop in runs:
-        runs += [(start, best[start, stop][1]), (best[start, stop][1], stop)] if stop - start > 1 else []
+    spans = [(0, len(matrices))]
+    for start, stop in spans:
+        spans += [(start, best[start, stop][1]), (best[start, stop][1], stop)] if stop - start > 1 else []
     products: dict[tuple[int, int], Any] = {}
-    for start, stop in reversed(runs):
+    for start, stop in reversed(spans):
         cut = best[start, stop][1]
         products[start, stop] = matrices[start] if cut == start else products[start, cut] @ products[cut, stop]
-    return products[runs[0]]
+    return products[spans[0]]
 
 
 @implements(np.linalg.multi_dot)

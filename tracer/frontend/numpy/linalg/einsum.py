@@ -31,6 +31,8 @@ _MOST_FOR_FULL_SEARCH = 5
 
 
 class _Term(NamedTuple):
+    """An operand, with one letter in `labels` for each of its axes."""
+
     labels: str
     array: TracedArray
 
@@ -39,6 +41,8 @@ class _Term(NamedTuple):
 
 
 def _from_sublists(given: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+    """Rewrites `einsum(a, [0, 1], b, [1], [0])` as a string of subscripts and the operands."""
+
     def spelled(sublist: Sequence[Any]) -> str:
         if any(item is not Ellipsis and not 0 <= item < len(_LETTERS) for item in sublist):
             raise ValueError("subscript is not within the valid range [0, 52)")
@@ -49,6 +53,7 @@ def _from_sublists(given: Sequence[Any]) -> tuple[str, Sequence[Any]]:
 
 
 def _parsed(subscripts: str, ranks: Sequence[int]) -> tuple[list[str], str]:
+    """The labels of each operand and of the result, with `...` expanded and an implicit result filled in."""
     left, arrow, output = subscripts.replace(" ", "").partition("->")
     parts = left.split(",")
     if len(parts) != len(ranks) or any(set(part.replace("...", "", 1)) - set(_LETTERS) for part in [*parts, output]):
@@ -98,7 +103,7 @@ def _product(a: _Term, b: _Term, needed: str, lengths: dict[str, Dim]) -> _Term:
 
 
 def _cheapest(terms: list[set[str]], output: str, lengths: dict[str, int]) -> tuple[int, tuple[int, int]]:
-    """The multiplications of the best order, and the pair that it starts with. Among many terms, it is greedy."""
+    """The cost of the best order of contractions, and the pair that it starts with. Many terms make it greedy."""
 
     def size(labels: set[str]) -> int:
         return math.prod(lengths[label] for label in labels)
@@ -118,7 +123,7 @@ def _cheapest(terms: list[set[str]], output: str, lengths: dict[str, int]) -> tu
 
 
 def _may_wrap_early(terms: list[_Term], output: str, dtype: DType) -> bool:
-    """With `optimize`, each of NumPy's steps has the dtype of its own operands, and not that of the result."""
+    """Whether integers may wrap under `optimize`, where each of NumPy's steps has its own operands' dtype."""
     narrow = [term for term in terms if term.array.dtype != dtype and term.array.dtype.kind in "biu"]
     labels = output + "".join(term.labels for term in terms)
     meet_alone = len(narrow) > 1 and len(terms) > 2
@@ -170,7 +175,7 @@ def _einsum(
 
 
 def _conformed(term: _Term, lengths: dict[str, Dim], dtype: DTypeLike) -> _Term:
-    """In `dtype`, with its sizes spelled as in `lengths`, and without the axes along which it is broadcast."""
+    """Casts a term, gives it the size expressions of `lengths`, and drops the axes along which it broadcasts."""
     value, wanted = tensor(term.array, dtype).value, tuple(lengths[label] for label in term.labels)
     value = sizes.conform(value, spread_from(value.shape, wanted))
     labels = "".join(label for label, size in zip(term.labels, value.shape) if size == lengths[label])

@@ -41,7 +41,7 @@ def square(a: ArrayLike) -> TracedArray:
 
 
 def _model(function: Callable[..., Any], operands: Sequence[Tensor]) -> Any:
-    """A call on arrays of one element shows the dtypes of the results, and the tuple that holds them."""
+    """Calls `function` on arrays of one element, to learn the dtypes of its results and the type of their tuple."""
     return function(*(np.ones((1,) * x.ndim, x.dtype) for x in operands))
 
 
@@ -50,12 +50,14 @@ def _types(model: object, shapes: Sequence[Shape]) -> list[tuple[DType, Shape]]:
 
 
 def _packed(model: object, results: Sequence[Any]) -> Any:
+    """Puts `results` in the same kind of tuple as `model`, or unwraps a single result."""
     return tuple.__new__(type(model), results) if isinstance(model, tuple) else results[0]
 
 
 def _lapack(
     function: Callable[..., Any], operands: Sequence[Tensor], shapes: Sequence[Shape], name: str = "", **options: object
 ) -> Any:
+    """Calls NumPy's own `function` from inside the graph. `shapes` are those of its results."""
     bound = functools.partial(function, **options)
     model = _model(bound, operands)
     values = run_routine(name or function.__name__, bound, operands, *_types(model, shapes))
@@ -75,11 +77,12 @@ def _rounded(value: Value, *operands: Tensor) -> Tensor:
 
 
 def _doubles(x: Tensor) -> Value:
+    """Square matrices in float64, with the same size expression on both of their axes."""
     return sizes.conform(tensor(x, FLOAT64).value, (*x.dims[:-1], x.dims[-2]))
 
 
 def _outcomes(op: str, *operands: Value, **attrs: Any) -> list[Value]:
-    """The results of a primitive. Those of constants are computed here, since folding takes only single results."""
+    """The results of a primitive with several. Constant ones are folded here, since the pass folds only single ones."""
     b = current()
     values = b.node(op, *operands, **attrs).outputs
     return [
@@ -146,7 +149,7 @@ def _cholesky(a: ArrayLike, /, *, upper: Flag = False) -> Any:
 
 
 def _with_tolerances(function: Callable[..., Any], x: TracedArray, shape: Shape, **options: object) -> Any:
-    """The tolerances become operands, so that they can vary."""
+    """As `_lapack`, but passes the tolerances among `options` as operands, so that they can vary by call."""
     traced = {name: tensor(item) for name, item in options.items() if item is not None and name != "hermitian"}
     for tolerance in traced.values():
         if tolerance.ndim > x.ndim - 2:
@@ -206,7 +209,10 @@ def _eigvalsh(a: ArrayLike, UPLO: str = "L") -> Any:
 
 
 def _eigen(function: Callable[..., Any], a: ArrayLike) -> Any:
-    """NumPy gives real results where all eigenvalues are real. The trace follows this call, and checks each other."""
+    """Lowers `eig` and `eigvals`, whose results are real only if all eigenvalues are.
+
+    The graph takes the dtype of the traced call, and a check hands a call with the other dtype back to Python.
+    """
     x, trace = square(a), current()
     try:
         model = function(trace.sample(x.value))
@@ -260,7 +266,10 @@ implements(np.linalg.svdvals)(lambda x, /: svd(x, compute_uv=False))
 def _least_squares(
     name: str, function: Callable[..., Any], model: Any, operands: Sequence[Tensor], n: Dim
 ) -> list[Any]:
-    """The `n` unknowns, the residuals, the rank and the singular values. The second operand is the right-hand side."""
+    """Runs a least-squares routine, whose second operand is the right-hand side.
+
+    It gives the `n` unknowns, the residuals, the rank and the singular values.
+    """
     rows, *columns = operands[1].dims
     shapes = [(n, *columns), tuple(columns) or (1,), (), (sizes.minimum(n, rows),)]
     padded = counted(lambda *arrays: function(*arrays)[:4], 1, lambda a, b, *rest: b.shape[1] if b.ndim > 1 else 1)

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix and vector products: `matmul`, `dot`, `tensordot`, `kron`, `cross` and their kin."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from tracer.ir.graph import BOOL, INT64, Value
 
 
 def _product(left: Value, right: Value) -> Value:
-    """Of two matrices, or stacks of them that broadcast."""
+    """The product of two matrices, or of two stacks of matrices that broadcast."""
     b = current()
     error = ValueError(f"matmul: the inner sizes {left.shape[-1]} and {right.shape[-2]} differ")
     sizes.require_equal(left.shape[-1], right.shape[-2], error)
@@ -71,7 +71,7 @@ def _tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Any:
 
 
 def deliver_dot(product: Tensor, out: Out) -> Any:
-    """`np.dot` has BLAS write straight into `out`."""
+    """As `deliver`, for `np.dot`. BLAS writes straight into `out`, so its dtype and layout must be exact."""
     if isinstance(out, TracedArray):
         if out.strides_hint is None:
             raise NoLowering("an `out` whose layout is not known")

@@ -1,4 +1,4 @@
-"""`np.convolve` and `np.correlate`."""
+"""Lowers `np.convolve` and `np.correlate` to sums over shifted or gathered elements."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def _convolution(a: TracedArray, v: TracedArray, mode: str, leans_right: bool = 
 
 
 def _convolved(signal: TracedArray, taps: TracedArray, start: dims.Dim, count: dims.Dim, is_inside: bool) -> Any:
-    """Some elements of the full convolution."""
+    """`count` elements of the full convolution, from `start`. With `is_inside`, no tap reaches past the signal."""
     (n,), (m,) = signal.dims, taps.dims
     if is_inside and isinstance(m, int) and m <= _MOST_TAPS_TO_UNROLL:
         return sum((narrowed(signal, 0, start - tap, 1, count) * taps[tap] for tap in range(m)), taps.dtype.type(0))

@@ -54,7 +54,7 @@ def _ediff1d(ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLik
 
 
 def _even_slopes(at: _Slicer, gap: Operand, edge_order: int) -> list[Any]:
-    """At the start, inside, and at the end."""
+    """The derivatives of evenly spaced samples, in three parts: the first, the inner ones, and the last."""
     inner = (at(2, None) - at(None, -2)) / (2.0 * gap)
     if edge_order == 1:
         return [(at(1, 2) - at(0, 1)) / gap, inner, (at(-1, None) - at(-2, -1)) / gap]
@@ -63,7 +63,7 @@ def _even_slopes(at: _Slicer, gap: Operand, edge_order: int) -> list[Any]:
 
 
 def _uneven_slopes(at: _Slicer, gaps: Tensor, left: Tensor, right: Tensor, edge_order: int) -> list[Any]:
-    """Those of the parabola through three neighbours."""
+    """As `_even_slopes` for uneven spacing, from the parabola through three neighbouring samples."""
     both = left + right
     inner = (
         -right / (left * both) * at(None, -2)
@@ -79,7 +79,7 @@ def _uneven_slopes(at: _Slicer, gaps: Tensor, left: Tensor, right: Tensor, edge_
 
 
 def _gaps(points: Tensor) -> Any:
-    """Before 2.6, NumPy rounds integers to floats first."""
+    """The distances between neighbouring points. Before 2.6, NumPy rounds integers to floats before it subtracts."""
     if BEFORE_2_6 or points.dtype.kind not in "iu":
         return _diff(array(points, FLOAT64 if points.dtype.kind in "iu" else None))
     falls, steps = points[1:] < points[:-1], _diff(points.astype(np.uint64))

@@ -1,4 +1,4 @@
-"""`np.fft`."""
+"""Lowers `np.fft`. A transform over several axes is a series of transforms over one."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _Axes = Sequence[Integer] | None
 
 
 def _resized(x: Value, axis: int, length: Dim) -> Value:
-    """Cut, or filled up with zeros."""
+    """Cuts `x`, or pads it with zeros, to `length` elements along `axis`."""
     b, kept = current(), sizes.minimum(length, x.shape[axis])
     x, before, after = b.slice_axis(x, axis, 0, kept), x.shape[:axis], x.shape[axis + 1 :]
     if kept == length:
@@ -56,8 +56,8 @@ def _checked_norm(norm: str | None) -> str:
     return "backward" if norm is None else str(norm)
 
 
-def _of_halves(op: str, x: TracedArray, size: Dim, axis: int, norm: str) -> Value:
-    """NumPy rounds the scale to float16, which the primitives do not."""
+def _of_float16(op: str, x: TracedArray, size: Dim, axis: int, norm: str) -> Value:
+    """Transforms float16 by NumPy's own routine, which unlike the primitives rounds the scale to float16."""
     function, length = getattr(np.fft, op), size // 2 + 1 if op == "rfft" else size
     type = np.dtype("f2" if op == "irfft" else "c8"), (*x.dims[:axis], length, *x.dims[axis + 1 :])
     operands = [x, array(from_dim(size))]
@@ -75,7 +75,7 @@ def _transform(
     if op == "rfft" and x.dtype.kind == "c":
         raise TypeError("rfft does not take complex numbers")
     if x.dtype == np.float16:
-        value = _of_halves(op, x, size, axis, norm)
+        value = _of_float16(op, x, size, axis, norm)
     elif op == "irfft":
         # NumPy reads memory that it has not set.
         sizes.require_at_least(given, 1, Deoptimize("the spectrum of irfft is empty"))
@@ -98,17 +98,18 @@ _fft, _ifft, _rfft, _irfft = (
 
 
 def _opposite(norm: str | None) -> str:
+    """The `norm` that gives the inverse transform this scaling: "forward" and "backward" trade places."""
     return FFT_NORMS[::-1][FFT_NORMS.index(_checked_norm(norm))]
 
 
-def _refuse_out(out: Out) -> None:
+def _require_no_out(out: Out) -> None:
     if out is not None:
         raise NoLowering("`out`, which some versions of NumPy ignore here")
 
 
 @implements(np.fft.hfft)
 def _hfft(a: ArrayLike, n: Integer | None = None, axis: Integer = -1, norm: str | None = None, out: Out = None) -> Any:
-    _refuse_out(out)
+    _require_no_out(out)
     return _irfft(np.conjugate(array(a)), n, axis, _opposite(norm))
 
 
@@ -132,6 +133,7 @@ def _plan(x: TracedArray, s: _Lengths, axes: _Axes, ends_real: bool = False) -> 
 
 
 def _means_whole(n: Integer | None) -> bool:
+    """Whether an entry of `s` is -1, which asks for the whole length of its axis."""
     if n is None:
         return False
     size = as_dim(n)
@@ -175,10 +177,12 @@ def _irfftn(a: ArrayLike, s: _Lengths = None, axes: _Axes = None, norm: str | No
 
 
 def _of_planes(transform: Callable[..., Any], takes_out: bool = True) -> Callable[..., Any]:
+    """Makes `fft2` from `fftn`, and likewise for the others."""
+
     def planes(
         a: ArrayLike, s: _Lengths = None, axes: _Axes = (-2, -1), norm: str | None = None, out: Out = None
     ) -> Any:
-        _refuse_out(None if takes_out else out)
+        _require_no_out(None if takes_out else out)
         return transform(a, s, axes, norm, out)
 
     return planes

@@ -1,4 +1,4 @@
-"""`np.interp`."""
+"""Lowers `np.interp` to a binary search and a line between the two nearest points."""
 
 from __future__ import annotations
 

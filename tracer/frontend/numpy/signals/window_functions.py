@@ -1,4 +1,4 @@
-"""Phases, and window functions with what they are made of."""
+"""Window functions such as `np.hanning` and `np.kaiser`, and `angle`, `unwrap`, `sinc` and `i0`."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ def _i0(x: ArrayLike) -> Any:
 
 
 def _window(shape: Callable[[Any, Any], Any], M: Integer) -> Any:
-    """`shape` takes offsets from the centre, which go from `-reach` to `reach`, and the reach."""
+    """A window of `M` points. `shape(n, reach)` gives its values, for `n` from `-reach` to `reach`."""
     if not is_integer(M):
         raise NoLowering("a length that is not an integer")
     count = sizes.maximum(as_dim(M), 0)

@@ -32,7 +32,7 @@ def _count_nonzero(a: ArrayLike, axis: Axes = None, *, keepdims: Flag = False) -
 @implements(np.ptp)
 def _ptp(a: ArrayLike, axis: Axes = None, out: Any = None, keepdims: Flag = False) -> Any:
     x = tensor(a)
-    # The order shows where `out` is a part of the data.
+    # Whether the minimum is taken first matters if `out` overlaps the data.
     least = None if BEFORE_2_6 else x.min(axis, None, keepdims)
     most = x.max(axis, out, keepdims)
     return np.subtract(most, x.min(axis, None, keepdims) if least is None else least, out=out)
@@ -162,7 +162,7 @@ implements(np.nanargmin)(functools.partial(_nan_search, "argmin", np.inf))
 
 
 def _numbers_in(x: Tensor, dtype: DTypeLike, out: Out, where: ArrayLike) -> Any:
-    """The mask of the elements that count."""
+    """The `where` mask, narrowed to the elements that are not NaN."""
     if x.dtype.kind not in "fc":
         return where
     if any(np.dtype(kind).kind not in "fc" for kind in (dtype, getattr(out, "dtype", None))):
@@ -197,6 +197,7 @@ def _nan_spread(
     mean: ArrayLike | None = None,
     correction: Operand | None = None,
 ) -> Any:
+    """Lowers `np.nanvar` and `np.nanstd`."""
     x = tensor(a)
     counted = _numbers_in(x, dtype, out, where)
     if x.dtype.kind in "fc":

@@ -1,4 +1,4 @@
-"""Counts of values in bins."""
+"""`np.bincount` and the histogram functions, which count values in bins."""
 
 from __future__ import annotations
 
@@ -41,6 +41,7 @@ _Ranges = Sequence[_Range | None]
 
 
 def _tally(bins: Tensor, count: dims.Dim, weights: Tensor | None) -> Any:
+    """For each of `count` bins, how often it occurs in `bins`, or the sum of its weights."""
     totals = call(np.zeros, from_dim(count), INT64 if weights is None else weights.dtype)
     scatter(totals, bins, 1 if weights is None else weights, "add")
     return totals
@@ -100,7 +101,7 @@ def _even_edges(x: Tensor, count: dims.Dim, limits: _Range | None) -> Any:
     if limits is not None:
         low, high = limits
     else:
-        # Of no values, the range is from 0 to 1.
+        # Without any values, NumPy takes the range from 0 to 1.
         low, high = (select(is_empty, end, reduce(op, x, None, False)) for end, op in enumerate(("min", "max")))
     dtype = result_type(low, high, x)
     dtype = dtype if dtype.kind == "f" else FLOAT64
@@ -112,7 +113,10 @@ def _even_edges(x: Tensor, count: dims.Dim, limits: _Range | None) -> Any:
 
 
 def _estimated_count(x: Tensor, rule: str, limits: _Range | None) -> Any:
-    """By NumPy's own routine, since a last bit of the estimated width can decide the number of bins."""
+    """The number of bins for a rule such as "auto".
+
+    NumPy's own routine computes it, since the last bit of the estimated width can change the answer.
+    """
     given = [] if limits is None else [tensor(limits)]
 
     def count(values: Array, *ends: Array) -> Any:

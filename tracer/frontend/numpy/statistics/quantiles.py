@@ -1,4 +1,4 @@
-"""Medians and quantiles."""
+"""Medians, quantiles and percentiles, with all of NumPy's methods, and their forms that skip NaNs."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ _BEFORE_2_4 = np.lib.NumpyVersion(np.__version__) < "2.4.0.dev0"
 
 
 def _merged_last(x: TracedArray, axes: tuple[int, ...]) -> TracedArray:
+    """Moves `axes` to the end, and merges them into one axis."""
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     shape = (*(x.dims[axis] for axis in kept), dims.product(x.dims[axis] for axis in axes))
     return new_array(current().reshape(arranged(x, [*kept, *axes]).value, shape))
@@ -51,6 +52,7 @@ def _median(
 
 
 def _plain_median(rows: TracedArray, dtype: DType) -> Any:
+    """The median along the last axis, for real numbers in rows that are known not to be empty."""
     count, half = rows.dims[-1], from_dim(rows.dims[-1] // 2)
     if dims.proves(_LONGEST_SORTED, count):
         ranked: Any = array(sort(rows), dtype)
@@ -67,7 +69,7 @@ def _any_median(rows: TracedArray, dtype: DType, skips_nans: bool) -> Any:
     ranked: Any = array(sort(rows), dtype)
     count = (ranked == ranked).sum(-1, keepdims=True) if skips_nans else tensor([ranked.shape[-1]])
     if not sizes.surely(ranked.dims[-1], 1):
-        # Of no elements, the median is NaN.
+        # The median of no elements is NaN.
         nan = complex(np.nan, np.nan) if dtype.kind == "c" else np.nan
         ranked = np.concatenate([ranked, call(np.full, (*ranked.shape[:-1], 1), nan, dtype)], -1)
     count = np.broadcast_to(count, (*ranked.shape[:-1], 1))
@@ -84,7 +86,7 @@ implements(np.nanmedian)(functools.partial(_median, True))
 
 
 def _times(n: Tensor, q: Tensor) -> Any:
-    """The count is a Python int to NumPy, and so takes the dtype of the quantile."""
+    """`n * q` in the dtype of `q`, since NumPy holds the count `n` as a Python int."""
     return tensor(n, q.dtype) * q
 
 
@@ -119,7 +121,7 @@ _INTERPOLATING: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def _at(ranked: TracedArray, index: Tensor, count: Tensor) -> Any:
-    """`index` has a row for each quantile, and is held within the `count` values that there are."""
+    """Picks from sorted rows. `index` has a row for each quantile, and is clamped to the first `count` values."""
     return np.take_along_axis(ranked[None], np.maximum(np.minimum(tensor(index, INT64), count - 1), 0), -1)
 
 
@@ -131,7 +133,7 @@ def _interpolated(ranked: TracedArray, count: Tensor, q: Tensor, method: str, is
     place = _INTERPOLATING[method](count, _for_counting(q))
     below = np.floor(place)
     low, high = _at(ranked, below, count), _at(ranked, below + 1, count)
-    # Past the ends both values are the same, and the weight decides only the sign of a zero. This is NumPy's.
+    # Past the ends both values are the same, and the weight decides only the sign of a zero, as in NumPy.
     weight = place - (select(place >= tensor(count - 1, q.dtype), -1, np.maximum(below, 0)) if BEFORE_2_6 else below)
     if method == "midpoint":
         weight = tensor(place != below, q.dtype) * 0.5
@@ -168,6 +170,7 @@ def _weighted_index(weights: Tensor, count: Tensor, q: Tensor) -> Any:
 
 
 def _fractions(q: ArrayLike, scale: int, data: DType) -> Tensor:
+    """The quantiles as fractions from 0 to 1. `scale` is 100 for percentiles, and otherwise 1."""
     fractions = tensor(q) if scale == 1 else tensor(q) / scale
     if _BEFORE_2_4 and data.kind == "f":
         if scale != 1:

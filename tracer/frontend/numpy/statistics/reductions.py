@@ -1,4 +1,4 @@
-"""Sums, extremes, means and running totals."""
+"""Reductions such as `sum`, `max`, `argmax`, `mean` and `var`, and the running totals `cumsum` and `cumprod`."""
 
 from __future__ import annotations
 
@@ -34,6 +34,7 @@ def _accumulator_dtype(x: Tensor, dtype: DTypeLike, out: TracedArray | None = No
 
 
 def _reduced(x: Tensor, value: Value, axes: tuple[int, ...], keepdims: Flag) -> Tensor:
+    """Gives the `value` of a reduction of `x` its final shape, and the layout that NumPy's result has."""
     kept = [axis for axis in range(x.ndim) if keepdims or axis not in axes]
     shape = tuple(1 if axis in axes else x.dims[axis] for axis in kept)
     order = [kept.index(axis) for axis in layout.order_of(x.dims, x.strides_hint) if axis in kept]
@@ -43,7 +44,7 @@ def _reduced(x: Tensor, value: Value, axes: tuple[int, ...], keepdims: Flag) -> 
 
 
 def require_elements(name: str, x: Tensor, axes: tuple[int, ...], where: ArrayLike) -> None:
-    """For a reduction that has nothing to start from."""
+    """Raises NumPy's errors for a reduction that has no identity and no `initial`, such as an empty `max`."""
     if where is not True:
         raise ValueError(f"reduction operation '{name}' has no identity, so to use a where mask, specify 'initial'")
     error = ValueError(f"zero-size array to reduction operation {name} which has no identity")
@@ -62,7 +63,10 @@ def _mask(where: ArrayLike, x: Tensor) -> Any:
 
 
 def deliver_total(ufunc: np.ufunc, total: Tensor, out: Out) -> Any:
-    """NumPy keeps partial results in `out`. That is harmless where they only round there, or wrap in a sum."""
+    """As `deliver`, for a reduction, whose partial results NumPy keeps in `out`.
+
+    A narrower `out` is accepted only if they merely round there, or wrap in a sum or a product of integers.
+    """
     if isinstance(target := only(out), TracedArray) and not np.can_cast(total.dtype, target.dtype):
         kinds = {total.dtype.kind, target.dtype.kind}
         if kinds not in ({"f"}, {"c"}) and not (kinds <= {"i", "u"} and ufunc in (np.add, np.multiply)):
@@ -73,6 +77,7 @@ def deliver_total(ufunc: np.ufunc, total: Tensor, out: Out) -> Any:
 def reduce_in_order(
     ufunc: np.ufunc, x: Tensor, axes: tuple[int, ...], keepdims: Flag, start: ArrayLike | None, where: ArrayLike
 ) -> Tensor:
+    """Reduces with a loop of the graph, for a ufunc or a dtype that has no reducing primitive."""
     mask = None if where is True else _mask(where, x).value
     total = folds.folded(ufunc, x, axes, None if start is None else as_start(start, x), mask)
     return _reduced(x, total, axes, keepdims)
@@ -81,7 +86,7 @@ def reduce_in_order(
 def reduce(
     op: str, x: Tensor, axis: Axes, keepdims: Flag, initial: ArrayLike | None = None, where: ArrayLike = True
 ) -> Tensor:
-    """The primitive `op` over `axis`, in the dtype of `x`."""
+    """Reduces `x` over `axis` with the primitive `op`, keeping its dtype."""
     axes = reduced_axes(x, axis)
     if x.dtype.kind == "c" and op != "sum":
         start = 1 if op == "prod" and initial is None else initial
@@ -137,7 +142,7 @@ def _truth(
 
 
 def _extreme_places(name: str, z: Tensor, axis: int) -> Tensor:
-    """Marks the NaNs, or else the extremes: by the real part, and then by the imaginary one."""
+    """A mask of where complex `z` has its NaNs, or without any, its extreme by real and then imaginary part."""
     (real, imag), is_nan = parts(z), np.isnan(z)
     leads = real == reduce(name, real, axis, True)
     wins = leads & (imag == reduce(name, imag, axis, True, None, leads))
@@ -216,7 +221,7 @@ def _count(x: Tensor, axis: Axes, keepdims: Flag, where: ArrayLike) -> Any:
 
 
 def _divided(total: Tensor, count: Operand) -> Tensor:
-    """NumPy divides in float64. So does a float32 division, in effect, where the count is exact in it."""
+    """`total / count` as NumPy's float64 division rounds it. In float32 that is the same if the count is exact."""
     if total.dtype == np.float32 and type(count) is int and count < 2**24:
         return tensor(total / count)
     return tensor(total / tensor(count, FLOAT64), total.dtype)

@@ -37,11 +37,12 @@ def _found_by_search(x: TracedArray, members: TracedArray) -> Any:
 
 
 def _found_integers(x: TracedArray, members: TracedArray) -> Any:
+    """`np.isin` for integers: by a lookup table if the members' range is small, and otherwise by a search."""
     low, high = (reduce(op, members, None, False) for op in ("min", "max"))
     room = from_dim(_TABLE_BYTES * (size_of(x) + size_of(members)))
 
     def distance(values: Tensor) -> Any:
-        """From the least member. What lies below that wraps to beyond the greatest."""
+        """The offset from the least member. Smaller values wrap, and so land beyond the greatest."""
         return tensor(values, np.uint64) - tensor(low, np.uint64)
 
     # The entry after the greatest member's stands for all that is out of range.
@@ -79,7 +80,7 @@ def _isin(
 
 @functools.cache
 def _comes_sorted(dtype: DType) -> bool:
-    """For some dtypes NumPy gives the order of a hash table, unless it is asked to sort."""
+    """Whether `np.unique(sorted=False)` sorts this dtype anyway. For others it gives a hash table's order."""
     sample = np.arange(100).astype(dtype)
     return all(np.array_equal(np.unique_values(x), np.unique(x)) for x in (sample, sample[::-1]))
 
@@ -127,13 +128,14 @@ def _unique(
     return tuple(results) if len(results) > 1 else results[0]
 
 
-def _named(function: Callable[..., Any], *wanted: bool) -> None:
+def _register_unique(function: Callable[..., Any], *wanted: bool) -> None:
+    """Registers a form of `np.unique` that returns a named tuple. `wanted` are its three `return_` flags."""
     implements(function)(lambda x, /: type(function([0]))(*_unique(x, *wanted, equal_nan=False)))
 
 
-_named(np.unique_all, True, True, True)
-_named(np.unique_inverse, False, True, False)
-_named(np.unique_counts, False, False, True)
+_register_unique(np.unique_all, True, True, True)
+_register_unique(np.unique_inverse, False, True, False)
+_register_unique(np.unique_counts, False, False, True)
 implements(np.unique_values)(lambda x, /: _unique(x, equal_nan=False, sorted=False))
 
 

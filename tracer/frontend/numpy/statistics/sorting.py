@@ -1,4 +1,4 @@
-"""Sorting and searching."""
+"""Sorting, partitioning, and searching in sorted arrays."""
 
 from __future__ import annotations
 
@@ -120,11 +120,14 @@ def _is_not_above(entry: Tensor, key: Tensor) -> Any:
 
 
 def _bisected(table: Value, keys: Value, is_passed: Callable[[Any, Any], Any]) -> Value:
-    """For each key, how many entries it passes. The steps are the same for all keys, so they run side by side."""
+    """A binary search: for each key, the number of entries of `table` for which `is_passed(entry, key)` holds.
+
+    All keys take the same number of steps, so each step is one elementwise operation.
+    """
     b = current()
 
     def narrowed(low: Value, width: Tensor | int) -> Value:
-        """The answer lies from `low` to `low + width`, and afterwards within `width // 2` of the result."""
+        """One step. The answer lies in `[low, low + width]`, and afterwards within `width // 2` of the result."""
         last = result(low) + ((width + 1) // 2 - 1)
         entry = gathered(result(table), last)
         return select(is_passed(entry, result(keys)), last + 1, result(low)).value

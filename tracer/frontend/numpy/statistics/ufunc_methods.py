@@ -1,4 +1,4 @@
-"""`reduce`, `accumulate`, `reduceat`, `outer` and `at`. What no primitive does becomes a loop of the graph."""
+"""The ufunc methods `reduce`, `accumulate`, `reduceat`, `outer` and `at`, as primitives or loops of the graph."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ _SCATTERED = np.add, np.subtract, np.multiply, np.maximum, np.minimum
 def _loop_dtype(
     method: Callable[..., Any], x: Tensor, dtype: DTypeLike, out: TracedArray | None, *more: object
 ) -> DType:
-    """NumPy tells, and raises what it would for the dtypes."""
+    """The dtype that `method` computes in. A trial call of NumPy's finds it, or raises NumPy's error."""
     given = x.dtype if out is None or dtype is not None else np.promote_types(x.dtype, out.dtype)
     return as_dtype(method(np.ones(1, given), *more, dtype=dtype).dtype)
 
@@ -73,7 +73,7 @@ def _reduce(
     x = tensor(array)
     x, axes = tensor(x, _loop_dtype(ufunc.reduce, x, dtype, only(out))), reduced_axes(x, axis)
     if len(axes) > 1:
-        ufunc.reduce(np.ones((1, 1), x.dtype), None)  # Refused where the order matters.
+        ufunc.reduce(np.ones((1, 1), x.dtype), None)  # NumPy raises an error if the order of the axes matters.
     if initial is None or (initial is NOT_GIVEN and ufunc.identity is None):
         require_elements(ufunc.__name__, x, axes, where)
     start = None if initial is NOT_GIVEN else initial
@@ -91,6 +91,7 @@ def _reduce(
 def _extreme_number(
     ufunc: np.ufunc, x: Tensor, axes: tuple[int, ...], keepdims: Flag, start: ArrayLike | None, where: ArrayLike
 ) -> Any:
+    """Reduces with `np.fmax` or `np.fmin`, which skip NaNs."""
     op = ufunc.__name__[1:]
     if x.dtype.kind != "f":
         return reduce(op, x, axes, keepdims, start, where)
