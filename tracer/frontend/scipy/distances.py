@@ -9,7 +9,7 @@ import numpy as np
 
 from tracer.frontend.core.dispatch import NoLowering, implements_by_name
 from tracer.frontend.core.types import ArrayLike
-from tracer.frontend.core.values import Tensor, new_array
+from tracer.frontend.core.values import Tensor, TracedArray, new_array
 from tracer.frontend.numpy.basics.custom_gradients import root_of_squares
 from tracer.frontend.numpy.basics.operands import array, matching
 from tracer.ir.graph import FLOAT64
@@ -36,7 +36,7 @@ _METRICS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 @implements_by_name("scipy.spatial.distance", "cdist")
-def _cdist(_: object, /, XA: ArrayLike, XB: ArrayLike, metric: str | Callable[..., Any] = "euclidean") -> Any:
+def _cdist(_: object, /, XA: ArrayLike, XB: ArrayLike, metric: str | Callable[..., Any] = "euclidean") -> TracedArray:
     a, b = array(XA), array(XB)
     if a.ndim != 2 or b.ndim != 2:
         raise ValueError("XA and XB must be 2-dimensional arrays.")

@@ -13,7 +13,7 @@ from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, implements, implements_by_name
 from tracer.frontend.core.trace import emit
 from tracer.frontend.core.types import ArrayLike, Axes, Flag
-from tracer.frontend.core.values import Tensor, result
+from tracer.frontend.core.values import Tensor, TracedNumber, result
 from tracer.frontend.numpy.basics.axes import as_axes
 from tracer.frontend.numpy.basics.custom_gradients import folded, with_gradient_of, with_slope
 from tracer.frontend.numpy.basics.numbers import as_float64, number
@@ -47,7 +47,7 @@ def _ufunc(name: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def _times_log(x: Tensor, y: Tensor, log: Tensor) -> Any:
+def _times_log(x: Tensor, y: Tensor, log: Tensor) -> Tensor:
     product = x * log
     return with_gradient_of(select((x == 0) & (y == y), 0, product), select((x == 0) & ~np.isfinite(log), 0, product))
 
@@ -66,7 +66,7 @@ _ufunc("expit")(logistic)
 
 
 @_ufunc("log_expit")
-def _log_expit(x: Tensor) -> Any:
+def _log_expit(x: Tensor) -> Tensor:
     excess = np.log1p(np.exp(-folded(x)))
     return select(x < 0, x - excess, -excess)
 
@@ -80,7 +80,7 @@ def _logit(x: Tensor) -> Any:
 
 
 @_ufunc("rel_entr")
-def _rel_entr(x: Tensor, y: Tensor) -> Any:
+def _rel_entr(x: Tensor, y: Tensor) -> Tensor:
     ratio = x / y
     is_normal = (ratio > np.finfo(x.dtype).tiny) & (ratio < np.inf)
     far = np.log(select(is_normal, ratio, x)) - np.log(select(is_normal, 1, y))
@@ -157,7 +157,7 @@ def _is_pole(x: Tensor) -> Any:
     return (x <= 0) & (np.rint(x) == x)
 
 
-def _in_range(value: Tensor, x: Tensor) -> Any:
+def _in_range(value: Tensor, x: Tensor) -> Tensor:
     require(~(np.isinf(value) & np.isfinite(x)), OverflowError("math range error"))
     return value
 
@@ -167,14 +167,14 @@ implements(math.erfc)(lambda x, /: number(erfc(as_float64(x)), math.erfc, x))
 
 
 @implements(math.gamma)
-def _math_gamma(given: ArrayLike, /) -> Any:
+def _math_gamma(given: ArrayLike, /) -> TracedNumber:
     x = as_float64(given)
     require(~_is_pole(x), ValueError("math domain error"))
     return number(_in_range(gamma(x), x), math.gamma, given)
 
 
 @implements(math.lgamma)
-def _math_lgamma(given: ArrayLike, /) -> Any:
+def _math_lgamma(given: ArrayLike, /) -> TracedNumber:
     x = as_float64(given)
     require(~(_is_pole(x) & np.isfinite(x)), ValueError("math domain error"))
     return number(select(np.isinf(x), np.inf, _in_range(log_gamma(x), x)), math.lgamma, given)

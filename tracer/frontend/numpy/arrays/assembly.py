@@ -75,7 +75,7 @@ def _append(arr: ArrayLike, values: ArrayLike, axis: Axis = None) -> Any:
 
 
 @implements(np.delete)
-def _delete(arr: ArrayLike, obj: Any, axis: Axis = None) -> Any:
+def _delete(arr: ArrayLike, obj: Any, axis: Axis = None) -> TracedArray:
     x = array(arr).reshape(-1) if axis is None else array(arr)
     axis = as_axis(axis or 0, x.ndim)
     size = x.dims[axis]
@@ -91,7 +91,7 @@ def _delete(arr: ArrayLike, obj: Any, axis: Axis = None) -> Any:
     return new_array(kept.value, None if kept.ndim > 1 else ())
 
 
-def _inserted_at_each(x: TracedArray, places: Any, values: ArrayLike, axis: int) -> Any:
+def _inserted_at_each(x: TracedArray, places: Any, values: ArrayLike, axis: int) -> TracedArray:
     """`np.insert` for a vector of positions."""
     length, count = x.shape[axis], places.dims[0]
     require((places >= -length) & (places <= length), IndexError(f"an index is out of bounds for axis {axis}"))
@@ -106,7 +106,7 @@ def _inserted_at_each(x: TracedArray, places: Any, values: ArrayLike, axis: int)
 
 
 @implements(np.insert)
-def _insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: Axis = None) -> Any:
+def _insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: Axis = None) -> TracedArray:
     x = array(arr).reshape(-1) if axis is None else array(arr)
     axis = as_axis(axis or 0, x.ndim)
     if not is_integer(obj):
@@ -152,7 +152,7 @@ def _depth(blocks: object) -> int:
 
 
 @implements(np.block)
-def _block(arrays: ArrayLike) -> Any:
+def _block(arrays: ArrayLike) -> TracedArray:
     depth = _depth(arrays)
     rank = max(depth, *(tensor(leaf).ndim for leaf in leaves(arrays)))
 
@@ -165,7 +165,7 @@ def _block(arrays: ArrayLike) -> Any:
 
 
 @implements(np.trim_zeros)
-def _trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Axis = None) -> Any:
+def _trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Axis = None) -> Tensor:
     if not isinstance(filt, Tensor):
         raise NoLowering("what is not an array")
     if (ends := trim.lower()) not in ("fb", "bf", "f", "b"):

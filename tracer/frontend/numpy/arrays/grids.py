@@ -73,7 +73,7 @@ def _logspace(
     base: Any = 10.0,
     dtype: DTypeLike = None,
     axis: Integer = 0,
-) -> Any:
+) -> TracedArray:
     if tensor(base).ndim:
         rank = max(tensor(x).ndim for x in (start, stop, base))
         start, stop, base = (with_leading_axes(array(x), rank) for x in (start, stop, base))
@@ -89,7 +89,7 @@ def _geomspace(
     endpoint: Flag = True,
     dtype: DTypeLike = None,
     axis: Integer = 0,
-) -> Any:
+) -> TracedArray:
     working = np.result_type(tensor(start).dtype, tensor(stop).dtype, np.dtype(dtype), 1.0)
     if dtype is not None and np.dtype(dtype).kind not in "fc":
         raise NoLowering("integers, which depend on the last bit of a power")

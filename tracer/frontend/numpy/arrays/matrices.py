@@ -49,7 +49,7 @@ def _tri(N: Integer, M: Integer | None = None, k: Integer = 0, dtype: DTypeLike 
     return (row >= column).astype(np.dtype(dtype))
 
 
-def _triangle(keeps: np.ufunc, m: ArrayLike, k: Integer = 0) -> Any:
+def _triangle(keeps: np.ufunc, m: ArrayLike, k: Integer = 0) -> Tensor:
     x = array(m)
     if not x.ndim:
         raise TypeError("a triangle needs an array with axes")
@@ -112,7 +112,7 @@ def _trace(
 
 
 @implements(np.diag)
-def _diag(v: ArrayLike, k: Integer = 0) -> Any:
+def _diag(v: ArrayLike, k: Integer = 0) -> Tensor:
     x = array(v)
     if x.ndim == 2:
         return _diagonal(x, k)

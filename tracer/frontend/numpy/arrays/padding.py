@@ -41,7 +41,7 @@ def _mirrored(x: Tensor, axis: int) -> Any:
     return x[along(axis, slice(None, None, -1))]
 
 
-def _constant(x: TracedArray, axis: int, width: Dim, fill: ArrayLike) -> Any:
+def _constant(x: TracedArray, axis: int, width: Dim, fill: ArrayLike) -> TracedArray:
     return new_array(spread(operands.packed(tensor(fill), x.dtype).value, (*x.dims[:axis], width, *x.dims[axis + 1 :])))
 
 
@@ -65,7 +65,7 @@ def _ramp(x: TracedArray, axis: int, width: Dim, end: ArrayLike) -> Any:
     return linspace(tensor(end), x[along(axis, 0)], from_dim(width), False, dtype=x.dtype, axis=axis)
 
 
-def _statistic(function: Any, x: TracedArray, axis: int, width: Dim, length: Integer | None) -> Any:
+def _statistic(function: Any, x: TracedArray, axis: int, width: Dim, length: Integer | None) -> TracedArray:
     count = x.dims[axis] if length is None else sizes.minimum(as_size(length), x.dims[axis])
     value = function(narrowed(x, axis, 0, 1, count), axis, keepdims=True)
     return _constant(x, axis, width, np.round(value) if x.dtype.kind in "iu" else value)
@@ -105,7 +105,7 @@ def _oddly_reflected(x: Any, axis: int, before: int, after: int, repeats_edge: b
 
 
 @implements(np.pad)
-def _pad(array: ArrayLike, pad_width: Any, mode: str | Callable[..., Any] = "constant", **options: object) -> Any:
+def _pad(array: ArrayLike, pad_width: Any, mode: str | Callable[..., Any] = "constant", **options: object) -> Tensor:
     x = original = operands.array(array)
     if not isinstance(mode, str):
         raise NoLowering("a function as the mode")

@@ -105,7 +105,7 @@ def _put_along_axis(arr: TracedArray, indices: Tensor, values: ArrayLike, axis: 
 
 
 @implements(np.select)
-def _select(condlist: Iterable[ArrayLike], choicelist: Iterable[ArrayLike], default: ArrayLike = 0) -> Any:
+def _select(condlist: Iterable[ArrayLike], choicelist: Iterable[ArrayLike], default: ArrayLike = 0) -> TracedArray:
     conditions, choices = [tensor(condition) for condition in condlist], list(choicelist)
     if not conditions or len(conditions) != len(choices):
         raise ValueError("list of cases must be same length as list of conditions, and not empty")
@@ -174,7 +174,7 @@ class Flat(StandIn):
             self._refuse()
         return key
 
-    def __getitem__(self, key: object) -> Any:
+    def __getitem__(self, key: object) -> Tensor:
         return result(self._elements[self._checked(key)].value)
 
     def __setitem__(self, key: object, value: object) -> None:

@@ -41,7 +41,7 @@ def _repeated(x: TracedArray, outer: dims.Shape, inner: dims.Shape) -> TracedArr
 
 
 @implements(np.tile)
-def _tile(A: ArrayLike, reps: Integers) -> Any:
+def _tile(A: ArrayLike, reps: Integers) -> TracedArray:
     x, counts = array(A), as_shape(reps)
     x = with_leading_axes(x, len(counts))
     return fresh(_repeated(x, (1,) * (x.ndim - len(counts)) + counts, (1,) * x.ndim), x)
@@ -49,7 +49,7 @@ def _tile(A: ArrayLike, reps: Integers) -> Any:
 
 @implements(np.repeat)
 @method("repeat")
-def _repeat(a: ArrayLike, repeats: Any, axis: Axis = None) -> Any:
+def _repeat(a: ArrayLike, repeats: Any, axis: Axis = None) -> TracedArray:
     x, axis = flat_or_along(tensor(a), axis)
     counts = None if is_integer(repeats) else as_indices(repeats, INDEX_CASTING)
     if counts is None or counts.dims in ((), (1,)):

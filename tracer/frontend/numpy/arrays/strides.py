@@ -46,7 +46,7 @@ def _as_strided(
     strides: Iterable[Integer] | None = None,
     subok: Flag = False,
     writeable: Flag = True,
-) -> Any:
+) -> TracedArray:
     """Gives a copy in place of NumPy's view. A write to it is refused, and one to `x` makes it unreadable."""
     base = array(x)
     if (order := _dense_order(base)) is None or strides is None:

@@ -53,7 +53,7 @@ def _part(z: Tensor, part: str) -> Tensor:
 
 
 @attribute("imag")
-def _imag(x: Tensor) -> Any:
+def _imag(x: Tensor) -> Tensor:
     if x.dtype.kind == "c":
         return _part(x, "imag")
     zeros = new_array(call(np.zeros_like, x).value, c_or_fortran(x))

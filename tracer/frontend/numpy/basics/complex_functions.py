@@ -38,7 +38,7 @@ def _rule(*ufuncs: np.ufunc) -> Callable[[Rule], Rule]:
     """Registers the complex case of ufuncs. The rule takes a `Pair` per operand, and gives one or a real result."""
 
     def add(function: Rule) -> Rule:
-        def on_operands(*operands: Tensor) -> Any:
+        def on_operands(*operands: Tensor) -> Tensor:
             answer = function(*map(parts, operands))
             return joined(*answer) if isinstance(answer, tuple) else answer
 
@@ -213,7 +213,7 @@ def _expm1(z: Pair) -> Pair:
     return np.expm1(x) * np.cos(y) - 2 * half * half, np.exp(x) * np.sin(y)
 
 
-def _log_of_size(z: Pair) -> Any:
+def _log_of_size(z: Pair) -> Tensor:
     x, y = abs(z[0]), abs(z[1])
     large, small = np.maximum(x, y), np.minimum(x, y)
     # Near the unit circle the logarithm is small, and the rounding of the size would be all of it.

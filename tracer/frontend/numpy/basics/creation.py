@@ -78,7 +78,7 @@ def _filled_like(
     order: Order = "K",
     subok: Flag = True,
     shape: Integers | None = None,
-) -> Any:
+) -> TracedArray:
     return _full_like(a, fill, dtype, order, subok, shape)
 
 
@@ -152,7 +152,7 @@ implements(np.asfortranarray)(lambda a, dtype=None: _array(a, dtype, copy=None, 
 @method("astype")
 def _astype(
     x: Tensor, dtype: DTypeLike, order: Order = "K", casting: Casting = "unsafe", subok: Flag = True, copy: Flag = True
-) -> Any:
+) -> Tensor:
     if casting == "same_value":
         raise NoLowering("casting='same_value'")
     require_cast(x.dtype, as_dtype(dtype), casting)
@@ -261,5 +261,5 @@ def frozen(value: Value) -> TracedArray:
 
 
 @implements(spec.constant, always=True)
-def _fixed_constant(value: ArrayLike, dtype: DTypeLike = None) -> Any:
+def _fixed_constant(value: ArrayLike, dtype: DTypeLike = None) -> TracedArray:
     return frozen(tensor(value.known() if isinstance(value, Traced) else value, dtype).value)

@@ -46,7 +46,7 @@ def _spread_like(x: Tensor, value: Tensor) -> Tensor:
     return result(spread(x.value, value.dims))
 
 
-def with_gradient_of(value: Tensor, model: Tensor) -> Any:
+def with_gradient_of(value: Tensor, model: Tensor) -> Tensor:
     """Returns `value`, but differentiates as if it were `model`."""
     return with_pullback([value], [_spread_like(model, value)], lambda g: [g], _TO_MODEL)[0]
 
@@ -59,7 +59,7 @@ def with_jacobian(
     `slopes()[i][j]` is the derivative of `values[j]` with respect to `operands[i]`.
     """
 
-    def times(g: Tensor, slope: ArrayLike) -> Any:
+    def times(g: Tensor, slope: ArrayLike) -> Tensor:
         # An element that was not picked has the cotangent zero, and may have any slope.
         return result(elementwise("scale", g, tensor(slope, g.dtype)))
 
@@ -75,27 +75,27 @@ def with_slope(value: Tensor, x: Tensor, slope: Callable[[], Any]) -> Any:
     return with_jacobian([value], [x], lambda: [[slope()]])[0]
 
 
-def _with_sign(value: Tensor, x: Tensor, is_negative: Callable[[], Any]) -> Any:
+def _with_sign(value: Tensor, x: Tensor, is_negative: Callable[[], Any]) -> Tensor:
     source = _spread_like(x, value)
     return with_pullback([value], [source], lambda g: [result(elementwise("where", is_negative(), -g, g))])[0]
 
 
-def folded(x: Tensor) -> Any:
+def folded(x: Tensor) -> Tensor:
     """`abs(x)`, with the derivative 1 at both 0.0 and -0.0. It suits a function that goes on to choose by `x < 0`."""
     return _with_sign(abs(x), x, lambda: x < 0)
 
 
-def unsigned(x: Tensor) -> Any:
+def unsigned(x: Tensor) -> Tensor:
     """`abs(x)`, with the derivative 1 at 0.0 and -1 at -0.0. It suits a function that ends in `signed`."""
     return _with_sign(abs(x), x, lambda: np.signbit(x))
 
 
-def signed(size: Tensor, x: Tensor) -> Any:
+def signed(size: Tensor, x: Tensor) -> Tensor:
     """`copysign(size, x)` for `size >= 0`, with a derivative of 1 or -1 in `size` even where that is zero."""
     return _with_sign(tensor(np.copysign(size, x)), size, lambda: np.signbit(x))
 
 
-def flat_at_zero(root: ArrayLike, total: Tensor, order: Operand = 2) -> Any:
+def flat_at_zero(root: ArrayLike, total: Tensor, order: Operand = 2) -> Tensor:
     """Returns `root`, which is `total ** (1 / order)` of a sum of powers, with the derivative 0 at zero.
 
     A norm has a corner there, and this treats it as `abs` is treated.
@@ -115,7 +115,7 @@ def root_of_squares(total: Tensor) -> Any:
     return flat_at_zero(root, total) if root.dtype.kind == "f" else root
 
 
-def as_square_of(value: Tensor, root: Tensor) -> Any:
+def as_square_of(value: Tensor, root: Tensor) -> Tensor:
     """Returns `value`, which is `root ** 2`, with a smooth gradient if `root` is an `abs`, `hypot` or `sqrt`.
 
     `norm(x) ** 2` is smooth at zero, although `norm(x)` has a corner there.

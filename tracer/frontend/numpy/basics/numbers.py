@@ -267,7 +267,7 @@ def as_float64(x: object) -> Tensor:
     return tensor(to_float(x))
 
 
-def _rounded_to_int(rounding: np.ufunc, function: Callable[..., Any], x: object, /) -> Any:
+def _rounded_to_int(rounding: np.ufunc, function: Callable[..., Any], x: object, /) -> TracedNumber:
     """`int(x)`, `math.floor(x)` and their kin. `rounding` is the ufunc that rounds as `function` does."""
     if isinstance(x, TracedNumber) and x.kind is int:
         return x
@@ -287,7 +287,7 @@ def _require_method(x: object, name: str) -> None:
 
 
 @implements(math.trunc)
-def _trunc(x: ArrayLike, /) -> Any:
+def _trunc(x: ArrayLike, /) -> TracedNumber:
     _require_method(x, "__trunc__")
     return to_int(x)
 
@@ -364,7 +364,7 @@ def _dist(p: ArrayLike, q: ArrayLike, /) -> Any:
 
 
 @implements(math.isqrt)
-def _isqrt(n: ArrayLike, /) -> Any:
+def _isqrt(n: ArrayLike, /) -> TracedNumber:
     if not is_integer(n) and type_of(n) is not bool:
         raise TypeError("only an integer has an integer square root")
     if tensor(n).dtype == np.uint64:

@@ -268,7 +268,7 @@ def as_order(order: Order, default: str, allowed: str = "CFAK") -> str:
     return letter
 
 
-def gathered(table: ArrayLike, index: Tensor) -> Any:
+def gathered(table: ArrayLike, index: Tensor) -> Tensor:
     """`table[index]`, for indices that are known to be in bounds and so get no check."""
     return result(current().emit("gather", tensor(table).value, index.value, axis=0))
 

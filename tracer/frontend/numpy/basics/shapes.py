@@ -84,7 +84,7 @@ def reshaped(x: TracedArray, shape: Shape, copy: bool | None = None) -> TracedAr
     return fresh
 
 
-def _like_input(original: object, view: TracedArray) -> Any:
+def _like_input(original: object, view: TracedArray) -> Tensor:
     """Turns a result without axes back into a scalar if `original` was one, as a scalar's methods do."""
     return view if view.ndim or not isinstance(original, TracedScalar | np.generic) else TracedScalar(view.value)
 
@@ -129,14 +129,14 @@ def _in_order(x: TracedArray, order: Order) -> TracedArray:
 
 
 @implements(np.reshape)
-def _reshape(a: ArrayLike, /, shape: Integers, order: Order = "C", *, copy: bool | None = None) -> Any:
+def _reshape(a: ArrayLike, /, shape: Integers, order: Order = "C", *, copy: bool | None = None) -> Tensor:
     x = array(a)
     new = _resolved(shape, operands.size_of(x))
     return _like_input(a, reshaped(x.T, new[::-1], copy).T if is_fortran(x, order) else reshaped(x, new, copy))
 
 
 @method("reshape")
-def _reshape_method(x: Tensor, first: Any, *more: Integer, order: Order = "C", copy: bool | None = None) -> Any:
+def _reshape_method(x: Tensor, first: Any, *more: Integer, order: Order = "C", copy: bool | None = None) -> Tensor:
     return _reshape(x, (first, *more) if more else first, order, copy=copy)
 
 
@@ -162,7 +162,7 @@ def _flatten(a: Tensor, order: Order = "C") -> TracedArray:
 
 @implements(np.transpose)
 @attribute("T")
-def _transpose(a: ArrayLike, axes: Axes = None) -> Any:
+def _transpose(a: ArrayLike, axes: Axes = None) -> Tensor:
     x = array(a)
     order = tuple(range(x.ndim))[::-1] if axes is None else as_axes(axes, x.ndim)
     if len(order) != x.ndim:
@@ -171,7 +171,7 @@ def _transpose(a: ArrayLike, axes: Axes = None) -> Any:
 
 
 @method("transpose")
-def _transpose_method(x: Tensor, *axes: Any) -> Any:
+def _transpose_method(x: Tensor, *axes: Any) -> Tensor:
     return _transpose(x, axes[0] if len(axes) == 1 else axes or None)
 
 
@@ -202,7 +202,7 @@ implements(np.moveaxis)(lambda a, source, destination: _like_input(a, moveaxis(a
 
 
 @implements(np.rollaxis)
-def _rollaxis(a: Tensor, axis: Integer, start: Integer = 0) -> Any:
+def _rollaxis(a: Tensor, axis: Integer, start: Integer = 0) -> TracedArray:
     source, before = as_axis(axis, a.ndim), a.ndim if start == a.ndim else as_axis(start, a.ndim)
     return moveaxis(a, source, before - (source < before))
 
@@ -217,7 +217,7 @@ def _expand_dims(a: ArrayLike, axis: Integers) -> TracedArray:
 
 @implements(np.squeeze)
 @method("squeeze")
-def _squeeze(a: ArrayLike, axis: Axes = None) -> Any:
+def _squeeze(a: ArrayLike, axis: Axes = None) -> Tensor:
     x = array(a)
     axes = reduced_axes(x, axis)
     for position in axes:
@@ -389,7 +389,7 @@ _register_for_rank(3, np.atleast_3d, np.dstack, 2)
 
 
 @implements(np.roll)
-def _roll(a: ArrayLike, shift: Integers, axis: Axes = None) -> Any:
+def _roll(a: ArrayLike, shift: Integers, axis: Axes = None) -> TracedArray:
     x = array(a)
     if axis is None:
         return reshaped(_roll(_ravel(x), shift, 0), x.dims)

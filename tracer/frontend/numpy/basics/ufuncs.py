@@ -189,7 +189,7 @@ rule(np.rad2deg, np.degrees)(_in_float32_at_least(lambda x: x * (180 / x.dtype.t
 
 
 @rule(np.reciprocal)
-def _reciprocal(x: Tensor) -> Any:
+def _reciprocal(x: Tensor) -> Tensor:
     return 1 / x if x.dtype.kind == "f" else tensor(1 / tensor(x, FLOAT64), x.dtype)
 
 
@@ -200,12 +200,12 @@ def _modf(x: Tensor) -> Any:
     return with_gradient_of(tensor(np.copysign(fraction, x)), fraction), whole
 
 
-def patched(condition: ArrayLike, special: ArrayLike, usual: Tensor) -> Any:
+def patched(condition: ArrayLike, special: ArrayLike, usual: Tensor) -> Tensor:
     """`select(condition, special, usual)` with the gradient of `usual`, for points where only its value is wrong."""
     return with_gradient_of(select(condition, special, usual), usual)
 
 
-def multiply_add(a: Tensor, b: ArrayLike, c: ArrayLike) -> Any:
+def multiply_add(a: Tensor, b: ArrayLike, c: ArrayLike) -> Tensor:
     return result(elementwise("multiply_add", a, tensor(b, a.dtype), tensor(c, a.dtype)))
 
 

@@ -56,7 +56,7 @@ def _extended(x: Tensor, count: Integer) -> Any:
 
 
 @implements(np.packbits)
-def _packbits(a: ArrayLike, /, axis: Axis = None, bitorder: str = "big") -> Any:
+def _packbits(a: ArrayLike, /, axis: Axis = None, bitorder: str = "big") -> TracedArray:
     if array(a).dtype.kind not in "biu":
         raise TypeError("Expected an input array of integer or boolean data type")
     x, position = flat_or_along(array(a), axis)
@@ -67,7 +67,7 @@ def _packbits(a: ArrayLike, /, axis: Axis = None, bitorder: str = "big") -> Any:
 
 
 @implements(np.unpackbits)
-def _unpackbits(a: ArrayLike, /, axis: Axis = None, count: Integer | None = None, bitorder: str = "big") -> Any:
+def _unpackbits(a: ArrayLike, /, axis: Axis = None, count: Integer | None = None, bitorder: str = "big") -> TracedArray:
     if array(a).dtype != np.uint8:
         raise TypeError("Expected an input array of unsigned byte data type")
     x, position = flat_or_along(array(a), axis)
@@ -97,7 +97,7 @@ def _to_words(x: Tensor) -> Any:
     return tensor((field << limits.nmant) + mantissa, word) | (tensor(np.signbit(x), word) << (limits.bits - 1))
 
 
-def _from_words(words: Tensor, dtype: DType) -> Any:
+def _from_words(words: Tensor, dtype: DType) -> Tensor:
     """The numbers of `dtype` that have these bit patterns. It undoes `_to_words`."""
     if dtype == BOOL:
         require(words <= 1, Deoptimize("a byte that is neither 0 nor 1 is viewed as a bool"))
@@ -144,7 +144,7 @@ def _reinterpreted(x: Any, dtype: DType) -> Any:
 
 
 @method("view")
-def _view(x: Tensor, *dtypes: DTypeLike, dtype: DTypeLike = None) -> Any:
+def _view(x: Tensor, *dtypes: DTypeLike, dtype: DTypeLike = None) -> Tensor:
     """The IR has no cast of bits, so this is a copy, and a write to either array makes the other unreadable."""
     if len(dtypes) + (dtype is not None) > 1:
         raise NoLowering("a view as another class")

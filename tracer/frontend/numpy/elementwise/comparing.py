@@ -10,7 +10,7 @@ import numpy as np
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import call, implements
 from tracer.frontend.core.types import ArrayLike, Flag, Operand
-from tracer.frontend.core.values import from_dim, new_array
+from tracer.frontend.core.values import Tensor, from_dim, new_array
 from tracer.frontend.numpy.basics.broadcasting import broadcast_shapes
 from tracer.frontend.numpy.basics.numbers import to_bool
 from tracer.frontend.numpy.basics.operands import array, tensor
@@ -18,7 +18,7 @@ from tracer.frontend.numpy.basics.ufuncs import result_type, weak_type
 
 
 @implements(np.isclose)
-def _isclose(a: Any, b: Any, rtol: Operand = 1e-05, atol: Operand = 1e-08, equal_nan: Flag = False) -> Any:
+def _isclose(a: Any, b: Any, rtol: Operand = 1e-05, atol: Operand = 1e-08, equal_nan: Flag = False) -> Tensor:
     x = a if weak_type(a) else tensor(a)
     y = call(float, b) if weak_type(b) is int else b if weak_type(b) else tensor(b, result_type(b, 1.0))
     close = call(np.less_equal, abs(x - y), atol + rtol * abs(y)) & call(np.isfinite, y) | (x == y)

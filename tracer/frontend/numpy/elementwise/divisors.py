@@ -11,7 +11,7 @@ import numpy as np
 from tracer.frontend.core.dispatch import call, implements
 from tracer.frontend.core.refusals import IntOverflow
 from tracer.frontend.core.trace import current
-from tracer.frontend.core.values import Tensor, Traced, result
+from tracer.frontend.core.values import Tensor, Traced, TracedNumber, result
 from tracer.frontend.numpy.basics.numbers import number, to_int
 from tracer.frontend.numpy.basics.operands import is_integer, require, tensor, type_of
 from tracer.frontend.numpy.basics.ufuncs import rule, select
@@ -20,7 +20,7 @@ from tracer.ir.graph import INT64
 
 
 @rule(np.gcd)
-def _gcd(first: Tensor, second: Tensor) -> Any:
+def _gcd(first: Tensor, second: Tensor) -> Tensor:
     """Euclid's algorithm on all elements at once. A finished element stays unchanged, since NumPy's `n % 0` is 0."""
     trace, start = current(), list(map(tensor, np.broadcast_arrays(magnitude(first), magnitude(second))))
     region, values = trace.new_region(is_loop=True), [x.value for x in start]
@@ -43,7 +43,7 @@ def _integers(given: tuple[Any, ...]) -> list[Tensor]:
 
 
 @implements(math.gcd)
-def _math_gcd(*integers: Traced | int) -> Any:
+def _math_gcd(*integers: Traced | int) -> TracedNumber:
     divisor = functools.reduce(functools.partial(call, np.gcd), _integers(integers), tensor(0))
     require(divisor >= 0, IntOverflow())
     return number(divisor, math.gcd, *integers)

@@ -26,7 +26,7 @@ def coarse(x: Tensor) -> Any:
     return np.rint(x * 2.0**20) * 2.0**-20
 
 
-def _at_most(x: Tensor, limit: float) -> Any:
+def _at_most(x: Tensor, limit: float) -> Tensor:
     return select(x > limit, limit, x)
 
 

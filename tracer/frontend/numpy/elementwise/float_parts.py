@@ -19,7 +19,7 @@ from tracer.ir.graph import FLOAT64, INT64, Array
 _LOWEST, _HIGHEST = -1074, 1023
 
 
-def _power_of_two(exponent: Tensor | Array) -> Any:
+def _power_of_two(exponent: Tensor | Array) -> Tensor:
     """`2.0 ** exponent` from a table, since `exp2` may be inexact. Exponents are clamped to float64's range."""
     table = np.ldexp(1.0, np.arange(_LOWEST, _HIGHEST + 1))
     return gathered(table, np.clip(exponent, _LOWEST, _HIGHEST) - _LOWEST)
@@ -45,7 +45,7 @@ def ldexp(x: Tensor, shift: Tensor) -> Any:
     return mantissa * _power_of_two(total >> 1) * _power_of_two(total - (total >> 1))
 
 
-def _gap(x: Tensor, inward: Tensor) -> Any:
+def _gap(x: Tensor, inward: Tensor) -> Tensor:
     """The distance from a finite `x` to the next float of its dtype, towards zero or away from it."""
     limits, (mantissa, exponent) = np.finfo(x.dtype), frexp(x)
     exponent = select(x == 0, limits.minexp, exponent - 1 - (inward & (abs(mantissa) == 0.5)))
@@ -53,7 +53,7 @@ def _gap(x: Tensor, inward: Tensor) -> Any:
 
 
 @rule(np.nextafter)
-def _nextafter(x: Tensor, target: Tensor) -> Any:
+def _nextafter(x: Tensor, target: Tensor) -> Tensor:
     inward, size = (x != 0) & ((target > x) != (x > 0)), abs(tensor(x, FLOAT64))
     gap = _gap(x, inward)
     moved = select(size == np.inf, float(np.finfo(x.dtype).max), select(inward, size - gap, size + gap))
@@ -65,7 +65,7 @@ def _nextafter(x: Tensor, target: Tensor) -> Any:
 
 
 @rule(np.spacing)
-def _spacing(x: Tensor) -> Any:
+def _spacing(x: Tensor) -> Tensor:
     # For float16, NumPy measures upwards, and otherwise away from zero.
     is_half = x.dtype == np.float16
     inward = (x < 0) & is_half
@@ -87,7 +87,7 @@ def _math_modf(x: ArrayLike, /) -> Any:
 
 
 @implements(math.ldexp)
-def _math_ldexp(x: ArrayLike, i: PythonNumber, /) -> Any:
+def _math_ldexp(x: ArrayLike, i: PythonNumber, /) -> TracedNumber:
     if kind_of(i) not in (int, bool):
         raise TypeError("Expected an int as second argument to ldexp.")
     value = ldexp(as_float64(x), tensor(max(-4096, min(i, 4096)) if isinstance(i, int) else i))
@@ -96,7 +96,7 @@ def _math_ldexp(x: ArrayLike, i: PythonNumber, /) -> Any:
 
 
 @implements(math.isclose)
-def _math_isclose(a: ArrayLike, b: ArrayLike, *, rel_tol: ArrayLike = 1e-09, abs_tol: ArrayLike = 0.0) -> Any:
+def _math_isclose(a: ArrayLike, b: ArrayLike, *, rel_tol: ArrayLike = 1e-09, abs_tol: ArrayLike = 0.0) -> TracedNumber:
     x, y, relative, absolute = map(as_float64, (a, b, rel_tol, abs_tol))
     require(~((relative < 0) | (absolute < 0)), ValueError("tolerances must be non-negative"))
     gap = abs(x - y)

@@ -46,7 +46,7 @@ def _tables() -> dict[str, Any]:
     return dict(zip(("factorial", "log_factorial", "log_head", "log_tail", "remainder"), np.array(rows).T))
 
 
-def _looked_up(column: str, row: Tensor) -> Any:
+def _looked_up(column: str, row: Tensor) -> Tensor:
     return gathered(_tables()[column], tensor(row - 2, INT64))
 
 
@@ -83,7 +83,7 @@ def _reduced(x: Tensor) -> _Reduced:
     return _Reduced(nearest, reflected, row, f_head * log_head, rest, select(reflected, fraction, factors))
 
 
-def gamma(given: Tensor) -> Any:
+def gamma(given: Tensor) -> Tensor:
     x = tensor(given, FLOAT64)
     nearest, reflected, row, head, rest, divisor = _reduced(x)
     head, rest = select(reflected, -head, head), select(reflected, -rest, rest)
@@ -99,7 +99,7 @@ def gamma(given: Tensor) -> Any:
     return select(x == np.inf, x, select(reflected, mirrored, quotient * factorial * scale))
 
 
-def log_gamma(given: Tensor) -> Any:
+def log_gamma(given: Tensor) -> Tensor:
     x = tensor(given, FLOAT64)
     _, reflected, row, head, rest, divisor = _reduced(x)
     size, half = abs(x), np.copysign(0.5, x)

@@ -33,11 +33,11 @@ def determinant(matrices: Value) -> Value:
     return with_pullback([det], [a], backward)[0].value
 
 
-def _per_element(x: Tensor) -> Any:
+def _per_element(x: Tensor) -> Tensor:
     return result(current().reshape(x.value, (*x.dims, 1, 1)))
 
 
-def _identity(a: Tensor) -> Any:
+def _identity(a: Tensor) -> Tensor:
     index = positions(a.dims[-1])
     return result(spread(tensor(index[:, None] == index, FLOAT64).value, a.dims))
 
@@ -47,7 +47,7 @@ def _by_inverse(a: Tensor, det: Tensor) -> Any:
     return _per_element(det) * inverse.mT
 
 
-def _by_neighbours(a: Tensor, is_singular: Tensor) -> Any:
+def _by_neighbours(a: Tensor, is_singular: Tensor) -> Tensor:
     """The cofactors of matrices that may be singular, as the mean of those of `a + step` and `a - step`.
 
     That is exact, since cofactors are linear along a step of rank one. Such a step makes a matrix invertible if its

@@ -51,7 +51,7 @@ def _matmul(x1: ArrayLike, x2: ArrayLike, /, out: Out = None, *, dtype: DTypeLik
 
 
 @implements(np.tensordot)
-def _tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Any:
+def _tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> TracedArray:
     x, y = array(a), array(b)
     if operands.is_integer(axes):
         axes = range(x.ndim - operator.index(axes), x.ndim), range(operator.index(axes))
@@ -70,7 +70,7 @@ def _tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Any:
     return new_array(trace.reshape(_product(left, right), rows + columns))
 
 
-def deliver_dot(product: Tensor, out: Out) -> Any:
+def deliver_dot(product: Tensor, out: Out) -> Tensor:
     """As `deliver`, for `np.dot`. BLAS writes straight into `out`, so its dtype and layout must be exact."""
     if isinstance(out, TracedArray):
         if out.strides_hint is None:
@@ -93,7 +93,7 @@ def _dot(a: ArrayLike, b: ArrayLike, out: Out = None) -> Any:
 
 
 @implements(np.inner)
-def _inner(a: ArrayLike, b: ArrayLike, /) -> Any:
+def _inner(a: ArrayLike, b: ArrayLike, /) -> Tensor:
     x, y = tensor(a), tensor(b)
     return result(_tensordot(x, y, (-1, -1)).value) if x.ndim and y.ndim else x * y
 
@@ -150,7 +150,7 @@ def _kron(a: ArrayLike, b: ArrayLike) -> Any:
 @implements(np.cross)
 def _cross(
     a: ArrayLike, b: ArrayLike, axisa: Integer = -1, axisb: Integer = -1, axisc: Integer = -1, axis: Axis = None
-) -> Any:
+) -> TracedArray:
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
     x, y = moveaxis(array(a), axisa, -1), moveaxis(array(b), axisb, -1)
     lengths = {operator.index(z.shape[-1]) for z in (x, y)}

@@ -9,7 +9,7 @@ import numpy as np
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, implements
 from tracer.frontend.core.types import ArrayLike
-from tracer.frontend.core.values import TracedArray, from_dim
+from tracer.frontend.core.values import Tensor, TracedArray, from_dim
 from tracer.frontend.numpy.basics.creation import positions
 from tracer.frontend.numpy.basics.operands import array, gathered, tensor
 from tracer.frontend.numpy.basics.shapes import narrowed
@@ -19,7 +19,7 @@ from tracer.ir import dims
 _MOST_TAPS_TO_UNROLL = 32
 
 
-def _convolution(a: TracedArray, v: TracedArray, mode: str, leans_right: bool = False) -> Any:
+def _convolution(a: TracedArray, v: TracedArray, mode: str, leans_right: bool = False) -> Tensor:
     if mode not in ("full", "same", "valid"):
         raise NoLowering(f"mode={mode!r}")
     if a.ndim != 1 or v.ndim != 1:
@@ -59,12 +59,12 @@ def _convolved(signal: TracedArray, taps: TracedArray, start: dims.Dim, count: d
 
 
 @implements(np.convolve)
-def _convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Any:
+def _convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Tensor:
     return _convolution(array(np.atleast_1d(array(a))), array(np.atleast_1d(array(v))), mode)
 
 
 @implements(np.correlate)
-def _correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Any:
+def _correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Tensor:
     signal, kernel = array(a), array(v)
     if signal.ndim != 1 or kernel.ndim != 1:
         raise ValueError("the operands must be vectors")

@@ -149,7 +149,7 @@ def _along_each(
     axes: _Axes = None,
     norm: str | None = None,
     out: Out = None,
-) -> Any:
+) -> TracedArray:
     x = array(a)
     for n, axis in reversed(_plan(x, s, axes)):
         x = transform(x, n, axis, norm, out)

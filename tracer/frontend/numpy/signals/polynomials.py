@@ -144,7 +144,7 @@ def _polyvalfromroots(_: object, /, x: ArrayLike, r: ArrayLike, tensor: Flag = T
 
 
 @implements_by_name(_MODULE, "polyvander")
-def _polyvander(_: object, /, x: ArrayLike, deg: Integer) -> Any:
+def _polyvander(_: object, /, x: ArrayLike, deg: Integer) -> TracedArray:
     base = _inexact(x) + 0.0
     powers = [base * 0 + 1, base][: _order(operator.index(deg)) + 1]
     while len(powers) <= operator.index(deg):

@@ -12,7 +12,7 @@ import numpy as np
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, implements
 from tracer.frontend.core.types import ArrayLike, Flag, Integer, Operand
-from tracer.frontend.core.values import from_dim, new_array
+from tracer.frontend.core.values import Tensor, TracedArray, from_dim, new_array
 from tracer.frontend.numpy.basics.axes import along, as_axis
 from tracer.frontend.numpy.basics.creation import positions
 from tracer.frontend.numpy.basics.custom_gradients import with_gradient_of
@@ -59,7 +59,7 @@ def _unwrap(p: ArrayLike, discont: Operand | None = None, axis: Integer = -1, *,
 
 
 @implements(np.sinc)
-def _sinc(x: ArrayLike) -> Any:
+def _sinc(x: ArrayLike) -> Tensor:
     angle = np.pi * tensor(x)
     nonzero = select(angle == 0, np.finfo(angle.dtype).eps, angle)
     value: Any = np.sin(nonzero) / nonzero
@@ -70,7 +70,7 @@ def _sinc(x: ArrayLike) -> Any:
 
 
 @implements(np.i0)
-def _i0(x: ArrayLike) -> Any:
+def _i0(x: ArrayLike) -> TracedArray:
     given = array(x)
     if given.dtype.kind == "c":
         raise TypeError("i0 not supported for complex values")
@@ -89,7 +89,7 @@ def _i0(x: ArrayLike) -> Any:
     return new_array(tensor(value, dtype).value, like(given))
 
 
-def _window(shape: Callable[[Any, Any], Any], M: Integer) -> Any:
+def _window(shape: Callable[[Any, Any], Any], M: Integer) -> TracedArray:
     """A window of `M` points. `shape(n, reach)` gives its values, for `n` from `-reach` to `reach`."""
     if not is_integer(M):
         raise NoLowering("a length that is not an integer")
@@ -108,7 +108,7 @@ for _function, _shape in {
 
 
 @implements(np.kaiser)
-def _kaiser(M: Integer, beta: ArrayLike) -> Any:
+def _kaiser(M: Integer, beta: ArrayLike) -> TracedArray:
     if tensor(beta).ndim or tensor(beta).dtype.kind == "c":
         raise NoLowering("this beta")
     peak = tensor(beta, FLOAT64)

@@ -112,7 +112,7 @@ def _even_edges(x: Tensor, count: dims.Dim, limits: _Range | None) -> Any:
     return edges
 
 
-def _estimated_count(x: Tensor, rule: str, limits: _Range | None) -> Any:
+def _estimated_count(x: Tensor, rule: str, limits: _Range | None) -> Tensor:
     """The number of bins for a rule such as "auto".
 
     NumPy's own routine computes it, since the last bit of the estimated width can change the answer.

@@ -51,7 +51,7 @@ def _median(
     return deliver((np.expand_dims(middle, axes) if keepdims else middle)[()], out)
 
 
-def _plain_median(rows: TracedArray, dtype: DType) -> Any:
+def _plain_median(rows: TracedArray, dtype: DType) -> Tensor:
     """The median along the last axis, for real numbers in rows that are known not to be empty."""
     count, half = rows.dims[-1], from_dim(rows.dims[-1] // 2)
     if dims.proves(_LONGEST_SORTED, count):
@@ -129,7 +129,7 @@ def _for_counting(q: Tensor) -> Tensor:
     return tensor(q, FLOAT64) if q.dtype == np.float16 and not BEFORE_2_6 else q
 
 
-def _interpolated(ranked: TracedArray, count: Tensor, q: Tensor, method: str, is_weak: bool) -> Any:
+def _interpolated(ranked: TracedArray, count: Tensor, q: Tensor, method: str, is_weak: bool) -> Tensor:
     place = _INTERPOLATING[method](count, _for_counting(q))
     below = np.floor(place)
     low, high = _at(ranked, below, count), _at(ranked, below + 1, count)

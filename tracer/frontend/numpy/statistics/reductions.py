@@ -283,7 +283,7 @@ def _var(
 @implements(np.std)
 @method("std")
 @functools.wraps(_var)
-def _std(*args: Any, **kwargs: Any) -> Any:
+def _std(*args: Any, **kwargs: Any) -> Tensor:
     variance = _var(*args, **kwargs)
     root = root_of_squares(variance)
     return deliver(root, variance) if isinstance(variance, TracedArray) else tensor(root, variance.dtype)

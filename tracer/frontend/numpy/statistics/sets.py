@@ -36,7 +36,7 @@ def _found_by_search(x: TracedArray, members: TracedArray) -> Any:
     return (index < members.size) & (gathered(longer, index) == x)
 
 
-def _found_integers(x: TracedArray, members: TracedArray) -> Any:
+def _found_integers(x: TracedArray, members: TracedArray) -> Tensor:
     """`np.isin` for integers: by a lookup table if the members' range is small, and otherwise by a search."""
     low, high = (reduce(op, members, None, False) for op in ("min", "max"))
     room = from_dim(_TABLE_BYTES * (size_of(x) + size_of(members)))
@@ -48,7 +48,7 @@ def _found_integers(x: TracedArray, members: TracedArray) -> Any:
     # The entry after the greatest member's stands for all that is out of range.
     beyond = np.minimum(distance(high), tensor(room, np.uint64)) + 1
 
-    def in_table() -> Any:
+    def in_table() -> Tensor:
         table = call(np.zeros, room + 2, bool)
         table[tensor(np.minimum(distance(members), beyond), INT64)] = True
         return gathered(table, tensor(np.minimum(distance(x), beyond), INT64))
@@ -64,7 +64,7 @@ def _isin(
     invert: Flag = False,
     *,
     kind: Literal["sort", "table"] | None = None,
-) -> Any:
+) -> TracedArray:
     x, members = array(element), array(test_elements).reshape(-1)
     dtype, (count,) = np.result_type(x.dtype, members.dtype), members.dims
     loses_digits = dtype.kind == "f" and "f" not in (x.dtype.kind, members.dtype.kind)

@@ -146,7 +146,7 @@ def _bisected(table: Value, keys: Value, is_passed: Callable[[Any, Any], Any]) -
 
 @implements(np.searchsorted)
 @method("searchsorted")
-def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None) -> Any:
+def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None) -> Tensor:
     table, keys = array(a), tensor(v)
     if table.ndim != 1 or side not in ("left", "right"):
         raise ValueError("searchsorted takes a vector, and the side 'left' or 'right'")
@@ -166,7 +166,7 @@ def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLi
 
 
 @implements(np.digitize)
-def _digitize(x: ArrayLike, bins: ArrayLike, right: Flag = False) -> Any:
+def _digitize(x: ArrayLike, bins: ArrayLike, right: Flag = False) -> Tensor:
     keys, edges = tensor(x), array(bins)
     if "c" in (keys.dtype.kind, edges.dtype.kind):
         raise TypeError("x and bins may not be complex")

@@ -90,7 +90,7 @@ def _reduce(
 
 def _extreme_number(
     ufunc: np.ufunc, x: Tensor, axes: tuple[int, ...], keepdims: Flag, start: ArrayLike | None, where: ArrayLike
-) -> Any:
+) -> Tensor:
     """Reduces with `np.fmax` or `np.fmin`, which skip NaNs."""
     op = ufunc.__name__[1:]
     if x.dtype.kind != "f":
