@@ -46,7 +46,7 @@ def origins(view: View, region: Region, given: Sequence[Storage] = ()) -> Origin
     return found
 
 
-def _relatives(storage: Storage) -> set[Storage]:
+def _may_share_with(storage: Storage) -> set[Storage]:
     """The storage, and all that may share memory with it."""
     pairs = [{alias.copy.storage, alias.original.storage} for region in current().regions for alias in region.aliases]
     found = {storage}
@@ -65,13 +65,13 @@ class BranchAliases:
         self._origins: list[tuple[Schema, Origins]] = []
         for region, passage in zip(regions, passages):
             with b.inside(region):
-                found = [(form, origins(array.view_of, region)) for form, array in passage.arrays]
-            forms = [form for form, _ in found]
+                found = [(schema, origins(array.view_of, region)) for schema, array in passage.arrays]
+            schemas = [schema for schema, _ in found]
             self._origins += found
-            for form, origin in found:
+            for schema, origin in found:
                 for view, when in origin.older:
-                    exact = when is not None and forms.count(form) == 1 and not isinstance(form, Tail)
-                    self._older.append((form, view, len(passage.values) if exact else None))
+                    exact = when is not None and schemas.count(schema) == 1 and not isinstance(schema, Tail)
+                    self._older.append((schema, view, len(passage.values) if exact else None))
                     for other_region, other in zip(regions, passages) if exact else ():
                         with b.inside(other_region):
                             other.values.append(when if when and other is passage else b.constant(False))
@@ -80,11 +80,11 @@ class BranchAliases:
                     self._sharing.append((one, another))
 
     def declare(self, results: Sequence[Value], lifted: Passage) -> None:
-        merged = {form: array.view_of for form, array in lifted.arrays}
-        for form, origin in self._origins:
-            pass_on_escape(origin.storages, merged[form].storage)
-        for form, view, position in self._older:
-            may_alias(merged[form], view, _BRANCH, None if position is None else results[position])
+        merged = {schema: array.view_of for schema, array in lifted.arrays}
+        for schema, origin in self._origins:
+            pass_on_escape(origin.storages, merged[schema].storage)
+        for schema, view, position in self._older:
+            may_alias(merged[schema], view, _BRANCH, None if position is None else results[position])
         for one, another in self._sharing:
             may_alias(merged[another], merged[one], _BRANCH)
 
@@ -100,52 +100,54 @@ class LoopAliases:
     """
 
     def __init__(self, region: Region, before: Passage, head: Passage, end: Passage, is_peeled: bool) -> None:
-        self._initial = [(form, array.view_of) for form, array in before.arrays]
-        self._heads = {form: array.view_of.storage for form, array in head.arrays}
+        self._initial = [(schema, array.view_of) for schema, array in before.arrays]
+        self._heads = {schema: array.view_of.storage for schema, array in head.arrays}
         self._ends = [
-            (form, array, origins(array.view_of, region, [*self._heads.values()])) for form, array in end.arrays
+            (schema, array, origins(array.view_of, region, [*self._heads.values()])) for schema, array in end.arrays
         ]
         self.swaps: list[dict[Schema, Schema]] = []
         self._consumed: list[Storage] = []
-        self._loose: list[tuple[list[Schema], set[Storage]]] = []
+        self._unwritten: list[tuple[list[Schema], set[Storage]]] = []
         for group in self._groups():
-            forms = [form for form, storage in self._heads.items() if storage in group]
+            schemas = [schema for schema, storage in self._heads.items() if storage in group]
             written = any(storage in region.undo for storage in group if region.is_older(storage)) or any(
-                self._heads[form] in region.undo for form in forms
+                self._heads[schema] in region.undo for schema in schemas
             )
             if written:
-                self._settle(region, forms, is_peeled)
+                self._classify_written(region, schemas, is_peeled)
             else:
-                ends = (view.storage for form, _, found in self._ends if form in forms for view, _ in found.older)
-                self._loose.append((forms, set(ends)))
+                ends = (view.storage for schema, _, found in self._ends if schema in schemas for view, _ in found.older)
+                self._unwritten.append((schemas, set(ends)))
 
     def _groups(self) -> list[set[Storage]]:
-        links = [{self._heads[form], view.storage} for form, view in self._initial]
-        links += [{self._heads[form], *found.storages} for form, _, found in self._ends]
+        links = [{self._heads[schema], view.storage} for schema, view in self._initial]
+        links += [{self._heads[schema], *found.storages} for schema, _, found in self._ends]
         groups: list[set[Storage]] = []
         for link in links:
             joined = link.union(*(group for group in groups if group & link))
             groups = [*(group for group in groups if not group & link), joined]
         return groups
 
-    def _settle(self, region: Region, forms: list[Schema], is_peeled: bool) -> None:
-        initial = [view for form, view in self._initial if form in forms]
-        ends = [(form, array, found) for form, array, found in self._ends if form in forms]
+    def _classify_written(self, region: Region, schemas: list[Schema], is_peeled: bool) -> None:
+        initial = [view for schema, view in self._initial if schema in schemas]
+        ends = [(schema, array, found) for schema, array, found in self._ends if schema in schemas]
         everything = [storage for _, _, found in ends for storage in found.storages]
-        given = [storage for view in initial for storage in _relatives(view.storage)]
+        given = [storage for view in initial for storage in _may_share_with(view.storage)]
         exclusive = (
-            not any(isinstance(form, Tail) for form in forms)
+            not any(isinstance(schema, Tail) for schema in schemas)
             and len(set(given)) == len(given)
             and region.touched.isdisjoint(given)
             and len(set(everything)) == len(everything)
             and not any(region.is_older(storage) or storage.escaped for storage in everything)
         )
-        roles = {storage: form for form, storage in self._heads.items()}
+        roles = {storage: schema for schema, storage in self._heads.items()}
         whole = [
-            (form, array.view_of.storage) for form, array, _ in ends if array.view_of == View.of(array.view_of.storage)
+            (schema, array.view_of.storage)
+            for schema, array, _ in ends
+            if array.view_of == View.of(array.view_of.storage)
         ]
-        swap = {form: roles[storage] for form, storage in whole if storage in roles}
-        if exclusive and len(swap) == len(forms) == len(initial) and len({view.shape for view in initial}) == 1:
+        swap = {schema: roles[storage] for schema, storage in whole if storage in roles}
+        if exclusive and len(swap) == len(schemas) == len(initial) and len({view.shape for view in initial}) == 1:
             self.swaps.append(swap)
         elif exclusive and is_peeled and not any(storage.path for storage in given):
             self._consumed += given
@@ -154,38 +156,38 @@ class LoopAliases:
 
     def declare(self, lifted: Passage, steps: Any, known_to_run: bool) -> None:
         """`steps` is how many steps the loop took."""
-        after = {form: array for form, array in lifted.arrays}
+        after = {schema: array for schema, array in lifted.arrays}
         for storage in self._consumed:
             storage.set(storage.value, _LOOP)
         self.unswap(lifted, steps)
-        for form, _, found in self._ends:
-            pass_on_escape(found.storages, after[form].view_of.storage)
-        for form, view in self._initial:
-            pass_on_escape([self._heads[form]], view.storage)
-        heads = {storage: form for form, storage in self._heads.items()}
-        for forms, sources in self._loose:
+        for schema, _, found in self._ends:
+            pass_on_escape(found.storages, after[schema].view_of.storage)
+        for schema, view in self._initial:
+            pass_on_escape([self._heads[schema]], view.storage)
+        heads = {storage: schema for schema, storage in self._heads.items()}
+        for schemas, sources in self._unwritten:
             kept = {heads[storage] for storage in sources if storage in heads}
-            for form in forms:
-                view, is_tail = after[form].view_of, isinstance(form, Tail)
+            for schema in schemas:
+                view, is_tail = after[schema].view_of, isinstance(schema, Tail)
                 for start, initial in self._initial:
-                    if start in kept and start in forms:
+                    if start in kept and start in schemas:
                         may_alias(view, initial, _LOOP)
-                    elif start is form and (is_tail or not known_to_run):
+                    elif start is schema and (is_tail or not known_to_run):
                         may_alias(view, initial, _LOOP, None if is_tail else tensor(steps == 0).value)
                 for storage in sources.difference(heads):
                     may_alias(view, View.of(storage), _LOOP)
-            if kept or len(forms) > 1:
-                self._declare_sharing(forms, after)
+            if kept or len(schemas) > 1:
+                self._declare_sharing(schemas, after)
 
-    def _declare_sharing(self, forms: list[Schema], after: dict[Schema, TracedArray]) -> None:
-        ends = [(form, found.storages) for form, _, found in self._ends if form in forms]
+    def _declare_sharing(self, schemas: list[Schema], after: dict[Schema, TracedArray]) -> None:
+        ends = [(schema, found.storages) for schema, _, found in self._ends if schema in schemas]
         for (one, a), (another, b) in itertools.combinations(ends, 2):
             if one is not another and a & b:
                 may_alias(after[another].view_of, after[one].view_of, _LOOP)
 
     def swaps_outside(self) -> bool:
-        swapped = (view.storage for form, view in self._initial if any(form in swap for swap in self.swaps))
-        return any(storage.path for each in swapped for storage in _relatives(each))
+        swapped = (view.storage for schema, view in self._initial if any(schema in swap for swap in self.swaps))
+        return any(storage.path for each in swapped for storage in _may_share_with(each))
 
     def unswap(self, lifted: Passage, steps: Any) -> None:
         """Gives the arrays that the loop began with what their buffers hold after so many steps."""
@@ -194,17 +196,19 @@ class LoopAliases:
 
     def _declare_swap(self, swap: dict[Schema, Schema], after: dict[Schema, TracedArray], steps: Any) -> None:
         b, initial = current(), dict(self._initial)
-        phases = [{form: form for form in swap}]
-        while (following := {form: phases[-1][swap[form]] for form in swap}) != phases[0]:
+        phases = [{schema: schema for schema in swap}]
+        while (following := {schema: phases[-1][swap[schema]] for schema in swap}) != phases[0]:
             phases.append(following)
         reached = [(held, steps % len(phases) == number) for number, held in enumerate(phases)]
         cases = [(held, tensor(when).value) for held, when in reached if when is not False]
         for start in swap:
-            first, *others = [(after[form].value, when) for held, when in cases for form in swap if held[form] is start]
+            first, *others = [
+                (after[schema].value, when) for held, when in cases for schema in swap if held[schema] is start
+            ]
             content = first[0]
             for value, when in others:
                 content = b.emit("where", when, value, content)
             initial[start].write(content, is_blend=True)
         for held, when in cases:
-            for form in swap:
-                may_alias(after[form].view_of, initial[held[form]], _LOOP, when)
+            for schema in swap:
+                may_alias(after[schema].view_of, initial[held[schema]], _LOOP, when)

@@ -118,16 +118,16 @@ def is_shared(snapshot: Snapshot) -> Callable[[Any], bool]:
     return lambda item: snapshot.holds(type(item)._fields_(item)[1] if isinstance(item, Instance) else item)
 
 
-def require_bound(slot: Slot, form: Schema) -> None:
-    options = form.options if isinstance(form, Union) else []
+def require_bound(slot: Slot, schema: Schema) -> None:
+    options = schema.options if isinstance(schema, Union) else []
     if not isinstance(slot.container, CellType) and any(getattr(option, "item", None) is UNBOUND for option in options):
         refuse(f"whether {slot.key!r} is set depends on run-time values")
 
 
-def whole_tail(slot: Slot, appended: Sequence[Any], describer: SchemaInference) -> Slot:
+def whole_tail(slot: Slot, appended: Sequence[Any], inference: SchemaInference) -> Slot:
     """The tail from where the items that are like the appended ones begin, so that they share one run."""
-    form, start = describer.tail([list(appended)]), slot.key
-    while start and form.accepts([slot.container[start - 1]]):
+    schema, start = inference.tail([list(appended)]), slot.key
+    while start and schema.accepts([slot.container[start - 1]]):
         start -= 1
     return Slot(slot.container, start, is_tail=True)
 
@@ -201,7 +201,7 @@ def _trace_both(condition: Value, functions: list[Callable[[], Any] | None], dea
     return other.result
 
 
-def _take_tails(sides: list[_Side], describer: SchemaInference) -> dict[Slot, list[Any]]:
+def _take_tails(sides: list[_Side], inference: SchemaInference) -> dict[Slot, list[Any]]:
     """For each list whose end changed: one tail for both sides, which takes over all changes to the items in it."""
     starts: dict[int, Slot] = {}
     for slot in (slot for side in sides for slot in side.changes if slot.is_tail):
@@ -213,7 +213,7 @@ def _take_tails(sides: list[_Side], describer: SchemaInference) -> dict[Slot, li
             for place in [place for place in side.changes if place.identity == slot.identity]:
                 replace(place, container=end).set(side.changes[place])
         if _differ_in_length([end[slot.key :] for end in ends]):
-            slot = whole_tail(slot, [item for end in ends for item in end[slot.key :]], describer)
+            slot = whole_tail(slot, [item for end in ends for item in end[slot.key :]], inference)
         for side in sides:
             side.changes = {x: item for x, item in side.changes.items() if not slot.covers(x)}
         tails[slot] = [end[slot.key :] for end in ends]
@@ -226,9 +226,9 @@ def _differ_in_length(lists: Sequence[list[Any]]) -> bool:
 
 def _merge(condition: Value, sides: list[_Side], snapshot: Snapshot) -> Any:
     trace, regions = current(), [side.region for side in sides]
-    describer = SchemaInference(is_shared(snapshot), regions[0].symbols | regions[1].symbols, Choice)
+    inference = SchemaInference(is_shared(snapshot), regions[0].symbols | regions[1].symbols, Choice)
     result = Slot([None], 0)
-    tails = _take_tails(sides, describer)
+    tails = _take_tails(sides, inference)
     ends: dict[Slot, list[Any]] = {result: [side.result for side in sides]}
     ends |= {slot: tails.pop(slot) for slot, items in list(tails.items()) if not _differ_in_length(items)}
     for slot in dict.fromkeys(slot for side in sides for slot in side.changes):
@@ -238,11 +238,11 @@ def _merge(condition: Value, sides: list[_Side], snapshot: Snapshot) -> Any:
     # Variables that hold one object on each side go on holding one.
     groups: dict[tuple[int, ...], tuple[Schema, list[Any], list[Slot]]] = {}
     for slot, items in ends.items():
-        form, _, slots = groups.setdefault(tuple(map(id, items)), (describer.form(items), items, []))
-        require_bound(slot, form)
+        schema, _, slots = groups.setdefault(tuple(map(id, items)), (inference.schema(items), items, []))
+        require_bound(slot, schema)
         slots.append(slot)
     for slot, items in tails.items():
-        groups[id(slot), id(items)] = describer.tail(items), items, [slot]
+        groups[id(slot), id(items)] = inference.tail(items), items, [slot]
     storages = list(dict.fromkeys(storage for side in sides for storage in side.storages))
     passages = [Passage(), Passage()]
     for number, (side, passage) in enumerate(zip(sides, passages)):
@@ -253,8 +253,8 @@ def _merge(condition: Value, sides: list[_Side], snapshot: Snapshot) -> Any:
                 passage.values.append(
                     trace.reshape(storage.value, side.region.undo.get(storage, (storage.value,))[0].shape)
                 )
-            for form, items, _ in groups.values():
-                form.lower(items[number], passage)
+            for schema, items, _ in groups.values():
+                schema.lower(items[number], passage)
     aliases = BranchAliases(regions, passages)
     for region, passage in zip(regions, passages):
         region.graph.outputs = passage.values
@@ -263,8 +263,8 @@ def _merge(condition: Value, sides: list[_Side], snapshot: Snapshot) -> Any:
     for storage in storages:
         stale = [side.storages.get(storage, (None, storage.stale))[1] for side in sides]
         storage.set(next(values), stale[0] or stale[1])
-    for form, _, slots in groups.values():
-        item = form.lift(values, lifted)
+    for schema, _, slots in groups.values():
+        item = schema.lift(values, lifted)
         for slot in slots:
             slot.set(item)
     aliases.declare(outputs, lifted)

@@ -48,39 +48,43 @@ class SchemaInference:
     local_symbols: set[Symbol]
     make_alternatives: Callable[[Value, list[Any]], Alternatives]
     # In a run, a number that has been the same so far still gets a column.
-    is_in_run: bool = False
+    is_in_segment: bool = False
 
-    def form(self, items: Sequence[Any]) -> Schema:
-        if len(items) > 1 and len(set(map(identity_of, items))) == 1 and not (self.is_in_run and number_type(items[0])):
+    def schema(self, items: Sequence[Any]) -> Schema:
+        if (
+            len(items) > 1
+            and len(set(map(identity_of, items))) == 1
+            and not (self.is_in_segment and number_type(items[0]))
+        ):
             return Same(items[0])
         if any(isinstance(item, StackedSegment) for item in items):
-            return self._run([item for item in items if item is not ABSENT])
+            return self._segment([item for item in items if item is not ABSENT])
         groups: dict[Hashable, list[Any]] = {}
         for item in opened(items):
             groups.setdefault(self._kind(item), []).append(item)
-        forms = [*self._lists_of_any_length(groups), *map(self._uniform, groups.values())] or [Same(ABSENT)]
-        if len(forms) > _MOST_ALTERNATIVES:
+        schemas = [*self._lists_of_any_length(groups), *map(self._uniform, groups.values())] or [Same(ABSENT)]
+        if len(schemas) > _MOST_ALTERNATIVES:
             refuse("a variable holds too many kinds of object, depending on run-time values")
-        return forms[0] if len(forms) == 1 else Union(forms, self.make_alternatives)
+        return schemas[0] if len(schemas) == 1 else Union(schemas, self.make_alternatives)
 
     def _lists_of_any_length(self, groups: dict[Hashable, list[Any]]) -> list[Schema]:
         """Takes the region's own lists of numbers out of `groups`, if they differ in length."""
         keys = [key for key, (first, *_) in groups.items() if type(first) is list and not self.is_shared(first)]
         lists = [items for key in keys for items in groups[key]]
-        if len(keys) < 2 or self.is_in_run or not all(are_values(x) and not why_frozen(x) for x in lists):
+        if len(keys) < 2 or self.is_in_segment or not all(are_values(x) and not why_frozen(x) for x in lists):
             return []
         for key in keys:
             del groups[key]
         return [WholeList(self.tail(lists).item, self.is_shared)]
 
-    def _run(self, items: list[Any]) -> Schema:
-        form = self.tail([items]).item
+    def _segment(self, items: list[Any]) -> Schema:
+        schema = self.tail([items]).item
         count = self._common([x.count for x in items]) if all(isinstance(x, StackedSegment) for x in items) else None
-        return FixedSegment(form, count) if count is not None and _is_of_one_type(form) else OneSegment(form)
+        return FixedSegment(schema, count) if count is not None and _is_of_one_type(schema) else OneSegment(schema)
 
     def tail(self, lists: Sequence[list[Any]]) -> Tail:
         # With ABSENT among them, a repeated array or number is not taken for one fixed object.
-        item = replace(self, is_in_run=True).form([*samples([x for items in lists for x in items]), ABSENT])
+        item = replace(self, is_in_segment=True).schema([*samples([x for items in lists for x in items]), ABSENT])
         if any(type.is_stack for type in item.types()):
             refuse("the arrays appended to a list in a run-time loop or branch differ in shape")
         return Tail(item)
@@ -103,14 +107,14 @@ class SchemaInference:
             return Same(first)
         columns = zip(*(parts for _, parts in contents))
         frozen = next(filter(None, map(why_frozen, items)), None)
-        return Record(contents[0][0], [self.form(column) for column in columns], self.is_shared, frozen)
+        return Record(contents[0][0], [self.schema(column) for column in columns], self.is_shared, frozen)
 
     def _common(self, column: Sequence[Dim]) -> Dim | None:
         outer = [size for size in column if self.local_symbols.isdisjoint(dims.symbols(size))]
         return outer[0] if outer and all(sizes.equal(outer[0], size) for size in column) else None
 
 
-def _is_of_one_type(form: Schema) -> bool:
-    if isinstance(form, Record):
-        return form.is_value and all(map(_is_of_one_type, form.parts))
-    return isinstance(form, Number)
+def _is_of_one_type(schema: Schema) -> bool:
+    if isinstance(schema, Record):
+        return schema.is_value and all(map(_is_of_one_type, schema.parts))
+    return isinstance(schema, Number)

@@ -156,7 +156,7 @@ class Pushing(NamedTuple):
     run: Callable[[Callable[[Any], Any]], Any]
 
 
-class Effortless(Holder):
+class PureIterator(Holder):
     """An iterator whose steps have no effects, so a loop that may have stopped can go on taking its items."""
 
     def __init__(self, iterator: Iterator[Any], sources: Sequence[Any]) -> None:
@@ -174,19 +174,19 @@ class Effortless(Holder):
         return next(self._iterator)
 
 
-def is_effortless(iterable: Any) -> bool:
-    return isinstance(iterable, Effortless | CountedIterator) or not isinstance(iterable, Iterator)
+def has_pure_steps(iterable: Any) -> bool:
+    return isinstance(iterable, PureIterator | CountedIterator) or not isinstance(iterable, Iterator)
 
 
-def _over(sources: Sequence[Any], iterator: Iterator[Any]) -> Iterator[Any]:
-    return Effortless(iterator, sources) if all(map(is_effortless, sources)) else iterator
+def _pure_if_all(sources: Sequence[Any], iterator: Iterator[Any]) -> Iterator[Any]:
+    return PureIterator(iterator, sources) if all(map(has_pure_steps, sources)) else iterator
 
 
-def spend(iterable: Any) -> None:
+def invalidate(iterable: Any) -> None:
     """After a loop that took more items than it may have needed: what is left is known only at run time."""
     pending = [iterable]
     while pending:
-        if isinstance(item := pending.pop(), Effortless):
+        if isinstance(item := pending.pop(), PureIterator):
             item._iterator = _refusing()
             pending += item._sources
         elif isinstance(item, CountedIterator):
@@ -198,7 +198,7 @@ def started(iterable: Any) -> Any:
     if not isinstance(iterable, Iterator):
         return iterable
     own = iter(iterable)
-    return own if isinstance(own, Generated | Effortless | CountedIterator) else _rest_of(own)
+    return own if isinstance(own, Generated | PureIterator | CountedIterator) else _rest_of(own)
 
 
 def _rest_of(iterator: Iterator[Any]) -> Iterator[Any]:
@@ -206,10 +206,10 @@ def _rest_of(iterator: Iterator[Any]) -> Iterator[Any]:
         yield item
 
 
-def iterator_of(iterable: Any, /, *sentinel: Any) -> Iterator[Any]:
+def iter_(iterable: Any, /, *sentinel: Any) -> Iterator[Any]:
     """`iter`."""
     made: Iterator[Any] = iter(iterable := each(iterable), *sentinel)
-    return made if sentinel or isinstance(iterable, Iterator) else Effortless(made, [iterable])
+    return made if sentinel or isinstance(iterable, Iterator) else PureIterator(made, [iterable])
 
 
 def each(iterable: Any) -> Any:
@@ -220,7 +220,7 @@ def each(iterable: Any) -> Any:
 
 def stepped(iterable: Any) -> Any:
     """For iteration by Python while traced code goes on, and may put a run into the list."""
-    return iterator_of(iterable) if type(iterable) is list else each(iterable)
+    return iter_(iterable) if type(iterable) is list else each(iterable)
 
 
 def counted(iterable: Any) -> Counted | None:
@@ -283,7 +283,7 @@ def _is_counted(iterable: Any) -> bool:
     )
 
 
-def enumerated(iterable: Any, start: Any = 0) -> Iterator[Any]:
+def enumerate_(iterable: Any, start: Any = 0) -> Iterator[Any]:
     if isinstance(iterable := started(iterable), Generated) and type(start) is int:
         taken = [start - 1]
 
@@ -293,16 +293,16 @@ def enumerated(iterable: Any, start: Any = 0) -> Iterator[Any]:
 
         return Generated(iterable, element=numbered)
     if not (source := counted(iterable)):
-        return _over([iterable], enumerate(iterable, start))
+        return _pure_if_all([iterable], enumerate(iterable, start))
     return CountedIterator(
         source.count, lambda position: (from_dim(position) + start, source.item(position)), source.finish
     )
 
 
-def zipped(*iterables: Any, strict: bool = False) -> Iterator[Any]:
+def zip_(*iterables: Any, strict: bool = False) -> Iterator[Any]:
     if not all(map(_is_counted, iterables)) or len(set(map(id, iterables))) < len(iterables) or not iterables:
         opened = [started(each(iterable)) for iterable in iterables]
-        return _over(opened, zip(*opened, strict=strict))
+        return _pure_if_all(opened, zip(*opened, strict=strict))
     sources = [source for iterable in iterables if (source := counted(iterable))]
     for source in sources[1:] if strict else ():
         sizes.require_equal(source.count, sources[0].count, Deoptimize("the arguments of zip differ in length"))
@@ -315,19 +315,19 @@ def zipped(*iterables: Any, strict: bool = False) -> Iterator[Any]:
     return CountedIterator(count, lambda position: tuple(source.item(position) for source in sources), finish)
 
 
-def counting(start: Any = 0, step: Any = 1) -> Iterator[Any]:
+def count_from(start: Any = 0, step: Any = 1) -> Iterator[Any]:
     """`itertools.count`, as far as a loop could ever get."""
     if not is_integer(start) or type(step) is not int:
         return itertools.count(start, step)
     return CountedIterator(2**46, lambda position: start + step * from_dim(position))
 
 
-def combined(*iterables: Any, repeat: int = 1) -> Iterator[Any]:
+def product(*iterables: Any, repeat: int = 1) -> Iterator[Any]:
     """`itertools.product`."""
     if not iterables or not all(isinstance(x, range | TracedRange) for x in iterables):
-        return Effortless(itertools.product(*map(each, iterables), repeat=repeat), ())
+        return PureIterator(itertools.product(*map(each, iterables), repeat=repeat), ())
     sources = [source for x in iterables if (source := counted(x))] * repeat
-    places = counted(all_indices([from_dim(source.count) for source in sources]))
+    places = counted(ndindex([from_dim(source.count) for source in sources]))
     assert places
     return CountedIterator(
         places.count, lambda flat: tuple(s.item(as_dim(i)) for s, i in zip(sources, places.item(flat)))
@@ -340,7 +340,7 @@ def _if_long(iterable: Any) -> Counted | None:
     return source if source and not dims.proves(SHORT, source.count) else None
 
 
-def pairs(iterable: Any, /) -> Iterator[Any]:
+def pairwise(iterable: Any, /) -> Iterator[Any]:
     """`itertools.pairwise`."""
     if not (source := _if_long(iterable)) or not sizes.surely(source.count, 1):
         return itertools.pairwise(stepped(iterable))
@@ -353,7 +353,7 @@ def pairs(iterable: Any, /) -> Iterator[Any]:
     return Generated(after_first(source), element=pair)
 
 
-def flattened(iterables: Any, /) -> Iterator[Any]:
+def chain_from_iterable(iterables: Any, /) -> Iterator[Any]:
     """`itertools.chain.from_iterable`."""
     return Generated(iterables, is_nested=True)
 
@@ -362,7 +362,7 @@ def after_first(source: Counted) -> Counted:
     return Counted(source.count - 1, lambda position: source.item(position + 1), source.finish)
 
 
-def sliced(iterable: Any, /, *limits: Any) -> Iterator[Any]:
+def islice(iterable: Any, /, *limits: Any) -> Iterator[Any]:
     """`itertools.islice`."""
     key = slice(*limits)
     is_plain = all(x is None or (is_integer(x) and sizes.surely(as_dim(x), 0)) for x in (key.start, key.stop, key.step))
@@ -372,7 +372,7 @@ def sliced(iterable: Any, /, *limits: Any) -> Iterator[Any]:
     return CountedIterator(count, lambda position: source.item(start + step * position), source.finish)
 
 
-def chosen(iterable: Any, r: Any) -> Iterator[Any]:
+def combinations(iterable: Any, r: Any) -> Iterator[Any]:
     """`itertools.combinations`. It takes its items at the start, so an array's numbers come from a copy."""
     is_vector = isinstance(iterable, TracedArray) and iterable.ndim == 1
     if r != 2 or not (source := _if_long(iterable.copy() if is_vector else iterable)):
@@ -385,7 +385,7 @@ def chosen(iterable: Any, r: Any) -> Iterator[Any]:
     return Generated(TracedRange(from_dim(source.count)), element=with_later, is_nested=True)
 
 
-def accumulated(iterable: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
+def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
     """`itertools.accumulate`."""
     if initial is not None or not (source := _if_long(iterable)):
         return itertools.accumulate(stepped(iterable), func, initial=initial)
@@ -398,7 +398,7 @@ def accumulated(iterable: Any, func: Any = None, *, initial: Any = None) -> Iter
     return Generated(source, element=add)
 
 
-def all_indices(*shape: Any) -> Iterator[Any]:
+def ndindex(*shape: Any) -> Iterator[Any]:
     """`np.ndindex`."""
     extents = as_shape(shape[0] if len(shape) == 1 else shape)
 
@@ -409,14 +409,14 @@ def all_indices(*shape: Any) -> Iterator[Any]:
     return CountedIterator(dims.product(extents), index)
 
 
-def enumerated_elements(arr: Any) -> Iterator[Any]:
+def ndenumerate(arr: Any) -> Iterator[Any]:
     """`np.ndenumerate`."""
-    x, indices = array(arr), counted(all_indices(array(arr).shape))
+    x, indices = array(arr), counted(ndindex(array(arr).shape))
     assert indices
     return CountedIterator(indices.count, lambda flat: (indices.item(flat), x[indices.item(flat)]))
 
 
-def backwards(sequence: Any, /) -> Iterator[Any]:
+def reversed_(sequence: Any, /) -> Iterator[Any]:
     if isinstance(sequence, CountedIterator) or not (source := counted(sequence)):
-        return _over([sequence], reversed(sequence))
+        return _pure_if_all([sequence], reversed(sequence))
     return CountedIterator(source.count, lambda position: source.item(source.count - 1 - position))

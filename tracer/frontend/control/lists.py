@@ -26,7 +26,7 @@ SHORT = 16
 
 def spelled_out(items: Any) -> Any:
     """For code that takes each element of a list for an item. Only short runs of known length can serve it."""
-    if not has_segments(items) or not all(isinstance(x.count, int) and x.count <= SHORT for x in _runs(items)):
+    if not has_segments(items) or not all(isinstance(x.count, int) and x.count <= SHORT for x in _segments(items)):
         if any(map(has_segments, opened([items]))):
             refuse(StackedSegment.UNUSABLE)
         return items
@@ -41,19 +41,19 @@ def spelled_out(items: Any) -> Any:
     return items
 
 
-def _runs(items: Sequence[Any]) -> list[StackedSegment]:
+def _segments(items: Sequence[Any]) -> list[StackedSegment]:
     return [item for item in items if isinstance(item, StackedSegment)]
 
 
 def packed(items: Sequence[Any], *later: Any) -> StackedSegment:
     """The items as one run, whose form will also take the `later` ones."""
-    if len(items) == 1 and isinstance(run := items[0], StackedSegment) and all(map(run.item.accepts, later)):
-        return run
+    if len(items) == 1 and isinstance(segment := items[0], StackedSegment) and all(map(segment.item.accepts, later)):
+        return segment
     if not are_values([*items, *later]):
         refuse("a list holds more than numbers and tuples of them, and is changed or cut at a computed place")
-    form, passage = SchemaInference(lambda item: False, set(), Choice).tail([[*items, *later]]), Passage()
-    form.lower(items, passage)
-    made: StackedSegment = form.lift(iter(passage.values), Passage())[0]
+    schema, passage = SchemaInference(lambda item: False, set(), Choice).tail([[*items, *later]]), Passage()
+    schema.lower(items, passage)
+    made: StackedSegment = schema.lift(iter(passage.values), Passage())[0]
     return made
 
 
@@ -69,14 +69,14 @@ def item_of(items: Sequence[Any], position: Dim) -> Any:
     return branch(from_dim(position) < from_dim(count), own, lambda: item_of(rest, position - count)) if rest else own()
 
 
-def part_of(run: StackedSegment, start: Dim, step: int, count: Dim) -> list[Any]:
+def part_of(segment: StackedSegment, start: Dim, step: int, count: Dim) -> list[Any]:
     if count == 0:
         return []
-    return [run.holding(count, [narrowed(new_array(x), 0, start, step, count).value for x in run.columns])]
+    return [segment.holding(count, [narrowed(new_array(x), 0, start, step, count).value for x in segment.columns])]
 
 
-def reordered(run: StackedSegment, order: Any) -> StackedSegment:
-    return run.holding(run.count, [new_array(column)[order].value for column in run.columns])
+def reordered(segment: StackedSegment, order: Any) -> StackedSegment:
+    return segment.holding(segment.count, [new_array(column)[order].value for column in segment.columns])
 
 
 def _stack_of(column: Value) -> Value:
@@ -84,24 +84,24 @@ def _stack_of(column: Value) -> Value:
     return read.inputs[0] if read else b.emit("push", b.emit("new_stack", dtype=column.dtype), column, start=0)
 
 
-def _pushed(run: StackedSegment, count: Dim, values: Sequence[Value], position: Dim, **how: int) -> StackedSegment:
+def _pushed(segment: StackedSegment, count: Dim, values: Sequence[Value], position: Dim, **how: int) -> StackedSegment:
     b, columns = current(), []
-    for column, value in zip(run.columns, values):
+    for column, value in zip(segment.columns, values):
         stack = b.emit("push", _stack_of(column), value, start=position * dims.product(column.shape[1:]), **how)
         columns.append(b.emit("read_stack", stack, shape=(count, *column.shape[1:])))
-    return run.holding(count, columns)
+    return segment.holding(count, columns)
 
 
-def with_item(run: StackedSegment, position: Dim, item: Any) -> StackedSegment:
+def with_item(segment: StackedSegment, position: Dim, item: Any) -> StackedSegment:
     """The run's form has to accept the item."""
-    run.item.lower(item, passage := Passage())
-    return _pushed(run, run.count, passage.values, position, keeps_rest=1)
+    segment.item.lower(item, passage := Passage())
+    return _pushed(segment, segment.count, passage.values, position, keeps_rest=1)
 
 
-def first_items(run: StackedSegment, count: Dim) -> StackedSegment:
+def first_items(segment: StackedSegment, count: Dim) -> StackedSegment:
     """As `part_of`, but in the same memory, so that a loop that takes items off the end copies nothing."""
-    nothing = [current().constant(np.zeros(0, column.dtype)) for column in run.columns]
-    return _pushed(run, count, nothing, count)
+    nothing = [current().constant(np.zeros(0, column.dtype)) for column in segment.columns]
+    return _pushed(segment, count, nothing, count)
 
 
 def holds_segments(item: Any) -> bool:

@@ -27,7 +27,7 @@ from tracer.frontend.control.branches import (
     whole_tail,
 )
 from tracer.frontend.control.inference import SchemaInference
-from tracer.frontend.control.iterables import Generated, Pushing, counted, is_effortless, spend, started
+from tracer.frontend.control.iterables import Generated, Pushing, counted, has_pure_steps, invalidate, started
 from tracer.frontend.control.lists import item_of
 from tracer.frontend.control.schemas import Passage, Record, Schema, Union, first_alike
 from tracer.frontend.control.segments import StackedSegment, Tail, has_segments, length
@@ -47,7 +47,7 @@ from tracer.ir.graph import INT64, TensorType, Value
 
 # Up to these counts a loop is unrolled: any loop, one that appends to a list, and one that computes on constants.
 _ALWAYS_UNROLLED, _UNROLLED_IF_APPENDING, _UNROLLED_IF_CONSTANT = 3, 16, 256
-_MOST_PEELS, _MOST_PASSES, _MOST_UNROLLED, _TELLING_NODES = 2, 12, 1_000_000, 1000
+_MOST_PEELS, _MOST_PASSES, _MOST_UNROLLED, _NODES_BEFORE_FORECAST = 2, 12, 1_000_000, 1000
 
 
 class _Unsettled(Exception):
@@ -126,7 +126,7 @@ class _Clauses(Holder):
             else:
                 self._body(element(item))
 
-        branch(True if test is None else test(item), _Reaching(go_on, [*self._held_(), (item,)]), None, self._dead)
+        branch(True if test is None else test(item), _Closure(go_on, [*self._held_(), (item,)]), None, self._dead)
 
 
 def _consume(source: Pushing, body: Callable[[Any], None], stopped: Any, dead: Collection[str]) -> None:
@@ -152,21 +152,21 @@ def _over_objects(iterable: Any, body: Callable[[Any], None], stopped: Any, dead
     is_list, forecast = type(iterable) is list, _Forecast(0 if stopped else operator.length_hint(iterable))
     taken, may_have_stopped = 0, False
     for item in () if is_list and has_segments(iterable) else iterable:
-        branch(going, _Reaching(functools.partial(body, item), [body, (item,)]), None, dead)
+        branch(going, _Closure(functools.partial(body, item), [body, (item,)]), None, dead)
         going, taken = negated(stopped()) if stopped else True, taken + 1
         if going is False or (is_list and has_segments(iterable)):
             break
         may_have_stopped |= going is not True
-        if may_have_stopped and not is_effortless(iterable):
+        if may_have_stopped and not has_pure_steps(iterable):
             refuse("a loop over an iterator stops on a run-time value")
         forecast.after_step()
     if may_have_stopped:
-        spend(iterable)
+        invalidate(iterable)
     if is_list and going is not False and has_segments(iterable):
-        _follow(iterable, taken, going, body, stopped, dead)
+        _over_live_list(iterable, taken, going, body, stopped, dead)
 
 
-def _follow(items: list[Any], start: int, going: Any, body: Any, stopped: Any, dead: Collection[str]) -> None:
+def _over_live_list(items: list[Any], start: int, going: Any, body: Any, stopped: Any, dead: Collection[str]) -> None:
     """Goes over a list as Python does, for as long as it has another item."""
     place = [start]
 
@@ -191,7 +191,7 @@ class _Forecast:
     def after_step(self) -> None:
         trace = current()
         self._left, self._done = self._left - 1, self._done + 1
-        if (used := trace.count - self._start) > _TELLING_NODES and self._done > 1:
+        if (used := trace.count - self._start) > _NODES_BEFORE_FORECAST and self._done > 1:
             # Steps may grow shorter, as over a triangle.
             trace.require_room(used / self._done * self._left / 2)
 
@@ -223,7 +223,7 @@ def _run(loop: _Loop, going: Any, may_be_constant: bool = True) -> None:
         snapshot = Snapshot(loop.functions, loop.dead)
         loop = replace(loop, first_snapshot=loop.first_snapshot or snapshot)
         brief = left is None or (isinstance(left, int) and left <= _UNROLLED_IF_CONSTANT)
-        _Tracer(loop, going, snapshot).trace(may_be_constant and brief and going is True)
+        _LoopTracer(loop, going, snapshot).trace(may_be_constant and brief and going is True)
         return
     except TooLarge:
         raise
@@ -247,9 +247,7 @@ def _has_step(loop: _Loop, going: Any) -> Any:
 
 def _peel(loop: _Loop, going: Any) -> None:
     rest = replace(loop, start=loop.start + 1)
-    branch(
-        _has_step(loop, going), _Reaching(lambda: _run(rest, loop.step(loop.start)), loop.functions), None, loop.dead
-    )
+    branch(_has_step(loop, going), _Closure(lambda: _run(rest, loop.step(loop.start)), loop.functions), None, loop.dead)
 
 
 def _run_constant(loop: _Loop) -> None:
@@ -269,7 +267,7 @@ def _after_error(loop: _Loop, going: Any, error: Exception) -> None:
         return
     rest = replace(loop, start=loop.start + 1)
     branch(
-        _has_step(loop, going), _Reaching(lambda: _unroll(rest, loop.step(loop.start), refusal), loop.functions), None
+        _has_step(loop, going), _Closure(lambda: _unroll(rest, loop.step(loop.start), refusal), loop.functions), None
     )
 
 
@@ -283,7 +281,7 @@ def _unroll(loop: _Loop, going: Any, refusal: Unsupported | None = None) -> None
                 return
             if loop.count is None and going is not True:
                 refuse("a `while` on a run-time value cannot be unrolled")
-            step = _Reaching(functools.partial(loop.step, position), loop.functions)
+            step = _Closure(functools.partial(loop.step, position), loop.functions)
             going = truth(branch(going, step, lambda: False, loop.dead))
             forecast.after_step()
         if loop.count is None:
@@ -298,7 +296,7 @@ def _unroll(loop: _Loop, going: Any, refusal: Unsupported | None = None) -> None
         raise
 
 
-class _Reaching(Holder):
+class _Closure(Holder):
     """A function that runs a loop's body, and so reaches what that does."""
 
     def __init__(self, function: Callable[[], Any], reached: list[Any]) -> None:
@@ -316,7 +314,7 @@ class _Carried:
     """What a loop is known to change so far."""
 
     seen: dict[Slot, list[Any]] = field(default_factory=dict)
-    forms: dict[Slot, Schema] = field(default_factory=dict)
+    schemas: dict[Slot, Schema] = field(default_factory=dict)
     storages: dict[Storage, tuple[Shape, str | None]] = field(default_factory=dict)
     dead: set[Slot] = field(default_factory=set)
     # For the lists that gain the same number of items in every step.
@@ -328,14 +326,14 @@ class _Carried:
     swapping: LoopAliases | None = None
 
 
-class _Tracer:
+class _LoopTracer:
     def __init__(self, loop: _Loop, going: Any, snapshot: Snapshot) -> None:
         self._loop, self._going, self._snapshot = loop, going, snapshot
         self._left = None if loop.count is None else loop.count - loop.start
-        self._runs = going is True and (self._left is None or sizes.surely(self._left, 1))
+        self._runs_at_least_once = going is True and (self._left is None or sizes.surely(self._left, 1))
         self._carried = _Carried(may_stop=loop.count is None or going is not True)
         self._read_after = cells_named(loop.functions, loop.read_after)
-        self._describer = SchemaInference(is_shared(loop.first_snapshot or snapshot), set(), Choice)
+        self._inference = SchemaInference(is_shared(loop.first_snapshot or snapshot), set(), Choice)
 
     def trace(self, watch_for_constants: bool) -> None:
         for _ in range(_MOST_PASSES):
@@ -345,16 +343,16 @@ class _Tracer:
         refuse("the types of a loop's variables do not settle")
 
     def _initial(self, slot: Slot) -> Any:
-        return ABSENT if self._runs and slot in self._read_after else slot.get()
+        return ABSENT if self._runs_at_least_once and slot in self._read_after else slot.get()
 
     def _attempt(self, watch_for_constants: bool) -> bool:
         trace, carried = current(), self._carried
         before, head, end = Passage(), Passage(), Passage()
         before.values = [trace.reshape(storage.value, shape) for storage, (shape, _) in carried.storages.items()]
-        for slot, form in carried.forms.items():
-            form.lower(self._initial(slot), before)
+        for slot, schema in carried.schemas.items():
+            schema.lower(self._initial(slot), before)
         region = trace.new_region(is_loop=True)
-        region.is_certain = self._runs
+        region.is_certain = self._runs_at_least_once
         with undone(self._snapshot, region):
             counter, position = self._index(may_stop := carried.may_stop)
             inputs = [trace.input(value.type) for value in before.values]
@@ -363,23 +361,23 @@ class _Tracer:
             values = (inputs[position] for position in alike)
             for storage, (_, stale) in carried.storages.items():
                 storage.set(next(values), stale)
-            for slot, form in carried.forms.items():
-                slot.set(form.lift(values, head))
+            for slot, schema in carried.schemas.items():
+                slot.set(schema.lift(values, head))
             if trace.identities and head.arrays:
                 trace.identities.count_step()
-            lengths = {slot: as_dim(length(slot.get())) for slot in carried.forms if slot.is_tail}
+            lengths = {slot: as_dim(length(slot.get())) for slot in carried.schemas if slot.is_tail}
             with self._offering_buffers(head, from_dim(position) if counter is None else TracedNumber(counter)):
                 going = self._loop.step(position + self._loop.start)
             if watch_for_constants and _only_constants(region):
                 raise _OnlyConstants
-            self._describer.local_symbols |= region.symbols
+            self._inference.local_symbols |= region.symbols
             if self._learn(region, going is not True and not may_stop):
                 carried.ends.clear()
                 carried.swapping = None
                 return False
             end.values = [trace.reshape(storage.value, shape) for storage, (shape, _) in carried.storages.items()]
-            for slot, form in carried.forms.items():
-                form.lower(slot.get(), end)
+            for slot, schema in carried.schemas.items():
+                schema.lower(slot.get(), end)
             if first_alike(before, *carried.ends, end) != alike:
                 carried.ends.append(end)
                 return False
@@ -433,7 +431,7 @@ class _Tracer:
             state = shape, storage.stale or carried.storages.get(storage, (None, None))[1]
             news |= carried.storages.get(storage) != state
             carried.storages[storage] = state
-        tails = [slot for slot in carried.forms if slot.is_tail]
+        tails = [slot for slot in carried.schemas if slot.is_tail]
         changes = self._snapshot.changes()
         carried.dead.update(filter(self._snapshot.is_dead, changes))
         ends = {
@@ -442,17 +440,17 @@ class _Tracer:
             if slot not in carried.dead and not any(tail.covers(slot) for tail in tails)
         }
         longer = [slot for slot in ends if slot.is_tail]
-        ends |= {slot: slot.get() for slot in carried.forms if not any(tail.covers(slot) for tail in longer)}
+        ends |= {slot: slot.get() for slot in carried.schemas if not any(tail.covers(slot) for tail in longer)}
         misfits = {
             slot: item
             for slot, item in ends.items()
-            if slot not in carried.forms or not carried.forms[slot].accepts(item)
+            if slot not in carried.schemas or not carried.schemas[slot].accepts(item)
         }
         if misfits:
             lists = {slot.identity: list(slot.container) for slot in misfits if slot.is_tail}
             self._snapshot.restore()
             for slot, item in sorted(misfits.items(), key=lambda pair: pair[0].key if pair[0].is_tail else math.inf):
-                if not any(tail != slot and tail.covers(slot) for tail in carried.forms):
+                if not any(tail != slot and tail.covers(slot) for tail in carried.schemas):
                     if slot.is_tail:
                         slot = self._as_tail(slot, item)
                         item = lists[slot.identity][slot.key :]
@@ -462,15 +460,15 @@ class _Tracer:
     def _as_tail(self, slot: Slot, items: list[Any]) -> Slot:
         """The tail to carry, in place of whatever was carried of it so far."""
         carried = self._carried
-        if slot in carried.forms:
+        if slot in carried.schemas:
             return slot
         # Unrolled, items of undecided type would make a case of each combination.
         is_short = isinstance(self._left, int) and self._left <= _UNROLLED_IF_APPENDING
         if is_short and not any(isinstance(leaf, Undecided | StackedSegment) for leaf in leaves(items)):
             refuse("a short loop appends to a list")
-        tail = whole_tail(slot, items, self._describer)
-        for covered in [x for x in carried.forms if tail.covers(x)]:
-            del carried.forms[covered], carried.seen[covered]
+        tail = whole_tail(slot, items, self._inference)
+        for covered in [x for x in carried.schemas if tail.covers(x)]:
+            del carried.schemas[covered], carried.seen[covered]
         return tail
 
     def _widen(self, slot: Slot, item: Any) -> None:
@@ -480,11 +478,15 @@ class _Tracer:
         # Writes to the variable's first array were writes to the variable, which now has a storage of its own.
         for array in (leaf for leaf in leaves(seen[0]) if isinstance(leaf, TracedArray)):
             carried.storages.pop(array.view_of.storage, None)
-        form = carried.forms[slot] = self._describer.tail(seen) if slot.is_tail else self._describer.form(seen)
-        settled = self._describer.tail([item]) if slot.is_tail else self._describer.form([item, ABSENT])
-        if self._loop.start < _MOST_PEELS and _spread(form) > _spread(settled) and slot not in self._read_after:
+        schema = carried.schemas[slot] = self._inference.tail(seen) if slot.is_tail else self._inference.schema(seen)
+        settled = self._inference.tail([item]) if slot.is_tail else self._inference.schema([item, ABSENT])
+        if (
+            self._loop.start < _MOST_PEELS
+            and _dynamic_parts(schema) > _dynamic_parts(settled)
+            and slot not in self._read_after
+        ):
             raise _Unsettled
-        require_bound(slot, form)
+        require_bound(slot, schema)
 
     def _finish(
         self, region: Region, position: Dim, initial: list[Value], alike: list[int], aliases: LoopAliases
@@ -499,8 +501,8 @@ class _Tracer:
             index = dims.as_symbol(position)
             results = [*trace.node("for", *initial, regions=[region.graph], count=self._left, defines=index).outputs]
             steps = from_dim(sizes.maximum(self._left, 0))
-        if not self._runs and "callback" not in region.graph.op_counts():
-            trace.optional_stores.update((slot.identity, slot.key) for slot in carried.forms)
+        if not self._runs_at_least_once and "callback" not in region.graph.op_counts():
+            trace.optional_stores.update((slot.identity, slot.key) for slot in carried.schemas)
         finished = TracedNumber(results[-1]) if results[len(alike) :] else steps
         results = [results[position] for position in alike]
 
@@ -512,31 +514,35 @@ class _Tracer:
             trace.node("on_interrupt", regions=[rescue.graph])
 
         outside = {*map(id, trace.journals), *(id(cell) for cell, _ in trace.cells)}
-        has_state = any(x.path for x in carried.storages) or any(x.identity in outside for x in carried.forms)
+        has_state = any(x.path for x in carried.storages) or any(x.identity in outside for x in carried.schemas)
         trace.after_loop(has_state or aliases.swaps_outside(), so_far)
-        aliases.declare(self._take(results, None if carried.may_stop else steps), steps, self._runs)
+        aliases.declare(self._take(results, None if carried.may_stop else steps), steps, self._runs_at_least_once)
 
     def _take(self, results: list[Value], steps: Any) -> Passage:
         """Puts what the loop carried in its places. The lengths of lists follow from `steps`, if that is given."""
         carried, values, lifted = self._carried, iter(results), Passage()
         for storage, (_, stale) in carried.storages.items():
             storage.set(next(values), stale)
-        for slot, form in carried.forms.items():
-            own = list(itertools.islice(values, len(form.types())))
+        for slot, schema in carried.schemas.items():
+            own = list(itertools.islice(values, len(schema.types())))
             if slot in carried.growth and steps is not None:
                 own[0] = current().size(as_dim(length(slot.get())) + carried.growth[slot] * as_dim(steps))
-            slot.set(form.lift(iter(own), lifted))
+            slot.set(schema.lift(iter(own), lifted))
         for slot in carried.dead:
             slot.set(UNBOUND)
         return lifted
 
 
-def _spread(form: Schema) -> int:
+def _dynamic_parts(schema: Schema) -> int:
     """How much of a form is left to run time: its alternatives, and its arrays of varying size."""
-    form = form.item if isinstance(form, Tail) else form
-    if isinstance(form, Union):
-        return len(form.options) - 1 + sum(map(_spread, form.options))
-    return sum(map(_spread, form.parts)) if isinstance(form, Record) else sum(t.is_stack for t in form.types())
+    schema = schema.item if isinstance(schema, Tail) else schema
+    if isinstance(schema, Union):
+        return len(schema.options) - 1 + sum(map(_dynamic_parts, schema.options))
+    return (
+        sum(map(_dynamic_parts, schema.parts))
+        if isinstance(schema, Record)
+        else sum(t.is_stack for t in schema.types())
+    )
 
 
 def _only_constants(region: Region) -> bool:

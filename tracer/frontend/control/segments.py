@@ -71,8 +71,8 @@ class StackedSegment(Segment):
         return _stacked(self.item, iter(self.columns))
 
 
-def segment_of(form: Schema, *columns: Value) -> StackedSegment:
-    return StackedSegment(form, columns[0].shape[0], list(columns), new_array(current().constant(0)).view_of)
+def segment_of(schema: Schema, *columns: Value) -> StackedSegment:
+    return StackedSegment(schema, columns[0].shape[0], list(columns), new_array(current().constant(0)).view_of)
 
 
 def length(items: Sequence[Any]) -> Any:
@@ -106,30 +106,30 @@ def _in_segments(items: Sequence[Any]) -> Iterator[Any]:
             yield from numbers
 
 
-def _stacked(form: Schema, columns: Iterator[Value], axis: int = 1) -> TracedArray:
-    if isinstance(form, Number | ArraySchema):
-        elements, *_ = (next(columns) for _ in form.types())
+def _stacked(schema: Schema, columns: Iterator[Value], axis: int = 1) -> TracedArray:
+    if isinstance(schema, Number | ArraySchema):
+        elements, *_ = (next(columns) for _ in schema.types())
         return new_array(elements)
-    if isinstance(form, Union) and all(isinstance(option, Number) for option in form.options):
-        return _promoted(form, columns)
-    if not isinstance(form, Record) or not isinstance(form.kind[1], int):
+    if isinstance(schema, Union) and all(isinstance(option, Number) for option in schema.options):
+        return _promoted(schema, columns)
+    if not isinstance(schema, Record) or not isinstance(schema.kind[1], int):
         refuse("a list whose length is known only at run time holds items that do not stack")
     parts = [
         _stacked(x.item, columns, axis + 1)
         if isinstance(x, FixedSegment)
         else np.expand_dims(_stacked(x, columns, axis), axis)
-        for x in form.parts
+        for x in schema.parts
     ]
-    for count in (x.count for x in form.parts if isinstance(x, FixedSegment)):
+    for count in (x.count for x in schema.parts if isinstance(x, FixedSegment)):
         sizes.require_at_least(count, 1, OtherType("the type of an array depends on whether a list is empty"))
     joined: TracedArray = np.concatenate(parts, axis)  # type: ignore[assignment]
     return joined
 
 
-def _promoted(form: Union, columns: Iterator[Value]) -> TracedArray:
+def _promoted(schema: Union, columns: Iterator[Value]) -> TracedArray:
     """Numbers of several types, in the dtype that NumPy gives them as long as one has the widest."""
-    tag, *shared = (new_array(next(columns)) for _ in form.types())
-    options = [shared[form.places(option)[0]] for option in form.options]
+    tag, *shared = (new_array(next(columns)) for _ in schema.types())
+    options = [shared[schema.places(option)[0]] for option in schema.options]
     dtype = np.result_type(*(option.dtype for option in options))
     result: Any = tensor(options[0], dtype)
     is_widest: Any = tag < 0

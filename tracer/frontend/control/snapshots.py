@@ -136,10 +136,10 @@ def _content(item: Any) -> Any:
 def _changed_places(items: list[Any], old: list[Any]) -> list[Slot]:
     """The tail starts at the first run that changed, or else at the old end. A list that shrank is all tail."""
     changed = [position for position, (now, was) in enumerate(zip(items, old)) if now is not was]
-    runs = (
+    segments = (
         position for position in changed if isinstance(items[position], Segment) or isinstance(old[position], Segment)
     )
-    start = next(runs, len(old) if len(items) >= len(old) else 0)
+    start = next(segments, len(old) if len(items) >= len(old) else 0)
     tail = [Slot(items, start, is_tail=True)] * (start < max(len(items), len(old)))
     return [*(Slot(items, position) for position in changed if position < start), *tail]
 

@@ -40,22 +40,22 @@ def in_order(shape: Shape, order: Sequence[int] | None = None) -> tuple[int, ...
 
 def order_of(shape: Shape, strides: Strides) -> tuple[int, ...]:
     """The axes from the outermost to the innermost. Those whose stride says nothing keep their place."""
-    telling = [axis for axis, size in enumerate(shape) if strides and strides[axis] and size != 1]
-    ranked = iter(sorted(telling, key=lambda axis: -abs(strides[axis]) if strides else 0))
-    return tuple(next(ranked) if axis in telling else axis for axis in range(len(shape)))
+    significant = [axis for axis, size in enumerate(shape) if strides and strides[axis] and size != 1]
+    ranked = iter(sorted(significant, key=lambda axis: -abs(strides[axis]) if strides else 0))
+    return tuple(next(ranked) if axis in significant else axis for axis in range(len(shape)))
 
 
 def is_c_ordered(shape: Shape, strides: Strides) -> bool:
     return strides is not None and order_of(shape, strides) == tuple(range(len(shape)))
 
 
-def ghost(shape: Sequence[int], strides: Sequence[int]) -> Array:
+def _without_data(shape: Sequence[int], strides: Sequence[int]) -> Array:
     """Never read its elements."""
     return as_strided(np.empty(1, np.uint8), shape, strides, writeable=False)
 
 
 def is_contiguous(shape: Shape, strides: Sequence[int], order: str = "C") -> bool:
-    flags = ghost([*map(nominal, shape)], strides).flags
+    flags = _without_data([*map(nominal, shape)], strides).flags
     return bool(flags.c_contiguous if order == "C" else flags.f_contiguous)
 
 
@@ -66,8 +66,8 @@ def of_result(shape: Shape, operands: Sequence[tuple[Shape, Strides]]) -> Stride
     known = [(sizes, strides) for sizes, strides in operands if strides is not None]
     if len(known) < len(operands):
         return None
-    ghosts = [ghost([1 if size == 1 else 2 for size in sizes], strides) for sizes, strides in known]
-    result = np.nditer([*ghosts, None]).operands[-1]
+    probes = [_without_data([1 if size == 1 else 2 for size in sizes], strides) for sizes, strides in known]
+    result = np.nditer([*probes, None]).operands[-1]
     return in_order(shape, order_of(shape, result.strides))
 
 
@@ -83,7 +83,7 @@ def reshaped(shape: Shape, strides: Strides, new: Shape) -> tuple[bool | None, S
     if 0 in shape or steps == list(in_order(tuple(long))):
         return True, in_order(new)
     try:
-        return True, ghost([*map(nominal, shape)], strides).reshape([*map(nominal, new)], copy=False).strides
+        return True, _without_data([*map(nominal, shape)], strides).reshape([*map(nominal, new)], copy=False).strides
     except ValueError:
         # At other sizes an axis may shrink to one element, or a slice grow to the whole, and give a view.
         return (None if dims.symbols(*shape, *new) else False), in_order(new)

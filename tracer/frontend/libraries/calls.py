@@ -111,7 +111,7 @@ def _looked_up(path: Path, function: Any, args: tuple[Any, ...], kwargs: dict[st
         refuse(f"{path.label} cannot be traced on these arguments")
     real_args = [x.real_ if isinstance(x, Proxy) else x for x in args]
     if hasattr(function, "cache_info"):
-        trace.require_timeless(function.__wrapped__, real_args, kwargs, path.label)
+        trace.require_cacheable(function.__wrapped__, real_args, kwargs, path.label)
     again = Call(_apply, path, Tuple(x.path_ if isinstance(x, Proxy) else x for x in args), kwargs)
     return trace.admit(function(*real_args, **kwargs), again.named(f"{path.label}(...)"))
 

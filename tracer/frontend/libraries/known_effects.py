@@ -42,7 +42,7 @@ _OF_VECTORS = frozenset({"choice", "dirichlet", "multinomial", "multivariate_nor
 _BAR_UPDATES = 200
 
 
-class Made(RuntimeObject):
+class _MadeAtRunTime(RuntimeObject):
     """The object of class `kind` that a call of `function` makes."""
 
     def __init__(self, trace: Recording, function: Any, args: Any, kwargs: Any, what: str, kind: type) -> None:
@@ -53,7 +53,7 @@ class Made(RuntimeObject):
             refuse(f"{self._kind.__name__}.{name} cannot be traced")
         return found
 
-    def __enter__(self) -> Made:
+    def __enter__(self) -> _MadeAtRunTime:
         return self
 
     def __exit__(self, *error: Any) -> None:
@@ -88,7 +88,7 @@ def handler(trace: Recording, function: Any) -> Callable[..., Any] | None:
         return lambda *args, **kwargs: effects.perform(function, args, kwargs, f"{module}.{name}")
     if module.startswith("numpy.random") and name in ("default_rng", "RandomState"):
         kind = np.random.Generator if name == "default_rng" else np.random.RandomState
-        return lambda *args, **kwargs: Made(trace, function, args, kwargs, f"numpy.random.{name}", kind)
+        return lambda *args, **kwargs: _MadeAtRunTime(trace, function, args, kwargs, f"numpy.random.{name}", kind)
     if module.startswith("tqdm") and (isinstance(function, type) or name == "trange"):
         bar = function if isinstance(function, type) else sys.modules[module].tqdm
         return functools.partial(_progress, trace, bar, name == "trange")
@@ -102,7 +102,7 @@ def method_handler(trace: Recording, owner: Any, kind: type, name: str) -> Calla
     shows = name in _BAR_METHODS and str(kind.__module__).startswith("tqdm")
     if logs or shows or (issubclass(kind, io.TextIOBase) and name == "flush"):
         # If the call runs again, it makes a new bar, which starts from the beginning.
-        lasts = not (shows and isinstance(owner, Made)) or name == "write"
+        lasts = not (shows and isinstance(owner, _MadeAtRunTime)) or name == "write"
         what = f"{'logging' if logs else kind.__name__}.{name}"
         return lambda *args, **kwargs: trace.effects.perform(
             Deferred(getattr, (owner, name), {}), args, kwargs, what, lasts
@@ -225,18 +225,18 @@ def _progress(trace: Recording, kind: type, is_range: bool, *args: Any, **option
         args = (trace.library.call(range, args, {}),)
     iterable, *rest = args or [options.pop("iterable", None)]
     if iterable is None:
-        return Made(trace, kind, args, options, "tqdm", kind)
+        return _MadeAtRunTime(trace, kind, args, options, "tqdm", kind)
     if not (source := counted(iterable)):
         items = list(iterable)
         source = Counted(len(items), lambda position: items[sizes.fixed(position)])
-    bar = Made(trace, kind, (None, *rest), {"total": from_dim(source.count), **options}, "tqdm", kind)
+    bar = _MadeAtRunTime(trace, kind, (None, *rest), {"total": from_dim(source.count), **options}, "tqdm", kind)
     return _Progress(trace, source, bar)
 
 
 class _Progress(Counted):
     """Tells the bar a few hundred times in all, since a call into Python costs more than many a step."""
 
-    def __init__(self, trace: Recording, source: Counted, bar: Made) -> None:
+    def __init__(self, trace: Recording, source: Counted, bar: _MadeAtRunTime) -> None:
         self._bar, every, reached = bar, source.count // _BAR_UPDATES + 1, new_array(tensor(0).value)
 
         def advance(position: Dim) -> None:

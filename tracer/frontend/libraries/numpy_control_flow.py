@@ -27,7 +27,7 @@ from tracer.ir.dims import Shape
 from tracer.ir.graph import BOOL
 
 
-def _as_seen(function: Any) -> Any:
+def _stand_in_for(function: Any) -> Any:
     """The stand-in for a library's function or class, which dispatch has replaced with the real one."""
     trace = recording()
     is_real = type(function) is type or is_library_function(function)
@@ -35,7 +35,7 @@ def _as_seen(function: Any) -> Any:
 
 
 def _returned(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return mapped(current().plain, _as_seen(function)(*args, **kwargs))
+    return mapped(current().plain, _stand_in_for(function)(*args, **kwargs))
 
 
 def _index(position: Any, shape: Shape) -> tuple[Any, ...]:
@@ -180,7 +180,7 @@ def _is_beyond_one(x: Any) -> Any:
     return abs(x) > 1
 
 
-def _continued(function: Callable[[Any], Any], is_outside: Callable[[Any], Any], x: Any) -> Any:
+def _extended_to_complex(function: Callable[[Any], Any], is_outside: Callable[[Any], Any], x: Any) -> Any:
     """A function of `np.emath`, which turns complex if any argument is outside its real domain."""
     given = array(x)
     if given.dtype.kind == "c":
@@ -192,12 +192,12 @@ def _continued(function: Callable[[Any], Any], is_outside: Callable[[Any], Any],
 
 for _name in ("sqrt", "log", "log2", "log10", "arccos", "arcsin", "arctanh"):
     _test = _is_beyond_one if _name.startswith("arc") else _is_negative
-    implements(getattr(np.emath, _name))(functools.partial(_continued, getattr(np, _name), _test))
+    implements(getattr(np.emath, _name))(functools.partial(_extended_to_complex, getattr(np, _name), _test))
 
 
 @implements(np.emath.logn)
 def _logn(n: Any, x: Any) -> Any:
-    return call(np.divide, *(_continued(np.log, _is_negative, operand) for operand in (x, n)))
+    return call(np.divide, *(_extended_to_complex(np.log, _is_negative, operand) for operand in (x, n)))
 
 
 @implements(np.emath.power)
@@ -206,4 +206,4 @@ def _power(x: Any, p: Any) -> Any:
     if exponent.dtype.kind == "i":
         given = exponent
         exponent = branch((given < 0).any(), lambda: given * 1.0, lambda: given)
-    return _continued(lambda base: call(np.power, base, exponent), _is_negative, x)
+    return _extended_to_complex(lambda base: call(np.power, base, exponent), _is_negative, x)

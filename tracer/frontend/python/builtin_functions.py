@@ -39,21 +39,21 @@ from tracer.ir import dims
 
 _MISSING = object()
 BUILTINS: dict[Any, Callable[..., Any]] = {
-    iter: iterables.iterator_of,
-    itertools.chain.from_iterable: iterables.flattened,
-    enumerate: iterables.enumerated,
-    zip: iterables.zipped,
-    reversed: iterables.backwards,
-    np.ndenumerate: iterables.enumerated_elements,
-    np.ndindex: iterables.all_indices,
+    iter: iterables.iter_,
+    itertools.chain.from_iterable: iterables.chain_from_iterable,
+    enumerate: iterables.enumerate_,
+    zip: iterables.zip_,
+    reversed: iterables.reversed_,
+    np.ndenumerate: iterables.ndenumerate,
+    np.ndindex: iterables.ndindex,
     copy.copy: copying.shallow_copy,
     copy.deepcopy: copying.deep_copy,
-    itertools.count: iterables.counting,
-    itertools.product: iterables.combined,
-    itertools.pairwise: iterables.pairs,
-    itertools.islice: iterables.sliced,
-    itertools.combinations: iterables.chosen,
-    itertools.accumulate: iterables.accumulated,
+    itertools.count: iterables.count_from,
+    itertools.product: iterables.product,
+    itertools.pairwise: iterables.pairwise,
+    itertools.islice: iterables.islice,
+    itertools.combinations: iterables.combinations,
+    itertools.accumulate: iterables.accumulate,
     bool: lambda item=False, /: hooks.truth(item),
     str: functools.partial(text, str),
     repr: functools.partial(text, repr),
@@ -72,8 +72,8 @@ def _(item: Any) -> Any:
         return item.shape[0]
     if isinstance(item, Sized):
         return item.count_()
-    if isinstance(item, OutsideList) and (run := item.as_segment_()):
-        return length(run)
+    if isinstance(item, OutsideList) and (segment := item.as_segment_()):
+        return length(segment)
     if isinstance(item, Counted) and not isinstance(item, CountedIterator):
         return from_dim(item.count)
     return length(item) if has_segments(item) else len(item)
@@ -202,7 +202,7 @@ for _name, _side in itertools.product(("bisect", "insort"), ("left", "right")):
 def _(function: Any, first: Any, /, *more: Any) -> Any:
     if not more:
         return Generated(first, element=function)
-    return Generated(iterables.zipped(first, *more), element=hooks.unpacking(function))
+    return Generated(iterables.zip_(first, *more), element=hooks.unpacking(function))
 
 
 @_replaces(next)

@@ -33,13 +33,13 @@ def _copy(item: Any, memo: dict[int, tuple[Any, Any]] | None) -> Any:
         return item.apply(lambda option: _copy(option, None if memo is None else dict(memo)))
     if memo is not None and id(item) in memo:
         return memo[id(item)][1]
-    copied = _made(item, (lambda part: part) if memo is None else (lambda part: _copy(part, memo)))
+    copied = _copy_one_level(item, (lambda part: part) if memo is None else (lambda part: _copy(part, memo)))
     if memo is not None:
         memo[id(item)] = item, copied
     return copied
 
 
-def _made(item: Any, inner: Any) -> Any:
+def _copy_one_level(item: Any, inner: Any) -> Any:
     kind = python_type(item)
     if isinstance(item, TracedArray):
         return call(np.copy, item)

@@ -75,8 +75,8 @@ def _item(items: Any, key: Any) -> Any:
             return items[key]
         items = items.as_segment_() or items.plain_()
     if isinstance(key, slice) and (has_segments(items) or _wants_a_segment(items, key)):
-        run = packed(items)
-        part = part_of(run, *indexing.window(key, run.count))
+        segment = packed(items)
+        part = part_of(segment, *indexing.window(key, segment.count))
         return tuple(part) if isinstance(items, tuple) else part
     if has_segments(items):
         return items[key] if _is_plain_item(items, key) else lists.item_of(items, _position(items, key))
@@ -109,9 +109,9 @@ def _splice(items: list[Any], start: Dim, stop: Dim, new: list[Any]) -> None:
     if start == stop == 0 or start == stop == count or (start, stop) == (0, count):
         items[len(items) if start == count else 0 : len(items) if stop == count else 0] = new
         return
-    run = packed(items)
-    head = [lists.first_items(run, start)] if stop == count else part_of(run, 0, 1, start)
-    items[:] = [*head, *new, *([] if stop == count else part_of(run, stop, 1, count - stop))]
+    segment = packed(items)
+    head = [lists.first_items(segment, start)] if stop == count else part_of(segment, 0, 1, start)
+    items[:] = [*head, *new, *([] if stop == count else part_of(segment, stop, 1, count - stop))]
 
 
 def _set_item(items: Any, key: Any, value: Any) -> None:
@@ -135,10 +135,10 @@ def _set_item(items: Any, key: Any, value: Any) -> None:
 def _pop(items: list[Any], key: Any = -1, /) -> Any:
     if _is_plain_item(items, key) if has_segments(items) else not _wants_a_segment(items, key):
         return items.pop(key)
-    items[:] = [run := packed(items)]
+    items[:] = [segment := packed(items)]
     position = _position(items, key, "pop index")
-    item = run.at(position)
-    _splice(items, position, run.count if type(key) is int and key == -1 else position + 1, [])
+    item = segment.at(position)
+    _splice(items, position, segment.count if type(key) is int and key == -1 else position + 1, [])
     return item
 
 
@@ -272,10 +272,10 @@ def _count(items: Any, item: Any, /) -> Any:
     return prelude.occurrences(items, item, alike) if _is_traced(items, item) else items.count(item)
 
 
-def _keys_of(run: StackedSegment) -> list[Any]:
+def _keys_of(segment: StackedSegment) -> list[Any]:
     """The columns to sort by, the most telling first."""
-    columns, keys = iter(run.columns), []
-    for part in run.item.parts if isinstance(run.item, Record) else [run.item]:
+    columns, keys = iter(segment.columns), []
+    for part in segment.item.parts if isinstance(segment.item, Record) else [segment.item]:
         own = [next(columns) for _ in part.types()]
         options = part.options if isinstance(part, Union) else [part]
         dtypes = {np.dtype(x.kind if isinstance(x, Number) else object) for x in options}
@@ -294,11 +294,11 @@ def sorted_list(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> l
         return [items[n] for n in sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)]
     # Equal items keep their order, also in reverse.
     way = slice(None, None, -1 if reverse else 1)
-    run, columns = packed(items), [column[way] for column in _keys_of(packed(keys))]
+    segment, columns = packed(items), [column[way] for column in _keys_of(packed(keys))]
     order = call(np.lexsort, columns[::-1]) if len(columns) > 1 else np.argsort(columns[0], stable=True)
-    order = call(np.arange, from_dim(run.count))[way][order[: from_dim(run.count)]][way]
-    made = [lists.reordered(run, order)]
-    return list(spelled_out(made)) if isinstance(run.count, int) and run.count <= SHORT else made
+    order = call(np.arange, from_dim(segment.count))[way][order[: from_dim(segment.count)]][way]
+    made = [lists.reordered(segment, order)]
+    return list(spelled_out(made)) if isinstance(segment.count, int) and segment.count <= SHORT else made
 
 
 def _sort(items: list[Any], **how: Any) -> None:

@@ -57,13 +57,13 @@ def is_plain_data(result: Any) -> bool:
     return is_bare and all(map(is_plain_data, result.values() if isinstance(result, dict) else result))
 
 
-def _outline(result: Any) -> list[Any]:
+def _leaf_types(result: Any) -> list[Any]:
     """All that must be the same in each call's result."""
     return [(type(x), np.asarray(x).dtype, np.ndim(x)) if _is_result(x) else x for x in leaves(result)]
 
 
-def unpacked(result: Any, outline: list[Any], what: str) -> list[Any]:
-    if not is_plain_data(result) or _outline(result) != outline:
+def unpacked(result: Any, leaf_types: list[Any], what: str) -> list[Any]:
+    if not is_plain_data(result) or _leaf_types(result) != leaf_types:
         raise RunError(f"{what} returned another type than it did when it was traced")
     return [leaf for leaf in leaves(result) if _is_result(leaf)]
 
@@ -144,7 +144,7 @@ class Effects:
         """Stripping a statement counts as an effect, since running the call again in Python would bring it back."""
         self._begin_lasting("a stripped statement")
 
-    def _state(self, is_last: bool, *results: Any, is_exact: bool = True) -> tuple[Renderer, list[str], list[str]]:
+    def _landing(self, is_last: bool, *results: Any, is_exact: bool = True) -> tuple[Renderer, list[str], list[str]]:
         """The lines that make the trace's writes and stores so far real, and the code for what the call ends with."""
         state = Renderer(self._trace, "s", keeps_identity=True, borrows=True)
         with self._trace.with_buffers_in_place():
@@ -154,14 +154,14 @@ class Effects:
 
     def land_if_interrupted(self) -> None:
         # To be exact about views takes checks, and after an interrupt it is too late to hand the call to Python.
-        state, lines, _ = self._state(is_last=True, is_exact=False)
+        state, lines, _ = self._landing(is_last=True, is_exact=False)
         # An effect that raised has already landed the state, and knew it better.
         lines = [f"if {LANDED!r} in made: return ()", *lines, "return ()"]
         self._node([state], lines, "storing the state", (), **_BORROWING)
 
     def raise_(self, error: Exception, call: tuple[Any, Any, Any] | None) -> None:
         """Ends the call with `error`, from the user's line, once the state has landed. `call` is what raises it."""
-        (state, landing, (code,)), operands = self._state(True, error), self.renderer()
+        (state, landing, (code,)), operands = self._landing(True, error), self.renderer()
         again = f"lambda: {operands.call(*call)}" if call else "None"
         made = ", ".join([state.code(_raise), code, again])
         lines = [
@@ -172,7 +172,7 @@ class Effects:
         ]
         self._node([state, operands], lines, f"raise {type(error).__name__}", (), **_BORROWING)
 
-    def _last(
+    def _lasting_callback(
         self, renderer: Renderer, body: list[str], what: str, types: Sequence[tuple[DType, Shape]] = ()
     ) -> Sequence[Value]:
         """A lasting effect. The state lands before it if it may look at that, and after it if it raises."""
@@ -180,7 +180,7 @@ class Effects:
         if trace.is_protected() and not what.startswith("logging."):
             trace.prefer_python(f"if {what} raised, the `try` or `with` around it would have to act")
         if (trace.has_changes() or trace.unswaps) and not any(region.runs_later for region in trace.regions):
-            state, landing, _ = self._state(is_last=False)
+            state, landing, _ = self._landing(is_last=False)
             renderers.append(state)
             objects = (state.code(item.path_ if isinstance(item, Proxy) else None) for item in renderer.objects)
             looks = f"{state.code(may_look)}({', '.join([state.code(what), *objects])})"
@@ -207,7 +207,7 @@ class Effects:
         callee = function if isinstance(function, Deferred) else Proxy(function, Constant(function).named(what))
         call = renderer.call(_at_users_line(), (callee, *args), kwargs)
         if lasts:
-            self._last(renderer, [call, "return ()"], what)
+            self._lasting_callback(renderer, [call, "return ()"], what)
         else:
             self._results(renderer, f"({call}, ())[1]", what, ())
 
@@ -220,7 +220,7 @@ class Effects:
     ) -> Sequence[Value]:
         """A lasting effect that is given as lines of code, which return an array for each type."""
         self._begin_lasting(what)
-        return self._last(renderer, body, what, types)
+        return self._lasting_callback(renderer, body, what, types)
 
     def append(self, target: Path, item: object) -> None:
         """To a list outside, which keeps the item. So that must not change, and is the one to return or store later."""
@@ -361,7 +361,7 @@ class Effects:
         if is_certain and _is_result(sample):
             call = f"[{call}]"
         else:
-            expected = f"{renderer.code(_outline(sample))}, {renderer.code(what)}"
+            expected = f"{renderer.code(_leaf_types(sample))}, {renderer.code(what)}"
             call = f"{renderer.code(unpacked)}({call}, {expected})"
         self.uncertain.update([] if is_certain else [len(self.hosts)])
         # A wrong guess makes the call run again in Python, which a lasting effect would prevent.

@@ -127,7 +127,7 @@ class Recording(Capture):
     def call_in_python(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], why: str) -> Any:
         return self.library.call_pure(function, args, kwargs, why)
 
-    def require_timeless(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], label: str) -> None:
+    def require_cacheable(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], label: str) -> None:
         """Refuses a function that guards could not call in advance: it has effects, or reads what has been changed.
 
         It is traced apart to find that out, so it does not run.

@@ -85,7 +85,7 @@ class Renderer:
         self._statements: list[str] = []
         self._done: dict[int, tuple[Any, str]] = {}
         self._arrays: dict[Storage, _Members] = {}
-        self._runs: list[StackedSegment] = []
+        self._segments: list[StackedSegment] = []
         self._uses = collections.Counter[int]()
         self._viewed_anew: list[TracedArray] = []
         self._count, self._known = 0, f"{prefix}_known"
@@ -174,9 +174,7 @@ class Renderer:
     def _compound(self, item: Any) -> str:
         kind = python_type(item)
         if isinstance(item, list | tuple):
-            items = (
-                f"[{', '.join(f'*{self._run(x)}' if isinstance(x, StackedSegment) else self.render(x) for x in item)}]"
-            )
+            items = f"[{', '.join(f'*{self._segment(x)}' if isinstance(x, StackedSegment) else self.render(x) for x in item)}]"
             return items if kind is list else f"tuple.__new__({self.code(weak(kind))}, {items})"
         if kind in (dict, collections.OrderedDict):
             pairs = f"{{{', '.join(f'{self.render(key)}: {self.render(x)}' for key, x in item.items())}}}"
@@ -200,35 +198,35 @@ class Renderer:
         details = map(self.render, (state, item.__cause__, item.__context__, item.__suppress_context__))
         return f"{self.code(with_details)}({self.call(type(error), recipe[1], {})}, {', '.join(details)})"
 
-    def _run(self, run: StackedSegment) -> str:
-        run.witness.storage.read()
-        self._runs.append(run)
-        return self._rows(run.item, [self.value(column) for column in run.columns], run.count, "row")
+    def _segment(self, segment: StackedSegment) -> str:
+        segment.witness.storage.read()
+        self._segments.append(segment)
+        return self._rows(segment.item, [self.value(column) for column in segment.columns], segment.count, "row")
 
-    def _rows(self, form: Schema, columns: list[str], count: Dim, index: str) -> str:
-        if isinstance(form, Number):
-            return columns[0] + ".tolist()" * (form.kind in NUMBER_DTYPES)
-        item = self._row(form, (f"{column}[{index}, ...]" for column in columns))
+    def _rows(self, schema: Schema, columns: list[str], count: Dim, index: str) -> str:
+        if isinstance(schema, Number):
+            return columns[0] + ".tolist()" * (schema.kind in NUMBER_DTYPES)
+        item = self._row(schema, (f"{column}[{index}, ...]" for column in columns))
         return f"[{item} for {index} in range({self._dim(count)})]"
 
-    def _row(self, form: Schema, cells: Iterator[str]) -> str:
+    def _row(self, schema: Schema, cells: Iterator[str]) -> str:
         """One item of a run, from an array for each of its values."""
-        if isinstance(form, Same):
-            return self.render(form.item)
-        if isinstance(form, Number):
-            return next(cells) + (".item()" if form.kind in NUMBER_DTYPES else "[()]")
-        if isinstance(form, ArraySchema):
+        if isinstance(schema, Same):
+            return self.render(schema.item)
+        if isinstance(schema, Number):
+            return next(cells) + (".item()" if schema.kind in NUMBER_DTYPES else "[()]")
+        if isinstance(schema, ArraySchema):
             row = f"{next(cells)}.copy()"
-            return f"{self._known}.setdefault({next(cells)}.item(), {row})" if form.has_identity else row
-        if isinstance(form, FixedSegment):
-            return "*" + self._rows(form.item, [next(cells) for _ in form.types()], form.count, "place")
-        if isinstance(form, Union):
-            tag, *shared = (next(cells) for _ in form.types())
-            options = [self._row(x, (shared[place] for place in form.places(x))) for x in form.options]
+            return f"{self._known}.setdefault({next(cells)}.item(), {row})" if schema.has_identity else row
+        if isinstance(schema, FixedSegment):
+            return "*" + self._rows(schema.item, [next(cells) for _ in schema.types()], schema.count, "place")
+        if isinstance(schema, Union):
+            tag, *shared = (next(cells) for _ in schema.types())
+            options = [self._row(x, (shared[place] for place in schema.places(x))) for x in schema.options]
             return f"({''.join(f'{code} if {tag} == {n} else ' for n, code in enumerate(options[:-1]))}{options[-1]})"
-        if not isinstance(form, Record) or not isinstance(form.kind[0], type):
+        if not isinstance(schema, Record) or not isinstance(schema.kind[0], type):
             refuse("a list whose length is known only at run time holds objects that cannot leave a trace")
-        (cls, keys), parts = form.kind, f"[{', '.join(self._row(part, cells) for part in form.parts)}]"
+        (cls, keys), parts = schema.kind, f"[{', '.join(self._row(part, cells) for part in schema.parts)}]"
         if cls is dict:
             return f"dict(zip({self.code(keys)}, {parts}))"
         return parts if cls is list else f"tuple.__new__({self.code(getattr(cls, 'stands_for_', cls))}, {parts})"
@@ -297,7 +295,7 @@ class Renderer:
 
     def _define_arrays(self, are_results: bool) -> list[str]:
         leaving = [array.view_of for members in self._arrays.values() for _, array in members]
-        sharing, lines = Sharing(leaving, self._runs), list[str]()
+        sharing, lines = Sharing(leaving, self._segments), list[str]()
         if are_results and not self._keeps_on_device:
             self._require_true_layouts()
             sharing.require_exact()

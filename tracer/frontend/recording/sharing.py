@@ -20,9 +20,11 @@ from tracer.ir.graph import Value
 class Sharing:
     """`aliases` holds those by which the arrays and the runs that leave may be other arrays, the oldest first."""
 
-    def __init__(self, views: Sequence[View], runs: Sequence[StackedSegment]) -> None:
-        self._views, self._runs = views, runs
-        self._leaving = list(dict.fromkeys([*(x.storage for x in views), *(run.witness.storage for run in runs)]))
+    def __init__(self, views: Sequence[View], segments: Sequence[StackedSegment]) -> None:
+        self._views, self._segments = views, segments
+        self._leaving = list(
+            dict.fromkeys([*(x.storage for x in views), *(segment.witness.storage for segment in segments)])
+        )
         everything = [alias for region in current().regions for alias in region.aliases]
         self._by_copy: dict[Storage, list[Alias]] = defaultdict(list)
         for alias in everything:
@@ -42,7 +44,9 @@ class Sharing:
     def _follows_from_conditions(self) -> bool:
         """Whether each array is at most one of the caller's, under conditions that the graph has."""
         shared = Counter(storage for sources in self._sources for storage in sources if not storage.path)
-        if max(shared.values(), default=0) > 1 or any(self._by_copy[run.witness.storage] for run in self._runs):
+        if max(shared.values(), default=0) > 1 or any(
+            self._by_copy[segment.witness.storage] for segment in self._segments
+        ):
             return False
         outside = {alias.original.storage for alias in self.aliases if alias.original.storage.path}
         wholes = {alias.copy for alias in self.aliases}
@@ -69,7 +73,7 @@ class Sharing:
             return
         error = Deoptimize("a result is a view of another array, and which view depends on the data")
         bits, any_view = Identities.VIEW_BITS, Identities.ANY_VIEW
-        columns = [new_array(column) for run in self._runs for column in _identity_columns(run)]
+        columns = [new_array(column) for segment in self._segments for column in _identity_columns(segment)]
         for column in columns:
             require(column & any_view != any_view, error)
         for _, number in singles:
@@ -79,11 +83,11 @@ class Sharing:
             require((a >> bits != b >> bits) | (a < 0) | ((a == b) & (a & any_view != any_view)), error)
 
 
-def _identity_columns(run: StackedSegment) -> Iterator[Value]:
+def _identity_columns(segment: StackedSegment) -> Iterator[Value]:
     trace, passage = current(), Passage()
     with trace.inside(trace.new_region()):
-        cells = dict(zip(map(trace.input, run.item.types()), run.columns))
-        run.item.lift(iter(cells), passage)
+        cells = dict(zip(map(trace.input, segment.item.types()), segment.columns))
+        segment.item.lift(iter(cells), passage)
     for identity in filter(None, (array.view_of.storage.identity for _, array in passage.arrays)):
         value = identity[0]
         # An option of a union has its identity only under a condition.
