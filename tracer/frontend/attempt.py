@@ -1,4 +1,9 @@
-"""Runs a function under a trace, starting again when the trace learns something that it should have known."""
+"""Traces a function, and starts again whenever the trace finds that it needs a more careful mode.
+
+A trace begins optimistically. If it then meets a lasting effect, a list that changes while a loop goes over it, arrays
+that must be told apart at run time, or overlapping inputs, it raises an exception that switches that mode on for the
+next attempt.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +39,7 @@ class Refused(Exception):
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """Compiling makes many objects and frees few, so looking for cycles meanwhile would double its time."""
+    """Pauses the garbage collector. Compiling makes many objects and frees few, so collecting would double its time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -50,7 +55,11 @@ def first_line(function: Any) -> Source | None:
 
 
 def attempt(function: Any, begin: Callable[[Library], _Trace], run: Callable[[_Trace], _T]) -> tuple[_Trace, _T]:
-    """Calls `run` under a trace from `begin`. Nothing outside the trace has changed when this returns or raises."""
+    """Calls `run` under a trace that `begin` makes, and returns both the trace and the result. Raises `Refused`.
+
+    If a trace that packed lists into segments is refused, it is tried once more without packing. Nothing outside the
+    trace has changed when this returns or raises.
+    """
     try:
         return _attempt(function, begin, run, may_pack=True)
     except Refused as refusal:
@@ -99,7 +108,7 @@ def _attempt(
 
 
 def _drop_unread_truths(graph: Graph) -> None:
-    """Following aliases makes these in case they are needed. The user wrote none of them."""
+    """Removes the unused bool constants that alias tracking made as conditions, since the user wrote none of them."""
     read = {value for inner in graph.graphs() for value in inner.outputs}
     read.update(value for node in graph.walk() for value in node.inputs)
     for inner in graph.graphs():

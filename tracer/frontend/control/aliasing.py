@@ -1,4 +1,8 @@
-"""Which arrays that come out of a region are, in Python, the same memory as others."""
+"""Works out which results of a branch or a loop are, in Python, the same memory as other arrays.
+
+Each array that comes out of a region gets a new storage. After `y = a if c else b`, a write to `y` must still reach `a`
+or `b`, so the classes here record aliases between the new storages and the old ones.
+"""
 
 from __future__ import annotations
 
@@ -23,14 +27,18 @@ _LOOP = "a loop passes one on as the other"
 
 @dataclass
 class Origins:
-    """The arrays from before a region that a view may be, each with its condition, and the region's own."""
+    """What an array at the end of a region may be in Python.
+
+    `older` has the arrays from before the region, each with the condition under which it is that one, or None if that
+    is unknown. `storages` has every storage that it may share, including those that the region made.
+    """
 
     older: list[tuple[View, Value | None]] = field(default_factory=list)
     storages: set[Storage] = field(default_factory=set)
 
 
 def origins(view: View, region: Region, given: Sequence[Storage] = ()) -> Origins:
-    """Call it inside the region. A condition of None means that we cannot tell. `given` also count as older."""
+    """Follows the region's aliases back from `view`. Call it inside the region. Storages in `given` count as older."""
     b, found = current(), Origins()
     pending: list[tuple[View, Value | None]] = [(view, b.recall(True, lambda: b.constant(True)))]
     while pending:
@@ -56,7 +64,11 @@ def _may_share_with(storage: Storage) -> set[Storage]:
 
 
 class BranchAliases:
-    """Carries each side's origins out of a `cond`, with their conditions as further results."""
+    """The aliases of the results of a `cond`.
+
+    Make it before the node, since it adds the condition of each alias to the results of both sides. Call `declare`
+    after.
+    """
 
     def __init__(self, regions: Sequence[Region], passages: Sequence[Passage]) -> None:
         b = current()
@@ -80,6 +92,7 @@ class BranchAliases:
                     self._sharing.append((one, another))
 
     def declare(self, results: Sequence[Value], lifted: Passage) -> None:
+        """Records the aliases. `results` are the node's outputs, and `lifted` has the arrays made from them."""
         merged = {schema: array.view_of for schema, array in lifted.arrays}
         for schema, origin in self._origins:
             pass_on_escape(origin.storages, merged[schema].storage)
@@ -94,9 +107,13 @@ class SharedWrite(Unsupported):
 
 
 class LoopAliases:
-    """A loop gives each carried array a storage of its own. That is right if nothing can tell, or they only swap.
+    """The aliases of the arrays that a loop carries.
 
-    Call it inside the body, with the arrays before the loop, at the head of a step, and at its end.
+    Each carried array has a storage of its own in the body, though in Python several variables may hold one array. That
+    is right if the body writes to none of them, if they only swap (`a, b = b, a`), or if nothing else can see the
+    arrays that they began as. Any other case raises `SharedWrite`.
+
+    Make it inside the body, from the arrays before the loop, at the head of a step, and at its end.
     """
 
     def __init__(self, region: Region, before: Passage, head: Passage, end: Passage, is_peeled: bool) -> None:
@@ -120,6 +137,7 @@ class LoopAliases:
                 self._unwritten.append((schemas, set(ends)))
 
     def _groups(self) -> list[set[Storage]]:
+        """Partitions the storages into groups, such that those which may be one array in Python are together."""
         links = [{self._heads[schema], view.storage} for schema, view in self._initial]
         links += [{self._heads[schema], *found.storages} for schema, _, found in self._ends]
         groups: list[set[Storage]] = []
@@ -129,6 +147,7 @@ class LoopAliases:
         return groups
 
     def _classify_written(self, region: Region, schemas: list[Schema], is_peeled: bool) -> None:
+        """Accepts a group that the body writes to, as a swap or as using up its initial arrays, or refuses it."""
         initial = [view for schema, view in self._initial if schema in schemas]
         ends = [(schema, array, found) for schema, array, found in self._ends if schema in schemas]
         everything = [storage for _, _, found in ends for storage in found.storages]
@@ -155,7 +174,7 @@ class LoopAliases:
             refuse("a loop writes to an array that several of its variables may hold", kind=SharedWrite)
 
     def declare(self, lifted: Passage, steps: Any, known_to_run: bool) -> None:
-        """`steps` is how many steps the loop took."""
+        """Records the aliases of the loop's results, which are in `lifted`. `steps` is how many steps the loop took."""
         after = {schema: array for schema, array in lifted.arrays}
         for storage in self._consumed:
             storage.set(storage.value, _LOOP)
@@ -186,11 +205,12 @@ class LoopAliases:
                 may_alias(after[another].view_of, after[one].view_of, _LOOP)
 
     def swaps_outside(self) -> bool:
+        """Whether any of the swapped buffers may be an array of the caller's."""
         swapped = (view.storage for schema, view in self._initial if any(schema in swap for swap in self.swaps))
         return any(storage.path for each in swapped for storage in _may_share_with(each))
 
     def unswap(self, lifted: Passage, steps: Any) -> None:
-        """Gives the arrays that the loop began with what their buffers hold after so many steps."""
+        """Copies each swapped buffer back to the array that it is in Python after `steps` steps."""
         for swap in self.swaps:
             self._declare_swap(swap, dict(lifted.arrays), steps)
 

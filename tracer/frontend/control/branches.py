@@ -1,4 +1,8 @@
-"""`if`, and everything else that picks one of two paths."""
+"""Traces `if`, and everything else that picks one of two paths, as a `cond` node.
+
+Both sides are traced from the same snapshot. Whatever either side changed becomes a result of the node. A variable that
+ends up with different types on the two sides becomes a `Choice`.
+"""
 
 from __future__ import annotations
 
@@ -44,7 +48,7 @@ class Exiting(Exception):
 
 
 def truth(condition: Any) -> Any:
-    """A real bool where it is known, and a traced one otherwise."""
+    """`bool(condition)`: a real bool if it is known during tracing, and otherwise a stand-in for one."""
     if isinstance(condition, Undecided):
         condition = condition.apply(truth)
     elif has_segments(condition):
@@ -76,12 +80,13 @@ def raised_at(error: BaseException) -> tuple[Source | None, bool]:
 
 
 def is_suspect(error: Exception) -> bool:
-    """Errors of some kinds may only show that a stand-in is not the real thing, and so must not steer the code."""
+    """Whether an error may come from a stand-in behaving unlike the real object, so that Python might not raise it."""
     ours = isinstance(error, TypeError | AttributeError | NameError | RecursionError | NotImplementedError)
     return ours and not raised_at(error)[1] and not getattr(error, "is_genuine", False)
 
 
 def require_genuine(error: Exception) -> None:
+    """Refuses the trace if the error is suspect: traced code must not act on one that Python would not raise."""
     if is_suspect(error):
         refuse(as_reason(error), raised_at(error)[0])
 
@@ -104,7 +109,10 @@ def genuine(error: Exception) -> Exception:
 
 @contextmanager
 def undone(snapshot: Snapshot, region: Region) -> Iterator[dict[Storage, tuple[Value, str | None]]]:
-    """Traces into `region`, then takes all changes back. What the older storages held goes into the dict."""
+    """Traces the block into `region`, and then undoes its changes to objects and arrays.
+
+    It yields a dict, which on exit is filled with what the block left in each storage from before the region.
+    """
     ends: dict[Storage, tuple[Value, str | None]] = {}
     try:
         with current().inside(region):
@@ -115,17 +123,19 @@ def undone(snapshot: Snapshot, region: Region) -> Iterator[dict[Storage, tuple[V
 
 
 def is_shared(snapshot: Snapshot) -> Callable[[Any], bool]:
+    """A test of whether a container or an instance is in the snapshot, so that code outside the region can see it."""
     return lambda item: snapshot.holds(type(item)._fields_(item)[1] if isinstance(item, Instance) else item)
 
 
 def require_bound(slot: Slot, schema: Schema) -> None:
+    """Refuses a key or an attribute that exists on only some paths. Only a variable may be unbound on some."""
     options = schema.options if isinstance(schema, Union) else []
     if not isinstance(slot.container, CellType) and any(getattr(option, "item", None) is UNBOUND for option in options):
         refuse(f"whether {slot.key!r} is set depends on run-time values")
 
 
 def whole_tail(slot: Slot, appended: Sequence[Any], inference: SchemaInference) -> Slot:
-    """The tail from where the items that are like the appended ones begin, so that they share one run."""
+    """Extends a list's tail back over the items that fit the schema of those appended, so that all form one segment."""
     schema, start = inference.tail([list(appended)]), slot.key
     while start and schema.accepts([slot.container[start - 1]]):
         start -= 1
@@ -134,6 +144,8 @@ def whole_tail(slot: Slot, appended: Sequence[Any], inference: SchemaInference) 
 
 @dataclass
 class _Side:
+    """What tracing one side of a branch gave: its result and its changes, or the error that it raised."""
+
     region: Region
     result: Any = None
     changes: dict[Slot, Any] = field(default_factory=dict)
@@ -145,7 +157,10 @@ class _Side:
 def branch(
     condition: Any, yes: Callable[[], Any] | None, no: Callable[[], Any] | None, dead: Collection[str] = ()
 ) -> Any:
-    """The result of `yes()` or of `no()`. Variables in `dead` are not read afterwards."""
+    """Traces `yes() if condition else no()`. Variables named in `dead` are not read afterwards, and are not merged.
+
+    If the sides cannot be merged but guards can compute the condition, it is guarded and only one side is traced.
+    """
     holds, trace = truth(condition), current()
     if not isinstance(holds, bool):
         mark, refusals = len(trace.graph.nodes), refusal_count()
@@ -202,7 +217,10 @@ def _trace_both(condition: Value, functions: list[Callable[[], Any] | None], dea
 
 
 def _take_tails(sides: list[_Side], inference: SchemaInference) -> dict[Slot, list[Any]]:
-    """For each list whose end changed: one tail for both sides, which takes over all changes to the items in it."""
+    """Finds one tail slot for each list whose end a side changed, and returns the items that each side has there.
+
+    Changes to single items within a tail are removed from the sides, since the tail carries them.
+    """
     starts: dict[int, Slot] = {}
     for slot in (slot for side in sides for slot in side.changes if slot.is_tail):
         starts[slot.identity] = min(starts.get(slot.identity, slot), slot, key=lambda slot: slot.key)
@@ -225,6 +243,7 @@ def _differ_in_length(lists: Sequence[list[Any]]) -> bool:
 
 
 def _merge(condition: Value, sides: list[_Side], snapshot: Snapshot) -> Any:
+    """Adds the `cond` node, assigns its outputs to all that either side changed, and returns the merged result."""
     trace, regions = current(), [side.region for side in sides]
     inference = SchemaInference(is_shared(snapshot), regions[0].symbols | regions[1].symbols, Choice)
     result = Slot([None], 0)
@@ -272,7 +291,10 @@ def _merge(condition: Value, sides: list[_Side], snapshot: Snapshot) -> Any:
 
 
 class Choice(Alternatives):
-    """Using it branches on what it is. So `total = 0`, with floats added to it now and then, keeps Python's types."""
+    """A stand-in for one of several objects of different types. Each use of it is traced as a branch on which it is.
+
+    After `total = 0` and `if c: total += 0.5`, `total` is a choice between an int and a float, as it is in Python.
+    """
 
     def apply(self, function: Callable[[Any], Any]) -> Any:
         def on(option: Any) -> Any:
@@ -327,6 +349,8 @@ def _method(option: Any, name: str, args: Any, kwargs: Any) -> Any:
 
 
 def _operating(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+    """Makes a special method of `Choice` that applies the operator `function` to each alternative."""
+
     def on_options(*args: Any) -> Any:
         if any(arg is None for arg in args[:2]) and function not in (operator.eq, operator.ne, operator.getitem):
             raise genuine(TypeError("unsupported operand type: 'NoneType'"))

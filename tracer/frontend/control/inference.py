@@ -1,4 +1,4 @@
-"""Choosing the form that covers what a variable holds on each path."""
+"""Infers the schema that covers all the objects that a variable holds on different paths."""
 
 from __future__ import annotations
 
@@ -42,12 +42,16 @@ _MOST_ALTERNATIVES = 8
 
 @dataclass
 class SchemaInference:
-    """Finds the form that covers some objects. `is_shared` tells a container that code outside the region can see."""
+    """Finds the narrowest schema that accepts some objects.
+
+    `is_shared` tells whether code outside the region can see a container, which must then stay the same object.
+    `local_symbols` are the sizes that exist only inside the region, and so cannot be part of a schema.
+    """
 
     is_shared: Callable[[Any], bool]
     local_symbols: set[Symbol]
     make_alternatives: Callable[[Value, list[Any]], Alternatives]
-    # In a run, a number that has been the same so far still gets a column.
+    # Whether the objects are items of a segment, where even a number that has not varied gets a column.
     is_in_segment: bool = False
 
     def schema(self, items: Sequence[Any]) -> Schema:
@@ -68,7 +72,7 @@ class SchemaInference:
         return schemas[0] if len(schemas) == 1 else Union(schemas, self.make_alternatives)
 
     def _lists_of_any_length(self, groups: dict[Hashable, list[Any]]) -> list[Schema]:
-        """Takes the region's own lists of numbers out of `groups`, if they differ in length."""
+        """If the region's own lists of numbers differ in length, takes them out of `groups` and gives one schema."""
         keys = [key for key, (first, *_) in groups.items() if type(first) is list and not self.is_shared(first)]
         lists = [items for key in keys for items in groups[key]]
         if len(keys) < 2 or self.is_in_segment or not all(are_values(x) and not why_frozen(x) for x in lists):
@@ -83,6 +87,7 @@ class SchemaInference:
         return FixedSegment(schema, count) if count is not None and _is_of_one_type(schema) else OneSegment(schema)
 
     def tail(self, lists: Sequence[list[Any]]) -> Tail:
+        """The schema for the end of a list that may hold any of these lists of items."""
         # With ABSENT among them, a repeated array or number is not taken for one fixed object.
         item = replace(self, is_in_segment=True).schema([*samples([x for items in lists for x in items]), ABSENT])
         if any(type.is_stack for type in item.types()):
@@ -90,6 +95,7 @@ class SchemaInference:
         return Tail(item)
 
     def _kind(self, item: Any) -> Hashable:
+        """A key that is equal for objects that one schema can cover without a `Union`."""
         if isinstance(item, TracedArray):
             return item.dtype, item.ndim
         contents = None if self.is_shared(item) else contents_of(item)
@@ -110,6 +116,7 @@ class SchemaInference:
         return Record(contents[0][0], [self.schema(column) for column in columns], self.is_shared, frozen)
 
     def _common(self, column: Sequence[Dim]) -> Dim | None:
+        """The size that all of `column` are equal to, or None if they vary or it has no name outside the region."""
         outer = [size for size in column if self.local_symbols.isdisjoint(dims.symbols(size))]
         return outer[0] if outer and all(sizes.equal(outer[0], size) for size in column) else None
 

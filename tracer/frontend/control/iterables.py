@@ -1,4 +1,8 @@
-"""What a `for` can go over without unrolling: whatever has a count, and an item for each position."""
+"""The iterables that a `for` can go over without being unrolled, and the traced forms of `zip`, `itertools` and such.
+
+A `Counted` has a length and gives the item at a symbolic position, so a loop over it is a `for` node. A `Generated` is
+a source with a filter and a mapping, and a loop over it is a loop over that source.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +32,10 @@ _USED_AGAIN = "an iterator is used again after a loop over it"
 
 
 class Counted(Holder):
-    """`finish` is called when a loop over it ends. By then `was_left` tells whether that was by a `break`."""
+    """An iterable of `count` items, where `item(position)` gives one even for a symbolic position.
+
+    `finish` is called when a loop over it ends. By then `was_left` tells whether that was by a `break`.
+    """
 
     was_left: Any = False
 
@@ -44,7 +51,7 @@ class Counted(Holder):
 
 
 class CountedIterator(Counted):
-    """As `enumerate`, `zip` and `reversed` give: it is used up as it goes."""
+    """A `Counted` that is used up as it is iterated, like the results of `enumerate`, `zip` and `reversed`."""
 
     position = 0
 
@@ -62,6 +69,8 @@ class CountedIterator(Counted):
 
 
 class TracedRange(Counted):
+    """The stand-in for a `range` whose limits may be symbolic."""
+
     stands_for_ = range
 
     def __init__(self, *limits: Any) -> None:
@@ -93,9 +102,9 @@ class TracedRange(Counted):
 
 
 class Generated(Holder):
-    """A generator expression, `map` or `filter`. A loop over it is a loop over its source.
+    """A generator expression, `map` or `filter`: it gives `element(x)` for each `x` of `source` that passes `test`.
 
-    With `is_nested`, `element` gives the clauses that follow as another of these.
+    With `is_nested`, `element` gives an iterable whose items are given in turn, as for a second `for` clause.
     """
 
     stands_for_ = GeneratorType
@@ -114,7 +123,10 @@ class Generated(Holder):
         return [iter(())]
 
     def take_source(self) -> Any:
-        """None once it has been started. What a loop leaves of it is known only at run time."""
+        """Hands the source to a loop, or returns None if iteration has begun.
+
+        Any later use is refused, since how many items the loop leaves is known only at run time.
+        """
         if self._running:
             return None
         self._running = _refusing()
@@ -134,7 +146,7 @@ class Generated(Holder):
 
 
 class Yielded(Generated):
-    """A call of a generator function. A loop runs its other form, in which each `yield` calls the loop's body."""
+    """A call of a generator function. A loop over it runs the pushing version (see `syntax/generators.py`)."""
 
     def __init__(self, generator: Any, pushing: Callable[..., Any]) -> None:
         super().__init__(Pushing(pushing))
@@ -183,7 +195,7 @@ def _pure_if_all(sources: Sequence[Any], iterator: Iterator[Any]) -> Iterator[An
 
 
 def invalidate(iterable: Any) -> None:
-    """After a loop that took more items than it may have needed: what is left is known only at run time."""
+    """Makes any later use of an iterator a refusal, after an unrolled loop took items that Python may not have."""
     pending = [iterable]
     while pending:
         if isinstance(item := pending.pop(), PureIterator):
@@ -194,7 +206,10 @@ def invalidate(iterable: Any) -> None:
 
 
 def started(iterable: Any) -> Any:
-    """Calls a user's `__iter__`, which Python does once. The stand-ins for objects all look like iterators."""
+    """Calls `__iter__` exactly once, as Python does, on whatever looks like an iterator.
+
+    Every stand-in for a user's object does, since its class defines `__next__`.
+    """
     if not isinstance(iterable, Iterator):
         return iterable
     own = iter(iterable)
@@ -213,17 +228,18 @@ def iter_(iterable: Any, /, *sentinel: Any) -> Iterator[Any]:
 
 
 def each(iterable: Any) -> Any:
-    """For Python's own iteration, which would take a run for one item."""
+    """Prepares an iterable for Python's own iteration, which would take a segment for one item."""
     iterable = iterable.known() if isinstance(iterable, Undecided) else iterable
     return counted(iterable) if has_segments(iterable) else iterable
 
 
 def stepped(iterable: Any) -> Any:
-    """For iteration by Python while traced code goes on, and may put a run into the list."""
+    """Like `each`, for an iteration during which traced code runs, and so may put a segment into the list."""
     return iter_(iterable) if type(iterable) is list else each(iterable)
 
 
 def counted(iterable: Any) -> Counted | None:
+    """`iterable` as a `Counted`, or None if a loop over it has to be unrolled. An iterator is used up by this."""
     if isinstance(iterable, CountedIterator):
         if iterable.position != 0:
             return None
@@ -250,6 +266,7 @@ class ListChanged(BaseException):
 
 
 def _watching(items: list[Any], *watched: list[Any]) -> Counted:
+    """A `Counted` over `items`, which checks at each step and at the end that the `watched` lists are unchanged."""
     before = [list(x) for x in watched]
 
     def check() -> None:
@@ -274,6 +291,7 @@ def _refusing() -> Iterator[Any]:
 
 
 def _is_counted(iterable: Any) -> bool:
+    """Whether `iterable` is of a kind that `counted` takes. Unlike that, it does not use up an iterator."""
     if isinstance(iterable, CountedIterator):
         return iterable.position == 0
     return (
@@ -316,7 +334,7 @@ def zip_(*iterables: Any, strict: bool = False) -> Iterator[Any]:
 
 
 def count_from(start: Any = 0, step: Any = 1) -> Iterator[Any]:
-    """`itertools.count`, as far as a loop could ever get."""
+    """`itertools.count`, cut off at more steps than any loop could take."""
     if not is_integer(start) or type(step) is not int:
         return itertools.count(start, step)
     return CountedIterator(2**46, lambda position: start + step * from_dim(position))
@@ -335,7 +353,7 @@ def product(*iterables: Any, repeat: int = 1) -> Iterator[Any]:
 
 
 def _if_long(iterable: Any) -> Counted | None:
-    """Not for an iterator, of which only a part might be used up."""
+    """`counted(iterable)`, unless it is short enough to unroll, or is an iterator, which may be only partly used."""
     source = None if isinstance(iterable, CountedIterator) else counted(iterable)
     return source if source and not dims.proves(SHORT, source.count) else None
 

@@ -1,4 +1,4 @@
-"""Lists with runs in them: reading, replacing and removing items at positions that only the run can tell."""
+"""Reads, replaces and removes the items of lists that hold segments, at positions that may be symbolic."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ SHORT = 16
 
 
 def spelled_out(items: Any) -> Any:
-    """For code that takes each element of a list for an item. Only short runs of known length can serve it."""
+    """Expands the segments of a list (in place) or a tuple into their items, for code that knows no segments.
+
+    Refuses the trace unless each segment has a short, fixed length.
+    """
     if not has_segments(items) or not all(isinstance(x.count, int) and x.count <= SHORT for x in _segments(items)):
         if any(map(has_segments, opened([items]))):
             refuse(StackedSegment.UNUSABLE)
@@ -46,7 +49,7 @@ def _segments(items: Sequence[Any]) -> list[StackedSegment]:
 
 
 def packed(items: Sequence[Any], *later: Any) -> StackedSegment:
-    """The items as one run, whose form will also take the `later` ones."""
+    """Packs the items into one segment, whose schema also accepts the `later` items."""
     if len(items) == 1 and isinstance(segment := items[0], StackedSegment) and all(map(segment.item.accepts, later)):
         return segment
     if not are_values([*items, *later]):
@@ -58,6 +61,7 @@ def packed(items: Sequence[Any], *later: Any) -> StackedSegment:
 
 
 def item_of(items: Sequence[Any], position: Dim) -> Any:
+    """`items[position]`, for a position that is not negative and is known to be in range."""
     if len(items) > SHORT and are_values(items):
         return packed(items).at(position)
     first, *rest = items
@@ -70,6 +74,7 @@ def item_of(items: Sequence[Any], position: Dim) -> Any:
 
 
 def part_of(segment: StackedSegment, start: Dim, step: int, count: Dim) -> list[Any]:
+    """A list of the `count` items of a segment from `start` on by `step`: one segment, or nothing."""
     if count == 0:
         return []
     return [segment.holding(count, [narrowed(new_array(x), 0, start, step, count).value for x in segment.columns])]
@@ -93,19 +98,19 @@ def _pushed(segment: StackedSegment, count: Dim, values: Sequence[Value], positi
 
 
 def with_item(segment: StackedSegment, position: Dim, item: Any) -> StackedSegment:
-    """The run's form has to accept the item."""
+    """The segment with the item at `position` replaced. Its schema must accept the new item."""
     segment.item.lower(item, passage := Passage())
     return _pushed(segment, segment.count, passage.values, position, keeps_rest=1)
 
 
 def first_items(segment: StackedSegment, count: Dim) -> StackedSegment:
-    """As `part_of`, but in the same memory, so that a loop that takes items off the end copies nothing."""
+    """The first `count` items. Unlike `part_of` it keeps the memory, so that popping in a loop copies nothing."""
     nothing = [current().constant(np.zeros(0, column.dtype)) for column in segment.columns]
     return _pushed(segment, count, nothing, count)
 
 
 def holds_segments(item: Any) -> bool:
-    """At any depth."""
+    """Whether there is a segment at any depth of `item`. `has_segments` looks only at the top level."""
     return current().has_segments and any(
         isinstance(leaf, StackedSegment) or (isinstance(leaf, Alternatives) and holds_segments(leaf.options))
         for leaf in leaves(item)

@@ -1,4 +1,9 @@
-"""`for` and `while`. The body is traced until what it carries from step to step has settled."""
+"""Traces `for` and `while` as loop nodes.
+
+Which variables and arrays a loop carries, and with which schemas, is a fixed point: the body is traced again until a
+pass changes nothing new. If the first steps differ from the rest, as when `total = 0` becomes an array, up to two are
+*peeled*: traced apart, before the loop. A loop that is very short, or that cannot be traced as a node, is unrolled.
+"""
 
 from __future__ import annotations
 
@@ -55,12 +60,17 @@ class _Unsettled(Exception):
 
 
 class _OnlyConstants(Exception):
+    """The body computes only on constants, so its steps should run during tracing."""
+
     pass
 
 
 @dataclass(frozen=True)
 class _Loop:
-    """`step(position)` runs the body, and tells whether to go on. `count` is None for a `while`."""
+    """A loop to trace. `step(position)` runs the body, and tells whether to go on. `count` is None for a `while`.
+
+    `functions` lead to every object that a step can change. `start` is the number of steps that were already traced.
+    """
 
     step: Callable[[Dim], Any]
     count: Dim | None
@@ -80,7 +90,10 @@ def for_loop(
     dead: Collection[str] = (),
     read_after: Collection[str] = (),
 ) -> None:
-    """`stopped()` tells whether the body has left the loop."""
+    """Traces `for item in iterable: body(item)`. `stopped()` tells whether the body has left the loop.
+
+    `dead` names the variables that nothing reads after a step, and `read_after` those read only after the loop.
+    """
     if isinstance(iterable, Undecided):
         iterable.apply(lambda option: for_loop(option, body, stopped, dead, read_after))
         return
@@ -107,7 +120,7 @@ def for_loop(
 
 
 class _Clauses(Holder):
-    """A loop's body, behind the test and the element of a generator expression."""
+    """The body of a loop over a `Generated`, as a body for the loop over its source: it filters and maps each item."""
 
     def __init__(self, made: Generated, body: Callable[[Any], None], stopped: Any, dead: Collection[str]) -> None:
         self._parts, self._is_nested = (made.test, made.element), made.is_nested
@@ -130,6 +143,8 @@ class _Clauses(Holder):
 
 
 def _consume(source: Pushing, body: Callable[[Any], None], stopped: Any, dead: Collection[str]) -> None:
+    """Traces a loop over a generator, by running the generator's pushing version with the body as its consumer."""
+
     def forget() -> None:
         # The generator's own loops cannot know that these need not be carried.
         for slot in cells_named([body], dead):
@@ -148,6 +163,7 @@ def _consume(source: Pushing, body: Callable[[Any], None], stopped: Any, dead: C
 
 
 def _over_objects(iterable: Any, body: Callable[[Any], None], stopped: Any, dead: Collection[str]) -> None:
+    """Unrolls a loop by Python's own iteration. If a list gains a segment meanwhile, the rest becomes a `while`."""
     going: Any = True
     is_list, forecast = type(iterable) is list, _Forecast(0 if stopped else operator.length_hint(iterable))
     taken, may_have_stopped = 0, False
@@ -167,7 +183,7 @@ def _over_objects(iterable: Any, body: Callable[[Any], None], stopped: Any, dead
 
 
 def _over_live_list(items: list[Any], start: int, going: Any, body: Any, stopped: Any, dead: Collection[str]) -> None:
-    """Goes over a list as Python does, for as long as it has another item."""
+    """Traces a loop over a list from `start` on as a `while`, which reads the length at each step as Python does."""
     place = [start]
 
     def has_more() -> Any:
@@ -211,6 +227,7 @@ def while_loop(
 
 
 def _run(loop: _Loop, going: Any, may_be_constant: bool = True) -> None:
+    """Traces the steps from `loop.start` on, as a node if possible. `going` tells whether the loop is still running."""
     count = loop.count
     left = None if count is None else count - loop.start
     if going is False:
@@ -251,6 +268,7 @@ def _peel(loop: _Loop, going: Any) -> None:
 
 
 def _run_constant(loop: _Loop) -> None:
+    """Runs steps during tracing while the loop is known to go on, up to a limit, and then traces the rest."""
     going, position = True, loop.start
     while going is True and position != loop.count and position < loop.start + _UNROLLED_IF_CONSTANT:
         going, position = loop.step(position), position + 1
@@ -258,7 +276,10 @@ def _run_constant(loop: _Loop) -> None:
 
 
 def _after_error(loop: _Loop, going: Any, error: Exception) -> None:
-    """Either the first step raises in Python too, or the body cannot take a traced index or carried value."""
+    """Unrolls a loop whose body raised when it was traced as a node.
+
+    Either the first step raises in Python too, or the body cannot take a symbolic index or a carried value.
+    """
     refusal = Unsupported(
         f"tracing the loop raised {type(error).__name__}: {error}", raised_at(error)[0] or user_line()
     )
@@ -272,7 +293,7 @@ def _after_error(loop: _Loop, going: Any, error: Exception) -> None:
 
 
 def _unroll(loop: _Loop, going: Any, refusal: Unsupported | None = None) -> None:
-    """`refusal` is why the loop could not stay one, and so the best explanation if this fails too."""
+    """Traces each step in turn. `refusal` is why the loop could not be a node, which is reported if this fails too."""
     try:
         count = _MOST_UNROLLED if loop.count is None else sizes.fixed(loop.count)
         forecast = _Forecast(0 if loop.count is None or loop.functions[-1] else count - loop.start)
@@ -297,7 +318,7 @@ def _unroll(loop: _Loop, going: Any, refusal: Unsupported | None = None) -> None
 
 
 class _Closure(Holder):
-    """A function that runs a loop's body, and so reaches what that does."""
+    """A function, together with the objects that it can reach, so that a `Snapshot` finds those."""
 
     def __init__(self, function: Callable[[], Any], reached: list[Any]) -> None:
         self._function, self._reached = function, reached
@@ -322,11 +343,13 @@ class _Carried:
     may_stop: bool = False
     # Sizes that start out equal are taken to stay so, until the end of a step shows otherwise.
     ends: list[Passage] = field(default_factory=list)
-    # From an earlier pass, if the loop swaps buffers and has effects, which may have to store them.
+    # Set by an earlier pass if the loop swaps buffers and has effects, which may have to store them.
     swapping: LoopAliases | None = None
 
 
 class _LoopTracer:
+    """Traces a loop as one node, in as many passes over the body as it takes to learn what the loop carries."""
+
     def __init__(self, loop: _Loop, going: Any, snapshot: Snapshot) -> None:
         self._loop, self._going, self._snapshot = loop, going, snapshot
         self._left = None if loop.count is None else loop.count - loop.start
@@ -346,6 +369,7 @@ class _LoopTracer:
         return ABSENT if self._runs_at_least_once and slot in self._read_after else slot.get()
 
     def _attempt(self, watch_for_constants: bool) -> bool:
+        """Makes one pass over the body. If that shows nothing new, adds the loop's node and returns True."""
         trace, carried = current(), self._carried
         before, head, end = Passage(), Passage(), Passage()
         before.values = [trace.reshape(storage.value, shape) for storage, (shape, _) in carried.storages.items()]
@@ -397,6 +421,7 @@ class _LoopTracer:
 
     @contextmanager
     def _offering_buffers(self, head: Passage, steps: Any) -> Iterator[None]:
+        """While the body is traced, lets its effects copy swapped buffers back to the original arrays."""
         trace, aliases, around = current(), self._carried.swapping, current().unswaps
         trace.unswaps = [functools.partial(aliases.unswap, head, steps), *around] if aliases else around
         try:
@@ -405,7 +430,7 @@ class _LoopTracer:
             trace.unswaps = around
 
     def _index(self, may_stop: bool) -> tuple[Value | None, Dim]:
-        """A loop that may stop early is a `while`, which carries its own counter."""
+        """The counter and the position of a step. Only a loop that may stop early, a `while` node, has a counter."""
         trace, last = current(), None if self._left is None else self._left - 1
         if not may_stop:
             return None, trace.symbol("i", 0, last).dim
@@ -414,6 +439,7 @@ class _LoopTracer:
         return counter, 0 if last is None else sizes.bind(counter, 0, last)
 
     def _continuation(self, counter: Value | None, going: Any) -> list[Value]:
+        """The first outputs of the body of a `while` node: whether to go on, and the next value of the counter."""
         if counter is None:
             return []
         following = TracedScalar(counter) + 1
@@ -458,7 +484,7 @@ class _LoopTracer:
         return news or bool(misfits)
 
     def _as_tail(self, slot: Slot, items: list[Any]) -> Slot:
-        """The tail to carry, in place of whatever was carried of it so far."""
+        """The slot to carry for a list that grows by `items`. It replaces any carried slots that it covers."""
         carried = self._carried
         if slot in carried.schemas:
             return slot
@@ -472,6 +498,7 @@ class _LoopTracer:
         return tail
 
     def _widen(self, slot: Slot, item: Any) -> None:
+        """Widens the schema of `slot` to accept `item`. Raises `_Unsettled` if peeling would give a simpler one."""
         carried = self._carried
         seen = carried.seen.setdefault(slot, [self._initial(slot)])
         seen.append(item)
@@ -519,7 +546,7 @@ class _LoopTracer:
         aliases.declare(self._take(results, None if carried.may_stop else steps), steps, self._runs_at_least_once)
 
     def _take(self, results: list[Value], steps: Any) -> Passage:
-        """Puts what the loop carried in its places. The lengths of lists follow from `steps`, if that is given."""
+        """Assigns the loop's results to the storages and slots. Lengths of lists follow from `steps`, if given."""
         carried, values, lifted = self._carried, iter(results), Passage()
         for storage, (_, stale) in carried.storages.items():
             storage.set(next(values), stale)
@@ -534,7 +561,7 @@ class _LoopTracer:
 
 
 def _dynamic_parts(schema: Schema) -> int:
-    """How much of a form is left to run time: its alternatives, and its arrays of varying size."""
+    """How much of a schema is left to run time: a count of its extra alternatives and its arrays of varying size."""
     schema = schema.item if isinstance(schema, Tail) else schema
     if isinstance(schema, Union):
         return len(schema.options) - 1 + sum(map(_dynamic_parts, schema.options))

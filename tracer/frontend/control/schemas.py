@@ -1,4 +1,9 @@
-"""How Python objects pass through a region: as a form, which stays the same, and values, which the graph carries."""
+"""Schemas: how Python objects cross the boundary of a region, where the graph carries only a flat list of values.
+
+A *schema* is the structure of a nested value without its leaves. `(x, {"n": 3})`, with `x` an array, may have the
+schema `Record(tuple, [ArraySchema, Record(dict, [Number])])`, and cross as two values. `lower` flattens an object into
+its values, and `lift` builds a new object from values.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +31,7 @@ COUNT = TensorType(INT64)
 
 
 class Alternatives(Undecided, Holder):
-    """Whichever of `options` has the position `tag`."""
+    """The object `options[tag]`, where `tag` is known only at run time."""
 
     def __init__(self, tag: Value, options: list[Any]) -> None:
         self.tag, self.options = tag, options
@@ -41,13 +46,13 @@ class Instance(Holder):
     __slots__ = ()
 
     def _fields_(self) -> tuple[Any, dict[str, Any]]:
-        """Its class and its attributes."""
+        """A key that stands for the object's class, and the dict of its attributes."""
         raise NotImplementedError
 
 
 @dataclass
 class Passage:
-    """The values of one side of a region's boundary, and the arrays among them, by their forms."""
+    """What crosses a region's boundary at one point: the flat values, and each array among them with its schema."""
 
     values: list[Value] = field(default_factory=list)
     arrays: list[tuple[Schema, TracedArray]] = field(default_factory=list)
@@ -56,15 +61,16 @@ class Passage:
     sizes: dict[Value, Dim] = field(default_factory=dict)
 
     def claim(self, container: Any) -> None:
+        """Refuses a mutable container that crosses twice, since it would come out as two separate objects."""
         if id(container) in self.containers:
             refuse("two variables share an object that was made in a run-time loop or branch")
         self.containers.add(id(container))
 
 
 def first_alike(*sides: Passage) -> list[int]:
-    """For each value, the position of the first that is the same size on every side, or else its own.
+    """For each value, the position of the first value that is the same array size in all `sides`, or else its own.
 
-    Arrays that are cut by one mask thus go on having one size, and need no checks against each other.
+    Arrays that are cut by one mask thus keep one symbol for their size, and need no checks against each other.
     """
     first: dict[Any, int] = {}
     rows = enumerate(zip(*([side.sizes.get(value) for value in side.values] for side in sides)))
@@ -72,10 +78,16 @@ def first_alike(*sides: Passage) -> list[int]:
 
 
 class Schema:
-    # Whether it is of numbers and tuples of them only.
+    """The structure that an object has on every path through a region.
+
+    `ABSENT` can be lowered by any schema, and crosses as placeholders.
+    """
+
+    # Whether it covers only numbers and tuples of them, which have no identity to preserve.
     is_value = False
 
     def types(self) -> list[TensorType]:
+        """The types of the values that an object is flattened into."""
         raise NotImplementedError
 
     def accepts(self, item: Any) -> bool:
@@ -85,9 +97,11 @@ class Schema:
         raise NotImplementedError
 
     def lift(self, values: Iterator[Value], passage: Passage) -> Any:
+        """Builds an object from the next of `values`, and notes its arrays in `passage`."""
         raise NotImplementedError
 
     def lower(self, item: Any, passage: Passage) -> None:
+        """Appends the values of `item` to `passage`."""
         if item is ABSENT:
             passage.values += map(placeholder, self.types())
         else:
@@ -95,6 +109,7 @@ class Schema:
 
 
 def placeholder(type: TensorType) -> Value:
+    """A value of this type that nothing will read."""
     b = current()
     return (
         b.emit("new_stack", dtype=type.dtype)
@@ -104,6 +119,7 @@ def placeholder(type: TensorType) -> Value:
 
 
 def identity_of(item: Any) -> Any:
+    """A key that is equal for interchangeable objects: by type and value for numbers and strings, and else by `id`."""
     if isinstance(item, TracedNumber) and item.dim is not None:
         return item.dim
     return (type(item), repr(item)) if isinstance(item, int | float | complex | str | np.generic | range) else id(item)
@@ -111,6 +127,8 @@ def identity_of(item: Any) -> Any:
 
 @dataclass(eq=False)
 class Same(Schema):
+    """One object that is the same on every path, so that the graph carries nothing for it."""
+
     item: Any
 
     def types(self) -> list[TensorType]:
@@ -127,6 +145,7 @@ class Same(Schema):
 
 
 def number_type(item: Any) -> type | None:
+    """The type of a Python or NumPy number, real or traced, if the graph can hold it. Otherwise None."""
     kind = item.python_type if isinstance(item, TracedNumber | TracedScalar) else type(item)
     if kind in NUMBER_DTYPES:
         return None if type(item) is int and not -(2**63) <= item < 2**63 else kind
@@ -153,7 +172,11 @@ class Number(Schema):
 
 @dataclass(eq=False)
 class ArraySchema(Schema):
-    """A size of None varies. Such an array travels as a stack and those sizes. Last comes its identity, if any."""
+    """An array. A size of None in `shape` differs between paths or steps.
+
+    An array of fixed shape crosses as one value, and any other as a stack followed by the sizes that vary. With
+    `has_identity`, its number from `Identities` comes last.
+    """
 
     dtype: DType
     shape: tuple[Dim | None, ...]
@@ -202,11 +225,12 @@ class ArraySchema(Schema):
 
 
 def is_plain(array: TracedArray) -> bool:
+    """Whether the array is known to be contiguous in C order."""
     return array.strides_hint is not None and layout.is_contiguous(array.dims, array.strides_hint)
 
 
 def contents_of(item: Any) -> tuple[Hashable, list[Any]] | None:
-    """What kind of container an object is, and what is in it."""
+    """A key for a container's class and its keys or length, and a list of its items. None for any other object."""
     if isinstance(item, Instance):
         kind, fields = type(item)._fields_(item)
         return (kind, tuple(fields)), list(fields.values())
@@ -224,7 +248,7 @@ class Record(Schema):
     kind: Any
     parts: list[Schema]
     is_shared: Callable[[Any], bool]
-    # Why a change to what comes out would be lost.
+    # If set, the lifted container must not be changed, for this reason.
     frozen: str | None = None
 
     def __post_init__(self) -> None:
@@ -259,7 +283,10 @@ class Record(Schema):
 
 @dataclass(eq=False)
 class Union(Schema):
-    """One of several forms. They share the values that have the same type, so a Python float or a float64 is one."""
+    """One of several schemas. It crosses as a tag, followed by values that the options share by type.
+
+    So a variable that is a Python float or an `np.float64` takes a tag and one float64.
+    """
 
     options: list[Schema]
     make: Callable[[Value, list[Any]], Alternatives]
@@ -274,6 +301,7 @@ class Union(Schema):
         return list(most.elements())
 
     def places(self, option: Schema) -> list[int]:
+        """The positions of an option's values among the shared ones."""
         shared, taken = self._shared(), Counter[TensorType]()
         places = []
         for type in option.types():
@@ -316,7 +344,7 @@ class Union(Schema):
 
         for number, option in enumerate(self.options):
             start, own = len(passage.arrays), [shared[place] for place in self.places(option)]
-            # Where another option holds, the places have its values. Those must not become sizes or identities.
+            # When another option is chosen, the shared values are its own, and must not be read as sizes.
             if any(value.type.is_stack for value in own):
                 own = [if_it_holds(number, value, 0) if value.type == COUNT else value for value in own]
             lifted.append(option.lift(iter(own), passage))
@@ -328,5 +356,6 @@ class Union(Schema):
 
 
 def opened(items: Sequence[Any]) -> list[Any]:
+    """The items, with each `Alternatives` replaced by its options and `ABSENT` left out."""
     options = (x for item in items for x in (item.options if isinstance(item, Alternatives) else [item]))
     return [item for item in options if item is not ABSENT]

@@ -1,4 +1,9 @@
-"""Runs: stretches of a list whose length is known only at run time, and the forms that carry them through regions."""
+"""Segments, and the schemas that carry lists with segments through regions.
+
+A *segment* is one element of a real Python list that stands for a stretch of items, whose number may be known only at
+run time. After a loop that appends `(i, x)` in each of `n` steps, the list holds one segment with two *columns*: an
+array of all the `i` and an array of all the `x`. The user's code must never get hold of a segment itself.
+"""
 
 from __future__ import annotations
 
@@ -39,7 +44,11 @@ _TAKEN = "it was taken from a list that a run-time loop built"
 
 
 class StackedSegment(Segment):
-    """`count` items of one form, with a column for each of its values. A write to an item makes `witness` stale."""
+    """`count` items of the schema `item`. Each of that schema's values has a column, with a row for each item.
+
+    `witness` is a dummy array that is an alias of every array that the items may be. A write to one of those makes it
+    stale, and reading the segment is then refused, since the columns hold the old contents.
+    """
 
     UNUSABLE = "this use of a list whose length is known only at run time cannot be traced"
 
@@ -53,6 +62,7 @@ class StackedSegment(Segment):
     __eq__ = __bool__ = __repr__ = __hash__ = __lt__ = __gt__ = _unusable
 
     def holding(self, count: Dim, columns: list[Value]) -> StackedSegment:
+        """A segment of the same schema and witness, with other columns."""
         return StackedSegment(self.item, count, columns, self.witness)
 
     def at(self, position: Dim) -> Any:
@@ -76,7 +86,7 @@ def segment_of(schema: Schema, *columns: Value) -> StackedSegment:
 
 
 def length(items: Sequence[Any]) -> Any:
-    """Of a list or tuple, some of whose items may be runs."""
+    """The length of a list or a tuple, in which each segment counts for all its items."""
     return from_dim(sum((item.count if isinstance(item, StackedSegment) else 1 for item in items), 0))
 
 
@@ -85,7 +95,7 @@ def has_segments(item: Any) -> bool:
 
 
 def are_values(items: Sequence[Any]) -> bool:
-    """Whether the items are numbers and tuples of them, which have no identity to lose in a run."""
+    """Whether the items are only numbers and tuples of them, which have no identity to lose in a segment."""
     pending = list(items)
     while pending:
         item = pending.pop()
@@ -97,7 +107,7 @@ def are_values(items: Sequence[Any]) -> bool:
 
 
 def _in_segments(items: Sequence[Any]) -> Iterator[Any]:
-    """Many numbers of one type take one operation as a run."""
+    """The items, with each long stretch of numbers of one type as a segment, so that one node pushes them all."""
     for kind, group in itertools.groupby(items, number_type):
         numbers = list(group)
         if kind and len(numbers) > _FEWEST_IN_SEGMENT:
@@ -107,6 +117,7 @@ def _in_segments(items: Sequence[Any]) -> Iterator[Any]:
 
 
 def _stacked(schema: Schema, columns: Iterator[Value], axis: int = 1) -> TracedArray:
+    """The items of a segment as one array, as `np.array` would make it from the list."""
     if isinstance(schema, Number | ArraySchema):
         elements, *_ = (next(columns) for _ in schema.types())
         return new_array(elements)
@@ -127,7 +138,7 @@ def _stacked(schema: Schema, columns: Iterator[Value], axis: int = 1) -> TracedA
 
 
 def _promoted(schema: Union, columns: Iterator[Value]) -> TracedArray:
-    """Numbers of several types, in the dtype that NumPy gives them as long as one has the widest."""
+    """Stacks numbers of several types in their common dtype, with a check that some item has that dtype."""
     tag, *shared = (new_array(next(columns)) for _ in schema.types())
     options = [shared[schema.places(option)[0]] for option in schema.options]
     dtype = np.result_type(*(option.dtype for option in options))
@@ -142,7 +153,7 @@ def _promoted(schema: Union, columns: Iterator[Value]) -> TracedArray:
 
 @dataclass(eq=False)
 class Tail(Schema):
-    """The end of a list that grows: a count, and a stack for each value of an item."""
+    """The end of a list, whose length varies. It crosses as a count, and a stack for each value of an item."""
 
     item: Schema
 
@@ -159,7 +170,7 @@ class Tail(Schema):
         for item in _in_segments(items):
             own = Passage(containers=passage.containers)
             if isinstance(item, StackedSegment):
-                # The run that comes out has a new witness, which would not know that this one is stale.
+                # Refuse a stale segment now, since the one that comes out has a new witness.
                 item.witness.storage.read()
                 own.values = _widened(item.item, self.item, item.columns, item.count)
                 own.arrays = [(self, TracedArray(item.witness, ()))]
@@ -186,7 +197,7 @@ class Tail(Schema):
 
 @dataclass(eq=False)
 class FixedSegment(Schema):
-    """A place in a list that holds as many numbers on every path, so that the list can be an item of a run in turn."""
+    """A segment of numbers that has the same length on every path, so that its list can be an item of a segment."""
 
     item: Schema
     count: Dim
@@ -208,6 +219,8 @@ class FixedSegment(Schema):
 
 @dataclass(eq=False)
 class WholeList(Tail):
+    """A list that the region made, whose length differs between paths."""
+
     is_shared: Callable[[Any], bool]
 
     def accepts(self, item: Any) -> bool:
@@ -220,7 +233,7 @@ class WholeList(Tail):
 
 
 class OneSegment(Tail):
-    """A place in a list that holds a run on some path. On another, a plain item is a run of one."""
+    """An element of a list that is a segment on some path. On the others, a plain item becomes a segment of one."""
 
     def accepts(self, item: Any) -> bool:
         return item is ABSENT or super().accepts([item])
@@ -233,7 +246,7 @@ class OneSegment(Tail):
 
 
 def _widened(old: Schema, new: Schema, columns: list[Value], count: Dim) -> list[Value]:
-    """The columns of a run of items of one form, for another form that accepts them."""
+    """Converts the columns of a segment from the schema `old` to `new`, which must accept all that `old` does."""
     b = current()
     if isinstance(old, Record) and isinstance(new, Record):
         left = iter(columns)
@@ -262,7 +275,7 @@ def _widened(old: Schema, new: Schema, columns: list[Value], count: Dim) -> list
 
 
 def samples(items: Sequence[Any]) -> list[Any]:
-    """The items, with one that stands for each run. It is made in a region of its own, which is thrown away."""
+    """The items, with each segment replaced by a dummy item of its schema. Its nodes go to a region that is dropped."""
     trace = current()
     with trace.inside(trace.new_region()):
         return [

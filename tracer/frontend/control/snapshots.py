@@ -1,4 +1,7 @@
-"""Everything that a piece of code might change, so that its changes can be seen and taken back."""
+"""Snapshots of the mutable objects that traced code can reach, so that its changes can be listed and undone.
+
+Arrays are not covered here: each `Region` keeps an undo log for their storages.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,7 @@ class _Marker:
         return self._name
 
 
-# A variable that has no value, and one whose value nothing will look at.
+# UNBOUND is the content of a variable that has no value. ABSENT replaces a value that nothing will read.
 UNBOUND, ABSENT = _Marker("UNBOUND"), _Marker("ABSENT")
 
 
@@ -34,23 +37,24 @@ class Holder:
     __slots__ = ()
 
     def _held_(self) -> Iterable[Any]:
+        """The objects that a snapshot should go on to. An iterator among them makes the snapshot refuse."""
         raise NotImplementedError
 
 
 class Listing(Holder):
-    """A container of ours."""
+    """A stand-in for a list, a dict or a deque."""
 
     def plain_(self) -> Any:
-        """A real container with its items, which may hold runs."""
+        """A real container with the same items, which may include segments."""
         raise NotImplementedError
 
     def as_segment_(self) -> list[Any] | None:
-        """A long list of numbers of one type as a run, which is one input of the graph and not one for each."""
+        """A long list of numbers of one type as one segment, which takes one input of the graph. Otherwise None."""
         return None
 
 
 class Sized(Listing):
-    """One whose length may be known only at run time."""
+    """A `Listing` whose length, `count_()`, may be known only at run time."""
 
     def count_(self) -> Any:
         raise NotImplementedError
@@ -65,7 +69,10 @@ def cell_content(cell: CellType) -> Any:
 
 @dataclass(frozen=True)
 class Slot:
-    """A place that holds an object: a variable's cell, an item of a list or a dict, or with `is_tail`, a list's end."""
+    """A place that holds an object: a variable's cell, or an item of a list or a dict.
+
+    With `is_tail`, it is the slice `container[key:]` of a list. Slots are equal by the identity of their containers.
+    """
 
     container: Any = field(compare=False)
     key: Any = None
@@ -107,6 +114,7 @@ class Slot:
 
 
 def _parts(item: Any) -> Iterable[Any]:
+    """The objects that traced code can reach directly from `item`."""
     if isinstance(item, CellType):
         return [cell_content(item)]
     if isinstance(item, list | tuple | collections.deque):
@@ -134,7 +142,11 @@ def _content(item: Any) -> Any:
 
 
 def _changed_places(items: list[Any], old: list[Any]) -> list[Slot]:
-    """The tail starts at the first run that changed, or else at the old end. A list that shrank is all tail."""
+    """The slots in which a list differs from its `old` contents: single items, and at most one tail.
+
+    The tail starts at the first segment that changed. Failing that, it starts at the old end, or at 0 if the list
+    shrank.
+    """
     changed = [position for position, (now, was) in enumerate(zip(items, old)) if now is not was]
     segments = (
         position for position in changed if isinstance(items[position], Segment) or isinstance(old[position], Segment)
@@ -163,7 +175,7 @@ class Snapshot:
         return id(item) in self._contents
 
     def _tracked(self) -> list[tuple[Any, Any]]:
-        # An outside object that was first met since the snapshot was as yet unchanged then.
+        # An outside object that was first reached after the snapshot had no stores when it was taken.
         for journal in current().journals:
             self._contents.setdefault(id(journal), (journal, dict(journal.untouched)))
         for cell, initial in current().cells:
@@ -225,6 +237,7 @@ def _require_unchanged(item: Any, old: Any, reason: str, source: Source | None) 
 
 
 def cells_named(functions: Iterable[Any], names: Collection[str]) -> set[Slot]:
+    """The slots of the closure variables of `functions` that have one of these names."""
     functions = [f for item in functions for f in (_parts(item) if isinstance(item, Holder) else [item])]
     closures = (zip(f.__code__.co_freevars, f.__closure__ or ()) for f in functions if isinstance(f, FunctionType))
     return {Slot(cell) for closure in closures for name, cell in closure if name in names}

@@ -1,4 +1,8 @@
-"""The tables of what can be traced, and the one way in to them."""
+"""The tables of lowerings, and the dispatch of a call to its lowering.
+
+A *lowering* is the traced form of a NumPy function, method or attribute: it takes stand-ins and adds nodes to the
+graph. A call that has no lowering is handed to `Trace.call_in_python`.
+"""
 
 from __future__ import annotations
 
@@ -19,13 +23,13 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 METHODS: dict[str, Callable[..., Any]] = {}
 ATTRIBUTES: dict[str, Callable[..., Any]] = {}
-# For modules that we do not import: by a function's name, its module and its traced form, which takes it first.
+# For modules that we do not import: maps a function's name to its module and its lowering.
 BY_NAME: dict[str, tuple[str, Callable[..., Any]]] = {}
 # These make large arrays out of small arguments, so they are traced even where every argument is known.
 ALWAYS_TRACED: set[Any] = set()
 _TAKE_DEVICE = {np.empty, np.zeros, np.ones, np.full, np.empty_like, np.zeros_like, np.ones_like, np.full_like}
 _TAKE_DEVICE |= {np.arange, np.asanyarray, np.asarray, np.astype, np.eye, np.from_dlpack, np.linspace}
-# Each doubles the number of cases to trace.
+# Each undecided argument at least doubles the number of cases to trace.
 _MOST_UNDECIDED = 5
 
 
@@ -39,27 +43,31 @@ class StandIn:
     __slots__ = ()
 
     def known(self) -> Any:
-        """The real object, where the trace can have it."""
+        """The real object. Refuses the trace if that is known only at run time."""
         refuse("Python needs a value that is known only at run time")
 
     def made_by(self, function: Any, args: Any, kwargs: Any) -> None:
-        """Tells it of the call that it is the result of."""
+        """Tells the stand-in that it is the result of `function(*args, **kwargs)`."""
 
 
 def on_known(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A special method that applies `function` to the real object."""
+    """Makes a special method that applies `function` to the real object behind a stand-in."""
     return lambda self, *args: function(self.known(), *args)
 
 
 class Undecided(StandIn):
-    """One of several values, of which only the run can tell."""
+    """A stand-in for one of several objects, such as an int or None. Which one is known only at run time."""
 
     def apply(self, function: Callable[[Any], Any]) -> Any:
+        """Traces `function` on each alternative, in the sides of a branch, and returns the merged result."""
         raise NotImplementedError
 
 
 def implements(*functions: Any, always: bool = False) -> Callable[[_Function], _Function]:
-    """Registers the traced form of NumPy functions. It takes their parameters, or those of them that it supports."""
+    """Registers a lowering for NumPy functions. It must take their parameters, or those of them that it supports.
+
+    With `always`, the lowering is used even if no argument is a stand-in.
+    """
 
     def register(implementation: _Function) -> _Function:
         FUNCTIONS.update(dict.fromkeys(functions, implementation))
@@ -70,6 +78,8 @@ def implements(*functions: Any, always: bool = False) -> Callable[[_Function], _
 
 
 def implements_by_name(module: str, name: str) -> Callable[[_Function], _Function]:
+    """Registers a lowering for `module.name` without importing the module. Its first argument is the real function."""
+
     def register(implementation: _Function) -> _Function:
         BY_NAME[name] = module, implementation
         return implementation
@@ -106,7 +116,7 @@ def attribute(name: str) -> Callable[[_Function], _Function]:
 
 
 def converting(implementation: Callable[..., Any]) -> Callable[..., Any]:
-    """For a lowering that makes Python numbers of its first argument, which autograd's tape takes as constants."""
+    """Wraps a lowering that turns its first argument into Python numbers, so that autograd can see the conversion."""
 
     @functools.wraps(implementation)
     def convert(*args: Any, **kwargs: Any) -> Any:
@@ -116,6 +126,7 @@ def converting(implementation: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def leaves(tree: Any) -> Iterator[Any]:
+    """The objects inside nested lists, tuples, dicts (their values) and slices, in order."""
     pending = [tree]
     while pending:
         item = pending.pop()
@@ -162,7 +173,7 @@ def decided(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def shallow(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Branches on the arguments that are undecided, without looking inside containers."""
+    """Makes `function` branch on its undecided arguments. Unlike `decided`, it does not look inside containers."""
 
     @functools.wraps(function)
     def deciding(*args: Any) -> Any:
@@ -178,7 +189,10 @@ _signature = functools.cache(inspect.signature)
 
 
 def lowered(original: Any, implementation: Callable[..., Any] | None, /, *args: Any, **kwargs: Any) -> Any:
-    """Calls `implementation`, or where that cannot serve, arranges for `original` to run in Python."""
+    """Traces a call of `original` by its lowering, `implementation`.
+
+    If there is none, or it does not support these arguments, `original` is left to run in Python.
+    """
     trace = current()
 
     def attempt(*args: Any, **kwargs: Any) -> Any:

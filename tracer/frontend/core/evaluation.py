@@ -18,14 +18,17 @@ Sample = Array | Value | Callable[[], Array]
 
 
 class Evaluator(Interpreter):
-    """Runs only what a value depends on, once. `definers` has the node behind each computed size."""
+    """An interpreter that runs only the nodes that a value depends on, each once.
+
+    `definers` maps the symbol of each computed size to the node that binds it.
+    """
 
     def __init__(self, definers: Mapping[Symbol, Node]) -> None:
         super().__init__()
         self._definers = definers
 
     def needed_for(self, value: Value) -> list[Node]:
-        """Each node comes after those that it reads."""
+        """The nodes that have yet to run to compute `value`, each after those whose results it reads."""
         needed: list[Node] = []
         entered: set[Node] = set()
         pending: list[Value | Node] = [value]
@@ -40,7 +43,7 @@ class Evaluator(Interpreter):
                 entered.add(item.node)
                 values, symbols = free_variables([item.node])
                 pending += [item.node, *values, *(self._definers[s].output for s in symbols if s in self._definers)]
-                # What remains is the index of a loop that is being traced, or a size that is free.
+                # Any other symbol is a free size, or the index of a loop that is still being traced.
                 self.sizes.update({s: 0 for s in symbols if s not in self._definers and s not in self.sizes})
         return needed
 
@@ -53,11 +56,15 @@ class Evaluator(Interpreter):
         return self.arrays[value]
 
     def given(self, value: Value) -> Array:
+        """The array for a value that no node computes: an input of the graph or of a region."""
         raise AssertionError("a constant depends on no input")
 
 
 class Sampler(Evaluator):
-    """Gives plausible values, from which to learn the type of what a Python function returns. It skips loops."""
+    """Computes plausible values, on which a Python function can be called to learn the type of its result.
+
+    It does not run loops, callbacks or checks. A loop's results are taken to be its initial values.
+    """
 
     def __init__(self, definers: Mapping[Symbol, Node], samples: Mapping[Value, Sample]) -> None:
         super().__init__(definers)

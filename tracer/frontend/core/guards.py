@@ -22,7 +22,10 @@ _TESTS: dict[Relation, Callable[[Any, Any], Any]] = {
 
 
 class Guard(NamedTuple):
-    """`about` says in the user's words what holds. A guard also fails if evaluating a path raises."""
+    """The condition `subject relation expected`. It also fails if evaluating either path raises.
+
+    `about` states the condition in the user's terms, such as "x has shape (3,)".
+    """
 
     subject: Path
     relation: Relation
@@ -64,12 +67,12 @@ class Guards:
         return self._globals[id(value)]
 
     def code(self, item: object) -> str:
-        """The code for a path, or for any other object as a constant. It may stand anywhere after the guards so far."""
+        """A Python expression for a path, or for any other object as a constant. Valid after the guards so far."""
         path = as_path(item)
         return self._variables.get(path) or path.code([*map(self.code, path.operands)], self._global)
 
     def follow(self, path: Path) -> Path:
-        """Has each call evaluate `path` once, here, and keep the result in a variable."""
+        """Adds a guard that `path` exists. Each call then evaluates it once, and keeps the result in a variable."""
         if path not in self._variables:
             self.lines.append(f"g{len(self.steps)} = {self.code(path)}")
             self._variables[path] = f"g{len(self.steps)}"
@@ -77,7 +80,7 @@ class Guards:
         return path
 
     def require(self, subject: object, relation: Relation, expected: object, about: str, is_hold: bool = False) -> None:
-        """Each side is a path or a constant."""
+        """Adds a guard, unless it is already there. `subject` and `expected` are each a path or a constant."""
         guard = Guard(as_path(subject), relation, as_path(expected), about, is_hold)
         if guard[:3] not in self._required:
             self._required.add(guard[:3])

@@ -14,12 +14,15 @@ class NeedsIdentities(BaseException):
 
 
 def hand_to_list(view: View, reason: str) -> None:
-    """Notes that a list outside keeps an array. It may come to hold the same one again, or one of the caller's."""
+    """Notes that an array was appended to a list outside the function, so that later writes to it are refused.
+
+    If the list may get the same array twice, or one of the caller's, the trace starts again with identities.
+    """
     trace, region, storage = builder(), builder().regions[-1], view.storage
     is_its_own = not region.is_older(storage) and all(alias.copy.storage is not storage for alias in region.aliases)
     if not trace.step_count and trace.in_region and (storage in trace.appended_arrays or not is_its_own):
         raise NeedsIdentities
-    # A region may have given this array for another of the function's, or another for this one.
+    # A branch or a loop may have made this array an alias of another that the function made.
     pairs = ((x.copy.storage, x.original.storage) for each in trace.regions for x in each.aliases)
     if not trace.step_count and any(storage in pair and not pair[1].path for pair in pairs):
         raise NeedsIdentities
@@ -28,7 +31,7 @@ def hand_to_list(view: View, reason: str) -> None:
 
 
 def pass_on_escape(sources: Iterable[Storage], target: Storage) -> None:
-    """For an array on one side of a region's boundary, which may be one of `sources` on the other."""
+    """Marks `target` as escaped if any of `sources` is, since across a region's boundary it may be one of them."""
     trace = builder()
     for source in (source for source in sources if source.escaped):
         if source in trace.appended_arrays:
@@ -54,7 +57,7 @@ class Identities:
         self._guarded_sizes, self._steps = guarded_sizes, Storage(builder().constant(0, INT64))
         builder().step_count = self._steps
         self.outside: dict[int, View] = {}
-        # Whether any number is for a view that can share memory with an array that has another number.
+        # Whether two arrays with different numbers may share memory, as two views of one storage do.
         self.has_views = False
         self._views: dict[Storage, dict[View, int]] = {}
 
@@ -62,6 +65,7 @@ class Identities:
         self._steps.set(builder().emit("add", self._steps.read(), builder().constant(1, INT64)))
 
     def of(self, view: View) -> Value:
+        """The int64 that identifies the array `view` at run time."""
         b, storage = builder(), view.storage
         if storage.identity and view == storage.identity[1]:
             return storage.identity[0]

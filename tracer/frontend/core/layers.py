@@ -1,4 +1,8 @@
-"""The steps of which a view is made, each of which can be read through and written through."""
+"""Layers: the steps that lead from the elements of a storage to a view of them.
+
+`x[1:, ::2].T` is one layer, and reshaping that adds a second. A layer can emit the nodes that read through it, and
+those that write through it.
+"""
 
 from __future__ import annotations
 
@@ -19,10 +23,11 @@ def part_of(b: Builder, z: Value, part: str) -> Value:
 
 @dataclass(frozen=True)
 class Layer:
-    """Reshapes to `base`, slices, arranges the axes, and broadcasts.
+    """One step of a view: it reshapes to `base`, slices, arranges the axes, and broadcasts to `spread`, in that order.
 
-    `axes` names the axis of `base` for each axis of the result, or None for a new one. The rest have one element.
-    With `part`, it does nothing but take the "real" or the "imag" part.
+    The slice takes `counts` elements along each axis, from `starts` and by `steps`. `axes` gives the axis of `base`
+    behind each axis of the result, or None for a new axis. An axis of `base` that is not in `axes` is sliced to one
+    element and dropped. A layer with `part` only takes the "real" or the "imag" part.
     """
 
     base: Shape
@@ -51,7 +56,7 @@ class Layer:
 
     @property
     def order(self) -> list[int]:
-        """The permutation of `base` that puts the axes that are kept in their order."""
+        """The permutation of the axes of `base` that gives `axes`. Axes that are dropped stay where they are."""
         kept = [axis for axis in self.axes if axis is not None]
         following = iter(kept)
         return [next(following) if axis in kept else axis for axis in range(len(self.base))]
@@ -75,6 +80,7 @@ class Layer:
         return b.broadcast_to(value, self.shape)
 
     def written(self, b: Builder, value: Value, update: Value) -> Value:
+        """The elements of `value` after those that this layer shows have been replaced by `update`."""
         order = self.order
         if self.part:
             whole, update = b.reshape(value, self.base), b.reshape(update, self.base)

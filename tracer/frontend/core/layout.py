@@ -18,11 +18,12 @@ from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import Array
 
-# In elements. None where we cannot tell.
+# Strides in elements, or None if the layout is unknown.
 Strides: TypeAlias = tuple[int, ...] | None
 
 
 def nominal(dim: Dim) -> int:
+    """An int to use for a size in questions of layout. For a symbolic size it is at least 2."""
     if isinstance(dim, int):
         return dim
     examples = current().examples
@@ -39,7 +40,7 @@ def in_order(shape: Shape, order: Sequence[int] | None = None) -> tuple[int, ...
 
 
 def order_of(shape: Shape, strides: Strides) -> tuple[int, ...]:
-    """The axes from the outermost to the innermost. Those whose stride says nothing keep their place."""
+    """The axes from the outermost in memory to the innermost. Axes of size 1 or stride 0 keep their place."""
     significant = [axis for axis, size in enumerate(shape) if strides and strides[axis] and size != 1]
     ranked = iter(sorted(significant, key=lambda axis: -abs(strides[axis]) if strides else 0))
     return tuple(next(ranked) if axis in significant else axis for axis in range(len(shape)))
@@ -50,7 +51,7 @@ def is_c_ordered(shape: Shape, strides: Strides) -> bool:
 
 
 def _without_data(shape: Sequence[int], strides: Sequence[int]) -> Array:
-    """Never read its elements."""
+    """An array with this shape and these strides, but no memory behind them. Never read its elements."""
     return as_strided(np.empty(1, np.uint8), shape, strides, writeable=False)
 
 
@@ -60,7 +61,7 @@ def is_contiguous(shape: Shape, strides: Sequence[int], order: str = "C") -> boo
 
 
 def of_result(shape: Shape, operands: Sequence[tuple[Shape, Strides]]) -> Strides:
-    """The strides of an elementwise result, which follows its operands."""
+    """The strides that NumPy gives an elementwise result, which depend on the layouts of its operands."""
     if len(shape) < 2 or all(is_c_ordered(*operand) or len(operand[0]) < 2 for operand in operands):
         return in_order(shape)
     known = [(sizes, strides) for sizes, strides in operands if strides is not None]
@@ -72,7 +73,7 @@ def of_result(shape: Shape, operands: Sequence[tuple[Shape, Strides]]) -> Stride
 
 
 def reshaped(shape: Shape, strides: Strides, new: Shape) -> tuple[bool | None, Strides]:
-    """Whether the reshape is a view (None: we cannot tell), and its strides."""
+    """Whether reshaping to `new` gives a view (None if that is unknown), and the strides of the result."""
     long, new_long = ([size for size in sizes if size != 1] for sizes in (shape, new))
     if strides is None:
         return (True if long == new_long else None), None

@@ -20,7 +20,7 @@ from tracer.ir.passes.fields import OWN_PACKAGE, is_ours
 
 _THIRD_PARTY = {"numpy", "scipy", "tqdm", "pandas", "matplotlib", "sklearn", "torch", "jax", "numba", OWN_PACKAGE}
 
-# All functions that `contextmanager` makes have the code of this one.
+# A sample of what `contextmanager` returns. All such functions share its code object.
 MANAGING = contextlib.contextmanager(lambda: (step for step in range(1)))
 _STABLE = {"numpy", "math", "cmath", "builtins", "operator", "itertools", "functools", OWN_PACKAGE}
 _HARMLESS_BASES = (abc.__name__, typing.__name__)
@@ -34,7 +34,7 @@ class Decorated:
 
 
 def own_attributes(decorated: Decorated) -> dict[str, Any]:
-    """Its `__dict__` shows those of the Python function, for `functools.wraps` to copy."""
+    """The wrapper's real `__dict__`. The attribute of that name shows the Python function's, for `functools.wraps`."""
     attributes: dict[str, Any] = vars(Decorated)["__dict__"].__get__(decorated)
     return attributes
 
@@ -50,6 +50,7 @@ def module_of(item: Any) -> str:
 
 
 def is_library(module: object) -> bool:
+    """Whether the module of this name is a library's, so that its functions are looked up and not traced."""
     # The `__module__` of the type of Cython's functions is a descriptor.
     if not isinstance(module, str):
         return True
@@ -68,6 +69,7 @@ def name_of(function: Any) -> str:
 
 
 def is_global_generator(owner: Any) -> bool:
+    """Whether `owner` is the hidden generator behind the functions of `np.random` or of `random`."""
     numpys = sys.modules.get("numpy.random.mtrand")
     return owner is not None and (owner is getattr(numpys, "_rand", None) or owner is random.random.__self__)  # type: ignore[attr-defined]
 
@@ -83,7 +85,7 @@ def is_stable(module: types.ModuleType) -> bool:
 
 
 def is_library_class(cls: type) -> bool:
-    """Whether it, or a base, is a library's. A user's `Rewrite` has methods to trace, so passes do not count."""
+    """Whether `cls` or one of its bases is a library's. Our `Pass` classes do not count, since users extend them."""
     bases = (x for x in cls.__mro__[:-1] if x.__module__ not in _HARMLESS_BASES and not issubclass(x, Pass))
     return any(is_library(base.__module__) for base in bases)
 

@@ -20,7 +20,11 @@ from tracer.ir.dims import Dim, Symbol
 
 
 class Path:
-    """`label` is how the user would write it. `parameter` names the parameter of the function that it lies under."""
+    """An expression that leads from the arguments of a call, or from a constant, to an object.
+
+    `label` is how the user would write it, such as "self.scale". `parameter` names the function's parameter at which it
+    starts, if any.
+    """
 
     label = ""
     parameter: str | None = None
@@ -37,25 +41,26 @@ class Path:
         return isinstance(other, Path) and self._hash == other._hash and self._key == other._key
 
     def code(self, operands: Sequence[str], name_of: Callable[[object], str]) -> str:
-        """Its last step as Python, given the code for its operands. `name_of` makes a global of an object."""
+        """The Python code for the last step, given that for its operands. `name_of` gives an object a global name."""
         raise NotImplementedError
 
     def value(self, operands: Sequence[Any]) -> Any:
-        """What its last step gives, given the values of its operands."""
+        """The result of the last step, given the values of its operands."""
         raise NotImplementedError
 
     def evaluate(self, known: Mapping[Path, object]) -> Any:
-        """`known` has the values of the roots, and of any other paths that need not be evaluated again."""
+        """The object at this path. `known` has the values of the roots, and of any paths already evaluated."""
         return known[self] if self in known else self.value([x.evaluate(known) for x in self.operands])
 
     def steps(self) -> Iterator[Path]:
-        """Itself, and every path that it is built on."""
+        """This path, and every path that it is built on."""
         pending = [self]
         while pending:
             yield (path := pending.pop())
             pending += path.operands
 
     def named(self, label: str, parameter: str | None = None) -> Path:
+        """An equal path with another label."""
         twin = object.__new__(type(self))
         twin.__dict__.update(self.__dict__, label=label, parameter=parameter)
         return twin
@@ -84,7 +89,7 @@ class Root(Path):
 
 # The function that is called, and the tuple that has a value for each of its parameters.
 FUNCTION, VALUES = Root("function"), Root("values")
-# For what no call looks up, and only needs a label: the arrays of an exported file, for one.
+# The root for objects that no call looks up and that only need a label, such as an export's inputs.
 NOWHERE = Root("nowhere")
 
 
@@ -126,7 +131,7 @@ class Attribute(Path):
 
 
 class Item(Path):
-    """Its operands are a container and a key."""
+    """`container[key]`. The operands are the container and the key."""
 
     def code(self, operands: Sequence[str], name_of: Callable[[object], str]) -> str:
         return f"{operands[0]}[{operands[1]}]"
@@ -149,7 +154,7 @@ class Call(Path):
 
 
 def weak(value: object) -> Path:
-    """A constant that the trace does not keep alive. Once it is gone, this gives None."""
+    """A path to `value` that does not keep it alive. Once the object is gone, the path gives None."""
     return Call(weakref.ref(value))
 
 

@@ -80,7 +80,10 @@ _OPERATORS = {python_operator(name) for name in (*BINARY_OPERATORS, *COMPARISONS
 
 
 def _is_listed(item: Any, table: dict[str, str], is_allowed: bool = True) -> bool:
-    """Whether it is what one of the modules has under its name, and that name is, or is not, among those given."""
+    """Whether `item` is a public member of a module in `table`, and among the names that are given for that module.
+
+    If `is_allowed` is false, the table lists exceptions, and the name must not be among them.
+    """
     name = getattr(item, "__name__", "_")
     for module, names in table.items():
         is_there = not name.startswith("_") and vars(sys.modules.get(module, sys)).get(name) is item
@@ -94,7 +97,7 @@ def is_index_helper(item: Any) -> bool:
 
 
 def is_value(item: Any) -> bool:
-    """Whether it is one of NumPy's or SciPy's objects that compute and never change themselves."""
+    """Whether `item` is a NumPy or SciPy object that using does not change, such as a spline or a sparse matrix."""
     distribution = getattr(item, "dist", item) if type(item).__module__.startswith("scipy.stats") else None
     is_distribution = type(distribution).__module__ in (
         "scipy.stats._continuous_distns",
@@ -125,7 +128,7 @@ def is_pure(function: Any) -> bool:
 
 
 def call_method(item: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    """One for which `has_pure_method` holds."""
+    """Calls a method for which `has_pure_method` holds. `is_pure` accepts this function on that condition."""
     return getattr(item, name)(*args, **kwargs)
 
 

@@ -25,13 +25,14 @@ class Unsupported(BaseException):
 
 
 class TooLarge(Unsupported):
-    """Tracing it another way would not help."""
+    """The trace has passed a limit on its size. Handlers let this through, since another way would be no smaller."""
 
 
 class Deoptimize(RuntimeError):
-    """As the error of a check: Python would go on, but the graph cannot.
+    """The error of a check at which Python would go on but the graph cannot, so that the call runs again in Python.
 
-    `unless_within` is an int and a limit. The check cannot fail if that int, computed exactly, stays within the limit.
+    `unless_within` is an int of the graph and a limit. The check cannot fail if that int, computed exactly, stays
+    within the limit.
     """
 
     def __init__(self, reason: str, unless_within: tuple[Value, int] | None = None) -> None:
@@ -47,7 +48,7 @@ class IntOverflow(OverflowError, Deoptimize):
 
 
 class OtherType(Deoptimize):
-    """Python gives the same values, if any, in another dtype or rank. A file goes on with the type it has."""
+    """Python would give the same values in another dtype or rank. An exported model goes on with the traced type."""
 
 
 _raised: ContextVar[list[Unsupported]] = ContextVar("refusals")
@@ -55,7 +56,7 @@ _raised: ContextVar[list[Unsupported]] = ContextVar("refusals")
 
 @contextmanager
 def noting_refusals() -> Iterator[None]:
-    """Goes around one attempt at a trace."""
+    """Keeps a list of the refusals that are raised during one attempt at a trace."""
     token = _raised.set([])
     try:
         yield
@@ -75,11 +76,11 @@ def refusal_count() -> int:
 
 
 def forget_refusals(since: int) -> None:
-    """For a handler that has another way to trace what was refused. `since` is the count from before its `try`."""
+    """Drops the refusals that a handler has dealt with. `since` is `refusal_count()` from before its `try`."""
     del _raised.get()[since:]
 
 
 def raise_swallowed(since: int = 0) -> None:
-    """For code that has run to its end, so that any refusal in it was swallowed on the way."""
+    """Raises the latest noted refusal, if any. Call it once code has returned, which means that it swallowed them."""
     for refusal in reversed(_raised.get()[since:]):
         raise refusal

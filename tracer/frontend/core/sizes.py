@@ -12,7 +12,7 @@ from tracer.ir.graph import Value
 
 
 def example(dim: Dim) -> int | None:
-    """The value in this call, if guards can compute it."""
+    """The value of a size in the traced call, or None if guards cannot compute it from the arguments."""
     examples = current().examples
     return dims.evaluate(dim, examples) if all(symbol in examples for symbol in dims.symbols(dim)) else None
 
@@ -23,7 +23,7 @@ def _guard(a: Dim, relation: Relation, b: Dim) -> None:
 
 
 def _worst_case(dim: Dim) -> Dim | None:
-    """A lower bound in which the indices of loops are replaced by the ends of their ranges."""
+    """A lower bound on `dim` that guards can compute. Other symbols, such as loop indices, take their worst value."""
     while unknown := [symbol for symbol in dims.symbols(dim) if symbol not in current().examples]:
         symbol = max(unknown, key=lambda symbol: (symbol.depth, symbol.name))
         if (bound := dims.at_worst(dim, symbol)) is None:
@@ -33,7 +33,10 @@ def _worst_case(dim: Dim) -> Dim | None:
 
 
 def surely(greater: Dim, lesser: Dim) -> bool:
-    """Whether `greater >= lesser` can be relied on. A no promises nothing, and adds no guard."""
+    """Whether `greater >= lesser` is proved, or holds in this call and is now guarded.
+
+    False means only that it cannot be relied on, and adds no guard.
+    """
     if dims.proves(greater, lesser):
         return True
     bound = _worst_case(greater - lesser)
@@ -45,11 +48,12 @@ def surely(greater: Dim, lesser: Dim) -> bool:
 
 
 def at_least(greater: Dim, lesser: Dim) -> bool | None:
-    """Whether `greater >= lesser`, or None if only the run can tell."""
+    """Whether `greater >= lesser`, or None if that is known only at run time. It may add a guard."""
     return True if surely(greater, lesser) else False if surely(lesser - 1, greater) else None
 
 
 def equal(a: Dim, b: Dim) -> bool | None:
+    """Whether `a == b`, or None if that is known only at run time. It may add a guard."""
     if a == b:
         return True
     if dims.proves(a - 1, b) or dims.proves(b - 1, a):
@@ -61,6 +65,7 @@ def equal(a: Dim, b: Dim) -> bool | None:
 
 
 def fixed(dim: Dim) -> int:
+    """A size as an int, with a guard that it keeps that value. Refuses one that is known only at run time."""
     if isinstance(dim, int):
         return dim
     trace = current()
@@ -93,16 +98,17 @@ def require_equal(a: Dim, b: Dim, error: Exception) -> None:
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
-    """Simplest where `a` is the smaller."""
+    """The smaller size. If `a` is the smaller in this call, that may be guarded, and the result is then just `a`."""
     return a if surely(b, a) else dims.minimum(a, b)
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
-    """Simplest where `a` is the larger."""
+    """The larger size. If `a` is the larger in this call, that may be guarded, and the result is then just `a`."""
     return a if surely(a, b) else dims.maximum(a, b)
 
 
 def broadcast_pair(a: Dim, b: Dim) -> Dim:
+    """The size that `a` and `b` broadcast to, with the guards or the check that this takes."""
     if a == b or b == 1:
         return a
     if a == 1:
@@ -119,7 +125,7 @@ def broadcast_pair(a: Dim, b: Dim) -> Dim:
 
 
 def bind(value: Value, low: Dim | None, high: Dim | None) -> Dim:
-    """A computed int64 as a size. The caller has made sure of the bounds."""
+    """Turns a computed int64 into a size. The caller must have made sure that it lies between `low` and `high`."""
     trace = current()
 
     def define() -> Dim:
@@ -138,7 +144,7 @@ def bind(value: Value, low: Dim | None, high: Dim | None) -> Dim:
 
 
 def conform(value: Value, shape: dims.Shape) -> Value:
-    """`value` with its sizes spelled as in `shape`, to which they are known to be equal."""
+    """`value` with `shape` as its type's shape. The sizes must be equal already, though their symbols may differ."""
     if value.shape == shape:
         return value
     return current().emit("slice", value, starts=(0,) * len(shape), steps=(1,) * len(shape), shape=shape)

@@ -1,4 +1,4 @@
-"""Descriptions of arrays, and values that are fixed for good."""
+"""`Spec`, which describes an array without its values, and `constant`, which makes an array that never changes."""
 
 from __future__ import annotations
 
@@ -33,7 +33,10 @@ class Spec:
         return f"Spec({self.shape}, {self.dtype.name})"
 
     def conformed(self, value: Any, name: str, sizes: dict[str, int]) -> Any:
-        """`value`, if it fits. Python's numbers and lists are converted. `sizes` gathers what the names stand for."""
+        """Returns `value` if it fits, and raises `TypeError` if not. Python's numbers and lists are converted first.
+
+        `sizes` gathers the value of each named size, so that all the arguments of one call have to agree on it.
+        """
         array: Any = (
             value if isinstance(value, np.ndarray | np.generic | DeviceArray) else _converted(value, self.dtype)
         )

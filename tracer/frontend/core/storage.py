@@ -37,11 +37,13 @@ class Storage:
         self.escaped: str | None = None
         trace = builder()
         self.serial = next(trace.serials)
-        # Whether every call writes all its elements, and whether some write has put old elements back among new ones.
+        # Whether every call overwrites all the elements, and whether some write stores old elements back along with new
+        # ones, as a masked write does. They decide how the caller's array is updated.
         self.is_covered = self.is_blended = False
-        # If NumPy would make it a view of another array: that array.
+        # If this is a copy where NumPy would give a view, such as a sliding window: the array that is viewed.
         self.mirrors: View | None = None
-        # For `Identities`: the step in which it was made, and if a region gave it, its identity and its whole view.
+        # For `Identities`: the count of loop steps when this was made, and for the result of a region, its run-time
+        # identity and the view that has it.
         self.step = trace.step_count and trace.step_count.value
         self.identity: tuple[Value, View] | None = None
 
@@ -68,6 +70,8 @@ def _unshaped(value: Value) -> Value:
 
 
 class View(NamedTuple):
+    """An array: the elements of `storage`, seen through each of `layers` in turn."""
+
     storage: Storage
     layers: tuple[Layer, ...]
 
@@ -101,7 +105,7 @@ class View(NamedTuple):
         return View(self.storage, (*kept, Layer.whole(shape)))
 
     def open_layer(self) -> tuple[tuple[Layer, ...], Layer]:
-        """The layers to keep, and one that can be narrowed or rearranged."""
+        """Splits the layers into those to keep and a last one, maybe new, that can be sliced or transposed further."""
         if self.layers[-1].spread is None and not self.layers[-1].part:
             return self.layers[:-1], self.layers[-1]
         return self.layers, Layer.whole(self.shape)
@@ -131,6 +135,7 @@ class View(NamedTuple):
         return not set(map(_unshaped, filter(None, olds))).isdisjoint(map(_unshaped, node.inputs))
 
     def _note_footprint(self, keeps: bool) -> None:
+        """Updates `is_covered` and `is_blended` for a write to this view. `keeps`: some old elements stay."""
         storage, layers = self.storage, [layer for layer in self.layers if not layer.is_reshape]
         is_part = self.is_part
         storage.is_covered |= not keeps and not is_part and all(region.is_certain for region in builder().regions)
@@ -145,7 +150,7 @@ class View(NamedTuple):
         self._note_footprint(is_blend or self._keeps_elements(update))
         self._store(update)
         aliases = [alias for region in builder().regions for alias in region.aliases]
-        # When the write reaches each storage, or None for always. One that it misses has old contents to pass on.
+        # The condition under which the write reaches each storage, or None for always.
         reached: dict[Storage, Value | None] = {self.storage: None}
         # A copy is younger than its original, so go up to all originals and then down to all their copies.
         for alias in reversed(aliases):
@@ -163,7 +168,11 @@ class View(NamedTuple):
 
 
 class Alias(NamedTuple):
-    """In Python, `copy` is the very array `original` whenever `when` holds. None: it may share memory with it."""
+    """Records that in Python `copy` is the very array `original` whenever the condition `when` holds.
+
+    After `y = a if c else b`, `y` has a storage of its own and two aliases: `a` when `c`, and `b` when not. If `when`
+    is None, all that is known is that the two may share memory. `cause` explains the alias in a refusal.
+    """
 
     copy: View
     original: View
@@ -171,6 +180,7 @@ class Alias(NamedTuple):
     cause: str
 
     def pass_on(self, source: View, target: View) -> None:
+        """Repeats a write to `source` in `target`. If that cannot be done exactly, `target` becomes unreadable."""
         writable = all(layer.spread is None for layer in target.layers)
         if self.when is None or source.storage.stale or target.storage.stale or not writable:
             target.storage.set(target.storage.value, self.cause)
@@ -185,7 +195,7 @@ def may_alias(copy: View, original: View, cause: str, when: Value | None = None)
 
 
 def mirror(copy: View, original: View, cause: str) -> None:
-    """For a copy that stands for what is, or may be, a view in NumPy."""
+    """Records that `copy` has its own storage here, though in NumPy it is, or may be, a view of `original`."""
     copy.storage.mirrors = original
     may_alias(copy, original, cause)
 
@@ -198,14 +208,14 @@ class Region:
     is_loop: bool = False
     # Whether a call that reaches the region is sure to run it.
     is_certain: bool = False
-    # Whether it is a gradient's rule, which runs when the state that it was traced in is a thing of the past.
+    # Whether it is a custom gradient, which runs after the state that it was traced in has moved on.
     runs_later: bool = False
     graph: Graph = field(default_factory=lambda: Graph(name="region"))
     # What each older storage held before the region first changed it.
     undo: dict[Storage, tuple[Value, str | None]] = field(default_factory=dict)
     touched: set[Storage] = field(default_factory=set)
     aliases: list[Alias] = field(default_factory=list)
-    # What is known only inside, such as the positions of a mask.
+    # The cache of `recall`, for values that exist only inside the region, such as the positions of a mask.
     memo: dict[Any, Any] = field(default_factory=dict)
     symbols: set[Symbol] = field(default_factory=set)
 
@@ -229,7 +239,7 @@ class RegionBuilder(Builder):
         self.serials = itertools.count()
         # Counts the changes to arrays, so that it can be told whether there were any between two points.
         self.writes = 0
-        # The arrays that a list outside has been given, each with whether that was only a part.
+        # The arrays that were appended to a list outside the function, each with whether only a slice of it was.
         self.appended_arrays: dict[Storage, bool] = {}
         # Only where arrays carry `Identities`: the number of steps that loops have taken so far.
         self.step_count: Storage | None = None
@@ -264,7 +274,10 @@ class RegionBuilder(Builder):
 
     @contextmanager
     def at_top(self, depth: int = 0) -> Iterator[None]:
-        """For what is first read inside a region, but is the same everywhere, or all through the one at `depth`."""
+        """Adds nodes to the outermost graph, or to the region at `depth`, in place of the current region.
+
+        It is for a value that is first needed inside a region but does not depend on it, such as a new input.
+        """
         around = self.graph, self.regions
         self.graph, self.regions = self.regions[depth].graph, self.regions[: depth + 1]
         try:
@@ -273,6 +286,7 @@ class RegionBuilder(Builder):
             self.graph, self.regions = around
 
     def recall(self, key: Any, make: Callable[[], Any]) -> Any:
+        """The result of `make()`, cached under `key` for the current region and those inside it."""
         for region in self.regions:
             if key in region.memo:
                 return region.memo[key]

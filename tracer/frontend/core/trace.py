@@ -1,4 +1,4 @@
-"""One attempt at turning a call into a graph."""
+"""`Trace`: the state of one attempt at turning a call into a graph."""
 
 from __future__ import annotations
 
@@ -32,14 +32,17 @@ IS_DIFFERENTIATED = ContextVar("differentiated", default=False)
 
 
 class Journal(dict[Any, Any]):
-    """The stores into one outside object. `original` reads what a key held before them."""
+    """The stores that traced code has made into one outside object, by key or attribute name.
+
+    The real object is left alone until the compiled call runs. `original(key)` reads what it holds.
+    """
 
     def __init__(self, original: Callable[[Any], Any]) -> None:
         super().__init__()
         self.original = original
         # Entries that are there from the start, and are not stores.
         self.untouched: dict[Any, Any] = {}
-        # What a key held before the call, where a region may leave it so.
+        # What a key held before the call, for keys that a branch or a loop may leave unchanged.
         self.found: dict[Any, Any] = {}
 
 
@@ -53,9 +56,9 @@ def emit(op: str, /, *inputs: Value, **attrs: Any) -> Value:
 
 
 class Trace(RegionBuilder):
-    """A builder that knows the user's line, which values are constant, and which sizes can be guarded.
+    """A graph builder that knows the user's line, which values are constant, and which sizes can be guarded.
 
-    What needs the objects around the traced code is left to a subclass.
+    The methods that need outside objects or effects are implemented by the subclasses `Capture` and `Recording`.
     """
 
     def __init__(self, name: str) -> None:
@@ -64,26 +67,26 @@ class Trace(RegionBuilder):
         self.journals: list[Journal] = []
         # The trace's own copies of the closure cells of outside functions, and what each held at first.
         self.cells: list[tuple[CellType, Any]] = []
-        # Places, each the id of a journal or a cell and a key: those that a branch or a loop may leave alone, and
-        # those that an effect may have stored in before the call ends.
+        # Places, as (id of a journal or cell, key). Optional ones may be left alone by a branch or a loop. Early ones
+        # may be stored by an effect before the call ends.
         self.optional_stores, self.early_stores = set[tuple[int, Any]](), set[tuple[int, Any]]()
-        # For each loop around this point that swaps buffers: what puts their contents in the arrays that it began with.
+        # For each enclosing loop that swaps buffers: a function that copies them back to the original arrays.
         self.unswaps: list[Callable[[], None]] = []
         # The symbols that guards can read: where they find each, and its value in this call.
         self.size_paths: dict[Symbol, Path] = {}
         self.examples: dict[Symbol, int] = {}
         self.final_checks: list[Callable[[], None]] = []
-        # By the id of a container that must not change: it, and why not.
+        # The containers that must not change, by id, each with the reason.
         self.frozen: dict[int, tuple[Any, str]] = {}
         # Whether a loop over a list reads its length anew in each step.
         self.follows_lists = False
-        # Where arrays carry their identities through regions: what numbers them.
+        # Set only if arrays have to be told apart at run time.
         self.identities: Identities | None = None
         # The library calls that are being lowered, the outermost first, each with its arguments.
         self.calls: list[tuple[Any, Any, Any]] = []
-        # Until a segment is made, no list has to be searched for one.
+        # Whether any segment has been made. If not, lists need not be searched for one.
         self.has_segments = False
-        # Autograd's chance to replace an array that is about to become a Python number.
+        # A hook with which autograd replaces an array that is about to become a Python number.
         self.before_conversion: Callable[[object], object] = lambda x: x
         # For the inputs of the graph and of loops: their values in this call, or in a loop's first step.
         self.samples: dict[Value, Sample] = {}
@@ -91,7 +94,7 @@ class Trace(RegionBuilder):
         self._definers: dict[Symbol, Node] = {}
         self._constants, self._sampled = Evaluator(self._definers), Sampler(self._definers, self.samples)
         self._symbol_names: set[str] = set()
-        # Of the nodes traced, whether or not they were kept.
+        # The number of nodes traced so far, including those that were thrown away.
         self.count = 0
 
     def symbol(self, stem: str, low: Any = 0, high: Any = None) -> Symbol:
@@ -141,18 +144,18 @@ class Trace(RegionBuilder):
         return symbol not in self._definers and symbol not in self.size_paths
 
     def stretches(self, *sizes: Dim) -> bool:
-        """Whether a broadcast between these has to allow for one that turns out to be 1, in place of a check."""
+        """Whether a broadcast of these sizes must handle one that is 1 at run time, rather than check against that."""
         return False
 
     def is_constant(self, value: Value) -> bool:
         return value not in self._varying
 
     def evaluate(self, value: Value, through_loops: bool = True) -> Array | None:
-        """The value, if it is the same in every call."""
+        """The array that `value` holds if it is the same in every call, and otherwise None."""
         return self._constants.value_of(value, through_loops) if self.is_constant(value) else None
 
     def sample(self, value: Value) -> Array:
-        """A value that `value` takes in this call, to learn from what a function of it returns."""
+        """A plausible array for `value`, on which a Python function can be called to learn the type of its result."""
         self._sampled.sizes.update(self.examples)
         result = self._sampled.value_of(value)
         assert result is not None
@@ -175,15 +178,22 @@ class Trace(RegionBuilder):
         raise NotImplementedError
 
     def end_in_error(self, error: Exception) -> bool:
-        """Ends the current region by raising `error`. False if a check in place of the region is enough."""
+        """Makes the current region raise `error` when it runs.
+
+        Returns False, and adds nothing, if a plain check can replace the region because the call can run again in
+        Python.
+        """
         raise NotImplementedError
 
     def after_loop(self, has_state: bool, take_results: Callable[[], AbstractContextManager[None]]) -> None:
-        """Called when a loop has been added, and before its results are in the variables. Inside `take_results()`
-        they are. `has_state` tells whether any of those is outside the function."""
+        """Called when a loop's node has been added, before its results are assigned to the variables.
+
+        Inside `with take_results():` they are assigned. `has_state` tells whether the loop changes anything outside the
+        function.
+        """
 
     def call_in_python(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], why: str) -> Any:
-        """The result of a pure function that has no lowering."""
+        """Traces a call that has no lowering, so that Python makes it. `why` says what is missing, for messages."""
         raise NotImplementedError
 
     def routine(
@@ -193,12 +203,12 @@ class Trace(RegionBuilder):
         raise NotImplementedError
 
     def plain(self, item: Any) -> Any:
-        """What library code should see of an object: a list for a guarded list, the class for its stand-in."""
+        """An object as a lowering should see it, such as a real list for an outside list, or a real class."""
         raise NotImplementedError
 
     def integer(self, path: Path, example: int) -> Any:
-        """An int that guards can compute: itself at first, and a symbol once it has been seen to vary.
+        """An int that guards can compute from `path`: a constant at first, and a symbol once it has been seen to vary.
 
-        None where there will be no guards.
+        Returns None in a trace that has no guards, such as an export.
         """
         raise NotImplementedError

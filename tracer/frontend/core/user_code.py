@@ -26,6 +26,7 @@ def user_frame() -> FrameType | None:
 
 
 def user_line() -> Source | None:
+    """The user's line that is being traced, with the calls that led to it. None outside the user's code."""
     frames = list(_user_frames())
     if not frames:
         return None

@@ -41,7 +41,7 @@ def python_operator(name: str) -> Callable[..., Any]:
 
 
 class Recipe(NamedTuple):
-    """How guards can compute a number from the call's arguments, and what it is in this call."""
+    """How guards can compute a number from the call's arguments (`path`), and its value in this call (`example`)."""
 
     path: Path
     example: Any
@@ -49,13 +49,15 @@ class Recipe(NamedTuple):
     calls: int = 0
 
     def hold(self) -> Any:
-        """The example, which a guard now requires."""
+        """Returns the number's value in this call, and adds a guard that later calls have the same."""
         same, about = Call(_is_same_number, self.path, self.example), f"{self.path.label} is {self.example!r}"
         current().guards.require(same, "is", True, about, is_hold=True)
         return self.example
 
 
 class Traced(StandIn):
+    """A stand-in that is backed by a value of the graph: an array, a NumPy scalar or a Python number."""
+
     recipe: Recipe | None = None
 
     @property
@@ -67,7 +69,7 @@ class Traced(StandIn):
         raise NotImplementedError
 
     def known(self) -> Any:
-        """The real object. Only a constant has one, or a number that a guard can then hold to its value."""
+        """The real object, for a constant or for a number that a guard can fix. Anything else refuses the trace."""
         trace = current()
         if self.recipe:
             return self.recipe.hold()
@@ -221,9 +223,11 @@ class TracedScalar(Tensor):
 
 
 class TracedArray(Tensor):
-    """`path` leads to the real array, for the very object that the caller gave.
+    """The stand-in for an `np.ndarray`: a view of a storage.
 
-    `origin` is the function and the arguments that made it, where it is a copy that stands for a view.
+    `path` leads to the real array if this is the very object that the caller gave, and not a view of it. `origin` is
+    set if this is a copy where NumPy gives a view. It holds the call that made it, so that NumPy can make the real
+    view.
     """
 
     __hash__ = None  # type: ignore[assignment]
@@ -295,7 +299,7 @@ class TracedArray(Tensor):
 
 
 class TracedNumber(Traced):
-    """A Python number. An int that is a function of sizes has a `dim`, and a value only when needed."""
+    """A Python number. An int that is an expression over sizes has a `dim`, and gets a value only when needed."""
 
     def __init__(self, content: Value | dims.Expr, recipe: Recipe | None = None) -> None:
         self._content, self.recipe = content, recipe
@@ -336,7 +340,7 @@ def new_array(value: Value, strides: Strides = ()) -> TracedArray:
 
 
 def result(value: Value, strides: Strides = ()) -> Tensor:
-    """As NumPy's functions return it: a scalar where there are no axes."""
+    """Wraps a value as NumPy's functions return it: as a scalar if it has no axes, and otherwise as a new array."""
     return new_array(value, strides) if value.shape else TracedScalar(value)
 
 

@@ -54,6 +54,7 @@ def call_pure(function: Any, args: Sequence[Any], kwargs: dict[str, Any], why: s
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Traces a call of a library's function or class."""
     if function in BUILTINS:
         return BUILTINS[function](*args, **kwargs)
     if function in _GENERIC:
@@ -74,7 +75,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return dispatch.call(function, *(x.plain_() if isinstance(x, Sized) else x for x in args), **kwargs)
     if function is getattr(sys.modules.get("logging"), "getLogger", None):
         return _looked_up(Constant(function).named("getLogger"), function, args, kwargs)
-    # Outside regions, a trace without packing would only come to this call again.
+    # Outside regions a trace without packing would be refused here too, so do not ask for one.
     recording().has_packed &= recording().in_region
     refuse(f"{name_of(function)} may have effects that cannot be traced")
 
@@ -89,6 +90,7 @@ def _require_quiet_special_functions() -> None:
 
 
 def construct(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Traces `cls(*args, **kwargs)`, for a class of the user's or of a library's."""
     if issubclass(cls, BaseException):
         return instances.unbuilt_exception(cls, args, kwargs)
     if issubclass(cls, enum.Enum):
@@ -100,7 +102,7 @@ def construct(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def _looked_up(path: Path, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The result of a call that gives the same object each time, so that guards can make it."""
+    """Traces a call that returns the same object each time, such as `getLogger`, by having guards repeat it."""
     trace = recording()
     if trace.in_region:
         refuse(f"{path.label} cannot be traced inside a run-time loop or branch")
@@ -121,6 +123,7 @@ def _apply(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
 
 
 def attribute(item: Foreign, name: str) -> Any:
+    """Traces `item.name` for a library's object."""
     if name.startswith("__") and (name.startswith("__array") or not hasattr(type(item.real_), name)):
         raise AttributeError(name)
     if handler := known_effects.method_handler(recording(), item, type(item.real_), name):
@@ -148,6 +151,7 @@ def _call_method(item: Foreign, name: str, *args: Any, **kwargs: Any) -> Any:
 
 
 def operate(item: Foreign, function: Callable[..., Any], operands: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Traces the operator `function` on `operands`, among which is the library's object `item`."""
     real = item.real_
     if function is operator.call and type(real) is _CACHED:
         return _looked_up(item.path_, real, operands[1:], kwargs)

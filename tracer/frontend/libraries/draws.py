@@ -25,7 +25,7 @@ def _not_negative(value: Any, name: str) -> Tensor:
     return x
 
 
-# Each has the parameters of its draw, makes NumPy's checks, and gives the operands.
+# Each of these takes the parameters of the draw it is named for, makes NumPy's checks, and returns the operands.
 def _plain(is_legacy: bool, size: Any = None) -> list[Tensor]:
     return []
 
@@ -60,7 +60,7 @@ def _poisson(is_legacy: bool, lam: Any = 1.0, size: Any = None) -> list[Tensor]:
 
 
 def _integers(is_legacy: bool, low: Any, high: Any = None, size: Any = None) -> list[Tensor]:
-    """Unlike the others, it checks nothing where there is nothing to draw."""
+    """Unlike the other draws, this one does not check its limits if `size` is 0."""
     start, end = (tensor(x, INT64) for x in ((0, low) if high is None else (low, high)))
     require(
         (start < end) | (size is not None and tensor(size) == 0),
@@ -80,7 +80,7 @@ _SIZED_BY_ARGUMENTS = {"rand": "random", "randn": "standard_normal"}
 def simple_draw(
     trace: Recording, stream: RuntimeObject, kind: type, name: str, args: Any, kwargs: dict[str, Any]
 ) -> Any:
-    """The result of a draw whose parameters are single numbers, or None for any other."""
+    """Traces a common draw whose parameters are single numbers. Returns None for any other draw."""
     if name in _SIZED_BY_ARGUMENTS and not kwargs and all(map(number_type, args)):
         name, args = _SIZED_BY_ARGUMENTS[name], [args or None]
     name, is_legacy = name.removesuffix("_sample"), kind is np.random.RandomState

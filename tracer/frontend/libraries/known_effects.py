@@ -43,7 +43,7 @@ _BAR_UPDATES = 200
 
 
 class _MadeAtRunTime(RuntimeObject):
-    """The object of class `kind` that a call of `function` makes."""
+    """The stand-in for a generator or a progress bar, of class `kind`, that each call makes by calling `function`."""
 
     def __init__(self, trace: Recording, function: Any, args: Any, kwargs: Any, what: str, kind: type) -> None:
         self._trace, self._kind, self.code = trace, kind, trace.effects.make(function, args, kwargs, what)
@@ -71,7 +71,7 @@ def _is_generator(kind: type) -> bool:
 
 
 def handler(trace: Recording, function: Any) -> Callable[..., Any] | None:
-    """What traces a call of `function`, if that is a known effect."""
+    """The function that traces a call of `function` if that is a known effect, and otherwise None."""
     effects, name, module = (
         trace.effects,
         getattr(function, "__name__", ""),
@@ -96,6 +96,7 @@ def handler(trace: Recording, function: Any) -> Callable[..., Any] | None:
 
 
 def method_handler(trace: Recording, owner: Any, kind: type, name: str) -> Callable[..., Any] | None:
+    """Like `handler`, for the method `name` of `owner`, which stands for an object of class `kind`."""
     if _is_generator(kind):
         return _drawing(trace, owner, kind, name)
     logs = name in _LOG_METHODS and any(base.__module__ == "logging" for base in kind.__mro__)
@@ -159,7 +160,7 @@ def _arguments_by_name(kind: type, name: str, args: Any, kwargs: dict[str, Any])
 
 
 def _require_plain_numbers(name: str, what: str, arguments: list[Any]) -> None:
-    """Python's `random` returns what it was given to pick from, and ints of any size."""
+    """Refuses a draw of Python's `random` whose result might not be a number of one type that fits in 64 bits."""
     picks = [x for x in arguments if isinstance(x, list | tuple)]
     if any(len(kinds := set(map(number_type, items))) > 1 or None in kinds for items in picks):
         refuse(f"{what} picks among objects, or numbers of several types")
@@ -193,7 +194,7 @@ def _shape_of_draw(name: str, args: Any, named: dict[Any, Any], sampled: tuple[i
 
 
 def _stand_in_sample(leaf: Any) -> Any:
-    """Something of the same type and shape, without running the graph so far."""
+    """A real object with the type and shape of a stand-in, made without evaluating the graph."""
     if not isinstance(leaf, Traced):
         return leaf
     if isinstance(leaf, TracedNumber) and leaf.dim is not None:
@@ -234,7 +235,7 @@ def _progress(trace: Recording, kind: type, is_range: bool, *args: Any, **option
 
 
 class _Progress(Counted):
-    """Tells the bar a few hundred times in all, since a call into Python costs more than many a step."""
+    """A `tqdm` over an iterable. It updates the bar about 200 times in all, since a call into Python is costly."""
 
     def __init__(self, trace: Recording, source: Counted, bar: _MadeAtRunTime) -> None:
         self._bar, every, reached = bar, source.count // _BAR_UPDATES + 1, new_array(tensor(0).value)

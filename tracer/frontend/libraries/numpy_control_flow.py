@@ -35,6 +35,7 @@ def _stand_in_for(function: Any) -> Any:
 
 
 def _returned(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a function that the user passed to NumPy, and gives its result as a lowering should see it."""
     return mapped(current().plain, _stand_in_for(function)(*args, **kwargs))
 
 

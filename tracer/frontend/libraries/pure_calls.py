@@ -28,6 +28,11 @@ _DESCRIPTIONS = (np.finfo, np.iinfo, np.__array_namespace_info__)
 
 
 def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any], what: str, why: str) -> Any:
+    """Traces a call of a pure function, or refuses it. `what` names the function, and `why` says what is missing.
+
+    Constant arguments are folded now. A number that follows from guarded numbers is computed by the guards. Anything
+    else becomes a callback, whose result has the type that a call on sample arguments gives.
+    """
     trace, given = recording(), list(leaves((args, kwargs)))
     outside = [leaf for leaf in given if isinstance(leaf, Proxy)]
     for item in outside:
@@ -92,7 +97,10 @@ def _sampled(item: Any) -> Any:
 
 
 def _on_copies(function: Any, arguments: Any, what: str) -> tuple[Any, Any]:
-    """The result, and the positional arguments that it was given. A read-only flag would not stop all writes."""
+    """Calls `function` on copies of the arrays, and refuses it if it writes to one, which a read-only flag may miss.
+
+    Returns the result, and the positional arguments that the function got.
+    """
     args, kwargs = copies = mapped(lambda x: x.copy() if isinstance(x, np.ndarray) else x, arguments)
     with np.errstate(all=None if recording().watches_floats else "ignore"):
         result = function(*args, **kwargs)
@@ -103,7 +111,7 @@ def _on_copies(function: Any, arguments: Any, what: str) -> tuple[Any, Any]:
 
 
 def on_samples(function: Any, args: Any, kwargs: Any, what: str) -> tuple[Any, Any]:
-    """A result that has the type of the real ones. An exception tells nothing, since the arguments are not real."""
+    """Like `_on_copies`, on sample arguments. An exception is a refusal, since the real ones might not raise it."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return _on_copies(function, mapped(_sampled, (args, kwargs)), what)
@@ -112,7 +120,7 @@ def on_samples(function: Any, args: Any, kwargs: Any, what: str) -> tuple[Any, A
 
 
 def folded(result: Any, what: str) -> Any:
-    """What traced code gets of a constant: no object that it could change unseen."""
+    """Wraps a result that was computed during tracing, so that traced code cannot change any part of it unseen."""
 
     def constant(leaf: Any) -> Any:
         if type(leaf) is np.ndarray:
@@ -132,6 +140,7 @@ def folded(result: Any, what: str) -> Any:
 
 
 def _with_views(result: Any, real_result: Any, args: Any, real_args: Any) -> Any:
+    """Returns `result`, having noted each of its arrays that was a view of an argument in the real call."""
     for made, real in zip(leaves(result), leaves(real_result)):
         for given, real_given in zip(leaves(args), leaves(real_args)):
             are_arrays = isinstance(made, TracedArray) and isinstance(given, TracedArray)

@@ -1,7 +1,7 @@
-"""What stand-ins ask of the trace around them.
+"""The protocols through which stand-ins reach the trace around them, and the libraries.
 
-A stand-in for an object hands out more stand-ins, and may call any library. Both are the work of files that import
-this folder's classes, so those reach them only through these protocols.
+A stand-in for an object hands out more stand-ins, and may call any library. The files that do that work import the
+stand-ins' classes, so importing them here would be a cycle.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from tracer.frontend.core.trace import Journal, current
 
 
 class Library(Protocol):
-    """Says what a use of a library's function, class or object does. `libraries/calls.py` is the one that there is."""
+    """Traces a use of a library's function, class or object. The module `libraries/calls.py` implements it."""
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
 
@@ -33,7 +33,7 @@ class Library(Protocol):
 
 
 class Boundary(Protocol):
-    """`Capture` explains each of these."""
+    """The part of `Capture` that stand-ins use. Its members are documented there and in `Membrane`."""
 
     guards: Guards
     library: Library

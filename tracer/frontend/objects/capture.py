@@ -32,7 +32,7 @@ from tracer.ir.graph import Array, Source
 
 
 class Capture(Trace):
-    """What may raise, or has an effect, is left to the subclass `Recording`."""
+    """A trace that can reach objects outside the function. The subclass `Recording` adds effects and errors."""
 
     has_guards = True
 
@@ -48,7 +48,7 @@ class Capture(Trace):
         self.overlapping: set[str] = set()
         # Whether lists may be packed into segments where they need not be, and whether one was.
         self.may_pack, self.has_packed = True, False
-        # By the id of a stand-in: it, and the code for the real object that each call already has.
+        # By id: a stand-in whose real object each call already has, and the code for that object.
         self.known_objects: dict[int, tuple[object, str]] = {}
         # The ids of the stand-ins whose identity the code has looked at.
         self.compared: set[int] = set()
@@ -56,7 +56,7 @@ class Capture(Trace):
         self.real_members: list[enum.Enum] = []
         # What has been appended to lists outside.
         self.appended: list[object] = []
-        # The outside objects that functions in Python are given, and so read for themselves.
+        # The outside objects that are passed to functions that run in Python, which read the real ones.
         self.shown_objects: dict[Path, Proxy] = {}
         self._folded: list[Foreign] = []
         # The generators that traced code has made, each with whether it has a `yield` inside `try` or `with`.
@@ -82,7 +82,7 @@ class Capture(Trace):
 
     @contextlib.contextmanager
     def tidying_up(self) -> Iterator[None]:
-        """However the trace ends, it leaves nothing behind."""
+        """Closes the trace's generators and undoes its stores on enum members, however the trace ends."""
         try:
             yield
             if any(cleans_up and generator.gi_suspended for generator, cleans_up in self.generators.items()):
@@ -94,7 +94,11 @@ class Capture(Trace):
             enums.undo_stores(self.real_members)
 
     def packs_lists(self) -> bool:
-        """Runs keep a trace small, but cannot do all that lists can. A trace that fails is made again without them."""
+        """Whether a list may be packed into a segment. Ask only when about to pack, since a yes is recorded.
+
+        Segments keep a trace small, but cannot do all that lists can. So a trace that packed and is then refused is
+        made again without packing.
+        """
         self.has_packed = self.may_pack
         return self.may_pack
 
@@ -111,14 +115,14 @@ class Capture(Trace):
         return self.specs.get(path.label) if path.parameter else None
 
     def declared_array(self, array: Array, path: Path) -> TracedArray | None:
-        """The stand-in for an array that is only an example, of which neither contents nor identity matter."""
+        """In an export, the input for an array that is only an example of its type. None for any other array."""
         return None
 
     def admit_spec(self, spec: Spec, path: Path) -> TracedArray:
         refuse(f"{path.label} is a Spec, which describes an array but has no values to compute with")
 
     def call_on_host(self, recipe: Recipe) -> Any:
-        """A number that guards compute before the graph runs. None where there will be no guards."""
+        """The stand-in for a number that guards compute before the graph runs. None in a trace that has no guards."""
         return self.admit(recipe.example, recipe.path.named(recipe.path.label))
 
     def admit_number(self, number: Any, path: Path) -> Any:
@@ -145,7 +149,7 @@ class Capture(Trace):
         return bool(self.open_contexts) or self._is_on(self.protected_lines)
 
     def prefer_python(self, reason: str) -> None:
-        """For what only Python can get right in a rare case. With `strict`, the function compiles all the same."""
+        """Notes a rare case that only Python gets right. Unless `strict`, the finished trace is refused for it."""
         self.rare_faults.append((reason, user_line()))
 
     def _changed(self) -> Iterator[Any]:
@@ -161,7 +165,7 @@ class Capture(Trace):
             yield from [real] * is_changed
 
     def has_changes(self) -> bool:
-        """Whether any write or store has yet to land."""
+        """Whether the trace has written to an outside array, or stored into an outside object or variable."""
         written = any(array.is_written for array in self.inputs.arrays)
         stored = any(len(journal) > len(journal.untouched) for journal in self.journals)
         return (
@@ -173,7 +177,7 @@ class Capture(Trace):
 
     @contextlib.contextmanager
     def with_buffers_in_place(self) -> Iterator[None]:
-        """A loop that swaps arrays works on buffers of its own. In here, the arrays hold what those do."""
+        """Within the block, arrays that an enclosing loop swaps hold the present contents of the loop's buffers."""
         if not self.unswaps:
             yield
             return
@@ -189,5 +193,5 @@ class Capture(Trace):
             self.regions[-1].touched = touched
 
     def error_needs_care(self) -> bool:
-        """Whether an exception here has to do more than end the call."""
+        """Whether an exception here must first store the trace's changes, or would run the user's handlers."""
         return self.has_changes() or bool(self.unswaps) or self.is_protected()

@@ -23,7 +23,7 @@ class Overlapping(BaseException):
 
 
 def guard_distinctness(trace: Capture) -> None:
-    """Called once the function has returned."""
+    """Adds the guards. Call it once the function has returned, when all its writes and stores are known."""
     _guard_arrays(trace)
     _guard_objects(trace)
 

@@ -1,4 +1,4 @@
-"""Enums. Traced code gets the real members of a plain one, and stand-ins where they lead to code or to state."""
+"""Enums in traced code. Members that are only constants are used as they are, and others get stand-ins."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _IMMUTABLE = (int, float, str, bytes, type, type(None), type(Ellipsis), np.bool,
 
 
 def is_plain(cls: type[enum.Enum]) -> bool:
-    """Refuses one that is not, and whose members cannot have stand-ins either."""
+    """Whether the members are only constants, with no methods, attributes or mutable values.
+
+    Refuses an enum that is not plain and cannot have stand-ins either, such as an `IntEnum` with methods.
+    """
     values = [member.value for member in cls]
     parts = (x for x in leaves(values) if not isinstance(x, _IMMUTABLE))
     is_fixed = not any(isinstance(value, list | dict) for value in values) and all(
@@ -37,13 +40,14 @@ def _own_attributes(member: enum.Enum) -> list[str]:
 
 
 def keep_plain(member: enum.Enum) -> None:
-    """A real member must gain no attributes, neither from traced code nor later."""
+    """Lets traced code hold a real member, with a guard that it gains no attribute after the trace."""
     trace, count = boundary(), Call(len, Constant(member).attr("__dict__"))
     trace.guards.require(count, "==", len(vars(member)), f"{member!r} gains no attribute")
     trace.real_members.append(member)
 
 
 def undo_stores(members: Iterable[enum.Enum]) -> None:
+    """Removes any attributes that traced code has set on real members, and refuses the trace if there were some."""
     stores = [vars(member).pop(name) for member in members for name in _own_attributes(member)]
     if stores:
         refuse("setting a new attribute on the member of an enum cannot be traced")

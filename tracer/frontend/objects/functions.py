@@ -57,6 +57,8 @@ class Namespace(Journal):
 
 
 class UserFunction(Proxy):
+    """The stand-in for a Python function that is traced into. A call runs a rewritten copy of it."""
+
     def __init__(self, real: FunctionType, path: Path) -> None:
         super().__init__(real, path)
         self.__dict__["copy_"] = None
@@ -64,7 +66,7 @@ class UserFunction(Proxy):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.copy_ is None:
             self.__dict__["copy_"] = self._copy()
-        # Without its source, code would take a run for one item.
+        # Code that could not be rewritten would take a segment for one item.
         if source.is_as_written(self.copy_.__code__):
             refuse_segments((args, kwargs))
         result = self.copy_(*args, **kwargs)
@@ -104,6 +106,7 @@ class UserFunction(Proxy):
 
 
 def copied_cell(cell: CellType, path: Path) -> CellType:
+    """The trace's own copy of a closure cell, which holds the stand-in for the real one's content."""
     trace, content = boundary(), cell_content(cell)
     if content is not UNBOUND:
         content = trace.admit(content, path.attr("cell_contents").named(path.label))
@@ -115,7 +118,7 @@ def copied_cell(cell: CellType, path: Path) -> CellType:
 
 
 class SelfTracing:
-    """An object of ours that never changes, and says for itself what a call of it adds to a trace."""
+    """An immutable object of ours, such as a loaded model, that adds its own nodes to a trace when it is called."""
 
     def _traced_call_(self, /, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError

@@ -41,14 +41,17 @@ class History:
 
 @dataclass
 class OutsideArray:
-    """`storage.path` leads to `memory`, the array with its axes in the order in which they lie in memory."""
+    """An array from outside the function. `position` is that of its input in the graph, if it has one.
+
+    `memory` is the real array, transposed so that its axes are in their order in memory. `storage.path` leads to that.
+    """
 
     storage: Storage
     memory: Array | None
     position: int | None
     # Whether the graph's input is that very memory, in one piece.
     is_direct: bool = False
-    # Whether an effect stores its contents while the graph has yet to go on.
+    # Whether an effect stores its contents before the graph has finished.
     is_stored_midway: bool = False
 
     def __post_init__(self) -> None:
@@ -64,7 +67,10 @@ def identifier(label: str) -> str:
 
 
 class Inputs:
-    """`paths` leads to each input of the graph in a call. `strides` has those that are not in C order."""
+    """The inputs of the graph. `paths` tells how each call finds them.
+
+    `strides` has the strides of the inputs that are not contiguous, by position.
+    """
 
     def __init__(self, trace: Trace, history: History) -> None:
         self._trace, self._history, self._guards = trace, history, trace.guards
@@ -100,11 +106,12 @@ class Inputs:
         return self.add(TensorType(dtype), Call(np.array, path, dtype).named(path.label), number)
 
     def number(self, number: Any, path: Path) -> TracedNumber | TracedScalar:
-        """A number that may differ in each call. Its type is already guarded."""
+        """An input for a number that may differ in each call. Its type must be guarded already."""
         kind = TracedScalar if isinstance(number, np.generic) else TracedNumber
         return kind(self._scalar(number, path), Recipe(path, number))
 
     def integer(self, number: Any, path: Path) -> Any:
+        """An int as a guarded constant. Once earlier traces have seen it vary, it is an input instead."""
         trace, guards = self._trace, self._guards
         if abs(int(number)) >= 2**62 or not self._history.varies(path.label, int(number)):
             guards.require(path, "==", int(number), f"{path.label} is {number}")
@@ -200,7 +207,11 @@ class Inputs:
         return result
 
     def require_known_byte_order(self, array: TracedArray) -> None:
-        """The graph holds a byte-swapped array as a native one, which arithmetic gives too, but a copy does not."""
+        """Refuses an array whose byte order is unknown because an input is byte-swapped.
+
+        The graph holds all arrays in native order. NumPy's arithmetic gives that too, but its copies keep the swapped
+        one.
+        """
         if (made := array.view_of.storage.first_value) in self.unseen:
             return
         while view := made.made_by("reshape", "transpose"):
@@ -209,7 +220,7 @@ class Inputs:
             refuse(f"{label} is byte-swapped, and the byte order of an array made from it would show")
 
     def device_array(self, array: DeviceArray, path: Path, spec: Spec | None) -> TracedArray:
-        """It is in C order and cannot change, so neither its layout nor its overlaps need a guard."""
+        """An input for a device array. Those are read-only and in C order, so layout and overlap need no guards."""
         type = TensorType(as_dtype(array.dtype), self._shape(array, path, spec))
         self.device_arrays.add(len(self.paths))
         with self._trace.at_top():
@@ -219,7 +230,7 @@ class Inputs:
         return result
 
     def _strides(self, memory: Array, path: Path, shape: Shape) -> Shape | None:
-        """In elements: () for C order, and None where they are not whole elements."""
+        """Guards the layout and returns the strides in elements: () for C order, and None if they are not whole."""
         guards, size, is_contiguous = self._guards, memory.itemsize, path.attr("flags").attr("c_contiguous")
         if memory.flags.c_contiguous:
             guards.require(is_contiguous, "is", True, f"{path.label} is contiguous")
@@ -257,7 +268,7 @@ class Inputs:
         return self._exported(value, label, start, len(self.paths) - 1)
 
     def frozen(self, array: Array, path: Path) -> TracedArray:
-        """A captured array in an exported graph, which holds its present contents."""
+        """A captured array as a constant of an exported graph, with the contents that it has now."""
         contents = np.ascontiguousarray(array, as_dtype(array.dtype.newbyteorder("="))).reshape(array.shape)
         with self._trace.at_top():
             value = self._trace.emit("constant", value=contents)

@@ -31,12 +31,13 @@ _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
 def is_written_in_python(cls: type) -> bool:
-    """Whether all of its instances' state is in attributes."""
+    """Whether a class has no native base or special metaclass, so that its instances keep all state in attributes."""
     native = (base for base in cls.__mro__[:-1] if not base.__flags__ & _HEAP_TYPE or base.__flags__ & _IMMUTABLE_TYPE)
     return type(cls) in (type, abc.ABCMeta) and all(base is types.SimpleNamespace for base in native)
 
 
 def real_class(item: Any) -> Any:
+    """The real class if `item` is the stand-in for one, and otherwise `item` itself."""
     return type.__getattribute__(item, "real_") if isinstance(item, Class) else item
 
 
@@ -96,6 +97,7 @@ def class_path(cls: type) -> Path:
 
 
 def _defined(cls: type, name: str, after: type | None = None) -> tuple[type | None, Any]:
+    """The first class in the MRO (past `after`, for `super`) that defines `name`, and the raw attribute there."""
     bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
     return next(((base, vars(base)[name]) for base in bases if name in vars(base)), (None, _MISSING))
 
@@ -132,7 +134,10 @@ def class_attribute(cls: type, name: str, instance: Any, after: type | None = No
 
 
 class _Object:
-    """Python looks special methods up on the type, so each is defined here and finds the user's."""
+    """The base of the stand-ins for instances of the user's classes. `fields_` holds the attributes that were set.
+
+    Python looks special methods up on the type, so each is defined here and forwards to that of the class `cls_`.
+    """
 
     cls_: type
     fields_: dict[str, Any]
@@ -192,7 +197,7 @@ def _is_overridden(instance: _Object, name: str) -> bool:
 
 
 def _require_absent(classes: Sequence[type], name: str, until: type | None) -> None:
-    """The classes in which the lookup of a name found nothing must not gain it."""
+    """Guards that none of the classes before `until` gains an attribute `name`, which would change the lookup."""
     guards = current().guards
     for cls in itertools.takewhile(lambda cls: cls is not until, classes):
         if cls.__flags__ & _HEAP_TYPE and not cls.__flags__ & _IMMUTABLE_TYPE:
@@ -201,6 +206,7 @@ def _require_absent(classes: Sequence[type], name: str, until: type | None) -> N
 
 
 def load_attribute(instance: _Object, name: str) -> Any:
+    """`instance.name` by Python's rules, including the user's `__getattribute__` and `__getattr__`."""
     if _is_overridden(instance, "__getattribute__"):
         return class_attribute(instance.cls_, "__getattribute__", instance)(name)
     try:
@@ -212,6 +218,7 @@ def load_attribute(instance: _Object, name: str) -> Any:
 
 
 def _load(instance: _Object, name: str) -> Any:
+    """The traced form of `object.__getattribute__`."""
     cls, raw = instance.cls_, _defined(instance.cls_, name)[1]
     if name == "__dict__":
         refuse("`__dict__` cannot be traced")
@@ -234,6 +241,7 @@ def _load(instance: _Object, name: str) -> Any:
 
 
 def store(instance: Any, name: str, value: Any) -> None:
+    """The traced form of `object.__setattr__`."""
     cls, raw = instance.cls_, _defined(instance.cls_, name)[1]
     if isinstance(raw, property) and raw.fset:
         boundary().admit(raw.fset, class_path(cls).attr(name).attr("fset"))(instance, value)
@@ -273,6 +281,8 @@ for _name in ("__array__", "__array_ufunc__"):
 
 
 class OutsideObject(_Object, Proxy):
+    """The stand-in for an instance that existed before the call. Its `fields_` is a journal."""
+
     def __init__(self, real: Any, path: Path) -> None:
         Proxy.__init__(self, real, path)
         object.__setattr__(self, "cls_", type(real))
@@ -295,6 +305,8 @@ def _load_original(instance: OutsideObject, name: str) -> Any:
 
 
 class MadeObject(_Object, Instance):
+    """An instance that traced code has made. A real one is built only if it leaves the trace."""
+
     def __init__(self, cls: type, fields: dict[str, Any]) -> None:
         object.__setattr__(self, "cls_", cls)
         object.__setattr__(self, "fields_", fields)
@@ -307,7 +319,7 @@ class MadeObject(_Object, Instance):
 
 
 class _Maker(tuple[type]):
-    """A class as forms see it: something that is equal for equal classes, and makes an instance from fields."""
+    """The key for a class in a `Record` schema. It is equal for equal classes, and makes an instance from fields."""
 
     def __new__(cls, real: type) -> _Maker:
         return super().__new__(cls, [real])
@@ -367,6 +379,8 @@ def _member(cls: type, name: str, instance: Any) -> Any:
 
 
 class Super:
+    """The stand-in for `super(after, instance)`."""
+
     def __init__(self, after: type, instance: Any) -> None:
         self.__dict__["target"] = after, instance
 

@@ -40,7 +40,7 @@ from tracer.ir.graph import Array
 _VALUES = (str, bytes, np.bool, np.str_, np.dtype)
 _SINGLETONS = (bool, type(None), type(Ellipsis), type(NotImplemented))
 _NATIVE_METHODS = (types.BuiltinMethodType, types.MethodWrapperType)
-# For classes of later layers: what makes the stand-in for an instance, or raises `NoLowering`.
+# Later layers register classes here, each with a function that makes its stand-in or raises `NoLowering`.
 STAND_IN_MAKERS: dict[type, Callable[[Any, Path], Any]] = {}
 
 
@@ -64,6 +64,8 @@ class _Admitting(Boundary, Protocol):
 
 
 class Membrane:
+    """The one way by which an outside object enters a trace. An object that is reached twice gets the same stand-in."""
+
     def __init__(self, trace: _Admitting) -> None:
         self._trace, self._guards = trace, trace.guards
         self._by_path: dict[Path, Any] = {}
@@ -75,12 +77,16 @@ class Membrane:
         return list(self._by_identity.values())
 
     def admit(self, real: Any, path: Path) -> Any:
+        """What traced code gets for the object `real` at `path`: a stand-in, or the object itself if it is immutable.
+
+        It adds the guards under which that is right for a later call.
+        """
         if path not in self._by_path:
             self._by_path[path] = self._admit(real, self._guards.follow(path))
         return self._by_path[path]
 
     def admit_fixed(self, real: Any, label: str) -> Any:
-        """For what a library holds, which is taken never to change."""
+        """Like `admit`, for an object that is the same in every call, such as a library's function or class."""
         if isinstance(real, enum.Enum):
             return self._member(real)
         if isinstance(real, (int, float, complex, np.generic, *_VALUES, *_SINGLETONS)):
@@ -94,6 +100,7 @@ class Membrane:
         return self._by_identity[id(real)][1] if id(real) in self._by_identity else self.admit(real, path)
 
     def _once(self, real: Any, path: Path, make: Any) -> Any:
+        """The one stand-in for `real`. If another path reached it first, guards that both lead to the same object."""
         if id(real) not in self._by_identity:
             self._by_identity[id(real)] = real, make(real, path), path
         _, stand_in, first = self._by_identity[id(real)]

@@ -59,6 +59,7 @@ def holds_any(item: object, arrays: Sequence[Array]) -> bool:
 
 
 def placement(array: Array) -> tuple[object, ...]:
+    """Where an array lies in the memory of its owner, and how, as a value that a guard can compare."""
     return array.ctypes.data - owner(array).ctypes.data, array.shape, array.strides, array.dtype, array.flags.writeable
 
 
@@ -83,6 +84,7 @@ def view_into_owner(trace: Boundary, array: Array, path: Path) -> TracedArray | 
 
 
 def _window(whole: TracedArray, shape: tuple[int, ...], offset: int, array: Array) -> TracedArray | None:
+    """`array` as a strided slice of `whole`, which has `shape`, from the flat position `offset`, if it is one."""
     starts = [int(start) for start in np.unravel_index(offset, shape)]
     units = [int(np.prod(shape[axis + 1 :])) * array.itemsize for axis in range(len(shape))]
     axes: list[int | None] = []

@@ -35,7 +35,10 @@ _FEWEST_PACKED = 64
 
 
 class Proxy(Holder):
-    """Stands for `real`, which guards find again by `path`. Names end in `_` to keep clear of the user's."""
+    """The stand-in for the outside object `real_`, which guards find again by `path_`.
+
+    The names of its own attributes end in `_`, to keep clear of the user's.
+    """
 
     real_: Any
     path_: Path
@@ -62,6 +65,7 @@ def python_type(item: Any) -> type:
 
 
 def read_attribute(owner: Any, path: Path, name: str) -> Any:
+    """The stand-in for an attribute of the real object `owner` at `path`. A missing attribute is guarded too."""
     guards = current().guards
     if not hasattr(owner, name):
         guards.require(Call(hasattr, path, name), "is", False, f"{path.label} has no {name!r}")
@@ -70,7 +74,7 @@ def read_attribute(owner: Any, path: Path, name: str) -> Any:
 
 
 def require_unpatched(path: Path, value: Any) -> None:
-    """What a library holds is a constant in a trace, but a test may have replaced it, or may yet."""
+    """Guards that a library's attribute is still `value`. A trace takes it for a constant, but a test may patch it."""
     current().guards.require(path, "is", value, f"{path.label} is not replaced")
 
 
@@ -79,7 +83,7 @@ def described(real: Any) -> str:
 
 
 def refusing(reason: str) -> Callable[..., Any]:
-    """A method that ends the trace."""
+    """Makes a method that refuses the trace. `reason` may use `{label}` and `{type}` for the object."""
 
     def method(self: Proxy, *args: Any, **kwargs: Any) -> Any:
         refuse(reason.format(label=self.path_.label, type=described(self.real_)))
@@ -88,7 +92,7 @@ def refusing(reason: str) -> Callable[..., Any]:
 
 
 class Module(Proxy):
-    """A module's attributes are its globals, so the two share a journal."""
+    """The stand-in for a module. Its attributes are the globals of its functions, so both use one journal."""
 
     def __getattr__(self, name: str) -> Any:
         trace = boundary()
@@ -117,7 +121,7 @@ def _admitted_key(key: Any) -> Any:
 
 
 class Container(Proxy, Listing):
-    """Reads only the items that the code asks for. `stores_` holds those that it has set."""
+    """The stand-in for an outside list or dict. Only the items that are read are guarded. `stores_` is its journal."""
 
     def __init__(self, real: Any, path: Path) -> None:
         super().__init__(real, path)
@@ -199,7 +203,7 @@ class OutsideDict(Container, MutableMapping[Any, Any]):
 
 
 def _array_of_numbers(items: list[Any], dtype: Any) -> Any:
-    """Raises `ValueError` unless it is numbers, or lists of those, all the way down."""
+    """`np.array(items, dtype)`. Raises `ValueError` unless they are numbers, or nested lists and tuples of numbers."""
     level = items
     while (kinds := set(map(type, level))) and kinds <= {list, tuple}:
         level = list(itertools.chain.from_iterable(level))
@@ -225,7 +229,7 @@ class OutsideList(Container, MutableSequence[Any]):
             refuse(f"{self.path_.label}, a list outside the function, is read after it is appended to")
 
     def _packed(self, dtype: Any = None) -> Any:
-        """The array that guards make of it, or None."""
+        """The list as one input array, which each call makes from the real list. None if it is short or unfit."""
         trace = boundary()
         is_as_found = not any(len(journal) > len(journal.untouched) for journal in current().journals)
         if not trace.has_guards or not (is_as_found or self._is_packed) or trace.appended:
@@ -241,7 +245,7 @@ class OutsideList(Container, MutableSequence[Any]):
         return trace.admit(array, Call(_array_of_numbers, self.path_, dtype).named(f"np.array({self.path_.label})"))
 
     def as_array_(self, dtype: Any) -> Any:
-        """For `np.array`: a copy, or the list itself where that cannot be had at once."""
+        """What to pass to `np.array` for this list: a copy of it as one input if it can be packed, or else itself."""
         array = self._packed(None if dtype is None else np.dtype(dtype))
         return self if array is None else array.copy()
 
@@ -310,7 +314,7 @@ class OutsideList(Container, MutableSequence[Any]):
 
 
 class LibraryFunction(Proxy):
-    """A function that is never traced into. `library` knows what a call of it does."""
+    """A function that is not traced into. The trace's `Library` decides what a call of it does."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return boundary().library.call(self.real_, args, kwargs)
@@ -326,7 +330,10 @@ class LibraryFunction(Proxy):
 
 
 class Foreign(Proxy):
-    """An object whose state we cannot follow. It can be passed on, and `library` knows a few uses of a few kinds."""
+    """An object whose state cannot be traced, such as a file or a sparse matrix.
+
+    It can be passed around. Any other use goes to the trace's `Library`, which knows a few and refuses the rest.
+    """
 
     def __getattr__(self, name: str) -> Any:
         return boundary().library.attribute(self, name)

@@ -30,12 +30,12 @@ def interpolate(*parts: Any) -> str:
 
 
 def is_object(item: Any) -> bool:
-    """Whether it stands for something that has state, unlike a function or a module."""
+    """Whether `item` stands for an object that has state, unlike a function or a module."""
     return isinstance(item, MadeObject | OutsideObject | Container | Foreign)
 
 
 def text(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """`function(*args, **kwargs)`: now if the arguments are real, and otherwise later."""
+    """`function(*args, **kwargs)`, which makes a string. If an argument is a stand-in, the call is a `Deferred`."""
     args, kwargs = mapped(current().plain, (args, kwargs))
     if not any(isinstance(leaf, StandIn | Proxy | MadeObject) for leaf in leaves((args, kwargs))):
         return function(*args, **kwargs)
@@ -45,7 +45,10 @@ def text(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 class Deferred(StandIn):
-    """Any use but joining and showing needs the string itself, and so the values in it."""
+    """A string that is made at run time, by `function(*args, **kwargs)`.
+
+    It can be concatenated, and passed to an effect such as `print`. Any other use needs its values to be known.
+    """
 
     stands_for_ = str
 
@@ -55,7 +58,10 @@ class Deferred(StandIn):
         self._state = (Snapshot(objects), current().writes, user_line()) if objects else None
 
     def require_unchanged(self, follows_stores: bool) -> None:
-        """The text of an object can be made later only if Python would then see what it sees now."""
+        """Refuses the trace unless the objects in the text will look at run time as they did when it was formatted.
+
+        `follows_stores` tells that the trace's stores will have been made real by then.
+        """
         if self._state:
             snapshot, writes, source = self._state
             if snapshot.changes() or writes != current().writes or (boundary().has_changes() and not follows_stores):

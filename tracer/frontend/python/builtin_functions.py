@@ -1,4 +1,7 @@
-"""Python's built-in functions and classes, where stand-ins need more than their special methods."""
+"""`BUILTINS`: the traced forms of Python's built-in functions, and of some from the standard library.
+
+A function is here if calling the real one on stand-ins would be wrong, or would unroll a loop.
+"""
 
 from __future__ import annotations
 
@@ -163,6 +166,7 @@ def _is_unboxed_as(item: Any, *kinds: type) -> bool:
 
 
 def _extreme(original: Any, beats: Callable[[Any, Any], Any], *args: Any, key: Any = None, **default: Any) -> Any:
+    """`min` or `max`, whichever `original` is. `beats(a, b)` tells whether `a` replaces `b` as the best so far."""
     if len(args) > 1 and key is None and all(python_type(x) is int for x in args):
         known: list[Any] = [x.dim if isinstance(x, TracedNumber) else x for x in args]
         if None not in known and any(isinstance(x, Traced) for x in args):
@@ -187,7 +191,7 @@ BUILTINS[max] = functools.partial(_extreme, max, functools.partial(hooks.compare
 BUILTINS[any] = lambda items: prelude.finds(items, True)
 BUILTINS[all] = lambda items: negated(prelude.finds(items, False))
 BUILTINS.update({operator.is_: hooks.same, operator.is_not: hooks.not_same, operator.not_: hooks.negated})
-# These keep a run as it is, where other generic functions would have it counted out item by item.
+# These keep segments whole, where Python's own functions would unroll them item by item.
 BUILTINS[list], BUILTINS[sorted] = sequences.listed, sequences.sorted_list
 BUILTINS[tuple] = lambda items=(), /: items if type(items) is tuple else tuple(sequences.listed(items))
 BUILTINS[collections.deque] = queues.deque

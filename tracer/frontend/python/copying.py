@@ -29,6 +29,7 @@ def deep_copy(x: Any) -> Any:
 
 
 def _copy(item: Any, memo: dict[int, tuple[Any, Any]] | None) -> Any:
+    """A deep copy if there is a `memo`, and a shallow one if it is None."""
     if isinstance(item, Undecided):
         return item.apply(lambda option: _copy(option, None if memo is None else dict(memo)))
     if memo is not None and id(item) in memo:
@@ -40,6 +41,7 @@ def _copy(item: Any, memo: dict[int, tuple[Any, Any]] | None) -> Any:
 
 
 def _copy_one_level(item: Any, inner: Any) -> Any:
+    """A copy of `item` that holds `inner(part)` for each of its parts."""
     kind = python_type(item)
     if isinstance(item, TracedArray):
         return call(np.copy, item)

@@ -1,4 +1,7 @@
-"""What rewritten code calls in place of Python's syntax."""
+"""The functions that rewritten code calls in place of Python's syntax. `syntax/` refers to them by name.
+
+`__all__` lists those that are defined elsewhere.
+"""
 
 from __future__ import annotations
 
@@ -56,10 +59,12 @@ AssertionError, BaseException = builtins.AssertionError, builtins.BaseException
 
 
 def both(left: Any, right: Callable[[], Any]) -> Any:
+    """`left and right()`."""
     return branch(left, right, lambda: False if python_type(left) is bool else left)
 
 
 def either(left: Any, right: Callable[[], Any]) -> Any:
+    """`left or right()`."""
     return branch(left, lambda: True if python_type(left) is bool else left, right)
 
 
@@ -69,6 +74,7 @@ def _path(item: object) -> Path | None:
 
 @shallow
 def same(a: Any, b: Any) -> Any:
+    """`a is b`."""
     trace = recording()
     if real_class(a) is real_class(b):
         return True
@@ -95,6 +101,7 @@ def not_same(a: Any, b: Any) -> Any:
 
 @shallow
 def within(item: Any, container: Any) -> Any:
+    """`item in container`."""
     if isinstance(container, TracedArray):
         return truth((container == item).any())
     if isinstance(item, Traced) and not isinstance(item, TracedArray):
@@ -115,7 +122,7 @@ def type_of(item: Any) -> Any:
 
 
 def unpacked(item: Any, depth: int = 1) -> Any:
-    """For a target or a `*` that takes apart sequences this deep."""
+    """Prepares `item` for unpacking by a `*` or by targets nested `depth` deep, by expanding its segments."""
     item = spelled_out(item)
     for part in item if depth > 1 and isinstance(item, list | tuple) else ():
         if unpacked(part, depth - 1) is not part:
@@ -124,7 +131,7 @@ def unpacked(item: Any, depth: int = 1) -> Any:
 
 
 def matchable(item: Any) -> Any:
-    """Patterns ask the type of their subject, and `is` of None and the bools, where no stand-in can answer."""
+    """Prepares the subject of a `match`. Patterns test types and identity directly, which no stand-in can override."""
     is_bool = isinstance(item, Traced) and item.python_type is bool
     return unpacked(item.known() if is_bool or isinstance(item, Undecided) else item, _DEEPEST_PATTERN)
 
@@ -150,7 +157,7 @@ def attribute(owner: Any, name: str) -> Any:
 
 
 def raised(error: Any) -> Any:
-    """What follows `raise` or `from`."""
+    """The exception for `raise error` or `from error`. One that is not an `Exception` is wrapped in `Exiting`."""
     if isinstance(error, Proxy | MadeObject):
         refuse("raising an exception that was made outside the function cannot be traced")
     made = error() if isinstance(error, type) else error
@@ -158,13 +165,14 @@ def raised(error: Any) -> Any:
 
 
 def polled(condition: Any, variables: Any, is_counted: bool, is_shallow: bool) -> Any:
-    """A condition that may end a loop. `variables` is a function that reads the variables in it.
+    """Returns a condition that may end a loop, and notes it for `hazards` if it depends only on outside state.
 
-    `is_shallow` tells that it does not look into their objects, as `limit is None` does not.
+    `variables` is a function that reads the variables in the condition. `is_counted` tells that the loop is a `for`.
+    `is_shallow` tells that the condition does not look inside their objects, as in `limit is None`.
     """
     trace = recording()
     if is_counted and IS_DIFFERENTIATED.get():
-        # Python cannot take a gradient's place, and a `for` loop ends by itself.
+        # A gradient cannot fall back to Python, and a `for` loop ends by itself.
         return condition
     loop = next((region for region in reversed(trace.regions) if region.is_loop), None)
     if loop is None or not trace.has_guards or not dict.get(variables.__globals__, TRACED_CODE):
@@ -187,7 +195,7 @@ def polled(condition: Any, variables: Any, is_counted: bool, is_shallow: bool) -
 
 
 def catching(kinds: Any) -> Any:
-    """Evaluated while Python looks for a handler."""
+    """The real classes for `except kinds`. No handler may catch a refusal, or an error that only a stand-in raises."""
     error = sys.exception()
     if isinstance(error, Unsupported):
         return ()
@@ -203,7 +211,7 @@ def catching(kinds: Any) -> Any:
 
 @contextlib.contextmanager
 def managed(manager: Any) -> Iterator[Any]:
-    """The subject of a `with`. The user's own `__exit__` has to run if a check fails inside."""
+    """Wraps the subject of a `with`. It counts the user's contexts, whose `__exit__` must run if a check fails."""
     trace, is_users = recording(), isinstance(manager, Proxy | MadeObject | contextlib.ContextDecorator)
     with manager as value:
         trace.open_contexts += is_users
@@ -219,12 +227,12 @@ def managed(manager: Any) -> Iterator[Any]:
 
 
 def yielded(generator: Any, pushing: Callable[..., Any], *args: Any) -> Any:
-    """A call of a generator function, given in its two forms."""
+    """The result of calling a generator function, given its pulling and its pushing version."""
     return Yielded(generator, functools.partial(pushing, *args)) if recording().packs_lists() else generator
 
 
 def held(generator: Any, cleans_up: bool) -> Any:
-    """Dropping it might run code, in a place from which no error or refusal could get out."""
+    """Keeps a generator alive until the trace ends. Collecting it could run code whose refusals would be lost."""
     recording().generators[generator] = cleans_up
     return generator
 
@@ -238,7 +246,7 @@ def unpacking(function: Callable[..., Any]) -> Callable[[Any], Any]:
 
 
 def is_stripped(test: Callable[[], Any]) -> bool:
-    """Under the debug stripper, traces an `assert` aside, where nothing depends on it."""
+    """Whether `assert` statements are stripped. If so, traces `test` in a region that the debug stripper removes."""
     trace = recording()
     if trace.strips_debugging:
         region = trace.new_region()

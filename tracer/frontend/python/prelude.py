@@ -84,6 +84,7 @@ def extreme(first: Any, rest: Iterable[Any], key: Callable[[Any], Any], beats: _
 
 @traced
 def finds(iterable: Iterable[Any], wanted: bool) -> bool:
+    """Whether the truth of any item is `wanted`."""
     for item in iterable:  # noqa: SIM110
         if (not item) != wanted:
             return True
@@ -92,6 +93,7 @@ def finds(iterable: Iterable[Any], wanted: bool) -> bool:
 
 @traced
 def first(iterable: Iterable[Any], default: tuple[Any, ...]) -> Any:
+    """`next(iterable, *default)`."""
     for item in iterable:
         return item
     if not default:
@@ -101,7 +103,7 @@ def first(iterable: Iterable[Any], default: tuple[Any, ...]) -> Any:
 
 @traced
 def compared(a: Any, b: Any, relation: _Relation, alike: _Relation) -> Any:
-    """Two lists or two tuples, by their first items that differ."""
+    """Compares two lists or two tuples by `relation`: at their first items that differ, or else by their lengths."""
     for position in range(min(len(a), len(b))):
         if not alike(a[position], b[position]):
             return relation(a[position], b[position])
@@ -110,7 +112,7 @@ def compared(a: Any, b: Any, relation: _Relation, alike: _Relation) -> Any:
 
 @traced
 def position_of(items: Any, wanted: Any, alike: _Relation) -> int:
-    """Or -1."""
+    """The position of the first item that equals `wanted`, or -1."""
     for position in range(len(items)):
         if alike(items[position], wanted):
             return position
@@ -153,6 +155,7 @@ def insort(is_right: bool, a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: 
 
 @traced
 def _rise(heap: Any, item: Any, place: Any, top: Any) -> None:
+    """Puts `item` into the gap at `place`, moving it up past greater parents but not above `top`."""
     while place > top and item < heap[(place - 1) >> 1]:
         heap[place] = heap[(place - 1) >> 1]
         place = (place - 1) >> 1
@@ -161,7 +164,7 @@ def _rise(heap: Any, item: Any, place: Any, top: Any) -> None:
 
 @traced
 def _sink(heap: Any, item: Any, top: Any) -> None:
-    """The gap goes all the way down, and the item rises from there."""
+    """Puts `item` into the gap at `top`. As in `heapq`, the gap moves down to a leaf, and the item rises from it."""
     gap, count = top, len(heap)
     while 2 * gap + 1 < count:
         child = 2 * gap + 1
@@ -204,7 +207,7 @@ def heapify(heap: Any, /) -> None:
 
 @traced
 def take_front(items: Any, gone: list[Any]) -> Any:
-    """Of a queue, whose first `gone[0]` items have left it."""
+    """`popleft` for a queue that is kept as a list, whose first `gone[0]` items have already been taken."""
     item = items[gone[0]]
     gone[0] += 1
     if gone[0] >= _FEWEST_DROPPED and 2 * gone[0] >= len(items):

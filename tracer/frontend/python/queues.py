@@ -25,7 +25,7 @@ def deque(iterable: Any = (), maxlen: Any = None) -> Any:
 
 
 class _Queue(Sized):
-    """What it refuses is traced again with a real deque."""
+    """The stand-in for a deque. If it refuses an operation, the function is traced again with a real deque."""
 
     stands_for_ = collections.deque
 

@@ -1,4 +1,4 @@
-"""Python's operations on lists and tuples that hold runs, or that meet computed positions and values."""
+"""Python's operations on lists and tuples that hold segments, or that meet computed positions and values."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def _is_known_only_at_run_time(limit: Any) -> bool:
 
 
 def _wants_a_segment(items: Any, key: Any) -> bool:
-    """Of a list without runs."""
+    """Whether a list that has no segments should be packed into one, to be indexed by `key` at run time."""
     if isinstance(key, slice):
         limits = filter(_is_known_only_at_run_time, (key.start, key.stop))
         return any(_wants_a_segment(items, limit) for limit in limits)
@@ -49,7 +49,7 @@ def _wants_a_segment(items: Any, key: Any) -> bool:
 
 
 def _stays_a_loop(items: Any, key: Any) -> bool:
-    """A short loop over a short list is better unrolled."""
+    """Whether to index by `key` at run time. Not for a short list and the index of a short loop, which is unrolled."""
     dim, trace = known_dim(key), recording()
     is_brief = dim is not None and all(
         trace.is_loop_index(symbol) and dims.upper_bound(symbol.dim) < SHORT for symbol in dims.symbols(dim)
@@ -62,7 +62,7 @@ def _position(items: Any, key: Any, what: str = "list index") -> Dim:
 
 
 def _is_plain_item(items: Any, key: Any) -> bool:
-    """Whether `key` reaches an item without passing a run."""
+    """Whether Python's own `items[key]` is right, because no segment lies at `key` or on the way to it."""
     if type(key) is not int:
         return False
     passed = items[: key + 1] if key >= 0 else items[key:]
@@ -94,7 +94,7 @@ def _item(items: Any, key: Any) -> Any:
 
 
 def _value(table: Any, key: Any) -> Any:
-    """Of a dict whose keys are ints."""
+    """`table[key]`. A computed int is looked up at run time if all the dict's keys are ints."""
     if not (is_integer(key) and _is_known_only_at_run_time(key) and all(type(x) is int for x in table)):
         return table[key]
     if not _stays_a_loop(table, key):
@@ -105,6 +105,7 @@ def _value(table: Any, key: Any) -> Any:
 
 
 def _splice(items: list[Any], start: Dim, stop: Dim, new: list[Any]) -> None:
+    """`items[start:stop] = new`, for positions that may be symbolic."""
     count = as_dim(length(items))
     if start == stop == 0 or start == stop == count or (start, stop) == (0, count):
         items[len(items) if start == count else 0 : len(items) if stop == count else 0] = new
@@ -154,6 +155,7 @@ def _delete(items: Any, key: Any) -> None:
 
 
 def _decided(operation: Callable[..., Any], items: Any, key: Any, *more: Any) -> Any:
+    """Applies `_item`, `_set_item` or `_delete`, after branching on a container or a key that is undecided."""
     if isinstance(items, Undecided):
         return items.apply(lambda option: _decided(operation, option, key, *more))
     if isinstance(key, Undecided):
@@ -168,7 +170,7 @@ def _decided(operation: Callable[..., Any], items: Any, key: Any, *more: Any) ->
 
 
 class _Subscripted:
-    """A list, a tuple or a dict, for one subscript."""
+    """Wraps a list, a tuple or a dict for one subscript, so that the key may be computed."""
 
     def __init__(self, items: Any) -> None:
         self._items = items
@@ -213,7 +215,10 @@ def _reverse(items: list[Any]) -> None:
 
 @shallow
 def alike(a: Any, b: Any) -> Any:
-    """As a container compares items. It takes a NaN for itself if both are one object, which a graph cannot tell."""
+    """`a is b or a == b`, as containers compare their items.
+
+    The graph cannot tell whether two NaNs are one object, so that case hands the call to Python.
+    """
     if a is b:
         return True
     if all(issubclass(number_type(x) or object, float | complex | np.inexact) for x in (a, b)):
@@ -230,6 +235,7 @@ def _is_traced(*items: Any) -> bool:
 
 
 def compare(name: str, a: Any, b: Any) -> Any:
+    """The comparison `name`, such as "lt". Lists and tuples that hold stand-ins are compared item by item."""
     relation = python_operator(name)
     if isinstance(a, Traced) or isinstance(b, Traced):
         return relation(a, b)
@@ -273,7 +279,7 @@ def _count(items: Any, item: Any, /) -> Any:
 
 
 def _keys_of(segment: StackedSegment) -> list[Any]:
-    """The columns to sort by, the most telling first."""
+    """The columns to sort a segment by, the most significant first."""
     columns, keys = iter(segment.columns), []
     for part in segment.item.parts if isinstance(segment.item, Record) else [segment.item]:
         own = [next(columns) for _ in part.types()]
@@ -319,7 +325,7 @@ def _call_method(name: str, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def positional_method(owner: Any, name: str) -> Any:
-    """An attribute with the name of a list's method that goes by positions."""
+    """`owner.name`, where `name` is that of a list method that depends on positions, such as `pop`."""
     is_list = type(owner) is list or (isinstance(owner, Undecided) and _may_be_sequence(owner))
     return functools.partial(_call_method, name, owner) if is_list else getattr(spelled_out(owner), name)
 

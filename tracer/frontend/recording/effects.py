@@ -1,4 +1,9 @@
-"""Calls that run in Python from inside the graph: effects such as `print` and random draws, and pure functions."""
+"""Calls that run in Python from inside the graph: effects such as `print` and random draws, and pure functions.
+
+Each is a `callback` node, with a generated *host* function for it to call. An effect is *lasting* if it cannot be
+undone, so that the call can no longer be run again in Python. To *land* the state is to make the trace's writes and
+stores so far real. `what` is always the name of the call, for messages.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +38,7 @@ from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import BOOL, INT64, DType, Graph, Source, TensorType, Value
 from tracer.ir.primitives import VIEWS, family
 
-# For an effect that is handed whole arrays in case it needs them, and copies those that it does.
+# The attributes of a callback that gets the graph's own memory, and copies only the arrays that it needs.
 _BORROWING = {"borrows": 1, "is_effect": 1}
 
 
@@ -42,13 +47,14 @@ class HasEffects(BaseException):
 
 
 def _is_result(leaf: Any) -> bool:
+    """Whether a leaf of a call's result is an array or a number that the graph can hold."""
     if type(leaf) is int:
         return -(2**63) <= leaf < 2**63
     return type(leaf) in (np.ndarray, bool, float, complex) or isinstance(leaf, np.number | np.bool)
 
 
 def is_plain_data(result: Any) -> bool:
-    """Whether its containers hold nothing but their items, unlike SciPy's `OptimizeResult`."""
+    """Whether the containers in `result` have no state apart from their items, unlike SciPy's `OptimizeResult`."""
     if not isinstance(result, list | tuple | dict):
         return True
     is_bare = type(result) in (list, tuple, dict) or (
@@ -58,11 +64,12 @@ def is_plain_data(result: Any) -> bool:
 
 
 def _leaf_types(result: Any) -> list[Any]:
-    """All that must be the same in each call's result."""
+    """What must be the same in each call: the type, dtype and rank of each array or number, and any other leaf."""
     return [(type(x), np.asarray(x).dtype, np.ndim(x)) if _is_result(x) else x for x in leaves(result)]
 
 
 def unpacked(result: Any, leaf_types: list[Any], what: str) -> list[Any]:
+    """At run time, the arrays and numbers of a result. Raises `RunError` if their types are not the traced ones."""
     if not is_plain_data(result) or _leaf_types(result) != leaf_types:
         raise RunError(f"{what} returned another type than it did when it was traced")
     return [leaf for leaf in leaves(result) if _is_result(leaf)]
@@ -84,7 +91,7 @@ def _sample_of(trace: Capture, function: Any, operands: Sequence[Value], positio
 
 
 def _raise(error: BaseException, call: Callable[[], Any] | None) -> None:
-    """`call` is the library's call that failed a check, which raises the same with a message of its own."""
+    """Raises `error` at run time. If given, `call` repeats the library call that failed, to get its own message."""
     try:
         call and call()
     except Exception as own:
@@ -93,12 +100,12 @@ def _raise(error: BaseException, call: Callable[[], Any] | None) -> None:
 
 
 class Effects:
-    """`hosts` holds the source of the functions that the graph's `callback` nodes call, each under its slot.
+    """Adds the `callback` nodes of one trace. `hosts[slot]` holds the source lines of the function that a node calls.
 
-    Effects of all kinds add to `count`. `rewinding` tells which of them last.
+    `count` counts the effects of all kinds, and `has_lasted` tells whether any so far is lasting.
     """
 
-    # Whether effects are left out, as in an exported model, and not made.
+    # Whether effects are dropped, as they are in an exported model.
     leaves_out = False
 
     def __init__(self, trace: Capture) -> None:
@@ -138,14 +145,17 @@ class Effects:
         self.has_lasted = True
 
     def announce(self, what: str) -> None:
-        """Comes before anything is prepared for an effect, so that an export can refuse it by name."""
+        """Called before the arguments of an effect are traced, so that an export can refuse the effect by its name."""
 
     def note_omission(self) -> None:
-        """Stripping a statement counts as an effect, since running the call again in Python would bring it back."""
+        """Counts a stripped statement as a lasting effect, since running the call again in Python would run it too."""
         self._begin_lasting("a stripped statement")
 
     def _landing(self, is_last: bool, *results: Any, is_exact: bool = True) -> tuple[Renderer, list[str], list[str]]:
-        """The lines that make the trace's writes and stores so far real, and the code for what the call ends with."""
+        """A renderer, its lines that land the state, and the code for each of `results`.
+
+        `is_last` tells that the graph does not go on afterwards.
+        """
         state = Renderer(self._trace, "s", keeps_identity=True, borrows=True)
         with self._trace.with_buffers_in_place():
             state.commit(is_last)
@@ -153,6 +163,7 @@ class Effects:
             return state, state.lines(are_results=is_exact), codes
 
     def land_if_interrupted(self) -> None:
+        """Adds the callback that lands the state after Ctrl-C has stopped a loop."""
         # To be exact about views takes checks, and after an interrupt it is too late to hand the call to Python.
         state, lines, _ = self._landing(is_last=True, is_exact=False)
         # An effect that raised has already landed the state, and knew it better.
@@ -160,7 +171,10 @@ class Effects:
         self._node([state], lines, "storing the state", (), **_BORROWING)
 
     def raise_(self, error: Exception, call: tuple[Any, Any, Any] | None) -> None:
-        """Ends the call with `error`, from the user's line, once the state has landed. `call` is what raises it."""
+        """Adds a callback that lands the state and raises `error` from the user's line.
+
+        `call` is the library call that fails, with its arguments, if Python can repeat it.
+        """
         (state, landing, (code,)), operands = self._landing(True, error), self.renderer()
         again = f"lambda: {operands.call(*call)}" if call else "None"
         made = ", ".join([state.code(_raise), code, again])
@@ -175,7 +189,7 @@ class Effects:
     def _lasting_callback(
         self, renderer: Renderer, body: list[str], what: str, types: Sequence[tuple[DType, Shape]] = ()
     ) -> Sequence[Value]:
-        """A lasting effect. The state lands before it if it may look at that, and after it if it raises."""
+        """Adds a lasting effect. The state lands before it if it may run code that looks, and after it if it raises."""
         trace, renderers, lines = self._trace, [renderer], [*renderer.lines(), *body]
         if trace.is_protected() and not what.startswith("logging."):
             trace.prefer_python(f"if {what} raised, the `try` or `with` around it would have to act")
@@ -195,13 +209,13 @@ class Effects:
         return self._node(renderers, [f"made[{LASTED!r}] = True", *lines], what, types, **_BORROWING)
 
     def renderer(self) -> Renderer:
-        """For the arguments of a lasting effect."""
+        """A renderer for the arguments of a lasting effect."""
         renderer = Renderer(self._trace, "v", keeps_identity=False, borrows=True)
         renderer.follows_stores = True
         return renderer
 
     def perform(self, function: Any, args: Any, kwargs: Any, what: str, lasts: bool = True) -> None:
-        """An effect whose result is None. One that does not last must do no harm if the call runs again."""
+        """Adds an effect whose result is None. If `lasts` is false, it must be harmless for the call to run again."""
         (self._begin_lasting if lasts else self._begin)(what)
         renderer = self.renderer() if lasts else Renderer(self._trace, "v", keeps_identity=False)
         callee = function if isinstance(function, Deferred) else Proxy(function, Constant(function).named(what))
@@ -218,12 +232,16 @@ class Effects:
     def run(
         self, renderer: Renderer, body: list[str], what: str, types: Sequence[tuple[DType, Shape]]
     ) -> Sequence[Value]:
-        """A lasting effect that is given as lines of code, which return an array for each type."""
+        """Adds a lasting effect whose code is `body`, which returns an array for each of `types`."""
         self._begin_lasting(what)
         return self._lasting_callback(renderer, body, what, types)
 
     def append(self, target: Path, item: object) -> None:
-        """To a list outside, which keeps the item. So that must not change, and is the one to return or store later."""
+        """Adds an append to the outside list at `target`.
+
+        The list keeps the item. So the item must not change afterwards, and if it is also returned or stored, that has
+        to be the same object.
+        """
         trace, what = self._trace, f"{target.label}.append"
         self._begin(what)
         trace.appended.append(item)
@@ -242,14 +260,17 @@ class Effects:
             trace.identities.count_step()
 
     def make(self, function: Any, args: Any, kwargs: Any, what: str) -> str:
-        """An effect whose result stays in Python. Gives the code that names it."""
+        """Adds an effect whose result stays in Python, such as a progress bar. Returns the code for that object."""
         self._begin(what)
         key, renderer = next(self._objects), Renderer(self._trace, "v", keeps_identity=False)
         self._results(renderer, f"made.update({{{key}: {renderer.call(function, args, kwargs)}}}) or ()", what, ())
         return f"made[{key}]"
 
     def stream_of(self, generator: Any) -> RuntimeObject:
-        """A generator, noted so that the draws from it can be undone. It may be a stand-in, or a global one."""
+        """A random generator whose state is saved before its first draw, so that the call's draws can be undone.
+
+        `generator` is a stand-in, or one of the global generators.
+        """
         renderer = Renderer(self._trace, "v", keeps_identity=False)
         is_stand_in = isinstance(generator, Proxy | RuntimeObject)
         stream, owner = RuntimeObject(), (renderer.render if is_stand_in else renderer.code)(generator)
@@ -257,7 +278,7 @@ class Effects:
         return stream
 
     def draw(self, stream: RuntimeObject, name: str, parameters: Sequence[Value], dtype: DType, shape: Shape) -> Value:
-        """A draw that cannot raise."""
+        """Adds a draw that cannot raise, since its parameters are already checked. A back end may make it natively."""
         trace, what = self._trace, f"the random draw {name}"
         self._begin(what)
         renderer, owner = Renderer(trace, "v", keeps_identity=False), stream.code
@@ -272,9 +293,9 @@ class Effects:
     def _run_first(
         self, renderer: Renderer, call: str, what: str, axes: Sequence[tuple[int, int]]
     ) -> tuple[str, list[Value]]:
-        """Makes a call whose results then wait in Python, while the graph learns their sizes and whether it raised.
+        """Adds a call whose results are kept in Python, while the graph learns their sizes and whether it raised.
 
-        Gives the code for the results, and the sizes of the given axes of them.
+        Returns the code for the results, and a size for each `(result, axis)` in `axes`.
         """
         trace, kept = self._trace, f"made[{next(self._objects)}]"
         body = [
@@ -292,6 +313,7 @@ class Effects:
     def _results(
         self, renderer: Renderer, call: str, what: str, types: Sequence[tuple[DType, Shape]], **more: Any
     ) -> Sequence[Value]:
+        """Adds a callback for the expression `call`, which gives an array for each of `types` and may raise."""
         trace = self._trace
         if not trace.expects_effects:
             call = f"{renderer.code(or_run_again)}(lambda: {call})"
@@ -318,7 +340,7 @@ class Effects:
         return TracedNumber(count)
 
     def read_clock(self, clock: Callable[[], Any]) -> TracedNumber:
-        """Takes all that has been computed as operands, so that none of that work can be put off until later."""
+        """Adds a reading of a clock. All results so far are its operands, so that no work can move past the reading."""
         trace, what = self._trace, f"time.{clock.__name__}"
         self._begin(what)
         renderer, sample = Renderer(trace, "v", keeps_identity=False), np.asarray(clock())
@@ -330,7 +352,7 @@ class Effects:
         return TracedNumber(reading)
 
     def random(self, function: Any, args: Any, kwargs: Any, what: str, sample: Any, shape: Shape | None) -> Any:
-        """A draw whose result is like `sample`. Unless its `shape` is given, each call learns that."""
+        """Adds a draw whose result has the type of `sample`. If `shape` is None, it is found at run time."""
         self._begin(what)
         is_certain = _is_result(sample)
         return self.compute(function, args, kwargs, what, sample, is_certain, [shape] if is_certain else None)
@@ -345,9 +367,9 @@ class Effects:
         is_certain: bool,
         known: Sequence[Shape | None] | None = None,
     ) -> Any:
-        """A call whose result is like `sample`: surely with `is_certain`, and otherwise as each call checks.
+        """Adds a call whose result has the structure and types of `sample`, and returns the stand-in for that result.
 
-        `known` has the shapes of its arrays, where there is a rule for them.
+        Unless `is_certain`, each call checks the types. `known` has the shapes of the arrays, where a rule gives them.
         """
         trace, renderer = self._trace, Renderer(self._trace, "v", keeps_identity=False)
         if not is_plain_data(sample) or not all(_is_result(leaf) or leaf is None for leaf in leaves(sample)):
@@ -406,7 +428,10 @@ def _latest_results(graph: Graph) -> list[Value]:
 
 
 def _guessed_sizes(trace: Capture, arguments: Any) -> dict[int, Dim]:
-    """A size of a result that equals just one size of the arguments is taken to be that one. Each call checks it."""
+    """Maps each size in this call to the one size among the arguments that has that value, if there is just one.
+
+    A size of the result that has such a value is guessed to be that size. Each call checks the guess.
+    """
     candidates: dict[int, set[Dim]] = {}
     for leaf in leaves(arguments):
         if isinstance(leaf, TracedNumber) and leaf.kind is int and leaf.dim is None:

@@ -1,4 +1,8 @@
-"""Looks in a whole trace for what a graph would get wrong, though each of its steps could be traced."""
+"""Refuses finished traces that would behave unlike Python, though each of their steps could be traced.
+
+The hazards are a loop that waits for another thread, a check that would have to run the call again in Python after a
+lasting effect, and the rare cases that were noted with `prefer_python`.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ _USUAL_SIZE, _LARGEST_SIZE = 2**40, 2**62
 
 
 def refuse_hazards(trace: Recording) -> None:
-    """With `strict`, a function compiles despite a rare fault, and raises `TraceError` if a check finds that one."""
+    """With `strict`, only a waiting loop is refused. A check that fails too late then raises `TraceError`."""
     _refuse_polling(trace)
     late = list(_failing_too_late(trace, trace.graph, None))
     for reason, source in () if trace.strict else trace.rare_faults:
@@ -85,6 +89,7 @@ def _largest(trace: Recording, counter: Value) -> float:
 
 
 def _own_bound(trace: Recording, value: Value) -> float:
+    """A bound on the magnitude of a constant, a bool or a size. Infinity for any other value."""
     if value.constant is not None:
         return abs(int(value.constant))
     if (cast := value.made_by("astype")) and cast.inputs[0].dtype.kind == "b":

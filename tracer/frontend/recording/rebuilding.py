@@ -13,7 +13,7 @@ from tracer.ir.graph import Array
 def view_of(
     array: Array, base: Any, starts: Any, steps: Any, counts: Any, order: Any, shape: Any, spread: Any
 ) -> Array:
-    """One layer of a view, on a real array."""
+    """Applies one `Layer` of a view to a real array."""
     spans = (slice(start, None, step) if count else slice(0) for start, step, count in zip(starts, steps, counts))
     ends = (slice(count) for count in counts)
     window: Any = array.reshape(base)
@@ -30,9 +30,10 @@ def _is_same(new: Any, old: Any) -> bool:
 
 
 def is_due(made: dict[Any, Any], place: Any, stamp: Any, *new_and_old: Any) -> bool:
-    """Whether to make a store, which must not undo what a thread or a handler has put there meanwhile.
+    """Whether to make a store now. A needless one might overwrite what a thread or a handler has put there.
 
-    Not if this very store has been made, as `stamp` tells, or if it puts back what an untaken branch left alone.
+    It is skipped if an effect has already made this very store, which `stamp` identifies, or if the new value is the
+    old one because the branch that stores was not taken.
     """
     if place in made:
         is_needed = stamp is None or made[place] is not stamp
@@ -43,7 +44,7 @@ def is_due(made: dict[Any, Any], place: Any, stamp: Any, *new_and_old: Any) -> b
 
 
 def recalled(known: dict[int, Array], identity: Array, array: Array) -> Array:
-    """The array that was first made under this identity."""
+    """The array that was first made under this run-time identity, or `array` itself if it is the first."""
     is_vague = identity & Identities.ANY_VIEW == Identities.ANY_VIEW
     return array if is_vague else known.setdefault(identity.item(), array)
 
@@ -56,6 +57,7 @@ def with_details(error: BaseException, attributes: dict[str, Any], cause: Any, c
 
 
 def rebuilt(cls: Any, fields: dict[str, Any]) -> Any:
+    """An instance of `cls` with these attributes. Its `__init__` was traced, and so does not run again."""
     instance = cls.__new__(cls)
     for name, value in fields.items():
         object.__setattr__(instance, name, value)

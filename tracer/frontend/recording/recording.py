@@ -35,7 +35,7 @@ _DATA = (Traced, int, float, complex, str, type, type(None), type(...), np.gener
 
 
 class Recording(Capture):
-    """With `strict`, what would run in Python from inside the graph is refused."""
+    """A complete trace. With `strict`, a function that has no lowering is refused, and not called in Python."""
 
     def __init__(self, name: str, library: Library, history: History, strict: bool, strips_debugging: bool) -> None:
         super().__init__(name, library, history)
@@ -43,12 +43,13 @@ class Recording(Capture):
         self.effects = Effects(self)
         # Whether loops hand over their state on an interrupt, and whether floating-point warnings are errors.
         self.lands_interrupts = self.watches_floats = False
-        # The errors of branches that no effect came before, though the other side may have had one since.
+        # By id, the errors raised by a branch before any lasting effect. They stay plain checks even if the branch's
+        # other side has had such an effect since.
         self._left_to_python: dict[int, Exception] = {}
         # What `hazards` looks at once the graph is whole: the checks that bound an int, and the conditions of loops.
         self.int_limits: dict[Value, tuple[Value, int]] = {}
         self.polls: list[tuple[Graph, Value | None, Source | None]] = []
-        # The outside objects that each call of a cached function reads, and those that all of them here do.
+        # By id, the outside objects that each call of a cached function reads, and that all such calls read.
         self._met_by: dict[tuple[int, str], dict[int, Any]] = {}
         self._met_in_advance: dict[int, Any] = {}
         # The calls that run in Python for want of a lowering.
@@ -59,7 +60,7 @@ class Recording(Capture):
 
     @contextlib.contextmanager
     def for_the_stripper(self) -> Iterator[None]:
-        """Traces a statement that the debug stripper will remove. If it cannot be traced, it is left out already."""
+        """Wraps a statement that the debug stripper will remove, so a failure to trace it is ignored."""
         self.effects.note_omission()
         fallbacks, refusals = dict(self.fallbacks), refusal_count()
         try:
@@ -128,9 +129,10 @@ class Recording(Capture):
         return self.library.call_pure(function, args, kwargs, why)
 
     def require_cacheable(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], label: str) -> None:
-        """Refuses a function that guards could not call in advance: it has effects, or reads what has been changed.
+        """Refuses a cached function that guards cannot call before the graph runs.
 
-        It is traced apart to find that out, so it does not run.
+        That is one that has effects, or reads something that this trace has changed. To find out, the function is
+        traced into a separate trace, and not run.
         """
         if (key := (id(function), repr((args, kwargs)))) not in self._met_by:
             aside = Recording(label, self.library, History(), strict=False, strips_debugging=False)

@@ -47,7 +47,7 @@ class RuntimeObject:
 
 
 class RaisedInPython(RuntimeError):
-    """Stands for the exception of a call into Python, which waits under `code`."""
+    """Stands for the exception that a call into Python raised at run time. `code` is the expression for it."""
 
     def __init__(self, what: str, code: str) -> None:
         super().__init__(f"{what} raised an exception")
@@ -63,7 +63,10 @@ def _storing(target: str, key: str, is_attribute: bool, code: str) -> str:
 
 
 class Renderer:
-    """Each of `values` arrives as the variable of the same position in `names`. `lines()` then builds the objects.
+    """Writes the code that builds real objects from stand-ins.
+
+    `render(item)` returns an expression for an object, and `lines()` the statements that must run before it. The code
+    needs the graph's `values`, each in the variable at the same position of `names`.
 
     With `keeps_identity`, arrays share memory as they did in the trace; without, each is a copy of its present value.
     With `keeps_on_device`, the arrays that the trace made are device arrays, from the values at the positions `kept`.
@@ -109,6 +112,7 @@ class Renderer:
         return self.names[-1]
 
     def value(self, value: Value) -> str:
+        """The code for an array that holds `value`, and that the code may keep."""
         return self._borrowed(value) + ".copy()" * self._borrows
 
     def made(self) -> list[tuple[Any, str]]:
@@ -130,6 +134,7 @@ class Renderer:
         return name
 
     def render(self, item: Any) -> str:
+        """The code for the real object that `item` stands for."""
         self._uses[id(item)] += 1
         if id(item) in self._done:
             return self._done[id(item)][1]
@@ -174,7 +179,8 @@ class Renderer:
     def _compound(self, item: Any) -> str:
         kind = python_type(item)
         if isinstance(item, list | tuple):
-            items = f"[{', '.join(f'*{self._segment(x)}' if isinstance(x, StackedSegment) else self.render(x) for x in item)}]"
+            parts = (f"*{self._segment(x)}" if isinstance(x, StackedSegment) else self.render(x) for x in item)
+            items = f"[{', '.join(parts)}]"
             return items if kind is list else f"tuple.__new__({self.code(weak(kind))}, {items})"
         if kind in (dict, collections.OrderedDict):
             pairs = f"{{{', '.join(f'{self.render(key)}: {self.render(x)}' for key, x in item.items())}}}"
@@ -210,7 +216,7 @@ class Renderer:
         return f"[{item} for {index} in range({self._dim(count)})]"
 
     def _row(self, schema: Schema, cells: Iterator[str]) -> str:
-        """One item of a run, from an array for each of its values."""
+        """The code for one item of a segment. `cells` has the code for its row of each column."""
         if isinstance(schema, Same):
             return self.render(schema.item)
         if isinstance(schema, Number):
@@ -262,14 +268,17 @@ class Renderer:
         return code
 
     def _outside(self, view: View) -> str:
-        """The caller's array, or the view of it, that `view` is."""
+        """The code for `view`, which is one of the caller's arrays or a view of one."""
         assert view.storage.path
         met = self._trace.membrane.met()
         given = next((x.path for _, x, _ in met if isinstance(x, TracedArray) and x.view_of == view and x.path), None)
         return self.code(given) if given else self._viewed(self.code(view.storage.path), view.layers)
 
     def _originals(self, aliases: Sequence[Alias], lines: list[str]) -> dict[View, str]:
-        """For each array that a region gave: a variable for the caller's array that it is in this call, or for None."""
+        """Maps each result of a region to a variable that holds the caller's array that it is at run time, or None.
+
+        The lines that set those variables are appended to `lines`.
+        """
         found: dict[View, str] = {}
         for copy, original, when, _ in aliases:
             code = self._outside(original) if original.storage.path else found.get(original)
@@ -279,13 +288,17 @@ class Renderer:
         return found
 
     def _laid_out(self, value: Value, strides: layout.Strides) -> str:
-        """A dense array whose axes lie in the order of `strides`."""
+        """The code for `value` as a dense array whose axes lie in memory in the order of `strides`."""
         order = layout.order_of(value.shape, strides)
         code = self.value(self._trace.transpose(value, order))
         return code + f".transpose({tuple(np.argsort(order).tolist())})" * (list(order) != sorted(order))
 
     def _require_true_layouts(self) -> None:
-        """A strided view of the function's own array comes out dense, so its `ravel` would be a view and not a copy."""
+        """Refuses a view that NumPy would make anew from an array whose layout differs from Python's.
+
+        A strided view of the function's own array leaves the trace dense, so its `ravel` would be a view and not a
+        copy.
+        """
         for x in self._viewed_anew:
             members = 0 if x.view_of.storage.path else len(self._arrays.get(x.view_of.storage, ()))
             dense = layout.in_order(x.dims, layout.order_of(x.dims, x.strides_hint))
@@ -319,7 +332,7 @@ class Renderer:
         return lines
 
     def _define_known(self, identities: Identities) -> list[str]:
-        """A dict of the real arrays so far, by their identities."""
+        """The lines that make a dict of the real arrays so far, by their run-time identities."""
         outside = ", ".join(f"{n}: {self._outside(x)}" for n, x in identities.outside.items())
         appended = "made.setdefault('known', {})"
         if self._lands_midway:
@@ -401,7 +414,10 @@ class Renderer:
         self.follows_stores = True
 
     def _store(self, store: Callable[[str], str], place: Any, item: Any, found: Any, is_last: bool) -> str:
-        """The statement that puts `item` in a place that held `found`, if the function did and that has yet to land."""
+        """The statement that stores `item` in `place`, which held `found` before the call.
+
+        It is conditional if a branch may have skipped the store, or an earlier effect may have made it.
+        """
         trace, code = self._trace, self.render(item)
         trace.early_stores.update([] if is_last else [place])
         is_optional = place in trace.optional_stores and found is not UNBOUND
@@ -414,5 +430,5 @@ class Renderer:
         return f"if {self.code(is_due)}({', '.join(arguments)}{old}): {store(code)}"
 
     def lines(self, are_results: bool = False) -> list[str]:
-        """With `are_results`, the arrays are sure to share memory just as Python's would, or the trace is refused."""
+        """The statements to run first. With `are_results`, arrays must share memory exactly as they do in Python."""
         return [*self._writes, *self._define_arrays(are_results), *self._statements]

@@ -26,7 +26,7 @@ LASTED, LANDED, _STREAMS, _APPENDED = "lasted", "landed", "streams", "appended"
 
 
 def drawn_from(made: _Made, generator: Any) -> Any:
-    """Gives the generator back, having kept the state that it had before the call's first draw."""
+    """Returns the generator. On the call's first draw from it, saves its state so that `rewind` can restore it."""
     streams = made.setdefault(_STREAMS, {})
     if id(generator) not in streams:
         if isinstance(generator, random.Random):
@@ -63,7 +63,10 @@ def _is_from_a_signal(error: Exception) -> bool:
 
 
 def or_run_again(call: Callable[[], _T]) -> _T:
-    """While no effect has lasted, plain Python is the best judge of what an exception leads to."""
+    """Runs `call`. An exception becomes a `RunError`, so that the whole function runs again as plain Python.
+
+    An exception from a signal handler passes through, since running again would lose it.
+    """
     try:
         return call()
     except Exception as error:

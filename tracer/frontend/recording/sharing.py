@@ -18,7 +18,10 @@ from tracer.ir.graph import Value
 
 
 class Sharing:
-    """`aliases` holds those by which the arrays and the runs that leave may be other arrays, the oldest first."""
+    """Checks the arrays (`views`) and the segments that leave a trace together.
+
+    `aliases` holds the aliases by which any of them may be another array, the oldest first.
+    """
 
     def __init__(self, views: Sequence[View], segments: Sequence[StackedSegment]) -> None:
         self._views, self._segments = views, segments
@@ -58,11 +61,15 @@ class Sharing:
         return True
 
     def require_identities(self) -> None:
-        """Makes sure that the run can tell which of the arrays are one. Views of them may still be copies."""
+        """Starts the trace again with identities, unless the graph can already tell which arrays are the same.
+
+        Views of those arrays may still come out as copies.
+        """
         if not current().identities and not self._follows_from_conditions():
             raise NeedsIdentities
 
     def require_exact(self) -> None:
+        """Like `require_identities`, with checks that hand the call to Python if a view would come out as a copy."""
         self.require_identities()
         if not (identities := current().identities):
             return
@@ -84,6 +91,7 @@ class Sharing:
 
 
 def _identity_columns(segment: StackedSegment) -> Iterator[Value]:
+    """The columns of a segment that hold the run-time identities of its arrays."""
     trace, passage = current(), Passage()
     with trace.inside(trace.new_region()):
         cells = dict(zip(map(trace.input, segment.item.types()), segment.columns))

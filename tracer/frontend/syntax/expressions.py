@@ -10,7 +10,7 @@ from typing import Any
 from tracer.frontend.syntax.liveness import own_nodes
 
 HOOKS = "_tr_"
-# What a list does by the positions of its items, which a run of unknown length would upset.
+# The list methods that depend on positions. Python's own would count a segment as one item.
 _POSITIONAL_METHODS = frozenset({"pop", "insert", "reverse", "index", "count", "sort", "remove"})
 _COMPARISONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
 _OPERATOR_HOOKS = {ast.Is: "same", ast.IsNot: "not_same", ast.In: "within", ast.NotIn: "not_within"}
@@ -21,15 +21,18 @@ def load(name: str) -> ast.expr:
 
 
 def hook(name: str, *args: ast.expr) -> ast.expr:
+    """The syntax for a call of `hooks.name` on `args`. With no arguments, it is just the attribute, and not a call."""
     function = ast.Attribute(load(HOOKS), name, ast.Load())
     return ast.Call(function, list(args), []) if args else function
 
 
 def thunk(body: ast.expr, *parameters: str) -> ast.expr:
+    """The syntax for `lambda parameters: body`."""
     return ast.Lambda(ast.arguments([], [ast.arg(name) for name in parameters], None, [], [], None, []), body)
 
 
 def unpacked(value: ast.expr, *targets: ast.expr) -> ast.expr:
+    """Wraps a value that is assigned to tuple or list targets in the hook that expands its segments."""
     depth, level = 0, list(targets)
     while level := [part for x in level if isinstance(x, ast.Tuple | ast.List) for part in x.elts]:
         depth += 1
@@ -37,6 +40,7 @@ def unpacked(value: ast.expr, *targets: ast.expr) -> ast.expr:
 
 
 def needs_own_frame(*nodes: ast.AST) -> bool:
+    """Whether the syntax has `:=`, `yield` or `await`, and so cannot be moved into a lambda."""
     return any(isinstance(node, ast.NamedExpr | ast.Yield | ast.YieldFrom | ast.Await) for node in own_nodes(nodes))
 
 
@@ -45,7 +49,7 @@ def _is_text(node: ast.AST) -> bool:
 
 
 class ExpressionRewriter(ast.NodeTransformer):
-    """Statements keep their identity, so what is known about them stays valid."""
+    """Replaces expressions by calls of hooks. Statements are changed in place, so `Liveness` still finds them."""
 
     def __init__(self, first_parameter: str | None, rewrite_function: Callable[[Any], None]) -> None:
         self._first_parameter, self._rewrite_function = first_parameter, rewrite_function
@@ -55,7 +59,7 @@ class ExpressionRewriter(ast.NodeTransformer):
         return made if made is node else ast.copy_location(made, node)
 
     def _test(self, node: ast.expr) -> ast.expr:
-        """An expression of which only the truth matters, so that `a and b` is one bool whatever they are."""
+        """Rewrites a condition. Only its truth matters, so `a and b` becomes one bool whatever types the two have."""
         if isinstance(node, ast.BoolOp) and not needs_own_frame(node):
             node.values = [
                 ast.copy_location(hook("truth", value), value) if not isinstance(value, ast.BoolOp) else value
@@ -202,7 +206,10 @@ class ExpressionRewriter(ast.NodeTransformer):
         return node
 
     def _generated(self, original: ast.ListComp | ast.GeneratorExp) -> ast.expr | None:
-        """Its clauses as functions of their items, if they are simple enough to be loops."""
+        """Rewrites a comprehension as a `Generated`, or returns None if it cannot be traced as a loop.
+
+        `(f(x) for x in xs if p(x))` becomes `Generated(xs, lambda x: p(x), lambda x: f(x), False)`.
+        """
         node = copy.deepcopy(original)
         targets = [x.target.elts if isinstance(x.target, ast.Tuple) else [x.target] for x in node.generators]
         names = [[target.id for target in own if isinstance(target, ast.Name)] for own in targets]

@@ -1,4 +1,8 @@
-"""Gives a generator function a second form, which calls a function for each item, so that its loops can be regions."""
+"""Rewrites a generator function so that a loop over it can be traced together with the generator's own loops.
+
+The function gets two versions. The *pulling* one is the ordinary generator. In the *pushing* one, `yield x` becomes `if
+consume(x): return`, where `consume` runs the body of the loop over the generator and tells whether it has ended.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ _MOST_YIELDS = 16
 
 
 def wrapped(function: ast.FunctionDef) -> list[ast.stmt]:
-    """For a generator, a body that defines its forms and passes the arguments on to them."""
+    """The new body of a generator function, which defines its versions and calls them. Other bodies are unchanged."""
     nodes, given = list(own_nodes(function.body)), function.args
     yields = {node for node in nodes if isinstance(node, ast.Yield | ast.YieldFrom)}
     if not yields or function.name == _PULLING:
@@ -25,7 +29,7 @@ def wrapped(function: ast.FunctionDef) -> list[ast.stmt]:
     cleans_up, statements = not yields.isdisjoint(blocks), {node.value for node in nodes if isinstance(node, ast.Expr)}
     body = [_defined(_PULLING, names, function.body)]
     made = hook("held", ast.Call(load(_PULLING), list(map(load, names)), []), ast.Constant(cleans_up))
-    # In the pushing form, `try` and `with` would see the consumer's errors.
+    # In the pushing version, a `try` or `with` around a `yield` would catch the errors of the consumer.
     if not cleans_up and yields <= statements and len(yields) <= _MOST_YIELDS:
         pushing = [_Pushes().visit(statement) for statement in copy.deepcopy(function.body)]
         body.append(_defined(_PUSHING, [*names, _CONSUME], pushing))
@@ -48,6 +52,8 @@ def _push(item: ast.expr) -> ast.stmt:
 
 
 class _Pushes(ast.NodeTransformer):
+    """Turns the `yield` statements of one function into calls of the consumer."""
+
     def visit_FunctionDef(self, node: ast.AST) -> ast.AST:
         return node
 

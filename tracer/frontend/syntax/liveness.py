@@ -9,7 +9,7 @@ from typing import NamedTuple
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 Names = frozenset[str]
 
-# These are done with a generator expression when they return.
+# These functions keep no generator expression that they are given, so its variables are not read later.
 _CONSUMERS = frozenset(
     "all any dict extend fromiter fsum join list max min next prod reduce set sorted sum tuple".split()
 )
@@ -25,6 +25,7 @@ def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 
 def assigned(nodes: Iterable[ast.AST]) -> Names:
+    """The variables that this syntax binds or deletes in its own scope."""
     found = list(own_nodes(nodes))
     private = {id(name) for node in found if isinstance(node, ast.comprehension) for name in ast.walk(node.target)}
     names: set[str | None] = set()
@@ -54,7 +55,7 @@ def _name_of(function: ast.expr) -> str | None:
 
 
 class _Exits(NamedTuple):
-    """What is live where `break` and `continue` lead, and at any point at all."""
+    """The variables that are live where `break` leads, where `continue` leads, and at every point."""
 
     after_break: Names = frozenset()
     after_continue: Names = frozenset()
@@ -62,9 +63,11 @@ class _Exits(NamedTuple):
 
 
 class Liveness:
-    """`after[statement]` is what is live past it, on any way out, and `at_jumps` where its jumps lead.
+    """The live variables of one function: those whose present value may still be read.
 
-    `at_head[loop]` is what is live where a step begins: what it may read, or may leave as it is for others to read.
+    `after[statement]` holds those that are live once the statement is left, by any way, and `at_jumps[statement]` those
+    that are live where its `break` and `continue` lead. `at_head[loop]` holds those that are live at the start of a
+    step: the step may read them, or leave them unchanged for later code to read.
     """
 
     def __init__(self, body: Sequence[ast.stmt]) -> None:

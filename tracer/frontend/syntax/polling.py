@@ -16,6 +16,7 @@ from tracer.frontend.syntax.liveness import assigned, own_nodes
 
 
 def mark_polls(body: Sequence[ast.stmt]) -> None:
+    """Wraps each such condition in the loops of a function's body in `hooks.polled`, in place."""
     seen: set[ast.AST] = set()
     # Outer loops come first, and what they assign changes for the inner ones too.
     for loop in [node for node in own_nodes(body) if isinstance(node, ast.For | ast.While)]:
@@ -52,12 +53,16 @@ class _Loop:
         return self._deciding.get(target.id) if isinstance(target, ast.Name) else None
 
     def _marked(self, test: ast.expr, leaves_if: bool, takes_any: bool) -> ast.expr:
+        """`test`, with each part wrapped that can end the loop alone and whose variables the loop does not assign.
+
+        The loop ends when `test` is `leaves_if`. Unless `takes_any`, only parts that look like flags are wrapped.
+        """
         if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
             test.operand = self._marked(test.operand, not leaves_if, takes_any)
             return test
         if isinstance(test, ast.BoolOp):
-            # Beside a condition that must also hold it is a setting, as in `self.early and error < limit`, unless that
-            # only spaces the looks out, as `step % 100 == 0` does.
+            # A part that ends the loop only together with another is a setting, as in `self.early and error < limit`. A
+            # periodic part such as `step % 100 == 0` does not count: it only makes the polling less frequent.
             needed = [] if isinstance(test.op, ast.Or) == leaves_if else [x for x in test.values if not _is_periodic(x)]
             test.values = [self._marked(x, leaves_if, takes_any) if len(needed) < 2 else x for x in test.values]
             return test

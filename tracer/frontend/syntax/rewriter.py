@@ -81,6 +81,8 @@ def _always_leaves(block: Sequence[ast.stmt]) -> bool:
 
 
 class _Statements:
+    """Rewrites the statements of one function. Methods that take `out` append the new statements to it."""
+
     def __init__(self, function: ast.FunctionDef, liveness: Liveness) -> None:
         self._function, self._liveness = function, liveness
         nodes = list(own_nodes(function.body))
@@ -112,6 +114,7 @@ class _Statements:
         return [ast.Global(sorted(self._globals))] * bool(self._globals) + [ast.Nonlocal(nonlocals)] * bool(nonlocals)
 
     def _define(self, out: list[ast.stmt], body: list[ast.stmt], *parameters: str) -> ast.expr:
+        """Defines a nested function with this body, and returns its name. An empty body gives the constant None."""
         if not body:
             return ast.Constant(None)
         name = f"_tr_block{next(self._numbers)}"
@@ -124,7 +127,7 @@ class _Statements:
         return load(name)
 
     def _names(self, statements: Sequence[ast.stmt], live: Names) -> ast.expr:
-        """The user's variables that these statements assign, less the live ones."""
+        """A tuple of the names of the variables that these statements assign and that are not in `live`."""
         return ast.Tuple(
             [ast.Constant(name) for name in sorted(assigned(statements) - live - self._nonlocals)], ast.Load()
         )
@@ -230,5 +233,5 @@ class _Statements:
 
 
 def _head(statement: ast.stmt) -> ast.AST:
-    """A place on the statement's first line only, so that what is made for it reports that line."""
+    """A location on the statement's first line alone, so that code generated for the statement reports that line."""
     return ast.Pass(lineno=statement.lineno, end_lineno=statement.lineno, col_offset=0, end_col_offset=0)
