@@ -56,7 +56,7 @@ def origins(view: View, region: Region, given: Sequence[Storage] = ()) -> Origin
 
 def _may_share_with(storage: Storage) -> set[Storage]:
     """The storage, and all that may share memory with it."""
-    pairs = [{alias.copy.storage, alias.original.storage} for region in current().regions for alias in region.aliases]
+    pairs = [{alias.copy.storage, alias.original.storage} for alias in current().aliases]
     found = {storage}
     while more := set().union(*(pair for pair in pairs if pair & found)) - found:
         found |= more

@@ -167,16 +167,13 @@ def branch(
         try:
             return _trace_both(holds.value, [yes, no], dead)
         except Unsupported as refusal:
-            if holds.recipe is None or isinstance(refusal, TooLarge) or _has_regions(trace.graph, mark):
+            has_regions = any(node.regions for node in trace.graph.nodes[mark:])
+            if holds.recipe is None or isinstance(refusal, TooLarge) or has_regions:
                 raise
         forget_refusals(refusals)
         holds = holds.known()
     chosen = yes if holds else no
     return chosen() if chosen else None
-
-
-def _has_regions(graph: Graph, start: int) -> bool:
-    return any(node.regions for node in graph.nodes[start:])
 
 
 def _trace_side(function: Callable[[], Any] | None, snapshot: Snapshot) -> _Side:
@@ -319,12 +316,9 @@ class Choice(Alternatives):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") and name != "__name__":
             raise AttributeError(name)
-        if all(
-            callable(getattr(option.python_type, name, None)) for option in self.options if isinstance(option, Traced)
-        ):
-            present = [option for option in self.options if isinstance(option, Traced)]
-            if present:
-                return lambda *args, **kwargs: self.apply(lambda option: _method(option, name, args, kwargs))
+        traced = [option for option in self.options if isinstance(option, Traced)]
+        if traced and all(callable(getattr(option.python_type, name, None)) for option in traced):
+            return lambda *args, **kwargs: self.apply(lambda option: _attribute(option, name)(*args, **kwargs))
         return self.apply(lambda option: _attribute(option, name))
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -342,10 +336,6 @@ def _attribute(option: Any, name: str) -> Any:
         return getattr(option, name)
     except AttributeError as error:
         raise genuine(error) if option is None or type(option) in (int, float, complex) else error from None
-
-
-def _method(option: Any, name: str, args: Any, kwargs: Any) -> Any:
-    return _attribute(option, name)(*args, **kwargs)
 
 
 def _operating(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:

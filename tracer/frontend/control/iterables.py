@@ -11,7 +11,7 @@ import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from types import GeneratorType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from tracer.frontend.control.branches import truth
 from tracer.frontend.control.lists import SHORT, item_of
@@ -28,7 +28,19 @@ from tracer.frontend.numpy.basics.operands import array, as_dim, as_shape, is_in
 from tracer.ir import dims
 from tracer.ir.dims import Dim
 
-_USED_AGAIN = "an iterator is used again after a loop over it"
+
+def _used_again(*args: object) -> NoReturn:
+    refuse("an iterator is used again after a loop over it")
+
+
+class _OneShot(Holder):
+    """An iterator of ours. Its position cannot be restored, so a snapshot refuses it as it does any iterator."""
+
+    def _held_(self) -> list[Any]:
+        return [iter(())]
+
+    def __iter__(self) -> Any:
+        return self
 
 
 class Counted(Holder):
@@ -50,16 +62,10 @@ class Counted(Holder):
         self.finish()
 
 
-class CountedIterator(Counted):
+class CountedIterator(_OneShot, Counted):
     """A `Counted` that is used up as it is iterated, like the results of `enumerate`, `zip` and `reversed`."""
 
     position = 0
-
-    def _held_(self) -> list[Any]:
-        return [iter(())]
-
-    def __iter__(self) -> Iterator[Any]:
-        return self
 
     def __next__(self) -> Any:
         if self.position >= sizes.fixed(self.count):
@@ -101,7 +107,7 @@ class TracedRange(Counted):
         refuse("comparing a range with run-time limits cannot be traced")
 
 
-class Generated(Holder):
+class Generated(_OneShot):
     """A generator expression, `map` or `filter`: it gives `element(x)` for each `x` of `source` that passes `test`.
 
     With `is_nested`, `element` gives an iterable whose items are given in turn, as for a second `for` clause.
@@ -119,9 +125,6 @@ class Generated(Holder):
         self._source, self.test, self.element, self.is_nested = started(source), test, element, is_nested
         self._running: Iterator[Any] | None = None
 
-    def _held_(self) -> list[Any]:
-        return [iter(())]
-
     def take_source(self) -> Any:
         """Hands the source to a loop, or returns None if iteration has begun.
 
@@ -129,16 +132,13 @@ class Generated(Holder):
         """
         if self._running:
             return None
-        self._running = _refusing()
+        self._running = iter(_used_again, None)
         return self._source
 
     def _items(self) -> Iterator[Any]:
         for item in stepped(self._source):
             if self.test is None or truth(self.test(item)):
                 yield from stepped(self.element(item)) if self.is_nested else [self.element(item)]
-
-    def __iter__(self) -> Iterator[Any]:
-        return self
 
     def __next__(self) -> Any:
         self._running = self._running or self._items()
@@ -158,7 +158,7 @@ class Yielded(Generated):
     def __getattr__(self, name: str) -> Any:
         self._running = self._running or self._generator
         if self._running is not self._generator:
-            _refuse(_USED_AGAIN)
+            _used_again()
         return getattr(self._generator, name)
 
 
@@ -168,17 +168,11 @@ class Pushing(NamedTuple):
     run: Callable[[Callable[[Any], Any]], Any]
 
 
-class PureIterator(Holder):
+class PureIterator(_OneShot):
     """An iterator whose steps have no effects, so a loop that may have stopped can go on taking its items."""
 
     def __init__(self, iterator: Iterator[Any], sources: Sequence[Any]) -> None:
         self._iterator, self._sources = iterator, sources
-
-    def _held_(self) -> list[Any]:
-        return [iter(())]
-
-    def __iter__(self) -> Iterator[Any]:
-        return self
 
     def __next__(self) -> Any:
         if any(map(has_segments, self._sources)):
@@ -199,10 +193,10 @@ def invalidate(iterable: Any) -> None:
     pending = [iterable]
     while pending:
         if isinstance(item := pending.pop(), PureIterator):
-            item._iterator = _refusing()
+            item._iterator = iter(_used_again, None)
             pending += item._sources
         elif isinstance(item, CountedIterator):
-            item.position, item.item = 0, functools.partial(_refuse, _USED_AGAIN)
+            item.position, item.item = 0, _used_again
 
 
 def started(iterable: Any) -> Any:
@@ -245,7 +239,7 @@ def counted(iterable: Any) -> Counted | None:
             return None
         # What a loop leaves of it is known only at run time.
         result = Counted(iterable.count, iterable.item, iterable.finish)
-        iterable.item = functools.partial(_refuse, _USED_AGAIN)
+        iterable.item = _used_again
         return result
     if isinstance(iterable, Counted):
         return iterable
@@ -280,14 +274,6 @@ def _watching(items: list[Any], *watched: list[Any]) -> Counted:
         return item_of(items, position)
 
     return Counted(as_dim(length(items)), item, check)
-
-
-def _refuse(reason: str, *args: Any) -> Any:
-    refuse(reason)
-
-
-def _refusing() -> Iterator[Any]:
-    return iter(functools.partial(_refuse, _USED_AGAIN), None)
 
 
 def _is_counted(iterable: Any) -> bool:

@@ -29,7 +29,8 @@ def spelled_out(items: Any) -> Any:
 
     Refuses the trace unless each segment has a short, fixed length.
     """
-    if not has_segments(items) or not all(isinstance(x.count, int) and x.count <= SHORT for x in _segments(items)):
+    counts = [x.count for x in items if isinstance(x, StackedSegment)] if has_segments(items) else []
+    if not counts or not all(isinstance(count, int) and count <= SHORT for count in counts):
         if any(map(has_segments, opened([items]))):
             refuse(StackedSegment.UNUSABLE)
         return items
@@ -42,10 +43,6 @@ def spelled_out(items: Any) -> Any:
         return tuple(each)
     items[:] = each
     return items
-
-
-def _segments(items: Sequence[Any]) -> list[StackedSegment]:
-    return [item for item in items if isinstance(item, StackedSegment)]
 
 
 def packed(items: Sequence[Any], *later: Any) -> StackedSegment:

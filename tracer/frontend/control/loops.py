@@ -251,7 +251,7 @@ def _run(loop: _Loop, going: Any, may_be_constant: bool = True) -> None:
     if isinstance(problem, _OnlyConstants):
         _run_constant(loop)
     elif isinstance(problem, _Unsettled | SharedWrite) and loop.start < _MOST_PEELS:
-        _peel(loop, going)
+        _peel(loop, going, _run, loop.dead)
     elif isinstance(problem, Exception):
         _after_error(loop, going, problem)
     else:
@@ -262,9 +262,11 @@ def _has_step(loop: _Loop, going: Any) -> Any:
     return going if loop.count is None else going & truth(from_dim(loop.count - loop.start) > 0)
 
 
-def _peel(loop: _Loop, going: Any) -> None:
+def _peel(loop: _Loop, going: Any, trace_rest: Callable[[_Loop, Any], None], dead: Collection[str] = ()) -> None:
+    """Traces the next step by itself, if there is one, and then the remaining steps with `trace_rest`."""
     rest = replace(loop, start=loop.start + 1)
-    branch(_has_step(loop, going), _Closure(lambda: _run(rest, loop.step(loop.start)), loop.functions), None, loop.dead)
+    steps = _Closure(lambda: trace_rest(rest, loop.step(loop.start)), loop.functions)
+    branch(_has_step(loop, going), steps, None, dead)
 
 
 def _run_constant(loop: _Loop) -> None:
@@ -285,11 +287,8 @@ def _after_error(loop: _Loop, going: Any, error: Exception) -> None:
     )
     if is_suspect(error):
         _unroll(loop, going, refusal)
-        return
-    rest = replace(loop, start=loop.start + 1)
-    branch(
-        _has_step(loop, going), _Closure(lambda: _unroll(rest, loop.step(loop.start), refusal), loop.functions), None
-    )
+    else:
+        _peel(loop, going, functools.partial(_unroll, refusal=refusal))
 
 
 def _unroll(loop: _Loop, going: Any, refusal: Unsupported | None = None) -> None:

@@ -23,7 +23,7 @@ def hand_to_list(view: View, reason: str) -> None:
     if not trace.step_count and trace.in_region and (storage in trace.appended_arrays or not is_its_own):
         raise NeedsIdentities
     # A branch or a loop may have made this array an alias of another that the function made.
-    pairs = ((x.copy.storage, x.original.storage) for each in trace.regions for x in each.aliases)
+    pairs = ((x.copy.storage, x.original.storage) for x in trace.aliases)
     if not trace.step_count and any(storage in pair and not pair[1].path for pair in pairs):
         raise NeedsIdentities
     storage.escaped = reason

@@ -149,7 +149,7 @@ class View(NamedTuple):
         self.storage.is_blended |= is_blend
         self._note_footprint(is_blend or self._keeps_elements(update))
         self._store(update)
-        aliases = [alias for region in builder().regions for alias in region.aliases]
+        aliases = builder().aliases
         # The condition under which the write reaches each storage, or None for always.
         reached: dict[Storage, Value | None] = {self.storage: None}
         # A copy is younger than its original, so go up to all originals and then down to all their copies.
@@ -256,6 +256,15 @@ class RegionBuilder(Builder):
     def in_region(self) -> bool:
         return len(self.regions) > 1
 
+    @property
+    def in_loop(self) -> bool:
+        return any(region.is_loop for region in self.regions)
+
+    @property
+    def aliases(self) -> list[Alias]:
+        """The aliases of all the regions around this point, the oldest first."""
+        return [alias for region in self.regions for alias in region.aliases]
+
     def new_region(self, is_loop: bool = False) -> Region:
         if len(self.regions) > _DEEPEST:
             refuse(f"branches and loops on computed values nest, or recurse, more than {_DEEPEST} deep")
@@ -285,14 +294,14 @@ class RegionBuilder(Builder):
         finally:
             self.graph, self.regions = around
 
-    def recall(self, key: Any, make: Callable[[], Any]) -> Any:
+    def recall(self, key: object, make: Callable[[], Any]) -> Any:
         """The result of `make()`, cached under `key` for the current region and those inside it."""
         for region in self.regions:
             if key in region.memo:
                 return region.memo[key]
         return self.regions[-1].memo.setdefault(key, make())
 
-    def recall_at_top(self, key: Any, make: Callable[[], Any]) -> Any:
+    def recall_at_top(self, key: object, make: Callable[[], Any]) -> Any:
         with self.at_top():
             return self.recall(key, make)
 

@@ -45,6 +45,9 @@ class Journal(dict[Any, Any]):
         # What a key held before the call, for keys that a branch or a loop may leave unchanged.
         self.found: dict[Any, Any] = {}
 
+    def has_stores(self) -> bool:
+        return len(self) > len(self.untouched)
+
 
 # The trace that this thread is making, or None. `current` raises where there is none.
 active = cast("Callable[[], Trace | None]", ACTIVE.get)

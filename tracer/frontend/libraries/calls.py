@@ -145,9 +145,8 @@ def _call_method(item: Foreign, name: str, *args: Any, **kwargs: Any) -> Any:
         what = f"{type(item.real_).__name__}.{name}"
         return pure_calls.call(pure_functions.call_method, (item, name, *args), kwargs, what, "has no lowering")
 
-    return dispatch.decided(
-        call_method, *dispatch.mapped(recording().plain, args), **dispatch.mapped(recording().plain, kwargs)
-    )
+    args, kwargs = dispatch.mapped(recording().plain, (args, kwargs))
+    return dispatch.decided(call_method, *args, **kwargs)
 
 
 def operate(item: Foreign, function: Callable[..., Any], operands: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -72,12 +72,8 @@ def _is_generator(kind: type) -> bool:
 
 def handler(trace: Recording, function: Any) -> Callable[..., Any] | None:
     """The function that traces a call of `function` if that is a known effect, and otherwise None."""
-    effects, name, module = (
-        trace.effects,
-        getattr(function, "__name__", ""),
-        getattr(function, "__module__", None) or "",
-    )
-    owner = getattr(function, "__self__", None)
+    effects, owner = trace.effects, getattr(function, "__self__", None)
+    name, module = getattr(function, "__name__", ""), getattr(function, "__module__", None) or ""
     if is_global_generator(owner):
         return _drawing(trace, owner, type(owner), name)
     if module.startswith("numpy.random") and name == "seed":
@@ -135,8 +131,7 @@ def _drawing(trace: Recording, generator: Any, kind: type, name: str) -> Callabl
             _require_plain_numbers(name, what, [*args, *kwargs.values()])
         if kwargs.get("size") is not None:
             kwargs["size"] = tuple(map(from_dim, as_shape(kwargs["size"])))
-        in_loop = any(region.is_loop for region in trace.regions)
-        if in_loop and (drawn := simple_draw(trace, stream, kind, name, args, kwargs)) is not None:
+        if trace.in_loop and (drawn := simple_draw(trace, stream, kind, name, args, kwargs)) is not None:
             return drawn
         if name != "shuffle":
             sample = _sample_draw(trace, kind, name, args, kwargs)

@@ -159,7 +159,7 @@ class Capture(Trace):
             if isinstance(item, Proxy):
                 is_changed = type(item).is_changed_(item)
             elif isinstance(item, Journal):
-                is_changed = len(item) > len(item.untouched)
+                is_changed = item.has_stores()
             else:
                 is_changed = id(item) in initial and cell_content(item) is not initial[id(item)]
             yield from [real] * is_changed
@@ -167,13 +167,8 @@ class Capture(Trace):
     def has_changes(self) -> bool:
         """Whether the trace has written to an outside array, or stored into an outside object or variable."""
         written = any(array.is_written for array in self.inputs.arrays)
-        stored = any(len(journal) > len(journal.untouched) for journal in self.journals)
-        return (
-            written
-            or stored
-            or bool(self.early_stores)
-            or any(cell_content(cell) is not initial for cell, initial in self.cells)
-        )
+        stored = any(journal.has_stores() for journal in self.journals) or bool(self.early_stores)
+        return written or stored or any(cell_content(cell) is not initial for cell, initial in self.cells)
 
     @contextlib.contextmanager
     def with_buffers_in_place(self) -> Iterator[None]:

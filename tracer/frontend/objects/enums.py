@@ -12,7 +12,7 @@ from tracer.frontend.core.dispatch import StandIn, leaves, mapped
 from tracer.frontend.core.paths import Call, Constant
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.objects.boundary import boundary
-from tracer.frontend.objects.instances import has_methods, user_methods
+from tracer.frontend.objects.instances import user_methods
 from tracer.frontend.objects.proxies import Proxy
 
 _IMMUTABLE = (int, float, str, bytes, type, type(None), type(Ellipsis), np.bool, np.dtype)
@@ -28,7 +28,7 @@ def is_plain(cls: type[enum.Enum]) -> bool:
     is_fixed = not any(isinstance(value, list | dict) for value in values) and all(
         isinstance(x, enum.Enum) and is_plain(type(x)) for x in parts
     )
-    if is_fixed and not has_methods(cls) and not any(map(_own_attributes, cls.__members__.values())):
+    if is_fixed and not user_methods(cls) and not any(map(_own_attributes, cls.__members__.values())):
         return True
     if not all(base is object or (issubclass(base, enum.Enum) and base is not enum.Flag) for base in cls.__mro__):
         refuse(f"{cls.__name__} has methods or attributes, and is more than a plain `Enum`")

@@ -286,7 +286,7 @@ class OutsideObject(_Object, Proxy):
     def __init__(self, real: Any, path: Path) -> None:
         Proxy.__init__(self, real, path)
         object.__setattr__(self, "cls_", type(real))
-        object.__setattr__(self, "fields_", Journal(lambda name: _load_original(self, name)))
+        object.__setattr__(self, "fields_", Journal(functools.partial(read_attribute, real, path)))
         current().journals.append(self.fields_)  # type: ignore[arg-type]
 
     def is_changed_(self) -> bool:
@@ -298,10 +298,6 @@ def own_attribute_names(instance: OutsideObject) -> list[str]:
     path, names = instance.path_, list(vars(instance.real_))
     current().guards.require(Call(list, path.attr("__dict__")), "==", names, f"{path.label} has the same attributes")
     return names
-
-
-def _load_original(instance: OutsideObject, name: str) -> Any:
-    return read_attribute(instance.real_, instance.path_, name)
 
 
 class MadeObject(_Object, Instance):
@@ -341,12 +337,9 @@ def instantiate(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     return instance
 
 
-def has_methods(cls: type) -> bool:
-    """Whether a class of the user's has code of its own, apart from what a library put in it."""
-    return bool(user_methods(cls))
-
-
 def user_methods(cls: type) -> list[str]:
+    """The names of a class's methods and properties that are the user's code, and not what a library put there."""
+
     def is_users(raw: Any) -> bool:
         function = getattr(raw, "fget", None) or getattr(raw, "__func__", raw)
         return isinstance(function, types.FunctionType) and not is_library_function(function)
@@ -369,13 +362,9 @@ def tuple_class(cls: type) -> type:
     names = [name for name in user_methods(cls) if name != "__new__"]
     if not names:
         return cls
-    members = {name: property(functools.partial(_member, cls, name)) for name in names}
+    members = {name: property(functools.partial(class_attribute, cls, name)) for name in names}
     made: type = current().recall_at_top(cls, lambda: type(cls.__name__, (cls,), {**members, "stands_for_": cls}))
     return made
-
-
-def _member(cls: type, name: str, instance: Any) -> Any:
-    return class_attribute(cls, name, instance)
 
 
 class Super:

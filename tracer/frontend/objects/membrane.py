@@ -24,7 +24,7 @@ from tracer.frontend.core.values import TracedArray
 from tracer.frontend.objects import enums
 from tracer.frontend.objects.boundary import Boundary
 from tracer.frontend.objects.functions import Namespace, SelfTracing, SelfTracingObject, UserFunction, copied_cell
-from tracer.frontend.objects.instances import Class, OutsideObject, has_methods, is_written_in_python, tuple_class
+from tracer.frontend.objects.instances import Class, OutsideObject, is_written_in_python, tuple_class, user_methods
 from tracer.frontend.objects.proxies import (
     Foreign,
     LibraryFunction,
@@ -122,7 +122,7 @@ class Membrane:
         return cell
 
     def _class(self, real: type) -> Any:
-        if issubclass(real, BaseException) and not has_methods(real):
+        if issubclass(real, BaseException) and not user_methods(real):
             return real
         if id(real) not in self._by_identity:
             members = {"real_": real, "__module__": real.__module__, "__qualname__": real.__qualname__}
@@ -160,11 +160,8 @@ class Membrane:
             return self._once(real, path, trace.admit_array) if declared is None else declared
         if kind is Spec:
             return trace.admit_spec(real, path)
-        if (
-            kind in _VALUES
-            or isinstance(real, np.dtype)
-            or (kind is frozenset and all(type(x) in (int, str) for x in real))
-        ):
+        is_plain_set = kind in (set, frozenset) and all(type(x) in (int, str) for x in real)
+        if kind in _VALUES or isinstance(real, np.dtype) or (kind is frozenset and is_plain_set):
             guards.require(path, "==", real, f"{path.label} is {real!r:.60}")
             return real
         if kind in (int, float, complex) or isinstance(real, np.number):
@@ -178,7 +175,7 @@ class Membrane:
             return made
         if kind is range:
             return range(*(int(read_attribute(real, path, name)) for name in ("start", "stop", "step")))
-        if kind is set and all(type(x) in (int, str) for x in real):
+        if kind is set and is_plain_set:
             guards.require(Call(list, path), "==", list(real), f"{path.label} has the same members")
             members = _OutsideSet(real)
             trace.known_objects[id(members)] = members, guards.code(path)

@@ -129,9 +129,7 @@ class Container(Proxy, Listing):
         current().journals.append(self.stores_)
 
     def _original(self, key: Any) -> Any:
-        raise NotImplementedError
-
-    def _item(self, key: Any) -> Any:
+        """The stand-in for the item that the real container holds, whatever the trace has stored there."""
         return boundary().admit(self.real_[key], self.path_.item(key))
 
     def is_changed_(self) -> bool:
@@ -154,7 +152,7 @@ class OutsideDict(Container, MutableMapping[Any, Any]):
         if key not in self.real_:
             current().guards.require(key, "not in", self.path_, f"{self.path_.label} lacks {key!r}")
             raise KeyError(key)
-        return self._item(key)
+        return super()._original(key)
 
     def __getitem__(self, key: Any) -> Any:
         key = _known_key(key)
@@ -167,12 +165,11 @@ class OutsideDict(Container, MutableMapping[Any, Any]):
         guards, keys = current().guards, list(self.real_)
         if not all(isinstance(part, str | int | float | bytes | enum.Enum | None) for part in leaves(keys)):
             refuse(f"the keys of {self.path_.label} are not plain values")
-        guards.require(Call(list, self.path_), "==", keys, f"{self.path_.label} has the same keys")
+        listed, about = Call(list, self.path_), f"{self.path_.label} has the same keys"
+        guards.require(listed, "==", keys, about)
         if any(type(key) is not str for key in keys):
             # 1, 1.0 and True are equal.
-            guards.require(
-                Call(repr, Call(list, self.path_)), "==", repr(keys), f"{self.path_.label} has the same keys"
-            )
+            guards.require(Call(repr, listed), "==", repr(keys), about)
         return list(dict.fromkeys([*keys, *self.stores_]))
 
     def __iter__(self) -> Iterator[Any]:
@@ -217,9 +214,6 @@ class OutsideList(Container, MutableSequence[Any]):
         super().__init__(real, path)
         self.is_appended_to_ = self._is_read = self._is_packed = False
 
-    def _original(self, position: int) -> Any:
-        return self._item(position)
-
     def is_changed_(self) -> bool:
         return self.is_appended_to_ or super().is_changed_()
 
@@ -231,7 +225,7 @@ class OutsideList(Container, MutableSequence[Any]):
     def _packed(self, dtype: Any = None) -> Any:
         """The list as one input array, which each call makes from the real list. None if it is short or unfit."""
         trace = boundary()
-        is_as_found = not any(len(journal) > len(journal.untouched) for journal in current().journals)
+        is_as_found = not any(journal.has_stores() for journal in current().journals)
         if not trace.has_guards or not (is_as_found or self._is_packed) or trace.appended:
             return None
         try:
@@ -269,7 +263,7 @@ class OutsideList(Container, MutableSequence[Any]):
         if type(key) is int and not self.stores_ and -len(self.real_) <= key < len(self.real_):
             # With no guard on the length, `history[-1]` serves a list that grows.
             self._note_read()
-            return self._item(key)
+            return self._original(key)
         positions = range(len(self))[key]
         if isinstance(positions, range):
             return [self[position] for position in positions]
@@ -288,7 +282,7 @@ class OutsideList(Container, MutableSequence[Any]):
         return map(self.__getitem__, itertools.takewhile(lambda position: position < len(self), itertools.count()))
 
     def append(self, item: Any) -> None:
-        if self._is_read and any(region.is_loop for region in current().regions):
+        if self._is_read and current().in_loop:
             refuse(f"{self.path_.label}, a list outside the function, is read and appended to in one loop")
         self.is_appended_to_ = True
         boundary().append(self.path_, item)

@@ -85,18 +85,6 @@ class Deferred(StandIn):
         return getattr(self.known() if hasattr(str, name) and not name.startswith("__") else object(), name)
 
 
-for _function in (
-    bool,
-    len,
-    iter,
-    hash,
-    str,
-    repr,
-    format,
-    int,
-    float,
-    operator.eq,
-    operator.getitem,
-    operator.contains,
-):
+_OPERATORS = (operator.eq, operator.getitem, operator.contains)
+for _function in (bool, len, iter, hash, str, repr, format, int, float, *_OPERATORS):
     setattr(Deferred, f"__{_function.__name__}__", on_known(_function))

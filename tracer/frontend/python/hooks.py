@@ -87,7 +87,7 @@ def same(a: Any, b: Any) -> Any:
     elif python_type(a) in (bool, np.bool):
         return truth(a == b)
     elif isinstance(a, TracedArray):
-        merged = {alias.copy.storage for region in trace.regions for alias in region.aliases}
+        merged = {alias.copy.storage for alias in trace.aliases}
         if not merged.isdisjoint([a.view_of.storage, b.view_of.storage]):
             refuse("whether two arrays are the same object depends on run-time values")
     elif isinstance(a, Traced | Deferred) or isinstance(b, Traced | Deferred):

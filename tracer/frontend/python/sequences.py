@@ -164,9 +164,8 @@ def _decided(operation: Callable[..., Any], items: Any, key: Any, *more: Any) ->
         return _value(items, key)
     if _is_sequence(items):
         return operation(items, key, *more)
-    return {_item: operator.getitem, _set_item: operator.setitem, _delete: operator.delitem}[operation](
-        items, key, *more
-    )  # type: ignore
+    native: Any = {_item: operator.getitem, _set_item: operator.setitem, _delete: operator.delitem}[operation]
+    return native(items, key, *more)
 
 
 class _Subscripted:

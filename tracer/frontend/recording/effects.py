@@ -214,10 +214,14 @@ class Effects:
         renderer.follows_stores = True
         return renderer
 
+    def _copying_renderer(self) -> Renderer:
+        """A renderer for the arguments of any other call, which gets copies of the arrays."""
+        return Renderer(self._trace, "v", keeps_identity=False)
+
     def perform(self, function: Any, args: Any, kwargs: Any, what: str, lasts: bool = True) -> None:
         """Adds an effect whose result is None. If `lasts` is false, it must be harmless for the call to run again."""
         (self._begin_lasting if lasts else self._begin)(what)
-        renderer = self.renderer() if lasts else Renderer(self._trace, "v", keeps_identity=False)
+        renderer = self.renderer() if lasts else self._copying_renderer()
         callee = function if isinstance(function, Deferred) else Proxy(function, Constant(function).named(what))
         call = renderer.call(_at_users_line(), (callee, *args), kwargs)
         if lasts:
@@ -256,13 +260,13 @@ class Effects:
                 trace.known_objects[id(made)] = made, (code := f"made[{next(self._objects)}]")
                 body.append(f"{code} = {name}")
         self.callback(renderer, [*body, "return ()"], what)
-        if trace.identities and any(region.is_loop for region in trace.regions):
+        if trace.identities and trace.in_loop:
             trace.identities.count_step()
 
     def make(self, function: Any, args: Any, kwargs: Any, what: str) -> str:
         """Adds an effect whose result stays in Python, such as a progress bar. Returns the code for that object."""
         self._begin(what)
-        key, renderer = next(self._objects), Renderer(self._trace, "v", keeps_identity=False)
+        key, renderer = next(self._objects), self._copying_renderer()
         self._results(renderer, f"made.update({{{key}: {renderer.call(function, args, kwargs)}}}) or ()", what, ())
         return f"made[{key}]"
 
@@ -271,7 +275,7 @@ class Effects:
 
         `generator` is a stand-in, or one of the global generators.
         """
-        renderer = Renderer(self._trace, "v", keeps_identity=False)
+        renderer = self._copying_renderer()
         is_stand_in = isinstance(generator, Proxy | RuntimeObject)
         stream, owner = RuntimeObject(), (renderer.render if is_stand_in else renderer.code)(generator)
         stream.code = f"{renderer.code(rewinding.drawn_from)}(made, {owner})"
@@ -281,7 +285,7 @@ class Effects:
         """Adds a draw that cannot raise, since its parameters are already checked. A back end may make it natively."""
         trace, what = self._trace, f"the random draw {name}"
         self._begin(what)
-        renderer, owner = Renderer(trace, "v", keeps_identity=False), stream.code
+        renderer, owner = self._copying_renderer(), stream.code
         arguments = [f"{renderer.value(x)}[()]" for x in parameters]
         sizes = "".join(f"int({renderer.value(trace.size(size))}), " for size in shape)
         body = [f"return [{owner}.{name}({', '.join([*arguments, f'({sizes})' if shape else 'None'])})]"]
@@ -319,13 +323,13 @@ class Effects:
             call = f"{renderer.code(or_run_again)}(lambda: {call})"
             self.fallible.add(len(self.hosts))
         elif (renderer.values or renderer.varies) and trace.error_needs_care():
-            call, renderer = self._run_first(renderer, call, what, ())[0], Renderer(trace, "v", keeps_identity=False)
+            call, renderer = self._run_first(renderer, call, what, ())[0], self._copying_renderer()
         return self.callback(renderer, [f"return {call}"], what, types, **more)
 
     def routine(
         self, function: Any, operands: Sequence[Value], types: Sequence[TensorType], what: str
     ) -> Sequence[Value]:
-        renderer = Renderer(self._trace, "v", keeps_identity=False)
+        renderer = self._copying_renderer()
         call = f"{renderer.code(function)}({', '.join(map(renderer.value, operands))})"
         results = self._results(renderer, call, what, [type[:2] for type in types], borrows=1)
         for position, result in enumerate(results):
@@ -343,7 +347,7 @@ class Effects:
         """Adds a reading of a clock. All results so far are its operands, so that no work can move past the reading."""
         trace, what = self._trace, f"time.{clock.__name__}"
         self._begin(what)
-        renderer, sample = Renderer(trace, "v", keeps_identity=False), np.asarray(clock())
+        renderer, sample = self._copying_renderer(), np.asarray(clock())
         for value in _latest_results(trace.graph):
             renderer.value(value)
         body = [f"return [{renderer.code(clock)}()]"]
@@ -371,7 +375,7 @@ class Effects:
 
         Unless `is_certain`, each call checks the types. `known` has the shapes of the arrays, where a rule gives them.
         """
-        trace, renderer = self._trace, Renderer(self._trace, "v", keeps_identity=False)
+        trace, renderer = self._trace, self._copying_renderer()
         if not is_plain_data(sample) or not all(_is_result(leaf) or leaf is None for leaf in leaves(sample)):
             refuse(f"{what} returns a {type(sample).__name__}, which cannot be traced")
         arrays = [np.asarray(leaf) for leaf in leaves(sample) if _is_result(leaf)]
@@ -397,7 +401,7 @@ class Effects:
         if unknown:
             call, counts = self._run_first(renderer, call, what, unknown)
             found = {place: sizes.bind(count, 0, None) for place, count in zip(unknown, counts)}
-            renderer = Renderer(trace, "v", keeps_identity=False)
+            renderer = self._copying_renderer()
             trace.samples.update((count, np.array(arrays[n].shape[axis])) for (n, axis), count in zip(unknown, counts))
         shapes = [tuple(found[n, a] if s is None else s for a, s in enumerate(x)) for n, x in enumerate(guessed)]
         values = self._results(renderer, call, what, list(zip(dtypes, shapes)))

@@ -71,8 +71,7 @@ class Recording(Capture):
 
     def _can_run_again(self) -> bool:
         """Whether no lasting effect can have happened by this point of a call."""
-        in_loop = any(region.is_loop for region in self.regions)
-        return not self.expects_effects or not (self.effects.has_lasted or in_loop)
+        return not self.expects_effects or not (self.effects.has_lasted or self.in_loop)
 
     def add_check(self, condition: Value, error: Exception) -> None:
         # Where only Python could go on, there is nothing to raise. `hazards` looks at such a check after an effect.
@@ -108,7 +107,7 @@ class Recording(Capture):
     def after_loop(self, has_state: bool, take_results: Callable[[], AbstractContextManager[None]]) -> None:
         if self.open_contexts or self._is_on(self.interruptible_lines):
             self.prefer_python("if Ctrl-C stopped this loop, the `try` or `with` around it would have to act")
-        elif self.lands_interrupts and (has_state or self.has_changes()) and not any(x.is_loop for x in self.regions):
+        elif self.lands_interrupts and (has_state or self.has_changes()) and not self.in_loop:
             refusals = refusal_count()
             try:
                 with take_results():

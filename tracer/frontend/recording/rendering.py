@@ -62,6 +62,11 @@ def _storing(target: str, key: str, is_attribute: bool, code: str) -> str:
     return f"object.__setattr__({target}, {key}, {code})" if is_attribute else f"{target}[{key}] = {code}"
 
 
+def _selecting(tag: str, options: Sequence[str]) -> str:
+    """The code for `options[tag]`, which evaluates only that option."""
+    return f"({''.join(f'{code} if {tag} == {n} else ' for n, code in enumerate(options[:-1]))}{options[-1]})"
+
+
 class Renderer:
     """Writes the code that builds real objects from stand-ins.
 
@@ -127,6 +132,9 @@ class Renderer:
             else f"int({self.value(self._trace.size(dim))})"
         )
 
+    def _shape(self, sizes: Sequence[Dim]) -> str:
+        return f"({''.join(f'{self._dim(size)}, ' for size in sizes)})"
+
     def _named(self, item: Any, expression: str) -> str:
         name = self._fresh()
         self._done[id(item)] = item, name
@@ -158,8 +166,7 @@ class Renderer:
             return item.code
         if isinstance(item, Alternatives):
             options = [f"{self.code(unbound)}()" if x is UNBOUND else self.render(x) for x in item.options]
-            tag = self.value(item.tag)
-            return f"({''.join(f'{code} if {tag} == {n} else ' for n, code in enumerate(options[:-1]))}{options[-1]})"
+            return _selecting(self.value(item.tag), options)
         if isinstance(item, Deferred):
             item.require_unchanged(self.follows_stores)
             return self.call(item.function, item.args, item.kwargs)
@@ -229,7 +236,7 @@ class Renderer:
         if isinstance(schema, Union):
             tag, *shared = (next(cells) for _ in schema.types())
             options = [self._row(x, (shared[place] for place in schema.places(x))) for x in schema.options]
-            return f"({''.join(f'{code} if {tag} == {n} else ' for n, code in enumerate(options[:-1]))}{options[-1]})"
+            return _selecting(tag, options)
         if not isinstance(schema, Record) or not isinstance(schema.kind[0], type):
             refuse("a list whose length is known only at run time holds objects that cannot leave a trace")
         (cls, keys), parts = schema.kind, f"[{', '.join(self._row(part, cells) for part in schema.parts)}]"
@@ -259,11 +266,11 @@ class Renderer:
     def _viewed(self, code: str, layers: Sequence[Layer]) -> str:
         for layer in layers:
             if layer.part:
-                code = f"{code}.reshape(({''.join(f'{self._dim(d)}, ' for d in layer.base)})).{layer.part}"
+                code = f"{code}.reshape({self._shape(layer.base)}).{layer.part}"
                 continue
             unspread = tuple(1 if axis is None else layer.counts[axis] for axis in layer.axes)
             parts = layer.base, layer.starts, layer.steps, layer.counts, layer.order, unspread, layer.spread
-            texts = ("None" if part is None else f"({''.join(f'{self._dim(d)}, ' for d in part)})" for part in parts)
+            texts = ("None" if part is None else self._shape(part) for part in parts)
             code = f"{self.code(view_of)}({code}, {', '.join(texts)})"
         return code
 

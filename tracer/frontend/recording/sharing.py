@@ -28,7 +28,7 @@ class Sharing:
         self._leaving = list(
             dict.fromkeys([*(x.storage for x in views), *(segment.witness.storage for segment in segments)])
         )
-        everything = [alias for region in current().regions for alias in region.aliases]
+        everything = current().aliases
         self._by_copy: dict[Storage, list[Alias]] = defaultdict(list)
         for alias in everything:
             self._by_copy[alias.copy.storage].append(alias)

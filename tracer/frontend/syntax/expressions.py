@@ -26,9 +26,17 @@ def hook(name: str, *args: ast.expr) -> ast.expr:
     return ast.Call(function, list(args), []) if args else function
 
 
+def _parameters(names: Sequence[str]) -> ast.arguments:
+    return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
+
+
 def thunk(body: ast.expr, *parameters: str) -> ast.expr:
     """The syntax for `lambda parameters: body`."""
-    return ast.Lambda(ast.arguments([], [ast.arg(name) for name in parameters], None, [], [], None, []), body)
+    return ast.Lambda(_parameters(parameters), body)
+
+
+def function_def(name: str, parameters: Sequence[str], body: list[ast.stmt]) -> ast.stmt:
+    return ast.FunctionDef(name=name, args=_parameters(parameters), body=body, decorator_list=[])
 
 
 def unpacked(value: ast.expr, *targets: ast.expr) -> ast.expr:

@@ -10,7 +10,7 @@ import ast
 import copy
 from typing import Any
 
-from tracer.frontend.syntax.expressions import hook, load
+from tracer.frontend.syntax.expressions import function_def, hook, load
 from tracer.frontend.syntax.liveness import own_nodes
 
 _PULLING, _PUSHING, _CONSUME, _ITEM = "_tr_pulling", "_tr_pushing", "_tr_consume", "_tr_yielded"
@@ -27,20 +27,15 @@ def wrapped(function: ast.FunctionDef) -> list[ast.stmt]:
     names = [x.arg for x in (*given.posonlyargs, *given.args, given.vararg, *given.kwonlyargs, given.kwarg) if x]
     blocks = own_nodes(node for node in nodes if isinstance(node, ast.Try | ast.TryStar | ast.With))
     cleans_up, statements = not yields.isdisjoint(blocks), {node.value for node in nodes if isinstance(node, ast.Expr)}
-    body = [_defined(_PULLING, names, function.body)]
+    body = [function_def(_PULLING, names, function.body)]
     made = hook("held", ast.Call(load(_PULLING), list(map(load, names)), []), ast.Constant(cleans_up))
     # In the pushing version, a `try` or `with` around a `yield` would catch the errors of the consumer.
     if not cleans_up and yields <= statements and len(yields) <= _MOST_YIELDS:
         pushing = [_Pushes().visit(statement) for statement in copy.deepcopy(function.body)]
-        body.append(_defined(_PUSHING, [*names, _CONSUME], pushing))
+        body.append(function_def(_PUSHING, [*names, _CONSUME], pushing))
         made = hook("yielded", made, *map(load, [_PUSHING, *names]))
     body.append(ast.Return(made))
     return [_placed(statement, function.body[0]) for statement in body]
-
-
-def _defined(name: str, parameters: list[str], body: list[ast.stmt]) -> ast.stmt:
-    arguments = ast.arguments([], list(map(ast.arg, parameters)), None, [], [], None, [])
-    return ast.FunctionDef(name=name, args=arguments, body=body, decorator_list=[])
 
 
 def _placed(made: ast.stmt, original: ast.stmt) -> ast.stmt:

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracer.frontend.syntax import generators
-from tracer.frontend.syntax.expressions import ExpressionRewriter, hook, load, thunk, unpacked
+from tracer.frontend.syntax.expressions import ExpressionRewriter, function_def, hook, load, thunk, unpacked
 from tracer.frontend.syntax.liveness import Liveness, Names, assigned, own_nodes
 from tracer.frontend.syntax.polling import mark_polls
 
@@ -120,10 +120,7 @@ class _Statements:
         name = f"_tr_block{next(self._numbers)}"
         shared = frozenset(name for name in assigned(body) if not name.startswith("_tr_block")).difference(parameters)
         self._shared |= shared
-        arguments = ast.arguments([], [ast.arg(parameter) for parameter in parameters], None, [], [], None, [])
-        out.append(
-            ast.FunctionDef(name=name, args=arguments, body=[*self._declarations(shared), *body], decorator_list=[])
-        )
+        out.append(function_def(name, parameters, [*self._declarations(shared), *body]))
         return load(name)
 
     def _names(self, statements: Sequence[ast.stmt], live: Names) -> ast.expr:
@@ -137,11 +134,7 @@ class _Statements:
         for position, statement in enumerate(block):
             rest, start = block[position + 1 :], len(out)
             jumps = bool(rest) and bool(_jumps_in([statement]))
-            if (
-                jumps
-                and isinstance(statement, ast.If)
-                and (_always_leaves(statement.body) or _always_leaves(statement.orelse))
-            ):
+            if jumps and isinstance(statement, ast.If) and any(map(_always_leaves, (statement.body, statement.orelse))):
                 # What follows belongs to the side that goes on, so no flag needs testing.
                 sides = [
                     side if _always_leaves(side) else [*side, *rest] for side in (statement.body, statement.orelse)
@@ -180,7 +173,7 @@ class _Statements:
             out += [_assign(flag, True) for flag in (_JUMPED, *self._stops[-1:] * isinstance(node, ast.Break))]
         elif isinstance(node, ast.Assert) and __debug__:
             error = ast.Call(hook("AssertionError"), [node.msg] if node.msg else [], [])
-            aside = ast.Lambda(ast.arguments([], [], None, [], [], None, []), copy.deepcopy(node.test))
+            aside = thunk(copy.deepcopy(node.test))
             test = ast.BoolOp(ast.Or(), [ast.Call(hook("is_stripped"), [aside], []), node.test])
             self._branch(out, test, [], [ast.copy_location(ast.Raise(error, None), node)], frozenset())
         elif isinstance(node, ast.AnnAssign):
@@ -213,14 +206,8 @@ class _Statements:
         out += [_assign(stop, False)] * stops
         stopped = thunk(load(stop)) if stops else ast.Constant(None)
         if isinstance(node, ast.For):
-            step = self._define(
-                out,
-                [
-                    ast.copy_location(ast.Assign([node.target], unpacked(load("_tr_item"), node.target)), node.target),
-                    *body,
-                ],
-                "_tr_item",
-            )
+            take_item = ast.Assign([node.target], unpacked(load("_tr_item"), node.target))
+            step = self._define(out, [ast.copy_location(take_item, node.target), *body], "_tr_item")
             out.append(ast.Expr(hook("for_loop", node.iter, step, stopped, *names)))
         else:
             test = self._define(out, [ast.copy_location(ast.Return(node.test), node.test)])
