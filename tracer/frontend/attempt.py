@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import gc
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tracer.frontend.control.branches import Exiting, as_reason, raised_at
 from tracer.frontend.control.iterables import ListChanged
@@ -49,12 +49,12 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def first_line(function: Any) -> Source | None:
+def first_line(function: object) -> Source | None:
     code = getattr(function, "__code__", None)
     return Source(code.co_filename, code.co_firstlineno) if code else None
 
 
-def attempt(function: Any, begin: Callable[[Library], _Trace], run: Callable[[_Trace], _T]) -> tuple[_Trace, _T]:
+def attempt(function: object, begin: Callable[[Library], _Trace], run: Callable[[_Trace], _T]) -> tuple[_Trace, _T]:
     """Calls `run` under a trace that `begin` makes, and returns both the trace and the result. Raises `Refused`.
 
     If a trace that packed lists into segments is refused, it is tried once more without packing. Nothing outside the
@@ -71,7 +71,7 @@ def attempt(function: Any, begin: Callable[[Library], _Trace], run: Callable[[_T
 
 
 def _attempt(
-    function: Any, begin: Callable[[Library], _Trace], run: Callable[[_Trace], _T], may_pack: bool
+    function: object, begin: Callable[[Library], _Trace], run: Callable[[_Trace], _T], may_pack: bool
 ) -> tuple[_Trace, _T]:
     expects_effects, follows_lists, has_identities, overlapping = False, False, False, set[str]()
     while True:

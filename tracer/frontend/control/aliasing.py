@@ -9,7 +9,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from tracer.frontend.control.schemas import Passage, Schema
 from tracer.frontend.control.segments import Tail
@@ -17,7 +16,7 @@ from tracer.frontend.core.identities import pass_on_escape
 from tracer.frontend.core.refusals import Unsupported, refuse
 from tracer.frontend.core.storage import Region, Storage, View, may_alias
 from tracer.frontend.core.trace import current
-from tracer.frontend.core.values import TracedArray
+from tracer.frontend.core.values import TracedArray, TracedNumber
 from tracer.frontend.numpy.basics.operands import tensor
 from tracer.ir.graph import Value
 
@@ -173,7 +172,7 @@ class LoopAliases:
         else:
             refuse("a loop writes to an array that several of its variables may hold", kind=SharedWrite)
 
-    def declare(self, lifted: Passage, steps: Any, known_to_run: bool) -> None:
+    def declare(self, lifted: Passage, steps: int | TracedNumber, known_to_run: bool) -> None:
         """Records the aliases of the loop's results, which are in `lifted`. `steps` is how many steps the loop took."""
         after = {schema: array for schema, array in lifted.arrays}
         for storage in self._consumed:
@@ -209,12 +208,14 @@ class LoopAliases:
         swapped = (view.storage for schema, view in self._initial if any(schema in swap for swap in self.swaps))
         return any(storage.path for each in swapped for storage in _may_share_with(each))
 
-    def unswap(self, lifted: Passage, steps: Any) -> None:
+    def unswap(self, lifted: Passage, steps: int | TracedNumber) -> None:
         """Copies each swapped buffer back to the array that it is in Python after `steps` steps."""
         for swap in self.swaps:
             self._declare_swap(swap, dict(lifted.arrays), steps)
 
-    def _declare_swap(self, swap: dict[Schema, Schema], after: dict[Schema, TracedArray], steps: Any) -> None:
+    def _declare_swap(
+        self, swap: dict[Schema, Schema], after: dict[Schema, TracedArray], steps: int | TracedNumber
+    ) -> None:
         b, initial = current(), dict(self._initial)
         phases = [{schema: schema for schema in swap}]
         while (following := {schema: phases[-1][swap[schema]] for schema in swap}) != phases[0]:

@@ -12,7 +12,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from types import CellType
-from typing import Any
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from tracer.frontend.control.aliasing import BranchAliases
 from tracer.frontend.control.inference import SchemaInference
@@ -23,7 +25,7 @@ from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import Undecided, call, decided, on_known
 from tracer.frontend.core.refusals import TooLarge, Unsupported, forget_refusals, refusal_count, refuse
 from tracer.frontend.core.storage import Region, Storage
-from tracer.frontend.core.trace import current
+from tracer.frontend.core.trace import Callee, current
 from tracer.frontend.core.user_code import TRACED_CODE
 from tracer.frontend.core.values import (
     BINARY_OPERATORS,
@@ -36,6 +38,8 @@ from tracer.frontend.core.values import (
 from tracer.frontend.numpy.basics.numbers import to_bool
 from tracer.ir.graph import INT64, Graph, Source, Value
 
+# A condition: a real bool where it is known during tracing, and otherwise a stand-in for one.
+Truth: TypeAlias = bool | TracedNumber
 _RAISE = dis.opmap["RAISE_VARARGS"]
 
 
@@ -62,7 +66,7 @@ def truth(condition: Any) -> Any:
     return result if known is None else bool(known)
 
 
-def negated(condition: Any) -> Any:
+def negated(condition: object) -> Any:
     return truth(condition) ^ True
 
 
@@ -155,7 +159,7 @@ class _Side:
 
 
 def branch(
-    condition: Any, yes: Callable[[], Any] | None, no: Callable[[], Any] | None, dead: Collection[str] = ()
+    condition: object, yes: Callable[[], Any] | None, no: Callable[[], Any] | None, dead: Collection[str] = ()
 ) -> Any:
     """Traces `yes() if condition else no()`. Variables named in `dead` are not read afterwards, and are not merged.
 
@@ -294,7 +298,7 @@ class Choice(Alternatives):
     """
 
     def apply(self, function: Callable[[Any], Any]) -> Any:
-        def on(option: Any) -> Any:
+        def on(option: object) -> Any:
             if option is UNBOUND:
                 raise genuine(UnboundLocalError("a variable is read before it has a value"))
             return function(option)
@@ -321,27 +325,27 @@ class Choice(Alternatives):
             return lambda *args, **kwargs: self.apply(lambda option: _attribute(option, name)(*args, **kwargs))
         return self.apply(lambda option: _attribute(option, name))
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name in ("tag", "options"):
             self.__dict__[name] = value
         else:
             self.apply(lambda option: setattr(option, name, value))
 
-    def __array_ufunc__(self, ufunc: Any, how: str, *args: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, how: str, *args: object, **kwargs: object) -> Any:
         return call(ufunc if how == "__call__" else getattr(ufunc, how), *args, **kwargs)
 
 
-def _attribute(option: Any, name: str) -> Any:
+def _attribute(option: object, name: str) -> Any:
     try:
         return getattr(option, name)
     except AttributeError as error:
         raise genuine(error) if option is None or type(option) in (int, float, complex) else error from None
 
 
-def _operating(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+def _operating(function: Callee, reflected: bool = False) -> Callable[..., Any]:
     """Makes a special method of `Choice` that applies the operator `function` to each alternative."""
 
-    def on_options(*args: Any) -> Any:
+    def on_options(*args: object) -> Any:
         if any(arg is None for arg in args[:2]) and function not in (operator.eq, operator.ne, operator.getitem):
             raise genuine(TypeError("unsupported operand type: 'NoneType'"))
         return function(*args)

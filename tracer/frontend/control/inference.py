@@ -94,7 +94,7 @@ class SchemaInference:
             refuse("the arrays appended to a list in a run-time loop or branch differ in shape")
         return Tail(item)
 
-    def _kind(self, item: Any) -> Hashable:
+    def _kind(self, item: object) -> Hashable:
         """A key that is equal for objects that one schema can cover without a `Union`."""
         if isinstance(item, TracedArray):
             return item.dtype, item.ndim

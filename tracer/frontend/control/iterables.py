@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import GeneratorType
 from typing import Any, NamedTuple, NoReturn
 
@@ -21,7 +21,8 @@ from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import Undecided, decided
 from tracer.frontend.core.refusals import Deoptimize, refuse
 from tracer.frontend.core.trace import current
-from tracer.frontend.core.values import TracedArray, from_dim
+from tracer.frontend.core.types import ArrayLike, Integer, Integers
+from tracer.frontend.core.values import TracedArray, TracedNumber, from_dim
 from tracer.frontend.numpy.arrays.picking import Flat
 from tracer.frontend.numpy.basics import indexing
 from tracer.frontend.numpy.basics.operands import array, as_dim, as_shape, is_integer
@@ -79,7 +80,7 @@ class TracedRange(Counted):
 
     stands_for_ = range
 
-    def __init__(self, *limits: Any) -> None:
+    def __init__(self, *limits: Integer) -> None:
         start, stop, step = (0, *map(as_dim, limits), 1) if len(limits) == 1 else (*map(as_dim, limits), 1)[:3]
         if sizes.surely(-1, step):
             span, stride = start - stop, -step
@@ -97,7 +98,7 @@ class TracedRange(Counted):
     def __bool__(self) -> bool:
         return bool(from_dim(self.count) > 0)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Integer | slice) -> Any:
         if isinstance(key, slice):
             start, step, count = indexing.window(key, self.count)
             return Counted(count, lambda position: self.item(start + step * position))
@@ -148,7 +149,7 @@ class Generated(_OneShot):
 class Yielded(Generated):
     """A call of a generator function. A loop over it runs the pushing version (see `syntax/generators.py`)."""
 
-    def __init__(self, generator: Any, pushing: Callable[..., Any]) -> None:
+    def __init__(self, generator: Iterator[object], pushing: Callable[..., Any]) -> None:
         super().__init__(Pushing(pushing))
         self._generator = generator
 
@@ -180,7 +181,7 @@ class PureIterator(_OneShot):
         return next(self._iterator)
 
 
-def has_pure_steps(iterable: Any) -> bool:
+def has_pure_steps(iterable: object) -> bool:
     return isinstance(iterable, PureIterator | CountedIterator) or not isinstance(iterable, Iterator)
 
 
@@ -188,7 +189,7 @@ def _pure_if_all(sources: Sequence[Any], iterator: Iterator[Any]) -> Iterator[An
     return PureIterator(iterator, sources) if all(map(has_pure_steps, sources)) else iterator
 
 
-def invalidate(iterable: Any) -> None:
+def invalidate(iterable: object) -> None:
     """Makes any later use of an iterator a refusal, after an unrolled loop took items that Python may not have."""
     pending = [iterable]
     while pending:
@@ -215,7 +216,7 @@ def _rest_of(iterator: Iterator[Any]) -> Iterator[Any]:
         yield item
 
 
-def iter_(iterable: Any, /, *sentinel: Any) -> Iterator[Any]:
+def iter_(iterable: Any, /, *sentinel: object) -> Iterator[Any]:
     """`iter`."""
     made: Iterator[Any] = iter(iterable := each(iterable), *sentinel)
     return made if sentinel or isinstance(iterable, Iterator) else PureIterator(made, [iterable])
@@ -276,7 +277,7 @@ def _watching(items: list[Any], *watched: list[Any]) -> Counted:
     return Counted(as_dim(length(items)), item, check)
 
 
-def _is_counted(iterable: Any) -> bool:
+def _is_counted(iterable: object) -> bool:
     """Whether `iterable` is of a kind that `counted` takes. Unlike that, it does not use up an iterator."""
     if isinstance(iterable, CountedIterator):
         return iterable.position == 0
@@ -291,7 +292,7 @@ def enumerate_(iterable: Any, start: Any = 0) -> Iterator[Any]:
     if isinstance(iterable := started(iterable), Generated) and type(start) is int:
         taken = [start - 1]
 
-        def numbered(item: Any) -> tuple[Any, Any]:
+        def numbered(item: object) -> tuple[Any, Any]:
             taken[0] += 1
             return taken[0], item
 
@@ -303,7 +304,7 @@ def enumerate_(iterable: Any, start: Any = 0) -> Iterator[Any]:
     )
 
 
-def zip_(*iterables: Any, strict: bool = False) -> Iterator[Any]:
+def zip_(*iterables: Iterable[object], strict: bool = False) -> Iterator[Any]:
     if not all(map(_is_counted, iterables)) or len(set(map(id, iterables))) < len(iterables) or not iterables:
         opened = [started(each(iterable)) for iterable in iterables]
         return _pure_if_all(opened, zip(*opened, strict=strict))
@@ -326,7 +327,7 @@ def count_from(start: Any = 0, step: Any = 1) -> Iterator[Any]:
     return CountedIterator(2**46, lambda position: start + step * from_dim(position))
 
 
-def product(*iterables: Any, repeat: int = 1) -> Iterator[Any]:
+def product(*iterables: Iterable[object], repeat: int = 1) -> Iterator[Any]:
     """`itertools.product`."""
     if not iterables or not all(isinstance(x, range | TracedRange) for x in iterables):
         return PureIterator(itertools.product(*map(each, iterables), repeat=repeat), ())
@@ -338,7 +339,7 @@ def product(*iterables: Any, repeat: int = 1) -> Iterator[Any]:
     )
 
 
-def _if_long(iterable: Any) -> Counted | None:
+def _if_long(iterable: object) -> Counted | None:
     """`counted(iterable)`, unless it is short enough to unroll, or is an iterator, which may be only partly used."""
     source = None if isinstance(iterable, CountedIterator) else counted(iterable)
     return source if source and not dims.proves(SHORT, source.count) else None
@@ -350,14 +351,14 @@ def pairwise(iterable: Any, /) -> Iterator[Any]:
         return itertools.pairwise(stepped(iterable))
     before = [source.item(0)]
 
-    def pair(item: Any) -> tuple[Any, Any]:
+    def pair(item: object) -> tuple[Any, Any]:
         earlier, before[0] = before[0], item
         return earlier, item
 
     return Generated(after_first(source), element=pair)
 
 
-def chain_from_iterable(iterables: Any, /) -> Iterator[Any]:
+def chain_from_iterable(iterables: Iterable[object], /) -> Iterator[Any]:
     """`itertools.chain.from_iterable`."""
     return Generated(iterables, is_nested=True)
 
@@ -376,33 +377,35 @@ def islice(iterable: Any, /, *limits: Any) -> Iterator[Any]:
     return CountedIterator(count, lambda position: source.item(start + step * position), source.finish)
 
 
-def combinations(iterable: Any, r: Any) -> Iterator[Any]:
+def combinations(iterable: Any, r: int) -> Iterator[Any]:
     """`itertools.combinations`. It takes its items at the start, so an array's numbers come from a copy."""
     is_vector = isinstance(iterable, TracedArray) and iterable.ndim == 1
     if r != 2 or not (source := _if_long(iterable.copy() if is_vector else iterable)):
         return itertools.combinations(each(iterable), r)
 
-    def with_later(first: Any) -> Generated:
+    def with_later(first: int | TracedNumber) -> Generated:
         later = TracedRange(first + 1, from_dim(source.count))
         return Generated(later, element=lambda second: (source.item(as_dim(first)), source.item(as_dim(second))))
 
     return Generated(TracedRange(from_dim(source.count)), element=with_later, is_nested=True)
 
 
-def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
+def accumulate(
+    iterable: Any, func: Callable[[Any, Any], Any] | None = None, *, initial: object = None
+) -> Iterator[Any]:
     """`itertools.accumulate`."""
     if initial is not None or not (source := _if_long(iterable)):
         return itertools.accumulate(stepped(iterable), func, initial=initial)
     total: list[Any] = [None]
 
-    def add(item: Any) -> Any:
+    def add(item: object) -> Any:
         total[0] = decided(lambda so_far: item if so_far is None else (func or operator.add)(so_far, item), total[0])
         return total[0]
 
     return Generated(source, element=add)
 
 
-def ndindex(*shape: Any) -> Iterator[Any]:
+def ndindex(*shape: Integers) -> Iterator[Any]:
     """`np.ndindex`."""
     extents = as_shape(shape[0] if len(shape) == 1 else shape)
 
@@ -413,7 +416,7 @@ def ndindex(*shape: Any) -> Iterator[Any]:
     return CountedIterator(dims.product(extents), index)
 
 
-def ndenumerate(arr: Any) -> Iterator[Any]:
+def ndenumerate(arr: ArrayLike) -> Iterator[Any]:
     """`np.ndenumerate`."""
     x, indices = array(arr), counted(ndindex(array(arr).shape))
     assert indices

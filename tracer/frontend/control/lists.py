@@ -14,7 +14,7 @@ from tracer.frontend.control.segments import StackedSegment, are_values, has_seg
 from tracer.frontend.core.dispatch import leaves
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.trace import current
-from tracer.frontend.core.values import from_dim, new_array
+from tracer.frontend.core.values import TracedArray, from_dim, new_array
 from tracer.frontend.numpy.basics.shapes import narrowed
 from tracer.ir import dims
 from tracer.ir.dims import Dim
@@ -45,7 +45,7 @@ def spelled_out(items: Any) -> Any:
     return items
 
 
-def packed(items: Sequence[Any], *later: Any) -> StackedSegment:
+def packed(items: Sequence[Any], *later: object) -> StackedSegment:
     """Packs the items into one segment, whose schema also accepts the `later` items."""
     if len(items) == 1 and isinstance(segment := items[0], StackedSegment) and all(map(segment.item.accepts, later)):
         return segment
@@ -77,7 +77,7 @@ def part_of(segment: StackedSegment, start: Dim, step: int, count: Dim) -> list[
     return [segment.holding(count, [narrowed(new_array(x), 0, start, step, count).value for x in segment.columns])]
 
 
-def reordered(segment: StackedSegment, order: Any) -> StackedSegment:
+def reordered(segment: StackedSegment, order: TracedArray) -> StackedSegment:
     return segment.holding(segment.count, [new_array(column)[order].value for column in segment.columns])
 
 
@@ -94,7 +94,7 @@ def _pushed(segment: StackedSegment, count: Dim, values: Sequence[Value], positi
     return segment.holding(count, columns)
 
 
-def with_item(segment: StackedSegment, position: Dim, item: Any) -> StackedSegment:
+def with_item(segment: StackedSegment, position: Dim, item: object) -> StackedSegment:
     """The segment with the item at `position` replaced. Its schema must accept the new item."""
     segment.item.lower(item, passage := Passage())
     return _pushed(segment, segment.count, passage.values, position, keeps_rest=1)
@@ -106,7 +106,7 @@ def first_items(segment: StackedSegment, count: Dim) -> StackedSegment:
     return _pushed(segment, count, nothing, count)
 
 
-def holds_segments(item: Any) -> bool:
+def holds_segments(item: object) -> bool:
     """Whether there is a segment at any depth of `item`. `has_segments` looks only at the top level."""
     return current().has_segments and any(
         isinstance(leaf, StackedSegment) or (isinstance(leaf, Alternatives) and holds_segments(leaf.options))
@@ -114,6 +114,6 @@ def holds_segments(item: Any) -> bool:
     )
 
 
-def refuse_segments(item: Any) -> None:
+def refuse_segments(item: object) -> None:
     if holds_segments(item):
         refuse(StackedSegment.UNUSABLE)

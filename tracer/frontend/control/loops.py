@@ -14,13 +14,14 @@ import operator
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tracer.frontend.control.aliasing import LoopAliases, SharedWrite
 from tracer.frontend.control.branches import (
     Choice,
+    Truth,
     branch,
     is_shared,
     is_suspect,
@@ -50,6 +51,8 @@ from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import INT64, TensorType, Value
 
+# Tells whether the body has left the loop. None for a body that has no `break` or `return`.
+_Stopped: TypeAlias = Callable[[], Truth] | None
 # Up to these counts a loop is unrolled: any loop, one that appends to a list, and one that computes on constants.
 _ALWAYS_UNROLLED, _UNROLLED_IF_APPENDING, _UNROLLED_IF_CONSTANT = 3, 16, 256
 _MOST_PEELS, _MOST_PASSES, _MOST_UNROLLED, _NODES_BEFORE_FORECAST = 2, 12, 1_000_000, 1000
@@ -86,7 +89,7 @@ class _Loop:
 def for_loop(
     iterable: Any,
     body: Callable[[Any], None],
-    stopped: Callable[[], Any] | None,
+    stopped: _Stopped,
     dead: Collection[str] = (),
     read_after: Collection[str] = (),
 ) -> None:
@@ -122,7 +125,7 @@ def for_loop(
 class _Clauses(Holder):
     """The body of a loop over a `Generated`, as a body for the loop over its source: it filters and maps each item."""
 
-    def __init__(self, made: Generated, body: Callable[[Any], None], stopped: Any, dead: Collection[str]) -> None:
+    def __init__(self, made: Generated, body: Callable[[Any], None], stopped: _Stopped, dead: Collection[str]) -> None:
         self._parts, self._is_nested = (made.test, made.element), made.is_nested
         self._body, self._stopped, self._dead = body, stopped, dead
 
@@ -130,7 +133,7 @@ class _Clauses(Holder):
         body = type(self._body)._held_(self._body) if isinstance(self._body, Holder) else [self._body]
         return [*body, self._stopped, self._parts]
 
-    def __call__(self, item: Any) -> None:
+    def __call__(self, item: object) -> None:
         test, element = self._parts
 
         def go_on() -> None:
@@ -142,7 +145,7 @@ class _Clauses(Holder):
         branch(True if test is None else test(item), _Closure(go_on, [*self._held_(), (item,)]), None, self._dead)
 
 
-def _consume(source: Pushing, body: Callable[[Any], None], stopped: Any, dead: Collection[str]) -> None:
+def _consume(source: Pushing, body: Callable[[Any], None], stopped: _Stopped, dead: Collection[str]) -> None:
     """Traces a loop over a generator, by running the generator's pushing version with the body as its consumer."""
 
     def forget() -> None:
@@ -150,7 +153,7 @@ def _consume(source: Pushing, body: Callable[[Any], None], stopped: Any, dead: C
         for slot in cells_named([body], dead):
             slot.set(UNBOUND)
 
-    def consume(item: Any) -> Any:
+    def consume(item: object) -> Any:
         body(item)
         forget()
         return stopped() if stopped else False
@@ -162,7 +165,7 @@ def _consume(source: Pushing, body: Callable[[Any], None], stopped: Any, dead: C
         refuse("a StopIteration is raised inside a loop over a generator")
 
 
-def _over_objects(iterable: Any, body: Callable[[Any], None], stopped: Any, dead: Collection[str]) -> None:
+def _over_objects(iterable: Any, body: Callable[[Any], None], stopped: _Stopped, dead: Collection[str]) -> None:
     """Unrolls a loop by Python's own iteration. If a list gains a segment meanwhile, the rest becomes a `while`."""
     going: Any = True
     is_list, forecast = type(iterable) is list, _Forecast(0 if stopped else operator.length_hint(iterable))
@@ -182,7 +185,9 @@ def _over_objects(iterable: Any, body: Callable[[Any], None], stopped: Any, dead
         _over_live_list(iterable, taken, going, body, stopped, dead)
 
 
-def _over_live_list(items: list[Any], start: int, going: Any, body: Any, stopped: Any, dead: Collection[str]) -> None:
+def _over_live_list(
+    items: list[Any], start: int, going: Truth, body: Callable[[Any], None], stopped: _Stopped, dead: Collection[str]
+) -> None:
     """Traces a loop over a list from `start` on as a `while`, which reads the length at each step as Python does."""
     place = [start]
 
@@ -215,7 +220,7 @@ class _Forecast:
 def while_loop(
     test: Callable[[], Any],
     body: Callable[[], None],
-    stopped: Callable[[], Any] | None,
+    stopped: _Stopped,
     dead: Collection[str] = (),
     read_after: Collection[str] = (),
 ) -> None:
@@ -226,7 +231,7 @@ def while_loop(
     _run(_Loop(step, None, [test, body, stopped], dead, read_after), truth(test()))
 
 
-def _run(loop: _Loop, going: Any, may_be_constant: bool = True) -> None:
+def _run(loop: _Loop, going: Truth, may_be_constant: bool = True) -> None:
     """Traces the steps from `loop.start` on, as a node if possible. `going` tells whether the loop is still running."""
     count = loop.count
     left = None if count is None else count - loop.start
@@ -258,11 +263,11 @@ def _run(loop: _Loop, going: Any, may_be_constant: bool = True) -> None:
         _unroll(loop, going, refusal)
 
 
-def _has_step(loop: _Loop, going: Any) -> Any:
+def _has_step(loop: _Loop, going: Truth) -> Any:
     return going if loop.count is None else going & truth(from_dim(loop.count - loop.start) > 0)
 
 
-def _peel(loop: _Loop, going: Any, trace_rest: Callable[[_Loop, Any], None], dead: Collection[str] = ()) -> None:
+def _peel(loop: _Loop, going: Truth, trace_rest: Callable[[_Loop, Any], None], dead: Collection[str] = ()) -> None:
     """Traces the next step by itself, if there is one, and then the remaining steps with `trace_rest`."""
     rest = replace(loop, start=loop.start + 1)
     steps = _Closure(lambda: trace_rest(rest, loop.step(loop.start)), loop.functions)
@@ -277,7 +282,7 @@ def _run_constant(loop: _Loop) -> None:
     _run(replace(loop, start=0 if loop.count is None else position), going, may_be_constant=False)
 
 
-def _after_error(loop: _Loop, going: Any, error: Exception) -> None:
+def _after_error(loop: _Loop, going: Truth, error: Exception) -> None:
     """Unrolls a loop whose body raised when it was traced as a node.
 
     Either the first step raises in Python too, or the body cannot take a symbolic index or a carried value.
@@ -291,7 +296,7 @@ def _after_error(loop: _Loop, going: Any, error: Exception) -> None:
         _peel(loop, going, functools.partial(_unroll, refusal=refusal))
 
 
-def _unroll(loop: _Loop, going: Any, refusal: Unsupported | None = None) -> None:
+def _unroll(loop: _Loop, going: Truth, refusal: Unsupported | None = None) -> None:
     """Traces each step in turn. `refusal` is why the loop could not be a node, which is reported if this fails too."""
     try:
         count = _MOST_UNROLLED if loop.count is None else sizes.fixed(loop.count)
@@ -349,7 +354,7 @@ class _Carried:
 class _LoopTracer:
     """Traces a loop as one node, in as many passes over the body as it takes to learn what the loop carries."""
 
-    def __init__(self, loop: _Loop, going: Any, snapshot: Snapshot) -> None:
+    def __init__(self, loop: _Loop, going: Truth, snapshot: Snapshot) -> None:
         self._loop, self._going, self._snapshot = loop, going, snapshot
         self._left = None if loop.count is None else loop.count - loop.start
         self._runs_at_least_once = going is True and (self._left is None or sizes.surely(self._left, 1))
@@ -419,7 +424,7 @@ class _LoopTracer:
         return True
 
     @contextmanager
-    def _offering_buffers(self, head: Passage, steps: Any) -> Iterator[None]:
+    def _offering_buffers(self, head: Passage, steps: int | TracedNumber) -> Iterator[None]:
         """While the body is traced, lets its effects copy swapped buffers back to the original arrays."""
         trace, aliases, around = current(), self._carried.swapping, current().unswaps
         trace.unswaps = [functools.partial(aliases.unswap, head, steps), *around] if aliases else around
@@ -437,7 +442,7 @@ class _LoopTracer:
         trace.samples[counter] = np.zeros((), INT64)
         return counter, 0 if last is None else sizes.bind(counter, 0, last)
 
-    def _continuation(self, counter: Value | None, going: Any) -> list[Value]:
+    def _continuation(self, counter: Value | None, going: Truth) -> list[Value]:
         """The first outputs of the body of a `while` node: whether to go on, and the next value of the counter."""
         if counter is None:
             return []
@@ -544,7 +549,7 @@ class _LoopTracer:
         trace.after_loop(has_state or aliases.swaps_outside(), so_far)
         aliases.declare(self._take(results, None if carried.may_stop else steps), steps, self._runs_at_least_once)
 
-    def _take(self, results: list[Value], steps: Any) -> Passage:
+    def _take(self, results: list[Value], steps: int | TracedNumber | None) -> Passage:
         """Assigns the loop's results to the storages and slots. Lengths of lists follow from `steps`, if given."""
         carried, values, lifted = self._carried, iter(results), Passage()
         for storage, (_, stale) in carried.storages.items():

@@ -60,7 +60,7 @@ class Passage:
     # The values that are the varying sizes of arrays.
     sizes: dict[Value, Dim] = field(default_factory=dict)
 
-    def claim(self, container: Any) -> None:
+    def claim(self, container: object) -> None:
         """Refuses a mutable container that crosses twice, since it would come out as two separate objects."""
         if id(container) in self.containers:
             refuse("two variables share an object that was made in a run-time loop or branch")
@@ -90,7 +90,7 @@ class Schema:
         """The types of the values that an object is flattened into."""
         raise NotImplementedError
 
-    def accepts(self, item: Any) -> bool:
+    def accepts(self, item: object) -> bool:
         raise NotImplementedError
 
     def _lower(self, item: Any, passage: Passage) -> None:
@@ -100,7 +100,7 @@ class Schema:
         """Builds an object from the next of `values`, and notes its arrays in `passage`."""
         raise NotImplementedError
 
-    def lower(self, item: Any, passage: Passage) -> None:
+    def lower(self, item: object, passage: Passage) -> None:
         """Appends the values of `item` to `passage`."""
         if item is ABSENT:
             passage.values += map(placeholder, self.types())
@@ -118,7 +118,7 @@ def placeholder(type: TensorType) -> Value:
     )
 
 
-def identity_of(item: Any) -> Any:
+def identity_of(item: object) -> Any:
     """A key that is equal for interchangeable objects: by type and value for numbers and strings, and else by `id`."""
     if isinstance(item, TracedNumber) and item.dim is not None:
         return item.dim
@@ -134,17 +134,17 @@ class Same(Schema):
     def types(self) -> list[TensorType]:
         return []
 
-    def accepts(self, item: Any) -> bool:
+    def accepts(self, item: object) -> bool:
         return item is ABSENT or identity_of(item) == identity_of(self.item)
 
-    def _lower(self, item: Any, passage: Passage) -> None:
+    def _lower(self, item: object, passage: Passage) -> None:
         pass
 
     def lift(self, values: Iterator[Value], passage: Passage) -> Any:
         return self.item
 
 
-def number_type(item: Any) -> type | None:
+def number_type(item: object) -> type | None:
     """The type of a Python or NumPy number, real or traced, if the graph can hold it. Otherwise None."""
     kind = item.python_type if isinstance(item, TracedNumber | TracedScalar) else type(item)
     if kind in NUMBER_DTYPES:
@@ -160,10 +160,10 @@ class Number(Schema):
     def types(self) -> list[TensorType]:
         return [TensorType(DTYPES[np.dtype(self.kind).name])]
 
-    def accepts(self, item: Any) -> bool:
+    def accepts(self, item: object) -> bool:
         return item is ABSENT or number_type(item) is self.kind
 
-    def _lower(self, item: Any, passage: Passage) -> None:
+    def _lower(self, item: object, passage: Passage) -> None:
         passage.values.append(tensor(item).value)
 
     def lift(self, values: Iterator[Value], passage: Passage) -> Any:
@@ -193,7 +193,7 @@ class ArraySchema(Schema):
             return [TensorType(self.dtype, self.fixed_shape), *[COUNT] * self.has_identity]
         return [TensorType(self.dtype, is_stack=True), *[COUNT] * (self.shape.count(None) + self.has_identity)]
 
-    def accepts(self, item: Any) -> bool:
+    def accepts(self, item: object) -> bool:
         if not isinstance(item, TracedArray) or (item.dtype, item.ndim) != (self.dtype, len(self.shape)):
             return item is ABSENT
         fits = all(size is None or sizes.equal(size, given) for size, given in zip(self.shape, item.dims))
@@ -229,7 +229,7 @@ def is_plain(array: TracedArray) -> bool:
     return array.strides_hint is not None and layout.is_contiguous(array.dims, array.strides_hint)
 
 
-def contents_of(item: Any) -> tuple[Hashable, list[Any]] | None:
+def contents_of(item: object) -> tuple[Hashable, list[Any]] | None:
     """A key for a container's class and its keys or length, and a list of its items. None for any other object."""
     if isinstance(item, Instance):
         kind, fields = type(item)._fields_(item)
@@ -258,13 +258,13 @@ class Record(Schema):
     def types(self) -> list[TensorType]:
         return [type for part in self.parts for type in part.types()]
 
-    def accepts(self, item: Any) -> bool:
+    def accepts(self, item: object) -> bool:
         kind, contents = contents_of(item) or (None, [])
         loses_no_freeze = self._is_tuple or bool(self.frozen) or not why_frozen(item)
         matches = kind == self.kind and not self.is_shared(item) and loses_no_freeze
         return item is ABSENT or (matches and all(part.accepts(x) for part, x in zip(self.parts, contents)))
 
-    def _lower(self, item: Any, passage: Passage) -> None:
+    def _lower(self, item: object, passage: Passage) -> None:
         if not isinstance(item, tuple):
             passage.claim(item)
         for part, content in zip(self.parts, (contents_of(item) or (None, []))[1]):
@@ -312,10 +312,10 @@ class Union(Schema):
     def types(self) -> list[TensorType]:
         return [COUNT, *self._shared()]
 
-    def accepts(self, item: Any) -> bool:
+    def accepts(self, item: object) -> bool:
         return all(any(option.accepts(x) for option in self.options) for x in opened([item]))
 
-    def _lower_one(self, item: Any, passage: Passage) -> list[Value | None]:
+    def _lower_one(self, item: object, passage: Passage) -> list[Value | None]:
         number = next(number for number, option in enumerate(self.options) if option.accepts(item))
         own = Passage([], passage.arrays, passage.containers)
         self.options[number].lower(item, own)

@@ -56,7 +56,7 @@ class StackedSegment(Segment):
         self.item, self.count, self.columns, self.witness = item, count, columns, witness
         current().has_segments = True
 
-    def _unusable(self, *args: Any) -> Any:
+    def _unusable(self, *args: object) -> Any:
         refuse(self.UNUSABLE)
 
     __eq__ = __bool__ = __repr__ = __hash__ = __lt__ = __gt__ = _unusable
@@ -90,7 +90,7 @@ def length(items: Sequence[Any]) -> Any:
     return from_dim(sum((item.count if isinstance(item, StackedSegment) else 1 for item in items), 0))
 
 
-def has_segments(item: Any) -> bool:
+def has_segments(item: object) -> bool:
     return isinstance(item, list | tuple) and current().has_segments and StackedSegment in set(map(type, item))
 
 
@@ -205,7 +205,7 @@ class FixedSegment(Schema):
     def types(self) -> list[TensorType]:
         return [TensorType(type.dtype, (self.count,)) for type in self.item.types()]
 
-    def accepts(self, item: Any) -> bool:
+    def accepts(self, item: object) -> bool:
         if not isinstance(item, StackedSegment):
             return item is ABSENT
         return bool(sizes.equal(item.count, self.count)) and all(map(self.item.accepts, samples([item])))
@@ -223,7 +223,7 @@ class WholeList(Tail):
 
     is_shared: Callable[[Any], bool]
 
-    def accepts(self, item: Any) -> bool:
+    def accepts(self, item: object) -> bool:
         is_own = type(item) is list and not self.is_shared(item) and not why_frozen(item)
         return item is ABSENT or (is_own and super().accepts(item))
 
@@ -235,10 +235,10 @@ class WholeList(Tail):
 class OneSegment(Tail):
     """An element of a list that is a segment on some path. On the others, a plain item becomes a segment of one."""
 
-    def accepts(self, item: Any) -> bool:
+    def accepts(self, item: object) -> bool:
         return item is ABSENT or super().accepts([item])
 
-    def _lower(self, items: Any, passage: Passage) -> None:
+    def _lower(self, items: object, passage: Passage) -> None:
         super()._lower([items], passage)
 
     def lift(self, values: Iterator[Value], passage: Passage) -> Any:

@@ -113,7 +113,7 @@ class Slot:
             del container.cell_contents
 
 
-def _parts(item: Any) -> Iterable[Any]:
+def _parts(item: object) -> Iterable[Any]:
     """The objects that traced code can reach directly from `item`."""
     if isinstance(item, CellType):
         return [cell_content(item)]
@@ -171,7 +171,7 @@ class Snapshot:
                 if isinstance(item, CellType | list | dict | set | collections.deque | bytearray):
                     self._contents[id(item)] = item, _content(item)
 
-    def holds(self, item: Any) -> bool:
+    def holds(self, item: object) -> bool:
         return id(item) in self._contents
 
     def _tracked(self) -> list[tuple[Any, Any]]:
@@ -211,7 +211,7 @@ class Snapshot:
         return slot in self._dead
 
 
-def freeze(item: Any, reason: str) -> None:
+def freeze(item: object, reason: str) -> None:
     """The trace is refused if `item`, or a container in it, differs at the end from what it is now."""
     seen, pending = set(), [item]
     while pending:
@@ -225,7 +225,7 @@ def freeze(item: Any, reason: str) -> None:
                 )
 
 
-def why_frozen(item: Any) -> str | None:
+def why_frozen(item: object) -> str | None:
     return current().frozen.get(id(item), (None, None))[1]
 
 

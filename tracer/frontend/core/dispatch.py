@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tracer.frontend.core.refusals import refuse
-from tracer.frontend.core.trace import current
+from tracer.frontend.core.trace import Args, Callee, Kwargs, current
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -46,11 +46,11 @@ class StandIn:
         """The real object. Refuses the trace if that is known only at run time."""
         refuse("Python needs a value that is known only at run time")
 
-    def made_by(self, function: Any, args: Any, kwargs: Any) -> None:
+    def made_by(self, function: Callee, args: Args, kwargs: Kwargs) -> None:
         """Tells the stand-in that it is the result of `function(*args, **kwargs)`."""
 
 
-def on_known(function: Callable[..., Any]) -> Callable[..., Any]:
+def on_known(function: Callee) -> Callable[..., Any]:
     """Makes a special method that applies `function` to the real object behind a stand-in."""
     return lambda self, *args: function(self.known(), *args)
 
@@ -63,7 +63,7 @@ class Undecided(StandIn):
         raise NotImplementedError
 
 
-def implements(*functions: Any, always: bool = False) -> Callable[[_Function], _Function]:
+def implements(*functions: Callee, always: bool = False) -> Callable[[_Function], _Function]:
     """Registers a lowering for NumPy functions. It must take their parameters, or those of them that it supports.
 
     With `always`, the lowering is used even if no argument is a stand-in.
@@ -87,7 +87,7 @@ def implements_by_name(module: str, name: str) -> Callable[[_Function], _Functio
     return register
 
 
-def implementation_of(function: Any) -> Callable[..., Any] | None:
+def implementation_of(function: Callee) -> Callable[..., Any] | None:
     name = getattr(function, "__name__", "")
     if function in FUNCTIONS or name not in BY_NAME:
         return FUNCTIONS.get(function)
@@ -115,17 +115,17 @@ def attribute(name: str) -> Callable[[_Function], _Function]:
     return register
 
 
-def converting(implementation: Callable[..., Any]) -> Callable[..., Any]:
+def converting(implementation: Callee) -> Callable[..., Any]:
     """Wraps a lowering that turns its first argument into Python numbers, so that autograd can see the conversion."""
 
     @functools.wraps(implementation)
-    def convert(*args: Any, **kwargs: Any) -> Any:
+    def convert(*args: object, **kwargs: object) -> Any:
         return implementation(*map(current().before_conversion, args[:1]), *args[1:], **kwargs)
 
     return convert
 
 
-def leaves(tree: Any) -> Iterator[Any]:
+def leaves(tree: object) -> Iterator[Any]:
     """The objects inside nested lists, tuples, dicts (their values) and slices, in order."""
     pending = [tree]
     while pending:
@@ -140,7 +140,7 @@ def leaves(tree: Any) -> Iterator[Any]:
             yield item
 
 
-def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+def mapped(function: Callable[[Any], Any], tree: object) -> Any:
     """`tree` with `function` applied to its leaves."""
     if isinstance(tree, list | tuple):
         items = [mapped(function, item) for item in tree]
@@ -156,7 +156,7 @@ def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
     return function(tree)
 
 
-def decided(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def decided(function: Callee, *args: object, **kwargs: object) -> Any:
     """Calls `function`, once for each alternative if an argument is undecided."""
     undecided = {id(leaf): leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Undecided)}
     if not undecided:
@@ -165,18 +165,18 @@ def decided(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         refuse(f"the types of more than {_MOST_UNDECIDED} arguments of one call depend on run-time values")
     open_one = next(iter(undecided.values()))
 
-    def with_alternative(alternative: Any) -> Any:
+    def with_alternative(alternative: object) -> Any:
         new_args, new_kwargs = mapped(lambda leaf: alternative if leaf is open_one else leaf, (args, kwargs))
         return decided(function, *new_args, **new_kwargs)
 
     return open_one.apply(with_alternative)
 
 
-def shallow(function: Callable[..., Any]) -> Callable[..., Any]:
+def shallow(function: Callee) -> Callable[..., Any]:
     """Makes `function` branch on its undecided arguments. Unlike `decided`, it does not look inside containers."""
 
     @functools.wraps(function)
-    def deciding(*args: Any) -> Any:
+    def deciding(*args: object) -> Any:
         for position, arg in enumerate(args):
             if isinstance(arg, Undecided):
                 return arg.apply(lambda option, at=position: deciding(*args[:at], option, *args[at + 1 :]))  # type: ignore[misc]
@@ -188,14 +188,14 @@ def shallow(function: Callable[..., Any]) -> Callable[..., Any]:
 _signature = functools.cache(inspect.signature)
 
 
-def lowered(original: Any, implementation: Callable[..., Any] | None, /, *args: Any, **kwargs: Any) -> Any:
+def lowered(original: Any, implementation: Callable[..., Any] | None, /, *args: object, **kwargs: object) -> Any:
     """Traces a call of `original` by its lowering, `implementation`.
 
     If there is none, or it does not support these arguments, `original` is left to run in Python.
     """
     trace = current()
 
-    def attempt(*args: Any, **kwargs: Any) -> Any:
+    def attempt(*args: object, **kwargs: object) -> Any:
         trace.calls.append((original, args, kwargs))
         try:
             if implementation is None:
@@ -219,7 +219,7 @@ def lowered(original: Any, implementation: Callable[..., Any] | None, /, *args: 
     return decided(attempt, *args, **kwargs)
 
 
-def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call(function: Callee, /, *args: object, **kwargs: object) -> Any:
     """Calls a NumPy function on values that may be traced."""
     args, kwargs = mapped(current().plain, (args, kwargs))
     if function in _TAKE_DEVICE and "device" in kwargs:

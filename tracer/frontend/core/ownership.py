@@ -62,13 +62,13 @@ def is_library(module: object) -> bool:
     return root in sys.stdlib_module_names and root != "__main__" and (not file or file.startswith(sys.base_prefix))
 
 
-def name_of(function: Any) -> str:
+def name_of(function: object) -> str:
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
     module = ".".join(part for part in module_of(function).split(".") if not part.startswith("_"))
     return name if module in ("", "builtins") else f"{module}.{name}"
 
 
-def is_global_generator(owner: Any) -> bool:
+def is_global_generator(owner: object) -> bool:
     """Whether `owner` is the hidden generator behind the functions of `np.random` or of `random`."""
     numpys = sys.modules.get("numpy.random.mtrand")
     return owner is not None and (owner is getattr(numpys, "_rand", None) or owner is random.random.__self__)  # type: ignore[attr-defined]

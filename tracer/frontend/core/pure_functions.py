@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.frontend.core.trace import Args, Callee, Kwargs
 from tracer.frontend.core.values import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS, python_operator
 
 # All the public names of these modules, less the ones given.
@@ -79,7 +80,7 @@ _OUTPUTS = frozenset("out output distances indices inplace".split())
 _OPERATORS = {python_operator(name) for name in (*BINARY_OPERATORS, *COMPARISONS, *UNARY_OPERATORS, "getitem", "call")}
 
 
-def _is_listed(item: Any, table: dict[str, str], is_allowed: bool = True) -> bool:
+def _is_listed(item: object, table: dict[str, str], is_allowed: bool = True) -> bool:
     """Whether `item` is a public member of a module in `table`, and among the names that are given for that module.
 
     If `is_allowed` is false, the table lists exceptions, and the name must not be among them.
@@ -92,11 +93,11 @@ def _is_listed(item: Any, table: dict[str, str], is_allowed: bool = True) -> boo
     return False
 
 
-def is_index_helper(item: Any) -> bool:
+def is_index_helper(item: object) -> bool:
     return any(item is helper for helper in _INDEX_HELPERS)
 
 
-def is_value(item: Any) -> bool:
+def is_value(item: object) -> bool:
     """Whether `item` is a NumPy or SciPy object that using does not change, such as a spline or a sparse matrix."""
     distribution = getattr(item, "dist", item) if type(item).__module__.startswith("scipy.stats") else None
     is_distribution = type(distribution).__module__ in (
@@ -107,7 +108,7 @@ def is_value(item: Any) -> bool:
     return is_distribution or is_normal or is_index_helper(item) or _is_listed(type(item), _VALUES)
 
 
-def has_pure_method(item: Any, name: str) -> bool:
+def has_pure_method(item: object, name: str) -> bool:
     # In several dimensions, SciPy integrates a density with random numbers.
     is_sampled = name == "cdf" and type(item).__module__ == "scipy.stats._multivariate"
     return is_value(item) and name in _METHODS and not is_sampled
@@ -127,13 +128,13 @@ def is_pure(function: Any) -> bool:
     return _is_listed(function, _ALL_BUT, False) or _is_listed(function, _ONLY) or _is_listed(function, _VALUES)
 
 
-def call_method(item: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+def call_method(item: object, name: str, /, *args: object, **kwargs: object) -> Any:
     """Calls a method for which `has_pure_method` holds. `is_pure` accepts this function on that condition."""
     return getattr(item, name)(*args, **kwargs)
 
 
 @functools.cache
-def _parameter_names(function: Any) -> list[str]:
+def _parameter_names(function: Callee) -> list[str]:
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -141,7 +142,7 @@ def _parameter_names(function: Any) -> list[str]:
     return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
 
 
-def asks_to_write(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+def asks_to_write(function: Any, args: Args, kwargs: Kwargs) -> bool:
     """Whether these arguments let a function of the table change one of them."""
     if isinstance(function, np.ufunc) and len(args) > function.nin:
         return True

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from tracer.backends.devices import DeviceArray
 from tracer.ir.graph import Array, DType
@@ -21,7 +22,7 @@ class Spec:
     shape: tuple[int | str | None, ...]
     dtype: DType
 
-    def __init__(self, shape: Iterable[int | str | None] | int | str, dtype: Any = np.float32) -> None:
+    def __init__(self, shape: Iterable[int | str | None] | int | str, dtype: npt.DTypeLike = np.float32) -> None:
         given = [shape] if isinstance(shape, int | str | np.integer) else list(shape)
         sizes = tuple(size if size is None or isinstance(size, str) else operator.index(size) for size in given)
         if any(size == "" or (isinstance(size, int) and size < 0) for size in sizes):
@@ -32,7 +33,7 @@ class Spec:
     def __repr__(self) -> str:
         return f"Spec({self.shape}, {self.dtype.name})"
 
-    def conformed(self, value: Any, name: str, sizes: dict[str, int]) -> Any:
+    def conformed(self, value: object, name: str, sizes: dict[str, int]) -> Any:
         """Returns `value` if it fits, and raises `TypeError` if not. Python's numbers and lists are converted first.
 
         `sizes` gathers the value of each named size, so that all the arguments of one call have to agree on it.
@@ -49,7 +50,7 @@ class Spec:
         return array
 
 
-def _converted(value: Any, dtype: DType) -> Any:
+def _converted(value: object, dtype: DType) -> Any:
     natural = np.asarray(value)
     if natural.size and not np.can_cast(natural.dtype, dtype, "same_kind") and natural.dtype.kind + dtype.kind != "iu":
         return natural
@@ -59,7 +60,7 @@ def _converted(value: Any, dtype: DType) -> Any:
 _constants: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
-def constant(value: Any, dtype: Any = None) -> Array:
+def constant(value: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Array:
     """A read-only copy of `value`. Since it cannot change, traces hold it as a constant, which passes can fold."""
     array = np.array(value, dtype)
     # Memory that is itself read-only keeps anyone from making the array writeable again.

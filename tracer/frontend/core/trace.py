@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from types import CellType
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn, TypeAlias, cast
 
 import numpy as np
 
@@ -25,7 +25,10 @@ from tracer.ir.passes.analysis import free_variables
 from tracer.ir.primitives import has_effect
 
 MOST_NODES = 50_000
-
+# The parts of a call that is being traced. Each argument may be a real object or a stand-in.
+Callee: TypeAlias = Callable[..., Any]
+Args: TypeAlias = Sequence[Any]
+Kwargs: TypeAlias = dict[str, Any]
 
 # Whether the code that is being traced is that of a function whose gradient a transform takes.
 IS_DIFFERENTIATED = ContextVar("differentiated", default=False)
@@ -100,7 +103,7 @@ class Trace(RegionBuilder):
         # The number of nodes traced so far, including those that were thrown away.
         self.count = 0
 
-    def symbol(self, stem: str, low: Any = 0, high: Any = None) -> Symbol:
+    def symbol(self, stem: str, low: Dim | None = 0, high: Dim | None = None) -> Symbol:
         names = (stem + str(number or "") for number in itertools.count(len(self._symbol_names)))
         name = next(name for name in itertools.chain([stem], names) if name not in self._symbol_names)
         self._symbol_names.add(name)
@@ -109,7 +112,7 @@ class Trace(RegionBuilder):
             region.symbols.add(symbol)
         return symbol
 
-    def input(self, type: Any, name: str | None = None) -> Value:
+    def input(self, type: TensorType, name: str | None = None) -> Value:
         return self.vary(super().input(type, name))
 
     def require_room(self, more: float) -> None:
@@ -195,17 +198,17 @@ class Trace(RegionBuilder):
         function.
         """
 
-    def call_in_python(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], why: str) -> Any:
+    def call_in_python(self, function: Callee, args: Args, kwargs: Kwargs, why: str) -> Any:
         """Traces a call that has no lowering, so that Python makes it. `why` says what is missing, for messages."""
         raise NotImplementedError
 
     def routine(
-        self, function: Callable[..., Any], operands: Sequence[Value], types: Sequence[TensorType], what: str
+        self, function: Callee, operands: Sequence[Value], types: Sequence[TensorType], what: str
     ) -> Sequence[Value]:
         """Calls one of NumPy's native routines, such as its sort, on arrays. It returns an array for each type."""
         raise NotImplementedError
 
-    def plain(self, item: Any) -> Any:
+    def plain(self, item: object) -> Any:
         """An object as a lowering should see it, such as a real list for an outside list, or a real class."""
         raise NotImplementedError
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from tracer.frontend.core.layout import Strides
 from tracer.frontend.core.paths import Call, Path
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.storage import Storage, View
-from tracer.frontend.core.trace import active, current
+from tracer.frontend.core.trace import Args, Callee, Kwargs, active, current
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import BOOL, FLOAT64, INT64, DType, Value
@@ -110,16 +110,16 @@ class Traced(StandIn):
     def __copy__(self) -> Any:
         return call(np.copy, self) if isinstance(self, TracedArray) else self
 
-    def __deepcopy__(self, memo: Any) -> Any:
+    def __deepcopy__(self, memo: dict[int, object]) -> Any:
         return self.__copy__()
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Any:
         return np.array(self.known(), dtype)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, how: str, *args: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, how: str, *args: object, **kwargs: object) -> Any:
         return call(ufunc if how == "__call__" else getattr(ufunc, how), *args, **kwargs)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(self, function: Callee, types: Collection[type], args: Args, kwargs: Kwargs) -> Any:
         return call(function, *args, **kwargs)
 
     if TYPE_CHECKING:
@@ -137,7 +137,7 @@ class Traced(StandIn):
         __pos__ = __abs__ = __invert__ = __neg__
 
 
-def _is_same_number(a: Any, b: Any) -> bool:
+def _is_same_number(a: object, b: object) -> bool:
     """Unlike `==`, tells 1 from 1.0 and 0.0 from -0.0, and finds a NaN to be itself."""
     return type(a) is type(b) and repr(a) == repr(b)
 
@@ -177,7 +177,7 @@ class Tensor(Traced):
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         return METHODS["__array_namespace__"](self, api_version=api_version)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return lowered(operator.getitem, METHODS["__getitem__"], self, key)
 
 
@@ -217,11 +217,11 @@ class TracedArray(Tensor):
     path: Path | None
     origin: tuple[Any, Any, Any] | None
 
-    def made_by(self, function: Any, args: Any, kwargs: Any) -> None:
+    def made_by(self, function: Callee, args: Args, kwargs: Kwargs) -> None:
         if self.view_of.storage.mirrors and not any(self is leaf for leaf in leaves((args, kwargs))):
             self.__dict__["origin"] = function, args, kwargs
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name == "shape":
             self._reshape_in_place(value)
         elif name in PARTS and self.dtype.kind == "c":
@@ -229,7 +229,7 @@ class TracedArray(Tensor):
         else:
             refuse(f"setting an array's {name!r} cannot be traced")
 
-    def _reshape_in_place(self, shape: Any) -> None:
+    def _reshape_in_place(self, shape: object) -> None:
         trace, storage = current(), self.view_of.storage
         may_be_another = any(
             storage in (alias.copy.storage, alias.original.storage) for alias in trace.regions[-1].aliases
@@ -267,10 +267,10 @@ class TracedArray(Tensor):
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         lowered(operator.setitem, METHODS["__setitem__"], self, key, value)
 
-    def __contains__(self, item: Any) -> bool:
+    def __contains__(self, item: object) -> bool:
         return bool(call(np.any, self == item))
 
 
@@ -320,7 +320,7 @@ def result(value: Value, strides: Strides = ()) -> Tensor:
     return new_array(value, strides) if value.shape else TracedScalar(value)
 
 
-def _on_numbers(name: str, *operands: Any) -> Callable[..., Any]:
+def _on_numbers(name: str, *operands: object) -> Callable[..., Any]:
     is_complex = any((x.kind if isinstance(x, TracedNumber) else type(x)) is complex for x in operands)
     return METHODS[f"{'complex' if is_complex else 'number'}.{name}"]
 
@@ -328,10 +328,10 @@ def _on_numbers(name: str, *operands: Any) -> Callable[..., Any]:
 def _binary(name: str, reflected: bool) -> Callable[[Traced, Any], Any]:
     ufunc = (BINARY_OPERATORS | COMPARISONS)[name]
 
-    def implementation(a: Any, b: Any) -> Any:
+    def implementation(a: object, b: object) -> Any:
         return METHODS["__pow__"](a, b) if name == "pow" else call(ufunc, a, b)
 
-    def method(self: Traced, other: Any) -> Any:
+    def method(self: Traced, other: object) -> Any:
         other = current().plain(other)
         operands = (other, self) if reflected else (self, other)
         if all(isinstance(x, TracedNumber) or type(x) in NUMBER_DTYPES for x in operands):
@@ -355,7 +355,7 @@ def _binary(name: str, reflected: bool) -> Callable[[Traced, Any], Any]:
 
 
 def _in_place(name: str) -> Callable[[Traced, Any], Any]:
-    def method(self: Traced, other: Any) -> Any:
+    def method(self: Traced, other: object) -> Any:
         call(BINARY_OPERATORS[name], self, other, out=self)
         return self
 

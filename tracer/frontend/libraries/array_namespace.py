@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracer.frontend.core.dispatch import implements, method
+from tracer.frontend.core.types import Flag
 from tracer.frontend.core.values import Tensor, TracedArray
 from tracer.frontend.numpy.basics.operands import array
 from tracer.frontend.recording.recording import recording
@@ -25,7 +26,7 @@ def _to_device(x: Tensor, device: Any, /, *, stream: Any = None) -> Tensor:
 
 
 @implements(np.from_dlpack)
-def _from_dlpack(x: Any, /, *, copy: Any = None) -> Any:
+def _from_dlpack(x: object, /, *, copy: Flag | None = None) -> Any:
     if not isinstance(x, TracedArray):
         raise AttributeError("only an array has the attribute '__dlpack__'")
     return array(x).copy() if copy else x[...]

@@ -14,7 +14,7 @@ import operator
 import sys
 import types
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from tracer.frontend.core.dispatch import FUNCTIONS, StandIn
 from tracer.frontend.core.ownership import MANAGING, is_library_class, module_of, name_of
 from tracer.frontend.core.paths import Call, Constant, Path, Tuple
 from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.trace import Args, Callee, Kwargs
 from tracer.frontend.core.values import TracedArray
 from tracer.frontend.libraries import known_effects, numpy_control_flow, pure_calls
 from tracer.frontend.objects import enums, instances
@@ -49,11 +50,11 @@ def globals_for_traced_code(*builtins: Callable[..., Any]) -> dict[str, object]:
     return {HOOKS: hooks, **{function.__name__: BUILTINS[function] for function in builtins}}
 
 
-def call_pure(function: Any, args: Sequence[Any], kwargs: dict[str, Any], why: str) -> Any:
+def call_pure(function: Callee, args: Args, kwargs: Kwargs, why: str) -> Any:
     return pure_calls.call(function, args, kwargs, name_of(function), why)
 
 
-def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call(function: Callee, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
     """Traces a call of a library's function or class."""
     if function in BUILTINS:
         return BUILTINS[function](*args, **kwargs)
@@ -89,7 +90,7 @@ def _require_quiet_special_functions() -> None:
         refuse("`scipy.special.errstate` asks for errors that only SciPy can report")
 
 
-def construct(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def construct(cls: type, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
     """Traces `cls(*args, **kwargs)`, for a class of the user's or of a library's."""
     if issubclass(cls, BaseException):
         return instances.unbuilt_exception(cls, args, kwargs)
@@ -101,7 +102,7 @@ def construct(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return call(cls, args, kwargs)
 
 
-def _looked_up(path: Path, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _looked_up(path: Path, function: Any, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
     """Traces a call that returns the same object each time, such as `getLogger`, by having guards repeat it."""
     trace = recording()
     if trace.in_region:
@@ -118,7 +119,7 @@ def _looked_up(path: Path, function: Any, args: tuple[Any, ...], kwargs: dict[st
     return trace.admit(function(*real_args, **kwargs), again.named(f"{path.label}(...)"))
 
 
-def _apply(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _apply(function: Callee, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
     return function(*args, **kwargs)
 
 
@@ -140,8 +141,8 @@ def attribute(item: Foreign, name: str) -> Any:
     refuse(f"{item.path_.attr(name).label}, of {described(item.real_)}, cannot be traced")
 
 
-def _call_method(item: Foreign, name: str, *args: Any, **kwargs: Any) -> Any:
-    def call_method(*args: Any, **kwargs: Any) -> Any:
+def _call_method(item: Foreign, name: str, *args: object, **kwargs: object) -> Any:
+    def call_method(*args: object, **kwargs: object) -> Any:
         what = f"{type(item.real_).__name__}.{name}"
         return pure_calls.call(pure_functions.call_method, (item, name, *args), kwargs, what, "has no lowering")
 
@@ -149,7 +150,7 @@ def _call_method(item: Foreign, name: str, *args: Any, **kwargs: Any) -> Any:
     return dispatch.decided(call_method, *args, **kwargs)
 
 
-def operate(item: Foreign, function: Callable[..., Any], operands: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def operate(item: Foreign, function: Callee, operands: tuple[Any, ...], kwargs: Kwargs) -> Any:
     """Traces the operator `function` on `operands`, among which is the library's object `item`."""
     real = item.real_
     if function is operator.call and type(real) is _CACHED:

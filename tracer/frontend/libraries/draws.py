@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from tracer.frontend.control.schemas import number_type
+from tracer.frontend.core.trace import Args, Kwargs
+from tracer.frontend.core.types import ArrayLike, Integers
 from tracer.frontend.core.values import Tensor, TracedNumber, TracedScalar, from_dim, new_array
 from tracer.frontend.numpy.basics.operands import as_shape, require, tensor
 from tracer.frontend.recording.recording import Recording
@@ -19,30 +21,36 @@ from tracer.ir.graph import FLOAT64, INT64
 _LARGEST_POISSON_MEAN = 9.223372006484771e18
 
 
-def _not_negative(value: Any, name: str) -> Tensor:
+def _not_negative(value: ArrayLike, name: str) -> Tensor:
     x = tensor(value, FLOAT64)
     require(np.isnan(x) | ~np.signbit(x), ValueError(f"{name} < 0"))
     return x
 
 
 # Each of these takes the parameters of the draw it is named for, makes NumPy's checks, and returns the operands.
-def _plain(is_legacy: bool, size: Any = None) -> list[Tensor]:
+def _plain(is_legacy: bool, size: Integers | None = None) -> list[Tensor]:
     return []
 
 
-def _normal(is_legacy: bool, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> list[Tensor]:
+def _normal(
+    is_legacy: bool, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Integers | None = None
+) -> list[Tensor]:
     return [tensor(loc, FLOAT64), _not_negative(scale, "scale")]
 
 
-def _lognormal(is_legacy: bool, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> list[Tensor]:
+def _lognormal(
+    is_legacy: bool, mean: ArrayLike = 0.0, sigma: ArrayLike = 1.0, size: Integers | None = None
+) -> list[Tensor]:
     return [tensor(mean, FLOAT64), _not_negative(sigma, "sigma")]
 
 
-def _exponential(is_legacy: bool, scale: Any = 1.0, size: Any = None) -> list[Tensor]:
+def _exponential(is_legacy: bool, scale: ArrayLike = 1.0, size: Integers | None = None) -> list[Tensor]:
     return [_not_negative(scale, "scale")]
 
 
-def _uniform(is_legacy: bool, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> list[Tensor]:
+def _uniform(
+    is_legacy: bool, low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: Integers | None = None
+) -> list[Tensor]:
     start, end = tensor(low, FLOAT64), tensor(high, FLOAT64)
     require(
         np.isfinite(end - start), OverflowError(f"{'Range' if is_legacy else 'high - low range'} exceeds valid bounds")
@@ -52,14 +60,16 @@ def _uniform(is_legacy: bool, low: Any = 0.0, high: Any = 1.0, size: Any = None)
     return [start, end]
 
 
-def _poisson(is_legacy: bool, lam: Any = 1.0, size: Any = None) -> list[Tensor]:
+def _poisson(is_legacy: bool, lam: ArrayLike = 1.0, size: Integers | None = None) -> list[Tensor]:
     mean = tensor(lam, FLOAT64)
     require(mean >= 0, ValueError("lam < 0 or lam is NaN"))
     require(mean <= _LARGEST_POISSON_MEAN, ValueError("lam value too large"))
     return [mean]
 
 
-def _integers(is_legacy: bool, low: Any, high: Any = None, size: Any = None) -> list[Tensor]:
+def _integers(
+    is_legacy: bool, low: ArrayLike, high: ArrayLike | None = None, size: Integers | None = None
+) -> list[Tensor]:
     """Unlike the other draws, this one does not check its limits if `size` is 0."""
     start, end = (tensor(x, INT64) for x in ((0, low) if high is None else (low, high)))
     require(
@@ -77,9 +87,7 @@ _OPERANDS: dict[str, Callable[..., list[Tensor]]] = {
 _SIZED_BY_ARGUMENTS = {"rand": "random", "randn": "standard_normal"}
 
 
-def simple_draw(
-    trace: Recording, stream: RuntimeObject, kind: type, name: str, args: Any, kwargs: dict[str, Any]
-) -> Any:
+def simple_draw(trace: Recording, stream: RuntimeObject, kind: type, name: str, args: Args, kwargs: Kwargs) -> Any:
     """Traces a common draw whose parameters are single numbers. Returns None for any other draw."""
     if name in _SIZED_BY_ARGUMENTS and not kwargs and all(map(number_type, args)):
         name, args = _SIZED_BY_ARGUMENTS[name], [args or None]

@@ -21,6 +21,7 @@ from tracer.frontend.core import layout, sizes
 from tracer.frontend.core.dispatch import decided, leaves, mapped
 from tracer.frontend.core.ownership import is_global_generator
 from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.trace import Args, Callee, Kwargs
 from tracer.frontend.core.values import Traced, TracedArray, TracedNumber, from_dim, new_array
 from tracer.frontend.libraries.draws import simple_draw
 from tracer.frontend.libraries.pure_calls import on_samples
@@ -45,7 +46,7 @@ _BAR_UPDATES = 200
 class _MadeAtRunTime(RuntimeObject):
     """The stand-in for a generator or a progress bar, of class `kind`, that each call makes by calling `function`."""
 
-    def __init__(self, trace: Recording, function: Any, args: Any, kwargs: Any, what: str, kind: type) -> None:
+    def __init__(self, trace: Recording, function: Callee, args: Args, kwargs: Kwargs, what: str, kind: type) -> None:
         self._trace, self._kind, self.code = trace, kind, trace.effects.make(function, args, kwargs, what)
 
     def __getattr__(self, name: str) -> Any:
@@ -56,11 +57,11 @@ class _MadeAtRunTime(RuntimeObject):
     def __enter__(self) -> _MadeAtRunTime:
         return self
 
-    def __exit__(self, *error: Any) -> None:
+    def __exit__(self, *error: object) -> None:
         self.close()
 
 
-def _method_call(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+def _method_call(owner: object, name: str, /, *args: object, **kwargs: object) -> Any:
     return getattr(owner, name)(*args, **kwargs)
 
 
@@ -70,7 +71,7 @@ def _is_generator(kind: type) -> bool:
     )
 
 
-def handler(trace: Recording, function: Any) -> Callable[..., Any] | None:
+def handler(trace: Recording, function: Callee) -> Callable[..., Any] | None:
     """The function that traces a call of `function` if that is a known effect, and otherwise None."""
     effects, owner = trace.effects, getattr(function, "__self__", None)
     name, module = getattr(function, "__name__", ""), getattr(function, "__module__", None) or ""
@@ -91,7 +92,7 @@ def handler(trace: Recording, function: Any) -> Callable[..., Any] | None:
     return None
 
 
-def method_handler(trace: Recording, owner: Any, kind: type, name: str) -> Callable[..., Any] | None:
+def method_handler(trace: Recording, owner: object, kind: type, name: str) -> Callable[..., Any] | None:
     """Like `handler`, for the method `name` of `owner`, which stands for an object of class `kind`."""
     if _is_generator(kind):
         return _drawing(trace, owner, kind, name)
@@ -109,17 +110,17 @@ def method_handler(trace: Recording, owner: Any, kind: type, name: str) -> Calla
     return None
 
 
-def _shuffled(generator: Any, target: Any, /, **kwargs: Any) -> Any:
+def _shuffled(generator: Any, target: object, /, **kwargs: object) -> Any:
     generator.shuffle(target, **kwargs)
     return target
 
 
-def _drawing(trace: Recording, generator: Any, kind: type, name: str) -> Callable[..., Any] | None:
+def _drawing(trace: Recording, generator: object, kind: type, name: str) -> Callable[..., Any] | None:
     if name in _NOT_DRAWS or not callable(getattr(kind, name, None)):
         return None
     effects, what = trace.effects, f"the random draw {name}"
 
-    def draw(*args: Any, **kwargs: Any) -> Any:
+    def draw(*args: object, **kwargs: object) -> Any:
         stream = effects.stream_of(generator)
         if name == "seed":
             return effects.perform(_method_call, (stream, name, *args), kwargs, what, lasts=False)
@@ -146,7 +147,7 @@ def _drawing(trace: Recording, generator: Any, kind: type, name: str) -> Callabl
     return lambda *args, **kwargs: decided(draw, *mapped(trace.plain, args), **mapped(trace.plain, kwargs))
 
 
-def _arguments_by_name(kind: type, name: str, args: Any, kwargs: dict[str, Any]) -> dict[Any, Any]:
+def _arguments_by_name(kind: type, name: str, args: Args, kwargs: Kwargs) -> dict[Any, Any]:
     try:
         return dict(inspect.signature(getattr(kind, name)).bind(None, *args, **kwargs).arguments)
     except ValueError:
@@ -165,7 +166,7 @@ def _require_plain_numbers(name: str, what: str, arguments: list[Any]) -> None:
         refuse(f"{what} may give an int that does not fit in 64 bits")
 
 
-def _shape_of_draw(name: str, args: Any, named: dict[Any, Any], sampled: tuple[int, ...]) -> Shape | None:
+def _shape_of_draw(name: str, args: Args, named: dict[Any, Any], sampled: tuple[int, ...]) -> Shape | None:
     """The shape that NumPy's rules give a draw, or None where we do not know them."""
     traced = [leaf for leaf in leaves(named) if isinstance(leaf, Traced)]
     shapes = {x.dims for x in traced if isinstance(x, TracedArray) and x.dims}
@@ -188,7 +189,7 @@ def _shape_of_draw(name: str, args: Any, named: dict[Any, Any], sampled: tuple[i
     return shapes.pop() if is_elementwise and len(shapes) == 1 else None
 
 
-def _stand_in_sample(leaf: Any) -> Any:
+def _stand_in_sample(leaf: object) -> Any:
     """A real object with the type and shape of a stand-in, made without evaluating the graph."""
     if not isinstance(leaf, Traced):
         return leaf
@@ -200,7 +201,7 @@ def _stand_in_sample(leaf: Any) -> Any:
     return leaf.python_type(1)
 
 
-def _sample_draw(trace: Recording, kind: type, name: str, args: Any, kwargs: Any) -> Any:
+def _sample_draw(trace: Recording, kind: type, name: str, args: Args, kwargs: Kwargs) -> Any:
     """A draw from a generator of our own, which shows the type of the real ones."""
     scratch = np.random.default_rng(0) if kind.__name__ == "Generator" else kind(0)
     given, named = mapped(_stand_in_sample, (args, kwargs))

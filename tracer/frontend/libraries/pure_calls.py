@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from tracer.frontend.core import layout, pure_functions
 from tracer.frontend.core.dispatch import NoLowering, StandIn, leaves, mapped
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.storage import mirror
+from tracer.frontend.core.trace import Args, Callee, Kwargs
 from tracer.frontend.core.user_code import user_line
 from tracer.frontend.core.values import Traced, TracedArray, new_array
 from tracer.frontend.numpy.basics import numbers
@@ -27,7 +27,7 @@ _IMMUTABLE = (int, float, complex, str, bytes, range, type, type(None), type(...
 _DESCRIPTIONS = (np.finfo, np.iinfo, np.__array_namespace_info__)
 
 
-def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any], what: str, why: str) -> Any:
+def call(function: Callee, args: Args, kwargs: Kwargs, what: str, why: str) -> Any:
     """Traces a call of a pure function, or refuses it. `what` names the function, and `why` says what is missing.
 
     Constant arguments are folded now. A number that follows from guarded numbers is computed by the guards. Anything
@@ -85,18 +85,18 @@ def _is_constant(item: StandIn) -> bool:
     return is_computed_once or isinstance(item, Deferred)
 
 
-def _known(item: Any) -> Any:
+def _known(item: object) -> Any:
     return item.known() if isinstance(item, StandIn) else item.real_ if isinstance(item, Foreign) else item
 
 
-def _sampled(item: Any) -> Any:
+def _sampled(item: object) -> Any:
     if not isinstance(item, Traced):
         return _known(item)
     array = recording().sample(item.value)
     return array if isinstance(item, TracedArray) else item.python_type(array[()])
 
 
-def _on_copies(function: Any, arguments: Any, what: str) -> tuple[Any, Any]:
+def _on_copies(function: Callee, arguments: tuple[Args, Kwargs], what: str) -> tuple[Any, Any]:
     """Calls `function` on copies of the arrays, and refuses it if it writes to one, which a read-only flag may miss.
 
     Returns the result, and the positional arguments that the function got.
@@ -110,7 +110,7 @@ def _on_copies(function: Any, arguments: Any, what: str) -> tuple[Any, Any]:
     return result, args
 
 
-def on_samples(function: Any, args: Any, kwargs: Any, what: str) -> tuple[Any, Any]:
+def on_samples(function: Callee, args: Args, kwargs: Kwargs, what: str) -> tuple[Any, Any]:
     """Like `_on_copies`, on sample arguments. An exception is a refusal, since the real ones might not raise it."""
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -119,10 +119,10 @@ def on_samples(function: Any, args: Any, kwargs: Any, what: str) -> tuple[Any, A
         refuse(f"{what} raised {type(error).__name__} while its result was being learned: {error}")
 
 
-def folded(result: Any, what: str) -> Any:
+def folded(result: object, what: str) -> Any:
     """Wraps a result that was computed during tracing, so that traced code cannot change any part of it unseen."""
 
-    def constant(leaf: Any) -> Any:
+    def constant(leaf: object) -> Any:
         if type(leaf) is np.ndarray:
             try:
                 return tensor(leaf)
@@ -139,7 +139,7 @@ def folded(result: Any, what: str) -> Any:
     return mapped(constant, result)
 
 
-def _with_views(result: Any, real_result: Any, args: Any, real_args: Any) -> Any:
+def _with_views(result: object, real_result: object, args: Args, real_args: object) -> Any:
     """Returns `result`, having noted each of its arrays that was a view of an argument in the real call."""
     for made, real in zip(leaves(result), leaves(real_result)):
         for given, real_given in zip(leaves(args), leaves(real_args)):

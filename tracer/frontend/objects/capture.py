@@ -125,7 +125,7 @@ class Capture(Trace):
         """The stand-in for a number that guards compute before the graph runs. None in a trace that has no guards."""
         return self.admit(recipe.example, recipe.path.named(recipe.path.label))
 
-    def admit_number(self, number: Any, path: Path) -> Any:
+    def admit_number(self, number: object, path: Path) -> Any:
         if isinstance(number, int | np.integer) and not self._spec_of(path):
             return self.inputs.integer(number, path)
         return self.inputs.number(number, path)
@@ -133,7 +133,7 @@ class Capture(Trace):
     def integer(self, path: Path, example: int) -> Any:
         return self.admit(example, path)
 
-    def plain(self, item: Any) -> Any:
+    def plain(self, item: object) -> Any:
         if isinstance(item, Container) and type(item.real_) in (list, dict):
             return item.as_segment_() or mapped(self.plain, item.plain_())
         if isinstance(item, Counted):

@@ -11,6 +11,7 @@ import numpy as np
 from tracer.frontend.core.dispatch import StandIn, leaves, mapped
 from tracer.frontend.core.paths import Call, Constant
 from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.trace import Kwargs
 from tracer.frontend.objects.boundary import boundary
 from tracer.frontend.objects.instances import user_methods
 from tracer.frontend.objects.proxies import Proxy
@@ -53,10 +54,10 @@ def undo_stores(members: Iterable[enum.Enum]) -> None:
         refuse("setting a new attribute on the member of an enum cannot be traced")
 
 
-def member_for(cls: type[enum.Enum], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def member_for(cls: type[enum.Enum], args: tuple[Any, ...], kwargs: Kwargs) -> Any:
     """`cls(value)`."""
 
-    def known(part: Any) -> Any:
+    def known(part: object) -> Any:
         if isinstance(part, Proxy) and not isinstance(part.real_, cls):
             refuse(f"looking a {cls.__name__} up by an outside object cannot be traced")
         return part.known() if isinstance(part, StandIn) else part.real_ if isinstance(part, Proxy) else part

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import sys
+from collections.abc import Mapping, Sequence
 from types import CellType, FunctionType
 from typing import Any
 
@@ -20,13 +21,19 @@ from tracer.frontend.objects.proxies import Proxy, read_attribute, refusing, req
 from tracer.frontend.syntax import source
 
 
-def _import(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+def _import(
+    name: str,
+    globals: Mapping[str, object] | None = None,
+    locals: Mapping[str, object] | None = None,
+    fromlist: Sequence[str] = (),
+    level: int = 0,
+) -> Any:
     real = globals.real if isinstance(globals, Namespace) else globals
     module = builtins.__import__(name, real, None, fromlist, level)
     return boundary().admit_fixed(module, module.__name__)
 
 
-def _build_class(*args: Any, **kwargs: Any) -> Any:
+def _build_class(*args: object, **kwargs: object) -> Any:
     refuse("defining a class cannot be traced")
 
 
@@ -63,7 +70,7 @@ class UserFunction(Proxy):
         super().__init__(real, path)
         self.__dict__["copy_"] = None
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         if self.copy_ is None:
             self.__dict__["copy_"] = self._copy()
         # Code that could not be rewritten would take a segment for one item.
@@ -125,7 +132,7 @@ class SelfTracing:
 
 
 class SelfTracingObject(Proxy):
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         return self.real_._traced_call_(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:

@@ -33,7 +33,7 @@ class History:
     first_seen: dict[Any, int] = field(default_factory=dict)
     varying: set[Any] = field(default_factory=set)
 
-    def varies(self, key: Any, value: int) -> bool:
+    def varies(self, key: object, value: int) -> bool:
         if self.first_seen.setdefault(key, value) != value:
             self.varying.add(key)
         return key in self.varying
@@ -101,11 +101,11 @@ class Inputs:
             self._trace.samples[value] = np.asarray(example, type.dtype)
         return value
 
-    def _scalar(self, number: Any, path: Path) -> Value:
+    def _scalar(self, number: object, path: Path) -> Value:
         dtype = as_dtype(np.asarray(number).dtype)
         return self.add(TensorType(dtype), Call(np.array, path, dtype).named(path.label), number)
 
-    def number(self, number: Any, path: Path) -> TracedNumber | TracedScalar:
+    def number(self, number: object, path: Path) -> TracedNumber | TracedScalar:
         """An input for a number that may differ in each call. Its type must be guarded already."""
         kind = TracedScalar if isinstance(number, np.generic) else TracedNumber
         return kind(self._scalar(number, path), Recipe(path, number))

@@ -19,7 +19,7 @@ from tracer.frontend.control.schemas import Instance
 from tracer.frontend.core.ownership import Decorated, is_library_function
 from tracer.frontend.core.paths import Call, Path, weak
 from tracer.frontend.core.refusals import refuse
-from tracer.frontend.core.trace import Journal, current
+from tracer.frontend.core.trace import Journal, Kwargs, current
 from tracer.frontend.core.user_code import TRACED_CODE
 from tracer.frontend.core.values import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 from tracer.frontend.objects.boundary import boundary
@@ -36,7 +36,7 @@ def is_written_in_python(cls: type) -> bool:
     return type(cls) in (type, abc.ABCMeta) and all(base is types.SimpleNamespace for base in native)
 
 
-def real_class(item: Any) -> Any:
+def real_class(item: object) -> Any:
     """The real class if `item` is the stand-in for one, and otherwise `item` itself."""
     return type.__getattribute__(item, "real_") if isinstance(item, Class) else item
 
@@ -60,22 +60,22 @@ class Class(type):
             return class_attribute(real, name, None)
         return boundary().admit_fixed(getattr(real, name), f"{real.__name__}.{name}")
 
-    def __setattr__(cls, name: str, value: Any) -> None:
+    def __setattr__(cls, name: str, value: object) -> None:
         refuse(f"setting {name!r} on the class {cls.__name__} cannot be traced")
 
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+    def __call__(cls, *args: object, **kwargs: object) -> Any:
         return boundary().library.construct(real_class(cls), args, kwargs)
 
-    def __getitem__(cls, key: Any) -> Any:
+    def __getitem__(cls, key: object) -> Any:
         return _if_member(real_class(cls)[real_class(key)])
 
     def __iter__(cls) -> Any:
         return iter(list(map(_if_member, real_class(cls))))
 
-    def __instancecheck__(cls, item: Any) -> bool:
+    def __instancecheck__(cls, item: object) -> bool:
         return issubclass(python_type(item), real_class(cls))
 
-    def __subclasscheck__(cls, other: Any) -> bool:
+    def __subclasscheck__(cls, other: type) -> bool:
         return issubclass(real_class(other), real_class(cls))
 
     def __eq__(cls, other: object) -> Any:
@@ -88,7 +88,7 @@ class Class(type):
         return repr(real_class(cls))
 
 
-def _if_member(item: Any) -> Any:
+def _if_member(item: object) -> Any:
     return boundary().admit_fixed(item, str(item.name)) if isinstance(item, enum.Enum) else item
 
 
@@ -148,7 +148,7 @@ class _Object:
             return object.__getattribute__(self, name)
         return load_attribute(self, name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         class_attribute(self.cls_, "__setattr__", self)(name, value)
 
     def __delattr__(self, name: str) -> None:
@@ -240,7 +240,7 @@ def _load(instance: _Object, name: str) -> Any:
     return class_attribute(cls, name, instance)
 
 
-def store(instance: Any, name: str, value: Any) -> None:
+def store(instance: Any, name: str, value: object) -> None:
     """The traced form of `object.__setattr__`."""
     cls, raw = instance.cls_, _defined(instance.cls_, name)[1]
     if isinstance(raw, property) and raw.fset:
@@ -260,7 +260,7 @@ _OF_OBJECT: dict[str, Callable[..., Any]] = {
 
 
 def _special(name: str, is_operator: bool) -> Callable[..., Any]:
-    def method(self: _Object, *args: Any, **kwargs: Any) -> Any:
+    def method(self: _Object, *args: object, **kwargs: object) -> Any:
         if _is_overridden(self, name):
             return class_attribute(self.cls_, name, self)(*args, **kwargs)
         if is_operator:
@@ -283,7 +283,7 @@ for _name in ("__array__", "__array_ufunc__"):
 class OutsideObject(_Object, Proxy):
     """The stand-in for an instance that existed before the call. Its `fields_` is a journal."""
 
-    def __init__(self, real: Any, path: Path) -> None:
+    def __init__(self, real: object, path: Path) -> None:
         Proxy.__init__(self, real, path)
         object.__setattr__(self, "cls_", type(real))
         object.__setattr__(self, "fields_", Journal(functools.partial(read_attribute, real, path)))
@@ -324,7 +324,7 @@ class _Maker(tuple[type]):
         return MadeObject(self[0], fields)
 
 
-def instantiate(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def instantiate(cls: type, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
     if issubclass(cls, tuple) and hasattr(cls, "_fields") and "_make" in vars(_defined(cls, "__new__")[0]):
         return tuple.__new__(tuple_class(cls), cls(*args, **kwargs))
     plain = _defined(cls, "__new__")[0] in (object, types.SimpleNamespace) and not hasattr(cls, "__del__")
@@ -340,14 +340,14 @@ def instantiate(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
 def user_methods(cls: type) -> list[str]:
     """The names of a class's methods and properties that are the user's code, and not what a library put there."""
 
-    def is_users(raw: Any) -> bool:
+    def is_users(raw: object) -> bool:
         function = getattr(raw, "fget", None) or getattr(raw, "__func__", raw)
         return isinstance(function, types.FunctionType) and not is_library_function(function)
 
     return [name for base in cls.__mro__ for name, raw in vars(base).items() if is_users(raw)]
 
 
-def unbuilt_exception(cls: type[BaseException], args: tuple[Any, ...], kwargs: dict[str, Any]) -> BaseException:
+def unbuilt_exception(cls: type[BaseException], args: tuple[Any, ...], kwargs: Kwargs) -> BaseException:
     """An exception whose constructor is the user's code, and so runs only in a call that really raises it."""
     if kwargs:
         refuse(f"keyword arguments of {cls.__name__} cannot be traced")
@@ -370,7 +370,7 @@ def tuple_class(cls: type) -> type:
 class Super:
     """The stand-in for `super(after, instance)`."""
 
-    def __init__(self, after: type, instance: Any) -> None:
+    def __init__(self, after: type, instance: object) -> None:
         self.__dict__["target"] = after, instance
 
     def __getattribute__(self, name: str) -> Any:

@@ -60,7 +60,7 @@ class _Admitting(Boundary, Protocol):
 
     def admit_spec(self, spec: Spec, path: Path) -> TracedArray: ...
 
-    def admit_number(self, number: Any, path: Path) -> Any: ...
+    def admit_number(self, number: object, path: Path) -> Any: ...
 
 
 class Membrane:
@@ -76,7 +76,7 @@ class Membrane:
         """Each object that has an identity, its stand-in, and its path."""
         return list(self._by_identity.values())
 
-    def admit(self, real: Any, path: Path) -> Any:
+    def admit(self, real: object, path: Path) -> Any:
         """What traced code gets for the object `real` at `path`: a stand-in, or the object itself if it is immutable.
 
         It adds the guards under which that is right for a later call.
@@ -85,7 +85,7 @@ class Membrane:
             self._by_path[path] = self._admit(real, self._guards.follow(path))
         return self._by_path[path]
 
-    def admit_fixed(self, real: Any, label: str) -> Any:
+    def admit_fixed(self, real: object, label: str) -> Any:
         """Like `admit`, for an object that is the same in every call, such as a library's function or class."""
         if isinstance(real, enum.Enum):
             return self._member(real)
@@ -99,7 +99,7 @@ class Membrane:
             self._by_identity[id(real)] = real, kind(real, path), path
         return self._by_identity[id(real)][1] if id(real) in self._by_identity else self.admit(real, path)
 
-    def _once(self, real: Any, path: Path, make: Any) -> Any:
+    def _once(self, real: object, path: Path, make: Callable[[Any, Path], object]) -> Any:
         """The one stand-in for `real`. If another path reached it first, guards that both lead to the same object."""
         if id(real) not in self._by_identity:
             self._by_identity[id(real)] = real, make(real, path), path
@@ -136,7 +136,7 @@ class Membrane:
         path = Constant(real).named(f"{type(real).__name__}.{real.name}")
         return self._once(real, self._guards.follow(path), OutsideObject)
 
-    def _admit(self, real: Any, path: Path) -> Any:
+    def _admit(self, real: object, path: Path) -> Any:
         guards, kind = self._guards, type(real)
         if isinstance(real, (*_SINGLETONS, enum.Enum)):
             guards.require(path, "is", real, f"{path.label} is {real!r}")

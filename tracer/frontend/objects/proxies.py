@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import itertools
 import operator
-from collections.abc import Callable, Iterator, MutableMapping, MutableSequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, MutableSequence
 from typing import Any, cast
 
 import numpy as np
@@ -19,6 +19,7 @@ from tracer.frontend.core.ownership import is_stable
 from tracer.frontend.core.paths import Call, Path
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.trace import Journal, current
+from tracer.frontend.core.types import DTypeLike, Integer
 from tracer.frontend.core.values import (
     BINARY_OPERATORS,
     COMPARISONS,
@@ -28,7 +29,7 @@ from tracer.frontend.core.values import (
     python_operator,
 )
 from tracer.frontend.objects.boundary import boundary
-from tracer.ir.graph import DTYPES
+from tracer.ir.graph import DTYPES, DType
 from tracer.ir.passes.fields import is_ours
 
 _FEWEST_PACKED = 64
@@ -43,7 +44,7 @@ class Proxy(Holder):
     real_: Any
     path_: Path
 
-    def __init__(self, real: Any, path: Path) -> None:
+    def __init__(self, real: object, path: Path) -> None:
         object.__setattr__(self, "real_", real)
         object.__setattr__(self, "path_", path)
 
@@ -54,7 +55,7 @@ class Proxy(Holder):
         return False
 
 
-def python_type(item: Any) -> type:
+def python_type(item: object) -> type:
     """The type of the object that traced code believes it has."""
     if isinstance(item, Traced):
         return item.python_type
@@ -64,7 +65,7 @@ def python_type(item: Any) -> type:
     return kind
 
 
-def read_attribute(owner: Any, path: Path, name: str) -> Any:
+def read_attribute(owner: object, path: Path, name: str) -> Any:
     """The stand-in for an attribute of the real object `owner` at `path`. A missing attribute is guarded too."""
     guards = current().guards
     if not hasattr(owner, name):
@@ -73,19 +74,19 @@ def read_attribute(owner: Any, path: Path, name: str) -> Any:
     return boundary().admit(getattr(owner, name), path.attr(name))
 
 
-def require_unpatched(path: Path, value: Any) -> None:
+def require_unpatched(path: Path, value: object) -> None:
     """Guards that a library's attribute is still `value`. A trace takes it for a constant, but a test may patch it."""
     current().guards.require(path, "is", value, f"{path.label} is not replaced")
 
 
-def described(real: Any) -> str:
+def described(real: object) -> str:
     return f"an array of {real.dtype}" if type(real) is np.ndarray else f"a {type(real).__name__}"
 
 
 def refusing(reason: str) -> Callable[..., Any]:
     """Makes a method that refuses the trace. `reason` may use `{label}` and `{type}` for the object."""
 
-    def method(self: Proxy, *args: Any, **kwargs: Any) -> Any:
+    def method(self: Proxy, *args: object, **kwargs: object) -> Any:
         refuse(reason.format(label=self.path_.label, type=described(self.real_)))
 
     return method
@@ -105,30 +106,30 @@ class Module(Proxy):
         is_stored = name in namespace and name not in namespace.untouched
         return namespace[name] if is_stored else read_attribute(self.real_, self.path_, name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         boundary().namespace(vars(self.real_), self.path_.attr("__dict__"))[name] = value
 
 
-def _known_key(key: Any) -> Any:
+def _known_key(key: object) -> Any:
     key = mapped(lambda x: x.real_ if isinstance(x, Proxy) and isinstance(x.real_, enum.Enum) else x, key)
     if any(isinstance(part, Proxy) for part in leaves(key)):
         refuse("an outside object as the key of an outside dict cannot be traced")
     return mapped(lambda part: part.known() if isinstance(part, StandIn) else part, key)
 
 
-def _admitted_key(key: Any) -> Any:
+def _admitted_key(key: object) -> Any:
     return mapped(lambda x: boundary().admit_fixed(x, "") if isinstance(x, enum.Enum) else x, key)
 
 
 class Container(Proxy, Listing):
     """The stand-in for an outside list or dict. Only the items that are read are guarded. `stores_` is its journal."""
 
-    def __init__(self, real: Any, path: Path) -> None:
+    def __init__(self, real: object, path: Path) -> None:
         super().__init__(real, path)
         self.stores_ = Journal(self._original)
         current().journals.append(self.stores_)
 
-    def _original(self, key: Any) -> Any:
+    def _original(self, key: object) -> Any:
         """The stand-in for the item that the real container holds, whatever the trace has stored there."""
         return boundary().admit(self.real_[key], self.path_.item(key))
 
@@ -148,17 +149,17 @@ class Container(Proxy, Listing):
 
 
 class OutsideDict(Container, MutableMapping[Any, Any]):
-    def _original(self, key: Any) -> Any:
+    def _original(self, key: object) -> Any:
         if key not in self.real_:
             current().guards.require(key, "not in", self.path_, f"{self.path_.label} lacks {key!r}")
             raise KeyError(key)
         return super()._original(key)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         key = _known_key(key)
         return self.stores_[key] if key in self.stores_ else self._original(key)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         self.stores_[_known_key(key)] = value
 
     def _keys(self) -> list[Any]:
@@ -188,18 +189,18 @@ class OutsideDict(Container, MutableMapping[Any, Any]):
         contents: dict[Any, Any] = type(self.real_)(self.items())
         return contents
 
-    def __or__(self, other: Any) -> Any:
+    def __or__(self, other: Mapping[Any, Any]) -> Any:
         return {**self, **other}
 
-    def __ror__(self, other: Any) -> Any:
+    def __ror__(self, other: Mapping[Any, Any]) -> Any:
         return {**other, **self}
 
-    def __ior__(self, other: Any) -> Any:
+    def __ior__(self, other: Mapping[Any, Any]) -> Any:
         self.update(other)
         return self
 
 
-def _array_of_numbers(items: list[Any], dtype: Any) -> Any:
+def _array_of_numbers(items: list[Any], dtype: DType | None) -> Any:
     """`np.array(items, dtype)`. Raises `ValueError` unless they are numbers, or nested lists and tuples of numbers."""
     level = items
     while (kinds := set(map(type, level))) and kinds <= {list, tuple}:
@@ -210,7 +211,7 @@ def _array_of_numbers(items: list[Any], dtype: Any) -> Any:
 
 
 class OutsideList(Container, MutableSequence[Any]):
-    def __init__(self, real: Any, path: Path) -> None:
+    def __init__(self, real: object, path: Path) -> None:
         super().__init__(real, path)
         self.is_appended_to_ = self._is_read = self._is_packed = False
 
@@ -222,7 +223,7 @@ class OutsideList(Container, MutableSequence[Any]):
         if self.is_appended_to_:
             refuse(f"{self.path_.label}, a list outside the function, is read after it is appended to")
 
-    def _packed(self, dtype: Any = None) -> Any:
+    def _packed(self, dtype: DType | None = None) -> Any:
         """The list as one input array, which each call makes from the real list. None if it is short or unfit."""
         trace = boundary()
         is_as_found = not any(journal.has_stores() for journal in current().journals)
@@ -238,7 +239,7 @@ class OutsideList(Container, MutableSequence[Any]):
         self._is_packed = True
         return trace.admit(array, Call(_array_of_numbers, self.path_, dtype).named(f"np.array({self.path_.label})"))
 
-    def as_array_(self, dtype: Any) -> Any:
+    def as_array_(self, dtype: DTypeLike | None) -> Any:
         """What to pass to `np.array` for this list: a copy of it as one input if it can be packed, or else itself."""
         array = self._packed(None if dtype is None else np.dtype(dtype))
         return self if array is None else array.copy()
@@ -259,7 +260,7 @@ class OutsideList(Container, MutableSequence[Any]):
         current().guards.require(Call(len, self.path_), "==", count, f"{self.path_.label} has {count} items")
         return count
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: int | slice) -> Any:
         if type(key) is int and not self.stores_ and -len(self.real_) <= key < len(self.real_):
             # With no guard on the length, `history[-1]` serves a list that grows.
             self._note_read()
@@ -269,7 +270,7 @@ class OutsideList(Container, MutableSequence[Any]):
             return [self[position] for position in positions]
         return self.stores_[positions] if positions in self.stores_ else self._original(positions)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: int | slice, value: Any) -> None:
         if self._is_packed:
             refuse(f"{self.path_.label}, a long list outside the function, is read and then changed")
         positions = range(len(self))[key]
@@ -281,7 +282,7 @@ class OutsideList(Container, MutableSequence[Any]):
         # The length is read at each step, as Python does.
         return map(self.__getitem__, itertools.takewhile(lambda position: position < len(self), itertools.count()))
 
-    def append(self, item: Any) -> None:
+    def append(self, item: object) -> None:
         if self._is_read and current().in_loop:
             refuse(f"{self.path_.label}, a list outside the function, is read and appended to in one loop")
         self.is_appended_to_ = True
@@ -301,7 +302,7 @@ class OutsideList(Container, MutableSequence[Any]):
     def __radd__(self, other: Any) -> Any:
         return other + self.plain_()
 
-    def __mul__(self, count: Any) -> Any:
+    def __mul__(self, count: Integer) -> Any:
         return operator.mul(self.plain_(), count)
 
     __rmul__ = __mul__
@@ -310,7 +311,7 @@ class OutsideList(Container, MutableSequence[Any]):
 class LibraryFunction(Proxy):
     """A function that is not traced into. The trace's `Library` decides what a call of it does."""
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         return boundary().library.call(self.real_, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
@@ -337,7 +338,7 @@ class Foreign(Proxy):
 
 
 def _foreign_operator(name: str, reflected: bool = False) -> Any:
-    def method(self: Foreign, *others: Any, **kwargs: Any) -> Any:
+    def method(self: Foreign, *others: object, **kwargs: object) -> Any:
         operands = (*others, self) if reflected else (self, *others)
         return boundary().library.operate(self, python_operator(name), operands, kwargs)
 

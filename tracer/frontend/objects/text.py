@@ -9,7 +9,7 @@ from typing import Any
 from tracer.frontend.control.snapshots import Snapshot
 from tracer.frontend.core.dispatch import StandIn, leaves, mapped, on_known
 from tracer.frontend.core.refusals import refuse
-from tracer.frontend.core.trace import current
+from tracer.frontend.core.trace import Callee, Kwargs, current
 from tracer.frontend.core.user_code import user_line
 from tracer.frontend.core.values import TracedArray, new_array
 from tracer.frontend.objects.boundary import boundary
@@ -24,17 +24,17 @@ _CONVERSIONS: dict[int, Callable[[Any], Any]] = {
 }
 
 
-def interpolate(*parts: Any) -> str:
+def interpolate(*parts: str | tuple[object, int, str]) -> str:
     """An f-string: each part is text, or a value with its conversion and its format."""
     return "".join(part if isinstance(part, str) else format(_CONVERSIONS[part[1]](part[0]), part[2]) for part in parts)
 
 
-def is_object(item: Any) -> bool:
+def is_object(item: object) -> bool:
     """Whether `item` stands for an object that has state, unlike a function or a module."""
     return isinstance(item, MadeObject | OutsideObject | Container | Foreign)
 
 
-def text(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def text(function: Callee, /, *args: object, **kwargs: object) -> Any:
     """`function(*args, **kwargs)`, which makes a string. If an argument is a stand-in, the call is a `Deferred`."""
     args, kwargs = mapped(current().plain, (args, kwargs))
     if not any(isinstance(leaf, StandIn | Proxy | MadeObject) for leaf in leaves((args, kwargs))):
@@ -52,7 +52,7 @@ class Deferred(StandIn):
 
     stands_for_ = str
 
-    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(self, function: Callee, args: tuple[Any, ...], kwargs: Kwargs) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs
         objects = [leaf for leaf in leaves((args, kwargs)) if is_object(leaf)]
         self._state = (Snapshot(objects), current().writes, user_line()) if objects else None
@@ -75,10 +75,10 @@ class Deferred(StandIn):
         )
         return self.function(*args, **kwargs)
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: object) -> Any:
         return text(operator.add, self, other)
 
-    def __radd__(self, other: Any) -> Any:
+    def __radd__(self, other: object) -> Any:
         return text(operator.add, other, self)
 
     def __getattr__(self, name: str) -> Any:

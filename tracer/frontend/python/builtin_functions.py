@@ -15,7 +15,7 @@ import heapq
 import itertools
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,8 @@ from tracer.frontend.control.snapshots import Sized
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import StandIn, Undecided, call, leaves, mapped, shallow
 from tracer.frontend.core.refusals import Deoptimize, refuse
+from tracer.frontend.core.trace import Callee
+from tracer.frontend.core.types import DTypeLike, Integer
 from tracer.frontend.core.user_code import TRACED_CODE
 from tracer.frontend.core.values import Traced, TracedArray, TracedNumber, from_dim
 from tracer.frontend.numpy.basics.operands import known_dim, require
@@ -64,7 +66,7 @@ BUILTINS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _replaces(*originals: Any) -> Callable[[Callable[..., Any]], None]:
+def _replaces(*originals: object) -> Callable[[Callable[..., Any]], None]:
     return lambda function: BUILTINS.update(dict.fromkeys(originals, function))
 
 
@@ -84,7 +86,7 @@ def _(item: Any) -> Any:
 
 @_replaces(range)
 @shallow
-def _(*limits: Any) -> Any:
+def _(*limits: Integer) -> Any:
     known = [known_dim(limit) for limit in limits]
     fixed = [limit for limit in known if isinstance(limit, int)]
     return range(*fixed) if len(fixed) == len(limits) or len(limits) > 3 else TracedRange(*limits)
@@ -92,18 +94,18 @@ def _(*limits: Any) -> Any:
 
 @_replaces(isinstance)
 @shallow
-def _(item: Any, kinds: Any) -> bool:
+def _(item: object, kinds: object) -> bool:
     real = real_class(item)
     return issubclass(type(real) if isinstance(real, type) else python_type(item), mapped(real_class, kinds))
 
 
 @_replaces(issubclass)
-def _(cls: Any, kinds: Any) -> bool:
+def _(cls: object, kinds: object) -> bool:
     return issubclass(real_class(cls), mapped(real_class, kinds))
 
 
 @_replaces(type)
-def _(item: Any, *more: Any) -> Any:
+def _(item: object, *more: object) -> Any:
     if more:
         refuse("making a class cannot be traced")
     return hooks.type_of(item)
@@ -111,13 +113,13 @@ def _(item: Any, *more: Any) -> Any:
 
 @_replaces(callable)
 @shallow
-def _(item: Any) -> bool:
+def _(item: object) -> bool:
     return any("__call__" in vars(base) for base in python_type(item).__mro__)
 
 
 @_replaces(hasattr)
 @shallow
-def _(item: Any, name: str) -> bool:
+def _(item: object, name: str) -> bool:
     by_type = isinstance(item, StandIn) or python_type(item) in (list, dict, range)
     if by_type or (isinstance(item, Foreign) and hasattr(python_type(item), name)):
         return hasattr(python_type(item), name)
@@ -125,7 +127,7 @@ def _(item: Any, name: str) -> bool:
 
 
 @shallow
-def _attribute(item: Any, name: Any, *default: Any) -> Any:
+def _attribute(item: object, name: object, *default: object) -> Any:
     try:
         return hooks.attribute(item, str(name))
     except AttributeError:
@@ -138,7 +140,7 @@ BUILTINS[getattr] = _attribute
 
 
 @_replaces(super)
-def _(*args: Any) -> Any:
+def _(*args: object) -> Any:
     if not args:
         frame = sys._getframe()
         while "__class__" not in frame.f_code.co_freevars or not dict.get(frame.f_globals, TRACED_CODE):
@@ -147,12 +149,12 @@ def _(*args: Any) -> Any:
     return Super(real_class(args[0]), args[1])
 
 
-def _itself(item: Any) -> Any:
+def _itself(item: object) -> Any:
     return item
 
 
 @_replaces(sum)
-def _(items: Any, /, start: Any = 0) -> Any:
+def _(items: Iterable[Any], /, start: Any = 0) -> Any:
     if isinstance(items, list | tuple) and not any(isinstance(item, StandIn) for item in (*items, start)):
         return sum(items, start)
     if sys.version_info >= (3, 12):
@@ -161,11 +163,17 @@ def _(items: Any, /, start: Any = 0) -> Any:
 
 
 @shallow
-def _is_unboxed_as(item: Any, *kinds: type) -> bool:
+def _is_unboxed_as(item: object, *kinds: type) -> bool:
     return number_type(item) in kinds
 
 
-def _extreme(original: Any, beats: Callable[[Any, Any], Any], *args: Any, key: Any = None, **default: Any) -> Any:
+def _extreme(
+    original: Callee,
+    beats: Callable[[Any, Any], Any],
+    *args: Any,
+    key: Callable[[Any], Any] | None = None,
+    **default: object,
+) -> Any:
     """`min` or `max`, whichever `original` is. `beats(a, b)` tells whether `a` replaces `b` as the best so far."""
     if len(args) > 1 and key is None and all(python_type(x) is int for x in args):
         known: list[Any] = [x.dim if isinstance(x, TracedNumber) else x for x in args]
@@ -203,21 +211,21 @@ for _name, _side in itertools.product(("bisect", "insort"), ("left", "right")):
 
 
 @_replaces(map)
-def _(function: Any, first: Any, /, *more: Any) -> Any:
+def _(function: Callee, first: Iterable[object], /, *more: Iterable[object]) -> Any:
     if not more:
         return Generated(first, element=function)
     return Generated(iterables.zip_(first, *more), element=hooks.unpacking(function))
 
 
 @_replaces(next)
-def _(iterator: Any, /, *default: Any) -> Any:
+def _(iterator: Iterator[object], /, *default: object) -> Any:
     # Only an expression that is written into the call, or `map`, can be one of ours. A second `next` is refused.
     is_ours = type(iterator) is Generated and len(default) < 2 and recording().packs_lists()
     return prelude.first(iterator, default) if is_ours else next(iterator, *default)
 
 
 @_replaces(functools.reduce)
-def _(function: Any, items: Any, /, *initial: Any) -> Any:
+def _(function: Callee, items: Iterable[object], /, *initial: object) -> Any:
     if len(initial) == 1:
         return prelude.fold(function, items, *initial)
     if initial or not (source := iterables.counted(items)):
@@ -227,7 +235,7 @@ def _(function: Any, items: Any, /, *initial: Any) -> Any:
 
 
 @_replaces(np.fromiter)
-def _(iter: Any, dtype: Any, count: Any = -1) -> Any:
+def _(iter: Iterable[object], dtype: DTypeLike, count: int | TracedNumber = -1) -> Any:
     items = call(np.array, sequences.listed(iter), dtype)
     require((count < 0) | (count == items.shape[0]), Deoptimize("`fromiter` has more or fewer items than `count`"))
     if items.ndim != 1:
@@ -236,32 +244,32 @@ def _(iter: Any, dtype: Any, count: Any = -1) -> Any:
 
 
 @_replaces(dataclasses.is_dataclass)
-def _(item: Any) -> bool:
+def _(item: object) -> bool:
     return dataclasses.is_dataclass(real_class(item) if isinstance(item, type) else python_type(item))
 
 
 @_replaces(dataclasses.fields)
-def _(item: Any) -> Any:
+def _(item: object) -> Any:
     fields = dataclasses.fields(real_class(item) if isinstance(item, type) else python_type(item))
     return tuple(recording().admit_fixed(field, f"the field {field.name}") for field in fields)
 
 
 @_replaces(dataclasses.replace)
-def _(instance: Any, /, **changes: Any) -> Any:
+def _(instance: object, /, **changes: object) -> Any:
     cls = python_type(instance)
     kept = [field.name for field in dataclasses.fields(cls) if field.init and field.name not in changes]
     return instances.instantiate(cls, (), {name: getattr(instance, name) for name in kept} | changes)
 
 
 @_replaces(np.errstate)
-def _(**modes: Any) -> Any:
+def _(**modes: str | None) -> Any:
     if not set(modes.values()) <= {"ignore", "warn", None}:
         refuse("floating-point errors are to be raised or reported, which only NumPy can do")
     return contextlib.nullcontext()
 
 
 @_replaces(print)
-def _(*args: Any, **kwargs: Any) -> None:
+def _(*args: object, **kwargs: object) -> None:
     trace = recording()
     with trace.for_the_stripper() if trace.strips_debugging else contextlib.nullcontext():
         trace.effects.perform(print, args, kwargs, "print")
@@ -269,7 +277,7 @@ def _(*args: Any, **kwargs: Any) -> None:
 
 @_replaces(round)
 @shallow
-def _(number: Any, ndigits: Any = None) -> Any:
+def _(number: object, ndigits: Integer | None = None) -> Any:
     if not isinstance(number, TracedNumber) or number.kind is not float or ndigits is None:
         return call(round, number, ndigits)
     # Python rounds the exact decimal value, which takes its own routine.

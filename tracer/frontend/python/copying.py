@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,15 +21,15 @@ _VALUES = (type(None), bool, int, float, complex, str, bytes, range)
 _CUSTOMISING = {"__copy__", "__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__slots__"}
 
 
-def shallow_copy(x: Any) -> Any:
+def shallow_copy(x: object) -> Any:
     return _copy(x, None)
 
 
-def deep_copy(x: Any) -> Any:
+def deep_copy(x: object) -> Any:
     return _copy(x, {})
 
 
-def _copy(item: Any, memo: dict[int, tuple[Any, Any]] | None) -> Any:
+def _copy(item: object, memo: dict[int, tuple[Any, Any]] | None) -> Any:
     """A deep copy if there is a `memo`, and a shallow one if it is None."""
     if isinstance(item, Undecided):
         return item.apply(lambda option: _copy(option, None if memo is None else dict(memo)))
@@ -40,7 +41,7 @@ def _copy(item: Any, memo: dict[int, tuple[Any, Any]] | None) -> Any:
     return copied
 
 
-def _copy_one_level(item: Any, inner: Any) -> Any:
+def _copy_one_level(item: Any, inner: Callable[[object], object]) -> Any:
     """A copy of `item` that holds `inner(part)` for each of its parts."""
     kind = python_type(item)
     if isinstance(item, TracedArray):

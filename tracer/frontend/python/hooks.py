@@ -10,7 +10,7 @@ import contextlib
 import functools
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from tracer.frontend.core.dispatch import Undecided, mapped, shallow
 from tracer.frontend.core.ownership import is_stable
 from tracer.frontend.core.paths import Path
 from tracer.frontend.core.refusals import Unsupported, refuse
-from tracer.frontend.core.trace import IS_DIFFERENTIATED
+from tracer.frontend.core.trace import IS_DIFFERENTIATED, Callee
 from tracer.frontend.core.user_code import TRACED_CODE, user_line
 from tracer.frontend.core.values import Traced, TracedArray
 from tracer.frontend.numpy.basics.operands import is_integer, tensor
@@ -58,12 +58,12 @@ _DEEPEST_PATTERN = 8
 AssertionError, BaseException = builtins.AssertionError, builtins.BaseException
 
 
-def both(left: Any, right: Callable[[], Any]) -> Any:
+def both(left: object, right: Callable[[], Any]) -> Any:
     """`left and right()`."""
     return branch(left, right, lambda: False if python_type(left) is bool else left)
 
 
-def either(left: Any, right: Callable[[], Any]) -> Any:
+def either(left: object, right: Callable[[], Any]) -> Any:
     """`left or right()`."""
     return branch(left, lambda: True if python_type(left) is bool else left, right)
 
@@ -95,12 +95,12 @@ def same(a: Any, b: Any) -> Any:
     return False
 
 
-def not_same(a: Any, b: Any) -> Any:
+def not_same(a: object, b: object) -> Any:
     return negated(same(a, b))
 
 
 @shallow
-def within(item: Any, container: Any) -> Any:
+def within(item: object, container: Any) -> Any:
     """`item in container`."""
     if isinstance(container, TracedArray):
         return truth((container == item).any())
@@ -112,16 +112,16 @@ def within(item: Any, container: Any) -> Any:
     return contains(container, item) if type(container) in (list, tuple) else item in container
 
 
-def not_within(item: Any, container: Any) -> Any:
+def not_within(item: object, container: object) -> Any:
     return negated(within(item, container))
 
 
 @shallow
-def type_of(item: Any) -> Any:
+def type_of(item: object) -> Any:
     return recording().admit_fixed(type(real_class(item)) if isinstance(item, Class) else python_type(item), "")
 
 
-def unpacked(item: Any, depth: int = 1) -> Any:
+def unpacked(item: object, depth: int = 1) -> Any:
     """Prepares `item` for unpacking by a `*` or by targets nested `depth` deep, by expanding its segments."""
     item = spelled_out(item)
     for part in item if depth > 1 and isinstance(item, list | tuple) else ():
@@ -136,7 +136,7 @@ def matchable(item: Any) -> Any:
     return unpacked(item.known() if is_bool or isinstance(item, Undecided) else item, _DEEPEST_PATTERN)
 
 
-def attribute(owner: Any, name: str) -> Any:
+def attribute(owner: object, name: str) -> Any:
     """`owner.name`, which must not find what a stand-in keeps for itself, such as the `value` of an array."""
     if isinstance(owner, OutsideObject | MadeObject):
         return load_attribute(owner, name)
@@ -156,7 +156,7 @@ def attribute(owner: Any, name: str) -> Any:
         raise
 
 
-def raised(error: Any) -> Any:
+def raised(error: object) -> Any:
     """The exception for `raise error` or `from error`. One that is not an `Exception` is wrapped in `Exiting`."""
     if isinstance(error, Proxy | MadeObject):
         refuse("raising an exception that was made outside the function cannot be traced")
@@ -164,7 +164,7 @@ def raised(error: Any) -> Any:
     return Exiting(made) if isinstance(made, BaseException) and not isinstance(made, Exception) else made
 
 
-def polled(condition: Any, variables: Any, is_counted: bool, is_shallow: bool) -> Any:
+def polled(condition: object, variables: Any, is_counted: bool, is_shallow: bool) -> Any:
     """Returns a condition that may end a loop, and notes it for `hazards` if it depends only on outside state.
 
     `variables` is a function that reads the variables in the condition. `is_counted` tells that the loop is a `for`.
@@ -210,7 +210,7 @@ def catching(kinds: Any) -> Any:
 
 
 @contextlib.contextmanager
-def managed(manager: Any) -> Iterator[Any]:
+def managed(manager: contextlib.AbstractContextManager[object]) -> Iterator[Any]:
     """Wraps the subject of a `with`. It counts the user's contexts, whose `__exit__` must run if a check fails."""
     trace, is_users = recording(), isinstance(manager, Proxy | MadeObject | contextlib.ContextDecorator)
     with manager as value:
@@ -226,22 +226,22 @@ def managed(manager: Any) -> Iterator[Any]:
             trace.open_contexts -= is_users
 
 
-def yielded(generator: Any, pushing: Callable[..., Any], *args: Any) -> Any:
+def yielded(generator: Iterator[object], pushing: Callable[..., Any], *args: object) -> Any:
     """The result of calling a generator function, given its pulling and its pushing version."""
     return Yielded(generator, functools.partial(pushing, *args)) if recording().packs_lists() else generator
 
 
-def held(generator: Any, cleans_up: bool) -> Any:
+def held(generator: Iterator[object], cleans_up: bool) -> Any:
     """Keeps a generator alive until the trace ends. Collecting it could run code whose refusals would be lost."""
     recording().generators[generator] = cleans_up
     return generator
 
 
-def joined(separator: str, parts: Any) -> Any:
+def joined(separator: str, parts: Iterable[object]) -> Any:
     return text(str.join, separator, listed(parts))
 
 
-def unpacking(function: Callable[..., Any]) -> Callable[[Any], Any]:
+def unpacking(function: Callee) -> Callable[[Any], Any]:
     return lambda item: function(*each(item))
 
 

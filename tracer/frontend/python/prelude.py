@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
@@ -61,19 +61,19 @@ def compensated_total(iterable: Iterable[Any], start: Any, is_a: Callable[..., A
 
 
 @traced
-def _corrected(total: Any, lost: Any) -> Any:
+def _corrected(total: float, lost: float) -> float:
     return total + lost if (lost != 0) & (lost - lost == 0) else total
 
 
 @traced
-def fold(function: _Relation, iterable: Iterable[Any], start: Any) -> Any:
+def fold(function: _Relation, iterable: Iterable[Any], start: object) -> Any:
     for item in iterable:
         start = function(start, item)
     return start
 
 
 @traced
-def extreme(first: Any, rest: Iterable[Any], key: Callable[[Any], Any], beats: _Relation) -> Any:
+def extreme(first: object, rest: Iterable[Any], key: Callable[[Any], Any], beats: _Relation) -> Any:
     best, score = first, key(first)
     for item in rest:
         challenge = key(item)
@@ -102,7 +102,7 @@ def first(iterable: Iterable[Any], default: tuple[Any, ...]) -> Any:
 
 
 @traced
-def compared(a: Any, b: Any, relation: _Relation, alike: _Relation) -> Any:
+def compared(a: Sequence[object], b: Sequence[object], relation: _Relation, alike: _Relation) -> Any:
     """Compares two lists or two tuples by `relation`: at their first items that differ, or else by their lengths."""
     for position in range(min(len(a), len(b))):
         if not alike(a[position], b[position]):
@@ -111,7 +111,7 @@ def compared(a: Any, b: Any, relation: _Relation, alike: _Relation) -> Any:
 
 
 @traced
-def position_of(items: Any, wanted: Any, alike: _Relation) -> int:
+def position_of(items: Sequence[object], wanted: object, alike: _Relation) -> int:
     """The position of the first item that equals `wanted`, or -1."""
     for position in range(len(items)):
         if alike(items[position], wanted):
@@ -120,7 +120,7 @@ def position_of(items: Any, wanted: Any, alike: _Relation) -> int:
 
 
 @traced
-def occurrences(items: Any, wanted: Any, alike: _Relation) -> int:
+def occurrences(items: Iterable[object], wanted: object, alike: _Relation) -> int:
     count = 0
     for item in items:
         if alike(item, wanted):
@@ -129,7 +129,15 @@ def occurrences(items: Any, wanted: Any, alike: _Relation) -> int:
 
 
 @traced
-def bisect(is_right: bool, a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> Any:
+def bisect(
+    is_right: bool,
+    a: Sequence[Any],
+    x: object,
+    lo: int = 0,
+    hi: int | None = None,
+    *,
+    key: Callable[[Any], Any] | None = None,
+) -> int:
     if lo < 0:
         raise ValueError("lo must be non-negative")
     if hi is None or hi == -1:
@@ -146,7 +154,15 @@ def bisect(is_right: bool, a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: 
 
 
 @traced
-def insort(is_right: bool, a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> None:
+def insort(
+    is_right: bool,
+    a: list[Any],
+    x: object,
+    lo: int = 0,
+    hi: int | None = None,
+    *,
+    key: Callable[[Any], Any] | None = None,
+) -> None:
     a.insert(bisect(is_right, a, x if key is None else key(x), lo, hi, key=key), x)
 
 
@@ -154,7 +170,7 @@ def insort(is_right: bool, a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: 
 
 
 @traced
-def _rise(heap: Any, item: Any, place: Any, top: Any) -> None:
+def _rise(heap: list[Any], item: object, place: int, top: int) -> None:
     """Puts `item` into the gap at `place`, moving it up past greater parents but not above `top`."""
     while place > top and item < heap[(place - 1) >> 1]:
         heap[place] = heap[(place - 1) >> 1]
@@ -163,7 +179,7 @@ def _rise(heap: Any, item: Any, place: Any, top: Any) -> None:
 
 
 @traced
-def _sink(heap: Any, item: Any, top: Any) -> None:
+def _sink(heap: list[Any], item: object, top: int) -> None:
     """Puts `item` into the gap at `top`. As in `heapq`, the gap moves down to a leaf, and the item rises from it."""
     gap, count = top, len(heap)
     while 2 * gap + 1 < count:
@@ -176,37 +192,37 @@ def _sink(heap: Any, item: Any, top: Any) -> None:
 
 
 @traced
-def heappush(heap: Any, item: Any, /) -> None:
+def heappush(heap: list[Any], item: object, /) -> None:
     heap.append(item)
     _rise(heap, item, len(heap) - 1, 0)
 
 
 @traced
-def heapreplace(heap: Any, item: Any, /) -> Any:
+def heapreplace(heap: list[Any], item: object, /) -> Any:
     least = heap[0]
     _sink(heap, item, 0)
     return least
 
 
 @traced
-def heappop(heap: Any, /) -> Any:
+def heappop(heap: list[Any], /) -> Any:
     last = heap.pop()
     return heapreplace(heap, last) if heap else last
 
 
 @traced
-def heappushpop(heap: Any, item: Any, /) -> Any:
+def heappushpop(heap: list[Any], item: object, /) -> Any:
     return heapreplace(heap, item) if heap and heap[0] < item else item
 
 
 @traced
-def heapify(heap: Any, /) -> None:
+def heapify(heap: list[Any], /) -> None:
     for top in range(len(heap) // 2 - 1, -1, -1):
         _sink(heap, heap[top], top)
 
 
 @traced
-def take_front(items: Any, gone: list[Any]) -> Any:
+def take_front(items: list[object], gone: list[Any]) -> Any:
     """`popleft` for a queue that is kept as a list, whose first `gone[0]` items have already been taken."""
     item = items[gone[0]]
     gone[0] += 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tracer.frontend.control.branches import branch
@@ -12,13 +12,14 @@ from tracer.frontend.control.loops import for_loop
 from tracer.frontend.control.segments import length
 from tracer.frontend.control.snapshots import Sized
 from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.values import TracedNumber
 from tracer.frontend.numpy.basics.operands import require
 from tracer.frontend.python import prelude
 from tracer.frontend.python.sequences import indexable, listed, positional_method
 from tracer.frontend.recording.recording import recording
 
 
-def deque(iterable: Any = (), maxlen: Any = None) -> Any:
+def deque(iterable: Iterable[object] = (), maxlen: int | None = None) -> Any:
     if maxlen is not None and (maxlen := maxlen.__index__()) < 0:
         raise ValueError("maxlen must be non-negative")
     return _Queue(iterable, maxlen) if recording().packs_lists() else collections.deque(iterable, maxlen)
@@ -29,7 +30,7 @@ class _Queue(Sized):
 
     stands_for_ = collections.deque
 
-    def __init__(self, iterable: Any, maxlen: int | None) -> None:
+    def __init__(self, iterable: Iterable[object], maxlen: int | None) -> None:
         self._items: list[Any] = []
         self._gone, self.maxlen = [0], maxlen
         self.extend(iterable)
@@ -44,12 +45,12 @@ class _Queue(Sized):
         (gone,) = self._gone
         return list(self._items if type(gone) is int and not gone else indexable(self._items)[gone:])
 
-    def append(self, item: Any, /) -> None:
+    def append(self, item: object, /) -> None:
         self._items.append(item)
         if self.maxlen is not None:
             branch(self.count_() > self.maxlen, self.popleft, None)
 
-    def extend(self, iterable: Any, /) -> None:
+    def extend(self, iterable: Iterable[object], /) -> None:
         if self.maxlen is None:
             self._items.extend(listed(iterable))
         else:
@@ -66,7 +67,7 @@ class _Queue(Sized):
         self._require_items()
         return prelude.take_front(self._items, self._gone)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: int | TracedNumber) -> Any:
         count = self.count_()
         require((key >= -count) & (key < count), IndexError("deque index out of range"))
         return indexable(self._items)[key % count + self._gone[0]]
@@ -74,7 +75,7 @@ class _Queue(Sized):
     def __iter__(self) -> Iterator[Any]:
         return iter(counted(self) or self.plain_())
 
-    def _refuse(self, *args: Any) -> Any:
+    def _refuse(self, *args: object) -> Any:
         refuse("this use of a deque cannot be traced")
 
     __getattr__ = __setitem__ = __contains__ = __len__ = __eq__ = __repr__ = __array__ = __hash__ = _refuse

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from tracer.frontend.control.snapshots import Sized
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import StandIn, Undecided, call, converting, leaves, method, shallow
 from tracer.frontend.core.refusals import Deoptimize, refuse
+from tracer.frontend.core.types import Integer
 from tracer.frontend.core.values import NUMBER_DTYPES, Traced, TracedArray, from_dim, new_array, python_operator
 from tracer.frontend.numpy.basics import indexing
 from tracer.frontend.numpy.basics.numbers import CONVERSIONS
@@ -32,15 +33,15 @@ from tracer.ir.dims import Dim
 _LONGEST_REPEATED, _MOST_CHOICES = 1000, 8
 
 
-def _is_computed(key: Any) -> bool:
+def _is_computed(key: object) -> bool:
     return isinstance(key, Traced) and not isinstance(known_dim(key), int)
 
 
-def _is_known_only_at_run_time(limit: Any) -> bool:
+def _is_known_only_at_run_time(limit: object) -> bool:
     return _is_computed(limit) and ((dim := known_dim(limit)) is None or sizes.example(dim) is None)
 
 
-def _wants_a_segment(items: Any, key: Any) -> bool:
+def _wants_a_segment(items: Any, key: object) -> bool:
     """Whether a list that has no segments should be packed into one, to be indexed by `key` at run time."""
     if isinstance(key, slice):
         limits = filter(_is_known_only_at_run_time, (key.start, key.stop))
@@ -48,7 +49,7 @@ def _wants_a_segment(items: Any, key: Any) -> bool:
     return _is_computed(key) and bool(items) and are_values(items) and _stays_a_loop(items, key)
 
 
-def _stays_a_loop(items: Any, key: Any) -> bool:
+def _stays_a_loop(items: Any, key: object) -> bool:
     """Whether to index by `key` at run time. Not for a short list and the index of a short loop, which is unrolled."""
     dim, trace = known_dim(key), recording()
     is_brief = dim is not None and all(
@@ -57,11 +58,11 @@ def _stays_a_loop(items: Any, key: Any) -> bool:
     return not (is_brief and len(items) <= SHORT) and trace.packs_lists()
 
 
-def _position(items: Any, key: Any, what: str = "list index") -> Dim:
+def _position(items: Sequence[object], key: object, what: str = "list index") -> Dim:
     return indexing.position(key, as_dim(length(items)), IndexError(f"{what} out of range"))
 
 
-def _is_plain_item(items: Any, key: Any) -> bool:
+def _is_plain_item(items: Sequence[object], key: object) -> bool:
     """Whether Python's own `items[key]` is right, because no segment lies at `key` or on the way to it."""
     if type(key) is not int:
         return False
@@ -93,7 +94,7 @@ def _item(items: Any, key: Any) -> Any:
     return items[key]
 
 
-def _value(table: Any, key: Any) -> Any:
+def _value(table: dict[Any, Any], key: object) -> Any:
     """`table[key]`. A computed int is looked up at run time if all the dict's keys are ints."""
     if not (is_integer(key) and _is_known_only_at_run_time(key) and all(type(x) is int for x in table)):
         return table[key]
@@ -115,7 +116,7 @@ def _splice(items: list[Any], start: Dim, stop: Dim, new: list[Any]) -> None:
     items[:] = [*head, *new, *([] if stop == count else part_of(segment, stop, 1, count - stop))]
 
 
-def _set_item(items: Any, key: Any, value: Any) -> None:
+def _set_item(items: Any, key: Any, value: object) -> None:
     if isinstance(key, slice) and (has_segments(items) or holds_segments(value) or _wants_a_segment(items, key)):
         if not isinstance(items, list) or key.step is not None:
             refuse(StackedSegment.UNUSABLE)
@@ -154,7 +155,7 @@ def _delete(items: Any, key: Any) -> None:
         del items[key]
 
 
-def _decided(operation: Callable[..., Any], items: Any, key: Any, *more: Any) -> Any:
+def _decided(operation: Callable[..., Any], items: Any, key: object, *more: object) -> Any:
     """Applies `_item`, `_set_item` or `_delete`, after branching on a container or a key that is undecided."""
     if isinstance(items, Undecided):
         return items.apply(lambda option: _decided(operation, option, key, *more))
@@ -171,32 +172,32 @@ def _decided(operation: Callable[..., Any], items: Any, key: Any, *more: Any) ->
 class _Subscripted:
     """Wraps a list, a tuple or a dict for one subscript, so that the key may be computed."""
 
-    def __init__(self, items: Any) -> None:
+    def __init__(self, items: object) -> None:
         self._items = items
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return _decided(_item, self._items, key)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         _decided(_set_item, self._items, key, value)
 
-    def __delitem__(self, key: Any) -> None:
+    def __delitem__(self, key: object) -> None:
         _decided(_delete, self._items, key)
 
 
-def _is_sequence(item: Any) -> bool:
+def _is_sequence(item: object) -> bool:
     return isinstance(item, list | tuple) or python_type(item) is list
 
 
-def _may_be_sequence(item: Any) -> bool:
+def _may_be_sequence(item: object) -> bool:
     return any(map(_is_sequence, opened([item])))
 
 
-def indexable(item: Any) -> Any:
+def indexable(item: object) -> Any:
     return _Subscripted(item) if _may_be_sequence(item) or python_type(item) is dict else item
 
 
-def _insert(items: list[Any], key: Any, item: Any, /) -> None:
+def _insert(items: list[Any], key: Any, item: object, /) -> None:
     if has_segments(items) or _wants_a_segment(items, key):
         start, _, _ = indexing.window(slice(key + 0, None), as_dim(length(items)))
         _splice(items, start, start, [item])
@@ -213,7 +214,7 @@ def _reverse(items: list[Any]) -> None:
 
 
 @shallow
-def alike(a: Any, b: Any) -> Any:
+def alike(a: object, b: object) -> Any:
     """`a is b or a == b`, as containers compare their items.
 
     The graph cannot tell whether two NaNs are one object, so that case hands the call to Python.
@@ -229,7 +230,7 @@ def alike(a: Any, b: Any) -> Any:
     return truth(compare("eq", a, b))
 
 
-def _is_traced(*items: Any) -> bool:
+def _is_traced(*items: object) -> bool:
     return any(isinstance(leaf, StandIn) for leaf in leaves(items))
 
 
@@ -253,15 +254,15 @@ def compare(name: str, a: Any, b: Any) -> Any:
     return relation(a, b)
 
 
-def _differ(a: Any, b: Any) -> Any:
+def _differ(a: object, b: object) -> Any:
     return negated(alike(a, b))
 
 
-def contains(items: Any, item: Any) -> Any:
+def contains(items: Sequence[object], item: object) -> Any:
     return prelude.position_of(items, item, alike) >= 0 if _is_traced(items, item) else item in items
 
 
-def _index(items: Any, item: Any, /, *limits: Any) -> Any:
+def _index(items: Sequence[object], item: object, /, *limits: object) -> Any:
     if limits or not _is_traced(items, item):
         return spelled_out(items).index(item, *limits)
     position = prelude.position_of(items, item, alike)
@@ -269,11 +270,11 @@ def _index(items: Any, item: Any, /, *limits: Any) -> Any:
     return position
 
 
-def _remove(items: list[Any], item: Any, /) -> None:
+def _remove(items: list[Any], item: object, /) -> None:
     _pop(items, _index(items, item))
 
 
-def _count(items: Any, item: Any, /) -> Any:
+def _count(items: Sequence[object], item: object, /) -> Any:
     return prelude.occurrences(items, item, alike) if _is_traced(items, item) else items.count(item)
 
 
@@ -292,7 +293,9 @@ def _keys_of(segment: StackedSegment) -> list[Any]:
     return keys
 
 
-def sorted_list(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> list[Any]:
+def sorted_list(
+    iterable: Iterable[object], /, *, key: Callable[[Any], Any] | None = None, reverse: Integer = False
+) -> list[Any]:
     items, reverse = listed(iterable), bool(operator.index(reverse))
     keys = items if key is None else listed(Generated(items, element=key))
     if not _is_traced(keys) and not has_segments(items):
@@ -315,7 +318,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _call_method(name: str, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call_method(name: str, owner: object, /, *args: object, **kwargs: object) -> Any:
     if isinstance(owner, Undecided):
         return owner.apply(lambda option: _call_method(name, option, *args, **kwargs))
     if type(owner) is list:
@@ -323,7 +326,7 @@ def _call_method(name: str, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(spelled_out(owner), name)(*args, **kwargs)
 
 
-def positional_method(owner: Any, name: str) -> Any:
+def positional_method(owner: object, name: str) -> Any:
     """`owner.name`, where `name` is that of a list method that depends on positions, such as `pop`."""
     is_list = type(owner) is list or (isinstance(owner, Undecided) and _may_be_sequence(owner))
     return functools.partial(_call_method, name, owner) if is_list else getattr(spelled_out(owner), name)
@@ -347,7 +350,7 @@ def _is_long(iterable: Counted | TracedArray) -> bool:
     return not dims.proves(SHORT, count)
 
 
-def _tolist(x: Any) -> Any:
+def _tolist(x: TracedArray) -> Any:
     if not x.ndim:
         return x.item()
     if not _is_long(x) or not recording().packs_lists():

@@ -24,6 +24,7 @@ from tracer.frontend.core.dispatch import NoLowering, leaves, mapped
 from tracer.frontend.core.identities import hand_to_list
 from tracer.frontend.core.paths import Constant, Path
 from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.trace import Args, Callee, Kwargs
 from tracer.frontend.core.user_code import user_frame
 from tracer.frontend.core.values import Tensor, TracedArray, TracedNumber, TracedScalar, new_array
 from tracer.frontend.numpy.basics.operands import as_dtype
@@ -46,14 +47,14 @@ class HasEffects(BaseException):
     """The trace has to start again, now knowing that some effect lasts, so that a failed call cannot be run again."""
 
 
-def _is_result(leaf: Any) -> bool:
+def _is_result(leaf: object) -> bool:
     """Whether a leaf of a call's result is an array or a number that the graph can hold."""
     if type(leaf) is int:
         return -(2**63) <= leaf < 2**63
     return type(leaf) in (np.ndarray, bool, float, complex) or isinstance(leaf, np.number | np.bool)
 
 
-def is_plain_data(result: Any) -> bool:
+def is_plain_data(result: object) -> bool:
     """Whether the containers in `result` have no state apart from their items, unlike SciPy's `OptimizeResult`."""
     if not isinstance(result, list | tuple | dict):
         return True
@@ -63,12 +64,12 @@ def is_plain_data(result: Any) -> bool:
     return is_bare and all(map(is_plain_data, result.values() if isinstance(result, dict) else result))
 
 
-def _leaf_types(result: Any) -> list[Any]:
+def _leaf_types(result: object) -> list[Any]:
     """What must be the same in each call: the type, dtype and rank of each array or number, and any other leaf."""
     return [(type(x), np.asarray(x).dtype, np.ndim(x)) if _is_result(x) else x for x in leaves(result)]
 
 
-def unpacked(result: Any, leaf_types: list[Any], what: str) -> list[Any]:
+def unpacked(result: object, leaf_types: list[Any], what: str) -> list[Any]:
     """At run time, the arrays and numbers of a result. Raises `RunError` if their types are not the traced ones."""
     if not is_plain_data(result) or _leaf_types(result) != leaf_types:
         raise RunError(f"{what} returned another type than it did when it was traced")
@@ -86,7 +87,7 @@ def _at_users_line(source: Source | None = None) -> Any:
     return FunctionType(code, {"__name__": frame.f_globals["__name__"], "__builtins__": builtins})
 
 
-def _sample_of(trace: Capture, function: Any, operands: Sequence[Value], position: int) -> Any:
+def _sample_of(trace: Capture, function: Callee, operands: Sequence[Value], position: int) -> Any:
     return np.asarray(function(*map(trace.sample, operands))[position])
 
 
@@ -151,7 +152,7 @@ class Effects:
         """Counts a stripped statement as a lasting effect, since running the call again in Python would run it too."""
         self._begin_lasting("a stripped statement")
 
-    def _landing(self, is_last: bool, *results: Any, is_exact: bool = True) -> tuple[Renderer, list[str], list[str]]:
+    def _landing(self, is_last: bool, *results: object, is_exact: bool = True) -> tuple[Renderer, list[str], list[str]]:
         """A renderer, its lines that land the state, and the code for each of `results`.
 
         `is_last` tells that the graph does not go on afterwards.
@@ -218,7 +219,7 @@ class Effects:
         """A renderer for the arguments of any other call, which gets copies of the arrays."""
         return Renderer(self._trace, "v", keeps_identity=False)
 
-    def perform(self, function: Any, args: Any, kwargs: Any, what: str, lasts: bool = True) -> None:
+    def perform(self, function: object, args: Args, kwargs: Kwargs, what: str, lasts: bool = True) -> None:
         """Adds an effect whose result is None. If `lasts` is false, it must be harmless for the call to run again."""
         (self._begin_lasting if lasts else self._begin)(what)
         renderer = self.renderer() if lasts else self._copying_renderer()
@@ -263,14 +264,14 @@ class Effects:
         if trace.identities and trace.in_loop:
             trace.identities.count_step()
 
-    def make(self, function: Any, args: Any, kwargs: Any, what: str) -> str:
+    def make(self, function: Callee, args: Args, kwargs: Kwargs, what: str) -> str:
         """Adds an effect whose result stays in Python, such as a progress bar. Returns the code for that object."""
         self._begin(what)
         key, renderer = next(self._objects), self._copying_renderer()
         self._results(renderer, f"made.update({{{key}: {renderer.call(function, args, kwargs)}}}) or ()", what, ())
         return f"made[{key}]"
 
-    def stream_of(self, generator: Any) -> RuntimeObject:
+    def stream_of(self, generator: object) -> RuntimeObject:
         """A random generator whose state is saved before its first draw, so that the call's draws can be undone.
 
         `generator` is a stand-in, or one of the global generators.
@@ -327,7 +328,7 @@ class Effects:
         return self.callback(renderer, [f"return {call}"], what, types, **more)
 
     def routine(
-        self, function: Any, operands: Sequence[Value], types: Sequence[TensorType], what: str
+        self, function: Callee, operands: Sequence[Value], types: Sequence[TensorType], what: str
     ) -> Sequence[Value]:
         renderer = self._copying_renderer()
         call = f"{renderer.code(function)}({', '.join(map(renderer.value, operands))})"
@@ -336,7 +337,7 @@ class Effects:
             self._trace.samples[result] = functools.partial(_sample_of, self._trace, function, operands, position)
         return results
 
-    def write(self, stream: Any, text: Any) -> TracedNumber:
+    def write(self, stream: object, text: object) -> TracedNumber:
         renderer = self.renderer()
         body = [f"return [{renderer.render(stream)}.write({renderer.render(text)})]"]
         (count,) = self.run(renderer, body, "write", [(INT64, ())])
@@ -355,7 +356,9 @@ class Effects:
         trace.samples[reading] = sample
         return TracedNumber(reading)
 
-    def random(self, function: Any, args: Any, kwargs: Any, what: str, sample: Any, shape: Shape | None) -> Any:
+    def random(
+        self, function: Callee, args: Args, kwargs: Kwargs, what: str, sample: object, shape: Shape | None
+    ) -> Any:
         """Adds a draw whose result has the type of `sample`. If `shape` is None, it is found at run time."""
         self._begin(what)
         is_certain = _is_result(sample)
@@ -363,11 +366,11 @@ class Effects:
 
     def compute(
         self,
-        function: Any,
-        args: Any,
-        kwargs: Any,
+        function: Callee,
+        args: Args,
+        kwargs: Kwargs,
         what: str,
-        sample: Any,
+        sample: object,
         is_certain: bool,
         known: Sequence[Shape | None] | None = None,
     ) -> Any:
@@ -408,7 +411,7 @@ class Effects:
         trace.samples.update(zip(values, arrays))
         following = iter(values)
 
-        def traced(leaf: Any) -> Any:
+        def traced(leaf: object) -> Any:
             if isinstance(leaf, np.ndarray):
                 return new_array(next(following), () if leaf.flags.c_contiguous else None)
             return (TracedScalar if isinstance(leaf, np.generic) else TracedNumber)(next(following))
@@ -431,7 +434,7 @@ def _latest_results(graph: Graph) -> list[Value]:
     return list(pending)
 
 
-def _guessed_sizes(trace: Capture, arguments: Any) -> dict[int, Dim]:
+def _guessed_sizes(trace: Capture, arguments: object) -> dict[int, Dim]:
     """Maps each size in this call to the one size among the arguments that has that value, if there is just one.
 
     A size of the result that has such a value is guessed to be that size. Each call checks the guess.

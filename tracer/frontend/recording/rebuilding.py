@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,14 @@ from tracer.ir.graph import Array
 
 
 def view_of(
-    array: Array, base: Any, starts: Any, steps: Any, counts: Any, order: Any, shape: Any, spread: Any
+    array: Array,
+    base: Sequence[int],
+    starts: Sequence[int],
+    steps: Sequence[int],
+    counts: Sequence[int],
+    order: Sequence[int],
+    shape: Sequence[int],
+    spread: Sequence[int] | None,
 ) -> Array:
     """Applies one `Layer` of a view to a real array."""
     spans = (slice(start, None, step) if count else slice(0) for start, step, count in zip(starts, steps, counts))
@@ -29,7 +37,7 @@ def _is_same(new: Any, old: Any) -> bool:
     return isinstance(new, int | float | complex | np.number) and (new == old or new != new) and repr(new) == repr(old)
 
 
-def is_due(made: dict[Any, Any], place: Any, stamp: Any, *new_and_old: Any) -> bool:
+def is_due(made: dict[Any, Any], place: object, stamp: object, *new_and_old: object) -> bool:
     """Whether to make a store now. A needless one might overwrite what a thread or a handler has put there.
 
     It is skipped if an effect has already made this very store, which `stamp` identifies, or if the new value is the
@@ -49,14 +57,20 @@ def recalled(known: dict[int, Array], identity: Array, array: Array) -> Array:
     return array if is_vague else known.setdefault(identity.item(), array)
 
 
-def with_details(error: BaseException, attributes: dict[str, Any], cause: Any, context: Any, hides: bool) -> Any:
+def with_details(
+    error: BaseException,
+    attributes: dict[str, Any],
+    cause: BaseException | None,
+    context: BaseException | None,
+    hides: bool,
+) -> BaseException:
     for name, value in attributes.items():
         setattr(error, name, value)
     error.__cause__, error.__context__, error.__suppress_context__ = cause, context, hides
     return error
 
 
-def rebuilt(cls: Any, fields: dict[str, Any]) -> Any:
+def rebuilt(cls: type[object], fields: dict[str, Any]) -> Any:
     """An instance of `cls` with these attributes. Its `__init__` was traced, and so does not run again."""
     instance = cls.__new__(cls)
     for name, value in fields.items():

@@ -22,7 +22,7 @@ from tracer.frontend.core.refusals import (
     refusal_count,
     refuse,
 )
-from tracer.frontend.core.trace import current
+from tracer.frontend.core.trace import Args, Callee, Kwargs, current
 from tracer.frontend.core.values import Traced
 from tracer.frontend.objects.boundary import Library
 from tracer.frontend.objects.capture import Capture
@@ -117,17 +117,17 @@ class Recording(Capture):
                 self.prefer_python(f"if Ctrl-C stopped this loop, its work could not be kept: {refusal.reason}")
 
     def routine(
-        self, function: Callable[..., Any], operands: Sequence[Value], types: Sequence[TensorType], what: str
+        self, function: Callee, operands: Sequence[Value], types: Sequence[TensorType], what: str
     ) -> Sequence[Value]:
         known = [self.evaluate(value, through_loops=False) for value in operands]
         if all(array is not None for array in known):
             return [self.constant(result, type.dtype) for result, type in zip(function(*known), types)]
         return self.effects.routine(function, operands, types, what)
 
-    def call_in_python(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], why: str) -> Any:
+    def call_in_python(self, function: Callee, args: Args, kwargs: Kwargs, why: str) -> Any:
         return self.library.call_pure(function, args, kwargs, why)
 
-    def require_cacheable(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], label: str) -> None:
+    def require_cacheable(self, function: Callee, args: Args, kwargs: Kwargs, label: str) -> None:
         """Refuses a cached function that guards cannot call before the graph runs.
 
         That is one that has effects, or reads something that this trace has changed. To find out, the function is

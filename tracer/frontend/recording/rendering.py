@@ -23,6 +23,7 @@ from tracer.frontend.core.layers import Layer
 from tracer.frontend.core.paths import Size, weak
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.storage import Alias, Storage, View
+from tracer.frontend.core.trace import Args, Callee, Kwargs
 from tracer.frontend.core.values import NUMBER_DTYPES, TracedArray, TracedNumber, TracedScalar
 from tracer.frontend.objects.capture import Capture
 from tracer.frontend.objects.functions import Namespace
@@ -54,7 +55,7 @@ class RaisedInPython(RuntimeError):
         self.code = code
 
 
-def _journal_of(item: Any) -> Any:
+def _journal_of(item: OutsideObject | Container | Namespace) -> Any:
     return item.fields_ if isinstance(item, OutsideObject) else item.stores_ if isinstance(item, Container) else item
 
 
@@ -135,13 +136,13 @@ class Renderer:
     def _shape(self, sizes: Sequence[Dim]) -> str:
         return f"({''.join(f'{self._dim(size)}, ' for size in sizes)})"
 
-    def _named(self, item: Any, expression: str) -> str:
+    def _named(self, item: object, expression: str) -> str:
         name = self._fresh()
         self._done[id(item)] = item, name
         self._statements.append(f"{name} = {expression}")
         return name
 
-    def render(self, item: Any) -> str:
+    def render(self, item: object) -> str:
         """The code for the real object that `item` stands for."""
         self._uses[id(item)] += 1
         if id(item) in self._done:
@@ -172,7 +173,7 @@ class Renderer:
             return self.call(item.function, item.args, item.kwargs)
         return self._named(item, self._compound(item))
 
-    def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> str:
+    def call(self, function: Callee, args: Args, kwargs: Kwargs) -> str:
         arguments = [*map(self.render, args), *([f"**{self.render(kwargs)}"] if kwargs else [])]
         return f"{self.code(function)}({', '.join(arguments)})"
 
@@ -420,7 +421,9 @@ class Renderer:
         self._statements += stores
         self.follows_stores = True
 
-    def _store(self, store: Callable[[str], str], place: Any, item: Any, found: Any, is_last: bool) -> str:
+    def _store(
+        self, store: Callable[[str], str], place: tuple[int, object], item: object, found: object, is_last: bool
+    ) -> str:
         """The statement that stores `item` in `place`, which held `found` before the call.
 
         It is conditional if a branch may have skipped the store, or an earlier effect may have made it.

@@ -25,7 +25,7 @@ _Made = dict[Any, Any]
 LASTED, LANDED, _STREAMS, _APPENDED = "lasted", "landed", "streams", "appended"
 
 
-def drawn_from(made: _Made, generator: Any) -> Any:
+def drawn_from(made: _Made, generator: random.Random | np.random.RandomState | np.random.Generator) -> Any:
     """Returns the generator. On the call's first draw from it, saves its state so that `rewind` can restore it."""
     streams = made.setdefault(_STREAMS, {})
     if id(generator) not in streams:
@@ -39,7 +39,7 @@ def drawn_from(made: _Made, generator: Any) -> Any:
     return generator
 
 
-def append(made: _Made, items: list[Any], item: Any) -> None:
+def append(made: _Made, items: list[Any], item: object) -> None:
     items.append(item)
     made.setdefault(_APPENDED, []).append((items, item))
 
@@ -75,7 +75,7 @@ def or_run_again(call: Callable[[], _T]) -> _T:
         raise RunError(f"a call into Python raised {type(error).__name__}: {error}") from None
 
 
-def may_look(what: str, *objects: Any) -> bool:
+def may_look(what: str, *objects: object) -> bool:
     """Whether an effect on these objects may run code that looks at the program's state, as a log's handler can."""
     level = getattr(logging, what.rpartition(".")[2].upper(), logging.CRITICAL)
     return any(

@@ -10,7 +10,6 @@ import ast
 import copy
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 from tracer.frontend.syntax import generators
 from tracer.frontend.syntax.expressions import ExpressionRewriter, function_def, hook, load, thunk, unpacked
@@ -54,7 +53,7 @@ def rewrite_function(node: ast.FunctionDef | ast.Lambda) -> None:
             inner.value = hook("stepped", inner.value)
 
 
-def _assign(name: str, value: Any) -> ast.stmt:
+def _assign(name: str, value: ast.expr | bool | None) -> ast.stmt:
     return ast.Assign([ast.Name(name, ast.Store())], value if isinstance(value, ast.expr) else ast.Constant(value))
 
 
