@@ -126,10 +126,8 @@ class LoopAliases:
         self._unwritten: list[tuple[list[Schema], set[Storage]]] = []
         for group in self._groups():
             schemas = [schema for schema, storage in self._heads.items() if storage in group]
-            written = any(storage in region.undo for storage in group if region.is_older(storage)) or any(
-                self._heads[schema] in region.undo for schema in schemas
-            )
-            if written:
+            watched = [*filter(region.is_older, group), *(self._heads[schema] for schema in schemas)]
+            if any(storage in region.undo for storage in watched):
                 self._classify_written(region, schemas, is_peeled)
             else:
                 ends = (view.storage for schema, _, found in self._ends if schema in schemas for view, _ in found.older)
@@ -159,12 +157,8 @@ class LoopAliases:
             and not any(region.is_older(storage) or storage.escaped for storage in everything)
         )
         roles = {storage: schema for schema, storage in self._heads.items()}
-        whole = [
-            (schema, array.view_of.storage)
-            for schema, array, _ in ends
-            if array.view_of == View.of(array.view_of.storage)
-        ]
-        swap = {schema: roles[storage] for schema, storage in whole if storage in roles}
+        views = [(schema, array.view_of) for schema, array, _ in ends]
+        swap = {schema: roles[x.storage] for schema, x in views if x.storage in roles and x == View.of(x.storage)}
         if exclusive and len(swap) == len(schemas) == len(initial) and len({view.shape for view in initial}) == 1:
             self.swaps.append(swap)
         elif exclusive and is_peeled and not any(storage.path for storage in given):

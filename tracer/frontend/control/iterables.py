@@ -20,7 +20,7 @@ from tracer.frontend.control.snapshots import ABSENT, Holder, Sized
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import Undecided, decided
 from tracer.frontend.core.refusals import Deoptimize, refuse
-from tracer.frontend.core.trace import current
+from tracer.frontend.core.trace import Callee, current
 from tracer.frontend.core.types import ArrayLike, Integer, Integers
 from tracer.frontend.core.values import TracedArray, TracedNumber, from_dim
 from tracer.frontend.numpy.arrays.picking import Flat
@@ -76,8 +76,6 @@ class CountedIterator(_OneShot, Counted):
 
 
 class TracedRange(Counted):
-    """The stand-in for a `range` whose limits may be symbolic."""
-
     stands_for_ = range
 
     def __init__(self, *limits: Integer) -> None:
@@ -390,9 +388,7 @@ def combinations(iterable: Any, r: int) -> Iterator[Any]:
     return Generated(TracedRange(from_dim(source.count)), element=with_later, is_nested=True)
 
 
-def accumulate(
-    iterable: Any, func: Callable[[Any, Any], Any] | None = None, *, initial: object = None
-) -> Iterator[Any]:
+def accumulate(iterable: Any, func: Callee | None = None, *, initial: object = None) -> Iterator[Any]:
     """`itertools.accumulate`."""
     if initial is not None or not (source := _if_long(iterable)):
         return itertools.accumulate(stepped(iterable), func, initial=initial)

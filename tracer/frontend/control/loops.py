@@ -464,11 +464,8 @@ class _LoopTracer:
         tails = [slot for slot in carried.schemas if slot.is_tail]
         changes = self._snapshot.changes()
         carried.dead.update(filter(self._snapshot.is_dead, changes))
-        ends = {
-            slot: item
-            for slot, item in changes.items()
-            if slot not in carried.dead and not any(tail.covers(slot) for tail in tails)
-        }
+        live = (slot for slot in changes if slot not in carried.dead)
+        ends = {slot: changes[slot] for slot in live if not any(tail.covers(slot) for tail in tails)}
         longer = [slot for slot in ends if slot.is_tail]
         ends |= {slot: slot.get() for slot in carried.schemas if not any(tail.covers(slot) for tail in longer)}
         misfits = {

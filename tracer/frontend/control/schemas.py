@@ -111,11 +111,9 @@ class Schema:
 def placeholder(type: TensorType) -> Value:
     """A value of this type that nothing will read."""
     b = current()
-    return (
-        b.emit("new_stack", dtype=type.dtype)
-        if type.is_stack
-        else b.broadcast_to(b.constant(0, type.dtype), type.shape)
-    )
+    if type.is_stack:
+        return b.emit("new_stack", dtype=type.dtype)
+    return b.broadcast_to(b.constant(0, type.dtype), type.shape)
 
 
 def identity_of(item: object) -> Any:

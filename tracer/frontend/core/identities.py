@@ -44,9 +44,9 @@ def pass_on_escape(sources: Iterable[Storage], target: Storage) -> None:
 class Identities:
     """Gives arrays numbers that are equal at run time where Python would have one array.
 
-    After `if better: best = x` in a loop, only the run can tell whether `best` is `x`, or an argument. So each array
-    carries its number through the regions. The high bits tell the memory: negative for the caller's, and otherwise
-    made from the storage's serial and the count of the loops' steps so far. The low bits tell which view of it.
+    After `if better: best = x` in a loop, whether `best` is `x` or an argument depends on the data. So each array
+    carries its number through the regions. The high bits identify the memory: they are negative for the caller's, and
+    otherwise made from the storage's serial and the count of loop steps so far. The low bits tell which view of it.
     """
 
     VIEW_BITS, _SERIAL_BITS = 8, 20

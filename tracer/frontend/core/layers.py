@@ -6,7 +6,7 @@ those that write through it.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tracer.ir import dims
 from tracer.ir.builder import Builder
@@ -43,12 +43,12 @@ class Layer:
         return Layer(shape, (0,) * len(shape), (1,) * len(shape), shape, tuple(range(len(shape))))
 
     @property
+    def unspread_shape(self) -> Shape:
+        return tuple(1 if axis is None else self.counts[axis] for axis in self.axes)
+
+    @property
     def shape(self) -> Shape:
-        return (
-            tuple(1 if axis is None else self.counts[axis] for axis in self.axes)
-            if self.spread is None
-            else self.spread
-        )
+        return self.unspread_shape if self.spread is None else self.spread
 
     @property
     def is_sliced(self) -> bool:
@@ -76,7 +76,7 @@ class Layer:
         value = b.reshape(value, self.base)
         if self.is_sliced:
             value = b.emit("slice", value, starts=self.starts, steps=self.steps, shape=self.counts)
-        value = b.reshape(b.transpose(value, self.order), replace(self, spread=None).shape)
+        value = b.reshape(b.transpose(value, self.order), self.unspread_shape)
         return b.broadcast_to(value, self.shape)
 
     def written(self, b: Builder, value: Value, update: Value) -> Value:

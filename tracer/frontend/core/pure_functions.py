@@ -73,6 +73,7 @@ _VALUES = {
     "scipy.spatial.transform": "Rotation",
 }
 _METHODS = frozenset("dot solve toarray transpose diagonal pdf logpdf pmf cdf sf ppf apply ev".split())
+_DISTRIBUTION_MODULES = ("scipy.stats._continuous_distns", "scipy.stats._discrete_distns")
 _INDEX_HELPERS = (np.r_, np.c_, np.s_, np.index_exp, np.mgrid, np.ogrid)
 _WRITING_METHODS = frozenset("at byteswap dump fill partition put resize setfield setflags sort tofile".split())
 # Parameters with which a function of the table writes to an argument.
@@ -100,10 +101,7 @@ def is_index_helper(item: object) -> bool:
 def is_value(item: object) -> bool:
     """Whether `item` is a NumPy or SciPy object that using does not change, such as a spline or a sparse matrix."""
     distribution = getattr(item, "dist", item) if type(item).__module__.startswith("scipy.stats") else None
-    is_distribution = type(distribution).__module__ in (
-        "scipy.stats._continuous_distns",
-        "scipy.stats._discrete_distns",
-    )
+    is_distribution = type(distribution).__module__ in _DISTRIBUTION_MODULES
     is_normal = type(item).__module__ == "scipy.stats._multivariate" and "multivariate_normal" in type(item).__name__
     return is_distribution or is_normal or is_index_helper(item) or _is_listed(type(item), _VALUES)
 
@@ -120,10 +118,8 @@ def is_pure(function: Any) -> bool:
         return is_pure(owner) and function.__name__ not in _WRITING_METHODS
     if isinstance(owner, type) and issubclass(owner, np.ndarray | np.generic):
         return function.__name__ not in _WRITING_METHODS
-    if (
-        function in (int, float, complex, bool, round, call_method, np.__array_namespace_info__)
-        or function in _OPERATORS
-    ):
+    is_conversion = function in (int, float, complex, bool, round)
+    if is_conversion or function in (call_method, np.__array_namespace_info__) or function in _OPERATORS:
         return True
     return _is_listed(function, _ALL_BUT, False) or _is_listed(function, _ONLY) or _is_listed(function, _VALUES)
 

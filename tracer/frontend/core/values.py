@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tracer.frontend.core import layout, sizes
-from tracer.frontend.core.dispatch import ATTRIBUTES, METHODS, StandIn, Undecided, call, leaves, lowered
+from tracer.frontend.core.dispatch import ATTRIBUTES, METHODS, StandIn, Undecided, call, leaves, lowered, on_known
 from tracer.frontend.core.layers import PARTS
 from tracer.frontend.core.layout import Strides
 from tracer.frontend.core.paths import Call, Path
@@ -83,29 +83,15 @@ class Traced(StandIn):
     def __repr__(self) -> str:
         return repr(self.known()) if active() else f"<{self.describe()}>"
 
-    def __str__(self) -> str:
-        return str(self.known())
-
-    def __format__(self, spec: str) -> str:
-        return format(self.known(), spec)
-
-    def __bool__(self) -> bool:
-        return bool(self.known())
-
-    def __index__(self) -> int:
-        return operator.index(self.known())
-
-    def __int__(self) -> int:
-        return int(self.known())
-
-    def __float__(self) -> float:
-        return float(self.known())
-
-    def __complex__(self) -> complex:
-        return complex(self.known())
-
-    def __hash__(self) -> int:
-        return hash(self.known())
+    # Python needs real objects from these.
+    __str__ = on_known(str)
+    __format__ = on_known(format)
+    __bool__ = on_known(bool)
+    __index__ = on_known(operator.index)
+    __int__ = on_known(int)
+    __float__ = on_known(float)
+    __complex__ = on_known(complex)
+    __hash__ = on_known(hash)
 
     def __copy__(self) -> Any:
         return call(np.copy, self) if isinstance(self, TracedArray) else self
@@ -336,11 +322,8 @@ def _binary(name: str, reflected: bool) -> Callable[[Traced, Any], Any]:
         operands = (other, self) if reflected else (self, other)
         if all(isinstance(x, TracedNumber) or type(x) in NUMBER_DTYPES for x in operands):
             return lowered(python_operator(name), _on_numbers(name, *operands), *operands)
-        if (
-            isinstance(self, TracedNumber)
-            and isinstance(other, int | float | complex)
-            and not isinstance(other, np.generic)
-        ):
+        extends_a_number = isinstance(other, int | float | complex) and not isinstance(other, np.generic)
+        if isinstance(self, TracedNumber) and extends_a_number:
             refuse(f"arithmetic between a computed number and a {type(other).__name__} cannot be traced")
         numeric = isinstance(other, Traced | np.generic | np.ndarray | int | float | complex)
         sequence = isinstance(other, list | tuple | range) and isinstance(self, Tensor)

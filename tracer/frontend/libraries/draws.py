@@ -18,6 +18,7 @@ from tracer.frontend.recording.rendering import RuntimeObject
 from tracer.ir import dims
 from tracer.ir.graph import FLOAT64, INT64
 
+_Size = Integers | None
 _LARGEST_POISSON_MEAN = 9.223372006484771e18
 
 
@@ -28,29 +29,23 @@ def _not_negative(value: ArrayLike, name: str) -> Tensor:
 
 
 # Each of these takes the parameters of the draw it is named for, makes NumPy's checks, and returns the operands.
-def _plain(is_legacy: bool, size: Integers | None = None) -> list[Tensor]:
+def _plain(is_legacy: bool, size: _Size = None) -> list[Tensor]:
     return []
 
 
-def _normal(
-    is_legacy: bool, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Integers | None = None
-) -> list[Tensor]:
+def _normal(is_legacy: bool, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: _Size = None) -> list[Tensor]:
     return [tensor(loc, FLOAT64), _not_negative(scale, "scale")]
 
 
-def _lognormal(
-    is_legacy: bool, mean: ArrayLike = 0.0, sigma: ArrayLike = 1.0, size: Integers | None = None
-) -> list[Tensor]:
+def _lognormal(is_legacy: bool, mean: ArrayLike = 0.0, sigma: ArrayLike = 1.0, size: _Size = None) -> list[Tensor]:
     return [tensor(mean, FLOAT64), _not_negative(sigma, "sigma")]
 
 
-def _exponential(is_legacy: bool, scale: ArrayLike = 1.0, size: Integers | None = None) -> list[Tensor]:
+def _exponential(is_legacy: bool, scale: ArrayLike = 1.0, size: _Size = None) -> list[Tensor]:
     return [_not_negative(scale, "scale")]
 
 
-def _uniform(
-    is_legacy: bool, low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: Integers | None = None
-) -> list[Tensor]:
+def _uniform(is_legacy: bool, low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: _Size = None) -> list[Tensor]:
     start, end = tensor(low, FLOAT64), tensor(high, FLOAT64)
     require(
         np.isfinite(end - start), OverflowError(f"{'Range' if is_legacy else 'high - low range'} exceeds valid bounds")
@@ -60,16 +55,14 @@ def _uniform(
     return [start, end]
 
 
-def _poisson(is_legacy: bool, lam: ArrayLike = 1.0, size: Integers | None = None) -> list[Tensor]:
+def _poisson(is_legacy: bool, lam: ArrayLike = 1.0, size: _Size = None) -> list[Tensor]:
     mean = tensor(lam, FLOAT64)
     require(mean >= 0, ValueError("lam < 0 or lam is NaN"))
     require(mean <= _LARGEST_POISSON_MEAN, ValueError("lam value too large"))
     return [mean]
 
 
-def _integers(
-    is_legacy: bool, low: ArrayLike, high: ArrayLike | None = None, size: Integers | None = None
-) -> list[Tensor]:
+def _integers(is_legacy: bool, low: ArrayLike, high: ArrayLike | None = None, size: _Size = None) -> list[Tensor]:
     """Unlike the other draws, this one does not check its limits if `size` is 0."""
     start, end = (tensor(x, INT64) for x in ((0, low) if high is None else (low, high)))
     require(

@@ -38,11 +38,8 @@ def call(function: Callee, args: Args, kwargs: Kwargs, what: str, why: str) -> A
     for item in outside:
         require_value(item)
     passes_code = any(callable(x) and not isinstance(x, Proxy | type) and not pure_functions.is_pure(x) for x in given)
-    if (
-        passes_code
-        or any(isinstance(x, StackedSegment | MadeObject) for x in given)
-        or not pure_functions.is_pure(function)
-    ):
+    is_untransferable = passes_code or any(isinstance(x, StackedSegment | MadeObject) for x in given)
+    if is_untransferable or not pure_functions.is_pure(function):
         refuse(f"{what} {why}, and cannot run in Python from inside the graph")
     is_method = function is pure_functions.call_method
     callee, passed = (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from types import CellType, FunctionType
 from typing import Any
 
@@ -21,13 +21,7 @@ from tracer.frontend.objects.proxies import Proxy, read_attribute, refusing, req
 from tracer.frontend.syntax import source
 
 
-def _import(
-    name: str,
-    globals: Mapping[str, object] | None = None,
-    locals: Mapping[str, object] | None = None,
-    fromlist: Sequence[str] = (),
-    level: int = 0,
-) -> Any:
+def _import(name: str, globals: Any = None, locals: object = None, fromlist: Sequence[str] = (), level: int = 0) -> Any:
     real = globals.real if isinstance(globals, Namespace) else globals
     module = builtins.__import__(name, real, None, fromlist, level)
     return boundary().admit_fixed(module, module.__name__)
@@ -63,9 +57,8 @@ class Namespace(Journal):
         return trace.admit_fixed(getattr(builtins, name), name)
 
 
+# No docstring: traced code would see it as the function's `__doc__`.
 class UserFunction(Proxy):
-    """The stand-in for a Python function that is traced into. A call runs a rewritten copy of it."""
-
     def __init__(self, real: FunctionType, path: Path) -> None:
         super().__init__(real, path)
         self.__dict__["copy_"] = None

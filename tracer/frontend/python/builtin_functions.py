@@ -159,7 +159,7 @@ def _(items: Iterable[Any], /, start: Any = 0) -> Any:
         return sum(items, start)
     if sys.version_info >= (3, 12):
         return prelude.compensated_total(items, start, _is_unboxed_as)
-    return prelude.total(items, start)
+    return prelude.fold(operator.add, items, start)
 
 
 @shallow
@@ -168,11 +168,7 @@ def _is_unboxed_as(item: object, *kinds: type) -> bool:
 
 
 def _extreme(
-    original: Callee,
-    beats: Callable[[Any, Any], Any],
-    *args: Any,
-    key: Callable[[Any], Any] | None = None,
-    **default: object,
+    original: Callee, beats: Callable[[Any, Any], Any], *args: Any, key: Callee | None = None, **default: object
 ) -> Any:
     """`min` or `max`, whichever `original` is. `beats(a, b)` tells whether `a` replaces `b` as the best so far."""
     if len(args) > 1 and key is None and all(python_type(x) is int for x in args):

@@ -11,6 +11,7 @@ from tracer.frontend.objects.boundary import boundary
 from tracer.frontend.syntax import source
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_Key = Callable[[Any], Any]
 _Relation = Callable[[Any, Any], Any]
 # A queue drops the items that have left it once they are this many, and most of it.
 _FEWEST_DROPPED = 1024
@@ -35,13 +36,6 @@ def collect(iterable: Iterable[Any]) -> list[Any]:
     for item in iterable:
         items.append(item)
     return items
-
-
-@traced
-def total(iterable: Iterable[Any], start: Any) -> Any:
-    for item in iterable:
-        start = start + item
-    return start
 
 
 @traced
@@ -73,7 +67,7 @@ def fold(function: _Relation, iterable: Iterable[Any], start: object) -> Any:
 
 
 @traced
-def extreme(first: object, rest: Iterable[Any], key: Callable[[Any], Any], beats: _Relation) -> Any:
+def extreme(first: object, rest: Iterable[Any], key: _Key, beats: _Relation) -> Any:
     best, score = first, key(first)
     for item in rest:
         challenge = key(item)
@@ -130,13 +124,7 @@ def occurrences(items: Iterable[object], wanted: object, alike: _Relation) -> in
 
 @traced
 def bisect(
-    is_right: bool,
-    a: Sequence[Any],
-    x: object,
-    lo: int = 0,
-    hi: int | None = None,
-    *,
-    key: Callable[[Any], Any] | None = None,
+    is_right: bool, a: Sequence[Any], x: object, lo: int = 0, hi: int | None = None, *, key: _Key | None = None
 ) -> int:
     if lo < 0:
         raise ValueError("lo must be non-negative")
@@ -155,13 +143,7 @@ def bisect(
 
 @traced
 def insort(
-    is_right: bool,
-    a: list[Any],
-    x: object,
-    lo: int = 0,
-    hi: int | None = None,
-    *,
-    key: Callable[[Any], Any] | None = None,
+    is_right: bool, a: list[Any], x: object, lo: int = 0, hi: int | None = None, *, key: _Key | None = None
 ) -> None:
     a.insert(bisect(is_right, a, x if key is None else key(x), lo, hi, key=key), x)
 

@@ -293,9 +293,7 @@ def _keys_of(segment: StackedSegment) -> list[Any]:
     return keys
 
 
-def sorted_list(
-    iterable: Iterable[object], /, *, key: Callable[[Any], Any] | None = None, reverse: Integer = False
-) -> list[Any]:
+def sorted_list(iterable: Iterable[object], /, *, key: Callee | None = None, reverse: Integer = False) -> list[Any]:
     items, reverse = listed(iterable), bool(operator.index(reverse))
     keys = items if key is None else listed(Generated(items, element=key))
     if not _is_traced(keys) and not has_segments(items):

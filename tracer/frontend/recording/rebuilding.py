@@ -63,7 +63,7 @@ def with_details(
     cause: BaseException | None,
     context: BaseException | None,
     hides: bool,
-) -> BaseException:
+) -> Any:
     for name, value in attributes.items():
         setattr(error, name, value)
     error.__cause__, error.__context__, error.__suppress_context__ = cause, context, hides

@@ -127,11 +127,9 @@ class Renderer:
 
     def _dim(self, dim: Dim) -> str:
         paths = self._trace.size_paths
-        return (
-            self.code(Size(dim, paths))
-            if dims.symbols(dim) <= paths.keys()
-            else f"int({self.value(self._trace.size(dim))})"
-        )
+        if dims.symbols(dim) <= paths.keys():
+            return self.code(Size(dim, paths))
+        return f"int({self.value(self._trace.size(dim))})"
 
     def _shape(self, sizes: Sequence[Dim]) -> str:
         return f"({''.join(f'{self._dim(size)}, ' for size in sizes)})"
@@ -269,8 +267,7 @@ class Renderer:
             if layer.part:
                 code = f"{code}.reshape({self._shape(layer.base)}).{layer.part}"
                 continue
-            unspread = tuple(1 if axis is None else layer.counts[axis] for axis in layer.axes)
-            parts = layer.base, layer.starts, layer.steps, layer.counts, layer.order, unspread, layer.spread
+            parts = layer.base, layer.starts, layer.steps, layer.counts, layer.order, layer.unspread_shape, layer.spread
             texts = ("None" if part is None else self._shape(part) for part in parts)
             code = f"{self.code(view_of)}({code}, {', '.join(texts)})"
         return code

@@ -1,7 +1,9 @@
 """Rewrites a generator function so that a loop over it can be traced together with the generator's own loops.
 
-The function gets two versions. The *pulling* one is the ordinary generator. In the *pushing* one, `yield x` becomes `if
-consume(x): return`, where `consume` runs the body of the loop over the generator and tells whether it has ended.
+The function gets two versions. The *pulling* one is the ordinary generator. The *pushing* one takes `consume`, which
+runs the body of the loop over the generator and tells whether that loop has ended:
+
+    yield x    becomes    if consume(x): return
 """
 
 from __future__ import annotations
