@@ -44,7 +44,7 @@ class Storage:
         self.mirrors: View | None = None
         # For `Identities`: the count of loop steps when this was made, and for the result of a region, its run-time
         # identity and the view that has it.
-        self.step = trace.step_count and trace.step_count.value
+        self.step = trace.step_count.value if trace.step_count else None
         self.identity: tuple[Value, View] | None = None
 
     def read(self) -> Value:

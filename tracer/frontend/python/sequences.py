@@ -19,6 +19,7 @@ from tracer.frontend.control.snapshots import Sized
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import StandIn, Undecided, call, converting, leaves, method, shallow
 from tracer.frontend.core.refusals import Deoptimize, refuse
+from tracer.frontend.core.trace import Callee
 from tracer.frontend.core.types import Integer
 from tracer.frontend.core.values import NUMBER_DTYPES, Traced, TracedArray, from_dim, new_array, python_operator
 from tracer.frontend.numpy.basics import indexing
