@@ -57,8 +57,9 @@ class Namespace(Journal):
         return trace.admit_fixed(getattr(builtins, name), name)
 
 
-# No docstring: traced code would see it as the function's `__doc__`.
 class UserFunction(Proxy):
+    """The stand-in for a Python function. Calling it runs a rewritten copy, whose globals and cells are stand-ins."""
+
     def __init__(self, real: FunctionType, path: Path) -> None:
         super().__init__(real, path)
         self.__dict__["copy_"] = None

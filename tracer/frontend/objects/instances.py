@@ -96,7 +96,7 @@ def class_path(cls: type) -> Path:
     return current().guards.follow(weak(cls).named(cls.__name__))
 
 
-def _defined(cls: type, name: str, after: type | None = None) -> tuple[type | None, Any]:
+def defined(cls: type, name: str, after: type | None = None) -> tuple[type | None, Any]:
     """The first class in the MRO (past `after`, for `super`) that defines `name`, and the raw attribute there."""
     bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
     return next(((base, vars(base)[name]) for base in bases if name in vars(base)), (None, _MISSING))
@@ -104,13 +104,17 @@ def _defined(cls: type, name: str, after: type | None = None) -> tuple[type | No
 
 def class_attribute(cls: type, name: str, instance: Any, after: type | None = None) -> Any:
     """What `instance.name` gives by way of its class, or `cls.name` where `instance` is None."""
-    trace, (base, raw) = boundary(), _defined(cls, name, after)
+    trace, (base, raw) = boundary(), defined(cls, name, after)
     owner = class_path(base if after and base else cls)
     is_native = isinstance(raw, types.WrapperDescriptorType | types.MethodDescriptorType | types.BuiltinFunctionType)
     if after or is_native:
         _require_absent(cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__, name, base)
     if base is None and after:
         raise genuine(AttributeError(f"'super' object has no attribute {name!r}"))
+    if base is None and instance is not None and hasattr(cls, name):
+        # It is the metaclass's, as `__name__` is, and instances do not see those.
+        _require_absent(cls.__mro__, name, None)
+        raise genuine(AttributeError(f"{cls.__name__!r} object has no attribute {name!r}"))
     if base is None:
         return read_attribute(cls, owner, name)
     if is_native:
@@ -190,7 +194,7 @@ class _Object:
 
 
 def _is_overridden(instance: _Object, name: str) -> bool:
-    base = _defined(instance.cls_, name)[0]
+    base = defined(instance.cls_, name)[0]
     if is_inherited := base in (None, object, types.SimpleNamespace, enum.Enum):
         _require_absent(instance.cls_.__mro__, name, base)
     return not is_inherited
@@ -219,7 +223,7 @@ def load_attribute(instance: _Object, name: str) -> Any:
 
 def _load(instance: _Object, name: str) -> Any:
     """The traced form of `object.__getattribute__`."""
-    cls, raw = instance.cls_, _defined(instance.cls_, name)[1]
+    cls, raw = instance.cls_, defined(instance.cls_, name)[1]
     if name == "__dict__":
         refuse("`__dict__` cannot be traced")
     if isinstance(raw, property):
@@ -242,11 +246,11 @@ def _load(instance: _Object, name: str) -> Any:
 
 def store(instance: Any, name: str, value: object) -> None:
     """The traced form of `object.__setattr__`."""
-    cls, raw = instance.cls_, _defined(instance.cls_, name)[1]
+    cls, raw = instance.cls_, defined(instance.cls_, name)[1]
     if isinstance(raw, property) and raw.fset:
         boundary().admit(raw.fset, class_path(cls).attr(name).attr("fset"))(instance, value)
     elif isinstance(raw, types.MemberDescriptorType) or (cls.__dictoffset__ and not hasattr(type(raw), "__set__")):
-        _require_absent(cls.__mro__, name, _defined(cls, name)[0])
+        _require_absent(cls.__mro__, name, defined(cls, name)[0])
         instance.fields_[name] = value
     else:
         refuse(f"setting {name!r} on a {cls.__name__} cannot be traced")
@@ -325,13 +329,13 @@ class _Maker(tuple[type]):
 
 
 def instantiate(cls: type, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
-    if issubclass(cls, tuple) and hasattr(cls, "_fields") and "_make" in vars(_defined(cls, "__new__")[0]):
+    if issubclass(cls, tuple) and hasattr(cls, "_fields") and "_make" in vars(defined(cls, "__new__")[0]):
         return tuple.__new__(tuple_class(cls), cls(*args, **kwargs))
-    plain = _defined(cls, "__new__")[0] in (object, types.SimpleNamespace) and not hasattr(cls, "__del__")
+    plain = defined(cls, "__new__")[0] in (object, types.SimpleNamespace) and not hasattr(cls, "__del__")
     if not is_written_in_python(cls) or not plain or getattr(cls, "__abstractmethods__", None):
         refuse(f"making a {cls.__name__} cannot be traced")
     instance = MadeObject(cls, {})
-    if kwargs and _defined(cls, "__init__")[0] is object:
+    if kwargs and defined(cls, "__init__")[0] is object:
         raise TypeError(f"{cls.__name__}() takes no arguments")
     class_attribute(cls, "__init__", instance)(*args, **kwargs)
     return instance

@@ -39,6 +39,7 @@ from tracer.frontend.objects.instances import Super, real_class
 from tracer.frontend.objects.proxies import Foreign, OutsideList, python_type
 from tracer.frontend.objects.text import text
 from tracer.frontend.python import copying, hooks, prelude, queues, sequences
+from tracer.frontend.python.attributes import instances_have, require_known_type
 from tracer.frontend.recording.recording import recording
 from tracer.ir import dims
 
@@ -95,8 +96,10 @@ def _(*limits: Integer) -> Any:
 @_replaces(isinstance)
 @shallow
 def _(item: object, kinds: object) -> bool:
-    real = real_class(item)
-    return issubclass(type(real) if isinstance(real, type) else python_type(item), mapped(real_class, kinds))
+    real, classes = real_class(item), mapped(real_class, kinds)
+    if any(type(kind) is type and instances_have(kind, "__next__") for kind in leaves(classes)):
+        require_known_type(item)
+    return issubclass(type(real) if isinstance(real, type) else python_type(item), classes)
 
 
 @_replaces(issubclass)
@@ -114,15 +117,15 @@ def _(item: object, *more: object) -> Any:
 @_replaces(callable)
 @shallow
 def _(item: object) -> bool:
-    return any("__call__" in vars(base) for base in python_type(item).__mro__)
+    return instances_have(python_type(item), "__call__")
 
 
 @_replaces(hasattr)
 @shallow
 def _(item: object, name: str) -> bool:
     by_type = isinstance(item, StandIn) or python_type(item) in (list, dict, range)
-    if by_type or (isinstance(item, Foreign) and hasattr(python_type(item), name)):
-        return hasattr(python_type(item), name)
+    if by_type or (isinstance(item, Foreign) and instances_have(python_type(item), name)):
+        return instances_have(python_type(item), name)
     return _attribute(item, name, _MISSING) is not _MISSING
 
 

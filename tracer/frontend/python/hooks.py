@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.frontend.control.branches import Exiting, branch, genuine, negated, require_genuine, truth, undone
+from tracer.frontend.control.branches import Exiting, branch, negated, require_genuine, truth, undone
 from tracer.frontend.control.iterables import Generated, Yielded, each, stepped
 from tracer.frontend.control.lists import spelled_out
 from tracer.frontend.control.loops import for_loop, while_loop
@@ -30,9 +30,10 @@ from tracer.frontend.core.trace import IS_DIFFERENTIATED, Callee
 from tracer.frontend.core.user_code import TRACED_CODE, user_line
 from tracer.frontend.core.values import Traced, TracedArray
 from tracer.frontend.numpy.basics.operands import is_integer, tensor
-from tracer.frontend.objects.instances import Class, MadeObject, OutsideObject, load_attribute, real_class
-from tracer.frontend.objects.proxies import Container, LibraryFunction, Module, Proxy, python_type
+from tracer.frontend.objects.instances import MadeObject, real_class
+from tracer.frontend.objects.proxies import LibraryFunction, Module, Proxy, python_type
 from tracer.frontend.objects.text import Deferred, interpolate, text
+from tracer.frontend.python.attributes import attribute, type_of
 from tracer.frontend.python.sequences import compare, contains, indexable, listed, positional_method, repeated
 from tracer.frontend.recording.recording import recording
 from tracer.ir.graph import Graph
@@ -40,6 +41,7 @@ from tracer.ir.graph import Graph
 __all__ = [
     "ABSENT",
     "Generated",
+    "attribute",
     "branch",
     "compare",
     "for_loop",
@@ -52,6 +54,7 @@ __all__ = [
     "stepped",
     "text",
     "truth",
+    "type_of",
     "while_loop",
 ]
 _DEEPEST_PATTERN = 8
@@ -116,11 +119,6 @@ def not_within(item: object, container: object) -> Any:
     return negated(within(item, container))
 
 
-@shallow
-def type_of(item: object) -> Any:
-    return recording().admit_fixed(type(real_class(item)) if isinstance(item, Class) else python_type(item), "")
-
-
 def unpacked(item: object, depth: int = 1) -> Any:
     """Prepares `item` for unpacking by a `*` or by targets nested `depth` deep, by expanding its segments."""
     item = spelled_out(item)
@@ -134,26 +132,6 @@ def matchable(item: Any) -> Any:
     """Prepares the subject of a `match`. Patterns test types and identity directly, which no stand-in can override."""
     is_bool = isinstance(item, Traced) and item.python_type is bool
     return unpacked(item.known() if is_bool or isinstance(item, Undecided) else item, _DEEPEST_PATTERN)
-
-
-def attribute(owner: object, name: str) -> Any:
-    """`owner.name`, which must not find what a stand-in keeps for itself, such as the `value` of an array."""
-    if isinstance(owner, OutsideObject | MadeObject):
-        return load_attribute(owner, name)
-    if isinstance(owner, Undecided) and name in vars(owner):
-        return owner.apply(lambda option: attribute(option, name))
-    if isinstance(owner, Proxy) and not isinstance(owner, Container):
-        return type(owner).__getattr__(owner, name)  # type: ignore[attr-defined]
-    if isinstance(owner, TracedArray) and name in ("dtype", "view", "tobytes"):
-        recording().inputs.require_known_byte_order(owner)
-    if isinstance(owner, Traced | Container | Deferred) and not hasattr(kind := python_type(owner), name):
-        raise genuine(AttributeError(f"{kind.__name__!r} object has no attribute {name!r}"))
-    try:
-        return getattr(owner, name)
-    except AttributeError:
-        if (kind := python_type(owner)) is not type(owner) and hasattr(kind, name):
-            refuse(f"`{kind.__name__}.{name}` cannot be traced on this {kind.__name__}")
-        raise
 
 
 def raised(error: object) -> Any:

@@ -150,13 +150,15 @@ class ExpressionRewriter(ast.NodeTransformer):
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         self.generic_visit(node)
-        if node.attr == "__class__" and isinstance(node.ctx, ast.Load):
-            return hook("type_of", node.value)
         if node.attr in _POSITIONAL_METHODS and isinstance(node.ctx, ast.Load):
             return hook("positional_method", node.value, ast.Constant(node.attr))
         # Private names are mangled by the compiler, and hooks need no help.
-        is_plain = not node.attr.startswith("__") and getattr(node.value, "id", None) != HOOKS
-        if is_plain and isinstance(node.ctx, ast.Load) and not isinstance(node.value, ast.Constant):
+        is_private = node.attr.startswith("__") and not node.attr.endswith("__")
+        # `visit_Call` looks for these two on a literal string.
+        makes_text = _is_text(node.value) and node.attr in ("join", "format")
+        if isinstance(node.ctx, ast.Load) and not (
+            is_private or makes_text or getattr(node.value, "id", None) == HOOKS
+        ):
             return hook("attribute", node.value, ast.Constant(node.attr))
         return node
 

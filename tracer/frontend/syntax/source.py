@@ -25,6 +25,8 @@ _NAME = "_tr_function"
 _ORDINARY = re.compile(r"(?!.*(Interrupt|Timeout))\w+Error|\w*Warning|StopIteration")
 # These depend on how the code around a function was compiled, not on what the function does.
 _INCIDENTAL = frozenset({"PUSH_NULL", "EXTENDED_ARG", "NOP", "RESUME", "PRECALL", "CACHE"})
+# Without a hook, Python would find these on a stand-in's own class.
+_OF_ANY_CLASS = ("__class__", "__doc__", "__module__", "__dict__", "__slots__", "__weakref__", "__annotations__")
 
 
 class Prepared(NamedTuple):
@@ -90,8 +92,8 @@ def _as_it_is(code: CodeType) -> Prepared:
                 None,
             )
             catches = previous and previous.opname == "PUSH_EXC_INFO" and instruction.opname != "WITH_EXCEPT_START"
-            if tests_identity or catches or (instruction.opname, instruction.argval) == ("LOAD_ATTR", "__class__"):
-                what = "`try`" if catches else "`is`" if tests_identity else "`__class__`"
+            if tests_identity or catches or (instruction.opname == "LOAD_ATTR" and instruction.argval in _OF_ANY_CLASS):
+                what = "`try`" if catches else "`is`" if tests_identity else f"`{instruction.argval}`"
                 where = Source(code.co_filename, code.co_firstlineno)
                 refuse(f"{what} cannot be traced without the source of {code.co_name}", where)
             previous = instruction

@@ -1,0 +1,93 @@
+"""`owner.name` in traced code. It must find what the real object has, and never what a stand-in keeps for itself."""
+
+from __future__ import annotations
+
+import functools
+from types import FunctionType, MethodType
+from typing import Any
+
+from tracer.frontend.control.branches import genuine
+from tracer.frontend.control.snapshots import Holder
+from tracer.frontend.core.dispatch import StandIn, Undecided, shallow
+from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.user_code import TRACED_CODE
+from tracer.frontend.core.values import Traced, TracedArray
+from tracer.frontend.objects.instances import Class, MadeObject, OutsideObject, defined, load_attribute, real_class
+from tracer.frontend.objects.proxies import Container, Foreign, Proxy, python_type, read_attribute
+from tracer.frontend.objects.text import Deferred
+from tracer.frontend.recording.recording import recording
+
+
+@shallow
+def type_of(item: object) -> Any:
+    require_known_type(item)
+    return recording().admit_fixed(type(real_class(item)) if isinstance(item, Class) else python_type(item), "")
+
+
+def require_known_type(item: object) -> None:
+    """One class of ours stands in for the results of `zip`, `enumerate` and more, and does not know for which."""
+    if isinstance(item, Holder) and python_type(item) is type(item):
+        refuse("the type of this iterator cannot be traced")
+
+
+def instances_have(kind: type, name: str) -> bool:
+    """Unlike `hasattr(kind, name)`, it leaves out what only classes have, such as `__name__` and `__call__`."""
+    return defined(kind, name)[0] is not None
+
+
+def attribute(owner: object, name: str) -> Any:
+    if name == "__class__":
+        return type_of(owner)
+    if isinstance(owner, OutsideObject | MadeObject):
+        return load_attribute(owner, name)
+    if type(owner) is MethodType and (name == "__doc__" or not instances_have(MethodType, name)):
+        return attribute(owner.__func__, name)
+    if isinstance(owner, Undecided) and (name in vars(owner) or name.startswith("__")):
+        return owner.apply(lambda option: attribute(option, name))
+    if name.startswith("__") and _is_stand_in(owner, name):
+        return _special_attribute(owner, name)
+    if isinstance(owner, Proxy) and not isinstance(owner, Container):
+        return type(owner).__getattr__(owner, name)  # type: ignore[attr-defined]
+    if isinstance(owner, TracedArray) and name in ("dtype", "view", "tobytes"):
+        recording().inputs.require_known_byte_order(owner)
+    if isinstance(owner, Traced | Container | Deferred) and not instances_have(kind := python_type(owner), name):
+        raise genuine(AttributeError(f"{kind.__name__!r} object has no attribute {name!r}"))
+    try:
+        return getattr(owner, name)
+    except AttributeError:
+        if (kind := python_type(owner)) is not type(owner) and hasattr(kind, name):
+            refuse(f"`{kind.__name__}.{name}` cannot be traced on this {kind.__name__}")
+        raise
+
+
+def _is_stand_in(owner: object, name: str) -> bool:
+    """Whether Python's own lookup of a special name might give another answer than on the real object."""
+    if type(owner) is functools.partial:
+        # Ours stand in for bound methods, such as `x.sum`.
+        return type(owner.func) is FunctionType and not dict.get(owner.func.__globals__, TRACED_CODE)
+    if type(owner) is FunctionType:
+        # A function that traced code defines lies inside the rewritten one, which has another name.
+        return name == "__qualname__"
+    is_disguised = python_type(owner) is not type(owner) and not isinstance(owner, tuple)
+    return is_disguised or isinstance(owner, StandIn | Holder)
+
+
+def _special_attribute(owner: object, name: str) -> Any:
+    """Only a special method that both have comes from the stand-in's class. Its `__doc__`, for one, must not."""
+    kind = python_type(owner)
+    (base, real), own = defined(kind, name), defined(type(owner), name)[1]
+    if kind is type(owner):
+        if name in ("__call__", "__iter__", "__next__") and base:
+            return getattr(owner, name)
+    elif isinstance(own, FunctionType) and callable(real):
+        return getattr(owner, name)
+    elif isinstance(owner, Foreign):
+        if not hasattr(owner.real_, name):
+            return read_attribute(owner.real_, owner.path_, name)
+    elif isinstance(owner, Proxy) and not isinstance(owner, Container):
+        return type(owner).__getattr__(owner, name)  # type: ignore[attr-defined]
+    elif base is None:
+        raise genuine(AttributeError(f"{kind.__name__!r} object has no attribute {name!r}"))
+    elif isinstance(real, str | None):
+        return real
+    refuse(f"`{name}` cannot be traced on this object")
