@@ -50,13 +50,13 @@ def is_c_ordered(shape: Shape, strides: Strides) -> bool:
     return strides is not None and order_of(shape, strides) == tuple(range(len(shape)))
 
 
-def _without_data(shape: Sequence[int], strides: Sequence[int]) -> Array:
+def without_data(shape: Sequence[int], strides: Sequence[int]) -> Array:
     """An array with this shape and these strides, but no memory behind them. Never read its elements."""
     return as_strided(np.empty(1, np.uint8), shape, strides, writeable=False)
 
 
 def is_contiguous(shape: Shape, strides: Sequence[int], order: str = "C") -> bool:
-    flags = _without_data([*map(nominal, shape)], strides).flags
+    flags = without_data([*map(nominal, shape)], strides).flags
     return bool(flags.c_contiguous if order == "C" else flags.f_contiguous)
 
 
@@ -67,7 +67,7 @@ def of_result(shape: Shape, operands: Sequence[tuple[Shape, Strides]]) -> Stride
     known = [(sizes, strides) for sizes, strides in operands if strides is not None]
     if len(known) < len(operands):
         return None
-    probes = [_without_data([1 if size == 1 else 2 for size in sizes], strides) for sizes, strides in known]
+    probes = [without_data([1 if size == 1 else 2 for size in sizes], strides) for sizes, strides in known]
     result = np.nditer([*probes, None]).operands[-1]
     return in_order(shape, order_of(shape, result.strides))
 
@@ -84,7 +84,7 @@ def reshaped(shape: Shape, strides: Strides, new: Shape) -> tuple[bool | None, S
     if 0 in shape or steps == list(in_order(tuple(long))):
         return True, in_order(new)
     try:
-        return True, _without_data([*map(nominal, shape)], strides).reshape([*map(nominal, new)], copy=False).strides
+        return True, without_data([*map(nominal, shape)], strides).reshape([*map(nominal, new)], copy=False).strides
     except ValueError:
         # At other sizes an axis may shrink to one element, or a slice grow to the whole, and give a view.
         return (None if dims.symbols(*shape, *new) else False), in_order(new)

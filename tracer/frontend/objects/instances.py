@@ -115,6 +115,8 @@ def class_attribute(cls: type, name: str, instance: Any, after: type | None = No
         # It is the metaclass's, as `__name__` is, and instances do not see those.
         _require_absent(cls.__mro__, name, None)
         raise genuine(AttributeError(f"{cls.__name__!r} object has no attribute {name!r}"))
+    if base is None and isinstance(getattr(cls, name, None), types.MethodWrapperType):
+        refuse(f"{cls.__name__}.{name}, a method of its metaclass, cannot be traced")
     if base is None:
         return read_attribute(cls, owner, name)
     if is_native:

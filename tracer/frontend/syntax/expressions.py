@@ -156,9 +156,8 @@ class ExpressionRewriter(ast.NodeTransformer):
         is_private = node.attr.startswith("__") and not node.attr.endswith("__")
         # `visit_Call` looks for these two on a literal string.
         makes_text = _is_text(node.value) and node.attr in ("join", "format")
-        if isinstance(node.ctx, ast.Load) and not (
-            is_private or makes_text or getattr(node.value, "id", None) == HOOKS
-        ):
+        is_hook = getattr(node.value, "id", None) == HOOKS
+        if isinstance(node.ctx, ast.Load) and not (is_private or makes_text or is_hook):
             return hook("attribute", node.value, ast.Constant(node.attr))
         return node
 

@@ -23,7 +23,7 @@ from catalogue import CASES, DTYPES
 
 import tracer
 from tracer.frontend.core.dispatch import ATTRIBUTES, BY_NAME, FUNCTIONS, METHODS, leaves
-from tracer.frontend.core.layout import ghost, order_of
+from tracer.frontend.core.layout import order_of, without_data
 from tracer.frontend.core.values import TracedArray
 from tracer.ir.primitives.complex_parts import from_pairs, to_pairs
 
@@ -87,7 +87,7 @@ def layout_faults(lines, dtype, arranged, monkeypatch):
     """A wrong belief about strides shows in `ravel('K')`, and in whether a write to a `reshape` lands."""
 
     def layout(shape, strides):
-        flags = ghost(shape, strides).flags
+        flags = without_data(shape, strides).flags
         return order_of(shape, strides), flags.c_contiguous, flags.f_contiguous
 
     # Any function of NumPy's without a lowering can lend its name to a look at the traced values.
