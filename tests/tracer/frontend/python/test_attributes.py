@@ -38,8 +38,8 @@ model, items, table, rate, kinds = Model(), [1, 2], {"a": 1}, 2.5, {1}
 settings, path, rng = types.SimpleNamespace(a=1), pathlib.Path("a"), np.random.default_rng(0)
 bound = functools.partial(helper, 1)
 SCOPE = {"collections": collections, "math": math} | globals()
-OBJECTS = """helper Model model model.step Model() Mode.FAST items table rate kinds settings path rng bound np
-    np.sum math.sin x x[0] float(x[0]) x.sum range(int(x[0])) (lambda:0) zip(x,x) collections.deque() f'{x[0]}'""".split()
+OBJECTS = """helper Model model model.step Model() Mode.FAST items table rate kinds settings path rng bound np np.sum
+    math.sin x x[0] float(x[0]) x.sum range(int(x[0])) (lambda:0) zip(x,x) collections.deque() f'{x[0]}'""".split()
 NAMES = "__doc__ __module__ __name__ __qualname__ __dict__ __slots__ __annotations__ __call__ __len__ __hash__".split()
 
 
