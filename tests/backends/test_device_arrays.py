@@ -1,6 +1,7 @@
 """Device arrays on the CPU provider, and what `providers=` accepts. None of this needs a GPU."""
 
 import copy
+import dataclasses
 import pickle
 
 import numpy as np
@@ -126,3 +127,13 @@ def test_only_device_put_makes_a_device_array_and_its_description_cannot_change(
 def test_a_numbered_device_is_respelled_as_a_provider():
     with pytest.raises(tracer.ProviderError, match=r"\('cuda', \{'device_id': 1\}\)"):
         device_put(X, "cuda:1")
+
+
+def test_a_field_that_is_not_set_is_left_alone():
+    @dataclasses.dataclass
+    class Layer:
+        w: np.ndarray
+        cache: np.ndarray = dataclasses.field(init=False)
+
+    assert list(vars(layer := device_put(Layer(X)))) == ["w"]
+    assert isinstance(layer.w, DeviceArray)

@@ -21,7 +21,7 @@ def _each_array(value: object, put: Callable[[Any], Any]) -> Any:
     if isinstance(value, dict):
         return {key: _each_array(item, put) for key, item in value.items()}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = {x.name: getattr(value, x.name) for x in dataclasses.fields(value)}
+        fields = {x.name: getattr(value, x.name) for x in dataclasses.fields(value) if hasattr(value, x.name)}
         return dataclasses.replace(value, **_each_array(fields, put))
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return type(value)(*(_each_array(item, put) for item in value))

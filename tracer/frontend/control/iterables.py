@@ -112,8 +112,6 @@ class Generated(_OneShot):
     With `is_nested`, `element` gives an iterable whose items are given in turn, as for a second `for` clause.
     """
 
-    stands_for_ = GeneratorType
-
     def __init__(
         self,
         source: Any,
@@ -144,8 +142,16 @@ class Generated(_OneShot):
         return next(self._running)
 
 
+class Comprehension(Generated):
+    """A `Generated` that is a generator in Python too, unlike the results of `map` and `filter`."""
+
+    stands_for_ = GeneratorType
+
+
 class Yielded(Generated):
     """A call of a generator function. A loop over it runs the pushing version (see `syntax/generators.py`)."""
+
+    stands_for_ = GeneratorType
 
     def __init__(self, generator: Iterator[object], pushing: Callable[..., Any]) -> None:
         super().__init__(Pushing(pushing))

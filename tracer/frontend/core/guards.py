@@ -85,6 +85,7 @@ class Guards:
         if guard[:3] not in self._required:
             self._required.add(guard[:3])
             self.steps.append(guard)
-            self.lines.append(
-                f"if not ({self.code(guard.subject)} {relation} {self.code(guard.expected)}): return MISS"
-            )
+            # A literal would be another object than the one that `is` has to find.
+            is_object = relation.startswith("is") and isinstance(expected, int | tuple) and type(expected) is not bool
+            right = self._global(expected) if is_object else self.code(guard.expected)
+            self.lines.append(f"if not ({self.code(guard.subject)} {relation} {right}): return MISS")

@@ -369,7 +369,8 @@ def tuple_class(cls: type) -> type:
     if not names:
         return cls
     members = {name: property(functools.partial(class_attribute, cls, name)) for name in names}
-    made: type = current().recall_at_top(cls, lambda: type(cls.__name__, (cls,), {**members, "stands_for_": cls}))
+    about = {"stands_for_": cls, "__module__": cls.__module__, "__doc__": cls.__doc__, "__slots__": ()}
+    made: type = current().recall_at_top(cls, lambda: type(cls.__name__, (cls,), {**members, **about}))
     return made
 
 

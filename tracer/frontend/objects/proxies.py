@@ -48,6 +48,10 @@ class Proxy(Holder):
         object.__setattr__(self, "real_", real)
         object.__setattr__(self, "path_", path)
 
+    def __init_subclass__(cls) -> None:
+        # Library code reads this with no hook in between, as `functools.wraps` does.
+        cls.__doc__ = property(lambda x: read_attribute(x.real_, x.path_, "__doc__"))  # type: ignore[assignment]
+
     def _held_(self) -> list[Any]:
         return []
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
-from types import FunctionType, MethodType
+import itertools
+from collections.abc import ItemsView, Iterator, KeysView, ValuesView
+from types import FunctionType, GeneratorType, MethodType
 from typing import Any
 
 from tracer.frontend.control.branches import genuine
@@ -17,6 +19,9 @@ from tracer.frontend.objects.proxies import Container, Foreign, Proxy, python_ty
 from tracer.frontend.objects.text import Deferred
 from tracer.frontend.recording.recording import recording
 
+# Between them, these have every attribute of the iterators that stand-ins take the place of.
+_ITERATORS: tuple[object, ...] = iter(()), enumerate(()), itertools.count()
+
 
 @shallow
 def type_of(item: object) -> Any:
@@ -25,9 +30,10 @@ def type_of(item: object) -> Any:
 
 
 def require_known_type(item: object) -> None:
-    """One class of ours stands in for the results of `zip`, `enumerate` and more, and does not know for which."""
-    if isinstance(item, Holder) and python_type(item) is type(item):
-        refuse("the type of this iterator cannot be traced")
+    """The stand-ins for the results of `zip`, `map`, `dict.keys` and more do not know which type they stand for."""
+    is_view = type(item) in (KeysView, ValuesView, ItemsView)
+    if is_view or (isinstance(item, Holder) and python_type(item) is type(item)):
+        refuse("the type of this iterable cannot be traced")
 
 
 def instances_have(kind: type, name: str) -> bool:
@@ -44,7 +50,10 @@ def attribute(owner: object, name: str) -> Any:
         return attribute(owner.__func__, name)
     if isinstance(owner, Undecided) and (name in vars(owner) or name.startswith("__")):
         return owner.apply(lambda option: attribute(option, name))
-    if name.startswith("__") and _is_stand_in(owner, name):
+    if name == "__qualname__" and type(owner) in (FunctionType, GeneratorType):
+        # What traced code defines lies inside the rewritten function, which has another name.
+        refuse("`__qualname__` cannot be traced on this object")
+    if name.startswith("__") and _is_stand_in(owner):
         return _special_attribute(owner, name)
     if isinstance(owner, Proxy) and not isinstance(owner, Container):
         return type(owner).__getattr__(owner, name)  # type: ignore[attr-defined]
@@ -60,14 +69,10 @@ def attribute(owner: object, name: str) -> Any:
         raise
 
 
-def _is_stand_in(owner: object, name: str) -> bool:
-    """Whether Python's own lookup of a special name might give another answer than on the real object."""
-    if type(owner) is functools.partial:
-        # Ours stand in for bound methods, such as `x.sum`.
-        return type(owner.func) is FunctionType and not dict.get(owner.func.__globals__, TRACED_CODE)
-    if type(owner) is FunctionType:
-        # A function that traced code defines lies inside the rewritten one, which has another name.
-        return name == "__qualname__"
+def _is_stand_in(owner: object) -> bool:
+    # Our own functions and partials stand in for methods, such as `x.sum` and `rng.normal`.
+    if type(function := owner.func if type(owner) is functools.partial else owner) is FunctionType:
+        return not dict.get(function.__globals__, TRACED_CODE)
     is_disguised = python_type(owner) is not type(owner) and not isinstance(owner, tuple)
     return is_disguised or isinstance(owner, StandIn | Holder)
 
@@ -79,10 +84,12 @@ def _special_attribute(owner: object, name: str) -> Any:
     if kind is type(owner):
         if name in ("__call__", "__iter__", "__next__") and base:
             return getattr(owner, name)
-    elif isinstance(own, FunctionType) and callable(real):
+        if isinstance(owner, Iterator) and not any(hasattr(example, name) for example in _ITERATORS):
+            raise AttributeError(name)
+    elif (isinstance(own, FunctionType) or name in ("__len__", "__iter__", "__contains__")) and callable(real):
         return getattr(owner, name)
     elif isinstance(owner, Foreign):
-        if not hasattr(owner.real_, name):
+        if isinstance(getattr(owner.real_, name, None), str | None):
             return read_attribute(owner.real_, owner.path_, name)
     elif isinstance(owner, Proxy) and not isinstance(owner, Container):
         return type(owner).__getattr__(owner, name)  # type: ignore[attr-defined]

@@ -16,6 +16,7 @@ import itertools
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -97,7 +98,7 @@ def _(*limits: Integer) -> Any:
 @shallow
 def _(item: object, kinds: object) -> bool:
     real, classes = real_class(item), mapped(real_class, kinds)
-    if any(type(kind) is type and instances_have(kind, "__next__") for kind in leaves(classes)):
+    if any(type(x) is type and instances_have(x, "__next__") and x is not GeneratorType for x in leaves(classes)):
         require_known_type(item)
     return issubclass(type(real) if isinstance(real, type) else python_type(item), classes)
 
@@ -123,7 +124,7 @@ def _(item: object) -> bool:
 @_replaces(hasattr)
 @shallow
 def _(item: object, name: str) -> bool:
-    by_type = isinstance(item, StandIn) or python_type(item) in (list, dict, range)
+    by_type = isinstance(item, StandIn) or python_type(item) in (list, dict, set, range)
     if by_type or (isinstance(item, Foreign) and instances_have(python_type(item), name)):
         return instances_have(python_type(item), name)
     return _attribute(item, name, _MISSING) is not _MISSING
@@ -158,6 +159,8 @@ def _itself(item: object) -> Any:
 
 @_replaces(sum)
 def _(items: Iterable[Any], /, start: Any = 0) -> Any:
+    if isinstance(start, str | bytes | bytearray):
+        return sum((), start)
     if isinstance(items, list | tuple) and not any(isinstance(item, StandIn) for item in (*items, start)):
         return sum(items, start)
     if sys.version_info >= (3, 12):
@@ -219,7 +222,7 @@ def _(function: Callee, first: Iterable[object], /, *more: Iterable[object]) -> 
 @_replaces(next)
 def _(iterator: Iterator[object], /, *default: object) -> Any:
     # Only an expression that is written into the call, or `map`, can be one of ours. A second `next` is refused.
-    is_ours = type(iterator) is Generated and len(default) < 2 and recording().packs_lists()
+    is_ours = type(iterator) in (Generated, iterables.Comprehension) and len(default) < 2 and recording().packs_lists()
     return prelude.first(iterator, default) if is_ours else next(iterator, *default)
 
 

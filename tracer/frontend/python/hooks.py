@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from tracer.frontend.control.branches import Exiting, branch, negated, require_genuine, truth, undone
-from tracer.frontend.control.iterables import Generated, Yielded, each, stepped
+from tracer.frontend.control.iterables import Comprehension, Yielded, each, stepped
 from tracer.frontend.control.lists import spelled_out
 from tracer.frontend.control.loops import for_loop, while_loop
 from tracer.frontend.control.schemas import number_type
@@ -40,7 +40,7 @@ from tracer.ir.graph import Graph
 
 __all__ = [
     "ABSENT",
-    "Generated",
+    "Comprehension",
     "attribute",
     "branch",
     "compare",

@@ -215,9 +215,9 @@ class ExpressionRewriter(ast.NodeTransformer):
         return node
 
     def _generated(self, original: ast.ListComp | ast.GeneratorExp) -> ast.expr | None:
-        """Rewrites a comprehension as a `Generated`, or returns None if it cannot be traced as a loop.
+        """Rewrites a comprehension as a `Comprehension`, or returns None if it cannot be traced as a loop.
 
-        `(f(x) for x in xs if p(x))` becomes `Generated(xs, lambda x: p(x), lambda x: f(x), False)`.
+        `(f(x) for x in xs if p(x))` becomes `Comprehension(xs, lambda x: p(x), lambda x: f(x), False)`.
         """
         node = copy.deepcopy(original)
         targets = [x.target.elts if isinstance(x.target, ast.Tuple) else [x.target] for x in node.generators]
@@ -233,7 +233,7 @@ class ExpressionRewriter(ast.NodeTransformer):
             functions = [hook("unpacking", x) if isinstance(loop.target, ast.Tuple) else x for x in functions]
             parts = [ast.Constant(None), *functions][-2:]
             made = ast.copy_location(
-                hook("Generated", self.visit(loop.iter), *parts, ast.Constant(is_nested)), original
+                hook("Comprehension", self.visit(loop.iter), *parts, ast.Constant(is_nested)), original
             )
             is_nested = True
         return made  # type: ignore[no-any-return]

@@ -183,17 +183,17 @@ def _is_source_of(node: ast.FunctionDef | ast.Lambda, owner: str | None, code: C
     An import hook may have rewritten the `assert` statements, as test runners do. That shows in names that no source
     can spell, and then only the other lines are compared.
     """
-    skipped: set[int] = set()
+    skipped: set[int | None] = set()
     if not all(re.fullmatch(r"[\w.]*", name) for inner in nested(code) for name in inner.co_names):
         for x in ast.walk(node := copy.deepcopy(node)):
             if isinstance(x, ast.Assert):
-                skipped.update(range(x.lineno, (x.end_lineno or x.lineno) + 1))
+                skipped.update(range(x.lineno, (x.end_lineno or x.lineno) + 1), [None])
                 # Otherwise the compiler would drop what follows `assert False`.
                 x.test = ast.BoolOp(ast.Or(), [ast.Name(_NAME, ast.Load()), x.test])
     return _fingerprint(_compiled(node, owner, code), skipped) == _fingerprint(code, skipped)
 
 
-def _fingerprint(code: CodeType, skipped: set[int]) -> list[object]:
+def _fingerprint(code: CodeType, skipped: set[int | None]) -> list[object]:
     prints: list[object] = []
     for inner in nested(code):
         if inner.co_firstlineno in skipped:
@@ -201,7 +201,7 @@ def _fingerprint(code: CodeType, skipped: set[int]) -> list[object]:
         prints.append([name for name in inner.co_varnames if name.isidentifier()])
         for step in dis.get_instructions(inner):
             # A jump takes the line of whatever comes before it, which may be a skipped one.
-            is_jump, line = step.opname in ("JUMP_FORWARD", "JUMP_BACKWARD"), step.positions and step.positions.lineno
+            is_jump, line = step.opname in ("JUMP_FORWARD", "JUMP_BACKWARD"), getattr(step.positions, "lineno", None)
             if step.opname not in _INCIDENTAL and line not in skipped and not (skipped and is_jump):
                 # Python 3.11 gives no `argval` for the names of a call's keywords.
                 value = inner.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval

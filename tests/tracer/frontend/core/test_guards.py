@@ -62,3 +62,11 @@ def test_a_users_text_never_becomes_code(name):
     assert name not in "".join(guards.lines)
     assert passes_as_code(guards, (SimpleNamespace(**{name: {name: name}}),))
     assert not passes_as_code(guards, (SimpleNamespace(**{name: {name: ""}}),))
+
+
+@pytest.mark.parametrize("value", [1000, (3, 1)])
+def test_is_compares_with_the_object_itself(value):
+    guards = Guards()
+    guards.require(VALUES.item(0), "is", value, "the same")
+    assert passes_as_code(guards, (value,))
+    assert not passes_as_code(guards, (eval(repr(value)),))

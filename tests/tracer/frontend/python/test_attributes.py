@@ -4,8 +4,10 @@ import collections
 import enum
 import functools
 import math
+import operator
 import pathlib
 import types
+from collections.abc import Iterator
 
 import numpy as np
 import pytest
@@ -39,7 +41,8 @@ settings, path, rng = types.SimpleNamespace(a=1), pathlib.Path("a"), np.random.d
 bound = functools.partial(helper, 1)
 SCOPE = {"collections": collections, "math": math} | globals()
 OBJECTS = """helper Model model model.step Model() Mode.FAST items table rate kinds settings path rng bound np np.sum
-    math.sin x x[0] float(x[0]) x.sum range(int(x[0])) (lambda:0) zip(x,x) collections.deque() f'{x[0]}'""".split()
+    math.sin rng.normal x x.flat x[0] float(x[0]) x.sum range(int(x[0])) (lambda:0) zip(x,x)
+    collections.deque() f'{x[0]}'""".split()
 NAMES = "__doc__ __module__ __name__ __qualname__ __dict__ __slots__ __annotations__ __call__ __len__ __hash__".split()
 
 
@@ -67,7 +70,7 @@ def test_a_special_attribute_is_right_or_refused(thing, tmp_path):
             compiled += 1
         except tracer.TraceError as error:
             assert "cannot be traced" in str(error) or "raised AttributeError" in str(error), use
-    assert compiled >= len(uses) // 2 or thing in ("x.sum", "zip(x,x)")
+    assert compiled >= len(uses) // 2 or thing in ("x.sum", "rng.normal", "zip(x,x)")
 
 
 def test_everyday_questions_compile():
@@ -77,6 +80,22 @@ def test_everyday_questions_compile():
         return x + items.__len__(), documents, has, getattr(model, "__name__", "unnamed")
 
     check(ask, (X,))
+
+
+def test_questions_about_iterators_and_sets_compile():
+    def ask(x):
+        made = zip(x, x), map(abs, items), enumerate(y for y in x), (y for y in x), x.flat
+        are = [(isinstance(y, types.GeneratorType), isinstance(y, Iterator), hasattr(y, "__len__")) for y in made]
+        return x + x.flat.__len__(), are, hasattr(kinds, "__len__"), kinds.__contains__(1)
+
+    check(ask, (X,))
+
+
+def test_library_code_sees_the_real_docstring():
+    def bare():
+        pass
+
+    check(lambda x: (x + 1, [operator.attrgetter("__doc__")(f) for f in (helper, bare)]), (X,))
 
 
 def test_a_new_docstring_is_seen():
@@ -89,10 +108,15 @@ def test_a_new_docstring_is_seen():
 
 
 @pytest.mark.parametrize(
-    "ask", [lambda x: (x + 1, isinstance(zip(x, x), zip)), lambda x: (x + 1, type(enumerate(x)) is enumerate)]
+    "ask",
+    [
+        lambda x: (x + 1, isinstance(zip(x, x), zip)),
+        lambda x: (x + 1, type(enumerate(x)) is enumerate),
+        lambda x: (x + 1, type(table.keys()).__name__),
+    ],
 )
 def test_the_type_of_an_iterator_is_left_to_python(ask):
-    with pytest.warns(tracer.FallbackWarning, match="the type of this iterator"):
+    with pytest.warns(tracer.FallbackWarning, match="the type of this iterable"):
         assert_same(tracer.function(ask)(X), ask(X))
 
 

@@ -4,6 +4,7 @@ import collections
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from unusual import compiles, falls_back, floats
 
 import tracer
@@ -225,3 +226,8 @@ def test_history_does_not_retrace():
     for _ in range(8):
         f(floats(1))
     assert f.trace_count <= 3
+
+
+def test_sum_refuses_text_as_python_does():
+    with pytest.raises(TypeError, match="can't sum strings"):
+        tracer.function(lambda x: (x + 1, sum("ab", "")))(np.ones(2))

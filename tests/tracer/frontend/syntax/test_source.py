@@ -38,3 +38,14 @@ def test_a_function_whose_asserts_were_rewritten_still_has_its_source(tmp_path):
     text = "def run(x):\n assert all(n > 1 for n in x.shape)\n while x.sum() > 1:\n  x = x / 2\n return x\n"
     (tmp_path / "tested.py").write_text(text)
     check(imported(tmp_path / "tested.py", text, instrumented=True), (X,))
+
+
+def test_an_assert_may_end_a_handler():
+    def run(x):
+        try:
+            return x + 1
+        except ValueError as error:
+            assert "shape" in str(error)
+        return x
+
+    check(run, (X,))

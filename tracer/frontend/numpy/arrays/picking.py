@@ -162,6 +162,8 @@ def _extract(condition: ArrayLike, arr: ArrayLike) -> Any:
 class Flat(StandIn):
     """`x.flat`, for indexing and for a loop over all elements."""
 
+    stands_for_ = np.flatiter
+
     def __init__(self, x: Tensor) -> None:
         self._elements, self._is_started = _in_c_order(array(x)), False
 
