@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import ItemsView, Iterator, KeysView, ValuesView
+from collections.abc import ItemsView, KeysView, ValuesView
 from types import FunctionType, GeneratorType, MethodType
 from typing import Any
 
@@ -19,8 +19,9 @@ from tracer.frontend.objects.proxies import Container, Foreign, Proxy, python_ty
 from tracer.frontend.objects.text import Deferred
 from tracer.frontend.recording.recording import recording
 
-# Between them, these have every attribute of the iterators that stand-ins take the place of.
+# Between them, these have every attribute of the iterators and methods that stand-ins take the place of.
 _ITERATORS: tuple[object, ...] = iter(()), enumerate(()), itertools.count()
+_METHODS: tuple[object, ...] = "".join, defined
 
 
 @shallow
@@ -32,8 +33,8 @@ def type_of(item: object) -> Any:
 def require_known_type(item: object) -> None:
     """The stand-ins for the results of `zip`, `map`, `dict.keys` and more do not know which type they stand for."""
     is_view = type(item) in (KeysView, ValuesView, ItemsView)
-    if is_view or (isinstance(item, Holder) and python_type(item) is type(item)):
-        refuse("the type of this iterable cannot be traced")
+    if is_view or _is_our_method(item) or (isinstance(item, Holder) and python_type(item) is type(item)):
+        refuse("the type of this iterable or method cannot be traced")
 
 
 def instances_have(kind: type, name: str) -> bool:
@@ -69,12 +70,15 @@ def attribute(owner: object, name: str) -> Any:
         raise
 
 
+def _is_our_method(item: object) -> bool:
+    """Functions and partials of our own stand in for methods, such as `x.sum` and `rng.normal`."""
+    function = item.func if type(item) is functools.partial else item.__func__ if type(item) is MethodType else item
+    return type(function) is FunctionType and not dict.get(function.__globals__, TRACED_CODE)
+
+
 def _is_stand_in(owner: object) -> bool:
-    # Our own functions and partials stand in for methods, such as `x.sum` and `rng.normal`.
-    if type(function := owner.func if type(owner) is functools.partial else owner) is FunctionType:
-        return not dict.get(function.__globals__, TRACED_CODE)
     is_disguised = python_type(owner) is not type(owner) and not isinstance(owner, tuple)
-    return is_disguised or isinstance(owner, StandIn | Holder)
+    return is_disguised or isinstance(owner, StandIn | Holder) or _is_our_method(owner)
 
 
 def _special_attribute(owner: object, name: str) -> Any:
@@ -84,8 +88,10 @@ def _special_attribute(owner: object, name: str) -> Any:
     if kind is type(owner):
         if name in ("__call__", "__iter__", "__next__") and base:
             return getattr(owner, name)
-        if isinstance(owner, Iterator) and not any(hasattr(example, name) for example in _ITERATORS):
+        if not any(hasattr(example, name) for example in (_METHODS if callable(owner) else _ITERATORS)):
             raise AttributeError(name)
+    elif isinstance(owner, Proxy) and name in ("__eq__", "__ne__", "__str__"):
+        refuse(f"`{name}` cannot be traced on {owner.path_.label}")
     elif (isinstance(own, FunctionType) or name in ("__len__", "__iter__", "__contains__")) and callable(real):
         return getattr(owner, name)
     elif isinstance(owner, Foreign):
