@@ -1,3 +1,5 @@
+import functools
+
 import agreement
 import catalogue
 import numpy as np
@@ -44,3 +46,8 @@ def agree_at_any_size(request):
         vector = tracer.Spec(("n",), float)
         signature = [vector, vector, tracer.Spec(("n", 3), float), tracer.Spec(("n",), int)]
         yield lambda text: agreement.agree(text, *map(_arguments, (6, 1, 0, 9)), signature=signature)
+
+
+@pytest.fixture(params=[True, False], ids=["kernels", "standard"])
+def strict(request):
+    return functools.partial(tracer.function, strict=True, options={"kernels": request.param})

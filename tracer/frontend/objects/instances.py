@@ -23,7 +23,7 @@ from tracer.frontend.core.trace import Journal, Kwargs, current
 from tracer.frontend.core.user_code import TRACED_CODE
 from tracer.frontend.core.values import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 from tracer.frontend.objects.boundary import boundary
-from tracer.frontend.objects.proxies import Proxy, python_type, read_attribute
+from tracer.frontend.objects.proxies import Proxy, no_attribute, python_type, read_attribute
 
 _MISSING: Any = object()
 _OWN_NAMES = frozenset({"cls_", "fields_", "real_", "path_"})
@@ -110,11 +110,11 @@ def class_attribute(cls: type, name: str, instance: Any, after: type | None = No
     if after or is_native:
         _require_absent(cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__, name, base)
     if base is None and after:
-        raise genuine(AttributeError(f"'super' object has no attribute {name!r}"))
+        raise no_attribute(super, name)
     if base is None and instance is not None and hasattr(cls, name):
         # It is the metaclass's, as `__name__` is, and instances do not see those.
         _require_absent(cls.__mro__, name, None)
-        raise genuine(AttributeError(f"{cls.__name__!r} object has no attribute {name!r}"))
+        raise no_attribute(cls, name)
     if base is None and isinstance(getattr(cls, name, None), types.MethodWrapperType):
         refuse(f"{cls.__name__}.{name}, a method of its metaclass, cannot be traced")
     if base is None:

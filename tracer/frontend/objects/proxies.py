@@ -69,12 +69,17 @@ def python_type(item: object) -> type:
     return kind
 
 
+def no_attribute(kind: type, name: str) -> BaseException:
+    """The error that Python itself gives, marked so that traced code may catch it."""
+    return genuine(AttributeError(f"{kind.__name__!r} object has no attribute {name!r}"))
+
+
 def read_attribute(owner: object, path: Path, name: str) -> Any:
     """The stand-in for an attribute of the real object `owner` at `path`. A missing attribute is guarded too."""
     guards = current().guards
     if not hasattr(owner, name):
         guards.require(Call(hasattr, path, name), "is", False, f"{path.label} has no {name!r}")
-        raise genuine(AttributeError(f"{type(owner).__name__!r} object has no attribute {name!r}"))
+        raise no_attribute(type(owner), name)
     return boundary().admit(getattr(owner, name), path.attr(name))
 
 

@@ -8,14 +8,13 @@ from collections.abc import ItemsView, KeysView, ValuesView
 from types import FunctionType, GeneratorType, MethodType
 from typing import Any
 
-from tracer.frontend.control.branches import genuine
 from tracer.frontend.control.snapshots import Holder
 from tracer.frontend.core.dispatch import StandIn, Undecided, shallow
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.user_code import TRACED_CODE
 from tracer.frontend.core.values import Traced, TracedArray
 from tracer.frontend.objects.instances import Class, MadeObject, OutsideObject, defined, load_attribute, real_class
-from tracer.frontend.objects.proxies import Container, Foreign, Proxy, python_type, read_attribute
+from tracer.frontend.objects.proxies import Container, Foreign, Proxy, no_attribute, python_type, read_attribute
 from tracer.frontend.objects.text import Deferred
 from tracer.frontend.recording.recording import recording
 
@@ -61,7 +60,7 @@ def attribute(owner: object, name: str) -> Any:
     if isinstance(owner, TracedArray) and name in ("dtype", "view", "tobytes"):
         recording().inputs.require_known_byte_order(owner)
     if isinstance(owner, Traced | Container | Deferred) and not instances_have(kind := python_type(owner), name):
-        raise genuine(AttributeError(f"{kind.__name__!r} object has no attribute {name!r}"))
+        raise no_attribute(kind, name)
     try:
         return getattr(owner, name)
     except AttributeError:
@@ -100,7 +99,7 @@ def _special_attribute(owner: object, name: str) -> Any:
     elif isinstance(owner, Proxy) and not isinstance(owner, Container):
         return type(owner).__getattr__(owner, name)  # type: ignore[attr-defined]
     elif base is None:
-        raise genuine(AttributeError(f"{kind.__name__!r} object has no attribute {name!r}"))
+        raise no_attribute(kind, name)
     elif isinstance(real, str | None):
         return real
     refuse(f"`{name}` cannot be traced on this object")

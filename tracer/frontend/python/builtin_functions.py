@@ -160,6 +160,7 @@ def _itself(item: object) -> Any:
 @_replaces(sum)
 def _(items: Iterable[Any], /, start: Any = 0) -> Any:
     if isinstance(start, str | bytes | bytearray):
+        # Python refuses such a start, whatever the items are.
         return sum((), start)
     if isinstance(items, list | tuple) and not any(isinstance(item, StandIn) for item in (*items, start)):
         return sum(items, start)

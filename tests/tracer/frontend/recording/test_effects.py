@@ -1,6 +1,5 @@
 """Prints, random draws, clocks and calls into Python: on every call, in order, and never twice."""
 
-import functools
 import logging
 import random
 import time
@@ -12,11 +11,6 @@ from comparing import assert_same
 import tracer
 
 X = np.arange(1.0, 7.0)
-
-
-@pytest.fixture(params=[True, False], ids=["kernels", "standard"])
-def strict(request):
-    return functools.partial(tracer.function, strict=True, options={"kernels": request.param})
 
 
 def test_print_shows_each_calls_values(strict, capsys):

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import functools
 import io
 import logging
 import threading
@@ -18,11 +17,6 @@ import tracer
 
 X = np.linspace(-1.0, 2.0, 5)
 STOP = False
-
-
-@pytest.fixture(params=[True, False], ids=["kernels", "standard"])
-def strict(request):
-    return functools.partial(tracer.function, strict=True, options={"kernels": request.param})
 
 
 def test_print_shows_objects_as_they_now_are(strict, capsys):
