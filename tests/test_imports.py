@@ -19,8 +19,9 @@ LAYERS = """
     backends.kernels.cpu backends.runtime backends.standard backends.models backends.executable
     errors frontend.core frontend.syntax
     frontend.numpy.basics frontend.numpy.elementwise frontend.numpy.arrays frontend.numpy.statistics
-    frontend.numpy.linalg frontend.numpy.signals frontend.numpy frontend.scipy
-    frontend.control frontend.objects frontend.recording frontend.python frontend.libraries frontend
+    frontend.numpy.linalg frontend.numpy.signals frontend.numpy
+    frontend.control frontend.objects frontend.recording frontend.python
+    frontend.dtypes frontend.scipy frontend.pandas frontend.libraries frontend
     compiler compiler.export viewer api summary transforms autograd nn.hooks nn cli __main__
 """.split()
 

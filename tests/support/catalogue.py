@@ -39,7 +39,7 @@ import numpy as np
 import tracer
 from tracer.backends.errors import RunError
 from tracer.backends.executable import Executable
-from tracer.frontend.core.dispatch import ATTRIBUTES, BY_NAME, FUNCTIONS, METHODS
+from tracer.frontend.core.dispatch import ATTRIBUTES, BY_NAME, FUNCTIONS, METHODS, key_of
 from tracer.ir import dims
 from tracer.ir.interpreter import Interpreter
 
@@ -87,9 +87,7 @@ def _key(name):
     if name.startswith("."):
         return name[1:]
     item = eval(name, dict(agreement.MODULES))
-    if callable(item) and item not in FUNCTIONS and item.__name__ in BY_NAME:
-        return item.__name__
-    return item if callable(item) else type(item).__getitem__
+    return key_of(item) if callable(item) else type(item).__getitem__
 
 
 def _expanded(name):
@@ -207,19 +205,18 @@ def watching(entry):
     key, calls = entry.key, []
     tables = [METHODS, ATTRIBUTES] if entry.name.startswith(".") else [FUNCTIONS, BY_NAME]
     table = next(table for table in tables if key in table)
-    registered = table[key]
-    implementation = registered[1] if table is BY_NAME else registered
+    implementation = table[key]
 
     @functools.wraps(implementation, updated=())
     def watched(*args, **kwargs):
         calls.append(key)
         return implementation(*args, **kwargs)
 
-    table[key] = (registered[0], watched) if table is BY_NAME else watched
+    table[key] = watched
     try:
         yield calls
     finally:
-        table[key] = registered
+        table[key] = implementation
 
 
 class Trial(NamedTuple):

@@ -23,8 +23,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 METHODS: dict[str, Callable[..., Any]] = {}
 ATTRIBUTES: dict[str, Callable[..., Any]] = {}
-# For modules that we do not import: maps a function's name to its module and its lowering.
-BY_NAME: dict[str, tuple[str, Callable[..., Any]]] = {}
+# For modules that we do not import: maps the module and the name of a function to its lowering.
+BY_NAME: dict[tuple[str, str], Callable[..., Any]] = {}
+_NAMED_MODULES: set[str] = set()
 # These make large arrays out of small arguments, so they are traced even where every argument is known.
 ALWAYS_TRACED: set[Any] = set()
 _TAKE_DEVICE = {np.empty, np.zeros, np.ones, np.full, np.empty_like, np.zeros_like, np.ones_like, np.full_like}
@@ -63,6 +64,26 @@ class Undecided(StandIn):
         raise NotImplementedError
 
 
+class Overriding(StandIn):
+    """A stand-in that decides what each lowered call on it does, as `__array_function__` lets a real object decide."""
+
+    __slots__ = ()
+
+    def override_(self, function: Callee, args: Args, kwargs: Kwargs) -> Any:
+        """Traces `function(*args, **kwargs)`, which has this stand-in among the leaves of its arguments."""
+        raise NotImplementedError
+
+
+class Rebuilt(StandIn):
+    """A stand-in that leaves a trace as the result of a call, which is made once the graph has run."""
+
+    __slots__ = ()
+
+    def rebuild_(self) -> tuple[Callee, Args, Kwargs]:
+        """The function that makes the real object, and its arguments, which may be stand-ins."""
+        raise NotImplementedError
+
+
 def implements(*functions: Callee, always: bool = False) -> Callable[[_Function], _Function]:
     """Registers a lowering for NumPy functions. It must take their parameters, or those of them that it supports.
 
@@ -77,23 +98,29 @@ def implements(*functions: Callee, always: bool = False) -> Callable[[_Function]
     return register
 
 
-def implements_by_name(module: str, name: str) -> Callable[[_Function], _Function]:
-    """Registers a lowering for `module.name` without importing the module. Its first argument is the real function."""
+def implements_by_name(module: str, name: str, always: bool = False) -> Callable[[_Function], _Function]:
+    """Like `implements`, for `module.name`, without importing the module. The first argument is the real function."""
 
     def register(implementation: _Function) -> _Function:
-        BY_NAME[name] = module, implementation
+        BY_NAME[module, name] = implementation
+        _NAMED_MODULES.add(module)
+        ALWAYS_TRACED.update([(module, name)] * always)
         return implementation
 
     return register
 
 
-def implementation_of(function: Callee) -> Callable[..., Any] | None:
+def key_of(function: Callee) -> Any:
+    """What the tables know a function by: its module and name if it is in `BY_NAME`, and otherwise itself."""
     name = getattr(function, "__name__", "")
-    if function in FUNCTIONS or name not in BY_NAME:
-        return FUNCTIONS.get(function)
-    module, implementation = BY_NAME[name]
-    is_it = getattr(sys.modules.get(module), name, None) is function
-    return _bound(implementation, function) if is_it else None
+    keys = ((module, name) for module in _NAMED_MODULES if (module, name) in BY_NAME)
+    return next((key for key in keys if getattr(sys.modules.get(key[0]), name, None) is function), function)
+
+
+def implementation_of(function: Callee) -> Callable[..., Any] | None:
+    if function in FUNCTIONS:
+        return FUNCTIONS[function]
+    return _bound(BY_NAME[key], function) if (key := key_of(function)) in BY_NAME else None
 
 
 _bound = functools.cache(functools.partial)
@@ -196,6 +223,9 @@ def lowered(original: Any, implementation: Callable[..., Any] | None, /, *args: 
     trace = current()
 
     def attempt(*args: object, **kwargs: object) -> Any:
+        for leaf in leaves((args, kwargs)):
+            if isinstance(leaf, Overriding):
+                return leaf.override_(original, args, kwargs)
         trace.calls.append((original, args, kwargs))
         try:
             if implementation is None:
@@ -225,5 +255,5 @@ def call(function: Callee, /, *args: object, **kwargs: object) -> Any:
     if function in _TAKE_DEVICE and "device" in kwargs:
         # NumPy has one device, and refuses any other.
         np.empty(0, device=kwargs.pop("device"))
-    traced = function in ALWAYS_TRACED or any(isinstance(leaf, StandIn) for leaf in leaves((args, kwargs)))
+    traced = key_of(function) in ALWAYS_TRACED or any(isinstance(leaf, StandIn) for leaf in leaves((args, kwargs)))
     return lowered(function, implementation_of(function) if traced else None, *args, **kwargs)

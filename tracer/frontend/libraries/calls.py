@@ -72,7 +72,7 @@ def call(function: Callee, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
         return handler(*args, **kwargs)
     if module_of(function).startswith("scipy.special"):
         _require_quiet_special_functions()
-    if function in FUNCTIONS or pure_functions.is_pure(function):
+    if dispatch.implementation_of(function) or pure_functions.is_pure(function):
         return dispatch.call(function, *(x.plain_() if isinstance(x, Sized) else x for x in args), **kwargs)
     if function is getattr(sys.modules.get("logging"), "getLogger", None):
         return _looked_up(Constant(function).named("getLogger"), function, args, kwargs)

@@ -1,6 +1,7 @@
 """Imports every file that has lowerings, which fills the tables of `core/dispatch.py`."""
 
 # ruff: noqa: F401
+from tracer.frontend.dtypes import lowerings as dtypes
 from tracer.frontend.libraries import array_namespace, numpy_control_flow
 from tracer.frontend.numpy.arrays import assembly, grids, matrices, padding, picking, repeats, strides
 from tracer.frontend.numpy.basics import (
@@ -17,4 +18,5 @@ from tracer.frontend.numpy.elementwise import bits, comparing, divisors, float_p
 from tracer.frontend.numpy.linalg import derived, einsum, factorizations, products
 from tracer.frontend.numpy.signals import convolution, differences, fft, interpolation, polynomials, window_functions
 from tracer.frontend.numpy.statistics import averages, histograms, quantiles, reductions, sets, sorting, ufunc_methods
-from tracer.frontend.scipy import distances, special
+from tracer.frontend.pandas import lowerings as pandas
+from tracer.frontend.scipy import lowerings as scipy

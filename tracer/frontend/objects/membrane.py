@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import enum
 import functools
+import itertools
 import types
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -40,8 +42,15 @@ from tracer.ir.graph import Array
 _VALUES = (str, bytes, np.bool, np.str_, np.dtype)
 _SINGLETONS = (bool, type(None), type(Ellipsis), type(NotImplemented))
 _NATIVE_METHODS = (types.BuiltinMethodType, types.MethodWrapperType)
-# Later layers register classes here, each with a function that makes its stand-in or raises `NoLowering`.
-STAND_IN_MAKERS: dict[type, Callable[[Any, Path], Any]] = {}
+# Later layers register classes here, and packages by name, such as "scipy.sparse" for all its classes. Each has a
+# function that makes the stand-in for an instance at a path, or raises `NoLowering`. That of `np.ndarray` gets the
+# arrays whose dtype the IR lacks.
+STAND_IN_MAKERS: dict[type | str, Callable[[Any, Path], Any]] = {}
+
+
+def _maker_for(kind: type) -> Callable[[Any, Path], Any] | None:
+    packages = itertools.accumulate(str(kind.__module__).split("."), "{}.{}".format)
+    return next((STAND_IN_MAKERS[key] for key in (kind, *packages) if key in STAND_IN_MAKERS), None)
 
 
 class _OutsideSet(frozenset[Any]):
@@ -148,10 +157,15 @@ class Membrane:
             return self.admit_fixed(real, path.label)
         expected = weak(kind) if is_written_in_python(kind) or issubclass(kind, tuple) else kind
         guards.require(Call(type, path), "is", expected, f"{path.label} is a {kind.__name__}")
-        try:
+        with contextlib.suppress(NoLowering):
+            if kind is not np.ndarray and (make := _maker_for(kind)):
+                return self._once(real, path, make)
+        with contextlib.suppress(NoLowering):
             return self._by_type(real, path)
-        except NoLowering:
-            return self._once(real, path, Foreign)
+        with contextlib.suppress(NoLowering):
+            if kind is np.ndarray and (make := _maker_for(kind)):
+                return self._once(real, path, make)
+        return self._once(real, path, Foreign)
 
     def _by_type(self, real: Any, path: Path) -> Any:
         trace, guards, kind = self._trace, self._guards, type(real)
@@ -189,7 +203,7 @@ class Membrane:
             return self._method(real, path)
         if isinstance(real, Decorated):
             return read_attribute(real, path, "python_function")
-        return self._once(real, path, STAND_IN_MAKERS.get(kind, self._proxy))
+        return self._once(real, path, self._proxy)
 
     def _method(self, real: Any, path: Path) -> Any:
         owner = self.admit(real.__self__, path.attr("__self__"))

@@ -17,7 +17,7 @@ from tracer.frontend.control.schemas import Alternatives, ArraySchema, Number, R
 from tracer.frontend.control.segments import FixedSegment, StackedSegment
 from tracer.frontend.control.snapshots import UNBOUND, cell_content
 from tracer.frontend.core import layout
-from tracer.frontend.core.dispatch import StandIn, leaves
+from tracer.frontend.core.dispatch import Rebuilt, StandIn, leaves
 from tracer.frontend.core.identities import Identities
 from tracer.frontend.core.layers import Layer
 from tracer.frontend.core.paths import Size, weak
@@ -154,6 +154,8 @@ class Renderer:
             return self._number(item)
         if isinstance(item, TracedArray):
             return self._array(item)
+        if isinstance(item, Rebuilt):
+            return self._named(item, self.call(*item.rebuild_()))
         if isinstance(item, Class):
             return self.code(weak(real_class(item)))
         if isinstance(item, Proxy):

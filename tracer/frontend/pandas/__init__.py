@@ -1,0 +1,4 @@
+"""Stand-ins for pandas objects.
+
+It may import the front end up to `frontend.python`.
+"""

@@ -1,0 +1,1 @@
+"""Imports every file of this folder that registers lowerings or stand-ins."""
