@@ -22,7 +22,7 @@ LAYERS = """
     frontend.numpy.linalg frontend.numpy.signals frontend.numpy
     frontend.control frontend.objects frontend.recording frontend.python
     frontend.dtypes frontend.scipy frontend.pandas frontend.libraries frontend
-    compiler compiler.export viewer api summary transforms autograd nn.hooks nn cli __main__
+    compiler compiler.export breaks viewer api summary transforms autograd nn.hooks nn cli __main__
 """.split()
 
 

@@ -32,12 +32,12 @@ def trace_on(graph: bool = True, profiler: bool = False) -> None:
     """Starts afresh to note which decorated functions are called, in any thread."""
     if not graph and not profiler:
         raise ValueError("trace_on has nothing to record: pass graph=True or profiler=True")
-    CALLS.listen(_Recording(graph, profiler))
+    CALLS.listener = _Recording(graph, profiler)
 
 
 def trace_off() -> None:
     """Stops, and forgets what was noted."""
-    CALLS.listen(None)
+    CALLS.listener = None
 
 
 def trace_export(name: str, logdir: str | os.PathLike[str]) -> None:

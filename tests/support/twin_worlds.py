@@ -270,13 +270,14 @@ def compare(program, tally):
     compiled = tracer.function(ours.function)
     with _global_generators_kept():
         for number, call in enumerate(program.calls):
-            compiled._last = None
+            compiled._cache.last = None
             got, want = ours.call(compiled, call), theirs.call(theirs.function, call)
             for path in want | got:
                 if got.get(path) != want.get(path):
                     return f"call {number}, {path}: {got.get(path)} for {want.get(path)}"
             how = "compiled" if _ran_compiled(compiled, ours) else "in Python"
             tally[f"{'raised' if isinstance(ours.outcome, BaseException) else 'returned'} {how}"] += 1
+    tally.update(["in pieces"] * bool(compiled._pieces and compiled._pieces.runs))
     return None
 
 

@@ -69,15 +69,6 @@ def test_several_functions_and_threads_get_a_folder_each(tmp_path):
     assert sorted(path.name for path in (tmp_path / "model").iterdir()) == ["activation", "layer"]
 
 
-def test_calls_return_to_the_fast_path(monkeypatch):
-    summary.trace_on()
-    layer(X)
-    summary.trace_off()
-    wanted = layer(X)
-    monkeypatch.setattr(layer, "_entries", None)
-    assert layer(X) == wanted
-
-
 def test_mistakes_are_named_and_lose_nothing(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="nothing to record"):
         summary.trace_on(graph=False)

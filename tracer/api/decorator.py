@@ -1,43 +1,37 @@
-"""`tracer.function`: the cache of a function's compiled entries, the dispatch of calls, and the fallback to Python."""
+"""`tracer.function`: the decorated function, its methods, and the fallback to Python."""
 
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import functools
 import inspect
 import os
-import sys
 import types
-import warnings
-from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
 from tracer.api import pickling
 from tracer.api.explaining import Report, explain
 from tracer.backends.errors import RunError
-from tracer.backends.forking import HeldOverFork
 from tracer.backends.providers import listed as listed_providers
+from tracer.breaks.pieces import Pieces, as_function
+from tracer.breaks.running import in_pieces
 from tracer.compiler import export
-from tracer.compiler.calls import WARNINGS_RAISE, compile_call
-from tracer.compiler.entry import MISS, PLAIN, Entry, plain_entry
-from tracer.compiler.options import GLOBAL, SCOPED, Providers, Settings, checked, get_options, set_options
+from tracer.compiler.cache import COMPILING, RECORDING, Cache
+from tracer.compiler.entry import PLAIN, Declined, Entry
+from tracer.compiler.options import Providers, Settings, checked
 from tracer.compiler.parameters import Parameters
 from tracer.compiler.pipeline import Compiled, Graphs
 from tracer.errors import FallbackWarning, RetraceWarning, TraceError, located, warn_at
-from tracer.frontend.attempt import Refused, collector_paused, first_line
+from tracer.frontend.attempt import collector_paused, first_line
 from tracer.frontend.core.dispatch import leaves, mapped
-from tracer.frontend.core.guards import Guards
 from tracer.frontend.core.ownership import Decorated, own_attributes
 from tracer.frontend.core.spec import Spec
 from tracer.frontend.core.trace import active
-from tracer.frontend.objects.inputs import History
 from tracer.ir.graph import Source
 from tracer.ir.passes import Pass
-from tracer.ir.passes.builtin import float_checks
 
 if TYPE_CHECKING:
     import onnx
@@ -46,34 +40,9 @@ if TYPE_CHECKING:
     from tracer.viewer.profile import Profile
 
 _Listener = Callable[["Function", tuple[Any, ...], dict[str, Any]], None]
-_MOST_TRACES, _RETRACE_STORM, _FREE_SIZE = 64, 10, 64
-# NumPy keeps `errstate` in a context variable. Its identity tells far faster than `np.geterr` that nothing changed.
-_ERROR_STATE = getattr(sys.modules.get("numpy._core.umath"), "_extobj_contextvar", None)
-_error_state: Callable[[], Any] = _ERROR_STATE.get if isinstance(_ERROR_STATE, contextvars.ContextVar) else object
-_filters: Callable[[], Any] = (
-    warnings._get_filters  # type: ignore[attr-defined, unused-ignore]
-    if getattr(sys.flags, "context_aware_warnings", False)
-    else functools.partial(getattr, warnings, "filters")
-)
-# Why a call falls back if its guards fail right after it was traced.
-_UNSTABLE = "what it reads changes with every look"
+_RETRACE_STORM, _FREE_SIZE, _MOST_BREAKS_TOLD = 10, 64, 5
 # The special attributes that a decorated function shares with its Python function.
 _OF_FUNCTIONS = frozenset({"__code__", "__defaults__", "__kwdefaults__", "__globals__", "__closure__"})
-
-
-def _warnings_raise() -> bool:
-    """Whether some `RuntimeWarning` would be an error."""
-    for action, message, category, module, line in _filters():
-        covers = issubclass(RuntimeWarning, category)
-        if action == "error" and (covers or issubclass(category, RuntimeWarning)):
-            return True
-        if covers and not (message or module or line):
-            break
-    return False
-
-
-# One for the process: tracing holds the GIL anyway, and a function's trace may call another function.
-_COMPILING = HeldOverFork()
 
 
 def _takes_attributes(function: object) -> bool:
@@ -82,109 +51,85 @@ def _takes_attributes(function: object) -> bool:
 
 
 class _Calls:
-    """Tells a listener of each call. Calls take their slow path while there is one, so the fast path has no test."""
+    """Tells a listener of each call that may run compiled."""
 
     listener: _Listener | None = None
 
-    def listen(self, listener: _Listener | None) -> None:
-        self.listener = listener
-        # Equal options in a new object send every function's next call down that path.
-        set_options()
-
 
 CALLS = _Calls()
-# Whether `autograd.record()` is on. Whoever sets it also opens a scope of options, so that calls notice.
-RECORDING = contextvars.ContextVar("recording", default=False)
-
-
-class _Failure(NamedTuple):
-    """Why a call did not run compiled.
-
-    `may_run` says whether Python may run it instead. `guards` recognise later calls that would fail in the same way.
-    """
-
-    reason: str
-    source: Source | None
-    may_run: bool = True
-    guards: Guards | None = None
 
 
 class Function(Decorated):
     """A function that is traced, compiled and cached for each kind of call that it gets."""
 
     def __init__(self, python_function: Callable[..., Any], settings: Settings) -> None:
-        self._settings, self.trace_count = settings, 0
+        self._settings = settings
         self._name: str = getattr(python_function, "__name__", type(python_function).__name__)
         self._parameters = Parameters(python_function)
         self._specs = _specs_by_name(self._name, self._parameters.names, settings.input_signature)
-        self._caches: dict[tuple[bool, ...], list[Entry]] = {}
-        # The options, NumPy's error state and the filters of the last call, and the entries for them (None: run plain).
-        self._recent: tuple[Any, Any, Any, Any, list[Entry] | None] = None, None, None, None, None
-        self._history, self._last = History(), None
-        self._retraces: deque[str] = deque(maxlen=_MOST_TRACES)
-        self._warned: set[Any] = set()
+        self._cache = Cache(settings, self._specs, self._can_run_plain)
+        # How many traces have been looked at for what they should warn of, and the places that have been warned of.
+        self._told, self._warned = 0, set[Any]()
+        self._pieces: Pieces | None = None
         functools.update_wrapper(self, python_function, updated=())
         # Last, since from here on new attributes go to the Python function.
         self.python_function = python_function
 
-    _last: Entry | None
     _can_run_plain = True
     # Makes a call while `RECORDING` is set. `tracer.autograd` supplies it.
     _call_on_tape: Callable[..., Any]
-    # The function that the tape calls in place of this one. That function's `_recorded` is itself.
+    # The function that the tape calls in place of this one.
     _recorded: Function | None = None
 
+    @property
+    def trace_count(self) -> int:
+        return self._cache.trace_count
+
+    @property
+    def _last(self) -> Entry | None:
+        return self._cache.last
+
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
-        function, parameters = self.python_function, self._parameters
+        function, parameters, cache = self.python_function, self._parameters, self._cache
         plain = not kwargs and len(args) == parameters.plain_count
         values = args if plain else (parameters := self._current_parameters()).bind(*args, **kwargs)
-        options, scoped, errors, filters, entries = self._recent
-        if (
-            options is not GLOBAL.values
-            or scoped is not SCOPED.get()
-            or errors is not _error_state()
-            or filters != _filters()
-        ):
-            entries = self._entries()
-            if (listener := CALLS.listener) and entries is not None and not active():
-                listener(self, args, kwargs)
-        if entries is None or active():
-            if self._is_on_tape() and not active():
+        if (entries := cache.entries()) is None or active():
+            if RECORDING.get() and not cache.is_for_the_tape and not active():
                 return self._call_on_tape(args, kwargs)
             return function(*args, **kwargs)
+        if CALLS.listener:
+            CALLS.listener(self, args, kwargs)
         if self._specs:
             values = self._conformed(values)
+        result = cache.run(entries, function, parameters, values)
+        if cache.trace_count != self._told:
+            self._warn_of_traces(cache.last)
+        if type(result) is not Declined:
+            return result
+        if not (declined := result).may_run:
+            raise declined.as_error(self._name)
+        if self._specs:
+            args, kwargs = parameters.call(lambda *args, **kwargs: (args, kwargs), values)
+        if declined.is_break and not self._settings.strict:
+            function, args, kwargs = as_function(function, args, kwargs)
+            function = in_pieces(self._known_pieces(), function, declined)
         try:
-            for entry in entries:
-                if (result := entry.call(function, values)) is not MISS:
-                    break
-            else:
-                entry = self._entry_for(values)
-                result = entry.call(function, values)
-            if entry is not self._last:
-                self._last = entry
-            if result is not PLAIN and result is not MISS:
-                return result
-            failure = None if result is PLAIN else _Failure(_UNSTABLE, first_line(function))
-        except Refused as refusal:
-            failure = _Failure(refusal.reason, refusal.source, refusal.error is not None, refusal.trace.guards)
-        except RunError as error:
-            failure = self._after_failed_run(error)
-        if failure and not failure.may_run:
-            raise self._refusal(failure.reason, failure.source)
-        # If the user's code is at fault, NumPy now raises its own error, from the user's line, after earlier writes.
-        result = parameters.call(function, values) if self._specs else function(*args, **kwargs)
-        if failure:
-            self._fall_back(failure, entries)
+            # If the user's code is at fault, NumPy now raises its own error from the user's line, after earlier writes.
+            result = function(*args, **kwargs)
+        except Exception:
+            if declined.is_break and not declined.guards:
+                self._warn_of(declined)
+            raise
+        if declined.reason:
+            if self._settings.strict:
+                raise declined.as_error(self._name)
+            cache.keep(declined, entries)
+            self._warn_of(declined)
         return result
 
-    def _refusal(self, reason: str, source: Source | None) -> TraceError:
-        return TraceError(located(f"{self._name} cannot be compiled: {reason}", source))
-
-    def _options(self) -> dict[str, bool]:
-        # A user's pass may change results on purpose, so such a function never goes to Python for a warning.
-        watches = self._can_run_plain and not self._settings.passes and _warnings_raise()
-        return get_options() | dict(self._settings.options) | {WARNINGS_RAISE: watches}
+    def _known_pieces(self) -> Pieces:
+        self._pieces = self._pieces or Pieces(self._settings, self.python_function)
+        return self._pieces
 
     def _current_parameters(self) -> Parameters:
         """The function's code and defaults can be replaced, as a notebook's autoreload does."""
@@ -216,99 +161,50 @@ class Function(Decorated):
     def __delattr__(self, name: str) -> None:
         object.__delattr__(self, name) if name in own_attributes(self) else delattr(self.python_function, name)
 
-    def _is_on_tape(self) -> bool:
-        return self._recorded is not self and RECORDING.get()
-
-    def _entries(self) -> list[Entry] | None:
-        """The cached entries for the options and the error state in force, or None if calls are to run in Python."""
-        state, options = (GLOBAL.values, SCOPED.get(), _error_state(), list(_filters())), self._options()
-        errors = np.geterr()
-        is_plain = options["eager"] or self._is_on_tape() or not set(errors.values()) <= {"ignore", "warn"}
-        # Compiled float checks do not detect underflow.
-        is_plain = is_plain or (options[WARNINGS_RAISE] and errors["under"] == "warn")
-        entries = None if is_plain else self._caches.setdefault(tuple(options.values()), [])
-        if not CALLS.listener:
-            self._recent = *state, entries
-        return entries
-
     def _conformed(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
         """The arguments, checked against `input_signature` and converted to its dtypes."""
         sizes: dict[str, int] = {}
         pairs = zip(self._parameters.names, values)
         return tuple(self._specs[name].conformed(x, name, sizes) if name in self._specs else x for name, x in pairs)
 
-    def _entry_for(self, values: tuple[Any, ...]) -> Entry:
-        """The entry whose guards hold, compiled now if there is none."""
-        function, options = self.python_function, self._options()
-        with _COMPILING.lock, collector_paused():
-            entries = self._caches.setdefault(tuple(options.values()), [])
-            misses = []
-            for entry in entries:
-                if (guard := entry.failing_guard(function, values)) is None:
-                    return entry
-                misses.append((entry.guards.index(guard), guard.about))
-            try:
-                entry = compile_call(
-                    function, self._parameters, values, self._settings, options, self._history, self._specs
-                )
-            except Refused as refusal:
-                if refusal.error or self._settings.strict:
-                    raise
-                entry = plain_entry(refusal.trace.guards, refusal.reason, refusal.source)
-            self._remember(entry, entries, max(misses)[1] if misses else None)
-        for source, reason in entry.fallbacks:
-            self._warn_once(f"{reason}, so it runs in Python" if entry.compiled else self._falling_back(reason), source)
-        return entry
-
-    def _remember(self, entry: Entry, entries: list[Entry], failed_guard: str | None) -> None:
-        # In one step, since other threads may be going through the list.
-        entries[:] = [entry, *entries[: _MOST_TRACES - 1]]
-        self.trace_count += 1
-        if self.trace_count > 1:
-            why = f"it no longer held that {failed_guard}" if failed_guard else "no earlier trace applied"
-            self._retraces.appendleft(f"trace {self.trace_count}: {why}")
-        if self.trace_count == _RETRACE_STORM:
-            message = f"{self._name} keeps being traced ({self._retraces[0]}). Its `explain()` lists every cause."
+    def _warn_of_traces(self, entry: Entry | None) -> None:
+        cache, told, self._told = self._cache, self._told, self._cache.trace_count
+        if told < _RETRACE_STORM <= cache.trace_count:
+            message = f"{self._name} keeps being traced ({cache.retraces[0]}). Its `explain()` lists every cause."
             warn_at(message, first_line(self.python_function), RetraceWarning)
-
-    def _falling_back(self, reason: str) -> str:
-        return f"{self._name} runs as plain NumPy: {reason}"
+        for source, reason in entry.fallbacks if entry else ():
+            self._warn_once(f"{reason}, so it runs in Python", source)
 
     def _warn_once(self, message: str, source: Source | None) -> None:
         if (key := source or message) not in self._warned:
             self._warned.add(key)
             warn_at(message, source, FallbackWarning)
 
-    def _fall_back(self, failure: _Failure, entries: list[Entry]) -> None:
-        """Warns of a call that failed when traced or compiled but ran in Python, or with `strict` raises."""
-        if self._settings.strict:
-            raise self._refusal(failure.reason, failure.source)
-        if failure.guards:
-            self._last = plain_entry(failure.guards, failure.reason, failure.source)
-            self._remember(self._last, entries, None)
-        self._warn_once(self._falling_back(failure.reason), failure.source)
-
-    def _after_failed_run(self, error: RunError) -> _Failure | None:
-        """Why a compiled run failed. None for a float check, which is meant to send the call to Python."""
-        check, reason = error.check, str(error)
-        if check and check.attrs["message"] == float_checks.MESSAGE:
-            return None
-        if check:
-            reason = f"a run-time check failed ({reason or check.attrs['error']}), yet Python goes on"
-        if error.is_final:
-            reason += ", and the call has had effects, so it cannot start again"
-        return _Failure(reason, check.source if check else first_line(self.python_function), not error.is_final)
+    def _warn_of(self, declined: Declined) -> None:
+        """Tells what stayed in Python. That is known only once the call has found its breaks."""
+        if declined.source in self._warned:
+            return
+        if not (self._pieces and self._pieces.runs and declined.is_break):
+            self._warn_once(f"{self._name} runs as plain NumPy: {declined.reason}", declined.source)
+            return
+        breaks = self._pieces.breaks or {declined.source: declined.reason}
+        (source, reason), *others = breaks.items()
+        more = [f"\n{place}: {why}" for place, why in others[:_MOST_BREAKS_TOLD]]
+        more += ["\nIts `explain()` lists the rest."] * (len(others) > _MOST_BREAKS_TOLD)
+        message = f"{self._name} is compiled in pieces, and this stays in Python: {reason}"
+        self._warned.update([*breaks, declined.source])
+        warn_at(message + ". So do these:" * bool(more) + "".join(more), source, FallbackWarning)
 
     def _traced_entry(self, values: tuple[Any, ...]) -> Entry:
-        try:
-            return self._entry_for(self._conformed(values))
-        except Refused as refusal:
-            raise self._refusal(refusal.reason, refusal.source) from None
+        found = self._cache.entry_for(self.python_function, self._parameters, self._conformed(values))
+        self._warn_of_traces(found if isinstance(found, Entry) else None)
+        if isinstance(found, Declined):
+            raise found.as_error(self._name)
+        return found
 
     def _compiled(self, entry: Entry) -> Compiled:
         if entry.compiled is None:
-            ((source, reason),) = entry.fallbacks
-            raise self._refusal(reason, source)
+            raise (entry.declined or PLAIN).as_error(self._name)
         return entry.compiled
 
     def _examples(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], list[str]]:
@@ -323,9 +219,15 @@ class Function(Decorated):
         return self._parameters.bind(*bound.args, **bound.kwargs), list(given)
 
     def _standalone(self, values: tuple[Any, ...], given: Collection[str], **how: Any) -> export.Standalone:
-        with _COMPILING.lock, collector_paused():
+        with COMPILING.lock, collector_paused():
             return export.trace_standalone(
-                self.python_function, self._parameters, values, given, self._options(), self._settings.passes, **how
+                self.python_function,
+                self._parameters,
+                values,
+                given,
+                self._cache.options(),
+                self._settings.passes,
+                **how,
             )
 
     def get_concrete_function(self, /, *args: object, **kwargs: object) -> ConcreteFunction:
@@ -337,11 +239,11 @@ class Function(Decorated):
 
     def compare(self, /, *args: object, **kwargs: object) -> Comparison:
         """The traced graph against the optimized one, pass by pass; by default, those of the last call."""
-        from tracer.viewer.comparison import compare_compiled, compare_standalone
+        from tracer.viewer.comparison import compare_standalone
 
-        names, passes = self._parameters.names, self._settings.passes
+        names = self._parameters.names
         if self._last and not args and not kwargs:
-            return compare_compiled(self._compiled(self._last), names, passes=passes)
+            return self._compared(self._last)
         try:
             examples, given = self._examples(args, kwargs)
         except TypeError:
@@ -355,7 +257,18 @@ class Function(Decorated):
         )
         if _has_specs(values):
             return compare_standalone(self._standalone(examples, given), names)
-        return compare_compiled(self._compiled(self._traced_entry(values)), names, passes=passes)
+        return self._compared(self._traced_entry(values))
+
+    def _compared(self, entry: Entry) -> Comparison:
+        from tracer.viewer.comparison import compare_compiled
+        from tracer.viewer.pieces import compare_pieces
+
+        if entry.declined and self._pieces and self._pieces.compiled():
+            return compare_pieces(self._name, self._pieces)
+        if entry.declined and not self._pieces:
+            advice = "Call it once, so that the pieces around this break are found."
+            raise TraceError(f"{entry.declined.as_error(self._name)}\n{advice}")
+        return compare_compiled(self._compiled(entry), self._parameters.names, passes=self._settings.passes)
 
     def export(
         self,
@@ -380,15 +293,22 @@ class Function(Decorated):
         """What was fused, what fell back, what is guarded and why it was retraced; by default, in the last call."""
         bind = self._current_parameters().bind
         entry = self._traced_entry(_with_arrays(bind(*args, **kwargs))) if args or kwargs else self._last
-        return explain(self._name, entry, self._retraces) if entry else Report(f"{self._name} has not been called yet.")
+        return explain(self._name, entry, self._cache.retraces, self._pieces)
 
     def profile(self, /, *args: object, **kwargs: object) -> Profile:
-        """Where a call spends its time. It is made many times, and what it changes is put back after each."""
-        from tracer.api.profiling import profile
+        """Where a call spends its time. It is made many times, and what it changes is put back after each.
+
+        A function that has breaks is called once instead, for real, since what Python does in them cannot be undone.
+        """
+        from tracer.api.profiling import profile, profile_in_pieces
 
         function = self.python_function
         values = self._conformed(_with_arrays(self._current_parameters().bind(*args, **kwargs)))
         entry = self._traced_entry(values)
+        if entry.declined:
+            return profile_in_pieces(
+                self._name, self._known_pieces(), functools.partial(self._parameters.call, self, values)
+            )
         try:
             plain = functools.partial(self._parameters.call, function, values)
             return profile(self._name, entry, self._compiled(entry), function, values, plain)

@@ -8,7 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from tracer.backends.providers import CPU
-from tracer.compiler.entry import Entry
+from tracer.breaks.pieces import Pieces
+from tracer.compiler.entry import PLAIN, Declined, Entry
+from tracer.compiler.pipeline import Compiled
 from tracer.ir.graph import Graph, Source
 from tracer.ir.primitives import LOOPS, ROUTINES
 
@@ -72,8 +74,7 @@ def _advice(entry: Entry) -> Iterator[str]:
             what = node.attrs.get("what", node.op)
             yield f"{_place(node.source)}{what} enters Python in every step, for a few microseconds; rarer is faster"
     for source, _ in entry.fallbacks:
-        whole = "move what this line does out of the function" if not entry.compiled else "see the supported functions"
-        yield f"{_place(source)}{whole}; strict=True makes this an error"
+        yield f"{_place(source)}see the supported functions; strict=True makes this an error"
     for guard in (guard for guard in entry.guards if guard.is_hold):
         yield f"Python needs to know that {guard.about}, so each other value is traced anew"
     if entry.compiled and entry.compiled.traced.op_counts().total() > _MANY_NODES:
@@ -81,18 +82,38 @@ def _advice(entry: Entry) -> Iterator[str]:
         yield f"{_place(line)}this line is traced into {count:,} nodes; a loop over `range` or an array stays one loop"
 
 
-def explain(name: str, entry: Entry, retraces: Sequence[str]) -> Report:
-    if compiled := entry.compiled:
-        before, after = (graph.op_counts().total() for graph in (compiled.traced, compiled.optimized))
-        lines = [f"{name} runs on {compiled.executable.where}.", f"{before} nodes were traced, and {after} are left."]
-        if program := compiled.executable.program:
-            lines += _kernels(program)
-        if compiled.executable.placed:
-            lines += _placement(compiled.executable.placed())
-    else:
-        lines = [f"{name} runs as plain NumPy."]
+def _compiled(name: str, entry: Entry, compiled: Compiled) -> list[str]:
+    before, after = (graph.op_counts().total() for graph in (compiled.traced, compiled.optimized))
+    lines = [f"{name} runs on {compiled.executable.where}.", f"{before} nodes were traced, and {after} are left."]
+    if program := compiled.executable.program:
+        lines += _kernels(program)
+    if compiled.executable.placed:
+        lines += _placement(compiled.executable.placed())
     lines += _section("Fell back to Python", (f"{_place(source)}{reason}" for source, reason in entry.fallbacks))
-    lines += _section("Advice", dict.fromkeys(_advice(entry)))
+    return lines + _section("Advice", dict.fromkeys(_advice(entry)))
+
+
+def _in_python(name: str, declined: Declined, pieces: Pieces | None) -> list[str]:
+    compiled = pieces.compiled() if pieces else []
+    breaks = {declined.source: declined.reason} | (pieces.breaks if pieces else {})
+    if compiled:
+        lines = [f"{name} is compiled in {len(compiled)} piece{'s' * (len(compiled) != 1)}, between which Python runs."]
+    else:
+        lines = [
+            f"{name} runs as plain NumPy." if pieces else f"{name} has a break. A call finds the pieces around it."
+        ]
+    lines += _section("Fell back to Python", (f"{_place(source)}{reason}" for source, reason in breaks.items()))
+    for piece, entry, code in compiled:
+        lines += ["", *(f"  {line}".rstrip() for line in _compiled(piece.label, entry, code))]
+    return lines + _section("Advice", ["strict=True makes a break an error"])
+
+
+def explain(name: str, entry: Entry | None, retraces: Sequence[str], pieces: Pieces | None) -> Report:
+    if entry is None:
+        return Report(f"{name} has not been called yet.")
+    lines = (
+        _compiled(name, entry, entry.compiled) if entry.compiled else _in_python(name, entry.declined or PLAIN, pieces)
+    )
     lines += _section("Guards", dict.fromkeys(guard.about for guard in entry.guards if guard.relation != "exists"))
     lines += _section("Retraces, the latest first", retraces)
     return Report("\n".join(lines))

@@ -25,7 +25,7 @@ from tracer.frontend.syntax import source
 _MOST_REMEMBERED = 128
 _HEAP_TYPE = 1 << 9  # The flag of a class that is not built in.
 _PICKLING_METHODS = "__getstate__", "__reduce__", "__reduce_ex__"
-_SHARED = "_caches", "_history", "_warned"
+_SHARED = "_cache", "_warned"
 # By a function's identity: what its copies share, and the code objects that their guards know.
 _arrived: OrderedDict[str, tuple[dict[str, Any], dict[tuple[str, CodeType], CodeType]]] = OrderedDict()
 

@@ -12,10 +12,13 @@ from typing import Any
 import numpy as np
 
 from tracer.backends.profiling import Measured, Part, profiling
+from tracer.breaks.pieces import Pieces
 from tracer.compiler.dry_run import saved, silenced
 from tracer.compiler.entry import Entry
 from tracer.compiler.pipeline import Compiled
-from tracer.viewer.profile import Line, Profile, Step
+from tracer.ir.graph import Source
+from tracer.viewer.pieces import ProfileOfPieces
+from tracer.viewer.profile import Line, Profile, ProfileOfGraph, Step
 
 # Each measurement repeats the call for about this long. onnxruntime's profiler sees only the first few runs.
 _SECONDS, _MOST_RUNS, _PROFILED_RUNS = 0.25, 20_000, 20
@@ -107,4 +110,17 @@ def profile(
             list(runner.repeat(call, _MOST_RUNS * bool(profiler.stops)))
         numpy = None if runner.writes_files else statistics.median(end - start for start, end in runner.repeat(plain))
     steps = _steps(profiler.measured(), runs, inside)
-    return Profile(name, compiled, steps, before, inside, after, numpy, len(spans))
+    return ProfileOfGraph(name, steps, before, inside, after, numpy, len(spans), compiled)
+
+
+def profile_in_pieces(name: str, pieces: Pieces, call: Callable[[], Any]) -> Profile:
+    """Times one call of a function that has breaks. What Python does there cannot be undone, so there is no second."""
+    runs, seconds, start = pieces.runs.copy(), pieces.seconds.copy(), _clock() - pieces.seconds_compiling
+    call()
+    total, steps = _clock() - pieces.seconds_compiling - start, []
+    for piece, count in (pieces.runs - runs).items():
+        own, source = pieces.seconds[piece] - seconds[piece], Source(piece.code.co_filename, piece.lines[0])
+        steps.append(
+            Step(piece.label, "", own, [Line(source, f"ran {count:,} time{'s' * (count != 1)}", own, False, ())])
+        )
+    return ProfileOfPieces(name, steps, 0, total, 0, None, 1, pieces)

@@ -9,8 +9,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tracer.api.decorator import RECORDING
 from tracer.autograd.watching import Watching
+from tracer.compiler.cache import RECORDING
 from tracer.compiler.options import options
 from tracer.frontend.core.dispatch import implements
 from tracer.frontend.core.paths import Call, Path

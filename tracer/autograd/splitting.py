@@ -177,7 +177,7 @@ def _counterpart(function: Function) -> Function:
         runner: Any = functools.partial(split)
         runner.__name__ = function._name
         made = type(function)(runner, dataclasses.replace(function._settings, input_signature=None))
-        made._recorded = function._recorded = made
+        made._cache.is_for_the_tape, function._recorded = True, made
     return function._recorded
 
 
@@ -191,7 +191,8 @@ def call_recorded(function: Function, args: tuple[Any, ...], kwargs: dict[str, A
         call = function._parameters.call(functools.partial(functools.partial, function.python_function), values)
     count = run.trace_count
     output, taped = run(call)
-    function._last, function.trace_count = run._last, function.trace_count + run.trace_count - count
+    function._cache.last = run._last
+    function._cache.trace_count = function._told = function.trace_count + run.trace_count - count
     return output if taped is None else _put_on_tape(function, output, taped)
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from tracer.backends.devices import on_host
 from tracer.backends.executable import Executable
-from tracer.compiler.entry import Entry, running
+from tracer.compiler import gains
+from tracer.compiler.entry import PLAIN, Entry, plain_entry, running
 from tracer.compiler.options import Settings
 from tracer.compiler.parameters import Parameters
 from tracer.compiler.pipeline import Pipeline, admit_arguments
@@ -36,15 +37,19 @@ def compile_call(
     options: Mapping[str, bool],
     history: History,
     specs: Mapping[str, Spec],
+    must_pay: bool,
 ) -> Entry:
-    """Traces, optimizes and loads `function` for one value of each parameter. Raises `Refused` if tracing fails."""
+    """Traces, optimizes and loads `function` for one value of each parameter. Raises `Refused` if tracing fails.
+
+    With `must_pay`, a call that is too small to gain from compiling gets an entry that leaves it to Python.
+    """
     name = getattr(function, "__name__", type(function).__name__)
     pipeline = Pipeline(options, settings.passes, settings.providers)
 
     def begin(library: Library) -> Recording:
         trace = Recording(name, library, history, settings.strict, pipeline.is_on("debug_stripper"))
         trace.specs, trace.watches_floats = specs, options[WARNINGS_RAISE]
-        trace.lands_interrupts = pipeline.wants_kernels
+        trace.lands_interrupts, trace.can_break = pipeline.wants_kernels, not settings.strict
         return trace
 
     def run(trace: Recording) -> tuple[Renderer, list[str]]:
@@ -54,6 +59,8 @@ def compile_call(
 
     trace, finished = pipeline.trace(function, begin, run)
     renderer, ending = finished
+    if must_pay and not gains.pays(trace):
+        return plain_entry(trace.guards, PLAIN)
     # A failed float check reruns the call in Python, which would repeat a lasting effect such as a print.
     is_plain = trace.watches_floats and bool(trace.effects.lasting)
     graphs = pipeline.optimize(trace.graph, checks_floats=trace.watches_floats and not is_plain)

@@ -3,27 +3,57 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
 from tracer.backends.errors import RunError
 from tracer.compiler.pipeline import Compiled
+from tracer.errors import TraceError, located
 from tracer.frontend.core.guards import Guard, Guards, first_failing
 from tracer.frontend.core.paths import FUNCTION, VALUES, Path
 from tracer.frontend.recording.recording import Recording
 from tracer.frontend.recording.rewinding import rewind
 from tracer.ir.graph import Array, Source
 
-# What an entry returns when a guard fails, and when the call is to run as plain Python.
-MISS, PLAIN = object(), object()
+
+@dataclass(eq=False)
+class Declined:
+    """What a call gives in place of its result if it did not run compiled. With no `reason`, nothing is amiss.
+
+    Unless `may_run` is false, nothing has been changed, and Python may run the call instead.
+    """
+
+    reason: str = ""
+    source: Source | None = None
+    may_run: bool = True
+    # Whether the trace was refused, so that the function may still be compiled in pieces.
+    is_break: bool = False
+    # The line that was being traced, or else the parameter whose uses are to blame.
+    met_at: Source | None = None
+    variable: str | None = None
+    # For a refusal that is not cached yet: the guards that recognise later calls which would fail in the same way.
+    guards: Guards | None = None
+
+    def lines_in(self, file: str) -> list[int]:
+        """The lines of the traced function, in `file`, that may have led to the refusal, the likeliest first."""
+        sources = [x for x in (self.source, self.met_at) if x and (x.calls or x.file == file)]
+        return [source.calls[0][1] if source.calls else source.line for source in sources]
+
+    def as_error(self, name: str) -> TraceError:
+        return TraceError(located(f"{name} cannot be compiled: {self.reason}", self.source))
+
+
+# What an entry returns when a guard fails, and when the call is meant to run as plain Python.
+MISS, PLAIN = object(), Declined()
 
 
 class Entry:
     """One entry in the cache of a decorated function.
 
     `call(function, values)` is the generated function: it checks the guards, and then runs the lines of `body`. An
-    entry without `compiled` only recognises calls that have to run in Python. `written` has the paths of the caller's
-    arrays that the call writes to.
+    entry without `compiled` only recognises calls that have to run in Python, and returns `declined` for them.
+    `written` has the paths of the caller's arrays that the call writes to.
     """
 
     def __init__(
@@ -33,10 +63,12 @@ class Entry:
         compiled: Compiled | None,
         fallbacks: Sequence[tuple[Source | None, str]] = (),
         written: Sequence[Path] = (),
+        declined: Declined | None = None,
     ) -> None:
         self.compiled, self.fallbacks, self.guards, self._written = compiled, fallbacks, list(guards.steps), written
+        self.declined = declined
         run = compiled and compiled.executable.run
-        self._scope: dict[str, Any] = guards.scope | {"MISS": MISS, "PLAIN": PLAIN, "run": run}
+        self._scope: dict[str, Any] = guards.scope | {"MISS": MISS, "PLAIN": declined or PLAIN, "run": run}
         checks = ["try:", *(f"    {line}" for line in guards.lines), "except Exception: return MISS"]
         code = compile("\n    ".join(["def call(function, values):", *checks, *body]), "<tracer>", "exec")
         exec(code, self._scope, defined := dict[str, Any]())
@@ -69,5 +101,5 @@ def running(trace: Recording, inputs: Sequence[str], target: str) -> list[str]:
     ]
 
 
-def plain_entry(guards: Guards, reason: str, source: Source | None) -> Entry:
-    return Entry(guards, ["return PLAIN"], None, [(source, reason)])
+def plain_entry(guards: Guards, declined: Declined) -> Entry:
+    return Entry(guards, ["return PLAIN"], None, declined=declined)

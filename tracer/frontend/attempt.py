@@ -30,11 +30,21 @@ _TRUTH = TensorType(BOOL)
 
 
 class Refused(Exception):
-    """A trace ended early. `error` is the exception that the traced code raised, if that is what ended it."""
+    """A trace ended early. `error` is the exception that the traced code raised, if that is what ended it.
 
-    def __init__(self, trace: Recording, reason: str, source: Source | None, error: Exception | None = None) -> None:
+    `met_at` is the line that was being traced, where that is known.
+    """
+
+    def __init__(
+        self,
+        trace: Recording,
+        reason: str,
+        source: Source | None,
+        error: Exception | None = None,
+        met_at: Source | None = None,
+    ) -> None:
         super().__init__(reason)
-        self.trace, self.reason, self.source, self.error = trace, reason, source, error
+        self.trace, self.reason, self.source, self.error, self.met_at = trace, reason, source, error, met_at
 
 
 @contextlib.contextmanager
@@ -96,7 +106,7 @@ def _attempt(
         except Overlapping as found:
             overlapping = overlapping | found.labels
         except Unsupported as refusal:
-            raise Refused(trace, refusal.reason, refusal.source or first_line(function)) from None
+            raise Refused(trace, refusal.reason, refusal.source or first_line(function), None, refusal.met_at) from None
         except Exception as error:
             source = raised_at(error)[0] or first_line(function)
             raise Refused(trace, as_reason(error), source, error) from None

@@ -9,7 +9,6 @@ from typing import Any
 
 from tracer.api import pickling
 from tracer.api.decorator import Function
-from tracer.compiler.entry import Entry
 from tracer.compiler.options import Settings
 from tracer.frontend.core.dispatch import implements
 
@@ -32,11 +31,6 @@ class _AlwaysCompiled(_Transformed):
     """A function that plain NumPy cannot run, such as a gradient. It is compiled whatever the options ask for."""
 
     _can_run_plain = False
-
-    def _entries(self) -> list[Entry] | None:
-        if self._is_on_tape():
-            return None
-        return super()._entries() or self._caches.setdefault(tuple(self._options().values()), [])
 
 
 def _free_variables(function: Callable[..., Any]) -> dict[str, Any]:

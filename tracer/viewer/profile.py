@@ -52,12 +52,12 @@ class Step:
     lines: list[Line]
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     unit, name = next((pair for pair in [(1, "s"), (1e-3, "ms")] if seconds >= 0.9995 * pair[0]), (1e-6, "µs"))
     return f"{seconds / unit:.3g} {name}" if seconds >= 1e-7 else "0 µs"
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     """The lines of a table. The first two columns are numbers, and are aligned to the right."""
     widths = [max(map(len, column)) for column in zip(*rows)]
     for row in rows:
@@ -70,7 +70,6 @@ class Profile:
     """Print it, `save` it as a page, or `save_trace` it. All times are in seconds, for one call."""
 
     name: str
-    _compiled: Compiled
     steps: list[Step]
     _before: float
     _inside: float
@@ -82,65 +81,11 @@ class Profile:
     def seconds(self) -> float:
         return self._before + self._inside + self._after
 
-    @property
-    def phases(self) -> dict[str, float]:
-        """The parts of a call, which add up to `seconds`."""
-        lines = [line for step in self.steps for line in step.lines]
-        in_python = sum(line.seconds for line in lines if line._calls_python)
-        copying = sum(line.seconds for line in lines if line.what == "a copy")
-        in_nodes = sum(step.seconds for step in self.steps)
-        # Standard operators run in segments, between which Python is called.
-        is_hybrid = self._compiled.executable.program is None and "callback" in self._compiled.optimized.op_counts()
-        between = max(0.0, self._inside - in_nodes)
-        return {
-            "guards, and converting arguments": self._before,
-            "computing": in_nodes - in_python - copying,
-            "calls into Python": in_python + between * is_hybrid,
-            "copies, and building the results": self._after + copying,
-            "entering onnxruntime, and allocating": between * (not is_hybrid),
-        }
-
     def _times(self, seconds: float) -> list[str]:
-        return [_duration(seconds), f"{seconds / self.seconds:.0%}"]
-
-    def _rows(self) -> Iterator[list[str]]:
-        steps = sorted(self.steps, key=lambda step: -step.seconds)
-        for step in steps[:_MOST_STEPS]:
-            lines = sorted(step.lines, key=lambda x: -x.seconds)
-            provider = step.provider.removesuffix("ExecutionProvider")
-            if len(lines) > 1:
-                yield [*self._times(step.seconds), step.name, provider, "", "", ""]
-            for line in lines[:_MOST_LINES]:
-                head = ["", ""] if len(lines) > 1 else [step.name.partition(" (")[0], provider]
-                yield [*self._times(line.seconds), *head, line.place, line.code, line.what]
-            if rest := lines[_MOST_LINES:]:
-                yield [*self._times(sum(x.seconds for x in rest)), "", "", "", "", f"{len(rest)} more statements"]
-        if others := steps[_MOST_STEPS:]:
-            yield [*self._times(sum(x.seconds for x in others)), f"{len(others)} more", "", "", "", ""]
-
-    def __str__(self) -> str:
-        numpy = "Plain NumPy was not timed, since the function writes to a file."
-        if self.numpy_seconds is not None:
-            ratio = self.numpy_seconds / self.seconds
-            numpy = f"Plain NumPy takes {_duration(self.numpy_seconds)}, {ratio:.3g}x as long."
-        once = ", ".join(f"{phase} {_duration(seconds)}" for phase, seconds in self._compiled.seconds.items())
-        phases = [[*self._times(seconds), phase] for phase, seconds in self.phases.items()]
-        table = [["time", "share", "node", "provider", "line", "code", "what"], *self._rows()]
-        head = f"{self.name} takes {_duration(self.seconds)} (the median of {self.calls:,} calls). {numpy}"
-        return "\n".join(
-            [head, f"Once: {once}.", "", "Each call:", *_aligned(phases), "", "By node:", *_aligned(table)]
-        )
-
-    __repr__ = __str__
+        return [duration(seconds), f"{seconds / self.seconds:.0%}"]
 
     def _comparison(self) -> Comparison:
-        from tracer.viewer.comparison import compare_compiled
-
-        seconds = Counter[int]()
-        for line in (line for step in self.steps for line in step.lines):
-            # What is fused has one time, which goes to the node that gives its result, as in the table.
-            seconds.update({node.id: line.seconds for node in line._nodes[:1]})
-        return compare_compiled(self._compiled, seconds=seconds)
+        raise NotImplementedError
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the page with heat on it, the Chrome trace or the table, as the name's ending says."""
@@ -171,3 +116,65 @@ class Profile:
                 inner = add(line.what, "statement", inner, line.seconds, line=line.place, code=line.code)
         add("results", "phase", self._before + self._inside, self._after)
         write_text(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}))
+
+
+@dataclass(repr=False)
+class ProfileOfGraph(Profile):
+    """The times of a function that is compiled whole, by node and by statement."""
+
+    _compiled: Compiled
+
+    @property
+    def phases(self) -> dict[str, float]:
+        """The parts of a call, which add up to `seconds`."""
+        lines = [line for step in self.steps for line in step.lines]
+        in_python = sum(line.seconds for line in lines if line._calls_python)
+        copying = sum(line.seconds for line in lines if line.what == "a copy")
+        in_nodes = sum(step.seconds for step in self.steps)
+        # Standard operators run in segments, between which Python is called.
+        is_hybrid = self._compiled.executable.program is None and "callback" in self._compiled.optimized.op_counts()
+        between = max(0.0, self._inside - in_nodes)
+        return {
+            "guards, and converting arguments": self._before,
+            "computing": in_nodes - in_python - copying,
+            "calls into Python": in_python + between * is_hybrid,
+            "copies, and building the results": self._after + copying,
+            "entering onnxruntime, and allocating": between * (not is_hybrid),
+        }
+
+    def _rows(self) -> Iterator[list[str]]:
+        steps = sorted(self.steps, key=lambda step: -step.seconds)
+        for step in steps[:_MOST_STEPS]:
+            lines = sorted(step.lines, key=lambda x: -x.seconds)
+            provider = step.provider.removesuffix("ExecutionProvider")
+            if len(lines) > 1:
+                yield [*self._times(step.seconds), step.name, provider, "", "", ""]
+            for line in lines[:_MOST_LINES]:
+                head = ["", ""] if len(lines) > 1 else [step.name.partition(" (")[0], provider]
+                yield [*self._times(line.seconds), *head, line.place, line.code, line.what]
+            if rest := lines[_MOST_LINES:]:
+                yield [*self._times(sum(x.seconds for x in rest)), "", "", "", "", f"{len(rest)} more statements"]
+        if others := steps[_MOST_STEPS:]:
+            yield [*self._times(sum(x.seconds for x in others)), f"{len(others)} more", "", "", "", ""]
+
+    def __str__(self) -> str:
+        numpy = "Plain NumPy was not timed, since the function writes to a file."
+        if self.numpy_seconds is not None:
+            ratio = self.numpy_seconds / self.seconds
+            numpy = f"Plain NumPy takes {duration(self.numpy_seconds)}, {ratio:.3g}x as long."
+        once = ", ".join(f"{phase} {duration(seconds)}" for phase, seconds in self._compiled.seconds.items())
+        phases = [[*self._times(seconds), phase] for phase, seconds in self.phases.items()]
+        table = [["time", "share", "node", "provider", "line", "code", "what"], *self._rows()]
+        head = f"{self.name} takes {duration(self.seconds)} (the median of {self.calls:,} calls). {numpy}"
+        return "\n".join([head, f"Once: {once}.", "", "Each call:", *aligned(phases), "", "By node:", *aligned(table)])
+
+    __repr__ = __str__
+
+    def _comparison(self) -> Comparison:
+        from tracer.viewer.comparison import compare_compiled
+
+        seconds = Counter[int]()
+        for line in (line for step in self.steps for line in step.lines):
+            # What is fused has one time, which goes to the node that gives its result, as in the table.
+            seconds.update({node.id: line.seconds for node in line._nodes[:1]})
+        return compare_compiled(self._compiled, seconds=seconds)

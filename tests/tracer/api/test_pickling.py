@@ -92,7 +92,7 @@ def test_copies_share_traces_but_not_state():
     factor += 1
     clones = [pickle.loads(data) for data in (before, cloudpickle.dumps(function), before)]
     np.testing.assert_array_equal([clone(X) for clone in clones], [X * X + 1, X * (X + 1) + 1, X * X + 1])
-    assert [clone.trace_count for clone in clones] == [1, 0, 0]
+    assert [clone.trace_count for clone in clones] == [1, 1, 1]
 
 
 def test_a_notebooks_source_travels_with_its_function(monkeypatch):

@@ -98,11 +98,11 @@ def test_nothing_is_written_to_a_file():
     assert file.getvalue() == ""
 
 
-def test_a_call_that_fails_or_falls_back_says_so():
+def test_a_call_that_fails_or_is_refused_says_so():
     with pytest.raises(tracer.TraceError, match=r"test_profile.py:\d+.* fails, so it has no profile.*out of bounds"):
         tracer.function(lambda x, i: x[i]).profile(X, np.array(999))
-    with pytest.warns(tracer.FallbackWarning), pytest.raises(tracer.TraceError, match="cannot be compiled"):
-        tracer.function(lambda x: open(__file__).close()).profile(X)
+    with pytest.raises(tracer.TraceError, match="cannot be compiled"):
+        tracer.function(lambda x: open(__file__).close(), strict=True).profile(X)
 
 
 def test_tensorboard_gets_the_chrome_trace(tmp_path):

@@ -26,7 +26,7 @@ from tracer.frontend.core.dispatch import Undecided, call, decided, on_known
 from tracer.frontend.core.refusals import TooLarge, Unsupported, forget_refusals, refusal_count, refuse
 from tracer.frontend.core.storage import Region, Storage
 from tracer.frontend.core.trace import Callee, current
-from tracer.frontend.core.user_code import TRACED_CODE
+from tracer.frontend.core.user_code import TRACED_CODE, source_of
 from tracer.frontend.core.values import (
     BINARY_OPERATORS,
     COMPARISONS,
@@ -72,15 +72,15 @@ def negated(condition: object) -> Any:
 
 def raised_at(error: BaseException) -> tuple[Source | None, bool]:
     """The last line of the user's that an exception passed, and whether a `raise` there began it."""
-    source, deliberate, step = None, False, error.__traceback__
+    frames, deliberate, step = [], False, error.__traceback__
     while step:
         code = step.tb_frame.f_code
         if dict.get(step.tb_frame.f_globals, TRACED_CODE):
-            source = Source(code.co_filename, step.tb_lineno)
+            frames.append((code, step.tb_lineno))
         if dict.__contains__(step.tb_frame.f_globals, TRACED_CODE):
             deliberate = step.tb_next is None and code.co_code[step.tb_lasti] == _RAISE
         step = step.tb_next
-    return source, deliberate
+    return source_of(frames), deliberate
 
 
 def is_suspect(error: Exception) -> bool:

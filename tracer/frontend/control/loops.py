@@ -40,7 +40,7 @@ from tracer.frontend.control.segments import StackedSegment, Tail, has_segments,
 from tracer.frontend.control.snapshots import ABSENT, UNBOUND, Holder, Listing, Slot, Snapshot, cells_named
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import Undecided, leaves
-from tracer.frontend.core.refusals import TooLarge, Unsupported, forget_refusals, refusal_count, refuse
+from tracer.frontend.core.refusals import Opaque, TooLarge, Unsupported, forget_refusals, refusal_count, refuse
 from tracer.frontend.core.storage import Region, Storage
 from tracer.frontend.core.trace import current
 from tracer.frontend.core.user_code import user_line
@@ -55,6 +55,8 @@ from tracer.ir.graph import INT64, TensorType, Value
 _Stopped: TypeAlias = Callable[[], Truth] | None
 # Up to these counts a loop is unrolled: any loop, one that appends to a list, and one that computes on constants.
 _ALWAYS_UNROLLED, _UNROLLED_IF_APPENDING, _UNROLLED_IF_CONSTANT = 3, 16, 256
+# Unrolled, a loop may never reach a call that cannot be traced. A longer one than this gets a break instead.
+_UNROLLED_IF_OPAQUE = 16
 _MOST_PEELS, _MOST_PASSES, _MOST_UNROLLED, _NODES_BEFORE_FORECAST = 2, 12, 1_000_000, 1000
 
 
@@ -251,6 +253,12 @@ def _run(loop: _Loop, going: Truth, may_be_constant: bool = True) -> None:
         raise
     except (Exception, Unsupported) as caught:
         problem = caught
+        if (
+            isinstance(caught, Opaque)
+            and current().can_break
+            and not (isinstance(left, int) and left <= _UNROLLED_IF_OPAQUE)
+        ):
+            raise
     forget_refusals(refusals)
     refusal = problem if isinstance(problem, Unsupported) else None
     if isinstance(problem, _OnlyConstants):

@@ -12,7 +12,7 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from tracer.frontend.core.paths import NOWHERE, Path, as_path
+from tracer.frontend.core.paths import NOWHERE, Constant, Path, as_path
 
 Relation: TypeAlias = Literal["exists", "is", "is not", "==", "!=", "<", ">", ">=", "not in"]
 _TESTS: dict[Relation, Callable[[Any, Any], Any]] = {
@@ -52,13 +52,15 @@ def first_failing(guards: Iterable[Guard], known: dict[Path, object]) -> Guard |
 class Guards:
     """The guards of a trace in order, and their code. `scope` holds the globals of all code that the trace writes."""
 
-    def __init__(self) -> None:
+    def __init__(self, guards: Iterable[Guard] = ()) -> None:
         self.steps: list[Guard] = []
         self.lines: list[str] = []
         self.scope: dict[str, object] = {}
         self._globals: dict[int, str] = {}
         self._variables: dict[Path, str] = {}
         self._required: set[tuple[Path, Relation, Path]] = set()
+        for guard in guards:
+            self.follow(guard.subject) if guard.relation == "exists" else self.require(*guard)
 
     def _global(self, value: object) -> str:
         if id(value) not in self._globals:
@@ -86,6 +88,7 @@ class Guards:
             self._required.add(guard[:3])
             self.steps.append(guard)
             # A literal would be another object than the one that `is` has to find.
-            is_object = relation.startswith("is") and isinstance(expected, int | tuple) and type(expected) is not bool
-            right = self._global(expected) if is_object else self.code(guard.expected)
+            value = guard.expected.value(()) if isinstance(guard.expected, Constant) else None
+            is_object = relation.startswith("is") and isinstance(value, int | tuple) and type(value) is not bool
+            right = self._global(value) if is_object else self.code(guard.expected)
             self.lines.append(f"if not ({self.code(guard.subject)} {relation} {right}): return MISS")

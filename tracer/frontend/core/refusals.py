@@ -22,6 +22,12 @@ class Unsupported(BaseException):
     def __init__(self, reason: str, source: Source | None) -> None:
         super().__init__(reason)
         self.reason, self.source = reason, source
+        # The line that was being traced, which need not be the one to blame.
+        self.met_at = user_line()
+
+
+class Opaque(Unsupported):
+    """The code calls or uses something that no trace can look into, so tracing it in another way would not help."""
 
 
 class TooLarge(Unsupported):

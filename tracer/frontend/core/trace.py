@@ -84,6 +84,8 @@ class Trace(RegionBuilder):
         self.final_checks: list[Callable[[], None]] = []
         # The containers that must not change, by id, each with the reason.
         self.frozen: dict[int, tuple[Any, str]] = {}
+        # Whether Python can run what is refused, so that a refusal need not be avoided at any cost.
+        self.can_break = False
         # Whether a loop over a list reads its length anew in each step.
         self.follows_lists = False
         # Set only if arrays have to be told apart at run time.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Iterator
-from types import FrameType
+from collections.abc import Iterator, Sequence
+from types import CodeType, FrameType
 
 from tracer.ir.graph import Source
 
@@ -27,13 +27,17 @@ def user_frame() -> FrameType | None:
 
 def user_line() -> Source | None:
     """The user's line that is being traced, with the calls that led to it. None outside the user's code."""
-    frames = list(_user_frames())
+    return source_of([(frame.f_code, frame.f_lineno) for frame in _user_frames()][::-1])
+
+
+def source_of(frames: Sequence[tuple[CodeType, int]]) -> Source | None:
+    """The place of the last of some frames, which are given from the outermost on, each as its code and its line."""
     if not frames:
         return None
     # The body of a rewritten branch or loop is a function that bears the name of the one around it.
     calls = [
-        (callee.f_code.co_name, caller.f_lineno)
-        for callee, caller in itertools.pairwise(frames)
-        if callee.f_code.co_name != caller.f_code.co_name
+        (callee.co_name, line)
+        for (caller, line), (callee, _) in itertools.pairwise(frames)
+        if callee.co_qualname != caller.co_qualname
     ]
-    return Source(frames[0].f_code.co_filename, frames[0].f_lineno, tuple(reversed(calls)))
+    return Source(frames[-1][0].co_filename, frames[-1][1], tuple(calls))

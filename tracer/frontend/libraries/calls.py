@@ -26,7 +26,7 @@ from tracer.frontend.core import dispatch, pure_functions
 from tracer.frontend.core.dispatch import FUNCTIONS, StandIn
 from tracer.frontend.core.ownership import MANAGING, is_library_class, module_of, name_of
 from tracer.frontend.core.paths import Call, Constant, Path, Tuple
-from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.refusals import Opaque, refuse
 from tracer.frontend.core.trace import Args, Callee, Kwargs
 from tracer.frontend.core.values import TracedArray
 from tracer.frontend.libraries import known_effects, numpy_control_flow, pure_calls
@@ -35,7 +35,7 @@ from tracer.frontend.objects.proxies import Foreign, OutsideList, Proxy, describ
 from tracer.frontend.python import hooks
 from tracer.frontend.python.builtin_functions import BUILTINS
 from tracer.frontend.recording.recording import recording
-from tracer.frontend.syntax.expressions import HOOKS
+from tracer.frontend.syntax.liveness import HOOKS
 
 # These only call the special methods of their arguments, so stand-ins can go straight in.
 _GENERIC: set[Any] = {abs, divmod, pow, chr, ord, bin, hex, setattr, hash, slice, bytes, functools.partial}
@@ -78,7 +78,7 @@ def call(function: Callee, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
         return _looked_up(Constant(function).named("getLogger"), function, args, kwargs)
     # Outside regions a trace without packing would be refused here too, so do not ask for one.
     recording().has_packed &= recording().in_region
-    refuse(f"{name_of(function)} may have effects that cannot be traced")
+    refuse(f"{name_of(function)} may have effects that cannot be traced", kind=Opaque)
 
 
 def _require_quiet_special_functions() -> None:
@@ -138,7 +138,7 @@ def attribute(item: Foreign, name: str) -> Any:
         for array in (leaf for leaf in dispatch.leaves(found) if isinstance(leaf, TracedArray)):
             array.view_of.storage.escaped = f"it was taken from {described(item.real_)}"
         return found
-    refuse(f"{item.path_.attr(name).label}, of {described(item.real_)}, cannot be traced")
+    refuse(f"{item.path_.attr(name).label}, of {described(item.real_)}, cannot be traced", kind=Opaque)
 
 
 def _call_method(item: Foreign, name: str, *args: object, **kwargs: object) -> Any:

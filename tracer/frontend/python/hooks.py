@@ -34,6 +34,7 @@ from tracer.frontend.objects.instances import MadeObject, real_class
 from tracer.frontend.objects.proxies import LibraryFunction, Module, Proxy, python_type
 from tracer.frontend.objects.text import Deferred, interpolate, text
 from tracer.frontend.python.attributes import attribute, type_of
+from tracer.frontend.python.outlined import item_at, positions, unset, variables
 from tracer.frontend.python.sequences import compare, contains, indexable, listed, positional_method, repeated
 from tracer.frontend.recording.recording import recording
 from tracer.ir.graph import Graph
@@ -47,14 +48,18 @@ __all__ = [
     "for_loop",
     "indexable",
     "interpolate",
+    "item_at",
     "listed",
     "negated",
     "positional_method",
+    "positions",
     "repeated",
     "stepped",
     "text",
     "truth",
     "type_of",
+    "unset",
+    "variables",
     "while_loop",
 ]
 _DEEPEST_PATTERN = 8
@@ -142,10 +147,10 @@ def raised(error: object) -> Any:
     return Exiting(made) if isinstance(made, BaseException) and not isinstance(made, Exception) else made
 
 
-def polled(condition: object, variables: Any, is_counted: bool, is_shallow: bool) -> Any:
+def polled(condition: object, reader: Any, is_counted: bool, is_shallow: bool) -> Any:
     """Returns a condition that may end a loop, and notes it for `hazards` if it depends only on outside state.
 
-    `variables` is a function that reads the variables in the condition. `is_counted` tells that the loop is a `for`.
+    `reader` is a function that reads the variables in the condition. `is_counted` tells that the loop is a `for`.
     `is_shallow` tells that the condition does not look inside their objects, as in `limit is None`.
     """
     trace = recording()
@@ -153,12 +158,12 @@ def polled(condition: object, variables: Any, is_counted: bool, is_shallow: bool
         # A gradient cannot fall back to Python, and a `for` loop ends by itself.
         return condition
     loop = next((region for region in reversed(trace.regions) if region.is_loop), None)
-    if loop is None or not trace.has_guards or not dict.get(variables.__globals__, TRACED_CODE):
+    if loop is None or not trace.has_guards or not dict.get(reader.__globals__, TRACED_CODE):
         return condition
-    outside, cells = {id(cell) for cell, _ in trace.cells}, variables.__closure__ or ()
+    outside, cells = {id(cell) for cell, _ in trace.cells}, reader.__closure__ or ()
     own = [cell_content(cell) for cell in cells if id(cell) not in outside]
     found = [cell_content(cell) for cell in cells]
-    found += [variables.__globals__[name] for name in variables.__code__.co_names if name in variables.__globals__.real]
+    found += [reader.__globals__[name] for name in reader.__code__.co_names if name in reader.__globals__.real]
     # An object's own `__bool__` must not run twice.
     holds = isinstance(condition, Proxy | MadeObject) or truth(condition)
     # An array's shape cannot change, so only its elements can be waited for.

@@ -30,8 +30,12 @@ def refuse_hazards(trace: Recording) -> None:
         refuse(reason, source)
     for node, effect in () if trace.strict else late:
         problem = node.attrs.get("message") or f"{node.attrs.get('what')} gives another type"
-        reason = f"only Python could go on if {problem}, and after {effect.attrs['what']} the call cannot start again"
-        refuse(reason, node.source)
+        where = f" on line {node.source.line}" if node.source else ""
+        reason = (
+            f"only Python could go on if {problem}{where}, and after {effect.attrs['what']} the call cannot start again"
+        )
+        # With a break at the effect, what follows it can start again by itself.
+        refuse(reason, effect.source or node.source)
 
 
 def _first_lasting(trace: Recording, node: Node) -> Node | None:

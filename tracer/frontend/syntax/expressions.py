@@ -7,9 +7,8 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracer.frontend.syntax.liveness import own_nodes
+from tracer.frontend.syntax.liveness import HOOKS, own_nodes
 
-HOOKS = "_tr_"
 # The list methods that depend on positions. Python's own would count a segment as one item.
 _POSITIONAL_METHODS = frozenset({"pop", "insert", "reverse", "index", "count", "sort", "remove"})
 _COMPARISONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}

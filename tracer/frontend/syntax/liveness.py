@@ -6,10 +6,14 @@ import ast
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+# The global through which rewritten code reaches `python/hooks.py`.
+HOOKS = "_tr_"
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_NAMING = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.ExceptHandler, ast.MatchAs, ast.MatchStar
 Names = frozenset[str]
 
-# These functions keep no generator expression that they are given, so its variables are not read later.
+# These functions keep no generator expression that they are given, so its variables are not read later. Neither do
+# our hooks keep a lambda.
 _CONSUMERS = frozenset(
     "all any dict extend fromiter fsum join list max min next prod reduce set sorted sum tuple".split()
 )
@@ -36,12 +40,12 @@ def assigned(nodes: Iterable[ast.AST]) -> Names:
             names.add(node.asname or node.name.partition(".")[0])
         elif isinstance(node, ast.MatchMapping):
             names.add(node.rest)
-        elif isinstance(node, ast.FunctionDef | ast.ClassDef | ast.ExceptHandler | ast.MatchAs | ast.MatchStar):
+        elif isinstance(node, _NAMING):
             names.add(node.name)
     return frozenset(name for name in names if name)
 
 
-def _read(*nodes: ast.AST | None) -> Names:
+def read(*nodes: ast.AST | None) -> Names:
     everything = [inner for node in nodes if node for inner in ast.walk(node)]
     names = [node.target if isinstance(node, ast.AugAssign) else node for node in everything]
     changed = {id(node.target) for node in everything if isinstance(node, ast.AugAssign)}
@@ -50,11 +54,13 @@ def _read(*nodes: ast.AST | None) -> Names:
     )
 
 
-def _name_of(function: ast.expr) -> str | None:
-    return getattr(function, "id", None) or getattr(function, "attr", None)
+def _is_consumed(argument: ast.expr, function: ast.expr) -> bool:
+    if isinstance(argument, ast.GeneratorExp):
+        return (getattr(function, "id", None) or getattr(function, "attr", None)) in _CONSUMERS
+    return isinstance(function, ast.Attribute) and getattr(function.value, "id", None) == HOOKS
 
 
-class _Exits(NamedTuple):
+class Exits(NamedTuple):
     """The variables that are live where `break` leads, where `continue` leads, and at every point."""
 
     after_break: Names = frozenset()
@@ -67,48 +73,49 @@ class Liveness:
 
     `after[statement]` holds those that are live once the statement is left, by any way, and `at_jumps[statement]` those
     that are live where its `break` and `continue` lead. `at_head[loop]` holds those that are live at the start of a
-    step: the step may read them, or leave them unchanged for later code to read.
+    step: the step may read them, or leave them unchanged for later code to read. Those that
+    closures have `captured`, and those in `kept`, are live everywhere.
     """
 
-    def __init__(self, body: Sequence[ast.stmt]) -> None:
+    def __init__(self, body: Sequence[ast.stmt], kept: Names = frozenset()) -> None:
         self.after: dict[ast.AST, Names] = {}
         self.at_jumps: dict[ast.AST, Names] = {}
         self.at_head: dict[ast.AST, Names] = {}
         nodes = list(own_nodes(body))
         # A closure can read a variable at any time.
         calls = (node for node in nodes if isinstance(node, ast.Call))
-        consumed = {id(arg) for call in calls if _name_of(call.func) in _CONSUMERS for arg in call.args}
-        lazy = (node for node in nodes if isinstance(node, ast.GeneratorExp) and id(node) not in consumed)
-        captured = _read(*(node for node in nodes if isinstance(node, SCOPES)), *lazy)
+        consumed = {id(arg) for call in calls for arg in call.args if _is_consumed(arg, call.func)}
+        closures = (node for node in nodes if isinstance(node, (*SCOPES, ast.GeneratorExp)))
+        self.captured = read(*(node for node in closures if id(node) not in consumed))
         declared = (name for top in body for n in ast.walk(top) if isinstance(n, ast.Nonlocal) for name in n.names)
-        self._block(body, frozenset(), _Exits(always=captured.union(declared)))
+        self._block(body, frozenset(), Exits(always=self.captured.union(declared, kept)))
 
-    def _block(self, block: Sequence[ast.stmt], live: Names, exits: _Exits) -> Names:
+    def _block(self, block: Sequence[ast.stmt], live: Names, exits: Exits) -> Names:
         for statement in reversed(block):
             live = self._statement(statement, live | exits.always, exits)
         return live | exits.always
 
-    def _statement(self, node: ast.stmt, live: Names, exits: _Exits) -> Names:
+    def _statement(self, node: ast.stmt, live: Names, exits: Exits) -> Names:
         jumps = {type(inner) for inner in own_nodes([node])}
         elsewhere = [exits.after_break] * (ast.Break in jumps) + [exits.after_continue] * (ast.Continue in jumps)
         self.at_jumps[node] = exits.always.union(*elsewhere)
         self.after[node] = live | self.at_jumps[node]
         if isinstance(node, ast.If):
-            return _read(node.test) | self._block(node.body, live, exits) | self._block(node.orelse, live, exits)
+            return read(node.test) | self._block(node.body, live, exits) | self._block(node.orelse, live, exits)
         if isinstance(node, ast.For | ast.While):
             return self._loop(node, live, exits)
         if isinstance(node, ast.Break | ast.Continue):
             return exits.after_break if isinstance(node, ast.Break) else exits.after_continue
         if isinstance(node, ast.Return):
-            return _read(node)
+            return read(node)
         if isinstance(node, ast.Assign):
-            return live - assigned(node.targets) | _read(node)
+            return live - assigned(node.targets) | read(node)
         if isinstance(node, ast.FunctionDef):
-            return live - {node.name} | _read(node)
+            return live - {node.name} | read(node)
         if isinstance(node, ast.With):
-            return _read(*node.items) | self._block(node.body, live, exits)
+            return read(*node.items) | self._block(node.body, live, exits)
         # Where the order is not plain, as in `try` and `match`, all that is read anywhere is live everywhere.
-        anywhere = self.after[node] | _read(node)
+        anywhere = self.after[node] | read(node)
         for part in (
             [node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())] if not isinstance(node, SCOPES) else ()
         ):
@@ -116,14 +123,14 @@ class Liveness:
                 self._block(getattr(part, name, ()), anywhere, exits._replace(always=anywhere))
         return anywhere
 
-    def _loop(self, node: ast.For | ast.While, live: Names, exits: _Exits) -> Names:
+    def _loop(self, node: ast.For | ast.While, live: Names, exits: Exits) -> Names:
         def step(following: Names, after_break: Names) -> Names:
-            needed = self._block(node.body, following, _Exits(after_break, following, exits.always))
-            return needed - assigned([node.target]) | _read(node.target) if isinstance(node, ast.For) else needed
+            needed = self._block(node.body, following, Exits(after_break, following, exits.always))
+            return needed - assigned([node.target]) | read(node.target) if isinstance(node, ast.For) else needed
 
-        test = _read(node.test) if isinstance(node, ast.While) else frozenset()
+        test = read(node.test) if isinstance(node, ast.While) else frozenset()
         leaving = self._block(node.orelse, live, exits) | test
         self.after[node] |= leaving
         head = step(frozenset(), frozenset()) | leaving | live
         self.at_head[node] = step(head, live) | test
-        return head | (_read(node.iter) if isinstance(node, ast.For) else test)
+        return head | (read(node.iter) if isinstance(node, ast.For) else test)

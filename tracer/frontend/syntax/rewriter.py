@@ -53,11 +53,11 @@ def rewrite_function(node: ast.FunctionDef | ast.Lambda) -> None:
             inner.value = hook("stepped", inner.value)
 
 
-def _assign(name: str, value: ast.expr | bool | None) -> ast.stmt:
+def assignment(name: str, value: ast.expr | bool | None) -> ast.stmt:
     return ast.Assign([ast.Name(name, ast.Store())], value if isinstance(value, ast.expr) else ast.Constant(value))
 
 
-def _jumps_in(statements: Sequence[ast.stmt]) -> set[type]:
+def jumps_in(statements: Sequence[ast.stmt]) -> set[type]:
     """The jumps that leave these statements."""
     found: set[type] = set()
     pending: list[tuple[ast.AST, bool]] = [(statement, False) for statement in statements]
@@ -97,8 +97,8 @@ class _Statements:
         self._liveness.after[ending] = self._liveness.at_jumps[body[-1]]
         block = self._block([*body, ending])
         # An assignment that never runs still makes a name local, which `nonlocal` needs.
-        local = [_assign(name, None) for name in sorted(self._shared - self._globals - self._nonlocals)]
-        start = [_assign(_JUMPED, False), _assign(_RETURNED, False), _assign(_RESULT, hook("ABSENT"))]
+        local = [assignment(name, None) for name in sorted(self._shared - self._globals - self._nonlocals)]
+        start = [assignment(_JUMPED, False), assignment(_RETURNED, False), assignment(_RESULT, hook("ABSENT"))]
         unreached = [ast.If(ast.Constant(False), local, [])] if local else []
         return [
             *self._declarations(self._nonlocals | self._globals),
@@ -132,7 +132,7 @@ class _Statements:
         out: list[ast.stmt] = []
         for position, statement in enumerate(block):
             rest, start = block[position + 1 :], len(out)
-            jumps = bool(rest) and bool(_jumps_in([statement]))
+            jumps = bool(rest) and bool(jumps_in([statement]))
             if jumps and isinstance(statement, ast.If) and any(map(_always_leaves, (statement.body, statement.orelse))):
                 # What follows belongs to the side that goes on, so no flag needs testing.
                 sides = [
@@ -144,7 +144,7 @@ class _Statements:
                 if jumps and not isinstance(statement, _JUMPS):
                     self._branch(out, load(_JUMPED), [], rest, self._live_after([statement, *rest]))
             for made in out[start:]:
-                ast.copy_location(made, made if hasattr(made, "lineno") else _head(statement))
+                ast.copy_location(made, made if hasattr(made, "lineno") else head(statement))
             if jumps:
                 break
         return out
@@ -166,10 +166,10 @@ class _Statements:
         elif isinstance(node, ast.For | ast.While):
             self._loop(out, node)
         elif isinstance(node, ast.Return):
-            out.append(_assign(_RESULT, node.value))
-            out += [_assign(flag, True) for flag in (_RETURNED, _JUMPED, *self._stops)]
+            out.append(assignment(_RESULT, node.value))
+            out += [assignment(flag, True) for flag in (_RETURNED, _JUMPED, *self._stops)]
         elif isinstance(node, ast.Break | ast.Continue):
-            out += [_assign(flag, True) for flag in (_JUMPED, *self._stops[-1:] * isinstance(node, ast.Break))]
+            out += [assignment(flag, True) for flag in (_JUMPED, *self._stops[-1:] * isinstance(node, ast.Break))]
         elif isinstance(node, ast.Assert) and __debug__:
             error = ast.Call(hook("AssertionError"), [node.msg] if node.msg else [], [])
             aside = thunk(copy.deepcopy(node.test))
@@ -185,7 +185,7 @@ class _Statements:
 
     def _compound(self, node: ast.stmt) -> None:
         if isinstance(node, ast.Try):
-            skips_else, otherwise = _jumps_in(node.body) and node.orelse, node.orelse
+            skips_else, otherwise = jumps_in(node.body) and node.orelse, node.orelse
             node.orelse = [] if skips_else else self._block(otherwise)
             if skips_else:
                 self._branch(node.orelse, load(_JUMPED), [], otherwise, self._liveness.after[otherwise[-1]])
@@ -195,14 +195,14 @@ class _Statements:
             part.body = self._block(part.body)
 
     def _loop(self, out: list[ast.stmt], node: ast.For | ast.While) -> None:
-        jumps, stop = _jumps_in(node.body), f"_tr_stop{next(self._numbers)}"
+        jumps, stop = jumps_in(node.body), f"_tr_stop{next(self._numbers)}"
         at_head, after = self._liveness.at_head[node], self._liveness.after[node]
         names = self._names([node], at_head | after), self._names([node], at_head | (assigned([node]) - after))
         self._stops.append(stop)
-        body = self._block(node.body) + [_assign(_JUMPED, False)] * bool(jumps)
+        body = self._block(node.body) + [assignment(_JUMPED, False)] * bool(jumps)
         self._stops.pop()
         stops = bool(jumps - {ast.Continue})
-        out += [_assign(stop, False)] * stops
+        out += [assignment(stop, False)] * stops
         stopped = thunk(load(stop)) if stops else ast.Constant(None)
         if isinstance(node, ast.For):
             take_item = ast.Assign([node.target], unpacked(load("_tr_item"), node.target))
@@ -211,13 +211,13 @@ class _Statements:
         else:
             test = self._define(out, [ast.copy_location(ast.Return(node.test), node.test)])
             out.append(ast.Expr(hook("while_loop", test, self._define(out, body), stopped, *names)))
-        out += [_assign(_JUMPED, load(_RETURNED))] * (ast.Return in jumps)
+        out += [assignment(_JUMPED, load(_RETURNED))] * (ast.Return in jumps)
         if node.orelse:
             self._branch(out, load(stop) if stops else ast.Constant(False), [], node.orelse, after)
         # The flag has done its work, and must not become something that an outer loop carries.
         out += [ast.Delete([ast.Name(stop, ast.Del())])] * stops
 
 
-def _head(statement: ast.stmt) -> ast.AST:
+def head(statement: ast.stmt) -> ast.AST:
     """A location on the statement's first line alone, so that code generated for the statement reports that line."""
     return ast.Pass(lineno=statement.lineno, end_lineno=statement.lineno, col_offset=0, end_col_offset=0)

@@ -11,7 +11,7 @@ import linecache
 import re
 import warnings
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
@@ -48,9 +48,21 @@ _as_written: weakref.WeakSet[CodeType] = weakref.WeakSet()
 def prepare(function: FunctionType) -> Prepared:
     code = function.__code__
     if id(code) not in _prepared:
-        _prepared[id(code)] = _rewritten(code, function.__globals__) or _as_it_is(code)
-        weakref.finalize(code, _prepared.pop, id(code), None).atexit = False
+        found = syntax_of(function)
+        _keep(code, _rewritten(*found, code, code.co_freevars) if found else _as_it_is(code))
     return _prepared[id(code)]
+
+
+def outlined(node: ast.FunctionDef, owner: str | None, original: CodeType, free: Sequence[str]) -> CodeType:
+    """The code of a function that was made from statements of `original`. It can be traced, but not run."""
+    prepared = _rewritten(ast.fix_missing_locations(node), owner, original, free)
+    _keep(code := prepared.code.replace(), prepared)
+    return code
+
+
+def _keep(code: CodeType, prepared: Prepared) -> None:
+    _prepared[id(code)] = prepared
+    weakref.finalize(code, _prepared.pop, id(code), None).atexit = False
 
 
 def texts_of(functions: Iterable[FunctionType]) -> dict[str, str]:
@@ -125,16 +137,23 @@ def _functions_in(text: str) -> dict[int, list[tuple[ast.FunctionDef | ast.Lambd
     return found
 
 
-def _rewritten(code: CodeType, namespace: dict[str, Any]) -> Prepared | None:
-    for text in _candidate_texts(code.co_filename, namespace):
+def syntax_of(function: FunctionType) -> tuple[ast.FunctionDef | ast.Lambda, str | None] | None:
+    """A copy of the function's syntax, and the class that it is written in. None if its source is not to be had."""
+    code = function.__code__
+    for text in _candidate_texts(code.co_filename, function.__globals__):
         for original, owner in _functions_in(text).get(code.co_firstlineno, ()):
-            node = copy.deepcopy(original)
-            if getattr(node, "name", "<lambda>") == code.co_name and _is_source_of(node, owner, code):
-                tries = [inner for inner in ast.walk(node) if isinstance(inner, ast.Try)]
-                lines = _lines_inside(tries), _lines_inside(filter(_acts_on_interrupts, tries))
-                rewrite_function(node)
-                return Prepared(_compiled(node, owner, code), *lines)
+            if getattr(original, "name", "<lambda>") == code.co_name:
+                node = copy.deepcopy(original)
+                if _is_source_of(node, owner, code):
+                    return node, owner
     return None
+
+
+def _rewritten(node: ast.FunctionDef | ast.Lambda, owner: str | None, code: CodeType, free: Sequence[str]) -> Prepared:
+    tries = [inner for inner in ast.walk(node) if isinstance(inner, ast.Try)]
+    lines = _lines_inside(tries), _lines_inside(filter(_acts_on_interrupts, tries))
+    rewrite_function(node)
+    return Prepared(compiled(node, owner, code, free), *lines)
 
 
 def _lines_inside(tries: Iterable[ast.Try]) -> frozenset[int]:
@@ -148,33 +167,39 @@ def _acts_on_interrupts(block: ast.Try) -> bool:
     return bool(block.finalbody) or not all(map(_ORDINARY.fullmatch, names))
 
 
-def _compiled(node: ast.FunctionDef | ast.Lambda, owner: str | None, original: CodeType) -> CodeType:
-    """Compiles a function inside another that offers its free variables."""
+def compiled(
+    node: ast.FunctionDef | ast.Lambda, owner: str | None, original: CodeType, free: Sequence[str]
+) -> CodeType:
+    """Compiles a function, under the name of `original`, inside another that offers the variables in `free`."""
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
     if isinstance(node, ast.FunctionDef):
         node.name, node.decorator_list = _NAME, []
-    module = ast.parse(f"def _tr_outer({', '.join(original.co_freevars)}):\n class {owner or '_'}: pass")
+    module = ast.parse(f"def _tr_outer({', '.join(free)}):\n class {owner or '_'}: pass")
     holder: Any = module.body[0]
     # The class only lends its name, so it must not become a variable that the function would see.
-    holder.body.insert(0, ast.Global([owner or "_"]) if (owner or "_") not in original.co_freevars else ast.Pass())
+    holder.body.insert(0, ast.Global([owner or "_"]) if (owner or "_") not in free else ast.Pass())
     holder.body[1].body = [node if isinstance(node, ast.FunctionDef) else ast.Expr(node)]
     with warnings.catch_warnings(action="ignore"):
         flags = original.co_flags & __future__.annotations.compiler_flag
-        compiled: CodeType = compile(
+        made: CodeType = compile(
             ast.fix_missing_locations(module), original.co_filename, "exec", flags, dont_inherit=True
         )
     for _ in range(3):
-        compiled = [constant for constant in compiled.co_consts if isinstance(constant, CodeType)][-1]
-    return _named(compiled.replace(co_qualname=original.co_qualname), original.co_name)
+        made = [constant for constant in made.co_consts if isinstance(constant, CodeType)][-1]
+    return _named(made, original.co_name, original.co_qualname)
 
 
-def _named(code: CodeType, name: str) -> CodeType:
-    """The blocks of a function take its name, for logs to show."""
-    constants = [
-        _named(part, name if part.co_name.startswith("_tr_") else part.co_name) if isinstance(part, CodeType) else part
-        for part in code.co_consts
-    ]
-    return code.replace(co_name=name, co_consts=tuple(constants))
+def _named(code: CodeType, name: str, qualname: str) -> CodeType:
+    """The code under another name. The blocks of a function take its name too, for logs to show."""
+
+    def renamed(part: CodeType) -> CodeType:
+        if part.co_name.startswith("_tr_"):
+            return _named(part, name, qualname)
+        inner = part.co_qualname.replace(code.co_qualname, qualname, 1)
+        return _named(part, part.co_name, inner)
+
+    constants = tuple(renamed(part) if isinstance(part, CodeType) else part for part in code.co_consts)
+    return code.replace(co_name=name, co_qualname=qualname, co_consts=constants)
 
 
 def _is_source_of(node: ast.FunctionDef | ast.Lambda, owner: str | None, code: CodeType) -> bool:
@@ -190,7 +215,7 @@ def _is_source_of(node: ast.FunctionDef | ast.Lambda, owner: str | None, code: C
                 skipped.update(range(x.lineno, (x.end_lineno or x.lineno) + 1), [None])
                 # Otherwise the compiler would drop what follows `assert False`.
                 x.test = ast.BoolOp(ast.Or(), [ast.Name(_NAME, ast.Load()), x.test])
-    return _fingerprint(_compiled(node, owner, code), skipped) == _fingerprint(code, skipped)
+    return _fingerprint(compiled(node, owner, code, code.co_freevars), skipped) == _fingerprint(code, skipped)
 
 
 def _fingerprint(code: CodeType, skipped: set[int | None]) -> list[object]:

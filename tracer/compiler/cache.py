@@ -1,0 +1,208 @@
+"""The entries of one function, and the search for the one that serves a call."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import gc
+import sys
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tracer.backends.errors import RunError
+from tracer.backends.forking import HeldOverFork
+from tracer.compiler.calls import WARNINGS_RAISE, compile_call
+from tracer.compiler.entry import MISS, PLAIN, Declined, Entry, plain_entry
+from tracer.compiler.options import GLOBAL, SCOPED, Settings, get_options
+from tracer.compiler.parameters import Parameters
+from tracer.frontend.attempt import Refused, collector_paused, first_line
+from tracer.frontend.control.branches import is_suspect
+from tracer.frontend.core.guards import Guard, Guards
+from tracer.frontend.core.spec import Spec
+from tracer.frontend.objects.inputs import History
+from tracer.ir.passes.builtin import float_checks
+
+_MOST_TRACES = 64
+# After this many refusals at one place, the next entry keeps only the guards that they all had.
+_REFUSALS_BEFORE_WIDENING = 8
+# A piece is given up once it has had this many traces, unless each has served this many calls on average.
+_MOST_TRACES_OF_A_PIECE, _CALLS_FOR_EACH_TRACE = 6, 3
+# NumPy keeps `errstate` in a context variable. Its identity tells far faster than `np.geterr` that nothing changed.
+_ERROR_STATE = getattr(sys.modules.get("numpy._core.umath"), "_extobj_contextvar", None)
+_error_state: Callable[[], Any] = _ERROR_STATE.get if isinstance(_ERROR_STATE, contextvars.ContextVar) else object
+_filters: Callable[[], Any] = (
+    warnings._get_filters  # type: ignore[attr-defined, unused-ignore]
+    if getattr(sys.flags, "context_aware_warnings", False)
+    else functools.partial(getattr, warnings, "filters")
+)
+# One for the process: tracing holds the GIL anyway, and a function's trace may call another function.
+COMPILING = HeldOverFork()
+# Whether `autograd.record()` is on. Whoever sets it also opens a scope of options, so that calls notice.
+RECORDING = contextvars.ContextVar("recording", default=False)
+
+
+def _warnings_raise() -> bool:
+    """Whether some `RuntimeWarning` would be an error."""
+    for action, message, category, module, line in _filters():
+        covers = issubclass(RuntimeWarning, category)
+        if action == "error" and (covers or issubclass(category, RuntimeWarning)):
+            return True
+        if covers and not (message or module or line):
+            break
+    return False
+
+
+class Cache:
+    """The compiled entries of one piece of code, in a list for each set of options.
+
+    The function is given with each call, so closures that share their code can share a cache. With `is_piece`, the code
+    is a part of a function that has breaks, and is compiled only where that pays.
+    """
+
+    def __init__(
+        self, settings: Settings, specs: Mapping[str, Spec], can_run_plain: bool = True, is_piece: bool = False
+    ) -> None:
+        self._settings, self._specs, self._can_run_plain, self._is_piece = settings, specs, can_run_plain, is_piece
+        self._entries: dict[tuple[bool, ...], list[Entry]] = {}
+        # The options, NumPy's error state and the filters of the last call, and the entries for them.
+        self._recent: tuple[Any, Any, Any, Any, list[Entry] | None] = None, None, None, None, None
+        self.history, self.trace_count, self._calls, self.seconds_compiling = History(), 0, 0, 0.0
+        self.last: Entry | None = None
+        self.retraces: deque[str] = deque(maxlen=_MOST_TRACES)
+        # Whether it serves calls under `autograd.record()`, which otherwise go to the tape.
+        self.is_for_the_tape = False
+
+    def options(self) -> dict[str, bool]:
+        # A user's pass may change results on purpose, so such a function never goes to Python for a warning.
+        watches = self._can_run_plain and not self._settings.passes and _warnings_raise()
+        return get_options() | dict(self._settings.options) | {WARNINGS_RAISE: watches}
+
+    def entries(self) -> list[Entry] | None:
+        """The entries for the options and the error state in force, or None if calls are not to be compiled."""
+        options, scoped, errors, filters, entries = self._recent
+        if options is GLOBAL.values and scoped is SCOPED.get() and errors is _error_state() and filters == _filters():
+            return entries
+        state, options, errors = (
+            (GLOBAL.values, SCOPED.get(), _error_state(), list(_filters())),
+            self.options(),
+            np.geterr(),
+        )
+        is_plain = options["eager"] or not set(errors.values()) <= {"ignore", "warn"}
+        # Compiled float checks do not detect underflow.
+        is_plain = is_plain or (options[WARNINGS_RAISE] and errors["under"] == "warn")
+        is_plain = (is_plain and self._can_run_plain) or (RECORDING.get() and not self.is_for_the_tape)
+        entries = None if is_plain else self._entries.setdefault(tuple(options.values()), [])
+        self._recent = *state, entries
+        return entries
+
+    def run(
+        self, entries: list[Entry], function: Callable[..., Any], parameters: Parameters, values: tuple[Any, ...]
+    ) -> Any:
+        """The result of the compiled call, which is compiled now if need be, or else a `Declined`."""
+        self._calls += 1
+        try:
+            for entry in entries:
+                if (result := entry.call(function, values)) is not MISS:
+                    self.last = entry
+                    return result
+            if isinstance(found := self.entry_for(function, parameters, values), Declined):
+                return found
+            self.last, result = found, found.call(function, values)
+        except RunError as error:
+            return _after_failed_run(error, function)
+        return Declined("what it reads changes with every look", first_line(function)) if result is MISS else result
+
+    def entry_for(
+        self, function: Callable[..., Any], parameters: Parameters, values: tuple[Any, ...]
+    ) -> Entry | Declined:
+        """The entry whose guards hold, compiled now if there is none. A refusal that is not cached is a `Declined`."""
+        with COMPILING.lock, collector_paused():
+            start = time.perf_counter()
+            found = self._entry_for(function, parameters, values)
+            if self._is_piece:
+                # The trace is garbage in cycles, and would keep the driver's objects alive, such as an open file.
+                gc.collect(0)
+            self.seconds_compiling += time.perf_counter() - start
+        return found
+
+    def _entry_for(
+        self, function: Callable[..., Any], parameters: Parameters, values: tuple[Any, ...]
+    ) -> Entry | Declined:
+        options, misses = self.options(), list[tuple[int, Guard]]()
+        entries = self._entries.setdefault(tuple(options.values()), [])
+        for entry in entries:
+            if (guard := entry.failing_guard(function, values)) is None:
+                return entry
+            misses.append((entry.guards.index(guard), guard))
+        missed = max(misses, key=lambda miss: miss[0])[1] if misses else None
+        if missed and self._is_churning():
+            variable = next(filter(None, (path.parameter for path in missed.subject.steps())), None)
+            reason = f"it keeps being traced, as it no longer holds that {missed.about}"
+            return Declined(reason, is_break=True, variable=variable)
+        try:
+            entry = compile_call(
+                function, parameters, values, self._settings, options, self.history, self._specs, self._is_piece
+            )
+        except RecursionError:
+            if not self._is_piece:
+                raise
+            return PLAIN
+        except Refused as refusal:
+            declined = Declined(refusal.reason, refusal.source, met_at=refusal.met_at)
+            guards, declined.is_break = refusal.trace.guards, not refusal.error or is_suspect(refusal.error)
+            if self._settings.strict or (refusal.error and not self._is_piece):
+                # The user's code may be at fault, which only a run in Python can show.
+                declined.may_run, declined.guards = refusal.error is not None, guards
+                return declined
+            declined.is_break = True
+            entry = plain_entry(_widened(guards, declined, entries), declined)
+        self._remember(entry, entries, missed)
+        return entry
+
+    def _is_churning(self) -> bool:
+        is_many = self._is_piece and self.trace_count >= _MOST_TRACES_OF_A_PIECE
+        return is_many and self._calls < _CALLS_FOR_EACH_TRACE * self.trace_count
+
+    def keep(self, declined: Declined, entries: list[Entry]) -> None:
+        """Caches a refusal whose trace raised an exception, now that the call has returned in Python."""
+        if guards := declined.guards:
+            declined.guards, declined.is_break = None, True
+            self.last = plain_entry(_widened(guards, declined, entries), declined)
+            self._remember(self.last, entries, None)
+
+    def _remember(self, entry: Entry, entries: list[Entry], missed: Guard | None) -> None:
+        # In one step, since other threads may be going through the list. A widened entry must not hide a compiled one.
+        entries[:] = sorted([entry, *entries[: _MOST_TRACES - 1]], key=lambda entry: entry.compiled is None)
+        self.trace_count += 1
+        if self.trace_count > 1:
+            why = f"it no longer held that {missed.about}" if missed else "no earlier trace applied"
+            self.retraces.appendleft(f"trace {self.trace_count}: {why}")
+
+
+def _widened(guards: Guards, declined: Declined, entries: list[Entry]) -> Guards:
+    """The guards for calls that are refused like this one. Those of a refusal only save time, so fewer are still right.
+
+    A function that saves to the file `name` is refused for each name, until the guard on `name` is dropped here.
+    """
+    alike = [x for x in entries if x.declined and x.declined.is_break and x.declined.source == declined.source]
+    if len(alike) < _REFUSALS_BEFORE_WIDENING:
+        return guards
+    common = set.intersection(*({guard[:3] for guard in entry.guards} for entry in alike))
+    return Guards(guard for guard in guards.steps if guard[:3] in common)
+
+
+def _after_failed_run(error: RunError, function: object) -> Declined:
+    check, reason = error.check, str(error)
+    if check and check.attrs["message"] == float_checks.MESSAGE:
+        # A float check is meant to send the call to Python.
+        return PLAIN
+    if check:
+        reason = f"a run-time check failed ({reason or check.attrs['error']}), yet Python goes on"
+    if error.is_final:
+        reason += ", and the call has had effects, so it cannot start again"
+    return Declined(reason, check.source if check else first_line(function), may_run=not error.is_final)
