@@ -154,7 +154,8 @@ class Cache:
             return PLAIN
         except Refused as refusal:
             declined = Declined(refusal.reason, refusal.source, met_at=refusal.met_at)
-            guards, declined.is_break = refusal.trace.guards, not refusal.error or is_suspect(refusal.error)
+            guards = Guards(refusal.trace.guards.steps[: refusal.trace.guards_worth_keeping])
+            declined.is_break = not refusal.error or is_suspect(refusal.error)
             if self._settings.strict or (refusal.error and not self._is_piece):
                 # The user's code may be at fault, which only a run in Python can show.
                 declined.may_run, declined.guards = refusal.error is not None, guards

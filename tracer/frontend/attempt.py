@@ -1,8 +1,8 @@
 """Traces a function, and starts again whenever the trace finds that it needs a more careful mode.
 
 A trace begins optimistically. If it then meets a lasting effect, a list that changes while a loop goes over it, arrays
-that must be told apart at run time, or overlapping inputs, it raises an exception that switches that mode on for the
-next attempt.
+that must be told apart at run time, overlapping inputs, or a pure function that it cannot trace into, it raises an
+exception that switches that mode on for the next attempt.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from tracer.frontend.control.iterables import ListChanged
 from tracer.frontend.core.identities import Identities, NeedsIdentities
 from tracer.frontend.core.refusals import Unsupported, noting_refusals, raise_swallowed, refuse
 from tracer.frontend.libraries import calls
+from tracer.frontend.libraries.inlining import CallInstead
 from tracer.frontend.objects.boundary import Library
 from tracer.frontend.objects.distinctness import Overlapping
 from tracer.frontend.recording.effects import HasEffects
@@ -84,10 +85,11 @@ def _attempt(
     function: object, begin: Callable[[Library], _Trace], run: Callable[[_Trace], _T], may_pack: bool
 ) -> tuple[_Trace, _T]:
     expects_effects, follows_lists, has_identities, overlapping = False, False, False, set[str]()
+    not_inlined: set[object] = set()
     while True:
         trace = begin(calls)
         trace.expects_effects, trace.follows_lists = expects_effects, follows_lists
-        trace.may_pack, trace.overlapping = may_pack, overlapping
+        trace.may_pack, trace.overlapping, trace.not_inlined = may_pack, overlapping, not_inlined
         try:
             with trace.activated(), noting_refusals(), trace.tidying_up():
                 if has_identities:
@@ -105,6 +107,8 @@ def _attempt(
             has_identities = True
         except Overlapping as found:
             overlapping = overlapping | found.labels
+        except CallInstead as found:
+            not_inlined.add(found.function)
         except Unsupported as refusal:
             raise Refused(trace, refusal.reason, refusal.source or first_line(function), None, refusal.met_at) from None
         except Exception as error:

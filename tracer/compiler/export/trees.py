@@ -102,7 +102,7 @@ def _parts(real: Any) -> dict[Any, Any] | None:
     if kind in (list, tuple, dict) or (isinstance(real, tuple) and hasattr(kind, "_fields")):
         return dict(real if kind is dict else enumerate(real))
     is_users = kind.__name__ == "SimpleNamespace" or not is_library(kind.__module__)
-    if not is_users or not is_written_in_python(kind):
+    if not is_users or not is_written_in_python(kind) or isinstance(real, dict | tuple | list):
         return None
     slots = (name for base in kind.__mro__ for name in vars(base).get("__slots__", ()) if not name.startswith("__"))
     return {name: getattr(real, name) for name in slots if hasattr(real, name)} | getattr(real, "__dict__", {})

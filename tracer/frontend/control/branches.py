@@ -40,6 +40,8 @@ from tracer.ir.graph import INT64, Graph, Source, Value
 
 # A condition: a real bool where it is known during tracing, and otherwise a stand-in for one.
 Truth: TypeAlias = bool | TracedNumber
+# No stand-in has one of these types, unless it stands for an object of that very type.
+PLAIN_TYPES = type(None), bool, int, float, complex, str, bytes, tuple, list, dict
 _RAISE = dis.opmap["RAISE_VARARGS"]
 
 
@@ -76,7 +78,7 @@ def raised_at(error: BaseException) -> tuple[Source | None, bool]:
     while step:
         code = step.tb_frame.f_code
         if dict.get(step.tb_frame.f_globals, TRACED_CODE):
-            frames.append((code, step.tb_lineno))
+            frames.append((step.tb_frame, step.tb_lineno))
         if dict.__contains__(step.tb_frame.f_globals, TRACED_CODE):
             deliberate = step.tb_next is None and code.co_code[step.tb_lasti] == _RAISE
         step = step.tb_next

@@ -1,16 +1,16 @@
-"""Tells the user's code, which is traced, from a library's, whose calls are looked up.
+"""Tells the user's code, which is traced, from a library's, whose calls are looked up first.
 
+A library's Python code is traced too if no table has an entry for it, unless its package is *opaque*.
 A module of ours that is plain Python asks to be traced like the user's code with `__traceable__ = True`.
 """
 
 from __future__ import annotations
 
-import abc
 import contextlib
 import random
 import sys
+import threading
 import types
-import typing
 from typing import Any
 
 import numpy as np
@@ -19,11 +19,16 @@ from tracer.ir.passes.custom import Pass
 from tracer.ir.passes.fields import OWN_PACKAGE, is_ours
 
 _THIRD_PARTY = {"numpy", "scipy", "tqdm", "pandas", "matplotlib", "sklearn", "torch", "jax", "numba", OWN_PACKAGE}
+# Tracing into these would fail only after much work, or would take what another thread changes for a constant.
+_OPAQUE = {*_THIRD_PARTY} - {"numpy", "scipy", "sklearn"} | set(
+    """_thread _threading_local asyncio concurrent ctypes decimal gettext http io logging multiprocessing
+    pathlib pdb pickle pydoc queue random re sched selectors shutil signal socket ssl subprocess tempfile threading
+    tkinter traceback unittest urllib warnings _py_warnings weakref _weakrefset""".split()
+)
 
 # A sample of what `contextmanager` returns. All such functions share its code object.
 MANAGING = contextlib.contextmanager(lambda: (step for step in range(1)))
 _STABLE = {"numpy", "math", "cmath", "builtins", "operator", "itertools", "functools", OWN_PACKAGE}
-_HARMLESS_BASES = (abc.__name__, typing.__name__)
 
 
 class Decorated:
@@ -84,10 +89,25 @@ def is_stable(module: types.ModuleType) -> bool:
     return module.__name__.partition(".")[0] in _STABLE
 
 
-def is_library_class(cls: type) -> bool:
-    """Whether `cls` or one of its bases is a library's. Our `Pass` classes do not count, since users extend them."""
-    bases = (x for x in cls.__mro__[:-1] if x.__module__ not in _HARMLESS_BASES and not issubclass(x, Pass))
-    return any(is_library(base.__module__) for base in bases)
+def _is_opaque(module: object) -> bool:
+    return not isinstance(module, str) or (module.partition(".")[0] in _OPAQUE and is_library(module))
+
+
+def is_opaque_class(cls: type) -> bool:
+    """Whether `cls` or one of its bases is of an opaque package. Users extend `Pass`, so that one is not."""
+    return any(
+        _is_opaque(base.__module__)
+        for base in cls.__mro__
+        if not issubclass(base, Pass) and base is not threading.local
+    )
+
+
+def is_transparent_function(item: object) -> bool:
+    """Whether `item` is written in Python, and not in an opaque package."""
+    inner = item
+    while isinstance(inner, types.FunctionType) and inner.__code__ is MANAGING.__code__:
+        inner = vars(inner)["__wrapped__"]
+    return isinstance(inner, types.FunctionType) and not _is_opaque(inner.__globals__.get("__name__", ""))
 
 
 def is_library_function(item: Any) -> bool:

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 import sys
+import types
 from typing import Any
 
 import numpy as np
@@ -29,9 +31,14 @@ _ALL_BUT = {
     "numpy.lib.stride_tricks": "as_strided",
     "scipy.special": "errstate seterr geterr",
     "scipy.signal.windows": "",
+    "re": "purge finditer",
 }
 # Only the names given.
 _ONLY = {
+    "typing": "get_args get_origin",
+    "os": "fspath",
+    "struct": "calcsize",
+    "scipy.fft._pocketfft.pypocketfft": "good_size prev_good_size",
     "scipy.linalg": """block_diag cho_factor cho_solve cho_solve_banded cholesky cholesky_banded circulant companion
         convolution_matrix coshm cosm det dft eig eig_banded eigh eigh_tridiagonal eigvals eigvals_banded eigvalsh
         eigvalsh_tridiagonal expm fiedler hadamard hankel helmert hessenberg hilbert inv invhilbert ishermitian
@@ -72,6 +79,8 @@ _VALUES = {
         PPoly PchipInterpolator RectBivariateSpline RegularGridInterpolator UnivariateSpline interp1d""",
     "scipy.spatial.transform": "Rotation",
 }
+# These cannot change at all, so every use of one on constants is folded.
+_IMMUTABLE = (types.UnionType, types.GenericAlias, re.Pattern, re.Match, *map(type, (sys.version_info, sys.float_info)))
 _METHODS = frozenset("dot solve toarray transpose diagonal pdf logpdf pmf cdf sf ppf apply ev".split())
 _DISTRIBUTION_MODULES = ("scipy.stats._continuous_distns", "scipy.stats._discrete_distns")
 _INDEX_HELPERS = (np.r_, np.c_, np.s_, np.index_exp, np.mgrid, np.ogrid)
@@ -98,17 +107,30 @@ def is_index_helper(item: object) -> bool:
     return any(item is helper for helper in _INDEX_HELPERS)
 
 
+def is_immutable(item: object) -> bool:
+    """Whether `item` is a description that nothing can change, such as `int | None` or a regular expression."""
+    return isinstance(item, _IMMUTABLE) or type(item).__module__ in ("typing", "typing_extensions")
+
+
+def is_known_object(item: object) -> bool:
+    """Whether uses of `item` are looked up, although its class is written in Python and could be traced into."""
+    return is_value(item) or isinstance(item, np.vectorize)
+
+
 def is_value(item: object) -> bool:
     """Whether `item` is a NumPy or SciPy object that using does not change, such as a spline or a sparse matrix."""
     distribution = getattr(item, "dist", item) if type(item).__module__.startswith("scipy.stats") else None
     is_distribution = type(distribution).__module__ in _DISTRIBUTION_MODULES
     is_normal = type(item).__module__ == "scipy.stats._multivariate" and "multivariate_normal" in type(item).__name__
-    return is_distribution or is_normal or is_index_helper(item) or _is_listed(type(item), _VALUES)
+    is_listed = is_index_helper(item) or is_immutable(item) or _is_listed(type(item), _VALUES)
+    return is_distribution or is_normal or is_listed
 
 
 def has_pure_method(item: object, name: str) -> bool:
     # In several dimensions, SciPy integrates a density with random numbers.
     is_sampled = name == "cdf" and type(item).__module__ == "scipy.stats._multivariate"
+    if is_immutable(item):
+        return inspect.isroutine(getattr(item, name, None))
     return is_value(item) and name in _METHODS and not is_sampled
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -25,6 +26,8 @@ from tracer.ir.passes.analysis import free_variables
 from tracer.ir.primitives import has_effect
 
 MOST_NODES = 50_000
+# Where Python can make the call instead, tracing into a library is given up much sooner.
+MOST_NODES_OF_A_LIBRARY_CALL = 6_000
 # The parts of a call that is being traced. Each argument may be a real object or a stand-in.
 Callee: TypeAlias = Callable[..., Any]
 Args: TypeAlias = Sequence[Any]
@@ -104,6 +107,8 @@ class Trace(RegionBuilder):
         self._symbol_names: set[str] = set()
         # The number of nodes traced so far, including those that were thrown away.
         self.count = 0
+        # The count at which the library call that is being traced is given up.
+        self.library_limit = math.inf
 
     def symbol(self, stem: str, low: Dim | None = 0, high: Dim | None = None) -> Symbol:
         names = (stem + str(number or "") for number in itertools.count(len(self._symbol_names)))
@@ -120,6 +125,8 @@ class Trace(RegionBuilder):
     def require_room(self, more: float) -> None:
         if self.count + more > MOST_NODES:
             refuse(f"it unrolls into more than {MOST_NODES:,} operations", kind=TooLarge)
+        if self.count + more > self.library_limit:
+            refuse(f"it unrolls into more than {MOST_NODES_OF_A_LIBRARY_CALL:,} operations", kind=TooLarge)
 
     def add(self, node: Node) -> Node:
         self.require_room(1)

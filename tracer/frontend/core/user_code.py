@@ -5,15 +5,16 @@ from __future__ import annotations
 import itertools
 import sys
 from collections.abc import Iterator, Sequence
-from types import CodeType, FrameType
+from types import FrameType
 
 from tracer.ir.graph import Source
 
-# The key that marks the globals of traced code. Its value tells whether that code is the user's.
+# The key that marks the globals of traced code. Its value is one of the three below.
 TRACED_CODE = "__traced__"
+OURS, A_LIBRARYS, THE_USERS = range(3)
 
 
-def _user_frames() -> Iterator[FrameType]:
+def _traced_frames() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe(1)
     while frame:
         if dict.get(frame.f_globals, TRACED_CODE):
@@ -22,17 +23,24 @@ def _user_frames() -> Iterator[FrameType]:
 
 
 def user_frame() -> FrameType | None:
-    return next(_user_frames(), None)
+    """The innermost frame of traced code that is not ours."""
+    return next(_traced_frames(), None)
+
+
+def is_in_library() -> bool:
+    """Whether a library's code is being traced, rather than the user's."""
+    return (frame := user_frame()) is not None and frame.f_globals[TRACED_CODE] == A_LIBRARYS
 
 
 def user_line() -> Source | None:
-    """The user's line that is being traced, with the calls that led to it. None outside the user's code."""
-    return source_of([(frame.f_code, frame.f_lineno) for frame in _user_frames()][::-1])
+    """The user's line that is being traced, with the calls that led to it. None outside traced code."""
+    return source_of([(frame, frame.f_lineno) for frame in _traced_frames()][::-1])
 
 
-def source_of(frames: Sequence[tuple[CodeType, int]]) -> Source | None:
-    """The place of the last of some frames, which are given from the outermost on, each as its code and its line."""
-    if not frames:
+def source_of(traced: Sequence[tuple[FrameType, int]]) -> Source | None:
+    """The place of the last of some frames, given from the outermost on with their lines. A library's come second."""
+    own = [(frame, line) for frame, line in traced if frame.f_globals[TRACED_CODE] == THE_USERS]
+    if not (frames := [(frame.f_code, line) for frame, line in own or traced]):
         return None
     # The body of a rewritten branch or loop is a function that bears the name of the one around it.
     calls = [

@@ -12,7 +12,6 @@ import functools
 import itertools
 import operator
 import sys
-import types
 import typing
 from collections.abc import Callable
 from typing import Any
@@ -23,15 +22,23 @@ import tracer.frontend.libraries.lowerings  # noqa: F401 (it fills the tables)
 from tracer.frontend.control.iterables import each, stepped
 from tracer.frontend.control.snapshots import Sized
 from tracer.frontend.core import dispatch, pure_functions
-from tracer.frontend.core.dispatch import FUNCTIONS, StandIn
-from tracer.frontend.core.ownership import MANAGING, is_library_class, module_of, name_of
-from tracer.frontend.core.paths import Call, Constant, Path, Tuple
+from tracer.frontend.core.dispatch import FUNCTIONS
+from tracer.frontend.core.ownership import (
+    MANAGING,
+    is_library,
+    is_library_function,
+    is_opaque_class,
+    module_of,
+    name_of,
+)
+from tracer.frontend.core.paths import Call, Constant
 from tracer.frontend.core.refusals import Opaque, refuse
 from tracer.frontend.core.trace import Args, Callee, Kwargs
 from tracer.frontend.core.values import TracedArray
-from tracer.frontend.libraries import known_effects, numpy_control_flow, pure_calls
+from tracer.frontend.libraries import inlining, known_effects, lookups, numpy_control_flow, pure_calls
+from tracer.frontend.libraries.settings import SETTINGS
 from tracer.frontend.objects import enums, instances
-from tracer.frontend.objects.proxies import Foreign, OutsideList, Proxy, described, read_attribute
+from tracer.frontend.objects.proxies import Foreign, OutsideList, described, read_attribute
 from tracer.frontend.python import hooks
 from tracer.frontend.python.builtin_functions import BUILTINS
 from tracer.frontend.recording.recording import recording
@@ -51,13 +58,29 @@ def globals_for_traced_code(*builtins: Callable[..., Any]) -> dict[str, object]:
 
 
 def call_pure(function: Callee, args: Args, kwargs: Kwargs, why: str) -> Any:
+    """Traces a call of a function that is pure, or whose lowering does not take these arguments."""
+    is_pure = pure_functions.is_pure(function)
+    is_folded = is_pure and pure_calls.are_constant((args, kwargs))
+    if inlining.can_inline(function) and not is_folded and not module_of(function).startswith("numpy"):
+        given, named = dispatch.mapped(_readmitted, (args, kwargs))
+        return inlining.inlined(function, given, named, is_pure)
     return pure_calls.call(function, args, kwargs, name_of(function), why)
+
+
+def _readmitted(item: object) -> Any:
+    """The stand-in for a class or a library's function, which dispatch has replaced with the real one."""
+    is_real = (isinstance(item, type) and not isinstance(item, instances.Class)) or is_library_function(item)
+    return recording().admit_fixed(item, name_of(item)) if is_real else item
 
 
 def call(function: Callee, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
     """Traces a call of a library's function or class."""
     if function in BUILTINS:
         return BUILTINS[function](*args, **kwargs)
+    if function in (dict.__new__, tuple.__new__) and args and isinstance(args[0], instances.Class):
+        return instances.blank(*args, **kwargs)
+    if function in SETTINGS:
+        return SETTINGS[function](*args, **kwargs)
     if function in _GENERIC:
         return function(*args, **kwargs)
     if function in _ITERATING:
@@ -74,8 +97,10 @@ def call(function: Callee, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
         _require_quiet_special_functions()
     if dispatch.implementation_of(function) or pure_functions.is_pure(function):
         return dispatch.call(function, *(x.plain_() if isinstance(x, Sized) else x for x in args), **kwargs)
-    if function is getattr(sys.modules.get("logging"), "getLogger", None):
-        return _looked_up(Constant(function).named("getLogger"), function, args, kwargs)
+    if lookups.is_lookup(function):
+        return lookups.looked_up(Constant(function).named(function.__name__), function, args, kwargs)
+    if inlining.can_inline(function):
+        return inlining.inlined(function, args, kwargs, is_pure=False)
     # Outside regions a trace without packing would be refused here too, so do not ask for one.
     recording().has_packed &= recording().in_region
     refuse(f"{name_of(function)} may have effects that cannot be traced", kind=Opaque)
@@ -96,39 +121,22 @@ def construct(cls: type, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
         return instances.unbuilt_exception(cls, args, kwargs)
     if issubclass(cls, enum.Enum):
         return enums.member_for(cls, args, kwargs)
-    is_users = not is_library_class(cls) or (issubclass(cls, tuple) and hasattr(cls, "_fields"))
-    if cls is not object and (is_users or cls is types.SimpleNamespace):
+    tables = BUILTINS, SETTINGS, _GENERIC, _ITERATING
+    is_listed = any(cls in table for table in tables) or dispatch.implementation_of(cls) or pure_functions.is_pure(cls)
+    is_native = is_library(cls.__module__) and not instances.is_written_in_python(cls)
+    if instances.is_named_tuple(cls) or not (is_listed or is_native or is_opaque_class(cls) or cls is object):
         return instances.instantiate(cls, args, kwargs)
     return call(cls, args, kwargs)
 
 
-def _looked_up(path: Path, function: Any, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
-    """Traces a call that returns the same object each time, such as `getLogger`, by having guards repeat it."""
-    trace = recording()
-    if trace.in_region:
-        refuse(f"{path.label} cannot be traced inside a run-time loop or branch")
-    args, kwargs = dispatch.mapped(lambda x: x.known() if isinstance(x, StandIn) else x, (args, kwargs))
-    # Guards find an outside object again by its path.
-    plain = [x for x in args if not isinstance(x, instances.OutsideObject)]
-    if any(isinstance(leaf, Proxy | np.ndarray | instances.MadeObject) for leaf in dispatch.leaves((plain, kwargs))):
-        refuse(f"{path.label} cannot be traced on these arguments")
-    real_args = [x.real_ if isinstance(x, Proxy) else x for x in args]
-    if hasattr(function, "cache_info"):
-        trace.require_cacheable(function.__wrapped__, real_args, kwargs, path.label)
-    again = Call(_apply, path, Tuple(x.path_ if isinstance(x, Proxy) else x for x in args), kwargs)
-    return trace.admit(function(*real_args, **kwargs), again.named(f"{path.label}(...)"))
-
-
-def _apply(function: Callee, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
-    return function(*args, **kwargs)
-
-
 def attribute(item: Foreign, name: str) -> Any:
     """Traces `item.name` for a library's object."""
-    if name.startswith("__") and (name.startswith("__array") or not hasattr(type(item.real_), name)):
+    if name.startswith("__") and (name.startswith("__array") or not hasattr(item.real_, name)):
         raise AttributeError(name)
     if handler := known_effects.method_handler(recording(), item, type(item.real_), name):
         return handler
+    if lookups.is_lookup(method := getattr(type(item.real_), name, None)):
+        return lambda *args, **kwargs: call(method, (item, *args), kwargs)  # type: ignore[arg-type]
     if pure_functions.has_pure_method(item.real_, name):
         return functools.partial(_call_method, item, name)
     if pure_functions.is_value(item.real_) and not callable(getattr(item.real_, name, None)):
@@ -154,7 +162,9 @@ def operate(item: Foreign, function: Callee, operands: tuple[Any, ...], kwargs: 
     """Traces the operator `function` on `operands`, among which is the library's object `item`."""
     real = item.real_
     if function is operator.call and type(real) is _CACHED:
-        return _looked_up(item.path_, real, operands[1:], kwargs)
+        return lookups.looked_up(item.path_, real, operands[1:], kwargs)
+    if function is operator.call and type(real) in (operator.itemgetter, operator.attrgetter):
+        return _got(item, *operands[1:], **kwargs)
     if function is operator.call and type(real) is np.vectorize:
         return numpy_control_flow.call_vectorized(*operands, **kwargs)
     if function is operator.call and type(real) is np.poly1d and not kwargs:
@@ -164,3 +174,14 @@ def operate(item: Foreign, function: Callee, operands: tuple[Any, ...], kwargs: 
         return dispatch.lowered(special, FUNCTIONS[special], *operands, **kwargs)
     pure_calls.require_value(item)
     return dispatch.lowered(function, None, *operands, **kwargs)
+
+
+def _got(getter: Foreign, item: Any, /) -> Any:
+    """Traces a call of an `itemgetter` or an `attrgetter` from outside."""
+    recording().guards.require(getter.path_, "is", getter.real_, f"{getter.path_.label} is the same getter")
+    kind, keys = getter.real_.__reduce__()
+    if kind is operator.attrgetter:
+        found = [functools.reduce(hooks.attribute, key.split("."), item) for key in keys]
+    else:
+        found = [hooks.indexable(item)[recording().admit_fixed(key, "a key")] for key in keys]
+    return found[0] if len(keys) == 1 else tuple(found)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ def call(function: Callee, args: Args, kwargs: Kwargs, what: str, why: str) -> A
     is_laid_out = all(layout.is_c_ordered(x.dims, x.strides_hint) for x in given if isinstance(x, TracedArray))
     if not is_laid_out and any(isinstance(x, str) and x.upper() in ("K", "A") for x in given):
         refuse(f"{what} {why}, and depends on the layout of its argument")
-    if all(_is_constant(x) for x in given if isinstance(x, StandIn)) and all(map(trace.is_folded, outside)):
+    if are_constant([x for x in given if not isinstance(x, FunctionType)]):
         result, real = _on_copies(function, mapped(_known, (args, kwargs)), what)
         made = folded(result, what)
         if any(isinstance(leaf, Foreign) for leaf in leaves(made)):
@@ -70,6 +71,14 @@ def call(function: Callee, args: Args, kwargs: Kwargs, what: str, why: str) -> A
         result = mapped(lambda x: new_array(x.value, None) if isinstance(x, TracedArray) and x.ndim > 1 else x, result)
     trace.fallbacks[user_line(), f"{what} {why}"] = None
     return _with_views(result, sample, args, real)
+
+
+def are_constant(arguments: object) -> bool:
+    """Whether a call on these gives the same result in each call of the trace."""
+    given = list(leaves(arguments))
+    are_folded = all(recording().is_folded(x) for x in given if isinstance(x, Proxy))
+    is_data = are_folded and not any(isinstance(x, MadeObject | FunctionType) for x in given)
+    return is_data and all(_is_constant(x) for x in given if isinstance(x, StandIn))
 
 
 def require_value(item: Proxy) -> None:
@@ -125,6 +134,8 @@ def folded(result: object, what: str) -> Any:
                 return tensor(leaf)
             except NoLowering as gap:
                 refuse(f"{gap} cannot be traced")
+        if isinstance(leaf, type):
+            return recording().admit_fixed(leaf, leaf.__name__)
         if isinstance(leaf, _IMMUTABLE + _DESCRIPTIONS):
             return leaf
         if not pure_functions.is_value(leaf):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from tracer.frontend.control.iterables import Counted
 from tracer.frontend.control.snapshots import cell_content
 from tracer.frontend.core.dispatch import mapped
 from tracer.frontend.core.paths import Constant, Path
-from tracer.frontend.core.pure_functions import is_index_helper, is_pure
+from tracer.frontend.core.pure_functions import is_immutable, is_index_helper, is_pure
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.spec import Spec
 from tracer.frontend.core.trace import Journal, Trace
@@ -65,6 +65,15 @@ class Capture(Trace):
         self.open_contexts = 0
         # The lines inside a `try`, and those among them on which it would act on an interrupt.
         self.protected_lines, self.interruptible_lines = set[tuple[str, int]](), set[tuple[str, int]]()
+        # The stand-ins for the libraries' functions that are traced into, and the functions for which that has failed.
+        self.inlined: dict[object, Any] = {}
+        self.not_inlined: Collection[object] = ()
+        # If the trace is refused inside a library, the number of guards from before it entered that.
+        self.guards_worth_keeping: int | None = None
+        # The innermost region that has entered `catch_warnings`, and a function that sets each filter added since.
+        self.warning_filters: tuple[object, tuple[Callable[[], None], ...]] = None, ()
+        # The real context managers that traced code has entered and not left.
+        self.open_settings: list[Any] = []
         # The reasons that `prefer_python` was given.
         self.rare_faults: list[tuple[str, Source | None]] = []
 
@@ -78,7 +87,7 @@ class Capture(Trace):
         return made
 
     def is_folded(self, item: Proxy) -> bool:
-        return is_index_helper(item.real_) or any(item is made for made in self._folded)
+        return is_index_helper(item.real_) or is_immutable(item.real_) or any(item is made for made in self._folded)
 
     @contextlib.contextmanager
     def tidying_up(self) -> Iterator[None]:
@@ -87,10 +96,14 @@ class Capture(Trace):
             yield
             if any(cleans_up and generator.gi_suspended for generator, cleans_up in self.generators.items()):
                 refuse("a generator is left unfinished inside its `try` or `with`")
+            if self.open_settings:
+                refuse("`catch_warnings` is entered and not left")
         finally:
             for generator in list(self.generators):
                 with contextlib.suppress(BaseException):
                     generator.close()
+            while self.open_settings:
+                self.open_settings.pop().__exit__(None, None, None)
             enums.undo_stores(self.real_members)
 
     def packs_lists(self) -> bool:
@@ -136,6 +149,8 @@ class Capture(Trace):
     def plain(self, item: object) -> Any:
         if isinstance(item, Container) and type(item.real_) in (list, dict):
             return item.as_segment_() or mapped(self.plain, item.plain_())
+        if isinstance(item, np._CopyMode):
+            return (True, False, None)[[np._CopyMode.ALWAYS, np._CopyMode.NEVER, np._CopyMode.IF_NEEDED].index(item)]
         if isinstance(item, Counted):
             return list(item)
         return item.real_ if isinstance(item, LibraryFunction) and is_pure(item.real_) else real_class(item)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracer.frontend.core.dispatch import StandIn, leaves, mapped
+from tracer.frontend.core.ownership import is_library
 from tracer.frontend.core.paths import Call, Constant
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.trace import Kwargs
@@ -24,6 +25,8 @@ def is_plain(cls: type[enum.Enum]) -> bool:
 
     Refuses an enum that is not plain and cannot have stand-ins either, such as an `IntEnum` with methods.
     """
+    if is_library(cls.__module__):
+        return True
     values = [member.value for member in cls]
     parts = (x for x in leaves(values) if not isinstance(x, _IMMUTABLE))
     is_fixed = not any(isinstance(value, list | dict) for value in values) and all(
@@ -42,6 +45,8 @@ def _own_attributes(member: enum.Enum) -> list[str]:
 
 def keep_plain(member: enum.Enum) -> None:
     """Lets traced code hold a real member, with a guard that it gains no attribute after the trace."""
+    if is_library(type(member).__module__):
+        return
     trace, count = boundary(), Call(len, Constant(member).attr("__dict__"))
     trace.guards.require(count, "==", len(vars(member)), f"{member!r} gains no attribute")
     trace.real_members.append(member)

@@ -11,11 +11,11 @@ from typing import Any
 from tracer.frontend.control.branches import genuine
 from tracer.frontend.control.lists import refuse_segments
 from tracer.frontend.control.snapshots import UNBOUND, cell_content
-from tracer.frontend.core.ownership import is_traceable
+from tracer.frontend.core.ownership import is_library, is_traceable
 from tracer.frontend.core.paths import Constant, Path
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.trace import Journal, current
-from tracer.frontend.core.user_code import TRACED_CODE
+from tracer.frontend.core.user_code import A_LIBRARYS, OURS, THE_USERS, TRACED_CODE
 from tracer.frontend.objects.boundary import boundary
 from tracer.frontend.objects.proxies import Proxy, read_attribute, refusing, require_unpatched
 from tracer.frontend.syntax import source
@@ -36,11 +36,11 @@ class Namespace(Journal):
 
     def __init__(self, real: dict[str, Any], path: Path) -> None:
         super().__init__(self.__missing__)
-        self.real, self.path = real, path
+        self.real, self.path, module = real, path, real.get("__name__")
         self.untouched = {
-            TRACED_CODE: not is_traceable(real.get("__name__")),
+            TRACED_CODE: OURS if is_traceable(module) else A_LIBRARYS if is_library(str(module)) else THE_USERS,
             **boundary().library.globals_for_traced_code(),
-            "__name__": real.get("__name__"),
+            "__name__": module,
         }
         self.untouched["__builtins__"] = {"__import__": _import, "__build_class__": _build_class}
         self.update(self.untouched)

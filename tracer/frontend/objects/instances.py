@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import abc
+import collections
 import enum
 import functools
 import itertools
 import operator
 import sys
+import threading
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tracer.frontend.control.branches import genuine, negated
+from tracer.frontend.control.branches import genuine, is_suspect, negated, truth
+from tracer.frontend.control.iterables import each
 from tracer.frontend.control.schemas import Instance
+from tracer.frontend.control.snapshots import Holder
 from tracer.frontend.core.ownership import Decorated, is_library_function
 from tracer.frontend.core.paths import Call, Path, weak
 from tracer.frontend.core.refusals import refuse
@@ -23,17 +26,45 @@ from tracer.frontend.core.trace import Journal, Kwargs, current
 from tracer.frontend.core.user_code import TRACED_CODE
 from tracer.frontend.core.values import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 from tracer.frontend.objects.boundary import boundary
-from tracer.frontend.objects.proxies import Proxy, no_attribute, python_type, read_attribute
+from tracer.frontend.objects.proxies import Container, OutsideDict, Proxy, no_attribute, python_type, read_attribute
 
 _MISSING: Any = object()
 _OWN_NAMES = frozenset({"cls_", "fields_", "real_", "path_"})
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+# The native classes whose instances have no state but their attributes. Guards run on the calling thread.
+_BAGS = object, types.SimpleNamespace, threading.local
+_CONTAINERS = dict, tuple, list
+# The key in `fields_` for the dict or the tuple that an instance also is. No attribute is likely to have this name.
+CONTENTS = "<contents>"
+_CHANGING = frozenset(
+    """__init__ __setitem__ __delitem__ __iadd__ __imul__ append clear extend insert pop popitem remove reverse setdefault
+    sort update""".split()
+)
+_CACHED = type(functools.cache(abs))
+_TUPLE_FIELD = type(collections.namedtuple("Pair", "first").first)
+_OF_METACLASSES = "__call__", "__getattribute__", "__getattr__"
+
+
+def native_base(cls: type) -> Any:
+    """The first of a class and its bases that is not written in Python."""
+    return next(x for x in cls.__mro__ if not x.__flags__ & _HEAP_TYPE or x.__flags__ & _IMMUTABLE_TYPE)
 
 
 def is_written_in_python(cls: type) -> bool:
-    """Whether a class has no native base or special metaclass, so that its instances keep all state in attributes."""
-    native = (base for base in cls.__mro__[:-1] if not base.__flags__ & _HEAP_TYPE or base.__flags__ & _IMMUTABLE_TYPE)
-    return type(cls) in (type, abc.ABCMeta) and all(base is types.SimpleNamespace for base in native)
+    """Whether all state of its instances is in attributes, or in the dict, tuple or list that they also are."""
+    metaclass = type(cls)
+    is_ordinary = all(defined(metaclass, name)[0] in (type, None) for name in _OF_METACLASSES)
+    return is_ordinary and (native_base(cls) in _BAGS or (native_base(cls) in _CONTAINERS and cls not in _CONTAINERS))
+
+
+def is_slot(cls: type, name: str) -> bool:
+    return isinstance(defined(cls, name)[1], types.MemberDescriptorType)
+
+
+def own_dict(instance: object) -> dict[str, Any]:
+    """`vars(instance)`, with no call of the user's `__getattribute__`."""
+    attributes: dict[str, Any] = native_base(type(instance)).__getattribute__(instance, "__dict__")
+    return attributes
 
 
 def real_class(item: object) -> Any:
@@ -119,24 +150,96 @@ def class_attribute(cls: type, name: str, instance: Any, after: type | None = No
         refuse(f"{cls.__name__}.{name}, a method of its metaclass, cannot be traced")
     if base is None:
         return read_attribute(cls, owner, name)
+    if is_native and base in _CONTAINERS and name != "__getattribute__":
+        method = blank if name == "__new__" else functools.partial(_container_method, name)
+        return method if instance is None or name == "__new__" else functools.partial(method, instance)
+    if type(raw) is _TUPLE_FIELD and instance is not None:
+        return _contents(instance)[raw.__reduce__()[1][0]]
     if is_native:
         if name not in _OF_OBJECT:
             refuse(f"{base.__name__}.{name} cannot be traced")
-        return _OF_OBJECT[name] if instance is None else functools.partial(_OF_OBJECT[name], instance)
+        return (
+            _OF_OBJECT[name] if instance is None or name == "__new__" else functools.partial(_OF_OBJECT[name], instance)
+        )
     path = owner.attr(name)
-    if isinstance(raw, classmethod):
+    if type(raw) is classmethod:
         return types.MethodType(trace.admit(raw.__func__, path.attr("__func__")), trace.admit_fixed(cls, ""))
-    if isinstance(raw, property) and instance is not None:
+    if type(raw) is property and raw.fget and instance is not None:
         return trace.admit(raw.fget, path.attr("fget"))(instance)
-    if isinstance(raw, functools.cached_property) and instance is not None:
+    if type(raw) is functools.cached_property and instance is not None:
         store(instance, name, value := trace.admit(raw.func, path.attr("func"))(instance))
         return value
-    if isinstance(raw, staticmethod) or not hasattr(type(raw), "__get__"):
+    if type(raw) is staticmethod or not hasattr(type(raw), "__get__"):
         return trace.admit(getattr(cls, name) if after is None else getattr(base, name), path)
-    if not isinstance(raw, types.FunctionType) and not isinstance(raw, Decorated):
+    if isinstance(raw, types.FunctionType | Decorated | _CACHED):
+        function = trace.admit(raw, path)
+        return function if instance is None else types.MethodType(function, instance)
+    return _descriptor(cls, name, after).__get__(instance, trace.admit_fixed(cls, ""))
+
+
+def blank(cls: type, /, *args: Any, **kwargs: object) -> Any:
+    """The traced form of `__new__` of the native base of `cls`."""
+    if (base := native_base(cls := real_class(cls))) is tuple:
+        items = tuple(each(*args)) if args else ()
+        return (
+            tuple.__new__(tuple_class(cls), items)
+            if is_named_tuple(cls) or cls is tuple
+            else MadeObject(cls, {CONTENTS: items})
+        )
+    if not is_written_in_python(cls) or base is list:
+        refuse(f"making a {cls.__name__} cannot be traced")
+    return MadeObject(cls, {CONTENTS: {}} if base is dict else {})
+
+
+def is_named_tuple(cls: type) -> bool:
+    """Whether it is a named tuple's class that makes its instances in the usual way, so that real ones can serve."""
+    is_bare = not cls.__dictoffset__ or defined(cls, "__init__")[0] is object
+    return issubclass(cls, tuple) and "_make" in vars(defined(cls, "__new__")[0]) and is_bare
+
+
+def _copy_of_contents(real: Any) -> Any:
+    base = native_base(type(real))
+    return base(dict.items(real) if base is dict else base.__iter__(real))
+
+
+def _contents(instance: object) -> Any:
+    if isinstance(instance, OutsideObject):
+        path = Call(_copy_of_contents, instance.path_).named(instance.path_.label, instance.path_.parameter)
+        return boundary().admit(_copy_of_contents(instance.real_), path)
+    return instance.fields_[CONTENTS] if isinstance(instance, MadeObject) else instance
+
+
+def _container_method(name: str, instance: Any, /, *args: Any, **kwargs: object) -> Any:
+    """A method that an instance has from `dict` or `tuple`."""
+    contents = _contents(instance)
+    if name in _CHANGING and isinstance(instance, OutsideObject):
+        refuse(f"changing the items of {instance.path_.label} cannot be traced")
+    if name in ("__repr__", "__reduce__", "__reduce_ex__", "__sizeof__", "__ior__", "__getnewargs__"):
+        refuse(f"`{name}` of a {python_type(instance).__name__} cannot be traced")
+    if name == "__getitem__" and defined(python_type(instance), "__missing__")[0] and args[0] not in contents:
+        return class_attribute(python_type(instance), "__missing__", instance)(*args)
+    is_comparison = name.strip("_") in (*COMPARISONS, "add", "or", "ror")
+    given = (
+        _contents(x) if is_comparison and isinstance(x, _Object) and native_base(x.cls_) in _CONTAINERS else x
+        for x in args
+    )
+    return getattr(contents, name)(*given, **kwargs)
+
+
+def _descriptor(cls: type, name: str, after: type | None = None) -> Any:
+    """The stand-in for a descriptor that is written in Python. Reading `cls.name` would run it."""
+    base, raw = defined(cls, name, after)
+    assert base
+    _require_absent(cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__, name, base)
+    found = boundary().admit(raw, class_path(base).attr("__dict__").item(name).named(f"{cls.__name__}.{name}"))
+    if not isinstance(found, OutsideObject):
         refuse(f"the descriptor {cls.__name__}.{name} cannot be traced")
-    function = trace.admit(raw, path)
-    return function if instance is None else types.MethodType(function, instance)
+    return found
+
+
+def _is_data_descriptor(raw: object) -> bool:
+    is_setting = hasattr(type(raw), "__set__") or hasattr(type(raw), "__delete__")
+    return is_setting and not isinstance(raw, types.MemberDescriptorType)
 
 
 class _Object:
@@ -152,13 +255,20 @@ class _Object:
         # The user's object may have an attribute with one of our names, as scikit-learn's have a `path_`.
         if name == "__class__" or (name in _OWN_NAMES and not dict.get(sys._getframe(1).f_globals, TRACED_CODE)):
             return object.__getattribute__(self, name)
+        if name == "keys" and issubclass(self.cls_, dict) and defined(self.cls_, "__getitem__")[0] is not dict:
+            # This is `dict(self)` or `**self`, which in Python go past that method.
+            refuse(f"unpacking a {self.cls_.__name__}, which has its own `__getitem__`, cannot be traced")
         return load_attribute(self, name)
 
     def __setattr__(self, name: str, value: object) -> None:
         class_attribute(self.cls_, "__setattr__", self)(name, value)
 
     def __delattr__(self, name: str) -> None:
-        refuse("deleting an attribute cannot be traced")
+        raw = defined(self.cls_, name)[1]
+        if isinstance(self, OutsideObject) or _is_overridden(self, "__delattr__") or _is_data_descriptor(raw):
+            refuse("deleting an attribute cannot be traced")
+        if self.fields_.pop(name, _MISSING) is _MISSING:
+            raise no_attribute(self.cls_, name)
 
     def __bool__(self) -> bool:
         special = next((name for name in ("__bool__", "__len__") if _is_overridden(self, name)), None)
@@ -180,6 +290,16 @@ class _Object:
         equal = _Object.__eq__(self, other)
         return equal if equal is NotImplemented else negated(equal)
 
+    def __iter__(self) -> Any:
+        if not _is_overridden(self, "__iter__"):
+            refuse(f"a {self.cls_.__name__} has no __iter__")
+        return class_attribute(self.cls_, "__iter__", self)()
+
+    def __contains__(self, item: object) -> Any:
+        if _is_overridden(self, "__contains__"):
+            return truth(class_attribute(self.cls_, "__contains__", self)(item))
+        return item in iter(self)
+
     def __reversed__(self) -> Any:
         if _is_overridden(self, "__reversed__"):
             return class_attribute(self.cls_, "__reversed__", self)()
@@ -197,7 +317,7 @@ class _Object:
 
 def _is_overridden(instance: _Object, name: str) -> bool:
     base = defined(instance.cls_, name)[0]
-    if is_inherited := base in (None, object, types.SimpleNamespace, enum.Enum):
+    if is_inherited := base in (None, *_BAGS, enum.Enum):
         _require_absent(instance.cls_.__mro__, name, base)
     return not is_inherited
 
@@ -213,12 +333,12 @@ def _require_absent(classes: Sequence[type], name: str, until: type | None) -> N
 
 def load_attribute(instance: _Object, name: str) -> Any:
     """`instance.name` by Python's rules, including the user's `__getattribute__` and `__getattr__`."""
-    if _is_overridden(instance, "__getattribute__"):
-        return class_attribute(instance.cls_, "__getattribute__", instance)(name)
     try:
+        if _is_overridden(instance, "__getattribute__"):
+            return class_attribute(instance.cls_, "__getattribute__", instance)(name)
         return _load(instance, name)
     except AttributeError as error:
-        if not getattr(error, "is_genuine", False) or not _is_overridden(instance, "__getattr__"):
+        if is_suspect(error) or not _is_overridden(instance, "__getattr__"):
             raise
     return class_attribute(instance.cls_, "__getattr__", instance)(name)
 
@@ -227,31 +347,94 @@ def _load(instance: _Object, name: str) -> Any:
     """The traced form of `object.__getattribute__`."""
     cls, raw = instance.cls_, defined(instance.cls_, name)[1]
     if name == "__dict__":
-        refuse("`__dict__` cannot be traced")
-    if isinstance(raw, property):
-        return class_attribute(cls, name, instance)
+        return _attributes(instance)
     if name in ("name", "value") and raw is vars(enum.Enum)[name]:
         return _load(instance, f"_{name}_")
+    if _is_data_descriptor(raw) and hasattr(type(raw), "__get__") and not isinstance(raw, enum.property):
+        return class_attribute(cls, name, instance)
     if name in instance.fields_:
         return instance.fields_[name]
-    is_slot = isinstance(raw, types.MemberDescriptorType)
+    in_slot = is_slot(cls, name)
     if isinstance(instance, OutsideObject):
-        if is_slot or name in getattr(instance.real_, "__dict__", ()):
+        if in_slot or name in getattr(instance.real_, "__dict__", ()):
             return read_attribute(instance.real_, instance.path_, name)
         if hasattr(instance.real_, "__dict__"):
             guards, path = current().guards, instance.path_
             guards.require(name, "not in", path.attr("__dict__"), f"{path.label} lacks its own {name!r}")
-    if is_slot:
+    if in_slot:
         raise genuine(AttributeError(name))
     return class_attribute(cls, name, instance)
+
+
+class _Attributes(Holder, MutableMapping[str, Any]):
+    """The `__dict__` of an instance that is also a dict or a tuple: its fields without `CONTENTS`."""
+
+    stands_for_ = dict
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self._fields = fields
+
+    def _held_(self) -> list[Any]:
+        return [self._fields]
+
+    def __getitem__(self, name: str) -> Any:
+        return self._fields[name]
+
+    def __setitem__(self, name: str, value: object) -> None:
+        self._fields[name] = value
+
+    def __delitem__(self, name: str) -> None:
+        del self._fields[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in self._fields if name != CONTENTS)
+
+    def __len__(self) -> int:
+        return len(self._fields) - 1
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+def has_statically(instance: object, name: str) -> bool:
+    """Whether `name` is in the `__dict__` of the object or of one of its classes. No descriptor or method runs."""
+    base = defined(kind := python_type(instance), name)[0]
+    _require_absent(kind.__mro__, name, base)
+    if base is None and isinstance(instance, _Object):
+        return bool(kind.__dictoffset__ or native_base(kind) in _BAGS[1:]) and name in _attributes(instance)
+    if base is None and isinstance(instance, Proxy | Class) and not isinstance(instance, Container):
+        refuse(f"whether this {kind.__name__} has {name!r} cannot be traced")
+    return base is not None
+
+
+def _attributes(instance: _Object) -> Any:
+    """`instance.__dict__`, which shows the same fields as the instance, and so the same stores."""
+    cls = instance.cls_
+    if defined(cls, "__dict__")[0] is None and native_base(cls) not in _BAGS[1:]:
+        raise no_attribute(cls, "__dict__")
+    if any(is_slot(base, name) for base in cls.__mro__[:-1] for name in vars(base) if not name.startswith("__")):
+        refuse("the `__dict__` of an object that also has slots cannot be traced")
+    if not isinstance(instance, OutsideObject):
+        return _Attributes(instance.fields_) if CONTENTS in instance.fields_ else instance.fields_
+
+    def view() -> OutsideDict:
+        made = OutsideDict(
+            own_dict(instance.real_), Call(own_dict, instance.path_).named(f"vars({instance.path_.label})")
+        )
+        made.stores_ = instance.fields_  # type: ignore[assignment]
+        return made
+
+    return current().recall_at_top(("__dict__", id(instance)), view)
 
 
 def store(instance: Any, name: str, value: object) -> None:
     """The traced form of `object.__setattr__`."""
     cls, raw = instance.cls_, defined(instance.cls_, name)[1]
-    if isinstance(raw, property) and raw.fset:
+    if type(raw) is property and raw.fset:
         boundary().admit(raw.fset, class_path(cls).attr(name).attr("fset"))(instance, value)
-    elif isinstance(raw, types.MemberDescriptorType) or (cls.__dictoffset__ and not hasattr(type(raw), "__set__")):
+    elif _is_data_descriptor(raw) and is_written_in_python(type(raw)):
+        _descriptor(cls, name).__set__(instance, value)
+    elif is_slot(cls, name) or ((cls.__dictoffset__ or native_base(cls) in _BAGS[1:]) and not _is_data_descriptor(raw)):
         _require_absent(cls.__mro__, name, defined(cls, name)[0])
         instance.fields_[name] = value
     else:
@@ -261,6 +444,7 @@ def store(instance: Any, name: str, value: object) -> None:
 _OF_OBJECT: dict[str, Callable[..., Any]] = {
     "__setattr__": store,
     "__getattribute__": _load,
+    "__new__": blank,
     "__init__": lambda instance, **fields: instance.fields_.update(fields),
 }
 
@@ -279,7 +463,7 @@ def _special(name: str, is_operator: bool) -> Callable[..., Any]:
 for _name in [*COMPARISONS, *(prefix + name for name in BINARY_OPERATORS for prefix in ("", "r", "i"))]:
     if _name not in ("eq", "ne"):
         setattr(_Object, f"__{_name}__", _special(f"__{_name}__", is_operator=True))
-for _name in [*UNARY_OPERATORS, *"call len iter next getitem setitem contains enter exit float int index".split()]:
+for _name in [*UNARY_OPERATORS, *"call len next getitem setitem delitem enter exit float int index".split()]:
     setattr(_Object, f"__{_name}__", _special(f"__{_name}__", is_operator=False))
 # NumPy would look for these on the type, and must not take the object for a sequence or a scalar.
 for _name in ("__array__", "__array_ufunc__"):
@@ -331,15 +515,20 @@ class _Maker(tuple[type]):
 
 
 def instantiate(cls: type, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
-    if issubclass(cls, tuple) and hasattr(cls, "_fields") and "_make" in vars(defined(cls, "__new__")[0]):
+    if is_named_tuple(cls):
         return tuple.__new__(tuple_class(cls), cls(*args, **kwargs))
-    plain = defined(cls, "__new__")[0] in (object, types.SimpleNamespace) and not hasattr(cls, "__del__")
-    if not is_written_in_python(cls) or not plain or getattr(cls, "__abstractmethods__", None):
+    is_plain = is_written_in_python(cls) and native_base(cls) is not threading.local and not hasattr(cls, "__del__")
+    if not is_plain or getattr(cls, "__abstractmethods__", None):
         refuse(f"making a {cls.__name__} cannot be traced")
-    instance = MadeObject(cls, {})
+    if defined(cls, "__new__")[0] in _BAGS:
+        instance = MadeObject(cls, {})
+    else:
+        instance = class_attribute(cls, "__new__", None)(boundary().admit_fixed(cls, ""), *args, **kwargs)
+        if not issubclass(python_type(instance), cls) or defined(python_type(instance), "__init__")[0] is object:
+            return instance
     if kwargs and defined(cls, "__init__")[0] is object:
         raise TypeError(f"{cls.__name__}() takes no arguments")
-    class_attribute(cls, "__init__", instance)(*args, **kwargs)
+    class_attribute(python_type(instance), "__init__", instance)(*args, **kwargs)
     return instance
 
 
@@ -384,6 +573,8 @@ class Super:
         if name in ("__dict__", "__class__"):
             return object.__getattribute__(self, name)
         after, instance = self.__dict__["target"]
+        if isinstance(instance, Class):
+            return class_attribute(real_class(instance), name, None, after)
         if not isinstance(instance, _Object):
             refuse("this use of `super` cannot be traced")
         return class_attribute(instance.cls_, name, instance, after)

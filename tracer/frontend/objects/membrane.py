@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import dataclasses
 import enum
 import functools
 import itertools
@@ -17,8 +16,9 @@ import numpy as np
 from tracer.backends.devices import DeviceArray
 from tracer.frontend.core.dispatch import NoLowering
 from tracer.frontend.core.guards import Relation
-from tracer.frontend.core.ownership import Decorated, is_library_class, is_library_function
+from tracer.frontend.core.ownership import Decorated, is_library_function, is_opaque_class
 from tracer.frontend.core.paths import NOWHERE, Call, Constant, Path, weak
+from tracer.frontend.core.pure_functions import is_immutable, is_known_object
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.spec import Spec
 from tracer.frontend.core.trace import current
@@ -26,7 +26,14 @@ from tracer.frontend.core.values import TracedArray
 from tracer.frontend.objects import enums
 from tracer.frontend.objects.boundary import Boundary
 from tracer.frontend.objects.functions import Namespace, SelfTracing, SelfTracingObject, UserFunction, copied_cell
-from tracer.frontend.objects.instances import Class, OutsideObject, is_written_in_python, tuple_class, user_methods
+from tracer.frontend.objects.instances import (
+    Class,
+    OutsideObject,
+    is_named_tuple,
+    is_written_in_python,
+    tuple_class,
+    user_methods,
+)
 from tracer.frontend.objects.proxies import (
     Foreign,
     LibraryFunction,
@@ -180,7 +187,7 @@ class Membrane:
             return real
         if kind in (int, float, complex) or isinstance(real, np.number):
             return trace.admit_number(real, path)
-        if kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
+        if kind is tuple or is_named_tuple(kind):
             guards.require(Call(len, path), "==", len(real), f"{path.label} has {len(real)} items")
             labels = [f".{name}" for name in getattr(kind, "_fields", ())] or [f"[{n}]" for n in range(len(real))]
             items = [self.admit(x, path.item(n, labels[n])) for n, x in enumerate(real)]
@@ -222,9 +229,9 @@ class Membrane:
             return SelfTracingObject(real, path)
         if kind is list:
             return OutsideList(real, path)
-        if kind in (dict, collections.OrderedDict, types.MappingProxyType):
+        if kind in (dict, collections.OrderedDict, collections.defaultdict, types.MappingProxyType):
             return OutsideDict(real, path)
-        transparent = is_written_in_python(kind) and (
-            kind in (types.SimpleNamespace, dataclasses.Field, type(dataclasses.MISSING)) or not is_library_class(kind)
-        )
-        return (OutsideObject if transparent else Foreign)(real, path)
+        if is_immutable(real):
+            guards.require(path, "is", real, f"{path.label} is the same {kind.__name__}")
+        is_transparent = is_written_in_python(kind) and not (is_opaque_class(kind) or is_known_object(real))
+        return (OutsideObject if is_transparent else Foreign)(real, path)

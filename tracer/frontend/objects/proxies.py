@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 import enum
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, MutableSequence
+from types import MappingProxyType
 from typing import Any, cast
 
 import numpy as np
@@ -159,6 +161,15 @@ class Container(Proxy, Listing):
 
 class OutsideDict(Container, MutableMapping[Any, Any]):
     def _original(self, key: object) -> Any:
+        if isinstance(self.real_, collections.defaultdict):
+            # Looking a missing key up would add it, so that must not be left for the guard to try.
+            self._has(key)
+            current().guards.require(
+                Call(bool, self.path_.attr("default_factory")),
+                "is",
+                bool(self.real_.default_factory),
+                f"{self.path_.label} keeps its factory",
+            )
         if key not in self.real_:
             current().guards.require(key, "not in", self.path_, f"{self.path_.label} lacks {key!r}")
             raise KeyError(key)
@@ -166,7 +177,26 @@ class OutsideDict(Container, MutableMapping[Any, Any]):
 
     def __getitem__(self, key: object) -> Any:
         key = _known_key(key)
+        if getattr(self.real_, "default_factory", None) and key not in self:
+            refuse(f"{self.path_.label}, a defaultdict outside the function, lacks {key!r}")
         return self.stores_[key] if key in self.stores_ else self._original(key)
+
+    def __contains__(self, key: object) -> bool:
+        return (key := _known_key(key)) in self.stores_ or self._has(key)
+
+    def _has(self, key: object) -> bool:
+        is_there = key in self.real_
+        about = f"{self.path_.label} {'has' if is_there else 'lacks'} {key!r}"
+        current().guards.require(Call(operator.contains, self.path_, key), "is", is_there, about)
+        return is_there
+
+    def get(self, key: object, default: object = None) -> Any:
+        return self[key] if self.__contains__(key) else default
+
+    def setdefault(self, key: object, default: object = None) -> Any:
+        if key not in self:
+            self[key] = default
+        return self[key]
 
     def __setitem__(self, key: object, value: object) -> None:
         self.stores_[_known_key(key)] = value
@@ -195,7 +225,11 @@ class OutsideDict(Container, MutableMapping[Any, Any]):
         return len(self._keys())
 
     def plain_(self) -> dict[Any, Any]:
-        contents: dict[Any, Any] = type(self.real_)(self.items())
+        if isinstance(self.real_, collections.defaultdict):
+            refuse(f"copying {self.path_.label}, a defaultdict outside the function, cannot be traced")
+        contents: dict[Any, Any] = (
+            dict(self.items()) if type(self.real_) is MappingProxyType else type(self.real_)(self.items())
+        )
         return contents
 
     def __or__(self, other: Mapping[Any, Any]) -> Any:

@@ -8,8 +8,12 @@ from collections.abc import ItemsView, KeysView, ValuesView
 from types import FunctionType, GeneratorType, MethodType
 from typing import Any
 
+import numpy as np
+
+from tracer.frontend.control.branches import PLAIN_TYPES, genuine
 from tracer.frontend.control.snapshots import Holder
 from tracer.frontend.core.dispatch import StandIn, Undecided, shallow
+from tracer.frontend.core.pure_functions import is_immutable
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.user_code import TRACED_CODE
 from tracer.frontend.core.values import Traced, TracedArray
@@ -63,7 +67,9 @@ def attribute(owner: object, name: str) -> Any:
         raise no_attribute(kind, name)
     try:
         return getattr(owner, name)
-    except AttributeError:
+    except AttributeError as error:
+        if type(owner) in PLAIN_TYPES or isinstance(owner, np.generic | np.dtype):
+            raise genuine(error) from None
         if (kind := python_type(owner)) is not type(owner) and hasattr(kind, name):
             refuse(f"`{kind.__name__}.{name}` cannot be traced on this {kind.__name__}")
         raise
@@ -94,6 +100,8 @@ def _special_attribute(owner: object, name: str) -> Any:
     elif (isinstance(own, FunctionType) or name in ("__len__", "__iter__", "__contains__")) and callable(real):
         return getattr(owner, name)
     elif isinstance(owner, Foreign):
+        if is_immutable(owner.real_):
+            return type(owner).__getattr__(owner, name)
         if isinstance(getattr(owner.real_, name, None), str | None):
             return read_attribute(owner.real_, owner.path_, name)
     elif isinstance(owner, Proxy) and not isinstance(owner, Container):

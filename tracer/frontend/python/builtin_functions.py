@@ -12,6 +12,7 @@ import copy
 import dataclasses
 import functools
 import heapq
+import inspect
 import itertools
 import operator
 import sys
@@ -29,6 +30,7 @@ from tracer.frontend.control.segments import has_segments, length
 from tracer.frontend.control.snapshots import Sized
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import StandIn, Undecided, call, leaves, mapped, shallow
+from tracer.frontend.core.pure_functions import is_immutable
 from tracer.frontend.core.refusals import Deoptimize, refuse
 from tracer.frontend.core.trace import Callee
 from tracer.frontend.core.types import DTypeLike, Integer
@@ -94,10 +96,14 @@ def _(*limits: Integer) -> Any:
     return range(*fixed) if len(fixed) == len(limits) or len(limits) > 3 else TracedRange(*limits)
 
 
+def _real_classes(kind: object) -> Any:
+    return kind.real_ if isinstance(kind, Foreign) and is_immutable(kind.real_) else real_class(kind)
+
+
 @_replaces(isinstance)
 @shallow
 def _(item: object, kinds: object) -> bool:
-    real, classes = real_class(item), mapped(real_class, kinds)
+    real, classes = real_class(item), mapped(_real_classes, kinds)
     if any(type(x) is type and instances_have(x, "__next__") and x is not GeneratorType for x in leaves(classes)):
         require_known_type(item)
     return issubclass(type(real) if isinstance(real, type) else python_type(item), classes)
@@ -105,7 +111,7 @@ def _(item: object, kinds: object) -> bool:
 
 @_replaces(issubclass)
 def _(cls: object, kinds: object) -> bool:
-    return issubclass(real_class(cls), mapped(real_class, kinds))
+    return issubclass(real_class(cls), mapped(_real_classes, kinds))
 
 
 @_replaces(type)
@@ -264,11 +270,17 @@ def _(instance: object, /, **changes: object) -> Any:
     return instances.instantiate(cls, (), {name: getattr(instance, name) for name in kept} | changes)
 
 
-@_replaces(np.errstate)
-def _(**modes: str | None) -> Any:
-    if not set(modes.values()) <= {"ignore", "warn", None}:
-        refuse("floating-point errors are to be raised or reported, which only NumPy can do")
-    return contextlib.nullcontext()
+@_replaces(inspect.getattr_static)
+@shallow
+def _(item: object, name: str, *default: object) -> Any:
+    if instances.has_statically(item, name) or not default:
+        refuse("`inspect.getattr_static` can be traced only where it gives its default")
+    return default[0]
+
+
+@_replaces(vars)
+def _(item: object, /) -> Any:
+    return hooks.attribute(item, "__dict__")
 
 
 @_replaces(print)

@@ -55,7 +55,11 @@ def _copy_one_level(item: Any, inner: Callable[[object], object]) -> Any:
     if isinstance(contents, dict) and kind.__name__ in ("dict", "OrderedDict"):
         return kind({key: inner(part) for key, part in contents.items()})
     classes = [base for base in kind.__mro__ if base.__module__ not in ("builtins", "types")]
-    if not isinstance(item, MadeObject | OutsideObject) or any(_CUSTOMISING & vars(base).keys() for base in classes):
+    if (
+        not isinstance(item, MadeObject | OutsideObject)
+        or issubclass(kind, dict | tuple | list)
+        or any(_CUSTOMISING & vars(base).keys() for base in classes)
+    ):
         refuse(f"copying a {kind.__name__} cannot be traced")
     names = list(item.fields_)
     if isinstance(item, OutsideObject):

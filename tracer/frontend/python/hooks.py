@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.frontend.control.branches import Exiting, branch, negated, require_genuine, truth, undone
+from tracer.frontend.control.branches import Exiting, branch, genuine, negated, require_genuine, truth, undone
 from tracer.frontend.control.iterables import Comprehension, Yielded, each, stepped
 from tracer.frontend.control.lists import spelled_out
 from tracer.frontend.control.loops import for_loop, while_loop
@@ -30,7 +30,7 @@ from tracer.frontend.core.trace import IS_DIFFERENTIATED, Callee
 from tracer.frontend.core.user_code import TRACED_CODE, user_line
 from tracer.frontend.core.values import Traced, TracedArray
 from tracer.frontend.numpy.basics.operands import is_integer, tensor
-from tracer.frontend.objects.instances import MadeObject, real_class
+from tracer.frontend.objects.instances import MadeObject, OutsideObject, real_class
 from tracer.frontend.objects.proxies import LibraryFunction, Module, Proxy, python_type
 from tracer.frontend.objects.text import Deferred, interpolate, text
 from tracer.frontend.python.attributes import attribute, type_of
@@ -110,6 +110,8 @@ def not_same(a: object, b: object) -> Any:
 @shallow
 def within(item: object, container: Any) -> Any:
     """`item in container`."""
+    if container is None or type(container) in (int, float):
+        raise genuine(TypeError(f"argument of type {type(container).__name__!r} is not iterable"))
     if isinstance(container, TracedArray):
         return truth((container == item).any())
     if isinstance(item, Traced) and not isinstance(item, TracedArray):
@@ -117,6 +119,8 @@ def within(item: object, container: Any) -> Any:
             return truth((item >= container.start) & (item < container.stop))
         if isinstance(container, tuple | list | set | frozenset) and all(map(number_type, container)):
             return functools.reduce(operator.or_, (truth(item == other) for other in container), False)
+    if isinstance(container, OutsideObject | MadeObject):
+        return type(container).__contains__(container, item)
     return contains(container, item) if type(container) in (list, tuple) else item in container
 
 

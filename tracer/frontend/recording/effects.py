@@ -8,9 +8,11 @@ stores so far real. `what` is always the name of the call, for messages.
 from __future__ import annotations
 
 import builtins
+import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -87,6 +89,14 @@ def _at_users_line(source: Source | None = None) -> Any:
     return FunctionType(code, {"__name__": frame.f_globals["__name__"], "__builtins__": builtins})
 
 
+@contextlib.contextmanager
+def _filtering(filters: Sequence[Callable[[], None]]) -> Iterator[None]:
+    with warnings.catch_warnings():
+        for add in filters:
+            add()
+        yield
+
+
 def _sample_of(trace: Capture, function: Callee, operands: Sequence[Value], position: int) -> Any:
     return np.asarray(function(*map(trace.sample, operands))[position])
 
@@ -133,6 +143,9 @@ class Effects:
 
     def _host(self, renderers: list[Renderer], body: list[str]) -> int:
         names = ", ".join(name for renderer in renderers for name in renderer.names)
+        if filters := self._trace.warning_filters[1]:
+            code = self._trace.guards.code
+            body = [f"with {code(_filtering)}({code(filters)}):", *(f"    {line}" for line in body)]
         self.hosts.append([f"def host{len(self.hosts)}({names}):", *(f"    {line}" for line in body)])
         return len(self.hosts) - 1
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracer.frontend.core.identities import Identities
+from tracer.frontend.objects.instances import CONTENTS, is_slot, native_base, own_dict
 from tracer.ir.graph import Array
 
 
@@ -72,9 +73,15 @@ def with_details(
 
 def rebuilt(cls: type[object], fields: dict[str, Any]) -> Any:
     """An instance of `cls` with these attributes. Its `__init__` was traced, and so does not run again."""
-    instance = cls.__new__(cls)
+    base = native_base(cls)
+    if cls.__dictoffset__ and base is object and not any(is_slot(cls, name) for name in fields):
+        object.__setattr__(instance := base.__new__(cls), "__dict__", fields)
+        return instance
+    instance = base.__new__(cls, fields.pop(CONTENTS)) if base is tuple else base.__new__(cls)
+    if base is dict:
+        dict.update(instance, fields.pop(CONTENTS))
     for name, value in fields.items():
-        object.__setattr__(instance, name, value)
+        object.__setattr__(instance, name, value) if is_slot(cls, name) else own_dict(instance).update({name: value})
     return instance
 
 

@@ -20,14 +20,15 @@ from tracer.frontend.core import layout
 from tracer.frontend.core.dispatch import Rebuilt, StandIn, leaves
 from tracer.frontend.core.identities import Identities
 from tracer.frontend.core.layers import Layer
-from tracer.frontend.core.paths import Size, weak
+from tracer.frontend.core.paths import Call, Size, weak
+from tracer.frontend.core.pure_functions import is_immutable
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.storage import Alias, Storage, View
 from tracer.frontend.core.trace import Args, Callee, Kwargs
 from tracer.frontend.core.values import NUMBER_DTYPES, TracedArray, TracedNumber, TracedScalar
 from tracer.frontend.objects.capture import Capture
 from tracer.frontend.objects.functions import Namespace
-from tracer.frontend.objects.instances import Class, MadeObject, OutsideObject, real_class
+from tracer.frontend.objects.instances import Class, MadeObject, OutsideObject, is_slot, own_dict, real_class
 from tracer.frontend.objects.proxies import Container, Proxy, python_type
 from tracer.frontend.objects.text import Deferred, is_object
 from tracer.frontend.recording.rebuilding import is_due, rebuilt, recalled, unbound, view_of, with_details
@@ -59,8 +60,8 @@ def _journal_of(item: OutsideObject | Container | Namespace) -> Any:
     return item.fields_ if isinstance(item, OutsideObject) else item.stores_ if isinstance(item, Container) else item
 
 
-def _storing(target: str, key: str, is_attribute: bool, code: str) -> str:
-    return f"object.__setattr__({target}, {key}, {code})" if is_attribute else f"{target}[{key}] = {code}"
+def _storing(target: str, key: str, is_slot: bool, code: str) -> str:
+    return f"object.__setattr__({target}, {key}, {code})" if is_slot else f"{target}[{key}] = {code}"
 
 
 def _selecting(tag: str, options: Sequence[str]) -> str:
@@ -159,7 +160,7 @@ class Renderer:
         if isinstance(item, Class):
             return self.code(weak(real_class(item)))
         if isinstance(item, Proxy):
-            if self._keeps_identity and self._trace.is_folded(item):
+            if self._keeps_identity and self._trace.is_folded(item) and not is_immutable(item.real_):
                 refuse(f"a {type(item.real_).__name__} cannot leave a trace")
             self.objects += [item] * is_object(item)
             return self.code(item.path_)
@@ -414,7 +415,10 @@ class Renderer:
                 journal, is_object = _journal_of(stand_in), isinstance(stand_in, OutsideObject)
                 for key, item in dict.items(journal):
                     if key not in journal.untouched:
-                        store = functools.partial(_storing, self.code(path), self.code(key), is_object)
+                        # The store goes past `__setattr__` and any descriptor, which have been traced.
+                        in_slot = is_object and is_slot(type(real), key)
+                        target = Call(own_dict, path) if is_object and not in_slot else path
+                        store = functools.partial(_storing, self.code(target), self.code(key), in_slot)
                         found = journal.found.get(key, UNBOUND)
                         stores.append(self._store(store, (id(journal), key), item, found, is_last))
         self._statements += stores

@@ -26,7 +26,7 @@ _ORDINARY = re.compile(r"(?!.*(Interrupt|Timeout))\w+Error|\w*Warning|StopIterat
 # These depend on how the code around a function was compiled, not on what the function does.
 _INCIDENTAL = frozenset({"PUSH_NULL", "EXTENDED_ARG", "NOP", "RESUME", "PRECALL", "CACHE"})
 # Without a hook, Python would find these on a stand-in's own class.
-_OF_ANY_CLASS = ("__class__", "__doc__", "__module__", "__dict__", "__slots__", "__weakref__", "__annotations__")
+_OF_ANY_CLASS = ("__class__", "__doc__", "__module__", "__slots__", "__weakref__", "__annotations__")
 
 
 class Prepared(NamedTuple):
@@ -80,6 +80,8 @@ def receive(texts: dict[str, str]) -> None:
 
 
 def _candidate_texts(name: str, namespace: dict[str, Any]) -> Iterator[str]:
+    # Some modules of the standard library are built into Python, though their files are there too.
+    name = namespace.get("__file__", name) if name.startswith("<frozen ") else name
     yield "".join(linecache.getlines(name, namespace))
     linecache.checkcache(name)
     yield "".join(linecache.getlines(name, namespace))

@@ -94,7 +94,16 @@ def _by_types(function: Callable[..., Any], /, *args: object, **kwargs: object) 
     return function(*args, **kwargs)
 
 
-for _function in (np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj, np.iterable, np.finfo, np.iinfo):
+for _function in (
+    np.result_type,
+    np.can_cast,
+    np.iscomplexobj,
+    np.isrealobj,
+    np.iterable,
+    np.common_type,
+    np.finfo,
+    np.iinfo,
+):
     implements(_function)(functools.partial(_by_types, _function))
 
 

@@ -1,0 +1,73 @@
+"""Calls that guards repeat before the graph runs, because they only look something up: a logger, a cached result."""
+
+from __future__ import annotations
+
+import contextvars
+import inspect
+import sys
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from tracer.frontend.core.dispatch import StandIn, leaves, mapped
+from tracer.frontend.core.ownership import is_library, is_library_function, module_of
+from tracer.frontend.core.paths import Call, Constant, Path, Tuple, weak
+from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.trace import Args, Callee, Kwargs
+from tracer.frontend.objects.instances import Class, MadeObject, real_class
+from tracer.frontend.objects.proxies import Container, Foreign, Proxy
+from tracer.frontend.recording.recording import recording
+
+# By module. None of these has an effect that a program could see, or reads what a trace can change.
+_LOOKUPS = {
+    "logging": "getLogger",
+    "inspect": "signature getfullargspec",
+    "numpy": "get_printoptions",
+    "importlib.metadata": "entry_points version",
+}
+
+
+def is_lookup(function: object) -> bool:
+    name = getattr(function, "__name__", "")
+    modules = (sys.modules.get(module) for module, names in _LOOKUPS.items() if name in names.split())
+    return any(getattr(module, name, None) is function for module in modules) or function is contextvars.ContextVar.get
+
+
+def _found(item: object) -> tuple[Any, object]:
+    """The real object for an argument, and the path or the constant by which guards find it."""
+    if isinstance(item, Class):
+        return real_class(item), weak(real_class(item))
+    if isinstance(item, Proxy) and not isinstance(item, Container):
+        return item.real_, item.path_
+    if type(item) is MethodType and isinstance(item.__func__, Proxy):
+        # What it is bound to makes no difference to a signature.
+        return MethodType(item.__func__.real_, ...), Call(MethodType, item.__func__.path_, ...)
+    real = mapped(lambda x: x.known() if isinstance(x, StandIn) else real_class(x), item)
+    if any(isinstance(x, Proxy | np.ndarray | MadeObject) or inspect.isroutine(x) for x in leaves(real)):
+        refuse("a lookup cannot be traced on these arguments")
+    return real, real
+
+
+def looked_up(path: Path, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Traces a call of the function at `path`, which returns an equal object each time."""
+    trace, is_cached = recording(), hasattr(function, "cache_info")
+    if trace.in_region and is_cached and not is_library(module_of(function)):
+        # Python might not call it until later, when what it reads has changed.
+        refuse(f"{path.label} cannot be traced inside a run-time loop or branch")
+    found, named = [*map(_found, args)], {name: _found(x) for name, x in kwargs.items()}
+    reals, real_kwargs = [real for real, _ in found], {name: real for name, (real, _) in named.items()}
+    if is_cached:
+        if any(type(x) is MethodType or isinstance(x, Foreign) for x in (*args, *kwargs.values())):
+            refuse(f"{path.label} cannot be traced on these arguments")
+        trace.require_cacheable(function.__wrapped__, reals, real_kwargs, path.label)
+    result, label = function(*reals, **real_kwargs), f"{path.label}(...)"
+    if function is inspect.signature and is_library_function(getattr(reals[0], "__func__", reals[0])):
+        # It takes many microseconds, and a library's function keeps its parameters.
+        return trace.admit(result, Constant(result).named(label))
+    again = Call(_apply, path, Tuple(x for _, x in found), tuple(named), Tuple(x for _, x in named.values()))
+    return trace.admit(result, again.named(label))
+
+
+def _apply(function: Callee, args: tuple[Any, ...], names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
+    return function(*args, **dict(zip(names, values)))
