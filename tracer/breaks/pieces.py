@@ -10,7 +10,6 @@ import time
 import weakref
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -23,7 +22,7 @@ from tracer.compiler.entry import PLAIN, Declined, Entry
 from tracer.compiler.options import Settings
 from tracer.compiler.parameters import Parameters
 from tracer.compiler.pipeline import Compiled
-from tracer.frontend.core.ownership import is_library_function
+from tracer.frontend.core.ownership import is_installed, is_library_function, package_of
 from tracer.frontend.core.trace import active
 from tracer.frontend.syntax.liveness import assigned
 from tracer.ir.graph import Source
@@ -138,7 +137,7 @@ class Pieces:
     def __init__(self, settings: Settings, function: object) -> None:
         # What stays in Python needs arrays that NumPy can read.
         self.settings = dataclasses.replace(settings, options={**settings.options, "keep_on_device": False})
-        self._package = _package_of(as_function(function, (), {})[0])
+        self._package = package_of(as_function(function, (), {})[0])
         self.breaks: dict[Source | None, str] = {}
         self.runs, self.seconds, self._all = Counter[Piece](), Counter[Piece](), list[Piece]()
         # By the id of their code, which they keep alive.
@@ -187,9 +186,5 @@ class Pieces:
 
     def _is_own(self, function: FunctionType) -> bool:
         """Whether it is the user's, or of the decorated function's package. Other packages are mostly C or I/O."""
-        is_installed = not {"site-packages", "dist-packages"}.isdisjoint(Path(function.__code__.co_filename).parts)
-        return not is_library_function(function) and (not is_installed or _package_of(function) == self._package)
-
-
-def _package_of(function: object) -> str:
-    return str(getattr(function, "__globals__", {}).get("__name__")).partition(".")[0]
+        is_foreign = is_installed(function.__code__) and package_of(function) != self._package
+        return not is_library_function(function) and not is_foreign

@@ -11,6 +11,7 @@ import contextlib
 import functools
 import itertools
 import operator
+import re
 from collections.abc import Callable, Iterator, Sequence
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
@@ -94,7 +95,7 @@ class Call:
     def break_at(self, statements: Sequence[ast.stmt], declined: Declined) -> bool:
         """Leaves the statements that `declined` blames to Python. Returns False if it blames none of these."""
         lines = declined.lines_in(self._outline.code.co_filename)
-        blamed = [x for x in statements if declined.variable in read(x)]
+        blamed = _mentioning(statements, re.findall(r"\w+", declined.changing))
         blamed += list(filter(None, (holding(statements, line) for line in lines)))[:1]
         for statement in blamed:
             self._break(statement, declined, declined.source)
@@ -271,6 +272,12 @@ class _Handed:
 
     def __reduce__(self) -> Any:
         return operator.getitem, ((self.__wrapped__,), 0)
+
+
+def _mentioning(statements: Sequence[ast.stmt], words: Sequence[str]) -> list[ast.stmt]:
+    """The statements that have all the words of an expression. Failing that, the first that reads its variable."""
+    readers = [x for x in statements if words and words[0] in read(x)]
+    return [x for x in readers if set(words) <= set(re.findall(r"\w+", ast.unparse(x)))] or readers[:1]
 
 
 def _branch_with(block: Sequence[ast.stmt], line: int) -> ast.stmt | None:

@@ -141,9 +141,9 @@ class Cache:
             misses.append((entry.guards.index(guard), guard))
         missed = max(misses, key=lambda miss: miss[0])[1] if misses else None
         if missed and self._is_churning():
-            variable = next(filter(None, (path.parameter for path in missed.subject.steps())), None)
+            label = next(filter(None, (path.label for path in missed.subject.steps())), "")
             reason = f"it keeps being traced, as it no longer holds that {missed.about}"
-            return Declined(reason, is_break=True, variable=variable)
+            return Declined(reason, is_break=True, changing=label)
         try:
             entry = compile_call(
                 function, parameters, values, self._settings, options, self.history, self._specs, self._is_piece

@@ -13,7 +13,7 @@ from tracer.errors import TraceError, located
 from tracer.frontend.core.guards import Guard, Guards, first_failing
 from tracer.frontend.core.paths import FUNCTION, VALUES, Path
 from tracer.frontend.recording.recording import Recording
-from tracer.frontend.recording.rewinding import rewind
+from tracer.frontend.recording.rewinding import catch_up, rewind
 from tracer.ir.graph import Array, Source
 
 
@@ -29,9 +29,9 @@ class Declined:
     may_run: bool = True
     # Whether the trace was refused, so that the function may still be compiled in pieces.
     is_break: bool = False
-    # The line that was being traced, or else the parameter whose uses are to blame.
+    # The line that was being traced, or else the expression, such as `row['name']`, whose value keeps changing.
     met_at: Source | None = None
-    variable: str | None = None
+    changing: str = ""
     # For a refusal that is not cached yet: the guards that recognise later calls which would fail in the same way.
     guards: Guards | None = None
 
@@ -98,6 +98,7 @@ def running(trace: Recording, inputs: Sequence[str], target: str) -> list[str]:
         *(line for host in trace.effects.hosts for line in host),
         f"try: {target} = run({', '.join([*inputs, trace.effects.table()])})",
         f"except {code(RunError)} as error: {code(rewind)}(made, error); raise",
+        f"finally: made and {code(catch_up)}(made)",
     ]
 
 

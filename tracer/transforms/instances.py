@@ -25,9 +25,8 @@ def other_attributes(instance: object) -> list[str]:
 
 @implements(other_attributes, always=True)
 def _other_attributes(instance: Any) -> list[str]:
-    own = []
-    if isinstance(instance, OutsideObject) and hasattr(instance.real_, "__dict__"):
-        own = own_attribute_names(instance)
+    is_outside = isinstance(instance, OutsideObject) and hasattr(instance.real_, "__dict__")
+    own = own_attribute_names(instance) if is_outside else []
     return _beside_fields(python_type(instance), [*own, *instance.fields_])
 
 

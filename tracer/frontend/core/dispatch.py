@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import functools
 import inspect
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -171,7 +172,11 @@ def mapped(function: Callable[[Any], Any], tree: object) -> Any:
     """`tree` with `function` applied to its leaves."""
     if isinstance(tree, list | tuple):
         items = [mapped(function, item) for item in tree]
-        return tuple.__new__(type(tree), items) if isinstance(tree, tuple) else items
+        if isinstance(tree, tuple):
+            # Some classes of tuple, such as that of `sys.version_info`, cannot be made again.
+            is_same = type(tree) is not tuple and all(map(operator.is_, items, tree))
+            return tree if is_same else tuple.__new__(type(tree), items)
+        return items
     if isinstance(tree, dict):
         entries = {key: mapped(function, item) for key, item in tree.items()}
         if type(tree) in (collections.OrderedDict, collections.defaultdict):

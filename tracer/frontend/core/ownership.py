@@ -7,10 +7,12 @@ A module of ours that is plain Python asks to be traced like the user's code wit
 from __future__ import annotations
 
 import contextlib
+import os
 import random
 import sys
 import threading
 import types
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -65,6 +67,16 @@ def is_library(module: object) -> bool:
     # A user's own file may have the name of a standard module.
     file = getattr(sys.modules.get(root), "__file__", None)
     return root in sys.stdlib_module_names and root != "__main__" and (not file or file.startswith(sys.base_prefix))
+
+
+def is_installed(code: types.CodeType) -> bool:
+    """Whether the code is in an installed package or in the standard library, and not in the user's project."""
+    is_in_packages = not {"site-packages", "dist-packages"}.isdisjoint(PurePath(code.co_filename).parts)
+    return is_in_packages or code.co_filename.startswith((os.path.dirname(os.__file__), "<frozen "))
+
+
+def package_of(function: object) -> str:
+    return str(getattr(function, "__globals__", {}).get("__name__")).partition(".")[0]
 
 
 def name_of(function: object) -> str:

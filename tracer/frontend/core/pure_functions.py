@@ -129,8 +129,8 @@ def is_value(item: object) -> bool:
 def has_pure_method(item: object, name: str) -> bool:
     # In several dimensions, SciPy integrates a density with random numbers.
     is_sampled = name == "cdf" and type(item).__module__ == "scipy.stats._multivariate"
-    if is_immutable(item):
-        return inspect.isroutine(getattr(item, name, None))
+    if isinstance(item, re.Pattern | re.Match):
+        return name not in ("finditer", "scanner") and inspect.isroutine(getattr(item, name, None))
     return is_value(item) and name in _METHODS and not is_sampled
 
 

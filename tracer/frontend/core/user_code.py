@@ -14,7 +14,7 @@ TRACED_CODE = "__traced__"
 OURS, A_LIBRARYS, THE_USERS = range(3)
 
 
-def _traced_frames() -> Iterator[FrameType]:
+def traced_frames() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe(1)
     while frame:
         if dict.get(frame.f_globals, TRACED_CODE):
@@ -24,7 +24,7 @@ def _traced_frames() -> Iterator[FrameType]:
 
 def user_frame() -> FrameType | None:
     """The innermost frame of traced code that is not ours."""
-    return next(_traced_frames(), None)
+    return next(traced_frames(), None)
 
 
 def is_in_library() -> bool:
@@ -34,7 +34,7 @@ def is_in_library() -> bool:
 
 def user_line() -> Source | None:
     """The user's line that is being traced, with the calls that led to it. None outside traced code."""
-    return source_of([(frame, frame.f_lineno) for frame in _traced_frames()][::-1])
+    return source_of([(frame, frame.f_lineno) for frame in traced_frames()][::-1])
 
 
 def source_of(traced: Sequence[tuple[FrameType, int]]) -> Source | None:

@@ -9,6 +9,7 @@ import collections
 import contextlib
 import enum
 import functools
+import inspect
 import itertools
 import operator
 import sys
@@ -36,7 +37,7 @@ from tracer.frontend.core.refusals import Opaque, refuse
 from tracer.frontend.core.trace import Args, Callee, Kwargs
 from tracer.frontend.core.values import TracedArray
 from tracer.frontend.libraries import inlining, known_effects, lookups, numpy_control_flow, pure_calls
-from tracer.frontend.libraries.settings import SETTINGS
+from tracer.frontend.libraries.settings import SETTINGS, call_under_errstate, is_under_errstate
 from tracer.frontend.objects import enums, instances
 from tracer.frontend.objects.proxies import Foreign, OutsideList, described, read_attribute
 from tracer.frontend.python import hooks
@@ -81,6 +82,8 @@ def call(function: Callee, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
         return instances.blank(*args, **kwargs)
     if function in SETTINGS:
         return SETTINGS[function](*args, **kwargs)
+    if is_under_errstate(function):
+        return call_under_errstate(function, args, kwargs)
     if function in _GENERIC:
         return function(*args, **kwargs)
     if function in _ITERATING:
@@ -139,7 +142,11 @@ def attribute(item: Foreign, name: str) -> Any:
         return lambda *args, **kwargs: call(method, (item, *args), kwargs)  # type: ignore[arg-type]
     if pure_functions.has_pure_method(item.real_, name):
         return functools.partial(_call_method, item, name)
-    if pure_functions.is_value(item.real_) and not callable(getattr(item.real_, name, None)):
+    # An alias such as `Box[int]` passes other names on to its class.
+    is_alias = hasattr(type(item.real_), "__mro_entries__")
+    if is_alias and name.startswith("__") and not inspect.isroutine(getattr(item.real_, name)):
+        return pure_calls.folded(getattr(item.real_, name), name)
+    if pure_functions.is_value(item.real_) and not is_alias and not callable(getattr(item.real_, name, None)):
         if not recording().is_folded(item) or not hasattr(item.real_, name):
             return read_attribute(item.real_, item.path_, name)
         found = pure_calls.folded(getattr(item.real_, name), name)
@@ -169,6 +176,8 @@ def operate(item: Foreign, function: Callee, operands: tuple[Any, ...], kwargs: 
         return numpy_control_flow.call_vectorized(*operands, **kwargs)
     if function is operator.call and type(real) is np.poly1d and not kwargs:
         return dispatch.call(np.polyval, attribute(item, "coeffs"), *operands[1:])
+    if function is operator.call and pure_functions.is_immutable(real):
+        refuse(f"calling {item.path_.label} cannot be traced", kind=Opaque)
     special = getattr(type(real), f"__{function.__name__}__", None)
     if special in FUNCTIONS:
         return dispatch.lowered(special, FUNCTIONS[special], *operands, **kwargs)

@@ -23,13 +23,13 @@ from tracer.frontend.core.ownership import is_global_generator
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.trace import Args, Callee, Kwargs
 from tracer.frontend.core.values import Traced, TracedArray, TracedNumber, from_dim, new_array
+from tracer.frontend.libraries import warning
 from tracer.frontend.libraries.draws import simple_draw
 from tracer.frontend.libraries.pure_calls import on_samples
 from tracer.frontend.numpy.basics.operands import as_dim, as_shape, is_integer, tensor
-from tracer.frontend.objects.proxies import Proxy
+from tracer.frontend.objects.proxies import Proxy, RuntimeObject
 from tracer.frontend.objects.text import Deferred
 from tracer.frontend.recording.recording import Recording
-from tracer.frontend.recording.rendering import RuntimeObject
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
 
@@ -47,11 +47,11 @@ class _MadeAtRunTime(RuntimeObject):
     """The stand-in for a generator or a progress bar, of class `kind`, that each call makes by calling `function`."""
 
     def __init__(self, trace: Recording, function: Callee, args: Args, kwargs: Kwargs, what: str, kind: type) -> None:
-        self._trace, self._kind, self.code = trace, kind, trace.effects.make(function, args, kwargs, what)
+        self._trace, self.stands_for_, self.code = trace, kind, trace.effects.make(function, args, kwargs, what)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not (found := method_handler(self._trace, self, self._kind, name)):
-            refuse(f"{self._kind.__name__}.{name} cannot be traced")
+        if name.startswith("_") or not (found := method_handler(self._trace, self, self.stands_for_, name)):
+            refuse(f"{self.stands_for_.__name__}.{name} cannot be traced")
         return found
 
     def __enter__(self) -> _MadeAtRunTime:
@@ -81,7 +81,9 @@ def handler(trace: Recording, function: Callee) -> Callable[..., Any] | None:
         return _drawing(trace, np.random.random.__self__, np.random.RandomState, name)  # type: ignore[attr-defined]
     if function in _CLOCKS:
         return functools.partial(effects.read_clock, function)
-    if function is warnings.warn or (module == "logging" and name in _LOG_METHODS):
+    if function is warnings.warn:
+        return warning.warn
+    if module == "logging" and name in _LOG_METHODS:
         return lambda *args, **kwargs: effects.perform(function, args, kwargs, f"{module}.{name}")
     if module.startswith("numpy.random") and name in ("default_rng", "RandomState"):
         kind = np.random.Generator if name == "default_rng" else np.random.RandomState

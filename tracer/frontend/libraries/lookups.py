@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextvars
 import inspect
 import sys
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from tracer.frontend.core.dispatch import StandIn, leaves, mapped
-from tracer.frontend.core.ownership import is_library, is_library_function, module_of
+from tracer.frontend.core.ownership import is_installed, is_library_function
 from tracer.frontend.core.paths import Call, Constant, Path, Tuple, weak
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.trace import Args, Callee, Kwargs
@@ -52,7 +52,7 @@ def _found(item: object) -> tuple[Any, object]:
 def looked_up(path: Path, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """Traces a call of the function at `path`, which returns an equal object each time."""
     trace, is_cached = recording(), hasattr(function, "cache_info")
-    if trace.in_region and is_cached and not is_library(module_of(function)):
+    if trace.in_region and is_cached and not _is_installed(function.__wrapped__):
         # Python might not call it until later, when what it reads has changed.
         refuse(f"{path.label} cannot be traced inside a run-time loop or branch")
     found, named = [*map(_found, args)], {name: _found(x) for name, x in kwargs.items()}
@@ -67,6 +67,10 @@ def looked_up(path: Path, function: Any, args: Args, kwargs: Kwargs) -> Any:
         return trace.admit(result, Constant(result).named(label))
     again = Call(_apply, path, Tuple(x for _, x in found), tuple(named), Tuple(x for _, x in named.values()))
     return trace.admit(result, again.named(label))
+
+
+def _is_installed(function: object) -> bool:
+    return isinstance(function, FunctionType) and is_installed(function.__code__)
 
 
 def _apply(function: Callee, args: tuple[Any, ...], names: tuple[str, ...], values: tuple[Any, ...]) -> Any:

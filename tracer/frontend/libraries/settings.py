@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from tracer.frontend.core.dispatch import StandIn, mapped
-from tracer.frontend.core.paths import Call
+from tracer.frontend.core.paths import Call, Constant
 from tracer.frontend.core.refusals import refuse
-from tracer.frontend.core.trace import Journal
+from tracer.frontend.core.trace import Args, Journal, Kwargs
 from tracer.frontend.objects.instances import real_class
 from tracer.frontend.recording.recording import recording
 
 _KINDS = "divide", "over", "under", "invalid"
+_WRAPPER = np.errstate()(lambda: None).__code__
 
 
 class _CatchWarnings:
@@ -113,6 +114,18 @@ class _ErrState:
     def __exit__(self, *error: object) -> None:
         (modes := _modes()).clear()
         modes.update(self._before)
+
+
+def is_under_errstate(function: object) -> bool:
+    """Whether `function` is what `@np.errstate(...)` makes of another."""
+    return getattr(function, "__code__", None) is _WRAPPER
+
+
+def call_under_errstate(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    (state,) = (cell.cell_contents for cell in function.__closure__ if isinstance(cell.cell_contents, np.errstate))
+    inner = recording().admit(function.__wrapped__, Constant(function).named(function.__name__).attr("__wrapped__"))
+    with _ErrState(**{kind: getattr(state, f"_{kind}") for kind in ("all", *_KINDS)}):
+        return inner(*args, **kwargs)
 
 
 SETTINGS: dict[Any, Callable[..., Any]] = {

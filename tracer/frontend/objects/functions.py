@@ -11,7 +11,7 @@ from typing import Any
 from tracer.frontend.control.branches import genuine
 from tracer.frontend.control.lists import refuse_segments
 from tracer.frontend.control.snapshots import UNBOUND, cell_content
-from tracer.frontend.core.ownership import is_library, is_traceable
+from tracer.frontend.core.ownership import is_installed, is_library, is_traceable, package_of
 from tracer.frontend.core.paths import Constant, Path
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.trace import Journal, current
@@ -88,6 +88,12 @@ class UserFunction(Proxy):
         trace.protected_lines.update((real.__code__.co_filename, line) for line in prepared.protected_lines)
         trace.interruptible_lines.update((real.__code__.co_filename, line) for line in prepared.interruptible_lines)
         namespace = trace.namespace(real.__globals__, path.attr("__globals__"))
+        # A refusal is blamed on the user's line that led into another's package.
+        own_package = (
+            current().recall_at_top("own package", lambda: package_of(real)) if namespace[TRACED_CODE] else None
+        )
+        if namespace[TRACED_CODE] and is_installed(real.__code__) and package_of(real) != own_package:
+            namespace[TRACED_CODE] = namespace.untouched[TRACED_CODE] = A_LIBRARYS
         cells = {
             name: trace.cell(cell, path.attr("__closure__").item(position).named(name))
             for position, (name, cell) in enumerate(zip(real.__code__.co_freevars, real.__closure__ or ()))

@@ -37,8 +37,8 @@ _CONTAINERS = dict, tuple, list
 # The key in `fields_` for the dict or the tuple that an instance also is. No attribute is likely to have this name.
 CONTENTS = "<contents>"
 _CHANGING = frozenset(
-    """__init__ __setitem__ __delitem__ __iadd__ __imul__ append clear extend insert pop popitem remove reverse setdefault
-    sort update""".split()
+    """__init__ __setitem__ __delitem__ __iadd__ __imul__ append clear extend insert pop popitem remove reverse
+    setdefault sort update""".split()
 )
 _CACHED = type(functools.cache(abs))
 _TUPLE_FIELD = type(collections.namedtuple("Pair", "first").first)
@@ -476,7 +476,7 @@ class OutsideObject(_Object, Proxy):
     def __init__(self, real: object, path: Path) -> None:
         Proxy.__init__(self, real, path)
         object.__setattr__(self, "cls_", type(real))
-        object.__setattr__(self, "fields_", Journal(functools.partial(read_attribute, real, path)))
+        object.__setattr__(self, "fields_", Journal(functools.partial(_stored_field, real, path)))
         current().journals.append(self.fields_)  # type: ignore[arg-type]
 
     def is_changed_(self) -> bool:
@@ -488,6 +488,25 @@ def own_attribute_names(instance: OutsideObject) -> list[str]:
     path, names = instance.path_, list(vars(instance.real_))
     current().guards.require(Call(list, path.attr("__dict__")), "==", names, f"{path.label} has the same attributes")
     return names
+
+
+def _stored_field(real: object, path: Path, name: str) -> Any:
+    """What the object held in the place that a store to the field `name` overwrites."""
+    if _is_data_descriptor(defined(type(real), name)[1]):
+        return boundary().admit(own_dict(real)[name], Call(own_dict, path).item(name).named(f"{path.label}.{name}"))
+    return read_attribute(real, path, name)
+
+
+def own_fields(instance: OutsideObject) -> dict[str, Any]:
+    """All that is in the object's `__dict__` and in its slots."""
+    cls = instance.cls_
+    if not (
+        slots := [name for base in cls.__mro__[:-1] for name in vars(base) if name[:2] != "__" and is_slot(cls, name)]
+    ):
+        return dict(_attributes(instance)) if hasattr(instance.real_, "__dict__") else {}
+    if cls.__dictoffset__ or not all(hasattr(instance.real_, name) for name in slots):
+        refuse(f"copying this {cls.__name__} cannot be traced")
+    return {name: _load(instance, name) for name in slots}
 
 
 class MadeObject(_Object, Instance):

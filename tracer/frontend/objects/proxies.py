@@ -17,9 +17,9 @@ from tracer.frontend.control.schemas import Instance, Number, number_type
 from tracer.frontend.control.segments import segment_of
 from tracer.frontend.control.snapshots import Holder, Listing
 from tracer.frontend.core.dispatch import StandIn, leaves, mapped
-from tracer.frontend.core.ownership import is_stable
+from tracer.frontend.core.ownership import is_library, is_stable
 from tracer.frontend.core.paths import Call, Path
-from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.refusals import Opaque, refuse
 from tracer.frontend.core.trace import Journal, current
 from tracer.frontend.core.types import DTypeLike, Integer
 from tracer.frontend.core.values import (
@@ -61,12 +61,21 @@ class Proxy(Holder):
         return False
 
 
+class RuntimeObject:
+    """An object that an effect makes anew in each call. `code` names it there."""
+
+    code: str
+    stands_for_: type = object
+
+
 def python_type(item: object) -> type:
     """The type of the object that traced code believes it has."""
     if isinstance(item, Traced):
         return item.python_type
     if isinstance(item, Instance):
         return cast(type, item.cls_)  # type: ignore[attr-defined]
+    if isinstance(item, RuntimeObject):
+        return item.stands_for_
     kind: type = getattr(type(item), "stands_for_", None) or type(item.real_ if isinstance(item, Proxy) else item)
     return kind
 
@@ -118,6 +127,9 @@ class Module(Proxy):
         return namespace[name] if is_stored else read_attribute(self.real_, self.path_, name)
 
     def __setattr__(self, name: str, value: object) -> None:
+        if is_library(self.real_.__name__):
+            # Code that is not traced would still see the old value, as `print` would that of `sys.stdout`.
+            refuse(f"setting {self.real_.__name__}.{name} cannot be traced", kind=Opaque)
         boundary().namespace(vars(self.real_), self.path_.attr("__dict__"))[name] = value
 
 

@@ -13,12 +13,12 @@ from tracer.frontend.core.dispatch import Undecided, call
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.values import Traced, TracedArray
 from tracer.frontend.objects.functions import UserFunction
-from tracer.frontend.objects.instances import MadeObject, OutsideObject, own_attribute_names
+from tracer.frontend.objects.instances import MadeObject, OutsideObject, own_fields
 from tracer.frontend.objects.proxies import Container, LibraryFunction, python_type
 
 _SHARED = (Traced, LibraryFunction, UserFunction, type, np.generic, np.dtype)
 _VALUES = (type(None), bool, int, float, complex, str, bytes, range)
-_CUSTOMISING = {"__copy__", "__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__slots__"}
+_CUSTOMISING = {"__copy__", "__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"}
 
 
 def shallow_copy(x: object) -> Any:
@@ -61,7 +61,5 @@ def _copy_one_level(item: Any, inner: Callable[[object], object]) -> Any:
         or any(_CUSTOMISING & vars(base).keys() for base in classes)
     ):
         refuse(f"copying a {kind.__name__} cannot be traced")
-    names = list(item.fields_)
-    if isinstance(item, OutsideObject):
-        names = own_attribute_names(item) + names
-    return MadeObject(kind, {name: inner(getattr(item, name)) for name in names})
+    fields = dict(item.fields_) if isinstance(item, MadeObject) else own_fields(item)
+    return MadeObject(kind, {name: inner(part) for name, part in fields.items()})

@@ -31,11 +31,11 @@ from tracer.frontend.core.user_code import user_frame
 from tracer.frontend.core.values import Tensor, TracedArray, TracedNumber, TracedScalar, new_array
 from tracer.frontend.numpy.basics.operands import as_dtype
 from tracer.frontend.objects.capture import Capture
-from tracer.frontend.objects.proxies import Proxy
+from tracer.frontend.objects.proxies import Proxy, RuntimeObject
 from tracer.frontend.objects.text import Deferred
 from tracer.frontend.recording import rewinding
-from tracer.frontend.recording.rendering import RaisedInPython, Renderer, RuntimeObject
-from tracer.frontend.recording.rewinding import LANDED, LASTED, may_look, or_run_again
+from tracer.frontend.recording.rendering import RaisedInPython, Renderer
+from tracer.frontend.recording.rewinding import LANDED, LASTED, catch_up, may_look, or_run_again
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import BOOL, INT64, DType, Graph, Source, TensorType, Value
@@ -90,8 +90,9 @@ def _at_users_line(source: Source | None = None) -> Any:
 
 
 @contextlib.contextmanager
-def _filtering(filters: Sequence[Callable[[], None]]) -> Iterator[None]:
-    with warnings.catch_warnings():
+def filtering(filters: Sequence[Callable[[], None]]) -> Iterator[None]:
+    """Within the block, the filters that the traced code had set for warnings are in force."""
+    with warnings.catch_warnings() if filters else contextlib.nullcontext():
         for add in filters:
             add()
         yield
@@ -145,7 +146,7 @@ class Effects:
         names = ", ".join(name for renderer in renderers for name in renderer.names)
         if filters := self._trace.warning_filters[1]:
             code = self._trace.guards.code
-            body = [f"with {code(_filtering)}({code(filters)}):", *(f"    {line}" for line in body)]
+            body = [f"with {code(filtering)}({code(filters)}):", *(f"    {line}" for line in body)]
         self.hosts.append([f"def host{len(self.hosts)}({names}):", *(f"    {line}" for line in body)])
         return len(self.hosts) - 1
 
@@ -220,7 +221,9 @@ class Effects:
                 f"except BaseException: land(); made[{LANDED!r}] = True; raise",
             ]
         self.lasting.add(len(self.hosts))
-        return self._node(renderers, [f"made[{LASTED!r}] = True", *lines], what, types, **_BORROWING)
+        return self._node(
+            renderers, [f"made[{LASTED!r}] = True; {renderer.code(catch_up)}(made)", *lines], what, types, **_BORROWING
+        )
 
     def renderer(self) -> Renderer:
         """A renderer for the arguments of a lasting effect."""

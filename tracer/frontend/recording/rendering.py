@@ -29,7 +29,7 @@ from tracer.frontend.core.values import NUMBER_DTYPES, TracedArray, TracedNumber
 from tracer.frontend.objects.capture import Capture
 from tracer.frontend.objects.functions import Namespace
 from tracer.frontend.objects.instances import Class, MadeObject, OutsideObject, is_slot, own_dict, real_class
-from tracer.frontend.objects.proxies import Container, Proxy, python_type
+from tracer.frontend.objects.proxies import Container, Proxy, RuntimeObject, python_type
 from tracer.frontend.objects.text import Deferred, is_object
 from tracer.frontend.recording.rebuilding import is_due, rebuilt, recalled, unbound, view_of, with_details
 from tracer.frontend.recording.sharing import Sharing
@@ -40,12 +40,6 @@ from tracer.ir.graph import Value
 _IMMUTABLE = (type(None), type(Ellipsis), bool, int, float, complex, str, bytes, range, np.generic, np.dtype, enum.Enum)
 # The arrays of one storage that leave, each with its variable.
 _Members: TypeAlias = list[tuple[str, TracedArray]]
-
-
-class RuntimeObject:
-    """An object that an effect makes anew in each call. `code` names it there."""
-
-    code: str
 
 
 class RaisedInPython(RuntimeError):

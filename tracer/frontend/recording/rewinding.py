@@ -22,7 +22,7 @@ from tracer.backends.errors import RunError
 
 _T = TypeVar("_T")
 _Made = dict[Any, Any]
-LASTED, LANDED, _STREAMS, _APPENDED = "lasted", "landed", "streams", "appended"
+LASTED, LANDED, _STREAMS, _APPENDED, _POSTPONED = "lasted", "landed", "streams", "appended", "postponed"
 
 
 def drawn_from(made: _Made, generator: random.Random | np.random.RandomState | np.random.Generator) -> Any:
@@ -44,11 +44,22 @@ def append(made: _Made, items: list[Any], item: object) -> None:
     made.setdefault(_APPENDED, []).append((items, item))
 
 
+def postpone(effect: Callable[..., None], made: _Made, *args: object) -> None:
+    made.setdefault(_POSTPONED, []).append(functools.partial(effect, *args))
+
+
+def catch_up(made: _Made) -> None:
+    """Performs the effects that were postponed, once it is certain that the call will not run again."""
+    for effect in made.pop(_POSTPONED, ()):
+        effect()
+
+
 def rewind(made: _Made, error: RunError) -> None:
     """Undoes the effects so far. If one has lasted, it marks `error` as final instead."""
     if LASTED in made:
         error.is_final = True
         return
+    made.pop(_POSTPONED, None)
     # Two generators may share a stream, so the earliest state is put back last.
     for _, restore in reversed(made.get(_STREAMS, {}).values()):
         restore()
