@@ -127,7 +127,7 @@ class Driver:
         elif isinstance(node, ast.Match):
             made.subject = self._with_calls(node.subject)
             made.cases = [
-                ast.match_case(*map(copy.deepcopy, (x.pattern, x.guard)), self._block(x.body)) for x in node.cases
+                ast.match_case(_as_written(x.pattern), copy.deepcopy(x.guard), self._block(x.body)) for x in node.cases
             ]
         else:
             # A trace would not see the exception that is being handled.

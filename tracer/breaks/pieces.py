@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import time
 import weakref
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
@@ -44,9 +44,9 @@ def as_function(
     return (call, (callee, *args), kwargs) if type(call) is FunctionType else (callee, args, kwargs)
 
 
-def with_code(function: FunctionType, code: CodeType, closure: Sequence[CellType] | None) -> FunctionType:
+def with_code(function: FunctionType, code: CodeType, closure: Sequence[CellType] = ()) -> FunctionType:
     """A function that has the globals and the defaults of `function`."""
-    made = FunctionType(code, function.__globals__, None, function.__defaults__, closure and tuple(closure))
+    made = FunctionType(code, function.__globals__, None, function.__defaults__, tuple(closure))
     made.__kwdefaults__ = function.__kwdefaults__
     return made
 
@@ -139,7 +139,7 @@ class Pieces:
         self.settings = dataclasses.replace(settings, options={**settings.options, "keep_on_device": False})
         self._package = package_of(as_function(function, (), {})[0])
         self.breaks: dict[Source | None, str] = {}
-        self.runs, self.seconds, self._all = Counter[Piece](), Counter[Piece](), list[Piece]()
+        self.runs, self.seconds, self._all = Counter[Piece](), defaultdict[Piece, float](float), list[Piece]()
         # By the id of their code, which they keep alive.
         self._programs: dict[int, tuple[CodeType, Program | None]] = {}
         self._callees: dict[int, Piece] = {}

@@ -230,7 +230,7 @@ class Call:
                 args, kwargs = tuple(map(self._handed, args)), {key: self._handed(x) for key, x in kwargs.items()}
             return _finishing(callee, args, kwargs), is_solver
         try:
-            values = with_code(function, piece.parameters.bind.__code__, None)(*given, **named)
+            values = with_code(function, piece.parameters.bind.__code__)(*given, **named)
         except TypeError:
             return _finishing(callee, args, kwargs), False
         if type(result := piece.run(function, values)) is not Declined:

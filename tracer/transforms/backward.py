@@ -15,8 +15,8 @@ from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.values import new_array, result
 from tracer.frontend.numpy.basics.operands import tensor
 from tracer.frontend.objects.functions import SelfTracing
+from tracer.frontend.objects.proxies import RuntimeObject
 from tracer.frontend.recording.recording import recording
-from tracer.frontend.recording.rendering import RuntimeObject
 from tracer.ir import dims
 from tracer.ir.builder import Builder
 from tracer.ir.dims import Symbol

@@ -13,8 +13,8 @@ from tracer.frontend.core.trace import Args, Kwargs
 from tracer.frontend.core.types import ArrayLike, Integers
 from tracer.frontend.core.values import Tensor, TracedNumber, TracedScalar, from_dim, new_array
 from tracer.frontend.numpy.basics.operands import as_shape, require, tensor
+from tracer.frontend.objects.proxies import RuntimeObject
 from tracer.frontend.recording.recording import Recording
-from tracer.frontend.recording.rendering import RuntimeObject
 from tracer.ir import dims
 from tracer.ir.graph import FLOAT64, INT64
 

@@ -41,7 +41,7 @@ _CHANGING = frozenset(
     setdefault sort update""".split()
 )
 _CACHED = type(functools.cache(abs))
-_TUPLE_FIELD = type(collections.namedtuple("Pair", "first").first)
+_TUPLE_FIELD = type(vars(collections.namedtuple("Pair", "first"))["first"])
 _OF_METACLASSES = "__call__", "__getattribute__", "__getattr__"
 
 

@@ -77,9 +77,10 @@ def rebuilt(cls: type[object], fields: dict[str, Any]) -> Any:
     if cls.__dictoffset__ and base is object and not any(is_slot(cls, name) for name in fields):
         object.__setattr__(instance := base.__new__(cls), "__dict__", fields)
         return instance
-    instance = base.__new__(cls, fields.pop(CONTENTS)) if base is tuple else base.__new__(cls)
-    if base is dict:
-        dict.update(instance, fields.pop(CONTENTS))
+    contents = [fields.pop(CONTENTS)] if CONTENTS in fields else []
+    instance = base.__new__(cls, *contents)
+    if isinstance(instance, dict):
+        dict.update(instance, *contents)
     for name, value in fields.items():
         object.__setattr__(instance, name, value) if is_slot(cls, name) else own_dict(instance).update({name: value})
     return instance

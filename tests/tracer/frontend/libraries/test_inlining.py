@@ -93,7 +93,8 @@ def test_a_librarys_warning_is_given_once_a_call_and_can_be_an_error():
         seen.append([(x.filename, x.lineno) for x in caught if "Precision" in str(x.message)])
     assert seen[0] == seen[1] == seen[2]
     assert compiled._last.compiled
-    with warnings.catch_warnings(action="error"), pytest.raises(RuntimeWarning, match="Precision loss"):
+    with warnings.catch_warnings(action="ignore"), pytest.raises(RuntimeWarning, match="Precision loss"):
+        warnings.simplefilter("error", RuntimeWarning)
         compiled(nearly_constant)
 
 
