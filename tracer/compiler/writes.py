@@ -8,7 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
+import numpy as np
+
 from tracer.backends.stores import ChangeWriter, Donation, WindowWriter, Writer, written_windows
+from tracer.frontend.core.paths import Call
 from tracer.frontend.core.storage import Storage
 from tracer.frontend.recording.effects import Effects
 from tracer.frontend.recording.recording import Recording
@@ -38,13 +41,17 @@ class Writes:
         ends = {n: (graph.inputs[n], graph.outputs[outputs[arrays[n].storage]]) for n in sliced}
         self._windows = {n: found for n, (old, new) in ends.items() if (found := written_windows(old, new))}
         self._compared = [n for n in partial if n not in self._windows]
+        used = {*graph.outputs, *(value for node in graph.nodes for value in node.reads())}
+        # An input that only gives its shape, such as a field of a packed record that nothing reads, is not converted.
+        unread = (n for n in trace.inputs.converted if graph.inputs[n] not in used and n not in arrays)
+        self._unread = {n: Call(np.empty_like, trace.inputs.converted[n], graph.inputs[n].dtype, "C") for n in unread}
         # A snapshot is in C order.
         self.strides = {n: strides for n, strides in trace.inputs.strides.items() if n not in self._compared}
 
     def prepare(self, inputs: Sequence[str], in_place: Collection[int]) -> tuple[list[str], list[str]]:
         """The lines that define the `Writer` of each array, and `inputs` with snapshots in their places."""
-        trace, lines, given = self._trace, [], list(inputs)
-        code = trace.guards.code
+        trace, lines, code = self._trace, [], self._trace.guards.code
+        given = [code(self._unread[n]) if n in self._unread else x for n, x in enumerate(inputs)]
         # An effect may store an array that the trace has not written to by its end, as on a branch that raises.
         for n in (x.position for x in trace.inputs.arrays if x.is_written or trace.effects.hosts):
             if n in self._compared and n not in in_place:

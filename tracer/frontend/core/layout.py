@@ -39,6 +39,14 @@ def in_order(shape: Shape, order: Sequence[int] | None = None) -> tuple[int, ...
     return tuple(strides)
 
 
+def in_elements(strides: Sequence[int], itemsize: int) -> Strides:
+    """Strides in bytes as strides in elements. Those of a field of a packed record need not be whole."""
+    if not any(stride % itemsize for stride in strides):
+        return tuple(stride // itemsize for stride in strides)
+    # All that matters about a vector is that it is not contiguous.
+    return (2,) if len(strides) == 1 else None
+
+
 def order_of(shape: Shape, strides: Strides) -> tuple[int, ...]:
     """The axes from the outermost in memory to the innermost. Axes of size 1 or stride 0 keep their place."""
     significant = [axis for axis, size in enumerate(shape) if strides and strides[axis] and size != 1]

@@ -46,6 +46,8 @@ class Storage:
         # identity and the view that has it.
         self.step = trace.step_count.value if trace.step_count else None
         self.identity: tuple[Value, View] | None = None
+        # The stand-ins for these elements that leave the trace as real arrays.
+        self.leaving: list[object] = []
 
     def read(self) -> Value:
         if self.stale:

@@ -10,7 +10,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tracer.frontend.core import layout, sizes
-from tracer.frontend.core.dispatch import ATTRIBUTES, METHODS, StandIn, Undecided, call, leaves, lowered, on_known
+from tracer.frontend.core.dispatch import (
+    ATTRIBUTES,
+    METHODS,
+    Overriding,
+    Rebuilt,
+    StandIn,
+    Undecided,
+    call,
+    leaves,
+    lowered,
+    on_known,
+)
 from tracer.frontend.core.layers import PARTS
 from tracer.frontend.core.layout import Strides
 from tracer.frontend.core.paths import Call, Path
@@ -289,6 +300,45 @@ class TracedNumber(Traced):
         return self if name == "real" and self.kind is not bool else getattr(self.known(), name)
 
 
+class Wrapper(Overriding, Rebuilt):
+    """The stand-in for an array or a NumPy scalar whose class or dtype the IR lacks. It wraps plain traced arrays.
+
+    This is what the rest of the front end needs of it, and `frontend/dtypes/` has the implementations. `path_` leads to
+    the real array if this is the very object that the caller gave.
+    """
+
+    path_: Path | None = None
+
+    @property
+    def dims_(self) -> Shape:
+        raise NotImplementedError
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(map(from_dim, self.dims_))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.dims_)
+
+    def __getitem__(self, key: object) -> Any:
+        return lowered(operator.getitem, None, self, key)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(name)
+
+    def truth_(self) -> Any:
+        """A plain array or number that has the same truth."""
+        refuse("the truth of this array cannot be traced")
+
+    def snapshot_(self) -> Any:
+        """A stand-in with the present contents, which later writes leave alone."""
+        raise NotImplementedError
+
+    def require_class_(self) -> None:
+        """Makes sure of the exact class, where that may be either `np.ndarray` or a subclass."""
+
+
 def from_dim(dim: Dim) -> Any:
     """A size as traced code sees it: an int, or a stand-in for one."""
     return dim if isinstance(dim, int) else TracedNumber(dim)
@@ -330,7 +380,7 @@ def _binary(name: str, reflected: bool) -> Callable[[Traced, Any], Any]:
         repeats = name == "mul" and isinstance(self, TracedScalar)
         if numeric or (sequence and not repeats):
             return lowered(python_operator(name), implementation, *operands)
-        if name in ("eq", "ne") and isinstance(self, TracedArray) and not isinstance(other, Undecided):
+        if name in ("eq", "ne") and isinstance(self, TracedArray) and not isinstance(other, Undecided | Overriding):
             refuse(f"comparing an array with {type(other).__name__} cannot be traced")
         return NotImplemented
 

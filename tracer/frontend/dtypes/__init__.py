@@ -1,4 +1,5 @@
-"""Stand-ins for the arrays whose class or dtype the IR lacks.
+"""Stand-ins for the arrays whose class or dtype the IR lacks: memory maps, records, times and small floats.
 
-It may import the front end up to `frontend.python`.
+Each wraps plain traced arrays, and refuses every use that it has no lowering for. It may import the front end up to
+`frontend.python`.
 """

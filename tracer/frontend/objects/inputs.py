@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 import re
 from dataclasses import dataclass, field
@@ -66,6 +67,11 @@ def identifier(label: str) -> str:
     return re.sub(r"\W+", "_", label, flags=re.ASCII).strip("_") or "x"
 
 
+def _kept(dtype: DType) -> DType:
+    """The dtype for a guard to keep. The fields of a structured one can be renamed in place, so that is copied."""
+    return copy.deepcopy(dtype) if dtype.names else dtype
+
+
 class Inputs:
     """The inputs of the graph. `paths` tells how each call finds them.
 
@@ -76,6 +82,8 @@ class Inputs:
         self._trace, self._history, self._guards = trace, history, trace.guards
         self.paths: list[Path] = []
         self.strides: dict[int, Shape] = {}
+        # By position, the inputs that each call converts, and the array that it converts.
+        self.converted: dict[int, Path] = {}
         # The positions of the inputs that are device arrays.
         self.device_arrays: set[int] = set()
         self.arrays: list[OutsideArray] = []
@@ -153,9 +161,10 @@ class Inputs:
             self._sizes[wanted], self.size_names[symbol] = symbol, wanted
         return symbol.dim
 
-    def _shape(self, array: Array | DeviceArray, path: Path, spec: Spec | None) -> Shape:
+    def shape(self, array: Array | DeviceArray, path: Path, spec: Spec | None = None) -> Shape:
+        """Guards the dtype and the shape of an array, and returns its sizes."""
         guards = self._guards
-        guards.require(path.attr("dtype"), "==", array.dtype, f"{path.label} is {array.dtype}")
+        guards.require(path.attr("dtype"), "==", _kept(array.dtype), f"{path.label} is {array.dtype}")
         if spec is not None:
             parts = (path.attr("shape").item(axis).named(f"{path.label}_{axis}") for axis in range(array.ndim))
             declared = tuple(map(self.free_size, spec.shape, parts))
@@ -179,14 +188,15 @@ class Inputs:
             shape.append(self._same_size(self._sizes[size], part) if free[axis] else size)
         return tuple(shape)
 
-    def array(self, array: Array, path: Path, spec: Spec | None = None) -> TracedArray:
+    def array(self, array: Array, path: Path, spec: Spec | None = None, shape: Shape | None = None) -> TracedArray:
+        """An input for an array. If `shape` is given, other guards must already ensure that shape and the dtype."""
         trace, guards = self._trace, self._guards
         dtype = as_dtype(array.dtype.newbyteorder("="))
         if is_constant(array):
             guards.require(path, "is", weak(array), f"{path.label} is the same constant")
             with trace.at_top():
                 return creation.frozen(trace.emit("constant", value=array.astype(dtype, copy=False)))
-        shape = self._shape(array, path, spec)
+        shape = self.shape(array, path, spec) if shape is None else shape
         order = list(range(array.ndim) if array.flags.c_contiguous else layout.order_of(array.shape, array.strides))
         memory, where = array.transpose(order), path
         if order != sorted(order):
@@ -199,7 +209,9 @@ class Inputs:
         value = self.add(TensorType(dtype, laid_out), given, memory)
         if strides and not is_converted:
             self.strides[len(self.paths) - 1] = strides
-        hint = layout.in_order(laid_out) if strides == () else tuple(s // array.itemsize for s in memory.strides)
+        if is_converted:
+            self.converted[len(self.paths) - 1] = where
+        hint = layout.in_order(laid_out) if strides == () else layout.in_elements(memory.strides, array.itemsize)
         whole = self._outside(OutsideArray(self._storage(value, where), memory, len(self.paths) - 1), hint)
         self.arrays[-1].is_direct = strides == () and not is_converted
         result = arranged(whole, [order.index(axis) for axis in range(array.ndim)])
@@ -221,7 +233,7 @@ class Inputs:
 
     def device_array(self, array: DeviceArray, path: Path, spec: Spec | None) -> TracedArray:
         """An input for a device array. Those are read-only and in C order, so layout and overlap need no guards."""
-        type = TensorType(as_dtype(array.dtype), self._shape(array, path, spec))
+        type = TensorType(as_dtype(array.dtype), self.shape(array, path, spec))
         self.device_arrays.add(len(self.paths))
         with self._trace.at_top():
             result = creation.frozen(self.add(type, path, array))

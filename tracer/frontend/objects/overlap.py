@@ -12,14 +12,18 @@ from tracer.frontend.core.paths import Call, Path
 from tracer.frontend.core.values import TracedArray
 from tracer.frontend.numpy.basics.shapes import arranged, narrowed
 from tracer.frontend.objects.boundary import Boundary
+from tracer.frontend.objects.mapped_files import share_a_file
 from tracer.ir.graph import Array
 
 _MOST_WORK = 10_000
 
 
 def overlap(a: Array, b: Array) -> bool:
+    """Whether a write to one array may change the other."""
+    if not np.may_share_memory(a, b):
+        return share_a_file(a, b)
     try:
-        return bool(np.may_share_memory(a, b) and np.shares_memory(a, b, max_work=_MOST_WORK))  # type: ignore[arg-type]
+        return bool(np.shares_memory(a, b, max_work=_MOST_WORK))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from tracer.frontend.core.values import (
 )
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
-from tracer.ir.graph import BOOL, DTYPES, FLOAT64, INT64, DType, Value
+from tracer.ir.graph import BOOL, DTYPES, FLOAT64, INT64, Array, DType, Value
 
 BEFORE_2_5 = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"
 BEFORE_2_6 = np.lib.NumpyVersion(np.__version__) < "2.6.0.dev0"
@@ -34,6 +34,8 @@ BEFORE_2_6 = np.lib.NumpyVersion(np.__version__) < "2.6.0.dev0"
 INDEX_CASTING: Casting = "safe" if BEFORE_2_6 else "same_kind"
 # The default of a parameter for which None has a meaning of its own.
 NOT_GIVEN: Any = object()
+# Later layers add functions here that make the stand-in for a constant array whose dtype the IR lacks, or give None.
+CONSTANT_MAKERS: list[Callable[[Array], Any]] = []
 
 
 class Segment(StandIn):
@@ -55,6 +57,13 @@ def as_dtype(dtype: DTypeLike) -> DType:
 def constant(array: object) -> Value:
     array = np.asarray(array)
     return current().constant(array, as_dtype(array.dtype.newbyteorder("=")))
+
+
+def constant_array(array: Array) -> Any:
+    """The stand-in for a new array with these contents. Unlike `tensor`, it may give a `Wrapper`."""
+    made = (make(array) for make in CONSTANT_MAKERS)
+    wrapper = next((x for x in made if x is not None), None)
+    return tensor(array) if wrapper is None else wrapper
 
 
 def tensor(x: object, dtype: DTypeLike = None) -> Tensor:

@@ -1,0 +1,182 @@
+"""`np.memmap`. It computes as the array that it wraps does, so all that there is to track is the class of each result."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from typing import Any
+
+import numpy as np
+
+from tracer.frontend.core import sizes
+from tracer.frontend.core.dispatch import NoLowering, leaves, mapped
+from tracer.frontend.core.ownership import name_of
+from tracer.frontend.core.paths import Path
+from tracer.frontend.core.refusals import Deoptimize, refuse
+from tracer.frontend.core.trace import Args, Callee, Kwargs
+from tracer.frontend.core.values import TracedArray
+from tracer.frontend.dtypes.wrapping import (
+    COPIES,
+    JOINS,
+    UFUNCS,
+    VIEWS,
+    Form,
+    Wrapped,
+    again,
+    at_path,
+    functions,
+    recognising,
+    storages,
+)
+from tracer.frontend.recording.recording import recording
+from tracer.ir import dims
+from tracer.ir.graph import Array
+
+# These give an array of the class of their first argument. Where they copy, that is a `memmap` without a file.
+_KEEPING = {*VIEWS, *COPIES} - {np.take_along_axis, np.tile} | {
+    *functions("""astype sort argsort argmin argmax asanyarray zeros_like ones_like empty_like full_like .astype .view
+        .argsort .argmin .argmax""")
+}
+# These give views that are plain arrays.
+_STRIPPING = {*functions("asarray array ascontiguousarray asfortranarray lib.stride_tricks.sliding_window_view")}
+# These give plain arrays, as ufuncs and their methods do.
+_COMPUTING = {*JOINS, *UFUNCS} | {
+    *functions("""copy where clip nonzero flatnonzero argwhere append pad diff sum prod min max amin amax any all cumsum
+        cumprod mean var std ptp average median percentile nansum nanmean nanvar nanstd nanmin nanmax count_nonzero
+        isclose isin unique bincount histogram digitize interp convolve einsum tensordot outer cov corrcoef trapezoid
+        linalg.norm fft.fft fft.ifft fft.rfft fft.irfft fft.fft2 fft.rfft2 .clip .nonzero .sum .prod .min .max .any .all
+        .cumsum .cumprod .mean .var .std""")
+}
+_PRODUCTS = {*functions("dot inner .dot")}
+
+
+class _Kind(enum.Enum):
+    """What a result of a memory map is, when it is not known to be a plain array."""
+
+    # A view of the file. An empty slice is a plain array.
+    VIEW = enum.auto()
+    # A `memmap` that has memory of its own, unless it was made from an empty slice.
+    COPY = enum.auto()
+    # One of those or a plain array. It can be computed with, but not asked for its class, nor leave the trace.
+    UNKNOWN = enum.auto()
+
+
+class Mapped(Wrapped):
+    """A memory map, or an array made from one. `source_` leads to the map, and `cause_` names the function that did."""
+
+    rank_ = 3
+    inner_: Any
+    kind_: _Kind
+    source_: Path | None
+    cause_: str
+
+    def __init__(self, inner: Any, kind: _Kind, source: Path | None = None, cause: str = "") -> None:
+        cls = np.ndarray if kind is _Kind.UNKNOWN else np.memmap
+        self._set_(inner_=inner, kind_=kind, source_=source, cause_=cause, cls_=cls)
+
+    @classmethod
+    def admitted_(cls, real: np.memmap[Any, Any], inner: object, path: Path) -> Mapped:
+        guards, has_file = recording().guards, real._mmap is not None  # type: ignore[attr-defined]
+        guards.require(path.attr("_mmap"), "is not" if has_file else "is", None, f"{path.label} keeps its kind of map")
+        if not real.size:
+            raise NoLowering
+        return cls(inner, _Kind.VIEW, path) if has_file else cls(inner, _Kind.COPY)
+
+    @property
+    def dtype(self) -> Any:  # type: ignore[override]
+        if isinstance(self.inner_, TracedArray):
+            recording().inputs.require_known_byte_order(self.inner_)
+        return self.inner_.dtype
+
+    @property
+    def dims_(self) -> Any:
+        return self.inner_.dims if isinstance(self.inner_, TracedArray) else self.inner_.dims_
+
+    def parts_(self) -> list[Any]:
+        return [self.inner_]
+
+    def describe_(self) -> str:
+        return "a memory map"
+
+    def truth_(self) -> Any:
+        return self.inner_ if isinstance(self.inner_, TracedArray) else self.inner_.truth_()
+
+    def __index__(self) -> int:
+        return operator.index(self.inner_)
+
+    def require_class_(self) -> None:
+        if self.kind_ is _Kind.UNKNOWN:
+            refuse(f"whether {self.cause_} gives a `memmap` or a plain array is not known")
+        sizes.require_at_least(dims.product(self.dims_), 1, Deoptimize("an empty slice of a memory map is not one"))
+
+    def _fields_(self) -> tuple[Form, dict[str, Any]]:
+        return Form(Mapped, (self.kind_, self.source_, self.cause_)), {"inner": self.inner_}
+
+    @classmethod
+    def crossed_(cls, details: tuple[Any, ...], fields: dict[str, Any]) -> Mapped:
+        if not _is_array(fields["inner"]):
+            refuse("the dtype or the number of axes of a memory map depends on run-time values")
+        return cls(fields["inner"], *details)
+
+    def rebuild_(self) -> tuple[Callee, Args, Kwargs]:
+        if self.source_ is None:
+            self.require_class_()
+        return recognising(self.inner_, _as_map, self.source_ and at_path(self.source_))
+
+    def other_attribute_(self, name: str) -> Any:
+        if name not in ("filename", "offset", "mode", "flush") and self.path_ is None:
+            return super().other_attribute_(name)
+        refuse(f"the attribute {name!r} of a memory map cannot be traced")
+
+    def lower_(self, function: Callee, args: Args, kwargs: Kwargs) -> Any:
+        maps = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Mapped)]
+        if any(isinstance(x, type) and issubclass(x, np.ndarray) for x in leaves((args, kwargs))) or "subok" in kwargs:
+            raise NoLowering
+        plain_args, plain_kwargs = mapped(lambda x: x.inner_ if isinstance(x, Mapped) else x, (args, kwargs))
+        results = again(function, *plain_args, **plain_kwargs)
+        return mapped(lambda x: _classified(x, function, args, maps) if _is_array(x) else x, results)
+
+
+def _is_array(item: object) -> bool:
+    return isinstance(item, TracedArray) or (isinstance(item, Wrapped) and item.is_array_)
+
+
+def _classified(result: Any, function: Callee, args: Args, maps: list[Mapped]) -> Any:
+    """Gives `result`, which a call gave for the arrays that `maps` wrap, the class that it has for the maps."""
+    first, same = args[0] if args else None, next((x for x in maps if x.inner_ is result), None)
+    if function in _STRIPPING:
+        return result if same is None else result[...]
+    if function in _KEEPING or function is operator.getitem:
+        if same is not None:
+            return same
+        if not isinstance(first, Mapped):
+            if _is_array(first) and len(maps) == 1 and function is operator.getitem:
+                return result
+        elif first.kind_ is _Kind.UNKNOWN:
+            return Mapped(result, _Kind.UNKNOWN, cause=first.cause_)
+        elif not any(storage.mirrors for storage in storages(result)):
+            if first.kind_ is _Kind.VIEW and storages(result) & storages(first):
+                return Mapped(result, _Kind.VIEW, first.source_)
+            if function is operator.getitem:
+                return result
+            if function not in _INDEXING and (len(maps) == 1 or function not in VIEWS):
+                return Mapped(result, _Kind.COPY)
+    is_ufunc = isinstance(function, np.ufunc) or isinstance(getattr(function, "__self__", None), np.ufunc)
+    has_plain_factor = function in _PRODUCTS and any(isinstance(x, TracedArray) and x.ndim for x in args[:2])
+    if is_ufunc or has_plain_factor or function in _COMPUTING:
+        return result if same is None else same
+    return Mapped(result, _Kind.UNKNOWN, cause=name_of(function))
+
+
+# NumPy writes these with indexing, which makes a plain array of whatever has no file.
+_INDEXING = {
+    *functions("flip flipud fliplr rot90 split array_split hsplit vsplit unstack atleast_1d atleast_2d atleast_3d")
+}
+
+
+def _as_map(array: Array, source: Any) -> Array:
+    if source is not None and not array.size:
+        return array
+    made = array.view(np.memmap)
+    made.__array_finalize__(source)
+    return made
