@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
+from tracer.frontend.control.schemas import Record
+from tracer.frontend.control.segments import StackedSegment, has_segments
 from tracer.frontend.core.dispatch import NoLowering, StandIn, call, leaves, mapped
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.trace import Args, Callee, Kwargs
@@ -29,7 +31,7 @@ from tracer.frontend.dtypes.wrapping import (
     specimen,
     with_signature,
 )
-from tracer.frontend.numpy.basics.operands import array, as_dtype, require_cast, tensor
+from tracer.frontend.numpy.basics.operands import Segment, array, as_dtype, require_cast, tensor
 from tracer.ir.graph import Array, DType
 
 
@@ -54,7 +56,7 @@ class Encoded(Wrapped):
         raise NoLowering(f"a conversion to {dtype}")
 
     def to_(self, dtype: DType) -> Tensor:
-        """The elements cast to another dtype. If that is an encoded one too, the result is the integers that hold it."""
+        """The elements cast to another dtype. If that is encoded too, the result is the integers that hold it."""
         raise NotImplementedError
 
     @property
@@ -79,6 +81,10 @@ class Encoded(Wrapped):
 
     def rebuild_(self) -> tuple[Callee, Args, Kwargs]:
         return recognising(self.plain_, _viewed_as, self.dtype)
+
+    @classmethod
+    def maker_(cls, details: tuple[Any, ...]) -> Callee | None:
+        return functools.partial(_viewed_as, dtype=details[0])
 
     def known(self) -> Any:
         return _viewed_as(self.plain_.known(), self.dtype)
@@ -134,18 +140,32 @@ def require_no_clock(items: object) -> None:
         refuse("the present time or date cannot be traced")
 
 
+def listed_dtypes(items: Sequence[object]) -> set[DType]:
+    """The dtypes of the encoded values that loops have put in a list."""
+    schemas = (item.item for item in items if isinstance(item, StackedSegment))
+    forms = (x.kind[0] for x in schemas if isinstance(x, Record) and isinstance(x.kind[0], Form))
+    return {form.details[0] for form in forms if issubclass(form.kind, Encoded)}
+
+
+def _plain_segment(segment: Any) -> StackedSegment:
+    return StackedSegment(segment.item.parts[0], segment.count, segment.columns, segment.witness)
+
+
 def operand(x: object) -> Tensor | Encoded:
     """Like `tensor`, for anything that `np.asarray` takes, which may be or hold encoded values."""
     if isinstance(x, Encoded):
         return x
     if isinstance(x, np.ndarray | np.generic) and (made := constant(x)) is not None:
         return own(made)
+    if isinstance(x, list | tuple) and (dtypes := listed_dtypes(x)):
+        if len(dtypes) > 1 or any(({y.dtype} if isinstance(y, Encoded) else listed_dtypes([y])) != dtypes for y in x):
+            raise NoLowering("a list whose length and dtype are both known only at run time")
+        items = [item.plain_ if isinstance(item, Encoded) else _plain_segment(item) for item in x]
+        return own(wrapped(tensor(items), dtypes.pop()))
     is_encoded = (isinstance(y, Encoded) or (isinstance(y, np.generic) and encoding(y.dtype)) for y in leaves(x))
     if isinstance(x, list | tuple) and any(is_encoded):
         return operand(_joined(np.stack, x))
-    if isinstance(x, Wrapper) or not all(
-        isinstance(y, StandIn | complex | float | int | np.generic) for y in leaves(x)
-    ):
+    if not all(isinstance(y, Traced | Segment | complex | float | int | np.number | np.bool) for y in leaves(x)):
         raise NoLowering
     return tensor(x)
 
@@ -168,7 +188,7 @@ def stored(x: object, dtype: DType) -> Tensor:
             raise NoLowering
         require_no_clock(x)
         return unwrapped(operand(np.array(x, dtype)[()]))
-    if isinstance(x, list | tuple):
+    if isinstance(x, list | tuple) and not has_segments(x):
         return tensor([stored(item, dtype) for item in x])
     given = operand(x)
     if not isinstance(unwrapped(given), TracedArray):
@@ -184,7 +204,7 @@ def _common(parts: list[Any], dtype: DType) -> list[Tensor]:
 
 
 def _joined(function: Callee, arrays: Any, /, *args: object, **kwargs: object) -> Any:
-    if not isinstance(arrays, list | tuple):
+    if not isinstance(arrays, list | tuple) or has_segments(arrays):
         raise NoLowering
     parts = [operand(part) for part in arrays]
     dtype = np.concatenate([np.empty(0, part.dtype) for part in parts]).dtype
@@ -224,14 +244,16 @@ def _fill(x: object, value: object) -> None:
     _setitem(x, ..., value)
 
 
-def astype(x: object, dtype: DTypeLike, *, casting: Casting = "unsafe", copy: Flag = True) -> Any:
+def astype(x: object, dtype: DTypeLike, *, order: Order = "K", casting: Casting = "unsafe", copy: Flag = True) -> Any:
     given = operand(x)
     require_cast(given.dtype, np.dtype(dtype), casting)
     # This fills in a unit that `dtype` leaves open.
     made = converted(given, np.empty(0, given.dtype).astype(dtype).dtype)
     plain = unwrapped(made)
-    must_copy = isinstance(plain, TracedArray) and plain is unwrapped(given) and (copy or made is not given)
-    return wrapped(np.copy(plain), made.dtype) if must_copy else made
+    if order not in ("K", "C", "F"):
+        raise NoLowering(f"order={order!r}")
+    laid_out = plain.astype(plain.dtype, order, copy=plain is unwrapped(given) and (copy or made is not given))
+    return made if laid_out is plain else wrapped(laid_out, made.dtype)
 
 
 def view(x: object, dtype: DTypeLike = None) -> Any:

@@ -119,6 +119,8 @@ def _extend(table: dict[Any, Callable[..., Any]], key: object, position: int, lo
 
     @functools.wraps(plain)
     def choosing(*args: object, **kwargs: object) -> Any:
+        if key in (np.array, np.asarray) and args and isinstance(args[0], list) and encoded.listed_dtypes(args[0]):
+            return with_signature(encoded.as_array, args, kwargs)
         if _wrapped_dtype(args[position] if args[position:] else kwargs.get("dtype")) is None:
             return plain(*args, **kwargs)
         return with_signature(lowering, args, kwargs)

@@ -1,4 +1,4 @@
-"""`np.memmap`. It computes as the array that it wraps does, so all that there is to track is the class of each result."""
+"""`np.memmap`. It computes as the array that it wraps does, so only the class of each result has to be tracked."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ from tracer.ir import dims
 from tracer.ir.graph import Array
 
 # These give an array of the class of their first argument. Where they copy, that is a `memmap` without a file.
-_KEEPING = {*VIEWS, *COPIES} - {np.take_along_axis, np.tile} | {
+_KEEPING = {*VIEWS, *COPIES} - {np.take_along_axis, np.tile, np.squeeze, np.ndarray.squeeze} | {
     *functions("""astype sort argsort argmin argmax asanyarray zeros_like ones_like empty_like full_like .astype .view
         .argsort .argmin .argmax""")
 }
@@ -42,10 +42,15 @@ _STRIPPING = {*functions("asarray array ascontiguousarray asfortranarray lib.str
 # These give plain arrays, as ufuncs and their methods do.
 _COMPUTING = {*JOINS, *UFUNCS} | {
     *functions("""copy where clip nonzero flatnonzero argwhere append pad diff sum prod min max amin amax any all cumsum
-        cumprod mean var std ptp average median percentile nansum nanmean nanvar nanstd nanmin nanmax count_nonzero
+        cumprod mean var std ptp average median nansum nanmean nanvar nanstd nanmin nanmax count_nonzero
         isclose isin unique bincount histogram digitize interp convolve einsum tensordot outer cov corrcoef trapezoid
-        linalg.norm fft.fft fft.ifft fft.rfft fft.irfft fft.fft2 fft.rfft2 .clip .nonzero .sum .prod .min .max .any .all
+        linalg.norm fft.fft fft.ifft fft.rfft fft.irfft fft.fft2 fft.rfft2
+        zeros ones empty full arange .clip .nonzero .sum .prod .min .max .any .all
         .cumsum .cumprod .mean .var .std""")
+}
+# NumPy writes these with indexing, which makes a plain array of whatever has no file.
+_INDEXING = {
+    *functions("flip flipud fliplr rot90 split array_split hsplit vsplit unstack atleast_1d atleast_2d atleast_3d")
 }
 _PRODUCTS = {*functions("dot inner .dot")}
 
@@ -130,27 +135,30 @@ class Mapped(Wrapped):
 
     def lower_(self, function: Callee, args: Args, kwargs: Kwargs) -> Any:
         maps = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Mapped)]
-        if any(isinstance(x, type) and issubclass(x, np.ndarray) for x in leaves((args, kwargs))) or "subok" in kwargs:
+        classes = (x for x in leaves((args, kwargs)) if isinstance(x, type) and issubclass(x, np.ndarray))
+        if "subok" in kwargs or any(x is not np.ndarray or len(args) != 2 for x in classes):
             raise NoLowering
         plain_args, plain_kwargs = mapped(lambda x: x.inner_ if isinstance(x, Mapped) else x, (args, kwargs))
         results = again(function, *plain_args, **plain_kwargs)
-        return mapped(lambda x: _classified(x, function, args, maps) if _is_array(x) else x, results)
+        return mapped(lambda x: _classified(x, function, args, kwargs, maps) if _is_array(x) else x, results)
 
 
 def _is_array(item: object) -> bool:
     return isinstance(item, TracedArray) or (isinstance(item, Wrapped) and item.is_array_)
 
 
-def _classified(result: Any, function: Callee, args: Args, maps: list[Mapped]) -> Any:
+def _classified(result: Any, function: Callee, args: Args, kwargs: Kwargs, maps: list[Mapped]) -> Any:
     """Gives `result`, which a call gave for the arrays that `maps` wrap, the class that it has for the maps."""
     first, same = args[0] if args else None, next((x for x in maps if x.inner_ is result), None)
-    if function in _STRIPPING:
+    if function in _STRIPPING or (function is np.ndarray.view and len(args) == 2 and args[1] is np.ndarray):
         return result if same is None else result[...]
+    if function in (np.squeeze, np.ndarray.squeeze) and isinstance(first, Mapped):
+        return result if result.ndim < first.ndim else first
     if function in _KEEPING or function is operator.getitem:
         if same is not None:
             return same
         if not isinstance(first, Mapped):
-            if _is_array(first) and len(maps) == 1 and function is operator.getitem:
+            if _is_array(first) and function in (operator.getitem, np.take, np.ndarray.take):
                 return result
         elif first.kind_ is _Kind.UNKNOWN:
             return Mapped(result, _Kind.UNKNOWN, cause=first.cause_)
@@ -163,15 +171,11 @@ def _classified(result: Any, function: Callee, args: Args, maps: list[Mapped]) -
                 return Mapped(result, _Kind.COPY)
     is_ufunc = isinstance(function, np.ufunc) or isinstance(getattr(function, "__self__", None), np.ufunc)
     has_plain_factor = function in _PRODUCTS and any(isinstance(x, TracedArray) and x.ndim for x in args[:2])
-    if is_ufunc or has_plain_factor or function in _COMPUTING:
-        return result if same is None else same
+    is_interpolated = function in (np.percentile, np.quantile) and len(args) < 4 and not kwargs.keys() - {"axis"}
+    if is_ufunc or has_plain_factor or is_interpolated or function in _COMPUTING:
+        if same is None or same is kwargs.get("out") or is_ufunc:
+            return result if same is None else same
     return Mapped(result, _Kind.UNKNOWN, cause=name_of(function))
-
-
-# NumPy writes these with indexing, which makes a plain array of whatever has no file.
-_INDEXING = {
-    *functions("flip flipud fliplr rot90 split array_split hsplit vsplit unstack atleast_1d atleast_2d atleast_3d")
-}
 
 
 def _as_map(array: Array, source: Any) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
@@ -29,11 +30,13 @@ from tracer.frontend.dtypes.wrapping import (
     storages,
     with_signature,
 )
+from tracer.frontend.numpy.basics.indexing import as_index
+from tracer.frontend.numpy.basics.numbers import to_bool
 from tracer.frontend.numpy.basics.operands import array, as_shape, is_integer, tensor
 from tracer.frontend.numpy.basics.shapes import arranged, narrowed
 from tracer.frontend.recording.rebuilding import view_of
 from tracer.ir import dims
-from tracer.ir.graph import Array, DType
+from tracer.ir.graph import BOOL, Array, DType
 
 # Each key picks one field by its name, or several by a tuple of names.
 _Keys: TypeAlias = tuple[str | Names, ...]
@@ -61,6 +64,10 @@ class Records(Wrapped):
     @property
     def is_row_(self) -> bool:
         return not self.is_array_ and self.dtype.names is not None
+
+    @property
+    def is_some_fields_(self) -> bool:
+        return bool(self.keys_) and isinstance(self.keys_[-1], tuple)
 
     def parts_(self) -> list[Any]:
         return [self.table_.places, *self.table_.columns.values()]
@@ -107,10 +114,10 @@ class Records(Wrapped):
         return Records(table, table.places, self.dtype, cls if isinstance(places, TracedArray) else self.dtype.type)
 
     def _fields_(self) -> tuple[Form, dict[str, Any]]:
-        """A row crosses a region as its position, and so stays a view. Anything else crosses as its columns."""
+        """A row of an array crosses a region as its position, and so stays a view. The rest cross as their columns."""
         details = self.dtype, self.dtype.type, self.cls_
-        if self.is_row_:
-            return Form(Records, (*details, self.table_, self.keys_)), {"place": _Place(self.places_)}
+        if self.is_row_ and self.table_.places.ndim:
+            return Form(Records, (*details, self.table_, self.keys_)), {"place": TracedScalar(self.places_.value)}
         columns = {repr(field.names): column for field, column in self.columns_().items()}
         return Form(Records, (*details, self.ndim)), columns
 
@@ -135,9 +142,8 @@ class Records(Wrapped):
             )
             for x in self.places_.view_of.layers
         ]
-        is_whole = self.places_.view_of == self.table_.places.view_of
         make = functools.partial(_real, self.keys_, self.dtype, self.cls_)
-        return make, (self.table_, [] if is_whole else layers), {}
+        return make, (self.table_, [] if self.places_ is self.table_.places else layers), {}
 
     def lower_(self, function: Callee, args: Args, kwargs: Kwargs) -> Any:
         if self.dtype.names is None and not self.is_array_ and function not in _EQUALITIES:
@@ -154,7 +160,7 @@ class Records(Wrapped):
             return mapped(lambda x: self.moved_(x, cls), again(function, self.places_, *args[1:], **kwargs))
         if function in JOINS:
             require_only_moving(JOINS, function, args, kwargs)
-            return _joined(function, *args, **kwargs)
+            return _join(function, *args, **kwargs)
         if lowering := _LOWERINGS.get(function):
             return with_signature(lowering, args, kwargs)
         raise NoLowering
@@ -184,11 +190,6 @@ class Records(Wrapped):
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
-
-
-def _Place(places: TracedArray) -> TracedScalar:
-    """The position of a row. It is computed from the view's own sizes, which leaves the graph no array to read."""
-    return TracedScalar(places.value)
 
 
 def _row_at(places: TracedArray, place: Tensor) -> TracedArray:
@@ -272,15 +273,18 @@ def _setitem(a: object, key: object, value: object) -> None:
         target = Records(x.table_, x.places_, x.dtype, np.ndarray, x.keys_).field_(name)
         target[() if x.is_row_ and not target.ndim else ...] = value
         return
-    source = value if isinstance(value, Records) and value.dtype == x.dtype else _as_records(value, x)
+    source = _as_records(value, x)
     # The values are all read first, since the two may overlap.
     values = [new_array(column.value) for column in source.columns_().values()]
     items = key if isinstance(key, tuple) else (key,)
     if len(items) == x.ndim and all(map(is_integer, items)) and source.ndim:
         raise NoLowering
-    if source.ndim > 1 and any(getattr(item, "dtype", None) == bool for item in items):
+    if source.ndim > 1 and any(not isinstance(item, slice | None) and item is not ... and as_index(item).dtype == BOOL for item in items):
         raise NoLowering
-    # NumPy's own error for a key that does not fit.
+    # With an index array, NumPy may also copy the fields that a view hides.
+    if x.is_some_fields_ and (picked := x.places_[key]).ndim and not storages(picked) & storages(x):
+        raise NoLowering("an index array and some of the fields")
+    # This raises for a key that does not fit.
     x.places_[key]
     for (field, column), new in zip(x.columns_().items(), values):
         column[(*items, *[slice(None)] * len(field.shape)) if any(item is ... for item in items) else items] = new
@@ -295,8 +299,10 @@ def _as_records(value: object, target: Records) -> Records:
 
 def from_items(value: object, dtype: DType) -> Records:
     """`np.array(value, dtype)`. A tuple is one record, fields go by position, and a number goes to every field."""
+    if isinstance(value, Records) and value.dtype == dtype:
+        return value
     if isinstance(value, list):
-        return _records(_joined(np.stack, [from_items(item, dtype) for item in value]))
+        return _joined(np.stack, [from_items(item, dtype) for item in value], dtype)
     if dtype.names is None:
         if not isinstance(value, str | bytes) or dtype.kind not in "SU":
             raise NoLowering(f"this value for a field of {dtype}")
@@ -307,7 +313,7 @@ def from_items(value: object, dtype: DType) -> Records:
     if isinstance(value, tuple):
         shape, items = (), list(value)
     elif isinstance(value, Records) and value.dtype.names is not None:
-        shape, items = value.shape, [np.asarray(value)[name] for name in value.dtype.names]
+        shape, items = value.shape, [_as_array(value)[name] for name in value.dtype.names]
         if any(value.dtype[n].shape != dtype[n].shape for n in range(min(len(items), len(dtype.names)))):
             raise NoLowering("fields of other shapes")
     elif isinstance(value, int | float | np.number) or (isinstance(value, StandIn) and not getattr(value, "ndim", 0)):
@@ -323,32 +329,25 @@ def from_items(value: object, dtype: DType) -> Records:
     return made
 
 
-def _joined(function: Callee, arrays: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Joins the places of the parts as if they lay in one table, after one another, and picks those records."""
+def _join(function: Callee, arrays: object, /, *args: object, **kwargs: object) -> Records:
     parts = [_records(part) for part in arrays] if isinstance(arrays, list | tuple) else []
-    if not parts or any(part.dtype != parts[0].dtype for part in parts):
-        raise NoLowering
-    dtype = np.concatenate([np.empty(0, part.dtype).view(_class_as_array(part)) for part in parts]).dtype
+    return _joined(function, parts, function([part.specimen_() for part in parts]).dtype, *args, **kwargs)
+
+
+def _joined(function: Callee, parts: list[Records], dtype: DType, /, *args: object, **kwargs: object) -> Records:
+    """Puts the records of all parts in one table, joins their places there with `function`, and picks those."""
     fields = list(fields_of(dtype))
-    if [field.dtype for field in fields] != [field.dtype for field in fields_of(parts[0].dtype)]:
-        raise NoLowering
-    starts = list(_running_sums([part.size for part in parts]))
+    if not parts or any([x.dtype for x in fields_of(part.dtype)] != [x.dtype for x in fields] for part in parts):
+        raise NoLowering("parts of several dtypes")
     rows = [[x.reshape(part.size, *field.shape) for field, x in part.columns_().items()] for part in parts]
     columns = {field.names: call(np.concatenate, list(column)) for field, column in zip(fields, zip(*rows))}
-    table = MadeTable(dtype, next(iter(columns.values())).dims[:1], columns)
+    table = MadeTable(dtype, columns[fields[0].names].dims[:1], columns)
     whole = Records(table, table.places, dtype, np.ndarray)
     if function is np.concatenate and not args and not kwargs and all(part.ndim == 1 for part in parts):
         return whole
+    starts = itertools.accumulate((part.size for part in parts), initial=0)
     places = [array(call(np.arange, part.size).reshape(part.shape) + start) for part, start in zip(parts, starts)]
     return whole.moved_(call(function, places, *args, **kwargs))
-
-
-def _class_as_array(x: Records) -> type:
-    return x.cls_ if x.is_array_ else np.ndarray
-
-
-def _running_sums(counts: list[Any]) -> Iterator[Any]:
-    return (sum(counts[:position]) for position in range(len(counts)))
 
 
 def _equal(a: object, b: object) -> Any:
@@ -360,15 +359,15 @@ def _equal(a: object, b: object) -> Any:
         if np.array(text, x.dtype).item() != text:
             raise NoLowering("a string that the field cannot hold")
         other = from_items(text, x.dtype)
-    if not isinstance(other, Records) or other.dtype != x.dtype:
+    if not isinstance(other, Records) or other.dtype != x.dtype or np.recarray in (x.cls_, other.cls_):
         raise NoLowering
     if x.dtype.names is None:
         if x.dtype.kind not in "SU":
             raise NoLowering
         (left,), (right,) = x.columns_().values(), other.columns_().values()
         same = (left == right).all(-1)
-        return same if x.is_array_ or (other.is_array_ and other is b) else call(bool, same)
-    left, right = np.asarray(x), np.asarray(other)
+        return same if x.is_array_ or (other.is_array_ and other is b) else to_bool(same)
+    left, right = _as_array(x), _as_array(other)
     tests = ((left[name] == right[name], len(x.dtype[name].shape)) for name in x.dtype.names)
     return functools.reduce(operator.and_, (same.all(tuple(range(-rank, 0))) if rank else same for same, rank in tests))
 
@@ -378,8 +377,8 @@ def _as_array(a: object, dtype: DTypeLike = None, *, copy: Flag | None = None) -
         items = [leaf for leaf in leaves(a) if isinstance(leaf, Records)]
         if dtype is None and not (isinstance(a, list) and len(items) == len(a)):
             raise NoLowering
-        return _records(_joined(np.stack, a)) if dtype is None else from_items(a, np.dtype(dtype))
-    if (dtype is not None and np.dtype(dtype) != a.dtype) or (copy is not None and not copy):
+        return from_items(a, np.array([x.specimen_() for x in items]).dtype if dtype is None else np.dtype(dtype))
+    if (dtype is not None and np.dtype(dtype) != a.dtype) or (copy is not None and not copy) or (copy and a.is_row_):
         raise NoLowering
     return a.moved_(np.copy(a.places_) if copy else a.places_, np.ndarray)
 
@@ -437,10 +436,12 @@ def _argsort(a: object, *, kind: str | None = None, order: Any = None, stable: F
 
 
 def _sort(a: object, *, kind: str | None = None, order: Any = None, stable: Flag | None = None) -> Any:
-    return _records(a)[_argsort(np.asarray(_records(a)), kind=kind, order=order, stable=stable)]
+    return _records(a)[_argsort(_as_array(_records(a)), kind=kind, order=order, stable=stable)]
 
 
 def _sort_in_place(a: object, *, kind: str | None = None, order: Any = None, stable: Flag | None = None) -> None:
+    if _records(a).is_some_fields_:
+        raise NoLowering("some of the fields")
     _setitem(a, ..., _sort(a, kind=kind, order=order, stable=stable))
 
 
@@ -448,6 +449,7 @@ _EQUALITIES: dict[Any, Callable[..., Any]] = {operator.eq: _equal, operator.ne: 
 _LOWERINGS: dict[Any, Callable[..., Any]] = {
     **{operator.getitem: _getitem, operator.setitem: _setitem, np.ndarray.view: _view, **_EQUALITIES},
     **{np.asarray: _as_array, np.array: functools.partial(_as_array, copy=True)},
+    **{np.append: lambda arr, values: _join(np.concatenate, [_as_array(x).reshape(-1) for x in (arr, values)])},
     **{np.sort: _sort, np.ndarray.sort: _sort_in_place},
     **dict.fromkeys(functions("argsort .argsort"), _argsort),
     **dict.fromkeys(functions("zeros_like empty_like"), _zeros_like),

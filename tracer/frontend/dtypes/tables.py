@@ -1,7 +1,7 @@
 """The memory of a structured array, held as one plain array for each field: a *column*.
 
-A column has the axes of the records, and then those of its field. A field of a dtype that cannot be computed on, such as
-a string, has one more axis, of the words that make up its bytes.
+A column has the axes of the records, and then those of its field. A field of a dtype that cannot be computed on, such
+as a string, has one more axis, of the words that make up its bytes.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
@@ -29,7 +30,7 @@ from tracer.frontend.dtypes.wrapping import at_path
 from tracer.frontend.recording.recording import recording
 from tracer.ir import dims
 from tracer.ir.dims import Shape
-from tracer.ir.graph import DTYPES, Array, DType
+from tracer.ir.graph import BOOL, DTYPES, Array, DType, TensorType
 
 # The names that lead to a field, through any records that it is nested in.
 Names: TypeAlias = tuple[str, ...]
@@ -124,12 +125,16 @@ class OutsideTable(Table):
     def __init__(self, real: Array, path: Path) -> None:
         trace = recording()
         self._real, self._path = real, path
-        shape, guards = trace.inputs.shape(real, path), trace.guards
+        shape, guards = trace.inputs.shape(real, path) if trace.has_guards else real.shape, trace.guards
         guards.require(path.attr("dtype").attr("type"), "is", real.dtype.type, f"{path.label} is {real.dtype}")
         if real.flags.c_contiguous:
             guards.require(path.attr("flags").attr("c_contiguous"), "is", True, f"{path.label} is contiguous")
         else:
             guards.require(path.attr("strides"), "==", real.strides, f"{path.label} has strides {real.strides}")
+        if dims.symbols(*shape):
+            # The graph learns its sizes from its inputs, and may not need any field. This one has no elements.
+            sized = Call(np.empty, Call(operator.add, path.attr("shape"), (0,)), BOOL).named(f"{path.label}.shape")
+            trace.inputs.add(TensorType(BOOL, (*shape, 0)), sized)
         with trace.at_top():
             strides = () if real.flags.c_contiguous else layout.in_elements(real.strides, real.itemsize)
             super().__init__(real.dtype, shape, strides)

@@ -21,7 +21,7 @@ from tracer.frontend.dtypes.encoded import Encoded, converted, operand, require_
 from tracer.frontend.dtypes.times import NAT, Time, or_nat, quotient, require_no_overflow, truncated
 from tracer.frontend.dtypes.wrapping import UFUNCS, functions, specimen
 from tracer.frontend.numpy.basics.axes import along, as_axis
-from tracer.frontend.numpy.basics.operands import array, is_integer, tensor
+from tracer.frontend.numpy.basics.operands import array, is_integer, require, tensor
 from tracer.frontend.numpy.basics.outputs import deliver
 from tracer.frontend.numpy.basics.routines import run_routine
 from tracer.frontend.numpy.basics.ufuncs import select
@@ -168,12 +168,39 @@ def _max(a: object, axis: Axes = None, *, keepdims: Flag = False) -> Any:
     return x.like_(_keys(x).max(axis, keepdims=keepdims) + 1)
 
 
-_lowers("ptp")(
-    lambda a, axis=None, *, keepdims=False: _max(a, axis, keepdims=keepdims) - _min(a, axis, keepdims=keepdims)
-)
+@_lowers("ptp")
+def _ptp(a: object, axis: Axes = None, *, keepdims: Flag = False) -> Any:
+    return _max(a, axis, keepdims=keepdims) - _min(a, axis, keepdims=keepdims)
+
+
 _lowers("argmin .argmin")(lambda a, axis=None, *, keepdims=False: _time(a).plain_.argmin(axis, keepdims=keepdims))
 _lowers("argmax .argmax")(lambda a, axis=None, *, keepdims=False: _keys(_time(a)).argmax(axis, keepdims=keepdims))
-_lowers("clip .clip")(lambda a, low, high, /: _apply(np.minimum, _apply(np.maximum, a, low), high))
+
+
+@_lowers("clip .clip")
+def _clip(a: object, low: object, high: object, /) -> Any:
+    raised = +_time(a) if low is None else _apply(np.maximum, _time(a), low)
+    return raised if high is None else _apply(np.minimum, raised, high)
+
+
+@_lowers("maximum.accumulate")
+def _running_max(array: object, axis: Integer = 0) -> Any:
+    x = _time(array)
+    return x.like_(call(np.maximum.accumulate, _keys(x), axis) + 1)
+
+
+@_lowers("arange")
+def _arange(start: object, stop: object, step: object = 1) -> Any:
+    first, last, stride = _time(start), _time(stop), operand(step)
+    if first.ndim or last.ndim or stride.ndim or stride.dtype.kind not in "im":
+        raise NoLowering
+    # NumPy finds the unit from all three.
+    ones = (np.ones((), INT64).astype(x.dtype)[()] for x in (first, last, stride))
+    dtype = np.arange(*ones).dtype
+    limits = [_time(converted(x, dtype)).plain_ for x in (first, last)]
+    limits.append(unwrapped(converted(stride, np.dtype(dtype.str.replace("M8", "m8")))))
+    require(tensor(limits) != NAT, ValueError("arange: cannot use NaT (not-a-time) datetime values"))
+    return wrapped(call(np.arange, *(limit[()] for limit in limits)), dtype)
 
 
 @_lowers("sum .sum")

@@ -53,6 +53,11 @@ class Time(Encoded):
         np.zeros(1, self.dtype).astype(dtype)
         return or_nat(ticks == NAT, _in_unit(select(ticks == NAT, 0, ticks), self.dtype, dtype))
 
+    def specimen_(self) -> Any:
+        # It is the only date that needs no unit.
+        made = np.full((1,) * self.ndim, NAT).view(self.dtype)
+        return made if self.is_array_ else made[()]
+
     def truth_(self) -> Tensor:
         if not self.is_array_ and self.dtype.kind == "M":
             return super().truth_()  # type: ignore[no-any-return]

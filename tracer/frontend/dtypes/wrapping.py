@@ -117,6 +117,10 @@ class Form(NamedTuple):
     def _with_fields_(self, fields: dict[str, Any]) -> Wrapped:
         return self.kind.crossed_(self.details, fields)
 
+    @property
+    def maker_(self) -> Callee | None:
+        return self.kind.maker_(self.details)
+
 
 class Wrapped(Wrapper, Instance):
     """The base of the wrappers. Where a call has several kinds, the one with the highest `rank_` lowers it."""
@@ -141,6 +145,11 @@ class Wrapped(Wrapper, Instance):
     def crossed_(cls, details: tuple[Any, ...], fields: dict[str, Any]) -> Wrapped:
         """Makes the wrapper that comes out of a region, from what `_fields_` gave for those that went in."""
         raise NotImplementedError
+
+    @classmethod
+    def maker_(cls, details: tuple[Any, ...]) -> Callee | None:
+        """The function that makes the real object from its real fields, if it can leave in a list that a loop built."""
+        return None
 
     def _held_(self) -> list[Any]:
         return []
@@ -254,9 +263,7 @@ def recognising(inner: object, make: Callee, *args: object) -> tuple[Callee, Arg
     if storages(inner).isdisjoint(alias.copy.storage for alias in trace.aliases):
         return make, (inner, *args), {}
     outside = [x for _, x, _ in trace.membrane.met() if isinstance(x, Wrapped) and x.path_]
-    paths = [
-        (part.path if isinstance(part, TracedArray) else part.path_, x.path_) for x in outside for part in x.parts_()
-    ]
+    paths = [(y.path if isinstance(y, TracedArray) else y.path_, x.path_) for x in outside for y in x.parts_()]
     known = [(at_path(part), at_path(whole)) for part, whole in paths if part and whole]
     return functools.partial(_recognised, make), (known, inner, *args), {}
 

@@ -28,7 +28,7 @@ def _described(x):
     if not isinstance(x, np.ndarray | np.generic):
         return type(x), repr(x)
     has_file = isinstance(x, np.memmap) and x.filename is not None
-    return type(x), x.dtype, x.dtype.type, x.shape, has_file, repr(_contents(x))
+    return type(x), x.dtype, x.dtype.type is np.record, x.shape, has_file, repr(_contents(x))
 
 
 def _outcome(function, arguments):

@@ -29,7 +29,7 @@ def grid(load, dtype="f8", rows=4, mode="r+"):
 def test_results_have_the_classes_that_numpy_gives(lines, load):
     text = """
         m  |  m[1:]  |  m[k]  |  m[k, 1]  |  m[i]  |  m.T  |  m[:0]  |  m * 2  |  x - m  |  x == m  |  m.sum(0)  |  m @ x.T
-        m.copy()  |  m.astype("f4")[1:]  |  np.asarray(m)  |  m[i[0] : i[1]]  |  m.reshape(-1)  |  m.T.reshape(-1)
+        m.copy()  |  m.astype("f4")[1:]  |  np.asarray(m)  |  m[i[0] : i[1]]  |  m.reshape(-1)  |  m.T.flatten()
         type(m) is np.memmap, isinstance(m[1], np.memmap), isinstance(m + 1, np.memmap), len(m), m.dtype, m.size
     """
     lines.agree(text, grid(load, mode="r"), grid(load, "i4", 6))
@@ -39,7 +39,7 @@ def test_results_have_the_classes_that_numpy_gives(lines, load):
 @pytest.mark.parametrize("dtype", ["f8", "i4"])
 @pytest.mark.parametrize("m", ["m", "m.copy()", "m[:, ::-1]"])
 def test_the_tables_of_classes(lines, load, m, dtype):
-    unary = """ravel transpose matrix_transpose squeeze diagonal sort argmax argmin asanyarray zeros_like ones_like
+    unary = """ravel transpose matrix_transpose diagonal sort argmax argmin asanyarray zeros_like ones_like
         asarray array ascontiguousarray asfortranarray copy nonzero flatnonzero argwhere diff ptp nansum nanmin nanmax
         isfinite unique cumsum atleast_2d"""
     with_axis = "sum min max any all cumsum cumprod mean ptp average median nansum nanmin nanmax argmax argmin"

@@ -50,10 +50,11 @@ def test_more_copies(lines):
     text = """
         a.copy()  |  np.concatenate([a, a[i]])  |  np.stack([a, a])[1]  |  np.roll(a, k)  |  np.array([a[0], a[k]])
         a[["x", "n"]][i]  |  a["name"][i]  |  a == a[k]  |  np.zeros_like(a)  |  np.array(a)  |  np.delete(a, 1)
-        np.concatenate([a[["x", "n"]]] * 2)  |  np.sort(a, order="n")  |  np.argsort(a[["name", "t"]])  |  a[:0].copy()
+        np.concatenate([a[["x", "n"]]] * 2)  |  np.argsort(a[["name", "t"]])  |  a[:0].copy()
+        np.sort(a[["x", "n", "side"]], order="n")
         a[["x", "n"]][k].item()  |  a.view(np.recarray).x  |  a.reshape(2, -1)[1, k]  |  a[a["side"] == b"S"]["t"]
     """
-    lines.agree(text.replace("np.sort(a,", "np.sort(a[['x', 'n', 'side']],"), *CALLS)
+    lines.agree(text, *CALLS)
 
 
 @slow
@@ -62,7 +63,7 @@ def test_layouts(lines):
         return lambda: records(12) | {"a": pick(records(12)["a"])}
 
     calls = [call(lambda a: a[::-2]), call(lambda a: a.reshape(3, 4).T), call(lambda a: a.reshape(3, 4)[:, 1:])]
-    lines.run("a['x'][1] = 5; a[2] = a[0]; return a[1:], a['v'][1], a[[0, 2]], a.ravel()['x']", *calls)
+    lines.run("a['x'][1] = 5; a[2] = a[0]; return a[1:], a['v'][1], a[[0, 2]], a.flatten()['x']", *calls)
 
 
 @slow

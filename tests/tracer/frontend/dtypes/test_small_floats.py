@@ -24,7 +24,7 @@ def test_captured_weights_compile_and_export(tmp_path):
 
 
 def test_an_argument_is_not_exported_as_a_constant(tmp_path):
-    with pytest.raises((tracer.TraceError, tracer.ExportError)):
+    with pytest.raises(tracer.TraceError):
         tracer.function(lambda w, x, i: w * x).export(tmp_path / "f.onnx", *weights().values())
 
 
@@ -35,7 +35,7 @@ def test_every_bit_pattern_widens_exactly():
 
 def test_moves_and_promotion(lines):
     text = """
-        w[i].astype("f4")  |  w.T.reshape(-1)[::2].astype(float)  |  w[1]  |  w[1, 2]  |  float(w[0, 0])  |  w.view("u2")
+        w[i].astype("f4")  |  w.T.reshape(-1)[::2].astype(float)  |  w[1]  |  w[1, 2]  |  float(w[0, 0])  |  w.view("u1")
         x * w  |  w + x.astype(float)  |  x @ w.T  |  w @ w  |  np.dot(x, w)  |  np.einsum("ij,kj", x, w)  |  x < w
         np.concatenate([w, w])  |  np.where(x > 0, w, x)  |  np.asarray(w, "f4")  |  w.dtype == ml_dtypes.bfloat16
     """
