@@ -42,11 +42,12 @@ class Writes:
         self._windows = {n: found for n, (old, new) in ends.items() if (found := written_windows(old, new))}
         self._compared = [n for n in partial if n not in self._windows]
         used = {*graph.outputs, *(value for node in graph.nodes for value in node.reads())}
-        # An input that only gives its shape, such as a field of a packed record that nothing reads, is not converted.
+        # An input that only gives its shape, such as a byte-swapped field that nothing reads, is not converted.
         unread = (n for n in trace.inputs.converted if graph.inputs[n] not in used and n not in arrays)
         self._unread = {n: Call(np.empty_like, trace.inputs.converted[n], graph.inputs[n].dtype, "C") for n in unread}
-        # A snapshot is in C order.
-        self.strides = {n: strides for n, strides in trace.inputs.strides.items() if n not in self._compared}
+        # A snapshot is in C order, unless the graph might have taken the array itself.
+        reordered = [n for n in self._compared if n not in self.offer.outputs]
+        self.strides = {n: strides for n, strides in trace.inputs.strides.items() if n not in reordered}
 
     def prepare(self, inputs: Sequence[str], in_place: Collection[int]) -> tuple[list[str], list[str]]:
         """The lines that define the `Writer` of each array, and `inputs` with snapshots in their places."""
@@ -55,7 +56,7 @@ class Writes:
         # An effect may store an array that the trace has not written to by its end, as on a branch that raises.
         for n in (x.position for x in trace.inputs.arrays if x.is_written or trace.effects.hosts):
             if n in self._compared and n not in in_place:
-                lines.append(f"writer{n} = {code(ChangeWriter)}({inputs[n]})")
+                lines.append(f"writer{n} = {code(ChangeWriter)}({inputs[n]}, {n in self.strides})")
                 given[n] = f"writer{n}.snapshot"
             elif n is not None:
                 is_sliced = n in self._windows and n not in in_place

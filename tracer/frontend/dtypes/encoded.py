@@ -31,7 +31,7 @@ from tracer.frontend.dtypes.wrapping import (
     specimen,
     with_signature,
 )
-from tracer.frontend.numpy.basics.operands import Segment, array, as_dtype, require_cast, tensor
+from tracer.frontend.numpy.basics.operands import array, as_dtype, is_sequence, require_cast, tensor
 from tracer.ir.graph import Array, DType
 
 
@@ -151,8 +151,11 @@ def _plain_segment(segment: Any) -> StackedSegment:
     return StackedSegment(segment.item.parts[0], segment.count, segment.columns, segment.witness)
 
 
-def operand(x: object) -> Tensor | Encoded:
-    """Like `tensor`, for anything that `np.asarray` takes, which may be or hold encoded values."""
+def operand(x: object, is_typed: bool = False) -> Tensor | Encoded:
+    """Like `tensor`, for anything that `np.asarray` takes, which may be or hold encoded values.
+
+    With `is_typed`, the caller gives the result a dtype, so that of an empty list does not matter.
+    """
     if isinstance(x, Encoded):
         return x
     if isinstance(x, np.ndarray | np.generic) and (made := constant(x)) is not None:
@@ -161,7 +164,8 @@ def operand(x: object) -> Tensor | Encoded:
         if len(dtypes) > 1 or any(({y.dtype} if isinstance(y, Encoded) else listed_dtypes([y])) != dtypes for y in x):
             raise NoLowering("a list whose length and dtype are both known only at run time")
         items = [item.plain_ if isinstance(item, Encoded) else _plain_segment(item) for item in x]
-        return own(wrapped(tensor(items), dtypes.pop()))
+        (dtype,) = dtypes
+        return own(wrapped(tensor(items, found[1] if is_typed and (found := encoding(dtype)) else None), dtype))
     is_encoded = (isinstance(y, Encoded) or (isinstance(y, np.generic) and encoding(y.dtype)) for y in leaves(x))
     if isinstance(x, list | tuple) and any(is_encoded):
         return operand(_joined(np.stack, x))
@@ -190,7 +194,7 @@ def stored(x: object, dtype: DType) -> Tensor:
         return unwrapped(operand(np.array(x, dtype)[()]))
     if isinstance(x, list | tuple) and not has_segments(x):
         return tensor([stored(item, dtype) for item in x])
-    given = operand(x)
+    given = operand(x, is_typed=True)
     if not isinstance(unwrapped(given), TracedArray):
         # NumPy is stricter with a scalar than with an array.
         np.empty(1, dtype)[0] = specimen(x)
@@ -239,7 +243,7 @@ def _setitem(x: object, key: object, value: object) -> None:
 
 
 def _fill(x: object, value: object) -> None:
-    if isinstance(value, list | tuple) or getattr(value, "ndim", 0):
+    if is_sequence(value):
         raise NoLowering
     _setitem(x, ..., value)
 

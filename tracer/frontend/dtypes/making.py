@@ -10,14 +10,15 @@ import numpy as np
 
 from tracer.frontend.core.dispatch import FUNCTIONS, METHODS, NoLowering, call
 from tracer.frontend.core.paths import Call, Path
+from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.types import DTypeLike, Order
 from tracer.frontend.core.values import TracedArray
-from tracer.frontend.dtypes import encoded, records
+from tracer.frontend.dtypes import encoded, record_functions
 from tracer.frontend.dtypes.encoded import encoding, wrapped
 from tracer.frontend.dtypes.memory_maps import Mapped
 from tracer.frontend.dtypes.records import Records
 from tracer.frontend.dtypes.tables import OutsideTable, has_separate_fields
-from tracer.frontend.dtypes.wrapping import Wrapped, storages, with_signature
+from tracer.frontend.dtypes.wrapping import Wrapped, functions, storages, with_signature
 from tracer.frontend.numpy.basics import creation  # noqa: F401 (its lowerings are extended here)
 from tracer.frontend.numpy.basics.operands import CONSTANT_MAKERS
 from tracer.frontend.numpy.elementwise import bits  # noqa: F401
@@ -29,7 +30,7 @@ from tracer.ir.graph import INT64, Array, DType
 def _require_no_file_input(path: Path) -> None:
     """An exported model has no input of these kinds, and must not take one for a constant."""
     if recording().declared_array(np.empty(()), path) is not None:
-        raise NoLowering
+        refuse(f"{path.label} has a class or a dtype that an input of an ONNX model cannot have")
 
 
 def _inner(real: Array, view: Path, path: Path) -> Any:
@@ -78,7 +79,7 @@ def _time(real: np.datetime64 | np.timedelta64, path: Path) -> Any:
 
 STAND_IN_MAKERS.update(dict.fromkeys([np.ndarray, np.recarray], functools.partial(_outside, _array)))
 STAND_IN_MAKERS.update({np.memmap: functools.partial(_outside, _map), np.datetime64: _time, np.timedelta64: _time})
-CONSTANT_MAKERS.extend([encoded.constant, records.constant])
+CONSTANT_MAKERS.extend([encoded.constant, record_functions.constant])
 
 
 def _zeros(shape: object, dtype: DTypeLike, order: Order = "C") -> Any:
@@ -86,7 +87,7 @@ def _zeros(shape: object, dtype: DTypeLike, order: Order = "C") -> Any:
         return found[0](call(np.zeros, shape, found[1], order), np.dtype(dtype))
     if order != "C":
         raise NoLowering(f"order={order!r}")
-    return records.zeros(shape, dtype)
+    return record_functions.zeros(shape, dtype)
 
 
 def _zeros_like(a: TracedArray, dtype: DTypeLike) -> Any:
@@ -94,7 +95,7 @@ def _zeros_like(a: TracedArray, dtype: DTypeLike) -> Any:
         return encoded.full_like(a, 0, dtype)
     if not isinstance(a, TracedArray) or a.ndim > 1:
         raise NoLowering
-    return records.zeros(a.shape, dtype)
+    return record_functions.zeros(a.shape, dtype)
 
 
 def _as_array(a: object, dtype: DTypeLike, **options: Any) -> Any:
@@ -102,7 +103,7 @@ def _as_array(a: object, dtype: DTypeLike, **options: Any) -> Any:
         return with_signature(encoded.as_array, (a, dtype), options)
     if not isinstance(a, list | tuple) or options.keys() - {"copy"} or options.get("copy") is False:
         raise NoLowering
-    return records.from_items(a, np.dtype(dtype))
+    return record_functions.from_items(a, np.dtype(dtype))
 
 
 def _wrapped_dtype(given: Any) -> DType | None:
@@ -128,9 +129,9 @@ def _extend(table: dict[Any, Callable[..., Any]], key: object, position: int, lo
     table[key] = choosing
 
 
-for _function in (np.zeros, np.empty):
+for _function in functions("zeros empty"):
     _extend(FUNCTIONS, _function, 1, _zeros)
-for _function in (np.zeros_like, np.empty_like):
+for _function in functions("zeros_like empty_like"):
     _extend(FUNCTIONS, _function, 1, _zeros_like)
 _extend(FUNCTIONS, np.full, 2, encoded.full)
 _extend(FUNCTIONS, np.full_like, 2, encoded.full_like)

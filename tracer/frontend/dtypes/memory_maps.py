@@ -32,8 +32,8 @@ from tracer.frontend.recording.recording import recording
 from tracer.ir import dims
 from tracer.ir.graph import Array
 
-# These give an array of the class of their first argument. Where they copy, that is a `memmap` without a file.
-_KEEPING = {*VIEWS, *COPIES} - {np.take_along_axis, np.tile, np.squeeze, np.ndarray.squeeze} | {
+# These keep the class of their first argument, as `_kept` tells. Where they copy, that is a `memmap` without a file.
+_KEEPING = {operator.getitem, *VIEWS, *COPIES} - {np.take_along_axis, np.tile} | {
     *functions("""astype sort argsort argmin argmax asanyarray zeros_like ones_like empty_like full_like .astype .view
         .argsort .argmin .argmax""")
 }
@@ -150,32 +150,48 @@ def _is_array(item: object) -> bool:
 def _classified(result: Any, function: Callee, args: Args, kwargs: Kwargs, maps: list[Mapped]) -> Any:
     """Gives `result`, which a call gave for the arrays that `maps` wrap, the class that it has for the maps."""
     first, same = args[0] if args else None, next((x for x in maps if x.inner_ is result), None)
+    unknown = Mapped(result, _Kind.UNKNOWN, cause=name_of(function))
     if function in _STRIPPING or (function is np.ndarray.view and len(args) == 2 and args[1] is np.ndarray):
         return result if same is None else result[...]
-    if function in (np.squeeze, np.ndarray.squeeze) and isinstance(first, Mapped):
+    if same is not None:
+        return same if function in _KEEPING or _is_ufunc(function) or same is kwargs.get("out") else unknown
+    if function in _KEEPING and isinstance(first, Mapped):
+        kept = _kept(result, function, first)
+        return unknown if kept is None else kept
+    return result if _gives_plain_arrays(function, args, kwargs) else unknown
+
+
+def _kept(result: Any, function: Callee, first: Mapped) -> Any:
+    """The result of a function that keeps the class of its argument `first`, or None if its class is not known."""
+    if function in (np.squeeze, np.ndarray.squeeze):
         return result if result.ndim < first.ndim else first
-    if function in _KEEPING or function is operator.getitem:
-        if same is not None:
-            return same
-        if not isinstance(first, Mapped):
-            if _is_array(first) and function in (operator.getitem, np.take, np.ndarray.take):
-                return result
-        elif first.kind_ is _Kind.UNKNOWN:
-            return Mapped(result, _Kind.UNKNOWN, cause=first.cause_)
-        elif not any(storage.mirrors for storage in storages(result)):
-            if first.kind_ is _Kind.VIEW and storages(result) & storages(first):
-                return Mapped(result, _Kind.VIEW, first.source_)
-            if function is operator.getitem:
-                return result
-            if function not in _INDEXING and (len(maps) == 1 or function not in VIEWS):
-                return Mapped(result, _Kind.COPY)
-    is_ufunc = isinstance(function, np.ufunc) or isinstance(getattr(function, "__self__", None), np.ufunc)
-    has_plain_factor = function in _PRODUCTS and any(isinstance(x, TracedArray) and x.ndim for x in args[:2])
-    is_interpolated = function in (np.percentile, np.quantile) and len(args) < 4 and not kwargs.keys() - {"axis"}
-    if is_ufunc or has_plain_factor or is_interpolated or function in _COMPUTING:
-        if same is None or same is kwargs.get("out") or is_ufunc:
-            return result if same is None else same
-    return Mapped(result, _Kind.UNKNOWN, cause=name_of(function))
+    if first.kind_ is _Kind.UNKNOWN:
+        return Mapped(result, _Kind.UNKNOWN, cause=first.cause_)
+    if any(storage.mirrors for storage in storages(result)):
+        return None
+    if first.kind_ is _Kind.VIEW and storages(result) & storages(first):
+        return Mapped(result, _Kind.VIEW, first.source_)
+    if function is operator.getitem:
+        return result
+    return None if function in _INDEXING else Mapped(result, _Kind.COPY)
+
+
+def _is_ufunc(function: Callee) -> bool:
+    return isinstance(function, np.ufunc) or isinstance(getattr(function, "__self__", None), np.ufunc)
+
+
+def _gives_plain_arrays(function: Callee, args: Args, kwargs: Kwargs) -> bool:
+    if function in (operator.getitem, np.take, np.ndarray.take):
+        # Only the indices are a map.
+        return bool(args) and _is_array(args[0])
+    if function in _PRODUCTS:
+        return any(isinstance(x, TracedArray) and x.ndim for x in args[:2])
+    if function is np.percentile:
+        return len(args) < 4 and not kwargs.keys() - {"axis"}
+    if function in (operator.eq, operator.ne):
+        # No ufunc compares records.
+        return not any(isinstance(x, Mapped) and x.inner_.dtype.names for x in args)
+    return _is_ufunc(function) or function in _COMPUTING
 
 
 def _as_map(array: Array, source: Any) -> Array:

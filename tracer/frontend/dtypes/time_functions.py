@@ -21,7 +21,7 @@ from tracer.frontend.dtypes.encoded import Encoded, converted, operand, require_
 from tracer.frontend.dtypes.times import NAT, Time, or_nat, quotient, require_no_overflow, truncated
 from tracer.frontend.dtypes.wrapping import UFUNCS, functions, specimen
 from tracer.frontend.numpy.basics.axes import along, as_axis
-from tracer.frontend.numpy.basics.operands import array, is_integer, require, tensor
+from tracer.frontend.numpy.basics.operands import array, is_integer, is_sequence, require, tensor
 from tracer.frontend.numpy.basics.outputs import deliver
 from tracer.frontend.numpy.basics.routines import run_routine
 from tracer.frontend.numpy.basics.ufuncs import select
@@ -179,7 +179,7 @@ _lowers("argmax .argmax")(lambda a, axis=None, *, keepdims=False: _keys(_time(a)
 
 @_lowers("clip .clip")
 def _clip(a: object, low: object, high: object, /) -> Any:
-    raised = +_time(a) if low is None else _apply(np.maximum, _time(a), low)
+    raised = _apply(np.positive, _time(a)) if low is None else _apply(np.maximum, _time(a), low)
     return raised if high is None else _apply(np.minimum, raised, high)
 
 
@@ -195,7 +195,7 @@ def _arange(start: object, stop: object, step: object = 1) -> Any:
     if first.ndim or last.ndim or stride.ndim or stride.dtype.kind not in "im":
         raise NoLowering
     # NumPy finds the unit from all three.
-    ones = (np.ones((), INT64).astype(x.dtype)[()] for x in (first, last, stride))
+    ones: Any = (np.ones((), INT64).astype(x.dtype)[()] for x in (first, last, stride))
     dtype = np.arange(*ones).dtype
     limits = [_time(converted(x, dtype)).plain_ for x in (first, last)]
     limits.append(unwrapped(converted(stride, np.dtype(dtype.str.replace("M8", "m8")))))
@@ -227,7 +227,7 @@ def _cumsum(a: object, axis: Axis = None) -> Any:
 def _sort(a: object, axis: Axis = -1, kind: str | None = None, *, stable: Flag | None = None) -> Any:
     x = _time(a)
     # Equal times cannot be told apart, so the fastest sort serves every kind.
-    np.sort(np.empty(0), kind=kind, stable=stable)  # type: ignore[call-overload]
+    np.sort(np.empty(0), kind=kind, stable=stable)  # type: ignore[arg-type]
     return x.like_(np.sort(_keys(x), axis) + 1)
 
 
@@ -293,7 +293,7 @@ def _scalar(kind: Callee, value: object = NotImplemented, unit: object = None, /
             raise NoLowering("these arguments")
         require_no_clock(given)
         return operand(kind(*given))
-    if not (isinstance(value, Encoded) or is_integer(value)) or getattr(value, "ndim", 0):
+    if not (isinstance(value, Encoded) or is_integer(value)) or is_sequence(value):
         raise NoLowering("these arguments")
     dtype: DType = kind(specimen(value), *units).dtype
     return converted(operand(value), dtype)[()]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -112,7 +112,7 @@ class Form(NamedTuple):
     """All that two wrappers must have in common to be one variable of a loop or a branch."""
 
     kind: type[Wrapped]
-    details: tuple[Hashable, ...]
+    details: tuple[Any, ...]
 
     def _with_fields_(self, fields: dict[str, Any]) -> Wrapped:
         return self.kind.crossed_(self.details, fields)

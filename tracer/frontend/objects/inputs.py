@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tracer.backends.devices import DeviceArray
+from tracer.backends.strides import ByteStrides
 from tracer.frontend.core import layout
 from tracer.frontend.core.paths import NOWHERE, Call, Path, weak
 from tracer.frontend.core.refusals import refuse
@@ -50,7 +51,7 @@ class OutsideArray:
     storage: Storage
     memory: Array | None
     position: int | None
-    # Whether the graph's input is that very memory, in one piece.
+    # Whether the graph's input is that very memory, and the graph may write to it.
     is_direct: bool = False
     # Whether an effect stores its contents before the graph has finished.
     is_stored_midway: bool = False
@@ -70,6 +71,13 @@ def identifier(label: str) -> str:
 def _kept(dtype: DType) -> DType:
     """The dtype for a guard to keep. The fields of a structured one can be renamed in place, so that is copied."""
     return copy.deepcopy(dtype) if dtype.names else dtype
+
+
+def _is_nested(memory: Array, shape: Shape, strides: Shape | None) -> bool:
+    """Whether the strides are fixed, and each steps forward over all that the later axes span, in every call."""
+    spans = [size * stride for size, stride in zip(memory.shape[1:], memory.strides[1:])] + [memory.itemsize]
+    is_fixed = strides is not None and not dims.symbols(*shape[1:], *strides)
+    return is_fixed and all(stride >= span for stride, span in zip(memory.strides, spans))
 
 
 class Inputs:
@@ -189,20 +197,21 @@ class Inputs:
         return tuple(shape)
 
     def array(self, array: Array, path: Path, spec: Spec | None = None, shape: Shape | None = None) -> TracedArray:
-        """An input for an array. If `shape` is given, other guards must already ensure that shape and the dtype."""
+        """An input for an array. `shape` is given for a field of records, whose guards ensure it and the dtype."""
         trace, guards = self._trace, self._guards
         dtype = as_dtype(array.dtype.newbyteorder("="))
         if is_constant(array):
             guards.require(path, "is", weak(array), f"{path.label} is the same constant")
             with trace.at_top():
                 return creation.frozen(trace.emit("constant", value=array.astype(dtype, copy=False)))
+        is_field = shape is not None and dtype.kind != "c"
         shape = self.shape(array, path, spec) if shape is None else shape
         order = list(range(array.ndim) if array.flags.c_contiguous else layout.order_of(array.shape, array.strides))
         memory, where = array.transpose(order), path
         if order != sorted(order):
             where = guards.follow(Call(path.attr("transpose"), tuple(order)).named(path.label))
         laid_out = tuple(shape[axis] for axis in order)
-        strides = self._strides(memory, where, laid_out)
+        strides = self._strides(memory, where, laid_out, is_field)
         self._swapped.update({} if array.dtype.isnative else {dtype: path.label})
         is_converted = not array.dtype.isnative or strides is None
         given = Call(where.attr("astype"), dtype, "C").named(path.label) if is_converted else where
@@ -213,7 +222,8 @@ class Inputs:
             self.converted[len(self.paths) - 1] = where
         hint = layout.in_order(laid_out) if strides == () else layout.in_elements(memory.strides, array.itemsize)
         whole = self._outside(OutsideArray(self._storage(value, where), memory, len(self.paths) - 1), hint)
-        self.arrays[-1].is_direct = strides == () and not is_converted
+        is_writable_in_place = strides == () or (is_field and _is_nested(memory, laid_out, strides))
+        self.arrays[-1].is_direct = is_writable_in_place and not is_converted
         result = arranged(whole, [order.index(axis) for axis in range(array.ndim)])
         result.__dict__.update(path=path, writeable=array.flags.writeable)
         return result
@@ -241,16 +251,23 @@ class Inputs:
         result.__dict__.update(path=path)
         return result
 
-    def _strides(self, memory: Array, path: Path, shape: Shape) -> Shape | None:
-        """Guards the layout and returns the strides in elements: () for C order, and None if they are not whole."""
+    def _strides(self, memory: Array, path: Path, shape: Shape, is_field: bool) -> Shape | None:
+        """Guards the layout and returns the strides in elements, or () for C order.
+
+        If they are not whole, those of a field are in bytes, and those of any other array are None.
+        """
         guards, size, is_contiguous = self._guards, memory.itemsize, path.attr("flags").attr("c_contiguous")
         if memory.flags.c_contiguous:
             guards.require(is_contiguous, "is", True, f"{path.label} is contiguous")
             return ()
         uneven = any(stride % size for stride in memory.strides)
-        if uneven or not (dims.symbols(*shape) or self._history.varies((path.label, "strides"), hash(memory.strides))):
+        # The strides of a field do not depend on the number of records.
+        free = dims.symbols(*(shape[1:] if is_field else shape))
+        if uneven or not (free or self._history.varies((path.label, "strides"), hash(memory.strides))):
             guards.require(path.attr("strides"), "==", memory.strides, f"{path.label} has strides {memory.strides}")
-            return None if uneven else tuple(stride // size for stride in memory.strides)
+            if uneven:
+                return ByteStrides(memory.strides) if is_field and memory.strides[-1] != 1 else None
+            return tuple(stride // size for stride in memory.strides)
         guards.require(is_contiguous, "is", False, f"{path.label} is not contiguous")
         strides: list[Dim] = []
         for axis, stride in enumerate(memory.strides):

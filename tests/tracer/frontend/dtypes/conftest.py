@@ -45,7 +45,7 @@ def _outcome(function, arguments):
 
 
 class Lines:
-    """A call is a dict of arguments, or a function that makes one. Each line is an expression, or else `a; b; result`."""
+    """A call is a dict of arguments, or a function that makes one. A line is an expression, or `a; b; result`."""
 
     def __init__(self, folder):
         self._files = (folder / f"lines{n}.py" for n in itertools.count())

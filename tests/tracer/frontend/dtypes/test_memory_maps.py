@@ -28,7 +28,8 @@ def grid(load, dtype="f8", rows=4, mode="r+"):
 
 def test_results_have_the_classes_that_numpy_gives(lines, load):
     text = """
-        m  |  m[1:]  |  m[k]  |  m[k, 1]  |  m[i]  |  m.T  |  m[:0]  |  m * 2  |  x - m  |  x == m  |  m.sum(0)  |  m @ x.T
+        m  |  m[1:]  |  m[k]  |  m[k, 1]  |  m[i]  |  m.T  |  m[:0]  |  m * 2  |  x - m  |  x == m  |  m.sum(0)
+        m @ x.T  |  m[:1].squeeze()  |  x[m > 3]
         m.copy()  |  m.astype("f4")[1:]  |  np.asarray(m)  |  m[i[0] : i[1]]  |  m.reshape(-1)  |  m.T.flatten()
         type(m) is np.memmap, isinstance(m[1], np.memmap), isinstance(m + 1, np.memmap), len(m), m.dtype, m.size
     """

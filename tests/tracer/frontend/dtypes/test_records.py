@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -33,7 +35,8 @@ def test_a_loop_over_rows():
 
 def test_fields_rows_and_slices_are_views(lines):
     text = """
-        a  |  a["x"]  |  a["v"][:, 1]  |  a["x"] * a["n"]  |  a[k]  |  a[k]["v"]  |  a[-1]["t"]  |  a[1::2]  |  a["name"]
+        a  |  a["x"]  |  a["v"][:, 1]  |  a["x"] * a["n"]  |  a[k]  |  a[k]["v"]  |  a[-1]["t"]  |  a[1::2]
+        a["name"]  |  a[...]
         a["in"]["q"][1:]  |  a[k]["in"]  |  a[["n", "x"]]  |  a.reshape(2, -1).T["v"]  |  a[0][1]  |  a[k]["name"]
         len(a), a.shape, a.dtype.names, len(a[0]), type(a[0]) is np.void, hasattr(a, "x"), a.itemsize, a["x"].ravel()
         a["side"] == b"B"  |  a[k]["name"] != "ab"
@@ -100,9 +103,45 @@ def test_more_writes(lines):
         a[1:] = a[:-1]; a  |  a[a["n"] > 0] = a[0]; a  |  a[i[:1]] = a[:1]; a  |  a["in"] = 3; a  |  a[..., 1] = a[2]; a
         a[["x", "n"]] = a[["n", "x"]]; a  |  a["in"][:2] = [(1, 2), (k, 4)]; a  |  a[k]["name"] = a[0]["name"]; a
         a["x"] = a["n"]; a  |  a[k]["v"] = 1; a  |  b = a[i]; a["x"] = 0; b["n"] += 1; b, b[1:]
-        name = a[0]["name"]; a["name"] = "z"; name  |  b = a[["n", "x"]]; b.sort(order="n"); a
+        name = a[0]["name"]; a["name"] = "z"; name  |  b = a["in"]; b.sort(order="q"); a
     """
     lines.each(text, records())
+
+
+@slow
+@pytest.mark.parametrize("align", [False, True])
+def test_kernels_take_fields_where_they_lie(lines, align):
+    def call(n):
+        a = np.zeros(n, np.dtype([("b", "u1"), ("h", "i2"), ("x", "f8"), ("v", "f4", (3,)), ("y", "f8")], align=align))
+        for name in a.dtype.names:
+            a[name] = np.random.default_rng(n).integers(0, 9, a[name].shape)
+        return {"a": a, "i": np.arange(n)[::-3].copy()}
+
+    bodies = [
+        "a['y'] = a['x'] * a['h']; a['v'] *= 2; a['h'] += 1; a['b'][1:] = a['b'][:-1]; return a['x'].sum()",
+        "a['x'][i] += 1; a['h'][a['b'] > 4] = 0; a['v'][2:, 1] = a['y'][2:]; return a['v'].T @ a['v'], a['x'] @ a['y']",
+        "a['y'] = np.cumsum(a['x']); a['x'] = a['x'][::-1]; a['h'].sort(); return a['v'].max(0), np.argsort(a['y'])",
+        "for k in range(1, len(a)):\n    a[k]['x'] = a[k - 1]['x'] / 2 + a[k]['h']",
+        "for k in range(len(a)):\n    a[a[k]['b'] % 3]['y'] += 1",
+        "for row in a:\n    while row['x'] > 1:\n        row['x'] /= 2\n        row['h'] += 1",
+        "for step in range(9):\n    a['x'][1:-1] = a['x'][2:] - a['x'][:-2]\n    a['v'] += a['v'][0].copy()",
+        "if a['x'][0] > 3:\n    a['y'] += 1\nelse:\n    a['y'][0] = 7",
+    ]
+    for body in bodies:
+        lines.run(body, *map(call, (3001, 100, 4)))
+
+
+def test_a_write_to_one_record_does_not_copy_its_field():
+    def f(a, k):
+        a[k]["x"] += a[k]["n"]
+
+    compiled, a = tracer.function(f, strict=True), np.zeros(10**6, [("n", "i1"), ("x", "f8")])
+    compiled(a, 5)
+    tracemalloc.start()
+    compiled(a, 5)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10**5
 
 
 def test_loops_keep_rows_as_views(lines):
@@ -168,7 +207,8 @@ def test_errors(lines):
 
 def test_refusals(lines):
     text = """
-        a["name"] + "x"  |  a["name"] < "b"  |  len(a[0]["name"])  |  a[0]["name"].upper()  |  a.tolist()  |  a.view("u1")
+        a["name"] + "x"  |  a["name"] < "b"  |  len(a[0]["name"])  |  a[0]["name"].upper()  |  a.tolist()
+        a.view("u1")  |  np.array(a[0])  |  a[["n", "x"]].sort(order="n")
         b = a.copy(); b, b["x"]  |  a[1:] if a["x"][0] > 0 else a[i]  |  a.astype(a.dtype)  |  bool(a[0])
     """
     lines.refused(text, records())

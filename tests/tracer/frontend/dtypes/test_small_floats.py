@@ -35,7 +35,8 @@ def test_every_bit_pattern_widens_exactly():
 
 def test_moves_and_promotion(lines):
     text = """
-        w[i].astype("f4")  |  w.T.reshape(-1)[::2].astype(float)  |  w[1]  |  w[1, 2]  |  float(w[0, 0])  |  w.view("u1")
+        w[i].astype("f4")  |  w.T.reshape(-1)[::2].astype(float)  |  w[1]  |  w[1, 2]  |  float(w[0, 0])
+        w.view("u1")  |  w.astype("f4", order="F")
         x * w  |  w + x.astype(float)  |  x @ w.T  |  w @ w  |  np.dot(x, w)  |  np.einsum("ij,kj", x, w)  |  x < w
         np.concatenate([w, w])  |  np.where(x > 0, w, x)  |  np.asarray(w, "f4")  |  w.dtype == ml_dtypes.bfloat16
     """

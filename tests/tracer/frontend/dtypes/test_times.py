@@ -73,7 +73,8 @@ def test_conversions_and_moves(lines):
 @slow
 def test_more_moves(lines):
     text = """
-        t.reshape(-1, 3).T  |  np.roll(t, 1)  |  np.repeat(d, 2)  |  np.take(t, k)  |  np.split(t, 3)  |  np.append(t, s)
+        t.reshape(-1, 3).T  |  np.roll(t, 1)  |  np.repeat(d, 2)  |  np.take(t, k)  |  np.split(t, 3)
+        np.append(t, s)  |  np.clip(d, None, g)
         np.stack([d, e], 1)  |  np.array([s, t[2]])  |  np.zeros_like(t)  |  np.full(3, s)  |  np.full_like(t, "NaT")
         np.zeros(n, "m8[s]")  |  np.where(k > 0, t, np.datetime64("NaT"))  |  np.where(k > 0, d, 0)  |  t.astype("M8")
         np.array(["2020-01-01", "NaT"], "M8[D]")  |  np.arange("2020-01", "2020-04", dtype="M8[M]")  |  copy.copy(t)
@@ -96,7 +97,7 @@ def test_more_order_and_reductions(lines):
     text = """
         np.median(d)  |  np.median(d[4:])  |  np.unique(e, return_counts=True)  |  np.isin(d, e)  |  np.diff(t, 2)
         np.diff(t, prepend=s)  |  d.reshape(3, -1).mean(0)  |  t.reshape(3, -1).max(1, keepdims=True)  |  np.argsort(e)
-        np.sort(t).searchsorted(s)
+        np.sort(t).searchsorted(s)  |  np.maximum.accumulate(t)  |  np.arange(s, s + 999, np.timedelta64(n, 'm'))
     """
     lines.agree(text, *CALLS, times(300))
 
@@ -124,6 +125,12 @@ def test_loops_and_branches_carry_times(lines):
         return first, last, longest, total, (d if k[1] > 0 else d + 1)
     """
     lines.run(body, times(40), times(50, seed=1, missing=False))
+
+
+def test_lists_that_loops_build(lines):
+    lines.run(
+        "late = [u for u in t if u > t[5]]\nreturn late, np.array(late, 'M8[D]'), np.array([s] + late)", times(40)
+    )
 
 
 def test_a_scalar_is_an_input_and_its_unit_is_guarded():
