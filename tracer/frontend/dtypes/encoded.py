@@ -31,7 +31,7 @@ from tracer.frontend.dtypes.wrapping import (
     specimen,
     with_signature,
 )
-from tracer.frontend.numpy.basics.operands import array, as_dtype, is_sequence, require_cast, tensor
+from tracer.frontend.numpy.basics.operands import Segment, array, as_dtype, is_sequence, require_cast, tensor
 from tracer.ir.graph import Array, DType
 
 

@@ -12,6 +12,8 @@ import pytest
 
 import tracer
 
+REASONS = "has no lowering|cannot be traced|is not known|may share their memory|may read the clock"
+
 
 def _leaves(tree):
     return [x for item in tree for x in _leaves(item)] if isinstance(tree, list | tuple) else [tree]
@@ -79,7 +81,7 @@ class Lines:
     def refused(self, text, call):
         for line in self._split(text):
             arguments = self._arguments(call)
-            with pytest.raises(tracer.TraceError):
+            with pytest.raises(tracer.TraceError, match=REASONS):
                 tracer.function(self.function(self._body(line), arguments), strict=True)(**arguments)
                 pytest.fail(f"{line} compiles")
 
