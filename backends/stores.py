@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from tracer.backends.strides import copy_with_strides
 from tracer.ir import dims
 from tracer.ir.dims import Dim
 from tracer.ir.graph import Array, Node, Value
@@ -58,8 +59,8 @@ class WindowWriter(Writer):
 class ChangeWriter(Writer):
     """Serves one call. The graph reads `snapshot` in place of the array, and what then differs from it is stored."""
 
-    def __init__(self, array: Array) -> None:
-        self.snapshot = array.copy()
+    def __init__(self, array: Array, keeps_strides: bool = False) -> None:
+        self.snapshot = copy_with_strides(array) if keeps_strides else array.copy()
 
     def write(self, target: Array, contents: Array, is_last: bool) -> None:
         store_changes(target, self.snapshot, contents)
@@ -131,7 +132,7 @@ def in_place_of(run: Callable[..., Sequence[Array]], outputs: Mapping[int, int])
     """`run`, made to write to the inputs in `outputs`, which it was offered and did not take."""
 
     def writing(*arguments: Any) -> list[Array]:
-        copies = [x.copy() if position in outputs else x for position, x in enumerate(arguments)]
+        copies = [copy_with_strides(x) if position in outputs else x for position, x in enumerate(arguments)]
         results = list(run(*copies))
         for given, output in outputs.items():
             store_changes(arguments[given], copies[given], results[output])

@@ -110,13 +110,13 @@ class Accesses:
 
     def place(self, term: Term, scope: Scope, lanes: int) -> Place:
         assert term.address and term.address.buffer
-        base = self._pointers[term.address.buffer]
+        base, is_bytewise = self._pointers[term.address.buffer], term.address.buffer.is_bytewise
         stride = term.stride(scope.vector) if scope.vector and lanes > 1 else 1
         if stride is None:
-            return Place(base, term.dtype, self.offset_by_lane(term, scope), lanes)
+            return Place(base, term.dtype, self.offset_by_lane(term, scope), lanes, is_bytewise=is_bytewise)
         symbols = self._symbols(term, scope)
         step = stride if isinstance(stride, int) else integer(self._fn, stride, symbols)
-        return Place(base, term.dtype, integer(self._fn, term.address.offset, symbols), lanes, step)
+        return Place(base, term.dtype, integer(self._fn, term.address.offset, symbols), lanes, step, is_bytewise)
 
 
 def _store(term: Term, place: Place, value: Reg, is_streamed: Reg | None = None) -> None:

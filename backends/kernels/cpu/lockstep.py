@@ -6,6 +6,7 @@ just what its step would, in the same order, so the results are the same to the 
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -211,18 +212,17 @@ class Lockstep:
 
     def _place(self, address: Address, symbols: Mapping[Symbol, Reg]) -> Place:
         assert address.buffer
-        fn, base, dtype = self._fn, self._frame.pointer(address.buffer), address.buffer.dtype
+        fn, buffer = self._fn, address.buffer
+        place = functools.partial(Place, self._frame.pointer(buffer), buffer.dtype, is_bytewise=buffer.is_bytewise)
         varying = {symbol for symbol in dims.symbols(address.offset) if symbols[symbol].type.lanes > 1}
         if not varying:
-            return Place(base, dtype, integer(fn, address.offset, symbols))
+            return place(integer(fn, address.offset, symbols))
         stride, _ = dims.linear(address.offset, self._step) or (None, None)
         if varying == {self._step} and stride is not None and self._is_safe(address):
             start = integer(fn, address.offset, {**symbols, self._step: self._first})
-            return Place(
-                base, dtype, start, self._lanes, stride if isinstance(stride, int) else integer(fn, stride, symbols)
-            )
+            return place(start, self._lanes, stride if isinstance(stride, int) else integer(fn, stride, symbols))
         offsets = integer(fn, address.offset, symbols)
-        return Place(base, dtype, offsets if self._mask is None else self._mask.select(offsets, 0), self._lanes)
+        return place(offsets if self._mask is None else self._mask.select(offsets, 0), self._lanes)
 
     def _load(self, address: Address, symbols: Mapping[Symbol, Reg]) -> Reg:
         if address.buffer in self._private:

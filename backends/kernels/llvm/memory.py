@@ -58,19 +58,31 @@ def _encoded(value: Reg, dtype: DType) -> Reg:
 
 
 class Place:
-    """An element for each lane: `stride` apart from `offset` on, or where `offset` is a vector, at its lanes."""
+    """An element for each lane: `stride` apart from `offset` on, or where `offset` is a vector, at its lanes.
 
-    def __init__(self, base: Reg, dtype: DType, offset: Reg | int = 0, lanes: int = 1, stride: Reg | int = 1) -> None:
+    Those count elements, or with `is_bytewise`, bytes.
+    """
+
+    def __init__(
+        self,
+        base: Reg,
+        dtype: DType,
+        offset: Reg | int = 0,
+        lanes: int = 1,
+        stride: Reg | int = 1,
+        is_bytewise: bool = False,
+    ) -> None:
         self._base, self._dtype, self._lanes, self._stride = base, dtype, lanes, stride
         self._offset = base.fn.constant(offset)
         self._scalar = stored_type(dtype)
-        self._step = stride if isinstance(stride, int) and self._offset.type.lanes == 1 else None
+        self._unit = "i8" if is_bytewise else self._scalar
+        self._step = stride if isinstance(stride, int) and self._offset.type.lanes == 1 and not is_bytewise else None
 
     def _pointer(self, lane: int) -> Reg:
         if self._offset.type.lanes > 1:
-            return self._base.at(self._offset.lane(lane), self._scalar)
-        first = self._base.at(self._offset, self._scalar)
-        return first.at(self._stride * lane, self._scalar) if lane else first
+            return self._base.at(self._offset.lane(lane), self._unit)
+        first = self._base.at(self._offset, self._unit)
+        return first.at(self._stride * lane, self._unit) if lane else first
 
     def _positions(self, step: int) -> Sequence[int]:
         """Where each lane lies, counted from the lowest address."""

@@ -41,7 +41,7 @@ def with_large_sizes(
     for copy, node in zip(b.graph.walk(), graph.walk()):
         copy.id = node.id
     examples = {dims.as_symbol(splice.sizes.get(symbol, 0)) or symbol: size for symbol, size in examples.items()}
-    return b.graph, examples, {position: substituted(steps, splice.sizes) for position, steps in strides.items()}
+    return b.graph, examples, {n: type(steps)(substituted(steps, splice.sizes)) for n, steps in strides.items()}
 
 
 def _large(graph: Graph, examples: Mapping[Symbol, int]) -> dict[Symbol, tuple[int, int]]:

@@ -65,7 +65,7 @@ def dependence(loop: Action) -> str | None:
             if not index:
                 return "each step takes a value from the one before"
             local = inner.union(symbol for symbol in dims.symbols(*index) if not indexing.is_size(symbol))
-            found = box(index, index, (*buffer.shape, buffer.size), local)
+            found = box(index, index, (*buffer.shape, buffer.span), local)
             boxes[buffer][found] = is_write or boxes[buffer].get(found, False)
     pairs = [
         (a, b)

@@ -130,7 +130,7 @@ def _step_as_one(nest: Nest, outer: Symbol, inner: Symbol) -> bool:
 
 
 def copy_nest(source: Buffer, target: Buffer) -> Nest:
-    term, flat = Terms(), source.is_dense
+    term, flat = Terms(), source.is_dense and target.is_dense
     index = indexing.identity_index((source.size,) if flat else source.shape)
     origin, goal = (Address(b, dims.dot(index, (1,) if flat else b.strides)) for b in (source, target))
     store = term("store", target.dtype, term("load", source.dtype, address=origin), address=goal)

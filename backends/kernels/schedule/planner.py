@@ -284,11 +284,12 @@ class _Planner:
         index = whole = indexing.identity_index(value.shape)
         for view in fusion.view_chain(value):
             if buffer := self._stored.get(view):
-                if found := indexing.affine(dims.dot(index, buffer.strides), whole):
+                if not buffer.is_bytewise and (found := indexing.affine(dims.dot(index, buffer.strides), whole)):
                     return Matrices(buffer, *found)
                 break
             index = indexing.through_view(view.node, index) if view.node and view.op in indexing.VIEWS else index
         copy = self._materialize(block, value)
+        copy = self._copied(block, copy) if copy.is_bytewise else copy
         return Matrices(copy, 0, copy.strides)
 
     def _generated_product(self, block: list[Statement], node: Node) -> None:

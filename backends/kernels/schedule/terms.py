@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tracer.backends.kernels import indexing
+from tracer.backends.strides import ByteStrides
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape, Symbol
 from tracer.ir.graph import BOOL, DType
@@ -34,6 +35,16 @@ class Buffer:
     @property
     def size(self) -> Dim:
         return dims.product(self.shape)
+
+    @property
+    def span(self) -> Dim:
+        """One more than the greatest offset, if no stride is negative."""
+        return self.size if self.is_dense else dims.dot((size - 1 for size in self.shape), self.strides) + 1
+
+    @property
+    def is_bytewise(self) -> bool:
+        """Whether strides and offsets count bytes instead of elements."""
+        return isinstance(self.strides, ByteStrides)
 
     @property
     def is_dense(self) -> bool:

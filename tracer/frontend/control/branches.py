@@ -33,6 +33,7 @@ from tracer.frontend.core.values import (
     UNARY_OPERATORS,
     Traced,
     TracedNumber,
+    Wrapper,
     python_operator,
 )
 from tracer.frontend.numpy.basics.numbers import to_bool
@@ -59,6 +60,8 @@ def truth(condition: Any) -> Any:
         condition = length(condition) > 0
     elif isinstance(condition, Sized):
         condition = condition.count_() > 0
+    elif isinstance(condition, Wrapper):
+        condition = condition.truth_()
     if not isinstance(condition, Traced):
         return bool(condition)
     result = to_bool(condition)

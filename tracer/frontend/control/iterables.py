@@ -22,7 +22,7 @@ from tracer.frontend.core.dispatch import Undecided, decided
 from tracer.frontend.core.refusals import Deoptimize, refuse
 from tracer.frontend.core.trace import Callee, current
 from tracer.frontend.core.types import ArrayLike, Integer, Integers
-from tracer.frontend.core.values import TracedArray, TracedNumber, from_dim
+from tracer.frontend.core.values import TracedArray, TracedNumber, Wrapper, from_dim
 from tracer.frontend.numpy.arrays.picking import Flat
 from tracer.frontend.numpy.basics import indexing
 from tracer.frontend.numpy.basics.operands import array, as_dim, as_shape, is_integer
@@ -251,8 +251,8 @@ def counted(iterable: Any) -> Counted | None:
     if isinstance(iterable, range):
         modest = max(abs(iterable.start), abs(iterable.stop)) < 2**62
         return TracedRange(iterable.start, iterable.stop, iterable.step) if modest else None
-    if isinstance(iterable, TracedArray) and iterable.ndim:
-        return Counted(iterable.dims[0], lambda position: iterable[from_dim(position)])
+    if isinstance(iterable, TracedArray | Wrapper) and iterable.ndim:
+        return Counted(as_dim(iterable.shape[0]), lambda position: iterable[from_dim(position)])
     if isinstance(iterable, Flat):
         return counted(iterable.start())
     if isinstance(iterable, Sized):
@@ -288,7 +288,7 @@ def _is_counted(iterable: object) -> bool:
     return (
         isinstance(iterable, Counted | Flat | Sized | range)
         or has_segments(iterable)
-        or (isinstance(iterable, TracedArray) and iterable.ndim > 0)
+        or (isinstance(iterable, TracedArray | Wrapper) and iterable.ndim > 0)
     )
 
 

@@ -44,6 +44,8 @@ class Instance(Holder):
     """An object of a user's class that the trace made."""
 
     __slots__ = ()
+    # Whether its fields can be rebound, so that it must not come out of a region as two objects.
+    _is_mutable_ = True
 
     def _fields_(self) -> tuple[Any, dict[str, Any]]:
         """A key that stands for the object's class, and the dict of its attributes."""
@@ -263,7 +265,7 @@ class Record(Schema):
         return item is ABSENT or (matches and all(part.accepts(x) for part, x in zip(self.parts, contents)))
 
     def _lower(self, item: object, passage: Passage) -> None:
-        if not isinstance(item, tuple):
+        if not isinstance(item, tuple) and getattr(type(item), "_is_mutable_", True):
             passage.claim(item)
         for part, content in zip(self.parts, (contents_of(item) or (None, []))[1]):
             part.lower(content, passage)

@@ -16,7 +16,7 @@ from tracer.frontend.core.trace import Args, Callee, Kwargs
 from tracer.frontend.core.user_code import user_line
 from tracer.frontend.core.values import Traced, TracedArray, new_array
 from tracer.frontend.numpy.basics import numbers
-from tracer.frontend.numpy.basics.operands import tensor
+from tracer.frontend.numpy.basics.operands import constant_array
 from tracer.frontend.objects.instances import MadeObject
 from tracer.frontend.objects.proxies import Foreign, Proxy, described
 from tracer.frontend.objects.text import Deferred
@@ -47,6 +47,8 @@ def call(function: Callee, args: Args, kwargs: Kwargs, what: str, why: str) -> A
     )
     if pure_functions.asks_to_write(callee, passed, kwargs):
         refuse(f"{what} {why}, and may write to its argument")
+    if any(isinstance(x, str | bytes) and x.lower() in ("now", "today", b"now", b"today") for x in given):
+        refuse(f"{what} may read the clock")
     # The function gets copies in C order.
     is_laid_out = all(layout.is_c_ordered(x.dims, x.strides_hint) for x in given if isinstance(x, TracedArray))
     if not is_laid_out and any(isinstance(x, str) and x.upper() in ("K", "A") for x in given):
@@ -122,7 +124,7 @@ def folded(result: object, what: str) -> Any:
     def constant(leaf: object) -> Any:
         if type(leaf) is np.ndarray:
             try:
-                return tensor(leaf)
+                return constant_array(leaf)
             except NoLowering as gap:
                 refuse(f"{gap} cannot be traced")
         if isinstance(leaf, _IMMUTABLE + _DESCRIPTIONS):

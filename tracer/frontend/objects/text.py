@@ -11,7 +11,7 @@ from tracer.frontend.core.dispatch import StandIn, leaves, mapped, on_known
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.trace import Callee, Kwargs, current
 from tracer.frontend.core.user_code import user_line
-from tracer.frontend.core.values import TracedArray, new_array
+from tracer.frontend.core.values import TracedArray, Wrapper, new_array
 from tracer.frontend.objects.boundary import boundary
 from tracer.frontend.objects.instances import MadeObject, OutsideObject
 from tracer.frontend.objects.proxies import Container, Foreign, Proxy
@@ -41,6 +41,7 @@ def text(function: Callee, /, *args: object, **kwargs: object) -> Any:
         return function(*args, **kwargs)
     # An array may be written to before the text is shown.
     args, kwargs = mapped(lambda leaf: new_array(leaf.value) if isinstance(leaf, TracedArray) else leaf, (args, kwargs))
+    args, kwargs = mapped(lambda leaf: leaf.snapshot_() if isinstance(leaf, Wrapper) else leaf, (args, kwargs))
     return Deferred(function, args, kwargs)
 
 

@@ -12,7 +12,7 @@ from tracer.frontend.control.snapshots import Holder
 from tracer.frontend.core.dispatch import StandIn, Undecided, shallow
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.user_code import TRACED_CODE
-from tracer.frontend.core.values import Traced, TracedArray
+from tracer.frontend.core.values import Traced, TracedArray, Wrapper
 from tracer.frontend.objects.instances import Class, MadeObject, OutsideObject, defined, load_attribute, real_class
 from tracer.frontend.objects.proxies import Container, Foreign, Proxy, no_attribute, python_type, read_attribute
 from tracer.frontend.objects.text import Deferred
@@ -31,6 +31,8 @@ def type_of(item: object) -> Any:
 
 def require_known_type(item: object) -> None:
     """The stand-ins for the results of `zip`, `map`, `dict.keys` and more do not know which type they stand for."""
+    if isinstance(item, Wrapper):
+        item.require_class_()
     is_view = type(item) in (KeysView, ValuesView, ItemsView)
     if is_view or _is_our_method(item) or (isinstance(item, Holder) and python_type(item) is type(item)):
         refuse("the type of this iterable or method cannot be traced")

@@ -33,7 +33,7 @@ from tracer.frontend.core.refusals import Deoptimize, refuse
 from tracer.frontend.core.trace import Callee
 from tracer.frontend.core.types import DTypeLike, Integer
 from tracer.frontend.core.user_code import TRACED_CODE
-from tracer.frontend.core.values import Traced, TracedArray, TracedNumber, from_dim
+from tracer.frontend.core.values import Traced, TracedArray, TracedNumber, Wrapper, from_dim
 from tracer.frontend.numpy.basics.operands import known_dim, require
 from tracer.frontend.objects import instances
 from tracer.frontend.objects.instances import Super, real_class
@@ -75,7 +75,7 @@ def _replaces(*originals: object) -> Callable[[Callable[..., Any]], None]:
 @_replaces(len)
 @shallow
 def _(item: Any) -> Any:
-    if isinstance(item, TracedArray) and item.ndim:
+    if isinstance(item, TracedArray | Wrapper) and item.ndim:
         return item.shape[0]
     if isinstance(item, Sized):
         return item.count_()
@@ -100,6 +100,8 @@ def _(item: object, kinds: object) -> bool:
     real, classes = real_class(item), mapped(real_class, kinds)
     if any(type(x) is type and instances_have(x, "__next__") and x is not GeneratorType for x in leaves(classes)):
         require_known_type(item)
+    if isinstance(item, Wrapper) and issubclass(np.memmap, classes) != issubclass(np.ndarray, classes):
+        item.require_class_()
     return issubclass(type(real) if isinstance(real, type) else python_type(item), classes)
 
 
@@ -125,7 +127,7 @@ def _(item: object) -> bool:
 @shallow
 def _(item: object, name: str) -> bool:
     by_type = isinstance(item, StandIn) or python_type(item) in (list, dict, set, range)
-    if by_type or (isinstance(item, Foreign) and instances_have(python_type(item), name)):
+    if instances_have(python_type(item), name) if isinstance(item, Foreign | Wrapper) else by_type:
         return instances_have(python_type(item), name)
     return _attribute(item, name, _MISSING) is not _MISSING
 

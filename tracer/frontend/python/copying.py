@@ -11,7 +11,7 @@ import numpy as np
 from tracer.frontend.control.segments import has_segments
 from tracer.frontend.core.dispatch import Undecided, call
 from tracer.frontend.core.refusals import refuse
-from tracer.frontend.core.values import Traced, TracedArray
+from tracer.frontend.core.values import Traced, TracedArray, Wrapper
 from tracer.frontend.objects.functions import UserFunction
 from tracer.frontend.objects.instances import MadeObject, OutsideObject, own_attribute_names
 from tracer.frontend.objects.proxies import Container, LibraryFunction, python_type
@@ -46,6 +46,8 @@ def _copy_one_level(item: Any, inner: Callable[[object], object]) -> Any:
     kind = python_type(item)
     if isinstance(item, TracedArray):
         return call(np.copy, item)
+    if isinstance(item, Wrapper):
+        return item.copy("K")
     if isinstance(item, _SHARED + _VALUES) or enum.Enum in kind.__mro__:
         return item
     contents = item.plain_() if isinstance(item, Container) else item

@@ -28,7 +28,7 @@ from tracer.frontend.core.paths import Path
 from tracer.frontend.core.refusals import Unsupported, refuse
 from tracer.frontend.core.trace import IS_DIFFERENTIATED, Callee
 from tracer.frontend.core.user_code import TRACED_CODE, user_line
-from tracer.frontend.core.values import Traced, TracedArray
+from tracer.frontend.core.values import Traced, TracedArray, Wrapper
 from tracer.frontend.numpy.basics.operands import is_integer, tensor
 from tracer.frontend.objects.instances import MadeObject, real_class
 from tracer.frontend.objects.proxies import LibraryFunction, Module, Proxy, python_type
@@ -72,7 +72,7 @@ def either(left: object, right: Callable[[], Any]) -> Any:
 
 
 def _path(item: object) -> Path | None:
-    return item.path if isinstance(item, TracedArray) else item.path_ if isinstance(item, Proxy) else None
+    return item.path if isinstance(item, TracedArray) else item.path_ if isinstance(item, Proxy | Wrapper) else None
 
 
 @shallow
@@ -81,6 +81,9 @@ def same(a: Any, b: Any) -> Any:
     trace = recording()
     if real_class(a) is real_class(b):
         return True
+    are_alike = all(issubclass(python_type(x), np.ndarray | np.generic) for x in (a, b))
+    if are_alike and any(isinstance(x, Wrapper) for x in (a, b)) and not (_path(a) and _path(b)):
+        refuse("`is` between arrays or scalars of this kind cannot be traced")
     if python_type(a) is not python_type(b):
         return False
     if (first := _path(a)) and (second := _path(b)):
@@ -105,8 +108,8 @@ def not_same(a: object, b: object) -> Any:
 @shallow
 def within(item: object, container: Any) -> Any:
     """`item in container`."""
-    if isinstance(container, TracedArray):
-        return truth((container == item).any())
+    if isinstance(container, TracedArray) or (isinstance(container, Wrapper) and container.ndim):
+        return truth(operator.eq(container, item).any())
     if isinstance(item, Traced) and not isinstance(item, TracedArray):
         if isinstance(container, range) and container.step == 1 and is_integer(item):
             return truth((item >= container.start) & (item < container.stop))

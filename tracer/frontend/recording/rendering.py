@@ -238,6 +238,8 @@ class Renderer:
             tag, *shared = (next(cells) for _ in schema.types())
             options = [self._row(x, (shared[place] for place in schema.places(x))) for x in schema.options]
             return _selecting(tag, options)
+        if isinstance(schema, Record) and (make := getattr(schema.kind[0], "maker_", None)):
+            return f"{self.code(make)}({', '.join(self._row(part, cells) for part in schema.parts)})"
         if not isinstance(schema, Record) or not isinstance(schema.kind[0], type):
             refuse("a list whose length is known only at run time holds objects that cannot leave a trace")
         (cls, keys), parts = schema.kind, f"[{', '.join(self._row(part, cells) for part in schema.parts)}]"
@@ -249,6 +251,7 @@ class Renderer:
         if not self._keeps_identity:
             return self._named(array, self.value(array.value))
         storage = array.view_of.storage
+        storage.leaving.append(array)
         is_current = storage.mirrors and not storage.mirrors.storage.stale and not storage.stale
         if array.origin and is_current and not self._keeps_on_device:
             # NumPy makes the view anew, from the real array.
