@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 import re
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tracer.backends.devices import DeviceArray
+from tracer.backends.strides import ByteStrides
 from tracer.frontend.core import layout
 from tracer.frontend.core.paths import NOWHERE, Call, Path, weak
 from tracer.frontend.core.refusals import refuse
@@ -49,7 +51,7 @@ class OutsideArray:
     storage: Storage
     memory: Array | None
     position: int | None
-    # Whether the graph's input is that very memory, in one piece.
+    # Whether the graph's input is that very memory, and the graph may write to it.
     is_direct: bool = False
     # Whether an effect stores its contents before the graph has finished.
     is_stored_midway: bool = False
@@ -66,6 +68,18 @@ def identifier(label: str) -> str:
     return re.sub(r"\W+", "_", label, flags=re.ASCII).strip("_") or "x"
 
 
+def _kept(dtype: DType) -> DType:
+    """The dtype for a guard to keep. The fields of a structured one can be renamed in place, so that is copied."""
+    return copy.deepcopy(dtype) if dtype.names else dtype
+
+
+def _is_nested(memory: Array, shape: Shape, strides: Shape | None) -> bool:
+    """Whether the strides are fixed, and each steps forward over all that the later axes span, in every call."""
+    spans = [size * stride for size, stride in zip(memory.shape[1:], memory.strides[1:])] + [memory.itemsize]
+    is_fixed = strides is not None and not dims.symbols(*shape[1:], *strides)
+    return is_fixed and all(stride >= span for stride, span in zip(memory.strides, spans))
+
+
 class Inputs:
     """The inputs of the graph. `paths` tells how each call finds them.
 
@@ -76,6 +90,8 @@ class Inputs:
         self._trace, self._history, self._guards = trace, history, trace.guards
         self.paths: list[Path] = []
         self.strides: dict[int, Shape] = {}
+        # By position, the inputs that each call converts, and the array that it converts.
+        self.converted: dict[int, Path] = {}
         # The positions of the inputs that are device arrays.
         self.device_arrays: set[int] = set()
         self.arrays: list[OutsideArray] = []
@@ -153,9 +169,10 @@ class Inputs:
             self._sizes[wanted], self.size_names[symbol] = symbol, wanted
         return symbol.dim
 
-    def _shape(self, array: Array | DeviceArray, path: Path, spec: Spec | None) -> Shape:
+    def shape(self, array: Array | DeviceArray, path: Path, spec: Spec | None = None) -> Shape:
+        """Guards the dtype and the shape of an array, and returns its sizes."""
         guards = self._guards
-        guards.require(path.attr("dtype"), "==", array.dtype, f"{path.label} is {array.dtype}")
+        guards.require(path.attr("dtype"), "==", _kept(array.dtype), f"{path.label} is {array.dtype}")
         if spec is not None:
             parts = (path.attr("shape").item(axis).named(f"{path.label}_{axis}") for axis in range(array.ndim))
             declared = tuple(map(self.free_size, spec.shape, parts))
@@ -179,29 +196,34 @@ class Inputs:
             shape.append(self._same_size(self._sizes[size], part) if free[axis] else size)
         return tuple(shape)
 
-    def array(self, array: Array, path: Path, spec: Spec | None = None) -> TracedArray:
+    def array(self, array: Array, path: Path, spec: Spec | None = None, shape: Shape | None = None) -> TracedArray:
+        """An input for an array. `shape` is given for a field of records, whose guards ensure it and the dtype."""
         trace, guards = self._trace, self._guards
         dtype = as_dtype(array.dtype.newbyteorder("="))
         if is_constant(array):
             guards.require(path, "is", weak(array), f"{path.label} is the same constant")
             with trace.at_top():
                 return creation.frozen(trace.emit("constant", value=array.astype(dtype, copy=False)))
-        shape = self._shape(array, path, spec)
+        is_field = shape is not None and dtype.kind != "c"
+        shape = self.shape(array, path, spec) if shape is None else shape
         order = list(range(array.ndim) if array.flags.c_contiguous else layout.order_of(array.shape, array.strides))
         memory, where = array.transpose(order), path
         if order != sorted(order):
             where = guards.follow(Call(path.attr("transpose"), tuple(order)).named(path.label))
         laid_out = tuple(shape[axis] for axis in order)
-        strides = self._strides(memory, where, laid_out)
+        strides = self._strides(memory, where, laid_out, is_field)
         self._swapped.update({} if array.dtype.isnative else {dtype: path.label})
         is_converted = not array.dtype.isnative or strides is None
         given = Call(where.attr("astype"), dtype, "C").named(path.label) if is_converted else where
         value = self.add(TensorType(dtype, laid_out), given, memory)
         if strides and not is_converted:
             self.strides[len(self.paths) - 1] = strides
-        hint = layout.in_order(laid_out) if strides == () else tuple(s // array.itemsize for s in memory.strides)
+        if is_converted:
+            self.converted[len(self.paths) - 1] = where
+        hint = layout.in_order(laid_out) if strides == () else layout.in_elements(memory.strides, array.itemsize)
         whole = self._outside(OutsideArray(self._storage(value, where), memory, len(self.paths) - 1), hint)
-        self.arrays[-1].is_direct = strides == () and not is_converted
+        is_writable_in_place = strides == () or (is_field and _is_nested(memory, laid_out, strides))
+        self.arrays[-1].is_direct = is_writable_in_place and not is_converted
         result = arranged(whole, [order.index(axis) for axis in range(array.ndim)])
         result.__dict__.update(path=path, writeable=array.flags.writeable)
         return result
@@ -221,7 +243,7 @@ class Inputs:
 
     def device_array(self, array: DeviceArray, path: Path, spec: Spec | None) -> TracedArray:
         """An input for a device array. Those are read-only and in C order, so layout and overlap need no guards."""
-        type = TensorType(as_dtype(array.dtype), self._shape(array, path, spec))
+        type = TensorType(as_dtype(array.dtype), self.shape(array, path, spec))
         self.device_arrays.add(len(self.paths))
         with self._trace.at_top():
             result = creation.frozen(self.add(type, path, array))
@@ -229,16 +251,23 @@ class Inputs:
         result.__dict__.update(path=path)
         return result
 
-    def _strides(self, memory: Array, path: Path, shape: Shape) -> Shape | None:
-        """Guards the layout and returns the strides in elements: () for C order, and None if they are not whole."""
+    def _strides(self, memory: Array, path: Path, shape: Shape, is_field: bool) -> Shape | None:
+        """Guards the layout and returns the strides in elements, or () for C order.
+
+        If they are not whole, those of a field are in bytes, and those of any other array are None.
+        """
         guards, size, is_contiguous = self._guards, memory.itemsize, path.attr("flags").attr("c_contiguous")
         if memory.flags.c_contiguous:
             guards.require(is_contiguous, "is", True, f"{path.label} is contiguous")
             return ()
         uneven = any(stride % size for stride in memory.strides)
-        if uneven or not (dims.symbols(*shape) or self._history.varies((path.label, "strides"), hash(memory.strides))):
+        # The strides of a field do not depend on the number of records.
+        free = dims.symbols(*(shape[1:] if is_field else shape))
+        if uneven or not (free or self._history.varies((path.label, "strides"), hash(memory.strides))):
             guards.require(path.attr("strides"), "==", memory.strides, f"{path.label} has strides {memory.strides}")
-            return None if uneven else tuple(stride // size for stride in memory.strides)
+            if uneven:
+                return ByteStrides(memory.strides) if is_field and memory.strides[-1] != 1 else None
+            return tuple(stride // size for stride in memory.strides)
         guards.require(is_contiguous, "is", False, f"{path.label} is not contiguous")
         strides: list[Dim] = []
         for axis, stride in enumerate(memory.strides):
