@@ -23,7 +23,7 @@ from tracer.frontend.control.segments import StackedSegment, has_segments, lengt
 from tracer.frontend.control.snapshots import UNBOUND, Sized, Slot, Snapshot
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import Undecided, call, decided, on_known
-from tracer.frontend.core.refusals import TooLarge, Unsupported, forget_refusals, refusal_count, refuse
+from tracer.frontend.core.refusals import TooLarge, Unsupported, forget_refusals, genuine, refusal_count, refuse
 from tracer.frontend.core.storage import Region, Storage
 from tracer.frontend.core.trace import Callee, current
 from tracer.frontend.core.user_code import TRACED_CODE, source_of
@@ -108,12 +108,6 @@ def as_reason(error: Exception) -> str:
     except (Exception, Unsupported):
         # Its message holds computed values.
         return f"tracing it raised {type(error).__name__}"
-
-
-def genuine(error: Exception) -> Exception:
-    """Marks an error that Python itself would raise at this point."""
-    error.__dict__["is_genuine"] = True
-    return error
 
 
 @contextmanager

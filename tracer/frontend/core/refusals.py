@@ -57,6 +57,12 @@ class OtherType(Deoptimize):
     """Python would give the same values in another dtype or rank. An exported model goes on with the traced type."""
 
 
+def genuine(error: Exception) -> Exception:
+    """Marks an error that Python itself would raise at this point."""
+    error.__dict__["is_genuine"] = True
+    return error
+
+
 _raised: ContextVar[list[Unsupported]] = ContextVar("refusals")
 
 

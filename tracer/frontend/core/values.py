@@ -25,7 +25,7 @@ from tracer.frontend.core.dispatch import (
 from tracer.frontend.core.layers import PARTS
 from tracer.frontend.core.layout import Strides
 from tracer.frontend.core.paths import Call, Path
-from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.refusals import genuine, refuse
 from tracer.frontend.core.storage import Storage, View
 from tracer.frontend.core.trace import Args, Callee, Kwargs, active, current
 from tracer.ir import dims
@@ -223,6 +223,8 @@ class TracedArray(Tensor):
             self._reshape_in_place(value)
         elif name in PARTS and self.dtype.kind == "c":
             getattr(self, name)[...] = value
+        elif not hasattr(np.ndarray, name):
+            raise genuine(AttributeError(f"'numpy.ndarray' object has no attribute {name!r}"))
         else:
             refuse(f"setting an array's {name!r} cannot be traced")
 

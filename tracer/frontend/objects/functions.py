@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from types import CellType, FunctionType
 from typing import Any
 
-from tracer.frontend.control.branches import genuine
 from tracer.frontend.control.lists import refuse_segments
 from tracer.frontend.control.snapshots import UNBOUND, cell_content
 from tracer.frontend.core.ownership import is_installed, is_library, is_traceable, package_of
 from tracer.frontend.core.paths import Constant, Path
-from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.refusals import genuine, refuse
 from tracer.frontend.core.trace import Journal, current
 from tracer.frontend.core.user_code import A_LIBRARYS, OURS, THE_USERS, TRACED_CODE
 from tracer.frontend.objects.boundary import boundary

@@ -15,13 +15,13 @@ from typing import Any
 
 import numpy as np
 
-from tracer.frontend.control.branches import genuine, is_suspect, negated, truth
+from tracer.frontend.control.branches import is_suspect, negated, truth
 from tracer.frontend.control.iterables import each
 from tracer.frontend.control.schemas import Instance
 from tracer.frontend.control.snapshots import Holder
 from tracer.frontend.core.ownership import Decorated, is_library_function
 from tracer.frontend.core.paths import Call, Path, weak
-from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.refusals import genuine, refuse
 from tracer.frontend.core.trace import Journal, Kwargs, current
 from tracer.frontend.core.user_code import TRACED_CODE
 from tracer.frontend.core.values import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS

@@ -12,14 +12,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from tracer.frontend.control.branches import genuine
 from tracer.frontend.control.schemas import Instance, Number, number_type
 from tracer.frontend.control.segments import segment_of
 from tracer.frontend.control.snapshots import Holder, Listing
 from tracer.frontend.core.dispatch import StandIn, leaves, mapped
 from tracer.frontend.core.ownership import is_library, is_stable
 from tracer.frontend.core.paths import Call, Path
-from tracer.frontend.core.refusals import Opaque, refuse
+from tracer.frontend.core.refusals import Opaque, genuine, refuse
 from tracer.frontend.core.trace import Journal, current
 from tracer.frontend.core.types import DTypeLike, Integer
 from tracer.frontend.core.values import (

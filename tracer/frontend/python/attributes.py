@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from tracer.frontend.control.branches import PLAIN_TYPES, genuine
+from tracer.frontend.control.branches import PLAIN_TYPES
 from tracer.frontend.control.snapshots import Holder
 from tracer.frontend.core.dispatch import StandIn, Undecided, shallow
 from tracer.frontend.core.pure_functions import is_immutable
-from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.refusals import genuine, refuse
 from tracer.frontend.core.user_code import TRACED_CODE
 from tracer.frontend.core.values import Traced, TracedArray, Wrapper
 from tracer.frontend.objects.instances import Class, MadeObject, OutsideObject, defined, load_attribute, real_class

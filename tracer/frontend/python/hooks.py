@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.frontend.control.branches import Exiting, branch, genuine, negated, require_genuine, truth, undone
+from tracer.frontend.control.branches import Exiting, branch, negated, require_genuine, truth, undone
 from tracer.frontend.control.iterables import Comprehension, Yielded, each, stepped
 from tracer.frontend.control.lists import spelled_out
 from tracer.frontend.control.loops import for_loop, while_loop
@@ -25,7 +25,7 @@ from tracer.frontend.control.snapshots import ABSENT, Snapshot, cell_content
 from tracer.frontend.core.dispatch import Undecided, mapped, shallow
 from tracer.frontend.core.ownership import is_stable
 from tracer.frontend.core.paths import Path
-from tracer.frontend.core.refusals import Unsupported, refuse
+from tracer.frontend.core.refusals import Unsupported, genuine, refuse
 from tracer.frontend.core.trace import IS_DIFFERENTIATED, Callee
 from tracer.frontend.core.user_code import TRACED_CODE, user_line
 from tracer.frontend.core.values import Traced, TracedArray, Wrapper
