@@ -97,13 +97,14 @@ def load(
         run_any = by_size(graph, examples, session.run, load_general) if large else session.run
         return Executable(run_any, "CPUExecutionProvider, as fused kernels", session.program)
     from tracer.backends.standard import HybridSession, Session
+    from tracer.backends.standard.hybrid import calls_python
 
     graph = without_rescues(graph)
-    count, calls_python = len(graph.inputs), "callback" in graph.op_counts()
-    standard: Any = (HybridSession if calls_python else Session)(graph, providers, finishing(remaps, passes), kept)
+    count, is_hybrid = len(graph.inputs), any(map(calls_python, graph.nodes))
+    standard: Any = (HybridSession if is_hybrid else Session)(graph, providers, finishing(remaps, passes), kept)
 
     def run(*arguments: Any) -> Any:
-        return standard(arguments[:count], *arguments[count : count + calls_python])
+        return standard(arguments[:count], *arguments[count : count + is_hybrid])
 
     why = ""
     if kernels and on_cpu(providers):

@@ -83,7 +83,7 @@ class KernelSession:
         self.program.notes = code.notes
         self._services = (ctypes.c_void_p * Services.SIZE)()
         with NATIVE.lock:
-            session = self._load(model, MachineCode(code.module), code.products)
+            session = self._load(model, MachineCode(code.module, variables=code.linked), code.products)
         if profiler:
             mark = ctypes.addressof(self._services) + 8 * Services.MARK
             sampling = Sampling(self.program, code.marked or (), mark)

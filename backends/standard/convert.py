@@ -23,7 +23,7 @@ from tracer.ir import dims
 from tracer.ir.dims import Shape
 from tracer.ir.graph import INT64, Graph, Node, Value
 from tracer.ir.passes.builtin.complex_parts import split_complex
-from tracer.ir.primitives import has_effect
+from tracer.ir.primitives import NATIVE, has_effect
 
 
 class Converted(NamedTuple):
@@ -72,7 +72,7 @@ def convert(graph: Graph, output_names: Sequence[str] | None = None, finishing: 
 
 def _refuse_callbacks(graph: Graph, finishing: Finishing) -> None:
     for node in graph.walk():
-        if node.op == "callback" and node.attrs["slot"] not in finishing.callbacks:
+        if node.op in NATIVE or (node.op == "callback" and node.attrs["slot"] not in finishing.callbacks):
             place = f" at {node.source}" if node.source else ""
             raise ValueError(f"{node.attrs['what']}{place} runs in Python, which an ONNX model cannot do")
 

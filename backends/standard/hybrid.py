@@ -20,7 +20,7 @@ from tracer.ir.dims import Symbol
 from tracer.ir.graph import INT64, Array, Graph, Node, TensorType, Value
 from tracer.ir.interpreter import Interpreter
 from tracer.ir.passes.analysis import free_variables
-from tracer.ir.primitives import has_effect
+from tracer.ir.primitives import NATIVE, has_effect
 
 Host: TypeAlias = Callable[..., Sequence[Any]]
 _Start: TypeAlias = Callable[[Graph], Session]
@@ -29,8 +29,9 @@ _Start: TypeAlias = Callable[[Graph], Session]
 _LARGEST_REPEATED_CONSTANT = 64
 
 
-def _calls_python(node: Node) -> bool:
-    return any(inner.op == "callback" for inner in Graph(nodes=[node]).walk())
+def calls_python(node: Node) -> bool:
+    """Whether the node, or one inside it, has no standard operators, so that Python has to run it."""
+    return any(inner.op == "callback" or inner.op in NATIVE for inner in Graph(nodes=[node]).walk())
 
 
 def _is_repeated(value: Value) -> bool:
@@ -77,7 +78,7 @@ def _plan(graph: Graph, start: _Start, plans: _Plans) -> None:
     """Adds the steps of `graph` to `plans`, and those of each region that Python has to enter."""
     needed: set[Value | Symbol] = {*graph.outputs, *dims.symbols(*(d for x in graph.outputs for d in x.shape))}
     steps: list[_Segment | Node] = []
-    for in_python, group in itertools.groupby((n for n in reversed(graph.nodes) if n.op != "constant"), _calls_python):
+    for in_python, group in itertools.groupby((n for n in reversed(graph.nodes) if n.op != "constant"), calls_python):
         nodes = list(group)
         if in_python:
             steps += nodes
@@ -152,7 +153,7 @@ class HybridSession:
         steps = itertools.chain(*reversed(self._plans.values()))
         return [node for step in steps if isinstance(step, _Segment) for node in step.load().placed()]
 
-    def __call__(self, arrays: Sequence[Array], hosts: Sequence[Host]) -> list[Array]:
+    def __call__(self, arrays: Sequence[Array], hosts: Sequence[Host] = ()) -> list[Array]:
         """`hosts[slot](*arrays)` runs a callback, on copies of its operands, and returns a sequence of arrays."""
         graph, state = self._graph, _Call(self._plans, hosts)
         if (ranks := [x.ndim for x in arrays]) != (wanted := [value.ndim for value in graph.inputs]):

@@ -13,6 +13,7 @@ from tracer.ir.primitives import (
     convolutions,
     elementwise,
     gradients,
+    native,
     reductions,
     routines,
     stacks,
@@ -23,6 +24,7 @@ from tracer.ir.primitives.base import PRIMITIVES, family, require
 __all__ = [
     "ELEMENTWISE",
     "LOOPS",
+    "NATIVE",
     "PRIMITIVES",
     "ROUTINES",
     "VIEWS",
@@ -32,6 +34,7 @@ __all__ = [
     "elementwise",
     "family",
     "gradients",
+    "native",
     "reductions",
     "routines",
     "stacks",
@@ -39,6 +42,7 @@ __all__ = [
 ]
 
 ELEMENTWISE, VIEWS, ROUTINES = family("elementwise"), family("view"), family("routine")
+NATIVE = family("native")
 LOOPS = frozenset({"for", "while"})
 
 

@@ -133,6 +133,10 @@ class _Batcher:
             operands = (self._aligned(value, node.output.ndim) for value in node.inputs)
             result = self.whole(node.inputs[0]).op(node.op, **attrs) if attrs else apply(node.op, *operands)
             return [result.value]
+        if node.op == "special":
+            shape = self._shape(node.outputs[0])
+            given = (self._aligned(value, len(shape) - 1) for value in node.inputs)
+            return self._b.node(node.op, *((x.spread(shape) if x.shape else x).value for x in given), **attrs).outputs
         if node.op in _ALONG_AXES or node.op in _UNCHANGED:
             return self._along_axes(node, attrs)
         rule: Callable[..., Any] | None = getattr(self, f"_{node.op}", None)

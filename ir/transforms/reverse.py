@@ -20,6 +20,7 @@ from tracer.ir.transforms.derivatives import DERIVATIVES
 from tracer.ir.transforms.formulas import Formula, apply, plus, size_of
 from tracer.ir.transforms.pullbacks import PULLBACKS
 from tracer.ir.transforms.residuals import NoGradient, Residuals, carry
+from tracer.ir.transforms.special import SLOPES
 
 _REWRITTEN = "an array whose size changes in a loop or a branch, or a list whose items are replaced, has no gradient"
 # These leave zeros in a cotangent for elements that were not picked, whatever those hold.
@@ -108,6 +109,15 @@ class _Sweep:
                     self.add(value, later())
         else:
             raise NoGradient(f"{node.attrs.get('what', node.op)} has no gradient", node.source)
+
+    def _through_special(self, graph: Graph, node: Node) -> None:
+        name, operands = node.attrs["what"], [Formula(self._b, x) for x in node.inputs]
+        for position, value in enumerate(node.inputs):
+            if value in self._activity.values:
+                if not (slope := SLOPES.get(name, (None,) * len(operands))[position]):
+                    raise NoGradient(f"{name} has no gradient for its argument {position + 1}", node.source)
+                y = Formula(self._b, node.output)
+                self.add(value, self._times(self.cotangents[node.output], slope(y, *operands)))
 
     def _times(self, g: Formula, derivative: Formula | int) -> Formula:
         if isinstance(derivative, int):

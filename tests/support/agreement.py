@@ -20,7 +20,7 @@ import warnings
 
 import numpy as np
 import pytest
-import scipy.special
+import scipy
 
 import tracer
 

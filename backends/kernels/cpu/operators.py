@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from tracer.backends.kernels import indexing
 from tracer.backends.kernels.costs import Sizes
-from tracer.backends.kernels.cpu import products
+from tracer.backends.kernels.cpu import native_calls, products
 from tracer.backends.kernels.cpu.abi import FAILED_CHECK, Api, Services, call_api, element_type, word
 from tracer.backends.kernels.cpu.fourier import lines
 from tracer.backends.kernels.cpu.fourier.plans import Transform
@@ -42,6 +42,7 @@ from tracer.backends.kernels.target import Target
 from tracer.ir import dims
 from tracer.ir.dims import Dim
 from tracer.ir.graph import INT64, DType, Node
+from tracer.ir.primitives import NATIVE
 
 # Amounts of work, in the units of `costs`: up to which a nest is written inline, after which a loop looks for Ctrl-C,
 # and under which a loop is too brief to look at its end.
@@ -68,6 +69,8 @@ class Code:
         self.checks: list[Node] = []
         self.callbacks: list[Node] = []
         self.draws: list[Node] = []
+        # The variables that the code declares external, by name.
+        self.linked: dict[str, object] = {}
         self.products: set[DType] = set()
         self.marked: list[Nest | Action | Product] | None = [] if marks else None
         self.notes: dict[Node, LoopNote] = defaultdict(LoopNote)
@@ -93,6 +96,8 @@ class Code:
         if not isinstance(statement, Action):
             return 0
         node = statement.node
+        if node.op in NATIVE:
+            return native_calls.work(node, self.sizes)
         if node.op == "matmul":
             return self.sizes(node.inputs[0].size * node.output.shape[-1]) / 4
         steps = self.sizes(node.attrs["count"]) if node.op == "for" else _GUESSED_STEPS if node.op == "while" else 1
@@ -182,6 +187,8 @@ class _Emitter:
                 self._python.call(action)
         elif node.op in CALLS_PYTHON:
             self._python.call(action)
+        elif node.op in NATIVE:
+            native_calls.call(action, frame, self._tasks, self._code.sizes, self._code.linked)
         elif node.op == "assert":
             with fn.when(~frame.scalar(action.operands[0]), rarely=True):
                 self.fail(node)

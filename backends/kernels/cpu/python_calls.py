@@ -27,6 +27,11 @@ def was_interrupted(fn: Function) -> Reg:
     return _with_gil(fn, "PyErr_CheckSignals", I32).ne(0)
 
 
+def stop_if_python_raised(frame: Frame) -> None:
+    with frame.fn.when(_with_gil(frame.fn, "PyErr_Occurred", PTR).ne(0), rarely=True):
+        frame.stop_for_python(failure(frame.services, "Python raised"))
+
+
 @contextmanager
 def if_python_raised(fn: Function) -> Iterator[None]:
     """Runs the enclosed code if a Python exception is pending.

@@ -18,12 +18,12 @@ from tracer.ir.builder import Builder
 from tracer.ir.dims import Dim, Symbol
 from tracer.ir.graph import Graph, Node, Value
 from tracer.ir.passes.analysis import can_speculate, carried_values, free_variables
-from tracer.ir.primitives import ROUTINES, VIEWS, family
+from tracer.ir.primitives import NATIVE, ROUTINES, VIEWS, family
 from tracer.ir.primitives.control import TOO_LARGE
 from tracer.ir.splicing import NewSymbol, Splice, symbol_maker
 
 _COSTLY, _FEWEST_STEPS, _CHUNK = 16, 32, 1 << 15
-_IMMOVABLE = ROUTINES | family("host") | family("stack")
+_IMMOVABLE = ROUTINES | NATIVE | family("host") | family("stack")
 
 
 _Body: TypeAlias = Callable[[Splice, list[Value], Dim], list[Value]]

@@ -20,7 +20,7 @@ from tracer.ir import dims
 from tracer.ir.dims import Shape, Symbol
 from tracer.ir.graph import Graph, Node, Value
 from tracer.ir.passes.analysis import defined_in
-from tracer.ir.primitives import ELEMENTWISE, ROUTINES, family
+from tracer.ir.primitives import ELEMENTWISE, NATIVE, ROUTINES, family
 
 REDUCING = family("reduction") | family("search")
 UPDATES = family("update") | {"push"}
@@ -28,7 +28,7 @@ SCANS = family("scan") | {"flatnonzero"}
 SOURCES = family("source") | {"new_stack"}
 # These run as steps of their own, on stored operands.
 CALLS_PYTHON = ROUTINES | {"callback"}
-_STEPS = family("control") | CALLS_PYTHON | {"matmul", "assert", "bind"}
+_STEPS = family("control") | CALLS_PYTHON | NATIVE | {"matmul", "assert", "bind"}
 
 # Limits on the code of one stage, since LLVM's time grows faster than the size of a loop's body.
 _MOST_OPERATIONS, _MOST_RESULTS, _MOST_READS, _MOST_CUTS = 300, 8, 12, 8

@@ -13,6 +13,7 @@ from tracer.backends.kernels.schedule.terms import Address, Buffer, Nest
 from tracer.ir import dims
 from tracer.ir.dims import Symbol
 from tracer.ir.passes.footprints import Box, apart_in_other_steps, box
+from tracer.ir.primitives.native import may_raise
 
 _MOST_PAIRS = 400
 
@@ -48,7 +49,7 @@ def dependence(loop: Action) -> str | None:
     """The reason why the steps of a `for` have to run in order, or None if they are independent."""
     statements = list(flattened(loop.blocks[0]))
     for node in (statement.node for statement in statements if isinstance(statement, Action)):
-        if node.op in CALLS_PYTHON or node.op == "matmul":
+        if node.op in (*CALLS_PYTHON, "matmul", "lapack") or (node.op == "special" and may_raise(node.attrs["what"])):
             return (
                 "its matrix product takes the threads"
                 if node.op == "matmul"

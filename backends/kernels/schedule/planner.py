@@ -316,7 +316,13 @@ class _Planner:
         else:
             held = [self._materialize(block, value) for value in node.inputs]
             operands = [buffer if buffer.is_dense else self._copied(block, buffer) for buffer in held]
-            results = [self._new(block, value) for value in node.outputs]
+            if node.op == "lapack":
+                # It works in place, so each operand that it writes needs a buffer that nothing else reads.
+                for n in (n for n in node.attrs["written"] if operands[n] is self._stored.get(node.inputs[n])):
+                    operands[n] = self._copied(block, operands[n])
+                results = [operands[n] for n in node.attrs["written"]]
+            else:
+                results = [self._new(block, value) for value in node.outputs]
             block.append(self._tactics.action(node, operands + results, self._constants))
         self._stored.update(zip(node.outputs, results))
 

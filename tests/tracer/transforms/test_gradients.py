@@ -144,7 +144,8 @@ def test_every_primitive_with_a_float_result_has_a_rule():
     covered |= {name.removeprefix("_through_") for name in vars(reverse._Sweep)}
     exact = """equal not_equal less less_equal greater greater_equal isnan signbit left_shift right_shift bitwise_and
         bitwise_or bitwise_xor invert argmax argmin argsort argpartition arange size bind flatnonzero"""
-    assert set(PRIMITIVES) - covered == {*exact.split(), "constant", "new_stack", "assert", "callback", "on_interrupt"}
+    others = "constant new_stack assert callback on_interrupt lapack"
+    assert set(PRIMITIVES) - covered == {*exact.split(), *others.split()}
 
 
 def test_a_nan_on_the_side_that_was_not_picked_stays_out():

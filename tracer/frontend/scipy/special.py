@@ -1,4 +1,4 @@
-"""The everyday functions of `scipy.special`, known by name so that SciPy is never imported, and their kin in `math`."""
+"""The functions of `scipy.special`, known by name so that SciPy is never imported, and their kin in `math`."""
 
 from __future__ import annotations
 
@@ -15,19 +15,37 @@ from tracer.frontend.core.trace import emit
 from tracer.frontend.core.types import ArrayLike, Axes, Flag
 from tracer.frontend.core.values import Tensor, TracedNumber, result
 from tracer.frontend.numpy.basics.axes import as_axes
+from tracer.frontend.numpy.basics.broadcasting import broadcast_shapes, spread
 from tracer.frontend.numpy.basics.custom_gradients import folded, with_gradient_of, with_slope
 from tracer.frontend.numpy.basics.numbers import as_float64, number
 from tracer.frontend.numpy.basics.operands import array, require, size_of, tensor
+from tracer.frontend.numpy.basics.routines import run_native
 from tracer.frontend.numpy.basics.ufuncs import RULES, Rule, apply_ufunc, logistic, result_type, select
 from tracer.frontend.numpy.elementwise.error_function import erf, erfc, ndtr
 from tracer.frontend.numpy.elementwise.gamma_function import gamma, log_gamma
+from tracer.ir.graph import FLOAT64, INT64
+from tracer.ir.primitives.native import find_loop, special_ufunc
 
 _MODULE = "scipy.special"
+# Kernels call SciPy's own loops for these. `digamma` and `jn` are other names of `psi` and `jv`.
+_BY_SCIPY = """agm airy airye bdtrik bdtrin bei beip ber berp besselpoly beta betainc betaincc betainccinv betaincinv
+    betaln binom boxcox boxcox1p btdtria btdtrib cbrt chdtr chdtrc chdtri chdtriv chndtr chndtridf chndtrinc chndtrix
+    cosdg cosm1 cotdg dawsn ellipe ellipeinc ellipj ellipk ellipkinc ellipkm1 elliprc elliprd elliprf elliprg elliprj
+    erfcinv erfcx erfi erfinv eval_chebyc eval_chebys eval_chebyt eval_chebyu eval_gegenbauer eval_genlaguerre
+    eval_hermite eval_hermitenorm eval_jacobi eval_laguerre eval_legendre eval_sh_chebyt eval_sh_chebyu eval_sh_jacobi
+    eval_sh_legendre exp1 exp10 exp2 expi exprel fdtr fdtrc fdtri fdtridfd fresnel gammainc gammaincc gammainccinv
+    gammaincinv gammasgn gdtr gdtrc gdtria gdtrib gdtrix huber hyp0f1 hyp1f1 hyp2f1 hyperu i0 i0e i1 i1e inv_boxcox
+    inv_boxcox1p iv ive j0 j1 jv jve k0 k0e k1 k1e kei keip ker kerp kl_div kolmogi kolmogorov kv kve log_ndtr loggamma
+    lpmv modstruve nbdtrik nbdtrin ncfdtr ncfdtri nctdtr nctdtrit ndtri ndtri_exp nrdtrimn nrdtrisd owens_t pdtr pdtrc
+    pdtrik poch powm1 pseudo_huber psi radian rgamma shichi sici sindg spence stdtr stdtridf stdtrit struve tandg
+    tklmbda voigt_profile wright_bessel wrightomega y0 y1 yv yve zetac""".split()
+# These too, but only if their count is an integer, since they warn when they truncate a float.
+_TRUNCATING = "bdtr bdtrc bdtri expn kn nbdtr nbdtrc nbdtri pdtri smirnov smirnovi yn".split()
 
 
 def _on_reals(rule: Rule, *operands: Tensor) -> Any:
-    if operands[0].dtype.kind == "c":
-        raise NoLowering(f"the dtype {operands[0].dtype}")
+    if any(x.dtype.kind == "c" for x in operands):
+        raise NoLowering("complex numbers")
     return rule(*operands)
 
 
@@ -45,6 +63,41 @@ def _ufunc(name: str) -> Callable[[Rule], Rule]:
         return rule
 
     return register
+
+
+def apply_native(name: str, *args: ArrayLike) -> Any:
+    """Calls a ufunc of SciPy's by its name, which may be a private one."""
+    if not (ufunc := special_ufunc(name)):
+        raise NoLowering("this version of SciPy")
+    RULES[ufunc] = functools.partial(_by_scipy, name)
+    return apply_ufunc(ufunc, *args)
+
+
+def _by_scipy(name: str, *operands: Tensor) -> Any:
+    dtypes = tuple(x.dtype for x in operands)
+    if not find_loop(name, dtypes) or (name in _TRUNCATING and dtypes[name.startswith("bdtr")].kind == "f"):
+        raise NoLowering("these dtypes")
+    shape = broadcast_shapes(*(x.dims for x in operands))
+    values = run_native("special", name, [spread(x.value, shape) if x.dims else x.value for x in operands])
+    return tuple(map(result, values)) if len(values) > 1 else result(values[0])
+
+
+for _name in (*_BY_SCIPY, *_TRUNCATING):
+    _ufunc(_name)(functools.partial(_by_scipy, _name))
+
+
+@implements_by_name(_MODULE, "zeta")
+def _zeta(_: object, /, x: ArrayLike, q: ArrayLike | None = None) -> Any:
+    return apply_native("_riemann_zeta", x) if q is None else apply_native("_zeta", x, q)
+
+
+@implements_by_name(_MODULE, "polygamma")
+def _polygamma(_: object, /, n: ArrayLike, x: ArrayLike) -> Any:
+    order, points = array(n), array(x)
+    if order.dtype != INT64:
+        raise NoLowering("an order that is not an int")
+    higher = (-1.0) ** (order + 1) * gamma(tensor(order + 1.0, FLOAT64)) * apply_native("_zeta", order + 1, points)
+    return np.where(order == 0, apply_native("psi", points), higher)
 
 
 def _times_log(x: Tensor, y: Tensor, log: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Calls of NumPy's native routines from inside the graph."""
+"""Calls of NumPy's and SciPy's native routines from inside the graph."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracer.frontend.core import sizes
+from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.trace import current
 from tracer.frontend.core.values import Tensor, TracedArray, new_array
 from tracer.ir.dims import Shape
@@ -27,6 +28,23 @@ def run_routine(
     """
     values, types = [x.value for x in operands], [TensorType(*type) for type in results]
     return current().routine(lambda *arrays: listed(function(*arrays)), values, types, name)
+
+
+def run_native(op: str, what: str, operands: Sequence[Value], **attrs: object) -> Sequence[Value]:
+    """Adds a `special` or `lapack` node, which calls the compiled function `what`. Constant results are folded."""
+    trace = current()
+    values = trace.node(op, *operands, what=what, **attrs).outputs
+    known = [trace.evaluate(value, through_loops=False) for value in values]
+    if all(array is not None for array in known):
+        return [trace.constant(array) for array in known]
+    if is_exported():
+        refuse(f"{what} has no form in standard ONNX operators")
+    return values
+
+
+def is_exported() -> bool:
+    """Whether the trace is for a file, which has no guards."""
+    return not getattr(current(), "has_guards", True)
 
 
 def counted(function: Callable[..., Any], position: int, room: Callable[..., int]) -> Callable[..., Any]:
