@@ -43,7 +43,8 @@ def _is_scalar_code(statement: Statement, private: set[Buffer]) -> bool:
     if isinstance(statement, Allocate):
         return _is_tiny(statement.buffer.size) and not statement.buffer.is_stack
     if isinstance(statement, Action):
-        return statement.node.op != "for" or dims.never_divides_by_zero(statement.node.attrs["count"])
+        node = statement.node
+        return dims.never_divides_by_zero(node.attrs["count"]) if node.op == "for" else node.op != "special"
     if not isinstance(statement, Nest) or not _is_tiny(dims.product(map(indexing.extent, statement.variables))):
         return False
     for term in statement.terms:

@@ -10,14 +10,27 @@ from typing import Any
 import numpy as np
 
 from tracer.frontend.core.dispatch import FUNCTIONS, NoLowering, implements_by_name
-from tracer.frontend.core.paths import Call
+from tracer.frontend.core.paths import Call, Path
 from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import ArrayLike, Axes, Flag, Integer, Operand
 from tracer.frontend.core.values import TracedArray, new_array
 from tracer.frontend.numpy.basics.axes import as_axis
 from tracer.frontend.numpy.basics.operands import array, as_sequence, inexact
+from tracer.frontend.objects.membrane import STAND_IN_MAKERS
+from tracer.frontend.objects.proxies import LibraryFunction
 
 _MODULE = "scipy.fft"
+
+
+def _stand_in(real: object, path: Path) -> LibraryFunction:
+    """SciPy's transforms are objects that dispatch to a back end, but are traced as the functions that they seem."""
+    if getattr(sys.modules.get(_MODULE), getattr(real, "__name__", ""), None) is not real:
+        raise NoLowering
+    current().guards.require(path, "is", real, f"{path.label} is the same function")
+    return LibraryFunction(real, path)
+
+
+STAND_IN_MAKERS["uarray"] = _stand_in
 
 
 def _has_own_backend() -> bool:

@@ -21,32 +21,31 @@ from tracer.frontend.objects.membrane import STAND_IN_MAKERS
 from tracer.frontend.objects.proxies import Foreign
 from tracer.frontend.python.prelude import traced
 from tracer.ir import dims
-from tracer.ir.dims import Dim
 from tracer.ir.graph import INT64
 
 
-def _clamped(index: Any, last: Dim) -> Any:
+def _clamped(index: Any, last: Any) -> Any:
     """The index as an int that is known to lie between 0 and `last`, and so needs no check."""
     unsigned = tensor(index, f"u{index.dtype.itemsize}")
-    bounded = np.minimum(tensor(unsigned, np.uint64), tensor(tensor(from_dim(last)), np.uint64))
-    return from_dim(sizes.bind(tensor(bounded, INT64).value, 0, last))
+    bounded = np.minimum(tensor(unsigned, np.uint64), tensor(tensor(last), np.uint64))
+    return from_dim(sizes.bind(tensor(bounded, INT64).value, 0, as_dim(last)))
 
 
 @traced
-def _gather_rows(starts: Any, indices: Any, data: Any, count: Dim, x: Any, out: Any) -> None:
+def _gather_rows(starts: Any, indices: Any, data: Any, count: Any, x: Any, out: Any) -> None:
     for row in range(len(out)):
         total = out[row]
         for k in range(_clamped(starts[row], count), _clamped(starts[row + 1], count)):
-            total = total + data[k] * x[_clamped(indices[k], x.dims[0] - 1)]
+            total = total + data[k] * x[_clamped(indices[k], len(x) - 1)]
         out[row] = total
 
 
 @traced
-def _scatter_columns(starts: Any, indices: Any, data: Any, count: Dim, x: Any, out: Any) -> None:
+def _scatter_columns(starts: Any, indices: Any, data: Any, count: Any, x: Any, out: Any) -> None:
     for column in range(len(x)):
         factor = x[column]
         for k in range(_clamped(starts[column], count), _clamped(starts[column + 1], count)):
-            out[_clamped(indices[k], out.dims[0] - 1)] += data[k] * factor
+            out[_clamped(indices[k], len(out) - 1)] += data[k] * factor
 
 
 class _Compressed(Foreign):
@@ -69,7 +68,7 @@ class _Compressed(Foreign):
         out, count = call(np.zeros, (from_dim(rows), *x.shape[1:]), dtype), dims.minimum(data.dims[0], indices.dims[0])
         if count != 0 and sizes.at_least(dims.minimum(rows, inner), 1):
             multiply = _gather_rows if is_by_rows else _scatter_columns
-            multiply(starts, indices, array(data, dtype), count, array(x, dtype), out)
+            multiply(starts, indices, array(data, dtype), from_dim(count), array(x, dtype), out)
         return out.T if is_transposed else out
 
     def _multiply_(self, name: str, x: object) -> Any:

@@ -79,7 +79,7 @@ def test_a_changed_distribution_is_left_to_scipy(change):
 
 
 def test_an_error_in_scipys_loop_is_raised():
-    check(lambda q: scipy.stats.cauchy.ppf(q), (np.array([0.3]),), (np.array([1e-320]),), raises=OverflowError)
+    check(lambda n: binom.pmf(0, n, 1e-200), (3.0,), (1e300,), raises=OverflowError)
 
 
 def test_the_gradient_of_a_likelihood():

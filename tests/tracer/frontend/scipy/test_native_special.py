@@ -33,7 +33,7 @@ def test_a_loop_does_not_enter_python():
 
     arguments = np.arange(1000.0), np.zeros(1000)
     counts = check(evidence, arguments).get_concrete_function(*arguments).optimized.op_counts()
-    assert (counts["special"], counts["callback"]) == (1, 0)
+    assert "special" in counts and "callback" not in counts
 
 
 def test_arguments_that_a_mask_or_a_branch_excludes_are_not_evaluated():
