@@ -68,9 +68,11 @@ def _is_by_power_of_two(division: Term) -> bool:
     return divisor.op == "constant" and divisor.dtype.kind != "f" and int(divisor.detail).bit_count() == 1
 
 
-def _goes_lane_by_lane(term: Term, step: Symbol, private: set[Buffer]) -> bool:
+def _goes_lane_by_lane(term: Term, step: Symbol, private: set[Buffer], bound: set[Symbol]) -> bool:
+    """`bound` has the symbols that each step computes from data."""
     if term.address and term.address.buffer:
-        return term.address.buffer not in private and term.stride(step) not in (0, 1, -1)
+        jumps = term.stride(step) not in (0, 1, -1) or not bound.isdisjoint(dims.symbols(term.address.offset))
+        return term.address.buffer not in private and jumps
     is_wide = any(each.dtype == INT64 for each in (term, *term.args))
     return (term.op in _DIVISIONS and not _is_by_power_of_two(term)) or (is_wide and term.op in ("astype", "multiply"))
 
@@ -84,10 +86,11 @@ def lane_count(loop: Action, sizes: costs.Sizes, vector_bytes: int) -> int:
     if any(s.node.op == "for" and lane_count(s, sizes, vector_bytes) > 1 for s in inner):
         return 1
     terms = [term for s in statements if isinstance(s, Nest) for term in s.terms if term.op != "constant"]
-    apart = [term for term in terms if _goes_lane_by_lane(term, step, private)]
+    bound = {s.node.attrs["defines"] for s in statements if isinstance(s, Action) and s.node.op == "bind"}
+    apart = [term for term in terms if _goes_lane_by_lane(term, step, private, bound)]
     gain = sum(1 if term.op in _DIVISIONS else costs.operation(term.op) for term in terms if term not in apart)
     # A lane that has ended waits for the others, while the cost of those terms stays.
-    waste = 8 if any(_diverges(s, {step}) for s in inner) else 1
+    waste = 8 if any(_diverges(s, {step, *bound}) for s in inner) else 1
     if not terms or len(terms) > _MOST_TERMS or gain <= waste * sum(costs.operation(term.op) ** 0.5 for term in apart):
         return 1
     floats = [term.dtype.itemsize for term in terms if term.dtype.kind == "f"]

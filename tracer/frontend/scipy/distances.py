@@ -92,4 +92,10 @@ def _pdist(_: object, /, X: ArrayLike, metric: object = "euclidean", *, p: Opera
     x = array(X)
     if x.ndim != 2:
         raise ValueError("A 2-dimensional array must be passed.")
-    return _of_pairs(_metric(metric, p, x), array(x, FLOAT64))
+    measure, rows = _metric(metric, p, x), array(x, FLOAT64)
+    if metric not in ("cosine", "correlation"):
+        return _of_pairs(measure, rows)
+    # Each row is scaled once, and not for every pair that it is in.
+    rows = rows - rows.mean(1, keepdims=True) if metric == "correlation" else rows
+    units = rows / np.sqrt((rows * rows).sum(1, keepdims=True))
+    return _of_pairs(lambda a, b: 1 - np.clip((a[:, None] * b).sum(2), -1, 1), units)

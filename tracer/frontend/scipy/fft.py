@@ -15,7 +15,8 @@ from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import ArrayLike, Axes, Flag, Integer, Operand
 from tracer.frontend.core.values import TracedArray, new_array
 from tracer.frontend.numpy.basics.axes import as_axis
-from tracer.frontend.numpy.basics.operands import array, as_sequence, inexact
+from tracer.frontend.numpy.basics.operands import array, as_dim, as_sequence, inexact
+from tracer.frontend.numpy.basics.shapes import narrowed
 from tracer.frontend.objects.membrane import STAND_IN_MAKERS
 from tracer.frontend.objects.proxies import LibraryFunction
 
@@ -66,7 +67,16 @@ def _along_one(
     overwrite_x: Flag = False,
     workers: Integer | None = None,
 ) -> TracedArray:
-    return new_array(FUNCTIONS[getattr(np.fft, name)](_signal(name, x, overwrite_x, workers), n, axis, norm).value)
+    signal = _signal(name, x, overwrite_x, workers)
+    transform = _of_reals if name == "fft" and signal.dtype.kind == "f" else FUNCTIONS[getattr(np.fft, name)]
+    return new_array(transform(signal, n, axis, norm).value)
+
+
+def _of_reals(x: TracedArray, n: Integer | None, axis: Integer, norm: str | None) -> Any:
+    """The whole spectrum of a real signal, of which only half needs computing."""
+    half, along = FUNCTIONS[np.fft.rfft](x, n, axis, norm), as_axis(axis, x.ndim)
+    count = ((x.dims[along] if n is None else as_dim(n)) - 1) // 2
+    return np.concatenate([half, np.conjugate(narrowed(half, along, count, -1, count))], along)
 
 
 def _along_several(name: str, usual_axes: Axes) -> Callable[..., TracedArray]:
@@ -85,6 +95,8 @@ def _along_several(name: str, usual_axes: Axes) -> Callable[..., TracedArray]:
         chosen = [as_axis(axis, signal.ndim) for axis in as_sequence(last if axes is None else axes)]
         if not chosen or len(set(chosen)) < len(chosen) or any(length is None for length in lengths or ()):
             raise NoLowering("these axes or lengths")
+        if name == "fftn" and lengths is None and signal.dtype.kind == "f":
+            signal = _of_reals(signal, None, chosen.pop(), norm)
         return new_array(FUNCTIONS[getattr(np.fft, name)](signal, lengths, chosen, norm).value)
 
     return transform

@@ -24,6 +24,7 @@ from tracer.frontend.numpy.basics.custom_gradients import root_of_squares
 from tracer.frontend.numpy.basics.operands import array, require, size_of, tensor
 from tracer.frontend.numpy.basics.routines import is_exported, run_routine
 from tracer.frontend.numpy.basics.ufuncs import select
+from tracer.frontend.scipy import tridiagonal
 from tracer.frontend.scipy.lapack import (
     INT32,
     Written,
@@ -42,6 +43,8 @@ _lowers = functools.partial(implements_by_name, "scipy.linalg")
 _TRANSPOSES = {0: False, "N": False, 1: True, "T": True, 2: True, "C": True}
 # In a larger matrix, SciPy's own search for structure can save more than a call into Python costs.
 _LARGEST_DIRECT = 48
+# A shorter tridiagonal system would not repay the time that it takes to compile loops of our own.
+_FEWEST_FROM_BOTH_ENDS = 1000
 
 
 def _avoids_lapack() -> bool:
@@ -191,15 +194,14 @@ def _solve_banded(
         raise NoLowering("a negative number of diagonals")
     error = ValueError("invalid values for the number of lower and upper diagonals")
     sizes.require_equal(bands.dims[0], below + above + 1, error)
-    n, count = y.dims[0], columns_of(y)
+    n = y.dims[0]
     if below == above == 1:
-        diagonals = map(Written, (bands[2, :-1], bands[1], bands[0, 1:]))
-        *_, solution, info = lapack("gtsv", y.dtype, n, count, *diagonals, Written(y.T), n)
-    else:
-        # Pivoting fills as many more diagonals as there are below the main one.
-        padded, height = Written(array(np.pad(bands, ((below, 0), (0, 0)))).T), 2 * below + above + 1
-        arguments = n, below, above, count, padded, height, room(INT32, n), Written(y.T), n
-        *_, solution, info = lapack("gbsv", y.dtype, *arguments)
+        is_long = y.ndim == 1 and check_finite and sizes.surely(n, _FEWEST_FROM_BOTH_ENDS)
+        return array((tridiagonal.solve_long if is_long else tridiagonal.with_pivoting)(bands, y))
+    # Pivoting fills as many more diagonals as there are below the main one.
+    padded, height = Written(array(np.pad(bands, ((below, 0), (0, 0)))).T), 2 * below + above + 1
+    arguments = n, below, above, columns_of(y), padded, height, room(INT32, n), Written(y.T), n
+    *_, solution, info = lapack("gbsv", y.dtype, *arguments)
     require(info == 0, LinAlgError("singular matrix"))
     return by_columns(solution)
 

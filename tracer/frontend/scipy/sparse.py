@@ -90,7 +90,10 @@ class _Compressed(Foreign):
     def __rmul__(self, x: object) -> Any:
         return self._multiply_("__rmul__", x)
 
-    def dot(self, other: object) -> Any:
+    def __getattr__(self, name: str) -> Any:
+        return self._dot_ if name == "dot" else super().__getattr__(name)
+
+    def _dot_(self, other: object) -> Any:
         with contextlib.suppress(NoLowering):
             return self._product_(other, is_transposed=False)
         return super().__getattr__("dot")(other)

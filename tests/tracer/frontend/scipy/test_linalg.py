@@ -60,6 +60,13 @@ def test_banded_systems_with_pivoting_and_singular_ones(sides):
     check(lambda ab, b: sl.solve_banded(sides, ab, b), *calls, singular, raises=np.linalg.LinAlgError, **CLOSE)
 
 
+def test_long_tridiagonal_systems_with_and_without_a_heavy_diagonal():
+    random = np.random.default_rng(0)
+    sizes_and_weights = (1000, 3), (1001, -3), (1004, 3), (1004, 0)
+    calls = [(random.uniform(-1, 1, (3, n)) + [[0], [weight], [0]], random.random(n)) for n, weight in sizes_and_weights]
+    check(lambda ab, b: sl.solve_banded((1, 1), ab, b), *calls, rtol=1e-13, atol=1e-15)
+
+
 def test_errors_are_scipys():
     a, b = system(3)
     check(lambda a: sl.cholesky(a), (a,), (-a,), raises=np.linalg.LinAlgError)
