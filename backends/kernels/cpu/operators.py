@@ -40,7 +40,7 @@ from tracer.backends.kernels.schedule.program import (
 from tracer.backends.kernels.schedule.terms import Buffer, Nest
 from tracer.backends.kernels.target import Target
 from tracer.ir import dims
-from tracer.ir.dims import Dim
+from tracer.ir.dims import Dim, Symbol
 from tracer.ir.graph import INT64, DType, Node
 from tracer.ir.primitives import NATIVE
 
@@ -131,6 +131,8 @@ class _Emitter:
         self._tasks, self._python = Tasks(frame, code.sizes, code.tasks), PythonCalls(frame, code.callbacks, code.draws)
         self._fuel = Variable(self._fn.constant(_WORK_BETWEEN_SIGNALS))
         self._may_thread_loops, self._mark = True, frame.services.at(Services.MARK, "i64")
+        # The symbols that are computed from data.
+        self._bound: set[Symbol] = set()
         # The loop that an `on_interrupt` watches, and where to go when it is interrupted.
         self._watched: tuple[Statement, tuple[str, Variable]] | None = None
 
@@ -193,6 +195,7 @@ class _Emitter:
             with fn.when(~frame.scalar(action.operands[0]), rarely=True):
                 self.fail(node)
         elif node.op == "bind":
+            self._bound.add(node.attrs["defines"])
             frame.symbols[node.attrs["defines"]] = frame.scalar(action.operands[0])
         elif node.op == "cond":
             condition = frame.scalar(action.operands[0])
@@ -244,7 +247,10 @@ class _Emitter:
                 self.poll_signals(loop)
             return
         # With no call inside it, a loop can keep elements in registers.
-        with _in_chunks(first, end, dims.upper_bound(loop.node.attrs["count"])) as (start, stop):
+        count = loop.node.attrs["count"]
+        # A stretch of an array, such as a row of a sparse matrix, ends soon enough, and is too short to repay chunks.
+        is_stretch = any(dims.proves(x.high, count) for x in self._bound & dims.symbols(count) if x.high is not None)
+        with _in_chunks(first, end, 0 if is_stretch else dims.upper_bound(count)) as (start, stop):
             with fn.loop(start, stop) as self._frame.symbols[index]:
                 self._block(loop.blocks[0])
             self.poll_signals(loop, fn.intrinsic("smax", stop - start, 0))

@@ -9,18 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from tracer.frontend.core.dispatch import FUNCTIONS, NoLowering, implements_by_name
+from tracer.frontend.core.dispatch import FUNCTIONS, NoLowering, StandIn, implements_by_name, leaves
 from tracer.frontend.core.paths import Call, Path
 from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import ArrayLike, Axes, Flag, Integer, Operand
 from tracer.frontend.core.values import TracedArray, new_array
 from tracer.frontend.numpy.basics.axes import as_axis
-from tracer.frontend.numpy.basics.operands import array, as_dim, as_sequence, inexact
-from tracer.frontend.numpy.basics.shapes import narrowed
+from tracer.frontend.numpy.basics.custom_gradients import with_gradient_of
+from tracer.frontend.numpy.basics.operands import array, as_sequence, inexact
+from tracer.frontend.numpy.basics.routines import is_exported, run_routine
 from tracer.frontend.objects.membrane import STAND_IN_MAKERS
 from tracer.frontend.objects.proxies import LibraryFunction
+from tracer.ir import dims
 
 _MODULE = "scipy.fft"
+_FEWEST_FOR_SCIPY = 4096
 
 
 def _stand_in(real: object, path: Path) -> LibraryFunction:
@@ -58,7 +61,7 @@ def _signal(name: str, x: ArrayLike, overwrites: Flag, workers: Integer | None) 
 
 def _along_one(
     name: str,
-    _: object,
+    function: Callable[..., Any],
     /,
     x: ArrayLike,
     n: Integer | None = None,
@@ -68,20 +71,37 @@ def _along_one(
     workers: Integer | None = None,
 ) -> TracedArray:
     signal = _signal(name, x, overwrite_x, workers)
-    transform = _of_reals if name == "fft" and signal.dtype.kind == "f" else FUNCTIONS[getattr(np.fft, name)]
-    return new_array(transform(signal, n, axis, norm).value)
+    lowered = FUNCTIONS[getattr(np.fft, name)](signal, n, axis, norm)
+    return _at_best_speed(
+        function, signal, lowered, [_length(name, signal, lowered, axis, n)], n=n, axis=axis, norm=norm
+    )
 
 
-def _of_reals(x: TracedArray, n: Integer | None, axis: Integer, norm: str | None) -> Any:
-    """The whole spectrum of a real signal, of which only half needs computing."""
-    half, along = FUNCTIONS[np.fft.rfft](x, n, axis, norm), as_axis(axis, x.ndim)
-    count = ((x.dims[along] if n is None else as_dim(n)) - 1) // 2
-    return np.concatenate([half, np.conjugate(narrowed(half, along, count, -1, count))], along)
+def _length(name: str, signal: TracedArray, lowered: TracedArray, axis: Integer, given: Integer | None) -> Any:
+    """The number of points of the transform along an axis."""
+    if given is not None and (isinstance(given, StandIn) or given != -1):
+        return given
+    return (signal if name.startswith(("rfft", "ihfft")) else lowered).shape[axis]
+
+
+def _at_best_speed(
+    function: Callable[..., Any], signal: TracedArray, lowered: TracedArray, lengths: list[Any], **options: object
+) -> TracedArray:
+    """Kernels leave a length with a large prime factor to NumPy, whose routine is slower than SciPy's on much data."""
+    if dims.symbols(*signal.dims, *lowered.dims) or any(isinstance(x, StandIn) for x in leaves(options)):
+        return new_array(lowered.value)
+    # A length divides a high power of the product of the small primes only if it has no other factor.
+    is_smooth = all(pow(2 * 3 * 5 * 7 * 11 * 13, 64, int(length)) == 0 for length in lengths)
+    if is_smooth or signal.size < _FEWEST_FOR_SCIPY or is_exported():
+        return new_array(lowered.value)
+    bound = functools.partial(function, **options)
+    (value,) = run_routine(function.__name__, bound, [signal], (lowered.dtype, lowered.dims))
+    return new_array(with_gradient_of(new_array(value), lowered).value)
 
 
 def _along_several(name: str, usual_axes: Axes) -> Callable[..., TracedArray]:
     def transform(
-        _: object,
+        function: Callable[..., Any],
         /,
         x: ArrayLike,
         s: Axes = None,
@@ -95,9 +115,9 @@ def _along_several(name: str, usual_axes: Axes) -> Callable[..., TracedArray]:
         chosen = [as_axis(axis, signal.ndim) for axis in as_sequence(last if axes is None else axes)]
         if not chosen or len(set(chosen)) < len(chosen) or any(length is None for length in lengths or ()):
             raise NoLowering("these axes or lengths")
-        if name == "fftn" and lengths is None and signal.dtype.kind == "f":
-            signal = _of_reals(signal, None, chosen.pop(), norm)
-        return new_array(FUNCTIONS[getattr(np.fft, name)](signal, lengths, chosen, norm).value)
+        lowered = FUNCTIONS[getattr(np.fft, name)](signal, lengths, chosen, norm)
+        used = [_length(name, signal, lowered, *pair) for pair in zip(chosen, lengths or [None] * len(chosen))]
+        return _at_best_speed(function, signal, lowered, used, s=lengths, axes=chosen, norm=norm)
 
     return transform
 

@@ -78,7 +78,7 @@ def _solve_triangular(
     x, y = matrices(a, b, check_finite=check_finite, overwrites=overwrite_b)
     n, is_transposed = order_of(x, y), _is_transposed(trans)
     if _avoids_lapack():
-        part = np.tril(x) if lower else np.triu(x)
+        part: Any = np.tril(x) if lower else np.triu(x)
         part = select(call(np.eye, x.shape[0], dtype=bool), 1, part) if unit_diagonal else part
         return by_columns(array(np.linalg.solve(part.T if is_transposed else part, y)).T)
     held, triangle, is_turned = _triangle(x, lower)
@@ -311,10 +311,10 @@ def _norm(
     if is_whole and x.ndim == 2 and ord in (1, np.inf):
         raise NoLowering("this norm, whose type depends on the layout")
     if not (is_whole and x.ndim == 1 and ord in (None, 2)):
-        return np.linalg.norm(x, ord, axis, keepdims)  # type: ignore[call-overload]
+        return call(np.linalg.norm, x, ord, axis, keepdims)
     sizes.require_at_least(size_of(x), 1, Deoptimize("the norm of an empty vector has another type"))
     # The scale is a power of two that keeps the squares from overflowing or vanishing.
-    size = array(abs(x), FLOAT64)
+    size = abs(array(x, np.promote_types(x.dtype, FLOAT64)))
     peak = size.max()
     scale = select(peak > 2.0**400, 2.0**-600, select(peak < 2.0**-400, 2.0**600, 1.0))
     length = root_of_squares(np.square(size * scale).sum()) / scale

@@ -121,7 +121,7 @@ def _sosfilt(_: object, /, sos: Any, x: Any, axis: Integer = -1, zi: Any = None)
     given = (
         spread(array(0, x.dtype).value, shape) if zi is None else matching(zi.value, shape, ValueError("Invalid zi"))
     )
-    lines, delays = array(np.moveaxis(x, axis, -1)), array(np.moveaxis(new_array(given), (0, axis + 1), (-2, -1)))
+    lines, delays = array(np.moveaxis(x, axis, -1)), array(call(np.moveaxis, new_array(given), (0, axis + 1), (-2, -1)))
     step, rows = functools.partial(_cascade, [_scalars(sos[n]) for n in range(count)]), _as_rows(lines)
     out, final = _filter_rows(step, rows, delays.reshape(rows.shape[0], 2 * count))
     y = np.moveaxis(out.reshape(lines.shape), -1, axis)

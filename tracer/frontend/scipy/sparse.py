@@ -34,7 +34,7 @@ def _clamped(index: Any, last: Any) -> Any:
 @traced
 def _gather_rows(starts: Any, indices: Any, data: Any, count: Any, x: Any, out: Any) -> None:
     for row in range(len(out)):
-        total = out[row]
+        total = call(np.zeros, x.shape[1:], x.dtype)[()]
         for k in range(_clamped(starts[row], count), _clamped(starts[row + 1], count)):
             total = total + data[k] * x[_clamped(indices[k], len(x) - 1)]
         out[row] = total

@@ -13,7 +13,7 @@ POINTS = np.array([-np.inf, -30, -1, -0.0, 1e-9, 0.01, 0.3, 0.5, 0.9, 1, 2, 2.5,
 SHAPES = [-1, 0, 0.4, 1, 2.5, 7, np.nan]
 PLACES = np.array([(0, 1), (1, 0.5), (0, 0), (0, -1), (np.nan, 1), (0, np.nan), (np.inf, 1), (0, np.inf)])
 X = np.linspace(0.5, 4.0, 8)
-QUICK = "norm", "gamma", "binom"
+QUICK = "norm", "bernoulli"
 
 
 @pytest.mark.parametrize("name", [pytest.param(n, marks=[] if n in QUICK else pytest.mark.slow) for n in FAMILIES])
@@ -26,6 +26,7 @@ def test_every_method_with_good_and_bad_arguments(name):
     check(lambda *args: [method(*args) for method in methods], (POINTS, *shapes, *places), rtol=1e-12, atol=1e-300)
 
 
+@pytest.mark.slow
 def test_scalars_lists_keywords_and_dtypes():
     def mixed(x, a):
         return gamma.cdf(x, a=a, scale=2), norm.sf(x[0], [1, 2]), binom.pmf(2, 5, p=1 / a), norm.ppf(x / 10, loc=a)

@@ -26,6 +26,16 @@ def test_a_transform_and_another_back_end():
         compiled(x)
 
 
+def test_a_length_with_a_large_prime_factor_and_its_gradient():
+    def power(x):
+        return abs(scipy.fft.fft(x, norm="ortho")) ** 2
+
+    x = RANDOM.random((8, 697))
+    check(lambda x: (power(x), scipy.fft.irfft2(x, (8, 697))), (x,), rtol=1e-10, atol=1e-13)
+    np.testing.assert_allclose(tracer.grad(lambda x: power(x).sum())(x), 2 * x, atol=1e-13)
+
+
+@pytest.mark.slow
 def test_recursive_filters_carry_their_state_from_block_to_block():
     (b, a), sos = signal.butter(4, 0.2), signal.butter(4, 0.2, output="sos")
 
@@ -44,7 +54,8 @@ def test_filters_along_the_first_axis_with_other_lengths():
     check(lambda b, x: (signal.lfilter(b, [2, 1], x, 0), signal.lfilter(b, 2, x, 0)), *calls, rtol=1e-12, atol=1e-14)
 
 
-@pytest.mark.parametrize("mode", [MODES[0], *(pytest.param(mode, marks=pytest.mark.slow) for mode in MODES[1:])])
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", MODES)
 def test_image_filters_truncate_to_the_same_integers(mode):
     def filtered(x, weights):
         edge = {"mode": mode, "cval": 3.5}

@@ -21,6 +21,7 @@ def solvers(a, b):
     return factors, direct, sl.cho_solve(factors[0], b), sl.lu_solve(sl.lu_factor(skew[::-1]), b, 1)
 
 
+@pytest.mark.slow
 def test_solvers_in_other_sizes_layouts_and_dtypes():
     check(solvers, system(5), tuple(map(np.asfortranarray, system(7, 3))), system(60), system(1), **CLOSE)
     check(solvers, system(4, 2, dtype="f4"), rtol=1e-4, atol=1e-5)
@@ -60,10 +61,11 @@ def test_banded_systems_with_pivoting_and_singular_ones(sides):
     check(lambda ab, b: sl.solve_banded(sides, ab, b), *calls, singular, raises=np.linalg.LinAlgError, **CLOSE)
 
 
+@pytest.mark.slow
 def test_long_tridiagonal_systems_with_and_without_a_heavy_diagonal():
     random = np.random.default_rng(0)
-    sizes_and_weights = (1000, 3), (1001, -3), (1004, 3), (1004, 0)
-    calls = [(random.uniform(-1, 1, (3, n)) + [[0], [weight], [0]], random.random(n)) for n, weight in sizes_and_weights]
+    cases = (1000, 3), (1001, -3), (1004, 3), (1004, 0)
+    calls = [(random.uniform(-1, 1, (3, n)) + np.c_[[0, weight, 0]], random.random(n)) for n, weight in cases]
     check(lambda ab, b: sl.solve_banded((1, 1), ab, b), *calls, rtol=1e-13, atol=1e-15)
 
 

@@ -29,6 +29,7 @@ def test_products_with_other_entries(kind):
     agree(products, (matrix(kind), X), (matrix(kind, seed=1), X / 3), (matrix(kind, seed=2), X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("own", "other"), [("f4", "f4"), ("i1", "i1"), ("?", "?"), ("i8", "f4"), ("f8", "c16")])
 def test_dtypes(own, other):
     agree(lambda a, x: (a @ x, x[:5] @ a), (matrix(dtype=own), (X * 9).astype(other)))

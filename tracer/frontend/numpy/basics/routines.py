@@ -30,7 +30,7 @@ def run_routine(
     return current().routine(lambda *arrays: listed(function(*arrays)), values, types, name)
 
 
-def run_native(op: str, what: str, operands: Sequence[Value], **attrs: object) -> Sequence[Value]:
+def run_native(op: str, what: str, operands: Sequence[Value], **attrs: Any) -> Sequence[Value]:
     """Adds a `special` or `lapack` node, which calls the compiled function `what`. Constant results are folded."""
     trace = current()
     values = trace.node(op, *operands, what=what, **attrs).outputs
