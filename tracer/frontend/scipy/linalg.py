@@ -37,6 +37,7 @@ from tracer.frontend.scipy.lapack import (
     require_finite,
     room,
 )
+from tracer.frontend.scipy.rare_cases import require_usual
 from tracer.ir.graph import FLOAT64
 
 _lowers = functools.partial(implements_by_name, "scipy.linalg")
@@ -142,7 +143,7 @@ def _lu_factor(_: object, /, a: ArrayLike, overwrite_a: Flag = False, check_fini
     if x.ndim != 2:
         raise NoLowering("this shape")
     factors, pivots, info = _factored(x)
-    require(info == 0, Deoptimize("SciPy warns of a singular matrix"))
+    require_usual(info == 0, "SciPy warns of a singular matrix")
     return by_columns(factors), pivots - 1
 
 
@@ -239,7 +240,7 @@ def _general_solution(x: TracedArray, y: TracedArray) -> TracedArray:
     norm = np.fmin(abs(x).sum(0).max(), np.finfo(dtype).max)
     reciprocal, *_ = lapack("gecon", dtype, "1", n, factors, n, norm, *work)
     is_sound = (info == 0) & (reciprocal > 16 * np.finfo(dtype).eps)
-    require(is_sound, Deoptimize("SciPy may raise or warn for a matrix that is nearly singular"))
+    require_usual(is_sound, "SciPy may raise or warn for a matrix that is nearly singular")
     return new_array(_substituted(factors, pivots, y, False).value, None if y.ndim > 1 else ())
 
 

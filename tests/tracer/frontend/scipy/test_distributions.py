@@ -13,10 +13,9 @@ POINTS = np.array([-np.inf, -30, -1, -0.0, 1e-9, 0.01, 0.3, 0.5, 0.9, 1, 2, 2.5,
 SHAPES = [-1, 0, 0.4, 1, 2.5, 7, np.nan]
 PLACES = np.array([(0, 1), (1, 0.5), (0, 0), (0, -1), (np.nan, 1), (0, np.nan), (np.inf, 1), (0, np.inf)])
 X = np.linspace(0.5, 4.0, 8)
-QUICK = "norm", "bernoulli"
 
 
-@pytest.mark.parametrize("name", [pytest.param(n, marks=[] if n in QUICK else pytest.mark.slow) for n in FAMILIES])
+@pytest.mark.parametrize("name", [pytest.param(n, marks=[] if n == "norm" else pytest.mark.slow) for n in FAMILIES])
 def test_every_method_with_good_and_bad_arguments(name):
     family, dist = FAMILIES[name], getattr(scipy.stats, name)
     names = ["pmf", "logpmf"] if family.is_discrete else ["pdf", "logpdf"]
@@ -43,6 +42,7 @@ def test_an_option_price_and_a_constant_quantile_export(tmp_path):
     check(price, (X, X[::-1], 0.2), rtol=1e-13).export(tmp_path / "price.onnx", X, X, 0.2)
 
 
+@pytest.mark.slow
 def test_a_distribution_frozen_in_a_loop_or_returned():
     def likelihood(x, scale):
         total, prior = 0.0, gamma(2, scale=scale)

@@ -49,6 +49,7 @@ def test_recursive_filters_carry_their_state_from_block_to_block():
     check(blocks, (RANDOM.random((40, 2, 50)),), (RANDOM.random((3, 2, 1)),), rtol=1e-11, atol=1e-13)
 
 
+@pytest.mark.slow
 def test_filters_along_the_first_axis_with_other_lengths():
     calls = [(RANDOM.random(3), RANDOM.random((n, 9))) for n in (1, 30, 41)]
     check(lambda b, x: (signal.lfilter(b, [2, 1], x, 0), signal.lfilter(b, 2, x, 0)), *calls, rtol=1e-12, atol=1e-14)

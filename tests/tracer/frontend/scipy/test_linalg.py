@@ -27,6 +27,7 @@ def test_solvers_in_other_sizes_layouts_and_dtypes():
     check(solvers, system(4, 2, dtype="f4"), rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_on_standard_operators():
     check(solvers, system(5), kernels=False, **CLOSE)
 
@@ -84,6 +85,15 @@ def test_scipy_still_warns_of_a_matrix_that_is_nearly_singular():
         compiled(np.array([[1, 1], [1, 1 + 4e-16]]))
 
 
+def test_a_function_with_effects_still_compiles_around_a_solve(capsys):
+    def noisy(a, b):
+        print("solving")
+        return sl.solve(a, b) + 1
+
+    with pytest.warns(tracer.FallbackWarning, match="so it runs in Python"):
+        assert_same(tracer.function(noisy, strict=False)(*system(3)), noisy(*system(3)))
+
+
 def test_overwriting_is_refused():
     with pytest.raises(tracer.TraceError, match="overwriting"):
         tracer.function(lambda a: sl.lu_factor(a, overwrite_a=True), strict=True)(np.eye(2))
@@ -103,6 +113,7 @@ def likelihood(scale, a, b):
     return b @ sl.cho_solve((factor, True), b) + np.log(np.diag(factor)).sum() + sl.solve(a * scale, b)[0]
 
 
+@pytest.mark.slow
 def test_gradient_and_export(tmp_path):
     a, b = system(4)
     slope = (likelihood(1 + 1e-6, a, b) - likelihood(1 - 1e-6, a, b)) / 2e-6
