@@ -24,6 +24,7 @@ from tracer.frontend.numpy.basics.custom_gradients import root_of_squares
 from tracer.frontend.numpy.basics.operands import array, require, size_of, tensor
 from tracer.frontend.numpy.basics.routines import is_exported, run_routine
 from tracer.frontend.numpy.basics.ufuncs import select
+from tracer.frontend.recording.recording import recording
 from tracer.frontend.scipy import tridiagonal
 from tracer.frontend.scipy.lapack import (
     INT32,
@@ -37,7 +38,6 @@ from tracer.frontend.scipy.lapack import (
     require_finite,
     room,
 )
-from tracer.frontend.scipy.rare_cases import require_usual
 from tracer.ir.graph import FLOAT64
 
 _lowers = functools.partial(implements_by_name, "scipy.linalg")
@@ -143,7 +143,7 @@ def _lu_factor(_: object, /, a: ArrayLike, overwrite_a: Flag = False, check_fini
     if x.ndim != 2:
         raise NoLowering("this shape")
     factors, pivots, info = _factored(x)
-    require_usual(info == 0, "SciPy warns of a singular matrix")
+    require(info == 0, Deoptimize("SciPy warns of a singular matrix"))
     return by_columns(factors), pivots - 1
 
 
@@ -240,12 +240,15 @@ def _general_solution(x: TracedArray, y: TracedArray) -> TracedArray:
     norm = np.fmin(abs(x).sum(0).max(), np.finfo(dtype).max)
     reciprocal, *_ = lapack("gecon", dtype, "1", n, factors, n, norm, *work)
     is_sound = (info == 0) & (reciprocal > 16 * np.finfo(dtype).eps)
-    require_usual(is_sound, "SciPy may raise or warn for a matrix that is nearly singular")
+    require(is_sound, Deoptimize("SciPy may raise or warn for a matrix that is nearly singular"))
     return new_array(_substituted(factors, pivots, y, False).value, None if y.ndim > 1 else ())
 
 
 def _is_direct(x: TracedArray, assume_a: str | None) -> bool:
-    return assume_a in (None, "gen", "general") and (_avoids_lapack() or sizes.surely(_LARGEST_DIRECT, x.dims[0]))
+    """Whether `_general_solution` serves. It may hand a call back to Python, which an effect would prevent."""
+    if assume_a not in (None, "gen", "general"):
+        return False
+    return _avoids_lapack() or (not recording().expects_effects and sizes.surely(_LARGEST_DIRECT, x.dims[0]))
 
 
 def _by_scipy(function: Callable[..., Any], *operands: TracedArray, **options: object) -> TracedArray:

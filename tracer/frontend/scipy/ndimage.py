@@ -23,12 +23,11 @@ from tracer.frontend.core.values import TracedArray, from_dim, new_array
 from tracer.frontend.numpy.basics.axes import as_axis
 from tracer.frontend.numpy.basics.broadcasting import spread
 from tracer.frontend.numpy.basics.creation import positions
-from tracer.frontend.numpy.basics.operands import array, as_dtype, matching, size_of, tensor
+from tracer.frontend.numpy.basics.operands import array, as_dtype, matching, require, size_of, tensor
 from tracer.frontend.numpy.basics.outputs import require_apart
 from tracer.frontend.numpy.basics.shapes import narrowed
 from tracer.frontend.numpy.basics.ufuncs import select
 from tracer.frontend.python.prelude import traced
-from tracer.frontend.scipy.rare_cases import require_usual
 from tracer.ir import dims
 from tracer.ir.dims import Dim
 from tracer.ir.graph import FLOAT64, DType
@@ -188,7 +187,7 @@ def _running_mean(line: TracedArray, axis: int, size: int) -> Any:
 def _running_extreme(beats: Callable[[Any, Any], Any], line: TracedArray, axis: int, size: int) -> Any:
     """Each pass doubles the window. Of equal elements the last wins, as in SciPy."""
     if line.dtype.kind == "f":
-        require_usual(line == line, "what a minimum or maximum filter makes of a NaN depends on its algorithm")
+        require(line == line, Deoptimize("what a minimum or maximum filter makes of a NaN depends on its algorithm"))
     covered = 1
     while covered < size:
         step = min(covered, size - covered)

@@ -17,7 +17,6 @@ from tracer.frontend.numpy.basics.axes import as_axis
 from tracer.frontend.numpy.basics.broadcasting import spread
 from tracer.frontend.numpy.basics.operands import array, matching, require, size_of
 from tracer.frontend.python.prelude import traced
-from tracer.frontend.scipy.rare_cases import require_usual
 from tracer.ir import dims
 
 _lowers = functools.partial(implements_by_name, "scipy.signal")
@@ -95,7 +94,7 @@ def _lfilter(_: object, /, b: Any, a: Any, x: Any, axis: Integer = -1, zi: Any =
         sizes.require_equal(zi.dims[axis], order, ValueError("Unexpected shape for zi"))
     delays: Any = new_array(spread(array(0 if zi is None else np.moveaxis(zi, axis, -1), x.dtype).value, shape))
     if is_recursive:
-        require_usual(a[0] != 0, "the first coefficient of a filter's denominator is zero")
+        require(a[0] != 0, Deoptimize("the first coefficient of a filter's denominator is zero"))
         b, a = (_scalars(np.pad(side, (0, order + 1 - sizes.fixed(side.dims[0]))) / a[0]) for side in (b, a))
         out, final = _filter_rows(functools.partial(_direct_form, b, a), _as_rows(lines), _as_rows(delays))
     else:

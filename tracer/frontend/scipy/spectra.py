@@ -10,11 +10,12 @@ import numpy as np
 
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, implements_by_name
+from tracer.frontend.core.refusals import Deoptimize
 from tracer.frontend.core.types import ArrayLike, Flag
 from tracer.frontend.core.values import TracedArray, TracedNumber, from_dim, result
+from tracer.frontend.numpy.basics.operands import require
 from tracer.frontend.numpy.basics.routines import run_routine
 from tracer.frontend.scipy.lapack import matrices, order_of
-from tracer.frontend.scipy.rare_cases import require_usual
 from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import INT64, Array
 
@@ -113,5 +114,6 @@ def _lstsq(
     types = zip((x.dtype, x.dtype, INT64, x.dtype), shapes)
     solution, residues, rank, singular = run_routine("lstsq", solve, [x, y], *types)
     if is_tall:
-        require_usual(result(rank) == from_dim(columns), "a matrix of deficient rank gives residues of another shape")
+        error = Deoptimize("a matrix of deficient rank gives residues of another shape")
+        require(result(rank) == from_dim(columns), error)
     return result(solution, None if y.ndim > 1 else ()), result(residues), TracedNumber(rank), result(singular)

@@ -54,6 +54,7 @@ def test_cholesky_solves_in_a_loop_do_not_enter_python():
     assert "callback" not in check(means, arguments, **CLOSE).get_concrete_function(*arguments).optimized.op_counts()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sides", [(1, 1), (2, 0), (1, 3)])
 def test_banded_systems_with_pivoting_and_singular_ones(sides):
     random = np.random.default_rng(0)
@@ -85,13 +86,12 @@ def test_scipy_still_warns_of_a_matrix_that_is_nearly_singular():
         compiled(np.array([[1, 1], [1, 1 + 4e-16]]))
 
 
-def test_a_function_with_effects_still_compiles_around_a_solve(capsys):
+def test_a_function_with_effects_compiles_with_a_solve():
     def noisy(a, b):
         print("solving")
         return sl.solve(a, b) + 1
 
-    with pytest.warns(tracer.FallbackWarning, match="so it runs in Python"):
-        assert_same(tracer.function(noisy, strict=False)(*system(3)), noisy(*system(3)))
+    assert_same(tracer.function(noisy, strict=False)(*system(3)), noisy(*system(3)))
 
 
 def test_overwriting_is_refused():

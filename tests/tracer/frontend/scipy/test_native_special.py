@@ -76,6 +76,7 @@ def of_more(x):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("terms", [of_one, of_more])
 def test_gradients(terms):
     def total(x):

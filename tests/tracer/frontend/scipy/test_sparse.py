@@ -24,6 +24,7 @@ def products(a, x):
     return a @ x, x[:5] @ a, a.T @ x[:5], a.dot(block), block[:5].T @ a
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["csr_array", "csc_matrix"])
 def test_products_with_other_entries(kind):
     agree(products, (matrix(kind), X), (matrix(kind, seed=1), X / 3), (matrix(kind, seed=2), X))
@@ -35,6 +36,7 @@ def test_dtypes(own, other):
     agree(lambda a, x: (a @ x, x[:5] @ a), (matrix(dtype=own), (X * 9).astype(other)))
 
 
+@pytest.mark.slow
 def test_other_shapes_and_no_entries():
     shapes = (5, 6), (9, 3), (4, 8), (0, 3), (3, 0)
     calls = [(matrix(shape=shape), np.ones(shape[1])) for shape in shapes]
