@@ -158,7 +158,7 @@ def test_prints_are_dropped_with_a_warning(exported):
         (lambda x: np.random.default_rng(0).choice(x[0]), {}, tracer.TraceError, "default_rng runs in Python"),
         (lambda x: np.linalg.eig(x[:, :2]), {}, tracer.TraceError, "eig has no form"),
         (lambda x: np.linalg.eigvals(x[:, :2]), {}, tracer.TraceError, "eigvals has no form"),
-        (lambda x: scipy.linalg.expm(x[:, :2]), {}, tracer.TraceError, "expm has no lowering"),
+        (lambda x: scipy.linalg.expm(x[:, :2]), {}, tracer.TraceError, "expm has no form"),
         (lambda x: tracer.vmap(np.poly)(x), {}, tracer.TraceError, "poly has no lowering"),
         (lambda x: np.poly(x), {}, tracer.TraceError, "poly has no lowering"),
         (lambda x: (x, "text"), {}, tracer.TraceError, "returns a str"),

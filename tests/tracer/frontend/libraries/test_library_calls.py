@@ -45,7 +45,7 @@ def filtered_by_position(x):
         (lambda x: scipy.linalg.solve(MATRIX, x, overwrite_b=True), "may write to its argument"),
         (labelled, "may write to its argument"),
         (filtered_by_position, "may write to its argument"),
-        (lambda x: scipy.special.j0(x, x), "may write to its argument"),
+        (lambda x: scipy.special.itstruve0(x, x), "may write to its argument"),
         (lambda x: scipy.linalg.blas.daxpy(X, x), "daxpy|fortran"),
         (lambda x: scipy.optimize.isotonic_regression(np.sin(x)), "may have effects"),
         (lambda x: x.byteswap(True), "cannot run in Python"),
@@ -102,7 +102,7 @@ def test_an_exception_on_sample_values_does_not_steer_the_code():
         for i in range(5):
             matrix[i, i] = x[i] + 5
         try:
-            return scipy.linalg.solve_triangular(matrix, x)
+            return scipy.linalg.solve_toeplitz(matrix.diagonal(), x)
         except np.linalg.LinAlgError:
             return -x
 
@@ -216,9 +216,9 @@ def test_a_method_writes_to_an_output_given_by_position():
 
 def test_a_result_follows_the_layout_of_its_argument():
     def flat(x):
-        return scipy.special.ellipk(x).ravel("K")
+        return scipy.special.itstruve0(x).ravel("K")
 
-    with falls_back("layout|ellipk"):
+    with falls_back("layout|itstruve0"):
         assert_same(tracer.function(flat)(x := np.asfortranarray(np.outer(X, X + 1) / 9)), flat(x))
 
 

@@ -136,7 +136,7 @@ def test_a_call_without_a_lowering_runs_in_python_and_the_rest_is_compiled(kerne
 
     def run(x):
         for _ in range(5):
-            x = special.j0(x * 2) + 1
+            x = special.itstruve0(x * 2) + 1
         return np.polydiv(np.floor(x - 0.9), [1.0, 0.0])[1] * 2, np.poly(x)
 
     compiled = tracer.function(run, options={"kernels": kernels})
@@ -145,13 +145,13 @@ def test_a_call_without_a_lowering_runs_in_python_and_the_rest_is_compiled(kerne
             assert_same(compiled(x), run(x))
     assert len(caught) == 2
     assert compiled.get_concrete_function(X).optimized.op_counts()["for"] == 1
-    with pytest.raises(tracer.TraceError, match=r"test_effects.py:\d+.*j0 has no lowering"):
+    with pytest.raises(tracer.TraceError, match=r"test_effects.py:\d+.*itstruve0 has no lowering"):
         tracer.function(run, strict=True)(X)
 
 
 def test_sparse_matrices_multiply_in_python():
     sparse = pytest.importorskip("scipy.sparse")
-    matrix = sparse.csr_array(np.eye(6) * 2)
+    matrix = sparse.coo_array(np.eye(6) * 2)
     compiled = tracer.function(lambda x: matrix @ (x + 1) * matrix.shape[0])
     with pytest.warns(tracer.FallbackWarning, match="runs in Python"):
         assert_same(compiled(X), (X + 1) * 12)

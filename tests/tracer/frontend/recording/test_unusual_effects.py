@@ -245,7 +245,7 @@ def test_raise_is_caught_in_a_loop(jit, record):
     on_vectors(record, f)
 
 
-@falls_back("if scipy.linalg.cholesky gives another type")
+@compiles
 def test_scipy_error_keeps_earlier_writes(jit, record):
 
     @jit
