@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from tracer.backends.kernels import indexing
 from tracer.backends.kernels.costs import Sizes
-from tracer.backends.kernels.cpu import products
+from tracer.backends.kernels.cpu import native_calls, products
 from tracer.backends.kernels.cpu.abi import FAILED_CHECK, Api, Services, call_api, element_type, word
 from tracer.backends.kernels.cpu.fourier import lines
 from tracer.backends.kernels.cpu.fourier.plans import Transform
@@ -40,8 +40,9 @@ from tracer.backends.kernels.schedule.program import (
 from tracer.backends.kernels.schedule.terms import Buffer, Nest
 from tracer.backends.kernels.target import Target
 from tracer.ir import dims
-from tracer.ir.dims import Dim
+from tracer.ir.dims import Dim, Symbol
 from tracer.ir.graph import INT64, DType, Node
+from tracer.ir.primitives import NATIVE
 
 # Amounts of work, in the units of `costs`: up to which a nest is written inline, after which a loop looks for Ctrl-C,
 # and under which a loop is too brief to look at its end.
@@ -68,6 +69,8 @@ class Code:
         self.checks: list[Node] = []
         self.callbacks: list[Node] = []
         self.draws: list[Node] = []
+        # The variables that the code declares external, by name.
+        self.linked: dict[str, object] = {}
         self.products: set[DType] = set()
         self.marked: list[Nest | Action | Product] | None = [] if marks else None
         self.notes: dict[Node, LoopNote] = defaultdict(LoopNote)
@@ -93,6 +96,8 @@ class Code:
         if not isinstance(statement, Action):
             return 0
         node = statement.node
+        if node.op in NATIVE:
+            return native_calls.work(node, self.sizes)
         if node.op == "matmul":
             return self.sizes(node.inputs[0].size * node.output.shape[-1]) / 4
         steps = self.sizes(node.attrs["count"]) if node.op == "for" else _GUESSED_STEPS if node.op == "while" else 1
@@ -126,6 +131,8 @@ class _Emitter:
         self._tasks, self._python = Tasks(frame, code.sizes, code.tasks), PythonCalls(frame, code.callbacks, code.draws)
         self._fuel = Variable(self._fn.constant(_WORK_BETWEEN_SIGNALS))
         self._may_thread_loops, self._mark = True, frame.services.at(Services.MARK, "i64")
+        # The symbols that are computed from data.
+        self._bound: set[Symbol] = set()
         # The loop that an `on_interrupt` watches, and where to go when it is interrupted.
         self._watched: tuple[Statement, tuple[str, Variable]] | None = None
 
@@ -182,10 +189,13 @@ class _Emitter:
                 self._python.call(action)
         elif node.op in CALLS_PYTHON:
             self._python.call(action)
+        elif node.op in NATIVE:
+            native_calls.call(action, frame, self._tasks, self._code.sizes, self._code.linked)
         elif node.op == "assert":
             with fn.when(~frame.scalar(action.operands[0]), rarely=True):
                 self.fail(node)
         elif node.op == "bind":
+            self._bound.add(node.attrs["defines"])
             frame.symbols[node.attrs["defines"]] = frame.scalar(action.operands[0])
         elif node.op == "cond":
             condition = frame.scalar(action.operands[0])
@@ -237,7 +247,10 @@ class _Emitter:
                 self.poll_signals(loop)
             return
         # With no call inside it, a loop can keep elements in registers.
-        with _in_chunks(first, end, dims.upper_bound(loop.node.attrs["count"])) as (start, stop):
+        count = loop.node.attrs["count"]
+        # A stretch of an array, such as a row of a sparse matrix, ends soon enough, and is too short to repay chunks.
+        is_stretch = any(dims.proves(x.high, count) for x in self._bound & dims.symbols(count) if x.high is not None)
+        with _in_chunks(first, end, 0 if is_stretch else dims.upper_bound(count)) as (start, stop):
             with fn.loop(start, stop) as self._frame.symbols[index]:
                 self._block(loop.blocks[0])
             self.poll_signals(loop, fn.intrinsic("smax", stop - start, 0))
