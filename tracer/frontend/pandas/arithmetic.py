@@ -57,6 +57,8 @@ def operate(name: str, *operands: Any) -> Any:
     kinds, function = set(map(_kind, operands)), python_operator(name)
     if name == "neg" and kinds == {"b"}:
         return ~operands[0]
+    if name in COMPARISONS and len({x.dims for x in operands if isinstance(x, TracedArray)}) > 1:
+        raise ValueError("Lengths must match to compare")
     if len(operands) == 1 or name in COMPARISONS:
         return operands[0].copy() if name == "pos" else function(*operands)
     if name in _LOGICAL and (kinds == {"b"} or kinds <= set("iu")):

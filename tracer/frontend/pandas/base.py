@@ -33,6 +33,7 @@ _NAME_TYPES = (str, int, np.integer, tuple, datetime.date, type(None))
 # What each function that has a lowering does when a pandas object is among its arguments. The key `np.ufunc` stands
 # for all ufuncs. A handler gets the function and then its arguments.
 HANDLERS: dict[object, Callee] = {}
+_SUBCLASSES: dict[tuple[type, type], Any] = {}
 
 
 def is_supported() -> bool:
@@ -126,10 +127,11 @@ class Later(Rebuilt):
         return self._function, self._args, {}
 
 
-@functools.cache
 def standing_for(base: _Class, kind: type) -> _Class:
     """A subclass of `base` whose instances are of the pandas class `kind` to traced code."""
-    made: _Class = type(base)(kind.__name__, (base,), {"stands_for_": kind, "cls_": kind})
+    if (base, kind) not in _SUBCLASSES:
+        _SUBCLASSES[base, kind] = type(kind.__name__, (base,), {"stands_for_": kind, "cls_": kind})
+    made: _Class = _SUBCLASSES[base, kind]
     return made
 
 

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from tracer.frontend.control.branches import truth
 from tracer.frontend.core import sizes
-from tracer.frontend.core.dispatch import NoLowering, call, implements_by_name, leaves
+from tracer.frontend.core.dispatch import NoLowering, implements_by_name, leaves
 from tracer.frontend.core.paths import Constant, Path
 from tracer.frontend.core.refusals import Deoptimize, refuse
 from tracer.frontend.core.trace import Callee
@@ -25,6 +26,8 @@ from tracer.frontend.pandas.base import HANDLERS, PandasObject, asked, known, st
 from tracer.frontend.pandas.frames import Frame, OutsideFrame
 from tracer.frontend.pandas.indexes import Index
 from tracer.frontend.pandas.methods import Labelled
+from tracer.frontend.pandas.operands import operand
+from tracer.frontend.pandas.outside_indexes import labels_index, outside_index
 from tracer.frontend.pandas.series import OutsideSeries, Series
 
 
@@ -34,8 +37,8 @@ def _stand_in(real: object, path: Path) -> PandasObject:
     if not is_ours or not boundary().has_guards or not base.is_supported():
         raise NoLowering
     if isinstance(real, pandas.Index):
-        return indexes.outside_index(real, path)
-    if not asked(runtime.is_plain, found, about=f"whether {path.label} has rows, and no attrs or flags"):
+        return outside_index(real, path)
+    if not asked(runtime.is_plain, found, about=f"whether {path.label} has no attrs or flags"):
         raise NoLowering
     if kind is pandas.Series:
         return standing_for(OutsideSeries, kind)(found)
@@ -43,7 +46,10 @@ def _stand_in(real: object, path: Path) -> PandasObject:
     are_strings = index_type is pandas.Index and all(type(label) is str for label in labels)
     if not (are_strings or index_type is pandas.RangeIndex) or len(set(labels)) < len(labels):
         raise NoLowering
-    return standing_for(OutsideFrame, kind)(found, labels)
+    frame = standing_for(OutsideFrame, kind)(found, labels)
+    if any(map(frame.hides_, labels)):
+        raise NoLowering
+    return frame
 
 
 STAND_IN_MAKERS["pandas"] = _stand_in
@@ -78,7 +84,7 @@ def _as_index(index: Any) -> Index:
     if type(index) is range and index.start == 0 and index.step == 1 and index.stop > 0:
         return indexes.default_index(index.stop)
     if type(index) is list and any(type(label) is str for label in index):
-        return indexes.labels_index(index)
+        return labels_index(index)
     if isinstance(index, Series) or (isinstance(index, TracedArray) and index.ndim == 1):
         return _index(index)  # type: ignore[no-any-return]
     refuse(f"a {type(index).__name__} cannot be traced as an index")
@@ -95,7 +101,7 @@ def _index(data: object, *, name: object = None) -> Any:
     if not isinstance(data, TracedArray | Series) or data.ndim != 1:
         refuse("only an array or a Series of numbers can be traced as the data of an index")
     own = data.name_ if name is None and isinstance(data, Series) else base.given_name(name)
-    return indexes.computed_index(new_array(indexes.operand(data, _length(data)).value), own)
+    return indexes.computed_index(new_array(operand(data, _length(data)).value), own)
 
 
 def _in_dtype(column: Series, dtype: object) -> Any:
@@ -133,20 +139,20 @@ def _series(
 
 def _common_index(items: list[Any]) -> Index:
     """The index of a frame whose columns come from `items`."""
-    first, *others = [x.index_ for x in items if isinstance(x, Labelled)] or [None]
-    if first is None:
+    if not (given := [x.index_ for x in items if isinstance(x, Labelled)]):
         return _default_index(next((x for x in items if _length(x) is not None), None))
+    first, *others = given
     for other in others:
         first.require_equal_(other)
         if not first.is_named_like_(other):
             refuse("joining indexes of different types or names cannot be traced")
-    return first
+    return first.view_() if others else first
 
 
 @_implements("DataFrame")
 def _frame(data: Any = None, index: object = None, columns: Any = None, dtype: object = None) -> Frame:
     if isinstance(data, TracedArray) and data.ndim in (1, 2) and isinstance(columns, list | tuple | Index):
-        table, labels = data if data.ndim == 2 else data[:, None], list(indexes.labels_index(known(list(columns))))
+        table, labels = data if data.ndim == 2 else data[:, None], list(labels_index(known(list(columns))))
         sizes.require_equal(table.dims[1], len(labels), Deoptimize("the columns do not match the data"))
         data, columns = {label: table[:, position] for position, label in enumerate(labels)}, None
     if not isinstance(data, dict | None) or columns is not None:
@@ -175,7 +181,7 @@ def _concat(objs: object, *, axis: object = 0) -> Frame:
     for frame in (x for x in parts if isinstance(x, Frame)):
         frame.require_plain_labels_()
     pairs = [pair for x in parts for pair in (x.items() if isinstance(x, Frame) else [(x.name, x.lazy_copy_())])]
-    indexes.labels_index([label for label, _ in pairs])
+    labels_index([label for label, _ in pairs])
     return frames.made_frame(dict(pairs), index.view_())
 
 
@@ -197,7 +203,7 @@ def _is_missing(is_wanted: bool, obj: Any) -> Any:
     if obj is None or isinstance(obj, str):
         return (obj is None) is is_wanted
     if arithmetic.is_scalar(obj):
-        return call(bool, obj != obj if is_wanted else obj == obj)
+        return truth(obj != obj if is_wanted else obj == obj)
     values = obj.values_ if isinstance(obj, Index) else obj
     if not isinstance(values, TracedArray) or not values.ndim:
         refuse("`isna` cannot be traced on this object")

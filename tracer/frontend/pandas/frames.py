@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,10 +16,12 @@ from tracer.frontend.core.trace import Args, Callee, Kwargs, current
 from tracer.frontend.core.values import TracedArray, from_dim, new_array
 from tracer.frontend.objects.boundary import boundary
 from tracer.frontend.objects.proxies import Proxy
-from tracer.frontend.pandas import arithmetic, base, indexes, runtime, series, sharing
+from tracer.frontend.pandas import arithmetic, base, runtime, series, sharing
 from tracer.frontend.pandas.base import Later, asked, known, standing_for
-from tracer.frontend.pandas.indexes import Index, Selection
+from tracer.frontend.pandas.indexes import Index
 from tracer.frontend.pandas.methods import Rows
+from tracer.frontend.pandas.operands import operand
+from tracer.frontend.pandas.outside_indexes import OutsideIndex, labels_index, outside_index
 from tracer.frontend.pandas.series import Indexed, Series, made_series
 from tracer.ir.dims import Dim
 from tracer.ir.graph import FLOAT64, DType
@@ -76,7 +77,7 @@ class Frame(Indexed):
         """What an operand of the frame has for one column."""
         if isinstance(x, Frame) and x.labels_ == self.labels_:
             x.require_plain_labels_()
-            return x.column_(column.name)
+            return x.column_(column.name) if self.labels_ else column
         if isinstance(x, Rows):
             return x.operand
         if isinstance(x, Series) and x.index_.equals_(self.columns):
@@ -89,6 +90,13 @@ class Frame(Indexed):
         return self._derived(
             lambda column: column.map_(lambda _, *x: function(*x), *(self._part(y, column) for y in operands))
         )
+
+    def ufunc_(self, function: Callee, operands: Sequence[object]) -> Any:
+        # With several operands, pandas first gives all the columns of a frame one dtype.
+        for frame in (x for x in operands if isinstance(x, Frame) and len(operands) > 1):
+            if len({column.dtype for _, column in frame.items()}) > 1:
+                self.refuse_("a ufunc of several operands, with columns of different dtypes,")
+        return self.elementwise_(function, operands)
 
     def map_(self, function: Callee, *others: object) -> Any:
         if any(isinstance(x, Series) for x in others):
@@ -108,6 +116,10 @@ class Frame(Indexed):
             return series.wrapped(base.settled(function(call(np.stack, columns, 1))), self.index_, base.UNNAMED)
         return series.wrapped(base.settled(function(call(np.stack, columns))), self.columns, base.UNNAMED)
 
+    def hides_(self, label: object) -> bool:
+        """Whether an attribute of the stand-in's own would be found in place of the column with this label."""
+        return str(label).endswith("_") and label in dir(self)
+
     def has_label_(self, name: str) -> bool:
         return name in self.labels_
 
@@ -118,7 +130,7 @@ class Frame(Indexed):
         return label in self.labels_ if type(label := known(label)) in (str, int) else self.refuse_("`in`")
 
     def _rows(self, key: object) -> Frame:
-        index = Selection(self.index_.stands_for_, self.index_, self.selector_(key))
+        index = self.index_.selection_(self.selector_(key), is_taken=True)
         return self._derived(lambda column: column.picked_(index))
 
     def __getitem__(self, key: object) -> Any:
@@ -164,8 +176,8 @@ class Frame(Indexed):
 
     def put_(self, label: object, column: Series) -> None:
         """Sets a column of a frame that the trace made, taking over the values of `column`."""
-        if type(label) is not str:
-            self.refuse_("a label other than a string for a new column")
+        if type(label) is not str or self.hides_(label):
+            self.refuse_(f"{label!r} as the label of a new column")
         self.fields_["values"][label], self.fields_["sources"][label] = (
             column.fields_["values"],
             column.fields_["source"],
@@ -187,7 +199,7 @@ class Frame(Indexed):
     @property
     def columns(self) -> Index:
         self.require_plain_labels_()
-        return indexes.labels_index(self.labels_).shown_()
+        return labels_index(self.labels_).shown_()
 
     def keys(self) -> Index:
         return self.columns
@@ -225,8 +237,8 @@ class OutsideFrame(Frame):
     labels_: list[Any] = []  # noqa: RUF012 (each instance has its own)
 
     def __init__(self, found: Proxy, labels: list[Any]) -> None:
-        index = indexes.outside_index(found.real_.index, found.path_.attr("index"))
-        sources = {label: Later(operator.getitem, self, label) for label in labels}
+        index = outside_index(found.real_.index, found.path_.attr("index"))
+        sources = {label: Later(runtime.lazy_column, self, position) for position, label in enumerate(labels)}
         self.__dict__.update(found_=found, labels_=labels, fields_={"index": index, "sources": sources})
 
     def rebuild_(self) -> tuple[Callee, Args, Kwargs]:
@@ -244,7 +256,7 @@ class OutsideFrame(Frame):
 
     def require_plain_labels_(self) -> None:
         real = self.found_.real_.columns
-        if real.name is not None or real.dtype != indexes.labels_index(self.labels_).found_.real_.dtype:
+        if real.name is not None or real.dtype != labels_index(self.labels_).found_.real_.dtype:
             refuse("columns that have a name, or an unusual dtype, can be traced only one by one")
 
     def has_label_(self, name: str) -> bool:
@@ -322,7 +334,7 @@ class _Unknown(Rebuilt):
 
 def _as_labels(key: object) -> list[Any] | None:
     """A list or an index of strings as a list, and anything else as None."""
-    labels = list(key.labels_ or ()) if isinstance(key, indexes.OutsideIndex) else key
+    labels = list(key.labels_ or ()) if isinstance(key, OutsideIndex) else key
     return labels if type(labels) is list and labels and all(type(x) is str for x in labels) else None
 
 
@@ -335,7 +347,7 @@ def as_column(value: Any, index: Index) -> Series:
     if isinstance(value, Series):
         index.require_equal_(value.index_)
         return value.lazy_copy_(index)
-    values = indexes.operand(value, index.size_)
+    values = operand(value, index.size_)
     if arithmetic.is_scalar(values):
         if type(values) is int and not -(2**63) <= values < 2**63:
             refuse("an int of more than 64 bits cannot be traced in a pandas object")

@@ -17,6 +17,7 @@ from tracer.frontend.numpy.basics.operands import is_integer
 from tracer.frontend.pandas import arithmetic, base, indexes, sharing, statistics
 from tracer.frontend.pandas.base import PandasObject, known
 from tracer.frontend.pandas.indexes import Index
+from tracer.frontend.pandas.operands import as_numpy, operand
 from tracer.ir.graph import BOOL
 
 
@@ -75,7 +76,7 @@ class Labelled(PandasObject):
         return self.as_array_()
 
     def to_numpy(self, dtype: object = None, copy: bool = False) -> Any:
-        return indexes.as_numpy(self.as_array_(), dtype, copy)
+        return as_numpy(self.as_array_(), dtype, copy)
 
     def pipe(self, func: Callee, *args: object, **kwargs: object) -> Any:
         return func(self.lazy_copy_(), *args, **kwargs)
@@ -95,7 +96,7 @@ class Labelled(PandasObject):
         return abs(self)
 
     def isna(self) -> Any:
-        return self.map_(arithmetic.missing)
+        return self.elementwise_(arithmetic.missing, [self])
 
     def notna(self) -> Any:
         return ~self.isna()
@@ -104,9 +105,6 @@ class Labelled(PandasObject):
 
     def round(self, decimals: int = 0) -> Any:
         return self.map_(lambda x: x if x.dtype == BOOL else call(np.round, x, known(decimals)))
-
-    def __round__(self, decimals: int = 0) -> Any:
-        return self.round(decimals)
 
     def _replacing(self, replace: Callee, others: list[object], inplace: object) -> Any:
         """Maps `replace`, which gets a function like `arithmetic.replaced` before the values and `others`."""
@@ -146,8 +144,13 @@ class Labelled(PandasObject):
                 bounds = branch(given[1] < given[0], lambda: given[::-1], lambda: given)
             result = x
             for test, bound in zip(tests, bounds):
-                result = decided(lambda y, limit, test=test: put(y, call(test, x, limit), limit), result, bound)
+                result = decided(functools.partial(limited, put, test, x), result, bound)
             return result
+
+        def limited(put: Callee, test: np.ufunc, original: TracedArray, x: TracedArray, bound: object) -> Any:
+            # pandas compares an array of bounds with the values as they were at first.
+            is_first = isinstance(bound, TracedArray) and not known(inplace)
+            return put(x, call(test, original if is_first else x, bound), bound)
 
         return self._replacing(clipped, [bound for bound in (lower, upper) if bound is not None], inplace)
 
@@ -160,7 +163,7 @@ class Labelled(PandasObject):
         return self.map_(lambda x: statistics.difference(x, _periods(periods)))
 
     def pct_change(self, periods: int = 1) -> Any:
-        return self.map_(lambda x: x / statistics.shifted(x, _periods(periods)) - 1)
+        return base.operate("truediv", self, self.shift(periods)) - 1
 
     def ffill(self) -> Any:
         return self.map_(statistics.filled_forward)
@@ -170,11 +173,6 @@ class Labelled(PandasObject):
 
     def count(self) -> Any:
         return self.reduce_(statistics.count, 0)
-
-    def quantile(self, q: object = 0.5) -> Any:
-        if self.ndim > 1:
-            self.refuse_("`quantile`")
-        return self.reduce_(lambda x: statistics.quantile(x, q), 0)
 
 
 def _overwritten(values: TracedArray, mask: TracedArray, other: object) -> Any:
@@ -200,7 +198,7 @@ def _flag(flag: object) -> bool:
 
 
 def _reduction(reduce: Callee) -> Callee:
-    def method(self: Labelled, axis: object = 0, *, skipna: bool = True, **options: object) -> Any:
+    def method(self: Labelled, *, axis: object = 0, skipna: bool = True, **options: object) -> Any:
         return self.reduce_(lambda x: reduce(x, _flag(skipna), **options), axis)
 
     return method
@@ -229,25 +227,25 @@ def _flexible(name: str) -> Callee:
 
     def method(self: Labelled, other: object, *, fill_value: object = None, axis: object = None) -> Any:
         other = current().plain(other)
-        if self.ndim > 1 and known(axis) in (0, "index") and getattr(other, "ndim", 0) == 1:
-            other = self.map_(lambda _, column: column.copy(), Rows(other))
-        elif self.ndim == 1:
+        is_by_rows = self.ndim == 1 or known(axis) not in (None, 1, "columns")
+        if is_by_rows:
             self.require_axis_(axis)
-            if isinstance(other, Index) or getattr(other, "ndim", 0) > 1:
-                self.refuse_(f"`{name}` with this operand")
-            if isinstance(other, TracedArray | list):
-                other = indexes.operand(other, self.size_)
-        left = self
-        if fill_value is not None:
-            if not isinstance(other, Labelled) or other.ndim != self.ndim or not arithmetic.is_scalar(fill_value):
-                self.refuse_("`fill_value` with this operand")
+        if isinstance(other, Index | list | tuple) or getattr(other, "ndim", 0) > self.ndim:
+            self.refuse_(f"`{name}` with this operand")
+        if is_by_rows and getattr(other, "ndim", 0) == 1 and (self.ndim > 1 or isinstance(other, TracedArray)):
+            other = (
+                self.map_(lambda _, column: column.copy(), Rows(other)) if self.ndim > 1 else operand(other, self.size_)
+            )
+        if fill_value is None:
+            return base.operate(name, self, other)
+        if not isinstance(other, Labelled) or other.ndim != self.ndim or not arithmetic.is_scalar(fill_value):
+            self.refuse_("`fill_value` with this operand")
 
-            def filled(x: TracedArray, y: TracedArray) -> Any:
-                alone = arithmetic.missing(x) & ~arithmetic.missing(y)
-                return call(np.where, alone, arithmetic.unboxed(fill_value), x) if x.dtype.kind == "f" else x
+        def filled(x: TracedArray, y: TracedArray) -> Any:
+            alone = arithmetic.missing(x) & ~arithmetic.missing(y)
+            return _overwritten(x, alone, arithmetic.unboxed(fill_value)) if x.dtype.kind == "f" else x
 
-            left, other = self.map_(filled, other), other.map_(filled, self)
-        return base.operate(name, left, other)
+        return self.elementwise_(lambda x, y: arithmetic.operate(name, filled(x, y), filled(y, x)), [self, other])
 
     return method
 

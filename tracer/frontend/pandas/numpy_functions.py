@@ -50,12 +50,19 @@ def _as_arrays(tree: object) -> Any:
 
 @_handles(
     *(getattr(np, name) for name in _TAKING_ARRAYS.split()),
-    *(np.linalg.norm, np.linalg.solve, np.linalg.lstsq, np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft),
+    *(np.linalg.norm, np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft),
 )
 def _on_arrays(function: Callee, /, *args: object, **kwargs: object) -> Any:
     if any(isinstance(x, PandasObject) for x in leaves(kwargs.get("out"))):
         refuse("a pandas object as `out` cannot be traced")
     return call(function, *_as_arrays(args), **_as_arrays(kwargs))
+
+
+@_handles(np.linalg.solve, np.linalg.lstsq)
+def _solve(function: Callee, /, *args: object, **kwargs: object) -> Any:
+    if any(isinstance(x, Index) for x in leaves((args, kwargs))):
+        refuse(f"{name_of(function)} gives an index for an index, which cannot be traced")
+    return _on_arrays(function, *args, **kwargs)
 
 
 @_handles(operator.getitem, operator.setitem)
@@ -74,17 +81,19 @@ def _classify(function: Callee, item: object) -> bool:
     return function is np.iterable
 
 
-_METHODS: dict[object, str] = {np.amin: "min", np.amax: "max", np.around: "round"}
+_METHODS: dict[object, str] = {np.amin: "min", np.amax: "max"}
 
 
 @_handles(np.cumsum, np.cumprod)
 @_handles(np.sum, np.prod, np.mean, np.min, np.max, np.amin, np.amax, np.any, np.all, np.argmin, np.argmax)
 def _reduce(function: Callee, a: object, axis: object = None, **options: object) -> Any:
     if not isinstance(a, PandasObject):
-        return _on_arrays(function, a, axis, **options)
+        refuse(f"{name_of(function)} cannot be traced with a pandas object among its options")
     if isinstance(a, Series) and (base.known(axis) == -1 or base.known(options.get("keepdims"))):
         a.reject_(function, axis, **options)
-    return getattr(a, _METHODS.get(function, function.__name__))(axis, **options)
+    if not isinstance(a, Labelled) or "skipna" in options:
+        a.refuse_(name_of(function))
+    return getattr(a, _METHODS.get(function, function.__name__))(axis=axis, **options)
 
 
 @_handles(np.std, np.var)
@@ -92,9 +101,9 @@ def _spread(function: Callee, a: object, axis: object = None, *, ddof: object = 
     return _reduce(function, a, axis, ddof=ddof)
 
 
-@_handles(np.round, np.around)
-def _round(function: Callee, a: object, decimals: int = 0) -> Any:
-    return a.round(decimals) if isinstance(a, Labelled) else refuse("`round` cannot be traced on this object")
+@_handles(np.round, np.around, round)
+def _round(function: Callee, a: object, decimals: int | None = 0) -> Any:
+    return a.round(decimals or 0) if isinstance(a, Labelled) else refuse("`round` cannot be traced on this object")
 
 
 @_handles(np.clip)

@@ -30,8 +30,8 @@ def read_only(array: Array) -> Array:
 
 
 def is_plain(item: Any) -> bool:
-    """Whether a Series or a frame has rows, and no `attrs` or flags that its results would inherit."""
-    return not item.attrs and item.flags.allows_duplicate_labels and len(item.index) > 0
+    """Whether a Series or a frame has no `attrs` or flags that its results would inherit."""
+    return not item.attrs and bool(item.flags.allows_duplicate_labels)
 
 
 def are_equal(a: Any, b: Any) -> bool:
@@ -75,6 +75,10 @@ def error_of(function: Any, *args: object) -> tuple[type, tuple[object, ...]] | 
     return None
 
 
+def taken(index: Any, mask: Array) -> Any:
+    return index.take(np.flatnonzero(mask))
+
+
 def common_name(first: Hashable, *others: Hashable) -> Hashable:
     return first if all(first == other for other in others) else None
 
@@ -83,21 +87,25 @@ def new_index(values: Array, name: Hashable) -> Any:
     return pandas().Index._simple_new(np.asarray(values), name)
 
 
-def new_series(values: Array, index: Any, name: Hashable) -> Any:
-    """A Series that takes over `values`."""
-    manager = pandas().core.internals.SingleBlockManager.from_array(np.asarray(values), index)
+def _series(manager: Any, name: Hashable) -> Any:
     series = pandas().Series._from_mgr(manager, manager.axes)
     object.__setattr__(series, "_name", name)
     return series
+
+
+def new_series(values: Array, index: Any, name: Hashable) -> Any:
+    """A Series that takes over `values`."""
+    return _series(pandas().core.internals.SingleBlockManager.from_array(np.asarray(values), index), name)
 
 
 def relabelled(source: Any, index: Any, name: Hashable) -> Any:
     """A Series that shares the values of the Series `source` until either is written to."""
-    manager = source._mgr.copy(deep=False)
-    manager.axes = [index]
-    series = pandas().Series._from_mgr(manager, manager.axes)
-    object.__setattr__(series, "_name", name)
-    return series
+    return _series(type(source._mgr)(source._mgr.blocks[0].copy(deep=False), index), name)
+
+
+def lazy_column(frame: Any, position: int) -> Any:
+    """A column as a Series without a name, which shares its values with the frame until either is written to."""
+    return _series(frame._mgr.iget(position), None)
 
 
 def new_frame(blocks: Sequence[tuple[Any, tuple[int, ...]]], index: Any, columns: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -24,10 +24,12 @@ from tracer.frontend.core.values import TracedArray, from_dim, new_array
 from tracer.frontend.numpy.basics.operands import is_integer
 from tracer.frontend.objects.boundary import boundary
 from tracer.frontend.objects.proxies import Proxy
-from tracer.frontend.pandas import arithmetic, base, indexes, runtime, sharing
+from tracer.frontend.pandas import arithmetic, base, runtime, sharing, statistics
 from tracer.frontend.pandas.base import Later, Name, PandasObject, asked, standing_for
 from tracer.frontend.pandas.indexes import Index, Selection
 from tracer.frontend.pandas.methods import Labelled
+from tracer.frontend.pandas.operands import operand, selector
+from tracer.frontend.pandas.outside_indexes import outside_index
 from tracer.ir.dims import Dim
 
 
@@ -76,7 +78,7 @@ class Indexed(Labelled):
         """A key that picks several rows, as a slice or a mask."""
         if isinstance(key, Series):
             self.index_.require_equal_(key.index_)
-        return indexes.selector(key, self.size_)
+        return selector(key, self.size_)
 
     def get(self, key: str, default: object = None) -> Any:
         return self[key] if operator.contains(self, key) else default
@@ -88,7 +90,7 @@ class Indexed(Labelled):
         return self.get_(slice(-n, None) if base.known(n) else slice(0, 0), True).copy()
 
 
-class Crossing(tuple[Hashable, ...]):
+class Crossing(tuple[object, ...]):
     """The key of a made object in a `Record` schema: its class, and whatever else must agree for two to be merged."""
 
     def _with_fields_(self, fields: dict[str, Any]) -> Any:
@@ -133,7 +135,7 @@ class Series(Indexed):
             self.index_.require_equal_(x.index_)
         elif isinstance(x, Labelled):
             self.refuse_("a frame as an operand")
-        return indexes.operand(x, self.size_, may_stretch)
+        return operand(x, self.size_, may_stretch)
 
     def elementwise_(self, function: Callee, operands: Sequence[object]) -> Any:
         name = base.common_name([x.name_ for x in operands if isinstance(x, Series | Index)])
@@ -141,8 +143,9 @@ class Series(Indexed):
 
     def ufunc_(self, function: Callee, operands: Sequence[object]) -> Any:
         # Aligning two Series takes a view of the index, even if there is nothing to align.
-        first = made_series(self.values_, self.index_.view_(), self.name_)
-        return (first if sum(isinstance(x, Series) for x in operands) > 1 else self).elementwise_(function, operands)
+        names = [x.name_ for x in operands if isinstance(x, Series)]
+        index = self.index_.view_() if len(names) > 1 else self.index_
+        return wrapped(function(*(self.operand_(x, True) for x in operands)), index, base.common_name(names))
 
     def map_(self, function: Callee, *others: object) -> Any:
         result = decided(lambda *given: function(self.values_, *map(self.operand_, given)), *others)
@@ -181,20 +184,20 @@ class Series(Indexed):
         picked = self.values_[key]
         return made_series(sharing.lazy_copy(picked) if isinstance(key, slice) else picked, index, self.name_)
 
-    def _position(self, key: object, is_positional: bool) -> Any:
+    def _position(self, key: object, is_positional: bool, may_add: bool = False) -> Any:
         """The position of the one row that `key` stands for, or None if it picks several."""
         if is_positional:
             return key if is_integer(key) else None
-        return self.index_.position_(key) if arithmetic.is_scalar(key) or isinstance(key, str) else None
+        return self.index_.position_(key, may_add) if arithmetic.is_scalar(key) or isinstance(key, str) else None
 
     def get_(self, key: object, is_positional: bool) -> Any:
         if (position := self._position(key, is_positional)) is not None:
             return self.values_[position]
-        return temporary(self.picked_(Selection(self.index_.stands_for_, self.index_, self.selector_(key))))
+        return temporary(self.picked_(self.index_.selection_(self.selector_(key), is_taken=True)))
 
     def set_(self, key: object, value: object, is_positional: bool) -> None:
         self.require_changeable_()
-        if (place := self._position(key, is_positional)) is None:
+        if (place := self._position(key, is_positional, may_add=True)) is None:
             place = self.selector_(key)
         if is_positional and isinstance(value, PandasObject) and not isinstance(place, slice):
             self.refuse_("writing a pandas object by position")
@@ -206,6 +209,7 @@ class Series(Indexed):
             self.fields_.update(values=new_array(self.values_.value), source=None)
         sharing.before_write()
         self.values_[place] = value
+        self.fields_["index"] = self.index_.view_()
 
     def _for_rows(self, value: object, place: Any, is_positional: bool) -> Any:
         """An array with one element for each row that is written."""
@@ -219,11 +223,15 @@ class Series(Indexed):
             is_exact = value.values_.dtype.kind == "f" and own.is_unique_() and own.equals_(other.whole_)
             if not is_exact or not other.is_picked_by_(place):
                 own.require_equal_(other)
-        return indexes.operand(value, self.values_[place].dims[0])
+        return operand(value, self.values_[place].dims[0])
 
     def __getitem__(self, key: object) -> Any:
-        key = mapped(current().plain, key)
-        return decided(lambda key: self.get_(key, isinstance(key, slice)), key)
+        return decided(self._get_item, mapped(current().plain, key))
+
+    def _get_item(self, key: object) -> Any:
+        if getattr(key, "ndim", 0):
+            return temporary(self.picked_(self.index_.selection_(self.selector_(key))))
+        return self.get_(key, isinstance(key, slice))
 
     def __setitem__(self, key: object, value: object) -> None:
         key, value = mapped(current().plain, (key, value))
@@ -277,7 +285,16 @@ class Series(Indexed):
         return self.lazy_copy_(name=base.given_name(index))
 
     def dropna(self) -> Any:
-        return self.picked_(Selection(self.index_.stands_for_, self.index_, ~arithmetic.missing(self.values_)))
+        return self.picked_(self.index_.selection_(~arithmetic.missing(self.values_)))
+
+    def argmin(self, axis: object = None, skipna: bool = True) -> Any:
+        return self.reduce_(lambda x: statistics.position("argmin", np.inf, x, base.known(skipna)), axis)
+
+    def argmax(self, axis: object = None, skipna: bool = True) -> Any:
+        return self.reduce_(lambda x: statistics.position("argmax", -np.inf, x, base.known(skipna)), axis)
+
+    def quantile(self, q: object = 0.5) -> Any:
+        return statistics.quantile(self.values_, q)
 
     def between(self, left: object, right: object, inclusive: str = "both") -> Any:
         if inclusive not in ("both", "left", "right", "neither"):
@@ -312,7 +329,7 @@ class OutsideSeries(Series):
         else:
             values, about = None, f"{path.label} has the same kind of dtype"
             current().guards.require(Call(type, path.attr("dtype")), "is", type(real.dtype), about)
-        index = indexes.outside_index(real.index, path.attr("index"), None if values is None else values.dims[0])
+        index = outside_index(real.index, path.attr("index"), None if values is None else values.dims[0])
         fields = {"values": values, "index": index, "name": base.outside_name(found), "source": self}
         self.__dict__.update(found_=found, fields_=fields)
 
@@ -366,7 +383,7 @@ def crossing(item: Labelled) -> Crossing:
     return Crossing([type(item), *parts])
 
 
-def temporary(item: Series) -> Series:
+def temporary(item: Labelled) -> Labelled:
     """Marks the result of indexing. pandas warns of a write to it, unless a variable holds it."""
     item.__dict__["is_temporary_"] = True
     return item

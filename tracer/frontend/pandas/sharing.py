@@ -14,7 +14,7 @@ from tracer.frontend.core.storage import may_alias, mirror
 from tracer.frontend.core.trace import current
 from tracer.frontend.core.values import TracedArray, new_array
 from tracer.frontend.pandas import runtime
-from tracer.frontend.pandas.indexes import read_only_view
+from tracer.frontend.pandas.operands import read_only_view
 
 _EXPOSED = "it was taken from a pandas object that is written to"
 _WRAPPED = "a pandas object was made of an array without a copy"

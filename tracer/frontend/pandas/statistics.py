@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from tracer.frontend.control.branches import branch
+from tracer.frontend.control.iterables import TracedRange
+from tracer.frontend.control.loops import for_loop
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import call
 from tracer.frontend.core.refusals import Deoptimize, refuse
@@ -37,7 +39,9 @@ def _reduction(name: str, may_use_bottleneck: bool = False) -> Callable[[Callee]
         def reduce(x: TracedArray, skipna: bool, **options: object) -> Any:
             if may_use_bottleneck and arithmetic.is_switched_on("pandas.core.nanops", "_USE_BOTTLENECK"):
                 refuse(f"pandas computes `{name}` with bottleneck, whose results have other types")
-            is_filled = sizes.surely(x.dims[-1], 1) or x.size > 0
+            if x.ndim > 1:
+                sizes.require_at_least(x.dims[-1], 1, Deoptimize("a frame has no rows to reduce"))
+            is_filled = x.ndim > 1 or sizes.surely(x.dims[0], 1) or x.size > 0
             return branch(is_filled, lambda: function(x, skipna, **options), lambda: np.nan)
 
         REDUCTIONS[name] = reduce
@@ -83,7 +87,7 @@ def _extreme(name: str, worst: float, x: TracedArray, skipna: bool) -> Any:
     return call(np.where, count(x) > 0, found, np.nan)[()]
 
 
-def _position(name: str, worst: float, x: TracedArray, skipna: bool) -> Any:
+def position(name: str, worst: float, x: TracedArray, skipna: bool) -> Any:
     found = getattr(_filled(x, skipna, worst), name)(-1)
     # pandas raises an error if there is no value to find, and has changed which infinity it finds among NaNs.
     require((count(x) == x.size) | (skipna and x[found] == x[found]), Deoptimize(f"`{name}` finds a NaN"))
@@ -92,7 +96,6 @@ def _position(name: str, worst: float, x: TracedArray, skipna: bool) -> Any:
 
 for _name, _worst in ("min", np.inf), ("max", -np.inf):
     _reduction(_name, may_use_bottleneck=True)(functools.partial(_extreme, _name, _worst))
-    REDUCTIONS[f"arg{_name}"] = functools.partial(_position, f"arg{_name}", _worst)
 
 
 @_reduction("median", may_use_bottleneck=True)
@@ -137,4 +140,10 @@ def difference(x: TracedArray, periods: int) -> Any:
 def filled_forward(x: TracedArray) -> Any:
     if x.dtype.kind != "f":
         return x
-    return x[call(np.maximum.accumulate, call(np.where, x == x, call(np.arange, x.size), 0))]
+    result = x.copy()
+
+    def step(position: Any) -> None:
+        result[position] = call(np.where, x[position] == x[position], x[position], result[position - 1])
+
+    for_loop(TracedRange(1, x.size), step, None, (), ())
+    return result

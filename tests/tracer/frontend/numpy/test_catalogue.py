@@ -149,6 +149,8 @@ def test_everything_has_a_sample():
     known = {entry.key for entry in catalogue.entries()} | {np.longlong, np.ulonglong}
     own = "tracer.transforms", "tracer.nn", "tracer.autograd", "tracer.api.device_put"
     known |= {key for key in FUNCTIONS if str(getattr(key, "__module__", "")).startswith(own)}
+    # These make pandas objects, which samples cannot compare. The tests in `frontend/pandas/` cover them.
+    known |= {key for key in BY_NAME if key[0] == "pandas"}
     assert [key for key in (*FUNCTIONS, *METHODS, *ATTRIBUTES, *BY_NAME) if key not in known] == []
 
 
