@@ -24,6 +24,7 @@ from tracer.frontend.objects.proxies import Proxy
 from tracer.frontend.pandas import arithmetic, base, frames, indexes, runtime, series, sharing
 from tracer.frontend.pandas.base import HANDLERS, PandasObject, asked, known, standing_for
 from tracer.frontend.pandas.frames import Frame, OutsideFrame
+from tracer.frontend.pandas.guarded_calls import Moment
 from tracer.frontend.pandas.indexes import Index
 from tracer.frontend.pandas.methods import Labelled
 from tracer.frontend.pandas.operands import operand
@@ -31,11 +32,15 @@ from tracer.frontend.pandas.outside_indexes import labels_index, outside_index
 from tracer.frontend.pandas.series import OutsideSeries, Series
 
 
-def _stand_in(real: object, path: Path) -> PandasObject:
+def _stand_in(real: object, path: Path) -> PandasObject | Moment:
     pandas, kind, found = runtime.pandas(), type(real), Proxy(real, path)
-    is_ours = kind in (pandas.Series, pandas.DataFrame) or isinstance(real, pandas.Index)
+    is_ours = kind in (pandas.Series, pandas.DataFrame, pandas.Timestamp, pandas.Timedelta) or isinstance(
+        real, pandas.Index
+    )
     if not is_ours or not boundary().has_guards or not base.is_supported():
         raise NoLowering
+    if kind in (pandas.Timestamp, pandas.Timedelta):
+        return Moment(real, path)
     if isinstance(real, pandas.Index):
         return outside_index(real, path)
     if not asked(runtime.is_plain, found, about=f"whether {path.label} has no attrs or flags"):

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import datetime
-import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tracer.frontend.control.branches import genuine
 from tracer.frontend.core.dispatch import leaves
 from tracer.frontend.core.paths import Call, Constant, Path
 from tracer.frontend.core.refusals import refuse
@@ -18,24 +15,12 @@ from tracer.frontend.core.trace import Args, Callee, Kwargs, current
 from tracer.frontend.core.values import COMPARISONS, TracedArray, python_operator
 from tracer.frontend.numpy.basics.operands import as_dim, is_integer, type_of
 from tracer.frontend.objects.boundary import boundary
-from tracer.frontend.objects.proxies import Foreign, Proxy, python_type
+from tracer.frontend.objects.proxies import Proxy
 from tracer.frontend.pandas import base, runtime
 from tracer.frontend.pandas.base import Name, asked
+from tracer.frontend.pandas.guarded_calls import computed, is_computable, member
 from tracer.frontend.pandas.indexes import Index
-from tracer.frontend.pandas.operands import unwritable
 from tracer.ir.dims import Dim
-
-# The members of an outside index that guards compute. They change nothing, and give the same result each time.
-_PROPERTIES = frozenset(
-    """year month day hour minute second microsecond nanosecond dayofyear day_of_year dayofweek day_of_week weekday
-    quarter days_in_month daysinmonth is_leap_year is_month_start is_month_end is_year_start is_year_end asi8 days
-    seconds tz tzinfo unit freqstr nlevels is_unique has_duplicates is_monotonic_increasing is_monotonic_decreasing
-    start stop step""".split()
-)
-_METHODS = frozenset(
-    "tz_convert tz_localize normalize floor ceil as_unit total_seconds to_julian_date get_level_values".split()
-)
-_CONSTANTS = (str, int, float, type(None), datetime.timedelta, np.generic, np.dtype, datetime.tzinfo)
 
 
 class OutsideIndex(Index):
@@ -122,53 +107,26 @@ class OutsideIndex(Index):
         label = base.known(label)
         # Other indexes may take a string for a stretch of time, or for the first level of a label.
         is_exact = type(label) in (str, int, float) and self.stands_for_ is runtime.pandas().Index
-        position = self._computed(self.stands_for_.get_loc, ".get_loc", self, label) if is_exact else None  # type: ignore[attr-defined]
+        position = computed(self.stands_for_.get_loc, self, label) if is_exact else None  # type: ignore[attr-defined]
         if not is_integer(position):
             refuse("looking up this label cannot be traced")
         return position
 
-    def _computed(self, function: Callee, suffix: str, *args: object, **kwargs: object) -> Any:
-        """Has guards compute `function(*args, **kwargs)`, where each argument is an outside index or a constant."""
-        given, kwargs = list(map(_for_guards, args)), base.known(kwargs)
-        if not all(isinstance(x, _CONSTANTS) for x in kwargs.values()):
-            self.refuse_(f"`{suffix}` with these arguments")
-        function = functools.partial(function, **kwargs) if kwargs else function
-        operands = [x.path_ if isinstance(x, Proxy) else x for x in given]
-        label = self.found_.path_.label + suffix
-        try:
-            result = function(*(x.real_ if isinstance(x, Proxy) else x for x in given))
-        except Exception as error:
-            failure = Call(runtime.error_of, function, *operands)
-            current().guards.require(failure, "==", (type(error), error.args), f"{label} raises the same error")
-            raise genuine(error) from None
-        path = Call(function, *operands).named(label)
-        if isinstance(result, datetime.tzinfo):
-            asked(repr, Proxy(result, path), about=label)
-            return result
-        found = boundary().admit(result, path)
-        # Each use gets an object of its own, as in pandas.
-        if isinstance(found, TracedArray):
-            return found.copy() if result.base is None else unwritable(found)
-        return found.view_().shown_() if isinstance(found, Index) else found
-
     def __getattr__(self, name: str) -> Any:
-        member = getattr(self.stands_for_, name, None)
-        if name in _PROPERTIES and member is not None and not callable(member):
-            return self._computed(getattr, f".{name}", self, name)
-        if name in _METHODS and callable(member):
-            return lambda *args, **kwargs: self._computed(member, f".{name}(...)", self, *args, **kwargs)
+        if is_computable(self.stands_for_, name):
+            return member(self, self.stands_for_, name)
         return super().__getattr__(name)
 
     def operate_(self, name: str, operands: Sequence[object]) -> Any:
         gives_range = self._is_range() and all(x is self or type_of(x) in (int, bool) for x in operands)
         if self._is_numeric() and (name in COMPARISONS or not gives_range):
             return super().operate_(name, operands)
-        return self._computed(python_operator(name), f".__{name}__(...)", *operands)
+        return computed(python_operator(name), *operands)
 
     def astype(self, dtype: object) -> Any:
         if self._is_numeric() and not self._is_range():
             return super().astype(dtype)
-        return self._computed(self.stands_for_.astype, ".astype(...)", self, base.numeric_dtype(dtype))  # type: ignore[attr-defined]
+        return computed(self.stands_for_.astype, self, base.numeric_dtype(dtype))  # type: ignore[attr-defined]
 
     def counted_(self) -> Any:
         return None if self.labels_ else super().counted_()
@@ -177,13 +135,15 @@ class OutsideIndex(Index):
         return iter(self.labels_) if self.labels_ else super().__iter__()
 
     def __contains__(self, label: object) -> bool:
-        return bool(self._computed(operator.contains, ".__contains__(...)", self, label))
+        return bool(computed(operator.contains, self, label))
 
     def __getitem__(self, key: Any) -> Any:
         if self.labels_ and is_integer(key):
             return self.labels_[key]
+        if type(key) is int and self.stands_for_ in (runtime.pandas().DatetimeIndex, runtime.pandas().TimedeltaIndex):
+            return computed(operator.getitem, self, key)
         if isinstance(key, slice) and all(type(x) in (int, type(None)) for x in leaves(key)):
-            return self._computed(_sliced, "[...]", self, *leaves(key))
+            return computed(_sliced, self, *leaves(key))
         return super().__getitem__(key)
 
     def tolist(self) -> list[Any]:
@@ -191,17 +151,6 @@ class OutsideIndex(Index):
 
 
 _DTYPE = operator.attrgetter("dtype")
-
-
-def _for_guards(item: object) -> object:
-    """An argument of a call that guards make: a constant, or the `Proxy` of an object that cannot change."""
-    if isinstance(item, OutsideIndex):
-        return item.found_
-    if isinstance(item, Foreign) and isinstance(item.real_, datetime.date | datetime.timedelta | datetime.tzinfo):
-        return item
-    if not isinstance(item := base.known(item), _CONSTANTS):
-        refuse(f"a {python_type(item).__name__} cannot be traced together with this index")
-    return item
 
 
 def _sliced(index: Any, *limits: int | None) -> Any:

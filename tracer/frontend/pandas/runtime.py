@@ -83,8 +83,13 @@ def common_name(first: Hashable, *others: Hashable) -> Hashable:
     return first if all(first == other for other in others) else None
 
 
+def _on_host(values: Any) -> Array:
+    """The array itself, or a copy of one that was kept on a device."""
+    return values if type(values) is np.ndarray else np.array(values)
+
+
 def new_index(values: Array, name: Hashable) -> Any:
-    return pandas().Index._simple_new(np.asarray(values), name)
+    return pandas().Index._simple_new(_on_host(values), name)
 
 
 def _series(manager: Any, name: Hashable) -> Any:
@@ -95,7 +100,7 @@ def _series(manager: Any, name: Hashable) -> Any:
 
 def new_series(values: Array, index: Any, name: Hashable) -> Any:
     """A Series that takes over `values`."""
-    return _series(pandas().core.internals.SingleBlockManager.from_array(np.asarray(values), index), name)
+    return _series(pandas().core.internals.SingleBlockManager.from_array(_on_host(values), index), name)
 
 
 def relabelled(source: Any, index: Any, name: Hashable) -> Any:
@@ -120,7 +125,7 @@ def new_frame(blocks: Sequence[tuple[Any, tuple[int, ...]]], index: Any, columns
         if type(values) is library.Series:
             values, references = internals.blocks.ensure_block_shape(values._values, 2), values._references
         else:
-            values = np.asarray(values)
+            values = _on_host(values)
         made.append(internals.blocks.new_block_2d(values, place, references))
     manager = internals.BlockManager(tuple(made), [columns, index], verify_integrity=False)
     return library.DataFrame._from_mgr(manager, manager.axes)

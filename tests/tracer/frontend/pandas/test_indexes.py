@@ -89,3 +89,18 @@ def test_pandas_before_copy_on_write_is_refused(monkeypatch):
     for function, argument in (lambda s: s * 2, series()), (lambda x: pd.Series(x), np.ones(3)):
         with pytest.raises(tracer.TraceError):
             tracer.function(function, strict=True)(argument)
+
+
+def test_timestamps():
+    def function(s, start):
+        step = (s.index[1] - s.index[0]).total_seconds()
+        days = (s.index - start.tz_convert("UTC")) / pd.Timedelta(days=1)
+        return s.cumsum() * step + days, start.hour, start + pd.Timedelta("1h"), start < s.index[2]
+
+    later = pd.date_range("2021-01-01", periods=6, freq="min", tz="UTC")
+    check(function, (series(), TIMES[1]), (series(index=later), TIMES[3]), (series(), later[0]))
+
+
+def test_the_clock_is_not_a_constant():
+    with pytest.raises(tracer.TraceError, match="Timestamp cannot be traced"):
+        tracer.function(lambda times: times > pd.Timestamp("now", tz="UTC"), strict=True)(TIMES)
