@@ -63,6 +63,14 @@ class Counted(Holder):
         self.finish()
 
 
+class Countable:
+    """A stand-in for a library's container. Its `__len__` may give a stand-in for an int."""
+
+    def counted_(self) -> Counted | None:
+        """Its items, or None if a loop over it has to be unrolled."""
+        raise NotImplementedError
+
+
 class CountedIterator(_OneShot, Counted):
     """A `Counted` that is used up as it is iterated, like the results of `enumerate`, `zip` and `reversed`."""
 
@@ -253,6 +261,8 @@ def counted(iterable: Any) -> Counted | None:
         return TracedRange(iterable.start, iterable.stop, iterable.step) if modest else None
     if isinstance(iterable, TracedArray) and iterable.ndim:
         return Counted(iterable.dims[0], lambda position: iterable[from_dim(position)])
+    if isinstance(iterable, Countable):
+        return iterable.counted_()
     if isinstance(iterable, Flat):
         return counted(iterable.start())
     if isinstance(iterable, Sized):
@@ -287,6 +297,7 @@ def _is_counted(iterable: object) -> bool:
         return iterable.position == 0
     return (
         isinstance(iterable, Counted | Flat | Sized | range)
+        or (isinstance(iterable, Countable) and iterable.counted_() is not None)
         or has_segments(iterable)
         or (isinstance(iterable, TracedArray) and iterable.ndim > 0)
     )
@@ -426,6 +437,6 @@ def ndenumerate(arr: ArrayLike) -> Iterator[Any]:
 
 
 def reversed_(sequence: Any, /) -> Iterator[Any]:
-    if isinstance(sequence, CountedIterator) or not (source := counted(sequence)):
+    if isinstance(sequence, CountedIterator | Countable) or not (source := counted(sequence)):
         return _pure_if_all([sequence], reversed(sequence))
     return CountedIterator(source.count, lambda position: source.item(source.count - 1 - position))

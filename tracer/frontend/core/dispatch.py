@@ -112,9 +112,15 @@ def implements_by_name(module: str, name: str, always: bool = False) -> Callable
 
 def key_of(function: Callee) -> Any:
     """What the tables know a function by: its module and name if it is in `BY_NAME`, and otherwise itself."""
-    name = getattr(function, "__name__", "")
-    keys = ((module, name) for module in _NAMED_MODULES if (module, name) in BY_NAME)
-    return next((key for key in keys if getattr(sys.modules.get(key[0]), name, None) is function), function)
+    names = getattr(function, "__name__", ""), getattr(function, "__qualname__", "")
+    keys = ((module, name) for module in _NAMED_MODULES for name in names if (module, name) in BY_NAME)
+    return next((key for key in keys if _named(*key) is function), function)
+
+
+def _named(module: str, name: str) -> object:
+    """The function `module.name`. The name may be that of a class method, such as "DataFrame.from_dict"."""
+    found = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))
+    return getattr(found, "__func__", found) if "." in name else found
 
 
 def implementation_of(function: Callee) -> Callable[..., Any] | None:

@@ -10,7 +10,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tracer.frontend.core import layout, sizes
-from tracer.frontend.core.dispatch import ATTRIBUTES, METHODS, StandIn, Undecided, call, leaves, lowered, on_known
+from tracer.frontend.core.dispatch import (
+    ATTRIBUTES,
+    METHODS,
+    Overriding,
+    StandIn,
+    Undecided,
+    call,
+    leaves,
+    lowered,
+    on_known,
+)
 from tracer.frontend.core.layers import PARTS
 from tracer.frontend.core.layout import Strides
 from tracer.frontend.core.paths import Call, Path
@@ -330,7 +340,7 @@ def _binary(name: str, reflected: bool) -> Callable[[Traced, Any], Any]:
         repeats = name == "mul" and isinstance(self, TracedScalar)
         if numeric or (sequence and not repeats):
             return lowered(python_operator(name), implementation, *operands)
-        if name in ("eq", "ne") and isinstance(self, TracedArray) and not isinstance(other, Undecided):
+        if name in ("eq", "ne") and isinstance(self, TracedArray) and not isinstance(other, Undecided | Overriding):
             refuse(f"comparing an array with {type(other).__name__} cannot be traced")
         return NotImplemented
 
@@ -339,8 +349,8 @@ def _binary(name: str, reflected: bool) -> Callable[[Traced, Any], Any]:
 
 def _in_place(name: str) -> Callable[[Traced, Any], Any]:
     def method(self: Traced, other: object) -> Any:
-        call(BINARY_OPERATORS[name], self, other, out=self)
-        return self
+        result = call(BINARY_OPERATORS[name], self, other, out=self)
+        return result if isinstance(other, Overriding | Undecided) else self
 
     return method
 

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from tracer.frontend.control.schemas import Instance
 from tracer.frontend.control.snapshots import Snapshot
 from tracer.frontend.core.dispatch import StandIn, leaves, mapped, on_known
 from tracer.frontend.core.refusals import refuse
@@ -31,7 +32,7 @@ def interpolate(*parts: str | tuple[object, int, str]) -> str:
 
 def is_object(item: object) -> bool:
     """Whether `item` stands for an object that has state, unlike a function or a module."""
-    return isinstance(item, MadeObject | OutsideObject | Container | Foreign)
+    return isinstance(item, Instance | OutsideObject | Container | Foreign)
 
 
 def text(function: Callee, /, *args: object, **kwargs: object) -> Any:

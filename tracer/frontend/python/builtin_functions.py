@@ -77,6 +77,8 @@ def _replaces(*originals: object) -> Callable[[Callable[..., Any]], None]:
 def _(item: Any) -> Any:
     if isinstance(item, TracedArray) and item.ndim:
         return item.shape[0]
+    if isinstance(item, iterables.Countable):
+        return item.__len__()  # type: ignore[attr-defined]
     if isinstance(item, Sized):
         return item.count_()
     if isinstance(item, OutsideList) and (segment := item.as_segment_()):
@@ -124,6 +126,8 @@ def _(item: object) -> bool:
 @_replaces(hasattr)
 @shallow
 def _(item: object, name: str) -> bool:
+    if own := getattr(type(item), "has_attribute_", None):
+        return bool(own(item, name))
     by_type = isinstance(item, StandIn) or python_type(item) in (list, dict, set, range)
     if by_type or (isinstance(item, Foreign) and instances_have(python_type(item), name)):
         return instances_have(python_type(item), name)

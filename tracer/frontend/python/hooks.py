@@ -22,7 +22,7 @@ from tracer.frontend.control.loops import for_loop, while_loop
 from tracer.frontend.control.schemas import number_type
 from tracer.frontend.control.segments import StackedSegment
 from tracer.frontend.control.snapshots import ABSENT, Snapshot, cell_content
-from tracer.frontend.core.dispatch import Undecided, mapped, shallow
+from tracer.frontend.core.dispatch import Rebuilt, Undecided, mapped, shallow
 from tracer.frontend.core.ownership import is_stable
 from tracer.frontend.core.paths import Path
 from tracer.frontend.core.refusals import Unsupported, refuse
@@ -93,6 +93,8 @@ def same(a: Any, b: Any) -> Any:
         merged = {alias.copy.storage for alias in trace.aliases}
         if not merged.isdisjoint([a.view_of.storage, b.view_of.storage]):
             refuse("whether two arrays are the same object depends on run-time values")
+    elif isinstance(a, Rebuilt):
+        refuse(f"`is` between two of {python_type(a).__name__} cannot be traced")
     elif isinstance(a, Traced | Deferred) or isinstance(b, Traced | Deferred):
         refuse("`is` between numbers or strings cannot be traced")
     return False
