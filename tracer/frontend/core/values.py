@@ -391,8 +391,8 @@ def _binary(name: str, reflected: bool) -> Callable[[Traced, Any], Any]:
 
 def _in_place(name: str) -> Callable[[Traced, Any], Any]:
     def method(self: Traced, other: object) -> Any:
-        call(BINARY_OPERATORS[name], self, other, out=self)
-        return self
+        result = call(BINARY_OPERATORS[name], self, other, out=self)
+        return result if isinstance(other, Overriding | Undecided) else self
 
     return method
 

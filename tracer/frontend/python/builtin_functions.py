@@ -79,6 +79,8 @@ def _replaces(*originals: object) -> Callable[[Callable[..., Any]], None]:
 def _(item: Any) -> Any:
     if isinstance(item, TracedArray | Wrapper) and item.ndim:
         return item.shape[0]
+    if isinstance(item, iterables.Countable):
+        return item.__len__()  # type: ignore[attr-defined]
     if isinstance(item, Sized):
         return item.count_()
     if isinstance(item, OutsideList) and (segment := item.as_segment_()):
@@ -132,6 +134,8 @@ def _(item: object) -> bool:
 @_replaces(hasattr)
 @shallow
 def _(item: object, name: str) -> bool:
+    if own := getattr(type(item), "has_attribute_", None):
+        return bool(own(item, name))
     by_type = isinstance(item, StandIn) or python_type(item) in (list, dict, set, range)
     if instances_have(python_type(item), name) if isinstance(item, Foreign | Wrapper) else by_type:
         return instances_have(python_type(item), name)
