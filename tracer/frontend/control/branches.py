@@ -26,7 +26,7 @@ from tracer.frontend.core.dispatch import Undecided, call, decided, on_known
 from tracer.frontend.core.refusals import TooLarge, Unsupported, forget_refusals, genuine, refusal_count, refuse
 from tracer.frontend.core.storage import Region, Storage
 from tracer.frontend.core.trace import Callee, current
-from tracer.frontend.core.user_code import TRACED_CODE, source_of
+from tracer.frontend.core.user_code import TRACED_CODE, is_in_library, source_of
 from tracer.frontend.core.values import (
     BINARY_OPERATORS,
     COMPARISONS,
@@ -165,6 +165,9 @@ def branch(
     If the sides cannot be merged but guards can compute the condition, it is guarded and only one side is traced.
     """
     holds, trace = truth(condition), current()
+    if not isinstance(holds, bool) and holds.recipe and trace.has_guards and is_in_library():
+        # A library mostly tests its parameters, which seldom change sides, and the other side is often untraceable.
+        holds = holds.known()
     if not isinstance(holds, bool):
         mark, refusals = len(trace.graph.nodes), refusal_count()
         try:

@@ -70,6 +70,9 @@ class Trace(RegionBuilder):
     The methods that need outside objects or effects are implemented by the subclasses `Capture` and `Recording`.
     """
 
+    # False in an export, which cannot check anything before it runs.
+    has_guards = True
+
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.guards = Guards()

@@ -34,8 +34,6 @@ from tracer.ir.graph import Array, Source
 class Capture(Trace):
     """A trace that can reach objects outside the function. The subclass `Recording` adds effects and errors."""
 
-    has_guards = True
-
     def __init__(self, name: str, library: Library, history: History) -> None:
         super().__init__(name)
         self.library, self.inputs, self.membrane = library, Inputs(self, history), Membrane(self)

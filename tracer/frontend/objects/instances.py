@@ -27,6 +27,7 @@ from tracer.frontend.core.user_code import TRACED_CODE
 from tracer.frontend.core.values import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 from tracer.frontend.objects.boundary import boundary
 from tracer.frontend.objects.proxies import Container, OutsideDict, Proxy, no_attribute, python_type, read_attribute
+from tracer.frontend.syntax import source
 
 _MISSING: Any = object()
 _OWN_NAMES = frozenset({"cls_", "fields_", "real_", "path_"})
@@ -253,6 +254,8 @@ class _Object:
 
     def __getattribute__(self, name: str) -> Any:
         # The user's object may have an attribute with one of our names, as scikit-learn's have a `path_`.
+        if name == "__class__" and source.is_as_written(sys._getframe(1).f_code):
+            return boundary().admit_fixed(self.cls_, "")
         if name == "__class__" or (name in _OWN_NAMES and not dict.get(sys._getframe(1).f_globals, TRACED_CODE)):
             return object.__getattribute__(self, name)
         if name == "keys" and issubclass(self.cls_, dict) and defined(self.cls_, "__getitem__")[0] is not dict:

@@ -106,7 +106,10 @@ def _as_it_is(code: CodeType) -> Prepared:
                 None,
             )
             catches = previous and previous.opname == "PUSH_EXC_INFO" and instruction.opname != "WITH_EXCEPT_START"
-            if tests_identity or catches or (instruction.opname == "LOAD_ATTR" and instruction.argval in _OF_ANY_CLASS):
+            # The stand-in for an instance knows when it is asked by such code.
+            is_own_class = previous and (previous.argval, instruction.argval) == ("self", "__class__")
+            asks = instruction.opname == "LOAD_ATTR" and instruction.argval in _OF_ANY_CLASS and not is_own_class
+            if tests_identity or catches or asks:
                 what = "`try`" if catches else "`is`" if tests_identity else f"`{instruction.argval}`"
                 where = Source(code.co_filename, code.co_firstlineno)
                 refuse(f"{what} cannot be traced without the source of {code.co_name}", where)
