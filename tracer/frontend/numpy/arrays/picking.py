@@ -8,11 +8,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tracer.frontend.core import layout, sizes
-from tracer.frontend.core.dispatch import NoLowering, StandIn, attribute, call, implements, leaves, method
+from tracer.frontend.core.dispatch import NoLowering, Overriding, attribute, call, implements, leaves, mapped, method
 from tracer.frontend.core.refusals import refuse
-from tracer.frontend.core.trace import current
+from tracer.frontend.core.trace import Args, Callee, Kwargs, current
 from tracer.frontend.core.types import ArrayLike, Axis, Integer, Out
-from tracer.frontend.core.values import Tensor, TracedArray, result
+from tracer.frontend.core.values import Tensor, TracedArray, new_array, result
 from tracer.frontend.numpy.arrays.repeats import cycled, resize
 from tracer.frontend.numpy.basics.axes import along, as_axis, flat_or_along
 from tracer.frontend.numpy.basics.creation import positions
@@ -158,14 +158,33 @@ def _extract(condition: ArrayLike, arr: ArrayLike) -> Any:
     return _take(arr, np.flatnonzero(tensor(condition)))
 
 
+# The functions that treat an iterator unlike the array that it converts to.
+_NEED_ARRAYS = """array_split astype broadcast_shapes choose column_stack compress concatenate copyto diff dstack
+    empty fix from_dlpack full hsplit hstack isneginf isposinf lexsort moveaxis ones place put putmask resize
+    result_type rollaxis split stack take_along_axis unstack vstack zeros""".split()
+
+
 @attribute("flat")
-class Flat(StandIn):
-    """`x.flat`, for indexing and for a loop over all elements."""
+class Flat(Overriding):
+    """`x.flat`, for indexing, for a loop over all elements, and as the argument of a NumPy function."""
 
     stands_for_ = np.flatiter
 
     def __init__(self, x: Tensor) -> None:
         self._elements, self._is_started = _in_c_order(array(x)), False
+
+    def override_(self, function: Callee, args: Args, kwargs: Kwargs) -> Any:
+        """NumPy converts the iterator to a view or to a copy, by the layout. So what could tell which is refused."""
+        if self._is_started or getattr(function, "__name__", "") in _NEED_ARRAYS:
+            self._refuse()
+        copy = new_array(self._elements.value)
+        copy.view_of.storage.escaped = "`flat` was converted to it"
+        args, kwargs = mapped(lambda leaf: copy if leaf is self else leaf, (args, kwargs))
+        made = call(function, *args, **kwargs)
+        views = (x.view_of for x in leaves(made) if isinstance(x, TracedArray))
+        if any(copy.view_of.storage is (x.storage.mirrors or x).storage for x in views):
+            self._refuse()
+        return made
 
     def _checked(self, key: object) -> Any:
         key = current().plain(key)

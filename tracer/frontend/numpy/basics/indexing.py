@@ -19,6 +19,7 @@ from tracer.frontend.core.values import Tensor, Traced, TracedArray, TracedScala
 from tracer.frontend.numpy.basics import operands
 from tracer.frontend.numpy.basics.axes import along
 from tracer.frontend.numpy.basics.broadcasting import assignable, broadcast_shapes, spread
+from tracer.frontend.numpy.basics.numbers import genuine
 from tracer.frontend.numpy.basics.operands import array, as_dim, is_integer, known_dim, tensor
 from tracer.frontend.numpy.basics.shapes import arranged, narrowed
 from tracer.frontend.numpy.basics.ufuncs import select
@@ -84,8 +85,15 @@ def _bound(given: Integer, size: Dim, low: Dim, high: Dim) -> Dim:
     return sizes.bind(tensor(clamped).value, low, high)
 
 
+def require_integer_limits(key: slice) -> None:
+    """Raises Python's own error for a float in a slice. On one side of a branch, it becomes a check."""
+    if any(issubclass(operands.type_of(x), float | np.floating) for x in (key.start, key.stop, key.step)):
+        raise genuine(TypeError("slice indices must be integers or None or have an __index__ method"))
+
+
 def window(key: slice, size: Dim) -> tuple[Dim, int, Dim]:
     """The start, the step and the number of elements of a slice."""
+    require_integer_limits(key)
     step = 1 if key.step is None else operator.index(key.step)
     if step == 0:
         raise ValueError("slice step cannot be zero")
@@ -264,8 +272,10 @@ def nonzero(a: ArrayLike) -> tuple[Tensor, ...]:
 
 
 def _has_computed_step(item: object) -> bool:
-    step = item.step if isinstance(item, slice) else None
-    if not isinstance(step, Traced) or step.recipe:
+    if not isinstance(item, slice):
+        return False
+    require_integer_limits(item)
+    if not isinstance(step := item.step, Traced) or step.recipe:
         return False
     return (dim := known_dim(step)) is None or sizes.example(dim) is None
 

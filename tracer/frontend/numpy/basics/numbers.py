@@ -37,6 +37,12 @@ _LONGEST_RECIPE, _MOST_COORDINATES = 64, 4
 _MODEST = 2**48
 
 
+def genuine(error: TypeError) -> TypeError:
+    """Marks an error that Python raises too, and that does not come from a stand-in behaving unlike its object."""
+    vars(error)["is_genuine"] = True
+    return error
+
+
 def _recipe_of(x: object) -> Recipe | None:
     trace = current()
     if not isinstance(x, Traced):
@@ -211,7 +217,11 @@ def _binary(name: str, a: Any, b: Any) -> Any:
     if left is not None and right is not None and (symbolic := _on_sizes(name, left, right)) is not None:
         return symbolic
     kinds = {kind_of(a), kind_of(b)}
-    function(*(kind_of(x)(1) for x in (a, b)))  # Python's own error for `1.5 & 1`.
+    try:
+        function(*(kind_of(x)(1) for x in (a, b)))
+    except TypeError as error:
+        # Python's own error for `1.5 & 1`.
+        raise genuine(error) from None
     if any(type(x) is int and not -(2**63) <= x < 2**63 for x in (a, b)):
         if float not in kinds and name not in COMPARISONS and name != "truediv":
             refuse("a computed int meets one that does not fit in 64 bits")

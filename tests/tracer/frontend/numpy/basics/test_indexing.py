@@ -2,6 +2,8 @@ import random
 
 import catalogue
 import numpy as np
+import pytest
+from comparing import check
 
 import tracer
 
@@ -99,3 +101,32 @@ def test_a_sieve_stays_one_loop():
     compiled = tracer.function(primes, strict=True)
     np.testing.assert_array_equal(compiled(5000), primes(5000))
     assert compiled.get_concrete_function(5000).optimized.op_counts()["scatter"] == 1
+
+
+def test_a_float_limit_is_an_error_only_on_the_side_that_uses_it():
+    def positives(x, most=np.inf):
+        found = x[x > 1]
+        return found[:most] if len(found) > most else found
+
+    x = np.linspace(0.5, 4.0, 8)
+    check(positives, [x], (x, 3), (x, 7.5), (x, 2.5), raises=TypeError)
+
+
+def test_index_by_a_list_that_may_be_empty():
+    def detections(scores):
+        kept = []
+        for k in range(len(scores)):
+            if scores[k] > 0.5:
+                kept.append(k)
+        return scores[kept]
+
+    check(detections, [np.eye(40)[7]], [np.zeros(40)], [np.zeros(3)], [np.ones(9)])
+
+
+def test_flat_as_an_argument():
+    def counts(image):
+        return np.unique(image.flat), np.bincount(image.T.flat), np.maximum(image.flat, 2), np.array(image.flat)
+
+    check(counts, [np.arange(12).reshape(3, 4) % 5])
+    with pytest.raises(tracer.TraceError, match="this use of `flat`"):
+        tracer.function(lambda image: np.asarray(image.flat), strict=True)(np.eye(2))
