@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tracer.frontend.control.ragged import OneRaggedSegment, RaggedTail, may_be_ragged
 from tracer.frontend.control.schemas import (
     Alternatives,
     ArraySchema,
@@ -30,8 +31,10 @@ from tracer.frontend.control.segments import (
     samples,
 )
 from tracer.frontend.control.snapshots import ABSENT, why_frozen
+from tracer.frontend.control.windows import window_of
 from tracer.frontend.core import sizes
 from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.trace import current
 from tracer.frontend.core.values import TracedArray
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
@@ -82,14 +85,23 @@ class SchemaInference:
         return [WholeList(self.tail(lists).item, self.is_shared)]
 
     def _segment(self, items: list[Any]) -> Schema:
-        schema = self.tail([items]).item
+        if isinstance(tail := self.tail([items]), RaggedTail):
+            return OneRaggedSegment(tail.item)
+        schema = tail.item
         count = self._common([x.count for x in items]) if all(isinstance(x, StackedSegment) for x in items) else None
         return FixedSegment(schema, count) if count is not None and _is_of_one_type(schema) else OneSegment(schema)
 
     def tail(self, lists: Sequence[list[Any]]) -> Tail:
         """The schema for the end of a list that may hold any of these lists of items."""
         # With ABSENT among them, a repeated array or number is not taken for one fixed object.
-        item = replace(self, is_in_segment=True).schema([*samples([x for items in lists for x in items]), ABSENT])
+        known = set(current().regions[0].symbols)
+        examples = samples([x for items in lists for x in items])
+        if len(windows := set(map(window_of, examples))) == 1 and (window := windows.pop()) and window.is_in_scope():
+            return Tail(window)
+        local = self.local_symbols | (current().regions[0].symbols - known)
+        item = replace(self, local_symbols=local, is_in_segment=True).schema([*examples, ABSENT])
+        if isinstance(item, ArraySchema) and may_be_ragged(item):
+            return RaggedTail(item)
         if any(type.is_stack for type in item.types()):
             refuse("the arrays appended to a list in a run-time loop or branch differ in shape")
         return Tail(item)

@@ -75,6 +75,36 @@ class CountedIterator(_OneShot, Counted):
         return self.item(self.position - 1)
 
 
+class Hashed(Sized):
+    """A stand-in for a dict or a set that has computed keys, or for a view of one."""
+
+    def counted_(self) -> Counted:
+        raise NotImplementedError
+
+    def listed_(self) -> list[Any]:
+        """`list(self)`, as segments."""
+        raise NotImplementedError
+
+    def contains_(self, item: object) -> Any:
+        """`item in self`, which Python would turn into a real bool."""
+        raise NotImplementedError
+
+    def __contains__(self, item: object) -> bool:
+        return bool(self.contains_(item))
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.counted_())
+
+    def __len__(self) -> int:
+        return operator.index(self.count_())
+
+    def _refuse(self, *args: object, **kwargs: object) -> Any:
+        refuse("this use of a dict or a set that has computed keys cannot be traced")
+
+    # NumPy does not take these for sequences, as it does a deque.
+    plain_ = __array__ = __eq__ = __ne__ = __repr__ = __hash__ = _refuse
+
+
 class TracedRange(Counted):
     stands_for_ = range
 
@@ -255,6 +285,8 @@ def counted(iterable: Any) -> Counted | None:
         return Counted(iterable.dims[0], lambda position: iterable[from_dim(position)])
     if isinstance(iterable, Flat):
         return counted(iterable.start())
+    if isinstance(iterable, Hashed):
+        return iterable.counted_()
     if isinstance(iterable, Sized):
         return _watching(iterable.plain_(), *iterable._held_())
     return _watching(list(iterable), iterable) if has_segments(iterable) else None
@@ -290,6 +322,16 @@ def _is_counted(iterable: object) -> bool:
         or has_segments(iterable)
         or (isinstance(iterable, TracedArray) and iterable.ndim > 0)
     )
+
+
+def is_longer(iterable: object, count: int) -> bool:
+    """Whether a loop over `iterable` takes more than `count` steps in this call, as far as that is plain to see."""
+    if isinstance(iterable, Generated):
+        return is_longer(iterable._source, count)
+    if isinstance(iterable, Counted | TracedArray):
+        steps = iterable.count if isinstance(iterable, Counted) else (*iterable.dims, 0)[0]
+        return (sizes.example(steps) or 0) > count
+    return isinstance(iterable, range) and bool(iterable[count:])
 
 
 def enumerate_(iterable: Any, start: Any = 0) -> Iterator[Any]:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tracer.frontend.control.branches import Choice, branch
 from tracer.frontend.control.inference import SchemaInference
-from tracer.frontend.control.schemas import Alternatives, Passage, opened
+from tracer.frontend.control.schemas import Alternatives, Passage, Record, opened
 from tracer.frontend.control.segments import StackedSegment, are_values, has_segments
 from tracer.frontend.core.dispatch import leaves
 from tracer.frontend.core.refusals import refuse
-from tracer.frontend.core.trace import current
+from tracer.frontend.core.trace import current, emit
 from tracer.frontend.core.values import TracedArray, from_dim, new_array
 from tracer.frontend.numpy.basics.shapes import narrowed
 from tracer.ir import dims
@@ -45,12 +45,22 @@ def spelled_out(items: Any) -> Any:
     return items
 
 
+def _sole_segment(items: Sequence[Any], later: Sequence[object]) -> StackedSegment | None:
+    is_one = len(items) == 1 and isinstance(items[0], StackedSegment)
+    return items[0] if is_one and all(map(items[0].item.accepts, later)) else None
+
+
 def packed(items: Sequence[Any], *later: object) -> StackedSegment:
     """Packs the items into one segment, whose schema also accepts the `later` items."""
-    if len(items) == 1 and isinstance(segment := items[0], StackedSegment) and all(map(segment.item.accepts, later)):
-        return segment
-    if not are_values([*items, *later]):
+    if _sole_segment(items, later) is None and not are_values([*items, *later]):
         refuse("a list holds more than numbers and tuples of them, and is changed or cut at a computed place")
+    return accepting(items, *later)
+
+
+def accepting(items: Sequence[Any], *later: object) -> StackedSegment:
+    """As `packed`, for a caller that knows the items to be immutable."""
+    if (segment := _sole_segment(items, later)) is not None:
+        return segment
     schema, passage = SchemaInference(lambda item: False, set(), Choice).tail([[*items, *later]]), Passage()
     schema.lower(items, passage)
     made: StackedSegment = schema.lift(iter(passage.values), Passage())[0]
@@ -81,29 +91,48 @@ def reordered(segment: StackedSegment, order: TracedArray) -> StackedSegment:
     return segment.holding(segment.count, [new_array(column)[order].value for column in segment.columns])
 
 
-def _stack_of(column: Value) -> Value:
+def fields_of(segment: StackedSegment) -> list[StackedSegment]:
+    """Splits a segment of tuples into one of their first items, one of their second items, and so on."""
+    assert isinstance(segment.item, Record)
+    columns = iter(segment.columns)
+    return [
+        StackedSegment(part, segment.count, [next(columns) for _ in part.types()], segment.witness)
+        for part in segment.item.parts
+    ]
+
+
+def zipped(fields: Sequence[StackedSegment]) -> StackedSegment:
+    """The reverse of `fields_of`."""
+    schema = Record((tuple, len(fields)), [field.item for field in fields], lambda item: False)
+    return StackedSegment(schema, fields[0].count, [x for field in fields for x in field.columns], fields[0].witness)
+
+
+def stack_of(column: Value) -> Value:
     b, read = current(), column.made_by("read_stack")
     return read.inputs[0] if read else b.emit("push", b.emit("new_stack", dtype=column.dtype), column, start=0)
 
 
-def _pushed(segment: StackedSegment, count: Dim, values: Sequence[Value], position: Dim, **how: int) -> StackedSegment:
-    b, columns = current(), []
-    for column, value in zip(segment.columns, values):
-        stack = b.emit("push", _stack_of(column), value, start=position * dims.product(column.shape[1:]), **how)
-        columns.append(b.emit("read_stack", stack, shape=(count, *column.shape[1:])))
-    return segment.holding(count, columns)
+def _pushed(column: Value, count: Dim, position: Dim, value: Value, **how: int) -> Value:
+    stack = emit("push", stack_of(column), value, start=position * dims.product(column.shape[1:]), **how)
+    return emit("read_stack", stack, shape=(count, *column.shape[1:]))
+
+
+def with_cells(segment: StackedSegment, count: Dim, cells: Mapping[int, tuple[Dim, Value]]) -> StackedSegment:
+    """A segment of `count` items in the same memory. For the columns that change, `cells` has a row and its value."""
+    columns = enumerate(segment.columns)
+    return segment.holding(count, [_pushed(x, count, *cells[n], keeps_rest=1) if n in cells else x for n, x in columns])
 
 
 def with_item(segment: StackedSegment, position: Dim, item: object) -> StackedSegment:
     """The segment with the item at `position` replaced. Its schema must accept the new item."""
     segment.item.lower(item, passage := Passage())
-    return _pushed(segment, segment.count, passage.values, position, keeps_rest=1)
+    return with_cells(segment, segment.count, {n: (position, value) for n, value in enumerate(passage.values)})
 
 
 def first_items(segment: StackedSegment, count: Dim) -> StackedSegment:
     """The first `count` items. Unlike `part_of` it keeps the memory, so that popping in a loop copies nothing."""
     nothing = [current().constant(np.zeros(0, column.dtype)) for column in segment.columns]
-    return _pushed(segment, count, nothing, count)
+    return segment.holding(count, [_pushed(x, count, count, empty) for x, empty in zip(segment.columns, nothing)])
 
 
 def holds_segments(item: object) -> bool:

@@ -21,18 +21,21 @@ from tracer.frontend.control.schemas import (
     Number,
     Passage,
     Record,
+    Same,
     Schema,
     Union,
     number_type,
     placeholder,
 )
 from tracer.frontend.control.snapshots import ABSENT, freeze, why_frozen
+from tracer.frontend.control.windows import Window
 from tracer.frontend.core import sizes
-from tracer.frontend.core.refusals import OtherType, refuse
+from tracer.frontend.core.refusals import Deoptimize, OtherType, refuse
 from tracer.frontend.core.storage import View, may_alias
 from tracer.frontend.core.trace import current, emit
 from tracer.frontend.core.values import TracedArray, from_dim, new_array
-from tracer.frontend.numpy.basics.operands import Segment, tensor
+from tracer.frontend.numpy.basics.operands import tensor
+from tracer.frontend.numpy.basics.shapes import Joinable
 from tracer.ir import dims
 from tracer.ir.dims import Dim
 from tracer.ir.graph import INT64, TensorType, Value
@@ -43,7 +46,7 @@ _FEWEST_IN_SEGMENT = 4
 _TAKEN = "it was taken from a list that a run-time loop built"
 
 
-class StackedSegment(Segment):
+class StackedSegment(Joinable):
     """`count` items of the schema `item`. Each of that schema's values has a column, with a row for each item.
 
     `witness` is a dummy array that is an alias of every array that the items may be. A write to one of those makes it
@@ -79,6 +82,13 @@ class StackedSegment(Segment):
     def stacked(self) -> TracedArray:
         self.witness.storage.read()
         return _stacked(self.item, iter(self.columns))
+
+    def joined(self, axis: Callable[[int], int | None]) -> TracedArray | None:
+        if not isinstance(self.item, Window) or axis(self.item.whole.ndim) != self.item.axis:
+            return None
+        self.witness.storage.read()
+        sizes.require_at_least(self.count, 1, Deoptimize("a list of arrays to join is empty"))
+        return self.item.joined(*self.columns[:2])
 
 
 def segment_of(schema: Schema, *columns: Value) -> StackedSegment:
@@ -245,6 +255,17 @@ class OneSegment(Tail):
         return super().lift(values, passage)[0]
 
 
+def _are_alike(a: Schema, b: Schema) -> bool:
+    """Whether two schemas give the same columns the same meaning. Converting would copy a list in each step."""
+    if isinstance(a, Union) and isinstance(b, Union):
+        return len(a.options) == len(b.options) and all(map(_are_alike, a.options, b.options))
+    if isinstance(a, Record) and isinstance(b, Record):
+        return a.kind == b.kind and all(map(_are_alike, a.parts, b.parts))
+    if isinstance(a, Number) and isinstance(b, Number):
+        return a.kind is b.kind
+    return a is b or (isinstance(a, Same) and isinstance(b, Same) and b.accepts(a.item))
+
+
 def _widened(old: Schema, new: Schema, columns: list[Value], count: Dim) -> list[Value]:
     """Converts the columns of a segment from the schema `old` to `new`, which must accept all that `old` does."""
     b = current()
@@ -252,7 +273,7 @@ def _widened(old: Schema, new: Schema, columns: list[Value], count: Dim) -> list
         left = iter(columns)
         pieces = [list(itertools.islice(left, len(part.types()))) for part in old.parts]
         return [column for parts in zip(old.parts, new.parts, pieces) for column in _widened(*parts, count)]
-    if old is new or not isinstance(new, Union):
+    if not isinstance(new, Union) or _are_alike(old, new):
         if old.types() != new.types():
             refuse("the items of a list whose length is known only at run time differ in type")
         return columns

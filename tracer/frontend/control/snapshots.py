@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from types import BuiltinMethodType, CellType, FunctionType, MethodType
 from typing import Any
 
+from tracer.frontend.control.sites import suspect
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.trace import Journal, current
 from tracer.frontend.core.user_code import user_line
@@ -190,12 +191,15 @@ class Snapshot:
                 slots += [Slot(item)] * (cell_content(item) is not old)
             elif isinstance(item, dict):
                 keys = dict.fromkeys([*old, *dict.keys(item)])
+                if list(old) != list(dict.keys(item)) and not any(isinstance(key, str) for key in keys):
+                    suspect(item)
                 if list(dict.keys(item)) != [key for key in keys if key in item]:
                     refuse("the order of a dict's keys depends on run-time values")
                 slots += [Slot(item, k) for k in keys if old.get(k, UNBOUND) is not dict.get(item, k, UNBOUND)]
             elif isinstance(item, list):
                 slots += _changed_places(item, old)
             elif len(item) != len(old) or any(a is not b for a, b in zip(item, old)):
+                suspect(item)
                 refuse(f"a {type(item).__name__} changes in a way that depends on run-time values")
         return {slot: UNBOUND if slot in self._dead else slot.get() for slot in slots}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -11,27 +12,39 @@ import numpy as np
 
 from tracer.frontend.control import lists
 from tracer.frontend.control.branches import negated, truth
-from tracer.frontend.control.iterables import Counted, Generated
+from tracer.frontend.control.iterables import Counted, Generated, Hashed
 from tracer.frontend.control.lists import SHORT, holds_segments, packed, part_of, spelled_out
 from tracer.frontend.control.schemas import Number, Record, Union, number_type, opened
 from tracer.frontend.control.segments import StackedSegment, are_values, has_segments, length, segment_of
+from tracer.frontend.control.sites import blaming, site_of
 from tracer.frontend.control.snapshots import Sized
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import StandIn, Undecided, call, converting, leaves, method, shallow
 from tracer.frontend.core.refusals import Deoptimize, refuse
 from tracer.frontend.core.trace import Callee
 from tracer.frontend.core.types import Integer
-from tracer.frontend.core.values import NUMBER_DTYPES, Traced, TracedArray, from_dim, new_array, python_operator
+from tracer.frontend.core.values import (
+    NUMBER_DTYPES,
+    Traced,
+    TracedArray,
+    TracedNumber,
+    from_dim,
+    new_array,
+    python_operator,
+)
 from tracer.frontend.numpy.basics import indexing
 from tracer.frontend.numpy.basics.numbers import CONVERSIONS
 from tracer.frontend.numpy.basics.operands import as_dim, is_integer, known_dim, require, tensor
 from tracer.frontend.objects.proxies import OutsideList, python_type
 from tracer.frontend.python import prelude
+from tracer.frontend.python.attributes import attribute
 from tracer.frontend.recording.recording import recording
 from tracer.ir import dims
 from tracer.ir.dims import Dim
 
 _LONGEST_REPEATED, _MOST_CHOICES = 1000, 8
+# Past these, a dict becomes a table: the steps of a loop whose index is a key, and the keys to search one by one.
+_MOST_UNROLLED, _MOST_SEARCHED = 256, 32
 
 
 def _is_computed(key: object) -> bool:
@@ -101,6 +114,8 @@ def _value(table: dict[Any, Any], key: object) -> Any:
         return table[key]
     if not _stays_a_loop(table, key):
         return table[key]
+    if len(table) > _MOST_SEARCHED and (site := site_of(table)) and are_values(list(table.values())):
+        site.demand_tables()
     position = prelude.position_of(list(table), key, alike)
     require(position >= 0, KeyError(key))
     return _item(list(table.values()), position)
@@ -162,12 +177,37 @@ def _decided(operation: Callable[..., Any], items: Any, key: object, *more: obje
         return items.apply(lambda option: _decided(operation, option, key, *more))
     if isinstance(key, Undecided):
         return key.apply(lambda option: _decided(operation, items, option, *more))
-    if python_type(items) is dict and operation is _item:
-        return _value(items, key)
     if _is_sequence(items):
+        if isinstance(key, slice):
+            indexing.require_integer_limits(key)
         return operation(items, key, *more)
     native: Any = {_item: operator.getitem, _set_item: operator.setitem, _delete: operator.delitem}[operation]
-    return native(items, key, *more)
+    is_searched = operation is _item and python_type(items) is dict and not isinstance(items, Hashed)
+    return _hashing(items, _value if is_searched else native, items, key, *more)
+
+
+def _follows_a_long_loop(key: object) -> bool:
+    trace = recording()
+    parts = [leaf.dim for leaf in leaves(key) if isinstance(leaf, TracedNumber) and leaf.dim is not None]
+    return any(trace.is_loop_index(x) and dims.upper_bound(x.dim) > _MOST_UNROLLED for x in dims.symbols(*parts))
+
+
+def _hashing(container: object, operation: Callee, /, *args: object, **kwargs: object) -> Any:
+    """Calls an operation that hashes keys for `container`. If a key is computed, the next attempt has a table."""
+    site = site_of(container)
+    keys = args[1:2] if args and args[0] is container else args[:1]
+    if site and _follows_a_long_loop(keys) and recording().packs_lists():
+        site.demand_tables()
+    with blaming(site):
+        return operation(*args, **kwargs)
+
+
+def hashing_method(owner: object, name: str) -> Callee:
+    """A method of a real dict or set that the function made. A copy or a view shares its owner's site."""
+    method, site = attribute(owner, name), site_of(owner)
+    if site and name in ("copy", "keys"):
+        return functools.partial(lambda method: site.made(method()), method)
+    return functools.partial(_hashing, owner, method)
 
 
 class _Subscripted:
@@ -195,7 +235,8 @@ def _may_be_sequence(item: object) -> bool:
 
 
 def indexable(item: object) -> Any:
-    return _Subscripted(item) if _may_be_sequence(item) or python_type(item) is dict else item
+    is_dict = python_type(item) in (dict, collections.defaultdict) and not isinstance(item, Hashed)
+    return _Subscripted(item) if is_dict or _may_be_sequence(item) else item
 
 
 def _insert(items: list[Any], key: Any, item: object, /) -> None:
@@ -259,7 +300,11 @@ def _differ(a: object, b: object) -> Any:
     return negated(alike(a, b))
 
 
-def contains(items: Sequence[object], item: object) -> Any:
+def contains(items: Any, item: object) -> Any:
+    if isinstance(items, Hashed):
+        return items.contains_(item)
+    if type(items) not in (list, tuple):
+        return _hashing(items, operator.contains, items, item)
     return prelude.position_of(items, item, alike) >= 0 if _is_traced(items, item) else item in items
 
 
@@ -281,22 +326,21 @@ def _count(items: Sequence[object], item: object, /) -> Any:
 
 def _keys_of(segment: StackedSegment) -> list[Any]:
     """The columns to sort a segment by, the most significant first."""
-    columns, keys = iter(segment.columns), []
-    for part in segment.item.parts if isinstance(segment.item, Record) else [segment.item]:
-        own = [next(columns) for _ in part.types()]
-        options = part.options if isinstance(part, Union) else [part]
-        dtypes = {np.dtype(x.kind if isinstance(x, Number) else object) for x in options}
-        if len(dtypes) > 1 or dtypes.pop().kind not in "biuf":
-            refuse("only real numbers of one dtype, and tuples of them, can be sorted by computed values")
-        keys.append(new_array(own[-1]))
-    for key in keys:
-        require(key == key, Deoptimize("where Python's sort puts a NaN depends on its very steps"))
-    return keys
+    if isinstance(segment.item, Record):
+        return [key for field in lists.fields_of(segment) for key in _keys_of(field)]
+    options = segment.item.options if isinstance(segment.item, Union) else [segment.item]
+    dtypes = {np.dtype(x.kind if isinstance(x, Number) else object) for x in options}
+    if len(dtypes) > 1 or dtypes.pop().kind not in "biuf":
+        refuse("only real numbers of one dtype, and tuples of them, can be sorted by computed values")
+    key = new_array(segment.columns[-1])
+    require(key == key, Deoptimize("where Python's sort puts a NaN depends on its very steps"))
+    return [key]
 
 
 def sorted_list(iterable: Iterable[object], /, *, key: Callee | None = None, reverse: Integer = False) -> list[Any]:
     items, reverse = listed(iterable), bool(operator.index(reverse))
-    keys = items if key is None else listed(Generated(items, element=key))
+    # A loop over a table knows that its keys are there, so `key=table.get` gives no None.
+    keys = items if key is None else listed(Generated(iterable if isinstance(iterable, Hashed) else items, element=key))
     if not _is_traced(keys) and not has_segments(items):
         return [items[n] for n in sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)]
     # Equal items keep their order, also in reverse.
@@ -327,6 +371,8 @@ def _call_method(name: str, owner: object, /, *args: object, **kwargs: object) -
 
 def positional_method(owner: object, name: str) -> Any:
     """`owner.name`, where `name` is that of a list method that depends on positions, such as `pop`."""
+    if site_of(owner):
+        return hashing_method(owner, name)
     is_list = type(owner) is list or (isinstance(owner, Undecided) and _may_be_sequence(owner))
     return functools.partial(_call_method, name, owner) if is_list else getattr(spelled_out(owner), name)
 
@@ -336,6 +382,8 @@ def listed(iterable: Any = (), /) -> list[Any]:
     if isinstance(iterable, Undecided):
         made: list[Any] = iterable.apply(listed)
         return made
+    if isinstance(iterable, Hashed):
+        return iterable.listed_()
     if isinstance(iterable, OutsideList | Sized):
         return iterable.as_segment_() or iterable.plain_()
     is_long = isinstance(iterable, Counted | TracedArray) and _is_long(iterable)

@@ -12,6 +12,11 @@ from tracer.frontend.syntax.liveness import own_nodes
 HOOKS = "_tr_"
 # The list methods that depend on positions. Python's own would count a segment as one item.
 _POSITIONAL_METHODS = frozenset({"pop", "insert", "reverse", "index", "count", "sort", "remove"})
+# The methods of dicts and sets that hash keys, or give something that does.
+_KEYED_METHODS = frozenset(
+    """get setdefault keys copy update add discard union intersection difference difference_update issubset issuperset
+    isdisjoint""".split()
+)
 _COMPARISONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
 _OPERATOR_HOOKS = {ast.Is: "same", ast.IsNot: "not_same", ast.In: "within", ast.NotIn: "not_within"}
 
@@ -54,6 +59,10 @@ def needs_own_frame(*nodes: ast.AST) -> bool:
 
 def _is_text(node: ast.AST) -> bool:
     return isinstance(node, ast.Constant) and isinstance(node.value, str)
+
+
+def _are_literals(nodes: Sequence[ast.expr]) -> bool:
+    return not any(isinstance(inner, ast.Name) for node in nodes for inner in ast.walk(node))
 
 
 class ExpressionRewriter(ast.NodeTransformer):
@@ -152,6 +161,8 @@ class ExpressionRewriter(ast.NodeTransformer):
         self.generic_visit(node)
         if node.attr in _POSITIONAL_METHODS and isinstance(node.ctx, ast.Load):
             return hook("positional_method", node.value, ast.Constant(node.attr))
+        if node.attr in _KEYED_METHODS and isinstance(node.ctx, ast.Load):
+            return hook("keyed_method", node.value, ast.Constant(node.attr))
         # Private names are mangled by the compiler, and hooks need no help.
         is_private = node.attr.startswith("__") and not node.attr.endswith("__")
         # `visit_Call` looks for these two on a literal string.
@@ -203,6 +214,34 @@ class ExpressionRewriter(ast.NodeTransformer):
         made = self._generated(node)
         return hook("listed", made) if made else self.generic_visit(node)
 
+    def visit_SetComp(self, node: ast.SetComp) -> ast.AST:
+        made = self._generated(node)
+        return hook("new_set", made) if made else hook("displayed", self._in_place(node))
+
+    def visit_DictComp(self, node: ast.DictComp) -> ast.AST:
+        pairs = ast.GeneratorExp(ast.Tuple([node.key, node.value], ast.Load()), node.generators)
+        made = self._generated(ast.copy_location(pairs, node))
+        return hook("new_dict", made) if made else hook("displayed", self._in_place(node))
+
+    def visit_Set(self, node: ast.Set) -> ast.AST:
+        self.generic_visit(node)
+        if _are_literals(node.elts) or any(isinstance(item, ast.Starred) for item in node.elts):
+            return hook("displayed", node)
+        return hook("new_set", ast.List(node.elts, ast.Load()))
+
+    def visit_Dict(self, node: ast.Dict) -> ast.AST:
+        self.generic_visit(node)
+        keys = [key for key in node.keys if key]
+        if len(keys) < len(node.keys) or _are_literals(keys):
+            return hook("displayed", node)
+        return hook(
+            "new_dict", ast.List([ast.Tuple([*pair], ast.Load()) for pair in zip(keys, node.values)], ast.Load())
+        )
+
+    def _in_place(self, node: ast.expr) -> ast.expr:
+        self.generic_visit(node)
+        return node
+
     def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
         self.generic_visit(node)
         node.iter = hook("stepped", node.iter)
@@ -214,7 +253,7 @@ class ExpressionRewriter(ast.NodeTransformer):
         node.body = [self.visit(statement) for statement in node.body]
         return node
 
-    def _generated(self, original: ast.ListComp | ast.GeneratorExp) -> ast.expr | None:
+    def _generated(self, original: ast.ListComp | ast.SetComp | ast.GeneratorExp) -> ast.expr | None:
         """Rewrites a comprehension as a `Comprehension`, or returns None if it cannot be traced as a loop.
 
         `(f(x) for x in xs if p(x))` becomes `Comprehension(xs, lambda x: p(x), lambda x: f(x), False)`.

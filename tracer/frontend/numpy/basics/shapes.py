@@ -25,6 +25,15 @@ from tracer.frontend.numpy.basics.ufuncs import result_type, weak_type
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
 
+
+class Joinable(Segment):
+    """A segment whose items may be arrays of different lengths, which can be concatenated though not stacked."""
+
+    def joined(self, axis: Callable[[int], int | None]) -> TracedArray | None:
+        """The items concatenated along `axis(ndim)`, or None unless that is the axis on which they differ."""
+        raise NotImplementedError
+
+
 # The arrays to join. In a list that a loop has filled, a segment stands for several of them.
 _Parts = Sequence[ArrayLike | Segment] | TracedArray
 
@@ -288,6 +297,14 @@ def _parts(arrays: object) -> list[Any]:
     return parts
 
 
+def _evened(arrays: _Parts, axis: Callable[[int], int | None]) -> _Parts:
+    """The arrays to concatenate, with each segment whose items differ in length as one array."""
+    if not isinstance(arrays, list | tuple):
+        return arrays
+    joined = [item.joined(axis) if isinstance(item, Joinable) else None for item in arrays]
+    return [item if whole is None else whole for item, whole in zip(arrays, joined)]
+
+
 def _joined_segment(segment: Segment, axis: Axis) -> TracedArray:
     """Concatenates the items of a segment along `axis`."""
     items = segment.stacked()
@@ -308,7 +325,7 @@ def _concatenate(
     dtype: DTypeLike = None,
     casting: Casting = "same_kind",
 ) -> Any:
-    given = _parts(arrays)
+    given = _parts(arrays := _evened(arrays, lambda ndim: 0 if axis is None else as_axis(axis, ndim)))
     if all(isinstance(part, Segment) for part in given):
         count = sum(part.stacked().dims[0] for part in given)
         sizes.require_at_least(count, 1, ValueError("need at least one array to concatenate"))
@@ -376,6 +393,7 @@ def _register_for_rank(rank: int, at_least: Callable[..., Any], stack: Callable[
         return views[0] if len(views) == 1 else views
 
     def stacked(tup: _Parts, *, dtype: DTypeLike = None, casting: Casting = "same_kind") -> Any:
+        tup = _evened(tup, lambda ndim: min(axis, ndim - 1) if ndim >= rank else None)
         parts = [_with_rank(x, rank) for x in _parts(tup)]
         first = parts[0].stacked().ndim - 1 if isinstance(parts[0], Segment) else parts[0].ndim
         return _concatenate(parts, min(axis, first - 1), dtype=dtype, casting=casting)
