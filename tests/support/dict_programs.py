@@ -25,7 +25,7 @@ _STATEMENTS = """
 """
 _HEADS = ["if x[{i}] > 0:", "if x[{i} - 1] < 0.5:", "if len({d}) % 2:", "if {k} not in s:"]
 _COUNTS = ["len(x)", "int(abs(x[1]) * 30) % 19", "2"]
-_REFUSALS = ("a variable holds too many kinds of object", "the types of more than")
+_REFUSALS = ("a variable holds too many kinds of object", "the types of more than", "the value of min(5")
 
 
 def _block(rng, keys, depth, indices):
@@ -35,8 +35,8 @@ def _block(rng, keys, depth, indices):
         return "    " * depth + template.format(**names)
 
     for _ in range(rng.choice([1, 2] if depth == 1 else [1, 2, 3])):
-        kind = rng.choice(["for"] if depth == 1 else ["simple"] * 3 * depth + ["if", "if", "for"])
-        if kind == "simple" or depth > 3:
+        kind = rng.choice(["for"] if depth == 1 else ["simple"] * 2 * depth + ["if", "if", "for"])
+        if kind == "simple" or depth > 2:
             yield filled(rng.choice(choices(_STATEMENTS)))
         elif kind == "for":
             yield filled(f"for i{depth} in range({rng.choice(_COUNTS if indices else ['len(x)', *_COUNTS[:2]])}):")

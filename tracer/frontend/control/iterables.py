@@ -240,7 +240,7 @@ def started(iterable: Any) -> Any:
     Every stand-in for a user's object does, since its class defines `__next__`.
     """
     if not isinstance(iterable, Iterator):
-        return iterable
+        return iterable.counted_() if isinstance(iterable, Hashed) else iterable
     own = iter(iterable)
     return own if isinstance(own, Generated | PureIterator | CountedIterator) else _rest_of(own)
 
@@ -252,6 +252,8 @@ def _rest_of(iterator: Iterator[Any]) -> Iterator[Any]:
 
 def iter_(iterable: Any, /, *sentinel: object) -> Iterator[Any]:
     """`iter`."""
+    if isinstance(iterable, Hashed) and not sentinel:
+        return Generated(iterable)
     made: Iterator[Any] = iter(iterable := each(iterable), *sentinel)
     return made if sentinel or isinstance(iterable, Iterator) else PureIterator(made, [iterable])
 
@@ -470,4 +472,5 @@ def ndenumerate(arr: ArrayLike) -> Iterator[Any]:
 def reversed_(sequence: Any, /) -> Iterator[Any]:
     if isinstance(sequence, CountedIterator) or not (source := counted(sequence)):
         return _pure_if_all([sequence], reversed(sequence))
-    return CountedIterator(source.count, lambda position: source.item(source.count - 1 - position))
+    finish = source.finish if isinstance(sequence, Hashed) else lambda: None
+    return CountedIterator(source.count, lambda position: source.item(source.count - 1 - position), finish)

@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tracer.frontend.control.iterables import each, is_longer
+from tracer.frontend.control.schemas import opened
 from tracer.frontend.control.sites import Site, blaming, site_of
+from tracer.frontend.core.dispatch import Undecided
 from tracer.frontend.core.trace import Callee
 from tracer.frontend.python.attributes import attribute
 from tracer.frontend.python.dicts import Counter, DefaultDict, Dict, for_each
@@ -19,7 +21,7 @@ from tracer.frontend.recording.recording import recording
 _MOST_UNROLLED = 4096
 
 
-def _made(real: Callee, table: Callee, *args: object, **kwargs: object) -> Any:
+def _made(real: Callee, table: Callee, /, *args: object, **kwargs: object) -> Any:
     site = Site.here()
     if site.makes_tables():
         return table(*args, **kwargs)
@@ -29,7 +31,7 @@ def _made(real: Callee, table: Callee, *args: object, **kwargs: object) -> Any:
         return site.made(real(*args, **kwargs))
 
 
-def _filled(table: Dict | Set, *args: object, **kwargs: object) -> Dict | Set:
+def _filled(table: Dict | Set, /, *args: object, **kwargs: object) -> Dict | Set:
     table.update(*args, **kwargs)
     return table
 
@@ -70,4 +72,6 @@ def displayed(made: dict[Any, Any] | set[Any]) -> Any:
 
 def keyed_method(owner: object, name: str) -> Any:
     """`owner.name`, where `name` is that of a method of dicts or sets that may hash keys, such as `get`."""
+    if isinstance(owner, Undecided) and any(map(site_of, opened([owner]))):
+        return lambda *args, **kwargs: owner.apply(lambda option: keyed_method(option, name)(*args, **kwargs))
     return hashing_method(owner, name) if site_of(owner) else attribute(owner, name)

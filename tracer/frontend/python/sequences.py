@@ -235,8 +235,8 @@ def _may_be_sequence(item: object) -> bool:
 
 
 def indexable(item: object) -> Any:
-    is_dict = python_type(item) in (dict, collections.defaultdict) and not isinstance(item, Hashed)
-    return _Subscripted(item) if is_dict or _may_be_sequence(item) else item
+    may_be_dict = any(python_type(option) in (dict, collections.defaultdict) for option in opened([item]))
+    return _Subscripted(item) if (may_be_dict and not isinstance(item, Hashed)) or _may_be_sequence(item) else item
 
 
 def _insert(items: list[Any], key: Any, item: object, /) -> None:
@@ -411,6 +411,7 @@ def _tolist(x: TracedArray) -> Any:
 
 
 method("tolist")(converting(_tolist))
+method("list.may_pack")(lambda: recording().packs_lists())
 
 
 def repeated(items: list[Any], count: Any) -> Any:

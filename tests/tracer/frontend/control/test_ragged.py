@@ -73,3 +73,20 @@ def test_computed_number_of_sections():
 def test_refusals(use, reason):
     with pytest.raises(tracer.TraceError, match=reason):
         tracer.function(lambda rows, labels: use(groups(rows, labels)), strict=True)(ROWS, LABELS)
+
+
+@pytest.mark.slow
+def test_many_parts_can_still_be_stacked():
+    check(lambda x: np.stack(np.split(x, 300)), [np.arange(600)])
+
+
+@pytest.mark.slow
+def test_an_array_that_is_appended_twice_is_one_array():
+    def doubled(rows, labels):
+        out = []
+        for part in groups(rows, labels):
+            out += [part + 1] * 2
+        return out
+
+    first, second, third, *_ = check(doubled, CALLS[0])(*CALLS[0])
+    assert first is second is not third

@@ -1,6 +1,5 @@
 """Dicts and sets that the function makes and gives computed keys."""
 
-import collections
 import time
 from collections import Counter, defaultdict
 
@@ -157,6 +156,35 @@ def test_errors():
         compiled(KEYS, np.array([KEYS[5], KEYS[5]]))
 
 
+@slow
+def test_a_key_that_is_added_in_the_last_step_of_a_reversed_loop():
+    def grown(keys):
+        table = dict.fromkeys(keys, 1)
+        for key in reversed(table):
+            if key == keys[0]:
+                table[1000] = 2
+        return table
+
+    check(grown, [KEYS], raises=RuntimeError)
+
+
+@slow
+def test_the_oldest_key_is_evicted_from_either_of_two_dicts():
+    def misses(keys):
+        odd, even, count = {}, {}, 0
+        for key in keys.tolist():
+            count += (odd if key % 2 else even).setdefault(key, count) == count
+            if len(odd) > 9:
+                del odd[next(iter(odd))]
+        return count, odd, even
+
+    agrees(misses, [KEYS])
+
+
+def test_keyword_arguments_of_dict_are_its_keys():
+    agrees(lambda x: dict(real=x[0], table=2, self=3), [KEYS])
+
+
 def test_a_nan_key_is_left_to_python():
     def distinct(x):
         return len(set(x))
@@ -196,7 +224,7 @@ def test_refusals(function, reason):
 @slow
 def test_operations_take_constant_time():
     def busy(keys, weights):
-        table, counts = {}, collections.Counter()
+        table, counts = {}, Counter()
         for key, weight in zip(keys, weights):
             counts[key % 1000, key % 7] += 1
             if weight > 0:

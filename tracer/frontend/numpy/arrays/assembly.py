@@ -42,7 +42,8 @@ _MOST_PARTS = 256
 
 
 def _is_open_ended(count: dims.Dim) -> bool:
-    return (example := sizes.example(count)) is None or example > _MOST_PARTS
+    example = sizes.example(count)
+    return example is None or (example > _MOST_PARTS and METHODS["list.may_pack"]())
 
 
 def _cuts_at_run_time(size: dims.Dim, given: Any) -> Tensor | None:
