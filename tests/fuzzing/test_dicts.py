@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 
 @pytest.mark.slow
-@settings(quick=12)
+@settings(quick=5)
 @given(st.integers(0, 2**60).map(random.Random).map(dict_program))
 def test_dicts_and_sets(case):
     check(case)

@@ -11,12 +11,12 @@ import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import GeneratorType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
 from tracer.frontend.control.branches import truth
 from tracer.frontend.control.lists import SHORT, item_of
 from tracer.frontend.control.segments import has_segments, length
-from tracer.frontend.control.snapshots import ABSENT, Holder, Sized
+from tracer.frontend.control.snapshots import ABSENT, Hashed, Holder, Sized
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import Undecided, decided
 from tracer.frontend.core.refusals import Deoptimize, refuse
@@ -73,36 +73,6 @@ class CountedIterator(_OneShot, Counted):
             raise StopIteration
         self.position += 1
         return self.item(self.position - 1)
-
-
-class Hashed(Sized):
-    """A stand-in for a dict or a set that has computed keys, or for a view of one."""
-
-    def counted_(self) -> Counted:
-        raise NotImplementedError
-
-    def listed_(self) -> list[Any]:
-        """`list(self)`, as segments."""
-        raise NotImplementedError
-
-    def contains_(self, item: object) -> Any:
-        """`item in self`, which Python would turn into a real bool."""
-        raise NotImplementedError
-
-    def __contains__(self, item: object) -> bool:
-        return bool(self.contains_(item))
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.counted_())
-
-    def __len__(self) -> int:
-        return operator.index(self.count_())
-
-    def _refuse(self, *args: object, **kwargs: object) -> Any:
-        refuse("this use of a dict or a set that has computed keys cannot be traced")
-
-    # NumPy does not take these for sequences, as it does a deque.
-    plain_ = __array__ = __eq__ = __ne__ = __repr__ = __hash__ = _refuse
 
 
 class TracedRange(Counted):
@@ -288,7 +258,7 @@ def counted(iterable: Any) -> Counted | None:
     if isinstance(iterable, Flat):
         return counted(iterable.start())
     if isinstance(iterable, Hashed):
-        return iterable.counted_()
+        return cast(Counted, iterable.counted_())
     if isinstance(iterable, Sized):
         return _watching(iterable.plain_(), *iterable._held_())
     return _watching(list(iterable), iterable) if has_segments(iterable) else None

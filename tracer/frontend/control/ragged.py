@@ -10,7 +10,6 @@ from tracer.frontend.control.schemas import COUNT, ArraySchema, Passage, Schema
 from tracer.frontend.control.segments import OneSegment, StackedSegment, Tail, segment_of
 from tracer.frontend.control.windows import Piece, Window
 from tracer.frontend.core import sizes
-from tracer.frontend.core.dispatch import method
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.trace import current, emit
 from tracer.frontend.core.values import Tensor, TracedArray, from_dim, new_array
@@ -20,10 +19,10 @@ from tracer.ir.dims import Dim
 from tracer.ir.graph import INT64, TensorType, Value
 
 
-@method("split.parts")
-def _parts(x: TracedArray, axis: int, starts: Tensor, counts: Tensor) -> list[StackedSegment]:
+def parts_of(x: TracedArray, axis: int, starts: Tensor, counts: Tensor) -> StackedSegment:
+    """The views of `x` that have these starts and lengths along `axis`."""
     current().regions[0].memo[Window] = True
-    return [segment_of(Window(x[...], axis), starts.value, sizes.conform(counts.value, starts.dims))]
+    return segment_of(Window(x[...], axis), starts.value, sizes.conform(counts.value, starts.dims))
 
 
 def may_be_ragged(item: Schema) -> bool:
@@ -94,8 +93,7 @@ class RaggedTail(Tail):
         rows = emit("read_stack", next(values), shape=(total, *self._row_shape()))
         piece = Piece(new_array(rows, () if self.item.is_c_ordered else None), 0, self.item.has_identity)
         segment = segment_of(piece, *(emit("read_stack", next(values), shape=(count,)) for _ in piece.types()))
-        passage.arrays.append((self, TracedArray(segment.witness, ())))
-        return [segment]
+        return self._witnessed(segment, passage)
 
 
 class OneRaggedSegment(OneSegment, RaggedTail):

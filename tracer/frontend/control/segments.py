@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,7 @@ from tracer.ir.graph import INT64, TensorType, Value
 _FEWEST_IN_SEGMENT = 4
 
 
+_REPEATED = "a list holds one array twice"
 _TAKEN = "it was taken from a list that a run-time loop built"
 
 
@@ -91,8 +92,12 @@ class StackedSegment(Joinable):
         return self.item.joined(*self.columns[:2])
 
 
+def _new_witness() -> View:
+    return new_array(current().constant(0)).view_of
+
+
 def segment_of(schema: Schema, *columns: Value) -> StackedSegment:
-    return StackedSegment(schema, columns[0].shape[0], list(columns), new_array(current().constant(0)).view_of)
+    return StackedSegment(schema, columns[0].shape[0], list(columns), _new_witness())
 
 
 def length(items: Sequence[Any]) -> Any:
@@ -166,6 +171,21 @@ class Tail(Schema):
     """The end of a list, whose length varies. It crosses as a count, and a stack for each value of an item."""
 
     item: Schema
+    # Whether an array has crossed twice, and so has two rows that must become one array again if they leave the trace.
+    has_repeats: bool = field(default=False, init=False)
+
+    def lower(self, item: object, passage: Passage) -> None:
+        start = len(passage.arrays)
+        super().lower(item, passage)
+        views = [] if self.item.is_value else [array.view_of for _, array in passage.arrays[start:]]
+        marked = (alias.copy in views for alias in current().aliases if alias.cause is _REPEATED)
+        self.has_repeats |= len(set(views)) < len(views) or any(marked)
+
+    def _witnessed(self, segment: StackedSegment, passage: Passage) -> list[Any]:
+        passage.arrays.append((self, TracedArray(segment.witness, ())))
+        if self.has_repeats:
+            may_alias(segment.witness, _new_witness(), _REPEATED)
+        return [segment]
 
     def types(self) -> list[TensorType]:
         return [COUNT, *(TensorType(type.dtype, is_stack=True) for type in self.item.types())]
@@ -200,9 +220,7 @@ class Tail(Schema):
     def lift(self, values: Iterator[Value], passage: Passage) -> list[Any]:
         count = sizes.bind(next(values), 0, None)
         columns = [emit("read_stack", next(values), shape=(count, *type.shape)) for type in self.item.types()]
-        witness = new_array(current().constant(0))
-        passage.arrays.append((self, witness))
-        return [StackedSegment(self.item, count, columns, witness.view_of)]
+        return self._witnessed(StackedSegment(self.item, count, columns, _new_witness()), passage)
 
 
 @dataclass(eq=False)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import operator
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from types import BuiltinMethodType, CellType, FunctionType, MethodType
@@ -59,6 +60,37 @@ class Sized(Listing):
 
     def count_(self) -> Any:
         raise NotImplementedError
+
+
+class Hashed(Sized):
+    """A stand-in for a dict or a set that has computed keys, or for a view of one."""
+
+    def counted_(self) -> Iterable[Any]:
+        """The items as a `Counted`, which checks at each step that the keys are still the same."""
+        raise NotImplementedError
+
+    def listed_(self) -> list[Any]:
+        """`list(self)`, as segments."""
+        raise NotImplementedError
+
+    def contains_(self, item: object) -> Any:
+        """`item in self`, which Python would turn into a real bool."""
+        raise NotImplementedError
+
+    def __contains__(self, item: object) -> bool:
+        return bool(self.contains_(item))
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.counted_())
+
+    def __len__(self) -> int:
+        return operator.index(self.count_())
+
+    def _refuse(self, *args: object, **kwargs: object) -> Any:
+        refuse("this use of a dict or a set that has computed keys cannot be traced")
+
+    # NumPy does not take these for sequences, as it does a deque.
+    plain_ = __array__ = __eq__ = __ne__ = __repr__ = __hash__ = _refuse
 
 
 def cell_content(cell: CellType) -> Any:

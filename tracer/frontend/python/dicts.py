@@ -9,10 +9,11 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from tracer.frontend.control import lists
 from tracer.frontend.control.branches import branch
-from tracer.frontend.control.iterables import Counted, Hashed
+from tracer.frontend.control.iterables import Counted
 from tracer.frontend.control.loops import for_loop
 from tracer.frontend.control.schemas import Instance, Record
 from tracer.frontend.control.segments import StackedSegment, are_values, has_segments
+from tracer.frontend.control.snapshots import Hashed
 from tracer.frontend.core.dispatch import Rebuilt, shallow
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.trace import Args, Callee, Kwargs

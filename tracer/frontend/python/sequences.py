@@ -12,12 +12,12 @@ import numpy as np
 
 from tracer.frontend.control import lists
 from tracer.frontend.control.branches import negated, truth
-from tracer.frontend.control.iterables import Counted, Generated, Hashed
+from tracer.frontend.control.iterables import Counted, Generated
 from tracer.frontend.control.lists import SHORT, holds_segments, packed, part_of, spelled_out
 from tracer.frontend.control.schemas import Number, Record, Union, number_type, opened
 from tracer.frontend.control.segments import StackedSegment, are_values, has_segments, length, segment_of
 from tracer.frontend.control.sites import blaming, site_of
-from tracer.frontend.control.snapshots import Sized
+from tracer.frontend.control.snapshots import Hashed, Sized
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import StandIn, Undecided, call, converting, leaves, method, shallow
 from tracer.frontend.core.refusals import Deoptimize, refuse
@@ -411,7 +411,6 @@ def _tolist(x: TracedArray) -> Any:
 
 
 method("tolist")(converting(_tolist))
-method("list.may_pack")(lambda: recording().packs_lists())
 
 
 def repeated(items: list[Any], count: Any) -> Any:

@@ -181,6 +181,18 @@ def test_the_oldest_key_is_evicted_from_either_of_two_dicts():
     agrees(misses, [KEYS])
 
 
+@slow
+def test_a_loop_goes_over_a_table_that_has_lost_keys_in_each_step():
+    def scanned(keys, weights):
+        table, total = dict(zip(keys, weights)), 0.0
+        del table[keys[0]]
+        for key in keys:
+            total += (key + 1 in table) + max(table.values())
+        return total
+
+    agrees(scanned, (KEYS, WEIGHTS))
+
+
 def test_keyword_arguments_of_dict_are_its_keys():
     agrees(lambda x: dict(real=x[0], table=2, self=3), [KEYS])
 

@@ -297,3 +297,14 @@ def test_code_that_is_not_rewritten_sees_the_items(jit, record):
     ]
     for way in ways:
         on_vectors(record, jit(lambda x: way([v for v in x if v > 0])))
+
+
+def test_an_array_that_a_step_appends_twice_is_one_array():
+    def doubled(x):
+        out = []
+        for v in x:
+            out += [x + v] * 2
+        return out
+
+    first, second, third, *_ = tracer.function(doubled, strict=True)(np.arange(40.0))
+    assert first is second is not third
