@@ -184,10 +184,13 @@ def test_the_oldest_key_is_evicted_from_either_of_two_dicts():
 @slow
 def test_a_loop_goes_over_a_table_that_has_lost_keys_in_each_step():
     def scanned(keys, weights):
-        table, total = dict(zip(keys, weights)), 0.0
-        del table[keys[0]]
+        table, total = dict(zip(keys, weights.tolist())), 0.0
+        for key in keys[:30]:
+            table.pop(key, None)
         for key in keys:
-            total += (key + 1 in table) + max(table.values())
+            if key + 1 in table:
+                total += 1
+            total += max(table.values(), default=0.5)
         return total
 
     agrees(scanned, (KEYS, WEIGHTS))
