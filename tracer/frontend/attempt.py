@@ -14,6 +14,7 @@ from typing import TypeVar
 
 from tracer.frontend.control.branches import Exiting, as_reason, raised_at
 from tracer.frontend.control.iterables import ListChanged
+from tracer.frontend.control.sites import NeedsTables, Sites
 from tracer.frontend.core.identities import Identities, NeedsIdentities
 from tracer.frontend.core.refusals import Unsupported, noting_refusals, raise_swallowed, refuse
 from tracer.frontend.libraries import calls
@@ -74,12 +75,13 @@ def _attempt(
     function: object, begin: Callable[[Library], _Trace], run: Callable[[_Trace], _T], may_pack: bool
 ) -> tuple[_Trace, _T]:
     expects_effects, follows_lists, has_identities, overlapping = False, False, False, set[str]()
+    sites = Sites()
     while True:
         trace = begin(calls)
         trace.expects_effects, trace.follows_lists = expects_effects, follows_lists
         trace.may_pack, trace.overlapping = may_pack, overlapping
         try:
-            with trace.activated(), noting_refusals(), trace.tidying_up():
+            with trace.activated(), noting_refusals(), sites.learning(), trace.tidying_up():
                 if has_identities:
                     trace.identities = Identities(trace.size_paths)
                 result = run(trace)
@@ -91,6 +93,8 @@ def _attempt(
             expects_effects = True
         except ListChanged:
             follows_lists = True
+        except NeedsTables:
+            pass
         except NeedsIdentities:
             has_identities = True
         except Overlapping as found:

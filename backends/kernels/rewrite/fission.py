@@ -23,7 +23,7 @@ from tracer.ir.primitives.control import TOO_LARGE
 from tracer.ir.splicing import NewSymbol, Splice, symbol_maker
 
 _COSTLY, _FEWEST_STEPS, _CHUNK = 16, 32, 1 << 15
-_IMMOVABLE = ROUTINES | family("host") | family("stack")
+_IMMOVABLE = ROUTINES | family("host") | family("stack") | {"flatnonzero"}
 
 
 _Body: TypeAlias = Callable[[Splice, list[Value], Dim], list[Value]]

@@ -19,4 +19,5 @@ from tracer.frontend.numpy.linalg import derived, einsum, factorizations, produc
 from tracer.frontend.numpy.signals import convolution, differences, fft, interpolation, polynomials, window_functions
 from tracer.frontend.numpy.statistics import averages, histograms, quantiles, reductions, sets, sorting, ufunc_methods
 from tracer.frontend.pandas import lowerings as pandas
+from tracer.frontend.python import splitting
 from tracer.frontend.scipy import lowerings as scipy

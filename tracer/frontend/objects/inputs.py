@@ -201,6 +201,7 @@ class Inputs:
             self.strides[len(self.paths) - 1] = strides
         hint = layout.in_order(laid_out) if strides == () else tuple(s // array.itemsize for s in memory.strides)
         whole = self._outside(OutsideArray(self._storage(value, where), memory, len(self.paths) - 1), hint)
+        whole.view_of.storage.strides = hint if strides == () else None
         self.arrays[-1].is_direct = strides == () and not is_converted
         result = arranged(whole, [order.index(axis) for axis in range(array.ndim)])
         result.__dict__.update(path=path, writeable=array.flags.writeable)

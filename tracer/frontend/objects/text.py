@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from tracer.frontend.control.snapshots import Snapshot
+from tracer.frontend.control.snapshots import Sized, Snapshot
 from tracer.frontend.core.dispatch import StandIn, leaves, mapped, on_known
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.trace import Callee, Kwargs, current
@@ -54,7 +54,7 @@ class Deferred(StandIn):
 
     def __init__(self, function: Callee, args: tuple[Any, ...], kwargs: Kwargs) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs
-        objects = [leaf for leaf in leaves((args, kwargs)) if is_object(leaf)]
+        objects = [leaf for leaf in leaves((args, kwargs)) if is_object(leaf) or isinstance(leaf, Sized)]
         self._state = (Snapshot(objects), current().writes, user_line()) if objects else None
 
     def require_unchanged(self, follows_stores: bool) -> None:

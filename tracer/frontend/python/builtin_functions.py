@@ -39,7 +39,7 @@ from tracer.frontend.objects import instances
 from tracer.frontend.objects.instances import Super, real_class
 from tracer.frontend.objects.proxies import Foreign, OutsideList, python_type
 from tracer.frontend.objects.text import text
-from tracer.frontend.python import copying, hooks, prelude, queues, sequences
+from tracer.frontend.python import copying, hashing, hooks, prelude, queues, sequences, sets
 from tracer.frontend.python.attributes import instances_have, require_known_type
 from tracer.frontend.recording.recording import recording
 from tracer.ir import dims
@@ -206,6 +206,8 @@ BUILTINS.update({operator.is_: hooks.same, operator.is_not: hooks.not_same, oper
 BUILTINS[list], BUILTINS[sorted] = sequences.listed, sequences.sorted_list
 BUILTINS[tuple] = lambda items=(), /: items if type(items) is tuple else tuple(sequences.listed(items))
 BUILTINS[collections.deque] = queues.deque
+BUILTINS.update(hashing.CONSTRUCTORS)
+BUILTINS.update({x: sets.in_any_order(x, BUILTINS[x]) for x in (sorted, min, max, sum)})
 BUILTINS[filter] = lambda function, items, /: Generated(items, function or _itself)
 for _name in ("heappush", "heappop", "heapreplace", "heappushpop", "heapify"):
     BUILTINS[getattr(heapq, _name)] = getattr(prelude, _name)

@@ -22,6 +22,7 @@ from tracer.frontend.control.loops import for_loop, while_loop
 from tracer.frontend.control.schemas import number_type
 from tracer.frontend.control.segments import StackedSegment
 from tracer.frontend.control.snapshots import ABSENT, Snapshot, cell_content
+from tracer.frontend.control.windows import window_of
 from tracer.frontend.core.dispatch import Undecided, mapped, shallow
 from tracer.frontend.core.ownership import is_stable
 from tracer.frontend.core.paths import Path
@@ -34,6 +35,7 @@ from tracer.frontend.objects.instances import MadeObject, real_class
 from tracer.frontend.objects.proxies import LibraryFunction, Module, Proxy, python_type
 from tracer.frontend.objects.text import Deferred, interpolate, text
 from tracer.frontend.python.attributes import attribute, type_of
+from tracer.frontend.python.hashing import displayed, keyed_method, new_dict, new_set
 from tracer.frontend.python.sequences import compare, contains, indexable, listed, positional_method, repeated
 from tracer.frontend.recording.recording import recording
 from tracer.ir.graph import Graph
@@ -44,11 +46,15 @@ __all__ = [
     "attribute",
     "branch",
     "compare",
+    "displayed",
     "for_loop",
     "indexable",
     "interpolate",
+    "keyed_method",
     "listed",
     "negated",
+    "new_dict",
+    "new_set",
     "positional_method",
     "repeated",
     "stepped",
@@ -91,7 +97,7 @@ def same(a: Any, b: Any) -> Any:
         return truth(a == b)
     elif isinstance(a, TracedArray):
         merged = {alias.copy.storage for alias in trace.aliases}
-        if not merged.isdisjoint([a.view_of.storage, b.view_of.storage]):
+        if window_of(a) or window_of(b) or not merged.isdisjoint([a.view_of.storage, b.view_of.storage]):
             refuse("whether two arrays are the same object depends on run-time values")
     elif isinstance(a, Traced | Deferred) or isinstance(b, Traced | Deferred):
         refuse("`is` between numbers or strings cannot be traced")
@@ -112,7 +118,7 @@ def within(item: object, container: Any) -> Any:
             return truth((item >= container.start) & (item < container.stop))
         if isinstance(container, tuple | list | set | frozenset) and all(map(number_type, container)):
             return functools.reduce(operator.or_, (truth(item == other) for other in container), False)
-    return contains(container, item) if type(container) in (list, tuple) else item in container
+    return contains(container, item)
 
 
 def not_within(item: object, container: object) -> Any:

@@ -16,6 +16,7 @@ from tracer.frontend.control.branches import Exiting
 from tracer.frontend.control.schemas import Alternatives, ArraySchema, Number, Record, Same, Schema, Union
 from tracer.frontend.control.segments import FixedSegment, StackedSegment
 from tracer.frontend.control.snapshots import UNBOUND, cell_content
+from tracer.frontend.control.windows import Window
 from tracer.frontend.core import layout
 from tracer.frontend.core.dispatch import Rebuilt, StandIn, leaves
 from tracer.frontend.core.identities import Identities
@@ -215,7 +216,11 @@ class Renderer:
     def _segment(self, segment: StackedSegment) -> str:
         segment.witness.storage.read()
         self._segments.append(segment)
-        return self._rows(segment.item, [self.value(column) for column in segment.columns], segment.count, "row")
+        item, columns = segment.item, [self.value(column) for column in segment.columns]
+        if isinstance(item, Window):
+            known = self._known if item.has_identity else None
+            return f"{self.code(item.rebuilder())}({self.render(item.whole)}, {known}, {', '.join(columns)})"
+        return self._rows(item, columns, segment.count, "row")
 
     def _rows(self, schema: Schema, columns: list[str], count: Dim, index: str) -> str:
         if isinstance(schema, Number):
