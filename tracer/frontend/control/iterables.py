@@ -11,12 +11,12 @@ import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import GeneratorType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
 from tracer.frontend.control.branches import truth
 from tracer.frontend.control.lists import SHORT, item_of
 from tracer.frontend.control.segments import has_segments, length
-from tracer.frontend.control.snapshots import ABSENT, Holder, Sized
+from tracer.frontend.control.snapshots import ABSENT, Hashed, Holder, Sized
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import Undecided, decided
 from tracer.frontend.core.refusals import Deoptimize, refuse
@@ -218,7 +218,7 @@ def started(iterable: Any) -> Any:
     Every stand-in for a user's object does, since its class defines `__next__`.
     """
     if not isinstance(iterable, Iterator):
-        return iterable
+        return iterable.counted_() if isinstance(iterable, Hashed) else iterable
     own = iter(iterable)
     return own if isinstance(own, Generated | PureIterator | CountedIterator) else _rest_of(own)
 
@@ -230,6 +230,8 @@ def _rest_of(iterator: Iterator[Any]) -> Iterator[Any]:
 
 def iter_(iterable: Any, /, *sentinel: object) -> Iterator[Any]:
     """`iter`."""
+    if isinstance(iterable, Hashed) and not sentinel:
+        return Generated(iterable)
     made: Iterator[Any] = iter(iterable := each(iterable), *sentinel)
     return made if sentinel or isinstance(iterable, Iterator) else PureIterator(made, [iterable])
 
@@ -265,6 +267,8 @@ def counted(iterable: Any) -> Counted | None:
         return iterable.counted_()
     if isinstance(iterable, Flat):
         return counted(iterable.start())
+    if isinstance(iterable, Hashed):
+        return cast(Counted, iterable.counted_())
     if isinstance(iterable, Sized):
         return _watching(iterable.plain_(), *iterable._held_())
     return _watching(list(iterable), iterable) if has_segments(iterable) else None
@@ -301,6 +305,16 @@ def _is_counted(iterable: object) -> bool:
         or has_segments(iterable)
         or (isinstance(iterable, TracedArray | Wrapper) and iterable.ndim > 0)
     )
+
+
+def is_longer(iterable: object, count: int) -> bool:
+    """Whether a loop over `iterable` takes more than `count` steps in this call, as far as that is plain to see."""
+    if isinstance(iterable, Generated):
+        return is_longer(iterable._source, count)
+    if isinstance(iterable, Counted | TracedArray):
+        steps = iterable.count if isinstance(iterable, Counted) else (*iterable.dims, 0)[0]
+        return (sizes.example(steps) or 0) > count
+    return isinstance(iterable, range) and bool(iterable[count:])
 
 
 def enumerate_(iterable: Any, start: Any = 0) -> Iterator[Any]:
@@ -439,4 +453,5 @@ def ndenumerate(arr: ArrayLike) -> Iterator[Any]:
 def reversed_(sequence: Any, /) -> Iterator[Any]:
     if isinstance(sequence, CountedIterator | Countable) or not (source := counted(sequence)):
         return _pure_if_all([sequence], reversed(sequence))
-    return CountedIterator(source.count, lambda position: source.item(source.count - 1 - position))
+    finish = source.finish if isinstance(sequence, Hashed) else lambda: None
+    return CountedIterator(source.count, lambda position: source.item(source.count - 1 - position), finish)

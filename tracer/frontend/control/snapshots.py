@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import collections
 import functools
+import operator
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from types import BuiltinMethodType, CellType, FunctionType, MethodType
 from typing import Any
 
+from tracer.frontend.control.sites import suspect
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.trace import Journal, current
 from tracer.frontend.core.user_code import user_line
@@ -58,6 +60,37 @@ class Sized(Listing):
 
     def count_(self) -> Any:
         raise NotImplementedError
+
+
+class Hashed(Sized):
+    """A stand-in for a dict or a set that has computed keys, or for a view of one."""
+
+    def counted_(self) -> Iterable[Any]:
+        """The items as a `Counted`, which checks at each step that the keys are still the same."""
+        raise NotImplementedError
+
+    def listed_(self) -> list[Any]:
+        """`list(self)`, as segments."""
+        raise NotImplementedError
+
+    def contains_(self, item: object) -> Any:
+        """`item in self`, which Python would turn into a real bool."""
+        raise NotImplementedError
+
+    def __contains__(self, item: object) -> bool:
+        return bool(self.contains_(item))
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.counted_())
+
+    def __len__(self) -> int:
+        return operator.index(self.count_())
+
+    def _refuse(self, *args: object, **kwargs: object) -> Any:
+        refuse("this use of a dict or a set that has computed keys cannot be traced")
+
+    # NumPy does not take these for sequences, as it does a deque.
+    plain_ = __array__ = __eq__ = __ne__ = __repr__ = __hash__ = _refuse
 
 
 def cell_content(cell: CellType) -> Any:
@@ -190,12 +223,15 @@ class Snapshot:
                 slots += [Slot(item)] * (cell_content(item) is not old)
             elif isinstance(item, dict):
                 keys = dict.fromkeys([*old, *dict.keys(item)])
+                if list(old) != list(dict.keys(item)) and not any(isinstance(key, str) for key in keys):
+                    suspect(item)
                 if list(dict.keys(item)) != [key for key in keys if key in item]:
                     refuse("the order of a dict's keys depends on run-time values")
                 slots += [Slot(item, k) for k in keys if old.get(k, UNBOUND) is not dict.get(item, k, UNBOUND)]
             elif isinstance(item, list):
                 slots += _changed_places(item, old)
             elif len(item) != len(old) or any(a is not b for a, b in zip(item, old)):
+                suspect(item)
                 refuse(f"a {type(item).__name__} changes in a way that depends on run-time values")
         return {slot: UNBOUND if slot in self._dead else slot.get() for slot in slots}
 

@@ -222,6 +222,7 @@ class Inputs:
             self.converted[len(self.paths) - 1] = where
         hint = layout.in_order(laid_out) if strides == () else layout.in_elements(memory.strides, array.itemsize)
         whole = self._outside(OutsideArray(self._storage(value, where), memory, len(self.paths) - 1), hint)
+        whole.view_of.storage.strides = hint if strides == () else None
         is_writable_in_place = strides == () or (is_field and _is_nested(memory, laid_out, strides))
         self.arrays[-1].is_direct = is_writable_in_place and not is_converted
         result = arranged(whole, [order.index(axis) for axis in range(array.ndim)])

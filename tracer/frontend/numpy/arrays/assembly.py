@@ -1,10 +1,7 @@
-"""Functions that split arrays, insert or delete elements, or assemble arrays from blocks."""
+"""Functions that unstack arrays, insert or delete elements, or assemble arrays from blocks."""
 
 from __future__ import annotations
 
-import functools
-import itertools
-import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,49 +16,18 @@ from tracer.frontend.numpy.basics.axes import along, as_axes, as_axis
 from tracer.frontend.numpy.basics.broadcasting import spread
 from tracer.frontend.numpy.basics.creation import positions
 from tracer.frontend.numpy.basics.indexing import scatter
-from tracer.frontend.numpy.basics.operands import Segment, array, as_indices, is_integer, matching, require, tensor
+from tracer.frontend.numpy.basics.operands import (
+    Segment,
+    array,
+    as_indices,
+    is_integer,
+    matching,
+    require,
+    tensor,
+)
 from tracer.frontend.numpy.basics.outputs import fresh
 from tracer.frontend.numpy.basics.shapes import moveaxis, narrowed, on_axis, with_leading_axes
 from tracer.frontend.numpy.basics.ufuncs import select
-from tracer.ir import dims
-
-
-@implements(np.array_split)
-def _array_split(ary: ArrayLike, indices_or_sections: Any, axis: Integer = 0) -> list[Any]:
-    x = array(ary)
-    axis = as_axis(axis, x.ndim)
-    if not is_integer(indices_or_sections):
-        cuts = [0, *indices_or_sections, None]
-        return [x[along(axis, slice(start, stop))] for start, stop in itertools.pairwise(cuts)]
-    if (count := operator.index(indices_or_sections)) <= 0:
-        raise ValueError("number sections must be larger than 0.")
-    each, longer = x.dims[axis] // count, x.dims[axis] % count
-    if sizes.equal(longer, 0):
-        longer = 0
-    starts = [part * each + dims.minimum(part, longer) for part in range(count + 1)]
-    return [narrowed(x, axis, start, 1, stop - start) for start, stop in itertools.pairwise(starts)]
-
-
-@implements(np.split)
-def _split(ary: ArrayLike, indices_or_sections: Any, axis: Integer = 0) -> list[Any]:
-    if not is_integer(indices_or_sections) or (count := operator.index(indices_or_sections)) <= 0:
-        return _array_split(ary, indices_or_sections, axis)
-    x = array(ary)
-    axis = as_axis(axis, x.ndim)
-    sizes.require_equal(x.dims[axis] % count, 0, ValueError("array split does not result in an equal division"))
-    each = x.dims[axis] // count
-    return [narrowed(x, axis, part * each, 1, each) for part in range(count)]
-
-
-def _split_along(axis: int, least_rank: int, ary: ArrayLike, indices_or_sections: Any) -> list[Any]:
-    if (rank := tensor(ary).ndim) < least_rank:
-        raise ValueError(f"this split only works on arrays of {least_rank} or more dimensions")
-    return _split(ary, indices_or_sections, min(axis, rank - 1))
-
-
-implements(np.vsplit)(functools.partial(_split_along, 0, 2))
-implements(np.hsplit)(functools.partial(_split_along, 1, 1))
-implements(np.dsplit)(functools.partial(_split_along, 2, 3))
 
 
 @implements(np.unstack)
