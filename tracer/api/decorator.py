@@ -128,7 +128,7 @@ class Function(Decorated):
         return result
 
     def _known_pieces(self) -> Pieces:
-        self._pieces = self._pieces or Pieces(self._settings, self.python_function)
+        self._pieces = self._pieces or Pieces(self._settings, self.python_function, self._cache.history.refused_calls)
         return self._pieces
 
     def _current_parameters(self) -> Parameters:
@@ -173,7 +173,7 @@ class Function(Decorated):
             message = f"{self._name} keeps being traced ({cache.retraces[0]}). Its `explain()` lists every cause."
             warn_at(message, first_line(self.python_function), RetraceWarning)
         for source, reason in entry.fallbacks if entry else ():
-            self._warn_once(f"{reason}, so it runs in Python", source)
+            self._warn_once(f"{reason}, so it runs in Python", source or first_line(self.python_function))
 
     def _warn_once(self, message: str, source: Source | None) -> None:
         if (key := source or message) not in self._warned:

@@ -35,7 +35,8 @@ def as_function(
     callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     """The same call, of the Python function behind a method, a `partial` or a callable object where there is one."""
-    kind = type(callee)
+    if (kind := type(callee)) is FunctionType:
+        return callee, args, kwargs
     if kind is MethodType:
         return as_function(callee.__func__, (callee.__self__, *args), kwargs)
     if kind is functools.partial:
@@ -134,10 +135,11 @@ class Pieces:
     `runs` and `seconds` count the compiled calls of each piece, and the time that they took.
     """
 
-    def __init__(self, settings: Settings, function: object) -> None:
+    def __init__(self, settings: Settings, function: object, refused_calls: dict[Any, str]) -> None:
         # What stays in Python needs arrays that NumPy can read.
         self.settings = dataclasses.replace(settings, options={**settings.options, "keep_on_device": False})
         self._package = package_of(as_function(function, (), {})[0])
+        self._refused_calls = refused_calls
         self.breaks: dict[Source | None, str] = {}
         self.runs, self.seconds, self._all = Counter[Piece](), defaultdict[Piece, float](float), list[Piece]()
         # By the id of their code, which they keep alive.
@@ -147,6 +149,7 @@ class Pieces:
 
     def new_piece(self, code: CodeType, lines: tuple[int, int]) -> Piece:
         self._all.append(piece := Piece(self, code, lines))
+        piece.cache.history.refused_calls = self._refused_calls
         return piece
 
     def compiled(self) -> list[tuple[Piece, Entry, Compiled]]:

@@ -8,11 +8,12 @@ from typing import Any
 from tracer.backends.devices import on_host
 from tracer.backends.executable import Executable
 from tracer.compiler import gains
-from tracer.compiler.entry import PLAIN, Entry, plain_entry, running
+from tracer.compiler.entry import PLAIN, Declined, Entry, plain_entry, running
 from tracer.compiler.options import Settings
 from tracer.compiler.parameters import Parameters
 from tracer.compiler.pipeline import Pipeline, admit_arguments
 from tracer.compiler.writes import Writes
+from tracer.frontend.attempt import first_line
 from tracer.frontend.core.paths import FUNCTION, Call
 from tracer.frontend.core.spec import Spec
 from tracer.frontend.objects.boundary import Library
@@ -59,6 +60,9 @@ def compile_call(
 
     trace, finished = pipeline.trace(function, begin, run)
     renderer, ending = finished
+    if trace.fallbacks and not must_pay and gains.only_calls_python(trace):
+        source, reason = next(iter(trace.fallbacks))
+        return plain_entry(trace.guards, Declined(reason, source or first_line(function)))
     if must_pay and not gains.pays(trace):
         return plain_entry(trace.guards, PLAIN)
     # A failed float check reruns the call in Python, which would repeat a lasting effect such as a print.

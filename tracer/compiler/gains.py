@@ -30,6 +30,11 @@ def pays(trace: Recording) -> bool:
     return False
 
 
+def only_calls_python(trace: Recording) -> bool:
+    """Whether the graph computes nothing itself, as that of a thin wrapper around a library's C code."""
+    return not _total(trace.graph, trace.examples)
+
+
 def _size(dim: Dim, examples: Mapping[Symbol, int]) -> int:
     return max(0, dims.evaluate(dim, {x: examples.get(x, _UNKNOWN_SIZE) for x in dims.symbols(dim)}))
 

@@ -18,6 +18,7 @@ from tracer.frontend.control.schemas import (
     contents_of,
     identity_of,
     is_plain,
+    may_be_read_only,
     number_type,
     opened,
 )
@@ -117,7 +118,9 @@ class SchemaInference:
         first = items[0]
         if isinstance(first, TracedArray):
             shape = tuple(self._common(column) for column in zip(*(item.dims for item in items)))
-            return ArraySchema(first.dtype, shape, all(map(is_plain, items)))
+            return ArraySchema(
+                first.dtype, shape, all(map(is_plain, items)), may_be_read_only=any(map(may_be_read_only, items))
+            )
         if kind := number_type(first):
             return Number(kind)
         contents = [found for item in items if not self.is_shared(item) and (found := contents_of(item))]

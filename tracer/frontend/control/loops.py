@@ -22,6 +22,7 @@ from tracer.frontend.control.aliasing import LoopAliases, SharedWrite
 from tracer.frontend.control.branches import (
     Choice,
     Truth,
+    as_reason,
     branch,
     is_shared,
     is_suspect,
@@ -35,7 +36,7 @@ from tracer.frontend.control.branches import (
 from tracer.frontend.control.inference import SchemaInference
 from tracer.frontend.control.iterables import Generated, Pushing, counted, has_pure_steps, invalidate, started
 from tracer.frontend.control.lists import item_of
-from tracer.frontend.control.schemas import Passage, Record, Schema, Union, first_alike
+from tracer.frontend.control.schemas import ArraySchema, Passage, Record, Schema, Union, first_alike
 from tracer.frontend.control.segments import StackedSegment, Tail, has_segments, length
 from tracer.frontend.control.snapshots import ABSENT, UNBOUND, Holder, Listing, Slot, Snapshot, cells_named
 from tracer.frontend.core import sizes
@@ -296,7 +297,7 @@ def _after_error(loop: _Loop, going: Truth, error: Exception) -> None:
     Either the first step raises in Python too, or the body cannot take a symbolic index or a carried value.
     """
     refusal = Unsupported(
-        f"tracing the loop raised {type(error).__name__}: {error}", raised_at(error)[0] or user_line()
+        as_reason(error).replace("tracing it", "tracing the loop", 1), raised_at(error)[0] or user_line()
     )
     if is_suspect(error):
         _unroll(loop, going, refusal)
@@ -570,8 +571,10 @@ class _LoopTracer:
 
 
 def _dynamic_parts(schema: Schema) -> int:
-    """How much of a schema is left to run time: a count of its extra alternatives and its arrays of varying size."""
+    """How much of a schema is left to run time: a count of its extra alternatives, varying sizes and doubtful flags."""
     schema = schema.item if isinstance(schema, Tail) else schema
+    if isinstance(schema, ArraySchema) and schema.may_be_read_only:
+        return 1 + _dynamic_parts(replace(schema, may_be_read_only=False))
     if isinstance(schema, Union):
         return len(schema.options) - 1 + sum(map(_dynamic_parts, schema.options))
     return (

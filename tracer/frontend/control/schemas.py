@@ -28,6 +28,7 @@ from tracer.ir.dims import Dim
 from tracer.ir.graph import DTYPES, INT64, DType, TensorType, Value
 
 COUNT = TensorType(INT64)
+_READ_ONLY = "a branch or a loop chose it, though it may be read-only"
 
 
 class Alternatives(Undecided, Holder):
@@ -58,7 +59,8 @@ class Passage:
 
     values: list[Value] = field(default_factory=list)
     arrays: list[tuple[Schema, TracedArray]] = field(default_factory=list)
-    containers: set[int] = field(default_factory=set)
+    # By id, and kept alive so that each id stays its own.
+    containers: dict[int, object] = field(default_factory=dict)
     # The values that are the varying sizes of arrays.
     sizes: dict[Value, Dim] = field(default_factory=dict)
 
@@ -66,7 +68,7 @@ class Passage:
         """Refuses a mutable container that crosses twice, since it would come out as two separate objects."""
         if id(container) in self.containers:
             refuse("two variables share an object that was made in a run-time loop or branch")
-        self.containers.add(id(container))
+        self.containers[id(container)] = container
 
 
 def first_alike(*sides: Passage) -> list[int]:
@@ -182,6 +184,7 @@ class ArraySchema(Schema):
     shape: tuple[Dim | None, ...]
     is_c_ordered: bool
     has_identity: bool = field(default_factory=lambda: bool(current().identities))
+    may_be_read_only: bool = False
 
     @property
     def fixed_shape(self) -> dims.Shape | None:
@@ -197,7 +200,9 @@ class ArraySchema(Schema):
         if not isinstance(item, TracedArray) or (item.dtype, item.ndim) != (self.dtype, len(self.shape)):
             return item is ABSENT
         fits = all(size is None or sizes.equal(size, given) for size, given in zip(self.shape, item.dims))
-        return fits and (not self.is_c_ordered or is_plain(item))
+        return (
+            fits and (not self.is_c_ordered or is_plain(item)) and (self.may_be_read_only or not may_be_read_only(item))
+        )
 
     def _lower(self, item: TracedArray, passage: Passage) -> None:
         b = current()
@@ -218,10 +223,16 @@ class ArraySchema(Schema):
             shape = tuple(sizes.bind(next(values), 0, None) if size is None else size for size in self.shape)
             value = emit("read_stack", value, shape=shape)
         array = new_array(value, () if self.is_c_ordered else None)
+        array.view_of.storage.escaped = _READ_ONLY if self.may_be_read_only else None
         if self.has_identity:
             array.view_of.storage.identity = next(values), array.view_of
         passage.arrays.append((self, array))
         return array
+
+
+def may_be_read_only(array: TracedArray) -> bool:
+    """Whether a write might raise. For one of the caller's own arrays, a guard sees to that."""
+    return (not array.writeable and not array.path) or array.view_of.storage.escaped == _READ_ONLY
 
 
 def is_plain(array: TracedArray) -> bool:
@@ -267,6 +278,9 @@ class Record(Schema):
     def _lower(self, item: object, passage: Passage) -> None:
         if not isinstance(item, tuple) and getattr(type(item), "_is_mutable_", True):
             passage.claim(item)
+        # An instance's fields can also be reached as its `__dict__`.
+        if isinstance(item, Instance) and type(item)._is_mutable_:
+            passage.claim(type(item)._fields_(item)[1])
         for part, content in zip(self.parts, (contents_of(item) or (None, []))[1]):
             part.lower(content, passage)
 

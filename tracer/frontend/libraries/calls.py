@@ -48,7 +48,7 @@ from tracer.frontend.syntax.liveness import HOOKS
 # These only call the special methods of their arguments, so stand-ins can go straight in.
 _GENERIC: set[Any] = {abs, divmod, pow, chr, ord, bin, hex, setattr, hash, slice, bytes, functools.partial}
 _GENERIC |= {typing.cast, sys.intern, itertools.repeat, contextlib.nullcontext, type(MANAGING())}
-_ITERATING: set[Any] = {dict, dict.fromkeys, set, frozenset, collections.OrderedDict, collections.defaultdict}
+_ITERATING: set[Any] = {frozenset, collections.OrderedDict}
 _GENERIC_MODULES = ("itertools", "_operator", "operator")
 _CACHED = type(functools.cache(abs))
 

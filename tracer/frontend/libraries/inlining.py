@@ -8,11 +8,14 @@ from typing import Any
 from tracer.frontend.control.branches import as_reason, is_suspect
 from tracer.frontend.core.ownership import is_transparent_function, name_of
 from tracer.frontend.core.paths import Constant
-from tracer.frontend.core.refusals import Unsupported, refuse
+from tracer.frontend.core.refusals import Opaque, Unsupported, refuse
 from tracer.frontend.core.trace import MOST_NODES_OF_A_LIBRARY_CALL, Args, Callee, Kwargs
-from tracer.frontend.core.user_code import is_in_library
+from tracer.frontend.core.user_code import is_in_library, user_line
 from tracer.frontend.objects.functions import UserFunction
 from tracer.frontend.recording.recording import recording
+
+# A call that was refused only after this many nodes is not tried again from the same line.
+_COSTLY = 500
 
 
 class CallInstead(BaseException):
@@ -28,7 +31,10 @@ def can_inline(function: object) -> bool:
 
 def inlined(function: Any, args: Args, kwargs: Kwargs, is_pure: bool) -> Any:
     """Traces the call. If that fails, a pure function is called from the graph instead, and any other is refused."""
-    trace = recording()
+    trace, place = recording(), (function, user_line())
+    if place in trace.inputs.history.refused_calls:
+        refuse(trace.inputs.history.refused_calls[place], kind=Opaque)
+    start = trace.count
     is_outermost, guards, was_strict = not is_in_library(), len(trace.guards.steps), trace.strict
     # One call into Python is cheaper than several from inside the function.
     can_call = is_pure and not trace.strict
@@ -49,7 +55,10 @@ def inlined(function: Any, args: Args, kwargs: Kwargs, is_pure: bool) -> Any:
         kind = type(problem) if isinstance(problem, Unsupported) else Unsupported
         # The guards of a refusal only save time, and a library's own are too many for that.
         trace.guards_worth_keeping = guards
-        refuse(f"{name_of(function)} cannot be traced: {reason}", kind=kind)
+        reason = f"{name_of(function)} cannot be traced: {reason}"
+        if trace.can_break and trace.count - start > _COSTLY:
+            trace.inputs.history.refused_calls[place] = reason
+        refuse(reason, getattr(problem, "source", None), kind)
     finally:
         trace.strict, trace.library_limit = was_strict, limit
 

@@ -34,6 +34,8 @@ class History:
 
     first_seen: dict[Any, int] = field(default_factory=dict)
     varying: set[Any] = field(default_factory=set)
+    # By function and line, the library calls that took long to be refused, and why. A function's pieces share it.
+    refused_calls: dict[Any, str] = field(default_factory=dict)
 
     def varies(self, key: object, value: int) -> bool:
         if self.first_seen.setdefault(key, value) != value:
@@ -87,7 +89,7 @@ class Inputs:
     """
 
     def __init__(self, trace: Trace, history: History) -> None:
-        self._trace, self._history, self._guards = trace, history, trace.guards
+        self._trace, self.history, self._guards = trace, history, trace.guards
         self.paths: list[Path] = []
         self.strides: dict[int, Shape] = {}
         # By position, the inputs that each call converts, and the array that it converts.
@@ -129,7 +131,7 @@ class Inputs:
     def integer(self, number: Any, path: Path) -> Any:
         """An int as a guarded constant. Once earlier traces have seen it vary, it is an input instead."""
         trace, guards = self._trace, self._guards
-        if abs(int(number)) >= 2**62 or not self._history.varies(path.label, int(number)):
+        if abs(int(number)) >= 2**62 or not self.history.varies(path.label, int(number)):
             guards.require(path, "==", int(number), f"{path.label} is {number}")
             return number
         if isinstance(number, np.generic):
@@ -179,7 +181,7 @@ class Inputs:
             self.first_sizes.update((s, n) for dim, n in zip(declared, array.shape) if (s := dims.as_symbol(dim)))
             return declared
         # Sizes of 0 and 1 change what broadcasting and reductions do, so they are always fixed.
-        free = [self._history.varies((path.label, array.ndim, axis), n) and n > 1 for axis, n in enumerate(array.shape)]
+        free = [self.history.varies((path.label, array.ndim, axis), n) and n > 1 for axis, n in enumerate(array.shape)]
         if not any(free):
             guards.require(path.attr("shape"), "==", array.shape, f"{path.label} has shape {array.shape}")
             return tuple(array.shape)
@@ -264,7 +266,7 @@ class Inputs:
         uneven = any(stride % size for stride in memory.strides)
         # The strides of a field do not depend on the number of records.
         free = dims.symbols(*(shape[1:] if is_field else shape))
-        if uneven or not (free or self._history.varies((path.label, "strides"), hash(memory.strides))):
+        if uneven or not (free or self.history.varies((path.label, "strides"), hash(memory.strides))):
             guards.require(path.attr("strides"), "==", memory.strides, f"{path.label} has strides {memory.strides}")
             if uneven:
                 return ByteStrides(memory.strides) if is_field and memory.strides[-1] != 1 else None

@@ -44,7 +44,7 @@ class _Flags(StandIn):
                 if stand_in is x:
                     return answer
         # An array that a branch or a loop gave may be any of several.
-        is_certain = not any(alias.copy.storage is storage for alias in trace.aliases)
+        is_certain = not storage.escaped and not any(alias.copy.storage is storage for alias in trace.aliases)
         if name == "writeable" and is_certain:
             return x.writeable
         if name in ("c_contiguous", "f_contiguous") and x.strides_hint is not None and not storage.mirrors:

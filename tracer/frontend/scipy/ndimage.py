@@ -33,7 +33,7 @@ from tracer.ir.dims import Dim
 from tracer.ir.graph import FLOAT64, DType
 
 _lowers = functools.partial(implements_by_name, "scipy.ndimage")
-_EPSILON, _MOST_WEIGHTS = float(np.finfo(FLOAT64).eps), 256
+_EPSILON, _MOST_WEIGHTS = float(np.finfo(FLOAT64).eps), 101
 # For each mode, the position inside a line of `n` elements whose value one outside it takes.
 _SOURCES: dict[str, Callable[[Any, Any], Any]] = {
     "nearest": lambda i, n: np.clip(i, 0, n - 1),

@@ -185,3 +185,15 @@ def test_copies_of_objects_with_slots(jit, record):
 
     record(jit(f), point := Point(X.copy(), 2.0))
     record(lambda: point)
+
+
+@falls_back("may be read-only")
+def test_an_array_stays_read_only_past_a_branch(jit, record):
+    @jit
+    def f(x):
+        chosen = np.broadcast_to(x * 2, (3,)) if x[0] > 0 else x * 1
+        chosen[0] = 1
+        return chosen
+
+    record(f, X)
+    record(f, -X)
