@@ -131,9 +131,11 @@ def is_library_function(item: Any) -> bool:
     if isinstance(item, types.MethodType | types.BuiltinMethodType):
         owner = item.__self__
         is_global = isinstance(owner, np.ufunc) or is_global_generator(owner)
-        return is_global or (
-            isinstance(item, types.BuiltinMethodType) and isinstance(owner, types.ModuleType | type | None)
+        # A function from pybind11 is bound to a record that has no such method.
+        is_unbound = isinstance(owner, types.ModuleType | type | None) or not hasattr(
+            type(owner), getattr(item, "__name__", "")
         )
+        return is_global or (isinstance(item, types.BuiltinMethodType) and is_unbound)
     return (
         isinstance(item, np.ufunc | type(np.sum) | types.MethodDescriptorType)
         or type(item).__name__ == "cython_function_or_method"

@@ -64,7 +64,7 @@ def call_pure(function: Callee, args: Args, kwargs: Kwargs, why: str) -> Any:
     is_folded = is_pure and pure_calls.are_constant((args, kwargs))
     if inlining.can_inline(function) and not is_folded and not module_of(function).startswith("numpy"):
         given, named = dispatch.mapped(_readmitted, (args, kwargs))
-        return inlining.inlined(function, given, named, is_pure)
+        return inlining.inlined(function, given, named, is_pure, why)
     return pure_calls.call(function, args, kwargs, name_of(function), why)
 
 

@@ -29,8 +29,11 @@ def can_inline(function: object) -> bool:
     return is_transparent_function(function) and function not in recording().not_inlined
 
 
-def inlined(function: Any, args: Args, kwargs: Kwargs, is_pure: bool) -> Any:
-    """Traces the call. If that fails, a pure function is called from the graph instead, and any other is refused."""
+def inlined(function: Any, args: Args, kwargs: Kwargs, is_pure: bool, why: str = "has no lowering") -> Any:
+    """Traces the call. If that fails, a pure function is called from the graph instead, and any other is refused.
+
+    `why` says why no lowering was used.
+    """
     trace, place = recording(), (function, user_line())
     if place in trace.inputs.history.refused_calls:
         refuse(trace.inputs.history.refused_calls[place], kind=Opaque)
@@ -55,7 +58,7 @@ def inlined(function: Any, args: Args, kwargs: Kwargs, is_pure: bool) -> Any:
         kind = type(problem) if isinstance(problem, Unsupported) else Unsupported
         # The guards of a refusal only save time, and a library's own are too many for that.
         trace.guards_worth_keeping = guards
-        reason = f"{name_of(function)} cannot be traced: {reason}"
+        reason = f"{name_of(function)} {why}, and cannot be traced: {reason}"
         if trace.can_break and trace.count - start > _COSTLY:
             trace.inputs.history.refused_calls[place] = reason
         refuse(reason, getattr(problem, "source", None), kind)

@@ -32,7 +32,7 @@ def interpolate(*parts: str | tuple[object, int, str]) -> str:
 
 def is_object(item: object) -> bool:
     """Whether `item` stands for an object that has state, unlike a function or a module."""
-    return isinstance(item, Instance | OutsideObject | Container | Foreign)
+    return not isinstance(item, Wrapper) and isinstance(item, Instance | OutsideObject | Container | Foreign)
 
 
 def text(function: Callee, /, *args: object, **kwargs: object) -> Any:

@@ -75,7 +75,9 @@ def test_a_pure_function_that_cannot_be_traced_into_runs_from_the_graph():
 
 
 def test_a_refusal_inside_a_library_names_the_users_line_and_call():
-    with pytest.raises(tracer.TraceError, match=r"test_inlining.py:\d+: .*getsource cannot be traced"):
+    with pytest.raises(
+        tracer.TraceError, match=r"test_inlining.py:\d+: .*getsource has no lowering, and cannot be traced"
+    ):
         tracer.function(lambda x: inspect.getsource(check), strict=True)(X)
 
 

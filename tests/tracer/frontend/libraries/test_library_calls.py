@@ -36,7 +36,7 @@ def labelled(x):
 
 
 def filtered_by_position(x):
-    scipy.ndimage.uniform_filter(x * 2, 3, x)
+    scipy.ndimage.median_filter(x * 2, 3, None, x)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_a_solve_sees_what_was_written_to_a_sparse_matrix():
     @tracer.function
     def solve(target, stiffness):
         target[:] = stiffness
-        return scipy.sparse.linalg.spsolve(matrix, X)
+        return scipy.sparse.linalg.spsolve(matrix, X) * 1
 
     with falls_back("runs in Python"):
         assert_same(solve(np.ones(5), 2.0), X)
@@ -80,7 +80,7 @@ def test_a_solve_sees_what_was_written_to_a_sparse_matrix():
 
 def test_a_sampler_that_is_made_inside_gives_new_numbers():
     compiled = tracer.function(lambda x: x + scipy.stats.qmc.LatinHypercube(1).random(5)[:, 0])
-    with falls_back("may have effects"):
+    with falls_back("LatinHypercube"):
         assert not np.array_equal(compiled(X), compiled(X))
 
 

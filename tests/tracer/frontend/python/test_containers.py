@@ -188,7 +188,7 @@ def test_outside_deque(jit, record):
     record(f, floats(1))
 
 
-@falls_back("q is a defaultdict")
+@falls_back("q, a defaultdict outside the function, lacks")
 def test_outside_defaultdict(jit, record):
     q = collections.defaultdict(list)
 
