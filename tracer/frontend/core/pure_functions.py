@@ -1,6 +1,6 @@
 """The table of the library functions that are known to compute a result and do nothing else.
 
-Only these ever run while tracing, or in Python from inside a graph. A call of anything else ends the trace.
+Only these ever run while tracing, or in Python from inside a graph. `libraries/table.py` says what becomes of the rest.
 """
 
 from __future__ import annotations

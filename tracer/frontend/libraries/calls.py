@@ -1,56 +1,36 @@
-"""What a call into a library does: it has a lowering, or it is pure, or it is a known effect, or it is refused.
-
-Only what `pure_functions` lists ever runs while tracing.
-"""
+"""Traces the uses of a library: calls of its functions, which `table` decides, its classes, and its opaque objects."""
 
 from __future__ import annotations
 
-import collections
-import contextlib
 import enum
 import functools
 import inspect
-import itertools
 import operator
-import sys
-import typing
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-import tracer.frontend.libraries.lowerings  # noqa: F401 (it fills the tables)
-from tracer.frontend.control.iterables import each, stepped
-from tracer.frontend.control.snapshots import Sized
 from tracer.frontend.core import dispatch, pure_functions
 from tracer.frontend.core.dispatch import FUNCTIONS
 from tracer.frontend.core.ownership import (
-    MANAGING,
     is_library,
-    is_library_function,
     is_opaque_class,
-    module_of,
     name_of,
 )
-from tracer.frontend.core.paths import Call, Constant
 from tracer.frontend.core.refusals import Opaque, refuse
-from tracer.frontend.core.trace import Args, Callee, Kwargs
+from tracer.frontend.core.trace import Callee, Kwargs
 from tracer.frontend.core.values import TracedArray
-from tracer.frontend.libraries import inlining, known_effects, lookups, numpy_control_flow, pure_calls
-from tracer.frontend.libraries.settings import SETTINGS, call_under_errstate, is_under_errstate
+from tracer.frontend.libraries import known_effects, lookups, numpy_control_flow, pure_calls, table
 from tracer.frontend.objects import enums, instances
-from tracer.frontend.objects.proxies import Foreign, OutsideList, described, read_attribute
+from tracer.frontend.objects.proxies import Foreign, described, read_attribute
 from tracer.frontend.python import hooks
 from tracer.frontend.python.builtin_functions import BUILTINS
 from tracer.frontend.recording.recording import recording
 from tracer.frontend.syntax.liveness import HOOKS
 
-# These only call the special methods of their arguments, so stand-ins can go straight in.
-_GENERIC: set[Any] = {abs, divmod, pow, chr, ord, bin, hex, setattr, hash, slice, bytes, functools.partial}
-_GENERIC |= {typing.cast, sys.intern, itertools.repeat, contextlib.nullcontext, type(MANAGING())}
-_ITERATING: set[Any] = {frozenset, collections.OrderedDict}
-_GENERIC_MODULES = ("itertools", "_operator", "operator")
 _CACHED = type(functools.cache(abs))
+call_pure = table.without_lowering
 
 
 def globals_for_traced_code(*builtins: Callable[..., Any]) -> dict[str, object]:
@@ -58,64 +38,13 @@ def globals_for_traced_code(*builtins: Callable[..., Any]) -> dict[str, object]:
     return {HOOKS: hooks, **{function.__name__: BUILTINS[function] for function in builtins}}
 
 
-def call_pure(function: Callee, args: Args, kwargs: Kwargs, why: str) -> Any:
-    """Traces a call of a function that is pure, or whose lowering does not take these arguments."""
-    is_pure = pure_functions.is_pure(function)
-    is_folded = is_pure and pure_calls.are_constant((args, kwargs))
-    if inlining.can_inline(function) and not is_folded and not module_of(function).startswith("numpy"):
-        given, named = dispatch.mapped(_readmitted, (args, kwargs))
-        return inlining.inlined(function, given, named, is_pure, why)
-    return pure_calls.call(function, args, kwargs, name_of(function), why)
-
-
-def _readmitted(item: object) -> Any:
-    """The stand-in for a class or a library's function, which dispatch has replaced with the real one."""
-    is_real = (isinstance(item, type) and not isinstance(item, instances.Class)) or is_library_function(item)
-    return recording().admit_fixed(item, name_of(item)) if is_real else item
-
-
 def call(function: Callee, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
     """Traces a call of a library's function or class."""
-    if function in BUILTINS:
-        return BUILTINS[function](*args, **kwargs)
-    if function in (dict.__new__, tuple.__new__) and args and isinstance(args[0], instances.Class):
-        return instances.blank(*args, **kwargs)
-    if function in SETTINGS:
-        return SETTINGS[function](*args, **kwargs)
-    if is_under_errstate(function):
-        return call_under_errstate(function, args, kwargs)
-    if function in _GENERIC:
-        return function(*args, **kwargs)
-    if function in _ITERATING:
-        return function(*map(each, args), **kwargs)
-    if module_of(function) == "itertools":
-        return function(*map(stepped, args), **kwargs)
-    if module_of(function) in _GENERIC_MODULES:
-        return function(*map(hooks.unpacked, args), **kwargs)
-    if function in (np.array, np.asarray) and args and isinstance(args[0], OutsideList):
-        args = (args[0].as_array_(args[1] if args[1:] else kwargs.get("dtype")), *args[1:])
-    if handler := known_effects.handler(recording(), function):
+    if handler := table.handler(function):
         return handler(*args, **kwargs)
-    if module_of(function).startswith("scipy.special"):
-        _require_quiet_special_functions()
-    if dispatch.implementation_of(function) or pure_functions.is_pure(function):
-        return dispatch.call(function, *(x.plain_() if isinstance(x, Sized) else x for x in args), **kwargs)
-    if lookups.is_lookup(function):
-        return lookups.looked_up(Constant(function).named(function.__name__), function, args, kwargs)
-    if inlining.can_inline(function):
-        return inlining.inlined(function, args, kwargs, is_pure=False)
     # Outside regions a trace without packing would be refused here too, so do not ask for one.
     recording().has_packed &= recording().in_region
     refuse(f"{name_of(function)} may have effects that cannot be traced", kind=Opaque)
-
-
-def _require_quiet_special_functions() -> None:
-    """`scipy.special.errstate` makes them warn or raise, which only SciPy's own can do."""
-    guards, settings = recording().guards, sys.modules["scipy.special"].geterr
-    reported = {kind: action for kind, action in settings().items() if action != "ignore" and kind != "memory"}
-    guards.require(Call(settings), "==", settings(), "SciPy reports the same errors")
-    if reported:
-        refuse("`scipy.special.errstate` asks for errors that only SciPy can report")
 
 
 def construct(cls: type, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
@@ -124,10 +53,8 @@ def construct(cls: type, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
         return instances.unbuilt_exception(cls, args, kwargs)
     if issubclass(cls, enum.Enum):
         return enums.member_for(cls, args, kwargs)
-    tables = BUILTINS, SETTINGS, _GENERIC, _ITERATING
-    is_listed = any(cls in table for table in tables) or dispatch.implementation_of(cls) or pure_functions.is_pure(cls)
     is_native = is_library(cls.__module__) and not instances.is_written_in_python(cls)
-    if instances.is_named_tuple(cls) or not (is_listed or is_native or is_opaque_class(cls) or cls is object):
+    if instances.is_named_tuple(cls) or not (table.handler(cls) or is_native or is_opaque_class(cls) or cls is object):
         return instances.instantiate(cls, args, kwargs)
     return call(cls, args, kwargs)
 
@@ -138,8 +65,8 @@ def attribute(item: Foreign, name: str) -> Any:
         raise AttributeError(name)
     if handler := known_effects.method_handler(recording(), item, type(item.real_), name):
         return handler
-    if lookups.is_lookup(method := getattr(type(item.real_), name, None)):
-        return lambda *args, **kwargs: call(method, (item, *args), kwargs)  # type: ignore[arg-type]
+    if handler := lookups.handler(getattr(type(item.real_), name, None)):
+        return functools.partial(handler, item)
     if pure_functions.has_pure_method(item.real_, name):
         return functools.partial(_call_method, item, name)
     # An alias such as `Box[int]` passes other names on to its class.

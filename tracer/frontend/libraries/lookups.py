@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import inspect
 import sys
+from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -28,10 +29,12 @@ _LOOKUPS = {
 }
 
 
-def is_lookup(function: object) -> bool:
+def handler(function: object) -> Callable[..., Any] | None:
     name = getattr(function, "__name__", "")
     modules = (sys.modules.get(module) for module, names in _LOOKUPS.items() if name in names.split())
-    return any(getattr(module, name, None) is function for module in modules) or function is contextvars.ContextVar.get
+    if function is contextvars.ContextVar.get or any(getattr(module, name, None) is function for module in modules):
+        return lambda *args, **kwargs: looked_up(Constant(function).named(name), function, args, kwargs)
+    return None
 
 
 def _found(item: object) -> tuple[Any, object]:

@@ -12,7 +12,7 @@ import numpy as np
 from tracer.frontend.core.dispatch import StandIn, mapped
 from tracer.frontend.core.paths import Call, Constant
 from tracer.frontend.core.refusals import refuse
-from tracer.frontend.core.trace import Args, Journal, Kwargs
+from tracer.frontend.core.trace import Callee, Journal
 from tracer.frontend.objects.instances import real_class
 from tracer.frontend.recording.recording import recording
 
@@ -116,20 +116,22 @@ class _ErrState:
         modes.update(self._before)
 
 
-def is_under_errstate(function: object) -> bool:
-    """Whether `function` is what `@np.errstate(...)` makes of another."""
-    return getattr(function, "__code__", None) is _WRAPPER
-
-
-def call_under_errstate(function: Any, args: Args, kwargs: Kwargs) -> Any:
+def _under_errstate(function: Any, /, *args: object, **kwargs: object) -> Any:
+    """Calls what `@np.errstate(...)` has made of a function."""
     (state,) = (cell.cell_contents for cell in function.__closure__ if isinstance(cell.cell_contents, np.errstate))
     inner = recording().admit(function.__wrapped__, Constant(function).named(function.__name__).attr("__wrapped__"))
     with _ErrState(**{kind: getattr(state, f"_{kind}") for kind in ("all", *_KINDS)}):
         return inner(*args, **kwargs)
 
 
-SETTINGS: dict[Any, Callable[..., Any]] = {
+_HANDLERS: dict[Any, Callable[..., Any]] = {
     warnings.catch_warnings: _CatchWarnings,
     **{add: functools.partial(_add_filter, add) for add in (warnings.simplefilter, warnings.filterwarnings)},
     **{np.geterr: _geterr, np.seterr: _seterr, np.errstate: _ErrState},
 }
+
+
+def handler(function: Callee) -> Callable[..., Any] | None:
+    if getattr(function, "__code__", None) is _WRAPPER:
+        return functools.partial(_under_errstate, function)
+    return _HANDLERS.get(function)
