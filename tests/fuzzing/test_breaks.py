@@ -58,7 +58,7 @@ def difference(make, seed, tally):
             ours, theirs = fresh(call), fresh(call)
             (got, error), (want, wanted_error) = outcome(compiled, ours), outcome(plain, theirs)
             try:
-                assert error == wanted_error
+                assert error == wanted_error, (error, wanted_error)
                 assert_same((got, ours), (want, theirs))
             except AssertionError as fault:
                 return f"seed {seed}: {call}\n{source}{fault}"

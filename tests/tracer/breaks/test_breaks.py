@@ -404,3 +404,19 @@ def test_a_wrapper_around_a_librarys_c_code_runs_as_it_is():
     with pytest.warns(tracer.FallbackWarning, match="runs as plain NumPy: .*linear_sum_assignment has no lowering"):
         assert_same(compiled(-np.eye(3)), (np.arange(3), np.arange(3)))
     assert not compiled._last.compiled and not compiled._pieces
+
+
+def test_a_variable_that_a_closure_only_writes(however_small):
+    def run(x):
+        level = x.sum()
+
+        def reset():
+            nonlocal level
+            pause()
+            level = 0.0
+
+        level += 1
+        reset()
+        return x + level
+
+    assert in_pieces(run, X)

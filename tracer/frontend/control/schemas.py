@@ -223,6 +223,7 @@ class ArraySchema(Schema):
             shape = tuple(sizes.bind(next(values), 0, None) if size is None else size for size in self.shape)
             value = emit("read_stack", value, shape=shape)
         array = new_array(value, () if self.is_c_ordered else None)
+        array.view_of.storage.may_be_another = True
         array.view_of.storage.escaped = _READ_ONLY if self.may_be_read_only else None
         if self.has_identity:
             array.view_of.storage.identity = next(values), array.view_of

@@ -256,13 +256,13 @@ def lowered(original: Any, implementation: Callable[..., Any] | None, /, *args: 
             trace.calls.pop()
         return trace.call_in_python(original, args, kwargs, why)
 
-    args, kwargs = mapped(trace.plain, (args, kwargs))
+    args, kwargs = mapped(trace.operand, (args, kwargs))
     return decided(attempt, *args, **kwargs)
 
 
 def call(function: Callee, /, *args: object, **kwargs: object) -> Any:
     """Calls a NumPy function on values that may be traced."""
-    args, kwargs = mapped(current().plain, (args, kwargs))
+    args, kwargs = mapped(current().operand, (args, kwargs))
     if function in _TAKE_DEVICE and "device" in kwargs:
         # NumPy has one device, and refuses any other.
         np.empty(0, device=kwargs.pop("device"))

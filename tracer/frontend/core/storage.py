@@ -35,6 +35,8 @@ class Storage:
         self.strides: tuple[int, ...] | None = None
         # Why a write would be lost: the elements have a copy elsewhere, which in Python is the same array.
         self.escaped: str | None = None
+        # Whether in Python it may lie in another array's memory, as what a loop carries or a field of records does.
+        self.may_be_another = False
         trace = builder()
         self.serial = next(trace.serials)
         # Whether every call overwrites all the elements, and whether some write stores old elements back along with new

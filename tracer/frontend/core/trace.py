@@ -224,6 +224,10 @@ class Trace(RegionBuilder):
         """An object as a lowering should see it, such as a real list for an outside list, or a real class."""
         raise NotImplementedError
 
+    def operand(self, item: object) -> Any:
+        """Like `plain`, for an argument of NumPy, which takes an instance of a subclass of tuple for its items."""
+        return self.plain(item)
+
     def integer(self, path: Path, example: int) -> Any:
         """An int that guards can compute from `path`: a constant at first, and a symbol once it has been seen to vary.
 

@@ -186,6 +186,8 @@ class MadeTable(Table):
     def __init__(self, dtype: DType, shape: Shape, columns: Mapping[Names, TracedArray], is_c_ordered: bool = True):
         super().__init__(dtype, shape, () if is_c_ordered else None)
         self.columns.update(columns)
+        for column in columns.values():
+            column.view_of.storage.may_be_another = True
 
     def rebuild_(self) -> tuple[Callee, Args, Kwargs]:
         fields, trace = list(fields_of(self.dtype)), recording()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import inspect
+import operator
 import sys
 from collections.abc import Callable
 from types import FunctionType, MethodType
@@ -32,9 +33,17 @@ _LOOKUPS = {
 def handler(function: object) -> Callable[..., Any] | None:
     name = getattr(function, "__name__", "")
     modules = (sys.modules.get(module) for module, names in _LOOKUPS.items() if name in names.split())
-    if function is contextvars.ContextVar.get or any(getattr(module, name, None) is function for module in modules):
+    if function is contextvars.ContextVar.get:
+        return _context_value
+    if any(getattr(module, name, None) is function for module in modules):
         return lambda *args, **kwargs: looked_up(Constant(function).named(name), function, args, kwargs)
     return None
+
+
+def _context_value(variable: object, /, *default: object) -> Any:
+    get = contextvars.ContextVar.get
+    found = looked_up(Constant(get).named("ContextVar.get"), get, (variable, *[NotImplemented] * len(default)), {})
+    return default[0] if default and found is NotImplemented else found
 
 
 def _found(item: object) -> tuple[Any, object]:
@@ -64,11 +73,18 @@ def looked_up(path: Path, function: Any, args: Args, kwargs: Kwargs) -> Any:
         if any(type(x) is MethodType or isinstance(x, Foreign) for x in (*args, *kwargs.values())):
             refuse(f"{path.label} cannot be traced on these arguments")
         trace.require_cacheable(function.__wrapped__, reals, real_kwargs, path.label)
-    result, label = function(*reals, **real_kwargs), f"{path.label}(...)"
+    try:
+        result, label = function(*reals, **real_kwargs), f"{path.label}(...)"
+    except Exception as error:
+        # No guard could tell that it still raises.
+        refuse(f"{path.label} raised {type(error).__name__}")
     if function is inspect.signature and is_library_function(getattr(reals[0], "__func__", reals[0])):
         # It takes many microseconds, and a library's function keeps its parameters.
         return trace.admit(result, Constant(result).named(label))
     again = Call(_apply, path, Tuple(x for _, x in found), tuple(named), Tuple(x for _, x in named.values()))
+    if not is_cached and isinstance(result, dict | tuple) and function is not contextvars.ContextVar.get:
+        # Each call gives a container of its own, so it needs a path of its own.
+        again = Call(operator.getitem, Tuple([again, next(trace.serials)]), 0)
     return trace.admit(result, again.named(label))
 
 

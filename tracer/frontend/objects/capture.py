@@ -24,10 +24,10 @@ from tracer.frontend.core.values import Recipe, TracedArray
 from tracer.frontend.objects import enums
 from tracer.frontend.objects.boundary import Library
 from tracer.frontend.objects.inputs import History, Inputs
-from tracer.frontend.objects.instances import real_class
+from tracer.frontend.objects.instances import MadeObject, OutsideObject, own_contents, real_class
 from tracer.frontend.objects.membrane import Membrane
 from tracer.frontend.objects.overlap import view_into_owner
-from tracer.frontend.objects.proxies import Container, Foreign, LibraryFunction, Proxy
+from tracer.frontend.objects.proxies import Container, Foreign, LibraryFunction, Proxy, python_type
 from tracer.ir.graph import Array, Source
 
 
@@ -152,6 +152,11 @@ class Capture(Trace):
         if isinstance(item, Counted):
             return list(item)
         return item.real_ if isinstance(item, LibraryFunction) and is_pure(item.real_) else real_class(item)
+
+    def operand(self, item: object) -> Any:
+        if isinstance(item, OutsideObject | MadeObject) and issubclass(python_type(item), tuple):
+            return mapped(self.operand, own_contents(item))
+        return self.plain(item)
 
     def _is_on(self, lines: set[tuple[str, int]]) -> bool:
         frames = (frame for frame, _ in traceback.walk_stack(None) if dict.get(frame.f_globals, TRACED_CODE))

@@ -5,14 +5,17 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
+from collections.abc import Sequence
+from types import MappingProxyType
 
-from tracer.frontend.core.paths import Call, Tuple
+from tracer.frontend.core.paths import FUNCTION, VALUES, Call, Tuple
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.objects.capture import Capture
-from tracer.frontend.objects.instances import OutsideObject
+from tracer.frontend.objects.instances import OutsideObject, is_written_in_python, own_dict
 from tracer.frontend.objects.overlap import are_apart, holds_any, overlap
-from tracer.frontend.objects.proxies import Proxy
+from tracer.frontend.objects.proxies import OutsideDict, Proxy
 
 
 class Overlapping(BaseException):
@@ -26,6 +29,7 @@ def guard_distinctness(trace: Capture) -> None:
     """Adds the guards. Call it once the function has returned, when all its writes and stores are known."""
     _guard_arrays(trace)
     _guard_objects(trace)
+    _guard_dicts(trace)
 
 
 def _guard_arrays(trace: Capture) -> None:
@@ -60,11 +64,32 @@ def _guard_objects(trace: Capture) -> None:
     for real, item, path in objects:
         alike = [other for twin, _, other in objects if type(twin) is type(real) and twin is not real]
         is_changed = type(item).is_changed_(item)
-        if is_changed and isinstance(item, OutsideObject) and hasattr(real, "__dict__"):
-            dicts = [(twin, other) for twin, _, other in objects if type(twin) is dict]
-            if any(twin is vars(real) for twin, _ in dicts):
-                refuse(f"{path.label} is changed, and also read through its `__dict__`")
-            for _, other in dicts:
-                guards.require(path.attr("__dict__"), "is not", other, f"{other.label} is not vars({path.label})")
         if alike and (is_changed or id(item) in trace.compared):
             guards.require(Call(id, path), "not in", Call(map, id, Tuple(alike)), f"{path.label} is no other object")
+
+
+def _dicts_in(real: object) -> list[object]:
+    """The dicts that hold an object's state: itself, the one that it shows, or that of its attributes."""
+    if type(real) is MappingProxyType:
+        return gc.get_referents(real)
+    has_attributes = type(real).__dictoffset__ and is_written_in_python(type(real))
+    return [real] * isinstance(real, dict) + ([own_dict(real)] if has_attributes else [])
+
+
+def _share_no_dict(changed: Sequence[object], others: Sequence[object]) -> bool:
+    own = [id(x) for real in changed for x in _dicts_in(real)]
+    return len(ids := set(own)) == len(own) and ids.isdisjoint(id(x) for real in others for x in _dicts_in(real))
+
+
+def _guard_dicts(trace: Capture) -> None:
+    """Each stand-in has its own journal, so one that is changed must not share a dict, as `x` does with `vars(x)`."""
+    met = [x for x in trace.membrane.met() if isinstance(x[1], OutsideObject | OutsideDict)]
+    changed, others = ([x for x in met if type(x[1]).is_changed_(x[1]) is wanted] for wanted in (True, False))
+    # What a library keeps to itself cannot be the user's under another name.
+    others = [x for x in others if not {FUNCTION, VALUES}.isdisjoint(x[2].steps())]
+    if changed and (others or len(changed) > 1 or isinstance(changed[0][1], OutsideObject)):
+        holds = _share_no_dict(*([real for real, _, _ in group] for group in (changed, others)))
+        test = Call(_share_no_dict, *(Tuple(path for _, _, path in group) for group in (changed, others)))
+        trace.guards.require(test, "is", holds, "what is changed shares its dict with nothing else")
+        if not holds:
+            refuse(f"{changed[0][2].label} is changed, and its dict or `__dict__` is also reached in another way")

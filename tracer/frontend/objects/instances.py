@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import collections
 import enum
 import functools
@@ -10,7 +11,7 @@ import operator
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,19 +20,28 @@ from tracer.frontend.control.branches import is_suspect, negated, truth
 from tracer.frontend.control.iterables import each
 from tracer.frontend.control.schemas import Instance
 from tracer.frontend.control.snapshots import Holder
-from tracer.frontend.core.ownership import Decorated, is_library_function
+from tracer.frontend.core.dispatch import leaves
+from tracer.frontend.core.ownership import Decorated, is_library, is_library_function
 from tracer.frontend.core.paths import Call, Path, weak
 from tracer.frontend.core.refusals import genuine, refuse
 from tracer.frontend.core.trace import Journal, Kwargs, current
 from tracer.frontend.core.user_code import TRACED_CODE
 from tracer.frontend.core.values import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 from tracer.frontend.objects.boundary import boundary
-from tracer.frontend.objects.proxies import Container, OutsideDict, Proxy, no_attribute, python_type, read_attribute
+from tracer.frontend.objects.proxies import (
+    Container,
+    OutsideDict,
+    Proxy,
+    no_attribute,
+    python_type,
+    read_attribute,
+    require_unpatched,
+)
 from tracer.frontend.syntax import source
 
 _MISSING: Any = object()
 _OWN_NAMES = frozenset({"cls_", "fields_", "real_", "path_"})
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_HEAP_TYPE, _IMMUTABLE_TYPE, _MAPPING, _SEQUENCE = 1 << 9, 1 << 8, 1 << 6, 1 << 5
 # The native classes whose instances have no state but their attributes. Guards run on the calling thread.
 _BAGS = object, types.SimpleNamespace, threading.local
 _CONTAINERS = dict, tuple, list
@@ -98,17 +108,23 @@ class Class(type):
     def __call__(cls, *args: object, **kwargs: object) -> Any:
         return boundary().library.construct(real_class(cls), args, kwargs)
 
+    def __bool__(cls) -> bool:
+        require_usual_metaclass(real_class(cls), "__bool__", "__len__")
+        return True
+
     def __getitem__(cls, key: object) -> Any:
+        require_usual_metaclass(real_class(cls), "__getitem__")
         return _if_member(real_class(cls)[real_class(key)])
 
     def __iter__(cls) -> Any:
+        require_usual_metaclass(real_class(cls), "__iter__")
         return iter(list(map(_if_member, real_class(cls))))
 
     def __instancecheck__(cls, item: object) -> bool:
-        return issubclass(python_type(item), real_class(cls))
+        return is_subclass(python_type(item), real_class(cls))
 
     def __subclasscheck__(cls, other: type) -> bool:
-        return issubclass(real_class(other), real_class(cls))
+        return is_subclass(real_class(other), real_class(cls))
 
     def __eq__(cls, other: object) -> Any:
         return real_class(cls) == real_class(other)
@@ -118,6 +134,28 @@ class Class(type):
 
     def __repr__(cls) -> str:
         return repr(real_class(cls))
+
+
+def _is_of_metaclass(cls: type, name: str) -> bool:
+    """Whether `name` is a method or a property that the user's own metaclass gives the class."""
+    base, raw = defined(type(cls), name)
+    return base is not None and not is_library(base.__module__) and hasattr(type(raw), "__get__")
+
+
+def require_usual_metaclass(cls: type, *names: str) -> None:
+    for name in names:
+        if _is_of_metaclass(cls, name):
+            refuse(f"{cls.__name__}.{name}, a method of its metaclass, cannot be traced")
+
+
+def is_subclass(kind: type, classes: Any) -> bool:
+    """`issubclass`, on real classes. An abstract class of the user's may gain a subclass later, so that is guarded."""
+    for cls in (x for x in leaves(classes) if isinstance(x, type) and type(x) is not type):
+        require_usual_metaclass(cls, "__instancecheck__", "__subclasscheck__")
+        if isinstance(cls, abc.ABCMeta) and not is_library(cls.__module__) and not issubclass(kind, cls):
+            about = f"{kind.__name__} is no {cls.__name__}"
+            current().guards.require(Call(issubclass, weak(kind), weak(cls)), "is", False, about)
+    return issubclass(kind, classes)
 
 
 def _if_member(item: object) -> Any:
@@ -143,25 +181,18 @@ def class_attribute(cls: type, name: str, instance: Any, after: type | None = No
         _require_absent(cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__, name, base)
     if base is None and after:
         raise no_attribute(super, name)
-    if base is None and instance is not None and hasattr(cls, name):
+    if base is None and instance is not None and defined(type(cls), name)[0]:
         # It is the metaclass's, as `__name__` is, and instances do not see those.
         _require_absent(cls.__mro__, name, None)
         raise no_attribute(cls, name)
-    if base is None and isinstance(getattr(cls, name, None), types.MethodWrapperType):
+    if base is None and (_is_of_metaclass(cls, name) or isinstance(getattr(cls, name, None), types.MethodWrapperType)):
         refuse(f"{cls.__name__}.{name}, a method of its metaclass, cannot be traced")
     if base is None:
         return read_attribute(cls, owner, name)
-    if is_native and base in _CONTAINERS and name != "__getattribute__":
-        method = blank if name == "__new__" else functools.partial(_container_method, name)
-        return method if instance is None or name == "__new__" else functools.partial(method, instance)
     if type(raw) is _TUPLE_FIELD and instance is not None:
-        return _contents(instance)[raw.__reduce__()[1][0]]
+        return own_contents(instance)[raw.__reduce__()[1][0]]
     if is_native:
-        if name not in _OF_OBJECT:
-            refuse(f"{base.__name__}.{name} cannot be traced")
-        return (
-            _OF_OBJECT[name] if instance is None or name == "__new__" else functools.partial(_OF_OBJECT[name], instance)
-        )
+        return _native_method(base, name, raw, instance)
     path = owner.attr(name)
     if type(raw) is classmethod:
         return types.MethodType(trace.admit(raw.__func__, path.attr("__func__")), trace.admit_fixed(cls, ""))
@@ -176,6 +207,20 @@ def class_attribute(cls: type, name: str, instance: Any, after: type | None = No
         function = trace.admit(raw, path)
         return function if instance is None else types.MethodType(function, instance)
     return _descriptor(cls, name, after).__get__(instance, trace.admit_fixed(cls, ""))
+
+
+def _native_method(base: type, name: str, raw: Any, instance: object) -> Any:
+    """The traced form of a method that is written in C. A class may give it another name, as `__setattr__` for one."""
+    home = getattr(raw, "__objclass__", None) or raw.__self__
+    if home is not base:
+        require_unpatched(class_path(base).attr("__dict__").item(name).named(f"{base.__name__}.{name}"), raw)
+    if home in _CONTAINERS and raw.__name__ not in ("__getattribute__", "__new__"):
+        method: Callable[..., Any] = functools.partial(_container_method, raw.__name__)
+    elif home in (*_BAGS, *_CONTAINERS) and raw.__name__ in _OF_OBJECT:
+        method = _OF_OBJECT[raw.__name__]
+    else:
+        refuse(f"{base.__name__}.{name} cannot be traced")
+    return method if instance is None or raw.__name__ == "__new__" else functools.partial(method, instance)
 
 
 def blank(cls: type, /, *args: Any, **kwargs: object) -> Any:
@@ -203,7 +248,7 @@ def _copy_of_contents(real: Any) -> Any:
     return base(dict.items(real) if base is dict else base.__iter__(real))
 
 
-def _contents(instance: object) -> Any:
+def own_contents(instance: object) -> Any:
     if isinstance(instance, OutsideObject):
         path = Call(_copy_of_contents, instance.path_).named(instance.path_.label, instance.path_.parameter)
         return boundary().admit(_copy_of_contents(instance.real_), path)
@@ -212,7 +257,7 @@ def _contents(instance: object) -> Any:
 
 def _container_method(name: str, instance: Any, /, *args: Any, **kwargs: object) -> Any:
     """A method that an instance has from `dict` or `tuple`."""
-    contents = _contents(instance)
+    contents = own_contents(instance)
     if name in _CHANGING and isinstance(instance, OutsideObject):
         refuse(f"changing the items of {instance.path_.label} cannot be traced")
     if name in ("__repr__", "__reduce__", "__reduce_ex__", "__sizeof__", "__ior__", "__getnewargs__"):
@@ -221,7 +266,7 @@ def _container_method(name: str, instance: Any, /, *args: Any, **kwargs: object)
         return class_attribute(python_type(instance), "__missing__", instance)(*args)
     is_comparison = name.strip("_") in (*COMPARISONS, "add", "or", "ror")
     given = (
-        _contents(x) if is_comparison and isinstance(x, _Object) and native_base(x.cls_) in _CONTAINERS else x
+        own_contents(x) if is_comparison and isinstance(x, _Object) and native_base(x.cls_) in _CONTAINERS else x
         for x in args
     )
     return getattr(contents, name)(*given, **kwargs)
@@ -258,9 +303,13 @@ class _Object:
             return boundary().admit_fixed(self.cls_, "")
         if name == "__class__" or (name in _OWN_NAMES and not dict.get(sys._getframe(1).f_globals, TRACED_CODE)):
             return object.__getattribute__(self, name)
-        if name == "keys" and issubclass(self.cls_, dict) and defined(self.cls_, "__getitem__")[0] is not dict:
-            # This is `dict(self)` or `**self`, which in Python go past that method.
-            refuse(f"unpacking a {self.cls_.__name__}, which has its own `__getitem__`, cannot be traced")
+        if (
+            name == "keys"
+            and issubclass(self.cls_, dict)
+            and any(defined(self.cls_, x)[0] is not dict for x in ("keys", "__getitem__"))
+        ):
+            # This is `dict(self)` or `**self`, which in Python go past those methods.
+            refuse(f"unpacking a {self.cls_.__name__}, which has its own `keys` or `__getitem__`, cannot be traced")
         return load_attribute(self, name)
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -473,8 +522,19 @@ for _name in ("__array__", "__array_ufunc__"):
     setattr(_Object, _name, lambda self, *args, **kwargs: repr(self))
 
 
+@functools.cache
+def _matching_like(stand_in: type, flags: int) -> Any:
+    """A class of stand-in that `match` takes for a sequence or a mapping, if the real class has such a flag."""
+    pattern: Any = {_SEQUENCE: Sequence, _MAPPING: Mapping}.get(flags & (_SEQUENCE | _MAPPING))
+    return pattern.register(type(stand_in.__name__, (stand_in,), {})) if pattern else stand_in
+
+
 class OutsideObject(_Object, Proxy):
     """The stand-in for an instance that existed before the call. Its `fields_` is a journal."""
+
+    def __new__(cls, real: object, path: Path) -> OutsideObject:
+        made: OutsideObject = object.__new__(_matching_like(cls, type(real).__flags__))
+        return made
 
     def __init__(self, real: object, path: Path) -> None:
         Proxy.__init__(self, real, path)
@@ -514,6 +574,10 @@ def own_fields(instance: OutsideObject) -> dict[str, Any]:
 
 class MadeObject(_Object, Instance):
     """An instance that traced code has made. A real one is built only if it leaves the trace."""
+
+    def __new__(cls, kind: type, fields: dict[str, Any]) -> MadeObject:
+        made: MadeObject = object.__new__(_matching_like(cls, kind.__flags__))
+        return made
 
     def __init__(self, cls: type, fields: dict[str, Any]) -> None:
         object.__setattr__(self, "cls_", cls)

@@ -210,6 +210,8 @@ class OutsideDict(Container, MutableMapping[Any, Any]):
         return self[key]
 
     def __setitem__(self, key: object, value: object) -> None:
+        if type(self.real_) is MappingProxyType:
+            raise genuine(TypeError("'mappingproxy' object does not support item assignment"))
         self.stores_[_known_key(key)] = value
 
     def _keys(self) -> list[Any]:
@@ -244,10 +246,10 @@ class OutsideDict(Container, MutableMapping[Any, Any]):
         return contents
 
     def __or__(self, other: Mapping[Any, Any]) -> Any:
-        return {**self, **other}
+        return self.plain_() | (other.plain_() if isinstance(other, Container) else other)
 
     def __ror__(self, other: Mapping[Any, Any]) -> Any:
-        return {**other, **self}
+        return other | self.plain_()
 
     def __ior__(self, other: Mapping[Any, Any]) -> Any:
         self.update(other)

@@ -110,12 +110,12 @@ def _(item: object, kinds: object) -> bool:
         require_known_type(item)
     if isinstance(item, Wrapper) and issubclass(np.memmap, classes) != issubclass(np.ndarray, classes):
         item.require_class_()
-    return issubclass(type(real) if isinstance(real, type) else python_type(item), classes)
+    return instances.is_subclass(type(real) if isinstance(real, type) else python_type(item), classes)
 
 
 @_replaces(issubclass)
 def _(cls: object, kinds: object) -> bool:
-    return issubclass(real_class(cls), mapped(_real_classes, kinds))
+    return instances.is_subclass(real_class(cls), mapped(_real_classes, kinds))
 
 
 @_replaces(type)

@@ -44,8 +44,7 @@ class _Flags(StandIn):
                 if stand_in is x:
                     return answer
         # An array that a branch or a loop gave may be any of several.
-        is_certain = not storage.escaped and not any(alias.copy.storage is storage for alias in trace.aliases)
-        if name == "writeable" and is_certain:
+        if name == "writeable" and not (storage.may_be_another or storage.escaped):
             return x.writeable
         if name in ("c_contiguous", "f_contiguous") and x.strides_hint is not None and not storage.mirrors:
             is_contiguous = layout.is_contiguous(x.dims, x.strides_hint, name[0].upper())
@@ -57,6 +56,9 @@ class _Flags(StandIn):
     def __setattr__(self, name: str, value: object) -> None:
         if name != "writeable" or self.writeable is not value:
             refuse("changing the flags of an array cannot be traced")
+
+    def __eq__(self, other: object) -> bool:
+        refuse("comparing the flags of an array cannot be traced")
 
     def __setitem__(self, key: str, value: object) -> None:
         setattr(self, _NAMES.get(key, key.lower()), value)
@@ -71,6 +73,6 @@ def _share_memory(a: object, b: object, /) -> bool:
         return True
     tied = {view.storage for alias in recording().aliases for view in (alias.copy, alias.original)}
     # An array that the function has just made, and that no branch has chosen, shares with no other.
-    if first is not second and any(not x.path and x not in tied and not x.escaped for x in (first, second)):
+    if first is not second and any(not (x.path or x in tied or x.escaped or x.may_be_another) for x in (first, second)):
         return False
     raise NoLowering("arrays that may overlap")

@@ -86,9 +86,9 @@ class Liveness:
         calls = (node for node in nodes if isinstance(node, ast.Call))
         consumed = {id(arg) for call in calls for arg in call.args if _is_consumed(arg, call.func)}
         closures = (node for node in nodes if isinstance(node, (*SCOPES, ast.GeneratorExp)))
-        self.captured = read(*(node for node in closures if id(node) not in consumed))
         declared = (name for top in body for n in ast.walk(top) if isinstance(n, ast.Nonlocal) for name in n.names)
-        self._block(body, frozenset(), Exits(always=self.captured.union(declared, kept)))
+        self.captured = read(*(node for node in closures if id(node) not in consumed)).union(declared)
+        self._block(body, frozenset(), Exits(always=self.captured | kept))
 
     def _block(self, block: Sequence[ast.stmt], live: Names, exits: Exits) -> Names:
         for statement in reversed(block):

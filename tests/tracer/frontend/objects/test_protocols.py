@@ -7,6 +7,7 @@ import copy
 import dataclasses
 import operator
 import threading
+import types
 
 import numpy as np
 from unusual import compiles, falls_back, floats
@@ -197,3 +198,140 @@ def test_an_array_stays_read_only_past_a_branch(jit, record):
 
     record(f, X)
     record(f, -X)
+
+
+@falls_back("changing the items of")
+def test_a_method_of_dict_under_another_name(jit, record):
+    class Bunch(dict):
+        __getattr__, __setattr__ = dict.__getitem__, dict.__setitem__
+
+    def total(x, bunch):
+        bunch.total = x.sum()
+        return bunch, vars(bunch), bunch.total
+
+    record(jit(lambda x: total(x, Bunch())), X)
+    record(jit(total), X, Bunch(total=1.0))
+
+
+@compiles
+def test_a_subclass_of_tuple_indexes_as_a_tuple(jit, record):
+    class Place(collections.namedtuple("Place", "row column")):
+        def __new__(cls, row, column=1):
+            return super().__new__(cls, row, column)
+
+    class Pair(tuple):
+        pass
+
+    @jit
+    def f(x, place):
+        x[place] = -1
+        return x[Pair((1, 2))], x
+
+    record(f, np.zeros((2, 3)), Place(0))
+
+
+@falls_back("is also reached in another way")
+def test_a_dict_that_is_reached_in_two_ways(jit, record):
+    class Plain:
+        pass
+
+    first, second = Plain(), Plain()
+    first.k, second.k = 1.0, 1.0
+    table = {"k": 1.0}
+
+    @jit
+    def through_objects(x):
+        first.k += 1
+        return x * second.k
+
+    @jit
+    def through_a_dict(x, table, read):
+        table["k"] += 1
+        return x * read()
+
+    record(through_objects, X)
+    second.__dict__ = first.__dict__
+    record(through_objects, X)
+    record(through_a_dict, X, vars(first), lambda: first.k)
+    shown = types.MappingProxyType(table)
+    record(through_a_dict, X, table, lambda: shown["k"])
+
+
+@compiles
+def test_patterns_match_mappings_and_sequences_of_any_class(jit, record):
+    class Table(dict):
+        pass
+
+    @jit
+    def f(x, subject):
+        match subject:
+            case {"a": a} | [a, _]:
+                return x + a
+        return x
+
+    for subject in (Table(a=1), Table(b=1), collections.UserList([2, 3]), types.SimpleNamespace(a=1)):
+        record(f, X, subject)
+
+
+@falls_back("a method of its metaclass", "raised LookupError")
+def test_answers_that_no_guard_could_follow(jit, record):
+    class Meta(type):
+        def __instancecheck__(cls, item):
+            return True
+
+    class Anything(metaclass=Meta):
+        pass
+
+    gain = contextvars.ContextVar("gain")
+
+    @jit
+    def scaled(x):
+        try:
+            return x * gain.get()
+        except LookupError:
+            return x
+
+    record(jit(lambda x: isinstance(x, Anything)), X)
+    record(scaled, X)
+    gain.set(3.0)
+    record(scaled, X)
+
+
+@compiles
+def test_lookups_keep_the_identity_of_containers(jit, record):
+    unset = contextvars.ContextVar("unset")
+
+    @jit
+    def f(x):
+        own = [1]
+        unset.get(own)[0] = 5
+        np.get_printoptions()["precision"] = 1
+        return x * own[0], np.get_printoptions()["precision"], unset.get([])
+
+    f(X)[2].append(3)
+    record(f, X)
+
+
+@compiles
+def test_a_class_that_is_registered_later(jit, record):
+    class Shape(collections.abc.Hashable):
+        pass
+
+    f = jit(lambda x: x + isinstance(1.5, Shape))
+    record(f, X)
+    Shape.register(float)
+    record(f, X)
+
+
+@falls_back("may overlap")
+def test_what_a_loop_carries_may_be_the_callers_array(jit, record):
+    @jit
+    def f(x, steps):
+        y = x
+        for _ in range(steps):
+            if np.may_share_memory(x, y):
+                y = y.copy()
+            y *= 2
+        return x, y
+
+    record(f, X.copy(), np.array(5))
