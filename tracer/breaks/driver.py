@@ -30,6 +30,8 @@ from tracer.frontend.syntax.rewriter import head, jumps_in
 CALL = "_tr_call"
 # A call in an expression is no longer offered for compiling once it has been declined this many times in a row.
 CHANCES = 8
+# A loop in which nothing has run compiled after this many steps goes on as it was written.
+_IDLE_STEPS = 2000
 _JUMPS = {
     ast.Return: (RETURN, f"return {CALL}.result"),
     ast.Break: (BREAK, "break"),
@@ -69,7 +71,7 @@ def _as_written(node: Any) -> Any:
 class Driver:
     """The code of a driver. `switches` is what `_tr_on` holds at first, and `variables` are the function's locals.
 
-    A loop whose slots are all off runs as it was written. `spans` maps the slot that tells so to the end of them.
+    A loop has a slot that is off once it should run as it was written. `spans` maps that to the end of its slots.
     """
 
     def __init__(self, outline: Outline, function: FunctionType) -> None:
@@ -139,8 +141,8 @@ class Driver:
     def _loop(self, node: ast.For | ast.While) -> ast.stmt:
         made: Any = copy.copy(node)
         heading = self._with_calls(node.iter if isinstance(node, ast.For) else node.test)
-        self.spans[watched := self._slot()] = 0
-        (step,), start = _code(f"if _tr_on[{watched}]: _tr_at = 0", node), list[ast.stmt]()
+        self.spans[watched := self._slot(_IDLE_STEPS)] = 0
+        (step,), start = _code(f"if _tr_on[{watched}]: _tr_on[{watched}] -= 1; _tr_at = 0", node), list[ast.stmt]()
         if _may_run_natively(node):
             self._outline.loops[slot := self._slot()] = node
             start = [self._offer(slot, node, {ast.Break} | (jumps_in(node.body) & {ast.Return}))]
@@ -170,7 +172,8 @@ class Driver:
             if is_call
             else [ast.Constant(None), iterable]
         )
-        return ast.copy_location(_method("iterate", ast.Constant(slot), *parts), written)
+        resumable = ast.copy_location(_method("iterate", ast.Constant(slot), *parts), written)
+        return ast.copy_location(ast.IfExp(_on(slot), resumable, copy.deepcopy(iterable)), written)
 
     def _with_calls(self, node: Any) -> Any:
         """A copy in which `f(x)` is `_tr_call.prepare(slot, f, x)()` while its slot is on, so `f` may run compiled."""

@@ -52,6 +52,10 @@ def with_code(function: FunctionType, code: CodeType, closure: Sequence[CellType
     return made
 
 
+class Unwritable(Exception):
+    """Statements cannot be made into a function of their own, as when they nest deeper than Python allows."""
+
+
 class Piece:
     """Code that is compiled by itself: a stretch, or a function that a driver calls. `lines` are its first and last."""
 
@@ -95,7 +99,10 @@ class Program:
 
     def _made(self, key: object, write: Callable[[], Stretch]) -> tuple[Stretch, Piece]:
         if key not in self._stretches:
-            stretch = write()
+            try:
+                stretch = write()
+            except (RecursionError, SyntaxError) as error:
+                raise Unwritable from error
             first, last = stretch.statements[0], stretch.statements[-1]
             piece = self._owner.new_piece(stretch.code, (first.lineno, last.end_lineno or last.lineno))
             piece.cache.history.varying.update(self._varying)

@@ -20,7 +20,7 @@ import numpy as np
 
 from tracer.breaks.driver import CALL, CHANCES
 from tracer.breaks.outline import RETURN, holding
-from tracer.breaks.pieces import Piece, Pieces, Plan, as_function, with_code
+from tracer.breaks.pieces import Piece, Pieces, Plan, Unwritable, as_function, with_code
 from tracer.breaks.stretches import Stretch
 from tracer.compiler.entry import Declined
 from tracer.frontend.core.ownership import module_of
@@ -58,9 +58,12 @@ class _Steps:
 
     def __iter__(self) -> Iterator[Any]:
         parts, first = self._parts, self._parts[0]
-        while self.position < self.count:
-            yield tuple([part[self.position] for part in parts]) if self.is_tuple else first[self.position]
-            self.position += 1
+        try:
+            while self.position < self.count:
+                yield tuple([part[self.position] for part in parts]) if self.is_tuple else first[self.position]
+                self.position += 1
+        finally:
+            self._parts = self.described = ()
 
 
 class Call:
@@ -71,6 +74,7 @@ class Call:
         self._program, self._outline, self._on = plan.program, plan.program.outline, list(plan.switches)
         self.cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
         self._steps: dict[int, _Steps] = {}
+        self._watched: set[int] = set()
         self.result: Any = None
         self.has_gained = False
 
@@ -84,6 +88,17 @@ class Call:
         self._plan.note(self.has_gained)
         if self._caller and self.has_gained:
             self._caller.has_gained = True
+
+    def _gain(self, slot: int) -> None:
+        self.has_gained = True
+        self._keep_watching(slot)
+
+    def _keep_watching(self, slot: int) -> None:
+        """The loops around `slot` count down to running as they were written. From below zero, they never get there."""
+        if slot not in self._watched:
+            self._watched.add(slot)
+            for loop, end in self._program.driver.spans.items():
+                self._on[loop] = -1 if loop < slot < end and self._on[loop] else self._on[loop]
 
     def _switch_off(self, start: int, end: int, for_good: bool) -> None:
         for switches in [self._on, self._plan.switches][: 1 + for_good]:
@@ -110,8 +125,13 @@ class Call:
 
     def run(self, slot: int) -> int:
         """Runs the piece that starts at `slot`. Returns the slot at which to go on, or a signal for a jump."""
-        if slot in self._outline.loops:
-            return self._run_loop(slot)
+        try:
+            return self._run_loop(slot) if slot in self._outline.loops else self._run_straight(slot)
+        except Unwritable:
+            self._switch_off(slot, slot + 1, for_good=True)
+            return slot
+
+    def _run_straight(self, slot: int) -> int:
         plan, places = self._plan, self._outline.places
         stretch, piece = plan.chosen.get(slot) or self._program.straight(self._longest(slot))
         while type(outcome := self._run(stretch, piece)) is Declined:
@@ -128,6 +148,7 @@ class Call:
                 return slot
             stretch, piece = self._program.straight(statements)
         plan.chosen[slot] = stretch, piece
+        self._gain(slot)
         following: int = outcome[0]
         return following
 
@@ -149,15 +170,13 @@ class Call:
         closure = tuple([cells[name] for name in stretch.code.co_freevars])
         outcome = piece.run(FunctionType(stretch.code, self._globals, None, None, closure), (*values, *extra))
         if type(outcome) is not Declined:
-            self.has_gained, self.result = True, outcome[1] if outcome[0] == RETURN else None
+            self.result = outcome[1] if outcome[0] == RETURN else None
+            # After a `return` there are none. What a `finally` may still read has been stored in its cell.
             for name, value in zip(stretch.outputs, outcome[2]):
                 if value is UNSET:
                     del cells[name].cell_contents
                 else:
                     cells[name].cell_contents = value
-            # After a `return`, a `finally` may still read variables, but those are never among the dead.
-            for name in stretch.dead:
-                del cells[name].cell_contents
         return outcome
 
     def iterate(self, slot: int, function: Any, /, *args: Any) -> Any:
@@ -165,12 +184,7 @@ class Call:
         self._steps.pop(slot, None)
         with contextlib.suppress(OverflowError):
             is_known = function is None or function is zip or (function is enumerate and len(args) == 1)
-            if (
-                self._on[slot]
-                and is_known
-                and args
-                and all(type(x) is range or (type(x) is np.ndarray and x.ndim) for x in args)
-            ):
+            if is_known and args and all(type(x) is range or (type(x) is np.ndarray and x.ndim) for x in args):
                 parts = [range(len(args[0])), *args] if function is enumerate else args
                 self._steps[slot] = _Steps(parts, function is not None)
                 return self._steps[slot]
@@ -188,6 +202,7 @@ class Call:
             extra = (steps.position, steps.count, steps.described) if isinstance(loop, ast.For) else ()
             outcome = self._run(*self._program.native_loop(slot, exits, steps.is_tuple), *extra)
             if type(outcome) is not Declined:
+                self._gain(slot)
                 return self._after_steps(slot, steps, outcome)
             lines = outcome.lines_in(self._outline.code.co_filename) if outcome.is_break else ()
             found = next(filter(None, (_branch_with(loop.body, line) for line in lines)), None)
@@ -215,7 +230,8 @@ class Call:
         """
         finish, is_hopeful = self.prepared(callee, args, kwargs)
         if is_hopeful:
-            self._on[slot] = self._plan.switches[slot] = self._program.driver.switches[slot]
+            self._on[slot] = self._program.driver.switches[slot]
+            self._keep_watching(slot)
         elif self._on[slot] > 1:
             self._on[slot] -= 1
         else:

@@ -85,7 +85,7 @@ class Stretch:
     """The code for some statements, and the driver's variables that it takes as `inputs` and returns as `outputs`.
 
     It returns the slot at which to go on or a signal, then the function's result or a native loop's step, and then the
-    outputs. The variables in `dead` are assigned but not returned, so the driver forgets their old values.
+    outputs. Those that nothing reads mostly come back unset, so that their arrays need not be stored.
     """
 
     def __init__(
@@ -101,14 +101,20 @@ class Stretch:
         shared = outline.captured | (written & outline.liveness.rescued[statements[0]] & outline.locals)
         own = outline.locals - shared
         self.inputs = sorted(own & live[0] & (read(*body) | written))
-        self.outputs = sorted(own & written & live[1])
-        self.dead = sorted((own & written) - live[1])
+        alive, dead = sorted(own & written & live[1]), sorted((own & written) - live[1])
+        self.outputs = [*alive, *dead]
         kinds = (ast.Global, outline.globals), (ast.Nonlocal, shared & written)
         start: list[ast.stmt] = [
             ast.copy_location(kind(sorted(names)), head(statements[0])) for kind, names in kinds if names
         ]
         start.append(ast.copy_location(ast.Expr(hook("unset", _variables(self.inputs))), head(statements[0])))
-        result = _tuple([load(_EXIT), step or ast.Constant(None), hook("variables", _variables(self.outputs))])
+        result = _tuple(
+            [
+                load(_EXIT),
+                step or ast.Constant(None),
+                ast.BinOp(hook("variables", _variables(alive)), ast.Add(), hook("leftovers", _variables(dead))),
+            ]
+        )
         ending = ast.copy_location(ast.Return(result), head(statements[-1]))
         syntax: Any = function_def("_", [*self.inputs, *extra], [*start, *body, ending])
         # A refusal that has no line of its own gets the function's first, which must not be that of a statement here.

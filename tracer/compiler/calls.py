@@ -26,6 +26,9 @@ from tracer.frontend.recording.rendering import Renderer
 # A free size that is smaller than this in the first call is no guide to later calls, so kernels are not tuned for it.
 _SMALLEST_EXAMPLE_SIZE = 32
 
+# Python can run a piece at once, so one that unrolls or reads more than this is not worth the wait.
+_MOST_STEPS_OF_A_PIECE, _MOST_READS_OF_A_PIECE = 900, 3000
+
 # An extra key among a call's options: whether the `warnings` filters turn NumPy's warnings into errors.
 WARNINGS_RAISE = "warnings raise"
 
@@ -51,6 +54,8 @@ def compile_call(
         trace = Recording(name, library, history, settings.strict, pipeline.is_on("debug_stripper"))
         trace.specs, trace.watches_floats = specs, options[WARNINGS_RAISE]
         trace.lands_interrupts, trace.can_break = pipeline.wants_kernels, not settings.strict
+        if must_pay:
+            trace.steps_left, trace.most_reads = _MOST_STEPS_OF_A_PIECE, _MOST_READS_OF_A_PIECE
         return trace
 
     def run(trace: Recording) -> tuple[Renderer, list[str]]:

@@ -14,15 +14,18 @@ from tracer.ir.primitives import LOOPS, VIEWS, family
 # In microseconds: what a compiled call costs, and what Python takes for a node on numbers, on arrays, and per element.
 CALL, _INPUT, _ON_NUMBERS, _ON_ARRAYS, _ELEMENT = 15.0, 1.0, 0.03, 0.5, 0.0004
 # For a size or a count of steps that the data decide.
-_UNKNOWN_SIZE = 1000
-_FREE = {*VIEWS, *family("source"), "callback", "on_interrupt", "assert", "bind"}
+# A `while` inside another loop is taken to be short.
+_UNKNOWN_SIZE, _INNER_STEPS = 1000, 8
+# What a call into Python costs from inside a graph, beyond what it would cost in Python.
+_CALLBACK = 4.0
+_FREE = {*VIEWS, *family("source"), "on_interrupt", "assert", "bind"}
 
 
 def pays(trace: Recording) -> bool:
     """Whether the compiled call would be faster than Python. If not, it guards that the sizes stay about as small."""
     costs = [(_cost(node, trace.examples), node) for node in trace.graph.nodes]
     # The costliest operation is no faster when compiled. What fuses with it is the gain.
-    kept = max((cost for cost, node in costs if not node.regions), default=0)
+    kept = max((cost for cost, node in costs if not node.regions and cost > 0), default=0)
     if sum(cost for cost, _ in costs) - kept >= CALL + _INPUT * len(trace.graph.inputs) or not CALL:
         return True
     for symbol, size in trace.examples.items():
@@ -32,25 +35,27 @@ def pays(trace: Recording) -> bool:
 
 def only_calls_python(trace: Recording) -> bool:
     """Whether the graph computes nothing itself, as that of a thin wrapper around a library's C code."""
-    return not _total(trace.graph, trace.examples)
+    return all(node.op in _FREE or node.op == "callback" for node in trace.graph.nodes)
 
 
 def _size(dim: Dim, examples: Mapping[Symbol, int]) -> int:
     return max(0, dims.evaluate(dim, {x: examples.get(x, _UNKNOWN_SIZE) for x in dims.symbols(dim)}))
 
 
-def _total(graph: Graph, examples: Mapping[Symbol, int]) -> float:
-    return sum(_cost(node, examples) for node in graph.nodes)
+def _total(graph: Graph, examples: Mapping[Symbol, int], unknown_steps: int) -> float:
+    return sum(_cost(node, examples, unknown_steps) for node in graph.nodes)
 
 
-def _cost(node: Node, examples: Mapping[Symbol, int]) -> float:
+def _cost(node: Node, examples: Mapping[Symbol, int], unknown_steps: int = _UNKNOWN_SIZE) -> float:
     if node.op in _FREE:
         return 0
+    if node.op == "callback":
+        return 0 if "draw" in node.attrs else -_CALLBACK
     if node.op in LOOPS:
-        steps = _size(node.attrs["count"], examples) if node.op == "for" else _UNKNOWN_SIZE
-        return steps * _total(node.regions[0], examples)
+        steps = _size(node.attrs["count"], examples) if node.op == "for" else unknown_steps
+        return steps * _total(node.regions[0], examples, _INNER_STEPS)
     if node.regions:
-        return max(_total(region, examples) for region in node.regions)
+        return max(_total(region, examples, unknown_steps) for region in node.regions)
     # An update or a lookup touches only a part of its first operand.
     touched = node.inputs[1:] if node.op in ("update_slice", "scatter", "gather") else [*node.inputs, *node.outputs]
     elements = max((math.prod(_size(size, examples) for size in x.shape) for x in touched), default=1)

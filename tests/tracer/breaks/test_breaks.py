@@ -6,9 +6,11 @@ import inspect
 import io
 import json
 import math
+import os
 import pickle
 import subprocess
 import sys
+import tempfile
 import time
 import traceback
 import warnings
@@ -53,7 +55,7 @@ def in_pieces(function, *args):
             ours, theirs = (pickle.loads(pickle.dumps(args)) for _ in range(2))
             assert_same(compiled(*ours), function(*theirs), rtol=1e-12)
             assert_same(ours, theirs, rtol=1e-12)
-    assert len(caught) == 1
+    assert [x.category for x in caught].count(tracer.FallbackWarning) == 1
     return compiled_lines(compiled)
 
 
@@ -420,3 +422,59 @@ def test_a_variable_that_a_closure_only_writes(however_small):
         return x + level
 
     assert in_pieces(run, X)
+
+
+def test_a_variable_that_nothing_reads_keeps_its_object_alive(however_small):
+    def prepare():
+        keeper = tempfile.TemporaryDirectory()
+        return keeper, keeper.name
+
+    def run(x):
+        made = prepare()
+        _keeper, folder = made
+        made = np.sin(x) * 2
+        return os.path.isdir(folder), made
+
+    assert "_keeper, folder = made" in in_pieces(run, X)
+
+
+def test_a_generator_that_a_method_keeps_sees_later_values(however_small):
+    class Box:
+        def set(self, items):
+            pause()
+            self.items = items
+
+    def run(x):
+        box, scale = Box(), 1.0
+        box.set(item * scale for item in (1, 2))
+        scale = x.sum()
+        pause()
+        return list(box.items)
+
+    assert in_pieces(run, X)
+
+
+def test_long_lists_of_objects_are_not_traced_item_by_item():
+    def run(text):
+        lines = io.StringIO(text).readlines()
+        values = np.array([float(line.split(",")[1]) for line in lines])
+        level = 0.0
+        for value in values:
+            level = math.sqrt(level + value)
+        return level
+
+    compiled, text = tracer.function(run), "".join(f"{n},{n / 7}\n" for n in range(5000))
+    with pytest.warns(tracer.FallbackWarning, match="longer than running it"):
+        assert compiled(text) == run(text)
+    assert compiled_lines(compiled) == {"level = 0.0": 1}
+
+
+def test_a_loop_that_mostly_calls_python_is_not_compiled():
+    def run(count):
+        stream, level = io.StringIO(), 0.0
+        for step in range(count):
+            level += step * 0.5
+            stream.write(f"{level}\n")
+        return stream.getvalue()
+
+    assert not in_pieces(run, 5000)

@@ -211,10 +211,18 @@ class _Forecast:
 
     def __init__(self, steps: int) -> None:
         self._left, self._done, self._start = steps, 0, current().count
+        self._require_steps(steps)
+
+    @staticmethod
+    def _require_steps(steps: int) -> None:
+        if steps > current().steps_left:
+            refuse("tracing each step of this loop would take longer than running it", kind=TooLarge)
 
     def after_step(self) -> None:
         trace = current()
         self._left, self._done = self._left - 1, self._done + 1
+        trace.steps_left -= 1
+        self._require_steps(0)
         if (used := trace.count - self._start) > _NODES_BEFORE_FORECAST and self._done > 1:
             # Steps may grow shorter, as over a triangle.
             trace.require_room(used / self._done * self._left / 2)

@@ -19,7 +19,7 @@ from tracer.frontend.core.guards import Relation
 from tracer.frontend.core.ownership import Decorated, is_library_function, is_opaque_class
 from tracer.frontend.core.paths import NOWHERE, Call, Constant, Path, weak
 from tracer.frontend.core.pure_functions import is_immutable, is_known_object
-from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.refusals import TooLarge, refuse
 from tracer.frontend.core.spec import Spec
 from tracer.frontend.core.trace import current
 from tracer.frontend.core.values import TracedArray
@@ -98,6 +98,8 @@ class Membrane:
         It adds the guards under which that is right for a later call.
         """
         if path not in self._by_path:
+            if len(self._by_path) > current().most_reads:
+                refuse("it reads too many Python objects for compiling to pay", kind=TooLarge)
             self._by_path[path] = self._admit(real, self._guards.follow(path))
         return self._by_path[path]
 

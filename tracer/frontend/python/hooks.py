@@ -36,7 +36,7 @@ from tracer.frontend.objects.proxies import LibraryFunction, Module, Proxy, pyth
 from tracer.frontend.objects.text import Deferred, interpolate, text
 from tracer.frontend.python.attributes import attribute, type_of
 from tracer.frontend.python.hashing import displayed, keyed_method, new_dict, new_set
-from tracer.frontend.python.outlined import item_at, positions, unset, variables
+from tracer.frontend.python.outlined import item_at, leftovers, positions, unset, variables
 from tracer.frontend.python.sequences import compare, contains, indexable, listed, positional_method, repeated
 from tracer.frontend.recording.recording import recording
 from tracer.ir.graph import Graph
@@ -53,6 +53,7 @@ __all__ = [
     "interpolate",
     "item_at",
     "keyed_method",
+    "leftovers",
     "listed",
     "negated",
     "new_dict",
@@ -129,7 +130,8 @@ def within(item: object, container: Any) -> Any:
         if isinstance(container, range) and container.step == 1 and is_integer(item):
             return truth((item >= container.start) & (item < container.stop))
         if isinstance(container, tuple | list | set | frozenset) and all(map(number_type, container)):
-            return functools.reduce(operator.or_, (truth(item == other) for other in container), False)
+            # Python finds the very object, even if it is a NaN.
+            return functools.reduce(operator.or_, (other is item or truth(item == other) for other in container), False)
     if isinstance(container, OutsideObject | MadeObject):
         return type(container).__contains__(container, item)
     return contains(container, item)

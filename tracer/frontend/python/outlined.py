@@ -10,7 +10,10 @@ from typing import Any
 from tracer.frontend.control.branches import Choice
 from tracer.frontend.control.iterables import TracedRange
 from tracer.frontend.control.snapshots import UNBOUND, cell_content
+from tracer.frontend.core.dispatch import leaves
 from tracer.frontend.core.types import Integer
+from tracer.frontend.objects.instances import MadeObject, OutsideObject
+from tracer.frontend.objects.proxies import Container, Foreign
 
 
 class _Variable(enum.Enum):
@@ -33,6 +36,23 @@ def variables(reader: FunctionType) -> tuple[Any, ...]:
     """The values of the variables that `reader` reads, in the order of their names."""
     cells = sorted(zip(reader.__code__.co_freevars, reader.__closure__ or ()), key=lambda pair: pair[0])
     return tuple(_or_unset(cell_content(cell)) for _, cell in cells)
+
+
+def leftovers(reader: FunctionType) -> tuple[Any, ...]:
+    """Like `variables`, for those that nothing reads any more. One is kept only if it may keep an object alive."""
+    return tuple(value if _holds_an_object(value) else UNSET for value in variables(reader))
+
+
+def _holds_an_object(value: object) -> bool:
+    seen, pending = set(), [value]
+    while pending:
+        for leaf in leaves(pending.pop()):
+            if isinstance(leaf, OutsideObject | Container | Foreign):
+                return True
+            if isinstance(leaf, MadeObject) and id(leaf) not in seen:
+                seen.add(id(leaf))
+                pending.append(leaf.fields_)
+    return False
 
 
 def _or_unset(value: object) -> object:

@@ -374,6 +374,7 @@ class Renderer:
 
         `whole` is that base if a region gave it, and `original` the variable for the caller's array that it may be.
         """
+        owner = None
         if whole:
             own = self.value(whole.read())
             if storage.identity:
@@ -390,9 +391,17 @@ class Renderer:
         else:
             contents = self._trace.reshape(storage.read(), storage.first_value.shape)
             yield f"{(base := self._fresh())} = {self._laid_out(contents, storage.strides)}"
+            # The array that the function made owns the memory, as it does in Python.
+            owner = next((x for _, x in members if x.view_of.layers == (Layer.whole(contents.shape),)), None)
         for name, x in members:
             view = x.view_of
-            code = self.code(x.path) if x.path else base if view == whole else self._viewed(base, view.layers)
+            code = (
+                self.code(x.path)
+                if x.path
+                else base
+                if view == whole or x is owner
+                else self._viewed(base, view.layers)
+            )
             yield f"{name} = {code}"
 
     def commit(self, is_last: bool = True) -> None:

@@ -15,7 +15,8 @@ Names = frozenset[str]
 # These functions keep no generator expression that they are given, so its variables are not read later. Neither do
 # our hooks keep a lambda.
 _CONSUMERS = frozenset(
-    "all any dict extend fromiter fsum join list max min next prod reduce set sorted sum tuple".split()
+    """all any dict list max min next set sorted sum tuple fsum prod reduce math.fsum math.prod functools.reduce
+    np.fromiter numpy.fromiter""".split()
 )
 
 
@@ -46,7 +47,11 @@ def assigned(nodes: Iterable[ast.AST]) -> Names:
 
 
 def read(*nodes: ast.AST | None) -> Names:
+    """The variables that this syntax reads. The hook `leftovers` only looks at what its variables happen to hold."""
     everything = [inner for node in nodes if node for inner in ast.walk(node)]
+    looks = (x for x in everything if isinstance(x, ast.Call) and _is_hook(x.func) and x.func.attr == "leftovers")  # type: ignore[attr-defined]
+    if unread := {id(inner) for call in looks for inner in ast.walk(call)}:
+        everything = [node for node in everything if id(node) not in unread]
     names = [node.target if isinstance(node, ast.AugAssign) else node for node in everything]
     changed = {id(node.target) for node in everything if isinstance(node, ast.AugAssign)}
     return frozenset(
@@ -56,7 +61,11 @@ def read(*nodes: ast.AST | None) -> Names:
 
 def _is_consumed(argument: ast.expr, function: ast.expr) -> bool:
     if isinstance(argument, ast.GeneratorExp):
-        return (getattr(function, "id", None) or getattr(function, "attr", None)) in _CONSUMERS
+        return ast.unparse(function) in _CONSUMERS or getattr(function, "attr", None) in ("extend", "join")
+    return _is_hook(function)
+
+
+def _is_hook(function: ast.expr) -> bool:
     return isinstance(function, ast.Attribute) and getattr(function.value, "id", None) == HOOKS
 
 

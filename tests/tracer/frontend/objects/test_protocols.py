@@ -335,3 +335,8 @@ def test_what_a_loop_carries_may_be_the_callers_array(jit, record):
         return x, y
 
     record(f, X.copy(), np.array(5))
+
+
+@compiles
+def test_a_nan_is_in_a_list_that_holds_that_very_object(jit, record):
+    record(jit(lambda missing: (missing in [missing, 1.0], missing + 1 in [missing, 1.0])), np.nan)

@@ -194,7 +194,7 @@ def test_enums_whose_methods_cannot_be_followed(jit, record):
             record(f, floats(1))
 
 
-@falls_back("also read through its `__dict__`")
+@falls_back("also reached in another way")
 def test_object_and_its_dict(jit, record):
 
     @jit
