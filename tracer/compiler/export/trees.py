@@ -14,7 +14,8 @@ from tracer.frontend.control.segments import has_segments
 from tracer.frontend.control.snapshots import UNBOUND
 from tracer.frontend.core.ownership import is_library
 from tracer.frontend.core.paths import Path
-from tracer.frontend.objects.instances import MadeObject, is_written_in_python, tuple_class
+from tracer.frontend.objects.classes import is_written_in_python
+from tracer.frontend.objects.instances import MadeObject, tuple_class
 from tracer.frontend.objects.proxies import Container, python_type
 from tracer.ir.graph import DTYPES
 

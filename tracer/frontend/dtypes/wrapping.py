@@ -32,9 +32,8 @@ from tracer.frontend.core.values import (
     from_dim,
     python_operator,
 )
-from tracer.frontend.objects.proxies import no_attribute
+from tracer.frontend.objects.proxies import RuntimeObject, no_attribute
 from tracer.frontend.recording.recording import recording
-from tracer.frontend.recording.rendering import RuntimeObject
 from tracer.ir import dims
 from tracer.ir.graph import Array, DType
 

@@ -23,6 +23,7 @@ from tracer.frontend.core.trace import Callee, Kwargs
 from tracer.frontend.core.values import TracedArray
 from tracer.frontend.libraries import known_effects, lookups, numpy_control_flow, pure_calls, table
 from tracer.frontend.objects import enums, instances
+from tracer.frontend.objects.classes import is_named_tuple, is_written_in_python
 from tracer.frontend.objects.proxies import Foreign, described, read_attribute
 from tracer.frontend.python import hooks
 from tracer.frontend.python.builtin_functions import BUILTINS
@@ -53,8 +54,8 @@ def construct(cls: type, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
         return instances.unbuilt_exception(cls, args, kwargs)
     if issubclass(cls, enum.Enum):
         return enums.member_for(cls, args, kwargs)
-    is_native = is_library(cls.__module__) and not instances.is_written_in_python(cls)
-    if instances.is_named_tuple(cls) or not (table.handler(cls) or is_native or is_opaque_class(cls) or cls is object):
+    is_native = is_library(cls.__module__) and not is_written_in_python(cls)
+    if is_named_tuple(cls) or not (table.handler(cls) or is_native or is_opaque_class(cls) or cls is object):
         return instances.instantiate(cls, args, kwargs)
     return call(cls, args, kwargs)
 

@@ -13,7 +13,8 @@ from types import MappingProxyType
 from tracer.frontend.core.paths import FUNCTION, VALUES, Call, Tuple
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.objects.capture import Capture
-from tracer.frontend.objects.instances import OutsideObject, is_written_in_python, own_dict
+from tracer.frontend.objects.classes import is_written_in_python, own_dict
+from tracer.frontend.objects.instances import OutsideObject
 from tracer.frontend.objects.overlap import are_apart, holds_any, overlap
 from tracer.frontend.objects.proxies import OutsideDict, Proxy
 

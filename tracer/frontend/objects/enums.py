@@ -14,7 +14,7 @@ from tracer.frontend.core.paths import Call, Constant
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.trace import Kwargs
 from tracer.frontend.objects.boundary import boundary
-from tracer.frontend.objects.instances import user_methods
+from tracer.frontend.objects.classes import user_methods
 from tracer.frontend.objects.proxies import Proxy
 
 _IMMUTABLE = (int, float, str, bytes, type, type(None), type(Ellipsis), np.bool, np.dtype)

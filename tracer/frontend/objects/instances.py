@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import abc
 import collections
 import enum
 import functools
-import itertools
 import operator
 import sys
 import threading
@@ -20,14 +18,31 @@ from tracer.frontend.control.branches import is_suspect, negated, truth
 from tracer.frontend.control.iterables import each
 from tracer.frontend.control.schemas import Instance
 from tracer.frontend.control.snapshots import Holder
-from tracer.frontend.core.dispatch import leaves
-from tracer.frontend.core.ownership import Decorated, is_library, is_library_function
-from tracer.frontend.core.paths import Call, Path, weak
+from tracer.frontend.core.ownership import Decorated
+from tracer.frontend.core.paths import Call, Path
 from tracer.frontend.core.refusals import genuine, refuse
 from tracer.frontend.core.trace import Journal, Kwargs, current
 from tracer.frontend.core.user_code import TRACED_CODE
 from tracer.frontend.core.values import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS
 from tracer.frontend.objects.boundary import boundary
+from tracer.frontend.objects.classes import (
+    BAGS,
+    CONTAINERS,
+    MISSING,
+    class_path,
+    defined,
+    is_data_descriptor,
+    is_named_tuple,
+    is_of_metaclass,
+    is_slot,
+    is_subclass,
+    is_written_in_python,
+    native_base,
+    own_dict,
+    require_absent,
+    require_usual_metaclass,
+    user_methods,
+)
 from tracer.frontend.objects.proxies import (
     Container,
     OutsideDict,
@@ -39,12 +54,9 @@ from tracer.frontend.objects.proxies import (
 )
 from tracer.frontend.syntax import source
 
-_MISSING: Any = object()
 _OWN_NAMES = frozenset({"cls_", "fields_", "real_", "path_"})
-_HEAP_TYPE, _IMMUTABLE_TYPE, _MAPPING, _SEQUENCE = 1 << 9, 1 << 8, 1 << 6, 1 << 5
-# The native classes whose instances have no state but their attributes. Guards run on the calling thread.
-_BAGS = object, types.SimpleNamespace, threading.local
-_CONTAINERS = dict, tuple, list
+_MAPPING, _SEQUENCE = 1 << 6, 1 << 5
+_MATCHING: dict[tuple[type, type], type] = {}
 # The key in `fields_` for the dict or the tuple that an instance also is. No attribute is likely to have this name.
 CONTENTS = "<contents>"
 _CHANGING = frozenset(
@@ -53,29 +65,6 @@ _CHANGING = frozenset(
 )
 _CACHED = type(functools.cache(abs))
 _TUPLE_FIELD = type(vars(collections.namedtuple("Pair", "first"))["first"])
-_OF_METACLASSES = "__call__", "__getattribute__", "__getattr__"
-
-
-def native_base(cls: type) -> Any:
-    """The first of a class and its bases that is not written in Python."""
-    return next(x for x in cls.__mro__ if not x.__flags__ & _HEAP_TYPE or x.__flags__ & _IMMUTABLE_TYPE)
-
-
-def is_written_in_python(cls: type) -> bool:
-    """Whether all state of its instances is in attributes, or in the dict, tuple or list that they also are."""
-    metaclass = type(cls)
-    is_ordinary = all(defined(metaclass, name)[0] in (type, None) for name in _OF_METACLASSES)
-    return is_ordinary and (native_base(cls) in _BAGS or (native_base(cls) in _CONTAINERS and cls not in _CONTAINERS))
-
-
-def is_slot(cls: type, name: str) -> bool:
-    return isinstance(defined(cls, name)[1], types.MemberDescriptorType)
-
-
-def own_dict(instance: object) -> dict[str, Any]:
-    """`vars(instance)`, with no call of the user's `__getattribute__`."""
-    attributes: dict[str, Any] = native_base(type(instance)).__getattribute__(instance, "__dict__")
-    return attributes
 
 
 def real_class(item: object) -> Any:
@@ -136,40 +125,8 @@ class Class(type):
         return repr(real_class(cls))
 
 
-def _is_of_metaclass(cls: type, name: str) -> bool:
-    """Whether `name` is a method or a property that the user's own metaclass gives the class."""
-    base, raw = defined(type(cls), name)
-    return base is not None and not is_library(base.__module__) and hasattr(type(raw), "__get__")
-
-
-def require_usual_metaclass(cls: type, *names: str) -> None:
-    for name in names:
-        if _is_of_metaclass(cls, name):
-            refuse(f"{cls.__name__}.{name}, a method of its metaclass, cannot be traced")
-
-
-def is_subclass(kind: type, classes: Any) -> bool:
-    """`issubclass`, on real classes. An abstract class of the user's may gain a subclass later, so that is guarded."""
-    for cls in (x for x in leaves(classes) if isinstance(x, type) and type(x) is not type):
-        require_usual_metaclass(cls, "__instancecheck__", "__subclasscheck__")
-        if isinstance(cls, abc.ABCMeta) and not is_library(cls.__module__) and not issubclass(kind, cls):
-            about = f"{kind.__name__} is no {cls.__name__}"
-            current().guards.require(Call(issubclass, weak(kind), weak(cls)), "is", False, about)
-    return issubclass(kind, classes)
-
-
 def _if_member(item: object) -> Any:
     return boundary().admit_fixed(item, str(item.name)) if isinstance(item, enum.Enum) else item
-
-
-def class_path(cls: type) -> Path:
-    return current().guards.follow(weak(cls).named(cls.__name__))
-
-
-def defined(cls: type, name: str, after: type | None = None) -> tuple[type | None, Any]:
-    """The first class in the MRO (past `after`, for `super`) that defines `name`, and the raw attribute there."""
-    bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
-    return next(((base, vars(base)[name]) for base in bases if name in vars(base)), (None, _MISSING))
 
 
 def class_attribute(cls: type, name: str, instance: Any, after: type | None = None) -> Any:
@@ -178,14 +135,14 @@ def class_attribute(cls: type, name: str, instance: Any, after: type | None = No
     owner = class_path(base if after and base else cls)
     is_native = isinstance(raw, types.WrapperDescriptorType | types.MethodDescriptorType | types.BuiltinFunctionType)
     if after or is_native:
-        _require_absent(cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__, name, base)
+        require_absent(cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__, name, base)
     if base is None and after:
         raise no_attribute(super, name)
     if base is None and instance is not None and defined(type(cls), name)[0]:
         # It is the metaclass's, as `__name__` is, and instances do not see those.
-        _require_absent(cls.__mro__, name, None)
+        require_absent(cls.__mro__, name, None)
         raise no_attribute(cls, name)
-    if base is None and (_is_of_metaclass(cls, name) or isinstance(getattr(cls, name, None), types.MethodWrapperType)):
+    if base is None and (is_of_metaclass(cls, name) or isinstance(getattr(cls, name, None), types.MethodWrapperType)):
         refuse(f"{cls.__name__}.{name}, a method of its metaclass, cannot be traced")
     if base is None:
         return read_attribute(cls, owner, name)
@@ -214,9 +171,9 @@ def _native_method(base: type, name: str, raw: Any, instance: object) -> Any:
     home = getattr(raw, "__objclass__", None) or raw.__self__
     if home is not base:
         require_unpatched(class_path(base).attr("__dict__").item(name).named(f"{base.__name__}.{name}"), raw)
-    if home in _CONTAINERS and raw.__name__ not in ("__getattribute__", "__new__"):
+    if home in CONTAINERS and raw.__name__ not in ("__getattribute__", "__new__"):
         method: Callable[..., Any] = functools.partial(_container_method, raw.__name__)
-    elif home in (*_BAGS, *_CONTAINERS) and raw.__name__ in _OF_OBJECT:
+    elif home in (*BAGS, *CONTAINERS) and raw.__name__ in _OF_OBJECT:
         method = _OF_OBJECT[raw.__name__]
     else:
         refuse(f"{base.__name__}.{name} cannot be traced")
@@ -235,12 +192,6 @@ def blank(cls: type, /, *args: Any, **kwargs: object) -> Any:
     if not is_written_in_python(cls) or base is list:
         refuse(f"making a {cls.__name__} cannot be traced")
     return MadeObject(cls, {CONTENTS: {}} if base is dict else {})
-
-
-def is_named_tuple(cls: type) -> bool:
-    """Whether it is a named tuple's class that makes its instances in the usual way, so that real ones can serve."""
-    is_bare = not cls.__dictoffset__ or defined(cls, "__init__")[0] is object
-    return issubclass(cls, tuple) and "_make" in vars(defined(cls, "__new__")[0]) and is_bare
 
 
 def _copy_of_contents(real: Any) -> Any:
@@ -266,7 +217,7 @@ def _container_method(name: str, instance: Any, /, *args: Any, **kwargs: object)
         return class_attribute(python_type(instance), "__missing__", instance)(*args)
     is_comparison = name.strip("_") in (*COMPARISONS, "add", "or", "ror")
     given = (
-        own_contents(x) if is_comparison and isinstance(x, _Object) and native_base(x.cls_) in _CONTAINERS else x
+        own_contents(x) if is_comparison and isinstance(x, _Object) and native_base(x.cls_) in CONTAINERS else x
         for x in args
     )
     return getattr(contents, name)(*given, **kwargs)
@@ -276,16 +227,11 @@ def _descriptor(cls: type, name: str, after: type | None = None) -> Any:
     """The stand-in for a descriptor that is written in Python. Reading `cls.name` would run it."""
     base, raw = defined(cls, name, after)
     assert base
-    _require_absent(cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__, name, base)
+    require_absent(cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__, name, base)
     found = boundary().admit(raw, class_path(base).attr("__dict__").item(name).named(f"{cls.__name__}.{name}"))
     if not isinstance(found, OutsideObject):
         refuse(f"the descriptor {cls.__name__}.{name} cannot be traced")
     return found
-
-
-def _is_data_descriptor(raw: object) -> bool:
-    is_setting = hasattr(type(raw), "__set__") or hasattr(type(raw), "__delete__")
-    return is_setting and not isinstance(raw, types.MemberDescriptorType)
 
 
 class _Object:
@@ -317,9 +263,9 @@ class _Object:
 
     def __delattr__(self, name: str) -> None:
         raw = defined(self.cls_, name)[1]
-        if isinstance(self, OutsideObject) or _is_overridden(self, "__delattr__") or _is_data_descriptor(raw):
+        if isinstance(self, OutsideObject) or _is_overridden(self, "__delattr__") or is_data_descriptor(raw):
             refuse("deleting an attribute cannot be traced")
-        if self.fields_.pop(name, _MISSING) is _MISSING:
+        if self.fields_.pop(name, MISSING) is MISSING:
             raise no_attribute(self.cls_, name)
 
     def __bool__(self) -> bool:
@@ -369,18 +315,9 @@ class _Object:
 
 def _is_overridden(instance: _Object, name: str) -> bool:
     base = defined(instance.cls_, name)[0]
-    if is_inherited := base in (None, *_BAGS, enum.Enum):
-        _require_absent(instance.cls_.__mro__, name, base)
+    if is_inherited := base in (None, *BAGS, enum.Enum):
+        require_absent(instance.cls_.__mro__, name, base)
     return not is_inherited
-
-
-def _require_absent(classes: Sequence[type], name: str, until: type | None) -> None:
-    """Guards that none of the classes before `until` gains an attribute `name`, which would change the lookup."""
-    guards = current().guards
-    for cls in itertools.takewhile(lambda cls: cls is not until, classes):
-        if cls.__flags__ & _HEAP_TYPE and not cls.__flags__ & _IMMUTABLE_TYPE:
-            members = guards.follow(class_path(cls).attr("__dict__").named(cls.__name__))
-            guards.require(sys.intern(name), "not in", members, f"{cls.__name__} has no {name}")
 
 
 def load_attribute(instance: _Object, name: str) -> Any:
@@ -402,7 +339,7 @@ def _load(instance: _Object, name: str) -> Any:
         return _attributes(instance)
     if name in ("name", "value") and raw is vars(enum.Enum)[name]:
         return _load(instance, f"_{name}_")
-    if _is_data_descriptor(raw) and hasattr(type(raw), "__get__") and not isinstance(raw, enum.property):
+    if is_data_descriptor(raw) and hasattr(type(raw), "__get__") and not isinstance(raw, enum.property):
         return class_attribute(cls, name, instance)
     if name in instance.fields_:
         return instance.fields_[name]
@@ -451,9 +388,9 @@ class _Attributes(Holder, MutableMapping[str, Any]):
 def has_statically(instance: object, name: str) -> bool:
     """Whether `name` is in the `__dict__` of the object or of one of its classes. No descriptor or method runs."""
     base = defined(kind := python_type(instance), name)[0]
-    _require_absent(kind.__mro__, name, base)
+    require_absent(kind.__mro__, name, base)
     if base is None and isinstance(instance, _Object):
-        return bool(kind.__dictoffset__ or native_base(kind) in _BAGS[1:]) and name in _attributes(instance)
+        return bool(kind.__dictoffset__ or native_base(kind) in BAGS[1:]) and name in _attributes(instance)
     if base is None and isinstance(instance, Proxy | Class) and not isinstance(instance, Container):
         refuse(f"whether this {kind.__name__} has {name!r} cannot be traced")
     return base is not None
@@ -462,7 +399,7 @@ def has_statically(instance: object, name: str) -> bool:
 def _attributes(instance: _Object) -> Any:
     """`instance.__dict__`, which shows the same fields as the instance, and so the same stores."""
     cls = instance.cls_
-    if defined(cls, "__dict__")[0] is None and native_base(cls) not in _BAGS[1:]:
+    if defined(cls, "__dict__")[0] is None and native_base(cls) not in BAGS[1:]:
         raise no_attribute(cls, "__dict__")
     if any(is_slot(base, name) for base in cls.__mro__[:-1] for name in vars(base) if not name.startswith("__")):
         refuse("the `__dict__` of an object that also has slots cannot be traced")
@@ -484,10 +421,10 @@ def store(instance: Any, name: str, value: object) -> None:
     cls, raw = instance.cls_, defined(instance.cls_, name)[1]
     if type(raw) is property and raw.fset:
         boundary().admit(raw.fset, class_path(cls).attr(name).attr("fset"))(instance, value)
-    elif _is_data_descriptor(raw) and is_written_in_python(type(raw)):
+    elif is_data_descriptor(raw) and is_written_in_python(type(raw)):
         _descriptor(cls, name).__set__(instance, value)
-    elif is_slot(cls, name) or ((cls.__dictoffset__ or native_base(cls) in _BAGS[1:]) and not _is_data_descriptor(raw)):
-        _require_absent(cls.__mro__, name, defined(cls, name)[0])
+    elif is_slot(cls, name) or ((cls.__dictoffset__ or native_base(cls) in BAGS[1:]) and not is_data_descriptor(raw)):
+        require_absent(cls.__mro__, name, defined(cls, name)[0])
         instance.fields_[name] = value
     else:
         refuse(f"setting {name!r} on a {cls.__name__} cannot be traced")
@@ -522,18 +459,19 @@ for _name in ("__array__", "__array_ufunc__"):
     setattr(_Object, _name, lambda self, *args, **kwargs: repr(self))
 
 
-@functools.cache
-def _matching_like(stand_in: type, flags: int) -> Any:
+def _matching_like(stand_in: type, real: type) -> Any:
     """A class of stand-in that `match` takes for a sequence or a mapping, if the real class has such a flag."""
-    pattern: Any = {_SEQUENCE: Sequence, _MAPPING: Mapping}.get(flags & (_SEQUENCE | _MAPPING))
-    return pattern.register(type(stand_in.__name__, (stand_in,), {})) if pattern else stand_in
+    pattern: Any = {_SEQUENCE: Sequence, _MAPPING: Mapping}.get(real.__flags__ & (_SEQUENCE | _MAPPING))
+    if pattern and (stand_in, pattern) not in _MATCHING:
+        _MATCHING[stand_in, pattern] = pattern.register(type(stand_in.__name__, (stand_in,), {}))
+    return _MATCHING.get((stand_in, pattern), stand_in)
 
 
 class OutsideObject(_Object, Proxy):
     """The stand-in for an instance that existed before the call. Its `fields_` is a journal."""
 
     def __new__(cls, real: object, path: Path) -> OutsideObject:
-        made: OutsideObject = object.__new__(_matching_like(cls, type(real).__flags__))
+        made: OutsideObject = object.__new__(_matching_like(cls, type(real)))
         return made
 
     def __init__(self, real: object, path: Path) -> None:
@@ -555,7 +493,7 @@ def own_attribute_names(instance: OutsideObject) -> list[str]:
 
 def _stored_field(real: object, path: Path, name: str) -> Any:
     """What the object held in the place that a store to the field `name` overwrites."""
-    if _is_data_descriptor(defined(type(real), name)[1]):
+    if is_data_descriptor(defined(type(real), name)[1]):
         return boundary().admit(own_dict(real)[name], Call(own_dict, path).item(name).named(f"{path.label}.{name}"))
     return read_attribute(real, path, name)
 
@@ -576,7 +514,7 @@ class MadeObject(_Object, Instance):
     """An instance that traced code has made. A real one is built only if it leaves the trace."""
 
     def __new__(cls, kind: type, fields: dict[str, Any]) -> MadeObject:
-        made: MadeObject = object.__new__(_matching_like(cls, kind.__flags__))
+        made: MadeObject = object.__new__(_matching_like(cls, kind))
         return made
 
     def __init__(self, cls: type, fields: dict[str, Any]) -> None:
@@ -606,7 +544,7 @@ def instantiate(cls: type, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
     is_plain = is_written_in_python(cls) and native_base(cls) is not threading.local and not hasattr(cls, "__del__")
     if not is_plain or getattr(cls, "__abstractmethods__", None):
         refuse(f"making a {cls.__name__} cannot be traced")
-    if defined(cls, "__new__")[0] in _BAGS:
+    if defined(cls, "__new__")[0] in BAGS:
         instance = MadeObject(cls, {})
     else:
         instance = class_attribute(cls, "__new__", None)(boundary().admit_fixed(cls, ""), *args, **kwargs)
@@ -616,16 +554,6 @@ def instantiate(cls: type, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
         raise TypeError(f"{cls.__name__}() takes no arguments")
     class_attribute(python_type(instance), "__init__", instance)(*args, **kwargs)
     return instance
-
-
-def user_methods(cls: type) -> list[str]:
-    """The names of a class's methods and properties that are the user's code, and not what a library put there."""
-
-    def is_users(raw: object) -> bool:
-        function = getattr(raw, "fget", None) or getattr(raw, "__func__", raw)
-        return isinstance(function, types.FunctionType) and not is_library_function(function)
-
-    return [name for base in cls.__mro__ for name, raw in vars(base).items() if is_users(raw)]
 
 
 def unbuilt_exception(cls: type[BaseException], args: tuple[Any, ...], kwargs: Kwargs) -> BaseException:

@@ -25,15 +25,9 @@ from tracer.frontend.core.trace import current
 from tracer.frontend.core.values import TracedArray
 from tracer.frontend.objects import enums
 from tracer.frontend.objects.boundary import Boundary
+from tracer.frontend.objects.classes import is_named_tuple, is_written_in_python, user_methods
 from tracer.frontend.objects.functions import Namespace, SelfTracing, SelfTracingObject, UserFunction, copied_cell
-from tracer.frontend.objects.instances import (
-    Class,
-    OutsideObject,
-    is_named_tuple,
-    is_written_in_python,
-    tuple_class,
-    user_methods,
-)
+from tracer.frontend.objects.instances import Class, OutsideObject, tuple_class
 from tracer.frontend.objects.proxies import (
     Foreign,
     LibraryFunction,

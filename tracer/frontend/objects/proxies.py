@@ -6,7 +6,7 @@ import collections
 import enum
 import itertools
 import operator
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, MutableSequence
+from collections.abc import Callable, Iterator, MutableMapping, MutableSequence
 from types import MappingProxyType
 from typing import Any, cast
 
@@ -245,13 +245,13 @@ class OutsideDict(Container, MutableMapping[Any, Any]):
         )
         return contents
 
-    def __or__(self, other: Mapping[Any, Any]) -> Any:
+    def __or__(self, other: Any) -> Any:
         return self.plain_() | (other.plain_() if isinstance(other, Container) else other)
 
-    def __ror__(self, other: Mapping[Any, Any]) -> Any:
+    def __ror__(self, other: Any) -> Any:
         return other | self.plain_()
 
-    def __ior__(self, other: Mapping[Any, Any]) -> Any:
+    def __ior__(self, other: Any) -> Any:
         self.update(other)
         return self
 

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tracer.frontend.control.branches import genuine
 from tracer.frontend.control.schemas import Instance
 from tracer.frontend.core.dispatch import Rebuilt, call, decided, mapped
 from tracer.frontend.core.paths import Call
-from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.refusals import genuine, refuse
 from tracer.frontend.core.trace import Args, Callee, Kwargs, current
 from tracer.frontend.core.values import TracedArray, from_dim, new_array
 from tracer.frontend.objects.boundary import boundary

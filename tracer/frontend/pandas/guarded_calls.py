@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer.frontend.control.branches import genuine
 from tracer.frontend.core.paths import Call
-from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.refusals import genuine, refuse
 from tracer.frontend.core.trace import Callee, current
 from tracer.frontend.core.values import BINARY_OPERATORS, COMPARISONS, UNARY_OPERATORS, TracedArray, python_operator
 from tracer.frontend.objects.boundary import boundary

@@ -9,7 +9,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tracer.frontend.control.branches import genuine
 from tracer.frontend.control.iterables import Counted
 from tracer.frontend.control.schemas import Instance, identity_of
 from tracer.frontend.control.snapshots import Holder
@@ -17,7 +16,7 @@ from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import Rebuilt, Undecided, call, decided, leaves, mapped
 from tracer.frontend.core.ownership import name_of
 from tracer.frontend.core.paths import Call
-from tracer.frontend.core.refusals import Deoptimize, refuse
+from tracer.frontend.core.refusals import Deoptimize, genuine, refuse
 from tracer.frontend.core.trace import Args, Callee, Kwargs, current
 from tracer.frontend.core.user_code import user_frame
 from tracer.frontend.core.values import TracedArray, from_dim, new_array

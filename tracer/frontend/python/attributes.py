@@ -17,7 +17,8 @@ from tracer.frontend.core.pure_functions import is_immutable
 from tracer.frontend.core.refusals import genuine, refuse
 from tracer.frontend.core.user_code import TRACED_CODE
 from tracer.frontend.core.values import Traced, TracedArray, Wrapper
-from tracer.frontend.objects.instances import Class, MadeObject, OutsideObject, defined, load_attribute, real_class
+from tracer.frontend.objects.classes import defined
+from tracer.frontend.objects.instances import Class, MadeObject, OutsideObject, load_attribute, real_class
 from tracer.frontend.objects.proxies import Container, Foreign, Proxy, no_attribute, python_type, read_attribute
 from tracer.frontend.objects.text import Deferred
 from tracer.frontend.recording.recording import recording

@@ -38,6 +38,7 @@ from tracer.frontend.core.user_code import TRACED_CODE
 from tracer.frontend.core.values import Traced, TracedArray, TracedNumber, Wrapper, from_dim
 from tracer.frontend.numpy.basics.operands import known_dim, require
 from tracer.frontend.objects import instances
+from tracer.frontend.objects.classes import is_subclass
 from tracer.frontend.objects.instances import Super, real_class
 from tracer.frontend.objects.proxies import Foreign, OutsideList, python_type
 from tracer.frontend.objects.text import text
@@ -110,12 +111,12 @@ def _(item: object, kinds: object) -> bool:
         require_known_type(item)
     if isinstance(item, Wrapper) and issubclass(np.memmap, classes) != issubclass(np.ndarray, classes):
         item.require_class_()
-    return instances.is_subclass(type(real) if isinstance(real, type) else python_type(item), classes)
+    return is_subclass(type(real) if isinstance(real, type) else python_type(item), classes)
 
 
 @_replaces(issubclass)
 def _(cls: object, kinds: object) -> bool:
-    return instances.is_subclass(real_class(cls), mapped(_real_classes, kinds))
+    return is_subclass(real_class(cls), mapped(_real_classes, kinds))
 
 
 @_replaces(type)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from tracer.frontend.core.identities import Identities
-from tracer.frontend.objects.instances import CONTENTS, is_slot, native_base, own_dict
+from tracer.frontend.objects.classes import is_slot, native_base, own_dict
+from tracer.frontend.objects.instances import CONTENTS
 from tracer.ir.graph import Array
 
 

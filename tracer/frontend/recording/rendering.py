@@ -28,8 +28,9 @@ from tracer.frontend.core.storage import Alias, Storage, View
 from tracer.frontend.core.trace import Args, Callee, Kwargs
 from tracer.frontend.core.values import NUMBER_DTYPES, TracedArray, TracedNumber, TracedScalar
 from tracer.frontend.objects.capture import Capture
+from tracer.frontend.objects.classes import is_slot, own_dict
 from tracer.frontend.objects.functions import Namespace
-from tracer.frontend.objects.instances import Class, MadeObject, OutsideObject, is_slot, own_dict, real_class
+from tracer.frontend.objects.instances import Class, MadeObject, OutsideObject, real_class
 from tracer.frontend.objects.proxies import Container, Proxy, RuntimeObject, python_type
 from tracer.frontend.objects.text import Deferred, is_object
 from tracer.frontend.recording.rebuilding import is_due, rebuilt, recalled, unbound, view_of, with_details
