@@ -185,8 +185,8 @@ def mapped(function: Callable[[Any], Any], tree: object) -> Any:
         return items
     if isinstance(tree, dict):
         entries = {key: mapped(function, item) for key, item in tree.items()}
-        if type(tree) in (collections.OrderedDict, collections.defaultdict):
-            (same_kind := tree.copy()).update(entries)
+        if type(tree) in (collections.OrderedDict, collections.defaultdict, collections.Counter):
+            dict.update(same_kind := tree.copy(), entries)
             return same_kind
         return entries
     if isinstance(tree, slice):

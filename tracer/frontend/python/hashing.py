@@ -6,14 +6,15 @@ import collections
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tracer.frontend.control.iterables import each, is_longer
+from tracer.frontend.control.iterables import Generated, each, is_longer
 from tracer.frontend.control.schemas import opened
 from tracer.frontend.control.sites import Site, blaming, site_of
 from tracer.frontend.core.dispatch import Undecided
 from tracer.frontend.core.trace import Callee
+from tracer.frontend.objects.proxies import OutsideList
 from tracer.frontend.python.attributes import attribute
 from tracer.frontend.python.dicts import Counter, DefaultDict, Dict, for_each
-from tracer.frontend.python.sequences import hashing_method
+from tracer.frontend.python.sequences import hashing_method, listed
 from tracer.frontend.python.sets import Set
 from tracer.frontend.recording.recording import recording
 
@@ -53,6 +54,15 @@ def _with_defaults(factory: object = None, /, *args: object, **kwargs: object) -
     return _filled(DefaultDict.making_(factory), *args, **kwargs)
 
 
+def _counter(source: object = None, /, **named: object) -> Any:
+    """A count of constant strings is Python's own, since a table holds only a few strings."""
+    if isinstance(source, Generated | list | tuple | OutsideList):
+        source = listed(source)
+        if source and not named and all(type(item) is str for item in source):
+            return Site.here().made(collections.Counter(source))
+    return _filled(Counter(), source, **named)
+
+
 new_dict = _constructor(dict, lambda *args, **kwargs: _filled(Dict(), *args, **kwargs))
 new_set = _constructor(set, lambda items=(), /: _filled(Set(), items))
 CONSTRUCTORS: dict[object, Callable[..., Any]] = {
@@ -60,7 +70,7 @@ CONSTRUCTORS: dict[object, Callable[..., Any]] = {
     set: new_set,
     dict.fromkeys: _constructor(dict.fromkeys, _from_keys),
     collections.defaultdict: _constructor(collections.defaultdict, _with_defaults),
-    collections.Counter: lambda *args, **kwargs: _filled(Counter(), *args, **kwargs),
+    collections.Counter: _counter,
 }
 
 

@@ -187,7 +187,7 @@ class Renderer:
             parts = (f"*{self._segment(x)}" if isinstance(x, StackedSegment) else self.render(x) for x in item)
             items = f"[{', '.join(parts)}]"
             return items if kind is list else f"tuple.__new__({self.code(weak(kind))}, {items})"
-        if kind in (dict, collections.OrderedDict):
+        if kind in (dict, collections.OrderedDict, collections.Counter):
             pairs = f"{{{', '.join(f'{self.render(key)}: {self.render(x)}' for key, x in item.items())}}}"
             return pairs if kind is dict else f"{self.code(kind)}({pairs})"
         if kind in (set, frozenset):

@@ -257,3 +257,12 @@ def test_operations_take_constant_time():
     (got, ours), (want, pythons) = seconds(compiled), seconds(busy)
     assert_same(got, want)
     assert ours < pythons / 2
+
+
+def test_a_count_of_many_constant_strings():
+    def run(x):
+        counts = Counter(f"word {n % 40}" for n in range(100))
+        counts["total"] += x.sum()
+        return counts, counts["word 3"] * x, counts["other"]
+
+    check(run, (np.arange(3),))
