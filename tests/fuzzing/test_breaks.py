@@ -4,6 +4,7 @@ import ast
 import collections
 import os
 import random
+import time
 import warnings
 
 import numpy as np
@@ -12,6 +13,7 @@ from array_programs import array_program
 from comparing import assert_same, outcome
 from control_programs import control_program
 from differential import define, fresh
+from guard_pages import guarded
 from list_programs import list_program
 from state_programs import state_program
 from twin_worlds import compare, shrunk
@@ -87,6 +89,20 @@ def test_programs_with_state_and_breaks():
             pytest.fail(f"seed {seed}: {compare(program, tally)}{program}", pytrace=False)
     print(dict(tally))
     assert tally["in pieces"] >= 0.5 * len(seeds(20)), tally
+
+
+@pytest.mark.slow
+def test_views_that_cross_a_break_read_nothing_around_them():
+    memory = guarded(np.arange(16, dtype=np.uint8))
+
+    def run(x):
+        flipped = x[::-1]
+        time.sleep(0)
+        flipped[flipped > 2] *= 2
+        return x.sum()
+
+    with pytest.warns(tracer.FallbackWarning):
+        assert tracer.function(run)(memory) == 237
 
 
 @pytest.mark.slow

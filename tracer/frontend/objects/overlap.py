@@ -72,6 +72,9 @@ def view_into_owner(trace: Boundary, array: Array, path: Path) -> TracedArray | 
     base, guards = owner(array), trace.guards
     if base is array or base.dtype != array.dtype or not (base.flags.c_contiguous or base.flags.f_contiguous):
         return None
+    if base.base is not None and base.size > array.size:
+        # All of the owner may be copied, and memory that is not NumPy's own may be a vast map, or not all be readable.
+        return None
     guards.require(Call(placement, path), "==", placement(array), f"{path.label} lies as it did")
     whole = trace.admit(base, path.attr("base").named(f"{path.label}.base"))
     guards.require(whole.path.attr("strides"), "==", base.strides, f"{path.label}.base keeps its layout")
