@@ -41,11 +41,12 @@ def compile_call(
     options: Mapping[str, bool],
     history: History,
     specs: Mapping[str, Spec],
-    must_pay: bool,
+    is_piece: bool,
 ) -> Entry:
     """Traces, optimizes and loads `function` for one value of each parameter. Raises `Refused` if tracing fails.
 
-    With `must_pay`, a call that is too small to gain from compiling gets an entry that leaves it to Python.
+    With `is_piece`, the function is a part of one that has breaks. Then a call that is too small to gain from
+    compiling gets an entry that leaves it to Python.
     """
     name = getattr(function, "__name__", type(function).__name__)
     pipeline = Pipeline(options, settings.passes, settings.providers)
@@ -54,7 +55,8 @@ def compile_call(
         trace = Recording(name, library, history, settings.strict, pipeline.is_on("debug_stripper"))
         trace.specs, trace.watches_floats = specs, options[WARNINGS_RAISE]
         trace.lands_interrupts, trace.can_break = pipeline.wants_kernels, not settings.strict
-        if must_pay:
+        if is_piece:
+            trace.is_piece = True
             trace.steps_left, trace.most_reads = _MOST_STEPS_OF_A_PIECE, _MOST_READS_OF_A_PIECE
         return trace
 
@@ -65,10 +67,10 @@ def compile_call(
 
     trace, finished = pipeline.trace(function, begin, run)
     renderer, ending = finished
-    if trace.fallbacks and not must_pay and gains.only_calls_python(trace):
+    if trace.fallbacks and not is_piece and gains.only_calls_python(trace):
         source, reason = next(iter(trace.fallbacks))
         return plain_entry(trace.guards, Declined(reason, source or first_line(function)))
-    if must_pay and not gains.pays(trace):
+    if is_piece and not gains.pays(trace):
         return plain_entry(trace.guards, PLAIN)
     # A failed float check reruns the call in Python, which would repeat a lasting effect such as a print.
     is_plain = trace.watches_floats and bool(trace.effects.lasting)

@@ -478,3 +478,15 @@ def test_a_loop_that_mostly_calls_python_is_not_compiled():
         return stream.getvalue()
 
     assert not in_pieces(run, 5000)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_arrays_keep_their_layout_across_a_break(however_small, order):
+    def run(x):
+        joined = np.concatenate([x, x * 2], 1)
+        chosen = x * 1 if x[0, 1] > 0 else x.T.copy().T
+        gapped, spread, flipped = (x * 2)[::2], np.broadcast_to(x[0] * 2, (5, 4)), (x[0] * 2)[::-1]
+        pause()
+        return [pause() or (a.strides, a.flags.writeable, a.copy()) for a in (joined, chosen, gapped, spread, flipped)]
+
+    assert in_pieces(run, np.arange(12).reshape(3, 4).copy(order))

@@ -92,6 +92,8 @@ class Trace(RegionBuilder):
         self.frozen: dict[int, tuple[Any, str]] = {}
         # Whether Python can run what is refused, so that a refusal need not be avoided at any cost.
         self.can_break = False
+        # Whether it is a part of a function whose other parts run in Python, and see the arrays that this one makes.
+        self.is_piece = False
         # How many more steps of loops it may unroll, and how many outside objects it may read in all.
         self.steps_left = self.most_reads = math.inf
         # Whether a loop over a list reads its length anew in each step.

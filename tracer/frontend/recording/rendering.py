@@ -60,6 +60,14 @@ def _storing(target: str, key: str, is_slot: bool, code: str) -> str:
     return f"object.__setattr__({target}, {key}, {code})" if is_slot else f"{target}[{key}] = {code}"
 
 
+def _is_scattered(array: TracedArray) -> bool:
+    """Whether the array is a view with gaps, repeats or reversed axes, unlike a dense copy of it."""
+    if array.strides_hint is None:
+        return False
+    dense = layout.in_order(array.dims, layout.order_of(array.dims, array.strides_hint))
+    return any(size != 1 and a != b for size, a, b in zip(array.dims, array.strides_hint, dense))
+
+
 def _selecting(tag: str, options: Sequence[str]) -> str:
     """The code for `options[tag]`, which evaluates only that option."""
     return f"({''.join(f'{code} if {tag} == {n} else ' for n, code in enumerate(options[:-1]))}{options[-1]})"
@@ -368,6 +376,11 @@ class Renderer:
             if original and array.view_of == whole:
                 yield f"{name} = {name} if {original} is None else {original}"
 
+    def _require_known_layout(self, shape: Sequence[Dim], strides: layout.Strides) -> None:
+        """Past a break, the layout of an array decides whether Python's `reshape` gives a view of it."""
+        if self._trace.is_piece and strides is None and sum(size != 1 for size in shape) > 1:
+            refuse("Python would get an array whose layout in memory is not known")
+
     def _define_on_host(
         self, storage: Storage, members: _Members, whole: View | None, original: str | None
     ) -> Iterator[str]:
@@ -377,6 +390,7 @@ class Renderer:
         """
         owner = None
         if whole:
+            self._require_known_layout(whole.shape, storage.strides)
             own = self.value(whole.read())
             if storage.identity:
                 own = f"{self.code(recalled)}({self._known}, {self._borrowed(storage.identity[0])}, {own})"
@@ -385,12 +399,14 @@ class Renderer:
             yield f"{(base := self._fresh())} = {own}"
         elif storage.path:
             base = self.code(storage.path)
-        elif len(members) == 1:
+        elif len(members) == 1 and not (self._trace.is_piece and _is_scattered(members[0][1])):
             ((name, array),) = members
+            self._require_known_layout(array.dims, array.strides_hint)
             yield f"{name} = {self._laid_out(array.value, array.strides_hint)}"
             return
         else:
             contents = self._trace.reshape(storage.read(), storage.first_value.shape)
+            self._require_known_layout(contents.shape, storage.strides)
             yield f"{(base := self._fresh())} = {self._laid_out(contents, storage.strides)}"
             # The array that the function made owns the memory, as it does in Python.
             owner = next((x for _, x in members if x.view_of.layers == (Layer.whole(contents.shape),)), None)
