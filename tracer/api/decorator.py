@@ -71,6 +71,8 @@ class Function(Decorated):
         # How many traces have been looked at for what they should warn of, and the places that have been warned of.
         self._told, self._warned = 0, set[Any]()
         self._pieces: Pieces | None = None
+        # The traces that other copies of an unpickled function had made when this one arrived.
+        self._inherited = 0
         functools.update_wrapper(self, python_function, updated=())
         # Last, since from here on new attributes go to the Python function.
         self.python_function = python_function
@@ -83,7 +85,7 @@ class Function(Decorated):
 
     @property
     def trace_count(self) -> int:
-        return self._cache.trace_count
+        return self._cache.trace_count - self._inherited
 
     @property
     def _last(self) -> Entry | None:

@@ -76,7 +76,8 @@ def _fill(function: Decorated, state: tuple[Any, ...]) -> None:
     function.__init__(inner, settings)  # type: ignore[misc]
     source.receive(texts)
     shared, codes = _arrived.setdefault(identity, ({name: own_attributes(function)[name] for name in _SHARED}, {}))
-    own_attributes(function).update(shared, _identity=identity)
+    made = shared["_cache"].trace_count
+    own_attributes(function).update(shared, _identity=identity, _inherited=made, _told=made)
     for each, file in files:
         each.__code__ = codes.setdefault((file, each.__code__), _in_file(each.__code__, file))
     with contextlib.suppress(KeyError):  # Another thread may have dropped it.

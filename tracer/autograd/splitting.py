@@ -192,7 +192,7 @@ def call_recorded(function: Function, args: tuple[Any, ...], kwargs: dict[str, A
     count = run.trace_count
     output, taped = run(call)
     function._cache.last = run._last
-    function._cache.trace_count = function._told = function.trace_count + run.trace_count - count
+    function._cache.trace_count = function._told = function._cache.trace_count + run.trace_count - count
     return output if taped is None else _put_on_tape(function, output, taped)
 
 

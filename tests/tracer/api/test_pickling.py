@@ -138,7 +138,7 @@ PROGRAM = """
             function(x)
             results = run(function)
             assert all((y == wanted).all() for y, _, _ in results)
-            # A copy counts only the traces that it made itself.
+            # A copy counts only the traces that were made since it arrived.
             traces = [(pid, count) for _, pid, count in results if count]
             assert os.getpid() not in dict(traces) and max(dict(traces).values()) == 1
             print(len(traces) == len(set(traces)))

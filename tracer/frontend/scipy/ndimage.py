@@ -23,10 +23,11 @@ from tracer.frontend.core.values import TracedArray, from_dim, new_array
 from tracer.frontend.numpy.basics.axes import as_axis
 from tracer.frontend.numpy.basics.broadcasting import spread
 from tracer.frontend.numpy.basics.creation import positions
+from tracer.frontend.numpy.basics.custom_gradients import with_gradient_of
 from tracer.frontend.numpy.basics.operands import array, as_dtype, matching, require, size_of, tensor
 from tracer.frontend.numpy.basics.outputs import require_apart
 from tracer.frontend.numpy.basics.shapes import narrowed
-from tracer.frontend.numpy.basics.ufuncs import select
+from tracer.frontend.numpy.basics.ufuncs import patched, select
 from tracer.frontend.python.prelude import traced
 from tracer.ir import dims
 from tracer.ir.dims import Dim
@@ -139,7 +140,8 @@ def _correlate1d(
     along, dtype = as_axis(axis, x.ndim), _result_type(x, output)
     line = _extended(array(x, FLOAT64), along, size, origin, mode, cval)
     views = tuple(narrowed(line, along, start, 1, x.dims[along]) for start in range(size))
-    return _delivered(_weighted_sum(views, taps), dtype, output)
+    # Added in pairs, half of the weights would have no gradient.
+    return _delivered(with_gradient_of(_weighted_sum(views, taps), _one_by_one(views, taps)), dtype, output)
 
 
 @_lowers("correlate")
@@ -173,7 +175,7 @@ def _correlate(
         for axis, start in enumerate(place):
             view = narrowed(view, axis, start, 1, x.dims[axis])
         # A weight of about zero is skipped, so a NaN under it does not show.
-        total = select(abs(taps[place]) > _EPSILON, total + view * taps[place], total)
+        total = patched(~(abs(taps[place]) > _EPSILON), total, total + view * taps[place])
     return _delivered(total, dtype, output)
 
 

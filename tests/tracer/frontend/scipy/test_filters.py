@@ -83,3 +83,10 @@ def test_a_filter_writes_into_its_own_input():
 def test_a_nan_shows_only_under_a_weight():
     x = np.where(np.eye(5), np.nan, 1)
     check(lambda x: (ndimage.correlate(x, np.eye(3)), ndimage.uniform_filter1d(x, 2)), (x,))
+
+
+def test_weights_that_are_symmetric_or_zero_have_their_gradient():
+    x = np.arange(6.0) ** 2
+    for function in (ndimage.correlate1d, ndimage.correlate):
+        found = tracer.grad(lambda weights: function(x, weights)[2])(np.array([1.0, 0.0, 1.0]))
+        np.testing.assert_array_equal(found, x[1:4])
