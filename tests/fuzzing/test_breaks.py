@@ -92,6 +92,11 @@ def test_programs_with_state_and_breaks():
 
 
 @pytest.mark.slow
+def test_many_branches_that_may_each_keep_an_array_are_traced_in_time():
+    assert difference(list_program, 12981, collections.Counter()) is None
+
+
+@pytest.mark.slow
 def test_views_that_cross_a_break_read_nothing_around_them():
     memory = guarded(np.arange(16, dtype=np.uint8))
 

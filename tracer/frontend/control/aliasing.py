@@ -40,8 +40,13 @@ def origins(view: View, region: Region, given: Sequence[Storage] = ()) -> Origin
     """Follows the region's aliases back from `view`. Call it inside the region. Storages in `given` count as older."""
     b, found = current(), Origins()
     pending: list[tuple[View, Value | None]] = [(view, b.recall(True, lambda: b.constant(True)))]
+    # Many branches in a row give exponentially many ways back to one array.
+    seen: set[tuple[View, Value | None]] = set()
     while pending:
-        view, when = pending.pop()
+        if (state := pending.pop()) in seen:
+            continue
+        seen.add(state)
+        view, when = state
         found.storages.add(view.storage)
         if region.is_older(view.storage) or view.storage in given:
             nameable = region.symbols.isdisjoint(view.symbols())
