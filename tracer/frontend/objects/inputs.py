@@ -94,6 +94,8 @@ class Inputs:
         self.strides: dict[int, Shape] = {}
         # By position, the inputs that each call converts, and the array that it converts.
         self.converted: dict[int, Path] = {}
+        # By position, the inputs that each call makes from a number, and that number.
+        self.numbers: dict[int, Path] = {}
         # The positions of the inputs that are device arrays.
         self.device_arrays: set[int] = set()
         self.arrays: list[OutsideArray] = []
@@ -120,7 +122,7 @@ class Inputs:
         return value
 
     def _scalar(self, number: object, path: Path) -> Value:
-        dtype = as_dtype(np.asarray(number).dtype)
+        dtype, self.numbers[len(self.paths)] = as_dtype(np.asarray(number).dtype), path
         return self.add(TensorType(dtype), Call(np.array, path, dtype).named(path.label), number)
 
     def number(self, number: object, path: Path) -> TracedNumber | TracedScalar:

@@ -112,6 +112,8 @@ class Renderer:
         self._lands_midway = keeps_identity and borrows
         # Whether its arrays may be ones that were appended to a list outside, earlier in the call.
         self.recalls_appended = False
+        # If set, the graph's run hands over numbers as such, not as arrays. It has the type of each, by position.
+        self.numbers: dict[int, type] | None = None
 
     def _fresh(self) -> str:
         self._count += 1
@@ -185,9 +187,12 @@ class Renderer:
     def _number(self, number: TracedNumber | TracedScalar) -> str:
         if number.recipe and not self._trace.in_region:
             return self.code(number.recipe.path)
-        if isinstance(number, TracedScalar):
-            return f"{self._borrowed(number.value)}[()]"
-        return f"{self._borrowed(number.value)}.item()" if number.dim is None else self._dim(number.dim)
+        if isinstance(number, TracedNumber) and number.dim is not None:
+            return self._dim(number.dim)
+        if self.numbers is None or number.value.dtype.kind == "c":
+            return self._borrowed(number.value) + ("[()]" if isinstance(number, TracedScalar) else ".item()")
+        self.numbers[len(self.values)] = number.python_type
+        return self._borrowed(number.value)
 
     def _compound(self, item: Any) -> str:
         kind = python_type(item)
