@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from tracer.backends.complex_pairs import on_pairs, paired_strides
 from tracer.backends.kernels.rewrite.large_sizes import by_size, with_large_sizes
 from tracer.backends.providers import Provider, on_cpu
 from tracer.backends.stores import Donation, in_place_of
 from tracer.ir.dims import Shape, Symbol
-from tracer.ir.graph import Array, Graph
+from tracer.ir.graph import Array, DType, Graph
 from tracer.ir.interpreter import Interpreter
 from tracer.ir.passes.builtin.complex_parts import has_complex, is_complex, split_complex
 from tracer.ir.passes.builtin.marks import without_rescues
@@ -20,6 +22,31 @@ if TYPE_CHECKING:
     from tracer.backends.kernels.schedule.program import Program
     from tracer.backends.standard import Finishing
     from tracer.backends.standard.placement import Placed
+
+
+Run: TypeAlias = Callable[..., Sequence[Any]]
+
+
+class Numbers(NamedTuple):
+    """By position, the inputs that come as numbers, with their dtypes, and the results that go as such, with types."""
+
+    taken: Mapping[int, DType] = {}
+    given: Mapping[int, type] = {}
+
+    def around(self, run: Run) -> Run:
+        """`run`, which knows only arrays, made to take and give these numbers."""
+        taken, given = list(self.taken.items()), [(n, issubclass(x, np.generic)) for n, x in self.given.items()]
+
+        def with_numbers(*arguments: Any) -> list[Any]:
+            inputs = list(arguments)
+            for position, dtype in taken:
+                inputs[position] = np.array(inputs[position], dtype)
+            results = list(run(*inputs))
+            for position, is_numpys in given:
+                results[position] = results[position][()] if is_numpys else results[position].item()
+            return results
+
+        return with_numbers if taken or given else run
 
 
 class Executable(NamedTuple):
@@ -32,6 +59,13 @@ class Executable(NamedTuple):
     where: str
     program: Program | None = None
     placed: Callable[[], list[Placed]] | None = None
+    # `KernelSession.entered_directly`, where there is one that can stand for `run`.
+    entered_directly: Callable[[Collection[int], Mapping[int, type], Run], Run] | None = None
+
+    def run_with(self, numbers: Numbers) -> Run:
+        """The fastest function that does what `run` does, but with these numbers in place of arrays."""
+        run = numbers.around(self.run)
+        return self.entered_directly(numbers.taken, numbers.given, run) if self.entered_directly else run
 
     @property
     def in_place(self) -> Collection[int]:
@@ -50,6 +84,12 @@ def finishing(
     from tracer.backends.models.finishing import edited
 
     return edited(remaps, passes, calls or {}, opset)
+
+
+def has_native_code() -> bool:
+    from tracer.backends.runtime.session import obstacle
+
+    return not obstacle()
 
 
 def interpreted(graph: Graph) -> Executable:
@@ -84,7 +124,7 @@ def load(
     if has_complex(graph):
         strides, kept = paired_strides(graph, strides), [n for n in kept if not is_complex(graph.outputs[n])]
         real = load(split_complex(graph), kernels, providers, examples, strides, offer, remaps, passes, kept)
-        return real._replace(run=on_pairs(graph, real.run))
+        return real._replace(run=on_pairs(graph, real.run), entered_directly=None)
 
     if kernels and on_cpu(providers) and not passes and not obstacle():
         general, large = (graph, examples, strides), with_large_sizes(graph, examples, strides)
@@ -95,7 +135,9 @@ def load(
             return in_place_of(other.run, session.program.donation.without(other.program.donation.outputs).outputs)
 
         run_any = by_size(graph, examples, session.run, load_general) if large else session.run
-        return Executable(run_any, "CPUExecutionProvider, as fused kernels", session.program)
+        return Executable(
+            run_any, "CPUExecutionProvider, as fused kernels", session.program, None, session.entered_directly
+        )
     from tracer.backends.standard import HybridSession, Session
     from tracer.backends.standard.hybrid import calls_python
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
-from tracer.api.decorator import CALLS, Function
+from tracer.api.decorator import Function
+from tracer.compiler.options import GLOBAL
 
 __all__ = ["trace_export", "trace_off", "trace_on"]
 
@@ -32,12 +33,12 @@ def trace_on(graph: bool = True, profiler: bool = False) -> None:
     """Starts afresh to note which decorated functions are called, in any thread."""
     if not graph and not profiler:
         raise ValueError("trace_on has nothing to record: pass graph=True or profiler=True")
-    CALLS.listener = _Recording(graph, profiler)
+    GLOBAL.listener = _Recording(graph, profiler)
 
 
 def trace_off() -> None:
     """Stops, and forgets what was noted."""
-    CALLS.listener = None
+    GLOBAL.listener = None
 
 
 def trace_export(name: str, logdir: str | os.PathLike[str]) -> None:
@@ -45,7 +46,7 @@ def trace_export(name: str, logdir: str | os.PathLike[str]) -> None:
 
     Several functions get a folder each under `name`. The profiler adds `trace.json`, a Chrome trace.
     """
-    recording = CALLS.listener
+    recording = GLOBAL.listener
     if not isinstance(recording, _Recording):
         raise RuntimeError("trace_export needs tracer.summary.trace_on() first")
     if not name or PurePath(name).anchor or ".." in PurePath(name).parts:

@@ -5,17 +5,15 @@ from __future__ import annotations
 import ctypes
 import enum
 
+from tracer.backends.dispatch.cpython import ArrayField, field, item_of
 from tracer.backends.kernels.cpu.abi import Api, Services, call_api, word
 from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Variable
 from tracer.backends.kernels.llvm.jit import MachineCode, host_target
 from tracer.backends.runtime.custom_ops import define_answers
+from tracer.backends.runtime.direct import Entrances, define_entrance
 from tracer.backends.runtime.memory import Heap, define_heap, start_heap
 from tracer.backends.runtime.pool import Pool, define_pool
 from tracer.backends.runtime.results import Results, define_results
-
-# Where CPython keeps a tuple's items, and NumPy an array's data, rank and shape (`PyArrayObject_fields`).
-_ITEMS = tuple.__basicsize__
-_DATA, _RANK, _SHAPE = (object.__basicsize__ + offset for offset in (0, 8, 16))
 
 # How long `fork` waits for other threads' calls.
 _NAPS, _NAP_MICROSECONDS = 100, 100
@@ -67,11 +65,11 @@ def _define_launch(module: Module) -> None:
     none, null = module.external(fn, "_Py_NoneStruct"), fn.constant(0, PTR)
     status = Variable(null)
     with fn.loop(0, count) as position:
-        array, tensor = word(arrays.at(_ITEMS), position), tensors.at(position, "ptr")
+        array, tensor = item_of(arrays, position), tensors.at(position, "ptr")
         tensor.store(null)
         with fn.when(array.ne(none) & status.get().eq(0)):
-            data = word(services, Services.MEMORY_INFO), array.at(_DATA).load(PTR), fn.constant(1 << 62)
-            shape = array.at(_SHAPE).load(PTR), array.at(_RANK).load(I32).convert("sext", "i64")
+            data = word(services, Services.MEMORY_INFO), field(array, ArrayField.DATA), fn.constant(1 << 62)
+            shape = field(array, ArrayField.SHAPE), field(array, ArrayField.RANK)
             type = word(word(call, Call.TYPES), position, I32)
             status.set(call_api(services, Api.CreateTensorWithDataAsOrtValue, *data, *shape, type, tensor))
     with fn.when(status.get().eq(0)):
@@ -82,7 +80,7 @@ def _define_launch(module: Module) -> None:
         _shared(fn, _RUNNING).add_atomic(fn.constant(-1))
         fn.call("PyEval_RestoreThread", VOID, thread)
     with fn.loop(0, count) as position:
-        tensor, given = word(tensors, position), word(arrays.at(_ITEMS), position).ne(none)
+        tensor, given = word(tensors, position), item_of(arrays, position).ne(none)
         with fn.when(given):
             call_api(services, Api.ReleaseValue, tensor, result=VOID)
         with fn.when(~given):
@@ -102,6 +100,7 @@ class Launcher:
         define_results(module)
         _define_fork_handlers(module)
         define_answers(module)
+        define_entrance(module)
         self.heap = ctypes.addressof(shared := (ctypes.c_size_t * (_RUNNING + 1))())
         self.code = MachineCode(module, variables={_SHARED: shared})
         prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
@@ -112,6 +111,7 @@ class Launcher:
         self.api = (ctypes.c_size_t * (max(Api) + 1))()
         ctypes.memmove(self.api, api, ctypes.sizeof(self.api))
         self.api[Api.AllocatorAlloc], self.api[Api.AllocatorFree] = map(self.code.address, ("allocate", "deallocate"))
+        self.entrances = Entrances(self.code, self.api)
         # Python's own hooks would not do, since it may let go of the GIL between those and the fork.
         libc = ctypes.CDLL(None)
         register = getattr(libc, "__register_atfork", None) or libc.pthread_atfork

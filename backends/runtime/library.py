@@ -61,6 +61,11 @@ def _opened(path: Path) -> ctypes.CDLL:
         return ctypes.CDLL(shutil.copy(path, folder))
 
 
+@functools.cache
+def _declared(address: int, count: int) -> Any:
+    return ctypes.CFUNCTYPE(_WORD, *[_WORD] * count)(address)
+
+
 class Library:
     def __init__(self, path: Path) -> None:
         disable_telemetry()
@@ -90,7 +95,7 @@ class Library:
 
     def raw(self, function: Api, *args: Any) -> Any:
         """Calls a function of the C interface. Each argument is declared as a pointer: all that we pass fit in one."""
-        return ctypes.CFUNCTYPE(_WORD, *[_WORD] * len(args))(self._functions[function])(*args)
+        return _declared(self._functions[function], len(args))(*args)
 
     def call(self, function: Api, *args: Any) -> None:
         if status := self.raw(function, *args):

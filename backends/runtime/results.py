@@ -11,10 +11,10 @@ import contextlib
 import ctypes
 import enum
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
+from tracer.backends.dispatch.cpython import numpy_api, opened, python_api
 from tracer.backends.kernels.cpu.abi import word
 from tracer.backends.kernels.llvm.builder import I64, PTR, VOID, Module, Reg, Type, Variable
 from tracer.backends.kernels.llvm.jit import MachineCode
@@ -24,7 +24,7 @@ SMALLEST_KEPT_BYTES = 1 << 20
 _BUDGET_BYTES, _MOST_BLOCKS = 256 << 20, 16
 # Up to this much, what is kept or what is asked for adds little to the peak.
 _MODEST_BYTES = 16 << 20
-# Positions in NumPy's table of C functions, which only ever grows (__multiarray_api.h).
+# Positions in NumPy's table of C functions.
 _SET_HANDLER, _DEFAULT_HANDLER = 304, 306
 _CAPSULE_NAME = b"mem_handler"
 _WORD = ctypes.c_size_t
@@ -123,18 +123,11 @@ def define_results(module: Module) -> None:
         fn.returns(_numpys(fn.args[0], function, *fn.args[1:]))
 
 
-def _python(name: str, result: Any, *parameters: Any) -> Any:
-    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
-
-
 class Results:
     """The allocator that NumPy is given for large results. It is never freed, since any array may still need it."""
 
     def __init__(self, code: MachineCode) -> None:
-        from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found, unused-ignore]
-
-        opened = _python("PyCapsule_GetPointer", ctypes.POINTER(_WORD), ctypes.py_object, ctypes.c_char_p)
-        api, self._words = opened(_ARRAY_API, None), (_WORD * _Word.SIZE)()
+        api, self._words = numpy_api(), (_WORD * _Word.SIZE)()
         self._default = ctypes.py_object.from_address(api[_DEFAULT_HANDLER]).value
         self._set_handler = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(api[_SET_HANDLER])
         self._address = self._words[_Word.CONTEXT] = ctypes.addressof(self._words)
@@ -144,7 +137,7 @@ class Results:
         self._words[_Word.NUMPYS] = ctypes.addressof(opened(self._default, _CAPSULE_NAME).contents)
         # A capsule does not copy its name.
         self._name = ctypes.create_string_buffer(_CAPSULE_NAME)
-        self._handler = _python("PyCapsule_New", ctypes.py_object, _WORD, ctypes.c_char_p, _WORD)(
+        self._handler = python_api("PyCapsule_New", ctypes.py_object, _WORD, ctypes.c_char_p, _WORD)(
             self._address, self._name, 0
         )
         self._forget = ctypes.PYFUNCTYPE(None, _WORD)(code.address("results.forget"))

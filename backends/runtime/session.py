@@ -8,8 +8,8 @@ import importlib.util
 import os
 import re
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -22,9 +22,9 @@ from tracer.backends.kernels.cpu.operators import Code
 from tracer.backends.kernels.cpu.tactics import CpuTactics
 from tracer.backends.kernels.llvm.jit import MachineCode, host_target
 from tracer.backends.kernels.schedule.planner import plan
-from tracer.backends.kernels.schedule.program import HOSTS
-from tracer.backends.kernels.schedule.terms import Buffer
+from tracer.backends.kernels.schedule.program import HOSTS, Kernel
 from tracer.backends.kernels.target import Target
+from tracer.backends.runtime import direct
 from tracer.backends.runtime.callbacks import callback, serving
 from tracer.backends.runtime.custom_ops import CustomOp
 from tracer.backends.runtime.draws import Drawing
@@ -83,7 +83,10 @@ class KernelSession:
         self.program.notes = code.notes
         self._services = (ctypes.c_void_p * Services.SIZE)()
         with NATIVE.lock:
-            session = self._load(model, MachineCode(code.module, variables=code.linked), code.products)
+            self._code = MachineCode(code.module, variables=code.linked)
+            session = self._load(model, self._code, code.products)
+        work = sum(code.work(x) for step in self.program.steps if isinstance(step, Kernel) for x in step.block)
+        self._signature = None if profiler or code.products else direct.describe(self.program, work)
         if profiler:
             mark = ctypes.addressof(self._services) + 8 * Services.MARK
             sampling = Sampling(self.program, code.marked or (), mark)
@@ -97,6 +100,18 @@ class KernelSession:
         self._call[Call.INPUT_COUNT], self._call[Call.COUNT] = 1 + len(model.inputs), len(buffers)
         self._call[Call.NAMES], self._call[Call.TYPES] = ctypes.addressof(self._names), ctypes.addressof(self._types)
         self.run = self._write_run(model)
+
+    def entered_directly(
+        self, taken: Collection[int], given: Mapping[int, type], otherwise: Callable[..., Any]
+    ) -> Callable[..., Any]:
+        """A function that is like `otherwise`, but serves small calls itself, with no Python and no onnxruntime.
+
+        It takes numbers at the positions in `taken`, and gives numbers of the types in `given`.
+        """
+        if self._signature is None:
+            return otherwise
+        kernel = self._code.address("kernel0")
+        return self._glue.entrances.make(self._signature, kernel, self._services, taken, given, otherwise, self._fail)
 
     def _load(self, model: Model, code: MachineCode, products: set[Any]) -> int:
         ort, services = self._library, self._services
@@ -173,7 +188,7 @@ class KernelSession:
         lines += ["made = Made()"] if unknown else []
         launch = f"status = launch(call, ({', '.join(operands)},), {'made' if unknown else None})"
         lines += [f"try: {launch}", "finally: serve.let_go()"] if self._draws else [launch]
-        lines.append("if status: raise session._error(status)")
+        lines.append("if status: session._fail(status)")
         for buffer in unknown:
             name, position = names[buffer], 1 + len(model.inputs) + model.outputs.index(buffer)
             lines.append(f"{name} = session._take(made[{position}], {len(buffer.shape)}, {name}_dtype)")
@@ -183,25 +198,21 @@ class KernelSession:
         return run
 
     def _source_of(self, symbol: Symbol) -> str:
-        inputs: Sequence[Buffer] = self.program.inputs
         if symbol is HOSTS:
             return "id(serve)"
-        for position, buffer in enumerate(inputs):
-            if symbol.dim in buffer.shape:
-                return f"x{position}.shape[{buffer.shape.index(symbol.dim)}]"
-        position = next(position for position, buffer in enumerate(inputs) if symbol.dim in buffer.strides)
-        return f"x{position}.strides[{inputs[position].strides.index(symbol.dim)}] // x{position}.itemsize"
+        position, axis, itemsize = direct.place_of(symbol, self.program.inputs)
+        return f"x{position}.strides[{axis}] // {itemsize}" if itemsize else f"x{position}.shape[{axis}]"
 
-    def _error(self, status: int) -> Exception:
+    def _fail(self, status: int) -> NoReturn:
         message = self._library.take_message(status)
         if found := re.search(FAILED_CHECK + r"(\d+)", message):
             check = self._checks[int(found[1])]
-            return RunError(check.attrs["message"], check)
+            raise RunError(check.attrs["message"], check)
         if re.search("allocate|bad_alloc|overflow", message):
             # Python may need less memory, and if not, it lands the earlier writes before it raises.
             kind = MemoryError if self.program.donation.outputs else RunError
-            return kind("an intermediate array is too large to allocate")
-        return RunError(message)
+            raise kind("an intermediate array is too large to allocate")
+        raise RunError(message)
 
     def _take(self, tensor: int, rank: int, dtype: Any) -> Array:
         """Moves a result whose size only the run could tell into an array that NumPy owns."""

@@ -19,9 +19,9 @@ from tracer.backends.providers import listed as listed_providers
 from tracer.breaks.pieces import Pieces, as_function
 from tracer.breaks.running import in_pieces
 from tracer.compiler import export
-from tracer.compiler.cache import COMPILING, RECORDING, Cache
-from tracer.compiler.entry import PLAIN, Declined, Entry
-from tracer.compiler.options import Providers, Settings, checked
+from tracer.compiler.cache import COMPILING, RECORDING, Cache, after_failed_run
+from tracer.compiler.entry import ALWAYS, MISS, PLAIN, Declined, Entry
+from tracer.compiler.options import GLOBAL, Providers, Settings, checked
 from tracer.compiler.parameters import Parameters
 from tracer.compiler.pipeline import Compiled, Graphs
 from tracer.errors import FallbackWarning, RetraceWarning, TraceError, located, warn_at
@@ -39,7 +39,6 @@ if TYPE_CHECKING:
     from tracer.viewer import Comparison
     from tracer.viewer.profile import Profile
 
-_Listener = Callable[["Function", tuple[Any, ...], dict[str, Any]], None]
 _RETRACE_STORM, _FREE_SIZE, _MOST_BREAKS_TOLD = 10, 64, 5
 # The special attributes that a decorated function shares with its Python function.
 _OF_FUNCTIONS = frozenset({"__code__", "__defaults__", "__kwdefaults__", "__globals__", "__closure__"})
@@ -50,17 +49,12 @@ def _takes_attributes(function: object) -> bool:
     return hasattr(function, "__dict__") and not isinstance(function, types.MethodType | np.ufunc | type(np.sum) | type)
 
 
-class _Calls:
-    """Tells a listener of each call that may run compiled."""
-
-    listener: _Listener | None = None
-
-
-CALLS = _Calls()
-
-
 class Function(Decorated):
     """A function that is traced, compiled and cached for each kind of call that it gets."""
+
+    # Each instance has its own, which is `_call` at first, and the native dispatcher once that can serve.
+    __slots__ = ("__call__",)
+    __call__: Callable[..., Any]
 
     def __init__(self, python_function: Callable[..., Any], settings: Settings) -> None:
         self._settings = settings
@@ -73,6 +67,8 @@ class Function(Decorated):
         self._pieces: Pieces | None = None
         # The traces that other copies of an unpickled function had made when this one arrived.
         self._inherited = 0
+        # What the dispatcher was made for.
+        self._dispatched: tuple[object, object] = None, None
         functools.update_wrapper(self, python_function, updated=())
         # Last, since from here on new attributes go to the Python function.
         self.python_function = python_function
@@ -91,7 +87,7 @@ class Function(Decorated):
     def _last(self) -> Entry | None:
         return self._cache.last
 
-    def __call__(self, /, *args: object, **kwargs: object) -> Any:
+    def _call(self, /, *args: object, **kwargs: object) -> Any:
         function, parameters, cache = self.python_function, self._parameters, self._cache
         plain = not kwargs and len(args) == parameters.plain_count
         values = args if plain else (parameters := self._current_parameters()).bind(*args, **kwargs)
@@ -99,19 +95,42 @@ class Function(Decorated):
             if RECORDING.get() and not cache.is_for_the_tape and not active():
                 return self._call_on_tape(args, kwargs)
             return function(*args, **kwargs)
-        if CALLS.listener:
-            CALLS.listener(self, args, kwargs)
+        if GLOBAL.listener:
+            GLOBAL.listener(self, args, kwargs)
         if self._specs:
             values = self._conformed(values)
         result = cache.run(entries, function, parameters, values)
-        if cache.trace_count != self._told:
+        if cache.trace_count != self._told or self._dispatched[0] is not parameters:
+            self._dispatch_natively()
             self._warn_of_traces(cache.last)
         if type(result) is not Declined:
             return result
-        if not (declined := result).may_run:
-            raise declined.as_error(self._name)
         if self._specs:
             args, kwargs = parameters.call(lambda *args, **kwargs: (args, kwargs), values)
+        return self._run_in_python(result, *args, **kwargs)
+
+    def _dispatch_natively(self) -> None:
+        """From here on, a call that some entry serves runs no Python of ours."""
+        parameters, cache = self._parameters, self._cache
+        if self._dispatched == (parameters, True):
+            return
+        self._dispatched = parameters, (is_native := not self._specs and cache.is_native)
+        if is_native:
+            from tracer.backends.dispatch import cpython, native
+
+            arity = (None,) * parameters.plain_count if parameters.plain_count >= 0 else None
+            calling = self.python_function, arity, parameters.bind_while_current()
+            finding = vars(cache), cache.latest, cache.native_calls
+            state = native.Dispatch(*calling, *finding, self._call, self._run_in_python, MISS, Declined, RunError)
+            self.__call__ = native.dispatcher(state)
+            cpython.call_methods_unbound(type(self))
+
+    def _run_in_python(self, outcome: Declined | RunError, /, *args: object, **kwargs: object) -> Any:
+        """Makes a call that its entry has declined, or whose run has failed."""
+        function = self.python_function
+        declined = after_failed_run(outcome, function) if isinstance(outcome, RunError) else outcome
+        if not declined.may_run:
+            raise declined.as_error(self._name)
         if declined.is_break and not self._settings.strict:
             function, args, kwargs = as_function(function, args, kwargs)
             function = in_pieces(self._known_pieces(), function, declined)
@@ -125,8 +144,10 @@ class Function(Decorated):
         if declined.reason:
             if self._settings.strict:
                 raise declined.as_error(self._name)
-            cache.keep(declined, entries)
+            self._cache.keep(declined)
             self._warn_of(declined)
+            if not declined.is_break:
+                declined.passes = ALWAYS
         return result
 
     def _known_pieces(self) -> Pieces:
@@ -157,6 +178,8 @@ class Function(Decorated):
         is_ours = name in own or hasattr(type(self), name) or (name.startswith("__") and name not in _OF_FUNCTIONS)
         if is_ours or not _takes_attributes(own.get("python_function")):
             object.__setattr__(self, name, value)
+            if name == "python_function":
+                self.__call__, self._dispatched = self._call, (None, None)
         else:
             setattr(self.python_function, name, value)
 
@@ -331,17 +354,18 @@ class Function(Decorated):
 class BoundFunction(Decorated):
     """A decorated method of one instance."""
 
+    __slots__ = ("__call__",)
+    __call__: Callable[..., Any]
+
     def __init__(self, function: Function, instance: object) -> None:
         self.__func__, self.__self__, self.__doc__ = function, instance, function.__doc__
+        self.__call__ = types.MethodType(function, instance)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, BoundFunction) and self.__func__ is other.__func__ and self.__self__ is other.__self__
 
     def __hash__(self) -> int:
         return hash((self.__func__, id(self.__self__)))
-
-    def __call__(self, /, *args: object, **kwargs: object) -> Any:
-        return self.__func__(self.__self__, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name == "__signature__":

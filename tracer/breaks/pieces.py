@@ -18,7 +18,7 @@ from tracer.breaks.driver import Driver
 from tracer.breaks.outline import Outline, outline_of
 from tracer.breaks.stretches import Stretch
 from tracer.compiler.cache import Cache
-from tracer.compiler.entry import PLAIN, Declined, Entry
+from tracer.compiler.entry import ALWAYS, PLAIN, Declined, Entry
 from tracer.compiler.options import Settings
 from tracer.compiler.parameters import Parameters
 from tracer.compiler.pipeline import Compiled
@@ -125,15 +125,12 @@ class Plan:
         # By slot: the stretch that starts there, and the branches at which a native loop leaves.
         self.chosen: dict[int, tuple[Stretch, Piece]] = {}
         self.exits: dict[int, frozenset[ast.stmt]] = {}
-        self._rest = self._resting = 0
+        self._rest = 0
 
-    def is_resting(self) -> bool:
-        """Whether this call should run as it was written, since the last ones gained nothing from a driver."""
-        self._resting -= 1
-        return self._resting >= 0
-
-    def note(self, has_gained: bool) -> None:
-        self._rest = self._resting = 0 if has_gained else min(4 * self._rest + 3, _LONGEST_REST)
+    def rest_after(self, has_gained: bool) -> int:
+        """How many calls should now run as they were written, since the last ones gained nothing from a driver."""
+        self._rest = 0 if has_gained else min(4 * self._rest + 3, _LONGEST_REST)
+        return self._rest
 
 
 class Pieces:
@@ -190,6 +187,7 @@ class Pieces:
                 if self._is_own(function) and (outline := outline_of(function)):
                     self._programs[id(code)] = code, Program(self, outline, function)
         if (program := self._programs[id(code)][1]) is None:
+            declined.passes = ALWAYS
             return None, False
         plan = self._plans[declined] = Plan(program)
         return plan, True

@@ -38,10 +38,10 @@ _SOLVERS = tuple(f"scipy.{x}" for x in "optimize integrate differentiate stats n
 
 def in_pieces(pieces: Pieces, function: Any, declined: Declined, caller: Call | None = None) -> Callable[..., Any]:
     """The driver for one call of `function`, which `declined` refused. If that can gain nothing, `function` itself."""
-    plan, is_new = pieces.plan(function, declined)
-    if plan is None or plan.is_resting():
+    plan, is_new = (None, False) if next(declined.passes, False) else pieces.plan(function, declined)
+    if plan is None:
         return function  # type: ignore[no-any-return]
-    call = Call(pieces, plan, function, caller)
+    call = Call(pieces, plan, declined, function, caller)
     if is_new:
         call.break_at(plan.program.outline.syntax.body, declined)
     cells = call.cells | {CALL: CellType(call)}
@@ -69,7 +69,10 @@ class _Steps:
 class Call:
     """The state of one call of a driver. Its switches start as the plan's, and more go off for this call alone."""
 
-    def __init__(self, pieces: Pieces, plan: Plan, function: FunctionType, caller: Call | None) -> None:
+    def __init__(
+        self, pieces: Pieces, plan: Plan, declined: Declined, function: FunctionType, caller: Call | None
+    ) -> None:
+        self._declined = declined
         self._pieces, self._plan, self._globals, self._caller = pieces, plan, function.__globals__, caller
         self._program, self._outline, self._on = plan.program, plan.program.outline, list(plan.switches)
         self.cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
@@ -85,7 +88,7 @@ class Call:
     def end(self) -> None:
         # The variables' objects must die with the frame, even if a generator or a solver still holds this call.
         self.cells, self._steps, self.result = {}, {}, None
-        self._plan.note(self.has_gained)
+        self._declined.passes = itertools.repeat(True, self._plan.rest_after(self.has_gained))
         if self._caller and self.has_gained:
             self._caller.has_gained = True
 

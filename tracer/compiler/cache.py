@@ -16,7 +16,7 @@ import numpy as np
 
 from tracer.backends.errors import RunError
 from tracer.backends.forking import HeldOverFork
-from tracer.compiler.calls import WARNINGS_RAISE, compile_call
+from tracer.compiler.calls import WARNINGS_RAISE, compile_call, may_be_native
 from tracer.compiler.entry import MISS, PLAIN, Declined, Entry, plain_entry
 from tracer.compiler.options import GLOBAL, SCOPED, Settings, get_options
 from tracer.compiler.parameters import Parameters
@@ -24,6 +24,7 @@ from tracer.frontend.attempt import Refused, collector_paused, first_line
 from tracer.frontend.control.branches import is_suspect
 from tracer.frontend.core.guards import Guard, Guards
 from tracer.frontend.core.spec import Spec
+from tracer.frontend.core.storage import ACTIVE
 from tracer.frontend.objects.inputs import History
 from tracer.ir.passes.builtin import float_checks
 
@@ -35,11 +36,16 @@ _MOST_TRACES_OF_A_PIECE, _CALLS_FOR_EACH_TRACE = 6, 3
 # NumPy keeps `errstate` in a context variable. Its identity tells far faster than `np.geterr` that nothing changed.
 _ERROR_STATE = getattr(sys.modules.get("numpy._core.umath"), "_extobj_contextvar", None)
 _error_state: Callable[[], Any] = _ERROR_STATE.get if isinstance(_ERROR_STATE, contextvars.ContextVar) else object
+_HAS_LOCAL_FILTERS = getattr(sys.flags, "context_aware_warnings", False)
 _filters: Callable[[], Any] = (
     warnings._get_filters  # type: ignore[attr-defined, unused-ignore]
-    if getattr(sys.flags, "context_aware_warnings", False)
+    if _HAS_LOCAL_FILTERS
     else functools.partial(getattr, warnings, "filters")
 )
+# Where the native dispatcher finds the same things, and the two that must be None for it to serve a call.
+_OPTIONS, _ERRORS = (vars(GLOBAL), "values"), _ERROR_STATE if _error_state is not object else object
+_FILTERS = _filters if _HAS_LOCAL_FILTERS else (vars(warnings), "filters")
+_UNWATCHED = (vars(GLOBAL), "listener"), None, ACTIVE, None
 # One for the process: tracing holds the GIL anyway, and a function's trace may call another function.
 COMPILING = HeldOverFork()
 # Whether `autograd.record()` is on. Whoever sets it also opens a scope of options, so that calls notice.
@@ -69,13 +75,27 @@ class Cache:
     ) -> None:
         self._settings, self._specs, self._can_run_plain, self._is_piece = settings, specs, can_run_plain, is_piece
         self._entries: dict[tuple[bool, ...], list[Entry]] = {}
-        # The options, NumPy's error state and the filters of the last call, and the entries for them.
-        self._recent: tuple[Any, Any, Any, Any, list[Entry] | None] = None, None, None, None, None
+        # The entries of the last call, and then what chose them: pairs of a source and its value, for the dispatcher.
+        self.context: tuple[Any, ...] = (None,) * 13
         self.history, self.trace_count, self._calls, self.seconds_compiling = History(), 0, 0, 0.0
-        self.last: Entry | None = None
+        # The entry of the last call, and the number of calls that the dispatcher has served, in forms that it can set.
+        self.latest: list[Entry | None] = [None]
+        self.native_calls = np.zeros((), np.int64)
         self.retraces: deque[str] = deque(maxlen=_MOST_TRACES)
         # Whether it serves calls under `autograd.record()`, which otherwise go to the tape.
         self.is_for_the_tape = False
+
+    @property
+    def last(self) -> Entry | None:
+        return self.latest[0]
+
+    @last.setter
+    def last(self, entry: Entry | None) -> None:
+        self.latest[0] = entry
+
+    @property
+    def is_native(self) -> bool:
+        return may_be_native(self._settings, self.options())
 
     def options(self) -> dict[str, bool]:
         # A user's pass may change results on purpose, so such a function never goes to Python for a warning.
@@ -84,20 +104,18 @@ class Cache:
 
     def entries(self) -> list[Entry] | None:
         """The entries for the options and the error state in force, or None if calls are not to be compiled."""
-        options, scoped, errors, filters, entries = self._recent
+        entries: list[Entry] | None
+        entries, _, options, _, scoped, _, errors, _, filters, _, _, _, _ = self.context
         if options is GLOBAL.values and scoped is SCOPED.get() and errors is _error_state() and filters == _filters():
             return entries
-        state, options, errors = (
-            (GLOBAL.values, SCOPED.get(), _error_state(), list(_filters())),
-            self.options(),
-            np.geterr(),
-        )
+        state = _OPTIONS, GLOBAL.values, SCOPED, SCOPED.get(), _ERRORS, _error_state(), _FILTERS, list(_filters())
+        options, errors = self.options(), np.geterr()
         is_plain = options["eager"] or not set(errors.values()) <= {"ignore", "warn"}
         # Compiled float checks do not detect underflow.
         is_plain = is_plain or (options[WARNINGS_RAISE] and errors["under"] == "warn")
         is_plain = (is_plain and self._can_run_plain) or (RECORDING.get() and not self.is_for_the_tape)
         entries = None if is_plain else self._entries.setdefault(tuple(options.values()), [])
-        self._recent = *state, entries
+        self.context = entries, *state, *_UNWATCHED
         return entries
 
     def run(
@@ -108,13 +126,13 @@ class Cache:
         try:
             for entry in entries:
                 if (result := entry.call(function, values)) is not MISS:
-                    self.last = entry
+                    self.latest[0] = entry
                     return result
             if isinstance(found := self.entry_for(function, parameters, values), Declined):
                 return found
             self.last, result = found, found.call(function, values)
         except RunError as error:
-            return _after_failed_run(error, function)
+            return after_failed_run(error, function)
         return Declined("what it reads changes with every look", first_line(function)) if result is MISS else result
 
     def entry_for(
@@ -158,10 +176,10 @@ class Cache:
             declined.is_break = not refusal.error or is_suspect(refusal.error)
             if self._settings.strict or (refusal.error and not self._is_piece):
                 # The user's code may be at fault, which only a run in Python can show.
-                declined.may_run, declined.guards = refusal.error is not None, guards
+                declined.may_run, declined.guards, declined.among = refusal.error is not None, guards, entries
                 return declined
             declined.is_break = True
-            entry = plain_entry(_widened(guards, declined, entries), declined)
+            entry = plain_entry(_widened(guards, declined, entries), declined, self.is_native)
         self._remember(entry, entries, missed)
         return entry
 
@@ -169,11 +187,11 @@ class Cache:
         is_many = self._is_piece and self.trace_count >= _MOST_TRACES_OF_A_PIECE
         return is_many and self._calls < _CALLS_FOR_EACH_TRACE * self.trace_count
 
-    def keep(self, declined: Declined, entries: list[Entry]) -> None:
+    def keep(self, declined: Declined) -> None:
         """Caches a refusal whose trace raised an exception, now that the call has returned in Python."""
-        if guards := declined.guards:
-            declined.guards, declined.is_break = None, True
-            self.last = plain_entry(_widened(guards, declined, entries), declined)
+        if (guards := declined.guards) and (entries := declined.among) is not None:
+            declined.guards, declined.among, declined.is_break = None, None, True
+            self.last = plain_entry(_widened(guards, declined, entries), declined, self.is_native)
             self._remember(self.last, entries, None)
 
     def _remember(self, entry: Entry, entries: list[Entry], missed: Guard | None) -> None:
@@ -197,7 +215,7 @@ def _widened(guards: Guards, declined: Declined, entries: list[Entry]) -> Guards
     return Guards(guard for guard in guards.steps if guard[:3] in common)
 
 
-def _after_failed_run(error: RunError, function: object) -> Declined:
+def after_failed_run(error: RunError, function: object) -> Declined:
     check, reason = error.check, str(error)
     if check and check.attrs["message"] == float_checks.MESSAGE:
         # A float check is meant to send the call to Python.

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from tracer.backends.devices import on_host
-from tracer.backends.executable import Executable
+from tracer.backends.executable import Executable, Numbers, has_native_code
+from tracer.backends.providers import on_cpu
 from tracer.compiler import gains
 from tracer.compiler.entry import PLAIN, Declined, Entry, plain_entry, running
 from tracer.compiler.options import Settings
@@ -50,6 +51,7 @@ def compile_call(
     """
     name = getattr(function, "__name__", type(function).__name__)
     pipeline = Pipeline(options, settings.passes, settings.providers)
+    is_native = may_be_native(settings, options)
 
     def begin(library: Library) -> Recording:
         trace = Recording(name, library, history, settings.strict, pipeline.is_on("debug_stripper"))
@@ -69,26 +71,33 @@ def compile_call(
     renderer, ending = finished
     if trace.fallbacks and not is_piece and gains.only_calls_python(trace):
         source, reason = next(iter(trace.fallbacks))
-        return plain_entry(trace.guards, Declined(reason, source or first_line(function)))
+        return plain_entry(trace.guards, Declined(reason, source or first_line(function)), is_native)
     if is_piece and not gains.pays(trace):
-        return plain_entry(trace.guards, PLAIN)
+        return plain_entry(trace.guards, PLAIN, is_native)
     # A failed float check reruns the call in Python, which would repeat a lasting effect such as a print.
     is_plain = trace.watches_floats and bool(trace.effects.lasting)
     graphs = pipeline.optimize(trace.graph, checks_floats=trace.watches_floats and not is_plain)
     writes = Writes(trace, renderer.written, graphs.optimized)
     examples = {symbol: size for symbol, size in trace.inputs.first_sizes.items() if size >= _SMALLEST_EXAMPLE_SIZE}
     compiled = pipeline.load(graphs, examples | trace.examples, writes.strides, writes.offer, renderer.kept)
-    preparing, inputs = writes.prepare(_inputs(trace, compiled.executable), compiled.executable.in_place)
+    taken = {n: dtype for n in trace.inputs.numbers if (dtype := trace.graph.inputs[n].dtype).kind != "c"}
+    preparing, inputs = writes.prepare(_inputs(trace, compiled.executable, taken), compiled.executable.in_place)
     body = [*preparing, *running(trace, inputs, f"[{', '.join(renderer.names)}]"), *ending]
     written = [storage.path for storage in renderer.written if storage.path]
-    return Entry(trace.guards, ["return PLAIN"] if is_plain else body, compiled, list(trace.fallbacks), written)
+    body, numbers = ["return PLAIN"] if is_plain else body, Numbers(taken, renderer.numbers or {})
+    return Entry(trace.guards, body, compiled, list(trace.fallbacks), written, None, numbers, is_native)
+
+
+def may_be_native(settings: Settings, options: Mapping[str, bool]) -> bool:
+    """Whether calls get native guards. A function that needs no kernels does not load LLVM for those."""
+    return options["kernels"] and on_cpu(settings.providers) and has_native_code()
 
 
 def _finish(trace: Recording, result: object, keeps_on_device: bool) -> tuple[Renderer, list[str]]:
     """Gives the graph its outputs, and generates the lines that apply the call's stores and return `result`."""
     guard_distinctness(trace)
     renderer = Renderer(trace, "y", keeps_identity=True, keeps_on_device=keeps_on_device)
-    renderer.recalls_appended = bool(trace.appended_arrays)
+    renderer.recalls_appended, renderer.numbers = bool(trace.appended_arrays), {}
     answer = renderer.render(result)
     renderer.commit()
     lines = [*renderer.lines(are_results=True), f"return {answer}"]
@@ -97,7 +106,8 @@ def _finish(trace: Recording, result: object, keeps_on_device: bool) -> tuple[Re
     return renderer, lines
 
 
-def _inputs(trace: Recording, executable: Executable) -> list[str]:
+def _inputs(trace: Recording, executable: Executable, numbers: Collection[int]) -> list[str]:
     """The code for each input of the graph. For a CPU back end, that code converts device arrays to NumPy arrays."""
     fetched = () if executable.placed else trace.inputs.device_arrays
-    return [trace.guards.code(Call(on_host, x) if n in fetched else x) for n, x in enumerate(trace.inputs.paths)]
+    paths = (trace.inputs.numbers[n] if n in numbers else path for n, path in enumerate(trace.inputs.paths))
+    return [trace.guards.code(Call(on_host, x) if n in fetched else x) for n, x in enumerate(paths)]

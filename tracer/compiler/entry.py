@@ -1,13 +1,14 @@
-"""One trace of a function, compiled: a Python function that checks the guards, runs the graph and builds the result."""
+"""One trace of a function, compiled: a function that checks the guards, runs the graph and builds the result."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from types import FunctionType
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 from tracer.backends.errors import RunError
+from tracer.backends.executable import Numbers
 from tracer.compiler.pipeline import Compiled
 from tracer.errors import TraceError, located
 from tracer.frontend.core.guards import Guard, Guards, first_failing
@@ -15,6 +16,8 @@ from tracer.frontend.core.paths import FUNCTION, VALUES, Path
 from tracer.frontend.recording.recording import Recording
 from tracer.frontend.recording.rewinding import catch_up, rewind
 from tracer.ir.graph import Array, Source
+
+ALWAYS = itertools.repeat(True)
 
 
 @dataclass(eq=False)
@@ -32,8 +35,11 @@ class Declined:
     # The line that was being traced, or else the expression, such as `row['name']`, whose value keeps changing.
     met_at: Source | None = None
     changing: str = ""
-    # For a refusal that is not cached yet: the guards that recognise later calls which would fail in the same way.
+    # For a refusal that is not cached yet: the guards that recognise later calls like it, and the list to join.
     guards: Guards | None = None
+    among: list[Entry] | None = None
+    # It gives True for each of the next calls that may run the function as it was written, with no more ado.
+    passes: Iterator[bool] = field(default_factory=lambda: iter(()))
 
     def lines_in(self, file: str) -> list[int]:
         """The lines of the traced function, in `file`, that may have led to the refusal, the likeliest first."""
@@ -45,15 +51,18 @@ class Declined:
 
 
 # What an entry returns when a guard fails, and when the call is meant to run as plain Python.
-MISS, PLAIN = object(), Declined()
+MISS, PLAIN = object(), Declined(passes=ALWAYS)
+_Call: TypeAlias = Callable[[object, tuple[object, ...]], Any]
+_PARAMETERS, _NO_NUMBERS = ("function", "values"), Numbers()
 
 
 class Entry:
     """One entry in the cache of a decorated function.
 
-    `call(function, values)` is the generated function: it checks the guards, and then runs the lines of `body`. An
-    entry without `compiled` only recognises calls that have to run in Python, and returns `declined` for them.
-    `written` has the paths of the caller's arrays that the call writes to.
+    `call(function, values)` checks the guards, and then runs the lines of `body`, in which `run` runs the graph with
+    `numbers` in place of arrays. With `is_native`, it is native code. An entry without `compiled` only recognises calls
+    that have to run in Python, and returns `declined` for them. `written` has the paths of the caller's arrays that
+    the call writes to.
     """
 
     def __init__(
@@ -64,19 +73,29 @@ class Entry:
         fallbacks: Sequence[tuple[Source | None, str]] = (),
         written: Sequence[Path] = (),
         declined: Declined | None = None,
+        numbers: Numbers = _NO_NUMBERS,
+        is_native: bool = False,
     ) -> None:
         self.compiled, self.fallbacks, self.guards, self._written = compiled, fallbacks, list(guards.steps), written
-        self.declined = declined
-        run = compiled and compiled.executable.run
+        self.declined, self._numbers, self._checks, self._body = declined, numbers, list(guards.lines), body
+        run = compiled and compiled.executable.run_with(numbers)
         self._scope: dict[str, Any] = guards.scope | {"MISS": MISS, "PLAIN": declined or PLAIN, "run": run}
-        checks = ["try:", *(f"    {line}" for line in guards.lines), "except Exception: return MISS"]
-        code = compile("\n    ".join(["def call(function, values):", *checks, *body]), "<tracer>", "exec")
-        exec(code, self._scope, defined := dict[str, Any]())
-        self.call: Callable[[object, tuple[object, ...]], Any] = defined["call"]
+        self.call = self._in_native_code() if is_native else self._in_python(self._scope)
 
-    def with_run(self, run: Callable[..., Any]) -> Callable[[object, tuple[object, ...]], Any]:
+    def _in_python(self, scope: dict[str, Any]) -> _Call:
+        from tracer.backends.dispatch.translation import python_function
+
+        checks = ["try:", *(f"    {line}" for line in self._checks), "    pass", "except Exception: return MISS"]
+        return python_function(_PARAMETERS, [*checks, *self._body], scope)
+
+    def _in_native_code(self) -> _Call:
+        from tracer.backends.dispatch.native import guarded_function
+
+        return guarded_function(_PARAMETERS, self._checks, self._body, self._scope)
+
+    def with_run(self, run: Callable[..., Any]) -> _Call:
         """As `call`, with another function to run the graph."""
-        return FunctionType(self.call.__code__, self._scope | {"run": run})
+        return self._in_python(self._scope | {"run": self._numbers.around(run)})
 
     def reach(self, function: object, values: tuple[object, ...]) -> tuple[list[object], list[Array]]:
         """The outside objects that a call meets, and the arrays that it writes to."""
@@ -102,5 +121,5 @@ def running(trace: Recording, inputs: Sequence[str], target: str) -> list[str]:
     ]
 
 
-def plain_entry(guards: Guards, declined: Declined) -> Entry:
-    return Entry(guards, ["return PLAIN"], None, declined=declined)
+def plain_entry(guards: Guards, declined: Declined, is_native: bool) -> Entry:
+    return Entry(guards, ["return PLAIN"], None, declined=declined, is_native=is_native)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import difflib
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from tracer.backends.providers import Provider
 from tracer.frontend.core.spec import Spec
@@ -27,8 +27,11 @@ _FALSE = ("", "0", "false", "no", "off", "none")
 
 
 class _Global:
-    # Replaced, never changed, so that a function can tell by identity that nothing is new.
-    values = _DEFAULTS | {"eager": os.environ.get("TRACER_EAGER", "").strip().lower() not in _FALSE}
+    def __init__(self) -> None:
+        # Replaced, never changed, so that a function can tell by identity that nothing is new.
+        self.values = _DEFAULTS | {"eager": os.environ.get("TRACER_EAGER", "").strip().lower() not in _FALSE}
+        # It is told of each call that may run compiled.
+        self.listener: Callable[[Any, tuple[Any, ...], dict[str, Any]], None] | None = None
 
 
 GLOBAL = _Global()

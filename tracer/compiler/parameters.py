@@ -71,13 +71,29 @@ class Parameters:
         self.plain_count = len(parameters) if positional else -1
         # A real function binds many times faster than `inspect` does, and raises Python's own errors.
         bare = [p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else None) for p in parameters]
-        scope: dict[str, Any] = {}
-        exec(f"def bind{inspect.Signature(bare)}: return ({''.join(f'{name}, ' for name in self.names)})", scope)
-        self.bind: Callable[..., tuple[Any, ...]] = scope["bind"]
-        optional = [p for p in parameters if p.default is not p.empty]
-        self.bind.__defaults__ = tuple(p.default for p in optional if p.kind != p.KEYWORD_ONLY)
-        self.bind.__kwdefaults__ = {p.name: p.default for p in optional if p.kind == p.KEYWORD_ONLY}
-        self.bind.__qualname__ = getattr(function, "__qualname__", type(function).__name__)
+        self._header = f"def bind{inspect.Signature(bare)}:"
+        self.bind: Callable[..., tuple[Any, ...]] = self._binder("True", {})
+
+    def _binder(self, condition: str, scope: dict[str, Any]) -> Any:
+        values = "".join(f"{name}, " for name in self.names)
+        exec(f"{self._header} return ({values}) if {condition} else None", scope)
+        bind, function = scope["bind"], self._function
+        optional = [p for p in self.signature.parameters.values() if p.default is not p.empty]
+        bind.__defaults__ = tuple(p.default for p in optional if p.kind != p.KEYWORD_ONLY)
+        bind.__kwdefaults__ = {p.name: p.default for p in optional if p.kind == p.KEYWORD_ONLY}
+        bind.__qualname__ = getattr(function, "__qualname__", type(function).__name__)
+        return bind
+
+    def bind_while_current(self) -> Callable[..., tuple[Any, ...] | None]:
+        """A function like `bind`, which gives None once `are_current` would be false."""
+        function, tests = self._function, ["_tr_current()"]
+        scope: dict[str, Any] = {"_tr_current": self.are_current, "_tr_function": function}
+        if type(function) is types.FunctionType and _unwrapped(function) is function:
+            parts = "__code__", "__defaults__", *(f"__kwdefaults__[{x!r}]" for x in function.__kwdefaults__ or ())
+            tests = [f"_tr_function.{part} is _tr_{n}" for n, part in enumerate(parts)]
+            scope |= {f"_tr_{n}": part for n, part in enumerate(self._definition)}
+        bind: Callable[..., tuple[Any, ...] | None] = self._binder(" and ".join(tests), scope)
+        return bind
 
     def are_current(self) -> bool:
         now = _definition(self._function)
