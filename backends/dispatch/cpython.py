@@ -5,14 +5,16 @@ from __future__ import annotations
 import array
 import ctypes
 import enum
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Reg
+from tracer.backends.kernels.llvm.builder import BOOL, I32, I64, PTR, VOID, Function, Reg, Variable
 from tracer.backends.kernels.llvm.jit import MachineCode
 
 # Every object starts with a header that ends in its type. A float or a NumPy scalar has its value right after that.
 HEADER = object.__basicsize__
+HAS_GIL = "t" not in getattr(sys, "abiflags", "")
 # `Py_EQ`, `METH_FASTCALL`, `METH_VARARGS | METH_KEYWORDS` and `Py_TPFLAGS_METHOD_DESCRIPTOR`.
 _EQUAL, POSITIONAL, WITH_KEYWORDS, _METHOD_DESCRIPTOR = 2, 0x80, 0x3, 1 << 17
 # Where `PyTypeObject` has its flags: after the header, the size and eighteen slots.
@@ -54,6 +56,15 @@ def item_of(items: Reg, position: Reg | int) -> Reg:
     return slot_of(items, position).load(PTR)
 
 
+def list_items(items: Reg) -> Reg:
+    return items.at(HEADER + 8).load(PTR)
+
+
+def list_item(items: Reg, position: Reg | int) -> Reg:
+    """A borrowed reference, which only the GIL keeps valid."""
+    return list_items(items).at(position, "ptr").load(PTR)
+
+
 def packed(words: Iterable[int]) -> bytes:
     return array.array("q", words).tobytes()
 
@@ -63,14 +74,29 @@ def words_of(data: Reg) -> Reg:
     return data.at(bytes.__basicsize__ - 1)
 
 
+def _count_reference(item: Reg, change: int, slowly: str) -> None:
+    """Changes a reference count in place. CPython does it if the object is null, immortal or about to be freed."""
+    fn = item.fn
+    is_done = Variable(fn.constant(0, BOOL))
+    with (
+        fn.when(item.ne(0) & fn.constant(HAS_GIL, BOOL)),
+        fn.when((count := item.at(HEADER - 16).load(I32)) > 0),
+        fn.when(count + change > 0),
+    ):
+        item.at(HEADER - 16).store(count + change)
+        is_done.set(fn.constant(1, BOOL))
+    with fn.when(~is_done.get(), rarely=True):
+        fn.call(slowly, VOID, item)
+
+
 def kept(item: Reg) -> Reg:
     """A new reference to the object, which may be null."""
-    item.fn.call("Py_IncRef", VOID, item)
+    _count_reference(item, 1, "Py_IncRef")
     return item
 
 
 def drop(item: Reg) -> None:
-    item.fn.call("Py_DecRef", VOID, item)
+    _count_reference(item, -1, "Py_DecRef")
 
 
 def equal(a: Reg, b: Reg) -> Reg:
@@ -87,7 +113,17 @@ def call(function: Reg, *arguments: Reg) -> Reg:
 
 
 def call_with(function: Reg, table: Reg, count: Reg) -> Reg:
-    return function.fn.call("PyObject_Vectorcall", PTR, function, table, count, null(function.fn))
+    """Calls a Python object. A builtin that takes its arguments as a table, as ours do, is called in one step."""
+    fn = function.fn
+    result, is_direct = Variable(null(fn)), Variable(is_exactly(function, "PyCFunction_Type"))
+    with fn.when(is_direct.get()):
+        definition, state = (function.at(HEADER + offset).load(PTR) for offset in (0, 8))
+        is_direct.set(definition.at(_MethodDefinition.flags.offset).load(I32).eq(POSITIONAL))
+        with fn.when(is_direct.get()):
+            result.set(fn.call(definition.at(_MethodDefinition.code.offset).load(PTR), PTR, state, table, count))
+    with fn.when(~is_direct.get()):
+        result.set(fn.call("PyObject_Vectorcall", PTR, function, table, count, null(fn)))
+    return result.get()
 
 
 def has_raised(kind: Reg) -> Reg:

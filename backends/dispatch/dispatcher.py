@@ -2,21 +2,21 @@
 
 In Python it would read:
 
-    entries, *conditions = cache.context
+    entries, *conditions = shared[CONTEXT]
     if every condition holds:
         values = args if not kwargs and len(args) == count else bind(*args, **kwargs)
         for entry in entries if values is not None else ():
             try: result = entry.call(function, values)
             except failure as error: result = error
             if result is miss: continue
-            latest[0], calls[()] = entry, calls + 1
+            shared[LATEST], calls[()] = entry, calls + 1
             if type(result) is not declined and nothing was raised: return result
             if next(result.passes, None): return function(*args, **kwargs)
             return resume(result, *args, **kwargs)
-    return slow(*args, **kwargs)
+    return resume(miss, *args, **kwargs)
 
-A condition is a source and the value that it has to equal. A source is a context variable, a dict with a key, or a
-function.
+A condition is a source and the value that it has to equal. A source is a context variable, a list of one item, a dict
+with a key, or a function.
 """
 
 from __future__ import annotations
@@ -25,9 +25,21 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tracer.backends.dispatch import cpython
-from tracer.backends.dispatch.cpython import ArrayField, drop, is_exactly, item_of, kept, length, null
+from tracer.backends.dispatch.cpython import (
+    ArrayField,
+    drop,
+    is_exactly,
+    item_of,
+    kept,
+    length,
+    list_item,
+    list_items,
+    null,
+)
 from tracer.backends.kernels.llvm.builder import BOOL, I32, I64, PTR, VOID, Function, Module, Reg, Variable
 from tracer.ir.graph import Array
+
+LATEST, CONTEXT = range(2)
 
 
 class Dispatch(NamedTuple):
@@ -36,38 +48,47 @@ class Dispatch(NamedTuple):
     function: Callable[..., Any]
     arity: tuple[None, ...] | None
     bind: Callable[..., tuple[Any, ...] | None]
-    cache: dict[str, Any]
-    latest: list[Any]
+    shared: list[Any]
     calls: Array
-    slow: Callable[..., Any]
     resume: Callable[..., Any]
     miss: object
     declined: type
     failure: type[Exception]
-    context_name: str = "context"
     call_name: str = "call"
     passes_name: str = "passes"
 
 
+def _define_read(module: Module) -> Function:
+    """`read(source)` gives a new reference to its value, or null."""
+    fn = module.define("read", PTR, [PTR])
+    (source,), found = fn.args, fn.stack(PTR)
+    with fn.when(is_exactly(source, "PyContextVar_Type")):
+        found.store(null(fn))
+        fn.call("PyContextVar_Get", I32, source, null(fn), found)
+        fn.returns(found.load(PTR))
+    with fn.when(is_exactly(source, "PyList_Type")):
+        fn.returns(kept(list_item(source, 0)))
+    with fn.when(is_exactly(source, "PyTuple_Type")):
+        fn.returns(kept(fn.call("PyDict_GetItem", PTR, item_of(source, 0), item_of(source, 1))))
+    fn.returns(cpython.call(source))
+    return fn
+
+
 def _define_holds(module: Module) -> Function:
     """`holds(context)` tells whether all its conditions hold."""
-    fn = module.define("holds", BOOL, [PTR])
+    fn, read = module.define("holds", BOOL, [PTR]), _define_read(module)
     (context,) = fn.args
     with fn.loop(1, length(context), 2) as position:
-        source, expected, found = item_of(context, position), item_of(context, position + 1), fn.stack(PTR)
-        is_variable, is_key = is_exactly(source, "PyContextVar_Type"), is_exactly(source, "PyTuple_Type")
-        found.store(null(fn))
-        with fn.when(is_variable):
-            fn.call("PyContextVar_Get", I32, source, null(fn), found)
-        with fn.when(is_key):
-            found.store(kept(fn.call("PyDict_GetItem", PTR, item_of(source, 0), item_of(source, 1))))
-        with fn.when(~is_variable & ~is_key, rarely=True):
-            found.store(cpython.call(source))
-        answer = Variable((value := found.load(PTR)).eq(expected).convert("zext", "i32"))
+        value, expected = fn.call(read, PTR, item_of(context, position)), item_of(context, position + 1)
+        is_same = Variable(value.eq(expected))
         with fn.when(value.ne(expected) & value.ne(0)):
-            answer.set(cpython.equal(value, expected))
+            are_lists = is_exactly(value, "PyList_Type") & is_exactly(expected, "PyList_Type")
+            with fn.when(are_lists), fn.when((count := length(value)).eq(length(expected))):
+                is_same.set(fn.call("memcmp", I32, list_items(value), list_items(expected), count * 8).eq(0))
+            with fn.when(~is_same.get(), rarely=True):
+                is_same.set(cpython.equal(value, expected).eq(1))
         drop(value)
-        with fn.when(answer.get().ne(1), rarely=True):
+        with fn.when(~is_same.get(), rarely=True):
             fn.returns(fn.constant(0, BOOL))
     fn.returns(fn.constant(1, BOOL))
     return fn
@@ -84,12 +105,14 @@ def _define_search(module: Module) -> Function:
     position = Variable(fn.constant(0))
     # Another thread may change the list while an entry's guards run.
     with fn.repeat_while(lambda: position.get() < length(entries)):
-        entry = fn.call("PySequence_GetItem", PTR, entries, position.get())
+        entry = kept(list_item(entries, position.get()))
         call = fn.call("PyObject_GenericGetAttr", PTR, entry, _part(state, "call_name"))
         result = cpython.call(call, _part(state, "function"), values)
         drop(call)
         with fn.when(result.ne(_part(state, "miss"))):
-            fn.call("PyList_SetItem", I32, _part(state, "latest"), fn.constant(0), entry)
+            before = list_item(shared := _part(state, "shared"), LATEST)
+            list_items(shared).at(LATEST, "ptr").store(entry)
+            drop(before)
             calls = cpython.field(_part(state, "calls"), ArrayField.DATA)
             calls.store(calls.load(I64) + 1)
             fn.returns(result)
@@ -128,7 +151,7 @@ def define_dispatcher(module: Module) -> None:
         drop(resuming)
         fn.returns(result)
 
-    context = kept(fn.call("PyDict_GetItem", PTR, _part(state, "cache"), _part(state, "context_name")))
+    context = kept(list_item(_part(state, "shared"), CONTEXT))
     outcome, is_searched = Variable(null(fn)), Variable(fn.constant(0, BOOL))
     with fn.when(is_exactly(entries := item_of(context, 0), "PyList_Type")), fn.when(fn.call(holds, BOOL, context)):
         values = fn.call(values_of, PTR, state, args, kwargs)
@@ -140,11 +163,11 @@ def define_dispatcher(module: Module) -> None:
     result = outcome.get()
     with fn.when(~is_searched.get(), rarely=True):
         drop(result)
-        # The slow road makes a failed binding again, and raises its error.
+        # `resume` makes a failed binding again, and raises its error.
         with fn.when(fn.call("PyErr_Occurred", PTR).ne(0)), fn.when(~cpython.has_raised_an_error(fn)):
             fn.returns(null(fn))
         fn.call("PyErr_Clear", VOID)
-        fn.returns(called(_part(state, "slow")))
+        resume(kept(_part(state, "miss")))
     with fn.when(result.eq(0), rarely=True):
         with fn.when(~cpython.has_raised(_part(state, "failure"))):
             fn.returns(result)

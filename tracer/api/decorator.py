@@ -87,47 +87,28 @@ class Function(Decorated):
     def _last(self) -> Entry | None:
         return self._cache.last
 
-    def _call(self, /, *args: object, **kwargs: object) -> Any:
+    def _call(self, outcome: Any, /, *args: object, **kwargs: object) -> Any:
+        """Goes on with a call from its `outcome` so far: `MISS` if no entry has served it, or why its entry did not."""
         function, parameters, cache = self.python_function, self._parameters, self._cache
-        plain = not kwargs and len(args) == parameters.plain_count
-        values = args if plain else (parameters := self._current_parameters()).bind(*args, **kwargs)
-        if (entries := cache.entries()) is None or active():
-            if RECORDING.get() and not cache.is_for_the_tape and not active():
-                return self._call_on_tape(args, kwargs)
-            return function(*args, **kwargs)
-        if GLOBAL.listener:
-            GLOBAL.listener(self, args, kwargs)
-        if self._specs:
-            values = self._conformed(values)
-        result = cache.run(entries, function, parameters, values)
-        if cache.trace_count != self._told or self._dispatched[0] is not parameters:
-            self._dispatch_natively()
-            self._warn_of_traces(cache.last)
-        if type(result) is not Declined:
-            return result
-        if self._specs:
-            args, kwargs = parameters.call(lambda *args, **kwargs: (args, kwargs), values)
-        return self._run_in_python(result, *args, **kwargs)
-
-    def _dispatch_natively(self) -> None:
-        """From here on, a call that some entry serves runs no Python of ours."""
-        parameters, cache = self._parameters, self._cache
-        if self._dispatched == (parameters, True):
-            return
-        self._dispatched = parameters, (is_native := not self._specs and cache.is_native)
-        if is_native:
-            from tracer.backends.dispatch import cpython, native
-
-            arity = (None,) * parameters.plain_count if parameters.plain_count >= 0 else None
-            calling = self.python_function, arity, parameters.bind_while_current()
-            finding = vars(cache), cache.latest, cache.native_calls
-            state = native.Dispatch(*calling, *finding, self._call, self._run_in_python, MISS, Declined, RunError)
-            self.__call__ = native.dispatcher(state)
-            cpython.call_methods_unbound(type(self))
-
-    def _run_in_python(self, outcome: Declined | RunError, /, *args: object, **kwargs: object) -> Any:
-        """Makes a call that its entry has declined, or whose run has failed."""
-        function = self.python_function
+        if outcome is MISS:
+            plain = not kwargs and len(args) == parameters.plain_count
+            values = args if plain else (parameters := self._current_parameters()).bind(*args, **kwargs)
+            if (entries := cache.entries()) is None or active():
+                if RECORDING.get() and not cache.is_for_the_tape and not active():
+                    return self._call_on_tape(args, kwargs)
+                return function(*args, **kwargs)
+            if GLOBAL.listener:
+                GLOBAL.listener(self, args, kwargs)
+            if self._specs:
+                values = self._conformed(values)
+            outcome = cache.run(entries, function, parameters, values)
+            if cache.trace_count != self._told or self._dispatched[0] is not parameters:
+                self._dispatch_natively()
+                self._warn_of_traces(cache.last)
+            if type(outcome) is not Declined:
+                return outcome
+            if self._specs:
+                args, kwargs = parameters.call(lambda *args, **kwargs: (args, kwargs), values)
         declined = after_failed_run(outcome, function) if isinstance(outcome, RunError) else outcome
         if not declined.may_run:
             raise declined.as_error(self._name)
@@ -149,6 +130,24 @@ class Function(Decorated):
             if not declined.is_break:
                 declined.passes = ALWAYS
         return result
+
+    def _dispatch_natively(self) -> None:
+        """From here on, a call that some entry serves runs no Python of ours."""
+        parameters, cache = self._parameters, self._cache
+        if self._dispatched == (parameters, True):
+            return
+        self._dispatched = parameters, (is_native := not self._specs and cache.is_native)
+        if not is_native:
+            return
+        from tracer.backends.dispatch import cpython, native
+
+        if cpython.HAS_GIL:
+            arity = (None,) * parameters.plain_count if parameters.plain_count >= 0 else None
+            calling = self.python_function, arity, parameters.bind_while_current()
+            finding = cache.shared, cache.native_calls
+            state = native.Dispatch(*calling, *finding, self._call, MISS, Declined, RunError)
+            self.__call__ = native.dispatcher(state)
+            cpython.call_methods_unbound(type(self))
 
     def _known_pieces(self) -> Pieces:
         self._pieces = self._pieces or Pieces(self._settings, self.python_function, self._cache.history.refused_calls)
@@ -179,7 +178,7 @@ class Function(Decorated):
         if is_ours or not _takes_attributes(own.get("python_function")):
             object.__setattr__(self, name, value)
             if name == "python_function":
-                self.__call__, self._dispatched = self._call, (None, None)
+                self.__call__, self._dispatched = types.MethodType(self._call, MISS), (None, None)
         else:
             setattr(self.python_function, name, value)
 

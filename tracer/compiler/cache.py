@@ -42,10 +42,9 @@ _filters: Callable[[], Any] = (
     if _HAS_LOCAL_FILTERS
     else functools.partial(getattr, warnings, "filters")
 )
-# Where the native dispatcher finds the same things, and the two that must be None for it to serve a call.
-_OPTIONS, _ERRORS = (vars(GLOBAL), "values"), _ERROR_STATE if _error_state is not object else object
+# Where the native dispatcher finds the same things.
+_ERRORS = _ERROR_STATE if _error_state is not object else object
 _FILTERS = _filters if _HAS_LOCAL_FILTERS else (vars(warnings), "filters")
-_UNWATCHED = (vars(GLOBAL), "listener"), None, ACTIVE, None
 # One for the process: tracing holds the GIL anyway, and a function's trace may call another function.
 COMPILING = HeldOverFork()
 # Whether `autograd.record()` is on. Whoever sets it also opens a scope of options, so that calls notice.
@@ -75,11 +74,11 @@ class Cache:
     ) -> None:
         self._settings, self._specs, self._can_run_plain, self._is_piece = settings, specs, can_run_plain, is_piece
         self._entries: dict[tuple[bool, ...], list[Entry]] = {}
-        # The entries of the last call, and then what chose them: pairs of a source and its value, for the dispatcher.
-        self.context: tuple[Any, ...] = (None,) * 13
+        # The last call's entry, and its context: the entries that it chose from, and then a source and a value for
+        # each thing that decided those. The native dispatcher uses this list too.
+        self.shared: list[Any] = [None, (None,) * 11]
         self.history, self.trace_count, self._calls, self.seconds_compiling = History(), 0, 0, 0.0
-        # The entry of the last call, and the number of calls that the dispatcher has served, in forms that it can set.
-        self.latest: list[Entry | None] = [None]
+        # The dispatcher counts the calls that it serves.
         self.native_calls = np.zeros((), np.int64)
         self.retraces: deque[str] = deque(maxlen=_MOST_TRACES)
         # Whether it serves calls under `autograd.record()`, which otherwise go to the tape.
@@ -87,11 +86,12 @@ class Cache:
 
     @property
     def last(self) -> Entry | None:
-        return self.latest[0]
+        entry: Entry | None = self.shared[0]
+        return entry
 
     @last.setter
     def last(self, entry: Entry | None) -> None:
-        self.latest[0] = entry
+        self.shared[0] = entry
 
     @property
     def is_native(self) -> bool:
@@ -105,17 +105,20 @@ class Cache:
     def entries(self) -> list[Entry] | None:
         """The entries for the options and the error state in force, or None if calls are not to be compiled."""
         entries: list[Entry] | None
-        entries, _, options, _, scoped, _, errors, _, filters, _, _, _, _ = self.context
-        if options is GLOBAL.values and scoped is SCOPED.get() and errors is _error_state() and filters == _filters():
+        entries, _, stamp, _, scoped, _, errors, _, filters, _, _ = self.shared[1]
+        if stamp is GLOBAL.stamp[0] and scoped is SCOPED.get() and errors is _error_state() and filters == _filters():
             return entries
-        state = _OPTIONS, GLOBAL.values, SCOPED, SCOPED.get(), _ERRORS, _error_state(), _FILTERS, list(_filters())
+        # The dispatcher cannot tell a listener, so with one it gets a stamp that never holds.
+        stamp = GLOBAL.stamp[0]
+        state: tuple[Any, ...] = SCOPED, SCOPED.get(), _ERRORS, _error_state(), _FILTERS, list(_filters()), ACTIVE, None
+        state = object if GLOBAL.listener else GLOBAL.stamp, stamp, *state
         options, errors = self.options(), np.geterr()
         is_plain = options["eager"] or not set(errors.values()) <= {"ignore", "warn"}
         # Compiled float checks do not detect underflow.
         is_plain = is_plain or (options[WARNINGS_RAISE] and errors["under"] == "warn")
         is_plain = (is_plain and self._can_run_plain) or (RECORDING.get() and not self.is_for_the_tape)
         entries = None if is_plain else self._entries.setdefault(tuple(options.values()), [])
-        self.context = entries, *state, *_UNWATCHED
+        self.shared[1] = entries, *state
         return entries
 
     def run(
@@ -126,7 +129,7 @@ class Cache:
         try:
             for entry in entries:
                 if (result := entry.call(function, values)) is not MISS:
-                    self.latest[0] = entry
+                    self.shared[0] = entry
                     return result
             if isinstance(found := self.entry_for(function, parameters, values), Declined):
                 return found

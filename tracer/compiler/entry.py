@@ -13,6 +13,7 @@ from tracer.compiler.pipeline import Compiled
 from tracer.errors import TraceError, located
 from tracer.frontend.core.guards import Guard, Guards, first_failing
 from tracer.frontend.core.paths import FUNCTION, VALUES, Path
+from tracer.frontend.objects.overlap import are_apart
 from tracer.frontend.recording.recording import Recording
 from tracer.frontend.recording.rewinding import catch_up, rewind
 from tracer.ir.graph import Array, Source
@@ -89,9 +90,10 @@ class Entry:
         return python_function(_PARAMETERS, [*checks, *self._body], scope)
 
     def _in_native_code(self) -> _Call:
-        from tracer.backends.dispatch.native import guarded_function
+        from tracer.backends.dispatch.native import guarded_function, with_first_look
 
-        return guarded_function(_PARAMETERS, self._checks, self._body, self._scope)
+        scope = {name: with_first_look(x) if x is are_apart else x for name, x in self._scope.items()}
+        return guarded_function(_PARAMETERS, self._checks, self._body, scope)
 
     def with_run(self, run: Callable[..., Any]) -> _Call:
         """As `call`, with another function to run the graph."""

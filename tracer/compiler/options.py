@@ -28,10 +28,15 @@ _FALSE = ("", "0", "false", "no", "off", "none")
 
 class _Global:
     def __init__(self) -> None:
-        # Replaced, never changed, so that a function can tell by identity that nothing is new.
+        # It holds another object whenever an attribute has been set, so a call can tell at a glance that none has.
+        self.stamp: list[object]
+        vars(self)["stamp"] = [None]
         self.values = _DEFAULTS | {"eager": os.environ.get("TRACER_EAGER", "").strip().lower() not in _FALSE}
         # It is told of each call that may run compiled.
         self.listener: Callable[[Any, tuple[Any, ...], dict[str, Any]], None] | None = None
+
+    def __setattr__(self, name: str, value: object) -> None:
+        vars(self)[name], self.stamp[0] = value, object()
 
 
 GLOBAL = _Global()

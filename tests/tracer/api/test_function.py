@@ -189,7 +189,7 @@ def test_numpys_own_error_comes_from_the_users_line():
 
     with pytest.raises(ValueError, match=r"could not be broadcast together with shapes \(6,\) \(4,\)") as caught:
         run(X)
-    assert [entry.name for entry in caught.traceback[1:]] == ["__call__", "run"]
+    assert [entry.name for entry in caught.traceback[1:]] == ["_call", "run"]
     assert caught.value.__context__ is None
 
 

@@ -46,6 +46,11 @@ def own_dict(instance: object) -> dict[str, Any]:
     return attributes
 
 
+def own_dict_path(cls: type, path: Path) -> Path:
+    """The path to `own_dict` of the instance of `cls` at `path`."""
+    return Call(native_base(cls).__getattribute__, path, "__dict__")
+
+
 def is_of_metaclass(cls: type, name: str) -> bool:
     """Whether `name` is a method or a property that the user's own metaclass gives the class."""
     base, raw = defined(type(cls), name)

@@ -6,17 +6,19 @@
 from __future__ import annotations
 
 import gc
-import itertools
 from collections.abc import Sequence
 from types import MappingProxyType
 
-from tracer.frontend.core.paths import FUNCTION, VALUES, Call, Tuple
+from tracer.frontend.core.guards import Guards
+from tracer.frontend.core.paths import FUNCTION, VALUES, Call, Path, Tuple
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.objects.capture import Capture
-from tracer.frontend.objects.classes import is_written_in_python, own_dict
+from tracer.frontend.objects.classes import is_written_in_python, own_dict, own_dict_path
 from tracer.frontend.objects.instances import OutsideObject
-from tracer.frontend.objects.overlap import are_apart, holds_any, overlap
+from tracer.frontend.objects.overlap import are_apart, holds_any, overlapping_pairs
 from tracer.frontend.objects.proxies import OutsideDict, Proxy
+
+_MOST_PAIRS = 200
 
 
 class Overlapping(BaseException):
@@ -42,8 +44,8 @@ def _guard_arrays(trace: Capture) -> None:
     for path in written:
         guards.require(path.attr("flags").attr("writeable"), "is", True, f"{path.label} is writeable")
     if written and len(arrays) > 1:
-        pairs = ((a, b) for a, b in itertools.combinations(arrays, 2) if a[2] or b[2])
-        shared = {path.label for a, b in pairs if overlap(a[1], b[1]) for path in (a[0], b[0])}
+        paths, groups = [*written, *others], ([x[1] for x in arrays if x[2] is wanted] for wanted in (True, False))
+        shared = {paths[n].label for pair in overlapping_pairs(*groups) for n in pair}
         if not shared <= trace.overlapping:
             raise Overlapping(shared)
         test = Call(are_apart, Tuple(written), Tuple(others))
@@ -59,38 +61,58 @@ def _guard_arrays(trace: Capture) -> None:
             refuse(f"{path.label} is handed to Python, and holds an array that the function writes to")
 
 
+def _are_distinct(changed: Sequence[object], others: Sequence[object]) -> bool:
+    ids = set(map(id, changed))
+    return len(ids) == len(changed) and ids.isdisjoint(map(id, others))
+
+
+def _require_distinct(guards: Guards, changed: Sequence[Path], others: Sequence[Path], about: str) -> None:
+    """Guards that each changed object is none of the rest: pair by pair if those are few, and otherwise with a set."""
+    if len(changed) * (len(changed) + len(others)) > _MOST_PAIRS:
+        guards.require(Call(_are_distinct, Tuple(changed), Tuple(others)), "is", True, about)
+        return
+    paths = [guards.follow(path) for path in (*changed, *others)] if changed else []
+    for position, path in enumerate(changed):
+        for other in paths[position + 1 :]:
+            guards.require(path, "is not", other, about)
+
+
 def _guard_objects(trace: Capture) -> None:
-    guards = trace.guards
-    objects = [(real, item, path) for real, item, path in trace.membrane.met() if isinstance(item, Proxy)]
-    for real, item, path in objects:
-        alike = [other for twin, _, other in objects if type(twin) is type(real) and twin is not real]
-        is_changed = type(item).is_changed_(item)
-        if alike and (is_changed or id(item) in trace.compared):
-            guards.require(Call(id, path), "not in", Call(map, id, Tuple(alike)), f"{path.label} is no other object")
+    by_type: dict[type, tuple[list[Path], list[Path]]] = {}
+    for real, item, path in trace.membrane.met():
+        if isinstance(item, Proxy):
+            matters = type(item).is_changed_(item) or id(item) in trace.compared
+            by_type.setdefault(type(real), ([], []))[not matters].append(path)
+    for changed, others in by_type.values():
+        _require_distinct(trace.guards, changed, others, f"{_listed(changed)} is no other object")
 
 
-def _dicts_in(real: object) -> list[object]:
+def _listed(paths: Sequence[Path]) -> str:
+    return ", ".join(path.label for path in paths[:3]) + ", ..." * (len(paths) > 3)
+
+
+def _dicts_in(real: object, path: Path) -> list[tuple[object, Path]]:
     """The dicts that hold an object's state: itself, the one that it shows, or that of its attributes."""
     if type(real) is MappingProxyType:
-        return gc.get_referents(real)
+        return [(gc.get_referents(real)[0], Call(gc.get_referents, path).item(0))]
     has_attributes = type(real).__dictoffset__ and is_written_in_python(type(real))
-    return [real] * isinstance(real, dict) + ([own_dict(real)] if has_attributes else [])
-
-
-def _share_no_dict(changed: Sequence[object], others: Sequence[object]) -> bool:
-    own = [id(x) for real in changed for x in _dicts_in(real)]
-    return len(ids := set(own)) == len(own) and ids.isdisjoint(id(x) for real in others for x in _dicts_in(real))
+    attributes = [(own_dict(real), own_dict_path(type(real), path))] if has_attributes else []
+    return [(real, path)] * isinstance(real, dict) + list[tuple[object, Path]](attributes)
 
 
 def _guard_dicts(trace: Capture) -> None:
     """Each stand-in has its own journal, so one that is changed must not share a dict, as `x` does with `vars(x)`."""
     met = [x for x in trace.membrane.met() if isinstance(x[1], OutsideObject | OutsideDict)]
     changed, others = ([x for x in met if type(x[1]).is_changed_(x[1]) is wanted] for wanted in (True, False))
+    if not changed:
+        return
     # What a library keeps to itself cannot be the user's under another name.
     others = [x for x in others if not {FUNCTION, VALUES}.isdisjoint(x[2].steps())]
-    if changed and (others or len(changed) > 1 or isinstance(changed[0][1], OutsideObject)):
-        holds = _share_no_dict(*([real for real, _, _ in group] for group in (changed, others)))
-        test = Call(_share_no_dict, *(Tuple(path for _, _, path in group) for group in (changed, others)))
-        trace.guards.require(test, "is", holds, "what is changed shares its dict with nothing else")
-        if not holds:
-            refuse(f"{changed[0][2].label} is changed, and its dict or `__dict__` is also reached in another way")
+    groups = [[x for real, _, path in group for x in _dicts_in(real, path)] for group in (changed, others)]
+    own, rest = ([path for _, path in group] for group in groups)
+    about = "what is changed shares its dict with nothing else"
+    if _are_distinct(*([real for real, _ in group] for group in groups)):
+        _require_distinct(trace.guards, own, rest, about)
+        return
+    trace.guards.require(Call(_are_distinct, Tuple(own), Tuple(rest)), "is", False, about)
+    refuse(f"{changed[0][2].label} is changed, and its dict or `__dict__` is also reached in another way")

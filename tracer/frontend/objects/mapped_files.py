@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import mmap
 import os
 import weakref
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +37,16 @@ def share_a_file(a: Array, b: Array) -> bool:
         return True
     (a_start, a_end), (b_start, b_end) = byte_bounds(a), byte_bounds(b)
     return a_start + one.shift < b_end + other.shift and b_start + other.shift < a_end + one.shift
+
+
+def in_different_maps(arrays: Mapping[int, Array]) -> Iterator[tuple[int, int]]:
+    """The keys of each two arrays that lie in maps, but not in the same one."""
+    by_map: dict[int, list[int]] = {}
+    for key, array in arrays.items():
+        if found := _map_of(array):
+            by_map.setdefault(id(found[0]), []).append(key)
+    for first, second in itertools.combinations(by_map.values(), 2):
+        yield from itertools.product(first, second)
 
 
 def _map_of(array: Array) -> tuple[mmap.mmap, str | None] | None:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import FunctionType, ModuleType
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from tracer.frontend.core import sizes
 from tracer.frontend.core.paths import Call, Path
 from tracer.frontend.core.values import TracedArray
 from tracer.frontend.numpy.basics.shapes import arranged, narrowed
 from tracer.frontend.objects.boundary import Boundary
-from tracer.frontend.objects.mapped_files import share_a_file
+from tracer.frontend.objects.mapped_files import in_different_maps, share_a_file
 from tracer.ir.graph import Array
 
 _MOST_WORK = 10_000
@@ -32,20 +33,28 @@ def owner(array: Array) -> Array:
     return array.base if type(array.base) is np.ndarray else array
 
 
-def are_apart(written: Sequence[Array], others: Sequence[Array]) -> bool:
-    """Whether each written array has memory of its own. Arrays with different owners of memory need no closer look."""
+def overlapping_pairs(written: Sequence[Array], others: Sequence[Array]) -> Iterator[tuple[int, int]]:
+    """The positions, in `[*written, *others]`, of each two arrays that overlap and of which one is written to.
+
+    Arrays with different owners of memory need no look, and the rest only if their bounds meet.
+    """
     arrays = [*written, *others]
     owners = [array if (base := array.base) is None else base for array in arrays]
-    unowned = [n for n, base in enumerate(owners) if type(base) is not np.ndarray or base.base is not None]
-    ids = list(map(id, owners))
-    for n, array in enumerate(written):
-        if n in unowned or ids.count(ids[n]) > 1:
-            suspects: Sequence[int] = range(len(arrays))
-        else:
-            suspects = unowned
-        if any(m != n and overlap(array, arrays[m]) for m in suspects):
-            return False
-    return True
+    foreign = [n for n, base in enumerate(owners) if type(base) is not np.ndarray or not base.flags.owndata]
+    if not foreign and len(set(map(id, owners))) == len(owners):
+        return
+    reaching: list[tuple[int, int]] = []
+    for (start, end), n in sorted((byte_bounds(array), n) for n, array in enumerate(arrays)):
+        reaching = [(stop, m) for stop, m in reaching if stop > start]
+        yield from ((m, n) for _, m in reaching if min(m, n) < len(written) and overlap(arrays[m], arrays[n]))
+        reaching.append((end, n))
+    for m, n in in_different_maps({n: arrays[n] for n in foreign}):
+        yield from [(m, n)] * (min(m, n) < len(written) and share_a_file(arrays[m], arrays[n]))
+
+
+def are_apart(written: Sequence[Array], others: Sequence[Array]) -> bool:
+    """Whether each written array has memory of its own."""
+    return not any(overlapping_pairs(written, others))
 
 
 def holds_any(item: object, arrays: Sequence[Array]) -> bool:
