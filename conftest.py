@@ -9,5 +9,5 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         folder = tempfile.TemporaryDirectory(prefix="tracer-tests-", ignore_cleanup_errors=True)
         config.add_cleanup(folder.cleanup)
-        os.environ["TRACER_CACHE_DIR"] = folder.name
+        os.environ["TRACER_CACHE_DIR"] = os.environ.get("TRACER_TEST_STORED") or folder.name
         os.environ.pop("TRACER_CACHE_MB", None)

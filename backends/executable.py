@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tracer.backends.complex_pairs import on_pairs, paired_strides
-from tracer.backends.kernels.rewrite.large_sizes import by_size, with_large_sizes
+from tracer.backends.kernels.rewrite.large_sizes import with_large_sizes
 from tracer.backends.providers import Provider, on_cpu
 from tracer.backends.stores import Donation, in_place_of
 from tracer.ir.dims import Shape, Symbol
@@ -20,10 +21,12 @@ from tracer.ir.passes.custom import NamedPass
 
 if TYPE_CHECKING:
     from tracer.backends.kernels.schedule.program import Program
+    from tracer.backends.runtime.binary import Binary
     from tracer.backends.standard import Finishing
     from tracer.backends.standard.placement import Placed
 
 
+_AS_KERNELS = "CPUExecutionProvider, as fused kernels"
 Run: TypeAlias = Callable[..., Sequence[Any]]
 
 
@@ -61,6 +64,8 @@ class Executable(NamedTuple):
     placed: Callable[[], list[Placed]] | None = None
     # `KernelSession.entered_directly`, where there is one that can stand for `run`.
     entered_directly: Callable[[Collection[int], Mapping[int, type], Run], Run] | None = None
+    # It gives what `restored` can load in another process, or None.
+    saved: Callable[[], Binary | None] = lambda: None
 
     def run_with(self, numbers: Numbers) -> Run:
         """The fastest function that does what `run` does, but with these numbers in place of arrays."""
@@ -84,6 +89,19 @@ def finishing(
     from tracer.backends.models.finishing import edited
 
     return edited(remaps, passes, calls or {}, opset)
+
+
+def restored(binary: Binary, load_again: Callable[[], Run]) -> Executable:
+    """What another process has compiled. Its graph is loaded again only for sizes that the code does not serve."""
+    from tracer.backends.runtime.session import Session
+
+    session = Session(binary, smaller=_on_first_need(load_again))
+    return Executable(session.run, _AS_KERNELS, None, None, session.entered_directly)
+
+
+def _on_first_need(load_run: Callable[[], Run]) -> Run:
+    loaded = functools.cache(load_run)
+    return lambda *arguments: loaded()(*arguments)
 
 
 def has_native_code() -> bool:
@@ -124,20 +142,17 @@ def load(
     if has_complex(graph):
         strides, kept = paired_strides(graph, strides), [n for n in kept if not is_complex(graph.outputs[n])]
         real = load(split_complex(graph), kernels, providers, examples, strides, offer, remaps, passes, kept)
-        return real._replace(run=on_pairs(graph, real.run), entered_directly=None)
+        return Executable(on_pairs(graph, real.run), real.where, real.program, real.placed)
 
     if kernels and on_cpu(providers) and not passes and not obstacle():
         general, large = (graph, examples, strides), with_large_sizes(graph, examples, strides)
-        session = KernelSession(*(large or general), offer)
 
         def load_general() -> Callable[..., Sequence[Array]]:
             other = KernelSession(*general, session.program.donation)
             return in_place_of(other.run, session.program.donation.without(other.program.donation.outputs).outputs)
 
-        run_any = by_size(graph, examples, session.run, load_general) if large else session.run
-        return Executable(
-            run_any, "CPUExecutionProvider, as fused kernels", session.program, None, session.entered_directly
-        )
+        session = KernelSession(*(large or general), offer, smaller=_on_first_need(load_general) if large else None)
+        return Executable(session.run, _AS_KERNELS, session.program, None, session.entered_directly, session.saved)
     from tracer.backends.standard import HybridSession, Session
     from tracer.backends.standard.hybrid import calls_python
 

@@ -7,9 +7,24 @@ from gpus import use_lavapipe
 
 from tracer.backends.errors import ProviderError
 from tracer.backends.providers import resolve
+from tracer.compiler import gains, stored
 
 # Before any test can ask for WebGPU: the plugin looks for devices only once.
 use_lavapipe()
+
+
+@pytest.fixture(autouse=True)
+def compiles_everything(request, monkeypatch):
+    """Small functions would run in Python, and stored traces would pass over patches. Both would hide faults."""
+    if "as_shipped" not in request.fixturenames:
+        monkeypatch.setattr(gains, "NATIVE_CALL", 0)
+        monkeypatch.setattr(stored, "IS_ON", bool(os.environ.get("TRACER_TEST_STORED")))
+
+
+@pytest.fixture
+def as_shipped(tmp_path, monkeypatch):
+    """Functions that cannot gain run in Python, and traces are stored, in a folder of the test's own."""
+    monkeypatch.setenv("TRACER_CACHE_DIR", str(tmp_path / "cache"))
 
 
 @pytest.fixture(scope="session")

@@ -22,19 +22,16 @@ from tracer.backends.kernels.cpu.operators import Code
 from tracer.backends.kernels.cpu.tactics import CpuTactics
 from tracer.backends.kernels.llvm.jit import MachineCode, host_target
 from tracer.backends.kernels.schedule.planner import plan
-from tracer.backends.kernels.schedule.program import HOSTS, Kernel
 from tracer.backends.kernels.target import Target
-from tracer.backends.runtime import direct
+from tracer.backends.runtime.binary import Binary, assembled
 from tracer.backends.runtime.callbacks import callback, serving
 from tracer.backends.runtime.custom_ops import CustomOp
 from tracer.backends.runtime.draws import Drawing
 from tracer.backends.runtime.launcher import Call
 from tracer.backends.runtime.library import Library, find_library, library
-from tracer.backends.runtime.model import DOMAIN, Model
-from tracer.backends.runtime.results import SMALLEST_KEPT_BYTES
+from tracer.backends.runtime.model import DOMAIN
 from tracer.backends.runtime.sampling import Sampling
 from tracer.backends.stores import Donation
-from tracer.ir import dims
 from tracer.ir.dims import Shape, Symbol
 from tracer.ir.graph import INT64, Array, Graph
 
@@ -59,47 +56,39 @@ def _close(library: Library, session: int, domain: int, services: Any, *kept_ali
     library.launcher.results.forget()
 
 
-class KernelSession:
-    """`run(*arrays)` trusts its caller: the arrays must have the graph's input types, and be aligned and native.
+class Session:
+    """A `Binary`, loaded. `linked` has the variables that its code declares.
 
-    They lie in C order, except that `strides` gives the strides in elements of some; a stride may be a symbol.
-    `program.donation` tells which of the inputs in `offer` are written in place. `examples` are typical sizes.
+    `run(*arrays)` trusts its caller: the arrays must have the graph's input types, and be aligned and native. A call in
+    which a size is below its symbol's bound goes to `smaller`.
     """
 
     def __init__(
-        self,
-        graph: Graph,
-        examples: Mapping[Symbol, int] | None = None,
-        strides: Mapping[int, Shape] | None = None,
-        offer: Donation | None = None,
-        target: Target | None = None,
+        self, binary: Binary, linked: Mapping[str, object] | None = None, smaller: Callable[..., Any] | None = None
     ) -> None:
-        sizes, target = Sizes(examples or {}), target or host_target()
-        self.program = plan(graph, CpuTactics(sizes, target), strides or {}, offer or Donation())
-        profiler = profiling.active()
-        code, model = Code(self.program, sizes, target, bool(profiler)), Model(self.program)
-        self._checks, self._library, self._glue = code.checks, library(), library().launcher
-        self._callbacks, self._draws = [callback(node) for node in code.callbacks], code.draws
-        self.program.notes = code.notes
+        self.binary, self._library, self._glue = binary, library(), library().launcher
         self._services = (ctypes.c_void_p * Services.SIZE)()
         with NATIVE.lock:
-            self._code = MachineCode(code.module, variables=code.linked)
-            session = self._load(model, self._code, code.products)
-        work = sum(code.work(x) for step in self.program.steps if isinstance(step, Kernel) for x in step.block)
-        self._signature = None if profiler or code.products else direct.describe(self.program, work)
-        if profiler:
-            mark = ctypes.addressof(self._services) + 8 * Services.MARK
-            sampling = Sampling(self.program, code.marked or (), mark)
-            profiler.stops.append(sampling.stop)
-            profiler.reports.append(profiling.Report(functools.partial(self._end_profiling, session), sampling.parts))
-        buffers = [model.parameters, *model.inputs, *model.outputs]
-        self._names = (ctypes.c_char_p * len(buffers))(*(name.encode() for name in model.names(buffers)))
-        self._types = (ctypes.c_int64 * len(buffers))(*(element_type(buffer.dtype) for buffer in buffers))
-        self._call = (ctypes.c_size_t * len(Call))()
-        self._call[Call.SERVICES], self._call[Call.SESSION] = ctypes.addressof(self._library.services), session
-        self._call[Call.INPUT_COUNT], self._call[Call.COUNT] = 1 + len(model.inputs), len(buffers)
-        self._call[Call.NAMES], self._call[Call.TYPES] = ctypes.addressof(self._names), ctypes.addressof(self._types)
-        self.run = self._write_run(model)
+            self._code = MachineCode(binary.code, variables=linked)
+            self._session = self._load(binary, self._code)
+        count = len(binary.tensors)
+        self._names = (ctypes.c_char_p * count)(*(name.encode() for name, _ in binary.tensors))
+        self._types = (ctypes.c_int64 * count)(*(element_type(dtype) for _, dtype in binary.tensors))
+        self._call = call = (ctypes.c_size_t * len(Call))()
+        call[Call.SERVICES], call[Call.SESSION] = ctypes.addressof(self._library.services), self._session
+        call[Call.INPUT_COUNT], call[Call.COUNT] = binary.input_count, count
+        call[Call.NAMES], call[Call.TYPES] = ctypes.addressof(self._names), ctypes.addressof(self._types)
+        scope: dict[str, Any] = {
+            **binary.constants,
+            **{"empty": np.empty, "array": np.array, "INT64": INT64, "parameters": np.zeros(0, INT64)},
+            **{"launch": self._glue.launch, "call": ctypes.addressof(call), "Made": ctypes.c_void_p * count},
+            **{"fail": self._fail, "take": self._take, "smaller": smaller},
+            "large": [self._glue.results.maker() for _ in range(binary.input_count, count)],
+            "serving": functools.partial(serving, [callback(node) for node in binary.callbacks]),
+            "drawing": functools.partial(Drawing, binary.draws),
+        }
+        exec(binary.run, scope)
+        self.run: Callable[..., tuple[Array, ...]] = scope["run"]
 
     def entered_directly(
         self, taken: Collection[int], given: Mapping[int, type], otherwise: Callable[..., Any]
@@ -108,13 +97,13 @@ class KernelSession:
 
         It takes numbers at the positions in `taken`, and gives numbers of the types in `given`.
         """
-        if self._signature is None:
+        if (signature := self.binary.direct) is None:
             return otherwise
         kernel = self._code.address("kernel0")
-        return self._glue.entrances.make(self._signature, kernel, self._services, taken, given, otherwise, self._fail)
+        return self._glue.entrances.make(signature, kernel, self._services, taken, given, otherwise, self._fail)
 
-    def _load(self, model: Model, code: MachineCode, products: set[Any]) -> int:
-        ort, services = self._library, self._services
+    def _load(self, binary: Binary, code: MachineCode) -> int:
+        ort, services, products = self._library, self._services, binary.products
 
         def make_products(info: int) -> None:
             for dtype in (dtype for dtype in products if not services[_PRODUCTS[dtype]]):
@@ -125,10 +114,7 @@ class KernelSession:
 
         domain, options = ort.create(Api.CreateCustomOpDomain, DOMAIN.encode()), ort.create(Api.CreateSessionOptions)
         glue, state = self._glue.code, (ctypes.addressof(services), make_products if products else None)
-        ops = [
-            CustomOp(glue, name, [b.dtype for b in inputs], [b.dtype for b in outputs], code.address(name), *state)
-            for name, (inputs, outputs) in model.signatures.items()
-        ]
+        ops = [CustomOp(glue, name, *dtypes, code.address(name), *state) for name, dtypes in binary.kernels.items()]
         try:
             for op in ops:
                 ort.call(Api.CustomOpDomain_Add, domain, op.struct)
@@ -140,7 +126,7 @@ class KernelSession:
             ort.call(Api.AddSessionConfigEntry, options, b"session.use_env_allocators", b"1")
             if profiler := profiling.active():
                 ort.call(Api.EnableProfiling, options, os.fsencode(profiler.prefix()))
-            encoded = model.encoded
+            encoded = binary.model
             session: int = ort.create(Api.CreateSessionFromArray, ort.environment, encoded, len(encoded), options)
         finally:
             ort.raw(Api.ReleaseSessionOptions, options)
@@ -150,67 +136,21 @@ class KernelSession:
             services[shared] = ort.services[shared]
         return session
 
-    def _end_profiling(self, session: int) -> str:
+    def _end_profiling(self) -> str:
         ort, allocator = self._library, self._library.arena
-        text = ort.create(Api.SessionEndProfiling, session, allocator)
+        text = ort.create(Api.SessionEndProfiling, self._session, allocator)
         path = os.fsdecode(ctypes.string_at(text))
         ort.call(Api.AllocatorFree, allocator, text)
         return path
 
-    def _write_run(self, model: Model) -> Callable[..., tuple[Array, ...]]:
-        """Generates the Python function that runs this one signature, since a call on small arrays is all overhead."""
-        program = self.program
-        scope: dict[str, Any] = {"empty": np.empty, "array": np.array, "launch": self._glue.launch, "session": self}
-        scope |= {"call": ctypes.addressof(self._call), "INT64": INT64, "parameters": np.zeros(0, INT64)}
-        names = {buffer: f"x{position}" for position, buffer in enumerate(program.inputs)}
-        lines = [f"def run({''.join(f'{name}, ' for name in names.values())}hosts=()):"]
-        if HOSTS in program.parameters:
-            scope["serving"] = functools.partial(serving, self._callbacks)
-            scope["drawing"] = functools.partial(Drawing, self._draws)
-            lines.append("serve = drawing(serving(hosts), hosts)" if self._draws else "serve = serving(hosts)")
-        for buffer, value in program.constants.items():
-            scope[names.setdefault(buffer, f"c{len(names)}")] = np.ascontiguousarray(value)
-        symbols = {symbol: f"s{position}" for position, symbol in enumerate(program.parameters)}
-        lines += [f"{name} = {self._source_of(symbol)}" for symbol, name in symbols.items()]
-        lines += [f"given = array(({', '.join(symbols.values())},), INT64)" if symbols else "given = parameters"]
-        unknown = [buffer for buffer in model.outputs if not dims.symbols(*buffer.shape) <= symbols.keys()]
-        for buffer in model.outputs:
-            name = names[buffer] = f"y{len(names)}"
-            scope[f"{name}_dtype"] = buffer.dtype
-            if buffer not in unknown:
-                # A size may be negative where a check is about to fail.
-                shape = "".join(f"{dims.as_python(dims.maximum(dim, 0), symbols)}, " for dim in buffer.shape)
-                scope[f"{name}_large"], least = self._glue.results.maker(), SMALLEST_KEPT_BYTES // buffer.dtype.itemsize
-                make = f"({name}_large if {dims.as_python(buffer.size, symbols)} >= {least} else empty)"
-                lines.append(f"{name} = {make}(({shape}), {name}_dtype)")
-        operands = ["given", *("None" if b in unknown else names[b] for b in (*model.inputs, *model.outputs))]
-        scope["Made"] = ctypes.c_void_p * len(operands)
-        lines += ["made = Made()"] if unknown else []
-        launch = f"status = launch(call, ({', '.join(operands)},), {'made' if unknown else None})"
-        lines += [f"try: {launch}", "finally: serve.let_go()"] if self._draws else [launch]
-        lines.append("if status: session._fail(status)")
-        for buffer in unknown:
-            name, position = names[buffer], 1 + len(model.inputs) + model.outputs.index(buffer)
-            lines.append(f"{name} = session._take(made[{position}], {len(buffer.shape)}, {name}_dtype)")
-        lines.append(f"return ({''.join(f'{names[buffer]}, ' for buffer in program.outputs)})")
-        exec("\n    ".join(lines), scope)
-        run: Callable[..., tuple[Array, ...]] = scope["run"]
-        return run
-
-    def _source_of(self, symbol: Symbol) -> str:
-        if symbol is HOSTS:
-            return "id(serve)"
-        position, axis, itemsize = direct.place_of(symbol, self.program.inputs)
-        return f"x{position}.strides[{axis}] // {itemsize}" if itemsize else f"x{position}.shape[{axis}]"
-
     def _fail(self, status: int) -> NoReturn:
         message = self._library.take_message(status)
         if found := re.search(FAILED_CHECK + r"(\d+)", message):
-            check = self._checks[int(found[1])]
+            check = self.binary.checks[int(found[1])]
             raise RunError(check.attrs["message"], check)
         if re.search("allocate|bad_alloc|overflow", message):
             # Python may need less memory, and if not, it lands the earlier writes before it raises.
-            kind = MemoryError if self.program.donation.outputs else RunError
+            kind = MemoryError if self.binary.writes_for_good else RunError
             raise kind("an intermediate array is too large to allocate")
         raise RunError(message)
 
@@ -226,3 +166,35 @@ class KernelSession:
             return result
         finally:
             ort.raw(Api.ReleaseValue, tensor)
+
+
+class KernelSession(Session):
+    """Compiles a graph, and loads it.
+
+    Its inputs lie in C order, except that `strides` gives the strides in elements of some; a stride may be a symbol.
+    `program.donation` tells which of the inputs in `offer` are written in place. `examples` are typical sizes.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        examples: Mapping[Symbol, int] | None = None,
+        strides: Mapping[int, Shape] | None = None,
+        offer: Donation | None = None,
+        target: Target | None = None,
+        smaller: Callable[..., Any] | None = None,
+    ) -> None:
+        sizes, target = Sizes(examples or {}), target or host_target()
+        self.program = plan(graph, CpuTactics(sizes, target), strides or {}, offer or Donation())
+        profiler = profiling.active()
+        code = Code(self.program, sizes, target, bool(profiler))
+        self.program.notes, self._is_linked = code.notes, bool(code.linked)
+        super().__init__(assembled(self.program, code), code.linked, smaller)
+        if profiler:
+            sampling = Sampling(self.program, code.marked or (), ctypes.addressof(self._services) + 8 * Services.MARK)
+            profiler.stops.append(sampling.stop)
+            profiler.reports.append(profiling.Report(self._end_profiling, sampling.parts))
+
+    def saved(self) -> Binary | None:
+        """What another process can load, if the code needs no address of this one's."""
+        return None if self._is_linked or profiling.active() else self.binary.detached()

@@ -19,7 +19,7 @@ from tracer.backends.providers import listed as listed_providers
 from tracer.breaks.pieces import Pieces, as_function
 from tracer.breaks.running import in_pieces
 from tracer.compiler import export
-from tracer.compiler.cache import COMPILING, RECORDING, Cache, after_failed_run
+from tracer.compiler.cache import COMPILING, FREE_TRACES, RECORDING, Cache, after_failed_run
 from tracer.compiler.entry import ALWAYS, MISS, PLAIN, Declined, Entry
 from tracer.compiler.options import GLOBAL, Providers, Settings, checked
 from tracer.compiler.parameters import Parameters
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from tracer.viewer import Comparison
     from tracer.viewer.profile import Profile
 
-_RETRACE_STORM, _FREE_SIZE, _MOST_BREAKS_TOLD = 10, 64, 5
+_FREE_SIZE, _MOST_BREAKS_TOLD = 64, 5
 # The special attributes that a decorated function shares with its Python function.
 _OF_FUNCTIONS = frozenset({"__code__", "__defaults__", "__kwdefaults__", "__globals__", "__closure__"})
 
@@ -193,7 +193,7 @@ class Function(Decorated):
 
     def _warn_of_traces(self, entry: Entry | None) -> None:
         cache, told, self._told = self._cache, self._told, self._cache.trace_count
-        if told < _RETRACE_STORM <= cache.trace_count:
+        if told < FREE_TRACES <= cache.trace_count:
             message = f"{self._name} keeps being traced ({cache.retraces[0]}). Its `explain()` lists every cause."
             warn_at(message, first_line(self.python_function), RetraceWarning)
         for source, reason in entry.fallbacks if entry else ():
@@ -220,7 +220,7 @@ class Function(Decorated):
         warn_at(message + ". So do these:" * bool(more) + "".join(more), source, FallbackWarning)
 
     def _traced_entry(self, values: tuple[Any, ...]) -> Entry:
-        found = self._cache.entry_for(self.python_function, self._parameters, self._conformed(values))
+        found = self._cache.entry_for(self.python_function, self._parameters, self._conformed(values), True)
         self._warn_of_traces(found if isinstance(found, Entry) else None)
         if isinstance(found, Declined):
             raise found.as_error(self._name)

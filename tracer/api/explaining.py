@@ -114,6 +114,8 @@ def explain(name: str, entry: Entry | None, retraces: Sequence[str], pieces: Pie
     lines = (
         _compiled(name, entry, entry.compiled) if entry.compiled else _in_python(name, entry.declined or PLAIN, pieces)
     )
+    if entry.why_plain:
+        lines = [f"{name} runs as plain NumPy, since {entry.why_plain}. With strict=True:", "", *lines]
     lines += _section("Guards", dict.fromkeys(guard.about for guard in entry.guards if guard.relation != "exists"))
     lines += _section("Retraces, the latest first", retraces)
     return Report("\n".join(lines))

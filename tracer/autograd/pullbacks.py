@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.compiler.entry import MISS, Entry, running
+from tracer.compiler.entry import MISS, Blueprint, Entry, running
 from tracer.compiler.pipeline import Pipeline
 from tracer.errors import TraceError, located
 from tracer.frontend.attempt import Refused, collector_paused
@@ -68,7 +68,7 @@ def _traced(call: tuple[Any, ...], wanted: Sequence[int], chosen: Sequence[int],
     pipeline = Pipeline({"disable_meta_optimizer": True})
     trace, _ = pipeline.trace(call[0], begin, run)
     body = running(trace, [*map(trace.guards.code, trace.inputs.paths)], "results")
-    return Entry(trace.guards, [*body, "return results"], pipeline.interpret(pipeline.optimize(trace.graph)))
+    return Entry(Blueprint(trace.guards, [*body, "return results"]), pipeline.interpret(pipeline.optimize(trace.graph)))
 
 
 @functools.lru_cache(_MOST_KINDS)

@@ -5,24 +5,32 @@ from __future__ import annotations
 import contextvars
 import functools
 import gc
+import itertools
+import math
+import operator
 import sys
 import time
 import warnings
+import weakref
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from tracer.backends.errors import RunError
 from tracer.backends.forking import HeldOverFork
-from tracer.compiler.calls import WARNINGS_RAISE, compile_call, may_be_native
-from tracer.compiler.entry import MISS, PLAIN, Declined, Entry, plain_entry
+from tracer.backends.providers import on_cpu
+from tracer.compiler import budgets
+from tracer.compiler.calls import WARNINGS_RAISE, Request, compile_call, may_be_native
+from tracer.compiler.entry import MISS, PLAIN, Declined, Entry, plain_entry, thinned
+from tracer.compiler.gains import cost_of_compiling
 from tracer.compiler.options import GLOBAL, SCOPED, Settings, get_options
 from tracer.compiler.parameters import Parameters
 from tracer.frontend.attempt import Refused, collector_paused, first_line
 from tracer.frontend.control.branches import is_suspect
 from tracer.frontend.core.guards import Guard, Guards
+from tracer.frontend.core.paths import Call
 from tracer.frontend.core.spec import Spec
 from tracer.frontend.core.storage import ACTIVE
 from tracer.frontend.objects.inputs import History
@@ -33,6 +41,10 @@ _MOST_TRACES = 64
 _REFUSALS_BEFORE_WIDENING = 8
 # A piece is given up once it has had this many traces, unless each has served this many calls on average.
 _MOST_TRACES_OF_A_PIECE, _CALLS_FOR_EACH_TRACE = 6, 3
+# Past this many, a function is traced only while compiling costs at most this share of what its calls could save.
+FREE_TRACES, _SHARE_FOR_COMPILING, _LEAST_SAVING = 10, 0.5, 1.0
+# The options whose effects a user can see in the results.
+_VISIBLE = "debug_stripper", "auto_mixed_precision", "fast_math", "keep_on_device"
 # NumPy keeps `errstate` in a context variable. Its identity tells far faster than `np.geterr` that nothing changed.
 _ERROR_STATE = getattr(sys.modules.get("numpy._core.umath"), "_extobj_contextvar", None)
 _error_state: Callable[[], Any] = _ERROR_STATE.get if isinstance(_ERROR_STATE, contextvars.ContextVar) else object
@@ -80,6 +92,11 @@ class Cache:
         self.history, self.trace_count, self._calls, self.seconds_compiling = History(), 0, 0, 0.0
         # The dispatcher counts the calls that it serves.
         self.native_calls = np.zeros((), np.int64)
+        # The estimates of what one call of each trace so far saves, and of what they took to compile.
+        self._saving = self._cost = 0.0
+        # The entries that serve only so many calls, each with what counts those down.
+        self._terms: weakref.WeakKeyDictionary[Entry, Iterator[bool]] = weakref.WeakKeyDictionary()
+        self._tries_harder = False
         self.retraces: deque[str] = deque(maxlen=_MOST_TRACES)
         # Whether it serves calls under `autograd.record()`, which otherwise go to the tape.
         self.is_for_the_tape = False
@@ -139,12 +156,15 @@ class Cache:
         return Declined("what it reads changes with every look", first_line(function)) if result is MISS else result
 
     def entry_for(
-        self, function: Callable[..., Any], parameters: Parameters, values: tuple[Any, ...]
+        self, function: Callable[..., Any], parameters: Parameters, values: tuple[Any, ...], is_asked_for: bool = False
     ) -> Entry | Declined:
-        """The entry whose guards hold, compiled now if there is none. A refusal that is not cached is a `Declined`."""
+        """The entry whose guards hold, compiled now if there is none. A refusal that is not cached is a `Declined`.
+
+        With `is_asked_for`, the user wants to see the graph, however long that takes.
+        """
         with COMPILING.lock, collector_paused():
             start = time.perf_counter()
-            found = self._entry_for(function, parameters, values)
+            found = self._entry_for(function, parameters, values, is_asked_for)
             if self._is_piece:
                 # The trace is garbage in cycles, and would keep the driver's objects alive, such as an open file.
                 gc.collect(0)
@@ -152,43 +172,81 @@ class Cache:
         return found
 
     def _entry_for(
-        self, function: Callable[..., Any], parameters: Parameters, values: tuple[Any, ...]
+        self, function: Callable[..., Any], parameters: Parameters, values: tuple[Any, ...], is_asked_for: bool
     ) -> Entry | Declined:
         options, misses = self.options(), list[tuple[int, Guard]]()
         entries = self._entries.setdefault(tuple(options.values()), [])
-        for entry in entries:
+        entries[:] = [x for x in entries if not self._has_expired(x)]
+        for entry in (x for x in entries if not is_asked_for or x not in self._terms):
             if (guard := entry.failing_guard(function, values)) is None:
                 return entry
             misses.append((entry.guards.index(guard), guard))
         missed = max(misses, key=lambda miss: miss[0])[1] if misses else None
-        if missed and self._is_churning():
+        may_choose = self._may_choose(options)
+        if missed and may_choose and not is_asked_for and (pause := self._pause()):
             label = next(filter(None, (path.label for path in missed.subject.steps())), "")
             reason = f"it keeps being traced, as it no longer holds that {missed.about}"
-            return Declined(reason, is_break=True, changing=label)
-        try:
-            entry = compile_call(
-                function, parameters, values, self._settings, options, self.history, self._specs, self._is_piece
+            if self._is_piece:
+                return Declined(reason, is_break=True, changing=label)
+            entry = self._for_a_while(
+                Guards(), Declined(reason, first_line(function), is_break=True, changing=label), pause
             )
+            entries.append(entry)
+            return entry
+        is_brief = may_choose and not is_asked_for and not self._tries_harder
+        budget = budgets.OF_A_PIECE if self._is_piece else budgets.OF_A_FUNCTION if is_brief else budgets.UNLIMITED
+        must_pay = self._is_piece or (may_choose and not self._specs)
+        request = Request(self._settings, options, self.history, self._specs, self._is_piece, must_pay, budget)
+        try:
+            entry = compile_call(function, parameters, values, request)
         except RecursionError:
             if not self._is_piece:
                 raise
             return PLAIN
         except Refused as refusal:
             declined = Declined(refusal.reason, refusal.source, met_at=refusal.met_at)
-            guards = Guards(refusal.trace.guards.steps[: refusal.trace.guards_worth_keeping])
+            guards = thinned(refusal.trace.guards.steps[: refusal.trace.guards_worth_keeping])
             declined.is_break = not refusal.error or is_suspect(refusal.error)
             if self._settings.strict or (refusal.error and not self._is_piece):
                 # The user's code may be at fault, which only a run in Python can show.
                 declined.may_run, declined.guards, declined.among = refusal.error is not None, guards, entries
                 return declined
-            declined.is_break = True
-            entry = plain_entry(_widened(guards, declined, entries), declined, self.is_native)
+            declined.is_break, guards = True, _widened(guards, declined, entries)
+            if refusal.is_too_large and is_brief and not self._is_piece:
+                entry = self._for_a_while(guards, declined, budgets.CALLS_BEFORE_TRYING_HARDER)
+            else:
+                entry = plain_entry(guards, declined, self.is_native)
+            entry.cost = cost_of_compiling(refusal.trace)
         self._remember(entry, entries, missed)
         return entry
 
-    def _is_churning(self) -> bool:
-        is_many = self._is_piece and self.trace_count >= _MOST_TRACES_OF_A_PIECE
-        return is_many and self._calls < _CALLS_FOR_EACH_TRACE * self.trace_count
+    def _may_choose(self, options: Mapping[str, bool]) -> bool:
+        """Whether Python may run a call just because that is faster. It may not if the user has asked for more."""
+        settings, asks_for_more = self._settings, any(options[name] for name in _VISIBLE)
+        is_plain = not (settings.strict or settings.passes or asks_for_more) and on_cpu(settings.providers)
+        return self._is_piece or (self._can_run_plain and is_plain and not self.is_for_the_tape)
+
+    def _pause(self) -> int:
+        """For how many calls nothing more should be traced, since the traces so far have not paid for themselves."""
+        calls = self._calls + int(self.native_calls)
+        if self._is_piece:
+            return self.trace_count >= _MOST_TRACES_OF_A_PIECE and calls < _CALLS_FOR_EACH_TRACE * self.trace_count
+        if self.trace_count < FREE_TRACES:
+            return 0
+        saving = max(self._saving / self.trace_count, _LEAST_SAVING)
+        return max(0, math.ceil(self._cost / _SHARE_FOR_COMPILING / saving) - calls)
+
+    def _for_a_while(self, guards: Guards, declined: Declined, calls: int) -> Entry:
+        """An entry that leaves this many calls to Python, and then misses."""
+        term = itertools.repeat(True, calls + 1)
+        guards.require(Call(next, term, False), "is", True, f"fewer than {calls:,} calls have run in Python")
+        self._terms[entry := plain_entry(guards, declined, self.is_native)] = term
+        return entry
+
+    def _has_expired(self, entry: Entry) -> bool:
+        is_over = entry in self._terms and not operator.length_hint(self._terms[entry])
+        self._tries_harder |= is_over and bool(entry.cost)
+        return is_over
 
     def keep(self, declined: Declined) -> None:
         """Caches a refusal whose trace raised an exception, now that the call has returned in Python."""
@@ -199,8 +257,11 @@ class Cache:
 
     def _remember(self, entry: Entry, entries: list[Entry], missed: Guard | None) -> None:
         # In one step, since other threads may be going through the list. A widened entry must not hide a compiled one.
-        entries[:] = sorted([entry, *entries[: _MOST_TRACES - 1]], key=lambda entry: entry.compiled is None)
+        entries[:] = sorted(
+            [entry, *entries[: _MOST_TRACES - 1]], key=lambda entry: not entry.compiled or bool(entry.why_plain)
+        )
         self.trace_count += 1
+        self._saving, self._cost = self._saving + max(entry.saving, 0), self._cost + entry.cost
         if self.trace_count > 1:
             why = f"it no longer held that {missed.about}" if missed else "no earlier trace applied"
             self.retraces.appendleft(f"trace {self.trace_count}: {why}")

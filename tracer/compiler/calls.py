@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from tracer.backends.devices import on_host
 from tracer.backends.executable import Executable, Numbers, has_native_code
 from tracer.backends.providers import on_cpu
 from tracer.compiler import gains
-from tracer.compiler.entry import PLAIN, Declined, Entry, plain_entry, running
+from tracer.compiler.budgets import Budget, Budgeted
+from tracer.compiler.entry import PLAIN, Blueprint, Declined, Entry, plain_entry, running, thinned
 from tracer.compiler.options import Settings
 from tracer.compiler.parameters import Parameters
-from tracer.compiler.pipeline import Pipeline, admit_arguments
+from tracer.compiler.pipeline import Loading, Pipeline, admit_arguments
+from tracer.compiler.stored import Shelf
 from tracer.compiler.writes import Writes
 from tracer.frontend.attempt import first_line
 from tracer.frontend.core.paths import FUNCTION, Call
@@ -27,65 +29,90 @@ from tracer.frontend.recording.rendering import Renderer
 # A free size that is smaller than this in the first call is no guide to later calls, so kernels are not tuned for it.
 _SMALLEST_EXAMPLE_SIZE = 32
 
-# Python can run a piece at once, so one that unrolls or reads more than this is not worth the wait.
-_MOST_STEPS_OF_A_PIECE, _MOST_READS_OF_A_PIECE = 900, 3000
-
 # An extra key among a call's options: whether the `warnings` filters turn NumPy's warnings into errors.
 WARNINGS_RAISE = "warnings raise"
 
 
-def compile_call(
-    function: Callable[..., Any],
-    parameters: Parameters,
-    values: tuple[object, ...],
-    settings: Settings,
-    options: Mapping[str, bool],
-    history: History,
-    specs: Mapping[str, Spec],
-    is_piece: bool,
-) -> Entry:
-    """Traces, optimizes and loads `function` for one value of each parameter. Raises `Refused` if tracing fails.
+class Request(NamedTuple):
+    """How calls of one function are to be compiled.
 
-    With `is_piece`, the function is a part of one that has breaks. Then a call that is too small to gain from
+    With `is_piece`, the function is a part of one that has breaks. With `must_pay`, a call that cannot gain from
     compiling gets an entry that leaves it to Python.
     """
-    name = getattr(function, "__name__", type(function).__name__)
-    pipeline = Pipeline(options, settings.passes, settings.providers)
-    is_native = may_be_native(settings, options)
+
+    settings: Settings
+    options: Mapping[str, bool]
+    history: History
+    specs: Mapping[str, Spec]
+    is_piece: bool
+    must_pay: bool
+    budget: Budget
+
+
+def compile_call(
+    function: Callable[..., Any], parameters: Parameters, values: tuple[object, ...], request: Request
+) -> Entry:
+    """Traces, optimizes and loads `function` for one value of each parameter. Raises `Refused` if tracing fails."""
+    settings, options, history, specs, is_piece, must_pay, _ = request
+    pipeline, is_native = Pipeline(options, settings.passes, settings.providers), may_be_native(settings, options)
+    shelf = None
+    if is_native and not pipeline.passes:
+        about = settings.strict, options, specs, is_piece, must_pay, parameters.names
+        if found := (shelf := Shelf(function, values, history, about)).take(pipeline):
+            return Entry(*found, None, is_native)
+    trace, renderer, ending = _traced(pipeline, function, parameters, values, request)
+    cost = gains.cost_of_compiling(trace)
+    if trace.fallbacks and not is_piece and gains.only_calls_python(trace):
+        source, reason = next(iter(trace.fallbacks))
+        declined = Declined(reason, source or first_line(function))
+        return plain_entry(thinned(trace.guards.steps), declined, is_native, cost)
+    why_plain = "" if not must_pay or gains.pays(trace) else "it has too little work to gain from compiling"
+    if why_plain and is_piece:
+        return plain_entry(thinned(trace.guards.steps), PLAIN, is_native, cost)
+    # A failed float check reruns the call in Python, which would repeat a lasting effect such as a print.
+    is_unchecked = trace.watches_floats and bool(trace.effects.lasting)
+    graphs = pipeline.optimize(trace.graph, checks_floats := trace.watches_floats and not is_unchecked)
+    writes = Writes(trace, renderer.written, graphs.optimized)
+    examples = {symbol: size for symbol, size in trace.inputs.first_sizes.items() if size >= _SMALLEST_EXAMPLE_SIZE}
+    loading = Loading(checks_floats, examples | trace.examples, writes.strides, writes.offer, renderer.kept)
+    compiled = pipeline.load(graphs, *loading[1:])
+    taken = {n: dtype for n in trace.inputs.numbers if (dtype := trace.graph.inputs[n].dtype).kind != "c"}
+    preparing, inputs = writes.prepare(_inputs(trace, compiled.executable, taken), compiled.executable.in_place)
+    body = [*preparing, *running(trace, inputs, f"[{', '.join(renderer.names)}]"), *ending]
+    blueprint = Blueprint(
+        trace.guards,
+        ["return PLAIN"] if is_unchecked else body,
+        Numbers(taken, renderer.numbers or {}),
+        list(trace.fallbacks),
+        [storage.path for storage in renderer.written if storage.path],
+        gains.saving(trace),
+        cost,
+        why_plain,
+    )
+    if shelf:
+        shelf.put(trace, blueprint, compiled, loading)
+    return Entry(blueprint, compiled, None, is_native)
+
+
+def _traced(
+    pipeline: Pipeline, function: Callable[..., Any], parameters: Parameters, values: tuple[object, ...], how: Request
+) -> tuple[Recording, Renderer, list[str]]:
+    name, is_strict = getattr(function, "__name__", type(function).__name__), how.settings.strict
 
     def begin(library: Library) -> Recording:
-        trace = Recording(name, library, history, settings.strict, pipeline.is_on("debug_stripper"))
-        trace.specs, trace.watches_floats = specs, options[WARNINGS_RAISE]
-        trace.lands_interrupts, trace.can_break = pipeline.wants_kernels, not settings.strict
-        if is_piece:
-            trace.is_piece = True
-            trace.steps_left, trace.most_reads = _MOST_STEPS_OF_A_PIECE, _MOST_READS_OF_A_PIECE
+        trace = Budgeted(name, library, how.history, is_strict, pipeline.is_on("debug_stripper"))
+        trace.specs, trace.watches_floats, trace.is_piece = how.specs, how.options[WARNINGS_RAISE], how.is_piece
+        trace.lands_interrupts, trace.can_break = pipeline.wants_kernels, not is_strict
+        trace.limit(how.budget)
         return trace
 
     def run(trace: Recording) -> tuple[Renderer, list[str]]:
         arguments = admit_arguments(trace, parameters.names, values)
         result = parameters.call(trace.admit(function, FUNCTION.named(name)), arguments)
-        return _finish(trace, result, options["keep_on_device"])
+        return _finish(trace, result, how.options["keep_on_device"])
 
     trace, finished = pipeline.trace(function, begin, run)
-    renderer, ending = finished
-    if trace.fallbacks and not is_piece and gains.only_calls_python(trace):
-        source, reason = next(iter(trace.fallbacks))
-        return plain_entry(trace.guards, Declined(reason, source or first_line(function)), is_native)
-    if is_piece and not gains.pays(trace):
-        return plain_entry(trace.guards, PLAIN, is_native)
-    # A failed float check reruns the call in Python, which would repeat a lasting effect such as a print.
-    is_plain = trace.watches_floats and bool(trace.effects.lasting)
-    graphs = pipeline.optimize(trace.graph, checks_floats=trace.watches_floats and not is_plain)
-    writes = Writes(trace, renderer.written, graphs.optimized)
-    examples = {symbol: size for symbol, size in trace.inputs.first_sizes.items() if size >= _SMALLEST_EXAMPLE_SIZE}
-    compiled = pipeline.load(graphs, examples | trace.examples, writes.strides, writes.offer, renderer.kept)
-    taken = {n: dtype for n in trace.inputs.numbers if (dtype := trace.graph.inputs[n].dtype).kind != "c"}
-    preparing, inputs = writes.prepare(_inputs(trace, compiled.executable, taken), compiled.executable.in_place)
-    body = [*preparing, *running(trace, inputs, f"[{', '.join(renderer.names)}]"), *ending]
-    written = [storage.path for storage in renderer.written if storage.path]
-    body, numbers = ["return PLAIN"] if is_plain else body, Numbers(taken, renderer.numbers or {})
-    return Entry(trace.guards, body, compiled, list(trace.fallbacks), written, None, numbers, is_native)
+    return trace, *finished
 
 
 def may_be_native(settings: Settings, options: Mapping[str, bool]) -> bool:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tracer.backends.errors import RunError
 from tracer.backends.executable import Numbers
@@ -54,50 +54,53 @@ class Declined:
 # What an entry returns when a guard fails, and when the call is meant to run as plain Python.
 MISS, PLAIN = object(), Declined(passes=ALWAYS)
 _Call: TypeAlias = Callable[[object, tuple[object, ...]], Any]
-_PARAMETERS, _NO_NUMBERS = ("function", "values"), Numbers()
+_PARAMETERS, _PLAIN_BODY = ("function", "values"), ("return PLAIN",)
+_MOST_GUARDS_ON_ARGUMENTS, _MOST_OTHER_GUARDS = 64, 32
+
+
+class Blueprint(NamedTuple):
+    """All that an entry is made of, but for its graph.
+
+    `body` has the lines that follow the guards. In them, `run` runs the graph, with `numbers` in place of arrays.
+    `written` has the paths of the caller's arrays that the call writes to. `saving` and `cost` are the estimates of
+    `gains`. With `why_plain`, calls run in Python although they could run compiled.
+    """
+
+    guards: Guards
+    body: Sequence[str]
+    numbers: Numbers = Numbers()
+    fallbacks: Sequence[tuple[Source | None, str]] = ()
+    written: Sequence[Path] = ()
+    saving: float = 0
+    cost: float = 0
+    why_plain: str = ""
 
 
 class Entry:
     """One entry in the cache of a decorated function.
 
-    `call(function, values)` checks the guards, and then runs the lines of `body`, in which `run` runs the graph with
-    `numbers` in place of arrays. With `is_native`, it is native code. An entry without `compiled` only recognises calls
-    that have to run in Python, and returns `declined` for them. `written` has the paths of the caller's arrays that
-    the call writes to.
+    `call(function, values)` checks the guards, and then runs the body. With `is_native`, it is native code. An entry
+    without `compiled` only recognises calls that have to run in Python, and returns `declined` for them.
     """
 
     def __init__(
-        self,
-        guards: Guards,
-        body: Sequence[str],
-        compiled: Compiled | None,
-        fallbacks: Sequence[tuple[Source | None, str]] = (),
-        written: Sequence[Path] = (),
-        declined: Declined | None = None,
-        numbers: Numbers = _NO_NUMBERS,
-        is_native: bool = False,
+        self, blueprint: Blueprint, compiled: Compiled | None, declined: Declined | None = None, is_native: bool = False
     ) -> None:
-        self.compiled, self.fallbacks, self.guards, self._written = compiled, fallbacks, list(guards.steps), written
-        self.declined, self._numbers, self._checks, self._body = declined, numbers, list(guards.lines), body
-        run = compiled and compiled.executable.run_with(numbers)
-        self._scope: dict[str, Any] = guards.scope | {"MISS": MISS, "PLAIN": declined or PLAIN, "run": run}
-        self.call = self._in_native_code() if is_native else self._in_python(self._scope)
-
-    def _in_python(self, scope: dict[str, Any]) -> _Call:
-        from tracer.backends.dispatch.translation import python_function
-
-        checks = ["try:", *(f"    {line}" for line in self._checks), "    pass", "except Exception: return MISS"]
-        return python_function(_PARAMETERS, [*checks, *self._body], scope)
-
-    def _in_native_code(self) -> _Call:
-        from tracer.backends.dispatch.native import guarded_function, with_first_look
-
-        scope = {name: with_first_look(x) if x is are_apart else x for name, x in self._scope.items()}
-        return guarded_function(_PARAMETERS, self._checks, self._body, scope)
+        guards, self._body, self._numbers, self.fallbacks, self._written, *_ = blueprint
+        self.saving, self.cost, self.why_plain = blueprint.saving, blueprint.cost, blueprint.why_plain
+        self.compiled, self.declined, self.guards, self._checks = compiled, declined, guards.steps[:], guards.lines[:]
+        names = {"MISS": MISS, "PLAIN": declined or PLAIN}
+        self._scope = guards.scope | names | {"run": compiled and compiled.run_with(self._numbers)}
+        make = _in_native_code if is_native else _in_python
+        if self.why_plain:
+            few = thinned(guards.steps)
+            self.call = make(few.lines, _PLAIN_BODY, few.scope | names)
+        else:
+            self.call = make(self._checks, self._body, self._scope)
 
     def with_run(self, run: Callable[..., Any]) -> _Call:
-        """As `call`, with another function to run the graph."""
-        return self._in_python(self._scope | {"run": self._numbers.around(run)})
+        """As `call`, but always compiled, and with another function to run the graph."""
+        return _in_python(self._checks, self._body, self._scope | {"run": self._numbers.around(run)})
 
     def reach(self, function: object, values: tuple[object, ...]) -> tuple[list[object], list[Array]]:
         """The outside objects that a call meets, and the arrays that it writes to."""
@@ -107,6 +110,40 @@ class Entry:
 
     def failing_guard(self, function: object, values: tuple[object, ...]) -> Guard | None:
         return first_failing(self.guards, {FUNCTION: function, VALUES: values})
+
+
+def _in_python(checks: Sequence[str], body: Sequence[str], scope: dict[str, Any]) -> _Call:
+    from tracer.backends.dispatch.translation import python_function
+
+    guarding = ["try:", *(f"    {line}" for line in [*checks, "pass"]), "except Exception: return MISS"]
+    return python_function(_PARAMETERS, [*guarding, *body], scope)
+
+
+def _in_native_code(checks: Sequence[str], body: Sequence[str], scope: dict[str, Any]) -> _Call:
+    from tracer.backends.dispatch.native import guarded_function, with_first_look
+
+    scope = {name: with_first_look(item) if item is are_apart else item for name, item in scope.items()}
+    return guarded_function(_PARAMETERS, checks, body, scope)
+
+
+def thinned(guards: Iterable[Guard]) -> Guards:
+    """Guards for calls that run in Python. Those are right in any case, so the guards need only be cheap and telling.
+
+    The arguments tell the most, and then what the function itself reads, which comes before what its callees do.
+    """
+    left = {True: _MOST_GUARDS_ON_ARGUMENTS, False: _MOST_OTHER_GUARDS}
+    kept, found = list[Guard](), dict[Path, bool]({VALUES: True})
+
+    def is_on_arguments(path: Path) -> bool:
+        if path not in found:
+            found[path] = any(map(is_on_arguments, path.operands))
+        return found[path]
+
+    for guard in guards:
+        left[kind := is_on_arguments(guard.subject)] -= 1
+        # A bound on a size is what lets a larger call be compiled.
+        kept += [guard] * (left[kind] >= 0 or guard.relation == "<")
+    return Guards(kept)
 
 
 def running(trace: Recording, inputs: Sequence[str], target: str) -> list[str]:
@@ -123,5 +160,5 @@ def running(trace: Recording, inputs: Sequence[str], target: str) -> list[str]:
     ]
 
 
-def plain_entry(guards: Guards, declined: Declined, is_native: bool) -> Entry:
-    return Entry(guards, ["return PLAIN"], None, declined=declined, is_native=is_native)
+def plain_entry(guards: Guards, declined: Declined, is_native: bool, cost: float = 0) -> Entry:
+    return Entry(Blueprint(guards, _PLAIN_BODY, cost=cost), None, declined, is_native)

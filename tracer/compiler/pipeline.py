@@ -11,23 +11,25 @@
 from __future__ import annotations
 
 import functools
+import pickle
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from tracer.backends.executable import Executable, finishing, interpreted, load
+from tracer.backends.executable import Executable, Numbers, Run, finishing, interpreted, load, restored
 from tracer.backends.onnx_pass import split_passes
 from tracer.backends.providers import Provider, on_cpu
 from tracer.backends.providers import resolve as resolve_providers
 from tracer.backends.stores import Donation
+from tracer.compiler import progress
 from tracer.frontend.attempt import attempt
 from tracer.frontend.core.paths import VALUES, Call
 from tracer.frontend.objects.boundary import Library
 from tracer.frontend.recording.recording import Recording
 from tracer.ir.dims import Shape, Symbol
-from tracer.ir.graph import Graph
+from tracer.ir.graph import Graph, Node
 from tracer.ir.passes import Pass, Step, optimize
 from tracer.ir.passes.builtin.dead_code import sweep
 from tracer.ir.passes.builtin.float_checks import with_float_checks
@@ -35,6 +37,8 @@ from tracer.ir.passes.registry import is_current, resolve
 
 if TYPE_CHECKING:
     import onnx
+
+    from tracer.backends.runtime.binary import Binary
 
 _T = TypeVar("_T")
 _Trace = TypeVar("_Trace", bound=Recording)
@@ -56,6 +60,45 @@ class Compiled(Graphs):
     load_again: Callable[[], Executable]
     # What each stage took.
     seconds: dict[str, float]
+
+    def run_with(self, numbers: Numbers) -> Run:
+        return self.executable.run_with(numbers)
+
+
+class Loading(NamedTuple):
+    """What a call's graph is compiled with. All but the first are arguments of `backends.executable.load`."""
+
+    checks_floats: bool
+    examples: Mapping[Symbol, int]
+    strides: Mapping[int, Shape]
+    offer: Donation
+    kept: Collection[int]
+
+
+class Restored(Compiled):
+    """What an earlier process has compiled. The passes are run again only if something looks at the graphs.
+
+    `graph` is a pickle of the traced graph and its `Loading`, and `saved` is from `Executable.saved`.
+    """
+
+    def __init__(self, pipeline: Pipeline, graph: bytes, saved: Binary | None) -> None:
+        self._pipeline, self._graph, self._saved = pipeline, graph, saved
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._compiled, name)
+
+    @functools.cached_property
+    def _compiled(self) -> Compiled:
+        traced, (checks_floats, *how) = pickle.loads(self._graph)
+        for node in traced.walk():
+            node.id = Node("", ()).id
+        return self._pipeline.load(self._pipeline.optimize(traced, checks_floats), *how)
+
+    def run_with(self, numbers: Numbers) -> Run:
+        if self._saved is None:
+            return super().run_with(numbers)
+        pipeline, graph = self._pipeline, self._graph
+        return restored(self._saved, lambda: Restored(pipeline, graph, None).executable.run).run_with(numbers)
 
 
 class Pipeline:
@@ -82,16 +125,17 @@ class Pipeline:
         return self.options["kernels"] and on_cpu(self._providers) and not self.model_passes
 
     @contextmanager
-    def _timed(self, stage: str) -> Iterator[None]:
+    def _timed(self, stage: str, name: str) -> Iterator[None]:
         start = time.perf_counter()
-        yield
+        with progress.shown(name, stage):
+            yield
         self._seconds[stage] = time.perf_counter() - start
 
     def trace(
         self, function: object, begin: Callable[[Library], _Trace], run: Callable[[_Trace], _T]
     ) -> tuple[_Trace, _T]:
         """Calls `run` under a trace from `begin`, and again under a new one if tracing restarts. Raises `Refused`."""
-        with self._timed("tracing"):
+        with self._timed("tracing", str(getattr(function, "__name__", ""))):
             trace, result = attempt(function, begin, run)
             for item in filter(is_current, self.passes if trace.has_guards else ()):
                 about = f"the pass {item.label} has the same class and fields"
@@ -100,7 +144,7 @@ class Pipeline:
 
     def optimize(self, graph: Graph, checks_floats: bool = False) -> Graphs:
         """With `checks_floats`, a run fails wherever NumPy might warn."""
-        with self._timed("passes"):
+        with self._timed("passes", graph.name):
             checked = with_float_checks(graph) if checks_floats else graph
             return Graphs(graph, *optimize(checked, self.options, self._graph_passes))
 
@@ -120,7 +164,7 @@ class Pipeline:
         return self._loaded(graphs, functools.partial(interpreted, sweep(graphs.optimized)))
 
     def _loaded(self, graphs: Graphs, load_graph: Callable[[], Executable]) -> Compiled:
-        with self._timed("compiling"):
+        with self._timed("compiling", graphs.traced.name):
             executable = load_graph()
         return Compiled(graphs.traced, graphs.optimized, graphs.steps, executable, load_graph, self._seconds)
 

@@ -16,7 +16,7 @@ from tracer.frontend.control.branches import Exiting, as_reason, raised_at
 from tracer.frontend.control.iterables import ListChanged
 from tracer.frontend.control.sites import NeedsTables, Sites
 from tracer.frontend.core.identities import Identities, NeedsIdentities
-from tracer.frontend.core.refusals import Unsupported, noting_refusals, raise_swallowed, refuse
+from tracer.frontend.core.refusals import TooLarge, Unsupported, noting_refusals, raise_swallowed, refuse
 from tracer.frontend.libraries import calls
 from tracer.frontend.libraries.inlining import CallInstead
 from tracer.frontend.objects.boundary import Library
@@ -36,6 +36,8 @@ class Refused(Exception):
 
     `met_at` is the line that was being traced, where that is known.
     """
+
+    is_too_large = False
 
     def __init__(
         self,
@@ -75,7 +77,7 @@ def attempt(function: object, begin: Callable[[Library], _Trace], run: Callable[
     try:
         return _attempt(function, begin, run, may_pack=True)
     except Refused as refusal:
-        if not refusal.trace.has_packed:
+        if not refusal.trace.has_packed or refusal.is_too_large:
             raise
         with contextlib.suppress(Refused):
             return _attempt(function, begin, run, may_pack=False)
@@ -114,7 +116,9 @@ def _attempt(
         except CallInstead as found:
             not_inlined.add(found.function)
         except Unsupported as refusal:
-            raise Refused(trace, refusal.reason, refusal.source or first_line(function), None, refusal.met_at) from None
+            refused = Refused(trace, refusal.reason, refusal.source or first_line(function), None, refusal.met_at)
+            refused.is_too_large = isinstance(refusal, TooLarge)
+            raise refused from None
         except Exception as error:
             source = raised_at(error)[0] or first_line(function)
             raise Refused(trace, as_reason(error), source, error) from None

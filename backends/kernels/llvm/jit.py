@@ -8,7 +8,7 @@ import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from tracer.backends import cache
 from tracer.backends.forking import NATIVE
@@ -102,6 +102,17 @@ def _compile_once(text: str, target: Target, optimized: Sequence[str]) -> bytes:
     return code
 
 
+class ObjectCode(NamedTuple):
+    data: bytes
+    target: Target
+
+
+def object_code(module: Module, cached: bool = True) -> ObjectCode:
+    optimized = [name for name, function in module.functions.items() if function.is_worth_optimizing]
+    with NATIVE.lock:
+        return ObjectCode((_compile_once if cached else _compile)(str(module), module.target, optimized), module.target)
+
+
 class MachineCode:
     """A compiled module. Its functions stay valid for as long as this object lives.
 
@@ -109,11 +120,12 @@ class MachineCode:
     the names under which the module declares them external.
     """
 
-    def __init__(self, module: Module, cached: bool = True, variables: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, module: Module | ObjectCode, cached: bool = True, variables: Mapping[str, Any] | None = None
+    ) -> None:
         self._variables = variables or {}
         with NATIVE.lock:
-            optimized = [name for name, function in module.functions.items() if function.is_worth_optimizing]
-            llvm, code = _binding(), (_compile_once if cached else _compile)(str(module), module.target, optimized)
+            llvm, code = _binding(), (object_code(module, cached) if isinstance(module, Module) else module).data
             for name, variable in self._variables.items():
                 llvm.add_symbol(name, ctypes.addressof(variable))
             # An engine cannot be made without a module, but it can link without one.

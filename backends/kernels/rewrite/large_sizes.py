@@ -5,14 +5,12 @@ Where a size may be 0 or 1, so may the parts of a rolled or padded array, and co
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
 from tracer.ir import dims
 from tracer.ir.builder import Builder
 from tracer.ir.dims import Shape, Symbol
-from tracer.ir.graph import Array, Graph, IRError
+from tracer.ir.graph import Graph, IRError
 from tracer.ir.splicing import Splice, substituted, symbol_maker
 
 _LEAST, _CLEARLY_MORE = 8, 32
@@ -46,18 +44,3 @@ def with_large_sizes(
 
 def _large(graph: Graph, examples: Mapping[Symbol, int]) -> dict[Symbol, tuple[int, int]]:
     return {s: place for s, place in graph.input_symbols().items() if examples.get(s, 0) >= _CLEARLY_MORE}
-
-
-def by_size(
-    graph: Graph, examples: Mapping[Symbol, int], large: Callable[..., Sequence[Array]], load_general: Callable[[], Any]
-) -> Callable[..., Sequence[Array]]:
-    """A function that runs `large` if the sizes allow it, and otherwise the general code, loaded on first need."""
-    places, general = list(_large(graph, examples).values()), functools.cache(load_general)
-
-    def run(*arguments: Any) -> Any:
-        for position, axis in places:
-            if arguments[position].shape[axis] < _LEAST:
-                return general()(*arguments)
-        return large(*arguments)
-
-    return run

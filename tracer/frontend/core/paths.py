@@ -40,6 +40,14 @@ class Path:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Path) and self._hash == other._hash and self._key == other._key
 
+    def __reduce__(self) -> Any:
+        # Its hash, and the key of a constant, belong to this process.
+        return _rebuilt, (type(self), self._arguments(), self.label, self.parameter)
+
+    def _arguments(self) -> tuple[object, ...]:
+        """Those of its constructor."""
+        return self.operands
+
     def code(self, operands: Sequence[str], name_of: Callable[[object], str]) -> str:
         """The Python code for the last step, given that for its operands. `name_of` gives an object a global name."""
         raise NotImplementedError
@@ -73,7 +81,11 @@ class Path:
         return self._then(Attribute(self, name), f".{name}")
 
     def item(self, key: object, suffix: str = "") -> Path:
-        return self._then(Item(None, self, Constant(key)), suffix or f"[{key!r}]")
+        return self._then(Item(self, Constant(key)), suffix or f"[{key!r}]")
+
+
+def _rebuilt(kind: Callable[..., Path], arguments: tuple[object, ...], label: str, parameter: str | None) -> Path:
+    return kind(*arguments).named(label, parameter)
 
 
 class Root(Path):
@@ -82,6 +94,9 @@ class Root(Path):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self._name = name
+
+    def _arguments(self) -> tuple[object, ...]:
+        return (self._name,)
 
     def code(self, operands: Sequence[str], name_of: Callable[[object], str]) -> str:
         return self._name
@@ -106,6 +121,9 @@ class Constant(Path):
         self._value, self._is_literal = value, _is_literal(value)
         super().__init__((type(value), value) if self._is_literal or type(value) is str else id(value))
 
+    def _arguments(self) -> tuple[object, ...]:
+        return (self._value,)
+
     def code(self, operands: Sequence[str], name_of: Callable[[object], str]) -> str:
         return f"({self._value!r})" if self._is_literal else name_of(self._value)
 
@@ -122,6 +140,9 @@ class Attribute(Path):
         super().__init__(name, owner)
         self._name = name
 
+    def _arguments(self) -> tuple[object, ...]:
+        return *self.operands, self._name
+
     def code(self, operands: Sequence[str], name_of: Callable[[object], str]) -> str:
         is_plain = self._name.isidentifier() and self._name.isascii() and not keyword.iskeyword(self._name)
         return f"{operands[0]}.{self._name}" if is_plain else f"getattr({operands[0]}, {name_of(self._name)})"
@@ -132,6 +153,9 @@ class Attribute(Path):
 
 class Item(Path):
     """`container[key]`. The operands are the container and the key."""
+
+    def __init__(self, container: Path, key: Path) -> None:
+        super().__init__(None, container, key)
 
     def code(self, operands: Sequence[str], name_of: Callable[[object], str]) -> str:
         return f"{operands[0]}[{operands[1]}]"
@@ -162,6 +186,9 @@ class Tuple(Path):
     def __init__(self, items: Iterable[object]) -> None:
         super().__init__(None, *map(as_path, items))
 
+    def _arguments(self) -> tuple[object, ...]:
+        return (self.operands,)
+
     def code(self, operands: Sequence[str], name_of: Callable[[object], str]) -> str:
         return f"({''.join(f'{item}, ' for item in operands)})"
 
@@ -172,10 +199,14 @@ class Tuple(Path):
 class Size(Path):
     """An expression over sizes, such as `n - 1`. `paths` leads to each of its symbols."""
 
-    def __init__(self, dim: Dim, paths: Mapping[Symbol, Path]) -> None:
+    def __init__(self, dim: Dim, paths: Mapping[Symbol, Path] | Iterable[tuple[Symbol, Path]]) -> None:
         self._dim, self._symbols = dim, sorted(dims.symbols(dim), key=str)
+        paths = paths if isinstance(paths, Mapping) else dict(paths)
         super().__init__(dim, *map(paths.__getitem__, self._symbols))
         self.label = str(dim)
+
+    def _arguments(self) -> tuple[object, ...]:
+        return self._dim, tuple(zip(self._symbols, self.operands))
 
     def code(self, operands: Sequence[str], name_of: Callable[[object], str]) -> str:
         return f"({dims.as_python(self._dim, dict(zip(self._symbols, operands)))})"

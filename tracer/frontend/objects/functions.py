@@ -12,7 +12,7 @@ from tracer.frontend.control.lists import refuse_segments
 from tracer.frontend.control.snapshots import UNBOUND, cell_content
 from tracer.frontend.core.ownership import is_installed, is_library, is_traceable, package_of
 from tracer.frontend.core.paths import Constant, Path
-from tracer.frontend.core.refusals import genuine, refuse
+from tracer.frontend.core.refusals import TooLarge, genuine, refuse
 from tracer.frontend.core.trace import Journal, current
 from tracer.frontend.core.user_code import A_LIBRARYS, OURS, THE_USERS, TRACED_CODE
 from tracer.frontend.objects.boundary import boundary
@@ -64,13 +64,16 @@ class UserFunction(Proxy):
         self.__dict__["copy_"] = None
 
     def __call__(self, *args: object, **kwargs: object) -> Any:
+        (trace := current()).calls_left -= 1
+        if trace.calls_left < 0:
+            refuse("tracing so many calls would take longer than running them", kind=TooLarge)
         if self.copy_ is None:
             self.__dict__["copy_"] = self._copy()
         # Code that could not be rewritten would take a segment for one item.
         if source.is_as_written(self.copy_.__code__):
             refuse_segments((args, kwargs))
         result = self.copy_(*args, **kwargs)
-        if current().has_segments and source.is_as_written(sys._getframe(1).f_code):
+        if trace.has_segments and source.is_as_written(sys._getframe(1).f_code):
             refuse_segments(result)
         return result
 

@@ -1,0 +1,158 @@
+"""Tells whether an object is, for all that a trace can know of it, the one that another process had.
+
+A guard pins some objects by identity: code, classes, modules and libraries' functions. A trace reads from those with no
+further guard. So a fingerprint holds all that could be read, or the object has none and the trace is not stored. What
+a library is made of is left to `environment`.
+"""
+
+from __future__ import annotations
+
+import collections.abc
+import contextlib
+import dis
+import enum
+import functools
+import hashlib
+import itertools
+import numbers
+import os
+import sys
+import types
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tracer import backends, ir
+from tracer.frontend.core.ownership import Decorated, is_library, is_library_function, module_of
+from tracer.frontend.objects.classes import is_written_in_python
+
+VALUES = (type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes, range)
+# A class can be registered with these, which leaves no mark on it.
+_ABSTRACT = (
+    *(getattr(collections.abc, name) for name in collections.abc.__all__ if name != "ByteString"),
+    *(numbers.Number, numbers.Complex, numbers.Real, numbers.Rational, numbers.Integral),
+)
+_DESCRIPTORS = types.WrapperDescriptorType, types.MethodDescriptorType, types.MemberDescriptorType
+# `Py_TPFLAGS_VALID_VERSION_TAG` comes and goes.
+_PASSING_FLAGS = 1 << 19
+# What the standard library notes on a class as it goes, and what only a guarded read can see.
+_NOTES = "__slotnames__", "_abc_impl", "__annotations__", "__orig_bases__"
+
+
+class Unrecognisable(Exception):
+    """No other process could tell whether it has the same object."""
+
+
+@functools.cache
+def environment() -> str:
+    """Differs if Python, an installed package or a file of tracer's does."""
+    folders = {Path(__file__).parents[1], *(Path(module.__file__ or "").parent for module in (ir, backends))}
+    files = sorted(os.path.join(path, x) for top in folders for path, _, names in os.walk(top) for x in names)
+    own = [(status.st_size, status.st_mtime_ns) for status in map(os.stat, (x for x in files if x.endswith(".py")))]
+    installed: set[str] = set()
+    for folder in sys.path:
+        with contextlib.suppress(OSError):
+            installed.update(name for name in os.listdir(folder) if name.endswith((".dist-info", ".egg-info")))
+    return _digest((sys.version, sys.platform, np.__version__, own, sorted(installed)))
+
+
+def _digest(parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+
+def fingerprint(item: object) -> str:
+    """Raises `Unrecognisable` if there is none."""
+    return _digest(_described(item, ()))
+
+
+def _described(item: Any, around: tuple[object, ...]) -> object:
+    kind = type(item)
+    if any(item is outer for outer in around):
+        return "itself", [item is outer for outer in around]
+    around = *around, item
+    if kind in VALUES:
+        return item
+    if isinstance(item, np.dtype):
+        return repr(item), item.descr, item.metadata
+    if isinstance(item, np.number | np.bool):
+        return kind.__name__, item.tobytes()
+    if kind in (tuple, list):
+        return kind.__name__, [_described(x, around) for x in item]
+    if kind is dict:
+        return "dict", [_described(x, around) for x in item.items()]
+    if kind in (set, frozenset):
+        return kind.__name__, sorted(ascii(_described(x, around)) for x in item)
+    if kind is types.CodeType:
+        return _code(item, around)
+    if kind is types.ModuleType:
+        return item.__name__, vars(item).get("__file__"), vars(item).get("__version__")
+    if isinstance(item, type):
+        return _class(item, around)
+    if isinstance(item, enum.Enum):
+        return _described(kind, around), item._name_, _described(item._value_, around)
+    if is_library_function(item) or kind is types.FunctionType or kind in _DESCRIPTORS:
+        return _function(item, around)
+    raise Unrecognisable(kind.__name__)
+
+
+def _hash_seed() -> int:
+    """It decides the order of a set of strings, and so what a trace that goes over one has found."""
+    return hash("seed")
+
+
+def _may_go_over_a_set(code: types.CodeType) -> bool:
+    if "keys" in code.co_names or dis.opmap["BUILD_SET"] in code.co_code[::2]:
+        return True
+    steps = itertools.pairwise(dis.get_instructions(code)) if frozenset in map(type, code.co_consts) else ()
+    return any(type(a.argval) is frozenset and b.opname != "CONTAINS_OP" for a, b in steps)
+
+
+def _code(code: types.CodeType, around: tuple[object, ...]) -> object:
+    counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
+    names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
+    place = code.co_filename, code.co_qualname, code.co_name, code.co_firstlineno, code.co_linetable
+    constants = [repr(x) if type(x) is slice else _described(x, around) for x in code.co_consts]
+    # Of a class's methods, those that were traced have guards of their own.
+    is_traced = all(type(x) is types.CodeType for x in around)
+    seed = is_traced and _may_go_over_a_set(code) and _hash_seed()
+    return code.co_code, code.co_exceptiontable, counts, names, place, constants, seed
+
+
+def _function(item: Any, around: tuple[object, ...]) -> object:
+    name = type(item).__name__, module_of(item), getattr(item, "__qualname__", None), item.__name__
+    if isinstance(item, types.FunctionType):
+        return name, _described(item.__code__, around)
+    owner = getattr(item, "__self__", None)
+    is_free = owner is None or isinstance(owner, types.ModuleType)
+    return name, is_free or _described(owner, around), item in (hash, id) and _hash_seed()
+
+
+def _class(cls: type, around: tuple[object, ...]) -> object:
+    name = cls.__module__, cls.__qualname__, cls.__name__, cls.__flags__ & ~_PASSING_FLAGS
+    if cls in (set, frozenset):
+        return name, _hash_seed()
+    # The class of a named tuple, or one that a library makes when asked, is not among its module's names.
+    if is_library(cls.__module__) and (
+        cls.__module__ == "builtins" or getattr(sys.modules.get(cls.__module__), cls.__name__, None) is cls
+    ):
+        return name[:3]
+    members = [(key, _member(cls, x, around)) for key, x in vars(cls).items() if key not in _NOTES]
+    relatives = [_described(x, around) for x in (type(cls), *cls.__bases__)]
+    return name, members, relatives, [issubclass(cls, abstract) for abstract in _ABSTRACT]
+
+
+def _member(cls: type, raw: Any, around: tuple[object, ...]) -> object:
+    """What a trace reads from an ordinary class has guards, which only take the kind of each member for granted."""
+    kind = type(raw).__module__, type(raw).__qualname__
+    if type(raw) is property:
+        return kind, raw.fget is None, raw.fset is None
+    if type(raw).__name__ == "_tuplegetter":
+        return kind, raw.__reduce__()[1][0]
+    if is_written_in_python(cls) and not issubclass(cls, tuple | enum.Enum):
+        return kind, [hasattr(type(raw), name) for name in ("__get__", "__set__", "__delete__")], raw is None
+    raw = raw.__func__ if isinstance(raw, staticmethod | classmethod) else raw
+    if isinstance(raw, types.FunctionType):
+        return kind, _described(raw.__code__, around), _described([raw.__defaults__, raw.__kwdefaults__], around)
+    is_described_elsewhere = isinstance(raw, types.GetSetDescriptorType | Decorated | enum.property)
+    return kind, is_described_elsewhere or _described(raw, around)
