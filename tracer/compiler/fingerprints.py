@@ -13,7 +13,6 @@ import dis
 import enum
 import functools
 import hashlib
-import itertools
 import numbers
 import os
 import sys
@@ -34,6 +33,7 @@ _ABSTRACT = (
     *(numbers.Number, numbers.Complex, numbers.Real, numbers.Rational, numbers.Integral),
 )
 _DESCRIPTORS = types.WrapperDescriptorType, types.MethodDescriptorType, types.MemberDescriptorType
+_VIEWS = frozenset({"keys", "items"})
 # `Py_TPFLAGS_VALID_VERSION_TAG` comes and goes.
 _PASSING_FLAGS = 1 << 19
 # What the standard library notes on a class as it goes, and what only a guarded read can see.
@@ -102,10 +102,19 @@ def _hash_seed() -> int:
 
 
 def _may_go_over_a_set(code: types.CodeType) -> bool:
-    if "keys" in code.co_names or dis.opmap["BUILD_SET"] in code.co_code[::2]:
+    """Whether it makes a set without naming the class: by a display, or from a dict's view, as `a.keys() & b` does."""
+    if dis.opmap["BUILD_SET"] in code.co_code[::2]:
         return True
-    steps = itertools.pairwise(dis.get_instructions(code)) if frozenset in map(type, code.co_consts) else ()
-    return any(type(a.argval) is frozenset and b.opname != "CONTAINS_OP" for a, b in steps)
+    if frozenset not in map(type, code.co_consts) and _VIEWS.isdisjoint(code.co_names):
+        return False
+    steps = [step for step in dis.get_instructions(code) if step.opname not in ("PRECALL", "EXTENDED_ARG")]
+    for step, following, last in zip(steps, steps[1:], [*steps[2:], steps[-1]]):
+        is_view = isinstance(step.argval, str) and step.argval in _VIEWS and following.opname == "CALL"
+        if is_view and last.opname not in ("GET_ITER", "CONTAINS_OP", "CALL"):
+            return True
+        if type(step.argval) is frozenset and following.opname != "CONTAINS_OP":
+            return True
+    return False
 
 
 def _code(code: types.CodeType, around: tuple[object, ...]) -> object:

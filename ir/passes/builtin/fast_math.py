@@ -65,7 +65,7 @@ def reassociate(graph: Graph) -> Graph:
             if (inner := own(operand, node.op)) and not scalar.shape:
                 for x, other in (inner.inputs, inner.inputs[::-1]):
                     are_constants = scalar.constant is not None and other.constant is not None
-                    if not other.shape and (x.shape or are_constants):
+                    if not other.shape and (x.shape or (are_constants and x.constant is None)):
                         return b.emit(node.op, x, b.emit(node.op, other, scalar))
         return None
 

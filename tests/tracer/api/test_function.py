@@ -260,3 +260,17 @@ def test_a_signal_stops_a_long_loop():
     finally:
         signal.signal(signal.SIGALRM, previous)
     assert_same(spin(np.zeros(1)), np.zeros(1))
+
+
+def test_a_loop_over_a_set_display_keeps_pythons_order():
+    def run(x):
+        for n in {8, 0, 16, 3, 11, 19, 32}:
+            x = x * 2 + n
+        return x, [n for n in {24, 8, 0, 16, 5}]
+
+    assert_same(strict(run)(X), run(X))
+
+
+def test_fast_math_combines_a_row_of_constants():
+    run = tracer.function(lambda x, a: x + a + 1 + 2 + 3 + 4, strict=True, options={"fast_math": True})
+    assert_same(run(X, 1.0), X + 11, rtol=1e-15)

@@ -4,6 +4,7 @@ from __future__ import annotations
 import __future__
 
 import ast
+import contextlib
 import copy
 import dis
 import functools
@@ -13,13 +14,14 @@ import warnings
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.syntax.liveness import own_nodes
 from tracer.frontend.syntax.rewriter import rewrite_function
 from tracer.ir.graph import Source
 
+_Function: TypeAlias = ast.FunctionDef | ast.Lambda
 _NAME = "_tr_function"
 # What computations raise. Any other exception may come from a signal's handler, as Ctrl-C and timeouts do.
 _ORDINARY = re.compile(r"(?!.*(Interrupt|Timeout))\w+Error|\w*Warning|StopIteration")
@@ -123,9 +125,9 @@ def is_as_written(code: CodeType) -> bool:
 
 
 @functools.lru_cache(maxsize=32)
-def _functions_in(text: str) -> dict[int, list[tuple[ast.FunctionDef | ast.Lambda, str | None]]]:
+def _functions_in(text: str) -> dict[int, list[tuple[_Function, str | None]]]:
     """By first line: each function of a file, and the class whose name its private names take."""
-    found: dict[int, list[tuple[ast.FunctionDef | ast.Lambda, str | None]]] = {}
+    found: dict[int, list[tuple[_Function, str | None]]] = {}
     try:
         with warnings.catch_warnings(action="ignore"):
             pending: list[tuple[ast.AST, str | None]] = [(ast.parse(text), None)]
@@ -142,7 +144,7 @@ def _functions_in(text: str) -> dict[int, list[tuple[ast.FunctionDef | ast.Lambd
     return found
 
 
-def syntax_of(function: FunctionType) -> tuple[ast.FunctionDef | ast.Lambda, str | None] | None:
+def syntax_of(function: FunctionType) -> tuple[_Function, str | None] | None:
     """A copy of the function's syntax, and the class that it is written in. None if its source is not to be had."""
     code = function.__code__
     for text in _candidate_texts(code.co_filename, function.__globals__):
@@ -150,11 +152,24 @@ def syntax_of(function: FunctionType) -> tuple[ast.FunctionDef | ast.Lambda, str
             if getattr(original, "name", "<lambda>") == code.co_name:
                 node = copy.deepcopy(original)
                 if _is_source_of(node, owner, code):
-                    return node, owner
+                    return _with_sets_in_order(node, code), owner
     return None
 
 
-def _rewritten(node: ast.FunctionDef | ast.Lambda, owner: str | None, code: CodeType, free: Sequence[str]) -> Prepared:
+def _with_sets_in_order(node: _Function, code: CodeType) -> _Function:
+    """`for x in {1, 2}` goes over a constant of the code, whose order may differ from that of a set made anew."""
+    sets = [x for inner in nested(code) for x in inner.co_consts if type(x) is frozenset]
+    for loop in (x for x in ast.walk(node) if isinstance(x, ast.For | ast.comprehension)) if sets else ():
+        with contextlib.suppress(ValueError, TypeError):
+            if isinstance(loop.iter, ast.Set):
+                # By their text, since 1, 1.0 and True are equal.
+                texts = [{*map(repr, x)} for x in sets]
+                members: Any = tuple(sets[texts.index({*map(repr, ast.literal_eval(loop.iter))})])
+                loop.iter = ast.copy_location(ast.Constant(members), loop.iter)
+    return node
+
+
+def _rewritten(node: _Function, owner: str | None, code: CodeType, free: Sequence[str]) -> Prepared:
     tries = [inner for inner in ast.walk(node) if isinstance(inner, ast.Try)]
     lines = _lines_inside(tries), _lines_inside(filter(_acts_on_interrupts, tries))
     rewrite_function(node)
@@ -172,9 +187,7 @@ def _acts_on_interrupts(block: ast.Try) -> bool:
     return bool(block.finalbody) or not all(map(_ORDINARY.fullmatch, names))
 
 
-def compiled(
-    node: ast.FunctionDef | ast.Lambda, owner: str | None, original: CodeType, free: Sequence[str]
-) -> CodeType:
+def compiled(node: _Function, owner: str | None, original: CodeType, free: Sequence[str]) -> CodeType:
     """Compiles a function, under the name of `original`, inside another that offers the variables in `free`."""
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
     if isinstance(node, ast.FunctionDef):
@@ -207,7 +220,7 @@ def _named(code: CodeType, name: str, qualname: str) -> CodeType:
     return code.replace(co_name=name, co_qualname=qualname, co_consts=constants)
 
 
-def _is_source_of(node: ast.FunctionDef | ast.Lambda, owner: str | None, code: CodeType) -> bool:
+def _is_source_of(node: _Function, owner: str | None, code: CodeType) -> bool:
     """Whether the function compiles to the code that is running: its file may have been edited since it was imported.
 
     An import hook may have rewritten the `assert` statements, as test runners do. That shows in names that no source
