@@ -14,7 +14,7 @@ import warnings
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -121,10 +121,9 @@ class Cache:
 
     def entries(self) -> list[Entry] | None:
         """The entries for the options and the error state in force, or None if calls are not to be compiled."""
-        entries: list[Entry] | None
         entries, _, stamp, _, scoped, _, errors, _, filters, _, _ = self.shared[1]
         if stamp is GLOBAL.stamp[0] and scoped is SCOPED.get() and errors is _error_state() and filters == _filters():
-            return entries
+            return cast("list[Entry] | None", entries)
         # The dispatcher cannot tell a listener, so with one it gets a stamp that never holds.
         stamp = GLOBAL.stamp[0]
         state: tuple[Any, ...] = SCOPED, SCOPED.get(), _ERRORS, _error_state(), _FILTERS, list(_filters()), ACTIVE, None

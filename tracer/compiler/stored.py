@@ -42,7 +42,7 @@ class Shelf:
     """The place on disk for the next trace of a function. `about` has the settings that the trace depends on."""
 
     def __init__(self, function: Any, values: tuple[object, ...], history: History, about: object) -> None:
-        self._history, self._roots = history, {FUNCTION: function, VALUES: values}
+        self._history, self._roots = history, dict[Path, object]({FUNCTION: function, VALUES: values})
         code = getattr(getattr(function, "__func__", function), "__code__", None)
         name = (code.co_filename, code.co_qualname, code.co_firstlineno) if code else type(function).__qualname__
         arguments = [(x.dtype.str, x.shape) if type(x) is np.ndarray else type(x).__name__ for x in values]
@@ -63,7 +63,7 @@ class Shelf:
         return None
 
     def _restored(self, candidate: _Candidate, pipeline: Pipeline) -> tuple[Blueprint, Compiled]:
-        reading, guards = Reading(candidate.guards, known := dict[Path, object](self._roots)), Guards()
+        reading, guards = Reading(candidate.guards, known := dict(self._roots)), Guards()
         guards.steps = reading.guards()
         # Tuning follows the sizes of the traced call, and the last bits of a sum follow tuning.
         if any(path.evaluate(known) != size for path, size in reading.load()):

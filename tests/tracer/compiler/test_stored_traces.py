@@ -140,5 +140,5 @@ def test_other_processes_with_other_hash_seeds(tmp_path):
         assert ordered(np.zeros(1)) == in_order(np.zeros(1))
         print(compiled(np.arange(9.0))[0].tobytes().hex(), type(compiled._last.compiled).__name__)
     """)
-    runs = [run_script(tmp_path, text, TRACER_CACHE_DIR=tmp_path / "cache", PYTHONHASHSEED=n).split() for n in range(3)]
+    runs = [run_script(tmp_path, text, TRACER_CACHE_DIR=tmp_path / "cache", PYTHONHASHSEED=n) for n in range(3)]
     assert [kind for _, kind in runs] == ["Compiled", "Restored", "Restored"] and len({x for x, _ in runs}) == 1
