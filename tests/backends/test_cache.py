@@ -15,14 +15,14 @@ from tracer.backends import cache, settings
 from tracer.backends.kernels.llvm import jit
 from tracer.backends.kernels.llvm.builder import I64, Module
 from tracer.backends.runtime import draws
-from tracer.backends.runtime.library import library
 
 X = np.arange(5.0)
 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    library()
+    # This loads the code that all functions share.
+    tracer.function(lambda x: -x, strict=True)(X)
     monkeypatch.setenv("TRACER_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
 
@@ -170,4 +170,4 @@ def test_a_second_process_compiles_nothing(tmp_path):
         print(f(np.ones((3, 3)), np.ones(3)))
     """
     runs = [run_script(tmp_path, text, TRACER_CACHE_DIR=tmp_path / "cache", PYTHONHASHSEED=seed) for seed in (1, 2)]
-    assert runs == [["compiling", "compiling", "36.0"], ["36.0"]]
+    assert runs == [["compiling", "compiling", "compiling", "36.0"], ["36.0"]]

@@ -23,7 +23,8 @@ from typing import Any
 import numpy as np
 
 from tracer import backends, ir
-from tracer.frontend.core.ownership import Decorated, is_library, is_library_function, module_of
+from tracer.frontend.core.ownership import Decorated, is_global_generator, is_library, is_library_function, module_of
+from tracer.frontend.core.pure_functions import is_index_helper
 from tracer.frontend.objects.classes import is_written_in_python
 
 VALUES = (type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes, range)
@@ -91,6 +92,8 @@ def _described(item: Any, around: tuple[object, ...]) -> object:
         return _class(item, around)
     if isinstance(item, enum.Enum):
         return _described(kind, around), item._name_, _described(item._value_, around)
+    if is_global_generator(item) or is_index_helper(item):
+        return kind.__name__, getattr(item, "sparse", None), getattr(item, "maketuple", None)
     if is_library_function(item) or kind is types.FunctionType or kind in _DESCRIPTORS:
         return _function(item, around)
     raise Unrecognisable(kind.__name__)

@@ -31,6 +31,7 @@ from tracer.ir.dims import Expr, Symbol
 from tracer.ir.graph import Source, Value
 from tracer.ir.passes.fields import is_ours
 
+_SEARCHED = "types", "numpy", "numpy.random.mtrand", "random"
 _COPIED = Writer, Expr, Symbol, Source, np.number, np.bool, np.str_, np.datetime64, np.dtype
 _FIELDS: dict[type, tuple[str, ...]] = {
     Symbol: ("name", "low", "high"),
@@ -88,8 +89,8 @@ def _name_of(item: Any) -> tuple[str, str]:
         with contextlib.suppress(KeyError, AttributeError, ImportError):
             if _at(module, name) is item:
                 return module, name
-    # Such as the type of functions, or a marker of ours.
-    for module in ["types", *filter(is_ours, list(sys.modules))]:
+    # Such as the type of functions, NumPy's global generator, or a marker of ours.
+    for module in [x for x in list(sys.modules) if x in _SEARCHED or is_ours(x)]:
         for name, value in list(vars(sys.modules[module]).items()):
             if value is item:
                 return module, name
