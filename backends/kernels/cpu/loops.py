@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TypeAlias
 
 from tracer.backends.kernels import costs, indexing
@@ -12,16 +13,20 @@ from tracer.backends.kernels.cpu.accesses import Accesses, Scope
 from tracer.backends.kernels.cpu.accumulators import LONGEST_FLOAT32_CHAIN, Compaction, Fold, Search
 from tracer.backends.kernels.cpu.tuning import Tuning, varying
 from tracer.backends.kernels.llvm import arithmetic
-from tracer.backends.kernels.llvm.builder import Function, Reg
+from tracer.backends.kernels.llvm.builder import Function, Reg, Variable
 from tracer.backends.kernels.llvm.memory import Place, integer
+from tracer.backends.kernels.rewrite.reductions import ROW_BLOCK
+from tracer.backends.kernels.rewrite.searches import DECIDING
 from tracer.backends.kernels.schedule.terms import Buffer, Nest, Term, reachable
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
-from tracer.ir.graph import DType
+from tracer.ir.graph import BOOL, DType
 
 # A term that costs this much is kept for later loops over the same row, not computed again.
 _WORTH_KEEPING = 16
 _TRANSPOSED_BAND, _REDUCED_BAND, _SHORT_LOOP = 64, 8, 4096
+# A search of booleans asks whether it can stop after this many vectors, if it has at least so many such chunks.
+_CHUNK_VECTORS, _FEWEST_CHUNKS = 8, 2
 _State: TypeAlias = Fold | Search | Compaction
 
 
@@ -40,6 +45,11 @@ def _invariants(roots: Iterable[Term], variables: Iterable[Symbol]) -> list[Term
         seen |= unseen
         pending += unseen
     return sorted(found, key=lambda term: term.order)
+
+
+def _can_stop(term: Term) -> bool:
+    """Whether one element can settle a reduction, as it does for `any`, `all` and the searches of booleans."""
+    return term.op in DECIDING and term.args[0].dtype == BOOL
 
 
 def _last_lanes(count: Reg, lanes: int) -> Reg:
@@ -227,6 +237,11 @@ class NestEmitter:
         lanes = 1
         if outer_lanes == 1 and self._tuning.vectorises_reductions(group, variable):
             lanes = self._tuning.lanes(bodies, variable, reducing=True)
+        stops = lanes > 1 and all(map(_can_stop, group)) and self._is_worth_stopping(group, extent, lanes)
+        if stops and len(group) > 1:
+            for term in group:
+                self._reduce([term], variable, scope, later)
+            return
         if group[0].op == "flatnonzero":
             lanes = Compaction.LANES
         states = [self._state(term, scope, lanes) for term in group]
@@ -248,7 +263,8 @@ class NestEmitter:
                 for fold in folds:
                     fold.settle()
         else:
-            with fn.loop(0, whole, lanes) as position:
+            span = self._deciding_chunk(group[0], scope, hoisted, whole, lanes) if stops and not kept else (0, whole)
+            with fn.loop(*span, lanes) as position:
                 step(position, lanes)
         # A short loop's last elements may have just been stored, and a vector that spans them would have to wait.
         is_cheap = sum(costs.operation(term.op) for term in varying(bodies, variable)) < _WORTH_KEEPING
@@ -263,6 +279,28 @@ class NestEmitter:
                 step(position, 1)
         scope.values.update((term, state.result()) for term, state in zip(group, states))
         scope.rows.update(((term, variable), row) for term, row in kept.items())
+
+    def _is_worth_stopping(self, group: Sequence[Term], extent: Dim, lanes: int) -> bool:
+        """A search is slower than looking for its chunk first. An `any` of one block is too brief to gain."""
+        is_search = any(term.op.startswith("arg") for term in group)
+        return not dims.proves(_FEWEST_CHUNKS * _CHUNK_VECTORS * lanes if is_search else ROW_BLOCK, extent)
+
+    def _deciding_chunk(self, term: Term, scope: Scope, hoisted: list[Term], whole: Reg, lanes: int) -> tuple[Reg, Reg]:
+        """The start and the end of the first chunk with an element that settles `term`, or else of the last chunk."""
+        fn, width, (body,) = self._fn, _CHUNK_VECTORS * lanes, term.args
+        start, is_open = Variable(whole.like(0)), Variable(whole.eq(whole))
+        with fn.repeat_while(lambda: is_open.get() & (start.get() + width < whole)):
+            assert term.variable
+            first, seen = start.get(), Fold(fn, replace(term, op=term.op.removeprefix("arg"), dtype=BOOL), lanes, lanes)
+            with fn.loop(0, width, lanes) as offset:
+                inner = self._enter(scope, hoisted, term.variable, first + offset, lanes)
+                self._evaluate([body], inner)
+                seen.add(inner.values[body], offset, lanes, None)
+            with fn.when(is_settled := (seen.result() if DECIDING[term.op] else ~seen.result()).any()):
+                is_open.set(~is_settled)
+            with fn.when(~is_settled):
+                start.set(first + width)
+        return start.get(), fn.intrinsic("smin", start.get() + width, whole)
 
     def _accumulate(
         self, group: Sequence[Term], states: Sequence[_State], scope: Scope, lanes: int, fresh: Reg | None = None

@@ -12,6 +12,7 @@ from tracer.backends.kernels.rewrite import products, reductions, small_routines
 from tracer.backends.kernels.rewrite.fission import split_loops
 from tracer.backends.kernels.rewrite.im2col import expand_windows
 from tracer.backends.kernels.rewrite.recurrences import carry_recurrences
+from tracer.backends.kernels.rewrite.searches import stop_searches_early
 from tracer.backends.kernels.rewrite.unrolling import unroll_accumulations
 from tracer.backends.kernels.rewrite.writes import tidy_writes
 from tracer.backends.kernels.target import Target
@@ -40,7 +41,8 @@ def prepare(graph: Graph, sizes: Sizes, target: Target, donated: Container[int],
     reductions.add_rules(rules, sizes)
     small_routines.add_rules(rules)
     products.add_rules(rules, sizes, target)
-    graph = _unbind(sweep(rewrite(expand_windows(unroll_accumulations(graph, sizes, target), sizes), rules)))
+    graph = stop_searches_early(expand_windows(unroll_accumulations(graph, sizes, target), sizes), sizes)
+    graph = _unbind(sweep(rewrite(graph, rules)))
     carry_recurrences(graph)
     split_loops(graph, sizes)
     read_only = {value for position, value in enumerate(graph.inputs) if position not in donated}

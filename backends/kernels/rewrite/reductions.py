@@ -7,13 +7,13 @@ import functools
 from tracer.backends.kernels import indexing
 from tracer.backends.kernels.costs import Sizes
 from tracer.ir import dims
-from tracer.ir.graph import Node, Value
+from tracer.ir.graph import BOOL, Node, Value
 from tracer.ir.passes.engine import Rewriter, Rules
 from tracer.ir.primitives import ELEMENTWISE, family
 from tracer.ir.primitives.reductions import combiner
 
 _REDUCTIONS = family("reduction")
-_ROW_BLOCK, _LONG_SEARCH = 2048, 1 << 16
+ROW_BLOCK, _LONG_SEARCH = 2048, 1 << 16
 # A block of rows is as long as a float32 sum may be, unless it would not fit the cache.
 _BLOCK_ROWS, _FEWEST_BLOCK_ROWS, _COLUMN_BLOCK_BYTES = 128, 16, 1 << 21
 _WIDE_ROW_BYTES = 1024
@@ -44,13 +44,13 @@ def _search_in_blocks(b: Rewriter, node: Node) -> Value:
     An extreme is cheaper to find than its position, and the blocks can be shared among threads.
     """
     (x,), extreme = node.inputs, node.op.removeprefix("arg")
-    count, width = x.size // _ROW_BLOCK, dims.minimum(x.size, _ROW_BLOCK)
-    blocks = b.reshape(b.slice_axis(x, 0, 0, count * _ROW_BLOCK), (count, _ROW_BLOCK))
+    count, width = x.size // ROW_BLOCK, dims.minimum(x.size, ROW_BLOCK)
+    blocks = b.reshape(b.slice_axis(x, 0, 0, count * ROW_BLOCK), (count, ROW_BLOCK))
     extremes = b.emit("copy", b.node(extreme, blocks, axes=(1,)).output)
-    if x.size % _ROW_BLOCK != 0:
-        tail = b.node(extreme, b.slice_axis(x, 0, count * _ROW_BLOCK, x.size % _ROW_BLOCK), axes=(0,)).output
+    if x.size % ROW_BLOCK != 0:
+        tail = b.node(extreme, b.slice_axis(x, 0, count * ROW_BLOCK, x.size % ROW_BLOCK), axes=(0,)).output
         extremes = b.emit("concatenate", extremes, b.reshape(tail, (1,)), axis=0)
-    start = b.emit("multiply", b.node(node.op, extremes, axis=0).output, b.size(_ROW_BLOCK))
+    start = b.emit("multiply", b.node(node.op, extremes, axis=0).output, b.size(ROW_BLOCK))
     start = b.emit("minimum", start, b.size(x.size - width))
     block = b.emit("gather", x, b.emit("add", start, b.emit("arange", size=width)), axis=0)
     return b.emit("add", start, b.node(node.op, block, axis=0).output)
@@ -105,15 +105,18 @@ def _squeezed(value: Value) -> list[dims.Dim]:
 def _reduce_in_blocks(b: Rewriter, node: Node, sizes: Sizes) -> Value | None:
     """Splits a long reduction in two levels, for accuracy, for threads, and so that columns are read row by row."""
     (x,), (axis,) = node.inputs, node.attrs["axes"]
-    length, order = x.shape[axis], memory_order(x) if not dims.proves(_ROW_BLOCK, x.size) else []
+    length, order = x.shape[axis], memory_order(x) if not dims.proves(ROW_BLOCK, x.size) else []
     if axis not in order:
         return None
     row = sizes(dims.product(x.shape[later] for later in order[order.index(axis) + 1 :]))
     by_columns = row > 4
+    if x.dtype == BOOL and not by_columns and sizes(node.output.size) >= FEW_RESULTS:
+        # The threads share the rows, and a row that stays whole can stop at the element that settles it.
+        return None
     rows = min(_BLOCK_ROWS, max(_FEWEST_BLOCK_ROWS, _COLUMN_BLOCK_BYTES // (row * x.dtype.itemsize)))
     if row * x.dtype.itemsize >= _WIDE_ROW_BYTES:
         rows = min(rows, max(_FEWEST_BLOCK_ROWS, sizes(length) // FEW_RESULTS))
-    block = rows if by_columns else _ROW_BLOCK
+    block = rows if by_columns else ROW_BLOCK
     # A symbolic length may grow, and a long row needs its blocks for accuracy.
     may_grow = not by_columns and dims.as_symbol(length) and sizes(node.output.size) < FEW_RESULTS
     if sizes(length) <= 2 * block and not may_grow:
