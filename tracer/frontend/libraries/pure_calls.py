@@ -23,8 +23,12 @@ from tracer.frontend.objects.proxies import Foreign, Proxy, described
 from tracer.frontend.objects.text import Deferred
 from tracer.frontend.recording.effects import is_plain_data
 from tracer.frontend.recording.recording import recording
+from tracer.frontend.recording.rendering import Lent
+from tracer.ir import dims
 
 _IMMUTABLE = (int, float, complex, str, bytes, range, type, type(None), type(...), np.generic, np.dtype)
+# A smaller array is copied sooner than a view of it is made.
+_FEWEST_LENT = 1 << 12
 _DESCRIPTIONS = (np.finfo, np.iinfo, np.__array_namespace_info__)
 
 
@@ -68,11 +72,29 @@ def call(function: Callee, args: Args, kwargs: Kwargs, what: str, why: str) -> A
         refuse(f"{what} {why}")
     trace.shown_objects.update((item.path_, item) for item in outside)
     sample, real = on_samples(function, args, kwargs, what)
-    result = trace.effects.compute(function, args, kwargs, what, sample, is_certain=isinstance(function, np.ufunc))
+    result = trace.effects.compute(
+        function, *mapped(_lent, (args, kwargs)), what, sample, is_certain=isinstance(function, np.ufunc)
+    )
     if not is_laid_out:
         result = mapped(lambda x: new_array(x.value, None) if isinstance(x, TracedArray) and x.ndim > 1 else x, result)
     trace.fallbacks[user_line(), f"{what} {why}"] = None
     return _with_views(result, sample, args, real)
+
+
+def _lent(item: object) -> object:
+    """Marks a large outside array that the trace has not changed so far, so that a call gets it without a copy."""
+    trace = recording()
+    if type(item) is not TracedArray or layout.nominal(dims.product(item.dims)) < _FEWEST_LENT or not trace.has_guards:
+        return item
+    outside = next((x for x in trace.inputs.arrays if x.storage is item.view_of.storage), None)
+    if not outside or outside.memory is None or outside.is_written or not outside.memory.dtype.isnative:
+        return item
+    if any(region.runs_later for region in trace.regions):
+        return item
+    # A loop that writes the array later in its body learns from this read that it has to carry it.
+    outside.storage.read()
+    outside.is_lent = True
+    return Lent(item.view_of, item.strides_hint, item.writeable)
 
 
 def are_constant(arguments: object) -> bool:

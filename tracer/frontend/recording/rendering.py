@@ -52,6 +52,10 @@ class RaisedInPython(RuntimeError):
         self.code = code
 
 
+class Lent(TracedArray):
+    """A view of an outside array that still has its first contents. A pure function is handed the real one."""
+
+
 def _journal_of(item: OutsideObject | Container | Namespace) -> Any:
     return item.fields_ if isinstance(item, OutsideObject) else item.stores_ if isinstance(item, Container) else item
 
@@ -66,6 +70,10 @@ def _is_scattered(array: TracedArray) -> bool:
         return False
     dense = layout.in_order(array.dims, layout.order_of(array.dims, array.strides_hint))
     return any(size != 1 and a != b for size, a, b in zip(array.dims, array.strides_hint, dense))
+
+
+def _is_broadcast(array: TracedArray) -> bool:
+    return array.strides_hint is not None and any(layer.spread is not None for layer in array.view_of.layers)
 
 
 def _selecting(tag: str, options: Sequence[str]) -> str:
@@ -262,6 +270,8 @@ class Renderer:
         return parts if cls is list else f"tuple.__new__({self.code(getattr(cls, 'stands_for_', cls))}, {parts})"
 
     def _array(self, array: TracedArray) -> str:
+        if isinstance(array, Lent):
+            return self._outside(array.view_of)
         if not self._keeps_identity:
             return self._named(array, self.value(array.value))
         storage = array.view_of.storage
@@ -270,6 +280,8 @@ class Renderer:
         if array.origin and is_current and not self._keeps_on_device:
             # NumPy makes the view anew, from the real array.
             self._viewed_anew += [x for x in leaves(array.origin) if isinstance(x, TracedArray)]
+            return self._named(array, self.call(*array.origin))
+        if array.origin and array.view_of.layers[-1].spread is not None and not self._keeps_on_device:
             return self._named(array, self.call(*array.origin))
         if not storage.path:
             self._trace.inputs.require_known_byte_order(array)
@@ -386,6 +398,10 @@ class Renderer:
         if self._trace.is_piece and strides is None and sum(size != 1 for size in shape) > 1:
             refuse("Python would get an array whose layout in memory is not known")
 
+    def _stays_a_view(self, array: TracedArray) -> bool:
+        """Whether an array leaves as a view of its storage even if it is the only one, and not as a dense copy."""
+        return _is_broadcast(array) or (self._trace.is_piece and _is_scattered(array))
+
     def _define_on_host(
         self, storage: Storage, members: _Members, whole: View | None, original: str | None
     ) -> Iterator[str]:
@@ -404,7 +420,7 @@ class Renderer:
             yield f"{(base := self._fresh())} = {own}"
         elif storage.path:
             base = self.code(storage.path)
-        elif len(members) == 1 and not (self._trace.is_piece and _is_scattered(members[0][1])):
+        elif len(members) == 1 and not self._stays_a_view(members[0][1]):
             ((name, array),) = members
             self._require_known_layout(array.dims, array.strides_hint)
             yield f"{name} = {self._laid_out(array.value, array.strides_hint)}"

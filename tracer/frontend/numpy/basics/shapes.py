@@ -24,6 +24,7 @@ from tracer.frontend.numpy.basics.outputs import c_order_if, deliver, require_ap
 from tracer.frontend.numpy.basics.ufuncs import result_type, weak_type
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
+from tracer.ir.graph import Array
 
 
 class Joinable(Segment):
@@ -257,7 +258,17 @@ def _broadcast_to(array: ArrayLike, shape: Integers, subok: Flag = False) -> Tra
 def _broadcast_arrays(*args: ArrayLike, subok: Flag = False) -> Any:
     arrays = [array(x) for x in args]
     shape = broadcast_shapes(*(x.dims for x in arrays))
-    return tuple(x if x.dims == shape else np.broadcast_to(x, tuple(map(from_dim, shape))) for x in arrays)
+    lengths = tuple(map(from_dim, shape))
+    results = tuple(x if x.dims == shape else _broadcast_to(x, lengths) for x in arrays)
+    for x, result in zip(arrays, results):
+        if result is not x:
+            vars(result)["origin"] = _broadcast_writable, (TracedArray(x.view_of, x.strides_hint), lengths), {}
+    return results
+
+
+def _broadcast_writable(x: Array, shape: tuple[int, ...]) -> Array:
+    """At run time, a result of `np.broadcast_arrays`. Unlike that of `np.broadcast_to`, it can be written to."""
+    return np.broadcast_arrays(x, np.broadcast_to(False, shape))[0]
 
 
 @implements(np.broadcast_shapes)
