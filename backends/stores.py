@@ -25,15 +25,17 @@ _PIECE = 1 << 15
 class Donation(NamedTuple):
     """The inputs that a graph may write in place. `outputs` has, for each, the output that is its new contents.
 
-    Of an input in `partial`, no element may be stored but those that the graph's updates and masks pick.
+    Of an input in `partial`, no element may be stored but those that the graph's updates and masks pick. With `may_fail`,
+    a check may follow a write, and a run that fails has to leave the inputs as they were.
     """
 
     outputs: Mapping[int, int] = {}
     partial: Collection[int] = ()
+    may_fail: bool = False
 
     def without(self, positions: Collection[int]) -> Donation:
         outputs = {given: output for given, output in self.outputs.items() if given not in positions}
-        return Donation(outputs, [given for given in self.partial if given in outputs])
+        return Donation(outputs, [given for given in self.partial if given in outputs], self.may_fail)
 
 
 class Writer:
@@ -114,6 +116,7 @@ def _index(position: Dim, size: Dim) -> int | None:
 
 def store_changes(target: Array, before: Array, after: Array) -> None:
     """Gives `target` the elements of `after` whose bits are not those in `before`."""
+    before = before.astype(after.dtype, copy=False)
     if after.dtype.kind == "c":
         store_changes(target.real, before.real, after.real)
         store_changes(target.imag, before.imag, after.imag)

@@ -14,6 +14,22 @@ class ByteStrides(tuple[Dim, ...]):
     __slots__ = ()
 
 
+class SwappedStrides(ByteStrides):
+    """The strides in bytes of an array whose elements are in the other byte order."""
+
+    __slots__ = ()
+
+
+def is_nested(array: Array) -> bool:
+    """Whether each stride steps forward over all that the later axes span, so that no two elements overlap."""
+    span = array.itemsize
+    for size, stride in zip(reversed(array.shape), reversed(array.strides)):
+        if stride < span:
+            return False
+        span += (size - 1) * stride
+    return True
+
+
 def copy_with_strides(array: Array) -> Array:
     """A copy that code compiled for the strides of `array` can take in its place. No stride may be negative."""
     if array.flags.c_contiguous:

@@ -60,6 +60,8 @@ def serving(callbacks: Sequence[Callback], hosts: Sequence[Callable[..., Any]]) 
                 callbacks[number](hosts, table)
         except RunError:
             runs_again = True
+            # The word before the table points to a flag, which tells the kernel to undo its writes.
+            _WORDS[(_WORDS[(table - _ORIGIN) // 8 - 1] - _ORIGIN) // 8] = 1
             raise
 
     return serve

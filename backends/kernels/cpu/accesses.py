@@ -8,12 +8,16 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tracer.backends.kernels.llvm import arithmetic
+import numpy as np
+
+from tracer.backends.kernels.llvm import arithmetic, halves
 from tracer.backends.kernels.llvm.builder import Function, Reg
-from tracer.backends.kernels.llvm.memory import WIDEST_SHUFFLE, Place, integer
+from tracer.backends.kernels.llvm.memory import WIDEST_SHUFFLE, Place, integer, stored_type
 from tracer.backends.kernels.schedule.terms import Buffer, Nest, Term, store_conditions
+from tracer.backends.strides import SwappedStrides
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
+from tracer.ir.graph import DType
 
 
 @dataclass
@@ -32,6 +36,37 @@ class Scope:
 
     def lanes_of(self, term: Term) -> int:
         return self.lanes if self.vector in term.free else 1
+
+
+class _SwappedPlace(Place):
+    """Elements in the other byte order. They pass through memory as unsigned integers."""
+
+    def __init__(self, base: Reg, dtype: DType, offset: Reg | int, lanes: int, stride: Reg | int) -> None:
+        super().__init__(base, np.dtype(f"u{dtype.itemsize}"), offset, lanes, stride, is_bytewise=True)
+        self._given = dtype
+
+    def _swapped(self, value: Reg) -> Reg:
+        return value.fn.intrinsic("bswap", halves.to_bits(value) if self._given == "float16" else value.bits())
+
+    def lane(self, lane: int) -> Place:
+        return _SwappedPlace(self._pointer(lane), self._given, 0, 1, 1)
+
+    def load(self) -> Reg:
+        bits = self._base.fn.intrinsic("bswap", super().load())
+        return halves.from_bits(bits) if self._given == "float16" else bits.convert("bitcast", stored_type(self._given))
+
+    def store(self, value: Reg, is_streamed: Reg | None = None) -> None:
+        super().store(self._swapped(value))
+
+    def store_where(self, mask: Reg, value: Reg) -> None:
+        super().store_where(mask, self._swapped(value))
+
+
+def place_in(buffer: Buffer, base: Reg, offset: Reg, lanes: int = 1, stride: Reg | int = 1) -> Place:
+    """Some elements of the buffer that starts at `base`."""
+    if isinstance(buffer.strides, SwappedStrides):
+        return _SwappedPlace(base, buffer.dtype, offset, lanes, stride)
+    return Place(base, buffer.dtype, offset, lanes, stride, buffer.is_bytewise)
 
 
 def _interleaved(terms: Sequence[Term], variable: Symbol) -> dict[Term, list[Term]]:
@@ -110,13 +145,13 @@ class Accesses:
 
     def place(self, term: Term, scope: Scope, lanes: int) -> Place:
         assert term.address and term.address.buffer
-        base, is_bytewise = self._pointers[term.address.buffer], term.address.buffer.is_bytewise
+        place = functools.partial(place_in, term.address.buffer, self._pointers[term.address.buffer])
         stride = term.stride(scope.vector) if scope.vector and lanes > 1 else 1
         if stride is None:
-            return Place(base, term.dtype, self.offset_by_lane(term, scope), lanes, is_bytewise=is_bytewise)
+            return place(self.offset_by_lane(term, scope), lanes)
         symbols = self._symbols(term, scope)
         step = stride if isinstance(stride, int) else integer(self._fn, stride, symbols)
-        return Place(base, term.dtype, integer(self._fn, term.address.offset, symbols), lanes, step, is_bytewise)
+        return place(integer(self._fn, term.address.offset, symbols), lanes, step)
 
 
 def _store(term: Term, place: Place, value: Reg, is_streamed: Reg | None = None) -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import mmap
+from collections.abc import Callable, Sequence
 
-from tracer.backends.kernels.cpu.abi import Api, Services, call_api, word
+from tracer.backends.kernels.cpu.abi import BLOCK_HEADER_BYTES, Api, Services, call_api, word
 from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Type, Variable
 from tracer.backends.kernels.llvm.memory import Place, integer, stored_type
 from tracer.backends.kernels.schedule.program import Grow, Swap
@@ -13,7 +14,8 @@ from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
 
 _LARGEST_ON_STACK, _STACK_BUDGET = 512, 1 << 16
-_SCRATCH_SLOT, _SPARE_SLOT, _FIRST_SLOT = range(3)
+_SCRATCH_SLOT, _SPARE_SLOT, _FLAG_SLOT, _FIRST_SLOT = range(4)
+_HUGE_PAGES_FROM = 4 << 20
 
 
 def _release(module: Module) -> Function:
@@ -28,7 +30,7 @@ def _release(module: Module) -> Function:
     return module.functions["release"]
 
 
-def _reserve(module: Module) -> Function:
+def reserve(module: Module) -> Function:
     """`reserve(services, slot, bytes)` grows the block in a slot, and gives a status."""
     if "reserve" not in module.functions:
         fn = module.define("reserve", PTR, [PTR, PTR, I64])
@@ -42,6 +44,13 @@ def _reserve(module: Module) -> Function:
     return module.functions["reserve"]
 
 
+def advise_huge_pages(block: Reg, size: Reg) -> None:
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        with block.fn.when(size >= _HUGE_PAGES_FROM):
+            page = (block.convert("ptrtoint", "i64") & -mmap.PAGESIZE).convert("inttoptr", "ptr")
+            block.fn.call("madvise", I32, page, size, block.fn.constant(mmap.MADV_HUGEPAGE, I32))
+
+
 class Frame:
     """A generated function `fn(slots, services, *arguments)` and its buffers. It returns null, or an error status."""
 
@@ -51,17 +60,22 @@ class Frame:
         self.pointers: dict[Buffer, Reg] = {}
         self.symbols: dict[Symbol, Reg] = {}
         self._heap: dict[Buffer, int] = {}
-        self._stack_left = _STACK_BUDGET
+        self._stack_left, self._slot_count = _STACK_BUDGET, _FIRST_SLOT
+        # Each emits code to run if the function fails. It is given the slots, and what `runs_again` points to.
+        self.on_failure: list[Callable[[Reg, Reg], None]] = []
         # Where to go when Python has raised, and the variable in which to leave the status.
         self.rescue: tuple[str, Variable] | None = None
 
     def call_from(self, fn: Function, services: Reg, *arguments: Reg) -> Reg:
         """Calls the finished function, and frees its blocks."""
-        count = len(self._heap) + _FIRST_SLOT
+        count = self._slot_count
         slots = fn.stack(I64, 2 * count)
         with fn.loop(0, count) as slot:
-            slots.at(slot * 2 + 1, "i64").store(fn.constant(0))
+            slots.at(slot * 2, "i64").store(fn.constant(0, Type("i64", 2)))
         status = fn.call(self.fn, PTR, slots, services, *arguments)
+        for clean_up in self.on_failure:
+            with fn.when(status.ne(0)):
+                clean_up(slots, word(slots, 2 * _FLAG_SLOT, I64).ne(0))
         with fn.loop(0, count) as slot:
             fn.call(_release(fn.module), VOID, services, slots.at(slot * 2, "i64"))
         return status
@@ -70,7 +84,7 @@ class Frame:
         return integer(self.fn, dim, self.symbols)
 
     def pointer(self, buffer: Buffer) -> Reg:
-        place = self._slot(self._heap[buffer]).load(PTR) if buffer in self._heap else self.pointers[buffer]
+        place = self.slot(self._heap[buffer]).load(PTR) if buffer in self._heap else self.pointers[buffer]
         # Otherwise memory passes from one buffer to another only through the allocator, which LLVM cannot see into.
         return place.within("traded" if buffer.is_swapped or buffer.is_stack else buffer)
 
@@ -98,14 +112,24 @@ class Frame:
         else:
             self.fn.returns(status)
 
-    def _slot(self, number: int) -> Reg:
+    @property
+    def runs_again(self) -> Reg:
+        """The address of a word that a callback sets if its exception means that Python will run the call again."""
+        return self.slot(_FLAG_SLOT)
+
+    def new_slots(self, count: int) -> int:
+        """The number of the first of `count` adjacent slots. They start as zeros, and their blocks are freed."""
+        self._slot_count += count
+        return self._slot_count - count
+
+    def slot(self, number: int) -> Reg:
         return self._slots.within("slots").at(2 * number, "i64")
 
     def _block(self, number: int, size: Reg) -> Reg:
         # A size that overflowed is an allocation that cannot be met, and an empty array still gets an address.
         size = (size < 0).select(1 << 62, size | 1)
-        self.stop_on(self.fn.call(_reserve(self.fn.module), PTR, self.services, self._slot(number), size))
-        return self._slot(number).load(PTR)
+        self.stop_on(self.fn.call(reserve(self.fn.module), PTR, self.services, self.slot(number), size))
+        return self.slot(number).load(PTR)
 
     def _free(self, slot: Reg) -> None:
         self.fn.call(_release(self.fn.module), VOID, self.services, slot)
@@ -114,18 +138,31 @@ class Frame:
         """Scratch memory of `size` bytes. Each call reuses the memory of the one before."""
         return self._block(_SCRATCH_SLOT, size)
 
-    def allocate(self, buffer: Buffer) -> None:
+    def allocate(self, buffer: Buffer, is_zeroed: bool = False) -> None:
         most = max(1, dims.upper_bound(buffer.size))
         small = most * buffer.dtype.itemsize <= min(_LARGEST_ON_STACK, self._stack_left) or most == 1
-        if small and not buffer.is_stack and not buffer.is_swapped:
+        if small and not buffer.is_stack and not buffer.is_swapped and not is_zeroed:
             self._stack_left -= int(most) * buffer.dtype.itemsize
             self.pointers[buffer] = self.fn.stack(Type(stored_type(buffer.dtype)), int(most))
-        else:
-            self._block(self._heap.setdefault(buffer, len(self._heap) + _FIRST_SLOT), self._byte_count(buffer))
+            return
+        if buffer not in self._heap:
+            self._heap[buffer] = self.new_slots(1)
+        (self._zeros if is_zeroed else self._block)(self._heap[buffer], self._byte_count(buffer))
+
+    def _zeros(self, number: int, size: Reg) -> None:
+        """Puts a block of zeros in a slot. The C library takes a large one from the system, and does not touch it."""
+        fn, slot, size = self.fn, self.slot(number), (size < 0).select(1 << 62, size | 1)
+        self._free(slot)
+        block = fn.call("calloc", PTR, size + BLOCK_HEADER_BYTES, fn.constant(1))
+        with fn.when(block.eq(0), rarely=True):
+            self.fail("cannot allocate")
+        advise_huge_pages(block, size)
+        slot.store(block.at(BLOCK_HEADER_BYTES))
+        slot.at(8).store(size)
 
     def release(self, buffer: Buffer) -> None:
         if buffer in self._heap:
-            self._free(self._slot(self._heap[buffer]))
+            self._free(self.slot(self._heap[buffer]))
 
     def _byte_count(self, buffer: Buffer) -> Reg:
         """The size of a buffer in bytes, or -1 if that does not fit in 62 bits."""
@@ -136,13 +173,13 @@ class Frame:
         return (rough < 2.0**62).select(exact, -1)
 
     def swap(self, swap: Swap) -> None:
-        slots = [self._slot(self._heap[buffer]) for buffer in swap.operands]
+        slots = [self.slot(self._heap[buffer]) for buffer in swap.operands]
         for slot, content in zip(slots, [slot.load(Type("i64", 2)) for slot in reversed(slots)]):
             slot.store(content)
 
     def grow(self, growth: Grow) -> None:
         fn, number = self.fn, self._heap[growth.buffer]
-        source = self._slot(self._heap[growth.source or growth.buffer])
+        source = self.slot(self._heap[growth.source or growth.buffer])
         held = word(source, 1, I64)
         if growth.source:
             fn.call("memcpy", PTR, self._block(number, held), source.load(PTR), held)
@@ -151,8 +188,8 @@ class Frame:
         with fn.when(fn.binary("icmp ugt", needed, held), rarely=True):
             fn.call("memcpy", PTR, self._block(_SPARE_SLOT, needed * 2), source.load(PTR), held)
             self._free(source)
-            source.store(self._slot(_SPARE_SLOT).load(Type("i64", 2)))
-            self._slot(_SPARE_SLOT).at(8).store(fn.constant(0))
+            source.store(self.slot(_SPARE_SLOT).load(Type("i64", 2)))
+            self.slot(_SPARE_SLOT).at(8).store(fn.constant(0))
 
 
 def failure(services: Reg, message: str) -> Reg:

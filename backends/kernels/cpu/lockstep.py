@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from tracer.backends.kernels import costs, indexing
+from tracer.backends.kernels.cpu.accesses import place_in
 from tracer.backends.kernels.cpu.frames import Frame
 from tracer.backends.kernels.llvm import arithmetic
 from tracer.backends.kernels.llvm.builder import Reg, Type, Variable
@@ -217,7 +218,7 @@ class Lockstep:
     def _place(self, address: Address, symbols: Mapping[Symbol, Reg]) -> Place:
         assert address.buffer
         fn, buffer = self._fn, address.buffer
-        place = functools.partial(Place, self._frame.pointer(buffer), buffer.dtype, is_bytewise=buffer.is_bytewise)
+        place = functools.partial(place_in, buffer, self._frame.pointer(buffer))
         varying = {symbol for symbol in dims.symbols(address.offset) if symbols[symbol].type.lanes > 1}
         if not varying:
             return place(integer(fn, address.offset, symbols))

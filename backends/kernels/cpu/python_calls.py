@@ -27,8 +27,12 @@ def was_interrupted(fn: Function) -> Reg:
     return _with_gil(fn, "PyErr_CheckSignals", I32).ne(0)
 
 
+def has_raised(fn: Function) -> Reg:
+    return _with_gil(fn, "PyErr_Occurred", PTR).ne(0)
+
+
 def stop_if_python_raised(frame: Frame) -> None:
-    with frame.fn.when(_with_gil(frame.fn, "PyErr_Occurred", PTR).ne(0), rarely=True):
+    with frame.fn.when(has_raised(frame.fn), rarely=True):
         frame.stop_for_python(failure(frame.services, "Python raised"))
 
 
@@ -76,15 +80,18 @@ class PythonCalls:
             self._call_back(action)
 
     def _call_back(self, action: Action) -> None:
-        """Calls Python with a table that has the address and then the sizes of each operand and result."""
-        frame, words = self._frame, []
+        """Calls Python with a table that has the address and then the sizes of each operand and result.
+
+        The word before the table is the frame's `runs_again`.
+        """
+        frame, words = self._frame, [self._frame.runs_again]
         for buffer in action.operands:
             # An empty tensor may have no address, and Python needs one.
             place = frame.pointer(buffer)
             words += [place.eq(0).select(frame.services, place), *map(frame.integer, buffer.shape)]
         # What Python runs may have threads of its own.
         let_threads_rest(frame.services)
-        self._serve(len(self._callbacks), frame.words(words))
+        self._serve(len(self._callbacks), frame.words(words).at(1, "i64"))
         self._callbacks.append(action.node)
         self._epoch.set(self._epoch.get() + 1)
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tracer.backends.devices import DeviceArray
-from tracer.backends.strides import ByteStrides
+from tracer.backends.strides import ByteStrides, SwappedStrides
 from tracer.frontend.core import layout
 from tracer.frontend.core.paths import NOWHERE, Call, Path, weak
 from tracer.frontend.core.refusals import refuse
@@ -57,6 +57,8 @@ class OutsideArray:
     is_direct: bool = False
     # Whether an effect stores its contents before the graph has finished.
     is_stored_midway: bool = False
+    # Whether a call into Python is handed the real array, which the graph then must not write ahead of time.
+    is_lent: bool = False
 
     def __post_init__(self) -> None:
         self.initial = self.storage.value
@@ -82,6 +84,18 @@ def _is_nested(memory: Array, shape: Shape, strides: Shape | None) -> bool:
     return is_fixed and all(stride >= span for stride, span in zip(memory.strides, spans))
 
 
+def _in_bytes(memory: Array, shape: Shape, strides: Shape | None) -> ByteStrides | None:
+    """The strides by which a kernel can read an array that would otherwise be converted, if the guards fix them."""
+    if strides == ():
+        strides = tuple(step * memory.itemsize for step in dims.dense_strides(shape))
+    elif dims.symbols(*strides or ()):
+        return None
+    else:
+        strides = memory.strides
+    kind = ByteStrides if memory.dtype.isnative else SwappedStrides
+    return kind(strides) if memory.dtype.kind != "c" and strides and strides[-1] != 1 else None
+
+
 class Inputs:
     """The inputs of the graph. `paths` tells how each call finds them.
 
@@ -94,6 +108,8 @@ class Inputs:
         self.strides: dict[int, Shape] = {}
         # By position, the inputs that each call converts, and the array that it converts.
         self.converted: dict[int, Path] = {}
+        # The strides of those that a kernel could also take as they are.
+        self.unconverted_strides: dict[int, ByteStrides] = {}
         # By position, the inputs that each call makes from a number, and that number.
         self.numbers: dict[int, Path] = {}
         # The positions of the inputs that are device arrays.
@@ -224,6 +240,8 @@ class Inputs:
             self.strides[len(self.paths) - 1] = strides
         if is_converted:
             self.converted[len(self.paths) - 1] = where
+            if in_bytes := _in_bytes(memory, laid_out, strides):
+                self.unconverted_strides[len(self.paths) - 1] = in_bytes
         hint = layout.in_order(laid_out) if strides == () else layout.in_elements(memory.strides, array.itemsize)
         whole = self._outside(OutsideArray(self._storage(value, where), memory, len(self.paths) - 1), hint)
         whole.view_of.storage.strides = hint if strides == () else None
