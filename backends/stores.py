@@ -25,8 +25,8 @@ _PIECE = 1 << 15
 class Donation(NamedTuple):
     """The inputs that a graph may write in place. `outputs` has, for each, the output that is its new contents.
 
-    Of an input in `partial`, no element may be stored but those that the graph's updates and masks pick. With `may_fail`,
-    a check may follow a write, and a run that fails has to leave the inputs as they were.
+    Of an input in `partial`, no element may be stored but those that the graph's updates and masks pick.
+    With `may_fail`, a check may follow a write, and a run that fails has to leave the inputs as they were.
     """
 
     outputs: Mapping[int, int] = {}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tracer.ir.dims import Dim
@@ -20,21 +22,25 @@ class SwappedStrides(ByteStrides):
     __slots__ = ()
 
 
-def is_nested(array: Array) -> bool:
-    """Whether each stride steps forward over all that the later axes span, so that no two elements overlap."""
+def is_nested(array: Array, rising: Sequence[int] = ()) -> bool:
+    """Whether each stride steps over all that the later axes span, so that no two elements overlap.
+
+    The strides of the axes in `rising` must also be positive.
+    """
     span = array.itemsize
     for size, stride in zip(reversed(array.shape), reversed(array.strides)):
-        if stride < span:
+        if abs(stride) < span:
             return False
-        span += (size - 1) * stride
-    return True
+        span += (size - 1) * abs(stride)
+    return all(array.strides[axis] > 0 for axis in rising)
 
 
 def copy_with_strides(array: Array) -> Array:
-    """A copy that code compiled for the strides of `array` can take in its place. No stride may be negative."""
+    """A copy that code compiled for the strides of `array` can take in its place."""
     if array.flags.c_contiguous:
         return array.copy()
-    span = sum((size - 1) * stride for size, stride in zip(array.shape, array.strides)) + array.itemsize
-    copy: Array = np.ndarray(array.shape, array.dtype, np.empty(span, np.uint8), 0, array.strides)
+    reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides)]
+    memory, first = np.empty(sum(map(abs, reaches)) + array.itemsize, np.uint8), -sum(min(0, n) for n in reaches)
+    copy: Array = np.ndarray(array.shape, array.dtype, memory, first, array.strides)
     copy[...] = array
     return copy

@@ -54,9 +54,8 @@ class Writes:
         for n in () if any(x.is_stored_midway for x in arrays.values()) else sorted(sparse - direct):
             if (strides := inputs.strides.get(n) or unconverted.get(n)) and self._can_write(arrays[n], strides):
                 direct.add(n)
-        self.offer = Donation({n: outputs[arrays[n].storage] for n in sorted(direct)}, partial, may_fail).without(
-            blended
-        )
+        offered = {n: outputs[x.storage] for n, x in arrays.items() if n in direct}
+        self.offer = Donation(offered, partial, may_fail).without(blended)
         unconverted = {n: strides for n, strides in unconverted.items() if n not in arrays or n in direct}
         # A store in mid-run, before a callback, would put old elements in the slices that are written later.
         sliced = () if _calls_python(graph) else (n for n in partial if n not in blended)
@@ -74,11 +73,11 @@ class Writes:
 
     def _can_write(self, array: OutsideArray, strides: dims.Shape) -> bool:
         """Whether a kernel can write an array with these strides where it lies. Adds a guard if that may change."""
-        path = array.storage.path
-        if array.is_lent or array.memory is None or not path or not is_nested(array.memory):
+        path, rising = array.storage.path, tuple(axis for axis, step in enumerate(strides) if not isinstance(step, int))
+        if array.is_lent or array.memory is None or not path or not is_nested(array.memory, rising):
             return False
         if dims.symbols(*strides, *array.initial.shape):
-            self._trace.guards.require(Call(is_nested, path), "is", True, f"{path.label} keeps its layout")
+            self._trace.guards.require(Call(is_nested, path, rising), "is", True, f"{path.label} keeps its layout")
         return True
 
     def prepare(self, inputs: Sequence[str], in_place: Collection[int]) -> tuple[list[str], list[str]]:

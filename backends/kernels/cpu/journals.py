@@ -1,7 +1,7 @@
 """Keeps the old elements of an array that a kernel writes in place, and puts them back if the kernel fails.
 
-A *journal* is three slots of a frame. At first each write adds an entry to a log. If that fills up, each further element
-is kept just once: in a shadow of the array, with a bit that marks it as kept. So a few writes cost what they write, and
+A *journal* is three slots of a frame. At first each write adds an entry to a log. If that fills up, each further
+element is kept just once: in a shadow of the array, with a bit that marks it. So a few writes cost what they write, and
 any number of them need little more memory than one copy.
 """
 
@@ -40,7 +40,8 @@ class Journals:
                 # Without marks, the byte that is read instead is one of the size, which is zero.
                 marks = has_marks.select(word(journal, _MARKS).at(offset >> 3), journal.at(_MARKS + 1, "i64"))
                 with fn.when((marks.within("slots").load(_BYTE) & _bit(offset)).eq(0)):
-                    arguments = frame.services, journal, frame.pointer(array), offset, span
+                    lowest = frame.pointer(array).at(frame.integer(array.lowest) * _layout(array)[1])
+                    arguments = frame.services, journal, lowest, offset, span
                     frame.stop_on(fn.call(_keep(fn.module, array), PTR, *arguments))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tracer.backends.kernels import indexing
 from tracer.backends.kernels.costs import Sizes
-from tracer.backends.kernels.rewrite import products, reductions, small_routines
+from tracer.backends.kernels.rewrite import many_axes, products, reductions, small_routines
 from tracer.backends.kernels.rewrite.fission import split_loops
 from tracer.backends.kernels.rewrite.im2col import expand_windows
 from tracer.backends.kernels.rewrite.recurrences import carry_recurrences
@@ -38,6 +38,7 @@ def prepare(graph: Graph, sizes: Sizes, target: Target, donated: Container[int],
         rules.on("constant")(_restore_ranges)
     rules.on("flatnonzero")(_count_first)
     rules.on("sum", "prod", "matmul")(_accumulate_halves_in_float32)
+    many_axes.add_rules(rules)
     reductions.add_rules(rules, sizes)
     small_routines.add_rules(rules)
     products.add_rules(rules, sizes, target)

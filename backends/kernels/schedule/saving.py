@@ -1,6 +1,6 @@
 """Lets a program write to the caller's arrays before a check, by saving each element before it is replaced.
 
-A call that fails is run again in Python, on its arguments as they were. So a failed kernel puts the saved elements back.
+A call that fails is run again in Python, on its arguments as they were. So a failed kernel puts those elements back.
 """
 
 from __future__ import annotations
@@ -9,12 +9,13 @@ import functools
 from collections.abc import Collection, Iterator
 
 from tracer.backends.kernels import indexing
-from tracer.backends.kernels.schedule.program import Action, Allocate, Kernel, Program, Statement, buffers_of
+from tracer.backends.kernels.schedule.program import Action, Allocate, Kernel, Product, Program, Statement, buffers_of
 from tracer.backends.kernels.schedule.terms import Address, Buffer, Nest, Term, Terms, store_conditions
 from tracer.ir import dims
 from tracer.ir.graph import BOOL, INT64, Node
 
-# The operation of an action whose operands are an array, and the offsets of the elements to save. -1 is no element.
+# The operation of an action whose operands are an array, and the offsets of the elements to save.
+# Those count from the array's lowest address, and -1 is no element.
 SAVE = "save"
 
 
@@ -37,8 +38,8 @@ def _add_saves(block: list[Statement], arrays: Collection[Buffer]) -> Iterator[B
                 elif stores:
                     yield array
         else:
-            is_read = len(statement.node.inputs) if hasattr(statement, "node") else 0
-            yield from (buffer for buffer in buffers_of(statement)[is_read:] if buffer in arrays)
+            read = len(statement.node.inputs) if isinstance(statement, Action | Product) else 0
+            yield from (buffer for buffer in buffers_of(statement)[read:] if buffer in arrays)
             for inner in statement.blocks if isinstance(statement, Action) else ():
                 yield from _add_saves(inner, arrays)
         block.append(statement)
@@ -60,8 +61,9 @@ def _saving(nest: Nest, array: Buffer, stores: list[Term]) -> list[Statement]:
 
 
 def _offset(store: Term, make: Terms) -> Term:
-    assert store.address
-    offset = make("position", INT64, *store.positions, address=store.address._replace(buffer=None, element=None))
+    assert store.address and store.address.buffer
+    place = Address(None, store.address.offset - store.address.buffer.lowest, store.address.computed)
+    offset = make("position", INT64, *store.positions, address=place)
     if not (conditions := store_conditions(store)):
         return offset
     is_stored = functools.reduce(functools.partial(make, "bitwise_or", BOOL), conditions)

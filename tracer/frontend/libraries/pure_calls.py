@@ -72,9 +72,8 @@ def call(function: Callee, args: Args, kwargs: Kwargs, what: str, why: str) -> A
         refuse(f"{what} {why}")
     trace.shown_objects.update((item.path_, item) for item in outside)
     sample, real = on_samples(function, args, kwargs, what)
-    result = trace.effects.compute(
-        function, *mapped(_lent, (args, kwargs)), what, sample, is_certain=isinstance(function, np.ufunc)
-    )
+    lent, lent_by_name = mapped(_lent, (args, kwargs))
+    result = trace.effects.compute(function, lent, lent_by_name, what, sample, isinstance(function, np.ufunc))
     if not is_laid_out:
         result = mapped(lambda x: new_array(x.value, None) if isinstance(x, TracedArray) and x.ndim > 1 else x, result)
     trace.fallbacks[user_line(), f"{what} {why}"] = None

@@ -23,6 +23,7 @@ from tracer.frontend.numpy.basics.numbers import genuine
 from tracer.frontend.numpy.basics.operands import array, as_dim, is_integer, known_dim, tensor
 from tracer.frontend.numpy.basics.shapes import arranged, narrowed
 from tracer.frontend.numpy.basics.ufuncs import select
+from tracer.frontend.numpy.basics.small_writes import is_little_of_outside, is_reshaped, scatter_in_place
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import BOOL, INT64, Value
@@ -349,7 +350,9 @@ def scatter(x: TracedArray, key: object, value: ArrayLike, mode: str = "set") ->
         source = operands.packed(value, x.dtype)
         if isinstance(value, list | tuple) and source.ndim > view.ndim:
             raise ValueError("setting an array element with a sequence.")
-        if mode == "set":
+        if mode == "set" and not b.in_loop and is_reshaped(view) and is_little_of_outside(view, view.dims):
+            scatter_in_place(view, assignable(source, view.dims), (), 0, mode)
+        elif mode == "set":
             view.assign(assignable(source, view.dims))
         else:
             getattr(np, mode)(view, source, out=view)
@@ -359,14 +362,18 @@ def scatter(x: TracedArray, key: object, value: ArrayLike, mode: str = "set") ->
     is_lone_mask = mask.dtype == BOOL and mask.ndim == x.ndim and (not isinstance(key, tuple) or len(key) == 1)
     if mode == "set" and is_lone_mask and source.ndim > 1:
         raise TypeError("NumPy boolean array indexing assignment requires a 0 or 1-dimensional input")
-    if mode == "set" and not others and mask.dtype == BOOL and source.ndim <= len(after):
+    is_blend = mode == "set" and not others and mask.dtype == BOOL and source.ndim <= len(after)
+    if is_blend and not is_little_of_outside(view, view.dims):
         chosen = spread(b.reshape(mask.value, mask.dims + (1,) * len(after)), view.dims)
         view.assign(b.emit("where", chosen, spread(source.value, view.dims), view.value))
         return
     indices = picked.values()
     shape = view.dims[:axis] + indices[0].shape + view.dims[axis + len(indices) :]
     update = assignable(source, shape) if mode == "set" else spread(source.value, shape)
-    view.assign(b.emit("scatter", view.value, update, *indices, axis=axis, mode=mode))
+    if is_little_of_outside(view, shape) or is_little_of_outside(view, view.dims):
+        scatter_in_place(view, update, indices, axis, mode)
+    else:
+        view.assign(b.emit("scatter", view.value, update, *indices, axis=axis, mode=mode))
 
 
 @method("__setitem__")
