@@ -11,7 +11,8 @@ from tracer.ir.dims import Dim, Symbol
 from tracer.ir.graph import Graph, Node, Value
 from tracer.ir.primitives import LOOPS, family
 
-_GUESSED_STEPS = 32
+# The steps of a `while`, and of one inside another, as in a sort.
+_GUESSED_STEPS, _GUESSED_INNER_STEPS = 32, 1 << 24
 # An array is large from this many elements on, and few of them are touched if it has this many for each that is.
 _LARGE, _ELEMENTS_PER_TOUCH = 1 << 12, 16
 # An array whose size varies is taken to reach at least this many elements.
@@ -25,7 +26,7 @@ class Touches:
         self._examples, self._inputs = examples, graph.inputs
         self._sources = {value: position for position, value in enumerate(graph.inputs)}
         self._reads, self._writes = defaultdict[int, Dim](int), defaultdict[int, Dim](int)
-        self._visit(graph, 1)
+        self._visit(graph, 1, _GUESSED_STEPS)
 
     def reads_few(self, position: int) -> bool:
         return self._are_few(position, self._reads[position])
@@ -44,13 +45,15 @@ class Touches:
         if old in self._sources:
             self._sources[new] = self._sources[old]
 
-    def _visit(self, graph: Graph, times: Dim) -> None:
+    def _visit(self, graph: Graph, times: Dim, guess: int) -> None:
+        """Counts a graph that runs `times` times, and in which a `while` is taken to have `guess` steps."""
         for node in graph.nodes:
             if node.op in LOOPS:
-                self._visit_loop(node, times * node.attrs.get("count", _GUESSED_STEPS))
+                inner = _GUESSED_INNER_STEPS if node.op == "while" else guess
+                self._visit_loop(node, times * node.attrs.get("count", guess), inner)
             elif node.op == "cond":
                 for region in node.regions:
-                    self._visit(region, times)
+                    self._visit(region, times, guess)
                 for result, yes, no in zip(node.outputs, *(region.outputs for region in node.regions)):
                     if self._sources.get(yes) == self._sources.get(no):
                         self._follow(result, yes)
@@ -59,11 +62,11 @@ class Touches:
             else:
                 self._count(node, times)
 
-    def _visit_loop(self, node: Node, times: Dim) -> None:
+    def _visit_loop(self, node: Node, times: Dim, guess: int) -> None:
         (body,), first = node.regions, int(node.op == "while")
         for start, value in zip(body.inputs, node.inputs[first:]):
             self._follow(start, value)
-        self._visit(body, times)
+        self._visit(body, times, guess)
         for result, start, end in zip(node.outputs, body.inputs, body.outputs[first:]):
             if self._sources.get(start) == self._sources.get(end):
                 self._follow(result, start)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import TypeAlias
 
 from tracer.backends.kernels import costs, indexing
@@ -25,8 +25,8 @@ from tracer.ir.graph import BOOL, DType
 # A term that costs this much is kept for later loops over the same row, not computed again.
 _WORTH_KEEPING = 16
 _TRANSPOSED_BAND, _REDUCED_BAND, _SHORT_LOOP = 64, 8, 4096
-# A search of booleans asks whether it can stop after this many vectors, if it has at least so many such chunks.
-_CHUNK_VECTORS, _FEWEST_CHUNKS = 8, 2
+# A search of booleans asks whether it can stop after this many vectors.
+_CHUNK_VECTORS, _SHORT_SEARCH = 4, 256
 _State: TypeAlias = Fold | Search | Compaction
 
 
@@ -47,9 +47,14 @@ def _invariants(roots: Iterable[Term], variables: Iterable[Symbol]) -> list[Term
     return sorted(found, key=lambda term: term.order)
 
 
-def _can_stop(term: Term) -> bool:
-    """Whether one element can settle a reduction, as it does for `any`, `all` and the searches of booleans."""
-    return term.op in DECIDING and term.args[0].dtype == BOOL
+def _can_stop(term: Term, length: Dim) -> bool:
+    """Whether a reduction is `any`, `all` or a search of booleans, and long and simple enough to stop early."""
+    if term.op not in DECIDING or term.args[0].dtype != BOOL or not term.variable:
+        return False
+    parts = varying(term.args, term.variable)
+    is_simple = not any(t.variable for t in parts) and sum(costs.operation(t.op) for t in parts) <= _WORTH_KEEPING
+    # A search is slower than looking for its chunk first, while an `any` of one block is too brief to gain.
+    return is_simple and not dims.proves(_SHORT_SEARCH if term.op.startswith("arg") else ROW_BLOCK, length)
 
 
 def _last_lanes(count: Reg, lanes: int) -> Reg:
@@ -237,7 +242,7 @@ class NestEmitter:
         lanes = 1
         if outer_lanes == 1 and self._tuning.vectorises_reductions(group, variable):
             lanes = self._tuning.lanes(bodies, variable, reducing=True)
-        stops = lanes > 1 and all(map(_can_stop, group)) and self._is_worth_stopping(group, extent, lanes)
+        stops = lanes > 1 and all(_can_stop(term, extent) for term in group)
         if stops and len(group) > 1:
             for term in group:
                 self._reduce([term], variable, scope, later)
@@ -280,26 +285,22 @@ class NestEmitter:
         scope.values.update((term, state.result()) for term, state in zip(group, states))
         scope.rows.update(((term, variable), row) for term, row in kept.items())
 
-    def _is_worth_stopping(self, group: Sequence[Term], extent: Dim, lanes: int) -> bool:
-        """A search is slower than looking for its chunk first. An `any` of one block is too brief to gain."""
-        is_search = any(term.op.startswith("arg") for term in group)
-        return not dims.proves(_FEWEST_CHUNKS * _CHUNK_VECTORS * lanes if is_search else ROW_BLOCK, extent)
-
     def _deciding_chunk(self, term: Term, scope: Scope, hoisted: list[Term], whole: Reg, lanes: int) -> tuple[Reg, Reg]:
         """The start and the end of the first chunk with an element that settles `term`, or else of the last chunk."""
         fn, width, (body,) = self._fn, _CHUNK_VECTORS * lanes, term.args
-        start, is_open = Variable(whole.like(0)), Variable(whole.eq(whole))
-        with fn.repeat_while(lambda: is_open.get() & (start.get() + width < whole)):
-            assert term.variable
-            first, seen = start.get(), Fold(fn, replace(term, op=term.op.removeprefix("arg"), dtype=BOOL), lanes, lanes)
-            with fn.loop(0, width, lanes) as offset:
+        start, found = Variable(whole.like(0)), fn.new_label()
+        assert term.variable
+        with fn.repeat_while(lambda: start.get() + width < whole):
+            first, hits = start.get(), []
+            for offset in range(0, width, lanes):
                 inner = self._enter(scope, hoisted, term.variable, first + offset, lanes)
                 self._evaluate([body], inner)
-                seen.add(inner.values[body], offset, lanes, None)
-            with fn.when(is_settled := (seen.result() if DECIDING[term.op] else ~seen.result()).any()):
-                is_open.set(~is_settled)
-            with fn.when(~is_settled):
-                start.set(first + width)
+                hits.append(inner.values[body] if DECIDING[term.op] else ~inner.values[body])
+            with fn.when(functools.reduce(Reg.__or__, hits).any(), rarely=True):
+                fn.jump(found)
+            start.set(first + width)
+        fn.jump(found)
+        fn.do(f"{found}:")
         return start.get(), fn.intrinsic("smin", start.get() + width, whole)
 
     def _accumulate(
