@@ -68,6 +68,7 @@ def _admitted(array: RecordingArray, path: Path) -> Tensor:
     x = x if isinstance(x, TracedArray) else TracedScalar(x.value)
     source = Call(_has_source, path).named(f"whether {path.label} has a gradient")
     value = x.view_of.storage.value if isinstance(x, TracedArray) else x.value
+    trace.inputs.differentiated.add(value)
     _operands().append(_Operand(Code(trace.guards.code(path)), x, value, trace.admit(_has_source(array), source)))
     return x
 

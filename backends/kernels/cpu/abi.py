@@ -74,10 +74,6 @@ class Services(enum.IntEnum):
 POOL_RESTING = 0
 
 
-# Before each block from the kernels' allocator: its size if it is the arena's, and zero if it is the C library's.
-BLOCK_HEADER_BYTES = 64
-
-
 # A kernel's status message when a check fails, followed by the check's number.
 FAILED_CHECK = "tracer check "
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import mmap
 from collections.abc import Callable, Sequence
 
-from tracer.backends.kernels.cpu.abi import BLOCK_HEADER_BYTES, Api, Services, call_api, word
+from tracer.backends.kernels.cpu.abi import Api, Services, call_api, word
 from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Type, Variable
 from tracer.backends.kernels.llvm.memory import Place, integer, stored_type
 from tracer.backends.kernels.schedule.program import Grow, Swap
 from tracer.backends.kernels.schedule.terms import Buffer
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
+from tracer.ir.graph import INT64
 
 _LARGEST_ON_STACK, _STACK_BUDGET = 512, 1 << 16
 _SCRATCH_SLOT, _SPARE_SLOT, _FLAG_SLOT, _FIRST_SLOT = range(4)
@@ -19,13 +20,18 @@ _HUGE_PAGES_FROM = 4 << 20
 
 
 def _release(module: Module) -> Function:
-    """`release(services, slot)` frees the block in a slot, which is a pointer and a size."""
+    """`release(services, slot)` frees the block in a slot, which is a pointer and a size.
+
+    A negative size marks a block of the C library's.
+    """
     if "release" not in module.functions:
         fn = module.define("release", VOID, [PTR, PTR])
         services, slot = fn.args
         with fn.when(word(slot, 1, I64) > 0):
             call_api(services, Api.AllocatorFree, word(services, Services.ALLOCATOR), word(slot, 0))
-            slot.at(8).store(fn.constant(0))
+        with fn.when(word(slot, 1, I64) < 0):
+            fn.call("free", VOID, word(slot, 0))
+        slot.at(8).store(fn.constant(0))
         fn.returns()
     return module.functions["release"]
 
@@ -60,7 +66,7 @@ class Frame:
         self.pointers: dict[Buffer, Reg] = {}
         self.symbols: dict[Symbol, Reg] = {}
         self._heap: dict[Buffer, int] = {}
-        self._stack_left, self._slot_count = _STACK_BUDGET, _FIRST_SLOT
+        self._stack_left = _STACK_BUDGET
         # Each emits code to run if the function fails. It is given the slots, and what `runs_again` points to.
         self.on_failure: list[Callable[[Reg, Reg], None]] = []
         # Where to go when Python has raised, and the variable in which to leave the status.
@@ -68,7 +74,7 @@ class Frame:
 
     def call_from(self, fn: Function, services: Reg, *arguments: Reg) -> Reg:
         """Calls the finished function, and frees its blocks."""
-        count = self._slot_count
+        count = len(self._heap) + _FIRST_SLOT
         slots = fn.stack(I64, 2 * count)
         with fn.loop(0, count) as slot:
             slots.at(slot * 2, "i64").store(fn.constant(0, Type("i64", 2)))
@@ -84,7 +90,7 @@ class Frame:
         return integer(self.fn, dim, self.symbols)
 
     def pointer(self, buffer: Buffer) -> Reg:
-        place = self.slot(self._heap[buffer]).load(PTR) if buffer in self._heap else self.pointers[buffer]
+        place = self._slot(self._heap[buffer]).load(PTR) if buffer in self._heap else self.pointers[buffer]
         # Otherwise memory passes from one buffer to another only through the allocator, which LLVM cannot see into.
         return place.within("traded" if buffer.is_swapped or buffer.is_stack else buffer)
 
@@ -115,21 +121,25 @@ class Frame:
     @property
     def runs_again(self) -> Reg:
         """The address of a word that a callback sets if its exception means that Python will run the call again."""
-        return self.slot(_FLAG_SLOT)
+        return self._slot(_FLAG_SLOT)
 
     def new_slots(self, count: int) -> int:
         """The number of the first of `count` adjacent slots. They start as zeros, and their blocks are freed."""
-        self._slot_count += count
-        return self._slot_count - count
+        first = len(self._heap) + _FIRST_SLOT
+        self._heap.update((Buffer(INT64, ()), first + n) for n in range(count))
+        return first
 
-    def slot(self, number: int) -> Reg:
+    def slot_at(self, number: int) -> Reg:
+        return self._slot(number)
+
+    def _slot(self, number: int) -> Reg:
         return self._slots.within("slots").at(2 * number, "i64")
 
     def _block(self, number: int, size: Reg) -> Reg:
         # A size that overflowed is an allocation that cannot be met, and an empty array still gets an address.
         size = (size < 0).select(1 << 62, size | 1)
-        self.stop_on(self.fn.call(reserve(self.fn.module), PTR, self.services, self.slot(number), size))
-        return self.slot(number).load(PTR)
+        self.stop_on(self.fn.call(reserve(self.fn.module), PTR, self.services, self._slot(number), size))
+        return self._slot(number).load(PTR)
 
     def _free(self, slot: Reg) -> None:
         self.fn.call(_release(self.fn.module), VOID, self.services, slot)
@@ -138,31 +148,30 @@ class Frame:
         """Scratch memory of `size` bytes. Each call reuses the memory of the one before."""
         return self._block(_SCRATCH_SLOT, size)
 
-    def allocate(self, buffer: Buffer, is_zeroed: bool = False) -> None:
+    def allocate(self, buffer: Buffer) -> None:
         most = max(1, dims.upper_bound(buffer.size))
         small = most * buffer.dtype.itemsize <= min(_LARGEST_ON_STACK, self._stack_left) or most == 1
-        if small and not buffer.is_stack and not buffer.is_swapped and not is_zeroed:
+        if small and not buffer.is_stack and not buffer.is_swapped and not buffer.is_zeroed:
             self._stack_left -= int(most) * buffer.dtype.itemsize
             self.pointers[buffer] = self.fn.stack(Type(stored_type(buffer.dtype)), int(most))
-            return
-        if buffer not in self._heap:
-            self._heap[buffer] = self.new_slots(1)
-        (self._zeros if is_zeroed else self._block)(self._heap[buffer], self._byte_count(buffer))
+        else:
+            number = self._heap.setdefault(buffer, len(self._heap) + _FIRST_SLOT)
+            (self._zeros if buffer.is_zeroed else self._block)(number, self._byte_count(buffer))
 
     def _zeros(self, number: int, size: Reg) -> None:
         """Puts a block of zeros in a slot. The C library takes a large one from the system, and does not touch it."""
-        fn, slot, size = self.fn, self.slot(number), (size < 0).select(1 << 62, size | 1)
+        fn, slot, size = self.fn, self._slot(number), (size < 0).select(1 << 62, size | 1)
         self._free(slot)
-        block = fn.call("calloc", PTR, size + BLOCK_HEADER_BYTES, fn.constant(1))
+        block = fn.call("calloc", PTR, size, fn.constant(1))
         with fn.when(block.eq(0), rarely=True):
             self.fail("cannot allocate")
         advise_huge_pages(block, size)
-        slot.store(block.at(BLOCK_HEADER_BYTES))
-        slot.at(8).store(size)
+        slot.store(block)
+        slot.at(8).store(-size)
 
     def release(self, buffer: Buffer) -> None:
         if buffer in self._heap:
-            self._free(self.slot(self._heap[buffer]))
+            self._free(self._slot(self._heap[buffer]))
 
     def _byte_count(self, buffer: Buffer) -> Reg:
         """The size of a buffer in bytes, or -1 if that does not fit in 62 bits."""
@@ -173,13 +182,13 @@ class Frame:
         return (rough < 2.0**62).select(exact, -1)
 
     def swap(self, swap: Swap) -> None:
-        slots = [self.slot(self._heap[buffer]) for buffer in swap.operands]
+        slots = [self._slot(self._heap[buffer]) for buffer in swap.operands]
         for slot, content in zip(slots, [slot.load(Type("i64", 2)) for slot in reversed(slots)]):
             slot.store(content)
 
     def grow(self, growth: Grow) -> None:
         fn, number = self.fn, self._heap[growth.buffer]
-        source = self.slot(self._heap[growth.source or growth.buffer])
+        source = self._slot(self._heap[growth.source or growth.buffer])
         held = word(source, 1, I64)
         if growth.source:
             fn.call("memcpy", PTR, self._block(number, held), source.load(PTR), held)
@@ -188,8 +197,8 @@ class Frame:
         with fn.when(fn.binary("icmp ugt", needed, held), rarely=True):
             fn.call("memcpy", PTR, self._block(_SPARE_SLOT, needed * 2), source.load(PTR), held)
             self._free(source)
-            source.store(self.slot(_SPARE_SLOT).load(Type("i64", 2)))
-            self.slot(_SPARE_SLOT).at(8).store(fn.constant(0))
+            source.store(self._slot(_SPARE_SLOT).load(Type("i64", 2)))
+            self._slot(_SPARE_SLOT).at(8).store(fn.constant(0))
 
 
 def failure(services: Reg, message: str) -> Reg:

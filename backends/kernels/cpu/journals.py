@@ -32,7 +32,7 @@ class Journals:
         if array not in self._journals:
             self._journals[array] = first = frame.new_slots(3)
             frame.on_failure.append(functools.partial(_restore_unless_raised, array, first))
-        journal, span = frame.slot(self._journals[array]), frame.integer(array.span)
+        journal, span = frame.slot_at(self._journals[array]), frame.integer(array.span)
         with fn.loop(0, frame.integer(offsets.size)) as number:
             offset = word(frame.pointer(offsets), number, I64)
             with fn.when(offset >= 0):

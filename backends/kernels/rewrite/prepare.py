@@ -14,7 +14,7 @@ from tracer.backends.kernels.rewrite.im2col import expand_windows
 from tracer.backends.kernels.rewrite.recurrences import carry_recurrences
 from tracer.backends.kernels.rewrite.searches import stop_searches_early
 from tracer.backends.kernels.rewrite.unrolling import unroll_accumulations
-from tracer.backends.kernels.rewrite.writes import tidy_writes
+from tracer.backends.kernels.rewrite.writes import separate_fills, tidy_writes
 from tracer.backends.kernels.target import Target
 from tracer.ir import dims
 from tracer.ir.graph import INT64, Graph, Node, Value
@@ -46,6 +46,7 @@ def prepare(graph: Graph, sizes: Sizes, target: Target, donated: Container[int],
     graph = _unbind(sweep(rewrite(graph, rules)))
     carry_recurrences(graph)
     split_loops(graph, sizes)
+    separate_fills(graph, sizes)
     read_only = {value for position, value in enumerate(graph.inputs) if position not in donated}
     tidy_writes(sweep(graph), sizes, read_only, [graph.inputs[position] for position in partial])
     return sweep(graph)

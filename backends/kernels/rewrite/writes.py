@@ -10,9 +10,10 @@ from tracer.ir import dims
 from tracer.ir.builder import Builder
 from tracer.ir.graph import Graph, Node, Value
 from tracer.ir.passes.footprints import window_box
-from tracer.ir.primitives import ELEMENTWISE, VIEWS, family
+from tracer.ir.primitives import ELEMENTWISE, LOOPS, VIEWS, family
 
 _SHORT_ROW, _SMALLEST_FRAMED, _MOST_LOOKED_AT = 16, 2048, 256
+_SMALLEST_SEPARATED = 1 << 17
 
 
 def tidy_writes(graph: Graph, sizes: Sizes, read_only: Container[Value], partial: Collection[Value]) -> None:
@@ -20,6 +21,26 @@ def tidy_writes(graph: Graph, sizes: Sizes, read_only: Container[Value], partial
     for inner in list(graph.graphs()):
         if any(node.op == "update_slice" for node in inner.nodes):
             _Writes(inner, sizes, read_only).tidy(set(partial))
+
+
+def separate_fills(graph: Graph, sizes: Sizes) -> None:
+    """Gives each write, loop and result that starts from a large constant array one of its own.
+
+    The passes merge equal arrays, such as two of `np.zeros(n)`, but to fill a second costs less than to copy the first.
+    """
+
+    def own(b: Builder, x: Value) -> Value:
+        fill = x.made_by("broadcast_to")
+        is_large = fill and not fill.inputs[0].shape and sizes(x.size) >= _SMALLEST_SEPARATED
+        return b.emit("broadcast_to", *fill.inputs, **fill.attrs) if fill and is_large else x
+
+    for inner in list(graph.graphs()):
+        nodes, inner.nodes, b = inner.nodes, [], Builder(inner)
+        for node in nodes:
+            b.source, count = node.source, len(node.inputs) if node.op in LOOPS else node.op in family("update")
+            node.inputs = (*(own(b, x) for x in node.inputs[:count]), *node.inputs[count:])
+            inner.nodes.append(node)
+        inner.outputs = [own(b, x) for x in inner.outputs] if inner is graph else inner.outputs
 
 
 class _Writes:

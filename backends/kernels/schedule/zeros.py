@@ -18,7 +18,7 @@ _FEWEST_BYTES, _ELEMENTS_PER_TOUCH, _GUESSED_STEPS = 1 << 20, 32, 32
 
 
 def drop_fills(program: Program, sizes: Sizes) -> None:
-    """Removes the stores that clear such arrays, and adds their buffers to `program.zeroed`."""
+    """Removes the stores that clear such arrays, and marks their buffers as `is_zeroed`."""
     kernels = [step for step in program.steps if isinstance(step, Kernel)]
     # Of what leaves a kernel, only the last one's results of known size are allocated by us and not by onnxruntime.
     foreign = {
@@ -28,10 +28,10 @@ def drop_fills(program: Program, sizes: Sizes) -> None:
         if kernel is not program.steps[-1] or not dims.symbols(*buffer.shape) <= {*program.parameters}
     }
     for kernel in kernels:
-        _drop_fills(kernel.block, foreign, program.zeroed, sizes)
+        _drop_fills(kernel.block, foreign, sizes)
 
 
-def _drop_fills(block: list[Statement], foreign: set[Buffer], zeroed: set[Buffer], sizes: Sizes) -> None:
+def _drop_fills(block: list[Statement], foreign: set[Buffer], sizes: Sizes) -> None:
     fresh = set[Buffer]()
     for position, statement in enumerate(statements := block[:]):
         if isinstance(statement, Allocate):
@@ -44,12 +44,13 @@ def _drop_fills(block: list[Statement], foreign: set[Buffer], zeroed: set[Buffer
             for buffer, count in _touches(statements[position + 1 :], sizes):
                 touches[buffer] += count
             sparse = {buffer for buffer in cleared if _ELEMENTS_PER_TOUCH * touches[buffer] <= sizes(buffer.size)}
-            zeroed |= sparse
+            for buffer in sparse:
+                buffer.is_zeroed = True
             kept = [root for root in statement.roots if _target(root) not in sparse]
             place = block.index(statement)
             block[place : place + 1] = [Nest(statement.variables, kept, statement.origin)] if kept else []
         for inner in statement.blocks if isinstance(statement, Action) else ():
-            _drop_fills(inner, foreign, zeroed, sizes)
+            _drop_fills(inner, foreign, sizes)
         if fresh:
             fresh.difference_update(buffer for inner in flattened([statement]) for buffer in buffers_of(inner))
 

@@ -88,7 +88,7 @@ def _lent(item: object) -> object:
     outside = next((x for x in trace.inputs.arrays if x.storage is item.view_of.storage), None)
     if not outside or outside.memory is None or outside.is_written or not outside.memory.dtype.isnative:
         return item
-    if any(region.runs_later for region in trace.regions):
+    if outside.initial in trace.inputs.differentiated or any(region.runs_later for region in trace.regions):
         return item
     # A loop that writes the array later in its body learns from this read that it has to carry it.
     outside.storage.read()

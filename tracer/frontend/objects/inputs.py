@@ -124,6 +124,8 @@ class Inputs:
         self._swapped: dict[DType, str] = {}
         # Results that only tracer reads, so that their byte order does not matter.
         self.unseen: set[Value] = set()
+        # The inputs that a gradient may be taken for, which must not reach a call into Python past the graph.
+        self.differentiated: set[Value] = set()
 
     def add(self, type: TensorType, path: Path, example: object = None) -> Value:
         name = path.label if path.label.isidentifier() else identifier(path.label)

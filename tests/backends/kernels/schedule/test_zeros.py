@@ -3,10 +3,16 @@
 import numpy as np
 import pytest
 from comparing import check
-from programs import program_of
+from programs import statements_of
+
+from tracer.backends.kernels.schedule.program import Allocate
 
 N = 300_000
 CALLS = (np.array([1, 5, 5, N - 1]),), (np.array([2, 7, 8, -3]),)
+
+
+def zeroed_in(compiled):
+    return sum(isinstance(s, Allocate) and s.buffer.is_zeroed for s in statements_of(compiled))
 
 
 def returned(at):
@@ -31,9 +37,9 @@ def in_a_loop(at):
     return total
 
 
-@pytest.mark.parametrize(("function", "count"), [(returned, 2), (temporary, 1), (in_a_loop, 1)])
+@pytest.mark.parametrize(("function", "count"), [(returned, 2), (temporary, 1), (in_a_loop, 4)])
 def test_untouched_zeros_are_not_filled(function, count):
-    assert len(program_of(check(function, *CALLS)).zeroed) == count
+    assert zeroed_in(check(function, *CALLS)) == count
 
 
 def test_other_arrays_are_filled():
@@ -43,7 +49,7 @@ def test_other_arrays_are_filled():
         return negative, np.cumsum(busy)
 
     compiled = check(others, *CALLS)
-    assert not program_of(compiled).zeroed and np.signbit(compiled(*CALLS[0])[0][0])
+    assert not zeroed_in(compiled) and np.signbit(compiled(*CALLS[0])[0][0])
 
 
 def test_a_size_that_only_the_run_knows():

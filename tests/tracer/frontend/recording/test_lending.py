@@ -7,6 +7,7 @@ from comparing import assert_same, check
 from programs import largest_buffer
 
 import tracer
+from tracer import autograd
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -57,3 +58,16 @@ def test_only_an_unchanged_array_is_lent():
 
     assert compare(reading) == 3
     assert compare(writing) == 9000
+
+
+@pytest.mark.filterwarnings("ignore::tracer.FallbackWarning")
+def test_an_array_that_needs_a_gradient_is_not_lent():
+    def total(table):
+        return look_up(table, np.ones((1, 3))).sum() + table.sum()
+
+    table = autograd.array(np.arange(9000.0))
+    table.attach_grad()
+    with pytest.raises(tracer.TraceError, match="map_coordinates"):
+        tracer.grad(total)(np.arange(9000.0))
+    with pytest.raises(tracer.TraceError, match="map_coordinates"), autograd.record():
+        tracer.function(total)(table)

@@ -22,8 +22,8 @@ from tracer.frontend.numpy.basics.broadcasting import assignable, broadcast_shap
 from tracer.frontend.numpy.basics.numbers import genuine
 from tracer.frontend.numpy.basics.operands import array, as_dim, is_integer, known_dim, tensor
 from tracer.frontend.numpy.basics.shapes import arranged, narrowed
-from tracer.frontend.numpy.basics.ufuncs import select
 from tracer.frontend.numpy.basics.small_writes import is_little_of_outside, is_reshaped, scatter_in_place
+from tracer.frontend.numpy.basics.ufuncs import select
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import BOOL, INT64, Value
