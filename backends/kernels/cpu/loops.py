@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
@@ -268,8 +269,10 @@ class NestEmitter:
                 for fold in folds:
                     fold.settle()
         else:
-            span = self._deciding_chunk(group[0], scope, hoisted, whole, lanes) if stops and not kept else (0, whole)
-            with fn.loop(*span, lanes) as position:
+            start, end = (
+                self._deciding_chunk(group[0], scope, hoisted, whole, lanes) if stops and not kept else (0, whole)
+            )
+            with fn.loop(start, end, lanes) as position:
                 step(position, lanes)
         # A short loop's last elements may have just been stored, and a vector that spans them would have to wait.
         is_cheap = sum(costs.operation(term.op) for term in varying(bodies, variable)) < _WORTH_KEEPING
@@ -296,7 +299,7 @@ class NestEmitter:
                 inner = self._enter(scope, hoisted, term.variable, first + offset, lanes)
                 self._evaluate([body], inner)
                 hits.append(inner.values[body] if DECIDING[term.op] else ~inner.values[body])
-            with fn.when(functools.reduce(Reg.__or__, hits).any(), rarely=True):
+            with fn.when(functools.reduce(operator.or_, hits).any(), rarely=True):
                 fn.jump(found)
             start.set(first + width)
         fn.jump(found)

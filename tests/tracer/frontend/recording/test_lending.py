@@ -7,7 +7,7 @@ from comparing import assert_same, check
 from programs import largest_buffer
 
 import tracer
-from tracer import autograd
+from tracer import autograd, nn
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -65,9 +65,9 @@ def test_an_array_that_needs_a_gradient_is_not_lent():
     def total(table):
         return look_up(table, np.ones((1, 3))).sum() + table.sum()
 
-    table = autograd.array(np.arange(9000.0))
-    table.attach_grad()
+    layer = nn.Dense(9000, in_units=1)
+    layer.initialize()
     with pytest.raises(tracer.TraceError, match="map_coordinates"):
         tracer.grad(total)(np.arange(9000.0))
-    with pytest.raises(tracer.TraceError, match="map_coordinates"), autograd.record():
-        tracer.function(total)(table)
+    with pytest.warns(UserWarning, match="turned into a plain one"), autograd.record():
+        tracer.function(total)(layer(np.ones((1, 1), np.float32))[0])
