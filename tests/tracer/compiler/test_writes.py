@@ -105,6 +105,7 @@ def test_other_small_writes(function, layout):
     assert_no_copy(compiled, layout(ramp((200, 200))), GOOD)
 
 
+@slow
 def test_a_write_through_a_reshape_and_a_complex_one():
     def flat(a, at):
         a.reshape(-1)[at[0]] += 1
@@ -145,6 +146,7 @@ def test_writes_are_undone_when_a_call_into_python_fails():
     assert program_of(compiled).donation.may_fail and program_of(compiled).donation.outputs
 
 
+@slow
 def test_strides_that_vary_are_guarded():
     compiled = tracer.function(count_and_check, strict=True)
     for size, step in [(N, 2), (N + 2, 3), (N + 4, 5), (N + 6, -4), (N, 7)]:

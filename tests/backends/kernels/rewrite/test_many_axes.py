@@ -20,7 +20,7 @@ def gates(state):
         (gates, float),
         pytest.param(gates, complex, marks=pytest.mark.slow),
         (lambda state: state.sum(axis=tuple(range(0, 13, 2))), int),
-        (lambda state: state.T.ravel() + 1, int),
+        pytest.param(lambda state: state.T.ravel() + 1, int, marks=pytest.mark.slow),
     ],
 )
 def test_thirteen_axes(function, dtype):

@@ -61,6 +61,7 @@ def test_only_an_unchanged_array_is_lent():
 
 
 @pytest.mark.filterwarnings("ignore::tracer.FallbackWarning")
+@pytest.mark.slow
 def test_an_array_that_needs_a_gradient_is_not_lent():
     def total(table):
         return look_up(table, np.ones((1, 3))).sum() + table.sum()
