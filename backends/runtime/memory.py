@@ -8,16 +8,14 @@ from __future__ import annotations
 
 import ctypes
 import enum
-import mmap
 
 from tracer.backends.kernels.cpu.abi import Api, Services, call_api, word
-from tracer.backends.kernels.cpu.frames import failure
+from tracer.backends.kernels.cpu.frames import advise_huge_pages, failure
 from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Module
 
 _BUDGET_BYTES = 256 << 20
 # Before each block: its size if it is the arena's, and otherwise zero.
 _HEADER_BYTES = 64
-_HUGE_PAGES_FROM = 4 << 20
 
 
 class Heap(enum.IntEnum):
@@ -48,10 +46,7 @@ def _define_allocate(module: Module) -> None:
     with fn.when(fn.call("posix_memalign", I32, place, fn.constant(_HEADER_BYTES), size).ne(0)):
         fn.returns(failure(heap, "cannot allocate"))
     block = place.load(PTR)
-    if hasattr(mmap, "MADV_HUGEPAGE"):
-        with fn.when(size >= _HUGE_PAGES_FROM):
-            page = (block.convert("ptrtoint", "i64") & -mmap.PAGESIZE).convert("inttoptr", "ptr")
-            fn.call("madvise", I32, page, size, fn.constant(mmap.MADV_HUGEPAGE, I32))
+    advise_huge_pages(block, size)
     block.store(fn.constant(0))
     place.store(block.at(_HEADER_BYTES))
     fn.returns(fn.constant(0, PTR))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import mmap
+from collections.abc import Callable, Sequence
 
 from tracer.backends.kernels.cpu.abi import Api, Services, call_api, word
 from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Type, Variable
@@ -11,24 +12,31 @@ from tracer.backends.kernels.schedule.program import Grow, Swap
 from tracer.backends.kernels.schedule.terms import Buffer
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
+from tracer.ir.graph import INT64
 
 _LARGEST_ON_STACK, _STACK_BUDGET = 512, 1 << 16
-_SCRATCH_SLOT, _SPARE_SLOT, _FIRST_SLOT = range(3)
+_SCRATCH_SLOT, _SPARE_SLOT, _FLAG_SLOT, _FIRST_SLOT = range(4)
+_HUGE_PAGES_FROM = 4 << 20
 
 
 def _release(module: Module) -> Function:
-    """`release(services, slot)` frees the block in a slot, which is a pointer and a size."""
+    """`release(services, slot)` frees the block in a slot, which is a pointer and a size.
+
+    A negative size marks a block of the C library's.
+    """
     if "release" not in module.functions:
         fn = module.define("release", VOID, [PTR, PTR])
         services, slot = fn.args
         with fn.when(word(slot, 1, I64) > 0):
             call_api(services, Api.AllocatorFree, word(services, Services.ALLOCATOR), word(slot, 0))
-            slot.at(8).store(fn.constant(0))
+        with fn.when(word(slot, 1, I64) < 0):
+            fn.call("free", VOID, word(slot, 0))
+        slot.at(8).store(fn.constant(0))
         fn.returns()
     return module.functions["release"]
 
 
-def _reserve(module: Module) -> Function:
+def reserve(module: Module) -> Function:
     """`reserve(services, slot, bytes)` grows the block in a slot, and gives a status."""
     if "reserve" not in module.functions:
         fn = module.define("reserve", PTR, [PTR, PTR, I64])
@@ -42,6 +50,13 @@ def _reserve(module: Module) -> Function:
     return module.functions["reserve"]
 
 
+def advise_huge_pages(block: Reg, size: Reg) -> None:
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        with block.fn.when(size >= _HUGE_PAGES_FROM):
+            page = (block.convert("ptrtoint", "i64") & -mmap.PAGESIZE).convert("inttoptr", "ptr")
+            block.fn.call("madvise", I32, page, size, block.fn.constant(mmap.MADV_HUGEPAGE, I32))
+
+
 class Frame:
     """A generated function `fn(slots, services, *arguments)` and its buffers. It returns null, or an error status."""
 
@@ -52,6 +67,8 @@ class Frame:
         self.symbols: dict[Symbol, Reg] = {}
         self._heap: dict[Buffer, int] = {}
         self._stack_left = _STACK_BUDGET
+        # Each emits code to run if the function fails. It is given the slots, and what `runs_again` points to.
+        self.on_failure: list[Callable[[Reg, Reg], None]] = []
         # Where to go when Python has raised, and the variable in which to leave the status.
         self.rescue: tuple[str, Variable] | None = None
 
@@ -60,8 +77,11 @@ class Frame:
         count = len(self._heap) + _FIRST_SLOT
         slots = fn.stack(I64, 2 * count)
         with fn.loop(0, count) as slot:
-            slots.at(slot * 2 + 1, "i64").store(fn.constant(0))
+            slots.at(slot * 2, "i64").store(fn.constant(0, Type("i64", 2)))
         status = fn.call(self.fn, PTR, slots, services, *arguments)
+        for clean_up in self.on_failure:
+            with fn.when(status.ne(0)):
+                clean_up(slots, word(slots, 2 * _FLAG_SLOT, I64).ne(0))
         with fn.loop(0, count) as slot:
             fn.call(_release(fn.module), VOID, services, slots.at(slot * 2, "i64"))
         return status
@@ -98,13 +118,27 @@ class Frame:
         else:
             self.fn.returns(status)
 
+    @property
+    def runs_again(self) -> Reg:
+        """The address of a word that a callback sets if its exception means that Python will run the call again."""
+        return self._slot(_FLAG_SLOT)
+
+    def new_slots(self, count: int) -> int:
+        """The number of the first of `count` adjacent slots. They start as zeros, and their blocks are freed."""
+        first = len(self._heap) + _FIRST_SLOT
+        self._heap.update((Buffer(INT64, ()), first + n) for n in range(count))
+        return first
+
+    def slot_at(self, number: int) -> Reg:
+        return self._slot(number)
+
     def _slot(self, number: int) -> Reg:
         return self._slots.within("slots").at(2 * number, "i64")
 
     def _block(self, number: int, size: Reg) -> Reg:
         # A size that overflowed is an allocation that cannot be met, and an empty array still gets an address.
         size = (size < 0).select(1 << 62, size | 1)
-        self.stop_on(self.fn.call(_reserve(self.fn.module), PTR, self.services, self._slot(number), size))
+        self.stop_on(self.fn.call(reserve(self.fn.module), PTR, self.services, self._slot(number), size))
         return self._slot(number).load(PTR)
 
     def _free(self, slot: Reg) -> None:
@@ -117,11 +151,23 @@ class Frame:
     def allocate(self, buffer: Buffer) -> None:
         most = max(1, dims.upper_bound(buffer.size))
         small = most * buffer.dtype.itemsize <= min(_LARGEST_ON_STACK, self._stack_left) or most == 1
-        if small and not buffer.is_stack and not buffer.is_swapped:
+        if small and not buffer.is_stack and not buffer.is_swapped and not buffer.is_zeroed:
             self._stack_left -= int(most) * buffer.dtype.itemsize
             self.pointers[buffer] = self.fn.stack(Type(stored_type(buffer.dtype)), int(most))
         else:
-            self._block(self._heap.setdefault(buffer, len(self._heap) + _FIRST_SLOT), self._byte_count(buffer))
+            number = self._heap.setdefault(buffer, len(self._heap) + _FIRST_SLOT)
+            (self._zeros if buffer.is_zeroed else self._block)(number, self._byte_count(buffer))
+
+    def _zeros(self, number: int, size: Reg) -> None:
+        """Puts a block of zeros in a slot. The C library takes a large one from the system, and does not touch it."""
+        fn, slot, size = self.fn, self._slot(number), (size < 0).select(1 << 62, size | 1)
+        self._free(slot)
+        block = fn.call("calloc", PTR, size, fn.constant(1))
+        with fn.when(block.eq(0), rarely=True):
+            self.fail("cannot allocate")
+        advise_huge_pages(block, size)
+        slot.store(block)
+        slot.at(8).store(-size)
 
     def release(self, buffer: Buffer) -> None:
         if buffer in self._heap:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
@@ -12,16 +14,20 @@ from tracer.backends.kernels.cpu.accesses import Accesses, Scope
 from tracer.backends.kernels.cpu.accumulators import LONGEST_FLOAT32_CHAIN, Compaction, Fold, Search
 from tracer.backends.kernels.cpu.tuning import Tuning, varying
 from tracer.backends.kernels.llvm import arithmetic
-from tracer.backends.kernels.llvm.builder import Function, Reg
+from tracer.backends.kernels.llvm.builder import Function, Reg, Variable
 from tracer.backends.kernels.llvm.memory import Place, integer
+from tracer.backends.kernels.rewrite.reductions import ROW_BLOCK
+from tracer.backends.kernels.rewrite.searches import DECIDING
 from tracer.backends.kernels.schedule.terms import Buffer, Nest, Term, reachable
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
-from tracer.ir.graph import DType
+from tracer.ir.graph import BOOL, DType
 
 # A term that costs this much is kept for later loops over the same row, not computed again.
 _WORTH_KEEPING = 16
 _TRANSPOSED_BAND, _REDUCED_BAND, _SHORT_LOOP = 64, 8, 4096
+# A search of booleans asks whether it can stop after this many vectors.
+_CHUNK_VECTORS, _SHORT_SEARCH = 4, 256
 _State: TypeAlias = Fold | Search | Compaction
 
 
@@ -40,6 +46,16 @@ def _invariants(roots: Iterable[Term], variables: Iterable[Symbol]) -> list[Term
         seen |= unseen
         pending += unseen
     return sorted(found, key=lambda term: term.order)
+
+
+def _can_stop(term: Term, length: Dim) -> bool:
+    """Whether a reduction is `any`, `all` or a search of booleans, and long and simple enough to stop early."""
+    if term.op not in DECIDING or term.args[0].dtype != BOOL or not term.variable:
+        return False
+    parts = varying(term.args, term.variable)
+    is_simple = not any(t.variable for t in parts) and sum(costs.operation(t.op) for t in parts) <= _WORTH_KEEPING
+    # A search is slower than looking for its chunk first, while an `any` of one block is too brief to gain.
+    return is_simple and not dims.proves(_SHORT_SEARCH if term.op.startswith("arg") else ROW_BLOCK, length)
 
 
 def _last_lanes(count: Reg, lanes: int) -> Reg:
@@ -227,6 +243,11 @@ class NestEmitter:
         lanes = 1
         if outer_lanes == 1 and self._tuning.vectorises_reductions(group, variable):
             lanes = self._tuning.lanes(bodies, variable, reducing=True)
+        stops = lanes > 1 and all(_can_stop(term, extent) for term in group)
+        if stops and len(group) > 1:
+            for term in group:
+                self._reduce([term], variable, scope, later)
+            return
         if group[0].op == "flatnonzero":
             lanes = Compaction.LANES
         states = [self._state(term, scope, lanes) for term in group]
@@ -248,7 +269,10 @@ class NestEmitter:
                 for fold in folds:
                     fold.settle()
         else:
-            with fn.loop(0, whole, lanes) as position:
+            start, end = (
+                self._deciding_chunk(group[0], scope, hoisted, whole, lanes) if stops and not kept else (0, whole)
+            )
+            with fn.loop(start, end, lanes) as position:
                 step(position, lanes)
         # A short loop's last elements may have just been stored, and a vector that spans them would have to wait.
         is_cheap = sum(costs.operation(term.op) for term in varying(bodies, variable)) < _WORTH_KEEPING
@@ -263,6 +287,24 @@ class NestEmitter:
                 step(position, 1)
         scope.values.update((term, state.result()) for term, state in zip(group, states))
         scope.rows.update(((term, variable), row) for term, row in kept.items())
+
+    def _deciding_chunk(self, term: Term, scope: Scope, hoisted: list[Term], whole: Reg, lanes: int) -> tuple[Reg, Reg]:
+        """The start and the end of the first chunk with an element that settles `term`, or else of the last chunk."""
+        fn, width, (body,) = self._fn, _CHUNK_VECTORS * lanes, term.args
+        start, found = Variable(whole.like(0)), fn.new_label()
+        assert term.variable
+        with fn.repeat_while(lambda: start.get() + width < whole):
+            first, hits = start.get(), []
+            for offset in range(0, width, lanes):
+                inner = self._enter(scope, hoisted, term.variable, first + offset, lanes)
+                self._evaluate([body], inner)
+                hits.append(inner.values[body] if DECIDING[term.op] else ~inner.values[body])
+            with fn.when(functools.reduce(operator.or_, hits).any(), rarely=True):
+                fn.jump(found)
+            start.set(first + width)
+        fn.jump(found)
+        fn.do(f"{found}:")
+        return start.get(), fn.intrinsic("smin", start.get() + width, whole)
 
     def _accumulate(
         self, group: Sequence[Term], states: Sequence[_State], scope: Scope, lanes: int, fresh: Reg | None = None

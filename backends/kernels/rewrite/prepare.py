@@ -8,12 +8,13 @@ import numpy as np
 
 from tracer.backends.kernels import indexing
 from tracer.backends.kernels.costs import Sizes
-from tracer.backends.kernels.rewrite import products, reductions, small_routines
+from tracer.backends.kernels.rewrite import many_axes, products, reductions, small_routines
 from tracer.backends.kernels.rewrite.fission import split_loops
 from tracer.backends.kernels.rewrite.im2col import expand_windows
 from tracer.backends.kernels.rewrite.recurrences import carry_recurrences
+from tracer.backends.kernels.rewrite.searches import stop_searches_early
 from tracer.backends.kernels.rewrite.unrolling import unroll_accumulations
-from tracer.backends.kernels.rewrite.writes import tidy_writes
+from tracer.backends.kernels.rewrite.writes import separate_fills, tidy_writes
 from tracer.backends.kernels.target import Target
 from tracer.ir import dims
 from tracer.ir.graph import INT64, Graph, Node, Value
@@ -37,12 +38,15 @@ def prepare(graph: Graph, sizes: Sizes, target: Target, donated: Container[int],
         rules.on("constant")(_restore_ranges)
     rules.on("flatnonzero")(_count_first)
     rules.on("sum", "prod", "matmul")(_accumulate_halves_in_float32)
+    many_axes.add_rules(rules)
     reductions.add_rules(rules, sizes)
     small_routines.add_rules(rules)
     products.add_rules(rules, sizes, target)
-    graph = _unbind(sweep(rewrite(expand_windows(unroll_accumulations(graph, sizes, target), sizes), rules)))
+    graph = stop_searches_early(expand_windows(unroll_accumulations(graph, sizes, target), sizes), sizes)
+    graph = _unbind(sweep(rewrite(graph, rules)))
     carry_recurrences(graph)
     split_loops(graph, sizes)
+    separate_fills(graph, sizes)
     read_only = {value for position, value in enumerate(graph.inputs) if position not in donated}
     tidy_writes(sweep(graph), sizes, read_only, [graph.inputs[position] for position in partial])
     return sweep(graph)
