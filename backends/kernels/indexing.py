@@ -112,6 +112,7 @@ def window(node: Node, index: Index) -> Index:
 
 def _through_reshape(old: Shape, new: Shape, index: Index) -> Index:
     result: list[Dim] = []
+    index = tuple(0 if size == 1 else i for size, i in zip(new, index))
     for old_axes, new_axes in _matching_groups(old, new):
         flat = dims.dot(index[new_axes], dims.dense_strides(new[new_axes]))
         result += unravel(flat, old[old_axes])

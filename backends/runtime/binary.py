@@ -68,7 +68,7 @@ def assembled(program: Program, code: Code) -> Binary:
         code.callbacks,
         code.draws,
         code.products,
-        bool(program.donation.outputs),
+        bool(program.donation.outputs) and not program.donation.may_fail,
     )
 
 
@@ -101,7 +101,7 @@ def _run_function(program: Program, model: Model, has_draws: bool) -> tuple[str,
             shape = "".join(f"{dims.as_python(dims.maximum(dim, 0), symbols)}, " for dim in buffer.shape)
             least = SMALLEST_KEPT_BYTES // buffer.dtype.itemsize
             make = f"(large[{number}] if {dims.as_python(buffer.size, symbols)} >= {least} else empty)"
-            lines.append(f"{name} = {make}(({shape}), {name}_dtype)")
+            lines.append(f"{name} = {'zeros' if buffer in program.zeroed else make}(({shape}), {name}_dtype)")
     operands = ["given", *("None" if b in unknown else names[b] for b in (*model.inputs, *model.outputs))]
     lines += ["made = Made()"] if unknown else []
     launch = f"status = launch(call, ({', '.join(operands)},), {'made' if unknown else None})"

@@ -30,7 +30,7 @@ _MOST_WORK, _MOST_WORK_WITH_THE_GIL = 1 << 19, 1 << 13
 # The most elements in the inputs whose sizes vary, and the most tensors, whose addresses lie on the stack.
 _MOST_ELEMENTS, _MOST_TENSORS = 1 << 16, 1024
 # Positions in NumPy's table of C functions.
-_SCALAR, _NEW_FROM_DESCRIPTOR = 60, 94
+_SCALAR, _NEW_FROM_DESCRIPTOR, _ZEROS = 60, 94, 183
 _TENSOR_FUNCTIONS = Api.KernelContext_GetInput, Api.KernelContext_GetOutput, Api.GetTensorMutableData
 _BOUNDED = "assert", "cond", "for", "on_interrupt"
 
@@ -38,8 +38,8 @@ _BOUNDED = "assert", "cond", "for", "on_interrupt"
 class _Plan(enum.IntEnum):
     """The words that describe a kernel. Each list is a count and a position, at which its rows of `_ROW` words lie."""
 
-    SERVICES, KERNEL, KEEPS_THE_GIL, ARRAY_TYPE, NEW_ARRAY, NEW_SCALAR = range(6)
-    PARAMETERS, MEASURED, INPUTS, OUTPUTS, RESULTS, SIZE = range(6, 18, 2)
+    SERVICES, KERNEL, KEEPS_THE_GIL, ARRAY_TYPE, NEW_ARRAY, NEW_ZEROS, NEW_SCALAR = range(7)
+    PARAMETERS, MEASURED, INPUTS, OUTPUTS, RESULTS, SIZE = range(7, 19, 2)
 
 
 _ROW = 4
@@ -86,16 +86,22 @@ def _define_tensor_functions(module: Module) -> None:
         # The token, which is a copy of the parameters.
         data.store(word(word(context, _Context.INPUTS), 0))
         fn.returns(null(fn))
-    with fn.when((dtype := word(_row(plan, _Plan.OUTPUTS, position), 0)).eq(0)):
+    with fn.when((dtype := word(row := _row(plan, _Plan.OUTPUTS, position), 0)).eq(0)):
         data.store(cell)
         fn.returns(null(fn))
     with fn.when(cell.load(PTR).eq(0)):
         lock, has_let_go = Variable(fn.constant(0, I32)), word(plan, _Plan.KEEPS_THE_GIL, I64).eq(0)
         with fn.when(has_let_go):
             lock.set(fn.call("PyGILState_Ensure", I32))
-        about = word(plan, _Plan.ARRAY_TYPE), kept(dtype), rank.convert("trunc", "i32"), shape
-        defaults = null(fn), null(fn), fn.constant(0, I32), null(fn)
-        cell.store(made := fn.call(word(plan, _Plan.NEW_ARRAY), PTR, *about, *defaults))
+        sizes, no_flags = (rank.convert("trunc", "i32"), shape), fn.constant(0, I32)
+        # NumPy takes this reference over.
+        kept(dtype)
+        with fn.when(is_zeroed := word(row, 1, I64).ne(0)):
+            cell.store(fn.call(word(plan, _Plan.NEW_ZEROS), PTR, *sizes, dtype, no_flags))
+        with fn.when(~is_zeroed):
+            about = word(plan, _Plan.ARRAY_TYPE), dtype, *sizes, null(fn), null(fn), no_flags, null(fn)
+            cell.store(fn.call(word(plan, _Plan.NEW_ARRAY), PTR, *about))
+        made = cell.load(PTR)
         with fn.when(made.eq(0), rarely=True):
             fn.call("PyErr_Clear", VOID)
         with fn.when(has_let_go):
@@ -240,6 +246,7 @@ class Signature(NamedTuple):
     measured: list[int]
     inputs: list[int | np.ndarray[Any, Any]]
     outputs: list[np.dtype[Any]]
+    zeroed: list[bool]
     results: list[int]
 
 
@@ -260,6 +267,7 @@ def describe(program: Program, work: float) -> Signature | None:
         measured,
         [arguments[x] if x in arguments else np.ascontiguousarray(program.constants[x]) for x in kernel.inputs],
         [buffer.dtype for buffer in kernel.outputs],
+        [buffer in program.zeroed for buffer in kernel.outputs],
         [places[buffer] for buffer in program.outputs],
     )
 
@@ -271,7 +279,7 @@ class Entrances:
         self._builtins, self._api = cpython.Builtins(code, "enter", cpython.POSITIONAL), type(api)(*api)
         for function in _TENSOR_FUNCTIONS:
             self._api[function] = code.address(function.name)
-        self._numpy = [id(np.ndarray), *map(cpython.numpy_api().__getitem__, (_NEW_FROM_DESCRIPTOR, _SCALAR))]
+        self._numpy = [id(np.ndarray), *map(cpython.numpy_api().__getitem__, (_NEW_FROM_DESCRIPTOR, _ZEROS, _SCALAR))]
 
     def make(
         self,
@@ -294,7 +302,7 @@ class Entrances:
             (_Kind.NUMBER if x in taken else _Kind.ARGUMENT, x) if isinstance(x, int) else (0, x.ctypes.data)
             for x in signature.inputs
         ]
-        outputs = [(0 if n in numbers else id(dtype),) for n, dtype in enumerate(signature.outputs)]
+        outputs = [(0 if n in numbers else id(dtype), signature.zeroed[n]) for n, dtype in enumerate(signature.outputs)]
         head, body = [ctypes.addressof(own), kernel, signature.keeps_the_gil, *self._numpy], list[int]()
         for rows in (signature.parameters, [(n,) for n in signature.measured], inputs, outputs, results):
             head += [len(rows), _Plan.SIZE + len(body)]

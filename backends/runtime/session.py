@@ -80,7 +80,8 @@ class Session:
         call[Call.NAMES], call[Call.TYPES] = ctypes.addressof(self._names), ctypes.addressof(self._types)
         scope: dict[str, Any] = {
             **binary.constants,
-            **{"empty": np.empty, "array": np.array, "INT64": INT64, "parameters": np.zeros(0, INT64)},
+            **{"empty": np.empty, "zeros": np.zeros, "array": np.array},
+            **{"INT64": INT64, "parameters": np.zeros(0, INT64)},
             **{"launch": self._glue.launch, "call": ctypes.addressof(call), "Made": ctypes.c_void_p * count},
             **{"fail": self._fail, "take": self._take, "smaller": smaller},
             "large": [self._glue.results.maker() for _ in range(binary.input_count, count)],

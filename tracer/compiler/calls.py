@@ -72,7 +72,7 @@ def compile_call(
     # A failed float check reruns the call in Python, which would repeat a lasting effect such as a print.
     is_unchecked = trace.watches_floats and bool(trace.effects.lasting)
     graphs = pipeline.optimize(trace.graph, checks_floats := trace.watches_floats and not is_unchecked)
-    writes = Writes(trace, renderer.written, graphs.optimized)
+    writes = Writes(trace, renderer.written, graphs.optimized, pipeline.wants_kernels and has_native_code())
     examples = {symbol: size for symbol, size in trace.inputs.first_sizes.items() if size >= _SMALLEST_EXAMPLE_SIZE}
     loading = Loading(checks_floats, examples | trace.examples, writes.strides, writes.offer, renderer.kept)
     compiled = pipeline.load(graphs, *loading[1:])

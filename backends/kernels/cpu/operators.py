@@ -13,6 +13,7 @@ from tracer.backends.kernels.cpu.abi import FAILED_CHECK, Api, Services, call_ap
 from tracer.backends.kernels.cpu.fourier import lines
 from tracer.backends.kernels.cpu.fourier.plans import Transform
 from tracer.backends.kernels.cpu.frames import Frame, failure
+from tracer.backends.kernels.cpu.journals import Journals
 from tracer.backends.kernels.cpu.lockstep import Lockstep, lane_count
 from tracer.backends.kernels.cpu.loops import NestEmitter
 from tracer.backends.kernels.cpu.python_calls import PythonCalls, if_python_raised, was_interrupted
@@ -37,6 +38,7 @@ from tracer.backends.kernels.schedule.program import (
     flattened,
     symbols_of,
 )
+from tracer.backends.kernels.schedule.saving import SAVE
 from tracer.backends.kernels.schedule.terms import Buffer, Nest
 from tracer.backends.kernels.target import Target
 from tracer.ir import dims
@@ -129,6 +131,7 @@ class _Emitter:
     def __init__(self, code: Code, frame: Frame) -> None:
         self._code, self._frame, self._fn = code, frame, frame.fn
         self._tasks, self._python = Tasks(frame, code.sizes, code.tasks), PythonCalls(frame, code.callbacks, code.draws)
+        self._journals = Journals(frame)
         self._fuel = Variable(self._fn.constant(_WORK_BETWEEN_SIGNALS))
         self._may_thread_loops, self._mark = True, frame.services.at(Services.MARK, "i64")
         # The symbols that are computed from data.
@@ -194,6 +197,8 @@ class _Emitter:
         elif node.op == "assert":
             with fn.when(~frame.scalar(action.operands[0]), rarely=True):
                 self.fail(node)
+        elif node.op == SAVE:
+            self._journals.save(*action.operands)
         elif node.op == "bind":
             self._bound.add(node.attrs["defines"])
             frame.symbols[node.attrs["defines"]] = frame.scalar(action.operands[0])
@@ -259,7 +264,7 @@ class _Emitter:
         """Whether a step is a little code, with no loop and no call."""
         for statement in flattened(loop.blocks[0]):
             if isinstance(statement, Action):
-                is_plain = statement.node.op in ("assert", "bind", "cond")
+                is_plain = statement.node.op in ("assert", "bind", "cond", SAVE)
             else:
                 is_plain = (
                     self._is_inline(statement) if isinstance(statement, Nest) else isinstance(statement, Allocate)

@@ -352,7 +352,9 @@ class _Fusion:
         # Read by the write itself, it would force that to go through a temporary array.
         until = last.position + (node.op == "slice" and _FAR_LARGER * size <= self._sizes(dims.product(last.shape)))
         stacks = [x for x in view_chain(node.output)[-1:] if x.type.is_stack and node.op == "slice"]
-        return any(self._overwritten_at.get(x, until) < until and size < self._room(x) for x in (*node.inputs, *stacks))
+        viewed = [y for x in node.inputs if _FAR_LARGER * size <= self._sizes(x.size) for y in view_chain(x)]
+        sources = (*node.inputs, *viewed, *stacks)
+        return any(self._overwritten_at.get(x, until) < until and size < self._room(x) for x in sources)
 
     def _room(self, value: Value) -> float:
         return math.inf if value.type.is_stack else self._sizes(value.size)

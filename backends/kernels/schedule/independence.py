@@ -23,7 +23,7 @@ def _position(address: Address) -> indexing.Index | None:
 
     After a reshape, the offset may prove two places different where the indices cannot.
     """
-    return (*address.element, address.offset) if address.element else None
+    return (*address.element, address.offset - address.buffer.lowest) if address.element and address.buffer else None
 
 
 def _accesses(statement: Statement) -> Iterator[tuple[Buffer, indexing.Index | None, bool]]:

@@ -27,8 +27,10 @@ from tracer.backends.kernels.schedule.program import (
     flattened,
     symbols_of,
 )
+from tracer.backends.kernels.schedule.saving import save_before_writes
 from tracer.backends.kernels.schedule.splitting import without_divisions
 from tracer.backends.kernels.schedule.terms import Address, Buffer, Nest, reachable, store_conditions
+from tracer.backends.kernels.schedule.zeros import drop_fills
 from tracer.backends.kernels.target import Target
 from tracer.backends.stores import Donation
 from tracer.ir import dims
@@ -73,7 +75,10 @@ def plan(graph: Graph, tactics: Tactics, strides: Mapping[int, Shape], offer: Do
         program = planner.program(
             prepare(graph, tactics.sizes, tactics.target, offer.outputs, offer.partial), strides, offer
         )
+        if offer.may_fail and not planner.overwritten:
+            planner.overwritten = save_before_writes(program)
         if not planner.overwritten:
+            drop_fills(program, tactics.sizes)
             return program
         offer = offer.without({n for n, buffer in enumerate(program.inputs) if buffer in planner.overwritten})
 
@@ -271,6 +276,10 @@ class _Planner:
         if target is base and _reads_what_it_writes(nests, node, base):
             if node.op != "scatter" and update not in self._stored:
                 nests = build_nests(stage, {update: self._materialize(block, update)}, [target])
+            elif self._sizes(update.size) < self._sizes(base.size) and base not in map(
+                self._stored.get, node.inputs[1:]
+            ):
+                nests = build_nests(stage, {x: self._materialize(block, x) for x in node.inputs[1:]}, [target])
             else:
                 target = self._copied(block, base)
                 nests = build_nests(stage, self._stored, [target])
@@ -466,6 +475,8 @@ def _reads_what_it_writes(nests: list[Nest], node: Node, base: Buffer) -> bool:
     def is_apart(address: Address) -> bool:
         # The offset may tell where a reshape has blurred the axes.
         place = address.offset, *(address.element or ())
+        if base.lowest != 0:
+            return bool(address.element) and apart(window, tuple(zip(place[1:], place[1:])))
         return apart(((first, last), *window), tuple(zip(place, place)))
 
     return _reads_other_elements(nests, base, is_apart)

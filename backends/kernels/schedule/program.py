@@ -151,5 +151,10 @@ class Program:
     notes: dict[Node, LoopNote] = field(default_factory=dict)
 
     @property
+    def zeroed(self) -> set[Buffer]:
+        """The outputs that whoever runs the program must allocate as zeros."""
+        return {buffer for buffer in self.outputs if buffer.is_zeroed}
+
+    @property
     def kernel_count(self) -> int:
         return sum(isinstance(step, Kernel) for step in self.steps)

@@ -28,6 +28,8 @@ class Buffer:
     is_stack: bool = False
     is_swapped: bool = False
     is_partial: bool = False
+    # Whether it must be all zeros when it is allocated.
+    is_zeroed: bool = False
 
     def __post_init__(self) -> None:
         self.strides = (1,) if self.is_stack else self.strides or dims.dense_strides(self.shape)
@@ -37,9 +39,14 @@ class Buffer:
         return dims.product(self.shape)
 
     @property
+    def lowest(self) -> Dim:
+        """The least offset, if no symbolic stride is negative."""
+        return dims.dot((n - 1 for n in self.shape), (min(s, 0) if isinstance(s, int) else 0 for s in self.strides))
+
+    @property
     def span(self) -> Dim:
-        """One more than the greatest offset, if no stride is negative."""
-        return self.size if self.is_dense else dims.dot((size - 1 for size in self.shape), self.strides) + 1
+        """One more than the distance from the least offset to the greatest."""
+        return self.size if self.is_dense else dims.dot((n - 1 for n in self.shape), self.strides) - 2 * self.lowest + 1
 
     @property
     def is_bytewise(self) -> bool:

@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from tracer.ir import dims
 from tracer.ir.builder import Builder
 from tracer.ir.graph import BOOL, Graph, Node, TensorType, Value
 from tracer.ir.passes.builtin.dead_code import sweep
 from tracer.ir.primitives.complex_parts import part_dtype
 
 _Parts = tuple[Value, ...]
+_FEW = 64
 
 
 def is_complex(value: Value) -> bool:
@@ -110,6 +112,16 @@ class _Splitter(Builder):
         changes = {"dtype": part_dtype(node.output.dtype)} if "dtype" in node.attrs else {}
         return [self._like(node, [parts[n] for parts in operands], **changes)[0] for n in (0, -1)]
 
+    def split_update(self, node: Node, base: _Parts, update: _Parts, *indices: _Parts) -> Sequence[Value]:
+        """Writes a few elements among the pairs of a large array, which spares taking all of it apart."""
+        size, count = (x.size for x in node.inputs[:2])
+        is_few = dims.proves(_FEW, count) or dims.proves(size, _FEW * count)
+        if base not in self._pairs or not is_few or dims.proves(_FEW * _FEW, size):
+            return self.each_part(node, base, update, *indices)
+        more = {"starts": (*node.attrs["starts"], 0), "steps": (*node.attrs["steps"], 1)} if not indices else {}
+        operands = [self._pairs[base], self._leaving(node.inputs[1]), *(index for (index,) in indices)]
+        return self._unpaired(*self._like(node, operands, **more))
+
     def split_constant(self, node: Node) -> list[Value]:
         return [self.constant(part(node.attrs["value"])) for part in (np.real, np.imag)]
 
@@ -127,6 +139,8 @@ class _Splitter(Builder):
 
 _RULES: dict[str, Callable[..., Sequence[Value]]] = {
     "constant": _Splitter.split_constant,
+    "update_slice": _Splitter.split_update,
+    "scatter": _Splitter.split_update,
     "astype": _Splitter.split_astype,
     "matmul": _Splitter.split_matmul,
     "real": lambda b, node, parts: parts[:1],

@@ -21,14 +21,14 @@ from tracer.frontend.core import layout
 from tracer.frontend.core.dispatch import Rebuilt, StandIn, leaves
 from tracer.frontend.core.identities import Identities
 from tracer.frontend.core.layers import Layer
-from tracer.frontend.core.paths import Call, Size, weak
+from tracer.frontend.core.paths import Size, weak
 from tracer.frontend.core.pure_functions import is_immutable
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.storage import Alias, Storage, View
 from tracer.frontend.core.trace import Args, Callee, Kwargs
 from tracer.frontend.core.values import NUMBER_DTYPES, TracedArray, TracedNumber, TracedScalar
 from tracer.frontend.objects.capture import Capture
-from tracer.frontend.objects.classes import is_slot, own_dict
+from tracer.frontend.objects.classes import is_slot, own_dict_path
 from tracer.frontend.objects.functions import Namespace
 from tracer.frontend.objects.instances import Class, MadeObject, OutsideObject, real_class
 from tracer.frontend.objects.proxies import Container, Proxy, RuntimeObject, python_type
@@ -206,8 +206,10 @@ class Renderer:
         kind = python_type(item)
         if isinstance(item, list | tuple):
             parts = (f"*{self._segment(x)}" if isinstance(x, StackedSegment) else self.render(x) for x in item)
-            items = f"[{', '.join(parts)}]"
-            return items if kind is list else f"tuple.__new__({self.code(weak(kind))}, {items})"
+            items = "".join(f"{part}, " for part in parts)
+            if kind in (list, tuple):
+                return f"[{items}]" if kind is list else f"({items})"
+            return f"tuple.__new__({self.code(weak(kind))}, ({items}))"
         if kind in (dict, collections.OrderedDict, collections.Counter):
             pairs = f"{{{', '.join(f'{self.render(key)}: {self.render(x)}' for key, x in item.items())}}}"
             return pairs if kind is dict else f"{self.code(kind)}({pairs})"
@@ -466,7 +468,7 @@ class Renderer:
                     if key not in journal.untouched:
                         # The store goes past `__setattr__` and any descriptor, which have been traced.
                         in_slot = is_object and is_slot(type(real), key)
-                        target = Call(own_dict, path) if is_object and not in_slot else path
+                        target = own_dict_path(type(real), path) if is_object and not in_slot else path
                         store = functools.partial(_storing, self.code(target), self.code(key), in_slot)
                         found = journal.found.get(key, UNBOUND)
                         stores.append(self._store(store, (id(journal), key), item, found, is_last))
