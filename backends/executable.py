@@ -67,6 +67,14 @@ class Executable(NamedTuple):
     # It gives what `restored` can load in another process, or None.
     saved: Callable[[], Binary | None] = lambda: None
 
+    def routines_in_python(self) -> set[int]:
+        """The ids of the nodes, such as sorts, for which kernels call NumPy."""
+        if self.program is None:
+            return set()
+        from tracer.backends.kernels.schedule.descriptions import routines_in_python
+
+        return routines_in_python(self.program)
+
     def run_with(self, numbers: Numbers) -> Run:
         """The fastest function that does what `run` does, but with these numbers in place of arrays."""
         run = numbers.around(self.run)

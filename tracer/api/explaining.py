@@ -12,7 +12,7 @@ from tracer.breaks.pieces import Pieces
 from tracer.compiler.entry import PLAIN, Declined, Entry
 from tracer.compiler.pipeline import Compiled
 from tracer.ir.graph import Graph, Source
-from tracer.ir.primitives import LOOPS, ROUTINES
+from tracer.ir.primitives import LOOPS
 
 if TYPE_CHECKING:
     from tracer.backends.kernels.schedule.program import Program
@@ -64,13 +64,9 @@ def _placement(placed: Sequence[Placed]) -> Iterator[str]:
 def _advice(entry: Entry) -> Iterator[str]:
     graph = entry.compiled.optimized if entry.compiled else Graph()
     in_loops = (inner for node in graph.walk() if node.op in LOOPS for inner in node.regions[0].nodes)
-    generated: set[int] = set()
-    if entry.compiled and (program := entry.compiled.executable.program):
-        from tracer.backends.kernels.schedule.descriptions import generated_routines
-
-        generated = generated_routines(program)
+    routines = entry.compiled.executable.routines_in_python() if entry.compiled else ()
     for node in in_loops:
-        if node.op in ("callback", *ROUTINES) and "draw" not in node.attrs and node.id not in generated:
+        if (node.op == "callback" and "draw" not in node.attrs) or node.id in routines:
             what = node.attrs.get("what", node.op)
             yield f"{_place(node.source)}{what} enters Python in every step, for a few microseconds; rarer is faster"
     for source, _ in entry.fallbacks:

@@ -31,7 +31,7 @@ class Budgeted(Recording):
     _most_nodes, _arrays_counted = math.inf, 0
 
     def limit(self, budget: Budget) -> None:
-        self._most_nodes, self.steps_left, self.calls_left, self.most_reads = budget
+        self._most_nodes, self.steps_left, self.most_python_calls, self.most_reads = budget
 
     def require_room(self, more: float) -> None:
         super().require_room(more)

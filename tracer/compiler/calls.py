@@ -66,8 +66,7 @@ def compile_call(
         source, reason = next(iter(trace.fallbacks))
         declined = Declined(reason, source or first_line(function))
         return plain_entry(thinned(trace.guards.steps), declined, is_native, cost)
-    why_plain = "" if not must_pay or gains.pays(trace) else "it has too little work to gain from compiling"
-    if why_plain and is_piece:
+    if is_piece and not gains.Estimate(trace, trace.examples).pays():
         return plain_entry(thinned(trace.guards.steps), PLAIN, is_native, cost)
     # A failed float check reruns the call in Python, which would repeat a lasting effect such as a print.
     is_unchecked = trace.watches_floats and bool(trace.effects.lasting)
@@ -76,6 +75,8 @@ def compile_call(
     examples = {symbol: size for symbol, size in trace.inputs.first_sizes.items() if size >= _SMALLEST_EXAMPLE_SIZE}
     loading = Loading(checks_floats, examples | trace.examples, writes.strides, writes.offer, renderer.kept)
     compiled = pipeline.load(graphs, *loading[1:])
+    estimate = gains.Estimate(trace, trace.examples, compiled.executable.routines_in_python())
+    why_plain = "it has too little work to gain from compiling" if must_pay and not estimate.pays() else ""
     taken = {n: dtype for n in trace.inputs.numbers if (dtype := trace.graph.inputs[n].dtype).kind != "c"}
     preparing, inputs = writes.prepare(_inputs(trace, compiled.executable, taken), compiled.executable.in_place)
     body = [*preparing, *running(trace, inputs, f"[{', '.join(renderer.names)}]"), *ending]
@@ -85,7 +86,7 @@ def compile_call(
         Numbers(taken, renderer.numbers or {}),
         list(trace.fallbacks),
         [storage.path for storage in renderer.written if storage.path],
-        gains.saving(trace),
+        estimate.saving(),
         cost,
         why_plain,
     )

@@ -6,8 +6,10 @@ All times are in microseconds.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
+from tracer.backends.kernels.costs import ELEMENTARY
 from tracer.frontend.recording.recording import Recording
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
@@ -16,37 +18,83 @@ from tracer.ir.primitives import LOOPS, VIEWS, family
 
 # What the call of a piece costs, with each of its inputs. Tests set `CALL` to 0, and then every piece is compiled.
 CALL, _INPUT = 15.0, 1.0
-# What the call of a whole function costs, and how much more if its graph calls Python. At 0, every one is compiled.
-NATIVE_CALL, _WITH_CALLBACKS = 0.3, 12.0
-# What Python takes for a node on numbers, on arrays, and for each element.
-_ON_NUMBERS, _ON_ARRAYS, _ELEMENT = 0.03, 0.5, 0.0004
+# What a whole function's call costs beyond one that is handed to Python. At 0, every one is compiled.
+NATIVE_CALL = 0.12
+# What it costs more if its graph calls Python, and for each guard past those that any call has.
+_WITH_CALLBACKS, _GUARD, _USUAL_GUARDS = 15.0, 0.02, 96
+# What Python takes for a call, for a node on numbers, for a function such as `exp` of one, for a node on arrays, and
+# for each of their bytes.
+_PYTHON_CALL, _ON_NUMBERS, _OF_A_NUMBER, _ON_ARRAYS, _BYTE = 0.1, 0.03, 0.1, 0.5, 0.00005
 # For a size or a count of steps that the data decide.
 # A `while` inside another loop is taken to be short.
 _UNKNOWN_SIZE, _INNER_STEPS, _VAST = 1000, 8, 10**6
-# What a call into Python costs from inside a graph, beyond what it would cost in Python.
+# What a call into Python costs from inside a graph, beyond what it would cost in Python, apart from its copies.
 _CALLBACK = 4.0
 _TO_COMPILE, _TO_COMPILE_A_NODE = 15_000, 300
 _FREE = {*VIEWS, *family("source"), "on_interrupt", "assert", "bind"}
 
 
-def saving(trace: Recording, examples: Mapping[Symbol, int] | None = None) -> float:
-    """How much faster a compiled call is than Python, for the traced sizes or the given ones. It may be negative."""
-    costs = [(_cost(node, examples or trace.examples), node) for node in trace.graph.nodes]
-    total = sum(cost for cost, _ in costs)
-    if not trace.is_piece:
-        return total - NATIVE_CALL - _WITH_CALLBACKS * any(map(_calls_python, trace.graph.nodes))
-    # The costliest operation is no faster when compiled. What fuses with it is the gain.
-    kept = max((cost for cost, node in costs if not node.regions and cost > 0), default=0)
-    return total - kept - CALL - _INPUT * len(trace.graph.inputs)
+class Estimate(NamedTuple):
+    """For the sizes in `examples`. `routines` has the ids of the nodes, such as sorts, that are left to NumPy."""
 
+    trace: Recording
+    examples: Mapping[Symbol, int]
+    routines: Collection[int] = ()
 
-def pays(trace: Recording) -> bool:
-    """Whether the compiled call would be faster than Python. If only a larger one would, it guards the sizes."""
-    if not (CALL if trace.is_piece else NATIVE_CALL) or saving(trace) >= 0:
-        return True
-    for symbol, size in trace.examples.items() if saving(trace, dict.fromkeys(trace.examples, _VAST)) >= 0 else ():
-        trace.guards.require(trace.size_paths[symbol], "<", 2 * abs(size) + 16, f"{symbol} is small")
-    return False
+    def saving(self) -> float:
+        """How much faster a compiled call is than Python. It may be negative."""
+        trace, nodes = self.trace, self.trace.graph.nodes
+        costs = [self._cost(node, _UNKNOWN_SIZE) for node in nodes]
+        total = sum(costs) - _GUARD * max(0, len(trace.guards.steps) - _USUAL_GUARDS)
+        if trace.is_piece:
+            # The costliest operation is no faster when compiled. What fuses with it is the gain.
+            kept = max((cost for cost, node in zip(costs, nodes) if not node.regions and cost > 0), default=0)
+            return total - kept - CALL - _INPUT * len(trace.graph.inputs)
+        # The Python that led to a graph with nothing in it is as fast as its guards.
+        total += _PYTHON_CALL * trace.python_calls * any(costs)
+        return total - NATIVE_CALL - _WITH_CALLBACKS * any(map(self._always_calls_python, nodes))
+
+    def pays(self) -> bool:
+        """Whether the compiled call would be faster than Python. If only a larger one would, it guards the sizes."""
+        trace = self.trace
+        if not (CALL if trace.is_piece else NATIVE_CALL) or self.saving() >= 0:
+            return True
+        may_pay = self._replace(examples=dict.fromkeys(self.examples, _VAST)).saving() >= 0
+        for symbol, size in self.examples.items() if may_pay else ():
+            trace.guards.require(trace.size_paths[symbol], "<", 2 * abs(size) + 16, f"{symbol} is small")
+        return False
+
+    def _calls_python(self, node: Node) -> bool:
+        return node.op == "callback" or node.id in self.routines
+
+    def _always_calls_python(self, node: Node) -> bool:
+        """A branch that raises does not count."""
+        steps = node.regions[0].nodes if node.op in LOOPS else ()
+        return self._calls_python(node) or any(map(self._always_calls_python, steps))
+
+    def _size(self, dim: Dim) -> int:
+        return max(0, dims.evaluate(dim, {x: self.examples.get(x, _UNKNOWN_SIZE) for x in dims.symbols(dim)}))
+
+    def _total(self, graph: Graph, unknown_steps: int) -> float:
+        return sum(self._cost(node, unknown_steps) for node in graph.nodes)
+
+    def _cost(self, node: Node, unknown_steps: int) -> float:
+        if node.op in _FREE or "draw" in node.attrs:
+            return _ON_ARRAYS * ("draw" in node.attrs)
+        if node.op in LOOPS:
+            steps = self._size(node.attrs["count"]) if node.op == "for" else unknown_steps
+            return steps * self._total(node.regions[0], _INNER_STEPS)
+        if node.regions:
+            return max(self._total(region, unknown_steps) for region in node.regions)
+        # An update or a lookup touches only a part of its first operand.
+        touched = node.inputs[1:] if node.op in ("update_slice", "scatter", "gather") else [*node.inputs, *node.outputs]
+        sizes = [(math.prod(map(self._size, x.shape)), x.dtype.itemsize) for x in touched] or [(1, 0)]
+        moving = _BYTE * max(count * itemsize for count, itemsize in sizes)
+        if self._calls_python(node):
+            return -_CALLBACK - moving * (node.op == "callback" and not node.attrs.get("borrows"))
+        if all(count == 1 for count, _ in sizes):
+            return _OF_A_NUMBER if node.op in ELEMENTARY else _ON_NUMBERS
+        return _ON_ARRAYS + moving
 
 
 def cost_of_compiling(trace: Recording) -> float:
@@ -56,32 +104,3 @@ def cost_of_compiling(trace: Recording) -> float:
 def only_calls_python(trace: Recording) -> bool:
     """Whether the graph computes nothing itself, as that of a thin wrapper around a library's C code."""
     return all(node.op in _FREE or node.op == "callback" for node in trace.graph.nodes)
-
-
-def _calls_python(node: Node) -> bool:
-    """Whether each run does, unlike one that takes a branch that raises."""
-    return node.op == "callback" or (node.op in LOOPS and any(map(_calls_python, node.regions[0].nodes)))
-
-
-def _size(dim: Dim, examples: Mapping[Symbol, int]) -> int:
-    return max(0, dims.evaluate(dim, {x: examples.get(x, _UNKNOWN_SIZE) for x in dims.symbols(dim)}))
-
-
-def _total(graph: Graph, examples: Mapping[Symbol, int], unknown_steps: int) -> float:
-    return sum(_cost(node, examples, unknown_steps) for node in graph.nodes)
-
-
-def _cost(node: Node, examples: Mapping[Symbol, int], unknown_steps: int = _UNKNOWN_SIZE) -> float:
-    if node.op in _FREE:
-        return 0
-    if node.op == "callback":
-        return 0 if "draw" in node.attrs else -_CALLBACK
-    if node.op in LOOPS:
-        steps = _size(node.attrs["count"], examples) if node.op == "for" else unknown_steps
-        return steps * _total(node.regions[0], examples, _INNER_STEPS)
-    if node.regions:
-        return max(_total(region, examples, unknown_steps) for region in node.regions)
-    # An update or a lookup touches only a part of its first operand.
-    touched = node.inputs[1:] if node.op in ("update_slice", "scatter", "gather") else [*node.inputs, *node.outputs]
-    elements = max((math.prod(_size(size, examples) for size in x.shape) for x in touched), default=1)
-    return _ON_NUMBERS if elements == 1 else _ON_ARRAYS + _ELEMENT * elements

@@ -17,6 +17,7 @@ from tracer.backends.kernels.schedule.program import (
 )
 from tracer.backends.kernels.schedule.terms import Nest
 from tracer.ir.graph import Node, Source
+from tracer.ir.primitives import ROUTINES
 
 _LONGEST_LIST = 8
 
@@ -38,10 +39,11 @@ def enters_python(statement: Statement) -> bool:
     return is_call and not isinstance(statement, GeneratedRoutine)
 
 
-def generated_routines(program: Program) -> set[int]:
-    """The ids of the routine nodes, such as FFTs, that run as generated code and not through NumPy."""
+def routines_in_python(program: Program) -> set[int]:
+    """The ids of the routine nodes that run through NumPy, and not as generated code as most FFTs do."""
     blocks = (flattened(step.block) for step in program.steps if isinstance(step, Kernel))
-    return {statement.node.id for block in blocks for statement in block if isinstance(statement, GeneratedRoutine)}
+    actions = (x for block in blocks for x in block if isinstance(x, Action) and not isinstance(x, GeneratedRoutine))
+    return {action.node.id for action in actions if action.node.op in ROUTINES}
 
 
 def describe(statement: Nest | Action | Product, program: Program) -> tuple[Source | None, str]:

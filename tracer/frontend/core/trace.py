@@ -95,7 +95,8 @@ class Trace(RegionBuilder):
         # Whether it is a part of a function whose other parts run in Python, and see the arrays that this one makes.
         self.is_piece = False
         # How many more steps of loops it may unroll and calls it may follow, and how many outside objects it may read.
-        self.steps_left = self.calls_left = self.most_reads = math.inf
+        self.steps_left = self.most_python_calls = self.most_reads = math.inf
+        self.python_calls = 0
         # Whether a loop over a list reads its length anew in each step.
         self.follows_lists = False
         # Set only if arrays have to be told apart at run time.

@@ -64,8 +64,8 @@ class UserFunction(Proxy):
         self.__dict__["copy_"] = None
 
     def __call__(self, *args: object, **kwargs: object) -> Any:
-        (trace := current()).calls_left -= 1
-        if trace.calls_left < 0:
+        (trace := current()).python_calls += 1
+        if trace.python_calls > trace.most_python_calls:
             refuse("tracing so many calls would take longer than running them", kind=TooLarge)
         if self.copy_ is None:
             self.__dict__["copy_"] = self._copy()
