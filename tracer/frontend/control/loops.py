@@ -3,6 +3,7 @@
 Which variables and arrays a loop carries, and with which schemas, is a fixed point: the body is traced again until a
 pass changes nothing new. If the first steps differ from the rest, as when `total = 0` becomes an array, up to two are
 *peeled*: traced apart, before the loop. A loop that is very short, or that cannot be traced as a node, is unrolled.
+A loop that the trace has met before starts from what was learned then: see `precedents`.
 """
 
 from __future__ import annotations
@@ -36,6 +37,7 @@ from tracer.frontend.control.branches import (
 from tracer.frontend.control.inference import SchemaInference
 from tracer.frontend.control.iterables import Generated, Pushing, counted, has_pure_steps, invalidate, started
 from tracer.frontend.control.lists import item_of
+from tracer.frontend.control.precedents import Visit, fitted, nesting
 from tracer.frontend.control.schemas import ArraySchema, Passage, Record, Schema, Union, first_alike
 from tracer.frontend.control.segments import StackedSegment, Tail, has_segments, length
 from tracer.frontend.control.snapshots import ABSENT, UNBOUND, Holder, Listing, Slot, Snapshot, cells_named
@@ -56,6 +58,8 @@ from tracer.ir.graph import INT64, TensorType, Value
 _Stopped: TypeAlias = Callable[[], Truth] | None
 # Up to these counts a loop is unrolled: any loop, one that appends to a list, and one that computes on constants.
 _ALWAYS_UNROLLED, _UNROLLED_IF_APPENDING, _UNROLLED_IF_CONSTANT = 3, 16, 256
+# Unrolling multiplies the code at each level, so a short loop with more levels inside it is first tried as a node.
+_MOST_LEVELS_IN_UNROLLED = 3
 # Unrolled, a loop may never reach a call that cannot be traced. A longer one than this gets a break instead.
 _UNROLLED_IF_OPAQUE = 16
 _MOST_PEELS, _MOST_PASSES, _MOST_UNROLLED, _NODES_BEFORE_FORECAST = 2, 12, 1_000_000, 1000
@@ -68,7 +72,9 @@ class _Unsettled(Exception):
 class _OnlyConstants(Exception):
     """The body computes only on constants, so its steps should run during tracing."""
 
-    pass
+
+class _Misled(Exception):
+    """The loop does not change all that its precedent did."""
 
 
 @dataclass(frozen=True)
@@ -248,15 +254,22 @@ def _run(loop: _Loop, going: Truth, may_be_constant: bool = True) -> None:
     left = None if count is None else count - loop.start
     if going is False:
         return
-    if isinstance(left, int) and left <= _ALWAYS_UNROLLED:
+    is_short = isinstance(left, int) and left <= _ALWAYS_UNROLLED
+    if is_short and not (isinstance(left, int) and left > 1 and nesting(loop.functions[0]) > _MOST_LEVELS_IN_UNROLLED):
+        _unroll(loop, going)
+        return
+    visit = Visit(loop.functions, loop.dead, loop.start)
+    if is_short and visit.precedent.is_unrolled:
         _unroll(loop, going)
         return
     refusals = refusal_count()
     try:
         snapshot = Snapshot(loop.functions, loop.dead)
         loop = replace(loop, first_snapshot=loop.first_snapshot or snapshot)
+        if visit.precedent.is_peeled:
+            raise _Unsettled
         brief = left is None or (isinstance(left, int) and left <= _UNROLLED_IF_CONSTANT)
-        _LoopTracer(loop, going, snapshot).trace(may_be_constant and brief and going is True)
+        _LoopTracer(loop, going, snapshot, visit).trace(may_be_constant and brief and going is True)
         return
     except TooLarge:
         raise
@@ -273,7 +286,11 @@ def _run(loop: _Loop, going: Truth, may_be_constant: bool = True) -> None:
     if isinstance(problem, _OnlyConstants):
         _run_constant(loop)
     elif isinstance(problem, _Unsettled | SharedWrite) and loop.start < _MOST_PEELS:
+        visit.precedent.is_peeled = isinstance(problem, _Unsettled)
         _peel(loop, going, _run, loop.dead)
+    elif is_short:
+        visit.precedent.is_unrolled = True
+        _unroll(loop, going)
     elif isinstance(problem, Exception):
         _after_error(loop, going, problem)
     else:
@@ -366,13 +383,15 @@ class _Carried:
     ends: list[Passage] = field(default_factory=list)
     # Set by an earlier pass if the loop swaps buffers and has effects, which may have to store them.
     swapping: LoopAliases | None = None
+    # Whether it started from a precedent, and no pass has been final yet.
+    is_guess: bool = False
 
 
 class _LoopTracer:
     """Traces a loop as one node, in as many passes over the body as it takes to learn what the loop carries."""
 
-    def __init__(self, loop: _Loop, going: Truth, snapshot: Snapshot) -> None:
-        self._loop, self._going, self._snapshot = loop, going, snapshot
+    def __init__(self, loop: _Loop, going: Truth, snapshot: Snapshot, visit: Visit) -> None:
+        self._loop, self._going, self._snapshot, self._visit = loop, going, snapshot, visit
         self._left = None if loop.count is None else loop.count - loop.start
         self._runs_at_least_once = going is True and (self._left is None or sizes.surely(self._left, 1))
         self._carried = _Carried(may_stop=loop.count is None or going is not True)
@@ -380,11 +399,47 @@ class _LoopTracer:
         self._inference = SchemaInference(is_shared(loop.first_snapshot or snapshot), set(), Choice)
 
     def trace(self, watch_for_constants: bool) -> None:
+        blank, refusals = self._carried, refusal_count()
+        try:
+            self._carried = self._guess()
+            self._settle(watch_for_constants)
+        except TooLarge:
+            raise
+        except (Exception, Unsupported):
+            if not self._carried.is_guess:
+                raise
+            forget_refusals(refusals)
+            self._carried, self._visit.precedent.has_misled = blank, True
+            self._settle(watch_for_constants)
+
+    def _settle(self, watch_for_constants: bool) -> None:
         for _ in range(_MOST_PASSES):
             if self._attempt(watch_for_constants):
                 return
             watch_for_constants = False
         refuse("the types of a loop's variables do not settle")
+
+    def _guess(self) -> _Carried:
+        """What the loop carries if it is like its precedent."""
+        visit, guess = self._visit, _Carried(may_stop=self._carried.may_stop)
+        if not visit.precedent.has_misled:
+            for slot, (schema, outline) in visit.slots(self._snapshot).items():
+                if own := fitted(schema, outline, initial := self._initial(slot)):
+                    guess.schemas[slot], guess.seen[slot] = own, [initial]
+            guess.storages = {storage: (shape, None) for storage, shape in visit.storages(self._snapshot).items()}
+            guess.may_stop |= visit.precedent.may_stop
+        guess.is_guess = guess != self._carried
+        return guess
+
+    def _confirm_guess(self, heads: dict[Slot, Any], inputs: list[Value], going: Truth) -> None:
+        """Raises `_Misled` if the loop carries what it does not change. Code after it may need that to be constant."""
+        carried = self._carried
+        if (
+            any(slot.get() is item for slot, item in heads.items())
+            or any(storage.value is value for storage, value in zip(carried.storages, inputs))
+            or (carried.may_stop and going is True and self._going is True and self._left is not None)
+        ):
+            raise _Misled
 
     def _initial(self, slot: Slot) -> Any:
         return ABSENT if self._runs_at_least_once and slot in self._read_after else slot.get()
@@ -408,6 +463,7 @@ class _LoopTracer:
                 storage.set(next(values), stale)
             for slot, schema in carried.schemas.items():
                 slot.set(schema.lift(values, head))
+            heads = {slot: slot.get() for slot in carried.schemas if carried.is_guess}
             if trace.identities and head.arrays:
                 trace.identities.count_step()
             lengths = {slot: as_dim(length(slot.get())) for slot in carried.schemas if slot.is_tail}
@@ -415,6 +471,8 @@ class _LoopTracer:
                 going = self._loop.step(position + self._loop.start)
             if watch_for_constants and _only_constants(region):
                 raise _OnlyConstants
+            if carried.is_guess:
+                self._confirm_guess(heads, inputs, going)
             self._inference.local_symbols |= region.symbols
             if self._learn(region, going is not True and not may_stop):
                 carried.ends.clear()
@@ -436,6 +494,9 @@ class _LoopTracer:
                 # After an interrupt, only a count of the steps tells which buffer is which.
                 end.values.append((TracedScalar(trace.input(TensorType(INT64))) + 1).value)
             region.graph.outputs = [*self._continuation(counter, going), *end.values]
+        carried.is_guess = False
+        schemas = {slot: (schema, self._initial(slot)) for slot, schema in carried.schemas.items()}
+        self._visit.remember(schemas, {storage: shape for storage, (shape, _) in carried.storages.items()}, may_stop)
         counts = [trace.constant(0, INT64) for _ in end.values[len(before.values) :]]
         self._finish(region, position, [*before.values, *counts], alike, aliases)
         return True

@@ -203,9 +203,15 @@ class Snapshot:
                 pending += _parts(item)
                 if isinstance(item, CellType | list | dict | set | collections.deque | bytearray):
                     self._contents[id(item)] = item, _content(item)
+        self.reached = seen.values()
 
     def holds(self, item: object) -> bool:
         return id(item) in self._contents
+
+    def has(self, slot: Slot) -> bool:
+        """Whether the slot is a live one of a container that the snapshot holds."""
+        is_past_end = isinstance(slot.container, list) and slot.key >= len(slot.container)
+        return self.holds(slot.container) and not is_past_end and slot not in self._dead
 
     def _tracked(self) -> list[tuple[Any, Any]]:
         # An outside object that was first reached after the snapshot had no stores when it was taken.

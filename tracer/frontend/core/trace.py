@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from types import CellType
@@ -98,6 +98,8 @@ class Trace(RegionBuilder):
         self.steps_left = self.most_reads = math.inf
         # Whether a loop over a list reads its length anew in each step.
         self.follows_lists = False
+        # What the loops that were traced so far were found to carry.
+        self.precedents: dict[Hashable, Any] = {}
         # Set only if arrays have to be told apart at run time.
         self.identities: Identities | None = None
         # The library calls that are being lowered, the outermost first, each with its arguments.

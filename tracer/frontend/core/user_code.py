@@ -12,6 +12,8 @@ from tracer.ir.graph import Source
 # The key that marks the globals of traced code. Its value is one of the three below.
 TRACED_CODE = "__traced__"
 OURS, A_LIBRARYS, THE_USERS = range(3)
+# The parameter of the function that the body of a `for` is rewritten as.
+LOOP_ITEM = "_tr_item"
 
 
 def traced_frames() -> Iterator[FrameType]:

@@ -11,6 +11,7 @@ import copy
 import itertools
 from collections.abc import Sequence
 
+from tracer.frontend.core.user_code import LOOP_ITEM
 from tracer.frontend.syntax import generators
 from tracer.frontend.syntax.expressions import ExpressionRewriter, function_def, hook, load, thunk, unpacked
 from tracer.frontend.syntax.liveness import Liveness, Names, assigned, own_nodes
@@ -205,8 +206,8 @@ class _Statements:
         out += [assignment(stop, False)] * stops
         stopped = thunk(load(stop)) if stops else ast.Constant(None)
         if isinstance(node, ast.For):
-            take_item = ast.Assign([node.target], unpacked(load("_tr_item"), node.target))
-            step = self._define(out, [ast.copy_location(take_item, node.target), *body], "_tr_item")
+            take_item = ast.Assign([node.target], unpacked(load(LOOP_ITEM), node.target))
+            step = self._define(out, [ast.copy_location(take_item, node.target), *body], LOOP_ITEM)
             out.append(ast.Expr(hook("for_loop", node.iter, step, stopped, *names)))
         else:
             test = self._define(out, [ast.copy_location(ast.Return(node.test), node.test)])
