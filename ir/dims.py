@@ -60,12 +60,16 @@ class Expr:
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
-        self._hash = hash(frozenset(terms.items()))
+        self._hash: int | None = None
+        # The results of `linear`, by factor.
+        self.slopes: dict[Factor, tuple[Dim, Dim] | None] = {}
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Expr) and self.terms == other.terms
+        return self is other or (isinstance(other, Expr) and self.terms == other.terms)
 
     def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash(frozenset(self.terms.items()))
         return self._hash
 
     def __bool__(self) -> bool:
@@ -88,12 +92,16 @@ class Expr:
         return frozenset(f for f in self.factors if isinstance(f, Symbol)).union(*calls)
 
     def __add__(self, other: Dim) -> Dim:
+        if isinstance(other, int) and not other:
+            return self
         terms = dict(self.terms)
         for product, coefficient in _terms(other).items():
             terms[product] = terms.get(product, 0) + coefficient
         return _from_terms(terms)
 
     def __mul__(self, other: Dim) -> Dim:
+        if isinstance(other, int):
+            return self if other == 1 else _from_terms({p: c * other for p, c in self.terms.items()})
         terms: Terms = {}
         for left, a in self.terms.items():
             for right, b in _terms(other).items():
@@ -127,6 +135,7 @@ class Expr:
 
 Dim: TypeAlias = int | Expr
 Shape: TypeAlias = tuple[Dim, ...]
+_NO_SYMBOLS: frozenset[Symbol] = frozenset()
 
 
 def _names(product: tuple[Factor, ...]) -> list[str]:
@@ -146,7 +155,8 @@ def _terms(dim: Dim) -> Terms:
 
 
 def _from_terms(terms: Terms) -> Dim:
-    terms = {product: coefficient for product, coefficient in terms.items() if coefficient}
+    if 0 in terms.values():
+        terms = {product: coefficient for product, coefficient in terms.items() if coefficient}
     return Expr(terms) if any(terms) else terms.get((), 0)
 
 
@@ -164,7 +174,8 @@ def as_symbol(dim: Dim) -> Symbol | None:
 
 
 def symbols(*dims: Dim) -> frozenset[Symbol]:
-    return frozenset().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
+    found = [dim.symbols for dim in dims if isinstance(dim, Expr)]
+    return found[0] if len(found) == 1 else _NO_SYMBOLS.union(*found)
 
 
 def product(dims: Iterable[Dim]) -> Dim:
@@ -279,6 +290,14 @@ def as_python(dim: Dim, names: Mapping[Symbol, str]) -> str:
 
 def linear(dim: Dim, factor: Factor) -> tuple[Dim, Dim] | None:
     """`slope` and `rest`, both free of `factor`, with `dim == slope * factor + rest`; None if there are none."""
+    if not isinstance(dim, Expr):
+        return 0, dim
+    if factor not in dim.slopes:
+        dim.slopes[factor] = _linear(dim, factor)
+    return dim.slopes[factor]
+
+
+def _linear(dim: Expr, factor: Factor) -> tuple[Dim, Dim] | None:
     slope: Terms = {}
     rest: Terms = {}
     for factors, coefficient in _terms(dim).items():
@@ -319,6 +338,7 @@ def at_worst(dim: Dim, symbol: Symbol) -> Dim | None:
 _MOST_CALLS_OPENED = 6
 
 
+@functools.lru_cache(maxsize=16384)
 def proves(greater: Dim, lesser: Dim) -> bool:
     """Whether the symbols' bounds show that `greater >= lesser`."""
     return lower_bound(greater - lesser) >= 0

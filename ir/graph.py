@@ -72,12 +72,11 @@ class Value:
         return self.node.op if self.node else None
 
     def made_by(self, *ops: str) -> Node | None:
-        return self.node if self.op in ops else None
+        return self.node if self.node and self.node.op in ops else None
 
     @property
     def constant(self) -> Array | None:
-        node = self.made_by("constant")
-        return node.attrs["value"] if node else None
+        return self.node.attrs["value"] if self.node and self.node.op == "constant" else None
 
 
 _node_ids = itertools.count()
@@ -113,12 +112,15 @@ class Node:
 
     def symbols(self) -> frozenset[Symbol]:
         """The symbols in this node's attributes and types, regions aside."""
-        parts = [part for attr in self.attrs.values() for part in (attr if isinstance(attr, tuple) else (attr,))]
-        parts += [dim for part in parts if isinstance(part, tuple) for dim in part]
-        parts += [dim for value in (*self.inputs, *self.outputs) for dim in value.shape]
-        if self.defines:
-            parts += [self.defines.low, self.defines.high]
-        return dims.symbols(*(part for part in parts if isinstance(part, Expr)))
+        parts: list[Any] = []
+        for attr in self.attrs.values():
+            for part in attr if isinstance(attr, tuple) else (attr,):
+                parts += part if isinstance(part, tuple) else (part,)
+        for value in self.inputs + self.outputs:
+            parts += value.shape
+        if defined := self.attrs.get("defines"):
+            parts += defined.low, defined.high
+        return dims.symbols(*parts) if Expr in map(type, parts) else frozenset()
 
     def reads(self) -> list[Value]:
         """The inputs, and every value that the regions use."""
@@ -150,10 +152,10 @@ class Graph:
         while pending:
             graph = pending.pop()
             yield graph
-            pending += [region for node in graph.nodes for region in node.regions]
+            pending += [region for node in graph.nodes if node.regions for region in node.regions]
 
     def walk(self) -> Iterator[Node]:
-        return (node for graph in self.graphs() for node in graph.nodes)
+        return itertools.chain.from_iterable(graph.nodes for graph in self.graphs())
 
     def op_counts(self) -> Counter[str]:
         return Counter(node.op for node in self.walk())

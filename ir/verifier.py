@@ -15,6 +15,12 @@ def verify(graph: Graph) -> None:
     _Verifier().check(graph, list(graph.input_symbols()))
 
 
+def _named(place: Node | str) -> str:
+    if isinstance(place, str):
+        return place
+    return f"{place.op} at {place.source}" if place.source else place.op
+
+
 class _Verifier:
     def __init__(self) -> None:
         self._defined: set[Value | str] = set()
@@ -33,31 +39,33 @@ class _Verifier:
         self._visible.difference_update(local)
 
     def _check_node(self, node: Node) -> list[Value | Symbol]:
-        place = f"{node.op} at {node.source}" if node.source else node.op
         own = [node.defines] if node.defines else []
-        self._use(node.inputs, place)
+        self._use(node.inputs, node)
         expected = result_types(node)
         if [value.type for value in node.outputs] != expected:
-            raise IRError(f"{place} gives ({', '.join(map(str, expected))}), which its outputs do not declare")
-        if any(value.node is not node for value in node.outputs):
-            raise IRError(f"an output of {place} belongs to another node")
-        self._use(node.symbols().difference(own), place)
+            raise IRError(f"{_named(node)} gives ({', '.join(map(str, expected))}), which its outputs do not declare")
+        for value in node.outputs:
+            if value.node is not node:
+                raise IRError(f"an output of {_named(node)} belongs to another node")
+        self._use(node.symbols().difference(own), node)
         for region in node.regions:
             self.check(region, own)
         made: list[Value | Symbol] = [*node.outputs, *([] if node.regions else own)]
-        self._define(made, place)
-        self._use(dims.symbols(*(dim for value in node.outputs for dim in value.shape)), f"the result of {place}")
+        self._define(made, node)
+        if own:
+            shapes = (dim for value in node.outputs for dim in value.shape)
+            self._use(dims.symbols(*shapes), f"the result of {_named(node)}")
         return made
 
-    def _define(self, items: list[Value | Symbol], place: str) -> None:
+    def _define(self, items: list[Value | Symbol], place: Node | str) -> None:
         for item in items:
             key = item.name if isinstance(item, Symbol) else item
             if key in self._defined:
-                raise IRError(f"{place}: {item} is defined twice")
+                raise IRError(f"{_named(place)}: {item} is defined twice")
             self._defined.add(key)
             self._visible.add(item)
 
-    def _use(self, items: Iterable[Value | Symbol], place: str) -> None:
+    def _use(self, items: Iterable[Value | Symbol], place: Node | str) -> None:
         for item in items:
             if item not in self._visible:
-                raise IRError(f"{place} uses {item}, which is not defined at that point")
+                raise IRError(f"{_named(place)} uses {item}, which is not defined at that point")

@@ -51,6 +51,8 @@ def writes_behind(array: Value) -> Iterator[Node]:
 
 def free_variables(nodes: Sequence[Node]) -> tuple[list[Value], list[Symbol]]:
     """The values and symbols that the nodes and their regions use but do not define, in a repeatable order."""
+    if len(nodes) == 1 and not (node := nodes[0]).regions:
+        return list(dict.fromkeys(node.inputs)), sorted(node.symbols() - {node.defines}, key=str)
     values: dict[Value, None] = {}
     symbols: set[Symbol] = set()
     own: set[Value | Symbol | None] = set()

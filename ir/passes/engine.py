@@ -74,6 +74,12 @@ def rewrite(graph: Graph, rules: Rules) -> Graph:
     return Rewriter(rules).copy(graph)
 
 
+def applies(graph: Graph, rules: Rules) -> bool:
+    """Whether `rewrite` would change anything. It costs much less. The rules must keep no state and change no node."""
+    scratch, table = Rewriter(Rules()), {op: rules.matching(op) for op in graph.op_counts()}
+    return any(rule(scratch, node) is not None for node in graph.walk() for rule in table[node.op])
+
+
 class Rewriter(Builder):
     def __init__(self, rules: Rules) -> None:
         super().__init__()
@@ -91,12 +97,12 @@ class Rewriter(Builder):
     def inline(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
         """Copies the nodes of `graph` into the graph being built, and gives its outputs."""
         self._copies.update(zip(graph.inputs, arguments))
-        source = self.source
+        source, copies = self.source, self._copies
         for node in graph.nodes:
-            inputs = tuple(self._copies.get(value, value) for value in node.inputs)
-            twin = Node(node.op, inputs, dict(node.attrs), tuple(map(self.copy, node.regions)), node.source, id=node.id)
-            twin.outputs = tuple(Value(value.type, value.name, twin) for value in node.outputs)
-            self._copies.update(zip(node.outputs, self._visit(twin)))
+            inputs, regions = map(copies.get, node.inputs, node.inputs), map(self.copy, node.regions)
+            twin = Node(node.op, tuple(inputs), node.attrs.copy(), tuple(regions), node.source, (), node.id)
+            twin.outputs = tuple([Value(value.type, value.name, twin) for value in node.outputs])
+            copies.update(zip(node.outputs, self._visit(twin)))
         self.source = source
         return [self._copies.get(value, value) for value in graph.outputs]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Collection
 from typing import TypeAlias
@@ -43,8 +44,10 @@ def apart(a: Box, b: Box) -> bool:
 
 
 def apart_in_other_steps(a: Box, b: Box, step: Symbol) -> bool:
-    def later(bounds: Box) -> Box:
-        moved = {step: step.dim + _FURTHER}
-        return tuple((dims.substitute(low, moved), dims.substitute(high, moved)) for low, high in bounds)
+    return apart(a, _later(b, step)) and apart(_later(a, step), b)
 
-    return apart(a, later(b)) and apart(later(a), b)
+
+@functools.lru_cache(maxsize=1024)
+def _later(bounds: Box, step: Symbol) -> Box:
+    moved = {step: step.dim + _FURTHER}
+    return tuple((dims.substitute(low, moved), dims.substitute(high, moved)) for low, high in bounds)

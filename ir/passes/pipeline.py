@@ -21,9 +21,9 @@ from tracer.ir.passes.builtin import (
 from tracer.ir.passes.builtin.common_subexpressions import share_common_subexpressions
 from tracer.ir.passes.builtin.dead_code import remove_dead_code
 from tracer.ir.passes.builtin.invariants import hoist_invariants
-from tracer.ir.passes.custom import NamedPass, Pass, Step, run_pass, verified
+from tracer.ir.passes.custom import NamedPass, Pass, PassError, Step, run_pass, verified
 from tracer.ir.passes.driver import Driver
-from tracer.ir.passes.engine import Rules, recording, rewrite
+from tracer.ir.passes.engine import Rules, applies, recording, rewrite
 from tracer.ir.passes.registry import resolve
 
 _Run = Callable[[Graph], Graph]
@@ -31,8 +31,7 @@ _Run = Callable[[Graph], Graph]
 
 def _applying(rules: Rules) -> _Run:
     def run(graph: Graph) -> Graph:
-        # Looking is much cheaper than copying.
-        return rewrite(graph, rules) if any(map(rules.matching, graph.op_counts())) else graph
+        return rewrite(graph, rules) if applies(graph, rules) else graph
 
     return run
 
@@ -66,6 +65,7 @@ def optimize(
     driver = _GraphDriver(graph, options)
     driver.step("gradient_marks", _applying(marks.GRADIENTS))
     driver.run(resolve(extra))
+    driver.verify()
     return driver.graph, driver.steps
 
 
@@ -75,12 +75,14 @@ class _GraphDriver(Driver[_Run]):
     def __init__(self, graph: Graph, options: Mapping[str, bool]) -> None:
         super().__init__(options)
         self.graph, self.steps = graph, list[Step]()
+        # The last graph that is known to be well formed, and how many steps led to it.
+        self._sound = graph, 0
 
     def step(self, name: str, run: _Run) -> bool:
         with recording() as rewrites:
             result = run(self.graph)
         if rewrites:
-            self.graph = verified(repr(name), self.graph, result)
+            self.graph = result
             self.steps.append(Step(name, rewrites, self.graph))
         return bool(rewrites)
 
@@ -93,5 +95,19 @@ class _GraphDriver(Driver[_Run]):
                 self.settle(_DEFAULTS)
 
     def run_custom(self, item: NamedPass) -> None:
+        self.verify()
         self.steps.append(run_pass(item, self.graph))
         self.graph = self.steps[-1].graph
+        self._sound = self.graph, len(self.steps)
+
+    def verify(self) -> None:
+        """Checks the latest graph. Only if that is broken are those before it checked, to find the pass to blame."""
+        before, count = self._sound
+        if steps := self.steps[count:]:
+            try:
+                verified(repr(steps[-1].name), before, self.graph)
+            except PassError:
+                for step in steps:
+                    verified(repr(step.name), before, step.graph)
+                raise
+        self._sound = self.graph, len(self.steps)

@@ -52,7 +52,7 @@ def result_types(node: Node) -> list[TensorType]:
     operands = [value.type for value in node.inputs]
     try:
         takes_stacks = PRIMITIVES[node.op].family in ("stack", "control")
-        require(takes_stacks or not any(operand.is_stack for operand in operands), "it does not take stacks")
+        require(takes_stacks or True not in [operand.is_stack for operand in operands], "it does not take stacks")
         types = PRIMITIVES[node.op].infer(*operands, *node.regions, **node.attrs)
     except (IRError, TypeError, ValueError, AttributeError) as error:
         problem = str(error) if isinstance(error, IRError) else f"wrong operands or attributes ({error})"
@@ -62,5 +62,6 @@ def result_types(node: Node) -> list[TensorType]:
 
 
 def has_effect(node: Node) -> bool:
-    nested = (inner for region in node.regions for inner in region.walk())
-    return PRIMITIVES[node.op].has_effect or any(PRIMITIVES[inner.op].has_effect for inner in nested)
+    if PRIMITIVES[node.op].has_effect or not node.regions:
+        return PRIMITIVES[node.op].has_effect
+    return any(PRIMITIVES[inner.op].has_effect for region in node.regions for inner in region.walk())

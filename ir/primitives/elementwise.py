@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tracer.ir.dims import Shape
-from tracer.ir.graph import BOOL, DTYPES, DType, TensorType
+from tracer.ir.graph import BOOL, DTYPES, DType, IRError, TensorType
 from tracer.ir.primitives.base import primitive, require
 
 # The kinds of dtype that each ufunc takes: Bool, signed Int, Unsigned int, Float.
@@ -34,8 +34,9 @@ def _declare_ufunc(name: str, kinds: str) -> None:
     def _(*operands: TensorType) -> TensorType:
         require(len(operands) == ufunc.nin, f"it takes {ufunc.nin} operands")
         dtype = operands[0].dtype
-        require(all(operand.dtype == dtype for operand in operands), "the operands' dtypes differ")
-        require(dtype.kind in kinds, f"it is not defined for {dtype}")
+        require(operands[-1].dtype == dtype, "the operands' dtypes differ")
+        if dtype.kind not in kinds:
+            raise IRError(f"it is not defined for {dtype}")
         return TensorType(BOOL if name in PREDICATES else dtype, common_shape(*operands))
 
 
@@ -67,7 +68,8 @@ def _(a: TensorType, b: TensorType, c: TensorType) -> TensorType:
 
 @primitive("astype", "elementwise", lambda x, dtype: (x if dtype.kind in "bc" else x.real).astype(dtype))
 def _(x: TensorType, *, dtype: DType) -> TensorType:
-    require(isinstance(dtype, np.dtype) and dtype in DTYPES.values(), f"{dtype} is not a dtype of the IR")
+    if not isinstance(dtype, np.dtype) or dtype not in DTYPES.values():
+        raise IRError(f"{dtype} is not a dtype of the IR")
     return TensorType(dtype, x.shape)
 
 

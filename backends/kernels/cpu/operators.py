@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from tracer.backends.kernels import indexing
 from tracer.backends.kernels.costs import Sizes
-from tracer.backends.kernels.cpu import native_calls, products
+from tracer.backends.kernels.cpu import native_calls, products, scripts
 from tracer.backends.kernels.cpu.abi import FAILED_CHECK, Api, Services, call_api, element_type, word
 from tracer.backends.kernels.cpu.fourier import lines
 from tracer.backends.kernels.cpu.fourier.plans import Transform
-from tracer.backends.kernels.cpu.frames import Frame, failure
+from tracer.backends.kernels.cpu.frames import failure
 from tracer.backends.kernels.cpu.lockstep import Lockstep, lane_count
 from tracer.backends.kernels.cpu.loops import NestEmitter
 from tracer.backends.kernels.cpu.python_calls import PythonCalls, if_python_raised, was_interrupted
+from tracer.backends.kernels.cpu.scripts import Routine, Script
 from tracer.backends.kernels.cpu.tasks import Closure, Tasks, let_threads_rest
 from tracer.backends.kernels.cpu.tuning import Tuning
 from tracer.backends.kernels.llvm import elementary
-from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Variable
+from tracer.backends.kernels.llvm.builder import DOUBLE, I32, I64, PTR, VOID, Function, Module, Reg, Variable
 from tracer.backends.kernels.llvm.memory import Place
 from tracer.backends.kernels.schedule import independence
 from tracer.backends.kernels.schedule.fusion import CALLS_PYTHON
@@ -40,7 +42,7 @@ from tracer.backends.kernels.schedule.program import (
 from tracer.backends.kernels.schedule.terms import Buffer, Nest
 from tracer.backends.kernels.target import Target
 from tracer.ir import dims
-from tracer.ir.dims import Dim, Symbol
+from tracer.ir.dims import Dim, Shape, Symbol
 from tracer.ir.graph import INT64, DType, Node
 from tracer.ir.primitives import NATIVE
 
@@ -56,6 +58,8 @@ _LONGEST_FUNCTION = 10_000
 _GLUE = " optnone noinline"
 # The head of the table of a loop's tasks.
 _TASKS, _STATUS, _SERVICES, _CALLER, _HEAD = range(5)
+# The state that the routines of a script share.
+_SPENT, _CONTEXT = range(2)
 
 
 class Code:
@@ -85,6 +89,11 @@ class Code:
         if nest not in self._tunings:
             self._tunings[nest] = Tuning(nest, self.sizes, self.module.target)
         return self._tunings[nest]
+
+    def is_small(self, nest: Nest) -> bool:
+        """Whether a nest is too little work to be a task."""
+        extents = map(indexing.extent, nest.variables)
+        return not nest.variables or (self.tuning(nest).work <= _INLINE_WORK and not dims.symbols(*extents))
 
     def work(self, statement: Statement, with_loops: bool = True) -> float:
         if isinstance(statement, Nest):
@@ -123,38 +132,99 @@ def _tensor_data(module: Module, is_output: bool) -> Function:
     return module.functions[name]
 
 
+def _tensor(frame: Script, context: Reg, position: Reg, shape: Sequence[Dim] | None) -> Reg:
+    """The address of the kernel's input at `position`. Given a `shape`, that of its output instead."""
+    fn, data = frame.fn, frame.fn.stack(PTR)
+    sizes = frame.words([frame.integer(dim) for dim in shape]) if shape else data
+    numbers = position, sizes, fn.constant(len(shape or ()))
+    frame.stop_on(fn.call(_tensor_data(fn.module, shape is not None), PTR, frame.services, context, *numbers, data))
+    return data.load(PTR)
+
+
 class _Emitter:
     """Emits statements into a function."""
 
-    def __init__(self, code: Code, frame: Frame) -> None:
+    def __init__(self, code: Code, frame: Script) -> None:
         self._code, self._frame, self._fn = code, frame, frame.fn
         self._tasks, self._python = Tasks(frame, code.sizes, code.tasks), PythonCalls(frame, code.callbacks, code.draws)
         self._fuel = Variable(self._fn.constant(_WORK_BETWEEN_SIGNALS))
         self._may_thread_loops, self._mark = True, frame.services.at(Services.MARK, "i64")
+        self._shared_with_routines: list[Reg] = []
         # The symbols that are computed from data.
         self._bound: set[Symbol] = set()
         # The loop that an `on_interrupt` watches, and where to go when it is interrupted.
         self._watched: tuple[Statement, tuple[str, Variable]] | None = None
 
     def _block(self, block: Sequence[Statement]) -> None:
+        # In a loop, a call would be a large part of a small nest's time.
+        self._statements(block, self._repeated(block, lambda nest: not self._code.is_small(nest)), {})
+
+    def _repeated(self, block: Sequence[Statement], admits: Callable[[Nest], object]) -> dict[Statement, Statement]:
+        candidates = [s for s in block if isinstance(s, Product) or (isinstance(s, Nest) and admits(s))]
+        return scripts.repeated(candidates) if self._code.marked is None else {}
+
+    def _statements(
+        self,
+        block: Sequence[Statement],
+        repeated: Mapping[Statement, Statement],
+        expiring: Mapping[Statement, Sequence[Buffer]],
+    ) -> None:
+        """The `repeated` statements go into scripts. After a statement, the buffers in `expiring` are freed."""
+        frame = self._frame
         for statement in block:
-            if isinstance(statement, Allocate):
-                self._allocate(statement.buffer)
-            elif isinstance(statement, Grow):
-                self._frame.grow(statement)
-            elif isinstance(statement, Swap):
-                self._frame.swap(statement)
+            if statement in repeated:
+                self._add_statement(repeated[statement], statement)
+            elif isinstance(statement, Allocate) and repeated:
+                self._add_allocation(statement)
             else:
-                self.mark(statement)
-                if isinstance(statement, Nest):
-                    self._nest(statement)
-                elif isinstance(statement, Product):
-                    products.multiply(statement, self._frame, self._tasks, self._code.sizes)
+                self._flush()
+                self._statement(statement)
+            for buffer in filter(frame.has_slot, expiring.get(statement, ())):
+                if frame.has_rows:
+                    frame.add("release", [buffer], (), functools.partial(Script.release, buffer=buffer))
                 else:
-                    self._action(statement)
+                    frame.release(buffer)
+        self._flush()
+
+    def _statement(self, statement: Statement) -> None:
+        if isinstance(statement, Allocate):
+            self._allocate(statement.buffer)
+        elif isinstance(statement, Grow):
+            self._frame.grow(statement)
+        elif isinstance(statement, Swap):
+            self._frame.swap(statement)
+        else:
+            self.mark(statement)
+            if isinstance(statement, Nest):
+                self._nest(statement)
+            elif isinstance(statement, Product):
+                products.multiply(statement, self._frame, self._tasks, self._code.sizes)
+            else:
+                self._action(statement)
 
     def _allocate(self, buffer: Buffer) -> None:
         self._frame.allocate(buffer)
+
+    def _add_allocation(self, allocation: Allocate) -> None:
+        if scripts.is_large(buffer := allocation.buffer):
+            self._frame.give_slot(buffer)
+            self._add_statement(("allocate", scripts.layout(buffer)), allocation)
+        else:
+            self._statement(allocation)
+
+    def _add_statement(self, kind: Hashable, statement: Statement) -> None:
+        def write(routine: Routine) -> None:
+            emitter = _Emitter(self._code, routine)
+            emitter._tasks.spent.set(word(routine.state, _SPENT, DOUBLE))
+            emitter._statement(statement)
+            routine.state.at(_SPENT, "i64").store(emitter._tasks.spent.get())
+
+        self._frame.add(kind, buffers_of(statement), symbols_of(statement), write)
+
+    def _flush(self) -> None:
+        if self._frame.has_rows:
+            self._frame.flush(state := self._frame.words([self._tasks.spent.get(), *self._shared_with_routines]))
+            self._tasks.spent.set(word(state, _SPENT, DOUBLE))
 
     def _multiply(self, buffers: Sequence[Buffer]) -> None:
         raise AssertionError("only a kernel itself can call onnxruntime's operators")
@@ -269,9 +339,7 @@ class _Emitter:
         return True
 
     def _is_inline(self, nest: Nest) -> bool:
-        extents = map(indexing.extent, nest.variables)
-        is_small = self._code.tuning(nest).work <= _INLINE_WORK and not dims.symbols(*extents)
-        return not nest.variables or (is_small and self._fn.length < _LONGEST_FUNCTION)
+        return not nest.variables or (self._code.is_small(nest) and self._fn.length < _LONGEST_FUNCTION)
 
     def poll_signals(self, loop: Action, steps: Reg | int = 1) -> None:
         """Adds the work of some steps to a counter, and checks for Ctrl-C once enough has been done."""
@@ -353,7 +421,7 @@ class _StepsEmitter(_Emitter):
     """Emits a task that runs some steps of a loop whose steps are independent, with temporaries of its own."""
 
     def __init__(self, code: Code, loop: Action, closure: Closure) -> None:
-        super().__init__(code, Frame(code.module, code.module.fresh_name("steps"), [PTR, I64]))
+        super().__init__(code, Script(code.module, code.module.fresh_name("steps"), [PTR, I64]))
         self._loop, (self._table, self._number) = loop, self._frame.arguments
         self._frame.pointers, self._frame.symbols = closure.pointers(self._table), closure.sizes(self._table)
         self._may_thread_loops = code.sizes(loop.node.attrs["count"]) < _FEW_STEPS
@@ -391,14 +459,22 @@ class _KernelEmitter(_Emitter):
     that vector and makes onnxruntime keep kernels in order. Its last output is its own token, if one follows."""
 
     def __init__(self, code: Code, kernel: Kernel, name: str) -> None:
-        super().__init__(code, Frame(code.module, f"{name}.body", [PTR]))
+        super().__init__(code, Script(code.module, f"{name}.body", [PTR]))
         self._kernel, self._name, (self._context,) = kernel, name, self._frame.arguments
+        self._shared_with_routines, self._outputs = [self._context], {b: n for n, b in enumerate(kernel.outputs)}
 
     def emit(self) -> None:
         frame, kernel, parameters = self._frame, self._kernel, self._code.parameters
         given = self._tensor(0)
         frame.symbols = {symbol: word(given, n, I64) for n, symbol in enumerate(parameters)}
-        frame.pointers = {buffer: self._tensor(position) for position, buffer in enumerate(kernel.inputs, 1)}
+        repeated = self._repeated(kernel.block, lambda nest: nest.variables)
+        others = flattened([statement for statement in kernel.block if statement not in repeated])
+        needed_here = {*kernel.inherited.values(), *(buffer for s in others for buffer in buffers_of(s))}
+        for position, buffer in enumerate(kernel.inputs, 1):
+            if buffer in needed_here:
+                frame.pointers[buffer] = self._tensor(position)
+            else:
+                self._add_tensor(buffer, position, None)
         frame.symbols.update((symbol, frame.scalar(buffer)) for symbol, buffer in kernel.inherited.items())
         if kernel.passes_token:
             token = self._tensor(len(kernel.outputs), (len(parameters),))
@@ -406,12 +482,10 @@ class _KernelEmitter(_Emitter):
                 Place(token, INT64, position).store(frame.symbols[symbol])
         last_use = {b: top for top in kernel.block for statement in flattened([top]) for b in buffers_of(statement)}
         expiring: dict[Statement, list[Buffer]] = {}
+        tensors = {*kernel.inputs, *kernel.outputs}
         for buffer, statement in last_use.items():
-            expiring.setdefault(statement, []).append(buffer)
-        for statement in kernel.block:
-            self._block([statement])
-            for buffer in expiring.get(statement, ()):
-                frame.release(buffer)
+            expiring.setdefault(statement, []).extend([] if buffer in tensors else [buffer])
+        self._statements(kernel.block, repeated, expiring)
         self._fn.returns(self._fn.constant(0, PTR))
         self._emit_entry()
 
@@ -426,17 +500,24 @@ class _KernelEmitter(_Emitter):
         fn.returns(status)
 
     def _tensor(self, position: int, shape: Sequence[Dim] | None = None) -> Reg:
-        """The address of the kernel's input at `position`. Given a `shape`, that of its output instead."""
-        frame, fn, data = self._frame, self._fn, self._fn.stack(PTR)
-        sizes = frame.words([frame.integer(dim) for dim in shape]) if shape else data
-        numbers = fn.constant(position), sizes, fn.constant(len(shape or ()))
-        getter = _tensor_data(fn.module, shape is not None)
-        frame.stop_on(fn.call(getter, PTR, frame.services, self._context, *numbers, data))
-        return data.load(PTR)
+        return _tensor(self._frame, self._context, self._fn.constant(position), shape)
+
+    def _add_tensor(self, buffer: Buffer, position: int, shape: Shape | None) -> None:
+        def write(routine: Routine) -> None:
+            routine.borrow(buffer, _tensor(routine, word(routine.state, _CONTEXT), routine.number(), shape))
+
+        self._frame.give_slot(buffer)
+        self._frame.add(("tensor", shape), [buffer], dims.symbols(*shape or ()), write, position)
+
+    def _add_allocation(self, allocation: Allocate) -> None:
+        if (buffer := allocation.buffer) in self._outputs:
+            self._add_tensor(buffer, self._outputs[buffer], buffer.shape)
+        else:
+            super()._add_allocation(allocation)
 
     def _allocate(self, buffer: Buffer) -> None:
-        if buffer in self._kernel.outputs:
-            self._frame.pointers[buffer] = self._tensor(self._kernel.outputs.index(buffer), buffer.shape)
+        if buffer in self._outputs:
+            self._frame.pointers[buffer] = self._tensor(self._outputs[buffer], buffer.shape)
         else:
             super()._allocate(buffer)
 

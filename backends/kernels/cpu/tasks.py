@@ -10,12 +10,11 @@ from tracer.backends.kernels.cpu.abi import POOL_RESTING, Services, word
 from tracer.backends.kernels.cpu.frames import Frame
 from tracer.backends.kernels.cpu.loops import NestEmitter
 from tracer.backends.kernels.cpu.tuning import Tuning
-from tracer.backends.kernels.llvm.builder import I64, PTR, VOID, Function, Reg, Type, Variable
+from tracer.backends.kernels.llvm.builder import DOUBLE, I64, PTR, VOID, Function, Reg, Variable
 from tracer.backends.kernels.schedule.terms import Buffer, Nest
 from tracer.ir.dims import Dim, Symbol
 
 _TASKS_PER_THREAD = 8
-_DOUBLE = Type("double")
 
 
 class Closure:
@@ -40,7 +39,8 @@ class Tasks:
 
     def __init__(self, frame: Frame, sizes: Sizes, known: dict[Hashable, Function]) -> None:
         self._frame, self._sizes, self._known, self._target = frame, sizes, known, frame.fn.module.target
-        self._spent = Variable(frame.fn.constant(0, _DOUBLE))
+        # The work that the function has found worth sharing so far.
+        self.spent = Variable(frame.fn.constant(0, DOUBLE))
 
     def define(self) -> Function:
         """Starts a new task: a function that takes a table of arguments and the task's number."""
@@ -65,18 +65,18 @@ class Tasks:
     def count(self, work: float, extents: Sequence[Dim], most: Reg, per_thread: int = _TASKS_PER_THREAD) -> Reg:
         """How many tasks to make. `work` is an estimate for typical `extents`, and is scaled to those of this run."""
         frame, fn = self._frame, self._frame.fn
-        scaled = fn.constant(work, _DOUBLE)
+        scaled = fn.constant(work, DOUBLE)
         for extent in extents:
             if not isinstance(extent, int):
                 scaled *= frame.integer(extent).convert("sitofp", "double") * (1 / self._sizes(extent))
         threads = word(frame.services, Services.THREADS, I64)
         per_task = self._target.task_work
         worth = (scaled < 2.0**20 * per_task).select(scaled * (1 / per_task), 2.0**20).convert("fptosi", "i64")
-        self._spent.set(self._spent.get() + (worth > 1).select(scaled, 0))
+        self.spent.set(self.spent.get() + (worth > 1).select(scaled, 0))
         # Few tasks are one for each thread, which then keeps its part of the data in its cache.
         each = fn.intrinsic("smin", fn.binary("udiv", worth, threads * _TASKS_PER_THREAD) + 1, per_thread)
         count = fn.intrinsic("smin", fn.intrinsic("smin", each * threads, worth), most)
-        return ((count < 2) | threads.eq(1) | (self._spent.get() < self._target.waking_work)).select(1, count)
+        return ((count < 2) | threads.eq(1) | (self.spent.get() < self._target.waking_work)).select(1, count)
 
     def run(self, task: Function, table: Reg, count: Reg, idle: Function | None = None) -> None:
         fn, services = self._frame.fn, self._frame.services

@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeAlias
 from tracer.backends.kernels.target import Target
 
 _FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
+_WHOLE_BYTES = frozenset({"i8", "i16", "i32", "i64"})
 
 
 class Type(NamedTuple):
@@ -41,6 +42,7 @@ class Type(NamedTuple):
 
 
 BOOL, I32, I64, PTR, VOID = Type("i1"), Type("i32"), Type("i64"), Type("ptr"), Type("void")
+DOUBLE = Type("double")
 
 Operand: TypeAlias = "Reg | int | float"
 
@@ -52,6 +54,8 @@ def _literal(number: int | float, type: Type) -> str:
         return "0x" + struct.pack(">d", number).hex()
     if type.scalar == "ptr":
         return "null"
+    if isinstance(number, int) and -128 <= number < 128 and type.scalar in _WHOLE_BYTES:
+        return str(int(number))
     half = 1 << (type.bits - 1)
     return str((int(number) + half) % (2 * half) - half)
 
@@ -260,19 +264,22 @@ class Function:
         self._lines.append(instruction)
 
     def emit(self, type: Type, instruction: str) -> Reg:
-        result = Reg(self, type, self._fresh("%v"))
-        self._lines.append(f"{result.text} = {instruction}")
-        return result
+        name = self._fresh("%v")
+        self._lines.append(f"{name} = {instruction}")
+        return Reg(self, type, name)
 
     def constant(self, number: Operand, type: Type = I64) -> Reg:
         """A number as a register of `type`; a register as it is."""
         if isinstance(number, Reg):
             return number
-        return Reg(self, Type(type.scalar), _literal(number, type)).spread(type.lanes)
+        text = _literal(number, type)
+        return Reg(self, type, text if type.lanes == 1 else f"splat ({type.scalar} {text})")
 
     def vector(self, numbers: Sequence[int | float], scalar: str) -> Reg:
-        lanes = [self.constant(number, Type(scalar)) for number in numbers]
-        return lanes[0] if len(lanes) == 1 else Reg(self, Type(scalar, len(lanes)), f"<{', '.join(map(str, lanes))}>")
+        type = Type(scalar, len(numbers))
+        if type.lanes == 1:
+            return self.constant(numbers[0], type)
+        return Reg(self, type, f"<{', '.join([f'{scalar} {_literal(number, type)}' for number in numbers])}>")
 
     def unify(self, *operands: Operand, lanes: int = 1) -> list[Reg]:
         types = [operand.type for operand in operands if isinstance(operand, Reg)]
@@ -280,7 +287,10 @@ class Function:
         return [self.constant(operand, types[0]).spread(lanes) for operand in operands]
 
     def binary(self, opcode: str, left: Operand, right: Operand) -> Reg:
-        a, b = self.unify(left, right)
+        if isinstance(left, Reg) and (not isinstance(right, Reg) or left.type == right.type):
+            a, b = left, self.constant(right, left.type)
+        else:
+            a, b = self.unify(left, right)
         return self.emit(a.type.of("i1") if "cmp" in opcode else a.type, f"{opcode} {a}, {b.text}")
 
     def call(self, callee: Function | Reg | str, result: Type, *args: Reg) -> Reg:
@@ -397,10 +407,14 @@ class Module:
     def declare(self, name: str, result: Type, parameters: Sequence[Type]) -> None:
         self._globals[name] = f"declare {result} @{name}({', '.join(map(str, parameters))})"
 
-    def table(self, fn: Function, name: str, scalar: str, numbers: Sequence[int | float]) -> Reg:
-        """A pointer to constant data, for use in `fn`."""
+    def table(self, fn: Function, name: str, scalar: str, numbers: Sequence[int | float | Function]) -> Reg:
+        """A pointer to constant data, for use in `fn`. A function among the numbers stands for its address."""
         if name not in self._globals:
-            items = ", ".join(f"{scalar} {_literal(number, Type(scalar))}" for number in numbers)
+            type = Type(scalar)
+            texts = (
+                f"ptrtoint (ptr @{x.name} to i64)" if isinstance(x, Function) else _literal(x, type) for x in numbers
+            )
+            items = ", ".join(f"{scalar} {text}" for text in texts)
             self._globals[name] = f"@{name} = private constant [{len(numbers)} x {scalar}] [{items}]"
         return Reg(fn, PTR, f"@{name}")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from tracer.backends.kernels.schedule.fusion import CALLS_PYTHON
 from tracer.backends.kernels.schedule.program import Action, Allocate, Product, Statement, buffers_of, flattened
 from tracer.backends.kernels.schedule.terms import Address, Buffer, Nest
 from tracer.ir import dims
-from tracer.ir.dims import Symbol
+from tracer.ir.dims import Shape, Symbol
 from tracer.ir.passes.footprints import Box, apart_in_other_steps, box
 from tracer.ir.primitives.native import may_raise
 
@@ -35,6 +36,11 @@ def _accesses(statement: Statement) -> Iterator[tuple[Buffer, indexing.Index | N
     else:
         read = len(statement.node.inputs) if isinstance(statement, Action | Product) else 0
         yield from ((buffer, None, n >= read) for n, buffer in enumerate(buffers_of(statement)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _box(index: indexing.Index, shape: Shape, local: frozenset[Symbol]) -> Box:
+    return box(index, index, shape, local)
 
 
 def private_buffers(loop: Action) -> set[Buffer]:
@@ -61,12 +67,12 @@ def dependence(loop: Action) -> str | None:
         return "it appends to a list, or an array in it changes size"
     written = {buffer for buffer, _, is_write in accesses if is_write}
     boxes: dict[Buffer, dict[Box, bool]] = defaultdict(dict)
-    for buffer, index, is_write in accesses:
+    for buffer, index, is_write in dict.fromkeys(accesses):
         if buffer in written:
             if not index:
                 return "each step takes a value from the one before"
             local = inner.union(symbol for symbol in dims.symbols(*index) if not indexing.is_size(symbol))
-            found = box(index, index, (*buffer.shape, buffer.span), local)
+            found = _box(index, (*buffer.shape, buffer.span), frozenset(local))
             boxes[buffer][found] = is_write or boxes[buffer].get(found, False)
     pairs = [
         (a, b)

@@ -17,7 +17,9 @@ _Item: TypeAlias = Node | Value | Symbol
 
 
 def remove_dead_code(graph: Graph) -> Graph:
-    return sweep(rewrite(graph, Rules()))
+    live = _live_items(graph)
+    is_tidy = all(node in live and (not node.regions or live.issuperset(node.outputs)) for node in graph.walk())
+    return graph if is_tidy else sweep(rewrite(graph, Rules()))
 
 
 def sweep(graph: Graph) -> Graph:
@@ -43,7 +45,11 @@ def _live_items(graph: Graph) -> set[_Item]:
         if (item := pending.pop()) not in live:
             live.add(item)
             pending += links.get(item, ())
-            pending += _own_needs(item)
+            if isinstance(item, Value) and item.node and not item.node.regions:
+                # Such a node needs the symbols of its results.
+                pending.append(item.node)
+            else:
+                pending += _own_needs(item)
     return live
 
 
@@ -75,5 +81,8 @@ def _own_needs(item: _Item) -> Iterable[_Item]:
         return [item.inputs[0], item.regions[0].outputs[0]]
     if item.op == "cond":
         return item.inputs
+    needs: list[_Item] = [*item.inputs, *item.symbols()]
     # The region of a custom gradient is kept whole, for a gradient that may yet be taken.
-    return [*item.inputs, *item.symbols(), *(value for region in item.regions for value in region.outputs)]
+    for region in item.regions:
+        needs += region.outputs
+    return needs

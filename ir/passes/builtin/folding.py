@@ -36,6 +36,8 @@ def _evaluate(node: Node, operands: Sequence[Array]) -> Array:
 
 @RULES.on()
 def fold_constants(b: Rewriter, node: Node) -> Value | None:
+    if node.inputs and node.inputs[0].op not in ("constant", "broadcast_to"):
+        return None
     if node.op in _NEVER_FOLDED or node.regions or node.symbols() or node.defines or has_effect(node):
         return None
     operands = [array for value in node.inputs if (array := _known(value)) is not None]

@@ -33,6 +33,7 @@ _TAKE_DEVICE = {np.empty, np.zeros, np.ones, np.full, np.empty_like, np.zeros_li
 _TAKE_DEVICE |= {np.arange, np.asanyarray, np.asarray, np.astype, np.eye, np.from_dlpack, np.linspace}
 # Each undecided argument at least doubles the number of cases to trace.
 _MOST_UNDECIDED = 5
+_TREES = list, tuple, dict, slice
 
 
 class NoLowering(Exception):
@@ -164,18 +165,20 @@ def leaves(tree: object) -> Iterator[Any]:
     pending = [tree]
     while pending:
         item = pending.pop()
-        if isinstance(item, list | tuple):
+        if not isinstance(item, _TREES):
+            yield item
+        elif isinstance(item, list | tuple):
             pending += reversed(item)
         elif isinstance(item, dict):
             pending += reversed(item.values())
-        elif isinstance(item, slice):
-            pending += [item.step, item.stop, item.start]
         else:
-            yield item
+            pending += [item.step, item.stop, item.start]
 
 
 def mapped(function: Callable[[Any], Any], tree: object) -> Any:
     """`tree` with `function` applied to its leaves."""
+    if not isinstance(tree, _TREES):
+        return function(tree)
     if isinstance(tree, list | tuple):
         items = [mapped(function, item) for item in tree]
         if isinstance(tree, tuple):
@@ -189,9 +192,7 @@ def mapped(function: Callable[[Any], Any], tree: object) -> Any:
             dict.update(same_kind := tree.copy(), entries)
             return same_kind
         return entries
-    if isinstance(tree, slice):
-        return slice(*mapped(function, (tree.start, tree.stop, tree.step)))
-    return function(tree)
+    return slice(*mapped(function, (tree.start, tree.stop, tree.step)))
 
 
 def decided(function: Callee, *args: object, **kwargs: object) -> Any:
@@ -223,6 +224,16 @@ def shallow(function: Callee) -> Callable[..., Any]:
     return deciding
 
 
+@functools.lru_cache(maxsize=4096)
+def _why_unfit(implementation: Callee, count: int, keywords: tuple[str, ...]) -> str | None:
+    """Why a function cannot take so many positional arguments and these keywords, if it cannot."""
+    try:
+        _signature(implementation).bind(*range(count), **dict.fromkeys(keywords))
+    except TypeError as error:
+        return str(error)
+    return None
+
+
 _signature = functools.cache(inspect.signature)
 
 
@@ -241,10 +252,8 @@ def lowered(original: Any, implementation: Callable[..., Any] | None, /, *args: 
         try:
             if implementation is None:
                 raise NoLowering
-            try:
-                _signature(implementation).bind(*args, **kwargs)
-            except TypeError as error:
-                raise NoLowering(f"these arguments ({error})") from None
+            if problem := _why_unfit(implementation, len(args), tuple(kwargs)):
+                raise NoLowering(f"these arguments ({problem})")
             result = implementation(*args, **kwargs)
         except NoLowering as gap:
             why = f"has no lowering for {gap}" if gap.args else "has no lowering"

@@ -1,0 +1,169 @@
+"""Runs a block's repeated statements from a table, so that the code of equal layers is written and compiled once.
+
+Statements of one *kind* differ only in their buffers. Each kind is one function, a *routine*, which finds its buffers
+and sizes in the caller's slots. A *script* is a constant table with a row for each statement: the routine's address, the
+row's length, and the numbers of the slots. LLVM spends next to no time on a row, against milliseconds on a call's code.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+from tracer.backends.kernels.cpu.abi import word
+from tracer.backends.kernels.cpu.frames import _FIRST_SLOT, _LARGEST_ON_STACK, Frame
+from tracer.backends.kernels.llvm.builder import I64, PTR, Function, Module, Reg, Type, Variable
+from tracer.backends.kernels.schedule.program import Product, Statement, buffers_of
+from tracer.backends.kernels.schedule.terms import Buffer, Nest
+from tracer.ir import dims
+from tracer.ir.dims import Symbol
+from tracer.ir.graph import INT64
+
+# A block gets a script if it has this many statements whose kind occurs this often.
+_FEWEST_SCRIPTED, _FEWEST_OF_A_KIND = 16, 3
+_ROUTINE, _LENGTH, _OPERANDS = range(3)
+
+
+def layout(buffer: Buffer) -> Hashable:
+    """All that code can depend on in a buffer, but for where it lies."""
+    return buffer.is_bytewise, *vars(buffer).values()
+
+
+def kind_of(statement: Nest | Product) -> Hashable:
+    """A key that is equal for statements that do the same to their buffers, taken in the order of `buffers_of`."""
+    buffers = buffers_of(statement)
+    if isinstance(statement, Product):
+        parts = statement.left, statement.right, statement.result
+        return statement.shape, *((buffers.index(x.buffer), layout(x.buffer), x.offset, x.strides) for x in parts)
+    places: dict[Buffer | None, int] = {buffer: position for position, buffer in enumerate(buffers)}
+    numbers = {term: position for position, term in enumerate(statement.terms)}
+    terms = (
+        (
+            term.op,
+            term.dtype,
+            tuple(numbers[arg] for arg in term.args),
+            term.detail.tobytes() if term.op == "constant" else term.detail,
+            term.address and (places.get(term.address.buffer), *term.address[1:]),
+            term.variable,
+        )
+        for term in statement.terms
+    )
+    roots = tuple(numbers[root] for root in statement.roots)
+    return tuple(statement.variables), roots, tuple(map(layout, buffers)), *terms
+
+
+def repeated(statements: Sequence[Nest | Product]) -> dict[Statement, Statement]:
+    """Those of a block's statements that a script should run, each with the first of its kind."""
+    if len(statements) < _FEWEST_SCRIPTED:
+        return {}
+    first: dict[Hashable, Statement] = {}
+    kinds = {statement: first.setdefault(kind_of(statement), statement) for statement in statements}
+    counts = Counter(kinds.values())
+    found: dict[Statement, Statement] = {s: kind for s, kind in kinds.items() if counts[kind] >= _FEWEST_OF_A_KIND}
+    return found if len(found) >= _FEWEST_SCRIPTED else {}
+
+
+def is_large(buffer: Buffer) -> bool:
+    """Whether the buffer is too large for the machine's stack, so that it has a slot."""
+    return dims.upper_bound(buffer.size) * buffer.dtype.itemsize > _LARGEST_ON_STACK
+
+
+class Script(Frame):
+    """A frame that collects rows, and runs them at `flush`. Code that is emitted meanwhile runs before all of them."""
+
+    def __init__(self, module: Module, name: str, parameters: Sequence[Type]) -> None:
+        super().__init__(module, name, parameters)
+        self._rows: list[int | Function] = []
+        self._routines: dict[Hashable, Function] = {}
+        # For what has no slot of its own: a key that reserves one in which it is passed, and whether it is there now.
+        self._passing: dict[Buffer | Symbol, Buffer] = {}
+        self._passed: set[Buffer | Symbol] = set()
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self._rows)
+
+    def has_slot(self, buffer: Buffer) -> bool:
+        return buffer in self._heap
+
+    def give_slot(self, buffer: Buffer) -> int:
+        return self._heap.setdefault(buffer, len(self._heap) + _FIRST_SLOT)
+
+    def _number(self, item: Buffer | Symbol) -> int:
+        if isinstance(item, Buffer) and item in self._heap:
+            return self._heap[item]
+        number = self.give_slot(self._passing.setdefault(item, Buffer(INT64, ())))
+        if item not in self._passed:
+            self._passed.add(item)
+            self._slot(number).store(self.pointers[item] if isinstance(item, Buffer) else self.symbols[item])
+        return number
+
+    def add(
+        self,
+        kind: Hashable,
+        buffers: Sequence[Buffer],
+        symbols: Iterable[Symbol],
+        write: Callable[[Routine], None],
+        *numbers: int,
+    ) -> None:
+        """Adds a row. If it is the first of its kind, `write` emits the routine for these buffers and symbols."""
+        symbols = sorted(symbols, key=str)
+        if kind not in self._routines:
+            write(routine := Routine(self.fn.module, buffers, symbols))
+            routine.fn.returns(routine.fn.constant(0, PTR))
+            self._routines[kind] = routine.fn
+        operands = [*map(self._number, buffers), *map(self._number, symbols), *numbers]
+        self._rows += [self._routines[kind], _OPERANDS + len(operands), *operands]
+
+    def flush(self, state: Reg) -> None:
+        """Runs the rows so far."""
+        fn = self.fn
+        table = fn.module.table(fn, fn.module.fresh_name("script"), "i64", [*self._rows, 0])
+        self.stop_on(fn.call(_run(fn.module), PTR, self._slots, self.services, table, state))
+        self._rows, self._passed = [], set()
+
+
+class Routine(Script):
+    """A function `routine(slots, services, row, state)`, written for some buffers and symbols, that serves any like them.
+
+    `state` is memory that the script's caller shares with all its routines.
+    """
+
+    def __init__(self, module: Module, buffers: Sequence[Buffer], symbols: Sequence[Symbol]) -> None:
+        super().__init__(module, module.fresh_name("routine"), [PTR, PTR])
+        self._row, self.state = self.arguments
+        self._heap = {buffer: number for number, buffer in enumerate(buffers, _FIRST_SLOT)}
+        first = _FIRST_SLOT + len(buffers)
+        self.symbols = {symbol: self._slot(number).load(I64) for number, symbol in enumerate(symbols, first)}
+        self._first_number = len(buffers) + len(symbols)
+
+    def _operand(self, position: int) -> Reg:
+        return word(self._row, _OPERANDS + position, I64)
+
+    def _slot(self, number: int) -> Reg:
+        if number < _FIRST_SLOT:
+            return super()._slot(number)
+        return self._slots.within("slots").at(self._operand(number - _FIRST_SLOT) * 2, "i64")
+
+    def number(self) -> Reg:
+        """The number that a row ends with."""
+        return self._operand(self._first_number)
+
+    def borrow(self, buffer: Buffer, pointer: Reg) -> None:
+        """Puts memory that belongs to someone else in a buffer's slot. The slot's size stays 0, so it is never freed."""
+        self._slot(self._heap[buffer]).store(pointer)
+
+
+def _run(module: Module) -> Function:
+    """`run(slots, services, table, state)` calls the routine of each row, and gives the first status that is not null."""
+    if "run_script" not in module.functions:
+        fn = module.define("run_script", PTR, [PTR] * 4)
+        slots, services, table, state = fn.args
+        row = Variable(table)
+        with fn.repeat_while(lambda: word(row.get(), _ROUTINE).ne(0)):
+            status = fn.call(word(row.get(), _ROUTINE), PTR, slots, services, row.get(), state)
+            with fn.when(status.ne(0), rarely=True):
+                fn.returns(status)
+            row.set(row.get().at(word(row.get(), _LENGTH, I64), "i64"))
+        fn.returns(fn.constant(0, PTR))
+    return module.functions["run_script"]
