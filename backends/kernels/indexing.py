@@ -46,6 +46,7 @@ def extent(variable: Symbol) -> Dim:
     return variable.high + 1
 
 
+@functools.lru_cache(maxsize=1024)
 def identity_index(shape: Shape) -> Index:
     index: list[Dim] = []
     for size in shape:

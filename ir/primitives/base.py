@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -39,6 +40,11 @@ def primitive(
 
 
 def family(name: str) -> frozenset[str]:
+    return _family(name, len(PRIMITIVES))
+
+
+@functools.cache
+def _family(name: str, declared_so_far: int) -> frozenset[str]:
     return frozenset(op for op, declared in PRIMITIVES.items() if declared.family == name)
 
 

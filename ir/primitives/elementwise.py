@@ -29,10 +29,11 @@ def common_shape(*operands: TensorType) -> Shape:
 
 def _declare_ufunc(name: str, kinds: str) -> None:
     ufunc = getattr(np, name)
+    arity = f"it takes {ufunc.nin} operands"
 
     @primitive(name, "elementwise", _power if name == "power" else ufunc)
     def _(*operands: TensorType) -> TensorType:
-        require(len(operands) == ufunc.nin, f"it takes {ufunc.nin} operands")
+        require(len(operands) == ufunc.nin, arity)
         dtype = operands[0].dtype
         require(operands[-1].dtype == dtype, "the operands' dtypes differ")
         if dtype.kind not in kinds:

@@ -26,7 +26,7 @@ _ROUTINE, _LENGTH, _OPERANDS = range(3)
 
 def layout(buffer: Buffer) -> Hashable:
     """All that code can depend on in a buffer, but for where it lies."""
-    return buffer.is_bytewise, *vars(buffer).values()
+    return type(buffer.strides), *vars(buffer).values()
 
 
 def kind_of(statement: Nest | Product) -> Hashable:

@@ -6,10 +6,11 @@ which index, inside which loops. It is stored if it has to be, or if computing i
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tracer.backends.kernels import costs, indexing
@@ -50,11 +51,13 @@ class Stage:
     reason: str | None = None
 
 
-@dataclass(frozen=True)
-class _Read:
+class _Read(NamedTuple):
     stage: Stage
-    index: Index
+    element: Index
     loops: tuple[Symbol, ...]  # Outermost first. An unrolled variable is not a loop.
+
+    def at(self, index: Index) -> _Read:
+        return _Read(self.stage, index, self.loops)
 
 
 def matmul_operand(value: Value, other: Value) -> tuple[Value, bool]:
@@ -90,6 +93,14 @@ def captured(node: Node) -> list[Value]:
     """What the regions of a node read from outside."""
     own = {value for region in node.regions for graph in region.graphs() for value in defined_in(graph)}
     return [value for value in dict.fromkeys(node.reads()[len(node.inputs) :]) if value not in own]
+
+
+@functools.lru_cache(maxsize=1024)
+def _symbols_in(index: Index) -> tuple[frozenset[Symbol], frozenset[Symbol]]:
+    """The loop variables of an index, and its other symbols."""
+    symbols = dims.symbols(*index)
+    own = frozenset(filter(indexing.is_loop_variable, symbols))
+    return own, symbols - own
 
 
 def _is_one_number(value: Value) -> bool:
@@ -218,14 +229,14 @@ class _Fusion:
         stage = Stage(position, swept.shape, [node.output], node, [node])
         read = self._whole(stage)
         if node.op in SCANS:
-            along = dims.symbols(read.index[indexing.reduced_axis(node)])
-            read = replace(read, loops=(*(v for v in read.loops if v not in along), *along))
+            along = dims.symbols(read.element[indexing.reduced_axis(node)])
+            read = read._replace(loops=(*(v for v in read.loops if v not in along), *along))
         else:
             self._need(node.inputs[:1], position)
             self._overwritten_at[node.inputs[0]] = position
             self._joinable.clear()
             for indices in node.inputs[2:]:
-                self._add(indices, replace(read, index=read.index[node.attrs["axis"] :][: indices.ndim]), 1)
+                self._add(indices, read.at(read.element[node.attrs["axis"] :][: indices.ndim]), 1)
         self._add(swept, read, 1)
         return stage
 
@@ -264,33 +275,32 @@ class _Fusion:
         )
 
     def _add(self, value: Value, read: _Read, share: float) -> None:
-        read = replace(read, loops=self._enclosing(read))
+        read = _Read(read.stage, read.element, self._enclosing(read))
         self._note_read(value, read.stage.position)
         self._reads[value][read] = max(share, self._reads[value].get(read, 0))
 
     def _variables(self, index: Index) -> frozenset[Symbol]:
-        symbols = dims.symbols(*index)
-        own = frozenset(filter(indexing.is_loop_variable, symbols))
-        return own.union(*(self._computed.get(symbol, ()) for symbol in symbols))
+        own, others = _symbols_in(index)
+        return own.union(*(self._computed.get(symbol, ()) for symbol in others)) if others else own
 
     def _enclosing(self, read: _Read) -> tuple[Symbol, ...]:
         """The loops around a read once it is hoisted out of those that it does not depend on."""
-        variables, loops = self._variables(read.index), read.loops
+        variables, loops = self._variables(read.element), read.loops
         while loops and loops[-1] not in variables:
             loops = loops[:-1]
         return loops
 
     def _count(self, read: _Read) -> int:
-        unrolled = self._variables(read.index).difference(read.loops)
+        unrolled = self._variables(read.element).difference(read.loops)
         return self._sizes(dims.product(map(indexing.extent, (*read.loops, *unrolled))))
 
     def _pass_on(self, node: Node, read: _Read, share: float) -> None:
-        index = read.index
+        index = read.element
         if node.op in ELEMENTWISE:
             for operand in node.inputs:
-                self._add(operand, replace(read, index=index if operand.shape else ()), share)
+                self._add(operand, read.at(index if operand.shape else ()), share)
         elif node.op in VIEWS:
-            self._add(node.inputs[0], replace(read, index=indexing.through_view(node, index)), share)
+            self._add(node.inputs[0], read.at(indexing.through_view(node, index)), share)
         elif node.op in REDUCING:
             axis = indexing.reduced_axis(node)
             length = node.inputs[0].shape[axis]
@@ -303,16 +313,16 @@ class _Fusion:
                 if not (dims.proves(index[axis], end) or dims.proves(start - 1, index[axis])):
                     fraction = self._sizes(end - start) / self._sizes(node.output.shape[axis])
                     shifted = indexing.replaced(index, axis, index[axis] - start)
-                    self._add(part, replace(read, index=shifted), share * fraction)
+                    self._add(part, read.at(shifted), share * fraction)
         elif node.op == "gather":
             (source, *indices), axis = node.inputs, node.attrs["axis"]
             picking = index[axis : axis + indices[0].ndim]
             positions = [indexing.computed_position((id(x), picking), n) for x, n in zip(indices, source.shape[axis:])]
             for operand, position in zip(indices, positions):
-                self._add(operand, replace(read, index=picking), share)
+                self._add(operand, read.at(picking), share)
                 self._computed[position] = self._variables(picking)
             picked = (*index[:axis], *(position.dim for position in positions), *index[axis + len(picking) :])
-            self._add(source, replace(read, index=picked), share)
+            self._add(source, read.at(picked), share)
 
     def _why_store(self, node: Node, reads: dict[_Read, float]) -> str | None:
         value = node.output
@@ -365,7 +375,7 @@ class _Fusion:
 
     def _can_cut(self, node: Node, read: _Read) -> bool:
         """Whether the stage's loops can be cut where the parts of a concatenation meet. Notes the cuts if so."""
-        position = read.index[node.attrs["axis"]]
+        position = read.element[node.attrs["axis"]]
         if isinstance(position, int):
             return True
         found = indexing.unit_step(position)

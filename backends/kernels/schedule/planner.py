@@ -173,6 +173,7 @@ class _Planner:
         steps, last_read = fusion.fuse(graph, self._sizes, self._target, generates_product, self._stored)
         # A call that fails runs again in Python, so it must find its arguments as they were.
         fallible = [position for position, step in steps if is_top and isinstance(step, Node) and has_effect(step)]
+        last_fallible = max(fallible, default=-1)
         # A stack cannot pass from one kernel to the next.
         stacks_until = -1
         rescues, reserved = _rescues(graph), self._reserved.get(graph, {})
@@ -182,7 +183,7 @@ class _Planner:
             self._summary.append(step)
             node = step.writer if isinstance(step, Stage) else step
             results = step.results if isinstance(step, Stage) else step.outputs
-            wanted = [homes.get(value) for value in results if position > max(fallible, default=-1)]
+            wanted = [homes.get(value) for value in results if position > last_fallible]
             read = [self._stored.get(x) for value in (node.reads() if node else ()) for x in fusion.view_chain(value)]
             spare = {b: owned[b] for b in (*read, *wanted) if b in owned and last_read.get(owned[b], 0) <= position}
             spare = {b: value for b, value in spare.items() if b not in reserved or not reserved[b].isdisjoint(results)}

@@ -84,8 +84,12 @@ def select_by_mask(b: Rewriter, node: Node) -> Value | None:
 @RULES.on(*family("reduction"))
 def reduce_under_mask(b: Rewriter, node: Node) -> Value | None:
     (picked,) = node.inputs
+    if picked.ndim != 1:
+        return None
     read = picked
-    while read.node and read.op in ELEMENTWISE:
+    for _ in range(_MOST_OPERATIONS + 2):
+        if not read.node or read.op not in ELEMENTWISE:
+            break
         read = max(read.node.inputs, key=lambda value: _as_scalar(value) is None)
     gather = read.made_by("gather")
     mask = _flat_mask(gather, gather.inputs[1:]) if gather else None

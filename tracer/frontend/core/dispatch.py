@@ -31,6 +31,8 @@ _NAMED_MODULES: set[str] = set()
 ALWAYS_TRACED: set[Any] = set()
 _TAKE_DEVICE = {np.empty, np.zeros, np.ones, np.full, np.empty_like, np.zeros_like, np.ones_like, np.full_like}
 _TAKE_DEVICE |= {np.arange, np.asanyarray, np.asarray, np.astype, np.eye, np.from_dlpack, np.linspace}
+# The exact types of the arguments that a lowering takes as they are: they hold nothing, and decide nothing.
+SIMPLE_TYPES: set[type] = {type(None), bool, int, float}
 # Each undecided argument at least doubles the number of cases to trace.
 _MOST_UNDECIDED = 5
 _TREES = list, tuple, dict, slice
@@ -237,15 +239,19 @@ def _why_unfit(implementation: Callee, count: int, keywords: tuple[str, ...]) ->
 _signature = functools.cache(inspect.signature)
 
 
+def _are_simple(args: Args, kwargs: Kwargs) -> bool:
+    return SIMPLE_TYPES.issuperset(map(type, (*args, *kwargs.values())))
+
+
 def lowered(original: Any, implementation: Callable[..., Any] | None, /, *args: object, **kwargs: object) -> Any:
     """Traces a call of `original` by its lowering, `implementation`.
 
     If there is none, or it does not support these arguments, `original` is left to run in Python.
     """
-    trace = current()
+    trace, is_simple = current(), _are_simple(args, kwargs)
 
     def attempt(*args: object, **kwargs: object) -> Any:
-        for leaf in leaves((args, kwargs)):
+        for leaf in () if is_simple else leaves((args, kwargs)):
             if isinstance(leaf, Overriding):
                 return leaf.override_(original, args, kwargs)
         trace.calls.append((original, args, kwargs))
@@ -265,15 +271,18 @@ def lowered(original: Any, implementation: Callable[..., Any] | None, /, *args: 
             trace.calls.pop()
         return trace.call_in_python(original, args, kwargs, why)
 
+    if is_simple:
+        return attempt(*args, **kwargs)
     args, kwargs = mapped(trace.operand, (args, kwargs))
     return decided(attempt, *args, **kwargs)
 
 
 def call(function: Callee, /, *args: object, **kwargs: object) -> Any:
     """Calls a NumPy function on values that may be traced."""
-    args, kwargs = mapped(current().operand, (args, kwargs))
+    if not _are_simple(args, kwargs):
+        args, kwargs = mapped(current().operand, (args, kwargs))
     if function in _TAKE_DEVICE and "device" in kwargs:
         # NumPy has one device, and refuses any other.
         np.empty(0, device=kwargs.pop("device"))
-    traced = key_of(function) in ALWAYS_TRACED or any(isinstance(leaf, StandIn) for leaf in leaves((args, kwargs)))
+    traced = any(isinstance(leaf, StandIn) for leaf in leaves((args, kwargs))) or key_of(function) in ALWAYS_TRACED
     return lowered(function, implementation_of(function) if traced else None, *args, **kwargs)

@@ -6,6 +6,7 @@ those that write through it.
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 from tracer.ir import dims
@@ -39,6 +40,7 @@ class Layer:
     part: str | None = None
 
     @staticmethod
+    @functools.lru_cache(maxsize=1024)
     def whole(shape: Shape) -> Layer:
         return Layer(shape, (0,) * len(shape), (1,) * len(shape), shape, tuple(range(len(shape))))
 
@@ -46,7 +48,7 @@ class Layer:
     def unspread_shape(self) -> Shape:
         return tuple(1 if axis is None else self.counts[axis] for axis in self.axes)
 
-    @property
+    @functools.cached_property
     def shape(self) -> Shape:
         return self.unspread_shape if self.spread is None else self.spread
 
@@ -61,7 +63,7 @@ class Layer:
         following = iter(kept)
         return [next(following) if axis in kept else axis for axis in range(len(self.base))]
 
-    @property
+    @functools.cached_property
     def is_reshape(self) -> bool:
         return not self.is_sliced and self.spread is None and not self.part and self.order == sorted(self.order)
 

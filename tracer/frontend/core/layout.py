@@ -6,6 +6,7 @@ nominal values for that.
 
 from __future__ import annotations
 
+import functools
 import zlib
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -54,6 +55,7 @@ def order_of(shape: Shape, strides: Strides) -> tuple[int, ...]:
     return tuple(next(ranked) if axis in significant else axis for axis in range(len(shape)))
 
 
+@functools.lru_cache(maxsize=1024)
 def is_c_ordered(shape: Shape, strides: Strides) -> bool:
     return strides is not None and order_of(shape, strides) == tuple(range(len(shape)))
 

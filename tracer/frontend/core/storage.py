@@ -90,7 +90,7 @@ class View(NamedTuple):
     @property
     def dtype(self) -> DType:
         dtype = self.storage.value.dtype
-        return part_dtype(dtype) if any(layer.part for layer in self.layers) else dtype
+        return part_dtype(dtype) if dtype.kind == "c" and any(layer.part for layer in self.layers) else dtype
 
     @property
     def is_whole(self) -> bool:

@@ -142,10 +142,10 @@ class Trace(RegionBuilder):
         self.count += 1
         node.source = node.source or user_line()
         super().add(node)
-        values, symbols = free_variables([node])
+        values, symbols = free_variables([node]) if node.regions else (node.inputs, node.symbols() - {node.defines})
         if node.defines and not node.regions:
             self._definers[node.defines] = node
-        fixed = all(s in self._definers and self.is_constant(self._definers[s].output) for s in symbols)
+        fixed = not symbols or all(s in self._definers and self.is_constant(self._definers[s].output) for s in symbols)
         if not fixed or not self._varying.isdisjoint(values) or has_effect(node):
             self._varying.update(node.outputs)
         return node

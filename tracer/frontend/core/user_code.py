@@ -36,7 +36,12 @@ def is_in_library() -> bool:
 
 def user_line() -> Source | None:
     """The user's line that is being traced, with the calls that led to it. None outside traced code."""
-    return source_of([(frame, frame.f_lineno) for frame in traced_frames()][::-1])
+    traced, frame = [], sys._getframe(0).f_back
+    while frame:
+        if dict.get(frame.f_globals, TRACED_CODE):
+            traced.append((frame, frame.f_lineno))
+        frame = frame.f_back
+    return source_of(traced[::-1])
 
 
 def source_of(traced: Sequence[tuple[FrameType, int]]) -> Source | None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from tracer.frontend.core import layout, sizes
 from tracer.frontend.core.dispatch import (
+    SIMPLE_TYPES,
     ATTRIBUTES,
     METHODS,
     Overriding,
@@ -344,6 +345,9 @@ class Wrapper(Overriding, Rebuilt):
 def from_dim(dim: Dim) -> Any:
     """A size as traced code sees it: an int, or a stand-in for one."""
     return dim if isinstance(dim, int) else TracedNumber(dim)
+
+
+SIMPLE_TYPES.update((TracedArray, TracedScalar, TracedNumber))
 
 
 def new_array(value: Value, strides: Strides = ()) -> TracedArray:
