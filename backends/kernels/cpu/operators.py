@@ -173,7 +173,7 @@ class _Emitter:
         frame = self._frame
         for statement in block:
             if statement in repeated:
-                self._add_statement(repeated[statement], statement)
+                self._add_statement(repeated[statement], statement, scripts.shifts(repeated[statement], statement))
             elif isinstance(statement, Allocate) and repeated:
                 self._add_allocation(statement)
             else:
@@ -208,18 +208,21 @@ class _Emitter:
     def _add_allocation(self, allocation: Allocate) -> None:
         if scripts.is_large(buffer := allocation.buffer):
             self._frame.give_slot(buffer)
-            self._add_statement(("allocate", scripts.layout(buffer)), allocation)
+            self._add_statement(("allocate", scripts.layout(buffer)), allocation, [0])
         else:
             self._statement(allocation)
 
-    def _add_statement(self, kind: Hashable, statement: Statement) -> None:
+    def _add_statement(self, kind: Hashable, statement: Statement, shifts: Sequence[int]) -> None:
         def write(routine: Routine) -> None:
+            routine.shift()
+            if self._code.work(statement) > self._code.module.target.task_work:
+                routine.fn.attributes += _GLUE
             emitter = _Emitter(self._code, routine)
             emitter._tasks.spent.set(word(routine.state, _SPENT, DOUBLE))
             emitter._statement(statement)
             routine.state.at(_SPENT, "i64").store(emitter._tasks.spent.get())
 
-        self._frame.add(kind, buffers_of(statement), symbols_of(statement), write)
+        self._frame.add(kind, buffers_of(statement), symbols_of(statement), write, *shifts)
 
     def _flush(self) -> None:
         if self._frame.has_rows:
@@ -504,7 +507,7 @@ class _KernelEmitter(_Emitter):
 
     def _add_tensor(self, buffer: Buffer, position: int, shape: Shape | None) -> None:
         def write(routine: Routine) -> None:
-            routine.borrow(buffer, _tensor(routine, word(routine.state, _CONTEXT), routine.number(), shape))
+            routine.borrow(buffer, _tensor(routine, word(routine.state, _CONTEXT), routine.number(0), shape))
 
         self._frame.give_slot(buffer)
         self._frame.add(("tensor", shape), [buffer], dims.symbols(*shape or ()), write, position)

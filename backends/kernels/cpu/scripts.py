@@ -1,6 +1,6 @@
 """Runs a block's repeated statements from a table, so that the code of equal layers is written and compiled once.
 
-Statements of one *kind* differ only in their buffers. Each kind is one function, a *routine*, which finds its buffers
+Statements of one *kind* differ only in their buffers, and in where in those they start. Each kind is one function, a *routine*, which finds its buffers
 and sizes in the caller's slots. A *script* is a constant table with a row for each statement: the routine's address, the
 row's length, and the numbers of the slots. LLVM spends next to no time on a row, against milliseconds on a call's code.
 """
@@ -13,10 +13,10 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from tracer.backends.kernels.cpu.abi import word
 from tracer.backends.kernels.cpu.frames import _FIRST_SLOT, _LARGEST_ON_STACK, Frame
 from tracer.backends.kernels.llvm.builder import I64, PTR, Function, Module, Reg, Type, Variable
-from tracer.backends.kernels.schedule.program import Product, Statement, buffers_of
-from tracer.backends.kernels.schedule.terms import Buffer, Nest
+from tracer.backends.kernels.schedule.program import Matrices, Product, Statement, buffers_of
+from tracer.backends.kernels.schedule.terms import Address, Buffer, Nest
 from tracer.ir import dims
-from tracer.ir.dims import Symbol
+from tracer.ir.dims import Dim, Symbol
 from tracer.ir.graph import INT64
 
 # A block gets a script if it has this many statements whose kind occurs this often.
@@ -29,13 +29,38 @@ def layout(buffer: Buffer) -> Hashable:
     return type(buffer.strides), *vars(buffer).values()
 
 
+def _origins(statement: Statement) -> dict[Buffer | None, int]:
+    """For each buffer of a nest or a product: the constant part of the first offset into it."""
+    if isinstance(statement, Product):
+        accesses: list[Address | Matrices] = [statement.left, statement.right, statement.result]
+    else:
+        accesses = [term.address for term in statement.terms if term.address] if isinstance(statement, Nest) else []
+    return {x.buffer: _constant_part(x.offset) for x in reversed(accesses) if x.buffer}
+
+
+def _constant_part(offset: Dim) -> int:
+    return offset if isinstance(offset, int) else offset.terms.get((), 0)
+
+
+def shifts(first: Statement, statement: Statement) -> list[int]:
+    """How many bytes further into each of its buffers a statement works than the first of its kind."""
+    theirs, ours = _origins(first), _origins(statement)
+    pairs = zip(buffers_of(first), buffers_of(statement))
+    return [(ours.get(b, 0) - theirs.get(a, 0)) * (1 if b.is_bytewise else b.dtype.itemsize) for a, b in pairs]
+
+
 def kind_of(statement: Nest | Product) -> Hashable:
-    """A key that is equal for statements that do the same to their buffers, taken in the order of `buffers_of`."""
-    buffers = buffers_of(statement)
+    """A key that is equal for statements that do the same to their buffers, but for `shifts`."""
+    buffers, origins = buffers_of(statement), _origins(statement)
+    places: dict[Buffer | None, int] = {buffer: position for position, buffer in enumerate(buffers)}
+
+    def relative(x: Address | Matrices) -> Hashable:
+        how = x.strides if isinstance(x, Matrices) else x.computed
+        return places.get(x.buffer), x.offset - origins.get(x.buffer, 0), how
+
     if isinstance(statement, Product):
         parts = statement.left, statement.right, statement.result
-        return statement.shape, *((buffers.index(x.buffer), layout(x.buffer), x.offset, x.strides) for x in parts)
-    places: dict[Buffer | None, int] = {buffer: position for position, buffer in enumerate(buffers)}
+        return statement.shape, *map(layout, buffers), *map(relative, parts)
     numbers = {term: position for position, term in enumerate(statement.terms)}
     terms = (
         (
@@ -43,7 +68,7 @@ def kind_of(statement: Nest | Product) -> Hashable:
             term.dtype,
             tuple(numbers[arg] for arg in term.args),
             term.detail.tobytes() if term.op == "constant" else term.detail,
-            term.address and (places.get(term.address.buffer), *term.address[1:]),
+            term.address and relative(term.address),
             term.variable,
         )
         for term in statement.terms
@@ -135,6 +160,7 @@ class Routine(Script):
         self._heap = {buffer: number for number, buffer in enumerate(buffers, _FIRST_SLOT)}
         first = _FIRST_SLOT + len(buffers)
         self.symbols = {symbol: self._slot(number).load(I64) for number, symbol in enumerate(symbols, first)}
+        self._shifts: dict[Buffer, Reg] = {}
         self._first_number = len(buffers) + len(symbols)
 
     def _operand(self, position: int) -> Reg:
@@ -145,9 +171,16 @@ class Routine(Script):
             return super()._slot(number)
         return self._slots.within("slots").at(self._operand(number - _FIRST_SLOT) * 2, "i64")
 
-    def number(self) -> Reg:
-        """The number that a row ends with."""
-        return self._operand(self._first_number)
+    def number(self, position: int) -> Reg:
+        """One of the numbers that a row ends with."""
+        return self._operand(self._first_number + position)
+
+    def shift(self) -> None:
+        """Takes those numbers as bytes by which to move the start of each buffer."""
+        self._shifts = {buffer: self.number(position) for position, buffer in enumerate(self._heap)}
+
+    def pointer(self, buffer: Buffer) -> Reg:
+        return super().pointer(buffer).at(self._shifts.get(buffer, 0))
 
     def borrow(self, buffer: Buffer, pointer: Reg) -> None:
         """Puts memory that belongs to someone else in a buffer's slot. The slot's size stays 0, so it is never freed."""
