@@ -32,7 +32,8 @@ def _reduced(x: TensorType, axes: tuple[int, ...]) -> TensorType:
 
 
 def _require_real(op: str, x: TensorType) -> None:
-    require(x.dtype.kind != "c" or op in ("sum", "cumsum"), f"it is not defined for {x.dtype}")
+    if x.dtype.kind == "c":
+        require(op in ("sum", "cumsum"), f"it is not defined for {x.dtype}")
 
 
 def _declare_reduction(op: str, ufunc: np.ufunc) -> None:

@@ -17,7 +17,7 @@ from tracer.backends.kernels.cpu.frames import failure
 from tracer.backends.kernels.cpu.lockstep import Lockstep, lane_count
 from tracer.backends.kernels.cpu.loops import NestEmitter
 from tracer.backends.kernels.cpu.python_calls import PythonCalls, if_python_raised, was_interrupted
-from tracer.backends.kernels.cpu.scripts import Routine, Script
+from tracer.backends.kernels.cpu.scripts import Handler, Script
 from tracer.backends.kernels.cpu.tasks import Closure, Tasks, let_threads_rest
 from tracer.backends.kernels.cpu.tuning import Tuning
 from tracer.backends.kernels.llvm import elementary
@@ -58,7 +58,7 @@ _LONGEST_FUNCTION = 10_000
 _GLUE = " optnone noinline"
 # The head of the table of a loop's tasks.
 _TASKS, _STATUS, _SERVICES, _CALLER, _HEAD = range(5)
-# The state that the routines of a script share.
+# The state that the handlers of a script share.
 _SPENT, _CONTEXT = range(2)
 
 
@@ -149,7 +149,7 @@ class _Emitter:
         self._tasks, self._python = Tasks(frame, code.sizes, code.tasks), PythonCalls(frame, code.callbacks, code.draws)
         self._fuel = Variable(self._fn.constant(_WORK_BETWEEN_SIGNALS))
         self._may_thread_loops, self._mark = True, frame.services.at(Services.MARK, "i64")
-        self._shared_with_routines: list[Reg] = []
+        self._shared_with_handlers: list[Reg] = []
         # The symbols that are computed from data.
         self._bound: set[Symbol] = set()
         # The loop that an `on_interrupt` watches, and where to go when it is interrupted.
@@ -213,20 +213,20 @@ class _Emitter:
             self._statement(allocation)
 
     def _add_statement(self, kind: Hashable, statement: Statement, shifts: Sequence[int]) -> None:
-        def write(routine: Routine) -> None:
-            routine.shift()
+        def write(handler: Handler) -> None:
+            handler.shift()
             if self._code.work(statement) > self._code.module.target.task_work:
-                routine.fn.attributes += _GLUE
-            emitter = _Emitter(self._code, routine)
-            emitter._tasks.spent.set(word(routine.state, _SPENT, DOUBLE))
+                handler.fn.attributes += _GLUE
+            emitter = _Emitter(self._code, handler)
+            emitter._tasks.spent.set(word(handler.state, _SPENT, DOUBLE))
             emitter._statement(statement)
-            routine.state.at(_SPENT, "i64").store(emitter._tasks.spent.get())
+            handler.state.at(_SPENT, "i64").store(emitter._tasks.spent.get())
 
         self._frame.add(kind, buffers_of(statement), symbols_of(statement), write, *shifts)
 
     def _flush(self) -> None:
         if self._frame.has_rows:
-            self._frame.flush(state := self._frame.words([self._tasks.spent.get(), *self._shared_with_routines]))
+            self._frame.flush(state := self._frame.words([self._tasks.spent.get(), *self._shared_with_handlers]))
             self._tasks.spent.set(word(state, _SPENT, DOUBLE))
 
     def _multiply(self, buffers: Sequence[Buffer]) -> None:
@@ -464,7 +464,7 @@ class _KernelEmitter(_Emitter):
     def __init__(self, code: Code, kernel: Kernel, name: str) -> None:
         super().__init__(code, Script(code.module, f"{name}.body", [PTR]))
         self._kernel, self._name, (self._context,) = kernel, name, self._frame.arguments
-        self._shared_with_routines, self._outputs = [self._context], {b: n for n, b in enumerate(kernel.outputs)}
+        self._shared_with_handlers, self._outputs = [self._context], {b: n for n, b in enumerate(kernel.outputs)}
 
     def emit(self) -> None:
         frame, kernel, parameters = self._frame, self._kernel, self._code.parameters
@@ -506,8 +506,8 @@ class _KernelEmitter(_Emitter):
         return _tensor(self._frame, self._context, self._fn.constant(position), shape)
 
     def _add_tensor(self, buffer: Buffer, position: int, shape: Shape | None) -> None:
-        def write(routine: Routine) -> None:
-            routine.borrow(buffer, _tensor(routine, word(routine.state, _CONTEXT), routine.number(0), shape))
+        def write(handler: Handler) -> None:
+            handler.borrow(buffer, _tensor(handler, word(handler.state, _CONTEXT), handler.number(0), shape))
 
         self._frame.give_slot(buffer)
         self._frame.add(("tensor", shape), [buffer], dims.symbols(*shape or ()), write, position)

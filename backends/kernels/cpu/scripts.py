@@ -1,8 +1,9 @@
 """Runs a block's repeated statements from a table, so that the code of equal layers is written and compiled once.
 
-Statements of one *kind* differ only in their buffers, and in where in those they start. Each kind is one function, a *routine*, which finds its buffers
-and sizes in the caller's slots. A *script* is a constant table with a row for each statement: the routine's address, the
-row's length, and the numbers of the slots. LLVM spends next to no time on a row, against milliseconds on a call's code.
+Statements of one *kind* differ only in their buffers, and in where in those they start. Each kind is one function, a
+*handler*, which finds its buffers and sizes in the caller's slots. A *script* is a constant table with a row for each
+statement: the handler's address, the row's length, and the numbers of the slots. LLVM spends next to no time on a row,
+against milliseconds on the code of a call.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from tracer.ir.graph import INT64
 
 # A block gets a script if it has this many statements whose kind occurs this often.
 _FEWEST_SCRIPTED, _FEWEST_OF_A_KIND = 16, 3
-_ROUTINE, _LENGTH, _OPERANDS = range(3)
+_HANDLER, _LENGTH, _OPERANDS = range(3)
 
 
 def layout(buffer: Buffer) -> Hashable:
@@ -99,7 +100,7 @@ class Script(Frame):
     def __init__(self, module: Module, name: str, parameters: Sequence[Type]) -> None:
         super().__init__(module, name, parameters)
         self._rows: list[int | Function] = []
-        self._routines: dict[Hashable, Function] = {}
+        self._handlers: dict[Hashable, Function] = {}
         # For what has no slot of its own: a key that reserves one in which it is passed, and whether it is there now.
         self._passing: dict[Buffer | Symbol, Buffer] = {}
         self._passed: set[Buffer | Symbol] = set()
@@ -128,17 +129,17 @@ class Script(Frame):
         kind: Hashable,
         buffers: Sequence[Buffer],
         symbols: Iterable[Symbol],
-        write: Callable[[Routine], None],
+        write: Callable[[Handler], None],
         *numbers: int,
     ) -> None:
-        """Adds a row. If it is the first of its kind, `write` emits the routine for these buffers and symbols."""
+        """Adds a row. If it is the first of its kind, `write` emits the handler for these buffers and symbols."""
         symbols = sorted(symbols, key=str)
-        if kind not in self._routines:
-            write(routine := Routine(self.fn.module, buffers, symbols))
-            routine.fn.returns(routine.fn.constant(0, PTR))
-            self._routines[kind] = routine.fn
+        if kind not in self._handlers:
+            write(handler := Handler(self.fn.module, buffers, symbols))
+            handler.fn.returns(handler.fn.constant(0, PTR))
+            self._handlers[kind] = handler.fn
         operands = [*map(self._number, buffers), *map(self._number, symbols), *numbers]
-        self._rows += [self._routines[kind], _OPERANDS + len(operands), *operands]
+        self._rows += [self._handlers[kind], _OPERANDS + len(operands), *operands]
 
     def flush(self, state: Reg) -> None:
         """Runs the rows so far."""
@@ -148,15 +149,15 @@ class Script(Frame):
         self._rows, self._passed = [], set()
 
 
-class Routine(Script):
-    """A function `routine(slots, services, row, state)`, written for some buffers and symbols, that serves any like them.
+class Handler(Script):
+    """A function `handler(slots, services, row, state)`, which serves any buffers like those it is written for.
 
-    `state` is memory that the script's caller shares with all its routines.
+    `state` is memory that the script's caller shares with all its handlers.
     """
 
     def __init__(self, module: Module, buffers: Sequence[Buffer], symbols: Sequence[Symbol]) -> None:
-        super().__init__(module, module.fresh_name("routine"), [PTR, PTR])
-        self._row, self.state = self.arguments
+        super().__init__(module, module.fresh_name("handler"), [PTR, PTR])
+        (self._row, self.state), self._buffers = self.arguments, buffers
         self._heap = {buffer: number for number, buffer in enumerate(buffers, _FIRST_SLOT)}
         first = _FIRST_SLOT + len(buffers)
         self.symbols = {symbol: self._slot(number).load(I64) for number, symbol in enumerate(symbols, first)}
@@ -177,24 +178,24 @@ class Routine(Script):
 
     def shift(self) -> None:
         """Takes those numbers as bytes by which to move the start of each buffer."""
-        self._shifts = {buffer: self.number(position) for position, buffer in enumerate(self._heap)}
+        self._shifts = {buffer: self.number(position) for position, buffer in enumerate(self._buffers)}
 
     def pointer(self, buffer: Buffer) -> Reg:
         return super().pointer(buffer).at(self._shifts.get(buffer, 0))
 
     def borrow(self, buffer: Buffer, pointer: Reg) -> None:
-        """Puts memory that belongs to someone else in a buffer's slot. The slot's size stays 0, so it is never freed."""
+        """Puts memory that is not the frame's in a buffer's slot. The slot's size stays 0, so it is never freed."""
         self._slot(self._heap[buffer]).store(pointer)
 
 
 def _run(module: Module) -> Function:
-    """`run(slots, services, table, state)` calls the routine of each row, and gives the first status that is not null."""
+    """`run(slots, services, table, state)` calls the handler of each row, until one gives a status."""
     if "run_script" not in module.functions:
         fn = module.define("run_script", PTR, [PTR] * 4)
         slots, services, table, state = fn.args
         row = Variable(table)
-        with fn.repeat_while(lambda: word(row.get(), _ROUTINE).ne(0)):
-            status = fn.call(word(row.get(), _ROUTINE), PTR, slots, services, row.get(), state)
+        with fn.repeat_while(lambda: word(row.get(), _HANDLER).ne(0)):
+            status = fn.call(word(row.get(), _HANDLER), PTR, slots, services, row.get(), state)
             with fn.when(status.ne(0), rarely=True):
                 fn.returns(status)
             row.set(row.get().at(word(row.get(), _LENGTH, I64), "i64"))

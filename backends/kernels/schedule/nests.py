@@ -242,6 +242,9 @@ class _Composer:
         assert node
         if node.op == "constant":
             return self._term("constant", value.dtype, detail=node.attrs["value"][()])
+        if node.op == "new_stack":
+            # Only an array without elements is read from an empty stack.
+            return self._term("constant", value.dtype, detail=value.dtype.type(0))
         if node.op in ("arange", "size"):
             return self._number(index[0] if index else node.attrs["dim"])
         if node.op in VIEWS:

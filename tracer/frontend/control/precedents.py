@@ -37,7 +37,7 @@ class Precedent:
 
 
 class Visit:
-    """One meeting with a loop. Two share a `precedent` if the same calls led to them, with variables of the same kinds."""
+    """One meeting with a loop. Two share a `precedent` if the same calls led to them, with like variables."""
 
     def __init__(self, functions: Iterable[Any], dead: Collection[str], start: int) -> None:
         own = [function for function in functions if isinstance(function, FunctionType)]
@@ -54,7 +54,7 @@ class Visit:
     def remember(
         self, schemas: Mapping[Slot, tuple[Schema, Any]], storages: Mapping[Storage, Shape], may_stop: bool
     ) -> None:
-        """Call it before the loop's results are assigned. Each schema comes with the object that the loop began with."""
+        """Call it before the loop's results are assigned. Each schema comes with the loop's first object."""
         names: dict[Any, str] = {place: name for name, place in (*self._variables.items(), *self._arrays().items())}
         self.precedent.may_stop = may_stop
         self.precedent.schemas = {

@@ -203,7 +203,7 @@ class Snapshot:
                 pending += _parts(item)
                 if isinstance(item, CellType | list | dict | set | collections.deque | bytearray):
                     self._contents[id(item)] = item, _content(item)
-        self.reached = seen.values()
+        self.reached: Iterable[Any] = seen.values()
 
     def holds(self, item: object) -> bool:
         return id(item) in self._contents
@@ -216,7 +216,8 @@ class Snapshot:
     def _tracked(self) -> list[tuple[Any, Any]]:
         # An outside object that was first reached after the snapshot had no stores when it was taken.
         for journal in current().journals:
-            self._contents.setdefault(id(journal), (journal, dict(journal.untouched)))
+            if id(journal) not in self._contents:
+                self._contents[id(journal)] = journal, dict(journal.untouched)
         for cell, initial in current().cells:
             self._contents.setdefault(id(cell), (cell, initial))
         return list(self._contents.values())

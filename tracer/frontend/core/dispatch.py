@@ -277,7 +277,7 @@ def lowered(original: Any, implementation: Callable[..., Any] | None, /, *args: 
     return decided(attempt, *args, **kwargs)
 
 
-def call(function: Callee, /, *args: object, **kwargs: object) -> Any:
+def call(function: Callee, /, *args: object, **kwargs: Any) -> Any:
     """Calls a NumPy function on values that may be traced."""
     if not _are_simple(args, kwargs):
         args, kwargs = mapped(current().operand, (args, kwargs))

@@ -11,9 +11,9 @@ import numpy as np
 
 from tracer.frontend.core import layout, sizes
 from tracer.frontend.core.dispatch import (
-    SIMPLE_TYPES,
     ATTRIBUTES,
     METHODS,
+    SIMPLE_TYPES,
     Overriding,
     Rebuilt,
     StandIn,
