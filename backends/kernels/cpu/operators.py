@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 from tracer.backends.kernels import indexing
 from tracer.backends.kernels.costs import Sizes
-from tracer.backends.kernels.cpu import native_calls, products, scripts
-from tracer.backends.kernels.cpu.abi import FAILED_CHECK, Api, Services, call_api, element_type, word
+from tracer.backends.kernels.cpu import native_calls, products, scripts, tensors
+from tracer.backends.kernels.cpu.abi import FAILED_CHECK, Api, Services, call_api, word
 from tracer.backends.kernels.cpu.fourier import lines
 from tracer.backends.kernels.cpu.fourier.plans import Transform
 from tracer.backends.kernels.cpu.frames import failure
@@ -21,7 +21,7 @@ from tracer.backends.kernels.cpu.scripts import Handler, Script
 from tracer.backends.kernels.cpu.tasks import Closure, Tasks, let_threads_rest
 from tracer.backends.kernels.cpu.tuning import Tuning
 from tracer.backends.kernels.llvm import elementary
-from tracer.backends.kernels.llvm.builder import DOUBLE, I32, I64, PTR, VOID, Function, Module, Reg, Variable
+from tracer.backends.kernels.llvm.builder import DOUBLE, I64, PTR, VOID, Function, Module, Reg, Variable
 from tracer.backends.kernels.llvm.memory import Place
 from tracer.backends.kernels.schedule import independence
 from tracer.backends.kernels.schedule.fusion import CALLS_PYTHON
@@ -54,8 +54,6 @@ _STEP_TASKS_PER_THREAD, _FEW_STEPS, _ROUND_STEPS = 32, 8, 16
 _LONGEST_CHUNK = 1 << 14
 # In instructions. LLVM's time grows faster than the length of a function.
 _LONGEST_FUNCTION = 10_000
-# For code that only passes arguments on, once in a call.
-_GLUE = " optnone noinline"
 # The head of the table of a loop's tasks.
 _TASKS, _STATUS, _SERVICES, _CALLER, _HEAD = range(5)
 # The state that the handlers of a script share.
@@ -113,32 +111,6 @@ class Code:
         if node.op != "cond" and not with_loops:
             return 1
         return steps * (1 + sum(self.work(inner, with_loops) for block in statement.blocks for inner in block))
-
-
-def _tensor_data(module: Module, is_output: bool) -> Function:
-    """`(services, context, position, shape, rank, data)` puts a tensor's address at `data`, and gives a status."""
-    name = "output" if is_output else "input"
-    if name not in module.functions:
-        fn = module.define(name, PTR, [PTR, PTR, I64, PTR, I64, PTR])
-        services, context, position, shape, rank, data = fn.args
-        fn.attributes += _GLUE
-        if is_output:
-            status = call_api(services, Api.KernelContext_GetOutput, context, position, shape, rank, data)
-        else:
-            status = call_api(services, Api.KernelContext_GetInput, context, position, data)
-        with fn.when(status.ne(0)):
-            fn.returns(status)
-        fn.returns(call_api(services, Api.GetTensorMutableData, data.load(PTR), data))
-    return module.functions[name]
-
-
-def _tensor(frame: Script, context: Reg, position: Reg, shape: Sequence[Dim] | None) -> Reg:
-    """The address of the kernel's input at `position`. Given a `shape`, that of its output instead."""
-    fn, data = frame.fn, frame.fn.stack(PTR)
-    sizes = frame.words([frame.integer(dim) for dim in shape]) if shape else data
-    numbers = position, sizes, fn.constant(len(shape or ()))
-    frame.stop_on(fn.call(_tensor_data(fn.module, shape is not None), PTR, frame.services, context, *numbers, data))
-    return data.load(PTR)
 
 
 class _Emitter:
@@ -216,7 +188,7 @@ class _Emitter:
         def write(handler: Handler) -> None:
             handler.shift()
             if self._code.work(statement) > self._code.module.target.task_work:
-                handler.fn.attributes += _GLUE
+                handler.fn.attributes += tensors.GLUE
             emitter = _Emitter(self._code, handler)
             emitter._tasks.spent.set(word(handler.state, _SPENT, DOUBLE))
             emitter._statement(statement)
@@ -485,9 +457,9 @@ class _KernelEmitter(_Emitter):
                 Place(token, INT64, position).store(frame.symbols[symbol])
         last_use = {b: top for top in kernel.block for statement in flattened([top]) for b in buffers_of(statement)}
         expiring: dict[Statement, list[Buffer]] = {}
-        tensors = {*kernel.inputs, *kernel.outputs}
+        borrowed = {*kernel.inputs, *kernel.outputs}
         for buffer, statement in last_use.items():
-            expiring.setdefault(statement, []).extend([] if buffer in tensors else [buffer])
+            expiring.setdefault(statement, []).extend([] if buffer in borrowed else [buffer])
         self._statements(kernel.block, repeated, expiring)
         self._fn.returns(self._fn.constant(0, PTR))
         self._emit_entry()
@@ -495,7 +467,7 @@ class _KernelEmitter(_Emitter):
     def _emit_entry(self) -> None:
         fn = self._code.module.define(self._name, PTR, [PTR, PTR], exported=True)
         services = fn.args[0]
-        fn.attributes += _GLUE
+        fn.attributes += tensors.GLUE
         status = self._frame.call_from(fn, *fn.args)
         let_threads_rest(services)
         if self._code.marked is not None:
@@ -503,11 +475,11 @@ class _KernelEmitter(_Emitter):
         fn.returns(status)
 
     def _tensor(self, position: int, shape: Sequence[Dim] | None = None) -> Reg:
-        return _tensor(self._frame, self._context, self._fn.constant(position), shape)
+        return tensors.tensor(self._frame, self._context, self._fn.constant(position), shape)
 
     def _add_tensor(self, buffer: Buffer, position: int, shape: Shape | None) -> None:
         def write(handler: Handler) -> None:
-            handler.borrow(buffer, _tensor(handler, word(handler.state, _CONTEXT), handler.number(0), shape))
+            handler.borrow(buffer, tensors.tensor(handler, word(handler.state, _CONTEXT), handler.number(0), shape))
 
         self._frame.give_slot(buffer)
         self._frame.add(("tensor", shape), [buffer], dims.symbols(*shape or ()), write, position)
@@ -525,21 +497,5 @@ class _KernelEmitter(_Emitter):
             super()._allocate(buffer)
 
     def _multiply(self, buffers: Sequence[Buffer]) -> None:
-        frame, fn, services, dtype = self._frame, self._fn, self._frame.services, buffers[0].dtype
-        tensors = frame.words([fn.constant(0, PTR)] * 3)
-        status = Variable(fn.constant(0, PTR))
-        let_threads_rest(services)
-        for position, buffer in enumerate(buffers):
-            data = word(services, Services.MEMORY_INFO), frame.pointer(buffer), fn.constant(1 << 62)
-            shape = frame.words([*map(frame.integer, buffer.shape)]), fn.constant(len(buffer.shape))
-            rest = fn.constant(element_type(dtype), I32), tensors.at(position, "ptr")
-            with fn.when(status.get().eq(0)):
-                status.set(call_api(services, Api.CreateTensorWithDataAsOrtValue, *data, *shape, *rest))
-        with fn.when(status.get().eq(0)):
-            op = word(services, Services.MATMUL_FLOAT32 if dtype.itemsize == 4 else Services.MATMUL_FLOAT64)
-            operands = tensors, fn.constant(2, I32), tensors.at(2, "ptr"), fn.constant(1, I32)
-            status.set(call_api(services, Api.InvokeOp, self._context, op, *operands))
-        for position in range(3):
-            call_api(services, Api.ReleaseValue, word(tensors, position), result=VOID)
-        frame.stop_on(status.get())
-        self._code.products.add(dtype)
+        tensors.multiply(self._frame, self._context, buffers)
+        self._code.products.add(buffers[0].dtype)

@@ -216,8 +216,7 @@ class Snapshot:
     def _tracked(self) -> list[tuple[Any, Any]]:
         # An outside object that was first reached after the snapshot had no stores when it was taken.
         for journal in current().journals:
-            if id(journal) not in self._contents:
-                self._contents[id(journal)] = journal, dict(journal.untouched)
+            self._contents.setdefault(id(journal), (journal, dict(journal.untouched)))
         for cell, initial in current().cells:
             self._contents.setdefault(id(cell), (cell, initial))
         return list(self._contents.values())
