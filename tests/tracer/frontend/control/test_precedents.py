@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 from comparing import check
 
-from tracer.frontend.control import loops
+from tracer.frontend.control.loop_nodes import LoopTracer
 
 X = np.arange(12.0).reshape(3, 4) - 3
 
 
 @pytest.fixture
 def passes(monkeypatch):
-    made, attempt = [], loops._LoopTracer._attempt
-    monkeypatch.setattr(loops._LoopTracer, "_attempt", lambda *args: made.append(1) or attempt(*args))
+    made, attempt = [], LoopTracer._attempt
+    monkeypatch.setattr(LoopTracer, "_attempt", lambda *args: made.append(1) or attempt(*args))
     return made
 
 
