@@ -31,8 +31,11 @@ _NAMED_MODULES: set[str] = set()
 ALWAYS_TRACED: set[Any] = set()
 _TAKE_DEVICE = {np.empty, np.zeros, np.ones, np.full, np.empty_like, np.zeros_like, np.ones_like, np.full_like}
 _TAKE_DEVICE |= {np.arange, np.asanyarray, np.asarray, np.astype, np.eye, np.from_dlpack, np.linspace}
+# The exact types of the arguments that a lowering takes as they are: they hold nothing, and decide nothing.
+SIMPLE_TYPES: set[type] = {type(None), bool, int, float}
 # Each undecided argument at least doubles the number of cases to trace.
 _MOST_UNDECIDED = 5
+_TREES = list, tuple, dict, slice
 
 
 class NoLowering(Exception):
@@ -164,18 +167,20 @@ def leaves(tree: object) -> Iterator[Any]:
     pending = [tree]
     while pending:
         item = pending.pop()
-        if isinstance(item, list | tuple):
+        if not isinstance(item, _TREES):
+            yield item
+        elif isinstance(item, list | tuple):
             pending += reversed(item)
         elif isinstance(item, dict):
             pending += reversed(item.values())
-        elif isinstance(item, slice):
-            pending += [item.step, item.stop, item.start]
         else:
-            yield item
+            pending += [item.step, item.stop, item.start]
 
 
 def mapped(function: Callable[[Any], Any], tree: object) -> Any:
     """`tree` with `function` applied to its leaves."""
+    if not isinstance(tree, _TREES):
+        return function(tree)
     if isinstance(tree, list | tuple):
         items = [mapped(function, item) for item in tree]
         if isinstance(tree, tuple):
@@ -189,9 +194,7 @@ def mapped(function: Callable[[Any], Any], tree: object) -> Any:
             dict.update(same_kind := tree.copy(), entries)
             return same_kind
         return entries
-    if isinstance(tree, slice):
-        return slice(*mapped(function, (tree.start, tree.stop, tree.step)))
-    return function(tree)
+    return slice(*mapped(function, (tree.start, tree.stop, tree.step)))
 
 
 def decided(function: Callee, *args: object, **kwargs: object) -> Any:
@@ -223,7 +226,21 @@ def shallow(function: Callee) -> Callable[..., Any]:
     return deciding
 
 
+@functools.lru_cache(maxsize=4096)
+def _why_unfit(implementation: Callee, count: int, keywords: tuple[str, ...]) -> str | None:
+    """Why a function cannot take so many positional arguments and these keywords, if it cannot."""
+    try:
+        _signature(implementation).bind(*range(count), **dict.fromkeys(keywords))
+    except TypeError as error:
+        return str(error)
+    return None
+
+
 _signature = functools.cache(inspect.signature)
+
+
+def _are_simple(args: Args, kwargs: Kwargs) -> bool:
+    return SIMPLE_TYPES.issuperset(map(type, (*args, *kwargs.values())))
 
 
 def lowered(original: Any, implementation: Callable[..., Any] | None, /, *args: object, **kwargs: object) -> Any:
@@ -231,20 +248,18 @@ def lowered(original: Any, implementation: Callable[..., Any] | None, /, *args: 
 
     If there is none, or it does not support these arguments, `original` is left to run in Python.
     """
-    trace = current()
+    trace, is_simple = current(), _are_simple(args, kwargs)
 
     def attempt(*args: object, **kwargs: object) -> Any:
-        for leaf in leaves((args, kwargs)):
+        for leaf in () if is_simple else leaves((args, kwargs)):
             if isinstance(leaf, Overriding):
                 return leaf.override_(original, args, kwargs)
         trace.calls.append((original, args, kwargs))
         try:
             if implementation is None:
                 raise NoLowering
-            try:
-                _signature(implementation).bind(*args, **kwargs)
-            except TypeError as error:
-                raise NoLowering(f"these arguments ({error})") from None
+            if problem := _why_unfit(implementation, len(args), tuple(kwargs)):
+                raise NoLowering(f"these arguments ({problem})")
             result = implementation(*args, **kwargs)
         except NoLowering as gap:
             why = f"has no lowering for {gap}" if gap.args else "has no lowering"
@@ -256,15 +271,18 @@ def lowered(original: Any, implementation: Callable[..., Any] | None, /, *args: 
             trace.calls.pop()
         return trace.call_in_python(original, args, kwargs, why)
 
+    if is_simple:
+        return attempt(*args, **kwargs)
     args, kwargs = mapped(trace.operand, (args, kwargs))
     return decided(attempt, *args, **kwargs)
 
 
-def call(function: Callee, /, *args: object, **kwargs: object) -> Any:
+def call(function: Callee, /, *args: object, **kwargs: Any) -> Any:
     """Calls a NumPy function on values that may be traced."""
-    args, kwargs = mapped(current().operand, (args, kwargs))
+    if not _are_simple(args, kwargs):
+        args, kwargs = mapped(current().operand, (args, kwargs))
     if function in _TAKE_DEVICE and "device" in kwargs:
         # NumPy has one device, and refuses any other.
         np.empty(0, device=kwargs.pop("device"))
-    traced = key_of(function) in ALWAYS_TRACED or any(isinstance(leaf, StandIn) for leaf in leaves((args, kwargs)))
+    traced = any(isinstance(leaf, StandIn) for leaf in leaves((args, kwargs))) or key_of(function) in ALWAYS_TRACED
     return lowered(function, implementation_of(function) if traced else None, *args, **kwargs)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from types import CellType
@@ -99,6 +99,8 @@ class Trace(RegionBuilder):
         self.python_calls = 0
         # Whether a loop over a list reads its length anew in each step.
         self.follows_lists = False
+        # What the loops that were traced so far were found to carry.
+        self.precedents: dict[Hashable, Any] = {}
         # Set only if arrays have to be told apart at run time.
         self.identities: Identities | None = None
         # The library calls that are being lowered, the outermost first, each with its arguments.
@@ -141,10 +143,10 @@ class Trace(RegionBuilder):
         self.count += 1
         node.source = node.source or user_line()
         super().add(node)
-        values, symbols = free_variables([node])
+        values, symbols = free_variables([node]) if node.regions else (node.inputs, node.symbols() - {node.defines})
         if node.defines and not node.regions:
             self._definers[node.defines] = node
-        fixed = all(s in self._definers and self.is_constant(self._definers[s].output) for s in symbols)
+        fixed = not symbols or all(s in self._definers and self.is_constant(self._definers[s].output) for s in symbols)
         if not fixed or not self._varying.isdisjoint(values) or has_effect(node):
             self._varying.update(node.outputs)
         return node

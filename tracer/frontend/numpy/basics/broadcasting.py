@@ -15,6 +15,8 @@ from tracer.ir.graph import Value
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
+    if shapes and all(not shape or shape == shapes[0] for shape in shapes) and not dims.symbols(*shapes[0]):
+        return shapes[0]
     rank = max(map(len, shapes), default=0)
     padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
     return tuple(functools.reduce(_broadcast_pair, column) for column in zip(*padded))
@@ -73,6 +75,8 @@ def spread_from(shape: Shape, target: Shape) -> Shape:
 
 def spread(value: Value, shape: Shape) -> Value:
     """`value` broadcast to `shape`, or NumPy's error if it does not fit."""
+    if value.shape == shape and not dims.symbols(*shape):
+        return value
     for axis, size in zip(range(value.ndim)[::-1], shape[::-1]):
         if not isinstance(value.shape[axis], int) and _is_open(value.shape[axis], size):
             value = _stretched(value, axis, size)

@@ -38,6 +38,9 @@ NOT_GIVEN: Any = object()
 CONSTANT_MAKERS: list[Callable[[Array], Any]] = []
 
 
+_OWN_DTYPES = {dtype: dtype for dtype in DTYPES.values()}
+
+
 class Segment(StandIn):
     """A stand-in that sits in a list in place of a stretch of items, whose number is known only at run time."""
 
@@ -49,9 +52,9 @@ class Segment(StandIn):
 def as_dtype(dtype: DTypeLike) -> DType:
     """The IR's dtype for what `np.dtype` accepts. Any other, such as a string dtype, has no lowering."""
     given = np.dtype(dtype)
-    if given not in DTYPES.values():
+    if given not in _OWN_DTYPES:
         raise NoLowering(f"the dtype {given}")
-    return DTYPES[given.name]
+    return _OWN_DTYPES[given]
 
 
 def constant(array: object) -> Value:
