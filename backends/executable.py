@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tracer.backends.complex_pairs import on_pairs, paired_strides
 from tracer.backends.kernels.rewrite.large_sizes import with_large_sizes
+from tracer.backends.numbers import Numbers, Run
 from tracer.backends.providers import Provider, on_cpu
 from tracer.backends.stores import Donation, in_place_of
 from tracer.ir.dims import Shape, Symbol
-from tracer.ir.graph import Array, DType, Graph
+from tracer.ir.graph import Array, Graph
 from tracer.ir.interpreter import Interpreter
 from tracer.ir.passes.builtin.complex_parts import has_complex, is_complex, split_complex
 from tracer.ir.passes.builtin.marks import without_rescues
@@ -27,29 +26,6 @@ if TYPE_CHECKING:
 
 
 _AS_KERNELS = "CPUExecutionProvider, as fused kernels"
-Run: TypeAlias = Callable[..., Sequence[Any]]
-
-
-class Numbers(NamedTuple):
-    """By position, the inputs that come as numbers, with their dtypes, and the results that go as such, with types."""
-
-    taken: Mapping[int, DType] = {}
-    given: Mapping[int, type] = {}
-
-    def around(self, run: Run) -> Run:
-        """`run`, which knows only arrays, made to take and give these numbers."""
-        taken, given = list(self.taken.items()), [(n, issubclass(x, np.generic)) for n, x in self.given.items()]
-
-        def with_numbers(*arguments: Any) -> list[Any]:
-            inputs = list(arguments)
-            for position, dtype in taken:
-                inputs[position] = np.array(inputs[position], dtype)
-            results = list(run(*inputs))
-            for position, is_numpys in given:
-                results[position] = results[position][()] if is_numpys else results[position].item()
-            return results
-
-        return with_numbers if taken or given else run
 
 
 class Executable(NamedTuple):
@@ -63,7 +39,7 @@ class Executable(NamedTuple):
     program: Program | None = None
     placed: Callable[[], list[Placed]] | None = None
     # `KernelSession.entered_directly`, where there is one that can stand for `run`.
-    entered_directly: Callable[[Collection[int], Mapping[int, type], Run], Run] | None = None
+    entered_directly: Callable[[Numbers, Run], Run] | None = None
     # It gives what `restored` can load in another process, or None.
     saved: Callable[[], Binary | None] = lambda: None
 
@@ -78,7 +54,7 @@ class Executable(NamedTuple):
     def run_with(self, numbers: Numbers) -> Run:
         """The fastest function that does what `run` does, but with these numbers in place of arrays."""
         run = numbers.around(self.run)
-        return self.entered_directly(numbers.taken, numbers.given, run) if self.entered_directly else run
+        return self.entered_directly(numbers, run) if self.entered_directly else run
 
     @property
     def in_place(self) -> Collection[int]:

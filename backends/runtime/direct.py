@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import enum
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -21,6 +21,7 @@ from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Function, 
 from tracer.backends.kernels.llvm.jit import MachineCode
 from tracer.backends.kernels.schedule.program import HOSTS, Action, Kernel, Program, flattened
 from tracer.backends.kernels.schedule.terms import Buffer
+from tracer.backends.numbers import Numbers
 from tracer.ir import dims
 from tracer.ir.dims import Symbol
 from tracer.ir.graph import BOOL, FLOAT64, INT64
@@ -38,8 +39,8 @@ _BOUNDED = "assert", "cond", "for", "on_interrupt"
 class _Plan(enum.IntEnum):
     """The words that describe a kernel. Each list is a count and a position, at which its rows of `_ROW` words lie."""
 
-    SERVICES, KERNEL, KEEPS_THE_GIL, ARRAY_TYPE, NEW_ARRAY, NEW_ZEROS, NEW_SCALAR = range(7)
-    PARAMETERS, MEASURED, INPUTS, OUTPUTS, RESULTS, SIZE = range(7, 19, 2)
+    SERVICES, KERNEL, KEEPS_THE_GIL, IS_BARE, ARRAY_TYPE, NEW_ARRAY, NEW_ZEROS, NEW_SCALAR = range(8)
+    PARAMETERS, MEASURED, INPUTS, OUTPUTS, RESULTS, SIZE = range(8, 20, 2)
 
 
 _ROW = 4
@@ -181,28 +182,35 @@ class _Entrance:
                     place.store(fn.call("PyLong_AsUnsignedLongLongMask", I64, given))
         return addresses
 
-    def _results(self, cells: Reg) -> Reg:
+    def _result(self, cells: Reg, number: Reg) -> Reg:
         fn, plan = self._fn, self._plan
-        results = Variable(fn.call("PyTuple_New", PTR, count := _count(plan, _Plan.RESULTS)))
-        with fn.loop(0, count) as n, fn.when(results.get().ne(0)):
-            row, made = _row(plan, _Plan.RESULTS, n), Variable(null(fn))
-            kind, position = word(row, 0, I64), word(row, 1, I64)
-            cell = cells.at(position, "i64")
-            ways: dict[_Kind, Callable[[], Reg]] = {
-                _Kind.ARGUMENT: lambda: kept(word(self._arguments, position)),
-                _Kind.ARRAY: lambda: kept(cell.load(PTR)),
-                _Kind.SCALAR: lambda: fn.call(word(plan, _Plan.NEW_SCALAR), PTR, cell, word(row, 2), null(fn)),
-                _Kind.FLOAT: lambda: fn.call("PyFloat_FromDouble", PTR, cell.load(Type("double"))),
-                _Kind.INT: lambda: fn.call("PyLong_FromLongLong", PTR, cell.load(I64)),
-                _Kind.BOOL: lambda: fn.call("PyBool_FromLong", PTR, cell.load(I64)),
-            }
-            for way, make in ways.items():
-                with fn.when(kind.eq(way)):
-                    made.set(make())
-            cpython.slot_of(results.get(), n).store(made.get())
-            with fn.when(made.get().eq(0), rarely=True):
-                drop(results.get())
-                results.set(null(fn))
+        row, made = _row(plan, _Plan.RESULTS, number), Variable(null(fn))
+        kind, position = word(row, 0, I64), word(row, 1, I64)
+        cell = cells.at(position, "i64")
+        ways: dict[_Kind, Callable[[], Reg]] = {
+            _Kind.ARRAY: lambda: kept(cell.load(PTR)),
+            _Kind.ARGUMENT: lambda: kept(word(self._arguments, position)),
+            _Kind.SCALAR: lambda: fn.call(word(plan, _Plan.NEW_SCALAR), PTR, cell, word(row, 2), null(fn)),
+            _Kind.FLOAT: lambda: fn.call("PyFloat_FromDouble", PTR, cell.load(Type("double"))),
+            _Kind.INT: lambda: fn.call("PyLong_FromLongLong", PTR, cell.load(I64)),
+            _Kind.BOOL: lambda: fn.call("PyBool_FromLong", PTR, cell.load(I64)),
+        }
+        for way, make in ways.items():
+            with fn.when(kind.eq(way)):
+                made.set(make())
+        return made.get()
+
+    def _results(self, cells: Reg) -> Reg:
+        fn, results = self._fn, Variable(null(self._fn))
+        with fn.when(is_bare := word(self._plan, _Plan.IS_BARE, I64).ne(0)):
+            results.set(self._result(cells, fn.constant(0)))
+        with fn.when(~is_bare):
+            results.set(fn.call("PyTuple_New", PTR, count := _count(self._plan, _Plan.RESULTS)))
+            with fn.loop(0, count) as n, fn.when(results.get().ne(0)):
+                cpython.slot_of(results.get(), n).store(made := self._result(cells, n))
+                with fn.when(made.eq(0), rarely=True):
+                    drop(results.get())
+                    results.set(null(fn))
         return results.get()
 
     def _raise(self, status: Reg, raising: Reg) -> None:
@@ -286,24 +294,26 @@ class Entrances:
         signature: Signature,
         kernel: int,
         services: ctypes.Array[ctypes.c_void_p],
-        taken: Collection[int],
-        given: Mapping[int, type],
+        numbers: Numbers,
         otherwise: Callable[..., Any],
         fail: Callable[[int], NoReturn],
     ) -> Callable[..., Any]:
-        """A function like `otherwise`, which takes and gives numbers at the positions in `taken` and `given`."""
+        """A function like `otherwise`, which takes and gives these `numbers`."""
+        taken, given, is_bare = numbers
         own = type(services)(*services)
         own[Services.API] = ctypes.addressof(self._api)
         results = [self._result(signature, place, given.get(n)) for n, place in enumerate(signature.results)]
         if not all(results):
             return otherwise
-        numbers = {signature.results[position] for position in given}
+        in_cells = {signature.results[position] for position in given}
         inputs = [
             (_Kind.NUMBER if x in taken else _Kind.ARGUMENT, x) if isinstance(x, int) else (0, x.ctypes.data)
             for x in signature.inputs
         ]
-        outputs = [(0 if n in numbers else id(dtype), signature.zeroed[n]) for n, dtype in enumerate(signature.outputs)]
-        head, body = [ctypes.addressof(own), kernel, signature.keeps_the_gil, *self._numpy], list[int]()
+        outputs = [
+            (0 if n in in_cells else id(dtype), signature.zeroed[n]) for n, dtype in enumerate(signature.outputs)
+        ]
+        head, body = [ctypes.addressof(own), kernel, signature.keeps_the_gil, is_bare, *self._numpy], list[int]()
         for rows in (signature.parameters, [(n,) for n in signature.measured], inputs, outputs, results):
             head += [len(rows), _Plan.SIZE + len(body)]
             body += [number for row in rows for number in (*row, 0, 0, 0)[:_ROW]]

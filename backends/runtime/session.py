@@ -8,7 +8,7 @@ import importlib.util
 import os
 import re
 import weakref
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -23,6 +23,7 @@ from tracer.backends.kernels.cpu.tactics import CpuTactics
 from tracer.backends.kernels.llvm.jit import MachineCode, host_target
 from tracer.backends.kernels.schedule.planner import plan
 from tracer.backends.kernels.target import Target
+from tracer.backends.numbers import Numbers, Run
 from tracer.backends.runtime.binary import Binary, assembled
 from tracer.backends.runtime.callbacks import callback, serving
 from tracer.backends.runtime.custom_ops import CustomOp
@@ -91,17 +92,12 @@ class Session:
         exec(binary.run, scope)
         self.run: Callable[..., tuple[Array, ...]] = scope["run"]
 
-    def entered_directly(
-        self, taken: Collection[int], given: Mapping[int, type], otherwise: Callable[..., Any]
-    ) -> Callable[..., Any]:
-        """A function that is like `otherwise`, but serves small calls itself, with no Python and no onnxruntime.
-
-        It takes numbers at the positions in `taken`, and gives numbers of the types in `given`.
-        """
+    def entered_directly(self, numbers: Numbers, otherwise: Run) -> Run:
+        """A function that is like `otherwise`, but serves small calls itself, with no Python and no onnxruntime."""
         if (signature := self.binary.direct) is None:
             return otherwise
         kernel = self._code.address("kernel0")
-        return self._glue.entrances.make(signature, kernel, self._services, taken, given, otherwise, self._fail)
+        return self._glue.entrances.make(signature, kernel, self._services, numbers, otherwise, self._fail)
 
     def _load(self, binary: Binary, code: MachineCode) -> int:
         ort, services, products = self._library, self._services, binary.products

@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from tracer.backends.devices import on_host
-from tracer.backends.executable import Executable, Numbers, has_native_code
+from tracer.backends.executable import Executable, has_native_code
+from tracer.backends.numbers import Numbers
 from tracer.backends.providers import on_cpu
 from tracer.compiler import gains
 from tracer.compiler.budgets import Budget, Budgeted
@@ -79,11 +80,12 @@ def compile_call(
     why_plain = "it has too little work to gain from compiling" if must_pay and not estimate.pays() else ""
     taken = {n: dtype for n in trace.inputs.numbers if (dtype := trace.graph.inputs[n].dtype).kind != "c"}
     preparing, inputs = writes.prepare(_inputs(trace, compiled.executable, taken), compiled.executable.in_place)
-    body = [*preparing, *running(trace, inputs, f"[{', '.join(renderer.names)}]"), *ending]
+    numbers, names = Numbers(taken, renderer.numbers or {}, len(renderer.names) == 1), ", ".join(renderer.names)
+    body = [*preparing, *running(trace, inputs, names if numbers.is_bare else f"[{names}]"), *ending]
     blueprint = Blueprint(
         trace.guards,
         ["return PLAIN"] if is_unchecked else body,
-        Numbers(taken, renderer.numbers or {}),
+        numbers,
         list(trace.fallbacks),
         [storage.path for storage in renderer.written if storage.path],
         estimate.saving(),

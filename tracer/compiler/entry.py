@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from tracer.backends.errors import RunError
-from tracer.backends.executable import Numbers
+from tracer.backends.numbers import Numbers
 from tracer.compiler.pipeline import Compiled
 from tracer.errors import TraceError, located
 from tracer.frontend.core.guards import Guard, Guards, first_failing

@@ -18,7 +18,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from tracer.backends.executable import Executable, Numbers, Run, finishing, interpreted, load, restored
+from tracer.backends.executable import Executable, finishing, interpreted, load, restored
+from tracer.backends.numbers import Numbers, Run
 from tracer.backends.onnx_pass import split_passes
 from tracer.backends.providers import Provider, on_cpu
 from tracer.backends.providers import resolve as resolve_providers

@@ -445,8 +445,9 @@ class _KernelEmitter(_Emitter):
 
     def emit(self) -> None:
         frame, kernel, parameters = self._frame, self._kernel, self._code.parameters
-        given = self._tensor(0)
-        frame.symbols = {symbol: word(given, n, I64) for n, symbol in enumerate(parameters)}
+        if parameters:
+            given = self._tensor(0)
+            frame.symbols = {symbol: word(given, n, I64) for n, symbol in enumerate(parameters)}
         repeated = self._repeated(kernel.block, lambda nest: nest.variables)
         others = flattened([statement for statement in kernel.block if statement not in repeated])
         needed_here = {*kernel.inherited.values(), *(buffer for s in others for buffer in buffers_of(s))}

@@ -21,7 +21,7 @@ def _tensor_data(module: Module, is_output: bool) -> Function:
     if name not in module.functions:
         fn = module.define(name, PTR, [PTR, PTR, I64, PTR, I64, PTR])
         services, context, position, shape, rank, data = fn.args
-        fn.attributes += GLUE
+        fn.attributes += " noinline"
         if is_output:
             status = call_api(services, Api.KernelContext_GetOutput, context, position, shape, rank, data)
         else:
