@@ -1,4 +1,4 @@
-"""Machine code on disk, so that another process need not compile it again. No fault here costs more than that."""
+"""Traces and machine code on disk, so that another process need not make them again. No fault here costs more than that."""
 
 from __future__ import annotations
 

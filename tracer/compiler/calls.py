@@ -88,7 +88,7 @@ def compile_call(
         numbers,
         list(trace.fallbacks),
         [storage.path for storage in renderer.written if storage.path],
-        estimate.saving(),
+        estimate.saving,
         cost,
         why_plain,
     )

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tracer.backends.kernels.costs import ELEMENTARY
 from tracer.frontend.recording.recording import Recording
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
-from tracer.ir.graph import Graph, Node
+from tracer.ir.graph import Graph, Node, Value
 from tracer.ir.primitives import LOOPS, VIEWS, family
 
 # What the call of a piece costs, with each of its inputs. Tests set `CALL` to 0, and then every piece is compiled.
@@ -34,13 +35,15 @@ _TO_COMPILE, _TO_COMPILE_A_NODE = 15_000, 300
 _FREE = {*VIEWS, *family("source"), "on_interrupt", "assert", "bind"}
 
 
-class Estimate(NamedTuple):
+@dataclass
+class Estimate:
     """For the sizes in `examples`. `routines` has the ids of the nodes, such as sorts, that are left to NumPy."""
 
     trace: Recording
     examples: Mapping[Symbol, int]
     routines: Collection[int] = ()
 
+    @cached_property
     def saving(self) -> float:
         """How much faster a compiled call is than Python. It may be negative."""
         trace, nodes = self.trace, self.trace.graph.nodes
@@ -57,9 +60,9 @@ class Estimate(NamedTuple):
     def pays(self) -> bool:
         """Whether the compiled call would be faster than Python. If only a larger one would, it guards the sizes."""
         trace = self.trace
-        if not (CALL if trace.is_piece else NATIVE_CALL) or self.saving() >= 0:
+        if not (CALL if trace.is_piece else NATIVE_CALL) or self.saving >= 0:
             return True
-        may_pay = self._replace(examples=dict.fromkeys(self.examples, _VAST)).saving() >= 0
+        may_pay = replace(self, examples=dict.fromkeys(self.examples, _VAST)).saving >= 0
         for symbol, size in self.examples.items() if may_pay else ():
             trace.guards.require(trace.size_paths[symbol], "<", 2 * abs(size) + 16, f"{symbol} is small")
         return False
@@ -73,7 +76,12 @@ class Estimate(NamedTuple):
         return self._calls_python(node) or any(map(self._always_calls_python, steps))
 
     def _size(self, dim: Dim) -> int:
+        if isinstance(dim, int):
+            return max(0, dim)
         return max(0, dims.evaluate(dim, {x: self.examples.get(x, _UNKNOWN_SIZE) for x in dims.symbols(dim)}))
+
+    def _bytes(self, value: Value) -> int:
+        return math.prod(map(self._size, value.shape)) * value.dtype.itemsize
 
     def _total(self, graph: Graph, unknown_steps: int) -> float:
         return sum(self._cost(node, unknown_steps) for node in graph.nodes)
@@ -88,11 +96,10 @@ class Estimate(NamedTuple):
             return max(self._total(region, unknown_steps) for region in node.regions)
         # An update or a lookup touches only a part of its first operand.
         touched = node.inputs[1:] if node.op in ("update_slice", "scatter", "gather") else [*node.inputs, *node.outputs]
-        sizes = [(math.prod(map(self._size, x.shape)), x.dtype.itemsize) for x in touched] or [(1, 0)]
-        moving = _BYTE * max(count * itemsize for count, itemsize in sizes)
+        moving = _BYTE * max(map(self._bytes, touched), default=0)
         if self._calls_python(node):
             return -_CALLBACK - moving * (node.op == "callback" and not node.attrs.get("borrows"))
-        if all(count == 1 for count, _ in sizes):
+        if all(self._bytes(x) == x.dtype.itemsize for x in touched):
             return _OF_A_NUMBER if node.op in ELEMENTARY else _ON_NUMBERS
         return _ON_ARRAYS + moving
 

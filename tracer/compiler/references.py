@@ -32,6 +32,7 @@ from tracer.ir.graph import Source, Value
 from tracer.ir.passes.fields import is_ours
 
 _SEARCHED = "types", "numpy", "numpy.random.mtrand", "random"
+_AS_THEY_ARE = {*VALUES, tuple, slice}
 _COPIED = Writer, Expr, Symbol, Source, np.number, np.bool, np.str_, np.datetime64, np.dtype
 _FIELDS: dict[type, tuple[str, ...]] = {
     Symbol: ("name", "low", "high"),
@@ -97,10 +98,10 @@ def _name_of(item: Any) -> tuple[str, str]:
     raise Unrecognisable(type(item).__name__)
 
 
-def _relations(objects: Sequence[object]) -> tuple[int, list[bool]]:
+def _relations(objects: Sequence[object]) -> tuple[int, bytes]:
     """What fingerprints cannot tell of objects that look alike: which are the same, and which class extends which."""
     classes = [x for x in objects if isinstance(x, type)]
-    return len(set(map(id, objects))), [base in cls.__mro__ for cls in classes for base in classes]
+    return len(set(map(id, objects))), bytes(base in cls.__mro__ for cls in classes for base in classes)
 
 
 class Writing(pickle.Pickler):
@@ -111,24 +112,31 @@ class Writing(pickle.Pickler):
         # By id, with the objects to keep those valid: how the reader finds each, and the containers that are only data.
         self._references: dict[int, tuple[object, object]] = {}
         self._data: dict[int, object] = {}
-        self._is_data = False
 
     def _bind(self, item: object) -> None:
         self._references[id(item)] = item, ("bound", len(self._bound))
         self._bound.append(item)
 
     def guards(self, guards: Sequence[Guard]) -> None:
-        self.dump(len(guards))
+        """Writes them in runs. Each run ends with the path to an object that is new, and that object's fingerprint."""
+        run: list[tuple[object, ...]] = []
         for guard in guards:
-            self.dump(guard.subject)
-            is_new = (item := _pinned(guard)) is not None and id(item) not in self._references
-            mark = self._mark(item) if is_new else None
-            self.dump(mark)
-            if mark:
+            item = _pinned(guard)
+            if item is not None and id(item) not in self._references and (mark := self._mark(item)):
+                self.dump((tuple(run), guard.subject, mark))
                 self._bind(item)
-            self._is_data = guard.relation == "==" and isinstance(guard.expected, Constant)
-            self.dump(tuple(guard[1:]))
-            self._is_data = False
+                run = []
+            if guard.relation == "==":
+                self._take_as_data(_constant(guard.expected))
+            run.append(tuple(guard))
+        self.dump((tuple(run), None, None))
+
+    def _take_as_data(self, item: Any) -> None:
+        """A container that a guard compares with is the trace's own. Any other may be one that a program changes."""
+        if type(item) in (tuple, list, set, frozenset, dict):
+            self._data[id(item)] = item
+            for part in item.items() if type(item) is dict else item:
+                self._take_as_data(part)
 
     @staticmethod
     def _mark(item: object) -> str | None:
@@ -139,7 +147,6 @@ class Writing(pickle.Pickler):
             return None
 
     def finished(self) -> bytes:
-        self._is_data = True
         self.dump(_relations(self._bound))
         return self._file.getvalue()
 
@@ -147,15 +154,14 @@ class Writing(pickle.Pickler):
         kind = type(item)
         if id(item) in self._references:
             return self._references[id(item)][1]
-        if kind in VALUES or kind in (tuple, slice) or isinstance(item, Path):
+        if kind in _AS_THEY_ARE or isinstance(item, Path):
             return None
-        if kind in (list, set, frozenset, dict) and (self._is_data or id(item) in self._data):
-            self._data[id(item)] = item
+        if id(item) in self._data:
             return None
         if kind is weakref.ref:
             return "weak", item()
         if isinstance(item, _COPIED):
-            return "copy", copied(item)
+            return self._references.setdefault(id(item), (item, ("copy", copied(item))))[1]
         if kind is Value:
             # Generated code uses it only to tell one store from another.
             return "copy", pickle.dumps(id(item))
@@ -189,15 +195,15 @@ class Reading(pickle.Unpickler):
 
     def guards(self) -> list[Guard]:
         """The guards, all of which hold. None is evaluated before those ahead of it have held."""
-        guards = []
-        for _ in range(self.load()):
-            subject = self.load()
-            if mark := self.load():
-                self._bind(subject.evaluate(self._known), mark)
-            guards.append(guard := Guard(subject, *self.load()))
-            if first_failing([guard], self._known):
+        guards: list[Guard] = []
+        while True:
+            run, subject, mark = self.load()
+            guards += (run := [Guard(*parts) for parts in run])
+            if first_failing(run, self._known):
                 raise Differs
-        return guards
+            if subject is None:
+                return guards
+            self._bind(subject.evaluate(self._known), mark)
 
     def finish(self) -> None:
         if self.load() != _relations(self._bound):
