@@ -2,6 +2,7 @@
 
 A `Generator` draws through the C functions that NumPy exports for extensions. `RandomState` exports none, but its
 algorithms are frozen, and are written out here. Each is used only after it has matched NumPy's stream in a trial.
+`twister.py` has the draws of Python's own generator.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import ctypes
 import functools
 import importlib
 import os
+import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +21,7 @@ from tracer.backends.forking import NATIVE
 from tracer.backends.kernels.cpu.abi import word
 from tracer.backends.kernels.llvm.builder import BOOL, I32, I64, PTR, Function, Module, Reg, Type, Variable
 from tracer.backends.kernels.llvm.jit import MachineCode, host_target
+from tracer.backends.runtime import twister
 from tracer.ir.graph import Node
 
 _DOUBLE = Type("double")
@@ -154,6 +157,7 @@ class Drawing:
         # By the id of a lock: it, and its generators, which must stay alive.
         self._wanted: dict[int, tuple[Any, list[Any]]] = {}
         self._held: list[Any] = []
+        self._reserved: dict[random.Random, twister.Reservation] = {}
 
     def __call__(self, number: int, table: int) -> None:
         """A negative number asks for the function and the state of a draw."""
@@ -163,6 +167,10 @@ class Drawing:
             return
         node = self._draws[~number]
         generator = self._hosts[node.attrs["generator"]]()
+        answer = (ctypes.c_size_t * 2).from_address(table)
+        if isinstance(generator, random.Random):
+            answer[:] = self._reserve(generator, node.attrs["draw"])
+            return
         is_legacy = isinstance(generator, np.random.RandomState)
         kind = is_legacy, node.attrs["draw"]
         if kind not in _natives:
@@ -172,7 +180,17 @@ class Drawing:
         native = _natives[kind]
         if native:
             self._hold((generator._bit_generator if is_legacy else generator.bit_generator).lock, generator)
-        (ctypes.c_size_t * 2).from_address(table)[:] = [native[0], _state_of(generator)] if native else [0, 0]
+        answer[:] = [native[0], _state_of(generator)] if native else [0, 0]
+
+    def _reserve(self, generator: random.Random, name: str) -> list[int]:
+        with NATIVE.lock:
+            function = twister.native_draw(generator, name)
+        if not function:
+            return [0, 0]
+        if generator not in self._reserved:
+            self._reserved[generator] = twister.Reservation(generator)
+        self._reserved[generator].open(name)
+        return [function, self._reserved[generator].address]
 
     def _hold(self, lock: Any, generator: Any) -> None:
         if id(lock) not in self._wanted:
@@ -190,6 +208,8 @@ class Drawing:
             self._held.pop().release()
 
     def let_go(self) -> None:
+        for reservation in self._reserved.values():
+            reservation.close()
         self._release()
         self._wanted.clear()
         _holders.discard(self)

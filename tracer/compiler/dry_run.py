@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from tracer.frontend.core.ownership import is_library
+from tracer.frontend.objects.packing import Changed
 from tracer.ir.graph import Array
 
 _Restore = Callable[[], Any]
@@ -45,7 +46,10 @@ def _is_library_object(item: object) -> bool:
 
 def _restorers(item: object) -> Iterator[_Restore]:
     """Functions that put back what `item` holds now. They do not restore the objects inside it."""
-    if isinstance(item, dict):
+    if isinstance(item, Changed):
+        for x in item.items:
+            yield from [partial(np.copyto, x, x.copy())] if isinstance(x, np.ndarray) else _restorers(x)
+    elif isinstance(item, dict):
         yield partial(_restore_dict, item, dict(item))
     elif isinstance(item, list):
         yield partial(item.__setitem__, slice(None), list(item))

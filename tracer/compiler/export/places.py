@@ -9,9 +9,10 @@ from typing import Any
 
 from tracer.frontend.control.snapshots import UNBOUND, cell_content
 from tracer.frontend.core.paths import NOWHERE, Constant, Path
+from tracer.frontend.objects.containers import OutsideList
 from tracer.frontend.objects.functions import Namespace
 from tracer.frontend.objects.instances import OutsideObject
-from tracer.frontend.objects.proxies import Container, OutsideList
+from tracer.frontend.objects.proxies import Container
 from tracer.frontend.recording.recording import Recording
 
 

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, NoReturn, cast
 
 from tracer.frontend.control.branches import truth
 from tracer.frontend.control.lists import SHORT, item_of
+from tracer.frontend.control.members import Packable
 from tracer.frontend.control.segments import has_segments, length
 from tracer.frontend.control.snapshots import ABSENT, Hashed, Holder, Sized
 from tracer.frontend.core import sizes
@@ -155,6 +156,11 @@ class Comprehension(Generated):
 
     stands_for_ = GeneratorType
 
+    @property
+    def origin(self) -> Any:
+        """What its items are made from."""
+        return self._source
+
 
 class Yielded(Generated):
     """A call of a generator function. A loop over it runs the pushing version (see `syntax/generators.py`)."""
@@ -263,7 +269,7 @@ def counted(iterable: Any) -> Counted | None:
         return TracedRange(iterable.start, iterable.stop, iterable.step) if modest else None
     if isinstance(iterable, TracedArray | Wrapper) and iterable.ndim:
         return Counted(as_dim(iterable.shape[0]), lambda position: iterable[from_dim(position)])
-    if isinstance(iterable, Countable):
+    if isinstance(iterable, Countable | Packable):
         return iterable.counted_()
     if isinstance(iterable, Flat):
         return counted(iterable.start())
@@ -299,9 +305,10 @@ def _is_counted(iterable: object) -> bool:
     """Whether `iterable` is of a kind that `counted` takes. Unlike that, it does not use up an iterator."""
     if isinstance(iterable, CountedIterator):
         return iterable.position == 0
+    if isinstance(iterable, Countable | Packable):
+        return iterable.counted_() is not None
     return (
         isinstance(iterable, Counted | Flat | Sized | range)
-        or (isinstance(iterable, Countable) and iterable.counted_() is not None)
         or has_segments(iterable)
         or (isinstance(iterable, TracedArray | Wrapper) and iterable.ndim > 0)
     )
@@ -334,7 +341,8 @@ def enumerate_(iterable: Any, start: Any = 0) -> Iterator[Any]:
 
 
 def zip_(*iterables: Iterable[object], strict: bool = False) -> Iterator[Any]:
-    if not all(map(_is_counted, iterables)) or len(set(map(id, iterables))) < len(iterables) or not iterables:
+    once = [x for x in iterables if not isinstance(x, Packable)]
+    if not iterables or len(set(map(id, once))) < len(once) or not all(map(_is_counted, iterables)):
         opened = [started(each(iterable)) for iterable in iterables]
         return _pure_if_all(opened, zip(*opened, strict=strict))
     sources = [source for iterable in iterables if (source := counted(iterable))]

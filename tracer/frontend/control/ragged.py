@@ -19,16 +19,21 @@ from tracer.ir.dims import Dim
 from tracer.ir.graph import INT64, TensorType, Value
 
 
+def allow_ragged_lists() -> None:
+    """Called when a trace meets a run-time number of arrays that differ in length."""
+    current().regions[0].memo[Window] = True
+
+
 def parts_of(x: TracedArray, axis: int, starts: Tensor, counts: Tensor) -> StackedSegment:
     """The views of `x` that have these starts and lengths along `axis`."""
-    current().regions[0].memo[Window] = True
+    allow_ragged_lists()
     return segment_of(Window(x[...], axis), starts.value, sizes.conform(counts.value, starts.dims))
 
 
 def may_be_ragged(item: Schema) -> bool:
     """Whether to keep arrays of this schema in a `RaggedTail`.
 
-    Only a trace that has split an array does. In others the loop is unrolled, which keeps views and gradients.
+    Only a trace that has met such a list does. In others the loop is unrolled, which keeps views and gradients.
     """
     is_ragged = isinstance(item, ArraySchema) and item.shape[0] is None and None not in item.shape[1:]
     return is_ragged and Window in current().regions[0].memo

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.frontend.control.members import Member
 from tracer.frontend.control.schemas import (
     COUNT,
     Alternatives,
@@ -85,6 +86,8 @@ class StackedSegment(Joinable):
         return _stacked(self.item, iter(self.columns))
 
     def joined(self, axis: Callable[[int], int | None]) -> TracedArray | None:
+        if isinstance(self.item, Member):
+            return self.item.joined(self.columns[0], axis)
         if not isinstance(self.item, Window) or axis(self.item.whole.ndim) != self.item.axis:
             return None
         self.witness.storage.read()
@@ -136,6 +139,8 @@ def _stacked(schema: Schema, columns: Iterator[Value], axis: int = 1) -> TracedA
     if isinstance(schema, Number | ArraySchema):
         elements, *_ = (next(columns) for _ in schema.types())
         return new_array(elements)
+    if isinstance(schema, Member):
+        return schema.stacked(next(columns))
     if isinstance(schema, Union) and all(isinstance(option, Number) for option in schema.options):
         return _promoted(schema, columns)
     if not isinstance(schema, Record) or not isinstance(schema.kind[1], int):
@@ -202,7 +207,7 @@ class Tail(Schema):
             if isinstance(item, StackedSegment):
                 # Refuse a stale segment now, since the one that comes out has a new witness.
                 item.witness.storage.read()
-                own.values = _widened(item.item, self.item, item.columns, item.count)
+                own.values = widened(item.item, self.item, item.columns, item.count)
                 own.arrays = [(self, TracedArray(item.witness, ()))]
             else:
                 self.item.lower(item, own)
@@ -284,15 +289,15 @@ def _are_alike(a: Schema, b: Schema) -> bool:
     return a is b or (isinstance(a, Same) and isinstance(b, Same) and b.accepts(a.item))
 
 
-def _widened(old: Schema, new: Schema, columns: list[Value], count: Dim) -> list[Value]:
+def widened(old: Schema, new: Schema, columns: list[Value], count: Dim) -> list[Value]:
     """Converts the columns of a segment from the schema `old` to `new`, which must accept all that `old` does."""
     b = current()
     if isinstance(old, Record) and isinstance(new, Record):
         left = iter(columns)
         pieces = [list(itertools.islice(left, len(part.types()))) for part in old.parts]
-        return [column for parts in zip(old.parts, new.parts, pieces) for column in _widened(*parts, count)]
+        return [column for parts in zip(old.parts, new.parts, pieces) for column in widened(*parts, count)]
     if not isinstance(new, Union) or _are_alike(old, new):
-        if old.types() != new.types():
+        if old.types() != new.types() or (old is not new and Member in (type(old), type(new))):
             refuse("the items of a list whose length is known only at run time differ in type")
         return columns
     merged: list[Value | None] = [None] * len(new.types())
@@ -300,7 +305,7 @@ def _widened(old: Schema, new: Schema, columns: list[Value], count: Dim) -> list
         own = [columns[1 + place] for place in old.places(option)] if isinstance(old, Union) else columns
         (sample,) = samples([StackedSegment(option, count, own, None)])  # type: ignore[arg-type]
         tag, target = next((tag, each) for tag, each in enumerate(new.options) if each.accepts(sample))
-        values = [b.broadcast_to(b.constant(tag, INT64), (count,)), *_widened(option, target, own, count)]
+        values = [b.broadcast_to(b.constant(tag, INT64), (count,)), *widened(option, target, own, count)]
         for place, value in zip([0, *(1 + place for place in new.places(target))], values):
             if (other := merged[place]) and other is not value:
                 is_this = b.reshape(

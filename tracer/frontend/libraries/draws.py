@@ -1,24 +1,31 @@
-"""The everyday draws of NumPy's generators, in a form that a back end can make inside a loop without Python."""
+"""The everyday draws of NumPy's and Python's generators, in a form that a back end can make without Python."""
 
 from __future__ import annotations
 
 import inspect
+import random
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from tracer.frontend.control.branches import truth
 from tracer.frontend.control.schemas import number_type
+from tracer.frontend.control.segments import length
+from tracer.frontend.core.refusals import Deoptimize
 from tracer.frontend.core.trace import Args, Kwargs
 from tracer.frontend.core.types import ArrayLike, Integers
 from tracer.frontend.core.values import Tensor, TracedNumber, TracedScalar, from_dim, new_array
 from tracer.frontend.numpy.basics.operands import as_shape, require, tensor
 from tracer.frontend.objects.proxies import RuntimeObject
+from tracer.frontend.python.sequences import indexable
 from tracer.frontend.recording.recording import Recording
 from tracer.ir import dims
 from tracer.ir.graph import FLOAT64, INT64
 
 _Size = Integers | None
+_DIVISION_BY_ZERO = "division by zero" if sys.version_info >= (3, 14) else "float division by zero"
 _LARGEST_POISSON_MEAN = 9.223372006484771e18
 
 
@@ -80,8 +87,38 @@ _OPERANDS: dict[str, Callable[..., list[Tensor]]] = {
 _SIZED_BY_ARGUMENTS = {"rand": "random", "randn": "standard_normal"}
 
 
+def _range_drawn(trace: Recording, stream: RuntimeObject, start: Any, stop: Any) -> Any:
+    # With such limits, the width fits in an int64.
+    is_fit = truth((start < stop) & (start >= -(2**62)) & (stop < 2**62))
+    # After a lasting effect, the call could not be handed to Python.
+    if is_fit is False or (is_fit is not True and trace.expects_effects):
+        return None
+    require(is_fit, Deoptimize("the range of a random draw is empty or vast"))
+    limits = [tensor(x, INT64).value for x in (start, stop)]
+    return TracedNumber(trace.effects.draw(stream, "randrange", limits, INT64, None))
+
+
+def _pythons_draw(trace: Recording, stream: RuntimeObject, name: str, args: Args) -> Any:
+    kinds = set(map(number_type, args))
+    if kinds == {int} and (name, len(args)) in (("randrange", 1), ("randrange", 2), ("randint", 2)):
+        start, stop = (0, *args)[-2:]
+        return _range_drawn(trace, stream, start, stop + 1 if name == "randint" else stop)
+    if name == "choice" and len(args) == 1 and type(args[0]) in (list, tuple):
+        position = _range_drawn(trace, stream, 0, length(args[0]))
+        return None if position is None else indexable(args[0])[position]
+    # Python subtracts the limits of `uniform` before it converts them.
+    are_floats = all(number_type(x) is float or (type(x) is int and abs(x) < 2**52) for x in args)
+    if not are_floats or (name, len(args)) not in (("random", 0), ("uniform", 2), ("gauss", 2), ("expovariate", 1)):
+        return None
+    if name == "expovariate":
+        require(args[0] != 0, ZeroDivisionError(_DIVISION_BY_ZERO))
+    return TracedNumber(trace.effects.draw(stream, name, [tensor(x, FLOAT64).value for x in args], FLOAT64, None))
+
+
 def simple_draw(trace: Recording, stream: RuntimeObject, kind: type, name: str, args: Args, kwargs: Kwargs) -> Any:
     """Traces a common draw whose parameters are single numbers. Returns None for any other draw."""
+    if kind is random.Random:
+        return None if kwargs else _pythons_draw(trace, stream, name, args)
     if name in _SIZED_BY_ARGUMENTS and not kwargs and all(map(number_type, args)):
         name, args = _SIZED_BY_ARGUMENTS[name], [args or None]
     name, is_legacy = name.removesuffix("_sample"), kind is np.random.RandomState

@@ -35,7 +35,7 @@ from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.trace import Args, Callee, Kwargs
 from tracer.frontend.libraries import inlining, known_effects, lookups, pure_calls, settings
 from tracer.frontend.objects import instances
-from tracer.frontend.objects.proxies import OutsideList
+from tracer.frontend.objects.containers import OutsideList
 from tracer.frontend.python import hooks
 from tracer.frontend.python.builtin_functions import BUILTINS
 from tracer.frontend.recording.recording import recording

@@ -13,6 +13,7 @@ from typing import Any, Protocol, cast
 
 from tracer.frontend.core.guards import Guards
 from tracer.frontend.core.paths import Path
+from tracer.frontend.core.storage import Storage
 from tracer.frontend.core.trace import Args, Callee, Journal, Kwargs, current
 
 
@@ -42,6 +43,15 @@ class Boundary(Protocol):
     compared: set[int]
     real_members: list[enum.Enum]
     appended: list[object]
+    may_pack: bool
+    may_pack_objects: bool
+    has_packed_objects: bool
+    has_unrewritten_code: bool
+    shows_members: bool
+    packed_items: int
+    columns: list[Any]
+    packed_arrays: dict[Storage, Any]
+    converted_lists: list[Path]
     protected_lines: set[tuple[str, int]]
     interruptible_lines: set[tuple[str, int]]
 
@@ -56,6 +66,12 @@ class Boundary(Protocol):
     def append(self, target: Path, item: object) -> None: ...
 
     def packs_lists(self) -> bool: ...
+
+    def read_through_columns(self, label: str) -> None: ...
+
+    def is_read_through_columns(self, label: str) -> bool: ...
+
+    def identity(self, path: Path) -> Any: ...
 
     def has_changes(self) -> bool: ...
 

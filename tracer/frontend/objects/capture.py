@@ -6,7 +6,7 @@ import contextlib
 import enum
 import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,21 +14,31 @@ from tracer.backends.devices import DeviceArray
 from tracer.frontend.control.iterables import Counted
 from tracer.frontend.control.snapshots import cell_content
 from tracer.frontend.core.dispatch import mapped
-from tracer.frontend.core.paths import Constant, Path
+from tracer.frontend.core.paths import Call, Constant, Path
 from tracer.frontend.core.pure_functions import is_immutable, is_index_helper, is_pure
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.spec import Spec
+from tracer.frontend.core.storage import Storage
 from tracer.frontend.core.trace import Journal, Trace
 from tracer.frontend.core.user_code import TRACED_CODE, user_line
-from tracer.frontend.core.values import Recipe, TracedArray
+from tracer.frontend.core.values import Recipe, TracedArray, TracedNumber
 from tracer.frontend.objects import enums
 from tracer.frontend.objects.boundary import Library
+from tracer.frontend.objects.containers import OutsideList
 from tracer.frontend.objects.inputs import History, Inputs
 from tracer.frontend.objects.instances import MadeObject, OutsideObject, own_contents, real_class
+from tracer.frontend.objects.items import Row
 from tracer.frontend.objects.membrane import Membrane
 from tracer.frontend.objects.overlap import view_into_owner
 from tracer.frontend.objects.proxies import Container, Foreign, LibraryFunction, Proxy, python_type
 from tracer.ir.graph import Array, Source
+
+
+class Collected(NamedTuple):
+    """The items that have been appended to an outside list and are still in the graph. `start[0]` came before them."""
+
+    items: list[Any]
+    start: list[Any]
 
 
 class Capture(Trace):
@@ -46,6 +56,16 @@ class Capture(Trace):
         self.overlapping: set[str] = set()
         # Whether lists may be packed into segments where they need not be, and whether one was.
         self.may_pack, self.has_packed = True, False
+        # The same for outside containers of more than plain numbers, and for changes to packed containers.
+        self.may_pack_objects, self.has_packed_objects = True, False
+        # The columns of packed containers, their inputs, and the lists that `np.array` itself converts in each call.
+        self.columns: list[Any] = []
+        self.packed_arrays: dict[Storage, Any] = {}
+        self.converted_lists: list[Path] = []
+        # About how many Python items each call has to pack or store. One takes 5 to 40 ns.
+        self.packed_items = 0
+        # Whether Python looks into the members of packed containers, and whether code ran that could not be rewritten.
+        self.shows_members = self.has_unrewritten_code = False
         # By id: a stand-in whose real object each call already has, and the code for that object.
         self.known_objects: dict[int, tuple[object, str]] = {}
         # The ids of the stand-ins whose identity the code has looked at.
@@ -54,6 +74,9 @@ class Capture(Trace):
         self.real_members: list[enum.Enum] = []
         # What has been appended to lists outside.
         self.appended: list[object] = []
+        # What of that the graph has kept so far, and whether an effect has ever had it appended in mid-run.
+        self.collected: dict[Path, Collected] = {}
+        self.has_handed_over = False
         # The outside objects that are passed to functions that run in Python, which read the real ones.
         self.shown_objects: dict[Path, Proxy] = {}
         self._folded: list[Foreign] = []
@@ -113,6 +136,18 @@ class Capture(Trace):
         self.has_packed = self.may_pack
         return self.may_pack
 
+    def read_through_columns(self, label: str) -> None:
+        """Starts the trace again, unless it already takes even single items of this outside list from its column."""
+        raise NotImplementedError
+
+    def is_read_through_columns(self, label: str) -> bool:
+        return label in self.overlapping
+
+    def identity(self, path: Path) -> Any:
+        """The `id` of an outside object, as a number that may differ in each call."""
+        found = Call(id, path).named(f"id({path.label})")
+        return self.recall_at_top(found, lambda: TracedNumber(self.inputs.number(0, found).value))
+
     def admit_array(self, array: Any, path: Path) -> TracedArray:
         if isinstance(array, DeviceArray):
             traced = self.inputs.device_array(array, path, self._spec_of(path))
@@ -146,7 +181,10 @@ class Capture(Trace):
 
     def plain(self, item: object) -> Any:
         if isinstance(item, Container) and type(item.real_) in (list, dict):
-            return item.as_segment_() or mapped(self.plain, item.plain_())
+            column = item.column_() if isinstance(item, OutsideList) and item.holds_data_() else None
+            return [column.segment()] if column else mapped(self.plain, item.plain_())
+        if isinstance(item, Row):
+            return mapped(self.plain, item.plain_())
         if isinstance(item, np._CopyMode):
             return (True, False, None)[[np._CopyMode.ALWAYS, np._CopyMode.NEVER, np._CopyMode.IF_NEEDED].index(item)]
         if isinstance(item, Counted):
@@ -170,7 +208,7 @@ class Capture(Trace):
         """Notes a rare case that only Python gets right. Unless `strict`, the finished trace is refused for it."""
         self.rare_faults.append((reason, user_line()))
 
-    def _changed(self) -> Iterator[Any]:
+    def changed(self) -> Iterator[Any]:
         """The outside objects, namespaces and variables that the trace has stored in."""
         initial = {id(cell): content for cell, content in self.cells}
         for real, item, _ in self.membrane.met():
@@ -186,6 +224,7 @@ class Capture(Trace):
         """Whether the trace has written to an outside array, or stored into an outside object or variable."""
         written = any(array.is_written for array in self.inputs.arrays)
         stored = any(journal.has_stores() for journal in self.journals) or bool(self.early_stores)
+        stored |= any(collected.items for collected in self.collected.values())
         return written or stored or any(cell_content(cell) is not initial for cell, initial in self.cells)
 
     @contextlib.contextmanager

@@ -69,6 +69,8 @@ class UserFunction(Proxy):
         # Code that could not be rewritten would take a segment for one item.
         if source.is_as_written(self.copy_.__code__):
             refuse_segments((args, kwargs))
+            # The methods that `dataclasses` writes only read and set attributes.
+            boundary().has_unrewritten_code |= not self.real_.__name__.startswith("__")
         result = self.copy_(*args, **kwargs)
         if current().has_segments and source.is_as_written(sys._getframe(1).f_code):
             refuse_segments(result)

@@ -10,12 +10,13 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from tracer.frontend.control.branches import is_suspect, negated, truth
 from tracer.frontend.control.iterables import each
+from tracer.frontend.control.members import PackedItem
 from tracer.frontend.control.schemas import Instance
 from tracer.frontend.control.snapshots import Holder
 from tracer.frontend.core.ownership import Decorated
@@ -247,7 +248,8 @@ class _Object:
         # The user's object may have an attribute with one of our names, as scikit-learn's have a `path_`.
         if name == "__class__" and source.is_as_written(sys._getframe(1).f_code):
             return boundary().admit_fixed(self.cls_, "")
-        if name == "__class__" or (name in _OWN_NAMES and not dict.get(sys._getframe(1).f_globals, TRACED_CODE)):
+        is_own = name in _OWN_NAMES or (name in ("known", "made_by") and issubclass(type(self), PackedItem))
+        if name == "__class__" or (is_own and not dict.get(sys._getframe(1).f_globals, TRACED_CODE)):
             return object.__getattribute__(self, name)
         if (
             name == "keys"
@@ -263,7 +265,7 @@ class _Object:
 
     def __delattr__(self, name: str) -> None:
         raw = defined(self.cls_, name)[1]
-        if isinstance(self, OutsideObject) or _is_overridden(self, "__delattr__") or is_data_descriptor(raw):
+        if not isinstance(self, MadeObject) or _is_overridden(self, "__delattr__") or is_data_descriptor(raw):
             refuse("deleting an attribute cannot be traced")
         if self.fields_.pop(name, MISSING) is MISSING:
             raise no_attribute(self.cls_, name)
@@ -341,6 +343,8 @@ def _load(instance: _Object, name: str) -> Any:
         return _load(instance, f"_{name}_")
     if is_data_descriptor(raw) and hasattr(type(raw), "__get__") and not isinstance(raw, enum.property):
         return class_attribute(cls, name, instance)
+    if isinstance(instance, PackedObject):
+        return type(instance)._load_(instance, name)
     if name in instance.fields_:
         return instance.fields_[name]
     in_slot = is_slot(cls, name)
@@ -403,6 +407,8 @@ def _attributes(instance: _Object) -> Any:
         raise no_attribute(cls, "__dict__")
     if any(is_slot(base, name) for base in cls.__mro__[:-1] for name in vars(base) if not name.startswith("__")):
         refuse("the `__dict__` of an object that also has slots cannot be traced")
+    if isinstance(instance, PackedObject):
+        refuse("the `__dict__` of an item of a long container cannot be traced")
     if not isinstance(instance, OutsideObject):
         return _Attributes(instance.fields_) if CONTENTS in instance.fields_ else instance.fields_
 
@@ -425,16 +431,25 @@ def store(instance: Any, name: str, value: object) -> None:
         _descriptor(cls, name).__set__(instance, value)
     elif is_slot(cls, name) or ((cls.__dictoffset__ or native_base(cls) in BAGS[1:]) and not is_data_descriptor(raw)):
         require_absent(cls.__mro__, name, defined(cls, name)[0])
-        instance.fields_[name] = value
+        if isinstance(instance, PackedObject):
+            type(instance)._store_(instance, name, value)
+        else:
+            instance.fields_[name] = value
     else:
         refuse(f"setting {name!r} on a {cls.__name__} cannot be traced")
+
+
+def _initialize(instance: Any, /, **fields: object) -> None:
+    if fields and isinstance(instance, PackedObject):
+        refuse("initializing an item of a long container cannot be traced")
+    instance.fields_.update(fields)
 
 
 _OF_OBJECT: dict[str, Callable[..., Any]] = {
     "__setattr__": store,
     "__getattribute__": _load,
     "__new__": blank,
-    "__init__": lambda instance, **fields: instance.fields_.update(fields),
+    "__init__": _initialize,
 }
 
 
@@ -508,6 +523,24 @@ def own_fields(instance: OutsideObject) -> dict[str, Any]:
     if cls.__dictoffset__ or not all(hasattr(instance.real_, name) for name in slots):
         refuse(f"copying this {cls.__name__} cannot be traced")
     return {name: _load(instance, name) for name in slots}
+
+
+class PackedObject(_Object, PackedItem):
+    """An instance in a packed container, whose attributes are in columns. `items.py` has the rest of this class."""
+
+    def __new__(cls, kind: type) -> Self:
+        made: Self = object.__new__(_matching_like(cls, kind))
+        return made
+
+    def __init__(self, cls: type) -> None:
+        object.__setattr__(self, "cls_", cls)
+        object.__setattr__(self, "fields_", {})
+
+    def _load_(self, name: str) -> Any:
+        raise NotImplementedError
+
+    def _store_(self, name: str, value: object) -> None:
+        raise NotImplementedError
 
 
 class MadeObject(_Object, Instance):

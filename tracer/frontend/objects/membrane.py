@@ -14,6 +14,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tracer.backends.devices import DeviceArray
+from tracer.frontend.control.lists import refuse_segments
 from tracer.frontend.core.dispatch import NoLowering
 from tracer.frontend.core.guards import Relation
 from tracer.frontend.core.ownership import Decorated, is_library_function, is_opaque_class
@@ -26,14 +27,13 @@ from tracer.frontend.core.values import TracedArray
 from tracer.frontend.objects import enums
 from tracer.frontend.objects.boundary import Boundary
 from tracer.frontend.objects.classes import is_named_tuple, is_written_in_python, user_methods
+from tracer.frontend.objects.containers import OutsideList, PackableDict, packed_tuple
 from tracer.frontend.objects.functions import Namespace, SelfTracing, SelfTracingObject, UserFunction, copied_cell
 from tracer.frontend.objects.instances import Class, OutsideObject, tuple_class
 from tracer.frontend.objects.proxies import (
     Foreign,
     LibraryFunction,
     Module,
-    OutsideDict,
-    OutsideList,
     Proxy,
     read_attribute,
 )
@@ -183,6 +183,9 @@ class Membrane:
             return real
         if kind in (int, float, complex) or isinstance(real, np.number):
             return trace.admit_number(real, path)
+        if kind is tuple and (packed := packed_tuple(real, path)):
+            trace.known_objects[id(packed)] = packed, guards.code(path)
+            return packed
         if kind is tuple or is_named_tuple(kind):
             guards.require(Call(len, path), "==", len(real), f"{path.label} has {len(real)} items")
             labels = [f".{name}" for name in getattr(kind, "_fields", ())] or [f"[{n}]" for n in range(len(real))]
@@ -201,6 +204,7 @@ class Membrane:
             return slice(*(read_attribute(real, path, name) for name in ("start", "stop", "step")))
         if kind is functools.partial:
             function, args, keywords = (read_attribute(real, path, name) for name in ("func", "args", "keywords"))
+            refuse_segments(args)
             return functools.partial(function, *args, **keywords)
         if kind is types.MethodType or kind in _NATIVE_METHODS:
             return self._method(real, path)
@@ -226,7 +230,7 @@ class Membrane:
         if kind is list:
             return OutsideList(real, path)
         if kind in (dict, collections.OrderedDict, collections.defaultdict, types.MappingProxyType):
-            return OutsideDict(real, path)
+            return PackableDict(real, path)
         if is_immutable(real):
             guards.require(path, "is", real, f"{path.label} is the same {kind.__name__}")
         is_transparent = is_written_in_python(kind) and not (is_opaque_class(kind) or is_known_object(real))

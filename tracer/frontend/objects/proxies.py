@@ -4,36 +4,30 @@ from __future__ import annotations
 
 import collections
 import enum
-import itertools
 import operator
-from collections.abc import Callable, Iterator, MutableMapping, MutableSequence
+from collections.abc import Callable, Iterator, MutableMapping
 from types import MappingProxyType
 from typing import Any, cast
 
 import numpy as np
 
-from tracer.frontend.control.schemas import Instance, Number, number_type
-from tracer.frontend.control.segments import segment_of
+from tracer.frontend.control.members import PackedItem
+from tracer.frontend.control.schemas import Instance
 from tracer.frontend.control.snapshots import Holder, Listing
 from tracer.frontend.core.dispatch import StandIn, leaves, mapped
 from tracer.frontend.core.ownership import is_library, is_stable
 from tracer.frontend.core.paths import Call, Path
 from tracer.frontend.core.refusals import Opaque, genuine, refuse
 from tracer.frontend.core.trace import Journal, current
-from tracer.frontend.core.types import DTypeLike, Integer
 from tracer.frontend.core.values import (
     BINARY_OPERATORS,
     COMPARISONS,
-    NUMBER_DTYPES,
     UNARY_OPERATORS,
     Traced,
     python_operator,
 )
 from tracer.frontend.objects.boundary import boundary
-from tracer.ir.graph import DTYPES, DType
 from tracer.ir.passes.fields import is_ours
-
-_FEWEST_PACKED = 64
 
 
 class Proxy(Holder):
@@ -73,6 +67,9 @@ def python_type(item: object) -> type:
         return item.python_type
     if isinstance(item, Instance):
         return cast(type, item.cls_)  # type: ignore[attr-defined]
+    if isinstance(item, PackedItem):
+        column = PackedItem.origin_(item).column
+        return cast(type, column.kind or refuse(f"the items of {column.label} differ in type, or cannot be packed"))
     if isinstance(item, RuntimeObject):
         return item.stands_for_
     kind: type = getattr(type(item), "stands_for_", None) or type(item.real_ if isinstance(item, Proxy) else item)
@@ -254,114 +251,6 @@ class OutsideDict(Container, MutableMapping[Any, Any]):
     def __ior__(self, other: Any) -> Any:
         self.update(other)
         return self
-
-
-def _array_of_numbers(items: list[Any], dtype: DType | None) -> Any:
-    """`np.array(items, dtype)`. Raises `ValueError` unless they are numbers, or nested lists and tuples of numbers."""
-    level = items
-    while (kinds := set(map(type, level))) and kinds <= {list, tuple}:
-        level = list(itertools.chain.from_iterable(level))
-    if not all(kind in NUMBER_DTYPES or issubclass(kind, np.number | np.bool) for kind in kinds):
-        raise ValueError
-    return np.array(items, dtype)
-
-
-class OutsideList(Container, MutableSequence[Any]):
-    def __init__(self, real: object, path: Path) -> None:
-        super().__init__(real, path)
-        self.is_appended_to_ = self._is_read = self._is_packed = False
-
-    def is_changed_(self) -> bool:
-        return self.is_appended_to_ or super().is_changed_()
-
-    def _note_read(self) -> None:
-        self._is_read = True
-        if self.is_appended_to_:
-            refuse(f"{self.path_.label}, a list outside the function, is read after it is appended to")
-
-    def _packed(self, dtype: DType | None = None) -> Any:
-        """The list as one input array, which each call makes from the real list. None if it is short or unfit."""
-        trace = boundary()
-        is_as_found = not any(journal.has_stores() for journal in current().journals)
-        if not trace.has_guards or not (is_as_found or self._is_packed) or trace.appended:
-            return None
-        try:
-            array = _array_of_numbers(self.real_, dtype)
-        except (ValueError, OverflowError):
-            return None
-        if array.size <= _FEWEST_PACKED or array.dtype not in DTYPES.values() or not trace.packs_lists():
-            return None
-        self._note_read()
-        self._is_packed = True
-        return trace.admit(array, Call(_array_of_numbers, self.path_, dtype).named(f"np.array({self.path_.label})"))
-
-    def as_array_(self, dtype: DTypeLike | None) -> Any:
-        """What to pass to `np.array` for this list: a copy of it as one input if it can be packed, or else itself."""
-        array = self._packed(None if dtype is None else np.dtype(dtype))
-        return self if array is None else array.copy()
-
-    def as_segment_(self) -> list[Any] | None:
-        kinds = set(map(type, self.real_))
-        if len(kinds) != 1 or not (kind := number_type(self.real_[0])):
-            return None
-        if (array := self._packed(np.dtype(kind))) is None:
-            return None
-        about = f"the items of {self.path_.label} are of type {kind.__name__}"
-        current().guards.require(Call(set, Call(map, type, self.path_)), "==", kinds, about)
-        return [segment_of(Number(kind), array.value)]
-
-    def __len__(self) -> int:
-        self._note_read()
-        count = len(self.real_)
-        current().guards.require(Call(len, self.path_), "==", count, f"{self.path_.label} has {count} items")
-        return count
-
-    def __getitem__(self, key: int | slice) -> Any:
-        if type(key) is int and not self.stores_ and -len(self.real_) <= key < len(self.real_):
-            # With no guard on the length, `history[-1]` serves a list that grows.
-            self._note_read()
-            return self._original(key)
-        positions = range(len(self))[key]
-        if isinstance(positions, range):
-            return [self[position] for position in positions]
-        return self.stores_[positions] if positions in self.stores_ else self._original(positions)
-
-    def __setitem__(self, key: int | slice, value: Any) -> None:
-        if self._is_packed:
-            refuse(f"{self.path_.label}, a long list outside the function, is read and then changed")
-        positions = range(len(self))[key]
-        if isinstance(positions, range) and len(value := list(value)) != len(positions):
-            self.insert()
-        self.stores_.update(zip(positions, value) if isinstance(positions, range) else [(positions, value)])
-
-    def __iter__(self) -> Iterator[Any]:
-        # The length is read at each step, as Python does.
-        return map(self.__getitem__, itertools.takewhile(lambda position: position < len(self), itertools.count()))
-
-    def append(self, item: object) -> None:
-        if self._is_read and current().in_loop:
-            refuse(f"{self.path_.label}, a list outside the function, is read and appended to in one loop")
-        self.is_appended_to_ = True
-        boundary().append(self.path_, item)
-
-    sort = __imul__ = refusing("this change to {label}, a list outside the function, cannot be traced")
-    insert = refusing(
-        "changing the length of {label}, a list outside the function, other than by `append` cannot be traced"
-    )
-
-    def plain_(self) -> list[Any]:
-        return list(self)
-
-    def __add__(self, other: Any) -> Any:
-        return self.plain_() + (other.plain_() if isinstance(other, Container) else other)
-
-    def __radd__(self, other: Any) -> Any:
-        return other + self.plain_()
-
-    def __mul__(self, count: Integer) -> Any:
-        return operator.mul(self.plain_(), count)
-
-    __rmul__ = __mul__
 
 
 class LibraryFunction(Proxy):

@@ -6,7 +6,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from tracer.frontend.control.members import PackedItem
 from tracer.frontend.control.schemas import Instance
+from tracer.frontend.control.segments import StackedSegment
 from tracer.frontend.control.snapshots import Sized, Snapshot
 from tracer.frontend.core.dispatch import StandIn, leaves, mapped, on_known
 from tracer.frontend.core.refusals import refuse
@@ -35,6 +37,13 @@ def is_object(item: object) -> bool:
     return not isinstance(item, Wrapper) and isinstance(item, Instance | OutsideObject | Container | Foreign)
 
 
+def _has_members(item: object) -> bool:
+    """Whether `item` is, or may hold, an item of a packed container that can change."""
+    if isinstance(item, StackedSegment):
+        return not item.item.is_value and boundary().has_packed_objects
+    return isinstance(item, PackedItem) and PackedItem.origin_(item).column.kind is not str
+
+
 def text(function: Callee, /, *args: object, **kwargs: object) -> Any:
     """`function(*args, **kwargs)`, which makes a string. If an argument is a stand-in, the call is a `Deferred`."""
     args, kwargs = mapped(current().plain, (args, kwargs))
@@ -57,6 +66,7 @@ class Deferred(StandIn):
     def __init__(self, function: Callee, args: tuple[Any, ...], kwargs: Kwargs) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs
         objects = [leaf for leaf in leaves((args, kwargs)) if is_object(leaf) or isinstance(leaf, Sized)]
+        boundary().shows_members |= any(map(_has_members, leaves((args, kwargs))))
         self._state = (Snapshot(objects), current().writes, user_line()) if objects else None
 
     def require_unchanged(self, follows_stores: bool) -> None:

@@ -18,7 +18,7 @@ from tracer.frontend.core.refusals import genuine, refuse
 from tracer.frontend.core.user_code import TRACED_CODE
 from tracer.frontend.core.values import Traced, TracedArray, Wrapper
 from tracer.frontend.objects.classes import defined
-from tracer.frontend.objects.instances import Class, MadeObject, OutsideObject, load_attribute, real_class
+from tracer.frontend.objects.instances import Class, MadeObject, OutsideObject, PackedObject, load_attribute, real_class
 from tracer.frontend.objects.proxies import Container, Foreign, Proxy, no_attribute, python_type, read_attribute
 from tracer.frontend.objects.text import Deferred
 from tracer.frontend.recording.recording import recording
@@ -51,7 +51,7 @@ def instances_have(kind: type, name: str) -> bool:
 def attribute(owner: object, name: str) -> Any:
     if name == "__class__":
         return type_of(owner)
-    if isinstance(owner, OutsideObject | MadeObject):
+    if isinstance(owner, OutsideObject | MadeObject | PackedObject):
         return load_attribute(owner, name)
     if type(owner) is MethodType and (name == "__doc__" or not instances_have(MethodType, name)):
         return attribute(owner.__func__, name)

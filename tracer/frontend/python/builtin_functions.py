@@ -25,6 +25,7 @@ import numpy as np
 from tracer.frontend.control import iterables
 from tracer.frontend.control.branches import negated
 from tracer.frontend.control.iterables import Counted, CountedIterator, Generated, TracedRange
+from tracer.frontend.control.members import Packable
 from tracer.frontend.control.schemas import number_type
 from tracer.frontend.control.segments import has_segments, length
 from tracer.frontend.control.snapshots import Sized
@@ -40,7 +41,8 @@ from tracer.frontend.numpy.basics.operands import known_dim, require
 from tracer.frontend.objects import instances
 from tracer.frontend.objects.classes import is_subclass
 from tracer.frontend.objects.instances import Super, real_class
-from tracer.frontend.objects.proxies import Foreign, OutsideList, python_type
+from tracer.frontend.objects.items import String
+from tracer.frontend.objects.proxies import Foreign, python_type
 from tracer.frontend.objects.text import text
 from tracer.frontend.python import copying, hashing, hooks, prelude, queues, sequences, sets
 from tracer.frontend.python.attributes import instances_have, require_known_type
@@ -82,10 +84,8 @@ def _(item: Any) -> Any:
         return item.shape[0]
     if isinstance(item, iterables.Countable):
         return item.__len__()  # type: ignore[attr-defined]
-    if isinstance(item, Sized):
+    if isinstance(item, Sized | Packable | String):
         return item.count_()
-    if isinstance(item, OutsideList) and (segment := item.as_segment_()):
-        return length(segment)
     if isinstance(item, Counted) and not isinstance(item, CountedIterator):
         return from_dim(item.count)
     return length(item) if has_segments(item) else len(item)
@@ -137,7 +137,8 @@ def _(item: object) -> bool:
 def _(item: object, name: str) -> bool:
     if own := getattr(type(item), "has_attribute_", None):
         return bool(own(item, name))
-    by_type = isinstance(item, StandIn) or python_type(item) in (list, dict, set, range)
+    is_instance = isinstance(item, instances.PackedObject)
+    by_type = (isinstance(item, StandIn) and not is_instance) or python_type(item) in (list, dict, set, range)
     if instances_have(python_type(item), name) if isinstance(item, Foreign | Wrapper) else by_type:
         return instances_have(python_type(item), name)
     return _attribute(item, name, _MISSING) is not _MISSING
@@ -195,7 +196,7 @@ def _extreme(
         known: list[Any] = [x.dim if isinstance(x, TracedNumber) else x for x in args]
         if None not in known and any(isinstance(x, Traced) for x in args):
             return from_dim(functools.reduce(dims.minimum if original is min else dims.maximum, known))
-    if len(args) == 1 and isinstance(args[0], Generated | OutsideList | Undecided):
+    if len(args) == 1 and isinstance(args[0], Generated | Undecided):
         args = (sequences.listed(args[0]),)
     source = iterables.counted(args[0]) if len(args) == 1 else None
     if source is None:

@@ -11,7 +11,7 @@ from tracer.frontend.control.schemas import opened
 from tracer.frontend.control.sites import Site, blaming, site_of
 from tracer.frontend.core.dispatch import Undecided
 from tracer.frontend.core.trace import Callee
-from tracer.frontend.objects.proxies import OutsideList
+from tracer.frontend.objects.containers import OutsideList
 from tracer.frontend.python.attributes import attribute
 from tracer.frontend.python.dicts import Counter, DefaultDict, Dict, for_each
 from tracer.frontend.python.sequences import hashing_method, listed

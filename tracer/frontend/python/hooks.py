@@ -19,11 +19,12 @@ from tracer.frontend.control.branches import Exiting, branch, negated, require_g
 from tracer.frontend.control.iterables import Comprehension, Yielded, each, stepped
 from tracer.frontend.control.lists import spelled_out
 from tracer.frontend.control.loops import for_loop, while_loop
+from tracer.frontend.control.members import member_of
 from tracer.frontend.control.schemas import number_type
 from tracer.frontend.control.segments import StackedSegment
 from tracer.frontend.control.snapshots import ABSENT, Snapshot, cell_content
 from tracer.frontend.control.windows import window_of
-from tracer.frontend.core.dispatch import Rebuilt, Undecided, mapped, shallow
+from tracer.frontend.core.dispatch import Rebuilt, Undecided, leaves, mapped, shallow
 from tracer.frontend.core.ownership import is_stable
 from tracer.frontend.core.paths import Path
 from tracer.frontend.core.refusals import Unsupported, genuine, refuse
@@ -31,7 +32,8 @@ from tracer.frontend.core.trace import IS_DIFFERENTIATED, Callee
 from tracer.frontend.core.user_code import TRACED_CODE, user_line
 from tracer.frontend.core.values import Traced, TracedArray, Wrapper
 from tracer.frontend.numpy.basics.operands import is_integer, tensor
-from tracer.frontend.objects.instances import MadeObject, OutsideObject, real_class
+from tracer.frontend.objects.instances import MadeObject, OutsideObject, PackedObject, real_class
+from tracer.frontend.objects.items import are_same
 from tracer.frontend.objects.proxies import LibraryFunction, Module, Proxy, python_type
 from tracer.frontend.objects.text import Deferred, interpolate, text
 from tracer.frontend.python.attributes import attribute, type_of
@@ -98,6 +100,8 @@ def same(a: Any, b: Any) -> Any:
         refuse("`is` between arrays or scalars of this kind cannot be traced")
     if python_type(a) is not python_type(b):
         return False
+    if (found := are_same(a, b)) is not None:
+        return found
     if (first := _path(a)) and (second := _path(b)):
         trace.guards.require(first, "is not", second, f"{first.label} is not {second.label}")
     elif id(a) in trace.known_objects and id(b) in trace.known_objects and isinstance(a, tuple | frozenset):
@@ -132,7 +136,7 @@ def within(item: object, container: Any) -> Any:
         if isinstance(container, tuple | list | set | frozenset) and all(map(number_type, container)):
             # Python finds the very object, even if it is a NaN.
             return functools.reduce(operator.or_, (other is item or truth(item == other) for other in container), False)
-    if isinstance(container, OutsideObject | MadeObject):
+    if isinstance(container, OutsideObject | MadeObject | PackedObject):
         return type(container).__contains__(container, item)
     return contains(container, item)
 
@@ -152,6 +156,9 @@ def unpacked(item: object, depth: int = 1) -> Any:
 
 def matchable(item: Any) -> Any:
     """Prepares the subject of a `match`. Patterns test types and identity directly, which no stand-in can override."""
+    # This refuses an item of a long container whose type is not known.
+    for leaf in leaves(item):
+        python_type(leaf)
     is_bool = isinstance(item, Traced) and item.python_type is bool
     return unpacked(item.known() if is_bool or isinstance(item, Undecided) else item, _DEEPEST_PATTERN)
 
@@ -182,14 +189,14 @@ def polled(condition: object, reader: Any, is_counted: bool, is_shallow: bool) -
     found = [cell_content(cell) for cell in cells]
     found += [reader.__globals__[name] for name in reader.__code__.co_names if name in reader.__globals__.real]
     # An object's own `__bool__` must not run twice.
-    holds = isinstance(condition, Proxy | MadeObject) or truth(condition)
+    holds = isinstance(condition, Proxy | MadeObject | PackedObject) or truth(condition)
     # An array's shape cannot change, so only its elements can be waited for.
     can_change = (
         not isinstance(holds, bool) if isinstance(x, TracedArray) else not isinstance(x, LibraryFunction | type)
         for x in found
         if not (isinstance(x, Module) and is_stable(x.real_))
     )
-    if all(map(_path, own)) and any(can_change) and not (is_shallow and own):
+    if all(_path(x) or member_of(x) for x in own) and any(can_change) and not (is_shallow and own):
         trace.polls.append((loop.graph, None if isinstance(holds, bool) else holds.value, user_line()))
     return condition
 
@@ -212,7 +219,7 @@ def catching(kinds: Any) -> Any:
 @contextlib.contextmanager
 def managed(manager: contextlib.AbstractContextManager[object]) -> Iterator[Any]:
     """Wraps the subject of a `with`. It counts the user's contexts, whose `__exit__` must run if a check fails."""
-    trace, is_users = recording(), isinstance(manager, Proxy | MadeObject | contextlib.ContextDecorator)
+    trace, is_users = recording(), isinstance(manager, Proxy | MadeObject | PackedObject | contextlib.ContextDecorator)
     with manager as value:
         trace.open_contexts += is_users
         try:

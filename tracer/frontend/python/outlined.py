@@ -9,6 +9,7 @@ from typing import Any
 
 from tracer.frontend.control.branches import Choice
 from tracer.frontend.control.iterables import TracedRange
+from tracer.frontend.control.members import PackedItem
 from tracer.frontend.control.snapshots import UNBOUND, cell_content
 from tracer.frontend.core.dispatch import leaves
 from tracer.frontend.core.types import Integer
@@ -47,7 +48,7 @@ def _holds_an_object(value: object) -> bool:
     seen, pending = set(), [value]
     while pending:
         for leaf in leaves(pending.pop()):
-            if isinstance(leaf, OutsideObject | Container | Foreign):
+            if isinstance(leaf, OutsideObject | Container | Foreign | PackedItem):
                 return True
             if isinstance(leaf, MadeObject) and id(leaf) not in seen:
                 seen.add(id(leaf))

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from tracer.frontend.control import lists
-from tracer.frontend.control.branches import negated, truth
+from tracer.frontend.control.branches import branch, negated, truth
 from tracer.frontend.control.iterables import Counted, Generated
 from tracer.frontend.control.lists import SHORT, holds_segments, packed, part_of, spelled_out
+from tracer.frontend.control.members import Packable
 from tracer.frontend.control.schemas import Number, Record, Union, number_type, opened
 from tracer.frontend.control.segments import StackedSegment, are_values, has_segments, length, segment_of
 from tracer.frontend.control.sites import blaming, site_of
@@ -35,8 +36,11 @@ from tracer.frontend.core.values import (
 from tracer.frontend.numpy.basics import indexing
 from tracer.frontend.numpy.basics.numbers import CONVERSIONS
 from tracer.frontend.numpy.basics.operands import as_dim, is_integer, known_dim, require, tensor
-from tracer.frontend.objects.proxies import OutsideList, python_type
-from tracer.frontend.python import prelude
+from tracer.frontend.objects.containers import OutsideList, PackableDict
+from tracer.frontend.objects.instances import PackedObject
+from tracer.frontend.objects.items import Row, String, are_same
+from tracer.frontend.objects.proxies import python_type
+from tracer.frontend.python import grids, prelude
 from tracer.frontend.python.attributes import attribute
 from tracer.frontend.recording.recording import recording
 from tracer.ir import dims
@@ -86,9 +90,13 @@ def _is_plain_item(items: Sequence[object], key: object) -> bool:
 
 def _item(items: Any, key: Any) -> Any:
     if isinstance(items, OutsideList):
-        if not _is_computed(key):
+        if (found := items.item_(key)) is not NotImplemented:
+            return found
+        items = items.plain_()
+    if isinstance(items, Row):
+        if not isinstance(key, slice):
             return items[key]
-        items = items.as_segment_() or items.plain_()
+        items = items.plain_()
     if isinstance(key, slice) and (has_segments(items) or _wants_a_segment(items, key)):
         segment = packed(items)
         part = part_of(segment, *indexing.window(key, segment.count))
@@ -97,6 +105,7 @@ def _item(items: Any, key: Any) -> Any:
         return items[key] if _is_plain_item(items, key) else lists.item_of(items, _position(items, key))
     if not _is_computed(key):
         return items[key]
+    grids.ask_for_grids(items, is_stored_in=False)
     kinds = set(map(number_type, items))
     if len(kinds) == 1 and (kind := kinds.pop()):
         picked = tensor(list(items))[key + 0]
@@ -110,6 +119,8 @@ def _item(items: Any, key: Any) -> Any:
 
 def _value(table: dict[Any, Any], key: object) -> Any:
     """`table[key]`. A computed int is looked up at run time if all the dict's keys are ints."""
+    if isinstance(table, PackableDict) and table.has_column_for_(key):
+        return table[key]
     if not (is_integer(key) and _is_known_only_at_run_time(key) and all(type(x) is int for x in table)):
         return table[key]
     if not _stays_a_loop(table, key):
@@ -133,6 +144,7 @@ def _splice(items: list[Any], start: Dim, stop: Dim, new: list[Any]) -> None:
 
 
 def _set_item(items: Any, key: Any, value: object) -> None:
+    grids.ask_for_grids(items, is_stored_in=True)
     if isinstance(key, slice) and (has_segments(items) or holds_segments(value) or _wants_a_segment(items, key)):
         if not isinstance(items, list) or key.step is not None:
             refuse(StackedSegment.UNUSABLE)
@@ -227,7 +239,7 @@ class _Subscripted:
 
 
 def _is_sequence(item: object) -> bool:
-    return isinstance(item, list | tuple) or python_type(item) is list
+    return isinstance(item, list | tuple | Row) or python_type(item) is list
 
 
 def _may_be_sequence(item: object) -> bool:
@@ -263,6 +275,8 @@ def alike(a: object, b: object) -> Any:
     """
     if a is b:
         return True
+    if any(isinstance(x, PackedObject) for x in (a, b)) and python_type(a) is python_type(b):
+        return branch(False if (same := are_same(a, b)) is None else same, lambda: True, lambda: truth(a == b))
     if all(issubclass(number_type(x) or object, float | complex | np.inexact) for x in (a, b)):
         require(
             (a == a) | (b == b), Deoptimize("a container compares two NaNs, which are equal if they are one object")
@@ -301,8 +315,10 @@ def _differ(a: object, b: object) -> Any:
 
 
 def contains(items: Any, item: object) -> Any:
-    if isinstance(items, Hashed):
+    if isinstance(items, Hashed | PackableDict | String):
         return items.contains_(item)
+    if isinstance(items, Row) or (isinstance(items, OutsideList) and items.column_()):
+        return prelude.position_of(items, item, alike) >= 0
     if type(items) not in (list, tuple):
         return _hashing(items, operator.contains, items, item)
     return prelude.position_of(items, item, alike) >= 0 if _is_traced(items, item) else item in items
@@ -384,11 +400,13 @@ def listed(iterable: Any = (), /) -> list[Any]:
         return made
     if isinstance(iterable, Hashed):
         return iterable.listed_()
-    if isinstance(iterable, OutsideList | Sized):
-        return iterable.as_segment_() or iterable.plain_()
+    if isinstance(iterable, Packable):
+        return list(iterable) if (segments := iterable.segments_()) is None else segments
+    if isinstance(iterable, Sized):
+        return iterable.plain_()
     is_long = isinstance(iterable, Counted | TracedArray) and _is_long(iterable)
     if isinstance(iterable, Generated) or (is_long and recording().packs_lists()):
-        return prelude.collect(iterable)
+        return grids.as_grid(prelude.collect(iterable), iterable)
     return list(iterable)
 
 

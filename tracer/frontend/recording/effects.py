@@ -20,20 +20,22 @@ import numpy as np
 
 from tracer.backends.errors import RunError
 from tracer.frontend.control.branches import raised_at
+from tracer.frontend.control.segments import are_values, length
 from tracer.frontend.control.snapshots import freeze
 from tracer.frontend.core import layout, sizes
 from tracer.frontend.core.dispatch import NoLowering, leaves, mapped
 from tracer.frontend.core.identities import hand_to_list
 from tracer.frontend.core.paths import Constant, Path
 from tracer.frontend.core.refusals import refuse
-from tracer.frontend.core.trace import Args, Callee, Kwargs
+from tracer.frontend.core.trace import IS_DIFFERENTIATED, Args, Callee, Kwargs
 from tracer.frontend.core.user_code import user_frame
 from tracer.frontend.core.values import Tensor, TracedArray, TracedNumber, TracedScalar, new_array
 from tracer.frontend.numpy.basics.operands import as_dtype
-from tracer.frontend.objects.capture import Capture
+from tracer.frontend.objects.capture import Capture, Collected
 from tracer.frontend.objects.proxies import Proxy, RuntimeObject
 from tracer.frontend.objects.text import Deferred
 from tracer.frontend.recording import rewinding
+from tracer.frontend.recording.packed import extension
 from tracer.frontend.recording.rendering import RaisedInPython, Renderer
 from tracer.frontend.recording.rewinding import LANDED, LASTED, catch_up, may_look, or_run_again
 from tracer.ir import dims
@@ -158,6 +160,7 @@ class Effects:
         if not self._trace.expects_effects:
             raise HasEffects
         self.has_lasted = True
+        self._hand_over()
 
     def announce(self, what: str) -> None:
         """Called before the arguments of an effect are traced, so that an export can refuse the effect by its name."""
@@ -238,6 +241,7 @@ class Effects:
     def perform(self, function: object, args: Args, kwargs: Kwargs, what: str, lasts: bool = True) -> None:
         """Adds an effect whose result is None. If `lasts` is false, it must be harmless for the call to run again."""
         (self._begin_lasting if lasts else self._begin)(what)
+        self._hand_over()
         renderer = self.renderer() if lasts else self._copying_renderer()
         callee = function if isinstance(function, Deferred) else Proxy(function, Constant(function).named(what))
         call = renderer.call(_at_users_line(), (callee, *args), kwargs)
@@ -257,6 +261,34 @@ class Effects:
         self._begin_lasting(what)
         return self._lasting_callback(renderer, body, what, types)
 
+    def collect(self, target: Path, item: object) -> bool:
+        """Keeps a number that a loop appends to an outside list in the graph, until the state lands or Python may look.
+
+        Returns False for an item that has to be appended at once.
+        """
+        trace, known = self._trace, self._trace.collected.get(target)
+        is_transformed = IS_DIFFERENTIATED.get() or any(region.runs_later for region in trace.regions)
+        if is_transformed or not (trace.in_loop or (known and known.items)) or not are_values([item]):
+            return False
+        if known is None:
+            known = trace.collected[target] = Collected([], [0])
+            trace.own_lists += [(known.items, []), (known.start, [0])]
+        self._begin(f"{target.label}.append")
+        trace.appended.append(item)
+        known.items.append(item)
+        return True
+
+    def _hand_over(self, only: Path | None = None) -> None:
+        """Appends what has been collected for all outside lists, or for the one at `only`."""
+        for target, collected in self._trace.collected.items():
+            if collected.items and only in (None, target):
+                renderer = Renderer(self._trace, "v", keeps_identity=True)
+                line = extension(self._trace, target, renderer.render, "made")
+                self.callback(renderer, [line, "return ()"], f"{target.label}.append")
+                collected.start[0] += length(collected.items)
+                collected.items.clear()
+                self._trace.has_handed_over = True
+
     def append(self, target: Path, item: object) -> None:
         """Adds an append to the outside list at `target`.
 
@@ -265,6 +297,7 @@ class Effects:
         """
         trace, what = self._trace, f"{target.label}.append"
         self._begin(what)
+        self._hand_over(target)
         trace.appended.append(item)
         renderer, reason = Renderer(trace, "v", keeps_identity=True), f"it was appended to {target.label}"
         body = [f"{renderer.code(rewinding.append)}(made, {renderer.code(target)}, {renderer.render(item)})"]
@@ -298,14 +331,21 @@ class Effects:
         stream.code = f"{renderer.code(rewinding.drawn_from)}(made, {owner})"
         return stream
 
-    def draw(self, stream: RuntimeObject, name: str, parameters: Sequence[Value], dtype: DType, shape: Shape) -> Value:
-        """Adds a draw that cannot raise, since its parameters are already checked. A back end may make it natively."""
+    def draw(
+        self, stream: RuntimeObject, name: str, parameters: Sequence[Value], dtype: DType, shape: Shape | None
+    ) -> Value:
+        """Adds a draw that cannot raise, since its parameters are already checked. A back end may make it natively.
+
+        `shape` is None for a draw of Python's own generator, which takes no size.
+        """
         trace, what = self._trace, f"the random draw {name}"
         self._begin(what)
         renderer, owner = self._copying_renderer(), stream.code
-        arguments = [f"{renderer.value(x)}[()]" for x in parameters]
-        sizes = "".join(f"int({renderer.value(trace.size(size))}), " for size in shape)
-        body = [f"return [{owner}.{name}({', '.join([*arguments, f'({sizes})' if shape else 'None'])})]"]
+        arguments = [renderer.value(x) + (".item()" if shape is None else "[()]") for x in parameters]
+        if shape is not None:
+            sizes = "".join(f"int({renderer.value(trace.size(size))}), " for size in shape)
+            arguments.append(f"({sizes})" if shape else "None")
+        body, shape = [f"return [{owner}.{name}({', '.join(arguments)})]"], shape or ()
         source = self._host([], [f"return {owner}"])
         (value,) = self.callback(renderer, body, what, [(dtype, shape)], draw=name, generator=source)
         trace.samples[value] = lambda: np.ones([layout.nominal(size) for size in shape], dtype)
@@ -403,6 +443,8 @@ class Effects:
         except NoLowering as gap:
             refuse(f"{what} returns {gap}, which cannot be traced")
         call = renderer.call(function, args, kwargs)
+        if renderer.objects:
+            self._hand_over()
         if is_certain and _is_result(sample):
             call = f"[{call}]"
         else:

@@ -26,9 +26,11 @@ from tracer.frontend.core.trace import Args, Callee, Kwargs, current
 from tracer.frontend.core.values import Traced
 from tracer.frontend.objects.boundary import Library
 from tracer.frontend.objects.capture import Capture
+from tracer.frontend.objects.distinctness import Overlapping
 from tracer.frontend.objects.inputs import History
 from tracer.frontend.objects.overlap import overlap
 from tracer.frontend.recording.effects import Effects
+from tracer.frontend.recording.packed import guard_columns
 from tracer.ir.graph import Graph, Source, TensorType, Value
 
 _DATA = (Traced, int, float, complex, str, type, type(None), type(...), np.generic, np.dtype)
@@ -41,6 +43,7 @@ class Recording(Capture):
         super().__init__(name, library, history)
         self.strict, self.strips_debugging = strict, strips_debugging
         self.effects = Effects(self)
+        self.final_checks.append(self._guard_columns)
         # Whether loops hand over their state on an interrupt, and whether floating-point warnings are errors.
         self.lands_interrupts = self.watches_floats = False
         # By id, the errors raised by a branch before any lasting effect. They stay plain checks even if the branch's
@@ -56,7 +59,18 @@ class Recording(Capture):
         self.fallbacks: dict[tuple[Source | None, str], None] = {}
 
     def append(self, target: Path, item: object) -> None:
-        self.effects.append(target, item)
+        # Only a graph that hands over its state on Ctrl-C may keep the items to itself for a while.
+        if not (self.lands_interrupts and self.effects.collect(target, item)):
+            self.effects.append(target, item)
+
+    def read_through_columns(self, label: str) -> None:
+        if not self.is_read_through_columns(label):
+            raise Overlapping({label})
+
+    def _guard_columns(self) -> None:
+        if self._met_in_advance and any(getattr(column, "is_written", False) for column in self.columns):
+            refuse("a cached function may read what is changed in a long container")
+        guard_columns(self)
 
     @contextlib.contextmanager
     def for_the_stripper(self) -> Iterator[None]:
@@ -107,7 +121,7 @@ class Recording(Capture):
     def after_loop(self, has_state: bool, take_results: Callable[[], AbstractContextManager[None]]) -> None:
         if self.open_contexts or self._is_on(self.interruptible_lines):
             self.prefer_python("if Ctrl-C stopped this loop, the `try` or `with` around it would have to act")
-        elif self.lands_interrupts and (has_state or self.has_changes()) and not self.in_loop:
+        elif self.lands_interrupts and (has_state or self.collected or self.has_changes()) and not self.in_loop:
             refusals = refusal_count()
             try:
                 with take_results():
@@ -148,7 +162,7 @@ class Recording(Capture):
                 refuse(f"{label} has effects when its result is not yet cached")
             self._met_by[key] = {id(real): real for real, _, _ in aside.membrane.met()} | aside._met_in_advance
         self._met_in_advance |= self._met_by[key]
-        changed = set(map(id, self._changed()))
+        changed = set(map(id, self.changed()))
         written = [x.memory for x in self.inputs.arrays if x.is_written and x.memory is not None]
         for real in self._met_by[key].values():
             if id(real) in changed or (type(real) is np.ndarray and any(overlap(real, x) for x in written)):

@@ -41,7 +41,18 @@ def drawn_from(made: _Made, generator: random.Random | np.random.RandomState | n
 
 def append(made: _Made, items: list[Any], item: object) -> None:
     items.append(item)
-    made.setdefault(_APPENDED, []).append((items, item))
+    made.setdefault(_APPENDED, []).append((items, [item]))
+
+
+def extend(made: _Made, items: list[Any], start: int, collected: list[Any]) -> None:
+    """Appends what the graph has collected for a list, from its `start`-th item on, unless that has been done.
+
+    After an interrupt, the graph hands over what it had at the start of a step, though that step may have done so too.
+    """
+    done = made.get((_APPENDED, id(items)), 0)
+    items += (new := collected[done - start :] if done > start else collected)
+    made[_APPENDED, id(items)] = done + len(new)
+    made.setdefault(_APPENDED, []).append((items, new))
 
 
 def postpone(effect: Callable[..., None], made: _Made, *args: object) -> None:
@@ -63,9 +74,10 @@ def rewind(made: _Made, error: RunError) -> None:
     # Two generators may share a stream, so the earliest state is put back last.
     for _, restore in reversed(made.get(_STREAMS, {}).values()):
         restore()
-    for items, item in reversed(made.get(_APPENDED, ())):
-        # Another thread may have appended since.
-        del items[next(n for n in reversed(range(len(items))) if items[n] is item)]
+    for items, added in reversed(made.get(_APPENDED, ())):
+        for item in reversed(added):
+            # Another thread may have appended since.
+            del items[next(n for n in reversed(range(len(items))) if items[n] is item)]
 
 
 def _is_from_a_signal(error: Exception) -> bool:

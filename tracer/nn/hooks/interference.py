@@ -14,9 +14,10 @@ from tracer.autograd.watching import is_traced_float
 from tracer.frontend.core.paths import Call, Path, Tuple
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.values import TracedArray
+from tracer.frontend.objects.containers import OutsideList
 from tracer.frontend.objects.functions import Namespace
 from tracer.frontend.objects.instances import OutsideObject
-from tracer.frontend.objects.proxies import Container, OutsideList
+from tracer.frontend.objects.proxies import Container
 from tracer.frontend.recording.recording import Recording
 from tracer.frontend.syntax.source import nested
 from tracer.ir.passes.fields import Walk
@@ -78,6 +79,8 @@ def names_used_by(hook: object) -> set[str]:
 
 def refuse_shared_state(trace: Recording, blocks: Mapping[Path, Any]) -> None:
     """Refuses a trace that uses an object which the hooks of `blocks` may change, and guards against new hooks."""
+    if trace.has_packed_objects:
+        refuse("a hook may change the items of a long container during the call")
     guards, kinds = trace.guards, (*_STORES.values(), *_METHODS.values())
     met = [each for each in trace.membrane.met() if issubclass(type(each[1]), kinds)]
     # A list that the call only appends to cannot be misread.
