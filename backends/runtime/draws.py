@@ -182,10 +182,8 @@ class Drawing:
             self._hold((generator._bit_generator if is_legacy else generator.bit_generator).lock, generator)
         answer[:] = [native[0], _state_of(generator)] if native else [0, 0]
 
-    def _reserve(self, generator: random.Random, name: str) -> list[int]:
-        with NATIVE.lock:
-            function = twister.native_draw(generator, name)
-        if not function:
+    def _reserve(self, generator: random.Random, name: str) -> list[Any]:
+        if not (function := twister.native_draw(generator, name)):
             return [0, 0]
         if generator not in self._reserved:
             self._reserved[generator] = twister.Reservation(generator)

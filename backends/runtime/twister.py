@@ -15,6 +15,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from tracer.backends.forking import NATIVE
 from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Type, Variable
 from tracer.backends.kernels.llvm.jit import MachineCode, host_target
 
@@ -180,7 +181,10 @@ class Reservation:
 
 @functools.cache
 def _tried(name: str) -> int:
-    if not (code := _code()):
+    # If two threads each built the code, that of one would be freed while it runs.
+    with NATIVE.lock:
+        code = _code()
+    if not code:
         return 0
     ours, theirs = random.Random(1), random.Random(1)
     returned, *taken = (ctypes.c_int64 if kind is int else ctypes.c_double for kind in _kinds(name))

@@ -1,6 +1,6 @@
 """Native loops over the items of a Python list, which copy their contents to arrays at a few nanoseconds an item.
 
-They hold the GIL. All but `each` run no Python code, and so can be given a list that other threads can reach. Without
+They hold the GIL. Only those that look into dicts or objects may run Python code, so they need a private list. Without
 llvmlite, or where objects are laid out in an unknown way, each function does the same with Python's own iteration.
 """
 
@@ -18,8 +18,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from tracer.backends.forking import NATIVE
 from tracer.backends.kernels.cpu.abi import word
-from tracer.backends.kernels.llvm.builder import I32, I64, PTR, Function, Module, Reg, Type, Variable
+from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Type, Variable
 from tracer.backends.kernels.llvm.jit import MachineCode, host_target
 from tracer.ir.graph import Array, DType
 
@@ -30,7 +31,7 @@ _DATA, _NDIM, _SHAPE, _DTYPE, _FLAGS = 0, 1, 2, 5, 6
 _C_CONTIGUOUS, _WRITEABLE, _EQUAL = 0x1, 0x400, 2
 _WIDTHS = 1, 2, 4, 8
 
-_Getter = Literal["tuple item", "dict item", "attribute", "own dict"]
+Getter = Literal["tuple item", "dict item", "attribute", "own dict"]
 
 
 def _fields(item: Reg) -> Reg:
@@ -81,7 +82,26 @@ def _define_numbers(module: Module) -> None:
         _data(fn.args[3]).at(position, "i64").store(item)
 
 
+def _define_parts(module: Module, getter: Getter, kind: type) -> None:
+    with _routine(module, f"{getter.split()[0]}_{kind.__name__}") as (fn, position, item, matched):
+        key, out, wanted, index = fn.args[2:]
+        function, overflow = _GETTERS[getter][0], fn.stack(I32)
+        found = fn.call(function, PTR, item, index if getter == "tuple item" else key)
+        with fn.when(found.eq(0), rarely=True):
+            fn.returns(fn.constant(-1))
+        with fn.when(_type_of(found).convert("ptrtoint", "i64").ne(wanted), rarely=True):
+            fn.returns(fn.constant(-1))
+        overflow.store(fn.constant(0, I32))
+        is_int = kind is int
+        value = fn.call("PyLong_AsLongLongAndOverflow", I64, found, overflow) if is_int else _fields(found).load(I64)
+        _data(out).at(position, "i64").store(value)
+        matched.set(matched.get() + overflow.load(I32).eq(0).convert("zext", "i64"))
+
+
 def _define_each(module: Module) -> None:
+    for kind in (int, float):
+        _define_parts(module, "tuple item", kind)
+        _define_parts(module, "dict item", kind)
     with _routine(module, "each") as (fn, position, item, missing):
         key, out, address, is_borrowed = fn.args[2:]
         # For a tuple, the key is a position.
@@ -96,8 +116,25 @@ def _define_each(module: Module) -> None:
             missing.set(missing.get() + 1)
         with fn.when(found.ne(0)):
             with fn.when(is_borrowed.ne(0)):
-                fn.call("Py_IncRef", Type("void"), found)
+                fn.call("Py_IncRef", VOID, found)
             fn.call("PyList_SetItem", I32, out, position, found)
+
+
+def _define_stores(module: Module) -> None:
+    for name, number, box in (("int", I64, "PyLong_FromLongLong"), ("float", Type("double"), "PyFloat_FromDouble")):
+        with _routine(module, f"store_{name}") as (fn, position, item, _):
+            key, arrays = fn.args[2:4]
+            old, new = (
+                _data(fn.call("PyTuple_GetItem", PTR, arrays, fn.constant(n))).at(position, "i64") for n in (0, 1)
+            )
+            with fn.when(old.load(I64).ne(new.load(I64))):
+                old.store(new.load(I64))
+                with fn.when((boxed := fn.call(box, PTR, new.load(number))).eq(0), rarely=True):
+                    fn.returns(fn.constant(-1))
+                status = fn.call("PyDict_SetItem", I32, item, key, boxed)
+                fn.call("Py_DecRef", VOID, boxed)
+                with fn.when(status.ne(0), rarely=True):
+                    fn.returns(fn.constant(-1))
 
 
 def _define_arrays(module: Module) -> None:
@@ -120,8 +157,11 @@ def _define_arrays(module: Module) -> None:
         size = word(_data(lengths), position, I64) * row_bytes
         fn.call("memcpy", PTR, _data(out).at(done.get()), _data(item), size)
         done.set(done.get() + size)
+
+
+def _define_scatters(module: Module) -> None:
     for width in _WIDTHS:
-        with _routine(module, f"scatter{width}") as (fn, position, item, done):
+        with _routine(module, f"scatter{width}") as (fn, _, item, done):
             (old, new), element, array = map(_data, fn.args[2:4]), Type(f"i{8 * width}"), _fields(item)
             size, target = Variable(fn.args[4]), _data(item)
             with fn.loop(0, word(array, _NDIM, I32).convert("zext", "i64")) as axis:
@@ -157,11 +197,18 @@ class _Routines(NamedTuple):
 
 @functools.cache
 def _routines() -> _Routines | None:
+    # If two threads each built the code, that of one would be freed while it runs.
+    with NATIVE.lock:
+        return _built()
+
+
+@functools.cache
+def _built() -> _Routines | None:
     has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
     if not has_gil or sys.maxsize < 2**32 or not importlib.util.find_spec("llvmlite") or not _has_known_layout():
         return None
     module = Module(host_target())
-    for define in (_define_numbers, _define_each, _define_arrays):
+    for define in (_define_numbers, _define_each, _define_stores, _define_arrays, _define_scatters):
         define(module)
     code, held, number = MachineCode(module), ctypes.py_object, ctypes.c_int64
     signature = ctypes.PYFUNCTYPE(number, held, number, held, held, number, number)
@@ -173,6 +220,8 @@ def _native(name: str) -> Callable[..., int] | None:
 
 
 _NOTHING = np.empty(0)
+# The routine that reads each type of number. Most have their 64 bits right after the header.
+_STORED_AS: dict[type, str] = {int: "int", float: "float", np.float64: "float", np.int64: "float"}
 
 
 def are_all(items: list[Any], kind: type) -> bool:
@@ -224,7 +273,7 @@ def _own_dict(item: object, key: object) -> Any:
 
 # For each: the function of Python's C interface, whether its result is borrowed (2 if it also takes a position), and
 # one that does the same in Python.
-_GETTERS: dict[_Getter, tuple[str, int, Callable[[Any, Any], Any]]] = {
+_GETTERS: dict[Getter, tuple[str, int, Callable[[Any, Any], Any]]] = {
     "tuple item": ("PyTuple_GetItem", 2, tuple.__getitem__),
     "dict item": ("PyDict_GetItemWithError", 1, dict.get),
     "attribute": ("PyObject_GenericGetAttr", 0, object.__getattribute__),
@@ -237,10 +286,10 @@ def _address(name: str) -> int | None:
     return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
 
 
-def each(items: list[Any], getter: _Getter, key: object) -> tuple[list[Any], int]:
+def each(items: list[Any], getter: Getter, key: object) -> tuple[list[Any], int]:
     """What each item holds under `key`, and the number of dicts that lack it, which give None.
 
-    No code of the items' classes runs. No other code may be able to reach the list.
+    No code of the items' classes runs.
     """
     name, is_borrowed, get = _GETTERS[getter]
     if native := _native("each"):
@@ -248,6 +297,20 @@ def each(items: list[Any], getter: _Getter, key: object) -> tuple[list[Any], int
         return out, native(items, len(out), key, out, _address(name), is_borrowed)
     present = sum(map(dict.__contains__, items, itertools.repeat(key))) if getter == "dict item" else len(items)
     return list(map(get, items, itertools.repeat(key))), len(items) - present
+
+
+def unbox_parts(items: list[Any], getter: Getter, key: Any, kind: type, out: Array) -> int | None:
+    """Like `unbox` on what `each` gives for tuples or dicts. None if there is no loop that does both at once."""
+    if kind not in _STORED_AS or not (native := _native(f"{getter.split()[0]}_{_STORED_AS[kind]}")):
+        return None
+    return native(items, len(out), key, out, id(kind), key if getter == "tuple item" else 0)
+
+
+def store_changes(dicts: list[Any], key: object, kind: type, old: Array, new: Array) -> bool:
+    """Stores under `key` each number that differs from `old`, and updates that. False if there is no loop for this."""
+    if native := kind in (int, float) and _native(f"store_{kind.__name__}"):
+        native(dicts, len(new), key, (old, new), 0, 0)
+    return bool(native)
 
 
 def shapes(items: list[Any], dtype: DType, ndim: int, are_writeable: bool = False) -> Array | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import random
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -25,7 +24,6 @@ from tracer.ir import dims
 from tracer.ir.graph import FLOAT64, INT64
 
 _Size = Integers | None
-_DIVISION_BY_ZERO = "division by zero" if sys.version_info >= (3, 14) else "float division by zero"
 _LARGEST_POISSON_MEAN = 9.223372006484771e18
 
 
@@ -87,13 +85,19 @@ _OPERANDS: dict[str, Callable[..., list[Tensor]]] = {
 _SIZED_BY_ARGUMENTS = {"rand": "random", "randn": "standard_normal"}
 
 
+def _is_checked(trace: Recording, condition: object) -> bool:
+    """Hands the calls in which `condition` is false to Python. Returns False if that cannot be done."""
+    if isinstance(holds := truth(condition), bool):
+        return holds
+    if not trace.expects_effects:
+        require(holds, Deoptimize("a random draw has unusual parameters"))
+    return not trace.expects_effects
+
+
 def _range_drawn(trace: Recording, stream: RuntimeObject, start: Any, stop: Any) -> Any:
     # With such limits, the width fits in an int64.
-    is_fit = truth((start < stop) & (start >= -(2**62)) & (stop < 2**62))
-    # After a lasting effect, the call could not be handed to Python.
-    if is_fit is False or (is_fit is not True and trace.expects_effects):
+    if not _is_checked(trace, (start < stop) & (start >= -(2**62)) & (stop < 2**62)):
         return None
-    require(is_fit, Deoptimize("the range of a random draw is empty or vast"))
     limits = [tensor(x, INT64).value for x in (start, stop)]
     return TracedNumber(trace.effects.draw(stream, "randrange", limits, INT64, None))
 
@@ -110,8 +114,8 @@ def _pythons_draw(trace: Recording, stream: RuntimeObject, name: str, args: Args
     are_floats = all(number_type(x) is float or (type(x) is int and abs(x) < 2**52) for x in args)
     if not are_floats or (name, len(args)) not in (("random", 0), ("uniform", 2), ("gauss", 2), ("expovariate", 1)):
         return None
-    if name == "expovariate":
-        require(args[0] != 0, ZeroDivisionError(_DIVISION_BY_ZERO))
+    if name == "expovariate" and not _is_checked(trace, args[0] != 0):
+        return None
     return TracedNumber(trace.effects.draw(stream, name, [tensor(x, FLOAT64).value for x in args], FLOAT64, None))
 
 

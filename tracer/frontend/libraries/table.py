@@ -38,6 +38,7 @@ from tracer.frontend.objects import instances
 from tracer.frontend.objects.containers import OutsideList
 from tracer.frontend.python import hooks
 from tracer.frontend.python.builtin_functions import BUILTINS
+from tracer.frontend.python.mapped_dicts import MappedItems
 from tracer.frontend.recording.recording import recording
 
 # Takes the call's arguments, and traces it.
@@ -62,6 +63,11 @@ def _generic(function: Callee) -> Handler | None:
     return (lambda *args, **kwargs: function(*map(prepare, args), **kwargs)) if prepare else None
 
 
+def _is_listlike(item: object) -> bool:
+    """Whether NumPy takes a `Sized` for a sequence, as it does a deque but not a dict or a view of one."""
+    return isinstance(item, Sized) and not isinstance(item, MappedItems)
+
+
 def _lowered_or_pure(function: Callee) -> Handler | None:
     """Dispatch tries the lowering, and hands the call to `without_lowering` if there is none that takes it."""
 
@@ -70,7 +76,7 @@ def _lowered_or_pure(function: Callee) -> Handler | None:
             args = (args[0].as_array_(args[1] if args[1:] else kwargs.get("dtype")), *args[1:])
         if module_of(function).startswith("scipy.special"):
             _require_quiet_special_functions()
-        return dispatch.call(function, *(x.plain_() if isinstance(x, Sized) else x for x in args), **kwargs)
+        return dispatch.call(function, *(x.plain_() if _is_listlike(x) else x for x in args), **kwargs)
 
     return dispatched if dispatch.implementation_of(function) or pure_functions.is_pure(function) else None
 

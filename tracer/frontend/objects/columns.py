@@ -55,6 +55,8 @@ class Found(NamedTuple):
 
     real: Any
     path: Path
+    # If this is a part of each item of a list: that list, and how to get the part. Then no guard has evaluated `path`.
+    whole: tuple[Found, unboxing.Getter, object] | None = None
 
 
 def _is_heap_type(item: object) -> bool:
@@ -66,6 +68,12 @@ def derived(label: str, function: Callable[..., Any], *args: object) -> Found:
     real = function(*(x.real if isinstance(x, Found) else x for x in args))
     given = (x.path if isinstance(x, Found) else weak(x) if _is_heap_type(x) else x for x in args)
     return Found(real, current().guards.follow(Call(function, *given).named(label)))
+
+
+def _parts(label: str, whole: Found, getter: unboxing.Getter, key: object) -> Found:
+    """One part of each item. If those are numbers, no call needs to make this list."""
+    path = Call(packing.parts, whole.path, getter, key).named(label)
+    return Found(packing.parts(whole.real, getter, key), path, (whole, getter, key))
 
 
 def _size(found: Found) -> Dim:
@@ -209,7 +217,10 @@ class Numbers(_Copied):
 
     def _open(self) -> None:
         self.kind = type(self.source.real[0])
-        self.packed = derived(f"np.array({self.label})", packing.numbers, self.source, self.kind)
+        label, whole = f"np.array({self.label})", self.source.whole
+        is_direct = whole is not None and whole[1] != "attribute"
+        how = (packing.numbers_in, *whole) if whole and is_direct else (packing.numbers, self.source)
+        self.packed = derived(label, *how, self.kind)
         self.array = self._input(self.packed)
 
     def _item(self, position: Dim) -> Any:
@@ -271,6 +282,10 @@ class Strings(Column):
     def _item(self, position: Dim) -> Any:
         return items.String()
 
+    def ranks(self) -> Column:
+        """Numbers that sort as the items do."""
+        return self.part(sorted, lambda: derived(f"ranks of {self.label}", packing.ranks, self.source))
+
     def answers(self, method: str, *args: object) -> Column:
         """What a method of `str` gives for each item."""
         label = f"{self.label}.{method}({', '.join(map(repr, args))})"
@@ -290,7 +305,7 @@ class Tuples(Column):
         lengths = derived(f"lengths of {self.label}", packing.lengths, self.source, self.kind)
         common = derived(f"len({self.label}[:])", packing.common, lengths)
         current().guards.require(common.path, "==", width, f"{common.path.label} is {width}")
-        fields = (derived(f"{self.label}[:][{n}]", packing.fields, self.source, n) for n in range(width))
+        fields = (_parts(f"{self.label}[:][{n}]", self.source, "tuple item", n) for n in range(width))
         self._fields = [column_of(field, self.count, self.root, self) for field in fields]
         self.are_keys = self.kind is tuple and all(field.are_keys for field in self._fields)
 
@@ -397,7 +412,7 @@ class Arrays(_Copied):
             allow_ragged_lists()
             rows = derived(f"lengths of {self.label}", packing.row_counts, shapes)
             self._spans = [*map(self._input, [derived(f"starts of {self.label}", packing.starts, rows), rows])]
-        self.array = boundary().admit(*self.packed)
+        self.array = boundary().admit(self.packed.real, self.packed.path)
         if not self._is_ragged:
             sizes.equal(self.array.dims[0], self.count)
         boundary().packed_arrays[self.array.view_of.storage] = self
@@ -437,7 +452,7 @@ class Dicts(Column):
     def entry(self, key: object, suffix: str = "") -> Column | None:
         """The column of what each item has under `key`. None if none has it."""
         label = f"{self.label}[:]{suffix or f'[{key!r}]'}"
-        find = functools.partial(derived, label, packing.entries, self.owners, key)
+        find = functools.partial(_parts, label, self.owners, "dict item", key)
         with contextlib.suppress(Misfit):
             return self.part(key, find, (packing.store_in_each, self.owners, key, False))
         if not packing.all_lack(self.owners.real, key):
@@ -467,7 +482,7 @@ class Objects(Dicts):
 
     def slot(self, name: str) -> Column:
         self._has_slots = True
-        find = functools.partial(derived, f"{self.label}[:].{name}", packing.slots, self.source, name)
+        find = functools.partial(_parts, f"{self.label}[:].{name}", self.source, "attribute", name)
         try:
             return self.part((name, "slot"), find, (packing.store_in_each, self.source, name, True))
         except Misfit:
@@ -505,12 +520,21 @@ def may_suit(kinds: set[type]) -> bool:
 
 
 def column_of(source: Found, count: Dim, root: str, parent: Column | None) -> Column:
-    """The column that suits the items of a list. No other code may reach that list, unless it has only numbers."""
+    """The column that suits the items of a list. With no `parent`, `source` is the outside container itself."""
     is_too_deep = parent is not None and parent.depth > _DEEPEST
-    for candidate in _candidates(type(source.real[0])) if source.real and not is_too_deep else ():
+    for candidate in _candidates(type(next(iter(source.real)))) if source.real and not is_too_deep else ():
         with contextlib.suppress(Misfit):
-            return candidate(source, count, root, parent)
-    return Column(source, count, root, parent)
+            return candidate(_kept(source, candidate, parent is None), count, root, parent)
+    return Column(_kept(source, Column, parent is None), count, root, parent)
+
+
+def _kept(source: Found, kind: type[Column], is_outside: bool) -> Found:
+    """The list for a column to keep. A member is known by its position, so no effect may be able to move it."""
+    if is_outside and (kind._has_members or type(source.real) is not list):
+        copy, label = derived(source.path.label, list, source), source.path.label
+        current().guards.require(Call(len, copy.path), "==", Call(len, source.path), f"{label} is left alone")
+        return copy
+    return source if kind is Numbers else source._replace(path=current().guards.follow(source.path))
 
 
 def length_of(container: Found) -> Any:

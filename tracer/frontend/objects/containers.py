@@ -51,6 +51,11 @@ def _may_pack_objects() -> bool:
     return trace.has_guards and trace.may_pack and trace.may_pack_objects and not IS_DIFFERENTIATED.get()
 
 
+def _require_truth(container: Found) -> None:
+    about = f"{container.path.label} is {'not ' * bool(container.real)}empty"
+    current().guards.require(Call(bool, container.path), "is", bool(container.real), about)
+
+
 def _packed(container: Found) -> Column | None:
     """The column of the items of a list or a tuple, or of the keys of a dict. None if they cannot be packed."""
     trace, label, real = boundary(), container.path.label, container.real
@@ -60,11 +65,7 @@ def _packed(container: Found) -> Column | None:
         return None
     if type(real) in (list, tuple) and not columns.may_suit(kinds):
         return None
-    # An item leaves the trace by its position, so effects must not be able to change the list that it is taken from.
-    source = container if is_plain else derived(label, list, container)
-    count = as_dim(length_of(container))
-    trace.guards.require(Call(len, source.path), "==", Call(len, container.path), f"{label} is left alone")
-    column = column_of(source, count, label, None)
+    column = column_of(container, as_dim(length_of(container)), label, None)
     column.are_distinct = type(real) not in (list, tuple)
     if type(real) in (list, tuple) and type(column) is Column:
         return None
@@ -99,6 +100,13 @@ class OutsideList(Container, Packable, MutableSequence[Any]):
         super().__init__(real, path)
         self.is_appended_to_ = self._is_read = self._is_packed = False
         self._is_long, self._column = _is_long(real), list[Column | None]()
+        # Whether its length is data, and not structure, as that of a long list and of its rows is.
+        self._has_any_length = self._is_long
+
+    def _original(self, key: object) -> Any:
+        if isinstance(item := super()._original(key), OutsideList):
+            item._has_any_length |= self._is_long
+        return item
 
     def is_changed_(self) -> bool:
         is_written = any(isinstance(x, columns.Numbers) and x.is_written for x in self._column)
@@ -138,7 +146,7 @@ class OutsideList(Container, Packable, MutableSequence[Any]):
         return [column.segment()] if (column := self.column_()) else None
 
     def count_(self) -> Any:
-        if not self._is_long or not current().has_guards:
+        if not self._has_any_length or not current().has_guards:
             return len(self)
         self._note_read()
         return (
@@ -169,7 +177,7 @@ class OutsideList(Container, Packable, MutableSequence[Any]):
 
     def __bool__(self) -> bool:
         self._note_read()
-        current().guards.require(Call(bool, self.path_), "is", bool(self.real_), f"{self.path_.label} is as empty")
+        _require_truth(Found(self.real_, self.path_))
         return bool(self.real_)
 
     def __len__(self) -> int:
@@ -261,11 +269,16 @@ class OutsideList(Container, Packable, MutableSequence[Any]):
     def plain_(self) -> list[Any]:
         return list(self)
 
+    def copy(self) -> list[Any]:
+        segments = self.segments_() if _may_pack_objects() else None
+        boundary().has_packed_objects |= bool(segments)
+        return segments or self.plain_()
+
     def __add__(self, other: Any) -> Any:
-        return self.plain_() + (other.plain_() if isinstance(other, Container) else other)
+        return self.copy() + (other.copy() if isinstance(other, Container) else other)
 
     def __radd__(self, other: Any) -> Any:
-        return other + self.plain_()
+        return other + self.copy()
 
     def __mul__(self, count: Integer) -> Any:
         return operator.mul(self.plain_(), count)
@@ -378,7 +391,9 @@ class PackableDict(OutsideDict, Packable):
         return length_of(self._found) if is_large else len(self)
 
     def __bool__(self) -> bool:
-        return bool(self.count_() > 0)
+        if not self.stores_:
+            _require_truth(self._found)
+        return bool(self.stores_ or self.real_)
 
     def keys(self) -> Any:
         return _Keys(self)
@@ -388,6 +403,12 @@ class PackableDict(OutsideDict, Packable):
 
     def items(self) -> Any:
         return _Items(self)
+
+
+def key_column(iterable: object) -> Column | None:
+    """The keys of a dict, if `iterable` is that dict, its keys or its pairs, and if it can be packed."""
+    mapping = iterable._mapping if isinstance(iterable, _Keys | _Items) else iterable
+    return mapping.keys_() if isinstance(mapping, PackableDict) else None
 
 
 class _View(Packable, Holder):

@@ -88,7 +88,9 @@ def common(sizes: Array) -> int:
 
 
 def starts(sizes: Array) -> Array:
-    return np.cumsum(sizes) - sizes
+    ends: Array = np.cumsum(sizes)
+    ends -= sizes
+    return ends
 
 
 def flattened(rows: list[Any], sizes: Array) -> list[Any]:
@@ -102,25 +104,30 @@ def every(cells: list[Any], start: int, step: int) -> list[Any]:
     return cells[start::step]
 
 
-def fields(tuples: list[Any], position: int) -> list[Any]:
-    return unboxing.each(tuples, "tuple item", position)[0]
+def parts(items: list[Any], getter: unboxing.Getter, key: object) -> list[Any]:
+    try:
+        found, missing = unboxing.each(items, getter, key)
+    except AttributeError:
+        raise Misfit from None
+    _require(not missing)
+    return found
+
+
+def numbers_in(items: list[Any], getter: unboxing.Getter, key: object, kind: type) -> Array:
+    """`numbers(parts(items, getter, key), kind)`."""
+    out = np.empty(len(items), np.dtype(kind))
+    if (count := unboxing.unbox_parts(items, getter, key, kind, out)) is None:
+        return numbers(parts(items, getter, key), kind)
+    _require(count == len(out))
+    return out
 
 
 def own_dicts(objects: list[Any]) -> list[Any]:
     return unboxing.each(objects, "own dict", None)[0]
 
 
-def slots(objects: list[Any], name: str) -> list[Any]:
-    try:
-        return unboxing.each(objects, "attribute", name)[0]
-    except AttributeError:
-        raise Misfit from None
-
-
-def entries(dicts: list[Any], key: object) -> list[Any]:
-    found, missing = unboxing.each(dicts, "dict item", key)
-    _require(not missing)
-    return found
+def ranks(strings: list[str]) -> list[int]:
+    return list(map(dict(zip(sorted(strings), itertools.count())).__getitem__, strings))
 
 
 def all_lack(dicts: list[Any], key: object) -> bool:
@@ -210,6 +217,8 @@ def _store(setter: Callable[[Any, Any, Any], None], *columns: Iterable[Any]) -> 
 
 def store_in_each(owners: list[Any], key: object, is_slot: bool, old: Array, new: Array, kind: type) -> None:
     """Stores a column of numbers under one key of each dict, or in one slot of each object."""
+    if not is_slot and unboxing.store_changes(owners, key, kind, old, new):
+        return
     mask, values = _changes(old, new, kind)
     chosen = owners if len(values) == len(owners) else itertools.compress(owners, mask.tolist())
     _store(object.__setattr__ if is_slot else operator.setitem, chosen, itertools.repeat(key), values)

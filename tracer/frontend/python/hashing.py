@@ -14,6 +14,7 @@ from tracer.frontend.core.trace import Callee
 from tracer.frontend.objects.containers import OutsideList
 from tracer.frontend.python.attributes import attribute
 from tracer.frontend.python.dicts import Counter, DefaultDict, Dict, for_each
+from tracer.frontend.python.mapped_dicts import mapped_dict
 from tracer.frontend.python.sequences import hashing_method, listed
 from tracer.frontend.python.sets import Set
 from tracer.frontend.recording.recording import recording
@@ -63,7 +64,12 @@ def _counter(source: object = None, /, **named: object) -> Any:
     return _filled(Counter(), source, **named)
 
 
-new_dict = _constructor(dict, lambda *args, **kwargs: _filled(Dict(), *args, **kwargs))
+def new_dict(*args: object, **kwargs: object) -> Any:
+    mapped = mapped_dict(*args) if len(args) == 1 and not kwargs else None
+    return _new_dict(*args, **kwargs) if mapped is None else mapped
+
+
+_new_dict = _constructor(dict, lambda *args, **kwargs: _filled(Dict(), *args, **kwargs))
 new_set = _constructor(set, lambda items=(), /: _filled(Set(), items))
 CONSTRUCTORS: dict[object, Callable[..., Any]] = {
     dict: new_dict,

@@ -6,7 +6,7 @@ import collections
 import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tracer.frontend.control import lists
 from tracer.frontend.control.branches import branch, negated, truth
 from tracer.frontend.control.iterables import Counted, Generated
 from tracer.frontend.control.lists import SHORT, holds_segments, packed, part_of, spelled_out
-from tracer.frontend.control.members import Packable
+from tracer.frontend.control.members import Member, Packable
 from tracer.frontend.control.schemas import Number, Record, Union, number_type, opened
 from tracer.frontend.control.segments import StackedSegment, are_values, has_segments, length, segment_of
 from tracer.frontend.control.sites import blaming, site_of
@@ -318,7 +318,7 @@ def contains(items: Any, item: object) -> Any:
     if isinstance(items, Hashed | PackableDict | String):
         return items.contains_(item)
     if isinstance(items, Row) or (isinstance(items, OutsideList) and items.column_()):
-        return prelude.position_of(items, item, alike) >= 0
+        return prelude.position_of(cast(Sequence[Any], items), item, alike) >= 0
     if type(items) not in (list, tuple):
         return _hashing(items, operator.contains, items, item)
     return prelude.position_of(items, item, alike) >= 0 if _is_traced(items, item) else item in items
@@ -344,6 +344,8 @@ def _keys_of(segment: StackedSegment) -> list[Any]:
     """The columns to sort a segment by, the most significant first."""
     if isinstance(segment.item, Record):
         return [key for field in lists.fields_of(segment) for key in _keys_of(field)]
+    if isinstance(segment.item, Member) and segment.item.column.kind is str:
+        return [segment.item.column.ranks().stacked()[new_array(segment.columns[0])]]
     options = segment.item.options if isinstance(segment.item, Union) else [segment.item]
     dtypes = {np.dtype(x.kind if isinstance(x, Number) else object) for x in options}
     if len(dtypes) > 1 or dtypes.pop().kind not in "biuf":
@@ -401,9 +403,9 @@ def listed(iterable: Any = (), /) -> list[Any]:
     if isinstance(iterable, Hashed):
         return iterable.listed_()
     if isinstance(iterable, Packable):
-        return list(iterable) if (segments := iterable.segments_()) is None else segments
+        return list(cast(Iterable[Any], iterable)) if (segments := iterable.segments_()) is None else segments
     if isinstance(iterable, Sized):
-        return iterable.plain_()
+        return list(iterable.plain_())
     is_long = isinstance(iterable, Counted | TracedArray) and _is_long(iterable)
     if isinstance(iterable, Generated) or (is_long and recording().packs_lists()):
         return grids.as_grid(prelude.collect(iterable), iterable)

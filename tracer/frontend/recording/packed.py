@@ -128,7 +128,7 @@ def _guard_memory(trace: Capture) -> None:
             refuse(f"an array in {column.label} is read-only")
         about = f"the arrays in {column.label} are writeable"
         trace.guards.require(Call(packing.are_writeable, column.source.path), "is", True, about)
-    if columns and any(x.is_written for x in (*columns, *outside)):
+    if columns and any([x.is_written for x in columns] + [x.is_written for x in outside]):
         groups = [
             [x.source for x in columns if x.is_written is wanted]
             + _listed(list, [Found(x.memory, _path(x.storage)) for x in outside if x.is_written is wanted])
