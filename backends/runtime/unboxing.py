@@ -70,7 +70,7 @@ def _define_numbers(module: Module) -> None:
             source, target = item.at(offset), _data(out).at(position * width)
             with fn.when(width.eq(8)):
                 target.store(source.load(I64))
-            with fn.when((width & 23).ne(0)):
+            with fn.when(width.ne(8) & width.ne(0)):
                 fn.call("memcpy", PTR, target, source, width)
             matched.set(matched.get() + 1)
     with _routine(module, "integers") as (fn, position, item, matched):

@@ -62,7 +62,7 @@ class Capture(Trace):
         self.columns: list[Any] = []
         self.packed_arrays: dict[Storage, Any] = {}
         self.converted_lists: list[Path] = []
-        # About how many Python items each call has to pack or store. One takes 5 to 40 ns.
+        # About how many Python items each call has to pack or store. One takes 2 to 50 ns.
         self.packed_items = 0
         # Whether Python looks into the members of packed containers, and whether code ran that could not be rewritten.
         self.shows_members = self.has_unrewritten_code = False

@@ -46,7 +46,7 @@ def _is_long(items: Any) -> bool:
     return size > _MOST_IN_UNROLLED_TABLE and number_type(first) is not None
 
 
-def _may_pack_objects() -> bool:
+def may_pack_objects() -> bool:
     trace = boundary()
     return trace.has_guards and trace.may_pack and trace.may_pack_objects and not IS_DIFFERENTIATED.get()
 
@@ -61,7 +61,7 @@ def _packed(container: Found) -> Column | None:
     trace, label, real = boundary(), container.path.label, container.real
     kinds = set(map(type, real))
     is_plain = type(real) is list and len(kinds) == 1 and number_type(real[0]) is not None
-    if not (trace.has_guards and trace.may_pack and is_plain) and not _may_pack_objects():
+    if not (trace.has_guards and trace.may_pack and is_plain) and not may_pack_objects():
         return None
     if type(real) in (list, tuple) and not columns.may_suit(kinds):
         return None
@@ -119,7 +119,7 @@ class OutsideList(Container, Packable, MutableSequence[Any]):
 
     def column_(self) -> Column | None:
         """The column of the items. None if the list is short, or cannot be packed."""
-        if self._is_long and self.stores_ and _may_pack_objects() and number_type(self.real_[0]):
+        if self._is_long and self.stores_ and may_pack_objects() and number_type(self.real_[0]):
             boundary().read_through_columns(self.path_.label)
         if not self._is_long or self.stores_:
             return None
@@ -240,7 +240,7 @@ class OutsideList(Container, Packable, MutableSequence[Any]):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         is_computed = isinstance(key, Traced) and not isinstance(known_dim(key), int)
-        is_wanted = (is_computed or self._is_packed) and not isinstance(key, slice) and _may_pack_objects()
+        is_wanted = (is_computed or self._is_packed) and not isinstance(key, slice) and may_pack_objects()
         if not isinstance(key, slice) and (column := self.column_() if is_wanted else self._only_column()):
             column.store(indexing.position(key, column.count, IndexError("list assignment index out of range")), value)
             return
@@ -270,7 +270,7 @@ class OutsideList(Container, Packable, MutableSequence[Any]):
         return list(self)
 
     def copy(self) -> list[Any]:
-        segments = self.segments_() if _may_pack_objects() else None
+        segments = self.segments_() if may_pack_objects() else None
         boundary().has_packed_objects |= bool(segments)
         return segments or self.plain_()
 
@@ -305,7 +305,7 @@ class PackableDict(OutsideDict, Packable):
         return super()._original(key)
 
     def _may_pack(self) -> bool:
-        return self._has_plain_type and not self.stores_ and (self._is_packed or _may_pack_objects())
+        return self._has_plain_type and not self.stores_ and (self._is_packed or may_pack_objects())
 
     def keys_(self) -> Column | None:
         if not self._keys_found and len(self.real_) > _MOST_UNROLLED and self._may_pack():

@@ -47,7 +47,9 @@ def are_same(a: Any, b: Any) -> Any:
     path = b.path if isinstance(b, TracedArray) else b.path_ if isinstance(b, Proxy) else None
     if first and path:
         return truth(first.column.identity(first.position) == boundary().identity(path))
-    if isinstance(a, tuple | String) and any(x.kind is python_type(a) for x in boundary().columns):
+    # Such an item may have lost its origin in a region, or be one that the trace has also met by itself.
+    is_doubtful = isinstance(a, tuple) or (first and python_type(a) in (tuple, str))
+    if is_doubtful and any(x.kind is python_type(a) for x in boundary().columns):
         refuse("`is` cannot be traced on what may be a tuple or a string from a long container")
     return None
 

@@ -23,7 +23,7 @@ from tracer.ir.graph import Array, DType
 
 # Items are copied if they have at most this many elements on average, or in all, provided that they are too many to
 # unroll. One large object may be every item, so that the copy would be far larger than the original.
-_MOST_IN_ITEM, _MOST_IN_ALL, _MOST_UNROLLED = 4096, 2**26, 256
+_MOST_IN_ITEM, _MOST_IN_ALL, _MOST_UNROLLED = 1024, 2**26, 256
 _ABSENT = object()
 
 

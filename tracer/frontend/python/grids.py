@@ -19,11 +19,12 @@ from tracer.frontend.control.segments import FixedSegment, StackedSegment, are_v
 from tracer.frontend.control.snapshots import Snapshot, why_frozen
 from tracer.frontend.core.dispatch import Rebuilt
 from tracer.frontend.core.refusals import refuse
-from tracer.frontend.core.trace import IS_DIFFERENTIATED, Args, Callee, Kwargs
+from tracer.frontend.core.trace import Args, Callee, Kwargs
 from tracer.frontend.core.user_code import user_line
 from tracer.frontend.core.values import NUMBER_DTYPES, TracedArray, from_dim, new_array
 from tracer.frontend.numpy.basics.operands import as_dim
 from tracer.frontend.objects.columns import Items, element, put_element
+from tracer.frontend.objects.containers import may_pack_objects
 from tracer.frontend.objects.items import Row
 from tracer.frontend.recording.recording import recording
 from tracer.ir.dims import Dim
@@ -32,13 +33,13 @@ from tracer.ir.graph import Array, Value
 # What the trace is told to read through columns, in place of the label of an outside list.
 _ALL_GRIDS = "<grids>"
 # The types that a cell may change to.
-_KINDS = bool, int, float, complex, np.int64, np.float64
+_KINDS = bool, int, float, complex, np.bool, np.int32, np.int64, np.float32, np.float64, np.complex128
 
 
 def ask_for_grids(items: object, is_stored_in: bool) -> None:
     """Starts the trace again with grids, if `items` is a row that cannot be changed or a long list of rows."""
     trace = recording()
-    if type(items) is not list or not (trace.may_pack and trace.may_pack_objects) or IS_DIFFERENTIATED.get():
+    if type(items) is not list or not may_pack_objects():
         return
     is_table = len(items) > SHORT and all(type(row) is list for row in items) and are_values(items[0])
     if why_frozen(items) if is_stored_in else is_table:

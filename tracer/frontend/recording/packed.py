@@ -89,12 +89,12 @@ def _group(found: Sequence[Found]) -> Found:
 
 def _require(trace: Capture, test: Callable[..., bool], groups: Sequence[Sequence[Found]], roots: set[str]) -> None:
     given = [*map(_group, groups)]
-    about = f"what is changed in or beside {' and '.join(sorted(roots))} is reached in only one way"
+    names = " and ".join(sorted(roots))
     if not test(*(x.real for x in given)):
         for root in roots:
             trace.read_through_columns(root)
-        refuse(f"it is not so that {about}")
-    trace.guards.require(Call(test, *(x.path for x in given)), "is", True, about)
+        refuse(f"something that is changed is also reached in another way, through {names}")
+    trace.guards.require(Call(test, *(x.path for x in given)), "is", True, f"what is changed is not also in {names}")
 
 
 def _listed(function: Callable[[Any], list[Any]], found: Sequence[Found]) -> list[Found]:

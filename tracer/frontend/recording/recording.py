@@ -149,7 +149,7 @@ class Recording(Capture):
         """
         if (key := (id(function), repr((args, kwargs)))) not in self._met_by:
             aside = Recording(label, self.library, History(), strict=False, strips_debugging=False)
-            aside._met_by, aside.expects_effects = self._met_by, True
+            aside._met_by, aside.expects_effects, aside.may_pack_objects = self._met_by, True, False
             refusals = refusal_count()
             try:
                 with aside.activated(), aside.tidying_up():

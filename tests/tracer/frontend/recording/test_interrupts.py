@@ -30,6 +30,30 @@ def interrupted(error=KeyboardInterrupt):
         signal.signal(signal.SIGALRM, previous)
 
 
+@pytest.mark.slow
+def test_collected_items_draws_and_long_containers_land():
+    @strict
+    def f(bodies, arrays, log, rng, n):
+        for _ in range(n):
+            for body, x in zip(bodies, arrays):
+                body.x += 1.0
+                x += 1
+            log.append(rng.random())
+
+    def world():
+        return [SimpleNamespace(x=0.0) for _ in range(70)], [np.zeros(2) for _ in range(70)], [], random.Random(1)
+
+    for n in (20, 30):
+        f(*world(), n)
+    bodies, arrays, log, rng = world()
+    with interrupted():
+        f(bodies, arrays, log, rng, 10**12)
+    again = random.Random(1)
+    assert log == [again.random() for _ in log]
+    assert rng.getstate() == again.getstate()
+    assert log and {body.x - len(log) for body in bodies} | {x[0] - len(log) for x in arrays} <= {0, 1}
+
+
 def in_place(sim, n):
     for _ in range(n):
         sim.u += 1
