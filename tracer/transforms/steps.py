@@ -24,6 +24,7 @@ from tracer.frontend.core.trace import IS_DIFFERENTIATED, Trace, current
 from tracer.frontend.core.types import ArrayLike
 from tracer.frontend.core.values import TracedArray, TracedNumber, TracedScalar, new_array, result
 from tracer.frontend.numpy.basics.operands import like, matching, tensor
+from tracer.frontend.recording.recording import recording
 from tracer.ir.dims import Shape
 from tracer.ir.graph import DType, Graph, TensorType, Value
 from tracer.ir.passes.analysis import free_variables
@@ -334,6 +335,7 @@ def over_rows(for_one_row: Callable[[list[Any]], Any], arrays: list[Any]) -> tup
 def _over_rows(for_one_row: Callable[[list[Any]], Any], arrays: list[Any]) -> tuple[Any, list[Any]]:
     trace, size = current(), tensor(arrays[0]).dims[0]
     values = [sizes.conform(x.value, (size, *x.dims[1:])) for x in map(tensor, arrays)]
+    recording().effects.hand_over()
     region, snapshot = trace.new_region(is_loop=True), Snapshot([for_one_row])
     with undone(snapshot, region):
         rows = [trace.input(TensorType(value.dtype, value.shape[1:])) for value in values]

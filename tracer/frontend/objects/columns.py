@@ -11,14 +11,12 @@ import contextlib
 import functools
 import types
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic
 
 import numpy as np
 
 from tracer.backends.runtime import unboxing
 from tracer.frontend.control.branches import Choice
-from tracer.frontend.control.iterables import Counted
-from tracer.frontend.control.members import Member, Origin, note_origin, origin_of
 from tracer.frontend.control.ragged import allow_ragged_lists
 from tracer.frontend.control.schemas import Number, Passage, Record, Same, Schema, Union, number_type
 from tracer.frontend.control.segments import StackedSegment, segment_of
@@ -26,16 +24,16 @@ from tracer.frontend.control.windows import Window
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import Undecided
 from tracer.frontend.core.ownership import is_library, is_opaque_class
-from tracer.frontend.core.paths import Call, Path, weak
+from tracer.frontend.core.paths import Call
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.trace import current
-from tracer.frontend.core.values import TracedArray, TracedNumber, from_dim, new_array
-from tracer.frontend.numpy.basics.creation import positions
-from tracer.frontend.numpy.basics.operands import as_dim, tensor
+from tracer.frontend.core.values import TracedArray, TracedNumber, new_array
+from tracer.frontend.numpy.basics.operands import tensor
 from tracer.frontend.numpy.basics.shapes import narrowed
 from tracer.frontend.objects import items, packing
 from tracer.frontend.objects.boundary import boundary
 from tracer.frontend.objects.classes import is_named_tuple, is_written_in_python, native_base
+from tracer.frontend.objects.indexed import Found, Items, derived, element, parts_of, put_element, size_of
 from tracer.frontend.objects.instances import tuple_class
 from tracer.frontend.objects.packing import Misfit
 from tracer.ir.dims import Dim
@@ -48,101 +46,6 @@ _MOST_KINDS, _DEEPEST = 4, 8
 # Copying this many elements of arrays takes as long as packing one Python item.
 _ELEMENTS_PER_ITEM = 16
 _PLAIN_BASES = object, types.SimpleNamespace, abc.ABC, Generic
-
-
-class Found(NamedTuple):
-    """An object of this call, and how each call finds it."""
-
-    real: Any
-    path: Path
-    # If this is a part of each item of a list: that list, and how to get the part. Then no guard has evaluated `path`.
-    whole: tuple[Found, unboxing.Getter, object] | None = None
-
-
-def _is_heap_type(item: object) -> bool:
-    return isinstance(item, type) and item.__module__ not in ("builtins", "numpy")
-
-
-def derived(label: str, function: Callable[..., Any], *args: object) -> Found:
-    """The result of a function of `packing`, which each call then computes once. Raises `Misfit` as that does."""
-    real = function(*(x.real if isinstance(x, Found) else x for x in args))
-    given = (x.path if isinstance(x, Found) else weak(x) if _is_heap_type(x) else x for x in args)
-    return Found(real, current().guards.follow(Call(function, *given).named(label)))
-
-
-def _parts(label: str, whole: Found, getter: unboxing.Getter, key: object) -> Found:
-    """One part of each item. If those are numbers, no call needs to make this list."""
-    path = Call(packing.parts, whole.path, getter, key).named(label)
-    return Found(packing.parts(whole.real, getter, key), path, (whole, getter, key))
-
-
-def _size(found: Found) -> Dim:
-    return as_dim(current().integer(found.path, found.real))
-
-
-def element(array: TracedArray, position: Dim) -> Value:
-    return current().reshape(narrowed(array, 0, position, 1, 1).value, ())
-
-
-def put_element(array: TracedArray, position: Dim, value: Value) -> None:
-    narrowed(array, 0, position, 1, 1).assign(current().reshape(value, (1,)))
-
-
-class Items:
-    """`count` items that the trace knows by their position. `kind` is their type, if they have a known one."""
-
-    kind: type | None = None
-    # Whether hashing and comparing the items runs no code of the user's.
-    are_keys = False
-    _has_members = True
-
-    def __init__(self, count: Dim, label: str) -> None:
-        self.count, self.label, self.member = count, label, Member(self) if self._has_members else None
-
-    def _item(self, position: Dim) -> Any:
-        return items.Unknown()
-
-    def at(self, position: Dim) -> Any:
-        """The stand-in for the item at a position that is known to be in range."""
-        note_origin(item := self._item(position), Origin(self, position))
-        return item
-
-    def counted(self, start: Dim, count: Dim, check: Callable[[], None] = lambda: None) -> Counted:
-        """A stretch of the items, for a loop. `check` is called at each step and at the end."""
-
-        def item(position: Dim) -> Any:
-            check()
-            return self.at(start + position)
-
-        return Counted(count, item, check)
-
-    def flat(self) -> tuple[Schema, list[Value]]:
-        """The schema of the items as they are now, and an array for each of its values."""
-        assert self.member
-        return self.member, [current().recall_at_top(self, lambda: positions(self.count).value)]
-
-    def segment(self) -> StackedSegment:
-        schema, values = self.flat()
-        return segment_of(schema, *values)
-
-    def stacked(self) -> TracedArray:
-        """The items as one array, as `np.array` would make it."""
-        if self.member:
-            refuse(f"the items of {self.label} do not stack")
-        return self.segment().stacked()
-
-    def joined(self, order: Value | None, axis: Callable[[int], int | None]) -> TracedArray | None:
-        """All items, or those at the positions `order`, concatenated. None unless their lengths on the axis differ."""
-        return None
-
-    def store(self, position: Dim, value: object) -> None:
-        """Replaces an item. Only a number can be replaced by another, but `x[i] += 1` stores the same array again."""
-        if origin_of(value) != (self, position):
-            refuse(f"this change to {self.label}, which is part of a long container, cannot be traced")
-
-    def real_items(self) -> object:
-        """The list of the real items, as its path or as a stand-in."""
-        raise NotImplementedError
 
 
 class Column(Items):
@@ -305,7 +208,7 @@ class Tuples(Column):
         lengths = derived(f"lengths of {self.label}", packing.lengths, self.source, self.kind)
         common = derived(f"len({self.label}[:])", packing.common, lengths)
         current().guards.require(common.path, "==", width, f"{common.path.label} is {width}")
-        fields = (_parts(f"{self.label}[:][{n}]", self.source, "tuple item", n) for n in range(width))
+        fields = (parts_of(f"{self.label}[:][{n}]", self.source, "tuple item", n) for n in range(width))
         self._fields = [column_of(field, self.count, self.root, self) for field in fields]
         self.are_keys = self.kind is tuple and all(field.are_keys for field in self._fields)
 
@@ -336,7 +239,7 @@ class Rows(Column):
         self._lengths = derived(f"lengths of {self.label}", packing.lengths, self.source, self.kind)
         self._width: Dim | None = None
         with contextlib.suppress(Misfit):
-            self._width = _size(derived(f"len({self.label}[:])", packing.common, self._lengths))
+            self._width = size_of(derived(f"len({self.label}[:])", packing.common, self._lengths))
 
     def _item(self, position: Dim) -> Any:
         return items.Row()
@@ -360,7 +263,7 @@ class Rows(Column):
     @functools.cached_property
     def cells(self) -> Column:
         found = self._flattened
-        count = _size(derived(f"len({found.path.label})", len, found)) if self._width is None else self._area
+        count = size_of(derived(f"len({found.path.label})", len, found)) if self._width is None else self._area
         cells = column_of(found, count, self.root, self)
         cells.home = (packing.store_in_rows, self.source, self._lengths) if self.kind is list else None
         return cells
@@ -452,7 +355,7 @@ class Dicts(Column):
     def entry(self, key: object, suffix: str = "") -> Column | None:
         """The column of what each item has under `key`. None if none has it."""
         label = f"{self.label}[:]{suffix or f'[{key!r}]'}"
-        find = functools.partial(_parts, label, self.owners, "dict item", key)
+        find = functools.partial(parts_of, label, self.owners, "dict item", key)
         with contextlib.suppress(Misfit):
             return self.part(key, find, (packing.store_in_each, self.owners, key, False))
         if not packing.all_lack(self.owners.real, key):
@@ -482,7 +385,7 @@ class Objects(Dicts):
 
     def slot(self, name: str) -> Column:
         self._has_slots = True
-        find = functools.partial(_parts, f"{self.label}[:].{name}", self.source, "attribute", name)
+        find = functools.partial(parts_of, f"{self.label}[:].{name}", self.source, "attribute", name)
         try:
             return self.part((name, "slot"), find, (packing.store_in_each, self.source, name, True))
         except Misfit:
@@ -535,8 +438,3 @@ def _kept(source: Found, kind: type[Column], is_outside: bool) -> Found:
         current().guards.require(Call(len, copy.path), "==", Call(len, source.path), f"{label} is left alone")
         return copy
     return source if kind is Numbers else source._replace(path=current().guards.follow(source.path))
-
-
-def length_of(container: Found) -> Any:
-    """The length of a long container: a constant at first, and a symbol once it has been seen to vary."""
-    return from_dim(_size(derived(f"len({container.path.label})", len, container)))

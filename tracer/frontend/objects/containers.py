@@ -27,7 +27,8 @@ from tracer.frontend.numpy.basics import indexing
 from tracer.frontend.numpy.basics.operands import as_dim, known_dim, require
 from tracer.frontend.objects import columns, packing
 from tracer.frontend.objects.boundary import boundary
-from tracer.frontend.objects.columns import Column, Found, column_of, derived, length_of
+from tracer.frontend.objects.columns import Column, column_of
+from tracer.frontend.objects.indexed import Found, derived, length_of
 from tracer.frontend.objects.proxies import Container, OutsideDict, refusing
 from tracer.ir.dims import Dim
 from tracer.ir.graph import DTYPES, FLOAT64, DType

@@ -23,8 +23,8 @@ from tracer.frontend.core.trace import Args, Callee, Kwargs
 from tracer.frontend.core.user_code import user_line
 from tracer.frontend.core.values import NUMBER_DTYPES, TracedArray, from_dim, new_array
 from tracer.frontend.numpy.basics.operands import as_dim
-from tracer.frontend.objects.columns import Items, element, put_element
 from tracer.frontend.objects.containers import may_pack_objects
+from tracer.frontend.objects.indexed import Items, element, put_element
 from tracer.frontend.objects.items import Row
 from tracer.frontend.recording.recording import recording
 from tracer.ir.dims import Dim

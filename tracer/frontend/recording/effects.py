@@ -160,7 +160,7 @@ class Effects:
         if not self._trace.expects_effects:
             raise HasEffects
         self.has_lasted = True
-        self._hand_over()
+        self.hand_over()
 
     def announce(self, what: str) -> None:
         """Called before the arguments of an effect are traced, so that an export can refuse the effect by its name."""
@@ -241,7 +241,7 @@ class Effects:
     def perform(self, function: object, args: Args, kwargs: Kwargs, what: str, lasts: bool = True) -> None:
         """Adds an effect whose result is None. If `lasts` is false, it must be harmless for the call to run again."""
         (self._begin_lasting if lasts else self._begin)(what)
-        self._hand_over()
+        self.hand_over()
         renderer = self.renderer() if lasts else self._copying_renderer()
         callee = function if isinstance(function, Deferred) else Proxy(function, Constant(function).named(what))
         call = renderer.call(_at_users_line(), (callee, *args), kwargs)
@@ -267,7 +267,8 @@ class Effects:
         Returns False for an item that has to be appended at once.
         """
         trace, known = self._trace, self._trace.collected.get(target)
-        is_transformed = IS_DIFFERENTIATED.get() or any(region.runs_later for region in trace.regions)
+        # A transform such as `vmap` is a library call, and can carry effects but no list.
+        is_transformed = trace.calls or IS_DIFFERENTIATED.get() or any(region.runs_later for region in trace.regions)
         if is_transformed or not (trace.in_loop or (known and known.items)) or not are_values([item]):
             return False
         if known is None:
@@ -278,7 +279,7 @@ class Effects:
         known.items.append(item)
         return True
 
-    def _hand_over(self, only: Path | None = None) -> None:
+    def hand_over(self, only: Path | None = None) -> None:
         """Appends what has been collected for all outside lists, or for the one at `only`."""
         for target, collected in self._trace.collected.items():
             if collected.items and only in (None, target):
@@ -297,7 +298,7 @@ class Effects:
         """
         trace, what = self._trace, f"{target.label}.append"
         self._begin(what)
-        self._hand_over(target)
+        self.hand_over(target)
         trace.appended.append(item)
         renderer, reason = Renderer(trace, "v", keeps_identity=True), f"it was appended to {target.label}"
         body = [f"{renderer.code(rewinding.append)}(made, {renderer.code(target)}, {renderer.render(item)})"]
@@ -444,7 +445,7 @@ class Effects:
             refuse(f"{what} returns {gap}, which cannot be traced")
         call = renderer.call(function, args, kwargs)
         if renderer.objects:
-            self._hand_over()
+            self.hand_over()
         if is_certain and _is_result(sample):
             call = f"[{call}]"
         else:

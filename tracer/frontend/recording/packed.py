@@ -16,8 +16,9 @@ from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.storage import Storage
 from tracer.frontend.objects import packing
 from tracer.frontend.objects.capture import Capture
-from tracer.frontend.objects.columns import Arrays, Found, Numbers, Rows, Strings
+from tracer.frontend.objects.columns import Arrays, Numbers, Rows, Strings
 from tracer.frontend.objects.functions import Namespace
+from tracer.frontend.objects.indexed import Found
 from tracer.frontend.objects.instances import OutsideObject
 from tracer.frontend.objects.proxies import Container
 from tracer.frontend.recording import rewinding

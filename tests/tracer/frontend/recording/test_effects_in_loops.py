@@ -92,6 +92,16 @@ def test_an_effect_sees_the_items_and_may_interrupt():
     assert_same(run(tracer.function(f, strict=True)), run(f))
 
 
+@pytest.mark.slow
+def test_a_loop_and_then_vmap_append_to_one_list():
+    def f(x, history):
+        for v in x:
+            history.append(v)
+        tracer.vmap(lambda v: history.append(-v) or v)(x)
+
+    check(f, (np.arange(20.0), []))
+
+
 def every_draw(rng, n):
     drawn = []
     for i in range(n):
