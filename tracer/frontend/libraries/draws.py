@@ -1,19 +1,24 @@
-"""The everyday draws of NumPy's generators, in a form that a back end can make inside a loop without Python."""
+"""The everyday draws of NumPy's and Python's generators, in a form that a back end can make without Python."""
 
 from __future__ import annotations
 
 import inspect
+import random
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from tracer.frontend.control.branches import truth
 from tracer.frontend.control.schemas import number_type
+from tracer.frontend.control.segments import length
+from tracer.frontend.core.refusals import Deoptimize
 from tracer.frontend.core.trace import Args, Kwargs
 from tracer.frontend.core.types import ArrayLike, Integers
 from tracer.frontend.core.values import Tensor, TracedNumber, TracedScalar, from_dim, new_array
 from tracer.frontend.numpy.basics.operands import as_shape, require, tensor
 from tracer.frontend.objects.proxies import RuntimeObject
+from tracer.frontend.python.sequences import indexable
 from tracer.frontend.recording.recording import Recording
 from tracer.ir import dims
 from tracer.ir.graph import FLOAT64, INT64
@@ -80,8 +85,44 @@ _OPERANDS: dict[str, Callable[..., list[Tensor]]] = {
 _SIZED_BY_ARGUMENTS = {"rand": "random", "randn": "standard_normal"}
 
 
+def _is_checked(trace: Recording, condition: object) -> bool:
+    """Hands the calls in which `condition` is false to Python. Returns False if that cannot be done."""
+    if isinstance(holds := truth(condition), bool):
+        return holds
+    if not trace.expects_effects:
+        require(holds, Deoptimize("a random draw has unusual parameters"))
+    return not trace.expects_effects
+
+
+def _range_drawn(trace: Recording, stream: RuntimeObject, start: Any, stop: Any) -> Any:
+    # With such limits, the width fits in an int64.
+    if not _is_checked(trace, (start < stop) & (start >= -(2**62)) & (stop < 2**62)):
+        return None
+    limits = [tensor(x, INT64).value for x in (start, stop)]
+    return TracedNumber(trace.effects.draw(stream, "randrange", limits, INT64, None))
+
+
+def _pythons_draw(trace: Recording, stream: RuntimeObject, name: str, args: Args) -> Any:
+    kinds = set(map(number_type, args))
+    if kinds == {int} and (name, len(args)) in (("randrange", 1), ("randrange", 2), ("randint", 2)):
+        start, stop = (0, *args)[-2:]
+        return _range_drawn(trace, stream, start, stop + 1 if name == "randint" else stop)
+    if name == "choice" and len(args) == 1 and type(args[0]) in (list, tuple):
+        position = _range_drawn(trace, stream, 0, length(args[0]))
+        return None if position is None else indexable(args[0])[position]
+    # Python subtracts the limits of `uniform` before it converts them.
+    are_floats = all(number_type(x) is float or (type(x) is int and abs(x) < 2**52) for x in args)
+    if not are_floats or (name, len(args)) not in (("random", 0), ("uniform", 2), ("gauss", 2), ("expovariate", 1)):
+        return None
+    if name == "expovariate" and not _is_checked(trace, args[0] != 0):
+        return None
+    return TracedNumber(trace.effects.draw(stream, name, [tensor(x, FLOAT64).value for x in args], FLOAT64, None))
+
+
 def simple_draw(trace: Recording, stream: RuntimeObject, kind: type, name: str, args: Args, kwargs: Kwargs) -> Any:
     """Traces a common draw whose parameters are single numbers. Returns None for any other draw."""
+    if kind is random.Random:
+        return None if kwargs else _pythons_draw(trace, stream, name, args)
     if name in _SIZED_BY_ARGUMENTS and not kwargs and all(map(number_type, args)):
         name, args = _SIZED_BY_ARGUMENTS[name], [args or None]
     name, is_legacy = name.removesuffix("_sample"), kind is np.random.RandomState
