@@ -71,10 +71,15 @@ def first_line(function: object) -> Source | None:
 def attempt(function: object, begin: Callable[[Library], _Trace], run: Callable[[_Trace], _T]) -> tuple[_Trace, _T]:
     """Calls `run` under a trace that `begin` makes, and returns both the trace and the result. Raises `Refused`.
 
-    If a trace that packed lists into segments is refused, it is tried once more without packing. Nothing outside the
-    trace has changed when this returns or raises.
+    If a trace that packed is refused, it is tried again packing only numbers, and then without packing. Nothing outside
+    the trace has changed when this returns or raises.
     """
     try:
+        try:
+            return _attempt(function, begin, run, may_pack=True, may_pack_objects=True)
+        except Refused as refusal:
+            if not refusal.trace.has_packed_objects:
+                raise
         return _attempt(function, begin, run, may_pack=True)
     except Refused as refusal:
         if not refusal.trace.has_packed or refusal.is_too_large:
@@ -85,13 +90,18 @@ def attempt(function: object, begin: Callable[[Library], _Trace], run: Callable[
 
 
 def _attempt(
-    function: object, begin: Callable[[Library], _Trace], run: Callable[[_Trace], _T], may_pack: bool
+    function: object,
+    begin: Callable[[Library], _Trace],
+    run: Callable[[_Trace], _T],
+    may_pack: bool,
+    may_pack_objects: bool = False,
 ) -> tuple[_Trace, _T]:
     expects_effects, follows_lists, has_identities, overlapping = False, False, False, set[str]()
     not_inlined: set[object] = set()
     sites = Sites()
     while True:
         trace = begin(calls)
+        trace.may_pack_objects = may_pack_objects
         trace.expects_effects, trace.follows_lists = expects_effects, follows_lists
         trace.may_pack, trace.overlapping, trace.not_inlined = may_pack, overlapping, not_inlined
         try:

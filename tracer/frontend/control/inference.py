@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tracer.frontend.control.members import common_member, member_of
 from tracer.frontend.control.ragged import OneRaggedSegment, RaggedTail, may_be_ragged
 from tracer.frontend.control.schemas import (
     Alternatives,
@@ -112,10 +113,12 @@ class SchemaInference:
         if isinstance(item, TracedArray):
             return item.dtype, item.ndim
         contents = None if self.is_shared(item) else contents_of(item)
-        return number_type(item) or (contents[0] if contents else identity_of(item))
+        return number_type(item) or member_of(item) or (contents[0] if contents else identity_of(item))
 
     def _uniform(self, items: list[Any]) -> Schema:
         first = items[0]
+        if member := common_member(items):
+            return member
         if isinstance(first, TracedArray):
             shape = tuple(self._common(column) for column in zip(*(item.dims for item in items)))
             return ArraySchema(

@@ -27,7 +27,7 @@ from tracer.frontend.control.lists import item_of
 from tracer.frontend.control.loop_nodes import MOST_PEELS, Loop, LoopTracer, OnlyConstants, Unsettled, has_step
 from tracer.frontend.control.precedents import Visit, nesting
 from tracer.frontend.control.segments import has_segments, length
-from tracer.frontend.control.snapshots import UNBOUND, Holder, Listing, Snapshot, cells_named
+from tracer.frontend.control.snapshots import UNBOUND, Holder, Snapshot, cells_named
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import Undecided
 from tracer.frontend.core.refusals import Opaque, TooLarge, Unsupported, forget_refusals, refusal_count, refuse
@@ -62,8 +62,6 @@ def for_loop(
     if isinstance(iterable, Undecided):
         iterable.apply(lambda option: for_loop(option, body, stopped, dead, read_after))
         return
-    if isinstance(iterable, Listing):
-        iterable = iterable.as_segment_() or iterable
     if isinstance(iterable, Pushing):
         _consume(iterable, body, stopped, dead)
         return

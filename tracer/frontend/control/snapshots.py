@@ -50,10 +50,6 @@ class Listing(Holder):
         """A real container with the same items, which may include segments."""
         raise NotImplementedError
 
-    def as_segment_(self) -> list[Any] | None:
-        """A long list of numbers of one type as one segment, which takes one input of the graph. Otherwise None."""
-        return None
-
 
 class Sized(Listing):
     """A `Listing` whose length, `count_()`, may be known only at run time."""
@@ -196,7 +192,7 @@ class Snapshot:
         trace = current()
         self._contents: dict[int, tuple[Any, Any]] = {}
         self._dead = cells_named(functions, dead)
-        seen, pending = {}, [*functions, *trace.journals, *(cell for cell, _ in trace.cells)]
+        seen, pending = {}, [*functions, *trace.journals, *(x for x, _ in (*trace.cells, *trace.own_lists))]
         while pending:
             if id(item := pending.pop()) not in seen:
                 seen[id(item)] = item
@@ -217,8 +213,8 @@ class Snapshot:
         # An outside object that was first reached after the snapshot had no stores when it was taken.
         for journal in current().journals:
             self._contents.setdefault(id(journal), (journal, dict(journal.untouched)))
-        for cell, initial in current().cells:
-            self._contents.setdefault(id(cell), (cell, initial))
+        for item, initial in (*current().cells, *current().own_lists):
+            self._contents.setdefault(id(item), (item, initial))
         return list(self._contents.values())
 
     def changes(self) -> dict[Slot, Any]:

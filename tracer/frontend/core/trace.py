@@ -79,6 +79,8 @@ class Trace(RegionBuilder):
         self.journals: list[Journal] = []
         # The trace's own copies of the closure cells of outside functions, and what each held at first.
         self.cells: list[tuple[CellType, Any]] = []
+        # The trace's own lists that regions may change though no variable leads to them, and what each held at first.
+        self.own_lists: list[tuple[list[Any], list[Any]]] = []
         # Places, as (id of a journal or cell, key). Optional ones may be left alone by a branch or a loop. Early ones
         # may be stored by an effect before the call ends.
         self.optional_stores, self.early_stores = set[tuple[int, Any]](), set[tuple[int, Any]]()

@@ -13,6 +13,7 @@ import numpy as np
 
 from tracer.backends.devices import adopted
 from tracer.frontend.control.branches import Exiting
+from tracer.frontend.control.members import Member, PackedItem, member_of
 from tracer.frontend.control.schemas import Alternatives, ArraySchema, Number, Record, Same, Schema, Union
 from tracer.frontend.control.segments import FixedSegment, StackedSegment
 from tracer.frontend.control.snapshots import UNBOUND, cell_content
@@ -33,6 +34,7 @@ from tracer.frontend.objects.functions import Namespace
 from tracer.frontend.objects.instances import Class, MadeObject, OutsideObject, real_class
 from tracer.frontend.objects.proxies import Container, Proxy, RuntimeObject, python_type
 from tracer.frontend.objects.text import Deferred, is_object
+from tracer.frontend.recording import packed
 from tracer.frontend.recording.rebuilding import is_due, rebuilt, recalled, unbound, view_of, with_details
 from tracer.frontend.recording.sharing import Sharing
 from tracer.ir import dims
@@ -165,6 +167,9 @@ class Renderer:
         self.varies |= isinstance(item, StandIn)
         if isinstance(item, _IMMUTABLE) or (isinstance(item, type) and not isinstance(item, Class)):
             return self.code(item)
+        if (member := member_of(item)) and (self._keeps_identity or not isinstance(item, TracedArray)):
+            position = self._dim(PackedItem.origin_(item).position)
+            return f"{self._source(member)}[{position}]"
         if isinstance(item, TracedNumber | TracedScalar):
             return self._number(item)
         if isinstance(item, TracedArray):
@@ -187,6 +192,9 @@ class Renderer:
             item.require_unchanged(self.follows_stores)
             return self.call(item.function, item.args, item.kwargs)
         return self._named(item, self._compound(item))
+
+    def _source(self, member: Member) -> str:
+        return packed.source_of(self._trace, member, self.render, self._keeps_identity)
 
     def call(self, function: Callee, args: Args, kwargs: Kwargs) -> str:
         arguments = [*map(self.render, args), *([f"**{self.render(kwargs)}"] if kwargs else [])]
@@ -235,6 +243,8 @@ class Renderer:
     def _segment(self, segment: StackedSegment) -> str:
         segment.witness.storage.read()
         self._segments.append(segment)
+        if self._keeps_identity:
+            packed.require_no_copy(self._trace, segment.witness.storage)
         item, columns = segment.item, [self.value(column) for column in segment.columns]
         if isinstance(item, Window):
             known = self._known if item.has_identity else None
@@ -244,6 +254,8 @@ class Renderer:
     def _rows(self, schema: Schema, columns: list[str], count: Dim, index: str) -> str:
         if isinstance(schema, Number):
             return columns[0] + ".tolist()" * (schema.kind in NUMBER_DTYPES)
+        if isinstance(schema, Member):
+            return f"map({self._source(schema)}.__getitem__, {columns[0]}.tolist())"
         item = self._row(schema, (f"{column}[{index}, ...]" for column in columns))
         return f"[{item} for {index} in range({self._dim(count)})]"
 
@@ -253,6 +265,8 @@ class Renderer:
             return self.render(schema.item)
         if isinstance(schema, Number):
             return next(cells) + (".item()" if schema.kind in NUMBER_DTYPES else "[()]")
+        if isinstance(schema, Member):
+            return f"{self._source(schema)}[{next(cells)}]"
         if isinstance(schema, ArraySchema):
             row = f"{next(cells)}.copy()"
             return f"{self._known}.setdefault({next(cells)}.item(), {row})" if schema.has_identity else row
@@ -285,6 +299,7 @@ class Renderer:
             return self._named(array, self.call(*array.origin))
         if array.origin and array.view_of.layers[-1].spread is not None and not self._keeps_on_device:
             return self._named(array, self.call(*array.origin))
+        packed.require_no_copy(self._trace, storage)
         if not storage.path:
             self._trace.inputs.require_known_byte_order(array)
             was_part = self._trace.appended_arrays.get(storage)
@@ -472,6 +487,7 @@ class Renderer:
                         store = functools.partial(_storing, self.code(target), self.code(key), in_slot)
                         found = journal.found.get(key, UNBOUND)
                         stores.append(self._store(store, (id(journal), key), item, found, is_last))
+        stores += packed.landing(trace, self.written, self.render)
         self._statements += stores
         self.follows_stores = True
 
