@@ -1,4 +1,4 @@
-"""Traces and machine code on disk, so that another process need not make them again. No fault here costs more than that."""
+"""Traces and machine code on disk, for later processes. No fault here costs more than making them again."""
 
 from __future__ import annotations
 

@@ -5,14 +5,17 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import Any, NamedTuple, TypeAlias
 
 from tracer.backends.errors import RunError
 from tracer.backends.numbers import Numbers
+from tracer.backends.runtime import unboxing
 from tracer.compiler.pipeline import Compiled
 from tracer.errors import TraceError, located
 from tracer.frontend.core.guards import Guard, Guards, first_failing
-from tracer.frontend.core.paths import FUNCTION, VALUES, Path
+from tracer.frontend.core.paths import FUNCTION, VALUES, Constant, Path
+from tracer.frontend.objects import packing
 from tracer.frontend.objects.overlap import are_apart
 from tracer.frontend.recording.recording import Recording
 from tracer.frontend.recording.rewinding import catch_up, rewind
@@ -126,23 +129,31 @@ def _in_native_code(checks: Sequence[str], body: Sequence[str], scope: dict[str,
     return guarded_function(_PARAMETERS, checks, body, scope)
 
 
+def _goes_over_items(path: Path) -> bool:
+    """Whether it is a function that each call would give a whole long container."""
+    function = path.value(()) if isinstance(path, Constant) else None
+    return type(function) is FunctionType and function.__module__ in (packing.__name__, unboxing.__name__)
+
+
 def thinned(guards: Iterable[Guard]) -> Guards:
     """Guards for calls that run in Python. Those are right in any case, so the guards need only be cheap and telling.
 
     The arguments tell the most, and then what the function itself reads, which comes before what its callees do.
     """
     left = {True: _MOST_GUARDS_ON_ARGUMENTS, False: _MOST_OTHER_GUARDS}
-    kept, found = list[Guard](), dict[Path, bool]({VALUES: True})
+    kept, costly = list[Guard](), dict[Path, bool]()
+    on_arguments: dict[Path, bool] = {VALUES: True}
 
-    def is_on_arguments(path: Path) -> bool:
+    def any_step(path: Path, found: dict[Path, bool], test: Callable[[Path], bool]) -> bool:
         if path not in found:
-            found[path] = any(map(is_on_arguments, path.operands))
+            found[path] = test(path) or any(any_step(x, found, test) for x in path.operands)
         return found[path]
 
     for guard in guards:
-        left[kind := is_on_arguments(guard.subject)] -= 1
-        # A bound on a size is what lets a larger call be compiled.
-        kept += [guard] * (left[kind] >= 0 or guard.relation == "<")
+        if not any(any_step(path, costly, _goes_over_items) for path in (guard.subject, guard.expected)):
+            left[kind := any_step(guard.subject, on_arguments, lambda path: False)] -= 1
+            # A bound on a size is what lets a larger call be compiled.
+            kept += [guard] * (left[kind] >= 0 or guard.relation == "<")
     return Guards(kept)
 
 

@@ -28,9 +28,11 @@ _WITH_CALLBACKS, _GUARD, _USUAL_GUARDS = 15.0, 0.02, 96
 _PYTHON_CALL, _ON_NUMBERS, _OF_A_NUMBER, _ON_ARRAYS, _BYTE = 0.1, 0.03, 0.1, 0.5, 0.00005
 # For a size or a count of steps that the data decide.
 # A `while` inside another loop is taken to be short.
-_UNKNOWN_SIZE, _INNER_STEPS, _VAST = 1000, 8, 10**6
+_UNKNOWN_SIZE, _INNER_STEPS, _VAST = 1000, 8, 10**5
 # What a call into Python costs from inside a graph, beyond what it would cost in Python, apart from its copies.
 _CALLBACK = 4.0
+# What each call takes to make a column of a packed container, and to copy one item into it or out of it.
+_COLUMN, _PACKED_ITEM = 3.0, 0.02
 _TO_COMPILE, _TO_COMPILE_A_NODE = 15_000, 300
 _FREE = {*VIEWS, *family("source"), "on_interrupt", "assert", "bind"}
 
@@ -42,6 +44,8 @@ class Estimate:
     trace: Recording
     examples: Mapping[Symbol, int]
     routines: Collection[int] = ()
+    # How many times as long as the traced ones the packed containers are.
+    growth: int = 1
 
     @cached_property
     def saving(self) -> float:
@@ -49,6 +53,7 @@ class Estimate:
         trace, nodes = self.trace, self.trace.graph.nodes
         costs = [self._cost(node, _UNKNOWN_SIZE) for node in nodes]
         total = sum(costs) - _GUARD * max(0, len(trace.guards.steps) - _USUAL_GUARDS)
+        total -= _COLUMN * len(trace.columns) + _PACKED_ITEM * trace.packed_items * self.growth
         if trace.is_piece:
             # The costliest operation is no faster when compiled. What fuses with it is the gain.
             kept = max((cost for cost, node in zip(costs, nodes) if not node.regions and cost > 0), default=0)
@@ -62,7 +67,7 @@ class Estimate:
         trace = self.trace
         if not (CALL if trace.is_piece else NATIVE_CALL) or self.saving >= 0:
             return True
-        may_pay = replace(self, examples=dict.fromkeys(self.examples, _VAST)).saving >= 0
+        may_pay = replace(self, examples={x: n * _VAST for x, n in self.examples.items()}, growth=_VAST).saving >= 0
         for symbol, size in self.examples.items() if may_pay else ():
             trace.guards.require(trace.size_paths[symbol], "<", 2 * abs(size) + 16, f"{symbol} is small")
         return False

@@ -15,6 +15,7 @@ from tracer.frontend.core.guards import Guards
 from tracer.frontend.core.paths import Path
 from tracer.frontend.core.storage import Storage
 from tracer.frontend.core.trace import Args, Callee, Journal, Kwargs, current
+from tracer.ir.dims import Symbol
 
 
 class Library(Protocol):
@@ -49,6 +50,7 @@ class Boundary(Protocol):
     has_unrewritten_code: bool
     shows_members: bool
     packed_items: int
+    item_lengths: set[Symbol]
     columns: list[Any]
     packed_arrays: dict[Storage, Any]
     converted_lists: list[Path]

@@ -31,6 +31,8 @@ from tracer.frontend.objects.items import Row
 from tracer.frontend.objects.membrane import Membrane
 from tracer.frontend.objects.overlap import view_into_owner
 from tracer.frontend.objects.proxies import Container, Foreign, LibraryFunction, Proxy, python_type
+from tracer.ir import dims
+from tracer.ir.dims import Dim, Symbol
 from tracer.ir.graph import Array, Source
 
 
@@ -64,6 +66,8 @@ class Capture(Trace):
         self.converted_lists: list[Path] = []
         # About how many Python items each call has to pack or store. One takes 2 to 50 ns.
         self.packed_items = 0
+        # The lengths of the arrays in ragged columns.
+        self.item_lengths: set[Symbol] = set()
         # Whether Python looks into the members of packed containers, and whether code ran that could not be rewritten.
         self.shows_members = self.has_unrewritten_code = False
         # By id: a stand-in whose real object each call already has, and the code for that object.
@@ -135,6 +139,10 @@ class Capture(Trace):
         """
         self.has_packed = self.may_pack
         return self.may_pack
+
+    def stretches(self, *sizes: Dim) -> bool:
+        # Any array of a list may have one element, and would broadcast if the loop over the list were unrolled.
+        return not self.item_lengths.isdisjoint(dims.symbols(*sizes))
 
     def read_through_columns(self, label: str) -> None:
         """Starts the trace again, unless it already takes even single items of this outside list from its column."""

@@ -36,6 +36,7 @@ from tracer.frontend.objects.classes import is_named_tuple, is_written_in_python
 from tracer.frontend.objects.indexed import Found, Items, derived, element, parts_of, put_element, size_of
 from tracer.frontend.objects.instances import tuple_class
 from tracer.frontend.objects.packing import Misfit
+from tracer.ir import dims
 from tracer.ir.dims import Dim
 from tracer.ir.graph import DTYPES, Value
 from tracer.ir.passes.fields import is_ours
@@ -325,6 +326,7 @@ class Arrays(_Copied):
         if not self._is_ragged:
             return items.row_of(self.array, position)
         start, count = (sizes.bind(element(x, position), 0, self.array.dims[0]) for x in self._spans)
+        boundary().item_lengths |= dims.symbols(count)
         return narrowed(self.array, 0, start, 1, count)
 
     def stacked(self) -> TracedArray:

@@ -22,7 +22,7 @@ from tracer.frontend.core.paths import Call, Path, Size
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.trace import IS_DIFFERENTIATED, current
 from tracer.frontend.core.types import DTypeLike, Integer
-from tracer.frontend.core.values import NUMBER_DTYPES, Traced, from_dim
+from tracer.frontend.core.values import Traced, from_dim
 from tracer.frontend.numpy.basics import indexing
 from tracer.frontend.numpy.basics.operands import as_dim, known_dim, require
 from tracer.frontend.objects import columns, packing
@@ -31,7 +31,7 @@ from tracer.frontend.objects.columns import Column, column_of
 from tracer.frontend.objects.indexed import Found, derived, length_of
 from tracer.frontend.objects.proxies import Container, OutsideDict, refusing
 from tracer.ir.dims import Dim
-from tracer.ir.graph import DTYPES, FLOAT64, DType
+from tracer.ir.graph import DTYPES, FLOAT64
 
 # A container is long if it has more items than this, or if it is a table that has more numbers than that.
 _MOST_UNROLLED, _MOST_IN_UNROLLED_TABLE = 64, 256
@@ -84,16 +84,6 @@ def packed_tuple(real: tuple[Any, ...], path: Path) -> tuple[Any, ...] | None:
     # It was there before any region, even if one is the first to meet it.
     segment.witness.storage.serial = -1
     return (segment,)
-
-
-def _array_of_numbers(items: list[Any], dtype: DType | None) -> Any:
-    """`np.array(items, dtype)`. Raises `ValueError` unless they are numbers, or nested lists and tuples of numbers."""
-    level = items
-    while (kinds := set(map(type, level))) and kinds <= {list, tuple}:
-        level = list(itertools.chain.from_iterable(level))
-    if not all(kind in NUMBER_DTYPES or issubclass(kind, np.number | np.bool) for kind in kinds):
-        raise ValueError
-    return np.array(items, dtype)
 
 
 class OutsideList(Container, Packable, MutableSequence[Any]):
@@ -164,7 +154,7 @@ class OutsideList(Container, Packable, MutableSequence[Any]):
         if not trace.has_guards or not is_as_found:
             return self
         try:
-            array = _array_of_numbers(self.real_, dtype)
+            array = packing.array_of_numbers(self.real_, dtype)
         except (ValueError, OverflowError):
             return self
         if array.size <= _MOST_UNROLLED or array.dtype not in DTYPES.values() or not trace.packs_lists():
@@ -173,7 +163,7 @@ class OutsideList(Container, Packable, MutableSequence[Any]):
         self._is_packed = True
         trace.packed_items += array.size
         trace.converted_lists.append(self.path_)
-        path = Call(_array_of_numbers, self.path_, dtype).named(f"np.asarray({self.path_.label})")
+        path = Call(packing.array_of_numbers, self.path_, dtype).named(f"np.asarray({self.path_.label})")
         return trace.admit(array, path).copy()
 
     def __bool__(self) -> bool:

@@ -57,6 +57,16 @@ def numbers(items: list[Any], kind: type) -> Array:
     return out
 
 
+def array_of_numbers(items: list[Any], dtype: DType | None) -> Any:
+    """`np.array(items, dtype)`. Raises `ValueError` unless they are numbers, or nested lists and tuples of numbers."""
+    level = items
+    while (kinds := set(map(type, level))) and kinds <= {list, tuple}:
+        level = list(itertools.chain.from_iterable(level))
+    if not all(kind in NUMBER_DTYPES or issubclass(kind, np.number | np.bool) for kind in kinds):
+        raise ValueError
+    return np.array(items, dtype)
+
+
 def tags(items: list[Any], *kinds: type) -> Array:
     """For each item, the position of its type among `kinds`."""
     found = unboxing.identities(list(map(type, items)))

@@ -496,3 +496,11 @@ def test_profiling_leaves_the_items_as_they_were():
 def test_packing_without_native_code(make, function, monkeypatch):
     monkeypatch.setattr(unboxing, "_routines", lambda: None)
     check(function, (make(70),))
+
+
+def test_an_array_of_one_element_in_a_ragged_list_broadcasts():
+    def run(items, others):
+        return sum((x + x[:1]).sum() + (x * y).sum() for x, y in zip(items, others))
+
+    items = [np.arange(1.0 + n % 5) for n in range(70)]
+    check(run, (items, [x + 1 if n % 3 else np.ones(1) for n, x in enumerate(items)]))
