@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tracer.backends.kernels.costs import ELEMENTARY
+from tracer.frontend.objects.columns import Arrays
 from tracer.frontend.recording.recording import Recording
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
@@ -54,6 +55,8 @@ class Estimate:
         costs = [self._cost(node, _UNKNOWN_SIZE) for node in nodes]
         total = sum(costs) - _GUARD * max(0, len(trace.guards.steps) - _USUAL_GUARDS)
         total -= _COLUMN * len(trace.columns) + _PACKED_ITEM * trace.packed_items * self.growth
+        # Whatever Python does with a list of arrays, such as stacking them, it does for each.
+        total += _ON_ARRAYS * self.growth * sum(len(x.source.real) for x in trace.columns if isinstance(x, Arrays))
         if trace.is_piece:
             # The costliest operation is no faster when compiled. What fuses with it is the gain.
             kept = max((cost for cost, node in zip(costs, nodes) if not node.regions and cost > 0), default=0)

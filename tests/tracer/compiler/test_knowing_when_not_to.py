@@ -40,6 +40,11 @@ def test_one_operation_on_arrays_gains():
     assert not runs_in_python(tracer.function(lambda x: x * 2), X)
 
 
+def test_a_long_list_is_packed_only_if_that_pays():
+    assert not runs_in_python(tracer.function(lambda items: np.stack(items).mean(0)), [X + n for n in range(100)])
+    assert runs_in_python(tracer.function(lambda rows: [row[0] for row in rows]), [(1.0, 2.0, 3.0, 4.0)] * 100)
+
+
 def test_a_larger_call_is_compiled_after_small_ones_were_not():
     compiled = tracer.function(lambda x: print(np.exp(x * 2).sum()))
     assert all(runs_in_python(compiled, np.ones(n)) for n in (4, 5, 6))
