@@ -1,5 +1,6 @@
 """Fixtures for all tests."""
 
+import math
 import os
 
 import pytest
@@ -7,7 +8,7 @@ from gpus import use_lavapipe
 
 from tracer.backends.errors import ProviderError
 from tracer.backends.providers import resolve
-from tracer.compiler import gains, stored
+from tracer.compiler import cache, gains, stored
 
 # Before any test can ask for WebGPU: the plugin looks for devices only once.
 use_lavapipe()
@@ -15,9 +16,10 @@ use_lavapipe()
 
 @pytest.fixture(autouse=True)
 def compiles_everything(request, monkeypatch):
-    """Small functions would run in Python, and stored traces would pass over patches. Both would hide faults."""
+    """Small or often traced functions would run in Python, and stored traces would pass over patches. Both would hide faults."""
     if "as_shipped" not in request.fixturenames:
         monkeypatch.setattr(gains, "NATIVE_CALL", 0)
+        monkeypatch.setattr(cache, "SHARE_FOR_COMPILING", math.inf)
         monkeypatch.setattr(stored, "IS_ON", bool(os.environ.get("TRACER_TEST_STORED")))
 
 

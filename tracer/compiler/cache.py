@@ -42,7 +42,7 @@ _REFUSALS_BEFORE_WIDENING = 8
 # A piece is given up once it has had this many traces, unless each has served this many calls on average.
 _MOST_TRACES_OF_A_PIECE, _CALLS_FOR_EACH_TRACE = 6, 3
 # Past this many, a function is traced only while compiling costs at most this share of what its calls could save.
-FREE_TRACES, _SHARE_FOR_COMPILING, _LEAST_SAVING = 10, 0.5, 1.0
+FREE_TRACES, SHARE_FOR_COMPILING, _LEAST_SAVING = 10, 0.5, 1.0
 # The options whose effects a user can see in the results.
 _VISIBLE = "debug_stripper", "auto_mixed_precision", "fast_math", "keep_on_device"
 # NumPy keeps `errstate` in a context variable. Its identity tells far faster than `np.geterr` that nothing changed.
@@ -233,7 +233,7 @@ class Cache:
         if self.trace_count < FREE_TRACES:
             return 0
         saving = max(self._saving / self.trace_count, _LEAST_SAVING)
-        return max(0, math.ceil(self._cost / _SHARE_FOR_COMPILING / saving) - calls)
+        return max(0, math.ceil(self._cost / SHARE_FOR_COMPILING / saving) - calls)
 
     def _for_a_while(self, guards: Guards, declined: Declined, calls: int) -> Entry:
         """An entry that leaves this many calls to Python, and then misses."""

@@ -35,7 +35,7 @@ _CALLBACK = 4.0
 # What each call takes to make a column of a packed container, and to copy one item into it or out of it.
 _COLUMN, _PACKED_ITEM = 3.0, 0.02
 _TO_COMPILE, _TO_COMPILE_A_NODE = 15_000, 300
-_FREE = {*VIEWS, *family("source"), "on_interrupt", "assert", "bind"}
+_FREE = {*VIEWS, *family("source"), "on_interrupt", "assert", "bind", "read_stack"}
 
 
 @dataclass
@@ -104,6 +104,7 @@ class Estimate:
             return max(self._total(region, unknown_steps) for region in node.regions)
         # An update or a lookup touches only a part of its first operand.
         touched = node.inputs[1:] if node.op in ("update_slice", "scatter", "gather") else [*node.inputs, *node.outputs]
+        touched = [x for x in touched if not x.type.is_stack]
         moving = _BYTE * max(map(self._bytes, touched), default=0)
         if self._calls_python(node):
             return -_CALLBACK - moving * (node.op == "callback" and not node.attrs.get("borrows"))

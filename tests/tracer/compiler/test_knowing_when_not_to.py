@@ -73,7 +73,7 @@ def test_a_function_that_keeps_being_traced_stops(monkeypatch):
 
 @pytest.mark.filterwarnings("ignore::tracer.RetraceWarning")
 def test_tracing_goes_on_once_the_calls_have_paid_for_it(monkeypatch):
-    monkeypatch.setattr(cache, "_SHARE_FOR_COMPILING", 1000)
+    monkeypatch.setattr(cache, "SHARE_FOR_COMPILING", 1000)
     compiled = tracer.function(lambda x, key: x * len(key))
     for n in range(cache.FREE_TRACES + 1):
         compiled(X, "a" * n)

@@ -27,7 +27,7 @@ def descending(x, steps):
 
 def unrolled(x, steps):
     for step in steps:
-        x = x + step
+        x = x + len(step or "")
     return x
 
 
@@ -43,7 +43,7 @@ def test_just_inside_the_limits():
         (halved, (), "more than 64 deep"),
         (descending, ((None,) * 600,), "nest too deeply"),
         (define("def program(x):\n    return " + " + ".join(["x"] * 900) + "\n"), (), "nest too deeply"),
-        (unrolled, ((1,) * 3000,), "more than 5,000 operations"),
+        (unrolled, (("a",) * 2999 + (None,),), "more than 5,000 operations"),
     ],
     ids=["branches", "recursion on data", "calls", "source", "operations"],
 )

@@ -41,8 +41,6 @@ from tracer.ir.graph import INT64, Graph, Source, Value
 
 # A condition: a real bool where it is known during tracing, and otherwise a stand-in for one.
 Truth: TypeAlias = bool | TracedNumber
-# No stand-in has one of these types, unless it stands for an object of that very type.
-PLAIN_TYPES = type(None), bool, int, float, complex, str, bytes, tuple, list, dict
 _RAISE = dis.opmap["RAISE_VARARGS"]
 
 

@@ -7,6 +7,7 @@ A module of ours that is plain Python asks to be traced like the user's code wit
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import random
 import sys
@@ -30,6 +31,8 @@ _OPAQUE = {*_THIRD_PARTY} - {"numpy", "scipy", "sklearn"} | set(
 
 # A sample of what `contextmanager` returns. All such functions share its code object.
 MANAGING = contextlib.contextmanager(lambda: (step for step in range(1)))
+# The class of what `functools.cache` and `lru_cache` return.
+CACHED = type(functools.cache(abs))
 _STABLE = {"numpy", "math", "cmath", "builtins", "operator", "itertools", "functools", OWN_PACKAGE}
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from tracer.frontend.core import dispatch, pure_functions
 from tracer.frontend.core.dispatch import FUNCTIONS
 from tracer.frontend.core.ownership import (
+    CACHED,
     is_library,
     is_opaque_class,
     name_of,
@@ -30,7 +31,6 @@ from tracer.frontend.python.builtin_functions import BUILTINS
 from tracer.frontend.recording.recording import recording
 from tracer.frontend.syntax.liveness import HOOKS
 
-_CACHED = type(functools.cache(abs))
 call_pure = table.without_lowering
 
 
@@ -96,7 +96,7 @@ def _call_method(item: Foreign, name: str, *args: object, **kwargs: object) -> A
 def operate(item: Foreign, function: Callee, operands: tuple[Any, ...], kwargs: Kwargs) -> Any:
     """Traces the operator `function` on `operands`, among which is the library's object `item`."""
     real = item.real_
-    if function is operator.call and type(real) is _CACHED:
+    if function is operator.call and type(real) is CACHED:
         return lookups.looked_up(item.path_, real, operands[1:], kwargs)
     if function is operator.call and type(real) in (operator.itemgetter, operator.attrgetter):
         return _got(item, *operands[1:], **kwargs)

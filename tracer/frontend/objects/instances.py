@@ -19,7 +19,7 @@ from tracer.frontend.control.iterables import each
 from tracer.frontend.control.members import PackedItem
 from tracer.frontend.control.schemas import Instance
 from tracer.frontend.control.snapshots import Holder
-from tracer.frontend.core.ownership import Decorated
+from tracer.frontend.core.ownership import CACHED, Decorated
 from tracer.frontend.core.paths import Call, Path
 from tracer.frontend.core.refusals import genuine, refuse
 from tracer.frontend.core.trace import Journal, Kwargs, current
@@ -64,7 +64,6 @@ _CHANGING = frozenset(
     """__init__ __setitem__ __delitem__ __iadd__ __imul__ append clear extend insert pop popitem remove reverse
     setdefault sort update""".split()
 )
-_CACHED = type(functools.cache(abs))
 _TUPLE_FIELD = type(vars(collections.namedtuple("Pair", "first"))["first"])
 
 
@@ -161,7 +160,7 @@ def class_attribute(cls: type, name: str, instance: Any, after: type | None = No
         return value
     if type(raw) is staticmethod or not hasattr(type(raw), "__get__"):
         return trace.admit(getattr(cls, name) if after is None else getattr(base, name), path)
-    if isinstance(raw, types.FunctionType | Decorated | _CACHED):
+    if isinstance(raw, types.FunctionType | Decorated | CACHED):
         function = trace.admit(raw, path)
         return function if instance is None else types.MethodType(function, instance)
     return _descriptor(cls, name, after).__get__(instance, trace.admit_fixed(cls, ""))

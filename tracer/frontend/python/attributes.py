@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from tracer.frontend.control.branches import PLAIN_TYPES
 from tracer.frontend.control.snapshots import Holder
 from tracer.frontend.core.dispatch import StandIn, Undecided, shallow
 from tracer.frontend.core.pure_functions import is_immutable
@@ -23,6 +22,8 @@ from tracer.frontend.objects.proxies import Container, Foreign, Proxy, no_attrib
 from tracer.frontend.objects.text import Deferred
 from tracer.frontend.recording.recording import recording
 
+# No stand-in has one of these types, unless it stands for an object of that very type.
+_PLAIN_TYPES = type(None), bool, int, float, complex, str, bytes, tuple, list, dict
 # Between them, these have every attribute of the iterators and methods that stand-ins take the place of.
 _ITERATORS: tuple[object, ...] = iter(()), enumerate(()), itertools.count()
 _METHODS: tuple[object, ...] = "".join, defined
@@ -71,7 +72,7 @@ def attribute(owner: object, name: str) -> Any:
     try:
         return getattr(owner, name)
     except AttributeError as error:
-        if type(owner) in PLAIN_TYPES or isinstance(owner, np.generic | np.dtype):
+        if type(owner) in _PLAIN_TYPES or isinstance(owner, np.generic | np.dtype):
             raise genuine(error) from None
         if (kind := python_type(owner)) is not type(owner) and hasattr(kind, name):
             refuse(f"`{kind.__name__}.{name}` cannot be traced on this {kind.__name__}")
