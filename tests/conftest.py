@@ -16,7 +16,7 @@ use_lavapipe()
 
 @pytest.fixture(autouse=True)
 def compiles_everything(request, monkeypatch):
-    """Small or often traced functions would run in Python, and stored traces would pass over patches. Both would hide faults."""
+    """Running in Python by choice would hide faults, and a stored trace would pass over a test's patches."""
     if "as_shipped" not in request.fixturenames:
         monkeypatch.setattr(gains, "NATIVE_CALL", 0)
         monkeypatch.setattr(cache, "SHARE_FOR_COMPILING", math.inf)

@@ -163,7 +163,9 @@ class Builtins:
     """Makes builtins of one generated function. Each has a tuple of its own, which the code gets as `self`."""
 
     def __init__(self, code: MachineCode, name: str, convention: int) -> None:
-        self._code, self._definition = code, _MethodDefinition(name.encode(), code.address(name), convention)
+        # This is how a builtin tells `inspect` its signature.
+        doc = f"{name}($self, /, *args, **kwargs)\n--\n\n".encode()
+        self._code, self._definition = code, _MethodDefinition(name.encode(), code.address(name), convention, doc)
         # A builtin reads its definition even as it is freed, which may be the last thing that the interpreter does.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tracer.frontend.core.refusals import TooLarge, refuse
 from tracer.frontend.recording.recording import Recording
+from tracer.ir.graph import Node
 
 
 class Budget(NamedTuple):
@@ -29,9 +30,20 @@ class Budgeted(Recording):
     """A trace that is refused as `TooLarge` once it has spent its budget."""
 
     _most_nodes, _arrays_counted = math.inf, 0
+    _call: object = None
+    _first_node = 0
 
     def limit(self, budget: Budget) -> None:
         self._most_nodes, self.steps_left, self.most_python_calls, self.most_reads = budget
+        # By id, for the nodes that a library call was lowered to: the first of them.
+        self.lowered_from: dict[int, int] = {}
+
+    def add(self, node: Node) -> Node:
+        if self.calls:
+            if self.calls[0] is not self._call:
+                self._call, self._first_node = self.calls[0], node.id
+            self.lowered_from[node.id] = self._first_node
+        return super().add(node)
 
     def require_room(self, more: float) -> None:
         super().require_room(more)

@@ -30,7 +30,7 @@ from tracer.compiler.parameters import Parameters
 from tracer.frontend.attempt import Refused, collector_paused, first_line
 from tracer.frontend.control.branches import is_suspect
 from tracer.frontend.core.guards import Guard, Guards
-from tracer.frontend.core.paths import Call
+from tracer.frontend.core.paths import VALUES, Call
 from tracer.frontend.core.spec import Spec
 from tracer.frontend.core.storage import ACTIVE
 from tracer.frontend.objects.inputs import History
@@ -43,6 +43,7 @@ _REFUSALS_BEFORE_WIDENING = 8
 _MOST_TRACES_OF_A_PIECE, _CALLS_FOR_EACH_TRACE = 6, 3
 # Past this many, a function is traced only while compiling costs at most this share of what its calls could save.
 FREE_TRACES, SHARE_FOR_COMPILING, _LEAST_SAVING = 10, 0.5, 1.0
+_FIRST_PAUSE, _LIGHT, _HEAVIER = 100, 1000, 4
 # The options whose effects a user can see in the results.
 _VISIBLE = "debug_stripper", "auto_mixed_precision", "fast_math", "keep_on_device"
 # NumPy keeps `errstate` in a context variable. Its identity tells far faster than `np.geterr` that nothing changed.
@@ -97,6 +98,8 @@ class Cache:
         # The entries that serve only so many calls, each with what counts those down.
         self._terms: weakref.WeakKeyDictionary[Entry, Iterator[bool]] = weakref.WeakKeyDictionary()
         self._tries_harder = False
+        # A call of this `_weight` is unlike those that were traced, and is judged by itself.
+        self._heavy = _LIGHT
         self.retraces: deque[str] = deque(maxlen=_MOST_TRACES)
         # Whether it serves calls under `autograd.record()`, which otherwise go to the tape.
         self.is_for_the_tape = False
@@ -182,15 +185,14 @@ class Cache:
             misses.append((entry.guards.index(guard), guard))
         missed = max(misses, key=lambda miss: miss[0])[1] if misses else None
         may_choose = self._may_choose(options)
-        if missed and may_choose and not is_asked_for and (pause := self._pause()):
+        if missed and may_choose and not is_asked_for and (pause := self._pause(values)):
             label = next(filter(None, (path.label for path in missed.subject.steps())), "")
             reason = f"it keeps being traced, as it no longer holds that {missed.about}"
             if self._is_piece:
                 return Declined(reason, is_break=True, changing=label)
-            entry = self._for_a_while(
-                Guards(), Declined(reason, first_line(function), is_break=True, changing=label), pause
-            )
-            entries.append(entry)
+            (guards := Guards()).require(Call(_weight, VALUES), "<", self._heavy, "the call is no larger than those")
+            declined = Declined(reason, first_line(function), is_break=True, changing=label)
+            entries.append(entry := self._for_a_while(guards, declined, pause))
             return entry
         is_brief = may_choose and not is_asked_for and not self._tries_harder
         budget = budgets.OF_A_PIECE if self._is_piece else budgets.OF_A_FUNCTION if is_brief else budgets.UNLIMITED
@@ -217,6 +219,7 @@ class Cache:
                 entry = plain_entry(guards, declined, self.is_native)
             entry.cost = cost_of_compiling(refusal.trace)
         self._remember(entry, entries, missed)
+        self._heavy = max(self._heavy, _HEAVIER * _weight(values))
         return entry
 
     def _may_choose(self, options: Mapping[str, bool]) -> bool:
@@ -225,15 +228,16 @@ class Cache:
         is_plain = not (settings.strict or settings.passes or asks_for_more) and on_cpu(settings.providers)
         return self._is_piece or (self._can_run_plain and is_plain and not self.is_for_the_tape)
 
-    def _pause(self) -> int:
+    def _pause(self, values: tuple[Any, ...]) -> int:
         """For how many calls nothing more should be traced, since the traces so far have not paid for themselves."""
         calls = self._calls + int(self.native_calls)
         if self._is_piece:
             return self.trace_count >= _MOST_TRACES_OF_A_PIECE and calls < _CALLS_FOR_EACH_TRACE * self.trace_count
-        if self.trace_count < FREE_TRACES:
+        if self.trace_count < FREE_TRACES or _weight(values) >= self._heavy:
             return 0
         saving = max(self._saving / self.trace_count, _LEAST_SAVING)
-        return max(0, math.ceil(self._cost / SHARE_FOR_COMPILING / saving) - calls)
+        # The next trace might save far more than these, so a pause at most doubles the calls so far.
+        return min(max(0, math.ceil(self._cost / SHARE_FOR_COMPILING / saving) - calls), max(calls, _FIRST_PAUSE))
 
     def _for_a_while(self, guards: Guards, declined: Declined, calls: int) -> Entry:
         """An entry that leaves this many calls to Python, and then misses."""
@@ -264,6 +268,11 @@ class Cache:
         if self.trace_count > 1:
             why = f"it no longer held that {missed.about}" if missed else "no earlier trace applied"
             self.retraces.appendleft(f"trace {self.trace_count}: {why}")
+
+
+def _weight(values: tuple[Any, ...]) -> int:
+    """The largest size or count among the arguments, as a hint of a call's work."""
+    return max([x.size if type(x) is np.ndarray else abs(x) if type(x) is int else 0 for x in values], default=0)
 
 
 def _widened(guards: Guards, declined: Declined, entries: list[Entry]) -> Guards:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tracer.backends.devices import on_host
 from tracer.backends.executable import Executable, has_native_code
 from tracer.backends.numbers import Numbers
@@ -54,11 +56,11 @@ def compile_call(
     function: Callable[..., Any], parameters: Parameters, values: tuple[object, ...], request: Request
 ) -> Entry:
     """Traces, optimizes and loads `function` for one value of each parameter. Raises `Refused` if tracing fails."""
-    settings, options, history, specs, is_piece, must_pay, _ = request
+    settings, options, history, specs, is_piece, must_pay, budget = request
     pipeline, is_native = Pipeline(options, settings.passes, settings.providers), may_be_native(settings, options)
     shelf = None
     if is_native and not pipeline.passes:
-        about = settings.strict, options, specs, is_piece, must_pay, parameters.names
+        about = settings.strict, options, specs, is_piece, must_pay, budget, parameters.names, np.get_printoptions()
         if found := (shelf := Shelf(function, values, history, about)).take(pipeline):
             return Entry(*found, None, is_native)
     trace, renderer, ending = _traced(pipeline, function, parameters, values, request)
@@ -99,10 +101,10 @@ def compile_call(
 
 def _traced(
     pipeline: Pipeline, function: Callable[..., Any], parameters: Parameters, values: tuple[object, ...], how: Request
-) -> tuple[Recording, Renderer, list[str]]:
+) -> tuple[Budgeted, Renderer, list[str]]:
     name, is_strict = getattr(function, "__name__", type(function).__name__), how.settings.strict
 
-    def begin(library: Library) -> Recording:
+    def begin(library: Library) -> Budgeted:
         trace = Budgeted(name, library, how.history, is_strict, pipeline.is_on("debug_stripper"))
         trace.specs, trace.watches_floats, trace.is_piece = how.specs, how.options[WARNINGS_RAISE], how.is_piece
         trace.lands_interrupts, trace.can_break = pipeline.wants_kernels, not is_strict

@@ -58,7 +58,7 @@ class Declined:
 MISS, PLAIN = object(), Declined(passes=ALWAYS)
 _Call: TypeAlias = Callable[[object, tuple[object, ...]], Any]
 _PARAMETERS, _PLAIN_BODY = ("function", "values"), ("return PLAIN",)
-_MOST_GUARDS_ON_ARGUMENTS, _MOST_OTHER_GUARDS = 64, 32
+_MOST_GUARDS_ON_ARGUMENTS, _MOST_OTHER_GUARDS = 48, 24
 
 
 class Blueprint(NamedTuple):
@@ -135,6 +135,13 @@ def _goes_over_items(path: Path) -> bool:
     return type(function) is FunctionType and function.__module__ in (packing.__name__, unboxing.__name__)
 
 
+def _may_decide_the_work(guard: Guard) -> bool:
+    """Whether it is on a size, a count or a switch, another of which might make a call worth compiling."""
+    expected = guard.expected.value(()) if isinstance(guard.expected, Constant) else ...
+    is_on_a_value = guard.relation != "exists" and type(expected) in (int, tuple, str, bool, type(None))
+    return (is_on_a_value or guard.relation == "<") and not guard.subject.label.endswith(".flags.c_contiguous")
+
+
 def thinned(guards: Iterable[Guard]) -> Guards:
     """Guards for calls that run in Python. Those are right in any case, so the guards need only be cheap and telling.
 
@@ -152,8 +159,7 @@ def thinned(guards: Iterable[Guard]) -> Guards:
     for guard in guards:
         if not any(any_step(path, costly, _goes_over_items) for path in (guard.subject, guard.expected)):
             left[kind := any_step(guard.subject, on_arguments, lambda path: False)] -= 1
-            # A bound on a size is what lets a larger call be compiled.
-            kept += [guard] * (left[kind] >= 0 or guard.relation == "<")
+            kept += [guard] * (left[kind] >= 0 or _may_decide_the_work(guard))
     return Guards(kept)
 
 

@@ -23,10 +23,14 @@ from typing import Any
 import numpy as np
 
 from tracer import backends, ir
+from tracer.frontend.core.dispatch import leaves
 from tracer.frontend.core.ownership import Decorated, is_global_generator, is_library, is_library_function, module_of
 from tracer.frontend.core.pure_functions import is_index_helper
 from tracer.frontend.objects.classes import is_written_in_python
 
+_OWN_FOLDERS = tuple(
+    {f"{Path(file or '').parent}{os.sep}" for file in (str(Path(__file__).parent), ir.__file__, backends.__file__)}
+)
 VALUES = (type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes, range)
 # A class can be registered with these, which leaves no mark on it.
 _ABSTRACT = (
@@ -38,7 +42,7 @@ _VIEWS = frozenset({"keys", "items"})
 # `Py_TPFLAGS_VALID_VERSION_TAG` comes and goes.
 _PASSING_FLAGS = 1 << 19
 # What the standard library notes on a class as it goes, and what only a guarded read can see.
-_NOTES = "__slotnames__", "_abc_impl", "__annotations__", "__orig_bases__"
+_NOTES = "__slotnames__", "_abc_impl", "__orig_bases__"
 
 
 class Unrecognisable(Exception):
@@ -48,8 +52,7 @@ class Unrecognisable(Exception):
 @functools.cache
 def environment() -> str:
     """Differs if Python, an installed package or a file of tracer's does."""
-    folders = {Path(__file__).parents[1], *(Path(module.__file__ or "").parent for module in (ir, backends))}
-    files = sorted(os.path.join(path, x) for top in folders for path, _, names in os.walk(top) for x in names)
+    files = sorted(os.path.join(path, x) for top in _OWN_FOLDERS for path, _, names in os.walk(top) for x in names)
     own = [(status.st_size, status.st_mtime_ns) for status in map(os.stat, (x for x in files if x.endswith(".py")))]
     installed: set[str] = set()
     for folder in sys.path:
@@ -125,8 +128,8 @@ def _code(code: types.CodeType, around: tuple[object, ...]) -> object:
     names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
     place = code.co_filename, code.co_qualname, code.co_name, code.co_firstlineno, code.co_linetable
     constants = [repr(x) if type(x) is slice else _described(x, around) for x in code.co_consts]
-    # Of a class's methods, those that were traced have guards of their own.
-    is_traced = all(type(x) is types.CodeType for x in around)
+    # Of a class's methods, those that were traced have guards of their own. Our own code minds no order.
+    is_traced = all(type(x) is types.CodeType for x in around) and not code.co_filename.startswith(_OWN_FOLDERS)
     seed = is_traced and _may_go_over_a_set(code) and _hash_seed()
     return code.co_code, code.co_exceptiontable, counts, names, place, constants, seed
 
@@ -134,10 +137,11 @@ def _code(code: types.CodeType, around: tuple[object, ...]) -> object:
 def _function(item: Any, around: tuple[object, ...]) -> object:
     name = type(item).__name__, module_of(item), getattr(item, "__qualname__", None), item.__name__
     if isinstance(item, types.FunctionType):
-        return name, _described(item.__code__, around)
+        attributes = [(key, x if type(x) in VALUES else type(x).__name__) for key, x in vars(item).items()]
+        return name, _described(item.__code__, around), attributes
     owner = getattr(item, "__self__", None)
     is_free = owner is None or isinstance(owner, types.ModuleType)
-    return name, is_free or _described(owner, around), item in (hash, id) and _hash_seed()
+    return name, is_free or _described(owner, around), item is hash and _hash_seed()
 
 
 def _class(cls: type, around: tuple[object, ...]) -> object:
@@ -149,22 +153,37 @@ def _class(cls: type, around: tuple[object, ...]) -> object:
         cls.__module__ == "builtins" or getattr(sys.modules.get(cls.__module__), cls.__name__, None) is cls
     ):
         return name[:3]
-    members = [(key, _member(cls, x, around)) for key, x in vars(cls).items() if key not in _NOTES]
+    members = [(key, _member(key, x, around)) for key, x in vars(cls).items() if key not in _NOTES]
     relatives = [_described(x, around) for x in (type(cls), *cls.__bases__)]
     return name, members, relatives, [issubclass(cls, abstract) for abstract in _ABSTRACT]
 
 
-def _member(cls: type, raw: Any, around: tuple[object, ...]) -> object:
-    """What a trace reads from an ordinary class has guards, which only take the kind of each member for granted."""
+def _is_ordinary(cls: type) -> bool:
+    return is_written_in_python(cls) and not issubclass(cls, tuple | enum.Enum)
+
+
+def _member(name: str, raw: Any, around: tuple[object, ...]) -> object:
+    """What a trace reads from an ordinary class has guards, which only take the kind of each member for granted.
+
+    From any other, such as an enum or an exception, and from its bases, it reads the values themselves.
+    """
     kind = type(raw).__module__, type(raw).__qualname__
     if type(raw) is property:
         return kind, raw.fget is None, raw.fset is None
     if type(raw).__name__ == "_tuplegetter":
         return kind, raw.__reduce__()[1][0]
-    if is_written_in_python(cls) and not issubclass(cls, tuple | enum.Enum):
+    if all(_is_ordinary(x) for x in around if isinstance(x, type)):
         return kind, [hasattr(type(raw), name) for name in ("__get__", "__set__", "__delete__")], raw is None
     raw = raw.__func__ if isinstance(raw, staticmethod | classmethod) else raw
     if isinstance(raw, types.FunctionType):
         return kind, _described(raw.__code__, around), _described([raw.__defaults__, raw.__kwdefaults__], around)
+    if any(map(_is_users_code, leaves(raw))):
+        raise Unrecognisable(name)
     is_described_elsewhere = isinstance(raw, types.GetSetDescriptorType | Decorated | enum.property)
-    return kind, is_described_elsewhere or _described(raw, around)
+    return kind, is_described_elsewhere or (repr(raw) if name == "__annotations__" else _described(raw, around))
+
+
+def _is_users_code(item: object) -> bool:
+    """Traced code would call it as it is, so that nothing guards what it reads."""
+    is_class = isinstance(item, type) and not issubclass(item, enum.Enum) and not is_library(item.__module__)
+    return is_class or (isinstance(item, types.FunctionType) and not is_library_function(item))

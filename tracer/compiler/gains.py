@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tracer.backends.kernels.costs import ELEMENTARY
+from tracer.compiler.budgets import Budgeted
 from tracer.frontend.objects.columns import Arrays
 from tracer.frontend.recording.recording import Recording
 from tracer.ir import dims
@@ -28,7 +29,7 @@ _WITH_CALLBACKS, _GUARD, _USUAL_GUARDS = 15.0, 0.02, 96
 # for each of their bytes.
 _PYTHON_CALL, _ON_NUMBERS, _OF_A_NUMBER, _ON_ARRAYS, _BYTE = 0.1, 0.03, 0.1, 0.5, 0.00005
 # For a size or a count of steps that the data decide.
-# A `while` inside another loop is taken to be short.
+# A `while` inside another loop of a piece is taken to be short.
 _UNKNOWN_SIZE, _INNER_STEPS, _VAST = 1000, 8, 10**5
 # What a call into Python costs from inside a graph, beyond what it would cost in Python, apart from its copies.
 _CALLBACK = 4.0
@@ -42,7 +43,7 @@ _FREE = {*VIEWS, *family("source"), "on_interrupt", "assert", "bind", "read_stac
 class Estimate:
     """For the sizes in `examples`. `routines` has the ids of the nodes, such as sorts, that are left to NumPy."""
 
-    trace: Recording
+    trace: Budgeted
     examples: Mapping[Symbol, int]
     routines: Collection[int] = ()
     # How many times as long as the traced ones the packed containers are.
@@ -52,7 +53,7 @@ class Estimate:
     def saving(self) -> float:
         """How much faster a compiled call is than Python. It may be negative."""
         trace, nodes = self.trace, self.trace.graph.nodes
-        costs = [self._cost(node, _UNKNOWN_SIZE) for node in nodes]
+        costs = self._costs(trace.graph, _UNKNOWN_SIZE)
         total = sum(costs) - _GUARD * max(0, len(trace.guards.steps) - _USUAL_GUARDS)
         total -= _COLUMN * len(trace.columns) + _PACKED_ITEM * trace.packed_items * self.growth
         # Whatever Python does with a list of arrays, such as stacking them, it does for each.
@@ -86,20 +87,35 @@ class Estimate:
     def _size(self, dim: Dim) -> int:
         if isinstance(dim, int):
             return max(0, dim)
-        return max(0, dims.evaluate(dim, {x: self.examples.get(x, _UNKNOWN_SIZE) for x in dims.symbols(dim)}))
+        return max(0, dims.evaluate(dim, {x: self._guess(x) for x in dims.symbols(dim)}))
+
+    def _guess(self, symbol: Symbol) -> int:
+        if symbol in self.examples:
+            return self.examples[symbol]
+        return _UNKNOWN_SIZE if symbol.high is None else min(_UNKNOWN_SIZE * self.growth, self._size(symbol.high))
 
     def _bytes(self, value: Value) -> int:
         return math.prod(map(self._size, value.shape)) * value.dtype.itemsize
 
     def _total(self, graph: Graph, unknown_steps: int) -> float:
-        return sum(self._cost(node, unknown_steps) for node in graph.nodes)
+        return sum(self._costs(graph, unknown_steps))
+
+    def _costs(self, graph: Graph, unknown_steps: int) -> list[float]:
+        """One for each node. Of those that one NumPy call was lowered to, only the costliest counts."""
+        costs, costliest = [self._cost(node, unknown_steps) for node in graph.nodes], dict[object, int]()
+        for position, node in enumerate(graph.nodes):
+            call = self.trace.lowered_from.get(node.id, node)
+            if costs[position] > 0 and (other := costliest.setdefault(call, position)) != position:
+                cheaper, costliest[call] = sorted((other, position), key=costs.__getitem__)
+                costs[cheaper] = 0
+        return costs
 
     def _cost(self, node: Node, unknown_steps: int) -> float:
         if node.op in _FREE or "draw" in node.attrs:
             return _ON_ARRAYS * ("draw" in node.attrs)
         if node.op in LOOPS:
             steps = self._size(node.attrs["count"]) if node.op == "for" else unknown_steps
-            return steps * self._total(node.regions[0], _INNER_STEPS)
+            return steps * self._total(node.regions[0], _INNER_STEPS if self.trace.is_piece else _UNKNOWN_SIZE)
         if node.regions:
             return max(self._total(region, unknown_steps) for region in node.regions)
         # An update or a lookup touches only a part of its first operand.

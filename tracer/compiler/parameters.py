@@ -47,7 +47,7 @@ def _definition(function: object) -> tuple[Any, ...]:
     inner = _unwrapped(getattr(function, "__func__", function))
     if not isinstance(inner, types.FunctionType):
         return ()
-    return inner.__code__, inner.__defaults__, *(inner.__kwdefaults__ or {}).values()
+    return inner.__code__, inner.__defaults__, *(named := inner.__kwdefaults__ or {}).values(), *named
 
 
 class Parameters:

@@ -27,7 +27,7 @@ from tracer.frontend.core.paths import FUNCTION, VALUES, Path
 from tracer.frontend.objects.inputs import History
 from tracer.frontend.recording.recording import Recording
 
-_MOST_CANDIDATES = 4
+_MOST_CANDIDATES = 8
 # Tests switch it off, since many of them patch the compiler.
 IS_ON = True
 

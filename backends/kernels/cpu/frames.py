@@ -82,7 +82,7 @@ class Frame:
         for clean_up in self.on_failure:
             with fn.when(status.ne(0)):
                 clean_up(slots, word(slots, 2 * _FLAG_SLOT, I64).ne(0))
-        with fn.loop(0, count) as slot, fn.when(word(slots, slot * 2 + 1, I64) > 0):
+        with fn.loop(0, count) as slot, fn.when(word(slots, slot * 2 + 1, I64).ne(0)):
             fn.call(_release(fn.module), VOID, services, slots.at(slot * 2, "i64"))
         return status
 

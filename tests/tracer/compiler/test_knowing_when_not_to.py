@@ -51,6 +51,31 @@ def test_a_larger_call_is_compiled_after_small_ones_were_not():
     assert not runs_in_python(compiled, np.ones(10**6))
 
 
+def test_a_switch_behind_many_arguments_is_noticed():
+    compiled = tracer.function(lambda state, is_on: np.exp(state[0]).sum() if is_on else 0.0)
+    state = tuple(X + n for n in range(20))
+    assert runs_in_python(compiled, state, False) and not runs_in_python(compiled, state, True)
+
+
+def test_an_inner_loop_of_unknown_length_outweighs_a_print():
+    def solve(tolerances):
+        for tolerance in tolerances:
+            n = 1.0
+            while 1 / n > tolerance:
+                n += 1
+            print(n)
+
+    assert not runs_in_python(tracer.function(solve), np.full(5, 0.01))
+
+
+@pytest.mark.filterwarnings("ignore::tracer.RetraceWarning")
+def test_a_much_larger_call_does_not_wait_for_a_pause_to_end():
+    compiled = tracer.function(lambda x, key: x * len(key))
+    for n in range(cache.FREE_TRACES + 2):
+        compiled(X, "a" * n)
+    assert runs_in_python(compiled, X, "b") and not runs_in_python(compiled, np.ones(10_000), "b")
+
+
 def test_what_the_user_can_see_is_never_left_out(capsys):
     tracer.function(lambda x: print(x), options={"debug_stripper": True})(X)
     assert capsys.readouterr().out == ""

@@ -105,6 +105,31 @@ def test_any_change_is_seen(start, changes):
         start(PROGRAM.replace(old, new))
 
 
+INDIRECT = {
+    "an enum's value": """
+class Fast:
+    def apply(self, x): return x * VALUE
+class Kind(enum.Enum):
+    FAST = Fast
+def f(x): return Kind.FAST.value().apply(x)""",
+    "a named tuple's default": """
+SCALE = VALUE
+def act(x): return x * SCALE
+Settings = collections.namedtuple("Settings", "f", defaults=[act])
+def f(x): return Settings().f(x)""",
+    "a mixin": """
+class Mixin: SCALE = VALUE
+class Pair(Mixin, collections.namedtuple("Pair", "a b")): __slots__ = ()
+def f(x): return x * Pair(1, 2).SCALE""",
+}
+
+
+@pytest.mark.parametrize("route", INDIRECT)
+def test_a_change_behind_a_real_object_is_seen(start, route):
+    for value in "23":
+        start("import collections, enum" + INDIRECT[route].replace("VALUE", value))
+
+
 def test_a_patched_library_is_seen(start, monkeypatch):
     text = "import math, numpy as np\ndef f(x): return np.sum(x) + math.pi"
     start(text)

@@ -28,7 +28,7 @@ def is_plain(cls: type[enum.Enum]) -> bool:
     if is_library(cls.__module__):
         return True
     values = [member.value for member in cls]
-    parts = (x for x in leaves(values) if not isinstance(x, _IMMUTABLE))
+    parts = (x for x in leaves(values) if not isinstance(x, _IMMUTABLE) or _is_users_class(x))
     is_fixed = not any(isinstance(value, list | dict) for value in values) and all(
         isinstance(x, enum.Enum) and is_plain(type(x)) for x in parts
     )
@@ -37,6 +37,10 @@ def is_plain(cls: type[enum.Enum]) -> bool:
     if not all(base is object or (issubclass(base, enum.Enum) and base is not enum.Flag) for base in cls.__mro__):
         refuse(f"{cls.__name__} has methods or attributes, and is more than a plain `Enum`")
     return False
+
+
+def _is_users_class(item: object) -> bool:
+    return isinstance(item, type) and not is_library(item.__module__)
 
 
 def _own_attributes(member: enum.Enum) -> list[str]:

@@ -19,7 +19,7 @@ from tracer.frontend.control.iterables import each
 from tracer.frontend.control.members import PackedItem
 from tracer.frontend.control.schemas import Instance
 from tracer.frontend.control.snapshots import Holder
-from tracer.frontend.core.ownership import CACHED, Decorated
+from tracer.frontend.core.ownership import CACHED, Decorated, is_library
 from tracer.frontend.core.paths import Call, Path
 from tracer.frontend.core.refusals import genuine, refuse
 from tracer.frontend.core.trace import Journal, Kwargs, current
@@ -570,9 +570,18 @@ class _Maker(tuple[type]):
         return MadeObject(self[0], fields)
 
 
+def _with_defaults(cls: Any, given: int, kwargs: Kwargs) -> Kwargs:
+    """The keywords for a named tuple, with a stand-in for each default that the call takes."""
+    missing = [name for name in cls._fields[given:] if name not in kwargs]
+    if not missing or is_library(cls.__module__):
+        return kwargs
+    defaults = read_attribute(cls.__new__, class_path(cls).attr("__new__"), "__defaults__") or ()
+    return {name: x for name, x in zip(cls._fields[::-1], defaults[::-1]) if name in missing} | kwargs
+
+
 def instantiate(cls: type, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
     if is_named_tuple(cls):
-        return tuple.__new__(tuple_class(cls), cls(*args, **kwargs))
+        return tuple.__new__(tuple_class(cls), cls(*args, **_with_defaults(cls, len(args), kwargs)))
     is_plain = is_written_in_python(cls) and native_base(cls) is not threading.local and not hasattr(cls, "__del__")
     if not is_plain or getattr(cls, "__abstractmethods__", None):
         refuse(f"making a {cls.__name__} cannot be traced")
