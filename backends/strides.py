@@ -35,6 +35,12 @@ def is_nested(array: Array, rising: Sequence[int] = ()) -> bool:
     return all(array.strides[axis] > 0 for axis in rising)
 
 
+def has_separate_elements(array: Array) -> bool:
+    """Whether no two elements are the same memory, as they may be after `as_strided`."""
+    bare = array.squeeze()
+    return not array.size or is_nested(bare.transpose(np.argsort(np.abs(bare.strides))[::-1]))
+
+
 def copy_with_strides(array: Array) -> Array:
     """A copy that code compiled for the strides of `array` can take in its place."""
     if array.flags.c_contiguous:

@@ -17,6 +17,7 @@ _GUESSED_STEPS, _GUESSED_INNER_STEPS = 32, 1 << 24
 _LARGE, _ELEMENTS_PER_TOUCH = 1 << 12, 16
 # An array whose size varies is taken to reach at least this many elements.
 _GROWN = 1 << 14
+_SHORT_SLICE = 4
 
 
 class Touches:
@@ -60,7 +61,7 @@ class Touches:
             elif node.op in ("reshape", "transpose", "slice"):
                 self._follow(node.output, node.inputs[0])
             else:
-                self._count(node, times)
+                self._count(node, times, is_in_while=guess != _GUESSED_STEPS)
 
     def _visit_loop(self, node: Node, times: Dim, guess: int) -> None:
         (body,), first = node.regions, int(node.op == "while")
@@ -71,12 +72,14 @@ class Touches:
             if self._sources.get(start) == self._sources.get(end):
                 self._follow(result, start)
 
-    def _count(self, node: Node, times: Dim) -> None:
+    def _count(self, node: Node, times: Dim, is_in_while: bool) -> None:
         for place, value in enumerate(node.inputs):
             if (position := self._sources.get(value)) is None:
                 continue
             if place == 0 and node.op in family("update"):
-                self._writes[position] += times * node.inputs[1].size
+                # A `while` may go on for long, and to look at a whole slice in each step would cost more than a copy.
+                is_costly = is_in_while and not dims.proves(_SHORT_SLICE, node.inputs[1].size)
+                self._writes[position] += times * node.inputs[1].size * (_GUESSED_INNER_STEPS if is_costly else 1)
                 self._follow(node.output, value)
             else:
                 self._reads[position] += times * (node.output if place == 0 and node.op == "gather" else value).size

@@ -16,7 +16,7 @@ from tracer.frontend.control.branches import Exiting, as_reason, raised_at
 from tracer.frontend.control.iterables import ListChanged
 from tracer.frontend.control.sites import NeedsTables, Sites
 from tracer.frontend.core.identities import Identities, NeedsIdentities
-from tracer.frontend.core.refusals import TooLarge, Unsupported, noting_refusals, raise_swallowed, refuse
+from tracer.frontend.core.refusals import Opaque, TooLarge, Unsupported, noting_refusals, raise_swallowed, refuse
 from tracer.frontend.libraries import calls
 from tracer.frontend.libraries.inlining import CallInstead
 from tracer.frontend.objects.boundary import Library
@@ -98,10 +98,10 @@ def _attempt(
 ) -> tuple[_Trace, _T]:
     expects_effects, follows_lists, has_identities, overlapping = False, False, False, set[str]()
     not_inlined: set[object] = set()
-    sites = Sites()
+    sites, may_guess = Sites(), True
     while True:
         trace = begin(calls)
-        trace.may_pack_objects = may_pack_objects
+        trace.may_pack_objects, trace.may_guess = may_pack_objects, may_guess
         trace.expects_effects, trace.follows_lists = expects_effects, follows_lists
         trace.may_pack, trace.overlapping, trace.not_inlined = may_pack, overlapping, not_inlined
         try:
@@ -126,6 +126,10 @@ def _attempt(
         except CallInstead as found:
             not_inlined.add(found.function)
         except Unsupported as refusal:
+            if trace.has_guessed and not isinstance(refusal, TooLarge | Opaque):
+                # The loop may have carried more than it had to, and so have hidden what later code needs to know.
+                may_guess = False
+                continue
             refused = Refused(trace, refusal.reason, refusal.source or first_line(function), None, refusal.met_at)
             refused.is_too_large = isinstance(refusal, TooLarge)
             raise refused from None

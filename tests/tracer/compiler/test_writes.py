@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import scipy.linalg
-from comparing import assert_same, outcome
+from comparing import assert_same, check, outcome
 from programs import actions_of, largest_buffer, program_of
 
 import tracer
@@ -175,3 +175,29 @@ def test_a_few_elements_are_read_where_they_lie(name, dtype):
     assert_no_copy(compiled, LAYOUTS[name](ramp(N, dtype)), GOOD)
     for other in LAYOUTS.values():
         assert_same(compiled(other(ramp(N, dtype)), GOOD), few(ramp(N, dtype), GOOD))
+
+
+def test_an_argument_whose_elements_overlap_is_written_by_python():
+    def run(a):
+        a[5, 1] += 1
+        a[6, 0] *= 3
+        return a[5, 1], a[6, 0]
+
+    def windows(step, count):
+        return np.lib.stride_tricks.as_strided(np.arange(900.0), (count, 2), (8 * step, 8))
+
+    compiled = tracer.function(run)
+    for step, count in (3, 20), (4, 30):
+        assert compiled(windows(step, count)) == run(windows(step, count))
+    with pytest.warns(tracer.FallbackWarning, match="overlap each other"):
+        assert compiled(windows(1, 30)) == (21, 21)
+
+
+def test_a_slice_that_a_while_writes_is_not_saved_in_each_step():
+    def run(a, limit, at):
+        while a[0] < limit:
+            a[:2000] += 1
+        return a[at[0]]
+
+    compiled = check(run, (np.zeros(2_000_000), 3.0, np.array([1])))
+    assert not compiled._last.compiled.executable.in_place

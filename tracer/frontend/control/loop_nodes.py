@@ -142,6 +142,7 @@ class LoopTracer:
             guess.storages = {storage: (shape, None) for storage, shape in visit.storages(self._snapshot).items()}
             guess.may_stop |= visit.precedent.may_stop
         guess.is_guess = guess != self._carried
+        current().has_guessed |= guess.is_guess
         return guess
 
     def _confirm_guess(self, heads: dict[Slot, Any], inputs: list[Value], going: Truth) -> None:

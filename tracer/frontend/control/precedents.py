@@ -45,7 +45,9 @@ class Visit:
         self._variables = {name: Slot(cell) for closure in closures for name, cell in closure if name not in dead}
         line, kinds = user_line(), (_kind(slot.get()) for slot in self._variables.values())
         key = (*(function.__code__ for function in own), line, line and line.calls, start, *kinds)
-        self.precedent: Precedent = current().precedents.setdefault(key, Precedent()) if own else Precedent()
+        self.precedent: Precedent = (
+            current().precedents.setdefault(key, Precedent()) if own and current().may_guess else Precedent()
+        )
 
     def _arrays(self) -> dict[str, Storage]:
         items = ((name, slot.get()) for name, slot in self._variables.items())

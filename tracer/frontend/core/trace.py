@@ -99,6 +99,8 @@ class Trace(RegionBuilder):
         # How many more steps of loops it may unroll and calls it may follow, and how many outside objects it may read.
         self.steps_left = self.most_python_calls = self.most_reads = math.inf
         self.python_calls = 0
+        # Whether a loop may start from what it carried when it was last met, and whether one has.
+        self.may_guess, self.has_guessed = True, False
         # Whether a loop over a list reads its length anew in each step.
         self.follows_lists = False
         # What the loops that were traced so far were found to carry.

@@ -103,6 +103,16 @@ def require_absent(classes: Sequence[type], name: str, until: type | None) -> No
             guards.require(sys.intern(name), "not in", members, f"{cls.__name__} has no {name}")
 
 
+def require_same_constants(cls: type) -> None:
+    """Guards the plain attributes of a class that traced code reads with no stand-in between, as it does an enum's."""
+    for base in (x for x in cls.__mro__ if not is_library(x.__module__)):
+        for name, raw in vars(base).items():
+            is_pythons = name.startswith("_") and (name.endswith("_") or name in ("_fields", "_field_defaults"))
+            if not is_pythons and not hasattr(type(raw), "__get__") and not isinstance(raw, cls):
+                path = class_path(base).attr("__dict__").item(name)
+                current().guards.require(path, "is", raw, f"{base.__name__}.{name} is not replaced")
+
+
 def user_methods(cls: type) -> list[str]:
     """The names of a class's methods and properties that are the user's code, and not what a library put there."""
 

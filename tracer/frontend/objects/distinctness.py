@@ -9,6 +9,7 @@ import gc
 from collections.abc import Sequence
 from types import MappingProxyType
 
+from tracer.backends.strides import has_separate_elements
 from tracer.frontend.core.guards import Guards
 from tracer.frontend.core.paths import FUNCTION, VALUES, Call, Path, Tuple
 from tracer.frontend.core.refusals import refuse
@@ -17,6 +18,7 @@ from tracer.frontend.objects.classes import is_written_in_python, own_dict, own_
 from tracer.frontend.objects.instances import OutsideObject
 from tracer.frontend.objects.overlap import are_apart, holds_any, overlapping_pairs
 from tracer.frontend.objects.proxies import OutsideDict, Proxy
+from tracer.ir import dims
 
 _MOST_PAIRS = 200
 
@@ -30,9 +32,21 @@ class Overlapping(BaseException):
 
 def guard_distinctness(trace: Capture) -> None:
     """Adds the guards. Call it once the function has returned, when all its writes and stores are known."""
+    _guard_elements(trace)
     _guard_arrays(trace)
     _guard_objects(trace)
     _guard_dicts(trace)
+
+
+def _guard_elements(trace: Capture) -> None:
+    """The graph takes each element of an input for memory of its own."""
+    for x in trace.inputs.arrays:
+        if x.is_written and (path := x.storage.path) and x.memory is not None and not x.memory.flags.c_contiguous:
+            strides, holds = trace.inputs.strides.get(x.position or 0, ()), has_separate_elements(x.memory)
+            if not holds or dims.symbols(*x.initial.shape, *strides):
+                trace.guards.require(Call(has_separate_elements, path), "is", holds, f"{path.label} keeps its layout")
+            if not holds:
+                refuse(f"the elements of {path.label} overlap each other, and it is written to")
 
 
 def _guard_arrays(trace: Capture) -> None:

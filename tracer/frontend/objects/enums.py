@@ -14,7 +14,7 @@ from tracer.frontend.core.paths import Call, Constant
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.trace import Kwargs
 from tracer.frontend.objects.boundary import boundary
-from tracer.frontend.objects.classes import user_methods
+from tracer.frontend.objects.classes import require_same_constants, user_methods
 from tracer.frontend.objects.proxies import Proxy
 
 _IMMUTABLE = (int, float, str, bytes, type, type(None), type(Ellipsis), np.bool, np.dtype)
@@ -53,6 +53,7 @@ def keep_plain(member: enum.Enum) -> None:
         return
     trace, count = boundary(), Call(len, Constant(member).attr("__dict__"))
     trace.guards.require(count, "==", len(vars(member)), f"{member!r} gains no attribute")
+    require_same_constants(type(member))
     trace.real_members.append(member)
 
 

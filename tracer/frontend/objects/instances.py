@@ -41,6 +41,7 @@ from tracer.frontend.objects.classes import (
     native_base,
     own_dict,
     require_absent,
+    require_same_constants,
     require_usual_metaclass,
     user_methods,
 )
@@ -89,6 +90,7 @@ class Class(type):
             or (issubclass(real, enum.Enum) and name in user_methods(real))
         ):
             return class_attribute(real, name, None)
+        require_same_constants(real)
         return boundary().admit_fixed(getattr(real, name), f"{real.__name__}.{name}")
 
     def __setattr__(cls, name: str, value: object) -> None:
@@ -609,6 +611,7 @@ def unbuilt_exception(cls: type[BaseException], args: tuple[Any, ...], kwargs: K
 
 def tuple_class(cls: type) -> type:
     """A named tuple's class, or if it has methods of the user's, a subclass in which they are traced."""
+    require_same_constants(cls)
     names = [name for name in user_methods(cls) if name != "__new__"]
     if not names:
         return cls

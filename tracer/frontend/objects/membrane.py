@@ -26,7 +26,7 @@ from tracer.frontend.core.trace import current
 from tracer.frontend.core.values import TracedArray
 from tracer.frontend.objects import enums
 from tracer.frontend.objects.boundary import Boundary
-from tracer.frontend.objects.classes import is_named_tuple, is_written_in_python, user_methods
+from tracer.frontend.objects.classes import is_named_tuple, is_written_in_python, require_same_constants, user_methods
 from tracer.frontend.objects.containers import OutsideList, PackableDict, packed_tuple
 from tracer.frontend.objects.functions import Namespace, SelfTracing, SelfTracingObject, UserFunction, copied_cell
 from tracer.frontend.objects.instances import Class, OutsideObject, tuple_class
@@ -135,6 +135,7 @@ class Membrane:
 
     def _class(self, real: type) -> Any:
         if issubclass(real, BaseException) and not user_methods(real):
+            require_same_constants(real)
             return real
         if id(real) not in self._by_identity:
             members = {"real_": real, "__module__": real.__module__, "__qualname__": real.__qualname__}

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from comparing import check
 from programs import statements_of
+from scripts import run_script
 
 from tracer.backends.kernels.schedule.program import Allocate
 
@@ -59,3 +60,25 @@ def test_a_size_that_only_the_run_knows():
         return a
 
     check(sized, *CALLS)
+
+
+@pytest.mark.slow
+def test_zeros_are_freed_when_a_check_fails(tmp_path):
+    text = """
+        @tracer.function(strict=True)
+        def run(at):
+            a = np.zeros(4_000_000)
+            for i in at:
+                a[i] += 1
+            return a[at]
+
+        at = np.append(np.arange(0, 4_000_000, 1024), 10**9)
+        for n in range(22):
+            start = megabytes() if n == 1 else n and start
+            try:
+                run(at)
+            except IndexError:
+                pass
+        print(megabytes() - start < 100)
+    """
+    assert run_script(tmp_path, text) == ["True"]

@@ -145,3 +145,39 @@ def test_state_in_containers_and_swaps():
         return state, a, b
 
     check(run, (X,), (X * 2,))
+
+
+def constant(x, n):
+    out = []
+    for alternate in (True, False):
+        ax = 0
+        for i in range(n):
+            x = x * 1.5
+            ax = 1 - ax if alternate else 0
+        out.append(ax if alternate else x.sum(axis=ax))
+    return out[-1]
+
+
+def layout(x, n):
+    for flip in (True, False):
+        s = x + 0
+        for i in range(n):
+            s = (s * 2).T if flip else s + 1
+        if not flip:
+            s.reshape(-1)[0] = 77
+    return s
+
+
+def read_only(x, n):
+    for spread in (True, False):
+        s = x + 0
+        for i in range(n):
+            s = np.broadcast_to(s[0] + 1, s.shape) if spread else s + 1
+        if not spread:
+            s[0, 0] = 77
+    return s
+
+
+@pytest.mark.parametrize("function", [constant, layout, read_only])
+def test_a_guess_that_is_too_wide_does_not_cause_a_refusal(function):
+    check(function, (np.ones((3, 3)), 6))

@@ -1,5 +1,7 @@
 """What a function reads from, and stores into, the objects around it."""
 
+import collections
+import enum
 import functools
 import gc
 import weakref
@@ -278,3 +280,23 @@ def test_text_from_outside_stays_text():
     holder = SimpleNamespace(**{key: X, "class": 2.0})
     compiled = strict(lambda table: {key: table[key] * getattr(holder, key) * getattr(holder, "class")})
     assert_same(compiled({key: X}), {key: X * X * 2})
+
+
+def test_a_constant_of_a_class_that_has_no_stand_in_is_guarded():
+    class Mixin:
+        __slots__ = ()
+        scale = 2.0
+
+    class Pair(Mixin, collections.namedtuple("Pair", "a b", defaults=[1.0])):
+        __slots__ = ()
+
+    class Kind(Mixin, enum.Enum):
+        FAST = 1
+
+    class Failure(Mixin, Exception):
+        pass
+
+    for read in (lambda: Pair(1).scale * Pair(1).b, lambda: Kind.FAST.scale, lambda: Failure.scale):
+        compiled = tracer.function(lambda x, read=read: x * read(), strict=True)
+        for Mixin.scale, Pair.__new__.__defaults__ in (2.0, (1.0,)), (3.0, (1.0,)), (3.0, (5.0,)):
+            assert compiled(1.0) == read()
