@@ -196,7 +196,15 @@ def _tried(name: str) -> int:
     return address if agrees and ours.getstate() == theirs.getstate() else 0
 
 
+def _has_own_methods() -> bool:
+    """Whether the methods that the draws go through are the standard library's, which a test may have patched."""
+    methods = vars(random.Random)
+    used = (methods.get(name) for name in ("randrange", "_randbelow"))
+    are_own = all(getattr(method, "__globals__", None) is vars(random) for method in used)
+    return are_own and "random" not in methods and "getrandbits" not in methods
+
+
 def native_draw(generator: random.Random, name: str) -> int:
     """The address of `draw(state, *parameters)`, or 0 unless there is one that gives this generator's own numbers."""
-    is_unpatched = list(vars(generator)) == ["gauss_next"] and "random" not in vars(random.Random)
+    is_unpatched = list(vars(generator)) == ["gauss_next"] and _has_own_methods()
     return _tried(name) if is_unpatched else 0

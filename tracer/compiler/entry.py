@@ -14,7 +14,7 @@ from tracer.backends.runtime import unboxing
 from tracer.compiler.pipeline import Compiled
 from tracer.errors import TraceError, located
 from tracer.frontend.core.guards import Guard, Guards, first_failing
-from tracer.frontend.core.paths import FUNCTION, VALUES, Constant, Path
+from tracer.frontend.core.paths import FUNCTION, VALUES, Call, Constant, Path
 from tracer.frontend.objects import packing
 from tracer.frontend.objects.overlap import are_apart
 from tracer.frontend.recording.recording import Recording
@@ -130,9 +130,10 @@ def _in_native_code(checks: Sequence[str], body: Sequence[str], scope: dict[str,
 
 
 def _goes_over_items(path: Path) -> bool:
-    """Whether it is a function that each call would give a whole long container."""
-    function = path.value(()) if isinstance(path, Constant) else None
-    return type(function) is FunctionType and function.__module__ in (packing.__name__, unboxing.__name__)
+    """Whether it is a call that may take a whole long container."""
+    function = path.operands[0].value(()) if isinstance(path, Call) and type(path.operands[0]) is Constant else None
+    is_ours = type(function) is FunctionType and function.__module__ in (packing.__name__, unboxing.__name__)
+    return is_ours or function is list
 
 
 def _may_decide_the_work(guard: Guard) -> bool:

@@ -12,7 +12,6 @@ from functools import cached_property
 
 from tracer.backends.kernels.costs import ELEMENTARY
 from tracer.compiler.budgets import Budgeted
-from tracer.frontend.objects.columns import Arrays
 from tracer.frontend.recording.recording import Recording
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
@@ -35,6 +34,8 @@ _UNKNOWN_SIZE, _INNER_STEPS, _VAST = 1000, 8, 10**5
 _CALLBACK = 4.0
 # What each call takes to make a column of a packed container, and to copy one item into it or out of it.
 _COLUMN, _PACKED_ITEM = 3.0, 0.02
+# What a `print` or the like takes for each item of a changed column, which lands before it.
+_LANDED_ITEM, _RARELY = 0.005, 0.002
 _TO_COMPILE, _TO_COMPILE_A_NODE = 15_000, 300
 _FREE = {*VIEWS, *family("source"), "on_interrupt", "assert", "bind", "read_stack"}
 
@@ -56,8 +57,8 @@ class Estimate:
         costs = self._costs(trace.graph, _UNKNOWN_SIZE)
         total = sum(costs) - _GUARD * max(0, len(trace.guards.steps) - _USUAL_GUARDS)
         total -= _COLUMN * len(trace.columns) + _PACKED_ITEM * trace.packed_items * self.growth
-        # Whatever Python does with a list of arrays, such as stacking them, it does for each.
-        total += _ON_ARRAYS * self.growth * sum(len(x.source.real) for x in trace.columns if isinstance(x, Arrays))
+        # To stack a list of arrays, NumPy takes as long for each as for an operation.
+        total += _ON_ARRAYS * self.growth * sum(len(x.source.real) for x in trace.columns if x.is_joined)
         if trace.is_piece:
             # The costliest operation is no faster when compiled. What fuses with it is the gain.
             kept = max((cost for cost, node in zip(costs, nodes) if not node.regions and cost > 0), default=0)
@@ -75,6 +76,10 @@ class Estimate:
         for symbol, size in self.examples.items() if may_pay else ():
             trace.guards.require(trace.size_paths[symbol], "<", 2 * abs(size) + 16, f"{symbol} is small")
         return False
+
+    @cached_property
+    def _written_items(self) -> int:
+        return self.growth * sum(len(x.source.real) for x in self.trace.columns if getattr(x, "is_written", False))
 
     def _calls_python(self, node: Node) -> bool:
         return node.op == "callback" or node.id in self.routines
@@ -117,11 +122,15 @@ class Estimate:
             steps = self._size(node.attrs["count"]) if node.op == "for" else unknown_steps
             return steps * self._total(node.regions[0], _INNER_STEPS if self.trace.is_piece else _UNKNOWN_SIZE)
         if node.regions:
-            return max(self._total(region, unknown_steps) for region in node.regions)
+            # A side that loses time is taken to be rare, as the one that logs every hundredth step is.
+            sides = [self._total(region, unknown_steps) for region in node.regions]
+            return max(sides) + _RARELY * min(0, *sides)
         # An update or a lookup touches only a part of its first operand.
         touched = node.inputs[1:] if node.op in ("update_slice", "scatter", "gather") else [*node.inputs, *node.outputs]
         touched = [x for x in touched if not x.type.is_stack]
         moving = _BYTE * max(map(self._bytes, touched), default=0)
+        if node.op == "callback" and node.attrs["slot"] in self.trace.effects.lasting:
+            return -_CALLBACK - _LANDED_ITEM * self._written_items
         if self._calls_python(node):
             return -_CALLBACK - moving * (node.op == "callback" and not node.attrs.get("borrows"))
         if all(self._bytes(x) == x.dtype.itemsize for x in touched):

@@ -45,7 +45,7 @@ _FEWEST_IN_SEGMENT = 4
 
 
 _REPEATED = "a list holds one array twice"
-_TAKEN = "it was taken from a list that a run-time loop built"
+TAKEN = "it was taken from a list that a run-time loop built"
 
 
 class StackedSegment(Joinable):
@@ -76,9 +76,9 @@ class StackedSegment(Joinable):
         rows = (b.reshape(b.slice_axis(column, 0, position, 1), column.shape[1:]) for column in self.columns)
         item = self.item.lift(rows, passage)
         for _, array in passage.arrays:
-            array.view_of.storage.escaped = _TAKEN
-            may_alias(array.view_of, self.witness, _TAKEN)
-        freeze(item, _TAKEN)
+            array.view_of.storage.escaped = TAKEN
+            may_alias(array.view_of, self.witness, TAKEN)
+        freeze(item, TAKEN)
         return item
 
     def stacked(self) -> TracedArray:
@@ -122,6 +122,14 @@ def are_values(items: Sequence[Any]) -> bool:
         elif not (item.item.is_value if isinstance(item, StackedSegment) else number_type(item)):
             return False
     return True
+
+
+def mutable_records(schema: Schema) -> Iterator[Record]:
+    """The lists, dicts and instances in a schema."""
+    if isinstance(schema, Record):
+        yield from [schema] * (not isinstance(schema.kind[0], type) or not issubclass(schema.kind[0], tuple))
+    for part in schema.parts if isinstance(schema, Record) else schema.options if isinstance(schema, Union) else ():
+        yield from mutable_records(part)
 
 
 def _in_segments(items: Sequence[Any]) -> Iterator[Any]:

@@ -60,6 +60,8 @@ class Column(Items):
     owners: Found | None = None
     # Whether they are the keys of a dict, and so differ from each other.
     are_distinct = False
+    # Whether they are arrays that the function stacks or concatenates.
+    is_joined = False
 
     def __init__(self, source: Found, count: Dim, root: str, parent: Column | None) -> None:
         super().__init__(count, source.path.label)
@@ -332,11 +334,13 @@ class Arrays(_Copied):
     def stacked(self) -> TracedArray:
         if self._is_ragged:
             return super().stacked()
+        self.is_joined = True
         return new_array(sizes.conform(self.array.value, (self.count, *self.array.dims[1:])))
 
     def joined(self, order: Value | None, axis: Callable[[int], int | None]) -> TracedArray | None:
         if not self._is_ragged or axis(self.array.ndim) != 0:
             return None
+        self.is_joined = True
         if order is None:
             return new_array(self.array.value)
         return Window(self.array).joined(*(current().emit("gather", x.value, order, axis=0) for x in self._spans))

@@ -18,6 +18,7 @@ from tracer.frontend.control.branches import is_suspect, negated, truth
 from tracer.frontend.control.iterables import each
 from tracer.frontend.control.members import PackedItem
 from tracer.frontend.control.schemas import Instance
+from tracer.frontend.control.segments import StackedSegment, has_segments
 from tracer.frontend.control.snapshots import Holder
 from tracer.frontend.core.ownership import CACHED, Decorated, is_library
 from tracer.frontend.core.paths import Call, Path
@@ -210,7 +211,8 @@ def own_contents(instance: object) -> Any:
 
 def _container_method(name: str, instance: Any, /, *args: Any, **kwargs: object) -> Any:
     """A method that an instance has from `dict` or `tuple`."""
-    contents = own_contents(instance)
+    if has_segments(contents := own_contents(instance)):
+        refuse(StackedSegment.UNUSABLE)
     if name in _CHANGING and isinstance(instance, OutsideObject):
         refuse(f"changing the items of {instance.path_.label} cannot be traced")
     if name in ("__repr__", "__reduce__", "__reduce_ex__", "__sizeof__", "__ior__", "__getnewargs__"):

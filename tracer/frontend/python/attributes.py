@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import itertools
+import numbers
 from collections.abc import ItemsView, KeysView, ValuesView
 from types import FunctionType, GeneratorType, MethodType
 from typing import Any
 
 import numpy as np
 
+from tracer.frontend.control.segments import StackedSegment, has_segments
 from tracer.frontend.control.snapshots import Holder
-from tracer.frontend.core.dispatch import StandIn, Undecided, shallow
+from tracer.frontend.core.dispatch import StandIn, Undecided, implements, shallow
 from tracer.frontend.core.pure_functions import is_immutable
 from tracer.frontend.core.refusals import genuine, refuse
 from tracer.frontend.core.user_code import TRACED_CODE
@@ -44,6 +46,12 @@ def require_known_type(item: object) -> None:
         refuse("the type of this iterable or method cannot be traced")
 
 
+@implements(np.isscalar)
+def _isscalar(element: object) -> bool:
+    kind = python_type(element)
+    return kind in np.ScalarType or issubclass(kind, np.generic | numbers.Number)
+
+
 def instances_have(kind: type, name: str) -> bool:
     """Unlike `hasattr(kind, name)`, it leaves out what only classes have, such as `__name__` and `__call__`."""
     return defined(kind, name)[0] is not None
@@ -52,6 +60,8 @@ def instances_have(kind: type, name: str) -> bool:
 def attribute(owner: object, name: str) -> Any:
     if name == "__class__":
         return type_of(owner)
+    if name.startswith("__") and has_segments(owner):
+        refuse(StackedSegment.UNUSABLE)
     if isinstance(owner, OutsideObject | MadeObject | PackedObject):
         return load_attribute(owner, name)
     if type(owner) is MethodType and (name == "__doc__" or not instances_have(MethodType, name)):

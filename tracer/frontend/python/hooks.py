@@ -106,6 +106,9 @@ def same(a: Any, b: Any) -> Any:
         trace.guards.require(first, "is not", second, f"{first.label} is not {second.label}")
     elif id(a) in trace.known_objects and id(b) in trace.known_objects and isinstance(a, tuple | frozenset):
         refuse("`is` between tuples or sets from outside the function cannot be traced")
+    elif isinstance(a, tuple) and len(a) == len(b) and any(isinstance(x, Traced) for x in leaves((a, b))):
+        # A branch or a loop gives a new tuple for the one that went in.
+        refuse("`is` between tuples of computed values cannot be traced")
     elif python_type(a) in (bool, np.bool):
         return truth(a == b)
     elif isinstance(a, TracedArray):

@@ -35,6 +35,8 @@ class _Flags(StandIn):
         getattr(np.empty(0).flags, name)
         x, trace = self._array, recording()
         name, storage = _NAMES.get(name.upper(), name), x.view_of.storage
+        if storage in trace.packed_arrays:
+            refuse("the flags of an array in a long container cannot be traced")
         for real, stand_in, path in trace.membrane.met() if trace.has_guards else ():
             is_its_view = (
                 name == "writeable" and isinstance(stand_in, TracedArray) and stand_in.view_of.storage is storage

@@ -74,7 +74,7 @@ def guard_columns(trace: Capture) -> None:
         refuse("Python is shown the items of a long container while the function is changing things")
     if written and (trace.shown_objects or any(x.is_looked_up for x in written)):
         refuse(f"{written[0].label} is changed, and may be read before the graph runs")
-    if trace.converted_lists and any(isinstance(x.parent, Rows) for x in written):
+    if trace.converted_lists and any(isinstance(x, Numbers) and isinstance(x.parent, Rows | None) for x in written):
         refuse(f"{written[0].label} is changed, and may be part of {trace.converted_lists[0].label}")
     trace.packed_items += sum(len(column.source.real) for column in written)
     _guard_owners(trace)

@@ -36,7 +36,7 @@ from tracer.frontend.objects.proxies import Container, Proxy, RuntimeObject, pyt
 from tracer.frontend.objects.text import Deferred, is_object
 from tracer.frontend.recording import packed
 from tracer.frontend.recording.rebuilding import is_due, rebuilt, recalled, unbound, view_of, with_details
-from tracer.frontend.recording.sharing import Sharing
+from tracer.frontend.recording.sharing import Sharing, require_own_records
 from tracer.ir import dims
 from tracer.ir.dims import Dim
 from tracer.ir.graph import Value
@@ -364,6 +364,7 @@ class Renderer:
         sharing, lines = Sharing(leaving, self._segments), list[str]()
         if are_results and not self._keeps_on_device:
             self._require_true_layouts()
+            require_own_records(self._segments, (item for item, _ in self._done.values()))
             sharing.require_exact()
         elif self._lands_midway:
             sharing.require_identities()

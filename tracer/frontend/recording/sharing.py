@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tracer.frontend.control.schemas import Passage
-from tracer.frontend.control.segments import StackedSegment
+from tracer.frontend.control.segments import TAKEN, StackedSegment, mutable_records
+from tracer.frontend.control.snapshots import why_frozen
 from tracer.frontend.core.identities import Identities, NeedsIdentities
-from tracer.frontend.core.refusals import Deoptimize
+from tracer.frontend.core.refusals import Deoptimize, refuse
 from tracer.frontend.core.storage import Alias, Storage, View
 from tracer.frontend.core.trace import current
 from tracer.frontend.core.values import new_array
@@ -102,3 +103,14 @@ def _identity_columns(segment: StackedSegment) -> Iterator[Value]:
         while choice := value.made_by("where"):
             value = choice.inputs[1]
         yield cells[value]
+
+
+def require_own_records(segments: Sequence[StackedSegment], containers: Iterable[object]) -> None:
+    """Refuses to let a row that was taken from a computed list leave beside a list that may hold it too.
+
+    Each list is built anew from its columns, so the two would no longer share the row.
+    """
+    reasons = [[x.frozen for x in mutable_records(segment.item)] for segment in segments]
+    reasons += [[TAKEN] for x in containers if not isinstance(x, tuple) and why_frozen(x) == TAKEN]
+    if sum(map(bool, reasons)) > 1 and any(TAKEN in own for own in reasons):
+        refuse("two results may share an item of a list whose length is known only at run time")

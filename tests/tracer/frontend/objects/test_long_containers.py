@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import random
 import warnings
 
 import numpy as np
@@ -504,3 +505,50 @@ def test_an_array_of_one_element_in_a_ragged_list_broadcasts():
 
     items = [np.arange(1.0 + n % 5) for n in range(70)]
     check(run, (items, [x + 1 if n % 3 else np.ones(1) for n, x in enumerate(items)]))
+
+
+def converted_after_a_write(table):
+    row = table[0]
+    for i in range(len(row)):
+        row[i] += 1.0
+    return np.array(table, dtype=float)
+
+
+def all_but_the_highest(points):
+    highest = max(points, key=lambda p: p[1])
+    return sum(p[1] for p in points if p is not highest)
+
+
+def shared_rows(x):
+    rows = [[i, i] for i in range(len(x))]
+    odd = [row for row in rows if row[0] % 2]
+    for i in range(len(odd)):
+        odd[i][i % 2] += 100
+    return rows
+
+
+@pytest.mark.filterwarnings("ignore::tracer.FallbackWarning")
+@pytest.mark.parametrize(
+    ("function", "make"),
+    [
+        (converted_after_a_write, lambda n: [[0.0] * n for _ in range(3)]),
+        (lambda t: (t.__len__(), t.__getitem__(0), tuple.__len__(t)), lambda n: tuple(map(float, range(n)))),
+        (lambda items: sum(x.flags.writeable for x in items), lambda n: [np.frombuffer(bytes(8)) for _ in range(n)]),
+        (lambda items: sum(1 for x in items if np.isscalar(x)), lambda n: list(map(str, range(n)))),
+        (all_but_the_highest, lambda n: [(i, float(i)) for i in range(n)]),
+        (shared_rows, np.ones),
+    ],
+    ids=["a table", "special methods", "flags", "isscalar", "is", "shared rows"],
+)
+@pytest.mark.slow
+def test_what_a_column_cannot_tell_is_still_right(function, make):
+    compiled = tracer.function(function)
+    for count in (70, 71, 72):
+        assert_same(compiled(make(count)), function(make(count)))
+
+
+def test_a_patch_on_the_class_of_generators_is_followed(monkeypatch):
+    compiled = tracer.function(lambda n: sum(random.randint(0, 9) for _ in range(n)), strict=True)
+    compiled(500)
+    monkeypatch.setattr(random.Random, "randrange", lambda self, *limits: 3)
+    assert compiled(500) == 1500

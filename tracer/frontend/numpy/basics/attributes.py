@@ -41,7 +41,6 @@ implements(np.real)(lambda val: (val if isinstance(val, Traced) else tensor(val)
 implements(np.imag)(lambda val: (val if isinstance(val, Traced) else tensor(val)).imag)
 implements(np.shape)(lambda a: tensor(a).shape)
 implements(np.ndim)(lambda a: tensor(a).ndim)
-implements(np.isscalar)(lambda element: isinstance(element, Traced) and not isinstance(element, TracedArray))
 
 
 def _part(z: Tensor, part: str) -> Tensor:
