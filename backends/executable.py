@@ -39,7 +39,7 @@ class Executable(NamedTuple):
     program: Program | None = None
     placed: Callable[[], list[Placed]] | None = None
     # `KernelSession.entered_directly`, where there is one that can stand for `run`.
-    entered_directly: Callable[[Numbers, Run], Run] | None = None
+    entered_directly: Callable[..., Run] | None = None
     # It gives what `restored` can load in another process, or None.
     saved: Callable[[], Binary | None] = lambda: None
 
@@ -126,7 +126,9 @@ def load(
     if has_complex(graph):
         strides, kept = paired_strides(graph, strides), [n for n in kept if not is_complex(graph.outputs[n])]
         real = load(split_complex(graph), kernels, providers, examples, strides, offer, remaps, passes, kept)
-        return Executable(on_pairs(graph, real.run), real.where, real.program, real.placed)
+        dtypes = {position: value.dtype for position, value in enumerate(graph.outputs) if is_complex(value)}
+        directly = functools.partial(real.entered_directly, as_complex=dtypes) if real.entered_directly else None
+        return Executable(on_pairs(graph, real.run), real.where, real.program, real.placed, directly)
 
     if kernels and on_cpu(providers) and not passes and not obstacle():
         general, large = (graph, examples, strides), with_large_sizes(graph, examples, strides)

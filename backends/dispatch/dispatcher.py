@@ -2,7 +2,7 @@
 
 In Python it would read:
 
-    entries, *conditions = shared[CONTEXT]
+    entries, *conditions, _ = shared[CONTEXT]
     if every condition holds:
         values = args if not kwargs and len(args) == count else bind(*args, **kwargs)
         for entry in entries if values is not None else ():
@@ -78,7 +78,7 @@ def _define_holds(module: Module) -> Function:
     """`holds(context)` tells whether all its conditions hold."""
     fn, read = module.define("holds", BOOL, [PTR]), _define_read(module)
     (context,) = fn.args
-    with fn.loop(1, length(context), 2) as position:
+    with fn.loop(1, length(context) - 1, 2) as position:
         value, expected = fn.call(read, PTR, item_of(context, position)), item_of(context, position + 1)
         is_same = Variable(value.eq(expected))
         with fn.when(value.ne(expected) & value.ne(0)):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -24,7 +24,7 @@ from tracer.backends.kernels.schedule.terms import Buffer
 from tracer.backends.numbers import Numbers
 from tracer.ir import dims
 from tracer.ir.dims import Symbol
-from tracer.ir.graph import BOOL, FLOAT64, INT64
+from tracer.ir.graph import BOOL, FLOAT64, INT64, DType
 
 # In the units of `costs`: the most work that is entered directly, and the most for which the GIL is kept.
 _MOST_WORK, _MOST_WORK_WITH_THE_GIL = 1 << 19, 1 << 13
@@ -94,7 +94,7 @@ def _define_tensor_functions(module: Module) -> None:
         lock, has_let_go = Variable(fn.constant(0, I32)), word(plan, _Plan.KEEPS_THE_GIL, I64).eq(0)
         with fn.when(has_let_go):
             lock.set(fn.call("PyGILState_Ensure", I32))
-        sizes, no_flags = (rank.convert("trunc", "i32"), shape), fn.constant(0, I32)
+        sizes, no_flags = ((rank - word(row, 2, I64)).convert("trunc", "i32"), shape), fn.constant(0, I32)
         # NumPy takes this reference over.
         kept(dtype)
         with fn.when(is_zeroed := word(row, 1, I64).ne(0)):
@@ -256,6 +256,13 @@ class Signature(NamedTuple):
     outputs: list[np.dtype[Any]]
     zeroed: list[bool]
     results: list[int]
+    # The outputs that are pairs of floats along their last axis, and become complex arrays without that axis.
+    paired: frozenset[int] = frozenset()
+
+    def with_complex(self, dtypes: Mapping[int, DType]) -> Signature:
+        """For a graph whose results at these positions are complex. Complex inputs already lie as pairs do."""
+        paired = {self.results[position]: dtype for position, dtype in dtypes.items()}
+        return self._replace(outputs=[paired.get(n, x) for n, x in enumerate(self.outputs)], paired=frozenset(paired))
 
 
 def describe(program: Program, work: float) -> Signature | None:
@@ -311,7 +318,8 @@ class Entrances:
             for x in signature.inputs
         ]
         outputs = [
-            (0 if n in in_cells else id(dtype), signature.zeroed[n]) for n, dtype in enumerate(signature.outputs)
+            (0 if n in in_cells else id(dtype), signature.zeroed[n], n in signature.paired)
+            for n, dtype in enumerate(signature.outputs)
         ]
         head, body = [ctypes.addressof(own), kernel, signature.keeps_the_gil, is_bare, *self._numpy], list[int]()
         for rows in (signature.parameters, [(n,) for n in signature.measured], inputs, outputs, results):

@@ -34,7 +34,7 @@ from tracer.backends.runtime.model import DOMAIN
 from tracer.backends.runtime.sampling import Sampling
 from tracer.backends.stores import Donation
 from tracer.ir.dims import Shape, Symbol
-from tracer.ir.graph import INT64, Array, Graph
+from tracer.ir.graph import INT64, Array, DType, Graph
 
 _NO_OPTIMIZATION, _MATMUL_VERSION = 0, 13
 _PRODUCTS = {np.dtype(np.float32): Services.MATMUL_FLOAT32, np.dtype(np.float64): Services.MATMUL_FLOAT64}
@@ -92,12 +92,14 @@ class Session:
         exec(binary.run, scope)
         self.run: Callable[..., tuple[Array, ...]] = scope["run"]
 
-    def entered_directly(self, numbers: Numbers, otherwise: Run) -> Run:
+    def entered_directly(self, numbers: Numbers, otherwise: Run, as_complex: Mapping[int, DType] | None = None) -> Run:
         """A function that is like `otherwise`, but serves small calls itself, with no Python and no onnxruntime."""
         if (signature := self.binary.direct) is None:
             return otherwise
         kernel = self._code.address("kernel0")
-        return self._glue.entrances.make(signature, kernel, self._services, numbers, otherwise, self._fail)
+        return self._glue.entrances.make(
+            signature.with_complex(as_complex or {}), kernel, self._services, numbers, otherwise, self._fail
+        )
 
     def _load(self, binary: Binary, code: MachineCode) -> int:
         ort, services, products = self._library, self._services, binary.products

@@ -136,14 +136,14 @@ class Function(Decorated):
         parameters, cache = self._parameters, self._cache
         if self._dispatched == (parameters, True):
             return
-        self._dispatched = parameters, (is_native := not self._specs and cache.is_native)
+        self._dispatched = parameters, (is_native := cache.is_native)
         if not is_native:
             return
         from tracer.backends.dispatch import cpython, native
 
         if cpython.HAS_GIL:
-            arity = (None,) * parameters.plain_count if parameters.plain_count >= 0 else None
-            calling = self.python_function, arity, parameters.bind_while_current()
+            arity = (None,) * parameters.plain_count if parameters.plain_count >= 0 and not self._specs else None
+            calling = self.python_function, arity, parameters.bind_while_current(self._specs)
             finding = cache.shared, cache.native_calls
             state = native.Dispatch(*calling, *finding, self._call, MISS, Declined, RunError)
             self.__call__ = native.dispatcher(state)

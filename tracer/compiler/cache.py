@@ -88,8 +88,8 @@ class Cache:
         self._settings, self._specs, self._can_run_plain, self._is_piece = settings, specs, can_run_plain, is_piece
         self._entries: dict[tuple[bool, ...], list[Entry]] = {}
         # The last call's entry, and its context: the entries that it chose from, and then a source and a value for
-        # each thing that decided those. The native dispatcher uses this list too.
-        self.shared: list[Any] = [None, (None,) * 11]
+        # each thing that decided those, and last what `np.geterr` gave. The native dispatcher uses this list too.
+        self.shared: list[Any] = [None, (None,) * 12]
         self.history, self.trace_count, self._calls, self.seconds_compiling = History(), 0, 0, 0.0
         # The dispatcher counts the calls that it serves.
         self.native_calls = np.zeros((), np.int64)
@@ -124,9 +124,14 @@ class Cache:
 
     def entries(self) -> list[Entry] | None:
         """The entries for the options and the error state in force, or None if calls are not to be compiled."""
-        entries, _, stamp, _, scoped, _, errors, _, filters, _, _ = self.shared[1]
-        if stamp is GLOBAL.stamp[0] and scoped is SCOPED.get() and errors is _error_state() and filters == _filters():
-            return cast("list[Entry] | None", entries)
+        entries, _, stamp, _, scoped, _, errors, _, filters, _, _, modes = context = self.shared[1]
+        if stamp is GLOBAL.stamp[0] and scoped is SCOPED.get() and filters == _filters():
+            if errors is _error_state():
+                return cast("list[Entry] | None", entries)
+            # Each `with np.errstate(...)` makes a new state, which mostly says what the last one did.
+            if np.geterr() == modes:
+                self.shared[1] = *context[:6], _error_state(), *context[7:]
+                return cast("list[Entry] | None", entries)
         # The dispatcher cannot tell a listener, so with one it gets a stamp that never holds.
         stamp = GLOBAL.stamp[0]
         state: tuple[Any, ...] = SCOPED, SCOPED.get(), _ERRORS, _error_state(), _FILTERS, list(_filters()), ACTIVE, None
@@ -137,7 +142,7 @@ class Cache:
         is_plain = is_plain or (options[WARNINGS_RAISE] and errors["under"] == "warn")
         is_plain = (is_plain and self._can_run_plain) or (RECORDING.get() and not self.is_for_the_tape)
         entries = None if is_plain else self._entries.setdefault(tuple(options.values()), [])
-        self.shared[1] = entries, *state
+        self.shared[1] = entries, *state, errors
         return entries
 
     def run(

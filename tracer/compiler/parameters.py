@@ -6,11 +6,12 @@ import functools
 import inspect
 import operator
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tracer.frontend.core.spec import Spec
 from tracer.ir.passes.fields import is_ours
 
 
@@ -84,14 +85,24 @@ class Parameters:
         bind.__qualname__ = getattr(function, "__qualname__", type(function).__name__)
         return bind
 
-    def bind_while_current(self) -> Callable[..., tuple[Any, ...] | None]:
-        """A function like `bind`, which gives None once `are_current` would be false."""
+    def bind_while_current(self, specs: Mapping[str, Spec]) -> Callable[..., tuple[Any, ...] | None]:
+        """A function like `bind`. It gives None unless `are_current`, and the arguments fit `specs` as they are."""
         function, tests = self._function, ["_tr_current()"]
         scope: dict[str, Any] = {"_tr_current": self.are_current, "_tr_function": function}
         if type(function) is types.FunctionType and _unwrapped(function) is function:
             parts = "__code__", "__defaults__", *(f"__kwdefaults__[{x!r}]" for x in function.__kwdefaults__ or ())
             tests = [f"_tr_function.{part} is _tr_{n}" for n, part in enumerate(parts)]
             scope |= {f"_tr_{n}": part for n, part in enumerate(self._definition)}
+        sizes: dict[str, str] = {}
+        for name, spec in specs.items():
+            kind = np.ndarray if spec.shape else spec.dtype.type
+            scope |= {"_tr_type": type, f"_tr_type_{name}": kind, f"_tr_dtype_{name}": spec.dtype}
+            tests += [f"_tr_type({name}) is _tr_type_{name}", f"{name}.dtype == _tr_dtype_{name}"]
+            tests.append(f"{name}.ndim == {len(spec.shape)}")
+            for axis, size in enumerate(spec.shape):
+                own = f"{name}.shape[{axis}]"
+                wanted = sizes.setdefault(size, own) if isinstance(size, str) else size
+                tests += [f"{own} == {wanted}"] * (wanted not in (None, own))
         bind: Callable[..., tuple[Any, ...] | None] = self._binder(" and ".join(tests), scope)
         return bind
 

@@ -67,6 +67,29 @@ def test_pythons_numbers_go_in_and_out():
     check(lambda a, n: (a * 2, n + 1, a > 1, n < 0, float(n), a), *calls)
 
 
+@needs_the_gil
+def test_complex_arrays_enter_no_python():
+    def run(z, w):
+        w[0] = z[0]
+        return z * 2, z.conj().T, z.real + 1, z[z.real > 1], z.sum(), w
+
+    z = (X + 1j * X[::-1]).reshape(2, 4)
+    check(run, *((x, x + 1) for x in (z, z.astype("c8"), z.T, z[:, ::2], z[::-1], z[:, :3], z[:, 1:3], z[0, :1])))
+    doubled = strict(lambda z: z * 2)
+    assert frames_of(lambda: doubled(z)) == []
+
+
+@needs_the_gil
+def test_an_input_signature_is_checked_in_each_call():
+    specs = [tracer.Spec(["n", 2], float), tracer.Spec(["n"], float), tracer.Spec([], np.float32)]
+    compiled, x = tracer.function(lambda x, y, a: x.sum(1) * a + y, input_signature=specs, strict=True), X.reshape(4, 2)
+    assert frames_of(lambda: compiled(x, X[:4], np.float32(2))) == ["bind"]
+    assert_same(compiled(x.tolist(), X[:4], 0.1), x.sum(1) * np.float32(0.1) + X[:4])
+    for wrong in ((x, X), (x.T, X[:2]), (X, X), (x.astype("f4"), X[:4])):
+        with pytest.raises(TypeError, match="must match"):
+            compiled(*wrong, np.float32(2))
+
+
 def test_one_entry_serves_small_and_large_calls():
     compiled = check(lambda x: (x * 2, x[x > 1]), *((np.arange(float(n)),) for n in (50, 60, 3, 200_000, 9, 2)))
     assert compiled.trace_count == 2
