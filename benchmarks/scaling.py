@@ -111,21 +111,21 @@ def memory() -> Iterator[str]:
     yield report.table(["program", "results", "tracer", "NumPy"], rows)
 
 
-def chain(x: np.ndarray, steps: Sequence[int]) -> np.ndarray:
-    for step in steps:
+def chain(x: np.ndarray, steps: str) -> np.ndarray:
+    for step in map(ord, steps):
         x = x * 1.0001 + step
     return x
 
 
-def layers(x: np.ndarray, steps: Sequence[int]) -> np.ndarray:
-    for step in steps[::4]:
+def layers(x: np.ndarray, steps: str) -> np.ndarray:
+    for step in map(ord, steps[::4]):
         x = np.tanh(x @ x.T @ x + step)
         x = x - x.mean(axis=0)
     return x
 
 
-def writes(x: np.ndarray, steps: Sequence[int]) -> np.ndarray:
-    for step in steps[::3]:
+def writes(x: np.ndarray, steps: str) -> np.ndarray:
+    for step in map(ord, steps[::3]):
         x[step % 40] += x[step % 37] * 0.001
     return x
 
@@ -133,7 +133,8 @@ def writes(x: np.ndarray, steps: Sequence[int]) -> np.ndarray:
 def _one_graph(function: Callable[..., Any], count: int) -> tuple[int, float, float, float]:
     """The nodes, the seconds and the peak megabytes of compiling, and the seconds of a call."""
     tracer.function(multiply_add)(np.ones(3), np.ones(3))
-    steps, x = (*range(count),), np.full((40, 50), 0.01)
+    # A loop over a string is unrolled, where one over a long tuple would stay a loop.
+    steps, x = "".join(map(chr, range(count))), np.full((40, 50), 0.01)
     compiled, start = tracer.function(lambda x: function(x, steps), strict=True), time.perf_counter()
     concrete, peak = _with_peak(lambda: compiled.get_concrete_function(x))
     return len(concrete.traced.nodes), time.perf_counter() - start, peak, _median(compiled, [x], True)

@@ -3,6 +3,7 @@
 import math
 import os
 
+import numpy as np
 import pytest
 from gpus import use_lavapipe
 
@@ -21,6 +22,13 @@ def compiles_everything(request, monkeypatch):
         monkeypatch.setattr(gains, "NATIVE_CALL", 0)
         monkeypatch.setattr(cache, "SHARE_FOR_COMPILING", math.inf)
         monkeypatch.setattr(stored, "IS_ON", bool(os.environ.get("TRACER_TEST_STORED")))
+
+
+@pytest.fixture(autouse=True)
+def leaves_numpys_error_state():
+    before = np.geterr()
+    yield
+    assert np.seterr(**before) == before
 
 
 @pytest.fixture

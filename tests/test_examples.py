@@ -104,6 +104,7 @@ def test_gpt2_names_the_extra_that_it_needs(gpt2, monkeypatch):
         gpt2.load_pretrained()
 
 
+@pytest.mark.slow
 def test_the_solvers_run_compiled(capsys, as_shipped):
     runpy.run_path(str(EXAMPLES / "solvers.py"), run_name="__main__")
     assert [line.split(":")[0] for line in capsys.readouterr().out.splitlines()] == ["solve_ivp", "minimize"]

@@ -67,6 +67,7 @@ def test_pythons_numbers_go_in_and_out():
     check(lambda a, n: (a * 2, n + 1, a > 1, n < 0, float(n), a), *calls)
 
 
+@pytest.mark.slow
 @needs_the_gil
 def test_complex_arrays_enter_no_python():
     def run(z, w):
