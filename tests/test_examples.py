@@ -93,6 +93,7 @@ def test_gpt2_cache_stands_for_the_tokens_already_read(gpt2, tiny, model):
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.slow
 def test_gpt2_exports_a_file_that_generates(gpt2, tiny, tmp_path):
     gpt2.export(*tiny, path := tmp_path / "gpt2.onnx")
     assert gpt2.generate_from_file(path, PROMPT, 30) == gpt2.generate(gpt2.GPT2(*tiny), PROMPT, 30).tokens

@@ -153,6 +153,7 @@ def test_code_that_holds_an_address_stays_out(folder):
     assert not folder.exists()
 
 
+@pytest.mark.slow
 def test_a_second_process_compiles_nothing(tmp_path):
     text = """
         from tracer.backends.kernels.llvm import jit

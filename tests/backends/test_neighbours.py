@@ -36,6 +36,7 @@ NEIGHBOUR = """
 
 
 @pytest.mark.parametrize("prepare", ["", "vars(os).pop('memfd_create', None)"], ids=["in memory", "in a file"])
+@pytest.mark.slow
 def test_kernels_run_after_another_user_of_the_library(tmp_path, prepare):
     text = f"""
     {prepare}
@@ -46,6 +47,7 @@ def test_kernels_run_after_another_user_of_the_library(tmp_path, prepare):
     assert run_script(tmp_path, NEIGHBOUR + text, ORT_DISABLE_TELEMETRY=1) == ["3.0", "True"]
 
 
+@pytest.mark.slow
 def test_the_library_is_left_to_genai_where_that_is_installed(tmp_path):
     (tmp_path / "onnxruntime_genai.py").touch()
     text = """

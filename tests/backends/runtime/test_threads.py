@@ -103,6 +103,7 @@ def test_steps_that_depend_on_one_another_stay_in_order(function):
     assert not is_threaded(function, square())
 
 
+@pytest.mark.slow
 def test_a_check_that_fails_on_any_thread_raises():
     def chase(table):
         ends = np.zeros(len(table), int)

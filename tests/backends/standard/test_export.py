@@ -103,6 +103,7 @@ def test_the_limit_of_nesting():
         to_onnx(nested(32))
 
 
+@pytest.mark.slow
 def test_same_bytes_in_every_process():
     script = """
 import hashlib, primitive_cases as cases, numpy as np

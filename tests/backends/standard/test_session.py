@@ -144,6 +144,7 @@ def test_a_provider_that_does_not_load_is_refused(monkeypatch):
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads through /proc")
+@pytest.mark.slow
 def test_threads_and_forked_children():
     script = """
 import os, signal, sys, numpy as np

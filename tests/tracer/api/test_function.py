@@ -231,6 +231,7 @@ def run_python(code, **environment):
     return subprocess.run(command, env=clean | environment, capture_output=True, text=True, timeout=60, check=True)
 
 
+@pytest.mark.slow
 def test_a_call_needs_no_onnx_and_turns_telemetry_off():
     code = "tracer.function(lambda x: x + 1)(np.ones(3))\n"
     code += "print('onnx' in sys.modules, os.environ['ORT_DISABLE_TELEMETRY'])"

@@ -15,6 +15,7 @@ from tracer.backends.settings import thread_count
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
+@pytest.mark.slow
 def test_names_are_imported_when_first_used_even_by_traced_code(tmp_path):
     text = """
         def loaded(*names):
@@ -140,6 +141,7 @@ FORKS = """
 
 
 @pytest.mark.parametrize("forks", [1, pytest.param(4, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_fork_and_an_exit_are_clean_while_other_threads_call_draw_and_compile(tmp_path, forks):
     assert run_script(tmp_path, FORKS, str(forks), TRACER_NUM_THREADS=3) == ["0"] * forks
 
@@ -194,6 +196,7 @@ def test_memory_is_flat_over_functions_made_and_dropped(tmp_path):
     assert float(growth) < 6
 
 
+@pytest.mark.slow
 def test_only_the_memory_of_dropped_results_is_used_again(tmp_path):
     text = """
         import gc, pickle, resource

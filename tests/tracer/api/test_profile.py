@@ -83,6 +83,7 @@ def test_nothing_changes_and_nothing_is_printed(capsys, caplog):
     assert not capsys.readouterr().out and not caplog.records
 
 
+@pytest.mark.slow
 def test_what_numpy_imports_meanwhile_stays():
     code = "import numpy as np, tracer; tracer.function(lambda x: np.unique(x)).profile(np.ones(3)); np.ma.nomask"
     subprocess.run([sys.executable, "-c", code], check=True)

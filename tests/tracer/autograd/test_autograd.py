@@ -147,6 +147,7 @@ def test_a_write_into_a_plain_array_is_never_lost_in_silence():
             complex_[0] = x[0]
 
 
+@pytest.mark.slow
 def test_a_long_chain_of_views_follows_a_write():
     x = autograd.variable(np.ones(3))
     with autograd.record():

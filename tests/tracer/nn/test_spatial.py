@@ -84,6 +84,7 @@ def test_a_tie_gives_its_gradient_to_the_first_element_and_never_to_the_padding(
     assert gradient.tolist() == [[[[1, 0, 1], [0, 0, 0], [0, 1, 1]]]]
 
 
+@pytest.mark.slow
 def test_first_and_second_derivatives_match_finite_differences():
     directions = tuple(RNG.normal(size=x.shape) for x in (X, W))
     gradients = compiled(tracer.grad(loss, (0, 1)))

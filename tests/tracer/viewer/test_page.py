@@ -181,6 +181,7 @@ def test_markup_stays_text_in_a_notebook(opened, tmp_path):
     assert (page.locator("img, script").count(), inner.locator("img, b").count()) == (0, 0)
 
 
+@pytest.mark.slow
 def test_a_long_chain_folds_and_its_names_stay_text(opened, tmp_path):
     ops = np.random.default_rng(0).choice(["Sin", "Cos", "Abs", "Neg", "Tanh"], 3000)
     nodes = [helper.make_node(op, [f"v{n}"], [f"v{n + 1}"]) for n, op in enumerate(ops)]

@@ -110,6 +110,7 @@ def test_a_check_between_layers_fails():
     check(picking, (*arguments, np.arange(10)), (*arguments, np.arange(10) * 4), atol=1e-3, raises=IndexError)
 
 
+@pytest.mark.slow
 def test_products_of_a_piece_with_itself(same_without_scripts):
     def squares(pieces):
         return [pieces[n] @ pieces[n].T for n, _ in enumerate("abcdefghijklmnopqrst")]

@@ -82,6 +82,7 @@ def test_reductions_under_a_mask_need_no_positions():
     assert max(allocated(run, x)) < 1000
 
 
+@pytest.mark.slow
 def test_a_long_chain_compiles_without_recursion():
     def run(x):
         for step in [*range(1500)]:

@@ -130,6 +130,7 @@ def test_arrays_of_other_shapes_and_other_sharing():
     check(each, (X,), (X.astype(np.float32),))
 
 
+@pytest.mark.slow
 def test_state_in_containers_and_swaps():
     def run(x):
         state, a, b = {"sum": x[0, 0], "steps": 0}, x[0].copy(), x[1].copy()

@@ -78,6 +78,7 @@ def test_equal_numbers_are_one_key_and_the_first_stays():
     agrees(mixed, (floats, ints, ints.astype(np.uint64)), (floats[::-1].copy(), ints, ints.astype(np.uint64)))
 
 
+@pytest.mark.slow
 def test_removed_keys_come_back_at_the_end():
     def churn(keys):
         table, seen = {}, set()

@@ -143,10 +143,12 @@ def test_a_loop_sees_the_flag_that_a_thread_sets(run, monkeypatch):
 
     with pytest.raises(tracer.TraceError, match="waits for something outside"):
         tracer.function(run, strict=True).get_concrete_function(state, X)
+    # The flag must not change while the function is being traced.
+    (compiled := tracer.function(run)).explain(state, X)
     threading.Thread(target=stop).start()
     try:
         with pytest.warns(tracer.FallbackWarning, match="waits for something outside"):
-            assert tracer.function(run)(state, X) < 10**8
+            assert compiled(state, X) < 10**8
     finally:
         has_returned.set()
 

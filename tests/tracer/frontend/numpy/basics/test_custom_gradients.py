@@ -179,6 +179,7 @@ def cofactors(a):
     return minors * (-1.0) ** np.add.outer(range(n), range(n))
 
 
+@pytest.mark.slow
 def test_a_determinant_has_its_cofactors_as_gradient_at_every_rank():
     random = np.random.default_rng(0)
     factors = [(random.integers(-2, 3, (4, rank)), random.integers(-2, 3, (rank, 4))) for rank in [0, 1, 2, 3, 4] * 20]
