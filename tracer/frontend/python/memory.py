@@ -68,6 +68,9 @@ class _Flags(StandIn):
 
 @implements(np.may_share_memory, np.shares_memory)
 def _share_memory(a: object, b: object, /) -> bool:
+    if any(isinstance(x, TracedScalar | TracedNumber) for x in (a, b)):
+        # NumPy makes a new array of a number.
+        return False
     if not isinstance(a, TracedArray) or not isinstance(b, TracedArray):
         raise NoLowering("what is not an array")
     first, second = a.view_of.storage, b.view_of.storage
