@@ -9,7 +9,7 @@ import numpy as np
 from tracer.frontend.core import layout, sizes
 from tracer.frontend.core.dispatch import NoLowering, StandIn, attribute, implements
 from tracer.frontend.core.refusals import refuse
-from tracer.frontend.core.values import Tensor, TracedArray
+from tracer.frontend.core.values import Tensor, TracedArray, TracedNumber, TracedScalar
 from tracer.frontend.objects.proxies import read_attribute
 from tracer.frontend.recording.recording import recording
 from tracer.ir import dims
