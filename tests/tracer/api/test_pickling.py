@@ -165,6 +165,8 @@ def test_joblibs_workers_compile_once(tmp_path):
     assert run_script(tmp_path, PROGRAM + text) == ["True"] * 4
 
 
+# Two clusters at once would want the same port.
+@pytest.mark.xdist_group("cluster")
 @pytest.mark.slow
 def test_dasks_workers_compile_once(tmp_path):
     text = """
@@ -191,6 +193,7 @@ def test_dasks_workers_compile_once(tmp_path):
     assert max(int(first), int(second)) <= 4 <= int(first) + int(second)
 
 
+@pytest.mark.xdist_group("cluster")
 @pytest.mark.slow
 def test_the_example_runs_on_both(tmp_path):
     example = Path(__file__).parents[3] / "examples" / "cluster.py"
