@@ -17,6 +17,7 @@ from tracer.ir.interpreter import Interpreter
 from tracer.ir.passes.builtin.complex_parts import has_complex, is_complex, split_complex
 from tracer.ir.passes.builtin.marks import without_rescues
 from tracer.ir.passes.custom import NamedPass
+from tracer.ir.primitives.routines import Decomposition
 
 if TYPE_CHECKING:
     from tracer.backends.kernels.schedule.program import Program
@@ -67,12 +68,16 @@ def finishing(
 ) -> Finishing:
     """What is done to a graph's ONNX model. `onnx_ir` is imported only for passes, or for loaded models to inline."""
     from tracer.backends.standard import Finishing
+    from tracer.backends.standard.lowering.rotations import lower_decomposition
 
-    if not passes and not calls:
-        return Finishing(remaps, opset=opset)
+    models = {slot: call for slot, call in (calls or {}).items() if not isinstance(call, Decomposition)}
+    own = {n: functools.partial(lower_decomposition, call) for n, call in (calls or {}).items() if n not in models}
+    if not passes and not models:
+        return Finishing(remaps, own, opset=opset)
     from tracer.backends.models.finishing import edited
 
-    return edited(remaps, passes, calls or {}, opset)
+    made = edited(remaps, passes, models, opset)
+    return made._replace(callbacks={**made.callbacks, **own})
 
 
 def restored(binary: Binary, load_again: Callable[[], Run]) -> Executable:

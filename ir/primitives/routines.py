@@ -5,6 +5,7 @@ Like every primitive without an effect, they never raise. Their operands are rea
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -23,6 +24,8 @@ _TypeRule: TypeAlias = Callable[..., Sequence[TensorType]]
 
 SORT_KINDS = ("quicksort", "heapsort", "stable")
 FFT_NORMS = ("backward", "ortho", "forward")
+# The work of a sweep of Jacobi rotations grows with the cube of this.
+MOST_ROTATED = 64
 # Each takes the operands, then the arrays to fill with the results, and the attributes. It reads no size from those.
 WRITERS: dict[str, Callable[..., None]] = {}
 
@@ -128,6 +131,25 @@ def _(a: Array, out: Array) -> None:
 @_routine("slogdet", lambda a: [_per_matrix(a)] * 2)
 def _(a: Array, sign: Array, logarithm: Array) -> None:
     lapack.slogdet(a, sign, logarithm)
+
+
+@dataclasses.dataclass(frozen=True)
+class Decomposition:
+    """`svd` or `eigh` of float64 matrices, as the host function of a `callback` that a file can hold.
+
+    Its last result is whether it has converged. A file may choose other signs and bases than this does.
+    """
+
+    name: str
+    is_full: bool = False
+
+    def __call__(self, a: Array) -> list[Array]:
+        return [*(np.linalg.eigh(a) if self.name == "eigh" else np.linalg.svd(a, self.is_full)), np.array(True)]
+
+
+def rotated_size(rows: Dim, columns: Dim) -> int | None:
+    """The size of the side along which a file decomposes such a matrix, if it can."""
+    return min((size for size in (rows, columns) if isinstance(size, int) and size <= MOST_ROTATED), default=None)
 
 
 def _signal(x: TensorType, axis: int, norm: str, *, paired: bool) -> Shape:

@@ -27,6 +27,7 @@ from tracer.frontend.recording.recording import Recording
 from tracer.ir import dims
 from tracer.ir.dims import Dim
 from tracer.ir.graph import Array, TensorType, Value
+from tracer.ir.primitives.routines import Decomposition
 
 
 def admitted_whole(item: object) -> Any:
@@ -56,7 +57,7 @@ class _Silenced(Effects):
     def routine(
         self, function: object, operands: Sequence[Value], types: Sequence[TensorType], what: str
     ) -> Sequence[Value]:
-        if getattr(getattr(function, "__self__", None), "is_inlined", False):
+        if isinstance(function, Decomposition) or getattr(getattr(function, "__self__", None), "is_inlined", False):
             dtypes, shapes = tuple(type.dtype for type in types), tuple(type.shape for type in types)
             self.model_calls[slot := len(self.model_calls)] = function
             return self._trace.node("callback", *operands, what=what, slot=slot, dtypes=dtypes, shapes=shapes).outputs

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tracer.backends.errors import RunError
+from tracer.backends.executable import finishing
+from tracer.backends.standard import Session
 from tracer.compiler.export.standalone import Standalone
+from tracer.ir.builder import Builder
 from tracer.ir.dims import Symbol
-from tracer.ir.graph import Array, Node
+from tracer.ir.graph import BOOL, FLOAT64, Array, Graph, Node, TensorType
 from tracer.ir.interpreter import Interpreter
 from tracer.ir.passes.analysis import free_variables
+from tracer.ir.primitives.routines import Decomposition
 
 # By the size of a float in bytes, the error that is allowed relative to the largest value of an output.
 _TOLERANCE = {2: 4e-3, 4: 1e-5, 8: 1e-11}
@@ -50,11 +57,42 @@ def tolerance(wanted: Array) -> float:
         return _TOLERANCE[wanted.real.itemsize] * float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
 
 
+def _invariants(routine: Decomposition, results: Sequence[Array]) -> list[Array]:
+    """What all decompositions of a matrix share: the values, the product, and the products of vectors in pairs."""
+    u, values, vt = (results[1], results[0], results[1].mT) if routine.name == "eigh" else results[:3]
+    rank = values.shape[-1]
+    return [values, u[..., :rank] * values[..., None, :] @ vt[..., :rank, :], u.mT @ u, vt @ vt.mT]
+
+
+def _choosing_as_a_file(routine: Decomposition) -> Callable[[Array], Sequence[Array]]:
+    """`routine` with the signs and bases that a file chooses, so long as those are as right as NumPy's."""
+
+    @functools.cache
+    def session(*shapes: tuple[int, ...]) -> Session:
+        builder = Builder()
+        a, dtypes = builder.input(TensorType(FLOAT64, shapes[0])), (*[FLOAT64] * (len(shapes) - 2), BOOL)
+        node = builder.node("callback", a, what=routine.name, slot=0, dtypes=dtypes, shapes=shapes[1:])
+        return Session(Graph([a], [node], list(node.outputs)), None, finishing(False, (), {0: routine}))
+
+    def decompose(a: Array) -> Sequence[Array]:
+        wanted = routine(a)
+        with contextlib.suppress(RunError), np.errstate(all="ignore"):
+            found = session(a.shape, *(x.shape for x in wanted))([a])
+            pairs = zip(_invariants(routine, found), _invariants(routine, wanted))
+            if found[-1] and all(distance(x, y) <= tolerance(y) for x, y in pairs):
+                return found
+        return wanted
+
+    return decompose
+
+
 class _NoisyInterpreter(Interpreter):
     """An interpreter that, given `random`, adds noise wherever a runtime may round or order otherwise than NumPy."""
 
-    def __init__(self, standalone: Standalone, deadline: float, random: np.random.Generator | None) -> None:
-        super().__init__(list(standalone.model_calls.values()))
+    def __init__(
+        self, standalone: Standalone, hosts: Sequence[Any], deadline: float, random: np.random.Generator | None
+    ) -> None:
+        super().__init__(hosts)
         self._deadline, self._random = deadline, random
         self.latest: Node | None = None
         self._is_half = standalone.pipeline.options["auto_mixed_precision"]
@@ -99,10 +137,13 @@ class TracedRuns:
     ) -> None:
         self._standalone, self._inputs, self._sizes, self._deadline = standalone, inputs, sizes, deadline
         self._failed: Node | None = None
+        self._hosts = list(standalone.model_calls.values())
+        self._hosts_of_file = [_choosing_as_a_file(x) if isinstance(x, Decomposition) else x for x in self._hosts]
 
-    def results(self, random: np.random.Generator | None = None) -> list[Array] | None:
-        """The outputs, with noise if `random` is given, or None if the graph fails."""
-        interpreter = _NoisyInterpreter(self._standalone, self._deadline, random)
+    def results(self, random: np.random.Generator | None = None, as_file: bool = False) -> list[Array] | None:
+        """The outputs, or None if the graph fails. `random` adds noise, and `as_file` takes a file's eigenvectors."""
+        hosts = self._hosts_of_file if as_file else self._hosts
+        interpreter = _NoisyInterpreter(self._standalone, hosts, self._deadline, random)
         interpreter.sizes.update(self._sizes)
         try:
             return interpreter.call(self._standalone.traced, self._inputs)
@@ -127,10 +168,17 @@ class TracedRuns:
         Without `gaps`, it says whether rounding can make the graph fail.
         """
         random, left = np.random.default_rng(0), dict(gaps or {})
+        chosen = plain if self._hosts_of_file == self._hosts else self.results(as_file=True)
+        if chosen is None:
+            return True
+        for n, gap in list(left.items()):
+            # Other signs move an output by a known distance, with no margin. Rounding has to explain the rest.
+            if shift := distance(plain[n], chosen[n]):
+                left[n] = 0 if shift == gap else max(abs(gap - shift) - tolerance(plain[n]), 0)
         for _ in range(_RUNS):
-            if (results := self.results(random)) is None:
+            if (results := self.results(random, as_file=True)) is None:
                 return True
-            left = {n: gap for n, gap in left.items() if gap > _MARGIN * distance(plain[n], results[n])}
+            left = {n: gap for n, gap in left.items() if gap > _MARGIN * distance(chosen[n], results[n])}
             if gaps and not left:
                 return True
         return False

@@ -5,9 +5,12 @@ import onnx
 import onnxruntime
 import pytest
 from comparing import assert_same, check
+from onnx.reference import ReferenceEvaluator
 
 import tracer
 from tracer import Spec
+from tracer.backends.standard.lowering import rotations
+from tracer.backends.standard.lowering.routines import ROUTINES
 from tracer.ir import parse
 
 
@@ -81,6 +84,130 @@ def test_linear_algebra(random, dtype):
         run(np.ones((1, 2, 2), dtype), np.ones(2, dtype))
 
 
+def hard_matrices(random, rows, columns, dtype):
+    i, j = np.indices((rows, columns))
+    x, rank, limits = random.normal(size=i.shape), min(i.shape), np.finfo(dtype)
+    u, v = (np.linalg.qr(random.normal(size=(size, rank))).Q for size in i.shape)
+    plain = [x, 0 * x, 1 + 0 * x, i == j, abs(i - j) == 1, i + j, 1 / (1 + i + j), x > 1, u @ v.T, u[:, :1] @ v.T[:1]]
+    scaled = [x / 1000 * limits.max, x * limits.tiny * 1000, x * 0.3**i, x * 0.3**j]
+    return np.array([*plain, *scaled], dtype)
+
+
+def assert_factors(a, u, values, vt, wanted):
+    """Signs and bases are open, so the vectors are held to what defines them."""
+    bound = 32 * np.finfo(a.dtype).eps
+    assert u.dtype == values.dtype == vt.dtype == a.dtype
+    a, u, values, vt = (x.astype(float) for x in (a, u, values, vt))
+    largest, rank = np.abs(wanted).max(-1, keepdims=True, initial=0), values.shape[-1]
+    assert (np.abs(values - wanted) <= bound * largest).all()
+    assert (np.abs(u[..., :rank] * values[..., None, :] @ vt[..., :rank, :] - a) <= bound * largest[..., None]).all()
+    for products in (u.mT @ u, vt @ vt.mT):
+        assert (np.abs(products - np.eye(products.shape[-1])) <= bound).all()
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "full"),
+    [
+        ((1, 1), "f8", True),
+        ((3, 3), "f4", True),
+        ((7, 2), "f8", True),
+        ((5, 12), "f8", False),
+        ((70, 9), "f4", False),
+        ((3, 0), "f8", True),
+        (("n", 3), "f8", True),
+        ((4, "n"), "f8", False),
+    ],
+)
+def test_svd(random, shape, dtype, full):
+    run = exported(lambda a: np.linalg.svd(a, full), Spec(("k", *shape), dtype))
+    for n in (0, 2, 9) if "n" in shape else (None,):
+        matrices = hard_matrices(random, *(n if size == "n" else size for size in shape), dtype)
+        for a in (matrices, matrices[:0]):
+            found, wanted = run(a), np.linalg.svd(a, full)
+            assert [x.shape for x in found] == [x.shape for x in wanted]
+            assert_factors(a, *found, wanted.S)
+
+
+@pytest.mark.parametrize(("n", "dtype", "triangle"), [(1, "f8", "L"), (3, "f4", "U"), (10, "f8", "L")])
+def test_eigh_reads_one_triangle(random, n, dtype, triangle):
+    run = exported(lambda a: np.linalg.eigh(a, triangle), Spec(("k", n, n), dtype))
+    lower = np.tril(hard_matrices(random, n, n, dtype))
+    a, given = lower + np.tril(lower, -1).mT, np.where(np.tri(n), lower, np.nan)
+    values, vectors = run(given if triangle == "L" else given.mT.copy())
+    assert_factors(a, vectors, values, vectors.mT, np.linalg.eigvalsh(a))
+
+
+def resting_on_svd(a, b):
+    linalg, square = np.linalg, a.T @ a - np.eye(3, dtype=a.dtype)
+    found = linalg.pinv(a, rtol=None), linalg.matrix_rank(a), linalg.matrix_rank(a, 2.0), linalg.norm(a, 2)
+    found += linalg.norm(a, "nuc"), linalg.cond(square), linalg.pinv(square, hermitian=True), linalg.eigvalsh(square)
+    return *found, linalg.svdvals(a), *linalg.lstsq(a, b, 1e-5), *linalg.lstsq(a, b[:, 0])[:3:2]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_what_rests_on_svd(random, dtype):
+    run = exported(resting_on_svd, Spec(("n", 3), dtype), Spec(("n", 2), dtype))
+    for n, mask in [(8, 1), (3, 1), (2, 1), (8, [1, 0, 1]), (8, 0)]:
+        a, b = (random.normal(size=(n, 3)) * mask).astype(dtype), random.normal(size=(n, 2)).astype(dtype)
+        assert_close(run(a, b), resting_on_svd(a, b), 256)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_decomposition_of_what_is_not_finite_fails_a_check(bad):
+    with pytest.raises(Exception, match="svd of a matrix that is not finite"):
+        exported(lambda a: np.linalg.svdvals(a), np.eye(2))(np.diag([1, bad]))
+
+
+@pytest.mark.parametrize("shape", [(65, 65), ("n", "n")])
+def test_the_limit_of_decompositions_is_named(shape):
+    with pytest.raises(tracer.TraceError, match=r"eigvalsh exports only .* at most 64"):
+        exported(lambda a: np.linalg.eigvalsh(a), Spec(shape))
+
+
+def test_a_constant_matrix_has_no_limit(random):
+    a, b = random.normal(size=(200, 70)), random.normal(size=200)
+    assert_close(exported(lambda b: np.linalg.lstsq(a, b), b)(b), np.linalg.lstsq(a, b), 64)
+
+
+def decompositions(a):
+    return *np.linalg.svd(a), *np.linalg.eigh(a)
+
+
+def test_export_accepts_other_signs_and_bases(random, tmp_path):
+    a = hard_matrices(random, 4, 4, "f8")[:10]
+    tracer.function(decompositions).export(tmp_path / "model.onnx", a, dynamic={"a": {0: "k"}})
+    for runtime in (onnxruntime.InferenceSession, ReferenceEvaluator):
+        found = runtime(str(tmp_path / "model.onnx")).run(None, {"a": a})
+        assert_factors(a, *found[:3], np.linalg.svdvals(a))
+        assert not np.allclose(found[0], np.linalg.svd(a).U)
+
+
+def test_decompositions_run_in_openvino(random, tmp_path):
+    openvino = pytest.importorskip("openvino")
+    a, path = hard_matrices(random, 5, 5, "f4"), tmp_path / "model.onnx"
+    a = np.tril(a) + np.tril(a, -1).mT
+    tracer.function(decompositions).export(path, a, dynamic={"a": {0: "k"}})
+    model = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    u, singular, vt, values, vectors = model(a).to_tuple()
+    assert_factors(a, u, singular, vt, np.linalg.svdvals(a))
+    assert_factors(a, vectors, values, vectors.mT, np.linalg.eigvalsh(a))
+
+
+@pytest.mark.parametrize("fault", [lambda x: x * 1.001, lambda x: -x, lambda x: x.take([1, 0, 2], 1)])
+def test_export_rejects_wrong_vectors(random, tmp_path, monkeypatch, fault):
+    completed = rotations._completed
+    monkeypatch.setattr(rotations, "_completed", lambda *arguments: fault(completed(*arguments)))
+    with pytest.raises(tracer.TraceError, match="in the file and"):
+        tracer.function(lambda a: np.linalg.svd(a).U).export(tmp_path / "model.onnx", random.normal(size=(5, 3, 3)))
+
+
+def test_other_signs_do_not_excuse_a_wrong_result(random, tmp_path, monkeypatch):
+    monkeypatch.setitem(ROUTINES, "det", lambda node, a, det=ROUTINES["det"]: [det(node, a)[0] * 1.001])
+    scaled = tracer.function(lambda a: np.linalg.svd(a).U * np.linalg.det(a)[:, None, None])
+    with pytest.raises(tracer.TraceError, match="in the file and"):
+        scaled.export(tmp_path / "model.onnx", random.normal(size=(5, 3, 3)))
+
+
 def spectra(x):
     half = np.fft.rfft(x, norm="ortho")
     return np.fft.fft(x), half, np.fft.irfft(half * 1j, x.shape[-1]), np.fft.ifft2(half), np.fft.fftfreq(x.shape[-1])
@@ -96,10 +223,10 @@ def test_transforms_stay_accurate_at_any_length(random, dtype, length):
 
 def test_what_cannot_export_says_so_by_name_and_line(tmp_path):
     def spectrum(a):
-        return np.linalg.eigvalsh(a)
+        return np.linalg.eigvals(a)
 
     line = spectrum.__code__.co_firstlineno + 1
-    with pytest.raises(tracer.TraceError, match=rf"(?s)(?=.*eigvalsh)(?=.*test_routines.py:{line})"):
+    with pytest.raises(tracer.TraceError, match=rf"(?s)(?=.*eigvals)(?=.*test_routines.py:{line})"):
         tracer.function(spectrum).export(tmp_path / "model.onnx", np.eye(2))
 
 

@@ -20,6 +20,7 @@ from tracer.frontend.numpy.basics.broadcasting import broadcast_shapes, spread, 
 from tracer.frontend.numpy.basics.operands import NOT_GIVEN, array, as_dtype, tensor
 from tracer.frontend.numpy.basics.outputs import c_order_if
 from tracer.frontend.numpy.basics.routines import counted, listed, run_routine, trimmed
+from tracer.frontend.numpy.linalg import spectra
 from tracer.frontend.numpy.linalg.cofactors import determinant
 from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import BOOL, FLOAT64, INT64, Array, DType, Value
@@ -61,6 +62,12 @@ def _lapack(
     bound = functools.partial(function, **options)
     model = _model(bound, operands)
     values = run_routine(name or function.__name__, bound, operands, *_types(model, shapes))
+    return _packed(model, [result(value, c_order_if(value, *operands)) for value in values])
+
+
+def _like(model: object, parts: Sequence[Tensor], *operands: Tensor) -> Any:
+    """What a file computes in place of a routine, with the dtypes and the tuple of NumPy's `model`."""
+    values = [current().astype(x.value, dtype) for x, (dtype, _) in zip(parts, _types(model, [()] * len(parts)))]
     return _packed(model, [result(value, c_order_if(value, *operands)) for value in values])
 
 
@@ -148,7 +155,9 @@ def _cholesky(a: ArrayLike, /, *, upper: Flag = False) -> Any:
     return rounded
 
 
-def _with_tolerances(function: Callable[..., Any], x: TracedArray, shape: Shape, **options: object) -> Any:
+def _with_tolerances(
+    function: Callable[..., Any], in_file: Callable[..., Any], x: TracedArray, shape: Shape, **options: object
+) -> Any:
     """As `_lapack`, but passes the tolerances among `options` as operands, so that they can vary by call."""
     traced = {name: tensor(item) for name, item in options.items() if item is not None and name != "hermitian"}
     for tolerance in traced.values():
@@ -160,7 +169,10 @@ def _with_tolerances(function: Callable[..., Any], x: TracedArray, shape: Shape,
     def bound(matrices: Array, *tolerances: Array) -> Any:
         return function(matrices, **fixed, **dict(zip(traced, tolerances)))
 
-    return _lapack(bound, [x, *traced.values()], [shape], function.__name__)
+    operands = [x, *traced.values()]
+    if spectra.is_for_file(function.__name__, *operands):
+        return _like(_model(bound, operands), [in_file(x, **fixed, **traced)], *operands)
+    return _lapack(bound, operands, [shape], function.__name__)
 
 
 @implements(np.linalg.pinv)
@@ -175,7 +187,7 @@ def _pinv(
     if if_empty.kind not in "fc":
         error = Deoptimize("the dtype of pinv depends on whether a matrix of integers is empty")
         sizes.require_at_least(x.dims[-1] * x.dims[-2], 1, error)
-    return _with_tolerances(np.linalg.pinv, x, x.mT.dims, rcond=rcond, hermitian=bool(hermitian), **more)
+    return _with_tolerances(np.linalg.pinv, spectra.pinv, x, x.mT.dims, rcond=rcond, hermitian=bool(hermitian), **more)
 
 
 @implements(np.linalg.matrix_rank)
@@ -187,24 +199,31 @@ def _matrix_rank(
     x = array(A)
     if x.ndim < 2:
         return TracedNumber(tensor((x != 0).any(), INT64).value)
-    return _with_tolerances(np.linalg.matrix_rank, x, x.dims[:-2], tol=tol, hermitian=bool(hermitian), rtol=rtol)
+    options = {"tol": tol, "hermitian": bool(hermitian), "rtol": rtol}
+    return _with_tolerances(np.linalg.matrix_rank, spectra.matrix_rank, x, x.dims[:-2], **options)
 
 
 @implements(np.linalg.cond)
 def _cond(x: ArrayLike, p: Operand | str | None = None) -> Any:
-    x = _matrices(x)
-    return _lapack(np.linalg.cond, [x], [x.dims[:-2]], p=p.known() if isinstance(p, StandIn) else p)
+    x, order = _matrices(x), p.known() if isinstance(p, StandIn) else p
+    if spectra.is_for_file("cond", x):
+        return _like(_model(np.linalg.cond, [x]), [spectra.cond(x, order)], x)
+    return _lapack(np.linalg.cond, [x], [x.dims[:-2]], p=order)
 
 
 @implements(np.linalg.eigh)
 def _eigh(a: ArrayLike, UPLO: str = "L") -> Any:
     x = square(a)
+    if spectra.is_for_file("eigh", x):
+        return _like(_model(functools.partial(np.linalg.eigh, UPLO=UPLO), [x]), spectra.eigh(x, UPLO), x)
     return _lapack(np.linalg.eigh, [x], [x.dims[:-1], x.dims], UPLO=UPLO)
 
 
 @implements(np.linalg.eigvalsh)
 def _eigvalsh(a: ArrayLike, UPLO: str = "L") -> Any:
     x = square(a)
+    if spectra.is_for_file("eigvalsh", x):
+        return _like(_model(functools.partial(np.linalg.eigvalsh, UPLO=UPLO), [x]), spectra.eigh(x, UPLO)[:1], x)
     return _lapack(np.linalg.eigvalsh, [x], [x.dims[:-1]], UPLO=UPLO)
 
 
@@ -257,6 +276,10 @@ def svd(a: ArrayLike, full_matrices: Flag = True, compute_uv: Flag = True, hermi
     rank, full, vectors = sizes.minimum(rows, columns), bool(full_matrices), bool(compute_uv)
     shapes = [(*batch, rows, rows if full else rank), (*batch, rank), (*batch, columns if full else rank, columns)]
     options: dict[str, Any] = {"full_matrices": full, "compute_uv": vectors, "hermitian": bool(hermitian)}
+    if spectra.is_for_file("svd", x):
+        model = _model(functools.partial(np.linalg.svd, **options), [x])
+        factors = spectra.svd(x, full and vectors, bool(hermitian))
+        return _like(model, factors if vectors else factors[1:2], x)
     return _lapack(np.linalg.svd, [x], shapes if vectors else shapes[1:2], **options)
 
 
@@ -283,6 +306,8 @@ def _lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None) -> Any:
     operands = [x, y] if rcond is None else [x, y, tensor(rcond)]
     model = _model(np.linalg.lstsq, operands)
     sizes.require_equal(x.dims[0], y.dims[0], LinAlgError("Incompatible dimensions"))
+    if spectra.is_for_file("lstsq", *operands):
+        return _like(model, spectra.lstsq(*operands), *operands)
     return tuple(_least_squares("lstsq", np.linalg.lstsq, model, operands, x.dims[1]))
 
 
