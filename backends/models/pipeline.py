@@ -5,7 +5,7 @@ Inlining is `onnx_ir`'s. Its other passes report only that they changed somethin
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
@@ -49,7 +49,7 @@ OPTIONS = {
     "common_subgraph_elimination": "computes and stores equal things once",
     "layout_optimizer": "cancels and sinks transposes",
     "loop_optimization": "removes dead branches, and moves invariants out of loops",
-    "remapping": "folds biases, scales and batch norms into Gemm and Conv",
+    "remapping": "folds biases, scales and batch norms into Gemm and Conv, and padding into Conv and pools",
     "fast_math": "algebra that changes rounding",
     "auto_mixed_precision": "matrix products and convolutions in float16",
 }
@@ -58,7 +58,9 @@ _REVEALING = ("constant_folding", "shape_optimization", "loop_optimization")
 # Before this, operators broadcast and take their arguments in ways that the passes do not know.
 _OLDEST_OPSET = 11
 _FOR_ANY_OPSET = ("dead_code", "common_subexpressions")
-# Up to this version of the format, each initializer had to be an input.
+# From this one on, Add, Mul and Gemm broadcast as NumPy does, which is all that remapping needs.
+_OLDEST_REMAPPED = 7
+# Up to this version of the format, each initializer had to be an input. onnxruntime lets no caller override one there.
 _INITIALIZERS_ARE_INPUTS = 3
 
 
@@ -128,6 +130,26 @@ def _interface(model: ir.Model) -> list[object]:
     return [(x.name, x.type, x.shape and [size if isinstance(size, int) else None for size in x.shape]) for x in values]
 
 
+def _set_inputs(graph: ir.Graph, inputs: Sequence[ir.Value]) -> None:
+    graph.inputs.clear()
+    graph.inputs.extend(inputs)
+
+
+def _list_weights(model: ir.Model, version: int, order: Sequence[str | None]) -> None:
+    """Goes back to a `version` in which each initializer is an input, unless a pass has brought in what that lacks."""
+    graph, places = model.graph, {name: n for n, name in enumerate(order)}
+    has_defaults = any(value.is_graph_input() for value in graph.initializers.values())
+    has_unlisted = any(not x.is_graph_input() for body in graph.subgraphs() for x in body.initializers.values())
+    if model.ir_version != _INITIALIZERS_ARE_INPUTS + 1 or has_defaults or has_unlisted:
+        return
+    for value in graph.initializers.values():
+        if (tensor := value.const_value) is not None and (value.type is None or value.shape is None):
+            value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
+    inputs = [*graph.inputs, *graph.initializers.values()]
+    _set_inputs(graph, sorted(inputs, key=lambda value: places.get(value.name, len(places))))
+    model.ir_version = version
+
+
 class ModelDriver(Driver[Run]):
     """Changes `model` in place."""
 
@@ -137,16 +159,24 @@ class ModelDriver(Driver[Run]):
         super().__init__(options)
         self.editor, self.steps = Editor(model), list[ModelStep]()
 
+    def run(self, custom: Iterable[NamedPass] = (), defaults: bool = True) -> None:
+        """The passes see an old file in the first version of the format where a constant need not be an input."""
+        model = self.editor.model
+        if (version := model.ir_version) > _INITIALIZERS_ARE_INPUTS:
+            return super().run(custom, defaults)
+        order = [value.name for value in model.graph.inputs]
+        _set_inputs(model.graph, [value for value in model.graph.inputs if not value.is_initializer()])
+        model.ir_version = _INITIALIZERS_ARE_INPUTS + 1
+        self.editor = Editor(model)
+        super().run(custom, defaults)
+        _list_weights(self.editor.model, version, order)
+
     def step(self, name: str, run: Run) -> bool:
         e = self.editor
         e.apply(run) if isinstance(run, Rules) else run(e)
         rewrites, e.rewrites = e.rewrites, []
         if rewrites:
             self.steps.append(ModelStep(name, rewrites))
-        if e.model.ir_version <= _INITIALIZERS_ARE_INPUTS and not all(
-            x.is_graph_input() for x in e.model.graph.initializers.values()
-        ):
-            e.model.ir_version = _INITIALIZERS_ARE_INPUTS + 1
         return bool(rewrites)
 
     def simplify(self) -> None:
@@ -187,9 +217,10 @@ class ModelDriver(Driver[Run]):
         self.editor.node_names.reserve(e.node_names)
 
     def finish(self) -> None:
+        if self.editor.opset >= _OLDEST_REMAPPED:
+            self.settle([("remapping", "remapping", remapping.RULES)])
         if self.editor.opset < _OLDEST_OPSET:
             return
-        self.settle([("remapping", "remapping", remapping.RULES)])
         if self.options.get("auto_mixed_precision"):
             self.step("mixed_precision", remapping.HALF_PRECISION)
         # Last, since nothing is folded into a weight that is shared.

@@ -1,6 +1,8 @@
-"""Folds biases, scales, batch norms, transposes and padding into Gemm and Conv."""
+"""Folds biases, scales, batch norms, transposes and padding into Gemm and Conv, and padding into pools."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -25,6 +27,7 @@ from tracer.ir.graph import Array
 RULES, HALF_PRECISION = Rules(), Rules()
 _FLOATS = (ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_GEMM_WITHOUT_BIAS = 11
 
 
 def _is_matrix_product(e: Editor, node: ir.Node) -> bool:
@@ -39,6 +42,8 @@ def _gemm(e: Editor, product: ir.Node, inputs: list[ir.Value | None], **changes:
 
 @RULES.on("MatMul", "Gemm")
 def fuse_transpose(e: Editor, node: ir.Node) -> ir.Value | None:
+    if e.opset < _GEMM_WITHOUT_BIAS and not operand(node, 2):
+        return None
     inputs, flags = list(node.inputs), {}
     for position, flag in enumerate(("transA", "transB")):
         inner = made_only_for(node, inputs[position], "Transpose")
@@ -89,7 +94,8 @@ def fuse_batch_norm(e: Editor, node: ir.Node) -> ir.Value | None:
     layer = made_only_for(node, node.inputs[0], *_LAYERS)
     arrays = [array.astype(np.float64) for x in node.inputs[1:] if (array := array_of(x)) is not None]
     is_training = attribute(node, "training_mode") or any(x.name or is_used(x) for x in node.outputs[1:])
-    if layer is None or len(arrays) != 4 or is_training:
+    # Before opset 9, `spatial=0` asks for statistics of each element, not of each channel.
+    if layer is None or len(arrays) != 4 or is_training or not attribute(node, "spatial", 1):
         return None
     gain, shift, mean, variance = arrays
     with np.errstate(all="ignore"):
@@ -144,25 +150,54 @@ def _scaled(
     return _gemm(e, layer, inputs, **{"beta": 1.0} if "beta" in layer.attributes else {})
 
 
-@RULES.on("Conv")
+@RULES.on("Conv", "AveragePool", "LpPool", "MaxPool")
 def fuse_padding(e: Editor, node: ir.Node) -> ir.Value | None:
     pad = made_only_for(node, node.inputs[0], "Pad")
-    if (
-        pad is None
-        or attribute(pad, "mode", "constant") != "constant"
-        or attribute(node, "auto_pad", "NOTSET") not in ("NOTSET", "VALID")
-    ):
+    if pad is None or attribute(pad, "mode", "constant") != "constant" or operand(pad, 3):
         return None
-    pads, fill = integers(pad, "pads", 1), array_of(operand(pad, 2))
-    if not pads or min(pads) < 0 or operand(pad, 3) or (operand(pad, 2) and (fill is None or fill.any())):
+    pads = integers(pad, "pads", 1)
+    fill = array_of(pad.inputs[2]) if operand(pad, 2) else np.array(attribute(pad, "value", 0))
+    if not pads or min(pads) < 0 or fill is None or not np.all(fill == _own_fill(e, node)):
         return None
     before, after = pads[: len(pads) // 2], pads[len(pads) // 2 :]
-    if any(before[:2] + after[:2]):
-        return None
     added = before[2:] + after[2:]
+    own, rule = attribute(node, "pads", [0] * len(added)), attribute(node, "auto_pad", "NOTSET")
+    if any(before[:2] + after[:2]) or len(own) != len(added):
+        return None
+    if rule != "NOTSET" and (rule != "VALID" or any(own) or attribute(node, "ceil_mode")):
+        return None
+    total = [a + b for a, b in zip(added, own)]
+    if node.op_type != "Conv" and not _pools_alike(node, own, total):
+        return None
     attributes = {name: found.value for name, found in node.attributes.items() if name != "auto_pad"}
-    attributes["pads"] = [a + b for a, b in zip(added, attribute(node, "pads", [0] * len(added)))]
-    return e.add("Conv", pad.inputs[0], *node.inputs[1:], **attributes)
+    attributes |= {"pads": total, "count_include_pad": 1} if node.op_type == "AveragePool" else {"pads": total}
+    return e.add(node.op_type, pad.inputs[0], *node.inputs[1:], **attributes)
+
+
+def _own_fill(e: Editor, node: ir.Node) -> int | None:
+    """The value that the operator's own padding stands for, if one does."""
+    if node.op_type != "MaxPool":
+        return 0
+    # Not -inf for floats: onnxruntime then gives other results for windows with a NaN, or with nothing but -inf.
+    dtype = e.facts[node.inputs[0]].dtype
+    return int(np.iinfo(dtype.numpy()).min) if dtype is not None and dtype.is_integer() else None
+
+
+def _pools_alike(pool: ir.Node, own: Sequence[int], total: Sequence[int]) -> bool:
+    """Whether a pool that pads by `total` has the windows and the results that it has after a Pad."""
+    kernel = list(attribute(pool, "kernel_shape", ()))
+    # onnxruntime does not load a pool whose padding is as wide as its kernel.
+    if len(total) != 2 * len(kernel) or any(size >= width for size, width in zip(total, kernel * 2)):
+        return False
+    # Rounding up adds a last window, unless that would start in the pool's own padding.
+    ends = zip(own[len(kernel) :], total[len(kernel) :], attribute(pool, "strides", ()))
+    if attribute(pool, "ceil_mode") and any(old != new and stride > 1 for old, new, stride in ends):
+        return False
+    if pool.op_type == "MaxPool":
+        # Indices count the elements of a Pad, and a window with gaps may hold nothing but padding.
+        return not any(map(is_used, pool.outputs[1:])) and set(attribute(pool, "dilations", ())) <= {1}
+    # An average counts either all of its padding or none.
+    return pool.op_type != "AveragePool" or bool(attribute(pool, "count_include_pad")) or not any(own)
 
 
 @HALF_PRECISION.on("Conv", "ConvTranspose")
