@@ -244,7 +244,7 @@ def _elements(symbols: Symbols, node: ir.Node, given: Sequence[Fact], result: Fa
     contents = [fact.content for fact in given if fact.content is not None]
     if not given or (first := given[0].content) is None:
         return None
-    if op in RESHAPING or op == "Identity" or (op == "Cast" and result.dtype != ir.DataType.BOOL):
+    if op == "Identity" or (op == "Cast" and result.dtype != ir.DataType.BOOL):
         return first
     if op == "Slice" and (windows := slice_windows(node, given)) and len(windows) == 1:
         _, start, end, step = windows[0]
@@ -252,6 +252,9 @@ def _elements(symbols: Symbols, node: ir.Node, given: Sequence[Fact], result: Fa
             return first[start:end:step]
     if len(contents) < len(given):
         return None
+    # Not with an unknown target, through which an exported check reaches the outputs.
+    if op in RESHAPING:
+        return first
     if op == "Gather":
         return [first[n] if isinstance(n, int) and -len(first) <= n < len(first) else None for n in contents[1]]
     if op in _ON_ELEMENTS:
