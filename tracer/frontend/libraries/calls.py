@@ -70,6 +70,9 @@ def attribute(item: Foreign, name: str) -> Any:
         return functools.partial(handler, item)
     if pure_functions.has_pure_method(item.real_, name):
         return functools.partial(_call_method, item, name)
+    # Text or objects cannot be traced, but their number can, as that of a classifier's labels.
+    if type(item.real_) is np.ndarray and name in ("shape", "ndim", "size"):
+        return read_attribute(item.real_, item.path_, name)
     # An alias such as `Box[int]` passes other names on to its class.
     is_alias = hasattr(type(item.real_), "__mro_entries__")
     if is_alias and name.startswith("__") and not inspect.isroutine(getattr(item.real_, name)):

@@ -19,6 +19,7 @@ import functools
 import itertools
 import operator
 import sys
+import types
 import typing
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -33,7 +34,7 @@ from tracer.frontend.core.ownership import MANAGING, is_library_function, module
 from tracer.frontend.core.paths import Call
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.trace import Args, Callee, Kwargs
-from tracer.frontend.libraries import inlining, known_effects, lookups, pure_calls, settings
+from tracer.frontend.libraries import inlining, known_effects, lookups, pure_calls, scikit_learn, settings
 from tracer.frontend.objects import instances
 from tracer.frontend.objects.containers import OutsideList
 from tracer.frontend.python import hooks
@@ -46,7 +47,7 @@ Handler: TypeAlias = Callable[..., Any]
 
 # These only call the special methods of their arguments, so stand-ins can go straight in.
 _GENERIC: set[Any] = {abs, divmod, pow, chr, ord, bin, hex, setattr, hash, slice, bytes, functools.partial}
-_GENERIC |= {typing.cast, sys.intern, itertools.repeat, contextlib.nullcontext, type(MANAGING())}
+_GENERIC |= {typing.cast, sys.intern, itertools.repeat, contextlib.nullcontext, type(MANAGING()), types.MethodType}
 # So do these functions and modules, once their arguments have been prepared for Python's own iteration.
 _PREPARING: dict[object, Callable[[Any], Any]] = {
     **{frozenset: each, collections.OrderedDict: each},
@@ -91,6 +92,7 @@ _ROWS: list[Callable[[Callee], Handler | None]] = [
     BUILTINS.get,  # Lower
     settings.handler,  # Lower
     _generic,  # Lower
+    scikit_learn.handler,  # Lower
     lambda function: known_effects.handler(recording(), function),  # Lower
     _lowered_or_pure,  # Lower, and failing that Fold, Inline or Call
     lookups.handler,  # Fold

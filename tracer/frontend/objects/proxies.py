@@ -278,6 +278,11 @@ class Foreign(Proxy):
     def __getattr__(self, name: str) -> Any:
         return boundary().library.attribute(self, name)
 
+    def __len__(self) -> int:
+        if type(self.real_) is not np.ndarray or not self.real_.ndim:
+            refuse(f"this use of {self.path_.label}, {described(self.real_)}, cannot be traced")
+        return int(self.shape[0])
+
     def __hash__(self) -> int:
         refuse(f"{self.path_.label}, {described(self.real_)}, cannot be traced as a key")
 
@@ -295,5 +300,5 @@ for _name in [*BINARY_OPERATORS, *COMPARISONS, *UNARY_OPERATORS, "getitem", "cal
 for _name in BINARY_OPERATORS:
     setattr(Foreign, f"__r{_name}__", _foreign_operator(_name, reflected=True))
 _IN_PLACE = [f"i{name}" for name in BINARY_OPERATORS]
-for _name in [*_IN_PLACE, *"setattr bool len iter next setitem contains enter exit float int index repr array".split()]:
+for _name in [*_IN_PLACE, *"setattr bool iter next setitem contains enter exit float int index repr array".split()]:
     setattr(Foreign, f"__{_name}__", refusing("this use of {label}, {type}, cannot be traced"))

@@ -8,7 +8,7 @@ import numpy as np
 
 from tracer.frontend.core import layout, sizes
 from tracer.frontend.core.dispatch import NoLowering, StandIn, attribute, implements
-from tracer.frontend.core.refusals import refuse
+from tracer.frontend.core.refusals import Deoptimize, refuse
 from tracer.frontend.core.values import Tensor, TracedArray, TracedNumber, TracedScalar
 from tracer.frontend.objects.proxies import read_attribute
 from tracer.frontend.recording.recording import recording
@@ -74,8 +74,13 @@ def _share_memory(a: object, b: object, /) -> bool:
     if not isinstance(a, TracedArray) or not isinstance(b, TracedArray):
         raise NoLowering("what is not an array")
     first, second = a.view_of.storage, b.view_of.storage
-    if a.view_of == b.view_of and sizes.surely(dims.product(a.dims), 1):
-        return True
+    if a.view_of == b.view_of:
+        # The answer decides whether a library copies before it writes, so it must not be left to run time.
+        size = dims.product(a.dims)
+        if (has_elements := sizes.at_least(size, 1)) is None:
+            error = Deoptimize("an array that is asked whether it shares memory is empty")
+            recording().check(sizes.compare("greater_equal", size, 1), error)
+        return has_elements is not False
     tied = {view.storage for alias in recording().aliases for view in (alias.copy, alias.original)}
     # An array that the function has just made, and that no branch has chosen, shares with no other.
     if first is not second and any(not (x.path or x in tied or x.escaped or x.may_be_another) for x in (first, second)):
