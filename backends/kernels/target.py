@@ -21,6 +21,9 @@ class Target:
     vector_bytes: int
     vector_registers: int = 16
 
+    # False for the library of a native file. Its code is position-independent, and calls no Python, not even for Ctrl-C.
+    has_python: bool = True
+
     cache_line_bytes: int = 64
     # Addresses that are a multiple of this apart compete for the same few lines of the first cache.
     cache_way_bytes: int = 4096

@@ -15,20 +15,20 @@ from tracer.backends.kernels.llvm.jit import MachineCode
 from tracer.ir.graph import DType
 
 # The first version in which a kernel can return an error.
-_VERSION = 16
+VERSION = 16
 # The members of the struct that follow its version, as of that version.
-_MEMBERS = """CreateKernel GetName GetExecutionProviderType GetInputType GetInputTypeCount GetOutputType
+MEMBERS = """CreateKernel GetName GetExecutionProviderType GetInputType GetInputTypeCount GetOutputType
     GetOutputTypeCount KernelCompute KernelDestroy GetInputCharacteristic GetOutputCharacteristic GetInputMemoryType
     GetVariadicInputMinArity GetVariadicInputHomogeneity GetVariadicOutputMinArity GetVariadicOutputHomogeneity
     CreateKernelV2 KernelComputeV2""".split()
-_ROOM_FOR_LATER_MEMBERS = 16
+ROOM_FOR_LATER_MEMBERS = 16
 # The words after the struct hold the answers to these.
 _QUESTIONS = "GetName GetInputTypeCount GetOutputTypeCount GetInputType GetOutputType CreateKernelV2".split()
 _WORD = ctypes.c_size_t
 
 
 def define_answers(module: Module) -> None:
-    for position, question in enumerate(_QUESTIONS, 1 + len(_MEMBERS) + _ROOM_FOR_LATER_MEMBERS):
+    for position, question in enumerate(_QUESTIONS, 1 + len(MEMBERS) + ROOM_FOR_LATER_MEMBERS):
         fn = module.define(question, I64, [PTR, I64, PTR, PTR], exported=True)
         op, operand, _, kernel = fn.args
         if question == "CreateKernelV2":
@@ -73,9 +73,9 @@ class CustomOp:
         # Zero is the default answer to every other question: the CPU, a required operand, ordinary memory.
         zero = glue.address("zero")
         words = [
-            _VERSION,
-            *(members.get(member, zero) for member in _MEMBERS),
-            *[0] * _ROOM_FOR_LATER_MEMBERS,
+            VERSION,
+            *(members.get(member, zero) for member in MEMBERS),
+            *[0] * ROOM_FOR_LATER_MEMBERS,
             *answers,
         ]
         self.struct = (_WORD * len(words))(*words)

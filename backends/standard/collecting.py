@@ -1,20 +1,24 @@
 """Finds what a loop only collects, which ONNX's `Loop` can stack without copying it in every step.
 
-`collect_rows` turns an array that is filled row by row into a stack that is appended to. `appended` finds such stacks.
+`collected` turns an array that is filled row by row into a stack that is appended to, and so does `journals` with the
+writes that only some steps make. `appended` finds such stacks.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeAlias
 
+from tracer.backends.standard import journals
 from tracer.ir import dims
 from tracer.ir.builder import Builder
 from tracer.ir.dims import Dim, Shape, Symbol
 from tracer.ir.graph import Graph, Node, Value
 from tracer.ir.passes.analysis import Carried, carried_values, keep_results, writes_behind
 from tracer.ir.passes.engine import Rules, rewrite
+from tracer.ir.primitives import LOOPS
+from tracer.ir.splicing import symbol_maker
 
 # How many earlier rows a step may read. Each is carried.
 _FURTHEST_BACK = 4
@@ -62,18 +66,34 @@ def appended(loop: Node) -> dict[int, Node]:
     return found
 
 
-def collect_rows(graph: Graph) -> Graph:
-    if not any(_filling(loop, x) for loop in graph.walk() if loop.op == "for" for x in carried_values(loop)):
+def _journaled(loop: Node, array: Carried) -> Node | None:
+    (body,), position = loop.regions, loop.outputs.index(array.final)
+    if not (array.current.type.is_stack or array.current.shape) or array.next.op not in (
+        "cond",
+        "update_slice",
+        "push",
+    ):
+        return None
+    write = journals.only_write(body, array, _readers(body), _varying(loop))
+    return write if write and position not in appended(loop) and journals.is_worth_noting(write, loop) else None
+
+
+def collected(graph: Graph, is_standard: Callable[[Node], bool] = lambda loop: True) -> Graph:
+    """`is_standard` tells the loops that become a `Loop`."""
+    loops = [node for node in graph.walk() if node.op in LOOPS and is_standard(node)]
+    if not any(_filling(loop, x) or _journaled(loop, x) for loop in loops for x in carried_values(loop)):
         return graph
-    graph = rewrite(graph, Rules())
+    graph, ids, new_symbol = rewrite(graph, Rules()), {loop.id for loop in loops}, symbol_maker(graph)
     # Once an inner loop is rewritten, the one around it sees a single write.
     for inner in reversed(list(graph.graphs())):
         nodes, inner.nodes = inner.nodes, []
         for node in nodes:
             after = Builder()
-            for array in carried_values(node) if node.op == "for" else ():
+            for array in carried_values(node) if node.id in ids else ():
                 if filling := _filling(node, array):
                     _collect(Builder(inner), node, array, filling, after)
+                elif write := _journaled(node, array):
+                    journals.note_writes(Builder(inner), node, array, write, after, new_symbol)
             inner.nodes += [node, *after.graph.nodes]
     return graph
 
@@ -95,7 +115,7 @@ class _Filling(NamedTuple):
 
 def _filling(loop: Node, array: Carried) -> _Filling | None:
     writes = list(writes_behind(array.next))[::-1]
-    if not writes or writes[0].inputs[0] is not array.current:
+    if loop.op != "for" or not writes or writes[0].inputs[0] is not array.current:
         return None
     index, varying = loop.attrs["defines"], _varying(loop)
     # Along these axes, all writes are at one position.

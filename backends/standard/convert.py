@@ -13,15 +13,19 @@ from tracer.backends.standard import collecting
 from tracer.backends.standard.lowering.convolutions import WINDOWS
 from tracer.backends.standard.lowering.elementwise import ELEMENTWISE, lower_elementwise
 from tracer.backends.standard.lowering.emitter import Body, Emitter, Tensor
+from tracer.backends.standard.lowering.operators import OPERATORS
 from tracer.backends.standard.lowering.reductions import REDUCTIONS
 from tracer.backends.standard.lowering.routines import ROUTINES
 from tracer.backends.standard.lowering.stacks import STACKS, new_stack, with_stacked
 from tracer.backends.standard.lowering.structure import SOURCES, STRUCTURE
+from tracer.backends.standard.rewrite.context import typical
+from tracer.backends.standard.rewrite.ranges import Ranges
+from tracer.backends.standard.rewrite.zeros import signs_read
 from tracer.backends.standard.versions import DEFAULT_OPSET
 from tracer.backends.standard.writer import Names, Writer
 from tracer.ir import dims
 from tracer.ir.dims import Shape
-from tracer.ir.graph import INT64, Graph, Node, Value
+from tracer.ir.graph import BOOL, INT64, Graph, Node, Value
 from tracer.ir.passes.builtin.complex_parts import split_complex
 from tracer.ir.primitives import NATIVE, has_effect
 
@@ -37,18 +41,19 @@ class Converted(NamedTuple):
 class Finishing(NamedTuple):
     """Whether to write Gemm for a product and its bias, lowerings for callbacks by slot, and what edits the model.
 
-    With no `opset` it is the default one, which `edit` may raise. With `checks_sizes`, a run fails where inputs give
-    one size different values.
+    With no `opset` it is the default one, which `edit` may raise. With `is_file`, a run fails where inputs give one
+    size different values, and a zero may have the other sign where nothing reads that.
     """
 
     remaps: bool = False
     callbacks: Mapping[int, Callable[..., Sequence[Tensor]]] = MappingProxyType({})
     edit: Callable[[onnx.ModelProto], onnx.ModelProto] | None = None
     opset: int | None = None
-    checks_sizes: bool = False
+    is_file: bool = False
 
 
 AS_WRITTEN = Finishing()
+_LOWERINGS = STRUCTURE | WINDOWS | REDUCTIONS | OPERATORS
 
 
 def to_onnx(
@@ -60,7 +65,7 @@ def to_onnx(
 
 def convert(graph: Graph, output_names: Sequence[str] | None = None, finishing: Finishing = AS_WRITTEN) -> Converted:
     _refuse_callbacks(graph, finishing)
-    graph, names = collecting.collect_rows(split_complex(graph)), Names()
+    graph, names = collecting.collected(split_complex(graph)), Names()
     inputs = [names.unique(value.name or f"input_{position}") for position, value in enumerate(graph.inputs)]
     outputs = _output_names(names, len(graph.outputs), output_names)
     converter = _Converter(finishing)
@@ -122,25 +127,26 @@ def _takes_bias(product: Value, bias: Value) -> bool:
 
 class _Converter:
     def __init__(self, finishing: Finishing) -> None:
-        self.emitter, self.finishing = Emitter(finishing.opset or DEFAULT_OPSET), finishing
+        self.emitter, self.finishing = Emitter(finishing.opset or DEFAULT_OPSET, finishing.is_file), finishing
         # The matrix products and convolutions that only an addition beside them reads.
         self.fusable: set[Value] = set()
         self.tensors: dict[Value, Tensor] = {}
         # For a broadcast value: what it was broadcast from, and the shape of that.
         self.compact: dict[Value, tuple[Tensor, Shape]] = {}
-        # An int64 zero that exists only once every check so far has passed.
-        self.passed: Tensor | None = None
+        self.ranges: Ranges | None = None
+        self.signs_read: set[Value] = set()
 
     def main(self, graph: Graph) -> Body:
         inputs = [self.emitter.input(value.dtype, _declared_shape(value)) for value in graph.inputs]
         for symbol, (position, axis) in graph.input_symbols().items():
             self.emitter.symbols[symbol] = inputs[position].op("Shape", dtype=INT64, start=axis, end=axis + 1)
-        if self.finishing.checks_sizes:
+        if self.finishing.is_file:
+            self.ranges, self.signs_read = Ranges(graph), signs_read(graph)
             self._check_sizes(graph, inputs)
         self.fusable = _fusable_products(graph) if self.finishing.remaps else set()
         results = self._inline(graph, inputs)
         self.emitter.origin = None
-        self.emitter.body.outputs = [self._after_checks(result) for result in results] or [self._token()]
+        self.emitter.body.outputs = self._after_checks(graph, results)
         return self.emitter.body
 
     def _check_sizes(self, graph: Graph, inputs: Sequence[Tensor]) -> None:
@@ -161,7 +167,11 @@ class _Converter:
         self.tensors.update(zip(graph.inputs, inputs))
         for node in graph.nodes:
             self.emitter.origin = node
+            self.emitter.keeps_zero_signs = not self.ranges or not self.signs_read.isdisjoint(node.outputs)
             operands = [self.tensors[value] for value in node.inputs]
+            for value, tensor in zip(node.inputs, operands) if self.ranges else ():
+                assert self.ranges
+                tensor.is_finite, tensor.is_natural = bool(self.ranges[value]), self.ranges.is_natural(value)
             if node.op in CONTROL:
                 results = CONTROL[node.op](self, node, *operands)
             elif node.op == "callback":
@@ -198,9 +208,7 @@ class _Converter:
             return self._broadcast(node.output, *self._unbroadcast(node.inputs[0]))
         if node.op == "matmul":
             operands = self._matmul_operands(node)
-        return (STRUCTURE.get(node.op) or WINDOWS.get(node.op) or REDUCTIONS[node.op])(node, *operands).cast(
-            node.output.dtype
-        )
+        return _LOWERINGS[node.op](node, *operands).cast(node.output.dtype)
 
     def _unbroadcast(self, value: Value) -> tuple[Tensor, Shape]:
         tensor, shape = self.compact.get(value) or (self.tensors[value], value.shape)
@@ -226,30 +234,38 @@ class _Converter:
         return operands
 
     def _token(self) -> Tensor:
-        return self.passed or self.emitter.size(0)
+        return self.emitter.passed or self.emitter.size(1)
 
-    def _after_checks(self, x: Tensor) -> Tensor:
-        if self.passed is None:
-            return x
-        return x.op("Reshape", x.op("Shape", dtype=INT64) + self.passed, allowzero=1)
+    def _after_checks(self, graph: Graph, results: list[Tensor]) -> list[Tensor]:
+        """Makes one output depend on the checks, so that no runtime drops them. That copies it, so it is the least."""
+        kernel = self.emitter.proofs.get(self._token())
+        if self.emitter.passed is None or (kernel and any(x.made_by is kernel for x in results)):
+            return results or [self.emitter.size(0)]
+        # This fails in the runtimes whose `Gather` gives a zero for an index out of range.
+        one = self.emitter.op("Reshape", self.emitter.sizes([1]), self.emitter.passed.unsqueeze(0), allowzero=1)
+        if not results:
+            return [one.op("Squeeze") - 1]
+        least = min(range(len(results)), key=lambda n: typical(graph.outputs[n].size))
+        x = results[least]
+        return [*results[:least], x.op("Reshape", x.op("Shape", dtype=INT64) * one, allowzero=1), *results[least + 1 :]]
 
     def _region(self, node: Node, region: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The region's results, and then the proof that its checks passed, if `node` has any.
 
         A loop carries that proof as an extra input.
         """
-        outer = self.passed
+        outer = self.emitter.passed
         if len(inputs) > len(region.inputs):
-            self.passed = inputs[-1]
+            self.emitter.passed = inputs[-1]
         results = self._inline(region, inputs)
         if has_effect(node):
             results.append(self._token())
-        self.passed = outer
+        self.emitter.passed = outer
         return results
 
     def _leave(self, node: Node, results: Sequence[Tensor]) -> Sequence[Tensor]:
         if has_effect(node):
-            self.passed = results[-1]
+            self.emitter.passed = results[-1]
         return results[: len(node.outputs)]
 
     def _loop(
@@ -268,6 +284,8 @@ class _Converter:
                 self.emitter.define(node.defines, index)
             given = dict(enumerate(everything)) | dict(zip(kept, inputs))
             results, skipped = self._region(node, node.regions[0], list(given.values())), int(going is not None)
+            if going and has_effect(node) and self.finishing.is_file:
+                results[0] &= results[-1].cast(BOOL)
             pieces = (self.tensors[push.inputs[1]] for push in pushes.values())
             return [*results[:skipped], *(results[skipped + position] for position in kept), *pieces]
 
@@ -283,13 +301,15 @@ class _Converter:
             self.emitter.define(symbol, self.tensors[counter.initial])
 
     def lower_assert(self, node: Node, condition: Tensor) -> Sequence[Tensor]:
-        """ONNX has no assert, but a Gather fails when it reads past the end."""
+        """ONNX has no assert, but a Gather fails when it reads past the end.
+
+        In some runtimes it gives 0 instead. All later checks then give 0 too, and the last step fails on that.
+        """
         if not condition.always(lambda holds: holds):
-            failed = (~condition).cast(INT64)
-            index = failed + self.passed if self.passed else failed
-            check = self.emitter.add("Gather", [self.emitter.sizes([0]), index], [INT64])
+            index = condition.op("Where", self._token(), self.emitter.size(2), dtype=INT64)
+            check = self.emitter.add("Gather", [self.emitter.sizes([0, 1]), index], [INT64])
             check.is_check = True
-            (self.passed,) = check.outputs
+            (self.emitter.passed,) = check.outputs
         return []
 
     def lower_cond(self, node: Node, condition: Tensor) -> Sequence[Tensor]:
@@ -302,11 +322,19 @@ class _Converter:
 
     def lower_while(self, node: Node, going: Tensor, *carried: Tensor) -> Sequence[Tensor]:
         # An earlier check may be all that keeps the loop from running for ever.
-        return self._loop(node, None, self._after_checks(going), carried)
+        return self._loop(node, None, self._if_passed(going), carried)
+
+    def _if_passed(self, going: Tensor) -> Tensor:
+        return going & self.emitter.passed.cast(BOOL) if self.emitter.passed else going
 
     def lower_for(self, node: Node, *carried: Tensor) -> Sequence[Tensor]:
         count = self.emitter.size(node.attrs["count"])
-        return self._loop(node, count + self.passed if self.passed and count.constant is None else count, None, carried)
+        return self._loop(
+            node,
+            count * self.emitter.passed if self.emitter.passed and count.constant is None else count,
+            None,
+            carried,
+        )
 
 
 CONTROL: dict[str, Callable[..., Sequence[Tensor]]] = {

@@ -58,9 +58,16 @@ def _session_options(threads: int) -> Any:
     return options
 
 
-def start(source: bytes | Path, providers: Sequence[Provider] = (Provider(CPU),), threads: int | None = None) -> Any:
+def start(
+    source: bytes | Path,
+    providers: Sequence[Provider] = (Provider(CPU),),
+    threads: int | None = None,
+    library: Path | None = None,
+) -> Any:
     """An `InferenceSession` on all of `providers`, which runs each node as it is written."""
     options = _session_options(threads or thread_count())
+    if library:
+        options.register_custom_ops_library(os.fspath(library))
     if on_cpu(providers):
         session = inference_session(source, options, providers)
     else:

@@ -128,6 +128,10 @@ class Writer:
         for operation in body.operations:
             origin = operation.origin
             node = graph.node.add(op_type=operation.op_type)
+            if operation.domain:
+                node.domain = operation.domain
+                if all(known.domain != node.domain for known in self._model.opset_import):
+                    self._model.opset_import.add(domain=node.domain, version=1)
             node.name = self._names.unique(_stem(operation))
             node.input.extend(self._name(tensor) if tensor else "" for tensor in operation.inputs)
             for position, tensor in enumerate(operation.outputs):

@@ -59,21 +59,23 @@ _LOSSY: list[tuple[str, str, _Run]] = [
 
 
 def optimize(
-    graph: Graph, options: Mapping[str, bool], extra: Sequence[Pass | str | NamedPass] = ()
+    graph: Graph, options: Mapping[str, bool], extra: Sequence[Pass | str | NamedPass] = (), is_file: bool = False
 ) -> tuple[Graph, list[Step]]:
     """Runs the default passes that `options` leaves on, until they change nothing, and then the extra ones."""
-    driver = _GraphDriver(graph, options)
+    driver = GraphDriver(graph, options, is_file)
     driver.step("gradient_marks", _applying(marks.GRADIENTS))
     driver.run(resolve(extra))
     driver.verify()
     return driver.graph, driver.steps
 
 
-class _GraphDriver(Driver[_Run]):
+class GraphDriver(Driver[_Run]):
     most_rounds = 8
 
-    def __init__(self, graph: Graph, options: Mapping[str, bool]) -> None:
+    def __init__(self, graph: Graph, options: Mapping[str, bool], is_file: bool) -> None:
         super().__init__(options)
+        own = {"constant_folding": _applying(folding.FOR_FILES)} if is_file else {}
+        self.defaults = [(name, option, own.get(name, run)) for name, option, run in _DEFAULTS]
         self.graph, self.steps = graph, list[Step]()
         # The last graph that is known to be well formed, and how many steps led to it.
         self._sound = graph, 0
@@ -89,10 +91,10 @@ class _GraphDriver(Driver[_Run]):
     def simplify(self) -> None:
         if self.options.get("debug_stripper"):
             self.step("debug_stripper", _applying(marks.DEBUGGING))
-        self.settle(_DEFAULTS)
+        self.settle(self.defaults)
         for name, option, run in _LOSSY:
             if self.options.get(option) and self.step(name, run):
-                self.settle(_DEFAULTS)
+                self.settle(self.defaults)
 
     def run_custom(self, item: NamedPass) -> None:
         self.verify()

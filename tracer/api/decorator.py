@@ -304,13 +304,17 @@ class Function(Decorated):
         output_names: Sequence[str] | str | None = None,
         opset: int | None = None,
         check: bool = True,
+        native: bool = False,
         **kwargs: object,
     ) -> None:
-        """Writes a standard ONNX file, once it is seen to agree with the function. docs/export.md has the rules."""
+        """Writes an ONNX file, once it is seen to agree with the function. docs/export.md has the rules.
+
+        With `native`, the file calls fused kernels, whose library is written beside it.
+        """
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"the first argument of export is the path of the file, not {type(path).__name__}")
         fixed = [static] if isinstance(static, str) else static
-        standalone = self._standalone(*self._examples(args, kwargs), static=fixed, dynamic=dynamic)
+        standalone = self._standalone(*self._examples(args, kwargs), static=fixed, dynamic=dynamic, native=native)
         export.write(standalone, path, output_names, opset, check)
 
     def explain(self, /, *args: object, **kwargs: object) -> Report:

@@ -57,6 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("-o", "--output", help="by default <function>.onnx")
     listing(export, "--output-names", "a,b", "names for the outputs")
     export.add_argument("--opset", type=int, help="from 18 to the newest that onnxruntime loads (default: 21)")
+    export.add_argument("--native", action="store_true", help="call fused kernels, from a library beside the file")
     export.add_argument("--no-check", action="store_true", help="do not compare the file with the function")
 
     for each in (optimize, export):

@@ -155,7 +155,7 @@ def export(given: Namespace) -> None:
     _users_passes(given)
     path = _writable(given.output or f"{name}.onnx")
     output_names = sources.items(given.output_names) or None
-    more = {"output_names": output_names, "opset": given.opset, "check": not given.no_check}
+    more = {"output_names": output_names, "opset": given.opset, "check": not given.no_check, "native": given.native}
     try:
         targets.export(target, path, inputs, options, given.passes, more)
     except TypeError as error:

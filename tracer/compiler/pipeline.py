@@ -5,7 +5,7 @@
 | A decorated call | `trace`, `optimize`, `load` |
 | The backward graph of a compiled call | `optimize`, `load` |
 | The gradient of one operation on the tape | `trace`, `optimize`, `interpret` |
-| An export | `trace`, `optimize`, `to_onnx` |
+| An export | `trace`, `optimize`, `for_file`, `to_onnx` |
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tracer.backends.executable import Executable, finishing, interpreted, load, restored
@@ -143,11 +144,19 @@ class Pipeline:
                 trace.guards.require(Call(is_current, item), "is", True, about)
         return trace, result
 
-    def optimize(self, graph: Graph, checks_floats: bool = False) -> Graphs:
+    def optimize(self, graph: Graph, checks_floats: bool = False, is_file: bool = False) -> Graphs:
         """With `checks_floats`, a run fails wherever NumPy might warn."""
         with self._timed("passes", graph.name):
             checked = with_float_checks(graph) if checks_floats else graph
-            return Graphs(graph, *optimize(checked, self.options, self._graph_passes))
+            return Graphs(graph, *optimize(checked, self.options, self._graph_passes, is_file))
+
+    def for_file(self, graphs: Graphs, opset: int | None = None, kernels: bool = False) -> Graphs:
+        """With the rewrites for runtimes that do not fuse as further steps."""
+        from tracer.backends.standard.rewrite.stage import for_file
+        from tracer.backends.standard.versions import DEFAULT_OPSET
+
+        graph, steps = for_file(graphs.optimized, self.options, opset or DEFAULT_OPSET, kernels)
+        return Graphs(graphs.traced, graph, [*graphs.steps, *steps])
 
     def load(
         self,
@@ -170,13 +179,18 @@ class Pipeline:
         return Compiled(graphs.traced, graphs.optimized, graphs.steps, executable, load_graph, self._seconds)
 
     def to_onnx(
-        self, graph: Graph, output_names: Sequence[str], model_calls: Mapping[int, Any], opset: int | None
+        self,
+        graph: Graph,
+        output_names: Sequence[str],
+        model_calls: Mapping[int, Any],
+        opset: int | None,
+        kernels: Mapping[int, Any] = MappingProxyType({}),
     ) -> onnx.ModelProto:
-        """`model_calls` has the loaded models that the graph calls, by their slots."""
+        """`model_calls` has the loaded models that the graph calls, by their slots, and `kernels` other lowerings."""
         from tracer.backends.standard import to_onnx
 
         finish = finishing(self.is_on("remapping"), self.model_passes, model_calls, opset)
-        return to_onnx(graph, output_names, finish._replace(checks_sizes=True))
+        return to_onnx(graph, output_names, finish._replace(is_file=True, callbacks={**finish.callbacks, **kernels}))
 
 
 def admit_arguments(trace: Recording, names: Sequence[str], values: Sequence[object]) -> list[Any]:

@@ -89,9 +89,10 @@ def compare_compiled(
 
 
 def compare_standalone(standalone: Standalone, parameters: Collection[str]) -> Comparison:
-    description = from_ir.describe(standalone.traced, standalone.steps, parameters)
-    later = _onnx_steps(description, standalone.optimized, standalone.pipeline.model_passes)
-    return Comparison(standalone.traced, standalone.optimized, [*standalone.steps, *later], description)
+    graphs = standalone.pipeline.for_file(standalone)
+    description = from_ir.describe(graphs.traced, graphs.steps, parameters)
+    later = _onnx_steps(description, graphs.optimized, standalone.pipeline.model_passes)
+    return Comparison(graphs.traced, graphs.optimized, [*graphs.steps, *later], description)
 
 
 def _onnx_steps(description: Description, graph: Graph, passes: Sequence[NamedPass]) -> Sequence[Any]:

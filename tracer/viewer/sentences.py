@@ -54,11 +54,14 @@ _RULES = {
     "select_between_scalars": "Both sides are so cheap that computing them beats branching.",
     "select_by_mask": "A write under a mask is a selection, which needs no list of positions.",
     "share_constants": "Equal constants are stored once.",
+    "share_symbol": "The same number is already a size, under another name.",
     "sink_transpose": "The transpose moves towards the results, where it may cancel.",
     "skip_widening_cast": "A cast through a wider type changes nothing.",
+    "split_complex": "ONNX has no complex numbers, so the two parts go separately.",
     "store_constant": "A Constant node is stored as an initializer.",
     "take_known_branch": "The condition is known, so only one side is kept.",
     "take_known_part": "The complex number was just made from this part.",
+    "use_checked_size": "Two sizes are checked to be equal, so shapes need only one of them.",
     "view_of_fill": "Any view of one repeated value is that value, repeated.",
 }
 

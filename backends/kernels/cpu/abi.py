@@ -32,6 +32,7 @@ class Api(enum.IntEnum):
     KernelContext_GetInput = 90
     KernelContext_GetOutput = 91
     ReleaseStatus = 93
+    ReleaseMemoryInfo = 94
     ReleaseSession = 95
     ReleaseValue = 96
     ReleaseTensorTypeAndShapeInfo = 99
@@ -44,6 +45,7 @@ class Api(enum.IntEnum):
     ReleaseThreadingOptions = 122
     AddSessionConfigEntry = 130
     CreateAllocator = 131
+    ReleaseAllocator = 132
     CreateAndRegisterAllocator = 144
     SetGlobalIntraOpNumThreads = 147
     SetGlobalInterOpNumThreads = 148
@@ -51,6 +53,8 @@ class Api(enum.IntEnum):
     CreateOp = 213
     InvokeOp = 214
     ReleaseOp = 215
+    KernelContext_GetAllocator = 253
+    KernelContext_ParallelFor = 274
 
 
 class Services(enum.IntEnum):

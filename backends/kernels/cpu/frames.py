@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import mmap
 from collections.abc import Callable, Sequence
 
@@ -202,6 +203,6 @@ class Frame:
 
 
 def failure(services: Reg, message: str) -> Reg:
-    fn = services.fn
-    text = fn.module.table(fn, message.replace(" ", "."), "i8", [*message.encode(), 0])
+    fn, data = services.fn, message.encode(errors="backslashreplace")
+    text = fn.module.table(fn, f"message.{hashlib.sha256(data).hexdigest()[:16]}", "i8", [*data, 0])
     return call_api(services, Api.CreateStatus, fn.constant(1, I32), text)

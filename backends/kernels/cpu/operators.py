@@ -213,7 +213,10 @@ class _Emitter:
             self._mark.store_atomic(self._fn.constant(len(marked)))
 
     def fail(self, check: Node) -> None:
-        self._frame.fail(f"{FAILED_CHECK}{len(self._code.checks)}")
+        if self._fn.module.target.has_python:
+            self._frame.fail(f"{FAILED_CHECK}{len(self._code.checks)}")
+        else:
+            self._frame.fail(f"{check.attrs['error']}: {check.attrs['message']}")
         self._code.checks.append(check)
 
     def _nest(self, nest: Nest) -> None:
@@ -233,8 +236,10 @@ class _Emitter:
         if node.op == "matmul":
             self._multiply(action.operands)
         elif isinstance(action, Transform):
-            with fn.when(lines.compute(action, frame, self._tasks, self._code.sizes), rarely=True):
-                self._python.call(action)
+            is_nonfinite = lines.compute(action, frame, self._tasks, self._code.sizes)
+            if fn.module.target.has_python:
+                with fn.when(is_nonfinite, rarely=True):
+                    self._python.call(action)
         elif node.op in CALLS_PYTHON:
             self._python.call(action)
         elif node.op in NATIVE:

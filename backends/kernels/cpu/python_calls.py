@@ -24,7 +24,7 @@ def _with_gil(fn: Function, name: str, result: Type, *args: Reg) -> Reg:
 
 def was_interrupted(fn: Function) -> Reg:
     """Runs Python's signal handlers, and tells whether one raised."""
-    return _with_gil(fn, "PyErr_CheckSignals", I32).ne(0)
+    return (_with_gil(fn, "PyErr_CheckSignals", I32) if fn.module.target.has_python else fn.constant(0)).ne(0)
 
 
 def has_raised(fn: Function) -> Reg:

@@ -21,7 +21,7 @@ _PASSES = "always_inliner", "sroa", "instruction_combine", "simplify_cfg"
 _RECIPE = 1
 
 # Otherwise each division gets a second, narrower copy of its code.
-_ONE_DIVISION = ",-idivq-to-divl"
+ONE_DIVISION = ",-idivq-to-divl"
 
 
 @functools.cache
@@ -30,6 +30,7 @@ def _binding() -> ModuleType:
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()
     binding: ModuleType = llvm
     return binding
 
@@ -42,7 +43,7 @@ def host_target() -> Target:
         arm = llvm.get_process_triple().startswith(("aarch64", "arm64"))
     return Target(
         cpu,
-        features.flatten() + _ONE_DIVISION * (not arm),
+        features.flatten() + ONE_DIVISION * (not arm),
         vector_bytes=32 if features.get("avx2") else 16,
         has_fma=arm or bool(features.get("fma")),
         has_half=arm or bool(features.get("f16c")),
@@ -60,9 +61,9 @@ def _cache_bytes() -> int | None:
 
 
 def _machine(target: Target) -> Any:
-    llvm = _binding()
+    llvm, model = _binding(), {"jit": True} if target.has_python else {"reloc": "pic", "codemodel": "small"}
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, jit=True
+        cpu=target.cpu, features=target.features, opt=2, **model
     )
 
 
@@ -96,7 +97,8 @@ def _compile_once(text: str, target: Target, optimized: Sequence[str]) -> bytes:
 
     llvm = _binding()
     versions = _RECIPE, _PASSES, llvmlite.__version__, llvm.llvm_version_info, sys.implementation.cache_tag
-    key = cache.key_of(repr((versions, llvm.get_process_triple(), target.cpu, target.features, optimized)), text)
+    machine = llvm.get_process_triple(), target.cpu, target.features, target.has_python
+    key = cache.key_of(repr((versions, machine, optimized)), text)
     if (code := cache.read(key)) is None:
         cache.write(key, code := _compile(text, target, optimized))
     return code

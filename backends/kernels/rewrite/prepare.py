@@ -40,7 +40,7 @@ def prepare(graph: Graph, sizes: Sizes, target: Target, donated: Container[int],
     rules.on("sum", "prod", "matmul")(_accumulate_halves_in_float32)
     many_axes.add_rules(rules)
     reductions.add_rules(rules, sizes)
-    small_routines.add_rules(rules)
+    small_routines.add_rules(rules, target.has_python)
     products.add_rules(rules, sizes, target)
     graph = stop_searches_early(expand_windows(unroll_accumulations(graph, sizes, target), sizes), sizes)
     graph = _unbind(sweep(rewrite(graph, rules)))

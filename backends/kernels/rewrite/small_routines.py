@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from tracer.ir.graph import Node, Value
 from tracer.ir.passes.engine import Rewriter, Rules
@@ -15,12 +15,18 @@ from tracer.ir.passes.engine import Rewriter, Rules
 _LONGEST_ROW, _LARGEST_MATRIX, _MOST_COLUMNS = 25, 4, 8
 # With a pivot this much smaller than a matrix's largest element, rounding decides whether it is singular.
 _TINY_PIVOT = 1e-7
+# A native file has no LAPACK, and the loop of standard operators that takes its place is far slower.
+_LARGEST_WITHOUT_LAPACK = 8
 # In a whole graph. Each routine is hundreds of operations to compile, and an unrolled loop may hold hundreds of them.
 _MOST_OPERATIONS = 4000
 
 
-def add_rules(rules: Rules) -> None:
-    ways = {"sort": _sort_by_network, "solve": _solve_by_elimination, "det": _determinant_by_elimination}
+def add_rules(rules: Rules, has_lapack: bool) -> None:
+    ways: dict[str, Callable[[Rewriter, Node], Value | Sequence[Value] | None]] = {
+        "sort": _sort_by_network,
+        "solve": functools.partial(_solve_by_elimination, has_lapack=has_lapack),
+        "det": _determinant_by_elimination if has_lapack else _determinant_by_logarithms,
+    }
     left = _MOST_OPERATIONS
 
     @rules.on(*ways)
@@ -112,9 +118,10 @@ def _unless_unclear(b: Rewriter, node: Node, is_clear: Value, results: Sequence[
     return b.node("cond", b.emit("min", is_clear, axes=tuple(range(is_clear.ndim))), regions=[ours, lapack]).outputs
 
 
-def _solve_by_elimination(b: Rewriter, node: Node) -> Sequence[Value] | None:
+def _solve_by_elimination(b: Rewriter, node: Node, has_lapack: bool) -> Sequence[Value] | None:
     a, right = node.inputs
-    if not _is_tiny(a.shape[-1], _LARGEST_MATRIX) or not _is_tiny(right.shape[-1], _MOST_COLUMNS):
+    largest = _LARGEST_MATRIX if has_lapack else _LARGEST_WITHOUT_LAPACK
+    if not _is_tiny(a.shape[-1], largest) or not _is_tiny(right.shape[-1], _MOST_COLUMNS):
         return None
     matrices = b.broadcast_to(a, (*right.shape[:-2], *a.shape[-2:]))
     rows = [own + given for own, given in zip(_rows(b, matrices), _rows(b, right))]
@@ -129,7 +136,29 @@ def _solve_by_elimination(b: Rewriter, node: Node) -> Sequence[Value] | None:
     solution = b.emit(
         "concatenate", *(b.emit("concatenate", *row[size:], axis=a.ndim - 1) for row in rows), axis=a.ndim - 2
     )
-    return _unless_unclear(b, node, is_clear, [solution, b.constant(True)])
+    if has_lapack:
+        return _unless_unclear(b, node, is_clear, [solution, b.constant(True)])
+    is_singular = _has_zero_pivot(b, rows)
+    return [solution, b.emit("invert", b.emit("max", is_singular, axes=tuple(range(is_singular.ndim))))]
+
+
+def _has_zero_pivot(b: Rewriter, rows: list[list[Value]]) -> Value:
+    zeros = (b.emit("equal", row[k], b.constant(0.0)) for k, row in enumerate(rows))
+    return functools.reduce(functools.partial(b.emit, "bitwise_or"), zeros)
+
+
+def _determinant_by_logarithms(b: Rewriter, node: Node) -> Value | None:
+    """As in NumPy, since a partial product may overflow."""
+    if not _is_tiny(node.inputs[0].shape[-1], _LARGEST_WITHOUT_LAPACK):
+        return None
+    exchanges, _ = _eliminate(b, rows := _rows(b, node.inputs[0]))
+    pivots = [row[k] for k, row in enumerate(rows)]
+    flips = [*exchanges, *(b.emit("signbit", x) for x in pivots)]
+    logarithms = (b.emit("log", b.emit("absolute", x)) for x in pivots)
+    size = b.emit("exp", functools.reduce(functools.partial(b.emit, "add"), logarithms))
+    is_negative = functools.reduce(functools.partial(b.emit, "bitwise_xor"), flips)
+    signed = b.emit("where", is_negative, b.emit("negative", size), size)
+    return b.reshape(b.emit("where", _has_zero_pivot(b, rows), b.constant(0.0), signed), node.output.shape)
 
 
 def _determinant_by_elimination(b: Rewriter, node: Node) -> Sequence[Value] | None:

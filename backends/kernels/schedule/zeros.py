@@ -12,12 +12,13 @@ from tracer.backends.kernels import indexing
 from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.schedule.program import Action, Allocate, Kernel, Program, Statement, buffers_of, flattened
 from tracer.backends.kernels.schedule.terms import Buffer, Nest, Term
+from tracer.backends.kernels.target import Target
 from tracer.ir import dims
 
 _FEWEST_BYTES, _ELEMENTS_PER_TOUCH, _GUESSED_STEPS = 1 << 20, 32, 32
 
 
-def drop_fills(program: Program, sizes: Sizes) -> None:
+def drop_fills(program: Program, sizes: Sizes, target: Target) -> None:
     """Removes the stores that clear such arrays, and marks their buffers as `is_zeroed`."""
     kernels = [step for step in program.steps if isinstance(step, Kernel)]
     # Of what leaves a kernel, only the last one's results of known size are allocated by us and not by onnxruntime.
@@ -25,7 +26,9 @@ def drop_fills(program: Program, sizes: Sizes) -> None:
         buffer
         for kernel in kernels
         for buffer in kernel.outputs
-        if kernel is not program.steps[-1] or not dims.symbols(*buffer.shape) <= {*program.parameters}
+        if not target.has_python
+        or kernel is not program.steps[-1]
+        or not dims.symbols(*buffer.shape) <= {*program.parameters}
     }
     for kernel in kernels:
         _drop_fills(kernel.block, foreign, sizes)

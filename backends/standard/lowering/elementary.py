@@ -122,6 +122,7 @@ def _float32_only(op_type: str, composed: Callable[[Tensor], Tensor]) -> Callabl
 
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "exp": lambda x: x.op("Exp"),
+    "erf": lambda x: x.op("Erf"),
     "exp2": lambda x: x.like(2).op("Pow", x),
     "expm1": expm1,
     "log": lambda x: x.op("Log"),

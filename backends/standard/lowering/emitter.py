@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from onnx import helper
 from tracer.backends.standard.versions import DEFAULT_OPSET
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Factor, Shape, Symbol
-from tracer.ir.graph import BOOL, INT64, Array, DType, Node
+from tracer.ir.graph import BOOL, FLOAT64, INT64, Array, DType, Node
 
 FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
 INT32, UINT8 = np.dtype(np.int32), np.dtype(np.uint8)
@@ -22,6 +23,7 @@ INT32, UINT8 = np.dtype(np.int32), np.dtype(np.uint8)
 # Constants up to this size are shared by value, and operators on them are computed at once.
 _SMALL = 64
 _NEVER_DROPPED = frozenset(["Floor", "Ceil", "Round", "Max", "Min"])
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 _FOLDS: dict[str, Callable[..., Any]] = {
     "Add": np.add,
     "Sub": np.subtract,
@@ -49,6 +51,7 @@ class Operation:
     origin: Node | None
     outputs: tuple[Tensor, ...] = ()
     is_check: bool = False
+    domain: str = ""
 
 
 @dataclass(eq=False)
@@ -64,7 +67,8 @@ class Body:
 class Tensor:
     """An ONNX value. Python's operators stand for ONNX's, so `/` truncates integers, and `==` is identity.
 
-    `shape` is known only for the values of the IR and for constants, `name` only for captured arrays.
+    `shape` is known only for the values of the IR and for constants, `name` only for captured arrays. `is_finite`
+    and `is_natural` are set where the ranges of a file's values show them.
     """
 
     emitter: Emitter
@@ -73,6 +77,8 @@ class Tensor:
     constant: Array | None = None
     shape: Shape | None = None
     name: str | None = None
+    is_finite: bool = False
+    is_natural: bool = False
 
     def op(self, op_type: str, *others: Operand, dtype: DType | None = None, **attrs: Any) -> Tensor:
         return self.emitter.op(op_type, self, *map(self.like, others), dtype=dtype, **attrs)
@@ -108,9 +114,18 @@ class Tensor:
         if self.constant is not None and self.constant.size <= _SMALL and not dims.symbols(*shape):
             reshaped = self.constant.reshape([dims.evaluate(dim, {}) for dim in shape])
             return self.emitter.constant(reshaped, name=self.name)
-        free = [dim for dim in shape if not isinstance(dim, int)]
-        if len(free) == 1 and 0 not in shape:
-            return self.op("Reshape", self.emitter.sizes([dim if isinstance(dim, int) else -1 for dim in shape]))
+        if 0 not in shape:
+            free = [dim for dim in shape if not isinstance(dim, int)]
+            if len(free) == 1:
+                return self.op("Reshape", self.emitter.sizes([dim if isinstance(dim, int) else -1 for dim in shape]))
+            # A 0 stands for the operand's own size at that position.
+            own = [0 if dim in free and (dim,) == (self.shape or ())[n : n + 1] else dim for n, dim in enumerate(shape)]
+            if free and not dims.symbols(*own):
+                return self.op("Reshape", self.emitter.sizes(own))
+            if free and (added := _added_axes(self.shape, shape)):
+                return self.unsqueeze(*added)
+            if free and (dropped := _added_axes(shape, self.shape)):
+                return self.op("Squeeze", self.emitter.sizes(dropped))
         return self.op("Reshape", self.emitter.sizes(shape), allowzero=1)
 
     def expand(self, shape: Shape) -> Tensor:
@@ -202,15 +217,42 @@ class Tensor:
         return self.op("Not" if self.dtype == BOOL else "BitwiseNot")
 
 
+def _almost_neutral(operands: Sequence[Tensor], neutral: int) -> int | None:
+    """The position of a float64 constant that differs from `neutral`, but not in float32."""
+    for place, x in enumerate(operands):
+        if x.dtype == FLOAT64 and x.constant is not None and x.constant.size == 1 and 0 < abs(x.constant - neutral) < 1:
+            return place if x.constant.astype(FLOAT32) == neutral else None
+    return None
+
+
+def _added_axes(short: Shape | None, long: Shape | None) -> list[int]:
+    """The axes of size 1 that `long` has besides those of `short`, if that is all that differs."""
+    rest, added = list(short or ()), []
+    for axis, size in enumerate(long or ()):
+        if rest[:1] == [size]:
+            del rest[0]
+        elif size == 1:
+            added.append(axis)
+        else:
+            return []
+    return [] if rest or short is None else added
+
+
 Operand: TypeAlias = Tensor | float
 
 
 class Emitter:
     """Appends operations to the innermost open body. One that this body or an outer one has is not repeated."""
 
-    def __init__(self, opset: int = DEFAULT_OPSET) -> None:
-        self.opset, self.body = opset, Body()
+    def __init__(self, opset: int = DEFAULT_OPSET, is_file: bool = False) -> None:
+        self.opset, self.is_file, self.body = opset, is_file, Body()
+        # False while lowering a node of a file whose zeros may have either sign.
+        self.keeps_zero_signs = True
         self.origin: Node | None = None
+        # An int64 one that exists only once every check so far has passed.
+        self.passed: Tensor | None = None
+        # For such a one that a kernel gives: that kernel, whose other results prove as much.
+        self.proofs: dict[Tensor, Operation] = {}
         # Each symbol's value, as an int64 vector of one element.
         self.symbols: dict[Symbol, Tensor] = {}
         self._known: ChainMap[Hashable, Tensor] = ChainMap()
@@ -238,6 +280,13 @@ class Emitter:
         if op_type in _FOLDS and all(x.constant is not None and x.constant.size <= _SMALL for x in inputs):
             with np.errstate(all="ignore"):
                 return self.constant(_FOLDS[op_type](*(x.constant for x in inputs)))
+        if op_type in _NEUTRAL and (place := _almost_neutral(inputs, _NEUTRAL[op_type])) is not None:
+            # By default onnxruntime drops `x + 1e-300` and `x * (1 + 1e-9)`, since it reads the constant as a float32.
+            x, constant = inputs[1 - place], inputs[place]
+            if op_type in ("Mul", "Div"):
+                return -self.op(op_type, *(x, -constant)[:: 1 if place else -1])
+            if op_type == "Add" or place:
+                return self.op("Sum", x, constant if op_type == "Add" else -constant)
         key = (op_type, inputs, *attrs.items())
         if key not in self._known:
             (self._known[key],) = self.add(
@@ -283,7 +332,8 @@ class Emitter:
         """The values of `shape`, as a vector."""
         if not dims.symbols(*shape):
             return self.constant(shape, INT64)
-        parts = [self._vector(dim) for dim in shape]
+        runs = [(is_fixed, list(run)) for is_fixed, run in itertools.groupby(shape, lambda dim: isinstance(dim, int))]
+        parts = [x for is_fixed, run in runs for x in ([self.sizes(run)] if is_fixed else map(self._vector, run))]
         return self.op("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
 
     def arange(self, size: Dim) -> Tensor:

@@ -17,8 +17,11 @@ from tracer.ir.dims import Dim
 from tracer.ir.graph import BOOL, FLOAT64, INT64, DType, Node
 from tracer.ir.primitives.reductions import identity
 
-# A running float32 sum of this many terms is about as accurate as NumPy's pairwise one.
-_SHORT_SUM = 256
+# A running float32 sum of this many terms is about as accurate as NumPy's pairwise one. Along the last axis,
+# onnxruntime keeps a total in each vector lane.
+_SHORT_SUM, _SHORT_ROW = 256, 1024
+# NumPy adds rows of this many elements one after the other.
+_WIDE_ROW = 16
 # A float64 sum that may be longer than four blocks of this many terms is taken block by block.
 _BLOCK = 1024
 
@@ -39,11 +42,28 @@ def _accumulating(x: Tensor) -> Tensor:
     return widened(x) if x.dtype.kind == "f" else x.cast(INT64 if x.dtype.itemsize == 8 else INT32)
 
 
+def _is_accurate_in_float32(node: Node) -> bool:
+    (x,), axes, count = node.inputs, node.attrs["axes"], _reduced_count(node)
+    is_across_rows = dims.proves(dims.product(x.shape[axes[-1] + 1 :]), _WIDE_ROW) and x.op != "transpose"
+    return dims.proves(_SHORT_ROW if axes == (x.ndim - 1,) else _SHORT_SUM, count) or (
+        is_across_rows and x.dtype == FLOAT32
+    )
+
+
+def _reduce(node: Node, x: Tensor) -> Tensor:
+    kind, axes, count = node.attrs["kind"], node.attrs["axes"], _reduced_count(node)
+    if kind != "Mean" or (_is_accurate_in_float32(node) if x.dtype == FLOAT32 else dims.proves(4 * _BLOCK, count)):
+        return x.reduce(f"Reduce{kind}", axes)
+    # As in NumPy, a float32 sum overflows before it is divided.
+    return _float_sum(node, x).cast(x.dtype).cast(FLOAT64) / dims.evaluate(count, {})
+
+
 def _float_sum(node: Node, x: Tensor) -> Tensor:
     """ReduceSum keeps a running total, whose error grows with the count. NumPy sums trailing axes pairwise."""
     axes, shape = node.attrs["axes"], node.inputs[0].shape
     if x.dtype != FLOAT64:
-        wide = widened(x) if dims.proves(_SHORT_SUM, _reduced_count(node)) else x.cast(FLOAT64)
+        is_short = _is_accurate_in_float32(node) if x.emitter.is_file else dims.proves(_SHORT_SUM, _reduced_count(node))
+        wide = widened(x) if is_short else x.cast(FLOAT64)
         return wide.reduce("ReduceSum", axes)
     split = len(shape)
     while split and (split - 1 in axes or shape[split - 1] == 1):
@@ -103,7 +123,7 @@ def _extreme(op_type: str, node: Node, x: Tensor) -> Tensor:
     axes, ordered = node.attrs["axes"], _ordered(x)
     result = ordered.reduce(f"Reduce{op_type}", axes)
     if x.dtype.kind == "f":
-        return pick(_has_nan(ordered, axes), math.nan, result)
+        return result if x.is_finite else pick(_has_nan(ordered, axes), math.nan, result)
     if x.dtype == np.uint64:
         return result.cast(x.dtype) ^ 2**63
     if ordered.dtype.itemsize > x.dtype.itemsize and not dims.proves(_reduced_count(node), 1):
@@ -114,7 +134,7 @@ def _extreme(op_type: str, node: Node, x: Tensor) -> Tensor:
 def _search(op_type: str, node: Node, x: Tensor) -> Tensor:
     axis, ordered = node.attrs["axis"], _ordered(x)
     position = ordered.op(op_type, dtype=INT64, axis=axis, keepdims=0)
-    if x.dtype.kind != "f":
+    if x.dtype.kind != "f" or x.is_finite:
         return position
     first_nan = ordered.isnan().cast(UINT8).op("ArgMax", dtype=INT64, axis=axis, keepdims=0)
     return pick(_has_nan(ordered, (axis,)), first_nan, position)
@@ -144,6 +164,7 @@ def _cumsum(node: Node, x: Tensor) -> Tensor:
 
 REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "sum": _sum,
+    "reduce": _reduce,
     "prod": _prod,
     "max": partial(_extreme, "Max"),
     "min": partial(_extreme, "Min"),

@@ -31,6 +31,13 @@ def _argsort(node: Node, x: Tensor, *kth: Tensor) -> list[Tensor]:
     return [x.emitter.add("TopK", [keys, count], [keys.dtype, INT64], axis=axis, largest=0).outputs[1]]
 
 
+def _top_k(node: Node, x: Tensor) -> list[Tensor]:
+    keys, count, axis = _sort_keys(x), x.emitter.sizes([node.attrs["count"]]), node.attrs["axis"]
+    made = x.emitter.add("TopK", [keys, count], [keys.dtype, INT64], axis=axis, largest=node.attrs["largest"])
+    values, positions = made.outputs
+    return [values if keys is x else x.op("GatherElements", positions, axis=axis), positions]
+
+
 def _sort(node: Node, x: Tensor, *kth: Tensor) -> list[Tensor]:
     return [x.op("GatherElements", *_argsort(node, x), axis=node.attrs["axis"])]
 
@@ -38,6 +45,7 @@ def _sort(node: Node, x: Tensor, *kth: Tensor) -> list[Tensor]:
 ROUTINES: dict[str, Callable[..., Sequence[Tensor]]] = {
     **ELIMINATIONS,
     **TRANSFORMS,
+    "top_k": _top_k,
     "sort": _sort,
     "argsort": _argsort,
     "partition": _sort,

@@ -17,7 +17,7 @@ def pick(condition: Tensor, yes: Operand, no: Tensor) -> Tensor:
     if dtype.kind != "f" and dtype.name not in ("uint8", "int32", "int64"):
         wide = INT64 if dtype.itemsize == 8 else INT32
         return pick(condition, yes.cast(wide), no.cast(wide)).cast(dtype)
-    if dtype.kind == "f" and condition.made_by and condition.made_by.op_type == "Not":
+    if dtype.kind == "f" and no.emitter.keeps_zero_signs and condition.made_by and condition.made_by.op_type == "Not":
         # With its default options, onnxruntime would drop the Not and swap the branches, losing `no`'s -0.0.
         condition = ~condition ^ True
     return condition.op("Where", yes, no, dtype=dtype)
@@ -32,7 +32,7 @@ def _is_not_negative_zero(value: Array) -> Array:
 
 
 def may_be_negative_zero(x: Tensor) -> bool:
-    if x.dtype.kind != "f" or x.always(_is_not_negative_zero):
+    if x.dtype.kind != "f" or not x.emitter.keeps_zero_signs or x.always(_is_not_negative_zero):
         return False
     if x.made_by is None:
         return True
@@ -50,6 +50,9 @@ def may_be_negative_zero(x: Tensor) -> bool:
 
 
 def where(condition: Tensor, yes: Tensor, no: Tensor) -> Tensor:
+    if no.emitter.is_file and no.dtype in (INT32, INT64) and condition.shape and no.constant is None:
+        # onnxruntime's Where takes several times as long as these four. Integers wrap, so they are exact.
+        return no + condition.cast(no.dtype) * (yes - no)
     if not may_be_negative_zero(yes):
         return pick(condition, yes, no)
     if not may_be_negative_zero(no):

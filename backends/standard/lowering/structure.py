@@ -13,6 +13,7 @@ from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import BOOL, INT64, Node
 
+_LARGE = 1 << 16
 _SCATTER_REDUCTIONS = {"set": "none", "add": "add", "multiply": "mul", "maximum": "max", "minimum": "min"}
 
 
@@ -54,7 +55,14 @@ def _update_slice(node: Node, x: Tensor, update: Tensor) -> Tensor:
     for piece in ranges[:-1]:
         surroundings.append(_take(surroundings[-1], [piece]))
     for (axis, size, start, step, length), around in reversed(list(zip(ranges, surroundings))):
-        if step == 1:
+        # Cutting and joining copies the array twice, and scattering once.
+        is_large = (
+            x.emitter.is_file
+            and len(ranges) == 1
+            and dims.proves(node.output.size, _LARGE)
+            and not isinstance(start, int)
+        )
+        if step == 1 and not is_large:
             before, after = (
                 _Range(axis, size, 0, 1, start),
                 _Range(axis, size, start + length, 1, size - start - length),
@@ -62,7 +70,7 @@ def _update_slice(node: Node, x: Tensor, update: Tensor) -> Tensor:
             parts = [_take(around, [before])] * (start != 0) + [update] + [_take(around, [after])] * (after.length != 0)
             update = x.emitter.op("Concat", *parts, axis=axis)
         else:
-            places = x.emitter.arange(length) * step + x.emitter.size(start)
+            places = x.emitter.op("Range", *map(x.emitter.size, (start, start + step * length, step)))
             update = _scatter_along(around, places, update, tuple(shape), axis, "none")
         shape[axis] = size
     return update
@@ -84,7 +92,8 @@ def _one_axis(node: Node, x: Tensor, indices: Sequence[Tensor]) -> tuple[Tensor,
     # A negative first index needs no care: it makes the merged one count from the end too.
     merged = indices[0]
     for index, size in zip(indices[1:], map(x.emitter.size, sizes[1:])):
-        merged = merged * size + (index if index.always(lambda i: i >= 0) else pick(index < 0, index + size, index))
+        is_natural = index.is_natural or index.always(lambda i: i >= 0)
+        merged = merged * size + (index if is_natural else pick(index < 0, index + size, index))
     shape = (*shape[:axis], dims.product(sizes), *shape[axis + len(indices) :])
     return x.reshape(shape), merged, shape
 
@@ -133,6 +142,17 @@ def _scatter_in_rounds(
     return emitter.loop(None, done > 0, [x, emitter.arange(count)], step)[0]
 
 
+def _reshape(node: Node, x: Tensor) -> Tensor:
+    made, source = x.made_by, node.inputs[0].node
+    if made and made.op_type.startswith("Reduce") and source and made.origin is source and "axes" in source.attrs:
+        kept = tuple(1 if n in source.attrs["axes"] else size for n, size in enumerate(source.inputs[0].shape))
+        operand, *axes = filter(None, made.inputs)
+        if kept == node.output.shape and operand.shape == source.inputs[0].shape:
+            x.emitter.origin = source
+            return operand.op(made.op_type, *axes)
+    return x.reshape(node.output.shape)
+
+
 def _bind(node: Node, x: Tensor) -> Tensor:
     x.emitter.define(node.attrs["defines"], x)
     return x
@@ -154,7 +174,7 @@ STRUCTURE: dict[str, Callable[..., Tensor]] = {
     "bind": _bind,
     "flatnonzero": _flatnonzero,
     "broadcast_to": lambda node, x: x.expand(node.output.shape),
-    "reshape": lambda node, x: x.reshape(node.output.shape),
+    "reshape": _reshape,
     "transpose": lambda node, x: x.transpose(node.attrs["axes"]),
     "slice": lambda node, x: _take(x, _partial_ranges(node, node.output.shape)),
     "update_slice": _update_slice,

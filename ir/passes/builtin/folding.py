@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tracer.ir import dims
 from tracer.ir.graph import Array, Node, Value
 from tracer.ir.interpreter import Interpreter
 from tracer.ir.passes.engine import Rewriter, Rules
 from tracer.ir.primitives import has_effect
 
-RULES = Rules()
+# A file does not store what a cast widens, so its weights stay as narrow as they were given.
+RULES, FOR_FILES = Rules(), Rules()
 # A result this small is stored even where it is larger than its operands.
 _SMALL = 64
+_LARGEST_WIDENED = 1024
 _NEVER_FOLDED = ("constant", "broadcast_to", "new_stack")
 
 
@@ -52,11 +55,20 @@ def fold_constants(b: Rewriter, node: Node) -> Value | None:
         return None  # Its check raises when the function is called.
 
 
+@FOR_FILES.on()
+def fold_narrow_constants(b: Rewriter, node: Node) -> Value | None:
+    """Its operands are constants, so it was computed while exporting."""
+    widens = node.op == "astype" and node.output.dtype.itemsize > node.inputs[0].dtype.itemsize
+    return None if widens and not dims.proves(_LARGEST_WIDENED, node.output.size) else fold_constants(b, node)
+
+
+@FOR_FILES.on("assert")
 @RULES.on("assert")
 def drop_passing_check(b: Rewriter, node: Node) -> Sequence[Value] | None:
     return [] if node.inputs[0].constant else None
 
 
+@FOR_FILES.on("where")
 @RULES.on("where")
 def pick_known_side(b: Rewriter, node: Node) -> Value | None:
     condition, yes, no = node.inputs

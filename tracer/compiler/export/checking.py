@@ -45,11 +45,11 @@ class _Rejected(_Undecided):
     """The Python function itself fails on the sample inputs."""
 
 
-def check_file(standalone: Standalone, path: Path) -> None:
+def check_file(standalone: Standalone, path: Path, library: Path | None = None) -> None:
     name, source = standalone.traced.name, standalone.call.source
     try:
         with silenced():
-            obstacle = _Check(standalone, path).run()
+            obstacle = _Check(standalone, path, library).run()
     except _Differs as difference:
         if not standalone.pipeline.passes:
             message = f"{name} was not exported, since {difference} (check=False writes the file all the same)"
@@ -101,12 +101,12 @@ def _description(name: str, found: Array, wanted: Array) -> str:
 
 
 class _Check:
-    def __init__(self, standalone: Standalone, path: Path) -> None:
+    def __init__(self, standalone: Standalone, path: Path, library: Path | None = None) -> None:
         self._standalone, self._graph, self._call = standalone, standalone.traced, standalone.call
         self._ops, self._outputs = self._graph.op_counts(), standalone.outputs
         self._arguments = Graph(self._graph.inputs[: len(self._call.examples)], self._graph.nodes)
         try:
-            self._session = start(path)
+            self._session = start(path, library=library)
         except Exception as error:  # onnxruntime's exceptions share no narrower base.
             raise _Differs(f"onnxruntime cannot load the file: {error}") from None
 

@@ -95,6 +95,7 @@ class Standalone(Graphs):
     starts: list[Array]
     # Why no file may be written, though the graph is that of the next call.
     obstacle: TraceError | None
+    is_native: bool
 
 
 def trace_standalone(
@@ -106,6 +107,7 @@ def trace_standalone(
     passes: Sequence[Pass | str],
     static: Collection[str] = (),
     dynamic: Mapping[str, Any] | None = None,
+    native: bool = False,
 ) -> Standalone:
     """Traces and optimizes `function` for export.
 
@@ -123,7 +125,9 @@ def trace_standalone(
     pipeline = Pipeline(options, passes)
 
     def begin(state: State, library: Library) -> FileTrace:
-        return FileTrace(name, library, fixed, free, pipeline.is_on("debug_stripper"), state.takes)
+        trace = FileTrace(name, library, fixed, free, pipeline.is_on("debug_stripper"), state.takes)
+        trace.wants_few_operators = not native
+        return trace
 
     def run(state: State, trace: FileTrace) -> None:
         trace.arguments = data
@@ -175,7 +179,7 @@ def trace_standalone(
     left_out = (f"what {name} stores in {label} is left out of the exported model" for label in state.left_out)
     notices = [*forced, *trace.fallbacks, *((None, notice) for notice in left_out)]
     size_names = {symbol.name: text for symbol, text in trace.inputs.size_names.items()}
-    graphs = pipeline.optimize(trace.graph)
+    graphs = pipeline.optimize(trace.graph, is_file=True)
     return Standalone(
         graphs.traced,
         graphs.optimized,
@@ -189,4 +193,5 @@ def trace_standalone(
         has_fixed_types=trace.has_fixed_types,
         starts=list(trace.starts.values()),
         obstacle=obstacle,
+        is_native=native,
     )

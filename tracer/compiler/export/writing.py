@@ -8,12 +8,15 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tracer.compiler.export.standalone import Standalone
-from tracer.errors import warn_at
-from tracer.ir.graph import Array
+from tracer.compiler.pipeline import Graphs
+from tracer.errors import TraceError, warn_at
+from tracer.ir.graph import Array, Graph
 from tracer.ir.primitives.complex_parts import to_pairs
 
 if TYPE_CHECKING:
     import onnx
+
+    from tracer.backends.native import Native
 
 
 def _output_names(standalone: Standalone, given: Sequence[str] | str | None) -> list[str]:
@@ -47,31 +50,51 @@ def _add_starts(model: onnx.ModelProto, starts: Sequence[Array]) -> None:
         model.graph.initializer.add().CopyFrom(numpy_helper.from_array(array, info.name))
 
 
-def _name_folded_constants(standalone: Standalone) -> None:
+def _name_folded_constants(graphs: Graphs) -> None:
     """What the passes computed from a captured array, such as its transpose, is named after that array."""
-    names = {node.id: node.output.name for node in standalone.traced.walk() if node.op == "constant"}
-    for _, node, created in (rewrite for step in standalone.steps for rewrite in step.rewrites):
+    names = {node.id: node.output.name for node in graphs.traced.walk() if node.op == "constant"}
+    for _, node, created in (rewrite for step in graphs.steps for rewrite in step.rewrites):
         origins = [node, *(x.node for x in sorted(node.inputs, key=lambda x: -x.ndim) if x.node)]
         if name := next(filter(None, (names.get(origin.id) for origin in origins)), None):
             for made in created:
                 if made.op == "constant" and made.output.ndim and not names.get(made.id):
                     names[made.id] = name
-    for node in standalone.optimized.walk():
+    for node in graphs.optimized.walk():
         if node.op == "constant":
             node.output.name = node.output.name or names.get(node.id)
 
 
-def to_model(
-    standalone: Standalone, output_names: Sequence[str] | str | None = None, opset: int | None = None
-) -> onnx.ModelProto:
+def to_model(standalone: Standalone, opset: int | None = None) -> onnx.ModelProto:
+    return _model(standalone, None, opset)[0]
+
+
+def _kernels(standalone: Standalone, graph: Graph) -> Native:
+    from tracer.backends.native import compiled
+    from tracer.backends.runtime.session import obstacle
+
+    if reason := obstacle():
+        raise TraceError(f"{graph.name} cannot be exported as a native file here: {reason}")
+    given = [*standalone.call.examples, *standalone.starts]
+    places = graph.input_symbols().items()
+    return compiled(graph, {s: size for s, (n, axis) in places if isinstance(size := given[n].shape[axis], int)})
+
+
+def _model(
+    standalone: Standalone, output_names: Sequence[str] | str | None, opset: int | None
+) -> tuple[onnx.ModelProto, Native | None]:
     from tracer.backends.standard.opset_limit import checked_opset
 
     opset = checked_opset(opset)
     if standalone.obstacle:
         raise standalone.obstacle
-    _name_folded_constants(standalone)
+    graphs = standalone.pipeline.for_file(standalone, opset, standalone.is_native)
+    _name_folded_constants(graphs)
     names = _output_names(standalone, output_names)
-    model = standalone.pipeline.to_onnx(standalone.optimized, names, standalone.model_calls, opset)
+    native = _kernels(standalone, graphs.optimized) if standalone.is_native else None
+    graph, kernels = (native.graph, native.lowerings) if native else (graphs.optimized, {})
+    model = standalone.pipeline.to_onnx(graph, names, standalone.model_calls, opset, kernels)
+    if native:
+        model.metadata_props.add(key="processor", value=native.processor)
     _add_starts(model, standalone.starts)
     for info in (*model.graph.input, *model.graph.output):
         for dim in info.type.tensor_type.shape.dim:
@@ -79,7 +102,7 @@ def to_model(
                 dim.dim_param = standalone.size_names[dim.dim_param]
     for source, notice in standalone.notices:
         warn_at(notice, source, UserWarning)
-    return model
+    return model, native
 
 
 def write(
@@ -89,7 +112,14 @@ def write(
     opset: int | None,
     check: bool,
 ) -> None:
-    from tracer.backends.standard import save
+    from tracer.backends import standard
     from tracer.compiler.export.checking import check_file
 
-    save(to_model(standalone, output_names, opset), path, functools.partial(check_file, standalone) if check else None)
+    model, native = _model(standalone, output_names, opset)
+    checking = functools.partial(check_file, standalone) if check else None
+    if native:
+        from tracer.backends.native import save
+
+        save(model, native.library, path, checking)
+    else:
+        standard.save(model, path, checking)

@@ -72,6 +72,8 @@ class Trace(RegionBuilder):
 
     # False in an export, which cannot check anything before it runs.
     has_guards = True
+    # True for a file of standard operators, which is better served by one slow operator than by many cheap ones.
+    wants_few_operators = False
 
     def __init__(self, name: str) -> None:
         super().__init__(name)

@@ -11,6 +11,7 @@ import numpy as np
 
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, implements
+from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import ArrayLike, Integer
 from tracer.frontend.core.values import Tensor, TracedArray, from_dim, new_array
 from tracer.frontend.numpy.arrays.grids import linspace
@@ -45,19 +46,24 @@ def _constant(x: TracedArray, axis: int, width: Dim, fill: ArrayLike) -> TracedA
     return new_array(spread(operands.packed(tensor(fill), x.dtype).value, (*x.dims[:axis], width, *x.dims[axis + 1 :])))
 
 
+def _taken(x: TracedArray, axis: int, index: Any) -> TracedArray:
+    """The indices lie inside the array, so they get no check."""
+    return new_array(current().emit("gather", x.value, tensor(index).value, axis=axis))
+
+
 def _edge(x: TracedArray, axis: int, width: Dim, _: object) -> Any:
-    return x[along(axis, positions(width) * 0)]
+    return _taken(x, axis, positions(width) * 0)
 
 
 def _wrap(x: TracedArray, axis: int, width: Dim, _: object) -> Any:
-    return x[along(axis, (positions(width) - from_dim(width)) % x.shape[axis])]
+    return _taken(x, axis, (positions(width) - from_dim(width)) % x.shape[axis])
 
 
 def _reflection(repeats_edge: bool, x: TracedArray, axis: int, width: Dim, _: object) -> Any:
     size = x.dims[axis]
     period = from_dim(2 * size if repeats_edge else dims.maximum(2 * size - 2, 1))
     phase = (positions(width) - from_dim(width)) % period
-    return x[along(axis, np.minimum(phase, period - phase - int(repeats_edge)))]
+    return _taken(x, axis, np.minimum(phase, period - phase - int(repeats_edge)))
 
 
 def _ramp(x: TracedArray, axis: int, width: Dim, end: ArrayLike) -> Any:

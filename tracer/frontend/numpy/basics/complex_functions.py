@@ -114,7 +114,7 @@ def _reciprocal_of_any(z: Pair) -> Pair:
 
 @_rule(np.absolute)
 def _absolute(z: Pair) -> Any:
-    if not z[0].dims:
+    if not z[0].dims or current().wants_few_operators:
         return np.hypot(*z)
     x, y = abs(z[0]), abs(z[1])
     large = np.maximum(x, y)

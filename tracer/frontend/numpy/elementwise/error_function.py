@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer.frontend.core.values import Tensor
+from tracer.frontend.core.trace import current
+from tracer.frontend.core.values import Tensor, result
 from tracer.frontend.numpy.basics.custom_gradients import with_slope
 from tracer.frontend.numpy.basics.operands import tensor
 from tracer.frontend.numpy.basics.ufuncs import multiply_add, polynomial, select
@@ -36,6 +37,9 @@ def _bell(x: Tensor, height: float, rate: float = 1) -> Any:
 
 def erf(x: Tensor) -> Any:
     """Uses only products and sums: the tail is a power of a polynomial, which costs less than an exponential."""
+    # onnxruntime has `Erf` only for float32.
+    if x.dtype == np.float32 and current().wants_few_operators:
+        return with_slope(result(current().emit("erf", x.value), x.strides_hint), x, lambda: _bell(x, 2))
     width, size = 8 * x.dtype.itemsize, abs(x)
     near = multiply_add(size, polynomial(x * x, ERF_NEAR[width]), size)
     root = polynomial(_at_most(size, 4 if width == 32 else 6) - 1, ERF_TAIL[width])

@@ -1,0 +1,43 @@
+"""Writes a native model and its library."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import onnx
+
+from tracer.backends.native.linking import SUFFIX
+from tracer.backends.native.operators import SIGNATURE
+from tracer.backends.replacing import replacing
+from tracer.backends.standard import files
+
+
+def library_path(path: str | os.PathLike[str]) -> Path:
+    """Where the library of the model at `path` goes. Raises if that would destroy another file."""
+    library = Path(path).with_suffix(SUFFIX)
+    if library == Path(path):
+        raise ValueError(f"a native model cannot be named {library.name}, which is the name of its library")
+    if library.is_file() and SIGNATURE.encode() not in library.read_bytes():
+        raise FileExistsError(
+            f"{library} is not a library that tracer wrote, so it is not replaced. Choose another name"
+        )
+    return library
+
+
+def save(
+    model: onnx.ModelProto, library: bytes, path: str | os.PathLike[str], check: Callable[[Path, Path], None] | None
+) -> None:
+    """`check` gets both files before either takes its place, and may raise to keep them from doing so."""
+    target = library_path(path)
+    with replacing(target) as file:
+        file.write(library)
+        file.flush()
+        files.save(model, path, (lambda written: check(written, Path(file.name))) if check else None)
+    if (script := target.with_suffix(".py")).exists():
+        message = (
+            f"`import {script.stem}` will now find {target.name} before {script.name}. Give the model another name"
+        )
+        warnings.warn(message, stacklevel=2)

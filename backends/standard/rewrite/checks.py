@@ -1,0 +1,91 @@
+"""Removes the checks that cannot fail, and joins neighbours that fail with the same message."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tracer.backends.standard.rewrite.context import Context, Rules, unbroadcast
+from tracer.backends.standard.rewrite.ranges import Range
+from tracer.ir import dims
+from tracer.ir.dims import Dim
+from tracer.ir.graph import BOOL, Node, Value
+
+RULES = Rules()
+_COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+# How many earlier checks are asked whether they imply a new one.
+_LOOK_BACK = 2000
+
+
+def as_size(value: Value) -> Dim | None:
+    if node := value.made_by("size"):
+        dim: Dim = node.attrs["dim"]
+        return dim
+    is_whole = value.constant is not None and not value.shape and value.dtype.kind == "i"
+    return int(value.constant) if is_whole and value.constant is not None else None
+
+
+def _demands(condition: Value) -> list[Dim] | None:
+    """Expressions that are all at least 0 just if the condition holds. None unless it compares sizes."""
+    node = condition.made_by(*_COMPARISONS[:-1])
+    a, b = map(as_size, node.inputs) if node else (None, None)
+    if node is None or a is None or b is None:
+        return None
+    gap = b - a if node.op.startswith("less") else a - b
+    return [gap, -gap] if node.op == "equal" else [gap if node.op.endswith("equal") else gap - 1]
+
+
+@RULES.on(*_COMPARISONS, "max", "min")
+def decide_by_ranges(b: Context, node: Node) -> Value | None:
+    """The ranges of its operands decide it."""
+    found = b.original_of(node.output)
+    known = b.ranges[found] if found and found.dtype == BOOL else None
+    if known not in (Range(0, 0), Range(1, 1)):
+        return None
+    return b.broadcast_to(b.constant(known == (1, 1)), node.output.shape)
+
+
+@RULES.on("bitwise_and", "bitwise_or", "where")
+def drop_decided_condition(b: Context, node: Node) -> Value | None:
+    """One of its conditions is the same everywhere."""
+    for position, x in enumerate(node.inputs[: 1 if node.op == "where" else 2]):
+        if x.dtype == BOOL and (known := unbroadcast(x).constant) is not None and known.size == 1:
+            if node.op == "where":
+                return b.broadcast_to(node.inputs[1 if known else 2], node.output.shape)
+            is_neutral = bool(known) == (node.op == "bitwise_and")
+            return b.broadcast_to(node.inputs[1 - position] if is_neutral else x, node.output.shape)
+    return None
+
+
+@RULES.on("isnan")
+def drop_search_for_nan(b: Context, node: Node) -> Value | None:
+    """Its operand is known to be finite."""
+    found = b.original(node)
+    return b.broadcast_to(b.constant(False), node.output.shape) if found and b.ranges[found.inputs[0]] else None
+
+
+@RULES.on("assert")
+def drop_implied_check(b: Context, node: Node) -> Sequence[Value] | None:
+    """An earlier check would already have failed."""
+    earlier = [x.inputs[0] for graph in b.open_graphs for x in graph.nodes[-_LOOK_BACK:] if x.op == "assert"]
+    if node.inputs[0] in earlier:
+        return []
+    if (wanted := _demands(node.inputs[0])) is None:
+        return None
+    known = [0, *(gap for condition in earlier for gap in _demands(condition) or ())]
+    return [] if all(any(_follows(gap, other) for other in known) for gap in wanted) else None
+
+
+def _follows(gap: Dim, known: Dim) -> bool:
+    return dims.symbols(known) <= dims.symbols(gap) and dims.proves(gap, known)
+
+
+@RULES.on("assert")
+def merge_checks(b: Context, node: Node) -> Sequence[Value] | None:
+    """It directly follows a check with the same message, so one check serves for both."""
+    last = b.graph.nodes[-1] if b.graph.nodes else None
+    if last is None or last.op != "assert" or last.attrs != node.attrs:
+        return None
+    b.graph.nodes.pop()
+    last.inputs = (b.emit("bitwise_and", last.inputs[0], node.inputs[0]),)
+    b.graph.nodes.append(last)
+    return []
