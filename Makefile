@@ -4,7 +4,7 @@ SUDO = $(if $(filter 0,$(shell id -u)),,sudo -n)
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: demo test test-slow test-downloads fuzz browser webgpu lint typecheck bench
+.PHONY: demo test test-slow test-downloads fuzz browser webgpu runtimes lint typecheck bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -38,6 +38,11 @@ webgpu: .venv/installed-dev .tools/lavapipe/installed
 	rm -rf $(@D)
 	"$(CONDA)" create -q -y -p "$(CURDIR)/$(@D)" --override-channels -c conda-forge 'mesa-lavapipe>=26' libvulkan-loader
 	touch $@
+
+# OpenVINO and onnxruntime-web, in which exported files are tested. Without its dependencies, OpenVINO has no telemetry.
+runtimes: .venv/installed-dev
+	$(BIN)/pip install -q --no-deps openvino
+	npm install --silent --no-audit --no-fund --prefix .tools/web onnxruntime-web
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

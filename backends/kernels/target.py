@@ -21,7 +21,7 @@ class Target:
     vector_bytes: int
     vector_registers: int = 16
 
-    # False for the library of a native file. Its code is position-independent, and calls no Python, not even for Ctrl-C.
+    # False for a native file, whose code is position-independent and calls no Python, not even for Ctrl-C.
     has_python: bool = True
 
     cache_line_bytes: int = 64

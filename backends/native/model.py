@@ -90,7 +90,7 @@ def _lowered(
     held |= zip(kernel.outputs, made.outputs)
     if any(isinstance(x, Action) and x.node.op == "assert" for x in flattened(kernel.block)):
         # Whatever it gives exists only if its own checks have passed.
-        emitter.passed = made.outputs[0].op("Size", dtype=INT64).op("Clip", 1, 1)
+        emitter.passed = made.outputs[0].op("Size", dtype=INT64).op("Min", 1).op("Max", emitter.sizes([1]))
         emitter.proofs[emitter.passed] = made
     return [*map(held.__getitem__, program.outputs)]
 

@@ -55,8 +55,8 @@ def _define_run(module: Module) -> Function:
     fn = module.define("run", PTR, [PTR, PTR, PTR])
     kernel, state, context = fn.args
     services, pool = fn.stack(I64, Services.SIZE), fn.stack(I64, _POOL_SIZE)
-    for position in (Services.API, Services.THREADS, Services.MEMORY_INFO):
-        services.at(position, "i64").store(word(state, position))
+    for service in (Services.API, Services.THREADS, Services.MEMORY_INFO):
+        services.at(service, "i64").store(word(state, service))
     for position, value in {_CONTEXT: context, _API: word(state, Services.API), _BUSY: fn.constant(0)}.items():
         pool.at(position, "i64").store(value)
     services.at(Services.POOL, "i64").store(pool)

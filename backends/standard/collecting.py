@@ -16,7 +16,7 @@ from tracer.ir.builder import Builder
 from tracer.ir.dims import Dim, Shape, Symbol
 from tracer.ir.graph import Graph, Node, Value
 from tracer.ir.passes.analysis import Carried, carried_values, keep_results, writes_behind
-from tracer.ir.passes.engine import Rules, rewrite
+from tracer.ir.passes.engine import Rewrite, Rules, record, rewrite
 from tracer.ir.primitives import LOOPS
 from tracer.ir.splicing import symbol_maker
 
@@ -94,6 +94,8 @@ def collected(graph: Graph, is_standard: Callable[[Node], bool] = lambda loop: T
                     _collect(Builder(inner), node, array, filling, after)
                 elif write := _journaled(node, array):
                     journals.note_writes(Builder(inner), node, array, write, after, new_symbol)
+            if after.graph.nodes:
+                record(Rewrite("collect_outside_loop", node, (node, *after.graph.nodes)))
             inner.nodes += [node, *after.graph.nodes]
     return graph
 

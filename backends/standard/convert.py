@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
@@ -53,7 +53,8 @@ class Finishing(NamedTuple):
 
 
 AS_WRITTEN = Finishing()
-_LOWERINGS = STRUCTURE | WINDOWS | REDUCTIONS | OPERATORS
+_SHORT_RUN = 8
+_LOWERINGS = ChainMap(STRUCTURE, WINDOWS, REDUCTIONS, OPERATORS)
 
 
 def to_onnx(
@@ -161,7 +162,7 @@ class _Converter:
                     }
                     node = self.emitter.origin = Node("assert", (), attrs)
                     size = inputs[position].op("Shape", dtype=INT64, start=axis, end=axis + 1)
-                    self.lower_assert(node, size.equals(self.emitter.symbols[symbol]).reshape(()))
+                    self.lower_assert(node, size.equals(self.emitter.symbols[symbol]))
 
     def _inline(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
         self.tensors.update(zip(graph.inputs, inputs))
@@ -202,7 +203,7 @@ class _Converter:
                 return WINDOWS["convolve"](product.node, left, right, channels)
             return left.op("Gemm", right, self._unbroadcast(bias)[0])
         if node.op in ELEMENTWISE:
-            tensors, shapes = zip(*map(self._unbroadcast, node.inputs))
+            tensors, shapes = zip(*(self._in_long_runs(value, node.output) for value in node.inputs))
             return self._broadcast(node.output, lower_elementwise(node, *tensors), _broadcast_shape(shapes))
         if node.op == "broadcast_to":
             return self._broadcast(node.output, *self._unbroadcast(node.inputs[0]))
@@ -215,6 +216,21 @@ class _Converter:
         if tensor.constant is not None and tensor.constant.size == 1:
             return tensor.reshape(()), ()
         return tensor, shape
+
+    def _in_long_runs(self, value: Value, result: Value) -> tuple[Tensor, Shape]:
+        """An operand before its broadcast, but written out along a few short last axes, such as an image's colours.
+
+        onnxruntime starts its inner loop anew wherever the pattern of broadcasting changes.
+        """
+        tensor, shape = self._unbroadcast(value)
+        whole = result.shape
+        has_short_runs = len(whole) > 2 and dims.proves(_SHORT_RUN, whole[-1])
+        if not self.finishing.is_file or shape in ((), whole) or not has_short_runs:
+            return tensor, shape
+        wider = (*shape[:-2], *whole[-2:])
+        if set(shape[-2:]) == {1} or typical(result.size) < _SHORT_RUN * max(typical(dims.product(wider)), 1024):
+            return tensor, shape
+        return (tensor if shape == wider else tensor.expand(wider)), wider
 
     def _broadcast(self, value: Value, tensor: Tensor, shape: Shape) -> Tensor:
         if shape == value.shape:
@@ -234,20 +250,22 @@ class _Converter:
         return operands
 
     def _token(self) -> Tensor:
-        return self.emitter.passed or self.emitter.size(1)
+        return self.emitter.passed or self.emitter.sizes([1])
+
+    def _scalar_token(self) -> Tensor:
+        return self._token().op("Squeeze", self.emitter.sizes([0]))
 
     def _after_checks(self, graph: Graph, results: list[Tensor]) -> list[Tensor]:
         """Makes one output depend on the checks, so that no runtime drops them. That copies it, so it is the least."""
         kernel = self.emitter.proofs.get(self._token())
         if self.emitter.passed is None or (kernel and any(x.made_by is kernel for x in results)):
             return results or [self.emitter.size(0)]
-        # This fails in the runtimes whose `Gather` gives a zero for an index out of range.
-        one = self.emitter.op("Reshape", self.emitter.sizes([1]), self.emitter.passed.unsqueeze(0), allowzero=1)
         if not results:
-            return [one.op("Squeeze") - 1]
+            return [self._scalar_token() - 1]
         least = min(range(len(results)), key=lambda n: typical(graph.outputs[n].size))
-        x = results[least]
-        return [*results[:least], x.op("Reshape", x.op("Shape", dtype=INT64) * one, allowzero=1), *results[least + 1 :]]
+        # Runtimes drop a dependence that passes only through a shape.
+        x, one = results[least], self._scalar_token().cast(results[least].dtype)
+        return [*results[:least], x & one if x.dtype == BOOL else x.op("Mul", one), *results[least + 1 :]]
 
     def _region(self, node: Node, region: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The region's results, and then the proof that its checks passed, if `node` has any.
@@ -284,8 +302,6 @@ class _Converter:
                 self.emitter.define(node.defines, index)
             given = dict(enumerate(everything)) | dict(zip(kept, inputs))
             results, skipped = self._region(node, node.regions[0], list(given.values())), int(going is not None)
-            if going and has_effect(node) and self.finishing.is_file:
-                results[0] &= results[-1].cast(BOOL)
             pieces = (self.tensors[push.inputs[1]] for push in pushes.values())
             return [*results[:skipped], *(results[skipped + position] for position in kept), *pieces]
 
@@ -301,15 +317,13 @@ class _Converter:
             self.emitter.define(symbol, self.tensors[counter.initial])
 
     def lower_assert(self, node: Node, condition: Tensor) -> Sequence[Tensor]:
-        """ONNX has no assert, but a Gather fails when it reads past the end.
-
-        In some runtimes it gives 0 instead. All later checks then give 0 too, and the last step fails on that.
-        """
+        """ONNX has no assert, but `GatherElements` fails when it reads past the end. In OpenVINO, `Gather` does not."""
         if not condition.always(lambda holds: holds):
             index = condition.op("Where", self._token(), self.emitter.size(2), dtype=INT64)
-            check = self.emitter.add("Gather", [self.emitter.sizes([0, 1]), index], [INT64])
+            check = self.emitter.add("GatherElements", [self.emitter.sizes([0, 1]), index], [INT64])
             check.is_check = True
             (self.emitter.passed,) = check.outputs
+            self.emitter.passed.shape = (1,)
         return []
 
     def lower_cond(self, node: Node, condition: Tensor) -> Sequence[Tensor]:
@@ -325,13 +339,13 @@ class _Converter:
         return self._loop(node, None, self._if_passed(going), carried)
 
     def _if_passed(self, going: Tensor) -> Tensor:
-        return going & self.emitter.passed.cast(BOOL) if self.emitter.passed else going
+        return going & self._scalar_token().cast(BOOL) if self.emitter.passed else going
 
     def lower_for(self, node: Node, *carried: Tensor) -> Sequence[Tensor]:
         count = self.emitter.size(node.attrs["count"])
         return self._loop(
             node,
-            count * self.emitter.passed if self.emitter.passed and count.constant is None else count,
+            count * self._scalar_token() if self.emitter.passed and count.constant is None else count,
             None,
             carried,
         )

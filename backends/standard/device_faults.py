@@ -93,7 +93,7 @@ class Known:
 
 
 def on_any_device(node: onnx.NodeProto, origin: Node | None) -> str:
-    if origin and origin.op == "assert" and node.op_type == "Gather":
+    if origin and origin.op == "assert" and node.op_type == "GatherElements":
         return "a device would not stop at a failed check"
     if origin and origin.op in ("scatter", "prod") and node.op_type == "ScatterElements":
         return "repeated indices have to be taken in order"

@@ -26,7 +26,7 @@ from tracer.ir import dims
 from tracer.ir.graph import Array, Graph
 
 _FATAL_ONLY = 4
-_FAILED_GATHER = re.compile(r"Gather node\. Name:'(\S+) \(")
+_FAILED_GATHER = re.compile(r"GatherElements node\. Name:'(\S+) \(")
 
 _live_sessions: weakref.WeakSet[Any] = weakref.WeakSet()
 

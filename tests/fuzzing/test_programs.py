@@ -84,6 +84,6 @@ def test_a_wrong_rewrite_is_caught():
 def test_an_off_by_one_in_a_kernel_is_caught(monkeypatch):
     right = loops._last_lanes
     monkeypatch.setattr(loops, "_last_lanes", lambda count, lanes: right(count + 1, lanes))
-    with pytest.raises(AssertionError, match="a kernel differs from NumPy"):
+    with pytest.raises(AssertionError, match=r"(a kernel|a native file) differs from NumPy"):
         for case in seeded_programs(400):
             check(case)

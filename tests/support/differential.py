@@ -1,4 +1,7 @@
-"""Runs a generated program as NumPy, interpreted before and after the passes, as standard ONNX and as kernels."""
+"""Runs a generated program as NumPy, interpreted before and after the passes, as standard ONNX and as kernels.
+
+The last two also run in the form that an exported file has.
+"""
 
 import bisect
 import collections
@@ -9,7 +12,9 @@ import linecache
 import math
 import os
 import platform
+import tempfile
 import warnings
+from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
@@ -19,10 +24,19 @@ from comparing import assert_same, outcome
 from guard_pages import guarded, guarded_kernels
 
 import tracer
+from tracer.backends import native
+from tracer.backends.complex_pairs import on_pairs
 from tracer.backends.kernels.llvm.jit import host_target
 from tracer.backends.kernels.target import BASELINE_X86
 from tracer.backends.runtime import session
+from tracer.backends.standard import Finishing, to_onnx
+from tracer.backends.standard.rewrite.stage import for_file
+from tracer.backends.standard.session import start
+from tracer.backends.standard.versions import DEFAULT_OPSET
+from tracer.compiler.options import get_options
 from tracer.ir import interpreter
+from tracer.ir.passes.builtin.complex_parts import has_complex
+from tracer.ir.passes.builtin.marks import without_rescues
 
 LAYOUTS = ["C", "C", "C", "F", "reversed", "strided"]
 # Refusals that docs/differences.md lists.
@@ -127,6 +141,24 @@ def _interpreted(compiled, graph):
     return lambda *arguments: call(compiled.python_function, arguments)
 
 
+def _as_file(compiled, is_native, folder):
+    graph = without_rescues(compiled._last.compiled.optimized)
+    written, _ = for_file(graph, get_options(), DEFAULT_OPSET, is_native)
+    kernels, library = native.compiled(written, {}) if is_native else None, Path(folder, "kernels.so")
+    finishing = Finishing(True, kernels.lowerings if kernels else {}, is_file=True)
+    model = to_onnx(kernels.graph if kernels else written, None, finishing)
+    if kernels:
+        library.write_bytes(kernels.library)
+    loaded = start(model.SerializeToString(), library=library if kernels else None)
+
+    def run(*inputs):
+        feeds = {value.name: np.array(x, order="C") for value, x in zip(model.graph.input, inputs)}
+        return loaded.run(None, feeds)[: len(graph.outputs)]
+
+    call = compiled._last.with_run(on_pairs(graph, run) if has_complex(graph) else run)
+    return lambda *arguments: call(compiled.python_function, arguments)
+
+
 def _is_too_slow_as_standard(case):
     """These become loops over the elements, each step of which takes microseconds or copies the array."""
     is_large = any(x.values.size > 5000 for x in case.calls[0] if isinstance(x, Given))
@@ -169,4 +201,8 @@ def check(case, passes=()):
             for name in () if wanted[1] or not kernels._last else ("traced", "optimized"):
                 graph = getattr(kernels._last.compiled, name)
                 _agrees(f"the {name} graph", _interpreted(kernels, graph), case, call, wanted)
+            if not wanted[1] and kernels._last and not _is_too_slow_as_standard(case) and call is case.calls[0]:
+                for engine in ("a standard file", "a native file"):
+                    with tempfile.TemporaryDirectory() as folder:
+                        _agrees(engine, _as_file(kernels, "native" in engine, folder), case, call, wanted)
     return True

@@ -12,6 +12,7 @@ _RULES = {
     "broadcast_implicitly": "The operator that reads it broadcasts by itself.",
     "cancel_double_negation": "Two negations in a row cancel.",
     "cast_to_known_type": "The type to cast to is known.",
+    "collect_outside_loop": "The loop gives what each step writes, so it need not copy the array in each step.",
     "common_subexpression": "The same value was already computed.",
     "compute_before_broadcast": "It is cheaper to compute first and broadcast afterwards.",
     "convolve_in_float16": "Mixed precision runs the convolution in float16.",

@@ -249,7 +249,7 @@ class Emitter:
         # False while lowering a node of a file whose zeros may have either sign.
         self.keeps_zero_signs = True
         self.origin: Node | None = None
-        # An int64 one that exists only once every check so far has passed.
+        # The int64 vector `[1]`, which exists only once every check so far has passed.
         self.passed: Tensor | None = None
         # For such a one that a kernel gives: that kernel, whose other results prove as much.
         self.proofs: dict[Tensor, Operation] = {}

@@ -46,7 +46,12 @@ def _push(node: Node, stack: Tensor, x: Tensor) -> Tensor:
     return _stack_of(*parts)
 
 
+def _read(node: Node, stack: Tensor) -> Tensor:
+    head = _head(stack, node.output.size)
+    return head if node.output.ndim == 1 else head.reshape(node.output.shape)
+
+
 STACKS: dict[str, Callable[..., Tensor]] = {
     "push": _push,
-    "read_stack": lambda node, stack: _head(stack, node.output.size).reshape(node.output.shape),
+    "read_stack": _read,
 }

@@ -5,36 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tracer.backends.standard.rewrite.context import Context, Rules, unbroadcast
-from tracer.backends.standard.rewrite.ranges import Range
+from tracer.backends.standard.rewrite.ranges import COMPARISONS, Range, demands
 from tracer.ir import dims
 from tracer.ir.dims import Dim
 from tracer.ir.graph import BOOL, Node, Value
 
 RULES = Rules()
-_COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 # How many earlier checks are asked whether they imply a new one.
 _LOOK_BACK = 2000
 
 
-def as_size(value: Value) -> Dim | None:
-    if node := value.made_by("size"):
-        dim: Dim = node.attrs["dim"]
-        return dim
-    is_whole = value.constant is not None and not value.shape and value.dtype.kind == "i"
-    return int(value.constant) if is_whole and value.constant is not None else None
-
-
-def _demands(condition: Value) -> list[Dim] | None:
-    """Expressions that are all at least 0 just if the condition holds. None unless it compares sizes."""
-    node = condition.made_by(*_COMPARISONS[:-1])
-    a, b = map(as_size, node.inputs) if node else (None, None)
-    if node is None or a is None or b is None:
-        return None
-    gap = b - a if node.op.startswith("less") else a - b
-    return [gap, -gap] if node.op == "equal" else [gap if node.op.endswith("equal") else gap - 1]
-
-
-@RULES.on(*_COMPARISONS, "max", "min")
+@RULES.on(*COMPARISONS, "max", "min")
 def decide_by_ranges(b: Context, node: Node) -> Value | None:
     """The ranges of its operands decide it."""
     found = b.original_of(node.output)
@@ -69,9 +50,9 @@ def drop_implied_check(b: Context, node: Node) -> Sequence[Value] | None:
     earlier = [x.inputs[0] for graph in b.open_graphs for x in graph.nodes[-_LOOK_BACK:] if x.op == "assert"]
     if node.inputs[0] in earlier:
         return []
-    if (wanted := _demands(node.inputs[0])) is None:
+    if (wanted := demands(node.inputs[0])) is None:
         return None
-    known = [0, *(gap for condition in earlier for gap in _demands(condition) or ())]
+    known = [0, *(gap for condition in earlier for gap in demands(condition) or ())]
     return [] if all(any(_follows(gap, other) for other in known) for gap in wanted) else None
 
 

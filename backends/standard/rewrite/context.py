@@ -64,7 +64,7 @@ class Context(Rewriter):
         return node if node and len(self.readers(value)) <= 1 and self.is_local(node) else None
 
     def is_local(self, node: Node) -> bool:
-        """Whether the node is outside all regions that we are outside of. To redo it in a loop would repeat its work."""
+        """Whether the node is in the graph being built. To redo one from outside a loop would repeat its work."""
         return len(self.open_graphs) == 1 or node in self.graph.nodes
 
     def shows_zero_sign(self, node: Node) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -74,7 +75,9 @@ def transform_by_products(b: Context, node: Node) -> Value | None:
     others = [position for position in range(x.ndim - 1) if position != axis]
     batch, is_inverse = [x.shape[position] for position in others], node.op.startswith("i")
     count, parts = dims.product(batch), x.shape[-1]
-    z = b.reshape(b.transpose(x, [x.ndim - 1, axis, *others]), (parts, x.shape[axis], count))
+    # Two transposes, each of which onnxruntime has fast code for.
+    rows = b.reshape(b.transpose(x, [*others, axis, x.ndim - 1]), (count, x.shape[axis] * parts))
+    z = b.transpose(b.reshape(b.transpose(rows, [1, 0]), (x.shape[axis], parts, count)), [1, 0, 2])
     z = _whole_spectrum(b, z, n) if node.op == "irfft" else z
     for step, factor in enumerate(factors):
         table = _matrices(factors[:step], factor, 1 if is_inverse else -1)[:, :, :, :parts]
@@ -94,7 +97,7 @@ def transform_by_products(b: Context, node: Node) -> Value | None:
 
 
 @BESIDE_KERNELS.on("fft", "ifft", "rfft", "irfft")
-def transform_without_kernel(b: Context, node: Node) -> Value | None:
+def transform_without_kernel(b: Context, node: Node) -> Value | Sequence[Value] | None:
     """Kernels have no transform of this length, but they have matrix products."""
     return None if plan_for(node, BASELINE_X86.vector_bytes) else transform_by_products(b, node)
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracer.backends.standard.rewrite.checks import as_size
 from tracer.backends.standard.rewrite.context import long_axes, unit_reshape
+from tracer.backends.standard.rewrite.ranges import as_size
 from tracer.ir import dims
 from tracer.ir.builder import Builder
 from tracer.ir.dims import Dim, Shape

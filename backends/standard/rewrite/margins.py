@@ -89,10 +89,9 @@ def use_pad(b: Context, node: Node) -> Value | None:
         found = [whole[:0] if y.shape[axis] == 0 else _positions(y, x, axis, whole) for y in node.inputs]
         if len(parts := [part for part in found if part is not None]) < len(found):
             continue
-        modes: list[Any] = [
-            "edge",
-            *["reflect", *["wrap"] * (b.opset >= _WRAP_FROM)] * dims.proves(size - 1, max(widths)),
-        ]
+        # onnxruntime cannot wrap an empty array.
+        wraps = b.opset >= _WRAP_FROM and dims.proves(x.size, 1)
+        modes: list[Any] = ["edge", *(["reflect", *["wrap"] * wraps] if dims.proves(size - 1, max(widths)) else [])]
         for mode in modes:
             if np.array_equal(np.concatenate(parts), np.pad(whole, widths, mode)):
                 return _pad(b, x, [], mode, before, after)

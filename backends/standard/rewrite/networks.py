@@ -12,6 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tracer.backends.standard.rewrite.algebra import (
+    Polynomial,
     as_reciprocal,
     as_root,
     as_square,
@@ -30,7 +31,7 @@ from tracer.ir.graph import Node, Value
 RULES, ATTENTION = Rules(), Rules()
 _GELU_FROM, _RMS_NORM_FROM, _ATTENTION_FROM = 20, 23, 23
 # What the argument of `tanh` or of `erf` is in each kind of Gelu, by the power of x.
-_GELUS = {
+_GELUS: dict[str, tuple[str, Polynomial]] = {
     "tanh": ("tanh", {(1,): math.sqrt(2 / math.pi), (3,): 0.044715 * math.sqrt(2 / math.pi)}),
     "erf": ("none", {(1,): math.sqrt(0.5)}),
 }

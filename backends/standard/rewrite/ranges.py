@@ -19,11 +19,12 @@ from tracer.ir.graph import BOOL, DType, Graph, Node, Value
 from tracer.ir.passes.analysis import carried_values
 from tracer.ir.primitives import LOOPS, VIEWS
 
-# No input has an axis longer than this, so sums and small multiples of sizes do not overflow.
+# No input or list has an axis longer than this, so sums and small multiples of sizes do not overflow.
 _LONGEST_AXIS = 2**44
 # A loop is tried this often before its values count as unbounded, and only this deep, since the tries multiply.
 _TRIES, _DEEPEST_LOOP = 3, 4
 _DEEPEST_EXPRESSION = 4
+COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 # Their elements are those of the first operand.
 _PICKING = VIEWS | {"copy", "gather", "gather_elements", "read_stack", "sort", "partition", "bind", "resize"}
 # By operation, the operands whose elements it chooses among.
@@ -112,12 +113,31 @@ _FOR_INTEGERS: dict[str, Callable[..., Range | None]] = {
 _FOR_TRUTHS = {**_FOR_INTEGERS, "invert": _negated, "bitwise_or": _FOR_ALL["maximum"]}
 
 
+def as_size(value: Value) -> Dim | None:
+    if node := value.made_by("size"):
+        dim: Dim = node.attrs["dim"]
+        return dim
+    return int(value.constant) if value.constant is not None and not value.shape and value.dtype.kind == "i" else None
+
+
+def demands(condition: Value) -> list[Dim] | None:
+    """Expressions that are all at least 0 just if the condition holds. None unless it compares sizes."""
+    node = condition.made_by(*COMPARISONS[:-1])
+    a, b = map(as_size, node.inputs) if node else (None, None)
+    if node is None or a is None or b is None:
+        return None
+    gap = b - a if node.op.startswith("less") else a - b
+    return [gap, -gap] if node.op == "equal" else [gap if node.op.endswith("equal") else gap - 1]
+
+
 class Ranges:
     """`ranges[value]` is the range of a value of the graph. It is None for floats that may not be finite."""
 
     def __init__(self, graph: Graph) -> None:
         self._known: dict[Value, Range | None] = {}
         self._axes = set(graph.input_symbols())
+        # For each symbol that a check so far has bounded from below, a twin with that bound.
+        self._checked: dict[Symbol, Dim] = {}
         self._visit(graph, 0)
 
     def __getitem__(self, value: Value) -> Range | None:
@@ -152,7 +172,12 @@ class Ranges:
         return Range(-2 * most, 2 * most) if dtype.kind == "f" and 2 * most < float(np.finfo(dtype).max) else None
 
     def _visit(self, graph: Graph, depth: int) -> None:
+        around = dict(self._checked), set(self._axes)
         for node in graph.nodes:
+            if node.op == "assert":
+                self._learn(node.inputs[0])
+            if node.op == "read_stack" and node.output.ndim == 1:
+                self._axes.update(filter(None, map(dims.as_symbol, node.output.shape)))
             if node.op in LOOPS:
                 self._loop(node, depth + 1)
                 continue
@@ -165,6 +190,16 @@ class Ranges:
                 self._known |= zip(node.outputs, [self[node.inputs[0]], _positions(node)])
             elif len(node.outputs) == 1:
                 self._known[node.output] = self._of(node)
+        self._checked, self._axes = around
+
+    def _learn(self, condition: Value) -> None:
+        for gap in demands(condition) or ():
+            for symbol in dims.symbols(gap):
+                slope, rest = dims.linear(gap, symbol) or (0, 0)
+                if isinstance(slope, int) and isinstance(rest, int) and slope > 0:
+                    least = -(rest // slope)
+                    if not dims.proves(self._checked.get(symbol, symbol.dim), least):
+                        self._checked[symbol] = Symbol(symbol.name, least, symbol.high).dim
 
     def _outside(self, node: Node, value: Value) -> Range | None:
         """The range of a value of a region, without the symbols that mean nothing outside the region."""
@@ -228,6 +263,8 @@ class Ranges:
             return self._fitted(_product(first, Range(0, count)), result.dtype)
         if op == "divide" and (divisor := node.inputs[1].constant) is not None and (abs(divisor) >= 1).all():
             return self._fitted(first, result.dtype)
+        if op in COMPARISONS and self._checked:
+            operands = [x and Range(*(dims.substitute(end, self._checked) for end in x)) for x in operands]
         rule = (_FOR_ALL if kind == "f" else _FOR_TRUTHS if kind == "b" else _FOR_INTEGERS).get(op)
         return self._fitted(rule(*operands), result.dtype) if rule else None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tracer.backends.standard.rewrite.checks import as_size
+from tracer.backends.standard.rewrite.ranges import as_size
 from tracer.ir import dims
 from tracer.ir.dims import Call, Dim, Expr, Factor, Symbol
 from tracer.ir.graph import Graph, IRError, Node, Value
@@ -89,7 +89,9 @@ def use_checked_sizes(graph: Graph) -> Graph:
         early, late = sorted(sides, key=lambda side: max(map(order.__getitem__, dims.symbols(side)), default=-2))
         if isinstance(late, Expr) and late in in_shapes and list(late.terms.values()) == [1]:
             ((factor, *others),) = late.terms
-            is_later = max(map(order.__getitem__, late.symbols)) > max([-1, *map(order.get, dims.symbols(early))])
+            is_later = max(map(order.__getitem__, late.symbols)) > max(
+                [-1, *map(order.__getitem__, dims.symbols(early))]
+            )
             if not others and is_later and factor not in names:
                 names[factor] = _respelled(early, names)
                 checks.append(node)

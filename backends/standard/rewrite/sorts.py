@@ -14,7 +14,8 @@ def _depth(window: Node, axis: int, from_end: bool) -> Dim:
     """How far a slice reaches into its operand, from one end."""
     start, step, count = window.attrs["starts"][axis], window.attrs["steps"][axis], window.output.shape[axis]
     first, last = (start, start + step * (count - 1))[:: 1 if step > 0 else -1]
-    return window.inputs[0].shape[axis] - first if from_end else last + 1
+    depth: Dim = window.inputs[0].shape[axis] - first if from_end else last + 1
+    return depth
 
 
 def _within(depth: Dim, size: Dim) -> Dim:

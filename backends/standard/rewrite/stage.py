@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
+from tracer.backends.standard.collecting import collected
 from tracer.backends.standard.rewrite import checks, fourier, margins, networks, reductions, sizes, sorts, views
 from tracer.backends.standard.rewrite.context import Context, Rules
 from tracer.ir.graph import Graph
@@ -43,6 +44,7 @@ def for_file(graph: Graph, options: Mapping[str, bool], opset: int, kernels: boo
     # Each round ends before the next begins, whose rules would hide what this one's look for.
     rounds = [
         [("sizes", shapes, sizes.share_symbols), idle_checks],
+        [("collecting", "loop_optimization", collected)],
         [row("power", operators, fourier.POWER)],
         [top_k, row("fourier", operators, fourier.RULES), row("padding", operators, margins.RULES), compose_views],
         [("sizes", shapes, sizes.use_checked_sizes), idle_checks, compose_views],

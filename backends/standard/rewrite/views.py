@@ -23,6 +23,8 @@ from tracer.ir.primitives import ELEMENTWISE
 RULES, GATHERS = Rules(), Rules()
 # From this many adjacent elements on, a runtime copies a run faster than it gathers its elements.
 _SHORTEST_RUN = 4
+# A row this short is copied in less time than a node takes to start.
+_LONGEST_SPARE_ROW = 64
 
 
 def _is_thinner(part: Value, whole: Value) -> bool:
@@ -229,12 +231,17 @@ def gather_along_axis(b: Context, node: Node) -> Value | None:
 
 @GATHERS.on("reshape")
 def index_as_gather(b: Context, node: Node) -> Value | None:
-    """One `Gather` picks a position and drops its axis."""
-    inner = b.sole(node.inputs[0], "slice")
-    if not inner or len(axes := partial_axes(inner)) != 1:
+    """A `Gather` picks a position and drops its axis, with no vectors of bounds to build."""
+    if not (inner := b.sole(node.inputs[0], "slice")) or not (axes := partial_axes(inner)):
         return None
-    (x,), (axis,) = inner.inputs, axes
-    is_narrow = typical(dims.product(x.shape[axis + 1 :])) < _SHORTEST_RUN < typical(dims.product(x.shape[:axis]))
-    if is_narrow or inner.output.shape[axis] != 1 or replaced(x.shape, axis) != node.output.shape:
+    (x,), starts = inner.inputs, inner.attrs["starts"]
+    if any(inner.output.shape[axis] != 1 for axis in axes) or (len(axes) > 1 and axes[-1] >= len(axes)):
         return None
-    return b.emit("gather", x, b.size(inner.attrs["starts"][axis]), axis=axis)
+    outer, run = (typical(dims.product(part)) for part in (x.shape[: axes[0]], x.shape[axes[0] + 1 :]))
+    if run < _SHORTEST_RUN < outer or (len(axes) > 1 and run > _LONGEST_SPARE_ROW):
+        return None
+    if tuple(size for axis, size in enumerate(x.shape) if axis not in axes) != node.output.shape:
+        return None
+    for axis in axes:
+        x = b.emit("gather", x, b.size(starts[axis]), axis=axes[0])
+    return x

@@ -56,7 +56,7 @@ def fold_constants(b: Rewriter, node: Node) -> Value | None:
 
 
 @FOR_FILES.on()
-def fold_narrow_constants(b: Rewriter, node: Node) -> Value | None:
+def fold_narrow_constants(b: Rewriter, node: Node) -> Value | Sequence[Value] | None:
     """Its operands are constants, so it was computed while exporting."""
     widens = node.op == "astype" and node.output.dtype.itemsize > node.inputs[0].dtype.itemsize
     return None if widens and not dims.proves(_LARGEST_WIDENED, node.output.size) else fold_constants(b, node)

@@ -84,16 +84,46 @@ def all_earlier(x):
     return y
 
 
-def only_some(x):
+def until_large(x):
+    y = np.zeros((2000, 3))
+    for i in range(len(x)):
+        if x[i, 0] > 1.5:
+            break
+        y[i] = x[i] * 2
+    return y
+
+
+def positive_rows(x):
+    seen = [np.zeros(3)]
+    for row in x:
+        if row[0] > 1.8:
+            break
+        if row[1] > 0:
+            seen.append(row * 2)
+    seen.append(np.ones(3))
+    return np.array(seen)
+
+
+def compacted(x):
+    y, count = np.ones((3, 2000)), 0
+    for row in x:
+        if row[1] > 0:
+            y[::-2, count // 2] = row[:2]
+            count += 1
+    return y
+
+
+def rereads(x):
     y, seen = x.copy(), [0.0]
     for i in range(1, len(y)):
         if x[i, 0] > 0:
             y[i] = y[i - 1]
-            seen.append(float(x[i, 1]))
+            seen.append(float(x[i, 1]) + seen[-1])
     return y, np.array(seen)
 
 
 COLLECTING = [trajectory, waves, columns_backwards, one_column, table, running_maximum, history, slope]
+COLLECTING += [until_large, positive_rows, compacted]
 
 
 def scan_outputs(graph):
@@ -106,7 +136,7 @@ def scan_outputs(graph):
 
 
 @pytest.mark.parametrize("shape", [(40, 3), ("n", 3)], ids=str)
-@pytest.mark.parametrize("program", [*COLLECTING, far_back, all_earlier, only_some])
+@pytest.mark.parametrize("program", [*COLLECTING, far_back, all_earlier, rereads])
 def test_loops(program, shape):
     spec = tracer.Spec(shape, float)
     compiled = tracer.function(program, strict=True, options={"kernels": False}, input_signature=[spec])

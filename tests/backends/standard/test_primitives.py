@@ -11,7 +11,7 @@ from primitive_cases import cases
 
 from tracer.backends.standard import Session, to_onnx
 from tracer.ir import run
-from tracer.ir.primitives import PRIMITIVES
+from tracer.ir.primitives import PRIMITIVES, family
 
 # Where onnxruntime's own operator has an absolute error, as docs/export.md states.
 RUNTIME_ACCURACY = {
@@ -24,6 +24,8 @@ RUNTIME_ACCURACY = {
 def test_every_primitive_that_is_lowered_has_a_case():
     never_lowered = {"callback", "real", "imag", "complex", "to_pairs", "from_pairs"}
     never_lowered |= {"stop_gradient", "custom_gradient", "on_interrupt", "special", "lapack"}
+    # The tests of `rewrite/` have those that only files hold.
+    never_lowered |= {"erf", *family("operator")}
     assert set(PRIMITIVES) - {node.op for case in cases() for node in case.graph.walk()} == never_lowered
 
 
