@@ -201,6 +201,15 @@ def test_nothing_is_lost(tmp_path, monkeypatch):
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
 
 
+def test_a_pass_that_could_not_see_the_operators_is_refused(tmp_path):
+    class Nothing(tracer.OnnxPass):
+        def run_transform(self, graph, is_subgraph):
+            return graph
+
+    with pytest.raises(ValueError, match="works on standard operators"):
+        tracer.function(smooth, passes=[Nothing()]).export(tmp_path / "m.onnx", normal(9), native=True)
+
+
 def with_cosines(graph):
     for node in graph.walk():
         node.op = "cos" if node.op == "sin" else node.op

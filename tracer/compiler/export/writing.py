@@ -74,6 +74,8 @@ def _kernels(standalone: Standalone, graph: Graph) -> Native:
 
     if reason := obstacle():
         raise TraceError(f"{graph.name} cannot be exported as a native file here: {reason}")
+    for item in standalone.pipeline.model_passes:
+        raise ValueError(f"the pass {item.label} works on standard operators, which a native file does not have")
     given = [*standalone.call.examples, *standalone.starts]
     places = graph.input_symbols().items()
     return compiled(graph, {s: size for s, (n, axis) in places if isinstance(size := given[n].shape[axis], int)})
