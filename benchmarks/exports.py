@@ -65,7 +65,8 @@ def measure(name: str, folder: Path) -> list[float]:
         loaded = session(path, native)
         feeds = {value.name: x for value, x in zip(loaded.get_inputs(), args)}
         for got, want in zip(loaded.run(None, feeds), wanted.values() if isinstance(wanted, dict) else [wanted]):
-            np.testing.assert_allclose(got, want, rtol=0, atol=2e-5 * abs(want).max())
+            # The logarithm of a faint frequency magnifies the rounding of a float32 FFT.
+            np.testing.assert_allclose(got, want, rtol=0, atol=1e-4 * abs(want).max())
         runs.append(lambda loaded=loaded, feeds=feeds: loaded.run(None, feeds))
     return milliseconds([lambda: program.function(*args), *runs, lambda: function(*args)])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -118,8 +119,10 @@ def compiled(graph: Graph, examples: Mapping[Symbol, int], processor: Baseline |
         assert isinstance(kernel, Kernel)
         name = names[slot] = module.functions["kernel0"].name = f"Kernel_{_digest(f'{module}{_operator(kernel)}')}"
         modules[name], operators[name] = module, _operator(kernel)
-    # A model finds no operators in the library of another, and so fails to load with it.
-    domain = f"tracer.{_digest(' '.join(operators))}"
+    # A model finds no operators in the library of another, and so fails to load with it. Nor may two libraries in
+    # one session share a domain, as those for two sets of weights would.
+    weights = [zlib.crc32(node.attrs["value"].tobytes()) for node in graph.walk() if node.op == "constant"]
+    domain = f"tracer.{_digest(f'{graph.name} {list(operators)} {weights} {[node.op for node in outer.walk()]}')}"
     lowerings = {slot: functools.partial(_lowered, programs[slot], name, domain) for slot, name in names.items()}
     library = linked([registration(domain, operators, processor), *modules.values()])
     return Native(outer, dict(lowerings), library, processor.name)

@@ -17,9 +17,8 @@ from tracer.backends.standard import files
 
 def library_path(path: str | os.PathLike[str]) -> Path:
     """Where the library of the model at `path` goes. Raises if that would destroy another file."""
-    library = Path(path).with_suffix(SUFFIX)
-    if library == Path(path):
-        raise ValueError(f"a native model cannot be named {library.name}, which is the name of its library")
+    # Any other ending stays, so that `net.v1` and `net.v2` do not share a library.
+    library = Path(path).with_name(Path(path).name.removesuffix(".onnx") + SUFFIX)
     if library.is_file() and SIGNATURE.encode() not in library.read_bytes():
         raise FileExistsError(
             f"{library} is not a library that tracer wrote, so it is not replaced. Choose another name"

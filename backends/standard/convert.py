@@ -50,6 +50,8 @@ class Finishing(NamedTuple):
     edit: Callable[[onnx.ModelProto], onnx.ModelProto] | None = None
     opset: int | None = None
     is_file: bool = False
+    # onnxruntime lets any array stand for a scalar input, and a kernel would read it as one.
+    checks_scalars: bool = False
 
 
 AS_WRITTEN = Finishing()
@@ -141,6 +143,8 @@ class _Converter:
         inputs = [self.emitter.input(value.dtype, _declared_shape(value)) for value in graph.inputs]
         for symbol, (position, axis) in graph.input_symbols().items():
             self.emitter.symbols[symbol] = inputs[position].op("Shape", dtype=INT64, start=axis, end=axis + 1)
+        if self.finishing.checks_scalars:
+            inputs = [x.op("Reshape", self.emitter.sizes([])) if x.shape == () else x for x in inputs]
         if self.finishing.is_file:
             self.ranges, self.signs_read = Ranges(graph), signs_read(graph)
             self._check_sizes(graph, inputs)

@@ -17,7 +17,7 @@ from tracer.ir.passes.analysis import Carried, carried_values, keep_results
 from tracer.ir.splicing import NewSymbol
 
 # A step that writes nothing still gives an entry, so a piece that is larger than this has to be written in most steps.
-_LARGEST_RARE_PIECE = 256
+_LARGEST_RARE_PIECE = 64
 # A smaller array is copied faster than an entry is kept.
 _SMALLEST_ARRAY = 1024
 

@@ -31,14 +31,14 @@ class Driver(ABC, Generic[_Run]):
 
     def settle(self, passes: Sequence[tuple[str, str, _Run]]) -> None:
         """Runs the passes in turn, until none changes anything. Each has a name, and an option that switches it off."""
-        chosen = [(name, run) for name, option, run in passes if self._is_on(name, option)]
+        chosen = [(name, run) for name, option, run in passes if self.is_on(name, option)]
         idle = 0
         for name, run in chosen * self.most_rounds:
             idle = 0 if self.step(name, run) else idle + 1
             if idle == len(chosen):
                 return
 
-    def _is_on(self, name: str, option: str) -> bool:
+    def is_on(self, name: str, option: str) -> bool:
         is_spared = name == "identities" and self.options.get("disable_model_pruning")
         return self.options.get(option, True) and not is_spared
 

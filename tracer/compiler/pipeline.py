@@ -190,7 +190,11 @@ class Pipeline:
         from tracer.backends.standard import to_onnx
 
         finish = finishing(self.is_on("remapping"), self.model_passes, model_calls, opset)
-        return to_onnx(graph, output_names, finish._replace(is_file=True, callbacks={**finish.callbacks, **kernels}))
+        return to_onnx(
+            graph,
+            output_names,
+            finish._replace(is_file=True, checks_scalars=bool(kernels), callbacks={**finish.callbacks, **kernels}),
+        )
 
 
 def admit_arguments(trace: Recording, names: Sequence[str], values: Sequence[object]) -> list[Any]:

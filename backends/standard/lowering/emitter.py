@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from tracer.backends.standard.versions import DEFAULT_OPSET
 from tracer.ir import dims
@@ -129,6 +129,9 @@ class Tensor:
         return self.op("Reshape", self.emitter.sizes(shape), allowzero=1)
 
     def expand(self, shape: Shape) -> Tensor:
+        if 0 in shape:
+            # By default onnxruntime drops an `Expand` from 1 to 0.
+            return self.emitter.empty(shape, self.dtype)
         return self if shape == self.shape or not shape else self.op("Expand", self.emitter.sizes(shape))
 
     def transpose(self, axes: Sequence[int]) -> Tensor:
@@ -269,6 +272,11 @@ class Emitter:
 
     def full(self, shape: Shape, value: Any, dtype: DType) -> Tensor:
         return self.constant(value, dtype).expand(shape)
+
+    def empty(self, shape: Shape, dtype: DType) -> Tensor:
+        """An array without elements. OpenVINO cannot load a `Concat` or an `Identity` of an empty initializer."""
+        zero = numpy_helper.from_array(np.zeros(1, dtype))
+        return self.add("ConstantOfShape", [self.sizes(shape)], [dtype], value=zero).outputs[0]
 
     def add(self, op_type: str, inputs: Sequence[Tensor | None], dtypes: Sequence[DType], **attrs: Any) -> Operation:
         operation = Operation(op_type, tuple(inputs), attrs, self.origin)

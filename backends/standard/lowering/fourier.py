@@ -77,7 +77,8 @@ def _lower(node: Node, x: Tensor) -> list[Tensor]:
     z, n = x.transpose(order).reshape((dims.product(batch), shape[axis], 2)), node.attrs.get("size", shape[axis])
     if node.op == "irfft":
         k = emitter.arange(n)
-        z = z.take(k.op("Min", emitter.size(n) - k), 1) * _imaginary_signs(emitter, n, n)
+        signs = _imaginary_signs(emitter, n, n)
+        z = pick(signs.equals(0), 0, z.take(k.op("Min", emitter.size(n) - k), 1) * signs)
     z, length = _transformed(z, n, norm, inverse=node.op in ("ifft", "irfft")), node.output.shape[axis]
     if node.op == "rfft":
         # Of no points there is still one term.

@@ -14,7 +14,8 @@ from tracer.backends.standard.lowering.emitter import FLOAT16, FLOAT32, INT32, U
 from tracer.backends.standard.lowering.selection import may_be_negative_zero, pick
 from tracer.ir import dims
 from tracer.ir.dims import Dim
-from tracer.ir.graph import BOOL, FLOAT64, INT64, DType, Node
+from tracer.ir.graph import BOOL, FLOAT64, INT64, DType, Node, Value
+from tracer.ir.primitives import ELEMENTWISE, VIEWS
 from tracer.ir.primitives.reductions import identity
 
 # A running float32 sum of this many terms is about as accurate as NumPy's pairwise one. Along the last axis,
@@ -42,9 +43,17 @@ def _accumulating(x: Tensor) -> Tensor:
     return widened(x) if x.dtype.kind == "f" else x.cast(INT64 if x.dtype.itemsize == 8 else INT32)
 
 
+def may_be_transposed(x: Value, depth: int = 8) -> bool:
+    """Whether NumPy might lay the array out in another order than C's, as it does with what it computes from `x.T`."""
+    node = x.made_by(*ELEMENTWISE, *VIEWS, "gather") if x.ndim > 1 else None
+    if node and (not depth or node.op == "transpose" or node.attrs.get("axis")):
+        return True
+    return any(may_be_transposed(operand, depth - 1) for operand in dict.fromkeys(node.inputs if node else ()))
+
+
 def _is_accurate_in_float32(node: Node) -> bool:
     (x,), axes, count = node.inputs, node.attrs["axes"], _reduced_count(node)
-    is_across_rows = dims.proves(dims.product(x.shape[axes[-1] + 1 :]), _WIDE_ROW) and x.op != "transpose"
+    is_across_rows = dims.proves(dims.product(x.shape[axes[-1] + 1 :]), _WIDE_ROW) and not may_be_transposed(x)
     return dims.proves(_SHORT_ROW if axes == (x.ndim - 1,) else _SHORT_SUM, count) or (
         is_across_rows and x.dtype == FLOAT32
     )

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import numpy as np
-from onnx import numpy_helper
-
 from tracer.backends.standard.lowering.emitter import Emitter, Tensor
 from tracer.ir.dims import Dim
 from tracer.ir.graph import INT64, DType, Node
@@ -23,9 +20,7 @@ def _head(stack: Tensor, length: Dim) -> Tensor:
 
 
 def new_stack(emitter: Emitter, dtype: DType) -> Tensor:
-    """OpenVINO cannot load a `Concat` or an `Identity` of an empty initializer."""
-    zero = numpy_helper.from_array(np.zeros(1, dtype))
-    return emitter.add("ConstantOfShape", [emitter.sizes([0])], [dtype], value=zero).outputs[0]
+    return emitter.empty((0,), dtype)
 
 
 def with_stacked(stack: Tensor, start: Tensor, pieces: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import BOOL, INT64, Node
 
-_LARGE = 1 << 16
+_LARGE, _FEW = 1 << 16, 16
 _SCATTER_REDUCTIONS = {"set": "none", "add": "add", "multiply": "mul", "maximum": "max", "minimum": "min"}
 
 
@@ -56,13 +56,9 @@ def _update_slice(node: Node, x: Tensor, update: Tensor) -> Tensor:
         surroundings.append(_take(surroundings[-1], [piece]))
     for (axis, size, start, step, length), around in reversed(list(zip(ranges, surroundings))):
         # Cutting and joining copies the array twice, and scattering once.
-        is_large = (
-            x.emitter.is_file
-            and len(ranges) == 1
-            and dims.proves(node.output.size, _LARGE)
-            and not isinstance(start, int)
-        )
-        if step == 1 and not is_large:
+        is_large = x.emitter.is_file and len(ranges) == 1 and dims.proves(node.output.size, _LARGE)
+        is_few = not isinstance(start, int) and (not isinstance(length, int) or dims.proves(size, _FEW * length))
+        if step == 1 and not (is_large and is_few):
             before, after = (
                 _Range(axis, size, 0, 1, start),
                 _Range(axis, size, start + length, 1, size - start - length),

@@ -11,8 +11,8 @@ from tracer.ir.dims import Dim
 from tracer.ir.graph import BOOL, Node, Value
 
 RULES = Rules()
-# How many earlier checks are asked whether they imply a new one.
-_LOOK_BACK = 2000
+# How many earlier nodes are searched for checks, and how many of those are asked whether they imply a new one.
+_LOOK_BACK, _MOST_COMPARED = 2000, 16
 
 
 @RULES.on(*COMPARISONS, "max", "min")
@@ -52,7 +52,7 @@ def drop_implied_check(b: Context, node: Node) -> Sequence[Value] | None:
         return []
     if (wanted := demands(node.inputs[0])) is None:
         return None
-    known = [0, *(gap for condition in earlier for gap in demands(condition) or ())]
+    known = [0, *(gap for condition in earlier[-_MOST_COMPARED:] for gap in demands(condition) or ())]
     return [] if all(any(_follows(gap, other) for other in known) for gap in wanted) else None
 
 

@@ -53,13 +53,14 @@ def _matrices(done: tuple[int, ...], factor: int, sign: int) -> Array:
 
 def _whole_spectrum(b: Context, half: Value, n: int) -> Value:
     """From `[part, n // 2 + 1, signal]`. The imaginary parts that a real signal cannot have are not read."""
-    k = np.arange(n)
-    mirrored = b.emit("gather", half, b.constant(np.minimum(k, n - k)), axis=1)
-    if half.shape[0] == 1:
-        return mirrored
-    signs = np.stack([np.ones(n), np.sign(k * (n - 2 * k))])[..., None]
-    spread = b.broadcast_to(b.constant(signs, half.dtype), mirrored.shape)
-    return b.emit("multiply", mirrored, spread)
+    (parts, length, count), k = half.shape, np.arange(n)
+    assert isinstance(parts, int) and isinstance(length, int)
+    signs, mirrored = np.sign(k * (n - 2 * k)), np.minimum(k, n - k)
+    zeros = b.broadcast_to(b.constant(0, half.dtype), (1, count))
+    rows = b.emit("concatenate", b.reshape(half, (parts * length, count)), zeros, axis=0)
+    whole = b.emit("gather", rows, b.constant([mirrored, np.where(signs, length + mirrored, -1)][:parts]), axis=0)
+    factors = b.constant(np.stack([np.ones(n), signs])[:parts, :, None], half.dtype)
+    return b.emit("multiply", whole, b.broadcast_to(factors, whole.shape))
 
 
 @RULES.on("fft", "ifft", "rfft", "irfft")

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tracer.backends.standard.rewrite.context import Context, Rules, partial_axes, unbroadcast, without_ones
+from tracer.backends.standard.rewrite.context import Context, Rules, partial_axes, unbroadcast
 from tracer.ir import dims
+from tracer.ir.builder import Builder
+from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import Array, Node, Value
 from tracer.ir.interpreter import Interpreter
 from tracer.ir.primitives import ELEMENTWISE, VIEWS
@@ -17,7 +19,7 @@ _PADDED = tuple(map(np.dtype, "float32 float64 int32 int64 int8 uint8".split()))
 _RESIZED = tuple(map(np.dtype, "float32 uint8".split()))
 _WRAP_FROM = 19
 # `Resize` computes positions in float32.
-_LONGEST_RESIZED = 1 << 20
+_LONGEST_RESIZED, _SMALLEST_IMAGE = 1 << 20, 1 << 10
 _LONGEST_COMPARED, _DEEPEST = 1 << 24, 10
 
 
@@ -111,35 +113,43 @@ def use_pad_for_write(b: Context, node: Node) -> Value | None:
     return _pad(b, x, [unbroadcast(base)], "constant", before, after)
 
 
-@RULES.on("reshape")
-def use_resize(b: Context, node: Node) -> Value | None:
-    """Repeating each pixel is ONNX's `Resize`."""
-    spread, shape = node.inputs[0].made_by("broadcast_to"), node.output.shape
+def _repeats(value: Value) -> tuple[Value, Shape, list[int]] | None:
+    """What `value` repeats each element of, that array's shape, and the count along each axis of `value`."""
+    spread = value.node.inputs[0].made_by("broadcast_to") if value.node and value.op == "reshape" else None
     inner = spread.inputs[0].made_by("reshape") if spread else None
-    if not spread or not inner or node.output.dtype not in _RESIZED or inner.output.ndim != spread.output.ndim:
+    if not spread or not inner or inner.output.ndim != spread.output.ndim:
         return None
     # Each axis of the result is a run of the operand's axes, and then one along which they are repeated.
     axes = [pair for pair in zip(inner.output.shape, spread.output.shape) if pair[1] != 1]
-    sizes, scales = [], []
-    for size in without_ones(shape):
-        own: dims.Dim = 1
+    sizes, scales = list[Dim](), list[int]()
+    for size in value.shape:
+        own: Dim = 1
         while axes and own != size and axes[0][0] == axes[0][1]:
             own *= axes.pop(0)[0]
         scale = axes.pop(0)[1] if axes and own != size else 1
-        if own * scale != size or not isinstance(scale, int) or (scale != 1 and own == 1):
-            return None
-        if scale.bit_count() != 1 and not dims.proves(_LONGEST_RESIZED, size):
+        if own * scale != size or not isinstance(scale, int):
             return None
         sizes.append(own)
         scales.append(scale)
-    if axes or len(sizes) < 2 or set(scales) == {1} or 0 in sizes:
+    return None if axes else (inner.inputs[0], tuple(sizes), scales)
+
+
+@RULES.on("reshape")
+def use_resize(b: Context, node: Node) -> Value | None:
+    """Repeating each pixel is ONNX's `Resize`."""
+    if node.output.dtype not in _RESIZED or not (found := _repeats(node.output)):
         return None
-    x = b.reshape(inner.inputs[0], tuple(sizes))
-    source = x
-    while view := source.made_by("reshape"):
-        source = view.inputs[0]
-    if (earlier := source.made_by("resize")) and source.shape == x.shape:
-        merged = [a * c for a, c in zip(earlier.attrs["scales"], scales)]
-        if all(n.bit_count() == 1 or dims.proves(_LONGEST_RESIZED, s) for n, s in zip(merged, without_ones(shape))):
-            x, scales = earlier.inputs[0], merged
-    return b.reshape(b.emit("resize", x, scales=tuple(scales)), shape)
+    x, shape, scales = found
+    # Where one `repeat` follows another, the reshapes between them have merged.
+    if (earlier := x.made_by("broadcast_to")) and (inner := _repeats(Builder().reshape(earlier.output, shape))):
+        x, shape, scales = inner[0], inner[1], [a * c for a, c in zip(scales, inner[2])]
+    repeated = [size for size, scale in zip(node.output.shape, scales) if scale != 1]
+    # Along one axis, `Expand` is faster.
+    if len(repeated) < 2 or 0 in shape or not all(dims.proves(_LONGEST_RESIZED, size) for size in repeated):
+        return None
+    # The size of a free axis passes through float32 too, so it must be one of images, of which there are fewer.
+    if dims.symbols(*shape) and not dims.proves(
+        dims.product(n for n in node.output.shape if isinstance(n, int)), _SMALLEST_IMAGE
+    ):
+        return None
+    return b.emit("resize", b.reshape(x, shape), scales=tuple(scales))

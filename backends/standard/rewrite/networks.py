@@ -47,13 +47,16 @@ def _upstream(value: Value, depth: int) -> Iterator[Value]:
         yield from _upstream(x, depth - 1)
 
 
+def _relu(b: Context, node: Node, x: Value) -> Value | None:
+    """onnxruntime cannot load a float64 `Relu` that a `Clip` follows."""
+    return b.emit("relu", x) if x.dtype == np.float32 and not b.shows_zero_sign(node) else None
+
+
 @RULES.on("maximum")
 def use_relu(b: Context, node: Node) -> Value | None:
     """This is ONNX's `Relu`."""
     found = [x for x, bound in orders(node) if number(bound) == 0 and x.type == node.output.type]
-    return (
-        b.emit("relu", found[0]) if found and node.output.dtype != np.float16 and not b.shows_zero_sign(node) else None
-    )
+    return _relu(b, node, found[0]) if found else None
 
 
 @RULES.on("where")
@@ -61,8 +64,7 @@ def use_relu_for_where(b: Context, node: Node) -> Value | None:
     """This is ONNX's `Relu`."""
     condition, zero, x = node.inputs
     test = condition.made_by("less", "less_equal")
-    is_relu = test and test.inputs[0] is x and number(test.inputs[1]) == number(zero) == 0
-    return b.emit("relu", x) if is_relu and x.dtype != np.float16 and not b.shows_zero_sign(node) else None
+    return _relu(b, node, x) if test and test.inputs[0] is x and number(test.inputs[1]) == number(zero) == 0 else None
 
 
 @RULES.on("minimum", "maximum", "relu")
@@ -244,5 +246,7 @@ def use_attention(b: Context, node: Node) -> Value | None:
 
 
 def _is_finite(b: Context, value: Value) -> bool:
+    """To onnxruntime, the least float masks as minus infinity does."""
     found = b.original_of(value)
-    return bool(found and b.ranges[found])
+    known = b.ranges[found] if found else None
+    return bool(known and dims.proves(known.low, int(np.finfo(np.float32).min) // 2))

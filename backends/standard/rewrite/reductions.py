@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tracer.backends.standard.lowering.reductions import may_be_transposed
 from tracer.backends.standard.rewrite.algebra import as_square, bare, number, orders
 from tracer.backends.standard.rewrite.context import Context, Rules, typical, unbroadcast
 from tracer.ir import dims
@@ -15,7 +16,7 @@ MEANS, RULES = Rules(), Rules()
 _SHORT_SUM = 256
 # A matrix product sums in blocks, which serves for this many terms.
 _LONGEST_CONTRACTION = 4096
-_SMALLEST_PRODUCT = 4096
+_SMALLEST_PRODUCT, _SMALLEST_OF_A_BATCH = 4096, 256
 
 
 def _count(total: Node) -> Dim:
@@ -40,7 +41,8 @@ def use_mean(b: Context, node: Node) -> Value | None:
         is_mean = factor == (count if node.op == "divide" else node.output.dtype.type(1 / count))
         if not is_mean or summed.output.dtype == np.float16 or total.shape != node.output.shape:
             continue
-        if summed.output.dtype != total.dtype and any(not x or x.op != "astype" for x in b.readers(node.output)):
+        casts_back = [x and x.op == "astype" and x.output.dtype == summed.output.dtype for x in b.readers(node.output)]
+        if summed.output.dtype != total.dtype and not all(casts_back):
             continue
         mean = b.emit("reduce", *summed.inputs, kind="Mean", axes=summed.attrs["axes"])
         return b.astype(b.reshape(mean, node.output.shape), node.output.dtype)
@@ -75,8 +77,8 @@ def contract_as_product(b: Context, node: Node) -> Value | None:
     product = b.sole(x, "multiply")
     if not product or x.dtype not in (np.float32, np.float64) or typical(x.size) < _SMALLEST_PRODUCT or 0 in x.shape:
         return None
-    # NumPy too keeps running totals, unless it sums along the last axis.
-    if x.ndim - 1 in axes and not dims.proves(_LONGEST_CONTRACTION, _count(node)):
+    # NumPy too keeps running totals, unless it sums along the axis that is last in memory.
+    if (x.ndim - 1 in axes or may_be_transposed(x)) and not dims.proves(_LONGEST_CONTRACTION, _count(node)):
         return None
     left, right = (b.reshape(y, (1,) * (x.ndim - y.ndim) + y.shape) for y in map(unbroadcast, product.inputs))
     if any(y.shape[axis] != x.shape[axis] for y in (left, right) for axis in axes):
@@ -85,6 +87,8 @@ def contract_as_product(b: Context, node: Node) -> Value | None:
     batch = [axis for axis in kept if left.shape[axis] == right.shape[axis] == x.shape[axis]]
     rows, columns = ([axis for axis in kept if axis not in batch and y.shape[axis] != 1] for y in (left, right))
     if len(batch + rows + columns) < len(kept) or not rows + columns:
+        return None
+    if typical(dims.product(x.shape[axis] for axis in rows + axes + columns)) < _SMALLEST_OF_A_BATCH:
         return None
     if max(rows, default=-1) > max(columns, default=-1) and max(rows) > axes[0]:
         left, right, rows, columns = right, left, columns, rows

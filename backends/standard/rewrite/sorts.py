@@ -37,7 +37,8 @@ def sort_only_the_end(b: Context, node: Node) -> Value | None:
     if not windows or len(windows) < len(readers) or 0 in x.shape:
         return None
     from_end = typical(_depth(node, axis, True)) < typical(_depth(node, axis, False))
-    if sum(typical(_depth(w, axis, from_end)) for w in windows) > typical(size) // 2 and isinstance(size, int):
+    is_most = sum(typical(_depth(window, axis, from_end)) for window in windows) > typical(size) // 2
+    if is_most and (isinstance(size, int) or len(windows) > 1):
         return None
     count = _within(_depth(node, axis, from_end), size)
     if dims.proves(count, size):

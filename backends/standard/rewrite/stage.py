@@ -15,6 +15,11 @@ from tracer.ir.passes.engine import Rewrite, record
 from tracer.ir.passes.pipeline import GraphDriver
 from tracer.ir.verifier import verify
 
+# A slice may sink through a long graph by one node in each turn, which soon stops paying.
+_MOST_TURNS = 6
+# A pass: its name, the option that switches it, and what it does.
+_Row = tuple[str, str, Callable[[Graph], Graph]]
+
 
 def _applying(rules: Rules, opset: int) -> Callable[[Graph], Graph]:
     def run(graph: Graph) -> Graph:
@@ -35,14 +40,14 @@ def for_file(graph: Graph, options: Mapping[str, bool], opset: int, kernels: boo
     """The graph to write, and the steps that lead to it. With `kernels`, it is only what those cannot do better."""
     driver = GraphDriver(graph, options, is_file=True)
 
-    def row(name: str, option: str, rules: Rules) -> tuple[str, str, Callable[[Graph], Graph]]:
+    def row(name: str, option: str, rules: Rules) -> _Row:
         return name, option, _applying(rules, opset)
 
     shapes, operators = "shape_optimization", "remapping"
     idle_checks, top_k = row("checks", "dependency_optimization", checks.RULES), row("top_k", operators, sorts.RULES)
     compose_views = row("views", shapes, views.RULES)
     # Each round ends before the next begins, whose rules would hide what this one's look for.
-    rounds = [
+    rounds: list[list[_Row]] = [
         [("sizes", shapes, sizes.share_symbols), idle_checks],
         [("collecting", "loop_optimization", collected)],
         [row("power", operators, fourier.POWER)],
@@ -58,10 +63,8 @@ def for_file(graph: Graph, options: Mapping[str, bool], opset: int, kernels: boo
     if driver.step("complex_parts", _without_complex):
         driver.settle(driver.defaults)
     for passes in [[top_k, row("fourier", operators, fourier.BESIDE_KERNELS)]] if kernels else rounds:
-        for _ in range(driver.most_rounds):
-            count = len(driver.steps)
-            driver.settle(passes)
-            if len(driver.steps) == count:
+        for _ in range(_MOST_TURNS):
+            if not [name for name, option, run in passes if driver.is_on(name, option) and driver.step(name, run)]:
                 break
             driver.settle(driver.defaults)
     verify(driver.graph)

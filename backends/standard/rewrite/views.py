@@ -73,7 +73,7 @@ def slice_before_view(b: Context, node: Node) -> Value | None:
 def pick_before_computing(b: Context, node: Node) -> Value | None:
     """Only the elements that are picked are computed."""
     x, *indices = node.inputs
-    if not _is_thinner(node.output, x) or not (inner := _only_thinned(b, x, *ELEMENTWISE)):
+    if not _is_thinner(node.output, x) or not (inner := b.sole(x, *ELEMENTWISE)):
         return None
     if indices and any(operand.op == "broadcast_to" for operand in inner.inputs):
         return None

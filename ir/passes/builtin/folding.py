@@ -10,7 +10,7 @@ from tracer.ir.interpreter import Interpreter
 from tracer.ir.passes.engine import Rewriter, Rules
 from tracer.ir.primitives import has_effect
 
-# A file does not store what a cast widens, so its weights stay as narrow as they were given.
+# A file does not store a matrix that a cast widens, so its weights stay as narrow as they were given.
 RULES, FOR_FILES = Rules(), Rules()
 # A result this small is stored even where it is larger than its operands.
 _SMALL = 64
@@ -58,7 +58,7 @@ def fold_constants(b: Rewriter, node: Node) -> Value | None:
 @FOR_FILES.on()
 def fold_narrow_constants(b: Rewriter, node: Node) -> Value | Sequence[Value] | None:
     """Its operands are constants, so it was computed while exporting."""
-    widens = node.op == "astype" and node.output.dtype.itemsize > node.inputs[0].dtype.itemsize
+    widens = node.op == "astype" and node.output.ndim > 1 and node.output.dtype.itemsize > node.inputs[0].dtype.itemsize
     return None if widens and not dims.proves(_LARGEST_WIDENED, node.output.size) else fold_constants(b, node)
 
 

@@ -119,6 +119,14 @@ def test_checks_stay_checks():
     file.agrees(x, x, np.array([-1, 8]))
 
 
+def test_a_scalar_input_takes_only_one_element():
+    file = native(lambda x, rate: np.sin(x) * rate, x := normal(3), 0.5)
+    for rate in (np.zeros(0), np.ones(3)):
+        with pytest.raises(Exception, match="cannot be reshaped"):
+            file(x, rate)
+    file.agrees(x, 2.0, tolerance=1e-6)
+
+
 def test_a_check_whose_kernel_gives_no_result():
     def order(x):
         assert (x < 5).all()
@@ -155,7 +163,8 @@ def test_threads_of_the_session_and_of_its_callers():
 
 
 def test_two_libraries_in_one_session_and_the_wrong_one():
-    first, second = native(smooth, x := normal(9)), native(np.cumsum, x)
+    x = normal(9)
+    first, second = (native(lambda x: np.sin(x) * weights, x) for weights in (x + 1, x + 2))
     options = onnxruntime.SessionOptions()
     options.register_custom_ops_library(str(library_path(second.path)))
     with pytest.raises(Exception, match="not a registered"):
@@ -193,8 +202,7 @@ def test_nothing_is_lost(tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(OSError, match="needs a C compiler"):
         patch.setenv("CC", "no-such-compiler")
         function.export(path, normal(5), native=True)
-    with pytest.raises(ValueError, match="name of its library"):
-        function.export(library, normal(5), native=True)
+    assert library_path("net.v1") != library_path("net.v2")
     monkeypatch.setattr(model, "plan", lambda graph, *rest, plan=model.plan: plan(with_cosines(graph), *rest))
     with pytest.raises(tracer.TraceError, match="in the file and"):
         function.export(path, normal(5), native=True)

@@ -105,9 +105,11 @@ def _nearest_centers(x: Any, weights: object, centers: Any, n_threads: object = 
     return ((centers * centers).sum(axis=1) - 2 * (x @ centers.T)).argmin(axis=1).astype(np.int32)
 
 
-def _parallel(n_jobs: object = None, *, verbose: object = 0, require: object = None) -> Callable[..., list[Any]]:
+def _parallel(
+    n_jobs: object = None, *, verbose: object = 0, require: object = None, prefer: object = None
+) -> Callable[..., list[Any]]:
     """Running the tasks in turn is one of the orders that threads may take. Processes would work on copies."""
-    if require != "sharedmem" and n_jobs is not None and n_jobs != 1:
+    if require != "sharedmem" and prefer != "threads" and n_jobs is not None and n_jobs != 1:
         refuse("tasks for other processes cannot be traced: set `n_jobs` to None")
 
     def run(tasks: Iterable[Callable[[], Any]]) -> list[Any]:

@@ -190,3 +190,41 @@ def test_compare_shows_the_rewrites_and_an_option_stops_them():
 def test_constants_that_vanish_in_float32_survive_onnxruntimes_optimizer(function):
     File(function, x := np.array([0.0, 1.0, 3.0])).agrees(x, tolerance=1e-15)
     File(function, x).agrees(0 * x)
+
+
+ZEROS, TENTHS = np.float32([-0.0, 0.0, -0.0]), np.full((16, 300_000), 0.1, np.float32)
+
+
+def written_into_nothing(x):
+    y = x.copy()
+    y[0:0] = x[:1] * 2
+    return y
+
+
+@pytest.mark.parametrize(
+    ("function", "x"),
+    [
+        (lambda x: np.clip(np.maximum(x, 0), 0.1, 6), normal(5, dtype=float)),
+        (lambda x: 1 / (np.maximum(x, 0) + np.maximum(2 * x, 0)), ZEROS),
+        (lambda x: np.arctan2(np.where(x < 1, x, -x) - abs(x), -1), ZEROS),
+        (lambda x: (x.sum(1) / np.float64(3)).astype(np.int64), np.float32([[1e9, 0, 0]])),
+        (lambda x: (x.T * (x[0] * 0 + 1)[:, None]).sum(0), TENTHS),
+        (lambda x: (x.T * 2 + x[:, 0]).sum(0), TENTHS),
+        (lambda x: np.fft.irfft(x), np.array([complex(1, np.nan), 2 + 1j, complex(3, np.inf)])),
+        (lambda x: np.fft.irfft(x, 262), np.array([complex(1, np.nan), 2 + 1j])),
+        (written_into_nothing, normal(2)),
+    ],
+)
+def test_edges(function, x):
+    File(function, x).agrees(x, tolerance=1e-6)
+
+
+def test_attention_over_a_row_that_the_least_float_masks():
+    def attend(q, sees):
+        return softmax(q @ q.T + np.where(sees, np.float32(0), np.finfo(np.float32).min)) @ q
+
+    File(attend, q := normal(4, 8), np.ones((4, 4), bool), opset=23).agrees(q, np.tri(4, k=-1) > 0, tolerance=1e-6)
+
+
+def test_a_free_number_of_tiny_images_is_not_resized():
+    assert "Resize" not in File(lambda x: x.repeat(2, 1).repeat(2, 2), normal(3, 2, 2), dynamic=BATCH).operators

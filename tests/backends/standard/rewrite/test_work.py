@@ -191,3 +191,24 @@ def test_a_cache_is_copied_once_for_all_layers():
         file.agrees(keys, normal(2, count, 32), start, tolerance=1e-6)
     with pytest.raises(Exception, match=r"size|shape|bounds"):
         file(keys, normal(2, 3, 32), 510)
+
+
+def test_one_element_of_a_stencil_does_not_multiply_its_nodes():
+    def diffuse(x):
+        for _ in (0,) * 12:
+            x = (x[2:, 1:-1] + x[:-2, 1:-1] + x[1:-1, 2:] + x[1:-1, :-2]) * np.float32(0.25)
+        return x[3, 3]
+
+    file = File(diffuse, x := normal(64, 64))
+    assert file.operators.total() < 12 * 12
+    file.agrees(x)
+
+
+def test_a_table_that_is_widened_is_still_computed_once():
+    betas = np.linspace(1e-4, 0.02, 2000, dtype=np.float32)
+    assert "Loop" not in File(lambda t: np.cumprod(1 - betas.astype(float))[t], np.arange(3)).operators
+
+
+def test_many_slices_share_one_sort():
+    file = File(lambda x: sum(np.sort(x)[len(x) * n // 10] for n in (2, 4, 6, 8)), normal(50), dynamic=FREE)
+    assert file.operators["TopK"] == 1

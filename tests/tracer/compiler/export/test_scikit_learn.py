@@ -5,6 +5,7 @@ import types
 import numpy as np
 import onnxruntime
 import pytest
+from onnx_files import File, normal
 from sklearn.base import clone, is_regressor
 from sklearn.cluster import KMeans, MiniBatchKMeans
 from sklearn.compose import make_column_transformer
@@ -203,3 +204,9 @@ def test_a_method_that_is_bound_by_hand_is_traced():
     scaled = tracer.function(lambda owner, x: types.MethodType(apply, owner)(x), strict=True)
     for factor in (2.0, 3.0):
         assert scaled(types.SimpleNamespace(factor=factor), np.ones(1)).tolist() == [factor]
+
+
+def test_the_leaves_of_a_forest():
+    x = normal(40, 4)
+    forest = RandomForestClassifier(3, random_state=0).fit(x, x[:, 0] > 0)
+    File(lambda x: forest.apply(x), x, dynamic={"x": [0]}).agrees(normal(9, 4))
