@@ -1,7 +1,7 @@
 """Exported files in plain onnxruntime, against NumPy and the decorated call, all on one thread.
 
     python benchmarks/exports.py [program ...]
-    pip install '.[gpt2]' torch transformers onnxscript && python benchmarks/exports.py --gpt2
+    pip install torch transformers onnxscript && python benchmarks/exports.py --gpt2
 
 Each file is exported at a small size with free axes, and is checked and timed at a larger one. The engines take turns,
 and each time is a median. With `--gpt2`, the file of examples/gpt2.py stands beside that of `torch.onnx.export`.
@@ -99,9 +99,11 @@ def gpt2(folder: Path) -> None:
             return self.model(tokens[None], use_cache=False, logits_to_keep=1).logits[0, 0]
 
     paths = folder / "tracer.onnx", folder / "torch.onnx"
-    example.export(*example.load_pretrained()[:2], paths[0])
+    network = LastLogits().eval()
+    config = example.Config(*(getattr(network.model.config, field) for field in example.Config._fields))
+    example.export(config, {name: x.numpy() for name, x in network.model.transformer.state_dict().items()}, paths[0])
     count = torch.export.Dim("count", max=1024)
-    torch.onnx.export(LastLogits().eval(), (torch.arange(3),), paths[1], dynamic_shapes=[{0: count}], verbose=False)
+    torch.onnx.export(network, (torch.arange(3),), paths[1], dynamic_shapes=[{0: count}], verbose=False)
     ours, theirs = map(session, paths)
     print("Nodes:", *(f"{x.stem} {len(onnx.load(x, load_external_data=False).graph.node)}" for x in paths))
     for length in (1, 16, 128):
