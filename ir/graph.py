@@ -36,11 +36,15 @@ class TensorType(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """A line of Python. `calls` leads to it from the traced function: each function's name, and the line calling it."""
+    """A line of Python. `calls` leads to it from the traced function: each function's name, and the line calling it.
+
+    `scopes` has the name of each of those functions or layers again, with a number that tells its calls apart.
+    """
 
     file: str
     line: int
     calls: tuple[tuple[str, int], ...] = field(default=(), compare=False)
+    scopes: tuple[tuple[str, int], ...] = field(default=(), compare=False)
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
@@ -79,14 +83,15 @@ class Value:
         return self.node.attrs["value"] if self.node and self.node.op == "constant" else None
 
 
-_node_ids = itertools.count()
+next_node_id = itertools.count().__next__
 
 
 @dataclass(eq=False, repr=False)
 class Node:
     """One use of a primitive. Regions may read the values and symbols of the graphs around them.
 
-    `id` and `source` stay the same when a pass copies the node.
+    `id` and `source` stay the same when a pass copies the node. `note` is what the front end knows of how it was
+    written, which no pass reads or keeps.
     """
 
     op: str
@@ -95,7 +100,8 @@ class Node:
     regions: tuple[Graph, ...] = ()
     source: Source | None = None
     outputs: tuple[Value, ...] = ()
-    id: int = field(default_factory=_node_ids.__next__)
+    id: int = field(default_factory=next_node_id)
+    note: object = None
 
     def __repr__(self) -> str:
         return f"<{self.op} at {self.source}>"

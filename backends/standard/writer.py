@@ -10,6 +10,7 @@ import onnx
 from onnx import helper
 
 from tracer.backends.standard.lowering.emitter import Body, Operation, Tensor
+from tracer.backends.standard.scopes import Scopes
 from tracer.backends.standard.versions import ir_version
 from tracer.ir.dims import Shape
 from tracer.ir.graph import Node
@@ -77,14 +78,14 @@ def _stem(operation: Operation) -> str:
         return op_type.lower()
     if origin.op == "callback":
         return _text(origin.attrs["what"])
-    return origin.op if origin.op.startswith(op_type.lower()) else f"{origin.op}/{op_type}"
+    return origin.op if origin.op.startswith(op_type.lower()) else f"{origin.op}.{op_type}"
 
 
 class Writer:
     def __init__(self, names: Names, opset: int) -> None:
         self.checks: dict[str, Node] = {}
         self.origins: dict[str, Node] = {}
-        self._names = names
+        self._names, self._scopes = names, Scopes()
         self._named: dict[Tensor, str] = {}
         self._model = onnx.ModelProto(ir_version=ir_version(opset), producer_name="tracer")
         self._model.opset_import.add(domain="", version=opset)
@@ -125,14 +126,15 @@ class Writer:
         return self._named[tensor]
 
     def _write_nodes(self, graph: onnx.GraphProto, body: Body, depth: int) -> None:
-        for operation in body.operations:
+        prefixes = self._scopes.prefixes([x.origin.source if x.origin else None for x in body.operations])
+        for operation, prefix in zip(body.operations, prefixes):
             origin = operation.origin
             node = graph.node.add(op_type=operation.op_type)
             if operation.domain:
                 node.domain = operation.domain
                 if all(known.domain != node.domain for known in self._model.opset_import):
                     self._model.opset_import.add(domain=node.domain, version=1)
-            node.name = self._names.unique(_stem(operation))
+            node.name = self._names.unique(prefix + _stem(operation))
             node.input.extend(self._name(tensor) if tensor else "" for tensor in operation.inputs)
             for position, tensor in enumerate(operation.outputs):
                 if tensor not in self._named:
@@ -143,7 +145,7 @@ class Writer:
             for key, attr in operation.attrs.items():
                 if isinstance(attr, Body):
                     subgraph = node.attribute.add(name=key, type=onnx.AttributeProto.GRAPH).g
-                    self._write_subgraph(subgraph, f"{node.name}/{key}", attr, depth + 1)
+                    self._write_subgraph(subgraph, f"{node.name}.{key}", attr, depth + 1)
                 else:
                     node.attribute.append(helper.make_attribute(key, attr))
             if operation.is_check and origin:

@@ -60,7 +60,7 @@ class File:
         self.model = onnx.load(self.path)
         onnx.checker.check_model(self.model, full_check=True)
         self.operators = collections.Counter(node.op_type for node in nodes(self.model.graph))
-        self.checks = [node.name for node in nodes(self.model.graph) if node.name.startswith("assert/GatherElements")]
+        self.checks = [node.name for node in nodes(self.model.graph) if "assert.GatherElements" in node.name]
         options = onnxruntime.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = 4, threads
         if settings.get("native"):

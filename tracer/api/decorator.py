@@ -339,7 +339,7 @@ class Function(Decorated):
             )
         try:
             plain = functools.partial(self._parameters.call, function, values)
-            return profile(self._name, entry, self._compiled(entry), function, values, plain)
+            return profile(self._name, entry, self._compiled(entry), function, values, plain, self._parameters.names)
         except RunError as error:
             source = error.check.source if error.check else first_line(function)
             raise TraceError(located(f"{self._name} fails, so it has no profile: {error}", source)) from None
@@ -408,7 +408,7 @@ class ConcreteFunction:
 
     def __init__(self, function: Function, values: tuple[Any, ...], given: list[str], graphs: Graphs) -> None:
         self._function, self._values, self._given = function, export.described(values), given
-        self.traced, self.optimized = graphs.traced, graphs.optimized
+        self.traced, self.optimized = graphs.written.traced, graphs.optimized
         self._bound: tuple[Any, ...] = ()
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:

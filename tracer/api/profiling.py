@@ -6,7 +6,7 @@ import io
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from tracer.compiler.pipeline import Compiled
 from tracer.ir.graph import Source
 from tracer.viewer.pieces import ProfileOfPieces
 from tracer.viewer.profile import Line, Profile, ProfileOfGraph, Step
+from tracer.viewer.timing import Span, by_cost
 
 # Each measurement repeats the call for about this long. onnxruntime's profiler sees only the first few runs.
 _SECONDS, _MOST_RUNS, _PROFILED_RUNS = 0.25, 20_000, 20
@@ -80,9 +81,11 @@ class _Runner:
 def _lines(parts: Sequence[Part], seconds: float) -> list[Line]:
     total, merged = sum(part.weight for part in parts), dict[Any, Line]()
     for part in parts:
-        source = next((node.source for node in part.nodes if node.source), None)
-        line = merged.setdefault((source, part.text), Line(source, part.text, 0, part.calls_python, part.nodes))
-        line.seconds += seconds * part.weight / total
+        span = Span(by_cost(part.nodes), seconds * part.weight / total)
+        source = next((node.source for node in span.nodes if node.source), None)
+        line = merged.setdefault((source, part.text), Line(source, part.text, 0, part.calls_python, []))
+        line.seconds += span.seconds
+        line._spans.append(span)
     return list(merged.values())
 
 
@@ -93,7 +96,13 @@ def _steps(measured: Sequence[Measured], runs: int, graph_seconds: float) -> lis
 
 
 def profile(
-    name: str, entry: Entry, compiled: Compiled, function: object, values: tuple[Any, ...], plain: Callable[[], Any]
+    name: str,
+    entry: Entry,
+    compiled: Compiled,
+    function: object,
+    values: tuple[Any, ...],
+    plain: Callable[[], Any],
+    parameters: Collection[str],
 ) -> Profile:
     """Times the compiled call, its nodes, and `plain`, which makes the same call without the decorator."""
     runner, moments = _Runner(entry, compiled, function, values), list[tuple[float, float]]()
@@ -110,7 +119,7 @@ def profile(
             list(runner.repeat(call, _MOST_RUNS * bool(profiler.stops)))
         numpy = None if runner.writes_files else statistics.median(end - start for start, end in runner.repeat(plain))
     steps = _steps(profiler.measured(), runs, inside)
-    return ProfileOfGraph(name, steps, before, inside, after, numpy, len(spans), compiled)
+    return ProfileOfGraph(name, steps, before, inside, after, numpy, len(spans), compiled, parameters)
 
 
 def profile_in_pieces(name: str, pieces: Pieces, call: Callable[[], Any]) -> Profile:
@@ -121,6 +130,6 @@ def profile_in_pieces(name: str, pieces: Pieces, call: Callable[[], Any]) -> Pro
     for piece, count in (pieces.runs - runs).items():
         own, source = pieces.seconds[piece] - seconds[piece], Source(piece.code.co_filename, piece.lines[0])
         steps.append(
-            Step(piece.label, "", own, [Line(source, f"ran {count:,} time{'s' * (count != 1)}", own, False, ())])
+            Step(piece.label, "", own, [Line(source, f"ran {count:,} time{'s' * (count != 1)}", own, False, [])])
         )
     return ProfileOfPieces(name, steps, 0, total, 0, None, 1, pieces)

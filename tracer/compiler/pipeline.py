@@ -28,10 +28,11 @@ from tracer.backends.stores import Donation
 from tracer.compiler import progress
 from tracer.frontend.attempt import attempt
 from tracer.frontend.core.paths import VALUES, Call
+from tracer.frontend.core.written import as_written
 from tracer.frontend.objects.boundary import Library
 from tracer.frontend.recording.recording import Recording
 from tracer.ir.dims import Shape, Symbol
-from tracer.ir.graph import Graph, Node
+from tracer.ir.graph import Graph, next_node_id
 from tracer.ir.passes import Pass, Step, optimize
 from tracer.ir.passes.builtin.dead_code import sweep
 from tracer.ir.passes.builtin.float_checks import with_float_checks
@@ -53,6 +54,12 @@ class Graphs:
     traced: Graph
     optimized: Graph
     steps: list[Step]
+
+    @functools.cached_property
+    def written(self) -> Graphs:
+        """To be shown: the traced graph has each view where it was written, and a first step composes them."""
+        written, rewrites = as_written(self.traced)
+        return Graphs(written, self.optimized, [*[Step("views", rewrites, self.traced)] * bool(rewrites), *self.steps])
 
 
 @dataclass
@@ -93,7 +100,7 @@ class Restored(Compiled):
     def _compiled(self) -> Compiled:
         traced, (checks_floats, *how) = pickle.loads(self._graph)
         for node in traced.walk():
-            node.id = Node("", ()).id
+            node.id = next_node_id()
         return self._pipeline.load(self._pipeline.optimize(traced, checks_floats), *how)
 
     def run_with(self, numbers: Numbers) -> Run:
@@ -147,6 +154,7 @@ class Pipeline:
     def optimize(self, graph: Graph, checks_floats: bool = False, is_file: bool = False) -> Graphs:
         """With `checks_floats`, a run fails wherever NumPy might warn."""
         with self._timed("passes", graph.name):
+            graph = as_written(graph)[0] if self.options["disable_meta_optimizer"] else graph
             checked = with_float_checks(graph) if checks_floats else graph
             return Graphs(graph, *optimize(checked, self.options, self._graph_passes, is_file))
 

@@ -79,7 +79,7 @@ def _across(before: Sketch, revision: Revision, step: int) -> Difference:
             continue
         if key not in after:
             changes[key] = Change("removed", reason(causes.get(key)), successors.get(key, ()))
-        elif _differs(item, after[key], after) or (key in causes and not item.floats):
+        elif _differs(item, after[key], before, after) or (key in causes and not item.floats):
             changes[key] = Change("changed", reason(causes.get(key) or makers.get(key)), (key,))
     for key, item in after.items():
         if key not in before and item.role != "carried":
@@ -87,21 +87,61 @@ def _across(before: Sketch, revision: Revision, step: int) -> Difference:
             origins = _first([*parent, *predecessors.get(key, ())])
             cause = makers.get(key) or next((causes[x] for x in (key, *origins) if x in causes), None)
             changes[key] = Change("added", reason(cause), origins)
+    for key, change in changes.items() if revision.files else ():
+        sentence = _what_differs(before.get(key), after.get(key), before, after, revision.files or ("", ""))
+        changes[key] = change._replace(reason=Reason(step, "", sentence))
     return Difference(before, after, changes)
 
 
-def _differs(old: Item, new: Item, after: Sketch) -> bool:
+def _what_differs(old: Item | None, new: Item | None, before: Sketch, after: Sketch, files: tuple[str, str]) -> str:
+    if old is None or new is None:
+        return f"Only {files[old is None]} has it."
+
+    def operands(item: Item, sketch: Sketch) -> str:
+        origins = (sketch[edge.origin] for edge in item.inputs)
+        return ", ".join(x.label if x.floats else x.name or x.op for x in origins)
+
+    aspects = {
+        "The operator is": (old.op, new.op),
+        "The value is" if old.floats else "The attributes are": (old.detail, new.detail),
+        "The type is": (", ".join(old.types), ", ".join(new.types)),
+        **({} if old.content != new.content else {"It reads": (operands(old, before), operands(new, after))}),
+    }
+    for subject, (a, b) in aspects.items():
+        if a != b:
+            return f"{subject} {a or 'none'} in {files[0]}, and {b or 'none'} in {files[1]}."
+    return "Its values differ." if old.content != new.content else "It reads another value, or lies elsewhere."
+
+
+def _is_put_in(key: str, old: str, before: Sketch, after: Sketch) -> bool:
+    """Whether `key` is the last of some new items that lead from `old`."""
+    pending = [key] * (key not in before)
+    for each in pending:
+        origins = [edge.origin for edge in after[each].inputs]
+        if old in origins:
+            return True
+        pending += [x for x in origins if x not in before and x not in pending][: _MOST_COUNTERPARTS - len(pending)]
+    return False
+
+
+def _differs(old: Item, new: Item, before: Sketch, after: Sketch) -> bool:
     """Whether an item has changed.
 
-    Reading the replacement of a removed operand does not count, since that would mark nearly every node.
+    Reading the replacement of a removed operand does not count, since that would mark nearly every node. Nor does
+    reading a new node that was put in on the way from the old operand.
     """
     if (old.op, old.detail, old.content, len(old.inputs)) != (new.op, new.detail, new.content, len(new.inputs)):
         return True
-    if any(x and y and x != y for x, y in zip(old.types, new.types)) or len(old.types) != len(new.types):
+    # A node's type follows from what it reads, so one changed size would mark all nodes after it.
+    has_other_type = old.role not in ("operation", "carried") and any(
+        x and y and x != y for x, y in zip(old.types, new.types)
+    )
+    if has_other_type or len(old.types) != len(new.types):
         return True
     if not old.floats and [region.key for region in old.regions] != [region.key for region in new.regions]:
         return True
-    rewired = (after.get(x.origin) for x, y in zip(old.inputs, new.inputs) if x.origin != y.origin)
+    moved = [(x.origin, y.origin) for x, y in zip(old.inputs, new.inputs) if x.origin != y.origin]
+    rewired = (after.get(x) for x, y in moved if not _is_put_in(y, x, before, after))
     return any(origin and origin.role != "carried" and not origin.has_contents for origin in rewired)
 
 
@@ -152,4 +192,13 @@ def _overall(first: Sketch, last: Sketch, steps: Sequence[Difference]) -> Differ
                 changes[key] = change._replace(counterparts=tuple(x for x in found if x in first))
             elif change.status == "changed" and key in first and key in last:
                 changes[key] = change
+    # What was folded into a constant that was folded again has ended up in the last one.
+    fixed: set[str] = set()
+    for key, item in first.items():
+        fixed.update([key] * (item.is_node and fixed.issuperset(edge.origin for edge in item.inputs)))
+    for key in (key for key in reversed(first) if key in fixed and key in changes and key not in last):
+        found = tuple(x for x in changes[key].counterparts if last[x].role == "constant")
+        for origin in (edge.origin for edge in first[key].inputs):
+            if origin in changes and origin not in last and not changes[origin].counterparts:
+                changes[origin] = changes[origin]._replace(counterparts=found)
     return Difference(first, last, {key: changes[key] for key in first | last if key in changes})

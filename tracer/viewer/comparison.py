@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from tracer.ir.passes.registry import resolve
 from tracer.viewer import dot, from_ir, page, text
 from tracer.viewer.changes import differences
 from tracer.viewer.description import Description
+from tracer.viewer.timing import Timing, attributed
 
 if TYPE_CHECKING:
     from tracer.compiler.export import Standalone
@@ -70,26 +71,24 @@ class Comparison:
 def compare_compiled(
     compiled: Compiled,
     parameters: Collection[str] = (),
-    seconds: Mapping[int, float] | None = None,
+    timing: Timing | None = None,
     passes: Sequence[Pass | str] = (),
 ) -> Comparison:
-    """`parameters` and `passes` are the function's. `seconds`, by the id of a node, puts heat on the page.
-
-    Those nodes may be the optimized graph's, or those of the kernels' program.
-    """
+    """`parameters` and `passes` are the function's. `timing` puts heat on the page."""
     from tracer.viewer import kernels
 
-    description = from_ir.describe(compiled.traced, compiled.steps, parameters)
-    program = compiled.executable.program
+    graphs, program = compiled.written, compiled.executable.program
+    description = from_ir.describe(graphs.traced, graphs.steps, parameters)
     if program and program.summary:
-        description.fused = kernels.by_kernel(description.last, program)
-    description.seconds = kernels.by_item(seconds or {}, description.last, program)
-    later = _onnx_steps(description, compiled.optimized, split_passes(resolve(passes))[1])
-    return Comparison(compiled.traced, compiled.optimized, [*compiled.steps, *later], description)
+        description.fused = kernels.by_kernel(kernels.with_calls_into_python(description.last, program), program)
+    if timing:
+        description.seconds, description.lines, description.other_seconds = attributed(timing, description.last)
+    later = _onnx_steps(description, graphs.optimized, split_passes(resolve(passes))[1])
+    return Comparison(graphs.traced, graphs.optimized, [*graphs.steps, *later], description)
 
 
 def compare_standalone(standalone: Standalone, parameters: Collection[str]) -> Comparison:
-    graphs = standalone.pipeline.for_file(standalone)
+    graphs = standalone.pipeline.for_file(standalone).written
     description = from_ir.describe(graphs.traced, graphs.steps, parameters)
     later = _onnx_steps(description, graphs.optimized, standalone.pipeline.model_passes)
     return Comparison(graphs.traced, graphs.optimized, [*graphs.steps, *later], description)

@@ -44,7 +44,7 @@ class Item(NamedTuple):
     """A node, an input or an output. A loop or a branch comes after its contents, and reads their results.
 
     `regions` are the loops and branches that it runs in, and `groups` all that it is drawn in. `content` stands for
-    whatever `detail` leaves out.
+    whatever `detail` leaves out. `python` is a sentence about Python's part in it, if Python has one.
     """
 
     id: str
@@ -58,6 +58,7 @@ class Item(NamedTuple):
     groups: Path = ()
     source: Source | None = None
     content: Hashable = None
+    python: str = ""
 
     @property
     def is_node(self) -> bool:
@@ -77,6 +78,8 @@ class Item(NamedTuple):
     def label(self) -> str:
         if self.floats:
             return self.detail or self.name or self.op
+        if self.python:
+            return f"{self.name or self.op}, in Python"
         return self.op if self.is_node else self.name
 
 
@@ -94,18 +97,30 @@ class Cause(NamedTuple):
 
 
 class Revision(NamedTuple):
-    """The graph that a pass left. `default` is the sentence for a change of which there is no record."""
+    """The graph that a pass left. `default` is the sentence for a change of which there is no record.
+
+    With `files`, it is the second of those two, and each change says what differs.
+    """
 
     name: str
     sketch: Sketch
     default: str
     causes: Sequence[Cause] = ()
+    files: tuple[str, str] | None = None
+
+
+class TimedLine(NamedTuple):
+    """The time of the statements whose costliest node is on one line, and their items, that node's first."""
+
+    seconds: float
+    items: list[str]
 
 
 @dataclass
 class Description:
     """`fused` is the last sketch again, grouped by kernel. `seconds` has measured times for its items.
 
+    `lines` has those times by line, and `other_seconds` the rest of a call.
     `lowered` tells of the passes that ran later, on the ONNX form of the last sketch.
     """
 
@@ -116,6 +131,8 @@ class Description:
     revisions: list[Revision]
     fused: Sketch | None = None
     seconds: Mapping[str, float] = field(default_factory=dict)
+    lines: Sequence[TimedLine] = ()
+    other_seconds: Mapping[str, float] = field(default_factory=dict)
     lowered: Description | None = None
     remark: str = ""
     opsets_differ: bool = False

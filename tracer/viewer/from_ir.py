@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import functools
 import itertools
+import linecache
+import math
+import re
 from collections.abc import Collection, Hashable, Iterator, Sequence
 
 import numpy as np
 
+from tracer.frontend.core.written import GIVEN_NUMBER
 from tracer.ir.graph import Graph, Node, TensorType, Value
 from tracer.ir.passes import Step
 from tracer.ir.passes.builtin.common_subexpressions import constant_key
@@ -29,6 +33,10 @@ from tracer.viewer.description import (
 from tracer.viewer.grouping import arranged, inherited
 from tracer.viewer.sentences import rule_sentence
 
+_MOST_ARGUMENTS = 8
+_NUMBER = re.compile(r"(?<![\w.])(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+IN_PYTHON = "The compiled code calls into Python for this."
+
 
 def describe(traced: Graph, steps: Sequence[Step], parameters: Collection[str]) -> Description:
     """The description of a graph and its passes. Inputs that are not named in `parameters` count as captured."""
@@ -42,7 +50,11 @@ def describe(traced: Graph, steps: Sequence[Step], parameters: Collection[str]) 
         earlier = inherited(sketch(step.graph, parameters), earlier, causes)
         revisions.append(Revision(step.name, earlier, explained(step.name), causes))
     arguments = ", ".join(f"{x.name}: {x.types[0]}" for x in first.values() if x.role == "input")
-    return Description(traced.name, arguments and clipped(f"({arguments})"), ("Traced", "Optimized"), first, revisions)
+    computed = sum(item.floats and bool(item.python) for item in first.values())
+    remark = f"Before the graph saw anything, Python computed {counted(computed, 'number')} in it." * bool(computed)
+    return Description(
+        traced.name, arguments and clipped(f"({arguments})"), ("Traced", "Optimized"), first, revisions, remark=remark
+    )
 
 
 def _type(type: TensorType) -> str:
@@ -92,8 +104,11 @@ def sketch(graph: Graph, parameters: Collection[str]) -> Sketch:
         items[key] = item._replace(id=key, inputs=tuple(edges[value] for value in inputs), types=types)
         edges.update((value, Edge(key, port, types[port])) for port, value in enumerate(outputs))
 
+    # What lies inside the arguments is part of the signature too, unless that is a network's worth of weights.
+    inside = [x for x in graph.inputs if re.split(r"[.\[]", x.name or "")[0] in {*parameters} - {"self"}]
+    arguments = {x for x in inside if len(inside) <= _MOST_ARGUMENTS or x.name in parameters}
     for n, value in enumerate(graph.inputs):
-        role: Role = "input" if value.name in parameters or len(graph.inputs) <= 3 else "captured"
+        role: Role = "input" if value in arguments else "captured"
         add(Item(f"input {n}", role, "input", value.name or f"input {n}"), [], [value])
     for node, regions, is_entered in _running_order(graph):
         frame = (*regions, _frame(node)) if node.regions else regions
@@ -118,11 +133,29 @@ def _item(node: Node, regions: Path, groups: Path) -> Item:
     item = Item(str(node.id), "operation", node.op, regions=regions, groups=groups, source=node.source)
     if node.op == "constant":
         name, array = node.output.name or "", node.attrs["value"]
-        return item._replace(role="constant", name=name, detail=preview(array), content=hash(constant_key(array)))
+        python = "Python computed this number before the graph saw it." * _is_computed(node)
+        return item._replace(
+            role="constant", python=python, name=name, detail=preview(array), content=hash(constant_key(array))
+        )
     if node.op == "size":
         return item._replace(role="constant", detail=clipped(str(node.attrs["dim"])))
     detail = ", ".join(f"{name}={_attribute(attr)}" for name, attr in node.attrs.items())
+    if node.op == "callback" and "draw" not in node.attrs:
+        item = item._replace(name=node.attrs["what"], python=IN_PYTHON)
     return item._replace(detail=clipped(detail), content=hash(detail))
+
+
+def _is_computed(constant: Node) -> bool:
+    """Whether the user's code gave an operation a number that does not stand on its line."""
+    if constant.note != GIVEN_NUMBER or not constant.source:
+        return False
+    lines, line = linecache.getlines(constant.source.file), constant.source.line
+    text = "".join(lines[line - 1 : line])
+    # A statement may go on over several lines.
+    is_whole = (text.count("(") == text.count(")") and "=" in text) or text.lstrip().startswith("return ")
+    text = text if is_whole and not text.rstrip().endswith("(") else "".join(lines[max(line - 4, 0) : line + 3])
+    size = abs(constant.attrs["value"].item())
+    return bool(lines) and not any(math.isclose(float(x), size, rel_tol=1e-3) for x in _NUMBER.findall(text))
 
 
 def _in_calls(items: Sketch) -> Sketch:

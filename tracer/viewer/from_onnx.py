@@ -13,6 +13,7 @@ from tracer.backends.models import ModelRewrite, ModelStep
 from tracer.backends.models.facts import Facts
 from tracer.backends.models.operators import schema_of, tensor_of
 from tracer.backends.models.protos import every_node
+from tracer.backends.standard.scopes import unbroken
 from tracer.viewer.description import (
     MOST_SHOWN_ELEMENTS,
     Cause,
@@ -124,9 +125,15 @@ def _key(node: ir.Node) -> str:
     return f"node {node.name or (node.outputs[0].name if node.outputs else node.op_type)}"
 
 
-def _scopes(node: ir.Node) -> list[str]:
-    # A pass names what it makes from a node by adding a suffix after `~`.
-    return [part for part in (node.name or "").partition("~")[0].split("/")[:-1] if part]
+def _scopes(node: ir.Node) -> tuple[str, ...]:
+    # A pass names what it makes from a node by adding a suffix after `~`, and a check's message follows a space.
+    return tuple(part for part in re.split(r"~| \(", node.name or "")[0].split("/")[:-1] if part)
+
+
+def _scoped(graph: ir.Graph) -> dict[ir.Node, tuple[str, ...]]:
+    """Constants are drawn beside their readers, so they interrupt no scope."""
+    nodes = [node for node in graph if node.op_type != "Constant"]
+    return dict(zip(nodes, unbroken([*map(_scopes, nodes)])))
 
 
 def _running_order(main: ir.Graph) -> Iterator[tuple[ir.Graph | ir.Node, Path, Path, str]]:
@@ -135,10 +142,13 @@ def _running_order(main: ir.Graph) -> Iterator[tuple[ir.Graph | ir.Node, Path, P
     while pending:
         thing, regions, groups, _ = visit = pending.pop()
         yield visit
+        paths = _scoped(thing) if isinstance(thing, ir.Graph) else {}
         for node in reversed(thing) if isinstance(thing, ir.Graph) else ():
             key, bodies, named = _key(node), _bodies(node), {group.title for group in groups}
             scopes = (
-                Group(f"scope {x}", "call", x, "", re.sub(r"\d+", "", x)) for x in _scopes(node) if x not in named
+                Group(f"scope {x}", "call", x, "", re.sub(r"_?\d+", "", x))
+                for x in paths.get(node, ())
+                if x not in named
             )
             frame = [Group(key, "branch" if len(bodies) > 1 else "loop", node.op_type)] if bodies else []
             path = (*groups, *scopes, *frame)
@@ -157,7 +167,7 @@ def describe_pair(models: Sequence[ir.Model], labels: tuple[str, str]) -> Descri
     first, second = arranged(first), matched(second, first)
     # Where the two have little in common, the first one's groups would not suit the second.
     is_alike = 2 * len(first.keys() & second.keys()) >= len(second)
-    revision = Revision("", inherited(second, first) if is_alike else arranged(second), "The files differ here.")
+    revision = Revision("", inherited(second, first) if is_alike else arranged(second), "", files=labels)
     opsets = _opsets(*models)
     return Description(
         " against ".join(labels), "", labels, first, [revision], remark=opsets, opsets_differ=bool(opsets)

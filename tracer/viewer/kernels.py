@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator
 
+from tracer.backends.kernels.schedule.descriptions import routines_in_python
 from tracer.backends.kernels.schedule.fusion import Stage
 from tracer.backends.kernels.schedule.program import OrtMatMul, Program
 from tracer.ir.graph import Node
-from tracer.viewer.description import Group, Item, Sketch
+from tracer.viewer.description import Group, Item, Path, Sketch
+from tracer.viewer.from_ir import IN_PYTHON
 from tracer.viewer.grouping import arranged
 
 _LEFT_TO_READERS = ("reshape", "transpose", "slice", "broadcast_to", "arange")
@@ -31,18 +34,6 @@ def _originals(sketch: Sketch, program: Program) -> dict[int, str]:
     by_source = {id(item.source): item.id for item in rewritten}
     found = {n.id: str(n.id) if str(n.id) in sketch else by_source.get(id(n.source)) for n, _ in _planned(program)}
     return {number: key for number, key in found.items() if key}
-
-
-def by_item(seconds: Mapping[int, float], sketch: Sketch, program: Program | None) -> dict[str, float]:
-    """Times by the id of a node, of the optimized graph or of the program, as times by item."""
-    originals = _originals(sketch, program) if program else {}
-    totals: dict[str, float] = {}
-    for number, time in seconds.items():
-        if not 0 <= time < float("inf"):
-            raise ValueError(f"the time of node {number} is {time}, not a number of seconds")
-        if (key := originals.get(number, str(number))) in sketch:
-            totals[key] = totals.get(key, 0) + float(time)
-    return totals
 
 
 def _positions(sketch: Sketch, program: Program) -> dict[str, int]:
@@ -84,7 +75,37 @@ def by_kernel(sketch: Sketch, program: Program) -> Sketch:
             fused[item.id] = item._replace(groups=(kernel, *item.regions, *own, *(check or sweep)))
     # Repetitions are found in the order in which things run.
     fused = arranged({key: fused[key] for key in sorted(sketch, key=lambda key: outermost[key] % (len(segments) + 1))})
-    return {key: fused[key] for key in sketch}
+    return _with_layers_turns({key: fused[key] for key in sketch}, sketch)
+
+
+def _with_layers_turns(fused: Sketch, sketch: Sketch) -> Sketch:
+    """Names each turn for the layer that it has most of, since kernels may repeat from the middle of a layer on."""
+    repeats: dict[Path, list[str]] = {}
+    votes: dict[Path, Counter[tuple[Path, int]]] = {}
+    for key, item in sketch.items():
+        depth = next((n for n, group in enumerate(item.groups[:-1]) if group.kind == "repeat"), None)
+        turn = next((n for n, group in enumerate(fused[key].groups) if group.kind == "turn"), None)
+        if depth is not None and item.role == "operation":
+            turns = repeats.setdefault(item.groups[: depth + 1], [])
+            turns += [item.groups[depth + 1].key] * (item.groups[depth + 1].key not in turns)
+            if turn is not None:
+                votes.setdefault(fused[key].groups[: turn + 1], Counter())[item.groups[: depth + 1], len(turns)] += 1
+
+    def renamed(path: Path) -> Iterator[Group]:
+        for n, group in enumerate(path):
+            if path[: n + 1] in votes:
+                (((repeat, number), _),) = votes[path[: n + 1]].most_common(1)
+                group = group._replace(title=f"{number} of {len(repeats[repeat])}")
+            yield group
+
+    return {key: item._replace(groups=tuple(renamed(item.groups))) for key, item in fused.items()}
+
+
+def with_calls_into_python(sketch: Sketch, program: Program) -> Sketch:
+    """Marks the routines, such as sorts, for which kernels call NumPy."""
+    return sketch | {
+        key: sketch[key]._replace(python=IN_PYTHON) for key in map(str, routines_in_python(program)) if key in sketch
+    }
 
 
 def _sweep(number: int, stage: Stage) -> Group:

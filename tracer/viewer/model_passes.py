@@ -50,10 +50,13 @@ def add_onnx_passes(description: Description, graph: Graph, passes: Sequence[Nam
     """Runs a function's `OnnxPass`es once more, on the ONNX form of its optimized graph."""
     names = ", ".join(item.name for item in passes)
     if "callback" in graph.op_counts():
-        description.remark = f"Not shown: {names}, on the ONNX form of each stretch between calls into Python."
+        description.remark += (
+            " " * bool(description.remark)
+            + f"Not shown: {names}, on the ONNX form of each stretch between calls into Python."
+        )
         return [ModelStep(item.name, []) for item in passes]
     driver = WatchedDriver(from_proto(to_onnx(graph)), {})
     driver.run(passes, defaults=False)
     description.lowered = describe_passes(description.title, driver.sketches, driver.steps)
-    description.remark = f"The optimized graph is then written as ONNX, for {names}."
+    description.remark += " " * bool(description.remark) + f"The optimized graph is then written as ONNX, for {names}."
     return driver.steps

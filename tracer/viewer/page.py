@@ -43,7 +43,7 @@ class _Encoder:
         inputs = tuple((edge.origin, edge.type) for edge in item.inputs)
         place = self.places[item.source] if item.source else -1
         looks = item.role, item.op, item.label, item.name, item.detail
-        return self.items[item.id, *looks, inputs, item.types, self._group(item.groups), place]
+        return self.items[item.id, *looks, inputs, item.types, self._group(item.groups), place, item.python]
 
     def sketch(self, sketch: Sketch) -> list[int]:
         return [self._item(item) for item in sketch.values()]
@@ -80,6 +80,8 @@ def _data(description: Description, overall: Difference, steps: Sequence[Differe
             for n, (name, step) in enumerate(zip(description.pass_names, steps))
         ],
         "seconds": list(description.seconds.items()),
+        "lines": description.lines,
+        "others": list(description.other_seconds.items()),
         "items": list(encoder.items),
         "groups": list(encoder.groups),
         "reasons": list(encoder.reasons),

@@ -5,15 +5,15 @@ from __future__ import annotations
 import json
 import linecache
 import os
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tracer.backends.replacing import write_text
-from tracer.ir.graph import Node, Source
+from tracer.ir.graph import Source
 from tracer.viewer.description import clipped
+from tracer.viewer.timing import Span, Timing
 
 if TYPE_CHECKING:
     from tracer.compiler.pipeline import Compiled
@@ -30,7 +30,7 @@ class Line:
     what: str
     seconds: float
     _calls_python: bool
-    _nodes: Sequence[Node]
+    _spans: list[Span]
 
     @property
     def place(self) -> str:
@@ -123,6 +123,7 @@ class ProfileOfGraph(Profile):
     """The times of a function that is compiled whole, by node and by statement."""
 
     _compiled: Compiled
+    _parameters: Collection[str]
 
     @property
     def phases(self) -> dict[str, float]:
@@ -173,8 +174,10 @@ class ProfileOfGraph(Profile):
     def _comparison(self) -> Comparison:
         from tracer.viewer.comparison import compare_compiled
 
-        seconds = Counter[int]()
-        for line in (line for step in self.steps for line in step.lines):
-            # What is fused has one time, which goes to the node that gives its result, as in the table.
-            seconds.update({node.id: line.seconds for node in line._nodes[:1]})
-        return compare_compiled(self._compiled, seconds=seconds)
+        spans = [span for step in self.steps for line in step.lines for span in line._spans]
+        others = {
+            "guards, and converting arguments": self._before,
+            "entering onnxruntime, and allocating": self._inside - sum(span.seconds for span in spans),
+            "building the results": self._after,
+        }
+        return compare_compiled(self._compiled, self._parameters, Timing(spans, others))

@@ -14,6 +14,7 @@ _RULES = {
     "cast_to_known_type": "The type to cast to is known.",
     "collect_outside_loop": "The loop gives what each step writes, so it need not copy the array in each step.",
     "common_subexpression": "The same value was already computed.",
+    "compose_views": "A view of a view is read in one step.",
     "compute_before_broadcast": "It is cheaper to compute first and broadcast afterwards.",
     "convolve_in_float16": "Mixed precision runs the convolution in float16.",
     "dead_code": "Nothing uses its result.",

@@ -7,7 +7,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from tracer.viewer.changes import Difference
+from tracer.viewer.changes import Change, Difference
 from tracer.viewer.description import Description, Item, Sketch, clipped, counted, op_counts, printable
 
 _MOST_DIFF_LINES, _MOST_PLACES, _CONTEXT, _WIDEST_STATEMENT = 60, 3, 2, 64
@@ -120,11 +120,16 @@ def _listing(labels: tuple[str, str], difference: Difference, paint: _Paint) -> 
             if previous < 0 or region not in rows[previous][1].regions:
                 yield paint("", f"  {'  ' * depth}{region.title} {region.note}".rstrip() + ":")
         change = difference.changes.get(item.id)
-        remark = f"{_place(item)}  {change.reason.rule if change else ''}".strip()
+        remark = f"{_place(item)}  {change.reason.rule or _changed(change) if change else ''}".strip()
         line = paint(sign, f"{sign} {statements[n]:{width if remark else 0}}")
         yield f"{line}  {paint('faint', remark)}".rstrip()
     if left := sum(n > shown[-1] for n in marked):
         yield paint("faint", f"  ... and {counted(left, 'more change')}, which the page shows")
+
+
+def _changed(change: Change) -> str:
+    """What differs between two files."""
+    return change.reason.sentence if change.status == "changed" else ""
 
 
 def _statement(item: Item, sketch: Sketch, numbers: dict[str, int]) -> str:

@@ -24,4 +24,7 @@ def sink_transpose(b: Rewriter, node: Node) -> Value | None:
     if len(orders) != 1 or (axes := orders.pop()) is None:
         return None
     operands = [x.node.inputs[0] if x.node and x.shape else x for x in node.inputs]
-    return b.transpose(b.emit(node.op, *operands, **node.attrs), axes)
+    computed = b.emit(node.op, *operands, **node.attrs)
+    # The transpose is still the one that was written on its own line.
+    b.source = next(filter(None, transposes)).source
+    return b.transpose(computed, axes)

@@ -13,6 +13,7 @@ import pytest
 import tracer
 from tracer.ir.passes.engine import Rules, rewrite
 from tracer.viewer.comparison import compare_compiled
+from tracer.viewer.timing import Span, Timing
 
 X = np.linspace(-1, 1, 12, dtype=np.float32).reshape(3, 4)
 RULES = Rules()
@@ -224,13 +225,11 @@ def test_time_on_a_rewritten_node_goes_to_its_original():
     f = compiled(lambda a, b: np.exp(a @ b))
     f(X, X.T.copy())
     made = f._last.compiled
-    planned = {node.op: node.id for stage in made.executable.program.summary for node in stage.fused}
-    description = compare_compiled(
-        made, seconds={planned["sum"]: 1, planned["multiply"]: 2, planned["exp"]: 4}
-    )._description
+    planned = {node.op: node for stage in made.executable.program.summary for node in stage.fused}
+    spans = [Span([planned[op]], seconds) for op, seconds in {"sum": 1, "multiply": 2, "exp": 4}.items()]
+    description = compare_compiled(made, timing=Timing([*spans, Span([], 8)], {}))._description
     assert {description.last[key].op: time for key, time in description.seconds.items()} == {"matmul": 3, "exp": 4}
-    with pytest.raises(ValueError, match="not a number of seconds"):
-        compare_compiled(made, seconds={planned["exp"]: float("nan")})
+    assert description.other_seconds == {"not from any line": 8}
 
 
 def test_big_constants_stay_out():

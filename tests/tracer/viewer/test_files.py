@@ -1,10 +1,17 @@
 """`compare_files`."""
 
+import itertools
+import os
+import random
+
 import numpy as np
 import onnx
 import pytest
-from onnx import numpy_helper, parser
+from export_programs import PROGRAMS
+from onnx import helper, numpy_helper, parser
+from onnx_files import nodes
 
+import tracer
 from tracer.backends.errors import ModelError
 from tracer.backends.models import optimize_model, read_model, to_proto
 from tracer.viewer import compare_files
@@ -79,7 +86,7 @@ def test_two_files_show_changed_operators_and_weights_and_new_nodes(saved):
 
 def test_a_change_inside_a_branch_is_found_there(saved):
     comparison = compare_files(saved(BRANCH % "Abs"), saved(BRANCH % "Exp", "b.onnx"))
-    assert changes(comparison) == {("removed", "Abs"), ("added", "Exp")}
+    assert changes(comparison) == {("changed", "Abs")}
     for key in comparison._overall.changes:
         assert [group.title for group in comparison._overall.item(key).groups] == ["If", "then"]
 
@@ -108,3 +115,102 @@ def test_a_file_that_is_no_model_is_named(saved, tmp_path):
         compare_files(saved(WASTEFUL), tmp_path / "notes.onnx")
     with pytest.raises(FileNotFoundError):
         compare_files(tmp_path / "missing.onnx")
+
+
+def exported(function, path, *args, **settings):
+    tracer.function(function, strict=True).export(path, *args, **settings)
+    return path
+
+
+def test_one_more_addition_is_one_add_and_one_constant(tmp_path):
+    a = exported(lambda x: ((x * 3 + 5) * 7 - 11) / 13, tmp_path / "a.onnx", np.ones(4))
+    b = exported(lambda x: (((x + 2) * 3 + 5) * 7 - 11) / 13, tmp_path / "b.onnx", np.ones(4))
+    difference = compare_files(a, b)._overall
+    assert [(change.status, difference.item(key).label) for key, change in difference.changes.items()] == [
+        ("added", "2.0"),
+        ("added", "Add"),
+    ]
+    assert difference.item(list(difference.changes)[1]).inputs[0].origin == "input x"
+
+
+def edit(graph, rng):
+    """Makes one edit, and gives the statuses that it should show."""
+    (node,) = rng.sample([x for x in graph.node if x.op_type in ("Add", "Mul", "Sub", "Div")], 1)
+    at, kind = list(graph.node).index(node), rng.choice(["put in", "operator", "constant", "take out"])
+    weights = [x for x in graph.initializer if x.name in node.input]
+    if kind == "put in":
+        graph.node.insert(at, helper.make_node("Neg", [node.input[0]], ["spare"]))
+        graph.node[at + 1].input[0] = "spare"
+        return ["added"]
+    if kind == "constant" and weights:
+        weights[0].CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weights[0]) + 1, weights[0].name))
+        return ["changed"]
+    reads = [name for x in nodes(graph) for name in x.input]
+    is_last = node.output[0] in [x.name for x in graph.output]
+    if (
+        kind == "take out"
+        and weights
+        and node.input[1] == weights[0].name
+        and not is_last
+        and reads.count(node.input[1]) == 1
+    ):
+        for reader in nodes(graph):
+            reader.input[:] = [node.input[0] if name == node.output[0] else name for name in reader.input]
+        graph.initializer.remove(weights[0])
+        graph.node.remove(node)
+        return ["removed"] * 2
+    node.op_type = "Sub" if node.op_type == "Add" else "Add"
+    return ["changed"]
+
+
+def renumber(graph):
+    """As an exporter would, so that names are no help."""
+    names = {x.name: f"w{n}" for n, x in enumerate(graph.initializer)}
+    for n, node in enumerate(graph.node):
+        node.name = f"{node.op_type}_{n}"
+    for node in nodes(graph):
+        node.input[:] = [names.get(name, name) for name in node.input]
+    for x in graph.initializer:
+        x.name = names[x.name]
+
+
+@pytest.mark.parametrize("name", ["encoder", "preprocess", "detect"])
+def test_a_single_edit_is_found_alone(name, tmp_path):
+    program = PROGRAMS[name]
+    first = exported(program.function, tmp_path / "a.onnx", *program.make(program.example), dynamic=program.dynamic)
+    for seed in range(int(os.environ.get("TRACER_FUZZ_PROGRAMS", 8))):
+        model = onnx.load(first)
+        wanted = edit(model.graph, random.Random(seed))
+        renumber(model.graph)
+        onnx.save(model, tmp_path / "b.onnx")
+        found = compare_files(first, tmp_path / "b.onnx")._overall.changes
+        assert [change.status for change in found.values()] == wanted, (seed, found)
+
+
+def test_exports_have_scopes_that_fold_into_one_path(tmp_path):
+    def norm(x):
+        return x / x.sum()
+
+    def layer(x):
+        head = x.T
+        return norm(np.exp(head)) + head[0] * norm(x)
+
+    def network(x):
+        for _ in (1, 2, 3):
+            x = layer(x)
+        return x
+
+    path = exported(network, tmp_path / "a.onnx", np.ones((4, 4)))
+    names = [node.name for node in onnx.load(path).graph.node]
+    scopes = [name.rpartition("/")[0] for name in names]
+    layers = [scope for scope, _ in itertools.groupby(scope.partition("/")[0] for scope in scopes)]
+    assert layers == ["layer", "layer_1", "layer_2"] and {"layer_2/norm", "layer_2/norm_1"} <= set(scopes)
+    titles = {group.title for item in compare_files(path)._description.first.values() for group in item.groups}
+    assert "sum" not in titles and "layer_1" in titles
+
+
+def test_a_scope_that_is_interrupted_is_drawn_in_order(saved):
+    path = saved("""(float[4] x) => (float[4] y) {
+        ["a/1"] p = Exp(x)  ["a/2"] q = Exp(p)  ["b/1"] r = Exp(q)  ["b/2"] s = Exp(r)  ["a/3"] y = Exp(s) }""")
+    items = [item for item in compare_files(path)._description.first.values() if item.is_node]
+    assert [[group.title for group in item.groups] for item in items] == [["a"], ["a"], ["b"], ["b"], []]

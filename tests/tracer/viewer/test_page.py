@@ -1,8 +1,12 @@
 """The page, in Chromium. Without one these are skipped, unless TRACER_REQUIRE_BROWSER is set."""
 
+import json
 import os
 import runpy
 import shutil
+import socket
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -13,6 +17,7 @@ from playwright.sync_api import sync_playwright
 import tracer
 from tracer.viewer import compare_files
 from tracer.viewer.comparison import compare_compiled
+from tracer.viewer.timing import Span, Timing
 
 # One worker runs them all, in one browser.
 pytestmark = pytest.mark.xdist_group("browser")
@@ -23,7 +28,7 @@ MARKUP = """</script><img src="http://localhost:1/x" onerror="document.title='ru
 QUIET = [
     *"--disable-gpu --disable-quic --no-first-run --disable-sync".split(),
     *"--disable-background-networking --disable-component-update".split(),
-    "--host-resolver-rules=MAP * ~NOTFOUND",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 
 
@@ -233,7 +238,204 @@ def test_a_narrow_page_shows_one_side_at_a_time(opened, tab):
 def test_times_are_heat(opened):
     looping(X)
     compiled = looping._last.compiled
-    seconds = {node.id: {"divide": 3e-3, "add": 1e-3}.get(node.op, 0) for node in compiled.optimized.walk()}
-    page = opened(compare_compiled(compiled, ["x"], seconds))
+    spans = [Span([node], {"divide": 3e-3, "add": 1e-3}.get(node.op, 0)) for node in compiled.optimized.walk()]
+    page = opened(compare_compiled(compiled, ["x"], Timing(spans, {"guards": 1e-3})))
     assert sorted(page.locator("#after .count.time").all_text_contents()) == ["1 ms", "3 ms"]
-    assert "3 ms · 75%" in page.locator("#panel .row").first.text_content()
+    assert "4 ms · 80%" in page.locator("#panel .row").first.text_content()
+
+
+def block(x, w):
+    h = np.tanh(x @ w)
+    q, k = h.reshape(8, 2, -1).transpose(1, 0, 2)
+    return x + (q @ k.T / 8).sum(axis=1, keepdims=True) * 1.0 + np.sort(h, kind="stable")
+
+
+WEIGHTS = [np.full((64, 64), n / 99, np.float32) for n in range(12)]
+
+
+@tracer.function(strict=True)
+def layers(x):
+    for w in WEIGHTS:
+        x = block(x, w)
+    return x
+
+
+ROWS = np.ones((8, 64), np.float32)
+
+
+def costly_middle(x, y, z, w):
+    a = x + 1.0
+    b = np.exp(np.sin(a))
+    c = b * 2.0
+    return c + y + z + w
+
+
+def test_a_fused_row_leads_with_its_costly_line_and_agrees_with_its_panel(opened, tmp_path):
+    profile = tracer.function(costly_middle, strict=True).profile(*np.ones((4, 300_000)))
+    page, line = opened(profile), costly_middle.__code__.co_firstlineno
+    assert text(page, "#subtitle").startswith("(x: f64[300000], y: ") and page.locator(".box.captured").count() == 0
+    seconds = page.locator(".row.timed").evaluate_all("all => all.map(each => Number(each.dataset.seconds))")
+    assert sum(seconds) == pytest.approx(profile.seconds) and "A call takes" in text(page, "#panel")
+    row = page.locator(".row.timed").first
+    places, share = row.locator("small").text_content(), row.locator("> .faint").text_content()
+    assert places.startswith(f"test_page.py:{line + 2}, ") and all(f":{line + n}" in places for n in (1, 3))
+    row.click()
+    assert text(page, ".source .here code").strip() == "b = np.exp(np.sin(a))" and share in text(page, ".facts")
+
+
+def test_every_line_has_a_row(opened):
+    def many(x):
+        a = np.sort(x)
+        b = np.sort(a + 1)
+        c = np.sort(b + 1)
+        d = np.sort(c + 1)
+        e = np.sort(d + 1)
+        f = np.sort(e + 1)
+        g = np.sort(f + 1)
+        h = np.sort(g + 1)
+        return np.sort(h + 1)
+
+    page = opened(tracer.function(many, strict=True).profile(np.arange(50_000.0)))
+    assert page.locator("button.row.timed").count() >= 9
+
+
+def test_what_python_computed_and_what_was_folded(opened):
+    def scaled(x):
+        y = x * (np.sqrt(2.0) * 3)
+        return (y + 5) * (np.ones(4, np.float32) * 2 + 1)
+
+    page = opened(tracer.function(scaled, strict=True).compare(X))
+    assert "Python computed 1 number" in text(page, "#panel")
+    page.locator("section", has_text="Computed by Python").locator(".row").click()
+    assert "before the graph saw it" in text(page, "#panel") and "np.sqrt(2.0)" in text(page, ".source .here")
+    page.locator("#before").get_by_label("multiply removed").first.click()
+    assert "3.0" in page.locator("section", has_text="Replaced by").text_content()
+
+
+def is_in_view(page, selector):
+    box, pane = page.locator(selector).first.bounding_box(), page.locator("#panes").bounding_box()
+    return all(0 <= box[a] + box[n] / 2 - pane[a] <= pane[n] for a, n in [("x", "width"), ("y", "height")])
+
+
+def search(page, words):
+    page.keyboard.press("/")
+    page.keyboard.type(words)
+    page.keyboard.press("Enter")
+
+
+def test_keeping_ones_place(opened, tab):
+    page = opened(layers.compare(ROWS))
+    search(page, "tanh")
+    for _ in range(6):
+        page.keyboard.press("Enter")
+    assert "block, 7 of 12" in text(page, "#panel")
+    page.keyboard.press("n")
+    assert "block, 7 of 12" in text(page, "#panel") and page.locator(".chosen.marked").count()
+    page.keyboard.press("Backspace")
+    assert text(page, "#panel h2") == "block, 7 of 12"
+    try:
+        tab.set_viewport_size({"width": 900, "height": 500})
+        page.wait_for_timeout(200)
+        assert is_in_view(page, ".chosen")
+        for each in page.get_by_role("tab").all():
+            box = each.bounding_box()
+            assert box["x"] + box["width"] <= 900
+            each.click()
+            assert each.get_attribute("aria-selected") == "true"
+    finally:
+        tab.set_viewport_size({"width": 1360, "height": 860})
+
+
+def test_fusion_names_layers_as_they_are_and_marks_sources_and_python(opened):
+    comparison = layers.compare(ROWS)
+    page = opened(comparison)
+    page.get_by_role("tab", name="Fusion").click()
+    search(page, "tanh")
+    page.keyboard.press("Escape")
+    page.locator("section", has_text="Kernels").locator(".row").first.click()
+    assert page.locator("#before .twin").count()
+    fused, last = comparison._description.fused, comparison._description.last
+    sorts = [key for key, item in last.items() if item.op == "sort"]
+    for number, key in enumerate(sorts, 1):
+        assert {group.title for group in fused[key].groups if group.kind == "turn"} <= {
+            f"{n} of 12" for n in (number, number + 1)
+        }
+    assert {fused[key].label for key in sorts} == {"sort, in Python"}
+    page = opened(tracer.function(lambda x: print(x * 2), strict=True).compare(X))
+    page.locator("#after .box.python").click()
+    assert "calls into Python" in text(page, "#panel")
+
+
+def test_two_files_list_what_differs(opened, tmp_path):
+    tracer.function(lambda x: np.exp(x * 3 + 5)).export(tmp_path / "a.onnx", X)
+    tracer.function(lambda x: np.sin((x + 2) * 3 + 6)).export(tmp_path / "b.onnx", X)
+    page = opened(compare_files(tmp_path / "a.onnx", tmp_path / "b.onnx"))
+    rows = page.locator("section", has_text="Differences").locator(".row")
+    assert sorted(rows.locator("small").all_text_contents()) == [
+        *["Only b.onnx has it."] * 2,
+        "The operator is Exp in a.onnx, and Sin in b.onnx.",
+        "The value is 5.0 in a.onnx, and 6.0 in b.onnx.",
+    ]
+    rows.filter(has_text="The operator").click()
+    assert (names(page, ".chosen"), names(page, ".twin")) == (["Exp changed"], ["Sin changed"])
+
+
+CELL = """
+import numpy as np, tracer
+
+class Subtract(tracer.OnnxPass):
+    def run_transform(self, graph, is_main_graph):
+        for node in graph.node:
+            node.op_type = {"Add": "Sub"}.get(node.op_type, node.op_type)
+        return graph
+
+@tracer.function(strict=True, passes=[Subtract()])
+def decay(x):
+    for _ in range(100):
+        x = np.tanh(x) * 1.0 + 0.5
+    return x
+
+decay.compare(np.ones(4))
+"""
+
+
+@pytest.fixture
+def jupyter_lab(tmp_path):
+    """The address of a server on loopback, whose folder is `tmp_path`."""
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    homes = {f"JUPYTER{name}_DIR": str(tmp_path / name) for name in ("_CONFIG", "_DATA", "_RUNTIME", "LAB_WORKSPACES")}
+    settings = ["--no-browser", "--ip=127.0.0.1", f"--port={port}", "--IdentityProvider.token=test"]
+    settings += ["--allow-root"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    # Left alone, it asks for news and for lists of extensions.
+    settings += ["--LabApp.news_url=None", "--LabApp.extension_manager=readonly"]
+    settings += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
+    command = [sys.executable, "-m", "jupyterlab", *settings]
+    with subprocess.Popen(command, cwd=tmp_path, env=os.environ | homes, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            assert any("is running at" in line for line in server.stderr)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.terminate()
+            server.communicate()
+
+
+@pytest.mark.slow
+def test_inline_in_jupyter_lab(tab, jupyter_lab, tmp_path):
+    cell = {"cell_type": "code", "id": "a", "metadata": {}, "source": CELL, "outputs": [], "execution_count": None}
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python"}}
+    notebook = {"cells": [cell], "metadata": kernel, "nbformat": 4, "nbformat_minor": 5}
+    (tmp_path / "book.ipynb").write_text(json.dumps(notebook))
+    with tab.context.browser.new_page(viewport={"width": 1600, "height": 1400}) as page:
+        page.set_default_timeout(90_000)
+        page.goto(f"{jupyter_lab}/lab/tree/book.ipynb?token=test")
+        page.locator("#jp-main-statusbar").get_by_text("| Idle").wait_for()
+        page.locator(".jp-Cell .cm-content").click()
+        page.keyboard.press("Control+Enter")
+        inner = page.frame_locator(".jp-OutputArea iframe")
+        inner.locator("#before").get_by_label("multiply removed").click()
+        assert inner.locator(".source .here code").text_content().strip() == "x = np.tanh(x) * 1.0 + 0.5"
+        inner.get_by_role("tab", name="Subtract").click()
+        inner.locator("#after").get_by_label("Sub changed").click()
+        assert "Loop" in inner.locator("#panel").text_content()

@@ -18,6 +18,7 @@ import numpy as np
 
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.trace import Args, Callee, Kwargs, current
+from tracer.ir.graph import next_node_id
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -254,6 +255,8 @@ def lowered(original: Any, implementation: Callable[..., Any] | None, /, *args: 
         for leaf in () if is_simple else leaves((args, kwargs)):
             if isinstance(leaf, Overriding):
                 return leaf.override_(original, args, kwargs)
+        if not trace.calls:
+            trace.call_began = next_node_id()
         trace.calls.append((original, args, kwargs))
         try:
             if implementation is None:

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from tracer.frontend.core.layers import Layer
@@ -14,7 +14,7 @@ from tracer.frontend.core.paths import Path
 from tracer.frontend.core.refusals import refuse
 from tracer.ir import dims
 from tracer.ir.builder import Builder
-from tracer.ir.dims import Shape, Symbol
+from tracer.ir.dims import Dim, Shape, Symbol
 from tracer.ir.graph import DType, Graph, Value
 from tracer.ir.primitives import LOOPS
 from tracer.ir.primitives.complex_parts import part_dtype
@@ -107,6 +107,30 @@ class View(NamedTuple):
     def reshaped(self, shape: Shape) -> View:
         kept = self.layers[:-1] if self.layers[-1].is_reshape else self.layers
         return View(self.storage, (*kept, Layer.whole(shape)))
+
+    def arranged(self, axes: tuple[int | None, ...]) -> View:
+        kept, last = self.open_layer()
+        return View(self.storage, (*kept, replace(last, axes=tuple(None if n is None else last.axes[n] for n in axes))))
+
+    def narrowed(self, axis: int, start: Dim, step: int, count: Dim) -> View:
+        kept, last = self.open_layer()
+        if last.axes[axis] is None:
+            if count == 1:
+                return View(self.storage, (*kept, last))
+            kept, last = self.layers, Layer.whole(self.shape)
+        base = last.axes[axis]
+        assert base is not None
+
+        def put(values: tuple[Any, ...], value: Dim) -> tuple[Any, ...]:
+            return (*values[:base], value, *values[base + 1 :])
+
+        starts = put(last.starts, 0 if count == 0 else last.starts[base] + last.steps[base] * start)
+        steps = put(last.steps, 1 if count in (0, 1) else last.steps[base] * step)
+        return View(self.storage, (*kept, replace(last, starts=starts, steps=steps, counts=put(last.counts, count))))
+
+    def spread(self, shape: Shape) -> View:
+        kept, last = self.open_layer()
+        return View(self.storage, (*kept, replace(last, spread=shape)))
 
     def open_layer(self) -> tuple[tuple[Layer, ...], Layer]:
         """Splits the layers into those to keep and a last one, maybe new, that can be sliced or transposed further."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from types import CellType
 from typing import Any, NoReturn, TypeAlias, cast
@@ -19,9 +19,10 @@ from tracer.frontend.core.identities import Identities
 from tracer.frontend.core.paths import Path
 from tracer.frontend.core.refusals import Deoptimize, TooLarge, refuse
 from tracer.frontend.core.storage import ACTIVE, RegionBuilder, builder
-from tracer.frontend.core.user_code import user_line
+from tracer.frontend.core.user_code import Entered, user_line
+from tracer.frontend.core.written import GIVEN_NUMBER
 from tracer.ir.dims import Dim, Symbol
-from tracer.ir.graph import Array, DType, Node, TensorType, Value
+from tracer.ir.graph import Array, DType, Node, Source, TensorType, Value
 from tracer.ir.passes.analysis import free_variables
 from tracer.ir.primitives import has_effect
 
@@ -62,6 +63,11 @@ current = cast("Callable[[], Trace]", builder)
 
 def emit(op: str, /, *inputs: Value, **attrs: Any) -> Value:
     return current().emit(op, *inputs, **attrs)
+
+
+def _is_among(constant: Array, arguments: Args) -> bool:
+    numbers = [x for x in arguments if type(x) in (int, float, np.float64, np.float32)] if not constant.ndim else []
+    return any(abs(x) < 2**63 and math.isclose(x, constant.item().real, rel_tol=1e-6) for x in numbers)
 
 
 class Trace(RegionBuilder):
@@ -111,6 +117,9 @@ class Trace(RegionBuilder):
         self.identities: Identities | None = None
         # The library calls that are being lowered, the outermost first, each with its arguments.
         self.calls: list[tuple[Any, Any, Any]] = []
+        # The id that a node would have got when the outermost of those began.
+        self.call_began = 0
+        self._entered = Entered()
         # Whether any segment has been made. If not, lists need not be searched for one.
         self.has_segments = False
         # A hook with which autograd replaces an array that is about to become a Python number.
@@ -144,10 +153,24 @@ class Trace(RegionBuilder):
         if self.count + more > self.library_limit:
             refuse(f"it unrolls into more than {MOST_NODES_OF_A_LIBRARY_CALL:,} operations", kind=TooLarge)
 
+    def line(self) -> Source | None:
+        return user_line(self._entered)
+
+    @contextmanager
+    def activated(self) -> Iterator[None]:
+        try:
+            with super().activated():
+                yield
+        finally:
+            # The frames hold the caller's arrays.
+            self._entered.frames.clear()
+
     def add(self, node: Node) -> Node:
         self.require_room(1)
         self.count += 1
-        node.source = node.source or user_line()
+        node.source = node.source or self.line()
+        if node.op == "constant" and self.calls and _is_among(node.attrs["value"], self.calls[0][1]):
+            node.note = GIVEN_NUMBER
         super().add(node)
         values, symbols = free_variables([node]) if node.regions else (node.inputs, node.symbols() - {node.defines})
         if node.defines and not node.regions:

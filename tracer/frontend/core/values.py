@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Collection, Iterator
@@ -29,9 +30,10 @@ from tracer.frontend.core.paths import Call, Path
 from tracer.frontend.core.refusals import genuine, refuse
 from tracer.frontend.core.storage import Storage, View
 from tracer.frontend.core.trace import Args, Callee, Kwargs, active, current
+from tracer.frontend.core.written import LONGEST_HISTORY, Reading, Step, replayed
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
-from tracer.ir.graph import BOOL, FLOAT64, INT64, DType, Value
+from tracer.ir.graph import BOOL, FLOAT64, INT64, DType, Value, next_node_id
 
 BINARY_OPERATORS = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide},
@@ -207,13 +209,29 @@ class TracedArray(Tensor):
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, view: View, strides: Strides, writeable: bool = True) -> None:
-        self.__dict__.update(view_of=view, strides_hint=strides, writeable=writeable, path=None, origin=None)
+        self.__dict__.update(
+            view_of=view, strides_hint=strides, writeable=writeable, path=None, origin=None, step_=None
+        )
         self.__dict__.update(dtype=view.dtype, dims=view.shape)
 
     view_of: View
     writeable: bool
     path: Path | None
     origin: tuple[Any, Any, Any] | None
+    step_: Step | None
+
+    def viewed_(self, strides: Strides, method: str, *arguments: object) -> TracedArray:
+        """The view that this method of `View` makes. It remembers how and where it was written."""
+        trace, earlier, layers = current(), self.step_, self.view_of.layers
+        view = TracedArray(getattr(self.view_of, method)(*arguments), strides, self.writeable and method != "spread")
+        source, change = trace.line(), (method, arguments)
+        if earlier and earlier.moment >= trace.call_began and earlier.source == source and trace.calls:
+            vars(view)["step_"] = dataclasses.replace(earlier, changes=(*earlier.changes, change))
+        elif earlier and earlier.length < LONGEST_HISTORY:
+            vars(view)["step_"] = Step(earlier, (change,), source, next_node_id(), earlier.length + 1)
+        elif not any(layer.part for layer in layers):
+            vars(view)["step_"] = Step(layers, (change,), source, next_node_id(), 1)
+        return view
 
     def made_by(self, function: Callee, args: Args, kwargs: Kwargs) -> None:
         if self.view_of.storage.mirrors and not any(self is leaf for leaf in leaves((args, kwargs))):
@@ -240,11 +258,24 @@ class TracedArray(Tensor):
         new = self.reshape(shape)
         if new.view_of.storage is not storage:
             raise AttributeError("Incompatible shape for in-place modification. Use `.reshape()` to make a copy.")
-        self.__dict__.update(view_of=new.view_of, strides_hint=new.strides_hint, dims=new.dims)
+        self.__dict__.update(view_of=new.view_of, strides_hint=new.strides_hint, dims=new.dims, step_=None)
 
     @property
     def value(self) -> Value:
-        return self.view_of.read()
+        if (step := self.step_) is None:
+            return self.view_of.read()
+        trace, base = current(), self.view_of.storage.read()
+        start, around, trace.source = len(trace.graph.nodes), trace.source, step.source
+        try:
+            value = self.view_of.read()
+        finally:
+            trace.source = around
+        if value.node and (count := len(trace.graph.nodes) - start):
+            value.node.note = Reading(step, count)
+        elif value is base and step.length > 1 and not trace.is_constant(base):
+            # Views that undo each other leave no node to hold a note, so they are left for the passes to cancel.
+            value = trace.recall((step, base), lambda: replayed(trace, step, base, {}, {}))
+        return value
 
     @property
     def python_type(self) -> type:

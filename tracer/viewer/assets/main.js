@@ -28,7 +28,7 @@ class App {
     this.view = view;
     this.tabs.forEach((tab, n) => tab.setAttribute("aria-selected", VIEWS[n] === view));
     const tab = this.tabs[VIEWS.indexOf(view)];
-    byId("steps").scrollLeft += tab.getBoundingClientRect().left - byId("steps").getBoundingClientRect().left - (byId("steps").clientWidth - tab.clientWidth) / 2;
+    byId("steps").scrollTop += tab.getBoundingClientRect().top - byId("steps").getBoundingClientRect().top - tab.clientHeight;
     byId("previous").disabled = view === VIEWS[0];
     byId("next").disabled = view === VIEWS.at(-1);
     if (this.isTooLarge(this.open)) this.open.clear();
@@ -120,17 +120,26 @@ class App {
     this.activate(side);
     this.twins = thing ? counterparts(this.view, side, thing) : [];
     const hidden = (each, pane) => each && !pane.locate(each.key);
-    const needed = [[thing, side], [this.twins[0], 1 - side]].filter(([each, at]) => hidden(each, this.panes[at]));
+    // A group with many sources marks the boxes that hold them, and unfolds none.
+    const twin = thing?.isGroup && !this.twins[0]?.isGroup ? undefined : this.twins[0];
+    const needed = [[thing, side], [twin, 1 - side]].filter(([each, at]) => hidden(each, this.panes[at]));
     if (needed.length) {
-      const keys = [thing, this.twins[0]].flatMap((each) => each?.path.map(({ key }) => key) ?? []);
+      const keys = [thing, twin].flatMap((each) => each?.path.map(({ key }) => key) ?? []);
       const wider = new Set([...this.open, ...keys]);
       this.refold(this.isTooLarge(wider) ? new Set(keys) : wider, thing.key);
     }
-    if (thing) this.panes[side].reveal(thing.key);
-    const nearby = thing && [...this.twins, ...[...thing.path].reverse()].find(({ key }) => this.panes[1 - side].locate(key));
-    if (nearby) this.panes[1 - side].reveal(nearby.key);
+    this.revealChoice();
     this.mark();
     fillPanel(this);
+  }
+
+  revealChoice() {
+    const { chosen, side } = this;
+    if (!chosen) return;
+    this.panes[side].reveal(shownAs(chosen, this.open).key);
+    const near = [...this.twins, ...this.twins.slice(0, 1).map((twin) => shownAs(twin, this.open)), ...[...chosen.path].reverse()];
+    const nearby = near.find(({ key }) => this.panes[1 - side].locate(key));
+    if (nearby) this.panes[1 - side].reveal(nearby.key);
   }
 
   mark() {
@@ -157,6 +166,25 @@ class App {
     // A constant mostly just comes or goes with the node that reads it.
     const main = all.filter(([, item]) => !item.floats || this.view.changes.get(item.id).status === "changed");
     return main.length ? main : all;
+  }
+
+  /** Goes to the nearest change after or before the present choice, in running order. */
+  nextChange(way) {
+    const pairs = this.changed();
+    if (!this.chosen || !pairs.length) return this.cycle(pairs, way);
+    const [before, after] = [0, 1].map((side) => this.view.sketch(side).items);
+    // One order for both sides: what only the second has goes after what it replaces, or else what it follows there.
+    const order = new Map(before.map((item, n) => [item.id, n]));
+    let last = -1;
+    for (const { id } of after) {
+      const replaced = this.view.changes.get(id)?.counterparts.map((other) => order.get(other) ?? -1) ?? [];
+      last = order.get(id) ?? Math.max(last, ...replaced) + 1 / (after.length + 1);
+      order.set(id, last);
+    }
+    const own = this.view.sketch(this.side).inside(this.chosen);
+    const here = order.get((own.find((item) => !item.floats) ?? own[0]).id) - (this.chosen.isGroup && way > 0 ? 1e-9 : 0);
+    pairs.sort(([, a], [, b]) => way * (order.get(a.id) - order.get(b.id)));
+    this.choose(...(pairs.find(([, item]) => way * (order.get(item.id) - here) > 0) ?? pairs[0]));
   }
 
   walk(way) {
@@ -223,7 +251,10 @@ function listen(app) {
   };
   byId("search").addEventListener("input", () => app.search());
   byId("search").addEventListener("keydown", (event) => {
-    if (event.key === "Enter") app.nextMatch(event.shiftKey ? -1 : 1);
+    if (event.key === "Enter" && app.matches.length) {
+      app.nextMatch(event.shiftKey ? -1 : 1);
+      byId("search").blur();
+    }
     if (event.key === "Escape") clear();
     event.stopPropagation();
   });
@@ -233,11 +264,15 @@ function listen(app) {
     arrowright: buttons.next,
     arrowup: () => app.walk(-1),
     arrowdown: () => app.walk(1),
-    n: () => app.cycle(app.changed(), 1),
-    p: () => app.cycle(app.changed(), -1),
+    n: () => app.nextChange(1),
+    p: () => app.nextChange(-1),
     s: buttons.swap,
     t: buttons.theme,
-    enter: () => app.chosen?.isGroup && app.toggle(app.side, app.chosen),
+    enter: (event) => {
+      const isMatch = app.matches.some(([, thing]) => thing === app.chosen);
+      if (isMatch) app.nextMatch(event.shiftKey ? -1 : 1);
+      else if (app.chosen?.isGroup) app.toggle(app.side, app.chosen);
+    },
     backspace: () => app.chosen?.path.length && app.toggle(app.side, app.chosen.path.at(-1)),
     escape: () => (clear(), app.choose()),
     "[": buttons.fold,
@@ -259,12 +294,13 @@ function listen(app) {
     event.preventDefault();
     // A button that was clicked earlier must not take the Enter that is meant for the graph.
     document.activeElement?.blur();
-    action();
+    action(event);
   });
 
   let width = byId("panes").clientWidth;
   new ResizeObserver(() => {
     if (width !== (width = byId("panes").clientWidth)) app.frame(SMALLEST_READABLE_SCALE);
+    app.revealChoice();
   }).observe(byId("panes"));
 }
 

@@ -2,7 +2,7 @@
 
 const DATA = JSON.parse(byId("data").textContent);
 const SECONDS = new Map(DATA.seconds);
-const TOTAL_SECONDS = DATA.seconds.reduce((sum, [, seconds]) => sum + seconds, 0);
+const TOTAL_SECONDS = [...DATA.seconds, ...DATA.others].reduce((sum, [, seconds]) => sum + seconds, 0);
 const REASONS = DATA.reasons.map(([step, rule, sentence]) => ({ step, rule, sentence }));
 
 // A group's `key` is the same in every sketch, so that it folds in all of them at once.
@@ -13,8 +13,8 @@ for (const [parent, kind, title, note, name] of DATA.groups) {
   GROUPS.push(group);
 }
 
-const ITEMS = DATA.items.map(([id, role, op, label, name, detail, inputs, types, group, place]) => ({
-  id, role, op, label, name, detail, inputs, types,
+const ITEMS = DATA.items.map(([id, role, op, label, name, detail, inputs, types, group, place, python]) => ({
+  id, role, op, label, name, detail, inputs, types, python,
   key: `#${id}`,
   path: group < 0 ? [] : [...GROUPS[group].path, GROUPS[group]],
   place: DATA.places[place],
@@ -48,6 +48,22 @@ class Sketch {
 
   inside(thing) {
     return thing.isGroup ? this.members.get(thing.key) : [thing];
+  }
+
+  /** A group's title, and for one of a repetition which it is: "block, 7 of 12". */
+  titleOf(group) {
+    const repeat = group.path.findLast(({ kind }) => kind !== "part");
+    if (repeat?.kind !== "repeat") return group.title;
+    if (group.kind === "turn") return `${repeat.title}, ${group.title}`;
+    const depth = group.path.indexOf(repeat);
+    const turns = [...new Set(this.inside(repeat).map((item) => item.path.slice(depth + 1).find(({ kind }) => kind !== "part")))].filter(Boolean);
+    return `${group.title}, ${turns.indexOf(group) + 1} of ${turns.length}`;
+  }
+
+  /** The groups around a thing. A repetition is named by its turn. */
+  pathTo(thing) {
+    const groups = thing.path.filter(({ kind }) => kind !== "part");
+    return groups.filter((group, n) => group.kind !== "repeat" || !(groups[n + 1] ?? thing).isGroup).map((group) => this.titleOf(group));
   }
 
   seconds(thing) {
@@ -96,6 +112,10 @@ const VIEWS = [
 
 /** What stands for a thing in the sketch on the other side. */
 function counterparts(view, side, thing) {
+  if (view.kind === "fused" && thing.isGroup) {
+    const own = view.sketch(side).inside(thing).filter((item) => !item.floats);
+    return own.map((item) => view.sketch(1 - side).find(item.key)).filter(Boolean);
+  }
   const keys = view.changes.get(thing.id)?.counterparts.map((id) => `#${id}`) ?? [thing.key];
   return keys.map((key) => view.sketch(1 - side).find(key)).filter(Boolean);
 }

@@ -13,7 +13,7 @@ const at = ({ x, y }) => `translate(${x} ${y})`;
 function drawBox(box, change, hottest) {
   const { thing, width, height } = box;
   const radius = thing.isGroup ? 8 : thing.role === "operation" ? 6 : height / 2;
-  const classes = thing.isGroup ? `group ${thing.kind}` : `${thing.role} ${change ? `marked ${change.status}` : ""}`;
+  const classes = thing.isGroup ? `group ${thing.kind}` : `${thing.role} ${thing.python ? "python" : ""} ${change ? `marked ${change.status}` : ""}`;
   const name = thing.isGroup ? thing.title : thing.label;
   const element = svg("g", { class: `box ${classes}`, transform: at(box), role: "button", "aria-label": `${name} ${change?.status ?? ""}`.trim() },
     svg("title", {}, [name, thing.isGroup ? thing.note : thing.detail].filter((text, n) => text && !(n && text === name)).join("\n")),

@@ -19,7 +19,7 @@ const ROLES = {
   carried: "A value that the loop carries from step to step.",
   output: "A result.",
 };
-const MOST_ROWS = 8;
+const MOST_ROWS = 200;
 
 const section = (title, ...content) => content.flat().some(Boolean) && html("section", {}, html("h3", {}, title), ...content);
 const row = (onclick, ...content) => html("button", { class: "row", onclick }, ...content);
@@ -41,19 +41,41 @@ function reasonRows(app, view, changes) {
   });
 }
 
-function timeRows(app, view) {
+/** The whole call: by line, and then what belongs to no line. */
+function timeSection(app, view) {
   const sketch = view.sketch(1);
-  const things = new Set(sketch.items.map((item) => item.path.find((group) => group.kind === "sweep") ?? item));
-  const timed = [...things].map((thing) => [thing, sketch.seconds(thing)]).filter(([, seconds]) => seconds);
-  timed.sort(([, a], [, b]) => b - a);
-  return timed.slice(0, MOST_ROWS).map(([thing, seconds]) => {
-    const items = sketch.inside(thing).filter((item) => !item.floats);
+  if (!sketch.isTimed) return false;
+  const longest = Math.max(...DATA.lines.map(([seconds]) => seconds), ...DATA.others.map(([, seconds]) => seconds));
+  const timed = (element, seconds, ...content) => {
     const bar = html("span", { class: "bar" });
-    bar.style.width = `${(100 * seconds) / timed[0][1]}%`;
-    return row(() => app.choose(1, thing),
-      html("span", {}, some(mainOps(items), 2), " ", html("span", { class: "faint" }, placeText(items.at(-1)?.place))),
-      html("span", { class: "faint" }, share(seconds)), bar);
+    bar.style.width = `${(100 * seconds) / longest}%`;
+    return filled(element, { class: "row timed", "data-seconds": seconds }, [content[0], html("span", { class: "faint" }, share(seconds)), content[1], bar]);
+  };
+  const lines = DATA.lines.map(([seconds, ids]) => {
+    const items = ids.map((id) => sketch.byId.get(id));
+    const { place } = items[0];
+    const places = some(items.filter((item) => !item.floats).map((item) => placeText(item.place)).filter(Boolean), 6);
+    return timed(row(() => app.choose(1, items[0])), seconds,
+      html("span", {}, place?.lines[place.line - place.first]?.trim() || items[0].label),
+      html("small", {}, [places, some(mainOps(items), 3), items[0].python && "in Python"].filter(Boolean).join(" · ")));
   });
+  return section("Where the time goes", faint(`A call takes ${duration(TOTAL_SECONDS)}.`), lines,
+    DATA.others.map(([what, seconds]) => timed(html("div"), seconds, html("span", { class: "faint" }, what))));
+}
+
+function changeRows(app, view) {
+  const all = [...view.changes.values()];
+  const rows = all.slice(0, MOST_ROWS).map(({ id, status, reason }) => {
+    const side = status === "added" ? 1 : 0;
+    const item = view.sketch(side).byId.get(id);
+    return row(() => app.choose(side, item), html("span", {}, item.label), chip(status, status), html("small", {}, reason.sentence));
+  });
+  return [...rows, all.length > MOST_ROWS && faint(`N goes on to the other ${number(all.length - MOST_ROWS)}.`)];
+}
+
+function computedRows(app, view) {
+  const items = view.sketch(0).items.filter((item) => item.floats && item.python);
+  return items.slice(0, MOST_ROWS).map((item) => itemRow(app, 0, item, placeText(item.place)));
 }
 
 function operatorTable(view) {
@@ -80,7 +102,7 @@ function fusionSummary(app, view) {
   return [
     html("h2", {}, view.name),
     faint(`${counted(fused, "operation")} in ${counted(kernels.length, "kernel")}${beside}.`),
-    section("Where the time goes", timeRows(app, view)),
+    timeSection(app, view),
     section("Kernels", kernels.slice(0, 200).map((kernel) => {
       const own = operations(sketch.inside(kernel));
       return row(() => app.choose(1, kernel), html("span", {}, kernel.title),
@@ -95,14 +117,15 @@ function summary(app, view) {
   const [before, after] = [0, 1].map((side) => view.sketch(side).nodes.length);
   const passes = DATA.steps.length;
   const about = view.kind === "pass" ? `Pass ${VIEWS.indexOf(view)} of ${passes}, ${view.name}.`
-    : IS_PAIR ? "Nodes are matched by name and structure." : DATA.last ? `After ${counted(DATA.last, "pass")}.` : "No pass changed the graph.";
+    : IS_PAIR ? "Nodes are matched by structure." : DATA.last ? `After ${counted(DATA.last, "pass")}.` : "No pass changed the graph.";
   return [
     html("h2", {}, `${number(before)} → ${counted(after, "node")}`),
     faint(about, !changes.length && (view.kind === "pass" || DATA.last > 0) && !(IS_PAIR && DATA.remark) && " Nothing differs."),
     view.kind === "overall" && DATA.remark && faint(DATA.remark),
     changes.length > 0 && html("div", { class: "chips" }, tally(changes).map(([status, count]) => chip(status, `${number(count)} ${status}`))),
-    section("Where the time goes", timeRows(app, view)),
-    !IS_PAIR && section("Why", reasonRows(app, view, changes)),
+    timeSection(app, view),
+    IS_PAIR ? section("Differences", changeRows(app, view)) : section("Why", reasonRows(app, view, changes)),
+    view.kind === "overall" && section("Computed by Python", computedRows(app, view)),
     section("Operators", operatorTable(view)),
   ];
 }
@@ -139,16 +162,18 @@ function itemDetails(app, view, side, item) {
   const others = counterparts(view, side, item);
   const seconds = sketch.seconds(item);
   const other = change?.status === "changed" ? others[0] : undefined;
-  const where = item.path.filter((group) => group.kind !== "part").map((group) => group.title).join(" › ");
+  const line = sketch.isTimed && DATA.lines.find(([, ids]) => ids[0] === item.id);
   const relation = { removed: "Replaced by", added: "In place of" }[change?.status] ?? "On the other side";
   return [
     heading(app, item.isNode ? item.op : item.name, change),
-    faint(item.op === "initializer" ? "An initializer." : ROLES[item.role] ?? [view.labels[side], where].filter(Boolean).join(" › ")),
+    faint(item.op === "initializer" ? "An initializer." : ROLES[item.role] ?? [view.labels[side], ...sketch.pathTo(item)].join(" › ")),
+    item.python && html("p", {}, item.python),
     change && section("Why", reasonElement(app, change)),
     item.place && section("Source", sourceElement(item.place)),
     section(relation, others.length ? others.map((twin) => itemRow(app, 1 - side, twin)) : faint("Nothing.")),
     section("Details", facts([
       ["Time", seconds && share(seconds)],
+      ["Its line", line && line[0] > seconds * 1.001 && share(line[0])],
       ["Name", item.isNode && item.name],
       ["Result", item.types.join(", ")],
       [item.floats ? "Value" : "Attributes", item.detail],
@@ -164,10 +189,12 @@ function groupDetails(app, view, side, group) {
   const seconds = sketch.seconds(group);
   const nodes = items.filter((item) => item.isNode);
   const own = nodes.filter((item) => item.place && !item.floats);
-  const place = (own.find((item) => group.key.endsWith(`/${item.id}`)) ?? own.find((item) => item.path.at(-1) === group) ?? own[0])?.place;
+  const hottest = seconds && own.reduce((a, b) => (sketch.seconds(b) > sketch.seconds(a) ? b : a), own[0]);
+  const place = ((group.kind === "sweep" && hottest) || (own.find((item) => group.key.endsWith(`/${item.id}`)) ?? own.find((item) => item.path.at(-1) === group) ?? own[0]))?.place;
   const ops = [...grouped(nodes, (item) => item.op)].sort(([, a], [, b]) => b.length - a.length);
   return [
-    heading(app, group.title),
+    heading(app, sketch.titleOf(group)),
+    faint([view.labels[side], ...sketch.pathTo(group)].join(" › ")),
     faint(GROUP_KINDS[group.kind], " ", html("button", { class: "link", onclick: () => app.toggle(side, group) }, app.open.has(group.key) ? "Fold" : "Unfold")),
     place && section("Source", sourceElement(place)),
     section("Details", facts([["Time", seconds && share(seconds)], [group.kind === "call" ? "Called at" : "Runs", group.note], ["Nodes", number(nodes.length)]])),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from tracer.frontend.core import layout, sizes
 from tracer.frontend.core.dispatch import NoLowering, attribute, implements, method
 from tracer.frontend.core.refusals import refuse
-from tracer.frontend.core.storage import View, mirror
+from tracer.frontend.core.storage import mirror
 from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import ArrayLike, Axes, Axis, Casting, DTypeLike, Flag, Integer, Integers, Order
 from tracer.frontend.core.values import Tensor, Traced, TracedArray, TracedScalar, from_dim, new_array
@@ -41,11 +40,9 @@ _Parts = Sequence[ArrayLike | Segment] | TracedArray
 
 def arranged(x: TracedArray, axes: Sequence[int | None]) -> TracedArray:
     """The view with these axes of `x`. None is a new axis, and those left out must have one element."""
-    kept, last = x.view_of.open_layer()
-    layer = replace(last, axes=tuple(None if axis is None else last.axes[axis] for axis in axes))
     old = x.strides_hint
     strides = None if old is None else tuple(0 if axis is None else old[axis] for axis in axes)
-    return TracedArray(View(x.view_of.storage, (*kept, layer)), strides, x.writeable)
+    return x.viewed_(strides, "arranged", tuple(axes))
 
 
 def with_leading_axes(x: TracedArray, rank: int) -> TracedArray:
@@ -60,23 +57,9 @@ def on_axis(vector: TracedArray, axis: int, rank: int) -> TracedArray:
 
 def narrowed(x: TracedArray, axis: int, start: Dim, step: int, count: Dim) -> TracedArray:
     """The view of `count` elements along `axis`, from `start` by `step`. The caller ensures that they exist."""
-    kept, last = x.view_of.open_layer()
-    if last.axes[axis] is None:
-        if count == 1:
-            return arranged(x, range(x.ndim))
-        kept, last = x.view_of.layers, type(last).whole(x.dims)
-    base = last.axes[axis]
-    assert base is not None
-
-    def put(values: tuple[Any, ...], value: Dim) -> tuple[Any, ...]:
-        return (*values[:base], value, *values[base + 1 :])
-
-    starts = put(last.starts, 0 if count == 0 else last.starts[base] + last.steps[base] * start)
-    steps = put(last.steps, 1 if count in (0, 1) else last.steps[base] * step)
-    layer = replace(last, starts=starts, steps=steps, counts=put(last.counts, count))
     old = x.strides_hint
     strides = None if old is None else tuple(s * step if position == axis else s for position, s in enumerate(old))
-    return TracedArray(View(x.view_of.storage, (*kept, layer)), strides, x.writeable)
+    return x.viewed_(strides, "narrowed", axis, start, step, count)
 
 
 def reshaped(x: TracedArray, shape: Shape, copy: bool | None = None) -> TracedArray:
@@ -85,7 +68,7 @@ def reshaped(x: TracedArray, shape: Shape, copy: bool | None = None) -> TracedAr
         if [size for size in shape if size != 1] == [size for size in x.dims if size != 1]:
             long = iter(axis for axis, size in enumerate(x.dims) if size != 1)
             return arranged(x, [None if size == 1 else next(long) for size in shape])
-        return TracedArray(x.view_of.reshaped(shape), strides, x.writeable)
+        return x.viewed_(strides, "reshaped", shape)
     if copy is False:
         raise ValueError("Unable to avoid creating a copy while reshaping.") if is_view is False else NoLowering()
     fresh = new_array(current().reshape(x.value, shape), () if copy else strides)
@@ -248,10 +231,9 @@ def _broadcast_to(array: ArrayLike, shape: Integers, subok: Flag = False) -> Tra
     x, target = operands.array(array), operands.as_shape(shape)
     for axis, size in enumerate(spread_from(x.dims, target)):
         x = narrowed(x, axis, 0, 1, size)
-    kept, last = x.view_of.open_layer()
     old, padding = x.strides_hint, (0,) * (len(target) - x.ndim)
     strides = None if old is None else padding + tuple(0 if size == 1 else s for size, s in zip(x.dims, old))
-    return TracedArray(View(x.view_of.storage, (*kept, replace(last, spread=target))), strides, writeable=False)
+    return x.viewed_(strides, "spread", target)
 
 
 @implements(np.broadcast_arrays)
