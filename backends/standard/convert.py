@@ -201,6 +201,7 @@ class _Converter:
         if node.op == "add" and not self.fusable.isdisjoint(node.inputs):
             product, bias = node.inputs if node.inputs[0] in self.fusable else node.inputs[::-1]
             assert product.node is not None
+            self.emitter.origin = product.node  # A profile charges the pair to the costly one.
             left, right = (self.tensors[value] for value in product.node.inputs)
             if product.op == "convolve":
                 channels = self._unbroadcast(bias)[0].reshape(product.shape[1:2])

@@ -124,10 +124,8 @@ def _is_plain_power(known: Known, base: str, exponent: str) -> bool:
 
 def _sums_something(known: Known, product: onnx.NodeProto, origin: Node | None) -> bool:
     """Whether the axis that a matrix product sums over is sure not to be empty."""
-    if origin and origin.op in ("matmul", "add"):
-        # A product that was written with its bias belongs to the addition.
-        nodes = [origin] if origin.op == "matmul" else [value.node for value in origin.inputs]
-        return all(dims.proves(x.inputs[0].shape[-1], 1) for x in nodes if x and x.op == "matmul")
+    if origin and origin.op == "matmul":
+        return dims.proves(origin.inputs[0].shape[-1], 1)
     if origin and all(dims.proves(size, 1) for value in origin.inputs for size in value.shape):
         return True
     turned = {attr.name for attr in product.attribute if attr.i}

@@ -39,6 +39,7 @@ class Scopes:
     def __init__(self) -> None:
         self._names: dict[tuple[tuple[str, int], ...], str] = {(): ""}
         self._counts: Counter[str] = Counter()
+        self._taken: set[str] = set()
 
     def prefixes(self, sources: Sequence[Source | None]) -> list[str]:
         """What the name of each node starts with, given their lines in running order."""
@@ -46,7 +47,10 @@ class Scopes:
 
     def _prefix(self, path: tuple[tuple[str, int], ...]) -> str:
         if path not in self._names:
-            stem = self._prefix(path[:-1]) + path[-1][0]
-            self._names[path] = f"{stem}_{self._counts[stem]}/" if self._counts[stem] else f"{stem}/"
-            self._counts[stem] += 1
+            name = stem = self._prefix(path[:-1]) + path[-1][0]
+            while name in self._taken:
+                self._counts[stem] += 1
+                name = f"{stem}_{self._counts[stem]}"
+            self._taken.add(name)
+            self._names[path] = f"{name}/"
         return self._names[path]

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from tracer.viewer.description import Cause, Description, Item, Revision, Sketch
+from tracer.viewer.description import Cause, Description, Edge, Item, Revision, Sketch
 
 _MOST_COUNTERPARTS = 8
 
@@ -73,13 +73,14 @@ def _across(before: Sketch, revision: Revision, step: int) -> Difference:
     def reason(cause: Cause | None) -> Reason:
         return Reason(step, cause.rule, cause.sentence) if cause else Reason(step, revision.name, revision.default)
 
+    differs = _differs_between_files if revision.files else _differs
     changes: dict[str, Change] = {}
     for key, item in before.items():
         if item.role == "carried":
             continue
         if key not in after:
             changes[key] = Change("removed", reason(causes.get(key)), successors.get(key, ()))
-        elif _differs(item, after[key], before, after) or (key in causes and not item.floats):
+        elif differs(item, after[key], before, after) or (key in causes and not item.floats):
             changes[key] = Change("changed", reason(causes.get(key) or makers.get(key)), (key,))
     for key, item in after.items():
         if key not in before and item.role != "carried":
@@ -99,18 +100,22 @@ def _what_differs(old: Item | None, new: Item | None, before: Sketch, after: Ske
 
     def operands(item: Item, sketch: Sketch) -> str:
         origins = (sketch[edge.origin] for edge in item.inputs)
-        return ", ".join(x.label if x.floats else x.name or x.op for x in origins)
+        names = (x.label if x.floats else x.name or x.op for x in origins)
+        return ", ".join(f"result {x.port} of " * (x.port > 0) + name for x, name in zip(item.inputs, names))
 
     aspects = {
         "The operator is": (old.op, new.op),
         "The value is" if old.floats else "The attributes are": (old.detail, new.detail),
-        "The type is": (", ".join(old.types), ", ".join(new.types)),
         **({} if old.content != new.content else {"It reads": (operands(old, before), operands(new, after))}),
+        "It is": (old.form, new.form),
+        "The type is": (", ".join(old.types), ", ".join(new.types)),
     }
     for subject, (a, b) in aspects.items():
         if a != b:
             return f"{subject} {a or 'none'} in {files[0]}, and {b or 'none'} in {files[1]}."
-    return "Its values differ." if old.content != new.content else "It reads another value, or lies elsewhere."
+    if old.content == new.content:
+        return "It reads another value, or lies elsewhere."
+    return "Its values differ." if old.floats else "The values of its attributes, or the functions it calls, differ."
 
 
 def _is_put_in(key: str, old: str, before: Sketch, after: Sketch) -> bool:
@@ -143,6 +148,20 @@ def _differs(old: Item, new: Item, before: Sketch, after: Sketch) -> bool:
     moved = [(x.origin, y.origin) for x, y in zip(old.inputs, new.inputs) if x.origin != y.origin]
     rewired = (after.get(x) for x, y in moved if not _is_put_in(y, x, before, after))
     return any(origin and origin.role != "carried" and not origin.has_contents for origin in rewired)
+
+
+def _differs_between_files(old: Item, new: Item, before: Sketch, after: Sketch) -> bool:
+    """Stricter than for a pass, which renumbers results and carried values without changing what they hold."""
+
+    def read(edge: Edge, sketch: Sketch) -> object:
+        origin = sketch[edge.origin]
+        return (origin.regions[-1].key, origin.form) if origin.role == "carried" else (edge.origin, edge.port)
+
+    moved = [(x.origin, y.origin) for x, y in zip(old.inputs, new.inputs) if read(x, before) != read(y, after)]
+    is_rewired = any(
+        (x in after or before[x].role == "carried") and not _is_put_in(y, x, before, after) for x, y in moved
+    )
+    return is_rewired or old.form != new.form or _differs(old, new, before, after)
 
 
 def _successors(before: Sketch, after: Sketch, causes: dict[str, Cause]) -> dict[str, tuple[str, ...]]:

@@ -44,7 +44,8 @@ class Item(NamedTuple):
     """A node, an input or an output. A loop or a branch comes after its contents, and reads their results.
 
     `regions` are the loops and branches that it runs in, and `groups` all that it is drawn in. `content` stands for
-    whatever `detail` leaves out. `python` is a sentence about Python's part in it, if Python has one.
+    whatever `detail` leaves out. `python` is a sentence about Python's part in it, if Python has one. `form` completes
+    "It is" with what tells two files apart but is no change when a pass makes it, such as the position of an input.
     """
 
     id: str
@@ -59,6 +60,7 @@ class Item(NamedTuple):
     source: Source | None = None
     content: Hashable = None
     python: str = ""
+    form: str = ""
 
     @property
     def is_node(self) -> bool:

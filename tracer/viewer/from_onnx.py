@@ -65,12 +65,16 @@ class Sketcher:
             for n, value in enumerate(x for x in thing.inputs if not x.is_initializer()):
                 role: Role = "carried" if regions else "input"
                 name = f"{key} carried {n}" if regions else f"input {value.name}"
-                add(Item(name, role, role, value.name or "", regions=regions, groups=groups), [], [value])
+                form = f"{role} {n}" if regions else f"input {n}, named {value.name}"
+                add(Item(name, role, role, value.name or "", regions=regions, groups=groups, form=form), [], [value])
             for name, value in thing.initializers.items():
                 shown, content = self._tensor(value.const_value)
-                add(Item(f"initializer {name}", "captured", "initializer", name, shown, content=content), [], [value])
-        for value in model.graph.outputs:
-            add(Item(f"output {value.name}", "output", "output", value.name or ""), [value], [])
+                form = f"the default of the input {name}" if value.is_graph_input() else "fixed"
+                item = Item(f"initializer {name}", "captured", "initializer", name, shown, content=content, form=form)
+                add(item, [], [value])
+        for n, value in enumerate(model.graph.outputs):
+            form = f"output {n}, named {value.name}"
+            add(Item(f"output {value.name}", "output", "output", value.name or "", form=form), [value], [])
         return items
 
     def _type(self, value: ir.Value, facts: Facts) -> str:
@@ -105,9 +109,20 @@ class Sketcher:
             elif attribute.type not in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS):
                 texts.append(f"{name}={_plain(attribute.value)}")
                 contents.append(hash(repr(attribute.value)))
-        if (function := model.functions.get(node.op_identifier())) is not None:
-            contents.append(zlib.crc32(ir.to_proto(function).SerializeToString(deterministic=True)))
-        return Item(key, "operation", op, node.name or "", clipped(", ".join(texts)), content=tuple(contents))
+        contents += [zlib.crc32(ir.to_proto(x).SerializeToString(deterministic=True)) for x in _called(node, model)]
+        form = f"given the operands {[n for n, x in enumerate(node.inputs) if x is not None]}"
+        detail = clipped(", ".join(texts))
+        return Item(key, "operation", op, node.name or "", detail, content=tuple(contents), form=form)
+
+
+def _called(node: ir.Node, model: ir.Model) -> list[ir.Function]:
+    """The model's own functions that a node calls, directly or not."""
+    nodes, found = [node], list[ir.Function]()
+    for each in nodes:
+        if (function := model.functions.get(each.op_identifier())) is not None and function not in found:
+            found.append(function)
+            nodes += function.all_nodes()
+    return found
 
 
 def _plain(value: object) -> str:

@@ -117,6 +117,44 @@ def test_a_file_that_is_no_model_is_named(saved, tmp_path):
         compare_files(tmp_path / "missing.onnx")
 
 
+LOOP = """(float[2] x, float[2] y, int64 n, bool c) => (float[2] a, float[2] b) {
+    a, b = Loop(n, c, x, y) <body = l (int64 i, bool k, float[2] p, float[2] q) => (bool m, float[2] r, float[2] s) {
+        m = Identity(k)  r = Sub(p, q)  s = Sin(q) }> }"""
+AFTER_BRANCH = """(float[2] x, bool c) => (float[2] a) {
+    w = If(c) <then_branch = t () => (float[2] u) { u = Exp(x) }, else_branch = e () => (float[2] v) { v = Sin(x) }>
+    z = Cos(w)  a = Sub(w, z) }"""
+HALVES = "(float[4] x) => (float[2] a) { p, q = Split<num_outputs = 2>(x)  a = Sub(p, q) }"
+PAIR = "(float[2] x, float[2] y) => (float[2] a, float[2] b) { a = Exp(x)  b = Sin(y) }"
+CLIP = "(float[2] x) => (float[2] a) <float c = {1}> { a = Clip(x, c) }"
+NESTED = """(float[2] x) => (float[2] a) { a = own.f(x) }
+    <domain: "own", opset_import: ["own": 1]> f (x) => (y) { y = own.h(x) }
+    <domain: "own", opset_import: ["": 18]> h (x) => (y) { y = Exp(x) }"""
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new", "sentence"),
+    [
+        (LOOP, "Sub(p, q)", "Sub(q, p)", "It reads p, q in model.onnx, and q, p in b.onnx."),
+        (LOOP, "Sin(q)", "Sin(p)", "It reads q in model.onnx, and p in b.onnx."),
+        (LOOP, "Sin(q)", "Sin(y)", "It reads q in model.onnx, and y in b.onnx."),
+        (LOOP, "float[2] p, float[2] q", "float[2] q, float[2] p", "It reads another value"),
+        (LOOP, "a, b = Loop", "b, a = Loop", "It reads Loop in model.onnx, and result 1 of Loop in b.onnx."),
+        (AFTER_BRANCH, "Sub(w, z)", "Sub(x, z)", "It reads If, Cos in model.onnx, and x, Cos in b.onnx."),
+        (HALVES, "Sub(p, q)", "Sub(q, p)", "and result 1 of Split, Split in b.onnx."),
+        (PAIR, "float[2] a, float[2] b", "float[2] b, float[2] a", "output 0, named a in model.onnx, and output 1"),
+        (PAIR, "float[2] x, float[2] y", "float[2] y, float[2] x", "input 0, named x in model.onnx, and input 1"),
+        (PAIR, "y)", "z)", "input 1, named y in model.onnx, and input 1, named z"),
+        (CLIP, "x, c", "x, , c", "given the operands [0, 1] in model.onnx, and given the operands [0, 2]"),
+        (CLIP, "[2] x", "[2] x, float c", "fixed in model.onnx, and the default of the input c"),
+        (NESTED, "Exp", "Sin", "the functions it calls"),
+    ],
+)
+def test_files_that_differ_only_in_their_wiring_are_told_apart(saved, text, old, new, sentence):
+    assert not changes(compare_files(saved(text), saved(text, "same.onnx")))
+    found = compare_files(saved(text), saved(text.replace(old, new), "b.onnx"))._overall.changes
+    assert sentence in " ".join(change.reason.sentence for change in found.values())
+
+
 def exported(function, path, *args, **settings):
     tracer.function(function, strict=True).export(path, *args, **settings)
     return path
@@ -207,6 +245,17 @@ def test_exports_have_scopes_that_fold_into_one_path(tmp_path):
     assert layers == ["layer", "layer_1", "layer_2"] and {"layer_2/norm", "layer_2/norm_1"} <= set(scopes)
     titles = {group.title for item in compare_files(path)._description.first.values() for group in item.groups}
     assert "sum" not in titles and "layer_1" in titles
+
+
+def test_a_second_call_does_not_take_the_scope_of_another_function(tmp_path):
+    def block(x):
+        return np.sin(x)
+
+    def block_1(x):
+        return np.exp(x)
+
+    path = exported(lambda x: block_1(block(block(x))), tmp_path / "a.onnx", np.ones(4, np.float32))
+    assert [node.name for node in onnx.load(path).graph.node] == ["block/sin", "block_1/sin", "block_1_1/exp"]
 
 
 def test_a_scope_that_is_interrupted_is_drawn_in_order(saved):

@@ -119,3 +119,23 @@ def test_a_line_is_one_row_and_equal_layers_have_their_own_times():
     (products,) = [line for line in lines if any(item.op == "matmul" for item in line)]
     assert sum(item.op == "matmul" and page.seconds[item.id] > 0 for item in products) == 12
     assert "add" not in [line[0].op for line in lines if any(item.op in ("exp", "max") for item in line)]
+
+
+def test_a_product_that_takes_in_its_bias_keeps_its_time():
+    def layer(x, w):
+        p = x @ w
+        return p + w[0]
+
+    x = np.ones((8, 8), np.float32)
+    profile = tracer.function(layer, strict=True, options={"kernels": False}).profile(x, x.copy())
+    assert [line.code for step in profile.steps if "Gemm" in step.name for line in step.lines] == ["p = x @ w"]
+
+
+def test_composed_views_keep_the_line_of_their_kind():
+    def cut(x):
+        turned = x.T
+        rest = turned[1:]
+        return np.exp(rest.T)
+
+    nodes = tracer.function(cut, strict=True).compare(X).optimized.nodes
+    assert [code(node) for node in nodes if node.op == "slice"] == ["rest = turned[1:]"]

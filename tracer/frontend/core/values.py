@@ -272,6 +272,8 @@ class TracedArray(Tensor):
             trace.source = around
         if value.node and (count := len(trace.graph.nodes) - start):
             value.node.note = Reading(step, count)
+            for node in trace.graph.nodes[start:]:
+                node.source = step.source_of(node.op)
         elif value is base and step.length > 1 and not trace.is_constant(base):
             # Views that undo each other leave no node to hold a note, so they are left for the passes to cancel.
             value = trace.recall((step, base), lambda: replayed(trace, step, base, {}, {}))

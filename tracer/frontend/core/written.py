@@ -22,6 +22,7 @@ from tracer.ir.passes.engine import Rewrite, Rules, rewrite
 # The note of a constant that the user's code handed to an operation as a number.
 GIVEN_NUMBER = "given"
 LONGEST_HISTORY = 24
+_METHODS = {"slice": "narrowed", "transpose": "arranged", "broadcast_to": "spread", "reshape": "reshaped"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,15 @@ class Step:
     source: Source | None
     moment: int
     length: int
+
+    def source_of(self, op: str) -> Source | None:
+        """The line for one of the nodes that the steps are composed into: that of the last step of its kind."""
+        step: Step | tuple[Layer, ...] = self
+        while isinstance(step, Step):
+            if any(method == _METHODS.get(op) for method, _ in step.changes):
+                return step.source
+            step = step.earlier
+        return self.source
 
 
 class Reading(NamedTuple):
