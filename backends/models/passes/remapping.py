@@ -167,7 +167,7 @@ def fuse_padding(e: Editor, node: ir.Node) -> ir.Value | None:
     if rule != "NOTSET" and (rule != "VALID" or any(own) or attribute(node, "ceil_mode")):
         return None
     total = [a + b for a, b in zip(added, own)]
-    if node.op_type != "Conv" and not _pools_alike(node, own, total):
+    if node.op_type != "Conv" and not _pools_alike(node, e.facts[pad.inputs[0]].shape, own, total):
         return None
     attributes = {name: found.value for name, found in node.attributes.items() if name != "auto_pad"}
     attributes |= {"pads": total, "count_include_pad": 1} if node.op_type == "AveragePool" else {"pads": total}
@@ -183,7 +183,7 @@ def _own_fill(e: Editor, node: ir.Node) -> int | None:
     return int(np.iinfo(dtype.numpy()).min) if dtype is not None and dtype.is_integer() else None
 
 
-def _pools_alike(pool: ir.Node, own: Sequence[int], total: Sequence[int]) -> bool:
+def _pools_alike(pool: ir.Node, shape: Sequence[object] | None, own: Sequence[int], total: Sequence[int]) -> bool:
     """Whether a pool that pads by `total` has the windows and the results that it has after a Pad."""
     kernel = list(attribute(pool, "kernel_shape", ()))
     # onnxruntime does not load a pool whose padding is as wide as its kernel.
@@ -196,8 +196,17 @@ def _pools_alike(pool: ir.Node, own: Sequence[int], total: Sequence[int]) -> boo
     if pool.op_type == "MaxPool":
         # Indices count the elements of a Pad, and a window with gaps may hold nothing but padding.
         return not any(map(is_used, pool.outputs[1:])) and set(attribute(pool, "dilations", ())) <= {1}
+    if pool.op_type != "AveragePool":
+        return True
+    # With a stride, onnxruntime gives one window even if the padded input is too short, and divides it differently.
+    rank = len(kernel)
+    strides, dilations = (attribute(pool, name, [1] * rank) for name in ("strides", "dilations"))
+    sizes = [size if isinstance(size, int) else 1 for size in (shape or [None] * rank)[-rank:]]
+    for size, before, after, width, stride, gap in zip(sizes, total, total[rank:], kernel, strides, dilations):
+        if stride > 1 and before + size + after <= (width - 1) * gap:
+            return False
     # An average counts either all of its padding or none.
-    return pool.op_type != "AveragePool" or bool(attribute(pool, "count_include_pad")) or not any(own)
+    return bool(attribute(pool, "count_include_pad")) or not any(own)
 
 
 @HALF_PRECISION.on("Conv", "ConvTranspose")

@@ -26,7 +26,7 @@ from tracer.backends.standard.rewrite.algebra import (
 )
 from tracer.backends.standard.rewrite.context import Context, Rules, unbroadcast
 from tracer.ir import dims
-from tracer.ir.graph import Node, Value
+from tracer.ir.graph import FLOAT64, Node, Value
 
 RULES, ATTENTION = Rules(), Rules()
 _GELU_FROM, _RMS_NORM_FROM, _ATTENTION_FROM = 20, 23, 23
@@ -37,6 +37,8 @@ _GELUS: dict[str, tuple[str, Polynomial]] = {
 }
 # People write such constants with six digits or more.
 _DIGITS = 1e-6
+# onnxruntime's float32 softmax keeps running totals, which lose a digit and more on longer rows.
+_LONGEST_SOFTMAX = 1 << 18
 _ARITHMETIC = ("add", "multiply", "divide", "power")
 
 
@@ -129,6 +131,12 @@ def _shifted_powers(total: Value) -> tuple[Value, Value, int] | None:
     return found[0], powers.output, found[1][0]
 
 
+def _has_short_rows(b: Context, x: Value, axis: int) -> bool:
+    """A free size that occurs twice, as in the scores of self-attention, is short: longer rows would take 256 GB."""
+    size = x.shape[axis]
+    return b.ranges.is_at_most(size, _LONGEST_SOFTMAX) or (not isinstance(size, int) and x.shape.count(size) > 1)
+
+
 @RULES.on("divide", "multiply")
 def use_softmax(b: Context, node: Node) -> Value | None:
     """This is ONNX's `Softmax`."""
@@ -137,7 +145,9 @@ def use_softmax(b: Context, node: Node) -> Value | None:
         total = small if node.op == "divide" else as_reciprocal(small)
         found = _shifted_powers(total) if total and powers.dtype != np.float16 else None
         if found and found[1] is powers and spread_over(other, powers, [found[2]]):
-            return b.emit("softmax", found[0], axis=found[2])
+            x, _, axis = found
+            wide = x if _has_short_rows(b, x, axis) else b.astype(x, FLOAT64)
+            return b.astype(b.emit("softmax", wide, axis=axis), x.dtype)
     return None
 
 
@@ -155,7 +165,8 @@ def use_log_softmax(b: Context, node: Node) -> Value | None:
         x, (shifted,), axis = found[0], found[1].node.inputs, found[2]
         assert shifted.node
         others = [(sign, bare(y)) for sign, y in parts if y is not part]
-        if (left, others) in ((shifted, []), (x, [(1, bare(unbroadcast(shifted.node.inputs[1])))])):
+        is_match = (left, others) in ((shifted, []), (x, [(1, bare(unbroadcast(shifted.node.inputs[1])))]))
+        if is_match and _has_short_rows(b, x, axis):
             return b.emit("log_softmax", x, axis=axis)
     return None
 

@@ -138,6 +138,8 @@ class Ranges:
         self._axes = set(graph.input_symbols())
         # For each symbol that a check so far has bounded from below, a twin with that bound.
         self._checked: dict[Symbol, Dim] = {}
+        checks = (node.inputs[0] for node in graph.nodes if node.op == "assert")
+        self._gaps = [gap for condition in checks for gap in demands(condition) or ()]
         self._visit(graph, 0)
 
     def __getitem__(self, value: Value) -> Range | None:
@@ -146,6 +148,10 @@ class Ranges:
     def is_natural(self, value: Value) -> bool:
         found = self[value]
         return bool(found and dims.proves(found.low, 0))
+
+    def is_at_most(self, size: Dim, limit: int) -> bool:
+        """Whether that holds in every run that passes the graph's checks."""
+        return any(dims.proves(limit, size + gap) for gap in (0, *self._gaps))
 
     def _reach(self, dim: Dim | None) -> float:
         """A bound on the absolute value."""

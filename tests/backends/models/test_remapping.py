@@ -75,6 +75,14 @@ def test_rounding_up_keeps_its_windows(opset):
     assert folded == 16
 
 
+def test_a_window_that_is_longer_than_the_padded_input_keeps_its_average():
+    text = (
+        "g (float[1,1,n] x) => (float[1,1,?] y) { p = Pad(x, pads) y = AveragePool<kernel_shape=[3], strides=[2]>(p) }"
+    )
+    before = model(text, 18, pads=np.int64([0, 0, 0, 0, 0, 1]))
+    assert_same(before, optimize_model(before).to_proto(), x=np.ones((1, 1, 1), np.float32))
+
+
 def padded_maximum(dtype, fill, pool):
     text = f"g ({dtype}[1,1,4] x) => ({dtype}[1,1,?] y) {{ p = Pad(x, pads, fill) {pool}(p) }}"
     return model(text, pads=np.int64([0, 0, 1, 0, 0, 1]), fill=np.array(fill, dtype))

@@ -150,6 +150,26 @@ def test_a_softmax_over_very_many_is_accurate():
     File(softmax, x[:9], dynamic=BATCH).agrees(x, tolerance=1e-6)
 
 
+def test_a_free_axis_of_a_matrix_may_be_long():
+    def log_softmax(x):
+        return x - top(x) - np.log(total(np.exp(x - top(x))))
+
+    x = np.tile(np.float32([0, -2]), (2, 1_500_000))
+    for function in (softmax, log_softmax):
+        (found,) = File(function, x[:, :9], dynamic={"x": {1: "length"}})(x)
+        np.testing.assert_allclose(found, function(x.astype(float)), rtol=1e-6)
+
+
+def test_a_checked_size_keeps_a_softmax_in_float32():
+    def short(x):
+        assert x.shape[1] <= 1024
+        return softmax(x)
+
+    file = File(short, normal(2, 9), dynamic={"x": {1: "length"}})
+    (node,) = [node for node in file.model.graph.node if node.op_type == "Softmax"]
+    assert node.input == ["x"]
+
+
 @pytest.mark.parametrize("shape", [(2, 3, 7, 8), (3, 7, 8)])
 @pytest.mark.parametrize("mask", ["none", "added", "chosen"])
 def test_attention(mask, shape):
