@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 from collections.abc import Callable
 
@@ -21,7 +22,12 @@ def writer(node: Node) -> Callable[..., None]:
     """A function that runs a routine. It takes the routine's operands, and then the arrays to fill with its results."""
     is_stable_order = node.op == "argsort" and node.attrs.get("kind", "stable") == "stable"
     routine = write_stable_order if is_stable_order else WRITERS[node.op]
-    write = np.errstate(all="ignore")(functools.partial(routine, **node.attrs))
+    quietly = np.errstate(all="ignore")(functools.partial(routine, **node.attrs))
+
+    def write(*arrays: Array) -> None:
+        # Ctrl-C can come after `errstate` has set NumPy's state and before its `try`, so only a copy gets that state.
+        contextvars.copy_context().run(quietly, *arrays)
+
     if node.op not in (*_SORTS, *TRANSFORMS):
         return write
     rank = min(node.inputs[0].ndim, node.output.ndim) - (node.op in ("fft", "ifft"))

@@ -5,6 +5,7 @@ import functools
 import io
 import random
 import signal
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -114,6 +115,22 @@ def test_finished_steps_have_landed(run):
     # Python itself could be stopped between the two statements of a step.
     assert sim.steps > 0 and np.ptp(sim.u) == 0 and sim.u[0] - sim.steps in ((0, 1) if run is printing else (0,))
     assert run is not keeping_a_list or sim.history == list(range(1, sim.steps + 1))
+
+
+def test_an_interrupt_as_a_routine_starts_leaves_numpys_error_state():
+    def interrupt(frame, event, function):
+        if event == "c_return" and function.__qualname__ == "ContextVar.set" and "numpy" in frame.f_globals["__name__"]:
+            raise KeyboardInterrupt
+
+    compiled, x, before = strict(lambda x: np.sort(x) + 1), np.zeros(2000), np.geterr()
+    compiled(x)
+    sys.setprofile(interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            compiled(x)
+    finally:
+        sys.setprofile(None)
+    assert np.geterr() == before
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError])
