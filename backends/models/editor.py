@@ -22,7 +22,7 @@ from tracer.backends.models.operators import (
     schema_of,
     subgraphs,
 )
-from tracer.backends.standard.writer import Names
+from tracer.backends.standard.names import Names
 from tracer.ir.graph import Array
 from tracer.ir.passes.engine import RuleTable
 

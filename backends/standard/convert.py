@@ -18,11 +18,12 @@ from tracer.backends.standard.lowering.reductions import REDUCTIONS
 from tracer.backends.standard.lowering.routines import ROUTINES
 from tracer.backends.standard.lowering.stacks import STACKS, new_stack, with_stacked
 from tracer.backends.standard.lowering.structure import SOURCES, STRUCTURE
+from tracer.backends.standard.names import Names
 from tracer.backends.standard.rewrite.context import typical
 from tracer.backends.standard.rewrite.ranges import Ranges
 from tracer.backends.standard.rewrite.zeros import signs_read
 from tracer.backends.standard.versions import DEFAULT_OPSET
-from tracer.backends.standard.writer import Names, Writer
+from tracer.backends.standard.writer import Writer
 from tracer.ir import dims
 from tracer.ir.dims import Shape
 from tracer.ir.graph import BOOL, INT64, Graph, Node, Value

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import TypeVar
 
+from tracer.backends.standard.names import Names
 from tracer.ir.graph import Source
 
 _Scope = TypeVar("_Scope", bound=Hashable)
@@ -37,20 +37,14 @@ class Scopes:
     """Names each call of a Python function after it. Later calls from the same scope get a number."""
 
     def __init__(self) -> None:
-        self._names: dict[tuple[tuple[str, int], ...], str] = {(): ""}
-        self._counts: Counter[str] = Counter()
-        self._taken: set[str] = set()
+        self._prefixes: dict[tuple[tuple[str, int], ...], str] = {(): ""}
+        self._names = Names()
 
     def prefixes(self, sources: Sequence[Source | None]) -> list[str]:
         """What the name of each node starts with, given their lines in running order."""
         return [self._prefix(path) for path in unbroken([source.scopes if source else () for source in sources])]
 
     def _prefix(self, path: tuple[tuple[str, int], ...]) -> str:
-        if path not in self._names:
-            name = stem = self._prefix(path[:-1]) + path[-1][0]
-            while name in self._taken:
-                self._counts[stem] += 1
-                name = f"{stem}_{self._counts[stem]}"
-            self._taken.add(name)
-            self._names[path] = f"{name}/"
-        return self._names[path]
+        if path not in self._prefixes:
+            self._prefixes[path] = self._names.unique(self._prefix(path[:-1]) + path[-1][0]) + "/"
+        return self._prefixes[path]

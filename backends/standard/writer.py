@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import PureWindowsPath
 
@@ -10,6 +9,7 @@ import onnx
 from onnx import helper
 
 from tracer.backends.standard.lowering.emitter import Body, Operation, Tensor
+from tracer.backends.standard.names import Names
 from tracer.backends.standard.scopes import Scopes
 from tracer.backends.standard.versions import ir_version
 from tracer.ir.dims import Shape
@@ -17,29 +17,6 @@ from tracer.ir.graph import Node
 
 # Protobuf reads messages 100 deep, and each subgraph takes three levels.
 MAX_NESTING = 31
-
-
-class Names:
-    def __init__(self) -> None:
-        self._taken: set[str] = set()
-        self._uses: Counter[str] = Counter()
-
-    def unique(self, stem: str) -> str:
-        name = stem
-        while name in self._taken:
-            self._uses[stem] += 1
-            name = f"{stem}_{self._uses[stem]}"
-        self._taken.add(name)
-        return name
-
-    def claim(self, name: str) -> bool:
-        """Whether the name was still free."""
-        is_free = name not in self._taken
-        self._taken.add(name)
-        return is_free
-
-    def reserve(self, others: Names) -> None:
-        self._taken |= others._taken
 
 
 def _prune(body: Body, used: set[Tensor]) -> None:

@@ -88,9 +88,10 @@ def _across(before: Sketch, revision: Revision, step: int) -> Difference:
             origins = _first([*parent, *predecessors.get(key, ())])
             cause = makers.get(key) or next((causes[x] for x in (key, *origins) if x in causes), None)
             changes[key] = Change("added", reason(cause), origins)
-    for key, change in changes.items() if revision.files else ():
-        sentence = _what_differs(before.get(key), after.get(key), before, after, revision.files or ("", ""))
-        changes[key] = change._replace(reason=Reason(step, "", sentence))
+    if revision.files:
+        for key, change in changes.items():
+            sentence = _what_differs(before.get(key), after.get(key), before, after, revision.files)
+            changes[key] = change._replace(reason=Reason(step, "", sentence))
     return Difference(before, after, changes)
 
 

@@ -27,7 +27,7 @@ _WIDE_ROW = 16
 _BLOCK = 1024
 
 
-def _reduced_count(node: Node) -> Dim:
+def reduced_count(node: Node) -> Dim:
     return dims.product(node.inputs[0].shape[axis] for axis in node.attrs["axes"])
 
 
@@ -35,7 +35,7 @@ def _as_rows(node: Node, x: Tensor) -> Tensor:
     """A matrix with a row for each element of the result."""
     axes = node.attrs["axes"]
     kept = [axis for axis in range(node.inputs[0].ndim) if axis not in axes]
-    return x.transpose([*kept, *axes]).reshape((node.output.size, _reduced_count(node)))
+    return x.transpose([*kept, *axes]).reshape((node.output.size, reduced_count(node)))
 
 
 def _accumulating(x: Tensor) -> Tensor:
@@ -52,7 +52,7 @@ def may_be_transposed(x: Value, depth: int = 8) -> bool:
 
 
 def _is_accurate_in_float32(node: Node) -> bool:
-    (x,), axes, count = node.inputs, node.attrs["axes"], _reduced_count(node)
+    (x,), axes, count = node.inputs, node.attrs["axes"], reduced_count(node)
     is_across_rows = dims.proves(dims.product(x.shape[axes[-1] + 1 :]), _WIDE_ROW) and not may_be_transposed(x)
     return dims.proves(_SHORT_ROW if axes == (x.ndim - 1,) else _SHORT_SUM, count) or (
         is_across_rows and x.dtype == FLOAT32
@@ -60,7 +60,7 @@ def _is_accurate_in_float32(node: Node) -> bool:
 
 
 def _reduce(node: Node, x: Tensor) -> Tensor:
-    kind, axes, count = node.attrs["kind"], node.attrs["axes"], _reduced_count(node)
+    kind, axes, count = node.attrs["kind"], node.attrs["axes"], reduced_count(node)
     if kind != "Mean" or (_is_accurate_in_float32(node) if x.dtype == FLOAT32 else dims.proves(4 * _BLOCK, count)):
         return x.reduce(f"Reduce{kind}", axes)
     # As in NumPy, a float32 sum overflows before it is divided.
@@ -71,7 +71,7 @@ def _float_sum(node: Node, x: Tensor) -> Tensor:
     """ReduceSum keeps a running total, whose error grows with the count. NumPy sums trailing axes pairwise."""
     axes, shape = node.attrs["axes"], node.inputs[0].shape
     if x.dtype != FLOAT64:
-        is_short = _is_accurate_in_float32(node) if x.emitter.is_file else dims.proves(_SHORT_SUM, _reduced_count(node))
+        is_short = _is_accurate_in_float32(node) if x.emitter.is_file else dims.proves(_SHORT_SUM, reduced_count(node))
         wide = widened(x) if is_short else x.cast(FLOAT64)
         return wide.reduce("ReduceSum", axes)
     split = len(shape)
@@ -94,7 +94,7 @@ def _float_sum(node: Node, x: Tensor) -> Tensor:
 
 
 def _sum(node: Node, x: Tensor) -> Tensor:
-    axes, count = node.attrs["axes"], _reduced_count(node)
+    axes, count = node.attrs["axes"], reduced_count(node)
     if x.dtype.kind == "f":
         # NumPy starts from 0.0, so a sum is never -0.0.
         return _float_sum(node, x) + 0 if may_be_negative_zero(x) else _float_sum(node, x)
@@ -111,7 +111,7 @@ def _prod(node: Node, x: Tensor) -> Tensor:
         return widened(x).reduce("ReduceProd", node.attrs["axes"])
     # Integer ReduceProd goes through float64. Scattering each row onto one place is exact, and wraps.
     ones = x.emitter.full((node.output.size, 1), 1, x.dtype)
-    places = x.emitter.full((node.output.size, _reduced_count(node)), 0, INT64)
+    places = x.emitter.full((node.output.size, reduced_count(node)), 0, INT64)
     return ones.op("ScatterElements", places, _as_rows(node, x), axis=1, reduction="mul").reshape(node.output.shape)
 
 
@@ -135,7 +135,7 @@ def _extreme(op_type: str, node: Node, x: Tensor) -> Tensor:
         return result if x.is_finite else pick(_has_nan(ordered, axes), math.nan, result)
     if x.dtype == np.uint64:
         return result.cast(x.dtype) ^ 2**63
-    if ordered.dtype.itemsize > x.dtype.itemsize and not dims.proves(_reduced_count(node), 1):
+    if ordered.dtype.itemsize > x.dtype.itemsize and not dims.proves(reduced_count(node), 1):
         return result.op(op_type, int(identity(node.op, x.dtype)))
     return result
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracer.backends.standard.lowering.reductions import may_be_transposed
+from tracer.backends.standard.lowering.reductions import may_be_transposed, reduced_count
 from tracer.backends.standard.rewrite.algebra import as_square, bare, number, orders
 from tracer.backends.standard.rewrite.context import Context, Rules, typical, unbroadcast
 from tracer.ir import dims
-from tracer.ir.dims import Dim
 from tracer.ir.graph import Node, Value
 
 MEANS, RULES = Rules(), Rules()
@@ -17,10 +16,6 @@ _SHORT_SUM = 256
 # A matrix product sums in blocks, which serves for this many terms.
 _LONGEST_CONTRACTION = 4096
 _SMALLEST_PRODUCT, _SMALLEST_OF_A_BATCH = 4096, 256
-
-
-def _count(total: Node) -> Dim:
-    return dims.product(total.inputs[0].shape[axis] for axis in total.attrs["axes"])
 
 
 def _uncast(value: Value) -> Value:
@@ -36,7 +31,7 @@ def use_mean(b: Context, node: Node) -> Value | None:
     for total, scale in orders(node):
         summed, factor = _uncast(total).made_by("sum"), number(scale)
         # The mean of nothing is NaN, and onnxruntime's is 0.
-        if not summed or not factor or not isinstance(count := _count(summed), int) or not count:
+        if not summed or not factor or not isinstance(count := reduced_count(summed), int) or not count:
             continue
         is_mean = factor == (count if node.op == "divide" else node.output.dtype.type(1 / count))
         if not is_mean or summed.output.dtype == np.float16 or total.shape != node.output.shape:
@@ -54,7 +49,7 @@ def use_norm(b: Context, node: Node) -> Value | None:
     """This is one operator of ONNX's `Reduce` family."""
     (x,) = node.inputs
     inner = b.sole(x, "multiply", "power", "absolute")
-    if not inner or x.dtype not in (np.float32, np.float64) or not dims.proves(_SHORT_SUM, _count(node)):
+    if not inner or x.dtype not in (np.float32, np.float64) or not dims.proves(_SHORT_SUM, reduced_count(node)):
         return None
     if (inner.op != "absolute" and not as_square(x)) or 0 in x.shape:
         return None
@@ -78,7 +73,7 @@ def contract_as_product(b: Context, node: Node) -> Value | None:
     if not product or x.dtype not in (np.float32, np.float64) or typical(x.size) < _SMALLEST_PRODUCT or 0 in x.shape:
         return None
     # NumPy too keeps running totals, unless it sums along the axis that is last in memory.
-    if (x.ndim - 1 in axes or may_be_transposed(x)) and not dims.proves(_LONGEST_CONTRACTION, _count(node)):
+    if (x.ndim - 1 in axes or may_be_transposed(x)) and not dims.proves(_LONGEST_CONTRACTION, reduced_count(node)):
         return None
     left, right = (b.reshape(y, (1,) * (x.ndim - y.ndim) + y.shape) for y in map(unbroadcast, product.inputs))
     if any(y.shape[axis] != x.shape[axis] for y in (left, right) for axis in axes):

@@ -272,9 +272,8 @@ def _qr(a: ArrayLike, mode: str = "reduced") -> Any:
 @implements(np.linalg.svd)
 def svd(a: ArrayLike, full_matrices: Flag = True, compute_uv: Flag = True, hermitian: Flag = False) -> Any:
     x = square(a) if hermitian else _matrices(a)
-    *batch, rows, columns = x.dims
-    rank, full, vectors = sizes.minimum(rows, columns), bool(full_matrices), bool(compute_uv)
-    shapes = [(*batch, rows, rows if full else rank), (*batch, rank), (*batch, columns if full else rank, columns)]
+    full, vectors = bool(full_matrices), bool(compute_uv)
+    shapes = spectra.svd_shapes(x, full)
     options: dict[str, Any] = {"full_matrices": full, "compute_uv": vectors, "hermitian": bool(hermitian)}
     if spectra.is_for_file("svd", x):
         model = _model(functools.partial(np.linalg.svd, **options), [x])

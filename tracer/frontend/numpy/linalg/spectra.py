@@ -54,6 +54,13 @@ def eigh(x: Any, UPLO: str = "L") -> list[Any]:
     return _decomposed(Decomposition("eigh"), new_array(sizes.conform(lower.value, shape)), shape[:-1], shape)
 
 
+def svd_shapes(x: Tensor, is_full: bool) -> list[Shape]:
+    *batch, rows, columns = x.dims
+    rank = sizes.minimum(rows, columns)
+    left, right = (rows, columns) if is_full else (rank, rank)
+    return [(*batch, rows, left), (*batch, rank), (*batch, right, columns)]
+
+
 def svd(x: Tensor, is_full: bool = False, hermitian: bool = False) -> list[Any]:
     """The three factors, in float64."""
     if hermitian:
@@ -62,11 +69,7 @@ def svd(x: Tensor, is_full: bool = False, hermitian: bool = False) -> list[Any]:
         order = np.argsort(abs(values), stable=True)[..., ::-1]
         values, u = np.take_along_axis(values, order, -1), np.take_along_axis(vectors, order[..., None, :], -1)
         return [u, abs(values), (u * np.copysign(1.0, values)[..., None, :]).mT]
-    *batch, rows, columns = x.dims
-    rank = sizes.minimum(rows, columns)
-    left, right = (rows, columns) if is_full else (rank, rank)
-    shapes = (*batch, rows, left), (*batch, rank), (*batch, right, columns)
-    return _decomposed(Decomposition("svd", is_full), x, *shapes)
+    return _decomposed(Decomposition("svd", is_full), x, *svd_shapes(x, is_full))
 
 
 def _precision(x: Tensor) -> Any:
