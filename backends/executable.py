@@ -93,10 +93,10 @@ def _on_first_need(load_run: Callable[[], Run]) -> Run:
     return lambda *arguments: loaded()(*arguments)
 
 
-def has_native_code() -> bool:
+def why_no_kernels() -> str | None:
     from tracer.backends.runtime.session import obstacle
 
-    return not obstacle()
+    return obstacle()
 
 
 def interpreted(graph: Graph) -> Executable:
@@ -126,7 +126,7 @@ def load(
     `passes` run on the graph's standard ONNX model, so with any, that is what runs. The outputs at the positions in
     `kept` may come as device arrays.
     """
-    from tracer.backends.runtime.session import KernelSession, obstacle
+    from tracer.backends.runtime.session import KernelSession
 
     if has_complex(graph):
         strides, kept = paired_strides(graph, strides), [n for n in kept if not is_complex(graph.outputs[n])]
@@ -135,7 +135,7 @@ def load(
         directly = functools.partial(real.entered_directly, as_complex=dtypes) if real.entered_directly else None
         return Executable(on_pairs(graph, real.run), real.where, real.program, real.placed, directly)
 
-    if kernels and on_cpu(providers) and not passes and not obstacle():
+    if kernels and on_cpu(providers) and not passes and not why_no_kernels():
         general, large = (graph, examples, strides), with_large_sizes(graph, examples, strides)
 
         def load_general() -> Callable[..., Sequence[Array]]:
@@ -156,6 +156,6 @@ def load(
 
     why = ""
     if kernels and on_cpu(providers):
-        why = f" ({f'the pass {passes[0].label} works on those' if passes else obstacle()})"
+        why = f" ({f'the pass {passes[0].label} works on those' if passes else why_no_kernels()})"
     where = f"{', '.join(standard.providers)}, as standard ONNX operators{why}"
     return Executable(run, where, placed=None if on_cpu(providers) else standard.placed)

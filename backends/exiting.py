@@ -6,14 +6,18 @@ Python ends a thread that asks for the GIL by then, and the binding's C++ answer
 from __future__ import annotations
 
 import atexit
-import os
+import ctypes
 import sys
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
+from tracer.backends.forking import in_forked_child
+
 _NAP_SECONDS = 0.001
+# For what native code or a daemon thread may still use while the interpreter shuts down.
+keep_forever: Callable[[object], None] = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
 
 
 class _Gate:
@@ -50,8 +54,7 @@ class _Closer:
 
 _GATE = _Gate()
 atexit.register(id, _Closer())
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_GATE.inside.clear)
+in_forked_child(_GATE.inside.clear)
 
 
 def before_exit(options: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -4,6 +4,13 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Callable
+
+
+def in_forked_child(action: Callable[[], object]) -> None:
+    """Has each child that `fork` makes begin with `action`. Windows has no `fork`."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=action)
 
 
 class HeldOverFork:

@@ -15,6 +15,7 @@ from typing import Any
 
 from tracer.backends.errors import ProviderError
 from tracer.backends.exiting import before_exit
+from tracer.backends.forking import in_forked_child
 from tracer.backends.settings import disable_telemetry
 
 CPU, CUDA, WEBGPU = "CPUExecutionProvider", "CUDAExecutionProvider", "WebGpuExecutionProvider"
@@ -66,8 +67,7 @@ def _after_fork() -> None:
     _Process.lock, _Process.lost_to_fork = threading.RLock(), bool(_Process.probes)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+in_forked_child(_after_fork)
 
 
 def _provider(item: Any) -> Provider:

@@ -13,17 +13,23 @@ from typing import BinaryIO
 
 
 @contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path`, and its permissions, if the block ends well."""
+def replacing(path: str | os.PathLike[str], check: Callable[[Path], None] | None = None) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path`, and its permissions, if the block ends well.
+
+    `check` gets the file once it is closed, as Windows needs it to be, and may raise to keep it from that place.
+    """
     target = Path(os.path.realpath(path))
     temporary = target.with_name(_hidden_name())
     try:
         with _reported_as(target, temporary):
             with _successor(target, temporary) as file:
                 yield file
+            if check:
+                check(temporary)
             os.replace(temporary, target)
     finally:
-        temporary.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            temporary.unlink()
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:

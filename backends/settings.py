@@ -21,15 +21,15 @@ def cache_limit() -> int:
 
 
 def cache_folder() -> str | None:
-    """None where there is to be no cache, or where the system cannot tell who may write to one."""
-    if not cache_limit() or not hasattr(os, "geteuid"):
+    """None where there is to be no cache."""
+    if not cache_limit():
         return None
     if chosen := os.environ.get("TRACER_CACHE_DIR"):
         return os.path.expanduser(chosen)
     import platformdirs
 
     try:
-        folder = platformdirs.user_cache_dir("numpy-tracer")
+        folder = platformdirs.user_cache_dir("numpy-tracer", appauthor=False)
     except RuntimeError:
         return None
     # A user may have no home.

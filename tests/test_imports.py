@@ -15,7 +15,8 @@ MOST_FILES = 22
 # A module belongs to the longest of these that its name begins with. Each may import only from those before it.
 LAYERS = """
     ir ir.passes ir.transforms
-    backends backends.kernels backends.kernels.rewrite backends.kernels.schedule backends.kernels.llvm
+    backends backends.kernels backends.kernels.rewrite backends.kernels.schedule
+    backends.kernels.llvm.builder backends.systems backends.cache backends.kernels.llvm
     backends.kernels.cpu backends.dispatch backends.runtime backends.standard backends.native backends.models
     backends.executable
     errors frontend.core frontend.syntax

@@ -5,16 +5,17 @@ from __future__ import annotations
 import array
 import ctypes
 import enum
-import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from tracer.backends.exiting import keep_forever
 from tracer.backends.kernels.llvm.builder import BOOL, I32, I64, PTR, VOID, Function, Reg, Variable
 from tracer.backends.kernels.llvm.jit import MachineCode
 
 # Every object starts with a header that ends in its type. A float or a NumPy scalar has its value right after that.
 HEADER = object.__basicsize__
-HAS_GIL = "t" not in getattr(sys, "abiflags", "")
+# A free-threaded build has a longer one, with a lock and two counts of references.
+HAS_GIL = HEADER == 16
 # `Py_EQ`, `METH_FASTCALL`, `METH_VARARGS | METH_KEYWORDS` and `Py_TPFLAGS_METHOD_DESCRIPTOR`.
 _EQUAL, POSITIONAL, WITH_KEYWORDS, _METHOD_DESCRIPTOR = 2, 0x80, 0x3, 1 << 17
 # Where `PyTypeObject` has its flags: after the header, the size and eighteen slots.
@@ -167,7 +168,7 @@ class Builtins:
         doc = f"{name}($self, /, *args, **kwargs)\n--\n\n".encode()
         self._code, self._definition = code, _MethodDefinition(name.encode(), code.address(name), convention, doc)
         # A builtin reads its definition even as it is freed, which may be the last thing that the interpreter does.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        keep_forever(self)
 
     def __call__(self, *state: object) -> Callable[..., Any]:
         made: Callable[..., Any] = _new_builtin(ctypes.addressof(self._definition), state, None)

@@ -2,12 +2,30 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from tracer.ir.dims import Dim
 
 Size = TypeVar("Size", int, Dim)
+
+
+class Multiplier(NamedTuple):
+    """The vector unit, as a matrix product uses it.
+
+    `widths` are those of its vectors, in bytes. It is busy only with `sums` independent sums under way, which is its
+    number of pipes times the cycles that a multiply-add takes.
+    """
+
+    widths: tuple[int, ...]
+    registers: int
+    sums: int
+
+
+SSE, AVX2, AVX512 = Multiplier((16,), 16, 8), Multiplier((32,), 16, 8), Multiplier((32, 64), 32, 8)
+# Apple's cores and the larger Neoverses have four pipes.
+NEON = Multiplier((16,), 32, 16)
 
 
 @dataclass(frozen=True)
@@ -19,7 +37,9 @@ class Target:
     has_fma: bool
     has_half: bool
     vector_bytes: int
-    vector_registers: int = 16
+    # The system, as `sys.platform` names it, and LLVM's triple if it is not that of this process.
+    platform: str = sys.platform
+    triple: str | None = None
 
     # False for a native file, whose code is position-independent and calls no Python, not even for Ctrl-C.
     has_python: bool = True
@@ -42,8 +62,10 @@ class Target:
 
     # A matrix product with fewer multiplications than this is written as a sum, which fuses with its neighbours.
     smallest_product: int = 4096
-    # Generated products are tuned for AVX2. With other vectors, onnxruntime's are better, unless a product has at most
-    # `thin_product` rows or columns, or at most `small_product` multiplications.
+    # Generated products keep a tile of the result in these registers.
+    multiplier: Multiplier = SSE
+    # Whether they have been timed against onnxruntime's, and won. If not, onnxruntime multiplies, unless a product has
+    # at most `thin_product` rows or columns, or at most `small_product` multiplications.
     has_tuned_products: bool = False
     thin_product: int = 32
     small_product: int = 1 << 22

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,23 +14,30 @@ from pathlib import Path
 
 from tracer.backends.kernels.llvm.builder import Module
 from tracer.backends.kernels.llvm.jit import object_code
+from tracer.backends.systems import HOST
 
-SUFFIX = {"darwin": ".dylib", "win32": ".dll"}.get(sys.platform, ".so")
-# A symbol that nothing defines is an error now, and not when the library is loaded. Apple's linker has that by default.
-_FLAGS = ["-shared", *([] if sys.platform == "darwin" else ["-s", "-Wl,-z,defs", "-Wl,-z,noexecstack"])]
+
+def _compiler() -> list[str]:
+    """Few Windows machines have one, and `pip` can install Zig's."""
+    if named := os.environ.get("CC", "").strip():
+        return [named] if shutil.which(named) else shlex.split(named)
+    if found := next(filter(shutil.which, ("cc", "gcc", "clang")), None):
+        return [found]
+    return [sys.executable, "-m", "ziglang", "cc"] if importlib.util.find_spec("ziglang") else ["cc"]
 
 
 def linked(modules: Sequence[Module]) -> bytes:
-    command = shlex.split(os.environ.get("CC", "")) or ["cc"]
+    command = _compiler()
     with tempfile.TemporaryDirectory() as folder:
         # Relative names, so that the same function gives the same bytes.
-        objects, library = [f"{number}.o" for number in range(len(modules))], f"kernels{SUFFIX}"
+        objects, library = [f"{number}.o" for number in range(len(modules))], f"kernels{HOST.library_suffix}"
         for name, module in zip(objects, modules):
             Path(folder, name).write_bytes(object_code(module).data)
         try:
-            done = subprocess.run([*command, *_FLAGS, "-o", library, *objects, "-lm"], cwd=folder, capture_output=True)
+            arguments = "-shared", "-o", library, *objects, *HOST.linker_flags
+            done = subprocess.run([*command, *arguments], cwd=folder, capture_output=True)
         except FileNotFoundError:
-            advice = "Install gcc or clang, or name one in the environment variable CC"
+            advice = "Install gcc or clang, run `pip install ziglang`, or name one in the environment variable CC"
             raise OSError(
                 f"a native file needs a C compiler to link it, and {command[0]!r} was not found. {advice}"
             ) from None

@@ -5,7 +5,6 @@ A kernel gets the table of `Services` as it does in this process, but its memory
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from tracer.backends.kernels.cpu.frames import failure
 from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg
 from tracer.backends.native.processors import X86_64, Baseline, if_older
 from tracer.backends.runtime.custom_ops import MEMBERS, ROOM_FOR_LATER_MEMBERS, VERSION
+from tracer.backends.systems import system_of
 from tracer.ir.graph import DType
 
 # The first version of onnxruntime's interface that has `KernelContext_ParallelFor`.
@@ -65,7 +65,7 @@ def _define_run(module: Module) -> Function:
     with fn.when((status := call_api(state, Api.KernelContext_GetAllocator, context, memory, allocator)).ne(0)):
         fn.returns(status)
     status = fn.call(kernel, PTR, services, context)
-    call_api(state, Api.ReleaseAllocator, allocator.load(PTR), result=VOID)
+    call_api(state, Api.ReleaseAllocator, allocator.load(PTR))
     fn.returns(status)
     return fn
 
@@ -81,14 +81,14 @@ def _define_life(module: Module) -> dict[str, Function]:
     made.store(state)
     state.store(api)
     # onnxruntime does not tell how many threads it has, and with fewer it takes the tasks in turn.
-    cores = fn.call("sysconf", I64, fn.constant(os.sysconf_names["SC_NPROCESSORS_ONLN"], I32))
+    cores = system_of(module.target).processors(fn)
     state.at(Services.THREADS, "i64").store(fn.intrinsic("smax", cores, 1))
     kinds = fn.constant(_ARENA_ALLOCATOR, I32), fn.constant(_DEFAULT_MEMORY, I32)
     fn.returns(call_api(state, Api.CreateCpuMemoryInfo, *kinds, state.at(Services.MEMORY_INFO, "i64")))
 
     destroy = fn = module.define("destroy", VOID, [PTR])
     (state,) = fn.args
-    call_api(state, Api.ReleaseMemoryInfo, word(state, Services.MEMORY_INFO), result=VOID)
+    call_api(state, Api.ReleaseMemoryInfo, word(state, Services.MEMORY_INFO))
     fn.call("free", VOID, state)
     fn.returns()
     return {"CreateKernelV2": create, "KernelDestroy": destroy}
@@ -119,6 +119,7 @@ def registration(domain: str, operators: Mapping[str, Operator], processor: Base
 
     fn = module.define("RegisterCustomOps", PTR, [PTR, PTR], exported=True)
     options, base = fn.args
+    fn.is_entry = True
     services, made, get_api = fn.stack(PTR), fn.stack(PTR), word(base, 0)
     services.store(fn.call(get_api, PTR, fn.constant(1, I32)))
     with fn.when(fn.call(get_api, PTR, fn.constant(_API_VERSION, I32)).eq(0)):

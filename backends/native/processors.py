@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tracer.backends.kernels.llvm.builder import I32, Function, Reg, Type
 from tracer.backends.kernels.llvm.jit import ONE_DIVISION, host_target
-from tracer.backends.kernels.target import BASELINE_X86, Target
+from tracer.backends.kernels.target import AVX2, BASELINE_X86, NEON, Multiplier, Target
 
 _EBX, _ECX = 1, 2
 # The bit of `cpuid` that allows `xgetbv`, and the bits of that by which the system says that it saves wide registers.
@@ -27,15 +27,15 @@ def _bits(*positions: int) -> int:
     return sum(1 << position for position in positions)
 
 
-def _shipped(cpu: str, features: str, vector_bytes: int, is_recent: bool) -> Target:
-    return Target(cpu, features, is_recent, is_recent, vector_bytes, has_python=False)
+def _shipped(cpu: str, features: str, multiplier: Multiplier) -> Target:
+    return Target(cpu, features, True, True, multiplier.widths[0], multiplier=multiplier, has_python=False)
 
 
 X86_64 = Baseline("x86-64", replace(BASELINE_X86, has_python=False), {})
-ARM64 = Baseline("ARMv8-A", _shipped("generic", "+neon", 16, True), {})
+ARM64 = Baseline("ARMv8-A", _shipped("generic", "+neon", NEON), {})
 X86_64_V3 = Baseline(
     "x86-64-v3 (AVX2 and FMA)",
-    replace(_shipped("x86-64-v3", "+sse2,+sse4.1" + ONE_DIVISION, 32, True), has_tuned_products=True),
+    replace(_shipped("x86-64-v3", "+sse2,+sse4.1" + ONE_DIVISION, AVX2), has_tuned_products=True),
     {
         # SSE3, SSSE3, FMA, CX16, SSE4.1, SSE4.2, MOVBE, POPCNT, XSAVE, OSXSAVE, AVX and F16C.
         (1, _ECX): _bits(0, 9, 12, 13, 19, 20, 22, 23, 26, 27, 28, 29),

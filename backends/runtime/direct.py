@@ -187,13 +187,14 @@ class _Entrance:
         row, made = _row(plan, _Plan.RESULTS, number), Variable(null(fn))
         kind, position = word(row, 0, I64), word(row, 1, I64)
         cell = cells.at(position, "i64")
+        true, false = (fn.module.external(fn, name) for name in ("_Py_TrueStruct", "_Py_FalseStruct"))
         ways: dict[_Kind, Callable[[], Reg]] = {
             _Kind.ARRAY: lambda: kept(cell.load(PTR)),
             _Kind.ARGUMENT: lambda: kept(word(self._arguments, position)),
             _Kind.SCALAR: lambda: fn.call(word(plan, _Plan.NEW_SCALAR), PTR, cell, word(row, 2), null(fn)),
             _Kind.FLOAT: lambda: fn.call("PyFloat_FromDouble", PTR, cell.load(Type("double"))),
             _Kind.INT: lambda: fn.call("PyLong_FromLongLong", PTR, cell.load(I64)),
-            _Kind.BOOL: lambda: fn.call("PyBool_FromLong", PTR, cell.load(I64)),
+            _Kind.BOOL: lambda: kept(cell.load(I64).ne(0).select(true, false)),
         }
         for way, make in ways.items():
             with fn.when(kind.eq(way)):
@@ -217,7 +218,7 @@ class _Entrance:
         fn = self._fn
         with fn.when(fn.call("PyErr_Occurred", PTR).ne(0)):
             # A signal handler has raised, and that is the answer.
-            call_api(word(self._plan, _Plan.SERVICES), Api.ReleaseStatus, status, result=VOID)
+            call_api(word(self._plan, _Plan.SERVICES), Api.ReleaseStatus, status)
             fn.returns(null(fn))
         with fn.when((number := fn.call("PyLong_FromVoidPtr", PTR, status)).ne(0)):
             cpython.call(raising, number)

@@ -10,16 +10,15 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib
-import os
 import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tracer.backends.forking import NATIVE
+from tracer.backends.forking import NATIVE, in_forked_child
 from tracer.backends.kernels.cpu.abi import word
-from tracer.backends.kernels.llvm.builder import BOOL, I32, I64, PTR, Function, Module, Reg, Type, Variable
+from tracer.backends.kernels.llvm.builder import BOOL, I32, I64, PTR, VOID, Function, Module, Reg, Type, Variable
 from tracer.backends.kernels.llvm.jit import MachineCode, host_target
 from tracer.backends.runtime import twister
 from tracer.ir.graph import Node
@@ -46,7 +45,7 @@ def _exported(fn: Function, name: str, result: Type, *args: Reg) -> Reg:
 def _bounded(masked: bool, state: Reg, low: Reg, high: Reg) -> Reg:
     fn, slot = state.fn, state.fn.stack(I64)
     how = fn.constant(1), fn.constant(masked, BOOL).convert("zext", "i32"), slot
-    _exported(fn, "bounded_uint64_fill", I64, state, low, high - 1 - low, *how)
+    _exported(fn, "bounded_uint64_fill", VOID, state, low, high - 1 - low, *how)
     return slot.load(I64)
 
 
@@ -143,8 +142,7 @@ def _free_inherited_locks() -> None:
             lock._at_fork_reinit()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_free_inherited_locks)
+in_forked_child(_free_inherited_locks)
 
 
 class Drawing:

@@ -9,11 +9,13 @@ from tracer.backends.dispatch.cpython import ArrayField, field, item_of
 from tracer.backends.kernels.cpu.abi import Api, Services, call_api, word
 from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Variable
 from tracer.backends.kernels.llvm.jit import MachineCode, host_target
+from tracer.backends.kernels.target import Target
 from tracer.backends.runtime.custom_ops import define_answers
 from tracer.backends.runtime.direct import Entrances, define_entrance
-from tracer.backends.runtime.memory import Heap, define_heap, start_heap
+from tracer.backends.runtime.memory import Heap, define_heap
 from tracer.backends.runtime.pool import Pool, define_pool
 from tracer.backends.runtime.results import Results, define_results
+from tracer.backends.systems import HOST, system_of
 
 # How long `fork` waits for other threads' calls.
 _NAPS, _NAP_MICROSECONDS = 100, 100
@@ -42,16 +44,16 @@ def _define_fork_handlers(module: Module) -> None:
     The forking thread has the GIL, so no call can start. A call that does not end soon is in a kernel, or waits for the
     GIL, and the only lock that it takes there is the heap's.
     """
-    fn = module.define("before_fork", VOID, [], exported=True)
+    fn, system = module.define("before_fork", VOID, [], exported=True), system_of(module.target)
     with fn.loop(0, _NAPS), fn.when(_shared(fn, _RUNNING).load_atomic() > 0):
-        fn.call("usleep", I32, fn.constant(_NAP_MICROSECONDS, I32))
-    fn.call("pthread_mutex_lock", I32, _shared(fn, Heap.MUTEX))
+        system.sleep(fn, _NAP_MICROSECONDS)
+    system.lock(_shared(fn, Heap.MUTEX))
     fn.returns()
     for name in ("in_parent", "in_child"):
         fn = module.define(name, VOID, [], exported=True)
         if name == "in_child":
             _shared(fn, _RUNNING).store(fn.constant(0))
-        fn.call("pthread_mutex_unlock", I32, _shared(fn, Heap.MUTEX))
+        system.unlock(_shared(fn, Heap.MUTEX))
         fn.returns()
 
 
@@ -82,37 +84,39 @@ def _define_launch(module: Module) -> None:
     with fn.loop(0, count) as position:
         tensor, given = word(tensors, position), item_of(arrays, position).ne(none)
         with fn.when(given):
-            call_api(services, Api.ReleaseValue, tensor, result=VOID)
+            call_api(services, Api.ReleaseValue, tensor)
         with fn.when(~given):
             made.at(position, "ptr").store(tensor)
     # An exception that a signal handler raised is the answer; ctypes raises it, and nobody would free the status.
     with fn.when(status.get().ne(0)), fn.when(fn.call("PyErr_Occurred", PTR).ne(0)):
-        call_api(services, Api.ReleaseStatus, status.get(), result=VOID)
+        call_api(services, Api.ReleaseStatus, status.get())
     fn.returns(status.get())
+
+
+def glue(target: Target) -> Module:
+    module = Module(target)
+    _define_launch(module)
+    define_pool(module)
+    define_heap(module)
+    define_results(module)
+    _define_fork_handlers(module)
+    define_answers(module)
+    define_entrance(module)
+    return module
 
 
 class Launcher:
     def __init__(self, api: int, threads: int) -> None:
-        module = Module(host_target())
-        _define_launch(module)
-        define_pool(module)
-        define_heap(module)
-        define_results(module)
-        _define_fork_handlers(module)
-        define_answers(module)
-        define_entrance(module)
         self.heap = ctypes.addressof(shared := (ctypes.c_size_t * (_RUNNING + 1))())
-        self.code = MachineCode(module, variables={_SHARED: shared})
+        self.code = MachineCode(glue(host_target()), variables={_SHARED: shared})
         prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
         self.launch = prototype(self.code.address("launch"))
         self.pool, self.results = Pool(self.code, threads), Results(self.code)
-        start_heap(self.heap, api)
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self.code.address("start_heap"))(self.heap, api)
         # Kernels get onnxruntime's table of functions, but with the heap's in place of the allocator's.
         self.api = (ctypes.c_size_t * (max(Api) + 1))()
         ctypes.memmove(self.api, api, ctypes.sizeof(self.api))
         self.api[Api.AllocatorAlloc], self.api[Api.AllocatorFree] = map(self.code.address, ("allocate", "deallocate"))
         self.entrances = Entrances(self.code, self.api)
         # Python's own hooks would not do, since it may let go of the GIL between those and the fork.
-        libc = ctypes.CDLL(None)
-        register = getattr(libc, "__register_atfork", None) or libc.pthread_atfork
-        register(*(ctypes.c_void_p(self.code.address(name)) for name in ("before_fork", "in_parent", "in_child")), None)
+        HOST.around_fork(*map(self.code.address, ("before_fork", "in_parent", "in_child")))

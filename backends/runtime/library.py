@@ -9,37 +9,31 @@ import ctypes
 import functools
 import importlib.util
 import os
-import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
+from tracer.backends.exiting import keep_forever
 from tracer.backends.forking import NATIVE
 from tracer.backends.kernels.cpu.abi import Api, Services
+from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID
 from tracer.backends.kernels.llvm.jit import host_target
 from tracer.backends.providers import PROBE
 from tracer.backends.runtime.launcher import Launcher
 from tracer.backends.runtime.memory import Heap
 from tracer.backends.settings import disable_telemetry, thread_count
+from tracer.backends.systems import HOST
 
 API_VERSION = 17
 _LOG_FATAL_ONLY, _ARENA_ALLOCATOR, _DEFAULT_MEMORY, _NO_OPTIMIZATION = 4, 1, 0, 0
 _WORD = ctypes.c_void_p
+_C_TYPES = {PTR: _WORD, I32: ctypes.c_int32, I64: ctypes.c_int64, VOID: None}
 
 
 @functools.cache
 def find_library() -> Path | None:
     spec = importlib.util.find_spec("onnxruntime")
     folders = [Path(folder, "capi") for folder in (spec and spec.submodule_search_locations) or ()]
-    patterns = "libonnxruntime.so*", "libonnxruntime.*dylib"
-    return next((path for folder in folders for pattern in patterns for path in folder.glob(pattern)), None)
-
-
-def _is_wanted_by_others(path: Path) -> bool:
-    try:
-        return bool(ctypes.CDLL(os.fspath(path), os.RTLD_NOLOAD))
-    except OSError:
-        return importlib.util.find_spec("onnxruntime_genai") is not None
+    return next((path for folder in folders for path in folder.glob(HOST.onnxruntime)), None)
 
 
 def _opened(path: Path) -> ctypes.CDLL:
@@ -48,22 +42,16 @@ def _opened(path: Path) -> ctypes.CDLL:
     A loaded library has one environment, whose threads, arena and log are set by whoever comes first. The copy costs
     its size in memory.
     """
-    is_shared = _is_wanted_by_others(path)
+    is_shared = HOST.is_loaded(path) or importlib.util.find_spec("onnxruntime_genai") is not None
     # The original finds the libraries that both need, and is the one that answers to their common name.
     original = ctypes.CDLL(os.fspath(path))
-    if not is_shared:
-        return original
-    if hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd"):
-        # The temporary folder may forbid running code. The file stays open, so that no other library gets its name.
-        copy = f"{os.path.realpath('/proc/self/fd')}/{os.memfd_create(path.name)}"
-        return ctypes.CDLL(shutil.copyfile(path, copy))
-    with tempfile.TemporaryDirectory() as folder:
-        return ctypes.CDLL(shutil.copy(path, folder))
+    return HOST.load_copy(path) if is_shared else original
 
 
 @functools.cache
-def _declared(address: int, count: int) -> Any:
-    return ctypes.CFUNCTYPE(_WORD, *[_WORD] * count)(address)
+def prototype(function: Api) -> Any:
+    """Apple's convention packs the arguments that go on the stack, so each has to have its true width."""
+    return ctypes.CFUNCTYPE(_C_TYPES[function.result], *map(_C_TYPES.__getitem__, function.parameters))
 
 
 class Library:
@@ -94,8 +82,7 @@ class Library:
         )
 
     def raw(self, function: Api, *args: Any) -> Any:
-        """Calls a function of the C interface. Each argument is declared as a pointer: all that we pass fit in one."""
-        return _declared(self._functions[function], len(args))(*args)
+        return prototype(function)(self._functions[function])(*args)
 
     def call(self, function: Api, *args: Any) -> None:
         if status := self.raw(function, *args):
@@ -126,10 +113,10 @@ class Library:
 def _load() -> Library:
     path = find_library()
     if path is None:
-        raise RuntimeError("this onnxruntime wheel ships no shared library")
+        raise OSError(f"the onnxruntime that is installed comes without its C library, {HOST.onnxruntime}")
     loaded = Library(path)
     # A daemon thread may go on using its tables while the interpreter shuts down.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(loaded))
+    keep_forever(loaded)
     return loaded
 
 

@@ -6,12 +6,13 @@ budget, and what a huge call needs beyond that comes from the system and returns
 
 from __future__ import annotations
 
-import ctypes
 import enum
 
 from tracer.backends.kernels.cpu.abi import Api, Services, call_api, word
-from tracer.backends.kernels.cpu.frames import advise_huge_pages, failure
-from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Module
+from tracer.backends.kernels.cpu.frames import failure
+from tracer.backends.kernels.llvm.builder import I64, PTR, VOID, Module
+from tracer.backends.systems import system_of
+from tracer.backends.systems.system import LOCK_WORDS
 
 _BUDGET_BYTES = 256 << 20
 # Before each block: its size if it is the arena's, and otherwise zero.
@@ -25,28 +26,27 @@ class Heap(enum.IntEnum):
     ARENA = 1
     BUDGET_LEFT = 2
     MUTEX = 8
-    SIZE = 16
+    SIZE = MUTEX + LOCK_WORDS
 
 
 def _define_allocate(module: Module) -> None:
     """`allocate(heap, size, place)` takes the place of onnxruntime's `AllocatorAlloc`."""
     fn = module.define("allocate", PTR, [PTR, I64, PTR], exported=True)
-    heap, wanted, place = fn.args
+    (heap, wanted, place), system = fn.args, system_of(module.target)
     size, left, mutex = wanted + _HEADER_BYTES, heap.at(Heap.BUDGET_LEFT, "i64"), heap.at(Heap.MUTEX, "i64")
-    fn.call("pthread_mutex_lock", I32, mutex)
+    system.lock(mutex)
     with fn.when(fn.binary("icmp ule", size, left.load(I64))):
         status = call_api(heap, Api.AllocatorAlloc, word(heap, Heap.ARENA), size, place)
         with fn.when(status.eq(0)):
             left.store(left.load(I64) - size)
             place.load(PTR).store(size)
             place.store(place.load(PTR).at(_HEADER_BYTES))
-        fn.call("pthread_mutex_unlock", I32, mutex)
+        system.unlock(mutex)
         fn.returns(status)
-    fn.call("pthread_mutex_unlock", I32, mutex)
-    with fn.when(fn.call("posix_memalign", I32, place, fn.constant(_HEADER_BYTES), size).ne(0)):
+    system.unlock(mutex)
+    with fn.when((block := system.allocate_aligned(size, _HEADER_BYTES)).eq(0)):
         fn.returns(failure(heap, "cannot allocate"))
-    block = place.load(PTR)
-    advise_huge_pages(block, size)
+    system.advise_huge_pages(block, size)
     block.store(fn.constant(0))
     place.store(block.at(_HEADER_BYTES))
     fn.returns(fn.constant(0, PTR))
@@ -55,26 +55,31 @@ def _define_allocate(module: Module) -> None:
 def _define_deallocate(module: Module) -> None:
     """`deallocate(heap, data)` takes the place of onnxruntime's `AllocatorFree`."""
     fn = module.define("deallocate", PTR, [PTR, PTR], exported=True)
-    heap, data = fn.args
+    (heap, data), system = fn.args, system_of(module.target)
     block, left, mutex = data.at(-_HEADER_BYTES), heap.at(Heap.BUDGET_LEFT, "i64"), heap.at(Heap.MUTEX, "i64")
     size = block.load(I64)
     with fn.when(size.eq(0)):
-        fn.call("free", VOID, block)
+        system.free_aligned(block)
         fn.returns(fn.constant(0, PTR))
-    fn.call("pthread_mutex_lock", I32, mutex)
+    system.lock(mutex)
     left.store(left.load(I64) + size)
     status = call_api(heap, Api.AllocatorFree, word(heap, Heap.ARENA), block)
-    fn.call("pthread_mutex_unlock", I32, mutex)
+    system.unlock(mutex)
     fn.returns(status)
+
+
+def _define_start(module: Module) -> None:
+    """`start_heap(heap, api)` fills a table of zeros."""
+    fn = module.define("start_heap", VOID, [PTR, PTR], exported=True)
+    heap, api = fn.args
+    heap.at(Heap.API, "i64").store(api)
+    heap.at(Heap.BUDGET_LEFT, "i64").store(fn.constant(_BUDGET_BYTES))
+    system_of(module.target).prepare_lock(heap.at(Heap.MUTEX, "i64"))
+    fn.returns()
 
 
 def define_heap(module: Module) -> None:
     """Defines an allocator around onnxruntime's arena. Its lock, unlike the arena's, can be held across `fork`."""
     _define_allocate(module)
     _define_deallocate(module)
-
-
-def start_heap(address: int, api: int) -> None:
-    words = (ctypes.c_size_t * Heap.SIZE).from_address(address)
-    words[Heap.API], words[Heap.BUDGET_LEFT] = api, _BUDGET_BYTES
-    ctypes.CDLL(None).pthread_mutex_init(ctypes.c_void_p(address + 8 * Heap.MUTEX), None)
+    _define_start(module)

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import ctypes
 import enum
-import os
-import time
 from collections.abc import Callable
 
+from tracer.backends.exiting import keep_forever
+from tracer.backends.forking import in_forked_child
 from tracer.backends.kernels.cpu.abi import POOL_RESTING, word
-from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Variable
+from tracer.backends.kernels.llvm.builder import I64, PTR, VOID, Function, Module, Reg, Variable
 from tracer.backends.kernels.llvm.jit import MachineCode
+from tracer.backends.systems import system_of
 
 _LINE = 8  # Words in a cache line.
 _SPIN_NANOSECONDS, _PATIENT_NANOSECONDS, _NAP_MICROSECONDS = 200_000, 2_000_000, 100
@@ -49,12 +50,6 @@ def _queue(pool: Reg, thread: Reg) -> Reg:
     return pool.at(thread * _LINE + _Word.QUEUES, "i64")
 
 
-def _now(fn: Function) -> Reg:
-    moment = fn.stack(I64, 2)
-    fn.call("clock_gettime", I32, fn.constant(time.CLOCK_MONOTONIC, I32), moment)
-    return word(moment, 0, I64) * 1_000_000_000 + word(moment, 1, I64)
-
-
 def _define_work(module: Module) -> Function:
     """`work(pool, thread)` takes tasks from the front of its own queue, and then from the backs of the others."""
     fn = module.define("work", VOID, [PTR, I64])
@@ -82,39 +77,52 @@ def _define_work(module: Module) -> Function:
 
 def _define_worker(module: Module, work: Function) -> Function:
     fn = module.define("worker", PTR, [PTR])
-    (queue,) = fn.args
+    (queue,), system = fn.args, system_of(module.target)
     pool = word(queue, 1)
     thread = (queue.convert("ptrtoint", "i64") - _queue(pool, fn.constant(0)).convert("ptrtoint", "i64")) / (8 * _LINE)
     mutex, sleepers, job = (_at(pool, position) for position in (_Word.MUTEX, _Word.SLEEPERS, _Word.JOB))
     with fn.repeat_while(lambda: pool.ne(0)):
         last = job.load_atomic()
         fn.call(work, VOID, pool, thread)
-        deadline = _now(fn) + _SPIN_NANOSECONDS
+        deadline = system.nanoseconds(fn) + _SPIN_NANOSECONDS
         resting = _at(pool, _Word.RESTING)
-        with fn.repeat_while(lambda: job.load_atomic().eq(last) & resting.load_atomic().eq(0) & (_now(fn) < deadline)):
+        with fn.repeat_while(
+            lambda: job.load_atomic().eq(last) & resting.load_atomic().eq(0) & (system.nanoseconds(fn) < deadline)
+        ):
             pass
         with fn.when(job.load_atomic().eq(last)):
-            fn.call("pthread_mutex_lock", I32, mutex)
+            system.lock(mutex)
             sleepers.add_atomic(fn.constant(1))
             with fn.repeat_while(lambda: job.load_atomic().eq(last)):
-                fn.call("pthread_cond_wait", I32, _at(pool, _Word.CONDITION), mutex)
+                system.wait(_at(pool, _Word.CONDITION), mutex)
             sleepers.add_atomic(fn.constant(-1))
-            fn.call("pthread_mutex_unlock", I32, mutex)
+            system.unlock(mutex)
     fn.returns(pool)
     return fn
 
 
 def _wake(fn: Function, pool: Reg, worker: Function) -> None:
+    system = system_of(fn.module.target)
     with fn.when(word(pool, _Word.STARTED, I64).eq(0), rarely=True):
         _at(pool, _Word.STARTED).store(fn.constant(1))
         # If a thread cannot be had, the others take its tasks.
         with fn.loop(1, word(pool, _Word.THREADS, I64)) as thread:
             _queue(pool, thread).at(8).store(pool)
-            fn.call("pthread_create", I32, fn.stack(I64), fn.constant(0, PTR), worker.address, _queue(pool, thread))
+            system.start_thread(worker, _queue(pool, thread))
     with fn.when(_at(pool, _Word.SLEEPERS).load_atomic() > 0):
-        fn.call("pthread_mutex_lock", I32, _at(pool, _Word.MUTEX))
-        fn.call("pthread_mutex_unlock", I32, _at(pool, _Word.MUTEX))
-        fn.call("pthread_cond_broadcast", I32, _at(pool, _Word.CONDITION))
+        system.lock(_at(pool, _Word.MUTEX))
+        system.unlock(_at(pool, _Word.MUTEX))
+        system.wake_all(_at(pool, _Word.CONDITION))
+
+
+def _define_start(module: Module) -> None:
+    """`start_pool(pool, threads)` fills a table of zeros."""
+    fn, system = module.define("start_pool", VOID, [PTR, I64], exported=True), system_of(module.target)
+    pool, threads = fn.args
+    _at(pool, _Word.THREADS).store(threads)
+    system.prepare_lock(_at(pool, _Word.MUTEX))
+    system.prepare_condition(_at(pool, _Word.CONDITION))
+    fn.returns()
 
 
 def define_pool(module: Module) -> None:
@@ -122,7 +130,8 @@ def define_pool(module: Module) -> None:
 
     While the pool is busy, with another call or with the loop around this one, the caller does it all.
     """
-    work = _define_work(module)
+    _define_start(module)
+    work, system = _define_work(module), system_of(module.target)
     worker = _define_worker(module, work)
     fn = module.define("share", VOID, [PTR, PTR, PTR, I64, PTR], exported=True)
     pool, task, table, count, idle = fn.args
@@ -141,14 +150,14 @@ def define_pool(module: Module) -> None:
     fn.call(work, VOID, pool, zero)
     done = _at(pool, _Word.DONE)
     with fn.when(done.load_atomic() < count):
-        start = _now(fn)
+        start = system.nanoseconds(fn)
         with fn.repeat_while(lambda: done.load_atomic() < count):
-            waited = _now(fn) - start
+            waited = system.nanoseconds(fn) - start
             # The thread that holds the last task may be waiting for this very core.
             with fn.when(waited > _SPIN_NANOSECONDS // 8):
-                fn.call("sched_yield", I32)
+                system.give_way(fn)
             with fn.when(waited > _PATIENT_NANOSECONDS):
-                fn.call("usleep", I32, fn.constant(_NAP_MICROSECONDS, I32))
+                system.sleep(fn, _NAP_MICROSECONDS)
                 with fn.when(idle.ne(0)):
                     fn.call(idle, VOID, table)
     _at(pool, _Word.BUSY).store_atomic(zero)
@@ -162,11 +171,11 @@ class Pool:
         self.threads, self._size = threads, 8 * (_Word.QUEUES + _LINE * threads)
         self._memory = ctypes.create_string_buffer(self._size + 8 * _LINE)
         self.address = -ctypes.addressof(self._memory) // (8 * _LINE) * -8 * _LINE
-        self.share = code.address("share")
+        self.share, self._start = code.address("share"), _Task(code.address("start_pool"))
         # The threads outlive the interpreter, so their code and memory have to.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object((code, self._memory)))
+        keep_forever((code, self._memory))
         self._reset()
-        os.register_at_fork(after_in_child=self._reset)
+        in_forked_child(self._reset)
 
     def run(self, task: Callable[[int], None], count: int) -> None:
         """Calls a Python function, which must not raise, with each number below `count`."""
@@ -175,7 +184,4 @@ class Pool:
 
     def _reset(self) -> None:
         ctypes.memset(self.address, 0, self._size)
-        ctypes.c_int64.from_address(self.address + 8 * _Word.THREADS).value = self.threads
-        libc = ctypes.CDLL(None)
-        libc.pthread_mutex_init(ctypes.c_void_p(self.address + 8 * _Word.MUTEX), None)
-        libc.pthread_cond_init(ctypes.c_void_p(self.address + 8 * _Word.CONDITION), None)
+        self._start(self.address, self.threads)

@@ -7,13 +7,14 @@ import functools
 import threading
 from collections.abc import Sequence
 
-from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Module
+from tracer.backends.kernels.llvm.builder import I64, PTR, VOID, Module
 from tracer.backends.kernels.llvm.jit import MachineCode, host_target
 from tracer.backends.kernels.schedule import descriptions
 from tracer.backends.kernels.schedule.fusion import Stage
 from tracer.backends.kernels.schedule.program import Action, Kernel, Product, Program, flattened
 from tracer.backends.kernels.schedule.terms import Nest
 from tracer.backends.profiling import Part
+from tracer.backends.systems import HOST
 
 _PAUSE_MICROSECONDS = 50
 
@@ -27,7 +28,7 @@ def _sampler() -> MachineCode:
     with fn.repeat_while(lambda: stop.load_atomic().eq(0)):
         count = counts.at(mark.load_atomic(), "i64")
         count.store(count.load(I64) + 1)
-        fn.call("usleep", I32, fn.constant(_PAUSE_MICROSECONDS, I32))
+        HOST.sleep(fn, _PAUSE_MICROSECONDS)
     fn.returns()
     return MachineCode(module)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import importlib.util
 import os
 import re
 import weakref
@@ -20,6 +19,7 @@ from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.cpu.abi import FAILED_CHECK, Api, Services, element_type
 from tracer.backends.kernels.cpu.operators import Code
 from tracer.backends.kernels.cpu.tactics import CpuTactics
+from tracer.backends.kernels.llvm import jit
 from tracer.backends.kernels.llvm.jit import MachineCode, host_target
 from tracer.backends.kernels.schedule.planner import plan
 from tracer.backends.kernels.target import Target
@@ -29,10 +29,11 @@ from tracer.backends.runtime.callbacks import callback, serving
 from tracer.backends.runtime.custom_ops import CustomOp
 from tracer.backends.runtime.draws import Drawing
 from tracer.backends.runtime.launcher import Call
-from tracer.backends.runtime.library import Library, find_library, library
+from tracer.backends.runtime.library import Library, library
 from tracer.backends.runtime.model import DOMAIN
 from tracer.backends.runtime.sampling import Sampling
 from tracer.backends.stores import Donation
+from tracer.backends.systems import HOST
 from tracer.ir.dims import Shape, Symbol
 from tracer.ir.graph import INT64, Array, DType, Graph
 
@@ -43,9 +44,13 @@ _PRODUCTS = {np.dtype(np.float32): Services.MATMUL_FLOAT32, np.dtype(np.float64)
 @functools.cache
 def obstacle() -> str | None:
     """Why kernels cannot be used in this installation, if they cannot."""
-    if importlib.util.find_spec("llvmlite") is None:
-        return "llvmlite is not installed"
-    return None if find_library() else "this onnxruntime wheel ships no shared library"
+    if reason := jit.obstacle():
+        return reason
+    try:
+        library()
+    except OSError as error:
+        return str(error)
+    return None
 
 
 def _close(library: Library, session: int, domain: int, services: Any, *kept_alive: object) -> None:
@@ -124,7 +129,7 @@ class Session:
             ort.call(Api.SetSessionGraphOptimizationLevel, options, _NO_OPTIMIZATION)
             ort.call(Api.AddSessionConfigEntry, options, b"session.use_env_allocators", b"1")
             if profiler := profiling.active():
-                ort.call(Api.EnableProfiling, options, os.fsencode(profiler.prefix()))
+                ort.call(Api.EnableProfiling, options, HOST.c_path(profiler.prefix()))
             encoded = binary.model
             session: int = ort.create(Api.CreateSessionFromArray, ort.environment, encoded, len(encoded), options)
         finally:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import importlib.util
 import itertools
 import operator
 import sys
@@ -21,7 +20,7 @@ import numpy as np
 from tracer.backends.forking import NATIVE
 from tracer.backends.kernels.cpu.abi import word
 from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Type, Variable
-from tracer.backends.kernels.llvm.jit import MachineCode, host_target
+from tracer.backends.kernels.llvm.jit import MachineCode, host_target, obstacle
 from tracer.ir.graph import Array, DType
 
 # An object's type is the last word of its header. The words of a list and of an array that follow it are these.
@@ -205,7 +204,7 @@ def _routines() -> _Routines | None:
 @functools.cache
 def _built() -> _Routines | None:
     has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
-    if not has_gil or sys.maxsize < 2**32 or not importlib.util.find_spec("llvmlite") or not _has_known_layout():
+    if not has_gil or obstacle() or not _has_known_layout():
         return None
     module = Module(host_target())
     for define in (_define_numbers, _define_each, _define_stores, _define_arrays, _define_scatters):

@@ -35,11 +35,8 @@ def save(model: onnx.ModelProto, path: str | os.PathLike[str], check: Callable[[
     if needs_external_data(model):
         write_pair(Path(path), data_path(path), lambda data: _with_external_data(model, data), check)
         return
-    with replacing(path) as file:
+    with replacing(path, check) as file:
         file.write(model.SerializeToString(deterministic=True))
-        file.flush()
-        if check:
-            check(Path(file.name))
 
 
 def data_path(path: str | os.PathLike[str]) -> Path:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import re
 import tempfile
@@ -18,6 +17,8 @@ import onnx
 from tracer.backends import profiling
 from tracer.backends.devices import DeviceArray, device_of, on_device, on_host, resident
 from tracer.backends.errors import ProviderError, RunError
+from tracer.backends.exiting import keep_forever
+from tracer.backends.forking import in_forked_child
 from tracer.backends.providers import CPU, Provider, device_lock, inference_session, on_cpu, resolve, runtime
 from tracer.backends.settings import thread_count
 from tracer.backends.standard import files, placement
@@ -34,11 +35,10 @@ _live_sessions: weakref.WeakSet[Any] = weakref.WeakSet()
 def _keep_inherited_sessions() -> None:
     """Freeing a session joins its threads, which a forked child does not have, so the child never frees one."""
     for session in _live_sessions:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+        keep_forever(session)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_keep_inherited_sessions)
+in_forked_child(_keep_inherited_sessions)
 
 
 def _session_options(threads: int) -> Any:

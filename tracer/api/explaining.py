@@ -107,6 +107,8 @@ def _in_python(name: str, declined: Declined, pieces: Pieces | None) -> list[str
 def explain(name: str, entry: Entry | None, retraces: Sequence[str], pieces: Pieces | None) -> Report:
     if entry is None:
         return Report(f"{name} has not been called yet.")
+    if entry.why_plain and not entry.compiled:
+        return Report(f"{name} runs as plain NumPy, since {entry.why_plain}.")
     lines = (
         _compiled(name, entry, entry.compiled) if entry.compiled else _in_python(name, entry.declined or PLAIN, pieces)
     )

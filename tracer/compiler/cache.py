@@ -19,14 +19,16 @@ from typing import Any, cast
 import numpy as np
 
 from tracer.backends.errors import RunError
+from tracer.backends.executable import why_no_kernels
 from tracer.backends.forking import HeldOverFork
 from tracer.backends.providers import on_cpu
 from tracer.compiler import budgets
 from tracer.compiler.calls import WARNINGS_RAISE, Request, compile_call, may_be_native
-from tracer.compiler.entry import MISS, PLAIN, Declined, Entry, plain_entry, thinned
+from tracer.compiler.entry import MISS, PLAIN, Blueprint, Declined, Entry, plain_entry, thinned
 from tracer.compiler.gains import cost_of_compiling
 from tracer.compiler.options import GLOBAL, SCOPED, Settings, get_options
 from tracer.compiler.parameters import Parameters
+from tracer.errors import FallbackWarning
 from tracer.frontend.attempt import Refused, collector_paused, first_line
 from tracer.frontend.control.branches import is_suspect
 from tracer.frontend.core.guards import Guard, Guards
@@ -62,6 +64,8 @@ _FILTERS = _filters if _HAS_LOCAL_FILTERS else (vars(warnings), "filters")
 COMPILING = HeldOverFork()
 # Whether `autograd.record()` is on. Whoever sets it also opens a scope of options, so that calls notice.
 RECORDING = contextvars.ContextVar("recording", default=False)
+# What the process has been warned of, and how far up the stack from that warning the user's call is.
+_told, _CALLER = set[str](), 4
 
 
 def _warnings_raise() -> bool:
@@ -142,8 +146,22 @@ class Cache:
         is_plain = is_plain or (options[WARNINGS_RAISE] and errors["under"] == "warn")
         is_plain = (is_plain and self._can_run_plain) or (RECORDING.get() and not self.is_for_the_tape)
         entries = None if is_plain else self._entries.setdefault(tuple(options.values()), [])
+        if entries is not None and (reason := self._lack_of_kernels(options)) and self._may_choose(options):
+            # Standard operators are slower than NumPy on most array code, and by far on loops.
+            entries = [Entry(Blueprint(Guards(), (), why_plain=reason), None)]
         self.shared[1] = entries, *state, errors
         return entries
+
+    def _lack_of_kernels(self, options: Mapping[str, bool]) -> str | None:
+        """Says so, if calls would run as kernels and this installation has none. The first time, it also warns."""
+        if not (options["kernels"] and on_cpu(self._settings.providers) and (cause := why_no_kernels())):
+            return None
+        reason = f"kernels are not available: {cause}"
+        if not self._settings.strict and reason not in _told:
+            _told.add(reason)
+            message = f"tracer will speed nothing up, since {reason}. Decorated functions run as plain NumPy"
+            warnings.warn(f"{message}, where they can.", FallbackWarning, stacklevel=_CALLER)
+        return reason
 
     def run(
         self, entries: list[Entry], function: Callable[..., Any], parameters: Parameters, values: tuple[Any, ...]

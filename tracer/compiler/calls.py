@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracer.backends.devices import on_host
-from tracer.backends.executable import Executable, has_native_code
+from tracer.backends.executable import Executable, why_no_kernels
 from tracer.backends.numbers import Numbers
 from tracer.backends.providers import on_cpu
 from tracer.compiler import gains
@@ -74,7 +74,7 @@ def compile_call(
     # A failed float check reruns the call in Python, which would repeat a lasting effect such as a print.
     is_unchecked = trace.watches_floats and bool(trace.effects.lasting)
     graphs = pipeline.optimize(trace.graph, checks_floats := trace.watches_floats and not is_unchecked)
-    writes = Writes(trace, renderer.written, graphs.optimized, pipeline.wants_kernels and has_native_code())
+    writes = Writes(trace, renderer.written, graphs.optimized, pipeline.wants_kernels and not why_no_kernels())
     examples = {symbol: size for symbol, size in trace.inputs.first_sizes.items() if size >= _SMALLEST_EXAMPLE_SIZE}
     loading = Loading(checks_floats, examples | trace.examples, writes.strides, writes.offer, renderer.kept)
     compiled = pipeline.load(graphs, *loading[1:])
@@ -122,7 +122,7 @@ def _traced(
 
 def may_be_native(settings: Settings, options: Mapping[str, bool]) -> bool:
     """Whether calls get native guards. A function that needs no kernels does not load LLVM for those."""
-    return options["kernels"] and on_cpu(settings.providers) and has_native_code()
+    return options["kernels"] and on_cpu(settings.providers) and not why_no_kernels()
 
 
 def _finish(trace: Recording, result: object, keeps_on_device: bool) -> tuple[Renderer, list[str]]:

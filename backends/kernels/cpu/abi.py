@@ -4,57 +4,69 @@ from __future__ import annotations
 
 import enum
 
-from tracer.backends.kernels.llvm.builder import PTR, Reg, Type
+from tracer.backends.kernels.llvm.builder import PTR, VOID, Reg, Type
 from tracer.ir.graph import DType
 
 
 class Api(enum.IntEnum):
-    """Positions in `OrtApi`, onnxruntime's append-only table of functions (onnxruntime_c_api.h)."""
+    """The position in `OrtApi`, which only ever grows, and the parameters of each function (onnxruntime_c_api.h)."""
 
-    CreateStatus = 0
-    GetErrorMessage = 2
-    CreateSessionFromArray = 8
-    Run = 9
-    CreateSessionOptions = 10
-    EnableProfiling = 14
-    DisableMemPattern = 17
-    SetSessionGraphOptimizationLevel = 23
-    CreateCustomOpDomain = 26
-    CustomOpDomain_Add = 27
-    AddCustomOpDomain = 28
-    CreateTensorWithDataAsOrtValue = 49
-    GetTensorMutableData = 51
-    GetDimensions = 62
-    GetTensorTypeAndShape = 65
-    CreateCpuMemoryInfo = 69
-    AllocatorAlloc = 75
-    AllocatorFree = 76
-    KernelContext_GetInput = 90
-    KernelContext_GetOutput = 91
-    ReleaseStatus = 93
-    ReleaseMemoryInfo = 94
-    ReleaseSession = 95
-    ReleaseValue = 96
-    ReleaseTensorTypeAndShapeInfo = 99
-    ReleaseSessionOptions = 100
-    ReleaseCustomOpDomain = 101
-    SessionEndProfiling = 110
-    CreateEnvWithGlobalThreadPools = 119
-    DisablePerSessionThreads = 120
-    CreateThreadingOptions = 121
-    ReleaseThreadingOptions = 122
-    AddSessionConfigEntry = 130
-    CreateAllocator = 131
-    ReleaseAllocator = 132
-    CreateAndRegisterAllocator = 144
-    SetGlobalIntraOpNumThreads = 147
-    SetGlobalInterOpNumThreads = 148
-    SetGlobalSpinControl = 149
-    CreateOp = 213
-    InvokeOp = 214
-    ReleaseOp = 215
-    KernelContext_GetAllocator = 253
-    KernelContext_ParallelFor = 274
+    parameters: tuple[Type, ...]
+
+    def __new__(cls, position: int, parameters: str) -> Api:
+        member = int.__new__(cls, position)
+        member._value_, member.parameters = position, tuple(map(Type, parameters.split()))
+        return member
+
+    @property
+    def result(self) -> Type:
+        """Most functions return a status, which is null on success."""
+        return VOID if self.name.startswith("Release") else PTR
+
+    CreateStatus = 0, "i32 ptr"
+    GetErrorMessage = 2, "ptr"
+    CreateSessionFromArray = 8, "ptr ptr i64 ptr ptr"
+    Run = 9, "ptr ptr ptr ptr i64 ptr i64 ptr"
+    CreateSessionOptions = 10, "ptr"
+    EnableProfiling = 14, "ptr ptr"
+    DisableMemPattern = 17, "ptr"
+    SetSessionGraphOptimizationLevel = 23, "ptr i32"
+    CreateCustomOpDomain = 26, "ptr ptr"
+    CustomOpDomain_Add = 27, "ptr ptr"
+    AddCustomOpDomain = 28, "ptr ptr"
+    CreateTensorWithDataAsOrtValue = 49, "ptr ptr i64 ptr i64 i32 ptr"
+    GetTensorMutableData = 51, "ptr ptr"
+    GetDimensions = 62, "ptr ptr i64"
+    GetTensorTypeAndShape = 65, "ptr ptr"
+    CreateCpuMemoryInfo = 69, "i32 i32 ptr"
+    AllocatorAlloc = 75, "ptr i64 ptr"
+    AllocatorFree = 76, "ptr ptr"
+    KernelContext_GetInput = 90, "ptr i64 ptr"
+    KernelContext_GetOutput = 91, "ptr i64 ptr i64 ptr"
+    ReleaseStatus = 93, "ptr"
+    ReleaseMemoryInfo = 94, "ptr"
+    ReleaseSession = 95, "ptr"
+    ReleaseValue = 96, "ptr"
+    ReleaseTensorTypeAndShapeInfo = 99, "ptr"
+    ReleaseSessionOptions = 100, "ptr"
+    ReleaseCustomOpDomain = 101, "ptr"
+    SessionEndProfiling = 110, "ptr ptr ptr"
+    CreateEnvWithGlobalThreadPools = 119, "i32 ptr ptr ptr"
+    DisablePerSessionThreads = 120, "ptr"
+    CreateThreadingOptions = 121, "ptr"
+    ReleaseThreadingOptions = 122, "ptr"
+    AddSessionConfigEntry = 130, "ptr ptr ptr"
+    CreateAllocator = 131, "ptr ptr ptr"
+    ReleaseAllocator = 132, "ptr"
+    CreateAndRegisterAllocator = 144, "ptr ptr ptr"
+    SetGlobalIntraOpNumThreads = 147, "ptr i32"
+    SetGlobalInterOpNumThreads = 148, "ptr i32"
+    SetGlobalSpinControl = 149, "ptr i32"
+    CreateOp = 213, "ptr ptr ptr i32 ptr ptr i32 ptr i32 i32 i32 ptr"
+    InvokeOp = 214, "ptr ptr ptr i32 ptr i32"
+    ReleaseOp = 215, "ptr"
+    KernelContext_GetAllocator = 253, "ptr ptr ptr"
+    KernelContext_ParallelFor = 274, "ptr ptr i64 i64 ptr"
 
 
 class Services(enum.IntEnum):
@@ -94,6 +106,6 @@ def word(table: Reg, position: Reg | int, type: Type = PTR) -> Reg:
     return table.at(position, "i64").load(type)
 
 
-def call_api(services: Reg, function: Api, *args: Reg, result: Type = PTR) -> Reg:
-    """Calls a function of onnxruntime's C interface. Most of them return a status, which is null on success."""
-    return services.fn.call(word(word(services, Services.API), function), result, *args)
+def call_api(services: Reg, function: Api, *args: Reg) -> Reg:
+    assert tuple(arg.type for arg in args) == function.parameters, function.name
+    return services.fn.call(word(word(services, Services.API), function), function.result, *args)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import mmap
 from collections.abc import Callable, Sequence
 
 from tracer.backends.kernels.cpu.abi import Api, Services, call_api, word
@@ -11,13 +10,13 @@ from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Function, 
 from tracer.backends.kernels.llvm.memory import Place, integer, stored_type
 from tracer.backends.kernels.schedule.program import Grow, Swap
 from tracer.backends.kernels.schedule.terms import Buffer
+from tracer.backends.systems import system_of
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
 from tracer.ir.graph import INT64
 
 _LARGEST_ON_STACK, _STACK_BUDGET = 512, 1 << 16
 _SCRATCH_SLOT, _SPARE_SLOT, _FLAG_SLOT, _FIRST_SLOT = range(4)
-_HUGE_PAGES_FROM = 4 << 20
 
 
 def _release(module: Module) -> Function:
@@ -49,13 +48,6 @@ def reserve(module: Module) -> Function:
         slot.at(8).store(status.eq(0).select(size, 0))
         fn.returns(status)
     return module.functions["reserve"]
-
-
-def advise_huge_pages(block: Reg, size: Reg) -> None:
-    if hasattr(mmap, "MADV_HUGEPAGE"):
-        with block.fn.when(size >= _HUGE_PAGES_FROM):
-            page = (block.convert("ptrtoint", "i64") & -mmap.PAGESIZE).convert("inttoptr", "ptr")
-            block.fn.call("madvise", I32, page, size, block.fn.constant(mmap.MADV_HUGEPAGE, I32))
 
 
 class Frame:
@@ -166,7 +158,7 @@ class Frame:
         block = fn.call("calloc", PTR, size, fn.constant(1))
         with fn.when(block.eq(0), rarely=True):
             self.fail("cannot allocate")
-        advise_huge_pages(block, size)
+        system_of(fn.module.target).advise_huge_pages(block, size)
         slot.store(block)
         slot.at(8).store(-size)
 

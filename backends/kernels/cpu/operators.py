@@ -43,6 +43,7 @@ from tracer.backends.kernels.schedule.program import (
 from tracer.backends.kernels.schedule.saving import SAVE
 from tracer.backends.kernels.schedule.terms import Buffer, Nest
 from tracer.backends.kernels.target import Target
+from tracer.backends.systems import system_of
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape, Symbol
 from tracer.ir.graph import INT64, DType, Node
@@ -370,7 +371,11 @@ class _Emitter:
 
     def _caller(self) -> Reg:
         """The thread that Python called from."""
-        return self._fn.call("pthread_self", PTR)
+        return _thread(self._fn)
+
+
+def _thread(fn: Function) -> Reg:
+    return system_of(fn.module.target).thread(fn)
 
 
 @contextmanager
@@ -387,7 +392,7 @@ def _report(table: Reg, status: Reg) -> None:
     """Stores a task's status in the loop's table, unless another task has failed first."""
     fn, place = table.fn, table.at(_STATUS, "i64")
     with fn.when(status.ne(0)), fn.when(~place.exchange_if(fn.constant(0), status.convert("ptrtoint", "i64"))):
-        call_api(word(table, _SERVICES), Api.ReleaseStatus, status, result=VOID)
+        call_api(word(table, _SERVICES), Api.ReleaseStatus, status)
 
 
 def _watch_for_signals(module: Module) -> Function:
@@ -395,7 +400,7 @@ def _watch_for_signals(module: Module) -> Function:
     if "watch" not in module.functions:
         fn = module.define("watch", VOID, [PTR])
         (table,) = fn.args
-        is_due = table.at(_STATUS, "i64").load_atomic().eq(0) & fn.call("pthread_self", PTR).eq(word(table, _CALLER))
+        is_due = table.at(_STATUS, "i64").load_atomic().eq(0) & _thread(fn).eq(word(table, _CALLER, I64))
         with fn.when(is_due), fn.when(was_interrupted(fn)):
             _report(table, failure(word(table, _SERVICES), "interrupted"))
         fn.returns()
@@ -411,7 +416,7 @@ class _StepsEmitter(_Emitter):
         self._frame.pointers, self._frame.symbols = closure.pointers(self._table), closure.sizes(self._table)
         self._may_thread_loops = code.sizes(loop.node.attrs["count"]) < _FEW_STEPS
         if code.marked is not None:
-            self._mark = self._fn.call("pthread_self", PTR).eq(self._caller()).select(self._mark, self._fn.stack(I64))
+            self._mark = _thread(self._fn).eq(self._caller()).select(self._mark, self._fn.stack(I64))
 
     def emit(self, task: Function) -> Function:
         steps, tasks = self._frame.integer(self._loop.node.attrs["count"]), word(self._table, _TASKS, I64)
@@ -436,7 +441,7 @@ class _StepsEmitter(_Emitter):
         self._stop_if_another_failed()
 
     def _caller(self) -> Reg:
-        return word(self._table, _CALLER)
+        return word(self._table, _CALLER, I64)
 
 
 class _KernelEmitter(_Emitter):

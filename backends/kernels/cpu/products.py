@@ -18,6 +18,7 @@ from tracer.backends.kernels.llvm.conversions import register_type
 from tracer.backends.kernels.llvm.memory import integer
 from tracer.backends.kernels.schedule.program import Matrices, Product, buffers_of, symbols_of
 from tracer.backends.kernels.schedule.terms import Buffer
+from tracer.backends.kernels.target import Multiplier
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
 
@@ -71,17 +72,22 @@ def _oriented(product: Product, sizes: Sizes, lanes: int) -> Product:
     return Product(product.node, left, right, result, (*batch, columns, inner, rows))
 
 
-def _tiling(product: Product, sizes: Sizes, lanes: int, registers: int) -> _Tiling:
+def _tiling(product: Product, sizes: Sizes, multiplier: Multiplier) -> _Tiling:
     rows, _, columns = map(sizes, product.shape[-3:])
 
-    def cycles(tile: tuple[int, int]) -> float:
-        """Estimates a tile shape's time. A cycle does two multiplications or loads, and an addition takes four."""
-        height, vectors = tile
-        return -(-rows // height) * -(-columns // (vectors * lanes)) * max(height * vectors, height + vectors + 1, 8.5)
+    def cycles(tile: tuple[int, int, int]) -> float:
+        """Estimates a tile shape's time, which the multiplications, the loads or the wait for a sum may decide."""
+        height, vectors, lanes = tile
+        step = max(height * vectors, height + vectors + 1, multiplier.sums + 0.5)
+        return -(-rows // height) * -(-columns // (vectors * lanes)) * step
 
-    tiles = [(height, n) for n in (2, 3, 4, 1) for height in range(8, 0, -1) if height * n + n + 1 <= registers]
+    # A tile takes a register for each of its sums and each vector of the right operand, and one for the left.
+    shapes = [
+        (height, n) for n in (2, 3, 4, 1) for height in range(8, 0, -1) if (height + 1) * n < multiplier.registers
+    ]
+    tiles = [(*shape, width // product.result.buffer.dtype.itemsize) for width in multiplier.widths for shape in shapes]
     is_packed = rows > _MOST_UNPACKED_ROWS or product.right.strides[-1] != 1
-    height, vectors = min(tiles, key=cycles)
+    height, vectors, lanes = min(tiles, key=cycles)
     *_, down, across = product.left.strides
     is_far_apart = down == 1 and sizes(across) * product.left.buffer.dtype.itemsize >= _FAR_APART
     packs_left = is_packed and is_far_apart and columns >= _FEWEST_SHARING * vectors * lanes
@@ -104,6 +110,7 @@ class _Emitter:
         self._scalar, self._vector = register_type(dtype), Type(register_type(dtype), tiling.lanes)
         competes = product.right.strides[-2] * dtype.itemsize % fn.module.target.cache_way_bytes == 0
         self._depth = _PACKED_DEPTH if tiling.is_packed else _STREAMED_DEPTH // (1 + competes)
+        self._line = fn.module.target.cache_line_bytes // dtype.itemsize
         self._is_symmetric = _is_symmetric(product)
         self._most_panels = (_PACKED_BYTES if tiling.is_packed else _STREAMED_BYTES) // dtype.itemsize // tiling.columns
         self._rows, self._inner, self._columns = map(self._integer, product.shape[-3:])
@@ -250,7 +257,7 @@ class _Emitter:
             source = panel.at(k * stride, self._scalar)
             vectors = {j: source.at(j, self._scalar).load(self._vector) for j in offsets}
             if not tiling.is_packed:
-                for j in offsets[::2]:
+                for j in range(0, tiling.columns, self._line):
                     _prefetch(source.at(stride * self._depth + j, self._scalar))
             for n, left in enumerate(lefts):
                 element = left.at(k * self._integer(step), self._scalar).load(Type(self._scalar)).spread(tiling.lanes)
@@ -307,13 +314,13 @@ def _prefetch(address: Reg) -> None:
 
 
 def multiply(product: Product, frame: Frame, tasks: Tasks, sizes: Sizes) -> None:
-    lanes = frame.fn.module.target.vector_bytes // product.result.buffer.dtype.itemsize
-    product = _oriented(product, sizes, lanes)
+    multiplier = frame.fn.module.target.multiplier
+    product = _oriented(product, sizes, multiplier.widths[0] // product.result.buffer.dtype.itemsize)
     closure, places = Closure(buffers_of(product), sorted(symbols_of(product), key=str), 2), product.operands
 
     def define() -> Function:
         table, number = (task := tasks.define()).args
-        tiling = _tiling(product, sizes, lanes, task.module.target.vector_registers)
+        tiling = _tiling(product, sizes, multiplier)
         emitter = _Emitter(task, product, tiling, closure.pointers(table), closure.sizes(table))
         emitter.emit(number, word(table, 0, I64), word(table, 1, I64))
         return tasks.finished(task)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tracer.backends.kernels.cpu.abi import Api, Services, call_api, element_type, word
 from tracer.backends.kernels.cpu.frames import Frame
 from tracer.backends.kernels.cpu.tasks import let_threads_rest
-from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Variable
+from tracer.backends.kernels.llvm.builder import I32, I64, PTR, Function, Module, Reg, Variable
 from tracer.backends.kernels.schedule.terms import Buffer
 from tracer.ir.dims import Dim
 
@@ -58,5 +58,5 @@ def multiply(frame: Frame, context: Reg, buffers: Sequence[Buffer]) -> None:
         operands = tensors, fn.constant(2, I32), tensors.at(2, "ptr"), fn.constant(1, I32)
         status.set(call_api(services, Api.InvokeOp, context, op, *operands))
     for position in range(3):
-        call_api(services, Api.ReleaseValue, word(tensors, position), result=VOID)
+        call_api(services, Api.ReleaseValue, word(tensors, position))
     frame.stop_on(status.get())

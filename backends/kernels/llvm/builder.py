@@ -234,13 +234,15 @@ class Function:
         self.attributes = "nounwind"
         # Whether it has loops of scalar code, which repay LLVM's whole pipeline.
         self.is_worth_optimizing = False
+        # Whether a library is entered through it. On Windows, only such a function can be seen from outside.
+        self.is_entry = False
         self.callees: list[Function] = []
         self._slots: list[str] = []
         self._lines: list[str] = []
         self._count = 0
 
     def __str__(self) -> str:
-        linkage = "" if self.exported else "internal "
+        linkage = "dllexport " if self.is_entry else "" if self.exported else "internal "
         head = f"define {linkage}{self.result} @{self.name}({', '.join(map(str, self.args))}) {self.attributes} {{"
         return "\n".join([head, self.body, "}"])
 
@@ -405,7 +407,10 @@ class Module:
         return function
 
     def declare(self, name: str, result: Type, parameters: Sequence[Type]) -> None:
-        self._globals[name] = f"declare {result} @{name}({', '.join(map(str, parameters))})"
+        declaration = f"declare {result} @{name}({', '.join(map(str, parameters))})"
+        # LLVM would let a call differ from the declaration.
+        earlier = self._globals.setdefault(name, declaration)
+        assert earlier == declaration, f"{earlier} is called in another way"
 
     def table(self, fn: Function, name: str, scalar: str, numbers: Sequence[int | float | Function]) -> Reg:
         """A pointer to constant data, for use in `fn`. A function among the numbers stands for its address."""

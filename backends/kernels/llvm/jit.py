@@ -13,12 +13,14 @@ from typing import Any, NamedTuple
 from tracer.backends import cache
 from tracer.backends.forking import NATIVE
 from tracer.backends.kernels.llvm.builder import Module
-from tracer.backends.kernels.target import Target
+from tracer.backends.kernels.target import AVX2, AVX512, NEON, SSE, Target
+from tracer.backends.systems import HOST, SYSTEMS
 
 # The code is already vectorised, hoisted and shared, so LLVM's full pipeline would only cost time.
 _PASSES = "always_inliner", "sroa", "instruction_combine", "simplify_cfg"
 # In the cache's key. Raise it with any other change to how text becomes machine code.
 _RECIPE = 1
+_ARM = "aarch64", "arm64"
 
 # Otherwise each division gets a second, narrower copy of its code.
 ONE_DIVISION = ",-idivq-to-divl"
@@ -31,8 +33,24 @@ def _binding() -> ModuleType:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     llvm.initialize_native_asmparser()
+    llvm.check_jit_execution()
+    for name, address in HOST.c_functions().items():
+        llvm.add_symbol(name, address)
     binding: ModuleType = llvm
     return binding
+
+
+@functools.cache
+def obstacle() -> str | None:
+    """Why no code can be generated for this process, if none can."""
+    try:
+        with NATIVE.lock:
+            triple = _binding().get_process_triple()
+    except (ImportError, OSError) as error:
+        is_missing = isinstance(error, ModuleNotFoundError)
+        return "llvmlite is not installed" if is_missing else f"llvmlite does not work here ({error})"
+    is_known = sys.platform in SYSTEMS and triple.startswith(("x86_64", *_ARM))
+    return None if is_known else f"there are none for {triple}"
 
 
 @functools.cache
@@ -40,29 +58,27 @@ def host_target() -> Target:
     with NATIVE.lock:
         llvm = _binding()
         cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
-        arm = llvm.get_process_triple().startswith(("aarch64", "arm64"))
+        arm = llvm.get_process_triple().startswith(_ARM)
+    multiplier = NEON if arm else AVX512 if features.get("avx512vl") else AVX2 if features.get("avx2") else SSE
     return Target(
         cpu,
         features.flatten() + ONE_DIVISION * (not arm),
         vector_bytes=32 if features.get("avx2") else 16,
         has_fma=arm or bool(features.get("fma")),
         has_half=arm or bool(features.get("f16c")),
-        has_tuned_products=bool(features.get("avx2") and features.get("fma") and not features.get("avx512f")),
-        last_cache_bytes=_cache_bytes(),
+        multiplier=multiplier,
+        has_tuned_products=multiplier is AVX2 and bool(features.get("fma")),
+        last_cache_bytes=HOST.last_cache_bytes(),
     )
 
 
-def _cache_bytes() -> int | None:
-    try:
-        with open("/sys/devices/system/cpu/cpu0/cache/index3/size") as size:
-            return int(size.read().strip().removesuffix("K")) << 10
-    except (OSError, ValueError):
-        return None
+def _triple(target: Target) -> str:
+    return target.triple or str(_binding().get_process_triple())
 
 
 def _machine(target: Target) -> Any:
     llvm, model = _binding(), {"jit": True} if target.has_python else {"reloc": "pic", "codemodel": "small"}
-    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+    return llvm.Target.from_triple(_triple(target)).create_target_machine(
         cpu=target.cpu, features=target.features, opt=2, **model
     )
 
@@ -97,7 +113,7 @@ def _compile_once(text: str, target: Target, optimized: Sequence[str]) -> bytes:
 
     llvm = _binding()
     versions = _RECIPE, _PASSES, llvmlite.__version__, llvm.llvm_version_info, sys.implementation.cache_tag
-    machine = llvm.get_process_triple(), target.cpu, target.features, target.has_python
+    machine = _triple(target), target.cpu, target.features, target.has_python
     key = cache.key_of(repr((versions, machine, optimized)), text)
     if (code := cache.read(key)) is None:
         cache.write(key, code := _compile(text, target, optimized))

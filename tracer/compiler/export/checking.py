@@ -47,16 +47,19 @@ class _Rejected(_Undecided):
 
 def check_file(standalone: Standalone, path: Path, library: Path | None = None) -> None:
     name, source = standalone.traced.name, standalone.call.source
+    obstacle = difference = None
     try:
         with silenced():
             obstacle = _Check(standalone, path, library).run()
-    except _Differs as difference:
+    except _Differs as error:
+        # Its traceback holds the session, and Windows lets no file of a session be removed.
+        difference = str(error)
+    if difference:
         if not standalone.pipeline.passes:
             message = f"{name} was not exported, since {difference} (check=False writes the file all the same)"
-            raise TraceError(located(message, source)) from None
+            raise TraceError(located(message, source))
         warn_at(f"the passes given for {name} may intend it, but {difference}", source, UserWarning)
-        return
-    if obstacle:
+    elif obstacle:
         advice = "Give example arrays that it accepts, or check=False."
         warn_at(f"the export of {name} could not be checked: {obstacle}. {advice}", source, UserWarning)
 
