@@ -267,7 +267,7 @@ def cause(message):
 
 def report(*libraries):
     """A function counts once, by its worst call."""
-    rows = [json.loads(line) for x in libraries for line in (FOLDER / f"{x}.jsonl").read_text().splitlines()]
+    rows = [json.loads(line) for x in libraries for line in (FOLDER / f"{x}.jsonl").read_text("utf-8").splitlines()]
     rows = sorted((row for row in rows if "verdict" in row), key=lambda row: VERDICTS.index(row["verdict"]))
     worst = {row["name"]: row for row in rows}.values()
     stops = collections.Counter(cause(row["causes"][-1]) for row in worst if row["verdict"] == "fell back")

@@ -36,7 +36,7 @@ class Benchmark(NamedTuple):
 
     @property
     def info(self) -> dict[str, Any]:
-        return json.loads((self.checkout / "bench_info" / f"{self.name}.json").read_text())["benchmark"]
+        return json.loads((self.checkout / "bench_info" / f"{self.name}.json").read_text("utf-8"))["benchmark"]
 
     def module(self, suffix: str = "") -> Any:
         name = "_".join(filter(None, [self.info["module_name"], suffix]))

@@ -35,7 +35,7 @@ def _mean(ratios: Sequence[float]) -> str:
 
 def _processor() -> str:
     info = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    model = re.search(r"model name\s*: (.*)", info.read_text("utf-8")) if info.exists() else None
     return model[1] if model else platform.processor() or platform.machine()
 
 

@@ -61,7 +61,7 @@ def symbolic() -> Iterator[str]:
 
 
 def _megabytes(field: str) -> float:
-    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text("utf-8"))[1]) / 1024
 
 
 def _with_peak(action: Callable[[], Any]) -> tuple[Any, float]:

@@ -132,7 +132,7 @@ def load_pretrained() -> tuple[Config, dict[str, np.ndarray], Any]:
     except ModuleNotFoundError as error:
         sys.exit(f"This example needs {error.name}. In the repository's root, run: pip install '.[gpt2]'")
 
-    settings = json.loads(Path(hf_hub_download(REPOSITORY, "config.json")).read_text())
+    settings = json.loads(Path(hf_hub_download(REPOSITORY, "config.json")).read_text("utf-8"))
     weights = load_file(hf_hub_download(REPOSITORY, "model.safetensors"))
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
     return (

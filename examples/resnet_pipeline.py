@@ -106,7 +106,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         images = np.stack([ImageOps.fit(Image.open(photo).convert("RGB"), (PHOTO, PHOTO)) for photo in photos])
     except OSError as error:
         parser.error(str(error))
-    labels = json.loads(Path(hf_hub_download(LABELS, "config.json")).read_text())["id2label"]
+    labels = json.loads(Path(hf_hub_download(LABELS, "config.json")).read_text("utf-8"))["id2label"]
     with tempfile.TemporaryDirectory() as folder:
         if (network := arguments.network) is None:
             network = Path(folder, "resnet18.onnx")

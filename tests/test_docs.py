@@ -44,10 +44,10 @@ blocks, parts = dask.array.ones(8, chunks=4), [np.ones(3), np.ones(3)]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if BLOCK.search(page.read_text())])
+@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if BLOCK.search(page.read_text("utf-8"))])
 def test_code_runs(name, tmp_path, request):
     strictly = 'import warnings; warnings.simplefilter("error", tracer.FallbackWarning)'
-    text = "\n".join([strictly, AT_HAND.get(name, ""), *BLOCK.findall(PAGES[name].read_text()), "print('done')"])
+    text = "\n".join([strictly, AT_HAND.get(name, ""), *BLOCK.findall(PAGES[name].read_text("utf-8")), "print('done')"])
     if name == "providers.md":
         # Only this process has loaded the Vulkan driver that stands in for a GPU.
         request.getfixturevalue("gpu")
@@ -58,21 +58,21 @@ def test_code_runs(name, tmp_path, request):
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text("utf-8")), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("name", PAGES)
 def test_links_lead_somewhere(name):
     page = PAGES[name]
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", re.sub(r"`[^`]*`", "", page.read_text())):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", re.sub(r"`[^`]*`", "", page.read_text("utf-8"))):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
 def test_the_architecture_names_the_folders_that_there_are():
-    text = PAGES["architecture.md"].read_text()
+    text = PAGES["architecture.md"].read_text("utf-8")
     named = set(re.findall(r"`((?:tracer|ir|backends|tests|docs)/[\w/.]*)`", text))
     assert not [path for path in named if not (ROOT / path).exists()]
     folders = [file.parent for top in ("tracer", "backends", "ir") for file in (ROOT / top).glob("*/__init__.py")]

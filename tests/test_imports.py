@@ -38,7 +38,7 @@ del FILES["__init__"]
 
 
 def imported_by(file):
-    for node in ast.walk(ast.parse(file.read_text())):
+    for node in ast.walk(ast.parse(file.read_text("utf-8"))):
         if isinstance(node, ast.ImportFrom):
             assert not node.level, f"{file} has a relative import"
             names = [f"{node.module}.{alias.name}" for alias in node.names]
@@ -76,7 +76,11 @@ def test_no_folder_is_crowded():
 
 
 def test_each_folder_says_what_it_is_for():
-    about = {file: ast.get_docstring(ast.parse(file.read_text())) for file in FILES.values() if file.stem == "__init__"}
+    about = {
+        file: ast.get_docstring(ast.parse(file.read_text("utf-8")))
+        for file in FILES.values()
+        if file.stem == "__init__"
+    }
     assert not [file for file, text in about.items() if "import" not in (text or "")]
 
 

@@ -109,11 +109,11 @@ def test_installed_copy_works_beside_a_users_ir_and_backends(requirement, tmp_pa
 
 
 def test_the_extra_allows_the_releases_that_webgpu_runs_on():
-    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["optional-dependencies"]
     assert extras["webgpu"] == [f"{name}>={first},<{end}" for name, (first, end) in WEBGPU_RELEASES.items()]
 
 
 def test_the_stub_lists_the_public_names():
-    stub = ast.parse(Path(tracer.__file__).with_suffix(".pyi").read_text())
+    stub = ast.parse(Path(tracer.__file__).with_suffix(".pyi").read_text("utf-8"))
     listed = {alias.name: line.module for line in stub.body for alias in line.names}
     assert listed == dict.fromkeys(tracer._MODULES, "tracer") | {n: f"tracer.{m}" for n, m in tracer._HOMES.items()}

@@ -58,10 +58,10 @@ def test_trainer_states(optimizer, rate, output):
 
 
 def test_ir_text():
-    graph = ir.parse((STORED / "function-1.txt").read_text())
+    graph = ir.parse((STORED / "function-1.txt").read_text("utf-8"))
     x = np.array([3.0, -1.0, 9.0])
     assert [y.tolist() for y in ir.run(graph, x)] == [[0.375, 1.125], 1 + 2j, sum(range(65))]
-    graphs = [ir.parse(text) for text in (STORED / "primitives-1.txt").read_text().split("\n\n")]
+    graphs = [ir.parse(text) for text in (STORED / "primitives-1.txt").read_text("utf-8").split("\n\n")]
     assert len({op for graph in graphs for op in graph.op_counts()}) == 114
 
 

@@ -37,6 +37,7 @@ done >"$root/proc/cpuinfo"
 # `-0` makes the script `sys.executable`, so that child processes are emulated too.
 cat >"$folder/python" <<END
 #!/bin/sh
-PYTHONHOME="$root/usr" exec "$folder/qemu/usr/bin/qemu-aarch64-static" -cpu neoverse-n1 -L "$root" -0 "\$0" "$python" "\$@"
+export PYTHONHOME="$root/usr" TRACER_TEST_EMULATED=qemu
+exec "$folder/qemu/usr/bin/qemu-aarch64-static" -cpu neoverse-n1 -L "$root" -0 "\$0" "$python" "\$@"
 END
 chmod +x "$folder/python"

@@ -6,6 +6,7 @@ import functools
 import os
 import warnings
 from collections.abc import Callable
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 import onnx
@@ -39,7 +40,7 @@ def save(
             file.write(library)
 
     files.save(model, path, save_library)
-    if (script := target.with_suffix(".py")).exists():
+    if target.suffix in EXTENSION_SUFFIXES and (script := target.with_suffix(".py")).exists():
         message = (
             f"`import {script.stem}` will now find {target.name} before {script.name}. Give the model another name"
         )

@@ -8,6 +8,7 @@ from dataclasses import replace
 import llvmlite
 import numpy as np
 import pytest
+from platforms import IS_WINDOWS, open_to_all
 from scripts import run_script
 
 import tracer
@@ -42,7 +43,7 @@ def test_code_is_compiled_once_and_is_private(folder, compiles):
     call_anew()
     call_anew()
     assert len(compiles) == 1
-    assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, *folder.iterdir())] == [0o700, 0o600]
+    assert IS_WINDOWS or [stat.S_IMODE(path.stat().st_mode) for path in (folder, *folder.iterdir())] == [0o700, 0o600]
 
 
 DAMAGE = {
@@ -50,9 +51,10 @@ DAMAGE = {
     "truncated": lambda file: file.write_bytes(file.read_bytes()[:-9]),
     "overwritten": lambda file: file.write_bytes(file.read_bytes()[:200] + b"junk" + file.read_bytes()[204:]),
     "another's": lambda file: cache.write("0" * 64, b"code") or file.with_stem("0" * 64).replace(file),
-    "open to all": lambda file: file.chmod(0o666),
-    "a pipe": lambda file: file.unlink() or os.mkfifo(file),
+    "open to all": open_to_all,
 }
+if not IS_WINDOWS:
+    DAMAGE["a pipe"] = lambda file: file.unlink() or os.mkfifo(file)
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
@@ -80,7 +82,7 @@ def test_another_processor_or_version_does_not_share_code(compiles, monkeypatch)
 
 def test_a_folder_that_others_can_write_to_is_neither_read_nor_written(folder, compiles):
     call_anew()
-    folder.chmod(0o777)
+    open_to_all(folder)
     with pytest.warns(UserWarning, match="other users can write"):
         call_anew()
     cache.write("0" * 64, b"code")
@@ -103,7 +105,7 @@ def test_a_read_only_folder_is_still_read(folder, compiles, monkeypatch):
 def test_a_file_in_the_folders_place_costs_a_compile(folder, compiles):
     folder.write_text("mine")
     call_anew()
-    assert (len(compiles), folder.read_text()) == (1, "mine")
+    assert (len(compiles), folder.read_text("utf-8")) == (1, "mine")
 
 
 def test_it_can_be_turned_off(folder, compiles, monkeypatch):
@@ -119,7 +121,7 @@ def test_its_default_place_is_the_users(monkeypatch, tmp_path):
     monkeypatch.delenv("TRACER_CACHE_DIR")
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
-    assert settings.cache_folder().startswith(str(tmp_path))
+    assert settings.cache_folder().startswith(os.environ["LOCALAPPDATA"] if IS_WINDOWS else str(tmp_path))
 
 
 def test_it_is_bounded_and_keeps_what_is_used_and_what_is_not_its_own(folder, monkeypatch):
@@ -144,7 +146,9 @@ def test_readers_see_whole_files_while_others_write(folder):
         return cache.read(key)
 
     with ThreadPoolExecutor(4) as threads:
-        assert set(threads.map(write_and_read, contents * 10)) <= set(contents)
+        found = set(threads.map(write_and_read, contents * 10))
+    # Windows lets nobody open a file in the moment that it is replaced.
+    assert found & set(contents) and found <= {*contents, *[None] * IS_WINDOWS}
     assert len(list(folder.iterdir())) == 1
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx_text import model
+from platforms import on_posix
 from scripts import run_script
 
 import tracer
@@ -25,8 +26,9 @@ NEIGHBOUR = """
         base = ctypes.CDLL(str(find_library())).OrtGetApiBase
         base.restype = ctypes.POINTER(word)
         other._functions = ctypes.CFUNCTYPE(ctypes.POINTER(word), ctypes.c_uint32)(base()[0])(17)
-        create_env = 3
-        environment = other.create(create_env, 3, b"neighbour")
+        create_env = ctypes.CFUNCTYPE(word, ctypes.c_int, ctypes.c_char_p, word)(other._functions[3])
+        assert not create_env(3, b"neighbour", ctypes.byref(made := word()))
+        environment = made.value
         other.call(Api.CreateAndRegisterAllocator, environment, other.create(Api.CreateCpuMemoryInfo, 1, 0), None)
         return environment
 
@@ -178,6 +180,7 @@ def test_exit_functions_and_finalizers_can_still_run_sessions(tmp_path):
 
 
 @pytest.mark.slow
+@on_posix
 def test_a_forked_child_neither_waits_for_its_parents_threads_nor_stops_its_own(tmp_path):
     text = """
     import atexit

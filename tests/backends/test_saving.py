@@ -59,7 +59,7 @@ def test_a_file_that_lacks_room_for_its_last_bytes_leaves_the_old_one(name, tmp_
     path.write_text("old")
     with pytest.raises(OSError, match="too large"), room_for(size - 10):
         save(path)
-    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [(name, "old")]
+    assert [(file.name, file.read_text("utf-8")) for file in tmp_path.iterdir()] == [(name, "old")]
 
 
 def test_tensorboard_sees_no_part_of_a_file(tmp_path):

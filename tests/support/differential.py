@@ -11,7 +11,6 @@ import itertools
 import linecache
 import math
 import os
-import platform
 import tempfile
 import warnings
 from pathlib import Path
@@ -22,12 +21,12 @@ import hypothesis
 import numpy as np
 from comparing import assert_same, outcome
 from guard_pages import guarded, guarded_kernels
+from platforms import BASELINE
 
 import tracer
 from tracer.backends import native
 from tracer.backends.complex_pairs import on_pairs
 from tracer.backends.kernels.llvm.jit import host_target
-from tracer.backends.kernels.target import BASELINE_X86
 from tracer.backends.runtime import session
 from tracer.backends.standard import Finishing, to_onnx
 from tracer.backends.standard.rewrite.stage import for_file
@@ -113,13 +112,13 @@ def choices(table):
 
 
 def draw_case(rng, source, calls):
-    processors = ["host", "host", "tiny cache", *["baseline"] * (platform.machine() == "x86_64")]
+    processors = ["host", "host", "tiny cache", "baseline"]
     return Case(source, calls, rng.choice(processors), rng.random() < 0.3, rng.random() < 0.15)
 
 
 def _target(processor):
     tiny_cache = dataclasses.replace(host_target(), last_cache_bytes=1024)
-    return {"host": host_target(), "tiny cache": tiny_cache, "baseline": BASELINE_X86}[processor]
+    return {"host": host_target(), "tiny cache": tiny_cache, "baseline": BASELINE}[processor]
 
 
 def _agrees(engine, function, case, call, wanted):

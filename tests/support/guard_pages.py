@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import mmap
+import sys
 import types
 from unittest import mock
 
@@ -12,8 +13,15 @@ from tracer.backends.kernels.cpu.abi import Api
 from tracer.backends.runtime import session
 from tracer.backends.runtime.library import library
 
-_LIBC = ctypes.CDLL(None)
 _WORD = ctypes.c_void_p
+
+
+def _forbid(page):
+    place = _WORD(page), ctypes.c_size_t(mmap.PAGESIZE)
+    if sys.platform == "win32":
+        assert ctypes.windll.kernel32.VirtualProtect(*place, 1, ctypes.byref(ctypes.c_uint32()))
+    else:
+        assert ctypes.CDLL(None).mprotect(*place, 0) == 0
 
 
 def _block(size, at_start):
@@ -22,7 +30,7 @@ def _block(size, at_start):
     # Not zeros, which would hide the use of memory that was never written.
     memory[:] = 0xA5
     for offset in (0, pages + mmap.PAGESIZE):
-        assert _LIBC.mprotect(_WORD(memory.ctypes.data + offset), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+        _forbid(memory.ctypes.data + offset)
     return memory[mmap.PAGESIZE + (0 if at_start else pages - size) :][:size]
 
 

@@ -287,6 +287,8 @@ class Function(Decorated):
         from tracer.viewer.comparison import compare_compiled
         from tracer.viewer.pieces import compare_pieces
 
+        if entry.why_plain and not entry.compiled:
+            raise TypeError(f"compare needs the arguments of {self._name}, which was not traced: {entry.why_plain}")
         if entry.declined and self._pieces and self._pieces.compiled():
             return compare_pieces(self._name, self._pieces)
         if entry.declined and not self._pieces:

@@ -66,7 +66,7 @@ class Blueprint(NamedTuple):
 
     `body` has the lines that follow the guards. In them, `run` runs the graph, with `numbers` in place of arrays.
     `written` has the paths of the caller's arrays that the call writes to. `saving` and `cost` are the estimates of
-    `gains`. With `why_plain`, calls run in Python although they could run compiled.
+    `gains`. With `why_plain`, calls run in Python by choice, since that is faster.
     """
 
     guards: Guards

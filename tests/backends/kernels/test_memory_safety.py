@@ -2,17 +2,16 @@
 
 import dataclasses
 import os
-import platform
 from unittest import mock
 
 import numpy as np
 import pytest
 from comparing import assert_same
 from guard_pages import empty, guarded, guarded_kernels
+from platforms import BASELINE
 
 import tracer
 from tracer.backends.kernels.llvm.jit import host_target
-from tracer.backends.kernels.target import BASELINE_X86
 from tracer.backends.runtime import session
 
 X = np.random.default_rng(0).integers(-9, 10, (131, 267)).astype(np.float32)
@@ -78,10 +77,9 @@ def test_layouts(layout, function, at_start, tmp_path):
         compare(function, lambda: LAYOUTS[layout](X, at_start, tmp_path))
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the code would be for another processor")
 @pytest.mark.parametrize("function", [read, write])
 def test_without_avx2_or_fma(function):
-    with guarded_kernels(), mock.patch.object(session, "host_target", lambda: BASELINE_X86):
+    with guarded_kernels(), mock.patch.object(session, "host_target", lambda: BASELINE):
         compare(function, lambda: guarded(X))
 
 

@@ -1,13 +1,11 @@
 """Every primitive and dtype as kernels, against the interpreter."""
 
-import platform
-
 import numpy as np
 import pytest
 from graph_cases import check, specialized
+from platforms import BASELINE
 from primitive_cases import cases
 
-from tracer.backends.kernels.target import BASELINE_X86
 from tracer.backends.runtime.session import KernelSession
 
 CASES = list(cases())
@@ -36,7 +34,6 @@ def test_fixed_sizes(case):
         check(fixed, compiled(fixed.graph))
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the code would be for another processor")
 @pytest.mark.parametrize("case", mostly_slow([case for case in CASES if "float16" in case.id][::2]))
 def test_float16_without_the_processors_help(case):
-    check(case, compiled(case.graph, target=BASELINE_X86))
+    check(case, compiled(case.graph, target=BASELINE))

@@ -12,6 +12,7 @@ import onnx
 import pytest
 from comparing import assert_same
 from onnx_text import counts, model, run
+from platforms import on_linux, on_posix, with_links
 
 import tracer
 from tracer.backends.models import files, optimize_model, read_model, running, to_proto, write_model
@@ -76,7 +77,7 @@ def test_a_users_pass_runs_while_views_of_the_weights_are_alive(swap):
     assert [view[-1] for view in views] == [2, 3]
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="counts open files")
+@on_linux
 def test_a_file_of_weights_is_open_once_and_only_while_it_is_viewed():
     save("m.onnx")
     gc.collect()
@@ -121,6 +122,7 @@ layouts = pytest.mark.parametrize(
 
 @layouts
 @pytest.mark.parametrize("in_memory", [0, 1 << 20])
+@with_links
 def test_weights_behind_links_open_everywhere(layout, in_memory, capsys, monkeypatch):
     monkeypatch.setattr(running, "_LARGEST_IN_MEMORY", in_memory)
     loaded = tracer.load(path := linked(layout))
@@ -134,6 +136,7 @@ def test_weights_behind_links_open_everywhere(layout, in_memory, capsys, monkeyp
 
 
 @layouts
+@with_links
 def test_a_pair_written_over_links_leaves_what_they_led_to(layout):
     path, before = linked(layout), contents("store")
     save_new("new.onnx")
@@ -233,6 +236,7 @@ def test_weights_that_cannot_be_replaced_keep_their_model(monkeypatch, capsys):
     assert (contents(), capsys.readouterr().err) == (before, "tracer: error: m.onnx.data: In use\n")
 
 
+@on_posix
 def test_both_files_pass_on_their_permissions(writer):
     os.chmod("m.onnx", 0o640), os.chmod("m.onnx.data", 0o600)
     writer[0]()

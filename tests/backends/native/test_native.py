@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import onnxruntime
 import pytest
 from export_programs import PROGRAMS
 from onnx_files import File, normal, with_specials
+from platforms import on_posix, with_links
 
 import tracer
 from tracer.backends.kernels.llvm.jit import host_target
@@ -228,10 +230,14 @@ def test_the_command_and_a_library_that_would_hide_its_source(tmp_path, capsys):
     (source := tmp_path / "halves.py").write_text("def halve(x):\n    return x / 2\n")
     main(["export", f"{source}:halve", "--input", "x:float32[n]", "--native", "-o", str(tmp_path / "out.onnx")])
     assert library_path(tmp_path / "out.onnx").exists()
-    with pytest.warns(UserWarning, match="`import halves` will now find"):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         tracer.function(smooth).export(tmp_path / "halves.onnx", normal(9), native=True)
+    # Only there does Python import a file with the ending of a library.
+    assert sum("`import halves` will now find" in str(x.message) for x in caught) == (sys.platform == "linux")
 
 
+@with_links
 def test_a_python_that_has_only_onnxruntime(tmp_path):
     file = native(smooth, normal(9), dynamic=FREE)
     for package in (np, onnxruntime):
@@ -249,6 +255,7 @@ def test_a_python_that_has_only_onnxruntime(tmp_path):
     np.testing.assert_allclose(np.float32(printed.split()), smooth(np.float32([1, 2, 3])), rtol=1e-6)
 
 
+@on_posix
 def test_a_c_program(tmp_path):
     file = native(smooth, normal(9), dynamic=FREE)
     subprocess.run(["cc", Path(__file__).with_name("run_model.c"), "-o", tmp_path / "run", "-ldl"], check=True)

@@ -32,7 +32,7 @@ def any_integers(rng, i):
 
 
 def any_randint(rng, i):
-    return rng.randint(i + 1), rng.randint(-5, 2**40), rng.randint(3, 9, 3)
+    return rng.randint(i + 1), rng.randint(-5, np.iinfo("long").max), rng.randint(3, 9, 3)
 
 
 @pytest.mark.parametrize(("kind", "kernels"), [*((kind, True) for kind in GENERATORS), ("Generator", False)])
@@ -43,6 +43,22 @@ def test_the_stream_is_numpys(kind, kernels):
     for scale in (0.5, 2.0):
         assert_same(compiled(ours, scale, whole), mixed(theirs, scale, whole))
     assert ours.normal() == theirs.normal()
+
+
+@pytest.mark.parametrize("size", [None, 3])
+def test_the_old_generator_gives_the_systems_long_and_keeps_to_its_range(size):
+    def outcome(function, *limits):
+        try:
+            return function(np.random.RandomState(3), *limits)
+        except ValueError as error:
+            return str(error)
+
+    def draw(rng, low, high, mean):
+        return rng.randint(low, high, size), rng.poisson(mean, size)
+
+    compiled = tracer.function(draw, strict=True)
+    for limits in [(0, 9, 2.0), (-(2**31), 2**31, 2e9), (0, 2**31 + 1, 2.0), (-(2**31) - 1, 0, 2.0), (0, 9, 3e9)]:
+        assert_same(outcome(compiled, *limits), outcome(draw, *limits))
 
 
 def test_every_draw_has_a_native_form_that_passes_its_trial():

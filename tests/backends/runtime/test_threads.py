@@ -144,7 +144,7 @@ def test_ctrl_c_stops_every_thread_and_a_forked_child_has_threads_again(tmp_path
     script = tmp_path / "script.py"
     script.write_text(
         textwrap.dedent("""
-        import os, signal, numpy as np, tracer
+        import os, signal, threading, numpy as np, tracer
 
         @tracer.function(strict=True)
         def settle(x):
@@ -152,21 +152,21 @@ def test_ctrl_c_stops_every_thread_and_a_forked_child_has_threads_again(tmp_path
                 while x[i] > 1:
                     x[i] = np.sqrt(x[i]) * 0.999
 
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         settle(np.full(50_000, 9.0))
         assert "on all threads" in settle.explain()
         for endless in (0, 30_000, slice(None)):
             x = np.full(50_000, 9.0)
             x[endless] = np.inf
-            signal.setitimer(signal.ITIMER_REAL, 0.1)
             try:
+                threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
                 settle(x)
             except KeyboardInterrupt:
                 print("stopped", flush=True)
-        if not os.fork():
+        if hasattr(os, "fork") and not os.fork():
             settle(x := np.full(50_000, 9.0))
             os._exit(int(x.max() > 1))
-        print(os.wait()[1])
+        print(os.wait()[1] if hasattr(os, "fork") else 0)
         """)
     )
     environment = os.environ | {"TRACER_NUM_THREADS": "3"}

@@ -150,7 +150,7 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, weighted, monkeypatch):
     monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(OSError, match="no space"):
         save(to_onnx(weighted), tmp_path / "model.onnx")
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("model.onnx", "old")]
+    assert [(path.name, path.read_text("utf-8")) for path in tmp_path.iterdir()] == [("model.onnx", "old")]
 
 
 def test_a_missing_folder_is_reported_with_the_given_path(tmp_path, weighted):

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from graph_cases import M, N, build, region
+from platforms import on_linux
 
 from tracer.backends.errors import ProviderError, RunError
 from tracer.backends.standard import Session, to_onnx
@@ -143,7 +144,7 @@ def test_a_provider_that_does_not_load_is_refused(monkeypatch):
         Session(build(lambda b, x: [x], VECTOR), ["cuda"])
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads through /proc")
+@on_linux
 @pytest.mark.slow
 def test_threads_and_forked_children():
     script = """

@@ -11,6 +11,7 @@ import sys
 import numpy as np
 import pytest
 from comparing import assert_same, check
+from platforms import interrupted
 
 import tracer
 from tracer import Spec
@@ -241,10 +242,6 @@ def test_a_call_needs_no_onnx_and_turns_telemetry_off():
 
 
 def test_a_signal_stops_a_long_loop():
-    import signal
-
-    def interrupt(*_):
-        raise KeyboardInterrupt
 
     @strict
     def spin(x):
@@ -253,13 +250,8 @@ def test_a_signal_stops_a_long_loop():
         return x
 
     spin(np.zeros(1))
-    previous = signal.signal(signal.SIGALRM, interrupt)
-    try:
-        signal.setitimer(signal.ITIMER_REAL, 0.05)
-        with pytest.raises(KeyboardInterrupt):
-            spin(np.ones(1))
-    finally:
-        signal.signal(signal.SIGALRM, previous)
+    with interrupted():
+        spin(np.ones(1))
     assert_same(spin(np.zeros(1)), np.zeros(1))
 
 

@@ -1,18 +1,16 @@
 """Imports, threads, forks and memory."""
 
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from platforms import on_linux, on_posix
 from scripts import run_script
 
 import tracer
 from tracer.backends.kernels.llvm.jit import host_target
 from tracer.backends.settings import thread_count
-
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 @pytest.mark.slow
@@ -142,6 +140,7 @@ FORKS = """
 
 @pytest.mark.parametrize("forks", [1, pytest.param(4, marks=pytest.mark.slow)])
 @pytest.mark.slow
+@on_posix
 def test_a_fork_and_an_exit_are_clean_while_other_threads_call_draw_and_compile(tmp_path, forks):
     assert run_script(tmp_path, FORKS, str(forks), TRACER_NUM_THREADS=3) == ["0"] * forks
 

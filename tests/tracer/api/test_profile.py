@@ -46,7 +46,7 @@ def test_the_page_has_heat_and_the_trace_nests(tmp_path):
     assert sum(found._comparison()._description.seconds.values()) > 0
     found.save(tmp_path / "page.html")
     found.save_trace(tmp_path / "trace.json")
-    whole, *events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    whole, *events = json.loads((tmp_path / "trace.json").read_text("utf-8"))["traceEvents"]
     assert {"node", "statement"} <= {event["cat"] for event in events}
     assert all(event["ts"] + event["dur"] <= whole["dur"] * 1.001 for event in events)
     with pytest.raises(ValueError, match=r"\.html, \.json or \.txt"):
@@ -110,7 +110,7 @@ def test_tensorboard_gets_the_chrome_trace(tmp_path):
     tracer.summary.trace_on(graph=False, profiler=True)
     tracer.function(lambda x: x + 1, strict=True)(X)
     tracer.summary.trace_export("run", tmp_path)
-    assert json.loads((tmp_path / "run" / "trace.json").read_text())["traceEvents"]
+    assert json.loads((tmp_path / "run" / "trace.json").read_text("utf-8"))["traceEvents"]
 
 
 def test_explain_tells_what_did_not_fuse_and_what_to_do():

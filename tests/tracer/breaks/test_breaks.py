@@ -315,7 +315,7 @@ def test_a_file_that_is_left_open_closes_when_the_call_returns(however_small, tm
     with warnings.catch_warnings(action="ignore"):
         compiled = tracer.function(run)
         compiled(X, str(tmp_path / "total"))
-    assert compiled._pieces.runs and (tmp_path / "total").read_text() == "18.0"
+    assert compiled._pieces.runs and (tmp_path / "total").read_text("utf-8") == "18.0"
 
 
 def test_an_effect_before_what_only_python_can_finish_is_a_break(capsys):
@@ -398,7 +398,7 @@ def test_explain_compare_and_profile_show_the_pieces(tmp_path):
     assert len(profile.steps) == 2 and sum(profile.phases.values()) == pytest.approx(profile.seconds)
     for name in ("profile.html", "profile.json"):
         profile.save(tmp_path / name)
-        assert "noisy, line" in (tmp_path / name).read_text()
+        assert "noisy, line" in (tmp_path / name).read_text("utf-8")
 
 
 def test_a_wrapper_around_a_librarys_c_code_runs_as_it_is():

@@ -148,7 +148,7 @@ def test_a_result_that_differs_without_a_cause_is_not_written(cli, monkeypatch):
     monkeypatch.setattr(pipeline, "_DEFAULTS", [("faulty", "constant_folding", swap)])
     Path("out.onnx").write_text("earlier")
     assert "nothing was written" in cli("optimize m.onnx -o out.onnx", status=1)
-    assert Path("out.onnx").read_text() == "earlier"
+    assert Path("out.onnx").read_text("utf-8") == "earlier"
 
 
 @pytest.mark.parametrize(
@@ -275,7 +275,7 @@ def test_a_mistyped_command_says_what_is_wrong(capsys, line, message):
 
 def test_compare_prints_and_saves_a_page(cli):
     assert "Identity" in cli("compare m.onnx -o page.html")
-    assert "<html" in Path("page.html").read_text()
+    assert "<html" in Path("page.html").read_text("utf-8")
 
 
 def test_info_names_versions_and_providers(cli):

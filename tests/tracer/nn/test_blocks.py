@@ -6,6 +6,7 @@ import pickle
 
 import numpy as np
 import pytest
+from platforms import on_posix
 from safetensors.numpy import load_file
 
 import tracer
@@ -199,6 +200,7 @@ def test_gradients_are_divided_and_then_clipped(settings, expected):
     np.testing.assert_allclose(weight.data(), expected)
 
 
+@on_posix
 def test_a_parameter_file_keeps_its_permissions_and_only_a_file_is_replaced(tmp_path):
     (net := mlp())(X)
     (path := tmp_path / "private").touch(0o600)

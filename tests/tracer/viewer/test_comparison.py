@@ -90,7 +90,7 @@ def test_colour_is_only_for_a_terminal(monkeypatch, tmp_path, capsys):
     assert "\x1b[31m- %2" in str(comparison)
     assert re.sub(r"\x1b\[\d+m", "", str(comparison)) == plain
     comparison.save(tmp_path / "diff.txt")
-    assert (tmp_path / "diff.txt").read_text() == plain + "\n"
+    assert (tmp_path / "diff.txt").read_text("utf-8") == plain + "\n"
     monkeypatch.setenv("NO_COLOR", "1")
     assert str(comparison) == plain
 
@@ -99,7 +99,7 @@ def test_an_unknown_ending_is_refused_and_the_file_kept(tmp_path):
     (tmp_path / "model.onnx").write_text("mine")
     with pytest.raises(ValueError, match=r"\.html, \.dot or \.txt"):
         compiled(wasteful).compare(X).save(tmp_path / "model.onnx")
-    assert (tmp_path / "model.onnx").read_text() == "mine"
+    assert (tmp_path / "model.onnx").read_text("utf-8") == "mine"
 
 
 def test_arguments_state_and_random_streams_are_left_alone(capsys):

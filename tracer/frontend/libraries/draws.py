@@ -24,7 +24,11 @@ from tracer.ir import dims
 from tracer.ir.graph import FLOAT64, INT64
 
 _Size = Integers | None
-_LARGEST_POISSON_MEAN = 9.223372006484771e18
+
+
+def _whole(is_legacy: bool) -> np.iinfo[Any]:
+    """The integers that a generator gives. Those of `RandomState` are C's `long`, which has 32 bits on Windows."""
+    return np.iinfo("long" if is_legacy else INT64)
 
 
 def _not_negative(value: ArrayLike, name: str) -> Tensor:
@@ -63,17 +67,19 @@ def _uniform(is_legacy: bool, low: ArrayLike = 0.0, high: ArrayLike = 1.0, size:
 def _poisson(is_legacy: bool, lam: ArrayLike = 1.0, size: _Size = None) -> list[Tensor]:
     mean = tensor(lam, FLOAT64)
     require(mean >= 0, ValueError("lam < 0 or lam is NaN"))
-    require(mean <= _LARGEST_POISSON_MEAN, ValueError("lam value too large"))
+    most = _whole(is_legacy).max
+    require(mean <= most - 10 * most**0.5, ValueError("lam value too large"))
     return [mean]
 
 
 def _integers(is_legacy: bool, low: ArrayLike, high: ArrayLike | None = None, size: _Size = None) -> list[Tensor]:
     """Unlike the other draws, this one does not check its limits if `size` is 0."""
     start, end = (tensor(x, INT64) for x in ((0, low) if high is None else (low, high)))
-    require(
-        (start < end) | (size is not None and tensor(size) == 0),
-        ValueError("high <= 0" if high is None else "low >= high"),
-    )
+    is_empty = size is not None and tensor(size) == 0
+    if (whole := _whole(is_legacy)).bits < 64:
+        require((start >= whole.min) | is_empty, ValueError(f"low is out of bounds for {whole.dtype}"))
+        require((end <= whole.max + 1) | is_empty, ValueError(f"high is out of bounds for {whole.dtype}"))
+    require((start < end) | is_empty, ValueError("high <= 0" if high is None else "low >= high"))
     return [start, end]
 
 
@@ -142,4 +148,6 @@ def simple_draw(trace: Recording, stream: RuntimeObject, kind: type, name: str, 
     given["size"] = from_dim(dims.product(shape)) if shape else None
     dtype = INT64 if is_whole or name == "poisson" else FLOAT64
     value = trace.effects.draw(stream, name, [x.value for x in _OPERANDS[name](**given)], dtype, shape)
+    if shape and dtype == INT64 and _whole(is_legacy).bits < 64:
+        return new_array(value).astype(_whole(is_legacy).dtype)
     return new_array(value) if shape else (TracedScalar if name == "integers" else TracedNumber)(value)

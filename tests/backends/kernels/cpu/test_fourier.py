@@ -1,14 +1,13 @@
 """Generated FFTs against NumPy's in extended precision, between guard pages."""
 
-import platform
 from unittest import mock
 
 import numpy as np
 import pytest
 from guard_pages import guarded, guarded_kernels
+from platforms import BASELINE
 
 import tracer
-from tracer.backends.kernels.target import BASELINE_X86
 from tracer.backends.runtime import session
 
 # A shape and an axis: each radix, each number of lanes, vectors that overlap, blocks for the cache, and threads.
@@ -54,10 +53,9 @@ def test_norms(norm):
         check(tracer.function(transforms, strict=True), *signals((2, 128), "float32"), 1, norm)
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the code would be for another processor")
 @pytest.mark.parametrize("axis", [0, 1])
 def test_without_avx2_or_fma(axis):
-    with guarded_kernels(), mock.patch.object(session, "host_target", lambda: BASELINE_X86):
+    with guarded_kernels(), mock.patch.object(session, "host_target", lambda: BASELINE):
         check(tracer.function(transforms, strict=True), *signals((40, 96), "float32"), axis)
 
 

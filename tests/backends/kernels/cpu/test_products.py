@@ -1,15 +1,16 @@
 """Matrix products that kernels compute themselves. Small whole numbers make every order of summing exact."""
 
-import platform
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from comparing import check
+from comparing import assert_same, check
+from guard_pages import guarded, guarded_kernels
+from platforms import BASELINE
 
 import tracer
 from tracer.backends.kernels.llvm.jit import host_target
-from tracer.backends.kernels.target import BASELINE_X86
+from tracer.backends.kernels.target import AVX512, NEON
 from tracer.backends.runtime import session
 
 
@@ -19,6 +20,14 @@ def matrix(*shape, dtype=np.float64):
 
 def products(a, b, a_turned, b_turned):
     return a @ b, a_turned.T @ b, a @ b_turned.T, a_turned.T @ b_turned.T
+
+
+# LLVM cuts vectors to the size that this processor has, so the tiles of any other can be tried here.
+@pytest.fixture(params=[None, NEON, AVX512], ids=["host", "NEON", "AVX-512"])
+def any_tiles(request, monkeypatch):
+    if request.param:
+        target = replace(host_target(), multiplier=request.param, has_tuned_products=True)
+        monkeypatch.setattr(session, "host_target", lambda: target)
 
 
 @pytest.mark.parametrize(
@@ -32,18 +41,20 @@ def products(a, b, a_turned, b_turned):
         (50, 2, 48, "d"),
     ],
 )
-def test_any_layout_and_ragged_edges(rows, inner, columns, dtype):
+def test_any_layout_and_ragged_edges(rows, inner, columns, dtype, any_tiles):
     a, b = matrix(rows, inner, dtype=dtype), matrix(inner, columns, dtype=dtype)
-    check(products, (a, b, a.T.copy(), b.T.copy()))
+    with guarded_kernels():
+        found = tracer.function(products, strict=True)(*map(guarded, (a, b, a.T.copy(), b.T.copy())))
+    assert_same(found, (a @ b,) * 4)
 
 
 @pytest.mark.parametrize("dtype", "fd")
-def test_a_matrix_times_its_own_transpose(dtype):
+def test_a_matrix_times_its_own_transpose(dtype, any_tiles):
     check(lambda a: (a @ a.T, a.T @ a, a[1:] @ a[:-1].T), (matrix(157, 803, dtype=dtype),))
 
 
 @pytest.mark.parametrize(
-    "target", [BASELINE_X86, replace(host_target(), has_tuned_products=False)], ids=["sse", "host"]
+    "target", [BASELINE, replace(host_target(), has_tuned_products=False)], ids=["baseline", "host"]
 )
 def test_other_processors_leave_large_products_to_onnxruntime(monkeypatch, target):
     def chain(a, b):
@@ -51,8 +62,6 @@ def test_other_processors_leave_large_products_to_onnxruntime(monkeypatch, targe
             a = a @ b % 5
         return a @ b.T, a[:9] @ b.T, np.stack([a, b]) @ b.T
 
-    if target is BASELINE_X86 and platform.machine() != "x86_64":
-        pytest.skip("needs an x86 processor")
     monkeypatch.setattr(session, "host_target", lambda: target)
     text = check(chain, (matrix(200, 200), matrix(200, 200).T.copy())).explain()
     assert (text.count("by onnxruntime"), text.count("by generated code")) == (3, 1)
@@ -83,7 +92,7 @@ def test_views_and_stacks_are_read_where_they_lie():
 
 
 @pytest.mark.parametrize("rows", [5, 100])
-def test_sizes_far_from_those_traced(rows):
+def test_sizes_far_from_those_traced(rows, any_tiles):
     signature = [tracer.Spec((rows if rows < 10 else "m", "k"), float), tracer.Spec(("k", "n"), float)]
     multiply = tracer.function(lambda a, b: a @ b, strict=True, input_signature=signature)
     for inner, columns in [(0, 9), (1, 1), (17, 0), (300, 700), (33, 5)]:

@@ -47,7 +47,7 @@ def wrong_sine(monkeypatch):
 
 
 def assert_untouched(path):
-    assert (os.listdir(path.parent), path.read_text()) == ([path.name], "old")
+    assert (os.listdir(path.parent), path.read_text("utf-8")) == ([path.name], "old")
 
 
 def in_place(x):

@@ -14,6 +14,7 @@ import pytest
 import scipy.linalg
 from comparing import assert_same
 from onnx.reference import ReferenceEvaluator
+from platforms import on_posix
 
 import tracer
 from tracer import Spec
@@ -83,6 +84,7 @@ def test_a_number_that_python_needs_is_fixed_inside_a_container_too(exported):
     assert_same(session.run(None, {"x": X, "how_gain": np.array(3.0)}), [X.sum(0) * 3])
 
 
+@on_posix
 def test_a_file_keeps_its_permissions_and_only_a_file_is_replaced(tmp_path):
     (path := tmp_path / "private.onnx").touch(0o600)
     strict(lambda x: -x).export(path, X)
@@ -177,7 +179,7 @@ def test_a_refusal_names_its_cause_and_leaves_the_old_file(tmp_path, function, o
     # Only the first line counts, since the second quotes the table above.
     with pytest.raises(error, match=f"^.*{message}"):
         strict(function).export(path, X, **options)
-    assert path.read_text() == "old"
+    assert path.read_text("utf-8") == "old"
 
 
 def test_the_opset_can_be_chosen(tmp_path):

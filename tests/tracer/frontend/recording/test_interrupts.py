@@ -4,31 +4,16 @@ import contextlib
 import functools
 import io
 import random
-import signal
 import sys
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from platforms import interrupted
 
 import tracer
 
 strict = functools.partial(tracer.function, strict=True)
-
-
-@contextlib.contextmanager
-def interrupted(error=KeyboardInterrupt):
-    def handler(*_):
-        raise error
-
-    previous = signal.signal(signal.SIGALRM, handler)
-    signal.setitimer(signal.ITIMER_REAL, 0.1)
-    try:
-        with pytest.raises(error):
-            yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
 
 
 @pytest.mark.slow
