@@ -1,10 +1,10 @@
-PYTHON ?= python3
-BIN := .venv/bin
+PYTHON ?= $(if $(filter Windows_NT,$(OS)),python,python3)
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 SUDO = $(if $(filter 0,$(shell id -u)),,sudo -n)
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: demo test test-slow test-downloads fuzz browser webgpu runtimes lint typecheck bench
+.PHONY: demo test test-slow test-downloads test-arm test-windows fuzz browser webgpu runtimes headers emulators lint typecheck bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -17,6 +17,30 @@ test-slow: .venv/installed-dev
 
 test-downloads: .venv/installed-dev
 	$(BIN)/pytest -q -rfEs -n auto --dist loadgroup -m downloads
+
+# The demo and a share of the tests, on another system's Python. `make test-arm ARGS=tests/ir` runs other tests.
+EMULATED = pytest -q -rfE -n auto --dist loadgroup -p no:cacheprovider
+test-arm test-windows: test-%: .tools/%/installed
+	.tools/$*/python examples/demo.py
+	.tools/$*/python -m $(EMULATED) $(or $(ARGS),@.ci/platforms/$*.txt)
+
+emulators: .tools/arm/installed .tools/windows/installed
+
+.tools/arm/installed .tools/windows/installed: .tools/%/installed: .ci/platforms/%.sh .venv/installed
+	rm -rf $(@D)
+	CONDA="$(CONDA)" SUDO="$(SUDO)" $< $(@D) $(BIN)/pip \
+		numpy onnx onnxruntime llvmlite onnx-ir platformdirs ml_dtypes pytest pytest-xdist hypothesis mpmath scipy
+	touch $@
+
+# Zig's clang with the headers of every system, and onnxruntime's header, against which foreign calls are checked.
+headers: .venv/installed-dev .tools/onnxruntime/installed
+	$(BIN)/pip install -q ziglang
+
+.tools/onnxruntime/installed:
+	@test -n "$(CONDA)" || { echo "the header comes from conda-forge: install micromamba, mamba or conda" >&2; exit 1; }
+	rm -rf $(@D)
+	"$(CONDA)" create -q -y -p "$(CURDIR)/$(@D)" --override-channels -c conda-forge --no-deps 'onnxruntime-cpp=*=*cpu*'
+	touch $@
 
 # New generated programs and damaged files, this many of each kind.
 PROGRAMS ?= 10000

@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 import pytest
-from gpus import use_lavapipe
+from platforms import use_lavapipe
 
 from tracer.backends.errors import ProviderError
 from tracer.backends.providers import resolve

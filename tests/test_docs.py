@@ -76,4 +76,4 @@ def test_the_architecture_names_the_folders_that_there_are():
     named = set(re.findall(r"`((?:tracer|ir|backends|tests|docs)/[\w/.]*)`", text))
     assert not [path for path in named if not (ROOT / path).exists()]
     folders = [file.parent for top in ("tracer", "backends", "ir") for file in (ROOT / top).glob("*/__init__.py")]
-    assert not [folder for folder in folders if f"{folder.relative_to(ROOT)}/" not in text]
+    assert not [folder for folder in folders if f"{folder.relative_to(ROOT).as_posix()}/" not in text]

@@ -21,9 +21,9 @@ unpack arm64 "$root" python3 libstdc++6
 python=$(realpath "$root/usr/bin/python3") && version=${python##*python}
 
 site=$root/usr/lib/python3/dist-packages
-"$pip" install -q --target "$site" --python-version "$version" --only-binary=:all: \
+"$pip" install -q --no-warn-conflicts --target "$site" --python-version "$version" --only-binary=:all: \
     --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 --platform manylinux2014_aarch64 "$@"
-"$pip" install -q --target "$site" --no-deps -e .
+"$pip" install -q --no-warn-conflicts --target "$site" --no-deps -e .
 
 # qemu 7.2 shows the host's cpuinfo, on which `import onnxruntime` crashes. These are the lines of a Neoverse N1.
 mkdir -p "$root/proc"

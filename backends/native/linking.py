@@ -21,7 +21,7 @@ def _compiler() -> list[str]:
     """Few Windows machines have one, and `pip` can install Zig's."""
     if named := os.environ.get("CC", "").strip():
         return [named] if shutil.which(named) else shlex.split(named)
-    if found := next(filter(shutil.which, ("cc", "gcc", "clang")), None):
+    if found := next(filter(shutil.which, ("cc", "gcc")), None):
         return [found]
     return [sys.executable, "-m", "ziglang", "cc"] if importlib.util.find_spec("ziglang") else ["cc"]
 
@@ -37,7 +37,7 @@ def linked(modules: Sequence[Module]) -> bytes:
             arguments = "-shared", "-o", library, *objects, *HOST.linker_flags
             done = subprocess.run([*command, *arguments], cwd=folder, capture_output=True)
         except FileNotFoundError:
-            advice = "Install gcc or clang, run `pip install ziglang`, or name one in the environment variable CC"
+            advice = "Install gcc, run `pip install ziglang`, or name one in the environment variable CC"
             raise OSError(
                 f"a native file needs a C compiler to link it, and {command[0]!r} was not found. {advice}"
             ) from None

@@ -135,17 +135,20 @@ def _kinds(name: str) -> list[type]:
     return [int if name == "randrange" else float, *map(type, _DRAWS[name][1][0])]
 
 
-@functools.cache
-def _code() -> MachineCode | None:
-    if not _has_known_layout():
-        return None
-    module = Module(host_target())
+def define_draws(module: Module) -> None:
     _define_reserve(module)
     _define_give_back(module)
     for name, (draw, _) in _DRAWS.items():
         result, *parameters = (I64 if kind is int else _DOUBLE for kind in _kinds(name))
         fn = module.define(f"draw_{name}", result, [PTR, *parameters], exported=True)
         fn.returns(draw(*fn.args))
+
+
+@functools.cache
+def _code() -> MachineCode | None:
+    if not _has_known_layout():
+        return None
+    define_draws(module := Module(host_target()))
     return MachineCode(module)
 
 

@@ -176,6 +176,9 @@ def _define_scatters(module: Module) -> None:
             done.set(end)
 
 
+ROUTINES = _define_numbers, _define_each, _define_stores, _define_arrays, _define_scatters
+
+
 def _has_known_layout() -> bool:
     def field(item: object, position: int, kind: Any = ctypes.c_ssize_t) -> Any:
         return kind.from_address(id(item) + _HEADER + 8 * position).value
@@ -207,7 +210,7 @@ def _built() -> _Routines | None:
     if not has_gil or obstacle() or not _has_known_layout():
         return None
     module = Module(host_target())
-    for define in (_define_numbers, _define_each, _define_stores, _define_arrays, _define_scatters):
+    for define in ROUTINES:
         define(module)
     code, held, number = MachineCode(module), ctypes.py_object, ctypes.c_int64
     signature = ctypes.PYFUNCTYPE(number, held, number, held, held, number, number)

@@ -75,7 +75,8 @@ def _sharing(result, args):
 
 
 def _difference(got, want, ours, theirs, line):
-    if type(got) is not type(want):
+    # On Windows `np.intc` is a second class for the dtype int32.
+    if type(got) is not (np.int32 if type(want) is np.intc else type(want)):
         return " ".join(f"{got!r} ({type(got).__name__}) for {want!r} ({type(want).__name__})".split())
     if isinstance(want, list | tuple):
         if len(got) != len(want):

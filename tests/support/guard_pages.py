@@ -26,7 +26,9 @@ def _forbid(page):
 
 def _block(size, at_start):
     pages = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, pages + 2 * mmap.PAGESIZE), np.uint8)
+    mapped = mmap.mmap(-1, pages + 2 * mmap.PAGESIZE)
+    # Through ctypes, since only Linux can show that two maps without a file share no memory.
+    memory = np.frombuffer((ctypes.c_char * len(mapped)).from_buffer(mapped), np.uint8)
     # Not zeros, which would hide the use of memory that was never written.
     memory[:] = 0xA5
     for offset in (0, pages + mmap.PAGESIZE):

@@ -21,6 +21,21 @@ IS_WINDOWS = sys.platform == "win32"
 EMULATOR = os.environ.get("TRACER_TEST_EMULATED")
 # The oldest processor whose code runs here.
 BASELINE = BASELINE_X86 if host_target().is_x86 else dataclasses.replace(ARM64.target, has_python=True)
+LAVAPIPE = Path(os.environ.get("TRACER_LAVAPIPE") or Path(__file__).parents[2] / ".tools" / "lavapipe")
+
+
+def use_lavapipe():
+    """Sets up the Vulkan driver that `make webgpu` installs, with which WebGPU needs no GPU.
+
+    Has to run before the provider loads. A driver that the environment names is left in place.
+    """
+    drivers = sorted(LAVAPIPE.glob("share/vulkan/icd.d/lvp_icd.*.json"))
+    # An emulated Python sees the same folder, but cannot load what is in it.
+    if drivers and not EMULATOR:
+        os.environ.setdefault("VK_ICD_FILENAMES", str(drivers[0]))
+        os.environ.setdefault("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
+        # The provider opens the loader by name, which finds one that is already loaded.
+        ctypes.CDLL(str(LAVAPIPE / "lib" / "libvulkan.so.1"))
 
 
 def _can_link():

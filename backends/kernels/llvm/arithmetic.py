@@ -106,6 +106,10 @@ _SIGNED: _Table = (_SHARED | _ORDERED) | {
     "minimum": _intrinsic("smin"),
     "right_shift": _shift("ashr"),
 }
+_CHOICES: _Table = {
+    "maximum": lambda a, b: a.ne(a).select(a, (a > b).select(a, b)),
+    "minimum": lambda a, b: a.ne(a).select(a, (a < b).select(a, b)),
+}
 _FLOAT: _Table = (_SHARED | _ORDERED) | {
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
     "divide": operator.truediv,
@@ -116,8 +120,7 @@ _FLOAT: _Table = (_SHARED | _ORDERED) | {
     "fmod": division.fmod,
     "absolute": operator.abs,
     "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, x.eq(0).select(0, x))),
-    "maximum": lambda a, b: a.ne(a).select(a, (a > b).select(a, b)),
-    "minimum": lambda a, b: a.ne(a).select(a, (a < b).select(a, b)),
+    **_CHOICES,
     "isnan": lambda x: x.ne(x),
     "signbit": lambda x: x.bits() < 0,
 }
@@ -152,7 +155,7 @@ def apply(op: str, dtype: DType, args: Sequence[Reg], constant: Any = None) -> R
     if dtype != "float16":
         return _apply(op, dtype, args, constant)
     # NumPy's float16 loops, unlike its others, give the first of two equal operands.
-    result = _apply(op, dtype, args[::-1] if op in ("maximum", "minimum") else args, constant)
+    result = _apply(op, dtype, args[::-1] if op in _CHOICES else args, constant)
     return halves.rounded(result) if result.type.is_float else result
 
 
@@ -168,4 +171,7 @@ def _apply(op: str, dtype: DType, args: Sequence[Reg], constant: Any) -> Reg:
         return short
     if dtype.kind == "f" and op in ELEMENTARY:
         return elementary.apply(op, *args)
+    if op in _CHOICES and dtype in ("float32", "float64") and not args[0].fn.module.target.is_x86:
+        # NumPy uses Arm's own instructions, to which -0 is less than 0.
+        return args[0].fn.intrinsic(op, *args)
     return _TABLES[dtype.kind][op](*args)

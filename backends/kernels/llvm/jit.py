@@ -73,7 +73,9 @@ def host_target() -> Target:
 
 
 def _triple(target: Target) -> str:
-    return target.triple or str(_binding().get_process_triple())
+    triple = target.triple or str(_binding().get_process_triple())
+    # On Windows, MinGW's tools link a native file.
+    return triple if target.has_python else triple.replace("-msvc", "-gnu")
 
 
 def _machine(target: Target) -> Any:

@@ -175,6 +175,13 @@ def test_two_libraries_in_one_session_and_the_wrong_one():
     assert np.array_equal(onnxruntime.InferenceSession(first.path, options).run(None, {"x": x}), first(x))
 
 
+def test_rare_arguments_get_the_systems_own_functions():
+    def rare(x):
+        return np.sin(x * 1e22) + np.cos(x * 3e15) + np.tan(x * 1e300) + (x * 1e200) % 7
+
+    native(rare, x := np.arange(1.0, 9.0)).agrees(x, tolerance=1e-14)
+
+
 def test_the_same_function_gives_the_same_bytes():
     paths = [(file := native(smooth, normal(9)), file.path, library_path(file.path)) for _ in range(2)]
     assert [path.read_bytes() for path in paths[0][1:]] == [path.read_bytes() for path in paths[1][1:]]

@@ -4,6 +4,7 @@ import os
 import ml_dtypes
 import numpy as np
 import pytest
+from platforms import EMULATOR
 
 import tracer
 
@@ -84,6 +85,7 @@ def test_maps_of_other_dtypes(lines, load, tmp_path):
     lines.agree("w[1]  |  w.T.astype('f4') * 2", lambda: {"w": weights})
 
 
+@pytest.mark.skipif(EMULATOR == "wine", reason="Wine gives no inode for a file that is mapped")
 @pytest.mark.parametrize("plain", [np.asanyarray, np.asarray])
 def test_two_maps_of_one_file_are_not_taken_to_be_apart(load, tmp_path, plain):
     def f(a, b):

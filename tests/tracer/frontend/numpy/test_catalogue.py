@@ -146,7 +146,7 @@ def test_a_failure_names_its_share():
 
 def test_everything_has_a_sample():
     # C's integer types are the sized ones under names that differ between platforms.
-    known = {entry.key for entry in catalogue.entries()} | {np.longlong, np.ulonglong}
+    known = {entry.key for entry in catalogue.entries()} | {np.longlong, np.ulonglong, np.intc, np.uintc}
     own = "tracer.transforms", "tracer.nn", "tracer.autograd", "tracer.api.device_put"
     known |= {key for key in FUNCTIONS if str(getattr(key, "__module__", "")).startswith(own)}
     # These make pandas objects, which samples cannot compare. The tests in `frontend/pandas/` cover them.

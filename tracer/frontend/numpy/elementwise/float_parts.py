@@ -34,7 +34,11 @@ def frexp(given: Tensor) -> tuple[Any, Any]:
     # Next to a power of two, the logarithm may round across it.
     scaled = size / _power_of_two(guess)
     mantissa = select(scaled < 1, scaled, select(scaled < 2, scaled * 0.5, scaled * 0.25))
-    return select(is_ordinary, np.copysign(mantissa, x), x), guess + (scaled >= 1) + (scaled >= 2)
+    exponent = guess + (scaled >= 1) + (scaled >= 2)
+    # That of an infinity or a NaN is the C library's choice: 0, or on Windows -1.
+    if unspecified := int(np.frexp(np.inf)[1]):
+        exponent = select(np.isfinite(x), exponent, unspecified)
+    return select(is_ordinary, np.copysign(mantissa, x), x), exponent
 
 
 @rule(np.ldexp)
