@@ -163,22 +163,30 @@ class Drawing:
             self.let_go()
             self._serve(number, table)
             return
-        node = self._draws[~number]
+        # Finding a generator may take its lock, to save its state. So none is held meanwhile, and then all are taken
+        # in one order, so that two threads cannot each wait for the other.
+        self._release()
+        (ctypes.c_size_t * 2).from_address(table)[:] = self._source(self._draws[~number])
+        for _, (lock, _) in sorted(self._wanted.items()):
+            lock.acquire()
+            self._held.append(lock)
+
+    def _source(self, node: Node) -> list[Any]:
         generator = self._hosts[node.attrs["generator"]]()
-        answer = (ctypes.c_size_t * 2).from_address(table)
         if isinstance(generator, random.Random):
-            answer[:] = self._reserve(generator, node.attrs["draw"])
-            return
+            return self._reserve(generator, node.attrs["draw"])
         is_legacy = isinstance(generator, np.random.RandomState)
         kind = is_legacy, node.attrs["draw"]
         if kind not in _natives:
             # If two threads both make it, the first stays: it may be running.
             with NATIVE.lock:
                 _natives.setdefault(kind, _native(*kind))
-        native = _natives[kind]
-        if native:
-            self._hold((generator._bit_generator if is_legacy else generator.bit_generator).lock, generator)
-        answer[:] = [native[0], _state_of(generator)] if native else [0, 0]
+        if not (native := _natives[kind]):
+            return [0, 0]
+        lock = (generator._bit_generator if is_legacy else generator.bit_generator).lock
+        self._wanted.setdefault(id(lock), (lock, []))[1].append(generator)
+        _holders.add(self)
+        return [native[0], _state_of(generator)]
 
     def _reserve(self, generator: random.Random, name: str) -> list[Any]:
         if not (function := twister.native_draw(generator, name)):
@@ -187,17 +195,6 @@ class Drawing:
             self._reserved[generator] = twister.Reservation(generator)
         self._reserved[generator].open(name)
         return [function, self._reserved[generator].address]
-
-    def _hold(self, lock: Any, generator: Any) -> None:
-        if id(lock) not in self._wanted:
-            self._wanted[id(lock)] = lock, []
-            _holders.add(self)
-            # Always in one order, so that two threads cannot each wait for the other.
-            self._release()
-            for _, (each, _) in sorted(self._wanted.items()):
-                each.acquire()
-                self._held.append(each)
-        self._wanted[id(lock)][1].append(generator)
 
     def _release(self) -> None:
         while self._held:

@@ -42,7 +42,8 @@ def is_ours(module: object) -> bool:
 def class_fields(cls: type) -> Iterator[tuple[type, str]]:
     """Each public attribute that is plain data, after the class that defines it."""
     for owner in cls.__mro__:
-        for name, default in vars(owner).items():
+        # A copy, since from Python 3.14 on a look at a class's annotations adds to its attributes.
+        for name, default in vars(owner).copy().items():
             if not name.startswith("_") and not callable(default) and not hasattr(default, "__get__"):
                 yield owner, name
 

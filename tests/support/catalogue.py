@@ -27,6 +27,7 @@ import contextlib
 import functools
 import re
 import subprocess
+import sys
 import warnings
 import zlib
 from pathlib import Path
@@ -60,6 +61,8 @@ class Sample(NamedTuple):
         if dtype == "uint64" and re.search(r"item\(|tolist", self.line):
             return False  # A computed Python int past 64 bits is refused.
         kind = np.dtype(dtype).kind
+        if (sys.platform, kind, case) == ("win32", "c", "special"):
+            return False  # Microsoft's complex functions depart from C's rules for infinities and NaNs.
         return self.excluded.isdisjoint([dtype, kind, case, f"{kind}-{case}"])
 
 

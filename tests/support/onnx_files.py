@@ -2,7 +2,9 @@
 
 import collections
 import copy
+import shutil
 import tempfile
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -54,8 +56,8 @@ def assert_close(got, want, tolerance):
 
 class File:
     def __init__(self, function, *args, threads=1, **settings):
-        self.function, self._folder = function, tempfile.TemporaryDirectory()
-        self.path = Path(self._folder.name, "model.onnx")
+        self.function, self.path = function, Path(tempfile.mkdtemp(), "model.onnx")
+        weakref.finalize(self, shutil.rmtree, self.path.parent, ignore_errors=True)
         tracer.function(function, strict=True).export(self.path, *args, **settings)
         self.model = onnx.load(self.path)
         onnx.checker.check_model(self.model, full_check=True)

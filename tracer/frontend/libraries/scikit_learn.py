@@ -29,10 +29,10 @@ from tracer.frontend.objects.proxies import Foreign
 from tracer.frontend.python.prelude import traced
 from tracer.ir.graph import Array
 
-# A release whose nodes hold more, such as sets of categories, may split in other ways.
+# A release whose nodes hold more may split in other ways.
 _NODE_FIELDS = frozenset(
     """left_child right_child feature threshold impurity n_node_samples weighted_n_node_samples
-    missing_go_to_left""".split()
+    missing_go_to_left split_kind left_cat_bitset""".split()
 )
 
 
@@ -90,7 +90,10 @@ class _Tree(Foreign):
 def _tree(real: Any, path: Path) -> _Tree:
     if current().has_guards or type(real).__name__ != "Tree" or not real.node_count:
         raise NoLowering
-    if set(real.__getstate__()["nodes"].dtype.names) != _NODE_FIELDS:
+    # Only a split of kind 0 compares with a threshold. The others are on categories.
+    nodes = real.__getstate__()["nodes"]
+    on_categories = "split_kind" in nodes.dtype.names and nodes["split_kind"][real.children_left >= 0].any()
+    if on_categories or not _NODE_FIELDS.issuperset(nodes.dtype.names):
         raise NoLowering
     return _Tree(real, path)
 

@@ -179,7 +179,8 @@ def _(items: Iterable[Any], /, start: Any = 0) -> Any:
     if isinstance(items, list | tuple) and not any(isinstance(item, StandIn) for item in (*items, start)):
         return sum(items, start)
     if sys.version_info >= (3, 12):
-        return prelude.compensated_total(items, start, _is_unboxed_as)
+        kinds = (float, int, bool) if sys.version_info >= (3, 14) else (float,)
+        return prelude.compensated_total(items, start, _is_unboxed_as, kinds)
     return prelude.fold(operator.add, items, start)
 
 

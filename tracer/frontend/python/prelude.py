@@ -39,15 +39,18 @@ def collect(iterable: Iterable[Any]) -> list[Any]:
 
 
 @traced
-def compensated_total(iterable: Iterable[Any], start: Any, is_a: Callable[..., Any]) -> Any:
-    """`sum` from Python 3.12 on, which keeps the rounding errors of Python's own floats and adds them at the end."""
+def compensated_total(iterable: Iterable[Any], start: Any, is_a: Callable[..., Any], kinds: tuple[type, ...]) -> Any:
+    """`sum` from Python 3.12 on, which keeps the rounding errors of a float total and adds them at the end.
+
+    `kinds` are the types of the items whose errors it keeps.
+    """
     lost, compensates = 0.0, is_a(start, float, int)
     for item in iterable:
         if compensates and not is_a(item, float, int, bool):
             start, compensates = (_corrected(start, lost) if is_a(start, float) else start) + item, False
-        elif compensates and is_a(start, float) and is_a(item, float):
-            rounded = start + item
-            lost += (start - rounded) + item if abs(start) >= abs(item) else (item - rounded) + start
+        elif compensates and is_a(start, float) and is_a(item, *kinds):
+            rounded, term = start + item, item * 1.0
+            lost += (start - rounded) + term if abs(start) >= abs(term) else (term - rounded) + start
             start = rounded
         else:
             start = start + item

@@ -1,5 +1,6 @@
 """Where Python works, so does a decorated call, and where Python raises, it raises the same."""
 
+import contextlib
 import functools
 import random
 import traceback
@@ -93,7 +94,12 @@ def test_eigenvalues_of_drawn_matrices_may_be_real_or_complex():
         np.random.seed(1)
         return [function() for _ in range(10)]
 
-    with falls_back("eigenvalues are all real"):
+    # The newest NumPy gives complex numbers always.
+    with (
+        falls_back("eigenvalues are all real")
+        if np.linalg.eigvals(np.eye(2)).dtype == float
+        else contextlib.nullcontext()
+    ):
         assert_same(outcomes(tracer.function(run)), outcomes(run))
 
 

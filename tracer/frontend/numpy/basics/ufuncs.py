@@ -307,7 +307,14 @@ def _clip(
     *,
     min: ArrayLike | None = None,
     max: ArrayLike | None = None,
+    casting: str = "same_kind",
 ) -> Any:
+    given = [x for x in (a, a_min, a_max, out, min, max) if x is not None and x is not NOT_GIVEN]
+    is_uniform = all(
+        isinstance(x, Tensor | np.ndarray) and not weak_type(x) and x.dtype == tensor(a).dtype for x in given
+    )
+    if casting != "same_kind" and not (is_uniform and casting in ("no", "equiv", "safe", "unsafe")):
+        raise NoLowering("a rule for `casting`, where something has to be cast")
     if a_min is a_max is NOT_GIVEN:
         return _clip_method(a, min, max, out)
     if a_min is NOT_GIVEN or a_max is NOT_GIVEN:

@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -134,6 +136,8 @@ def test_multi_dot_takes_the_cheapest_order():
 
 def test_eigenvalues_take_the_dtype_of_each_call():
     eigvals = tracer.function(lambda a: np.linalg.eigvals(a) * 2)
-    with pytest.warns(tracer.FallbackWarning, match="whether the eigenvalues are all real"):
+    # The newest NumPy gives complex numbers always.
+    varies = np.linalg.eigvals(np.eye(2)).dtype == float
+    with pytest.warns(tracer.FallbackWarning, match="eigenvalues are all real") if varies else contextlib.nullcontext():
         for a in [np.diag([1.0, 2]), np.array([[0.0, -1], [1, 0]])] * 2:
             np.testing.assert_array_equal(eigvals(a), np.linalg.eigvals(a) * 2, strict=True)
