@@ -23,6 +23,8 @@ SETTLING_SECONDS = 0.15  # OpenBLAS's and other thread pools spin for most of th
 SAMPLING_SECONDS, FEWEST_SAMPLES = 0.12, 3
 START_LIMIT_SECONDS, GRACE_SECONDS = 120, 5
 SMALL_CALL = "8 elements"
+# Windows has no alarms and no process groups. There an engine that runs out of time is killed from outside.
+IS_POSIX = os.name == "posix"
 
 
 class Program(NamedTuple):
@@ -105,6 +107,9 @@ def time_limit(seconds: float | None) -> Iterator[None]:
     def interrupt(*_: object) -> None:
         raise _OutOfTime
 
+    if not IS_POSIX:
+        yield
+        return
     signal.signal(signal.SIGALRM, interrupt)
     signal.setitimer(signal.ITIMER_REAL, seconds or 0)
     try:
@@ -116,7 +121,8 @@ def time_limit(seconds: float | None) -> Iterator[None]:
 
 
 def _serve(prepare: Callable[[Function], Function], limit_seconds: float | None, connection: Connection) -> None:
-    os.setpgrp()  # so that the compilers an engine starts can be stopped with it
+    if IS_POSIX:
+        os.setpgrp()  # so that the compilers an engine starts can be stopped with it
     warnings.simplefilter("ignore")
     # What an engine sets up once should not count against whichever program comes first.
     with contextlib.suppress(Exception):
@@ -168,8 +174,9 @@ class Worker:
 
     def _kill(self) -> None:
         if self._process is not None:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+            if IS_POSIX:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self._process.pid, signal.SIGKILL)
             self._process.kill()
             self._process.join()
             self._connection.close()

@@ -179,14 +179,18 @@ def _(items: Iterable[Any], /, start: Any = 0) -> Any:
     if isinstance(items, list | tuple) and not any(isinstance(item, StandIn) for item in (*items, start)):
         return sum(items, start)
     if sys.version_info >= (3, 12):
-        kinds = (float, int, bool) if sys.version_info >= (3, 14) else (float,)
+        kinds = (float, int, bool, _LongInt) if sys.version_info >= (3, 14) else (float,)
         return prelude.compensated_total(items, start, _is_unboxed_as, kinds)
     return prelude.fold(operator.add, items, start)
 
 
+class _LongInt:
+    """Names the ints past 64 bits, which `sum` treats apart from the others."""
+
+
 @shallow
 def _is_unboxed_as(item: object, *kinds: type) -> bool:
-    return number_type(item) in kinds
+    return (number_type(item) or (type(item) is int and _LongInt)) in kinds
 
 
 def _extreme(

@@ -46,12 +46,12 @@ def compensated_total(iterable: Iterable[Any], start: Any, is_a: Callable[..., A
     """
     lost, compensates = 0.0, is_a(start, float, int)
     for item in iterable:
-        if compensates and not is_a(item, float, int, bool):
-            start, compensates = (_corrected(start, lost) if is_a(start, float) else start) + item, False
-        elif compensates and is_a(start, float) and is_a(item, *kinds):
+        if compensates and is_a(start, float) and is_a(item, *kinds):
             rounded, term = start + item, item * 1.0
             lost += (start - rounded) + term if abs(start) >= abs(term) else (term - rounded) + start
             start = rounded
+        elif compensates and not is_a(item, float, int, bool):
+            start, compensates = (_corrected(start, lost) if is_a(start, float) else start) + item, False
         else:
             start = start + item
     return _corrected(start, lost) if compensates and is_a(start, float) else start

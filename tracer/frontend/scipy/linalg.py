@@ -18,7 +18,7 @@ from tracer.frontend.core.dispatch import NoLowering, call, implements_by_name
 from tracer.frontend.core.refusals import Deoptimize
 from tracer.frontend.core.trace import IS_DIFFERENTIATED
 from tracer.frontend.core.types import ArrayLike, Axes, Flag, Integer
-from tracer.frontend.core.values import TracedArray, TracedNumber, from_dim, new_array
+from tracer.frontend.core.values import Traced, TracedArray, TracedNumber, from_dim, new_array
 from tracer.frontend.numpy.basics.creation import positions
 from tracer.frontend.numpy.basics.custom_gradients import root_of_squares
 from tracer.frontend.numpy.basics.operands import array, require, size_of, tensor
@@ -38,7 +38,7 @@ from tracer.frontend.scipy.lapack import (
     require_finite,
     room,
 )
-from tracer.ir.graph import FLOAT64
+from tracer.ir.graph import FLOAT64, Array
 
 _lowers = functools.partial(implements_by_name, "scipy.linalg")
 _TRANSPOSES = {0: False, "N": False, 1: True, "T": True, 2: True, "C": True}
@@ -46,6 +46,7 @@ _TRANSPOSES = {0: False, "N": False, 1: True, "T": True, 2: True, "C": True}
 _LARGEST_DIRECT = 48
 # A shorter tridiagonal system would not repay the time that it takes to compile loops of our own.
 _FEWEST_FROM_BOTH_ENDS = 1000
+_DEFINITE = np.array([[2.0, 1.0], [1.0, 2.0]])
 
 
 def _avoids_lapack() -> bool:
@@ -89,27 +90,37 @@ def _solve_triangular(
     return by_columns(solution)
 
 
-@_lowers("cho_factor")
-def _cho_factor(
-    _: object, /, a: ArrayLike, lower: Flag = False, overwrite_a: Flag = False, check_finite: Flag = True
-) -> tuple[TracedArray, Flag]:
-    (x,) = matrices(a, check_finite=check_finite, overwrites=overwrite_a)
-    n = order_of(x)
+def _cholesky_like(sample: Array, x: TracedArray, lower: Flag) -> TracedArray:
+    """The factor of `x`, in the form of `sample`, which is SciPy's own factor of `_DEFINITE`.
+
+    Releases of SciPy differ in the layout, and in whether they clear the other triangle.
+    """
+    n, is_cleared = order_of(x), not sample.all()
     if _avoids_lapack():
         is_kept = ~call(np.tri, x.shape[0], dtype=bool)
-        factor = select(is_kept if lower else is_kept.T, x, np.linalg.cholesky(x, upper=not lower))
-        return by_columns(array(factor).T), lower
-    factor, info = lapack("potrf", x.dtype, "L" if lower else "U", n, Written(x.T), n)
-    require(info == 0, LinAlgError("a leading minor of the array is not positive definite"))
-    return by_columns(factor), lower
+        factor = select(is_kept if lower else is_kept.T, x, np.linalg.cholesky(x, upper=not lower)).T
+    else:
+        factor, info = lapack("potrf", x.dtype, "L" if lower else "U", n, Written(x.T), n)
+        require(info == 0, LinAlgError("a leading minor of the array is not positive definite"))
+    factor = array((np.triu(factor) if lower else np.tril(factor)) if is_cleared else factor)
+    return by_columns(factor) if sample.flags.f_contiguous else new_array(factor.T.value)
+
+
+@_lowers("cho_factor")
+def _cho_factor(
+    real: Callable[..., Any], /, a: ArrayLike, lower: Flag = False, overwrite_a: Flag = False, check_finite: Flag = True
+) -> tuple[TracedArray, Any]:
+    (x,) = matrices(a, check_finite=check_finite, overwrites=overwrite_a)
+    sample, flag = real(_DEFINITE, lower.known() if isinstance(lower, Traced) else lower)
+    return _cholesky_like(sample, x, lower), flag
 
 
 @_lowers("cholesky")
 def _cholesky(
-    _: object, /, a: ArrayLike, lower: Flag = False, overwrite_a: Flag = False, check_finite: Flag = True
+    real: Callable[..., Any], /, a: ArrayLike, lower: Flag = False, overwrite_a: Flag = False, check_finite: Flag = True
 ) -> TracedArray:
-    factor = _cho_factor(_, a, lower, overwrite_a, check_finite)[0].T
-    return by_columns(array(np.triu(factor) if lower else np.tril(factor)))
+    (x,) = matrices(a, check_finite=check_finite, overwrites=overwrite_a)
+    return _cholesky_like(real(_DEFINITE, bool(lower)), x, lower)
 
 
 @_lowers("cho_solve")

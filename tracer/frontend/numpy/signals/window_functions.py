@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.frontend.core import sizes
+from tracer.frontend.core import layout, sizes
 from tracer.frontend.core.dispatch import NoLowering, implements
 from tracer.frontend.core.types import ArrayLike, Flag, Integer, Operand
 from tracer.frontend.core.values import Tensor, TracedArray, from_dim, new_array
@@ -53,9 +53,14 @@ def _unwrap(p: ArrayLike, discont: Operand | None = None, axis: Integer = -1, *,
     is_tie = (wrapped == lowest) & (steps > 0) & (period % 2 == 0 if dtype.kind in "iu" else True)
     jumps = select(is_tie, half, wrapped) - steps
     jumps = select(abs(steps) < (period / 2 if discont is None else discont), 0, jumps)
-    unwrapped, later = x.astype(dtype), along(as_axis(axis, x.ndim), slice(1, None))
+    position = as_axis(axis, x.ndim)
+    unwrapped, later = x.astype(dtype), along(position, slice(1, None))
     unwrapped[later] = x[later] + jumps.cumsum(axis)
-    return unwrapped
+    if BEFORE_2_6 or x.strides_hint is None:
+        return unwrapped
+    # As in any generalized ufunc, the axis that the loop works on comes innermost.
+    outer = [other for other in layout.order_of(x.dims, x.strides_hint) if other != position]
+    return new_array(unwrapped.value, layout.in_order(x.dims, [*outer, position]))
 
 
 @implements(np.sinc)
