@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tracer.backends.complex_pairs import on_pairs, paired_strides
 from tracer.backends.kernels.rewrite.large_sizes import with_large_sizes
 from tracer.backends.numbers import Numbers, Run
-from tracer.backends.providers import Provider, on_cpu
+from tracer.backends.providers import Provider, on_cpu, require_corrected_operators
 from tracer.backends.stores import Donation, in_place_of
 from tracer.ir.dims import Shape, Symbol
 from tracer.ir.graph import Array, Graph
@@ -147,6 +147,7 @@ def load(
     from tracer.backends.standard import HybridSession, Session
     from tracer.backends.standard.hybrid import calls_python
 
+    require_corrected_operators()
     graph = without_rescues(graph)
     count, is_hybrid = len(graph.inputs), any(map(calls_python, graph.nodes))
     standard: Any = (HybridSession if is_hybrid else Session)(graph, providers, finishing(remaps, passes), kept)

@@ -18,6 +18,7 @@ from tracer.backends.exiting import before_exit
 from tracer.backends.forking import in_forked_child
 from tracer.backends.settings import disable_telemetry
 
+OLDEST_FOR_OPERATORS = (1, 32)
 CPU, CUDA, WEBGPU = "CPUExecutionProvider", "CUDAExecutionProvider", "WebGpuExecutionProvider"
 _SUFFIX = "executionprovider"
 _ALIASES = {"cpu": [CPU], "cuda": [CUDA], "webgpu": [WEBGPU], "gpu": [CUDA, WEBGPU]}
@@ -103,6 +104,15 @@ def runtime() -> Any:
     import onnxruntime
 
     return onnxruntime
+
+
+def require_corrected_operators() -> None:
+    """Older releases, which are all that some Macs have, get many operators wrong and crash on some integers."""
+    if tuple(map(int, runtime().__version__.split(".")[:2])) < OLDEST_FOR_OPERATORS:
+        raise ProviderError(
+            f"Standard operators need onnxruntime {'.'.join(map(str, OLDEST_FOR_OPERATORS))} or later, and this is "
+            f"{runtime().__version__}. Upgrade it, or use kernels: the default options, on the CPU, with no `OnnxPass`."
+        )
 
 
 def device_lock() -> contextlib.AbstractContextManager[Any]:

@@ -25,6 +25,10 @@ site=$root/usr/lib/python3/dist-packages
     --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 --platform manylinux2014_aarch64 "$@"
 "$pip" install -q --no-warn-conflicts --target "$site" --no-deps -e .
 
+# Zig's compiler links native files for Arm.
+"$pip" install -q ziglang
+zig=$("$pip" show ziglang | sed -n 's/^Location: //p')/ziglang/zig
+
 # qemu 7.2 shows the host's cpuinfo, on which `import onnxruntime` crashes. These are the lines of a Neoverse N1.
 mkdir -p "$root/proc"
 for core in $(seq 0 $(($(nproc --all) - 1))); do
@@ -37,7 +41,7 @@ done >"$root/proc/cpuinfo"
 # `-0` makes the script `sys.executable`, so that child processes are emulated too.
 cat >"$folder/python" <<END
 #!/bin/sh
-export PYTHONHOME="$root/usr" TRACER_TEST_EMULATED=qemu
+export PYTHONHOME="$root/usr" TRACER_TEST_EMULATED=qemu CC="$zig cc -target aarch64-linux-gnu"
 exec "$folder/qemu/usr/bin/qemu-aarch64-static" -cpu neoverse-n1 -L "$root" -0 "\$0" "$python" "\$@"
 END
 chmod +x "$folder/python"

@@ -67,7 +67,7 @@ def host_target() -> Target:
         has_fma=arm or bool(features.get("fma")),
         has_half=arm or bool(features.get("f16c")),
         multiplier=multiplier,
-        has_tuned_products=multiplier is AVX2 and bool(features.get("fma")),
+        has_tuned_products=multiplier in (AVX2, AVX512) and bool(features.get("fma")),
         last_cache_bytes=HOST.last_cache_bytes(),
     )
 

@@ -12,7 +12,7 @@ import onnxruntime
 import pytest
 from export_programs import PROGRAMS
 from onnx_files import File, normal, with_specials
-from platforms import on_posix, with_links
+from platforms import EMULATOR, on_posix, with_links
 
 import tracer
 from tracer.backends.kernels.llvm.jit import host_target
@@ -263,6 +263,7 @@ def test_a_python_that_has_only_onnxruntime(tmp_path):
 
 
 @on_posix
+@pytest.mark.skipif(bool(EMULATOR), reason="runs a program outside the emulator")
 def test_a_c_program(tmp_path):
     file = native(smooth, normal(9), dynamic=FREE)
     subprocess.run(["cc", Path(__file__).with_name("run_model.c"), "-o", tmp_path / "run", "-ldl"], check=True)

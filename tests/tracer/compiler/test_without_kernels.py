@@ -1,7 +1,10 @@
 """An installation that cannot have kernels says so once, and makes nothing slower."""
 
+import numpy as np
 import pytest
 from scripts import run_script
+
+import tracer
 
 PROGRAM = """
     import warnings
@@ -45,3 +48,15 @@ CAUSES = {
 @pytest.mark.parametrize("cause", CAUSES)
 def test_functions_run_plain_after_one_warning(tmp_path, cause):
     assert run_script(tmp_path, f"\n    {CAUSES[cause]}{PROGRAM}", cause) == ["done"]
+
+
+def test_an_old_onnxruntime_runs_kernels_and_no_standard_operators(monkeypatch):
+    monkeypatch.setattr("onnxruntime.__version__", "1.23.2")
+    x = np.arange(-3, 3) * 2**32
+
+    def signs(x):
+        return np.sign(x)
+
+    np.testing.assert_array_equal(tracer.function(signs, strict=True)(x), signs(x))
+    with pytest.raises(tracer.ProviderError, match=r"need onnxruntime 1\.32 or later, and this is 1\.23\.2"):
+        tracer.function(signs, options={"kernels": False})(x)

@@ -55,9 +55,7 @@ NS_REACH = 2**63 - (1 if np.lib.NumpyVersion(np.__version__) < "2.5.0" else 10**
 @slow
 @pytest.mark.parametrize("unit", ["Y", "M", "W", "D", "h", "15m", "s", "ns"])
 def test_units(lines, unit):
-    reach = {"Y": 200, "M": 3000, "W": 10**4, "D": 10**6, "h": 10**7, "15m": 10**7, "s": 10**11, "ns": NS_REACH}[
-        unit
-    ]
+    reach = {"Y": 200, "M": 3000, "W": 10**4, "D": 10**6, "h": 10**7, "15m": 10**7, "s": 10**11, "ns": NS_REACH}[unit]
     ticks = np.random.default_rng(0).integers(-reach, reach, 3000)
     ticks[:5] = 0, -1, 1, -(2**63), 1 - reach
     units = ["Y", "3M", "M", "W", "D", "7h", "m", "ms"] + ["ns"] * (unit in "YMW")
