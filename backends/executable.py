@@ -7,9 +7,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tracer.backends.complex_pairs import on_pairs, paired_strides
+from tracer.backends.errors import ProviderError
 from tracer.backends.kernels.rewrite.large_sizes import with_large_sizes
 from tracer.backends.numbers import Numbers, Run
-from tracer.backends.providers import Provider, on_cpu, require_corrected_operators
+from tracer.backends.providers import Provider, on_cpu, why_outdated
 from tracer.backends.stores import Donation, in_place_of
 from tracer.ir.dims import Shape, Symbol
 from tracer.ir.graph import Array, Graph
@@ -147,7 +148,8 @@ def load(
     from tracer.backends.standard import HybridSession, Session
     from tracer.backends.standard.hybrid import calls_python
 
-    require_corrected_operators()
+    if reason := why_outdated():
+        raise ProviderError(f"{reason}. Upgrade it, or use kernels: the default options, the CPU, and no `OnnxPass`.")
     graph = without_rescues(graph)
     count, is_hybrid = len(graph.inputs), any(map(calls_python, graph.nodes))
     standard: Any = (HybridSession if is_hybrid else Session)(graph, providers, finishing(remaps, passes), kept)

@@ -18,7 +18,6 @@ from tracer.backends.exiting import before_exit
 from tracer.backends.forking import in_forked_child
 from tracer.backends.settings import disable_telemetry
 
-OLDEST_FOR_OPERATORS = (1, 32)
 CPU, CUDA, WEBGPU = "CPUExecutionProvider", "CUDAExecutionProvider", "WebGpuExecutionProvider"
 _SUFFIX = "executionprovider"
 _ALIASES = {"cpu": [CPU], "cuda": [CUDA], "webgpu": [WEBGPU], "gpu": [CUDA, WEBGPU]}
@@ -106,13 +105,11 @@ def runtime() -> Any:
     return onnxruntime
 
 
-def require_corrected_operators() -> None:
+def why_outdated() -> str | None:
     """Older releases, which are all that some Macs have, get many operators wrong and crash on some integers."""
-    if tuple(map(int, runtime().__version__.split(".")[:2])) < OLDEST_FOR_OPERATORS:
-        raise ProviderError(
-            f"Standard operators need onnxruntime {'.'.join(map(str, OLDEST_FOR_OPERATORS))} or later, and this is "
-            f"{runtime().__version__}. Upgrade it, or use kernels: the default options, on the CPU, with no `OnnxPass`."
-        )
+    version = runtime().__version__
+    is_old = tuple(map(int, version.split(".")[:2])) < (1, 32)
+    return f"Standard operators need onnxruntime 1.32 or later, and this is {version}" if is_old else None
 
 
 def device_lock() -> contextlib.AbstractContextManager[Any]:

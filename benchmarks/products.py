@@ -44,6 +44,7 @@ def main():
                 random((k, m) if "a.T" in form else (m, k), dtype),
                 random((n, k) if "b.T" in form else (k, n), dtype),
             )
+            # onnxruntime goes first: it is given threads only if the first compilation may need them.
             calls = [compiled(form, arguments, is_generated) for is_generated in (False, True)]
             theirs, ours = np.min([[*map(seconds, calls)] for _ in range(3)], axis=0)
             ratios.append(theirs / ours)

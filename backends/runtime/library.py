@@ -51,7 +51,8 @@ def _opened(path: Path) -> ctypes.CDLL:
 @functools.cache
 def prototype(function: Api) -> Any:
     """Apple's convention packs the arguments that go on the stack, so each has to have its true width."""
-    return ctypes.CFUNCTYPE(_C_TYPES[function.result], *map(_C_TYPES.__getitem__, function.parameters))
+    types: list[Any] = [_C_TYPES[type] for type in (function.result, *function.parameters)]
+    return ctypes.CFUNCTYPE(*types)
 
 
 class Library:

@@ -135,7 +135,8 @@ class Windows(System):
 
     @contextlib.contextmanager
     def open_folder(self, path: str) -> Iterator[Folder | None]:
-        assert sys.platform == "win32"
+        if sys.platform != "win32":
+            raise NotImplementedError
         import _winapi
 
         # Without the right to delete it, which is not shared, nobody can rename it.
@@ -146,7 +147,8 @@ class Windows(System):
             _winapi.CloseHandle(handle)
 
     def is_private(self, descriptor: int) -> bool:
-        assert sys.platform == "win32"
+        if sys.platform != "win32":
+            raise NotImplementedError
         import msvcrt
 
         return windows_security.is_private(msvcrt.get_osfhandle(descriptor))

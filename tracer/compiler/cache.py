@@ -145,7 +145,7 @@ class Cache:
         # Compiled float checks do not detect underflow.
         is_plain = is_plain or (options[WARNINGS_RAISE] and errors["under"] == "warn")
         is_plain = (is_plain and self._can_run_plain) or (RECORDING.get() and not self.is_for_the_tape)
-        entries = None if is_plain else self._entries.setdefault(tuple(options.values()), [])
+        entries: list[Entry] | None = None if is_plain else self._entries.setdefault(tuple(options.values()), [])
         if entries is not None and (reason := self._lack_of_kernels(options)) and self._may_choose(options):
             # Standard operators are slower than NumPy on most array code, and by far on loops.
             entries = [Entry(Blueprint(Guards(), (), why_plain=reason), None)]

@@ -13,7 +13,7 @@ from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.cpu.abi import Services, word
 from tracer.backends.kernels.cpu.frames import Frame
 from tracer.backends.kernels.cpu.tasks import Closure, Tasks
-from tracer.backends.kernels.llvm.builder import I32, I64, VOID, Function, Reg, Type, Variable, transposed
+from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Reg, Type, Variable, transposed
 from tracer.backends.kernels.llvm.conversions import register_type
 from tracer.backends.kernels.llvm.memory import integer
 from tracer.backends.kernels.schedule.program import Matrices, Product, buffers_of, symbols_of
@@ -103,7 +103,13 @@ class _Emitter:
     """The code of a task, which computes some of the pieces that the result is cut into."""
 
     def __init__(
-        self, fn: Function, product: Product, tiling: _Tiling, pointers: Mapping[Buffer, Reg], sizes: dict[Symbol, Reg]
+        self,
+        fn: Function,
+        product: Product,
+        tiling: _Tiling,
+        pointers: Mapping[Buffer, Reg],
+        sizes: dict[Symbol, Reg],
+        scratch: Reg,
     ) -> None:
         self._fn, self._product, self._tiling, self._pointers, self._sizes = fn, product, tiling, pointers, sizes
         dtype = product.result.buffer.dtype
@@ -114,8 +120,8 @@ class _Emitter:
         self._is_symmetric = _is_symmetric(product)
         self._most_panels = (_PACKED_BYTES if tiling.is_packed else _STREAMED_BYTES) // dtype.itemsize // tiling.columns
         self._rows, self._inner, self._columns = map(self._integer, product.shape[-3:])
-        self._packed = fn.stack(Type(self._scalar), self._depth * tiling.columns * self._most_panels**tiling.is_packed)
-        self._packed_left = fn.stack(Type(self._scalar), self._depth * tiling.rows if tiling.packs_left else 1)
+        self._packed = scratch if tiling.is_packed else fn.stack(Type(self._scalar), self._depth * tiling.columns)
+        self._packed_left = scratch.at(_PACKED_DEPTH * _PACKED_BYTES)
         self._spare_tile = fn.stack(Type(self._scalar), tiling.rows * tiling.columns)
 
     def _integer(self, dim: Dim) -> Reg:
@@ -316,21 +322,26 @@ def _prefetch(address: Reg) -> None:
 def multiply(product: Product, frame: Frame, tasks: Tasks, sizes: Sizes) -> None:
     multiplier = frame.fn.module.target.multiplier
     product = _oriented(product, sizes, multiplier.widths[0] // product.result.buffer.dtype.itemsize)
-    closure, places = Closure(buffers_of(product), sorted(symbols_of(product), key=str), 2), product.operands
+    closure, places = Closure(buffers_of(product), sorted(symbols_of(product), key=str), 3), product.operands
+    tiling = _tiling(product, sizes, multiplier)
+    # Packed copies are too large for the stack of a caller's thread.
+    left_bytes = tiling.rows * product.result.buffer.dtype.itemsize * tiling.packs_left
+    scratch_bytes = _PACKED_DEPTH * (_PACKED_BYTES + left_bytes) * tiling.is_packed
 
     def define() -> Function:
         table, number = (task := tasks.define()).args
-        tiling = _tiling(product, sizes, multiplier)
-        emitter = _Emitter(task, product, tiling, closure.pointers(table), closure.sizes(table))
+        scratch = word(table, 2).at(number * scratch_bytes)
+        emitter = _Emitter(task, product, tiling, closure.pointers(table), closure.sizes(table), scratch)
         emitter.emit(number, word(table, 0, I64), word(table, 1, I64))
         return tasks.finished(task)
 
     layouts = ((places.index(x.buffer), x.offset, x.strides) for x in (product.left, product.right, product.result))
-    task = tasks.once((product.result.buffer.dtype, product.shape, *layouts), define)
+    task = tasks.once((product.result.buffer.dtype, product.shape, tiling, *layouts), define)
     elements = frame.integer(product.result.buffer.size)
     with frame.fn.when(elements > 0):
         count = tasks.count(work(product, sizes), product.shape, elements, per_thread=4)
-        tasks.run(task, closure.table(frame, count, word(frame.services, Services.THREADS, I64)), count)
+        memory = frame.scratch(count * scratch_bytes) if scratch_bytes else frame.fn.constant(0, PTR)
+        tasks.run(task, closure.table(frame, count, word(frame.services, Services.THREADS, I64), memory), count)
     if _is_symmetric(product):
         _mirror(frame, product.result, frame.integer(product.shape[-1]))
 

@@ -148,10 +148,17 @@ def compute(term: Term, args: Sequence[Reg]) -> Reg:
     return apply(term.op, last.dtype, args, last.detail if last.op == "constant" else None)
 
 
+def _where(test: Reg, *sides: Reg) -> Reg:
+    if sides[0].type.is_float and not test.fn.module.target.is_x86:
+        # LLVM turns `a < 0 ? a : 0` into Arm's `fminnm`, which gives the wrong zero, unless the constant is hidden.
+        sides = tuple(test.fn.intrinsic("arithmetic.fence", side) if side.text[0] != "%" else side for side in sides)
+    return test.select(*sides)
+
+
 def apply(op: str, dtype: DType, args: Sequence[Reg], constant: Any = None) -> Reg:
     """`op` on operands of `dtype`. `constant` is the value of the last operand, where that is known."""
     if op == "where":
-        return args[0].select(args[1], args[2])
+        return _where(*args)
     if dtype != "float16":
         return _apply(op, dtype, args, constant)
     # NumPy's float16 loops, unlike its others, give the first of two equal operands.

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tracer.backends.errors import RunError
+from tracer.backends.providers import why_outdated
 from tracer.backends.standard.session import run_within, start
 from tracer.compiler.dry_run import saved, silenced
 from tracer.compiler.export.arguments import replaced
@@ -53,7 +54,7 @@ def check_file(standalone: Standalone, path: Path, library: Path | None = None) 
             obstacle = _Check(standalone, path, library).run()
     except _Differs as error:
         # Its traceback holds the session, and Windows lets no file of a session be removed.
-        difference = str(error)
+        difference = ". ".join(filter(None, [str(error), why_outdated()]))
     if difference:
         if not standalone.pipeline.passes:
             message = f"{name} was not exported, since {difference} (check=False writes the file all the same)"

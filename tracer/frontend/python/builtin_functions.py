@@ -179,13 +179,17 @@ def _(items: Iterable[Any], /, start: Any = 0) -> Any:
     if isinstance(items, list | tuple) and not any(isinstance(item, StandIn) for item in (*items, start)):
         return sum(items, start)
     if sys.version_info >= (3, 12):
-        kinds = (float, int, bool, _LongInt) if sys.version_info >= (3, 14) else (float,)
-        return prelude.compensated_total(items, start, _is_unboxed_as, kinds)
+        return prelude.compensated_total(items, start, _is_unboxed_as, *_COMPENSATED)
     return prelude.fold(operator.add, items, start)
 
 
 class _LongInt:
     """Names the ints past 64 bits, which `sum` treats apart from the others."""
+
+
+# The types of the items whose rounding errors `sum` keeps in a float total, and in a complex one.
+_REALS = float, int, bool, _LongInt
+_COMPENSATED = (_REALS, (complex, np.float64, *_REALS)) if sys.version_info >= (3, 14) else ((float,), ())
 
 
 @shallow

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
+from tracer.frontend.core.dispatch import call
 from tracer.frontend.objects.boundary import boundary
 from tracer.frontend.syntax import source
 
@@ -39,22 +40,43 @@ def collect(iterable: Iterable[Any]) -> list[Any]:
 
 
 @traced
-def compensated_total(iterable: Iterable[Any], start: Any, is_a: Callable[..., Any], kinds: tuple[type, ...]) -> Any:
-    """`sum` from Python 3.12 on, which keeps the rounding errors of a float total and adds them at the end.
+def compensated_total(
+    iterable: Iterable[Any], total: Any, is_a: Callable[..., Any], reals: Sequence[type], numbers: Sequence[type]
+) -> Any:
+    """`sum` from Python 3.12 on, which keeps the rounding errors of a total and adds them at the end.
 
-    `kinds` are the types of the items whose errors it keeps.
+    It keeps those of `reals` in a float total, and of `numbers` in a complex one. Once the total has had any other
+    type than these and a 64-bit int, it keeps none.
     """
-    lost, compensates = 0.0, is_a(start, float, int)
+    lost, lost_imag, compensates = 0.0, 0.0, is_a(total, int, float, *numbers[:1])
     for item in iterable:
-        if compensates and is_a(start, float) and is_a(item, *kinds):
-            rounded, term = start + item, item * 1.0
-            lost += (start - rounded) + term if abs(start) >= abs(term) else (term - rounded) + start
-            start = rounded
-        elif compensates and not is_a(item, float, int, bool):
-            start, compensates = (_corrected(start, lost) if is_a(start, float) else start) + item, False
+        if compensates and is_a(total, float) and is_a(item, *reals):
+            total, lost = total + item, lost + _lost_in_sum(total, item * 1.0)
+        elif compensates and is_a(total, complex) and is_a(item, *numbers):
+            term = item if is_a(item, complex) else call(float, item)
+            lost += _lost_in_sum(total.real, term.real)
+            lost_imag += _lost_in_sum(total.imag, term.imag) if is_a(item, complex) else 0.0
+            total = total + term
+        elif compensates and is_a(total, float) and is_a(item, int, bool):
+            total = total + item
+        elif compensates:
+            total, lost, lost_imag = _settled(total, lost, lost_imag, is_a) + item, 0.0, 0.0
+            compensates = is_a(total, int, float, *numbers[:1]) and is_a(item, int, bool, float, *numbers[:1])
         else:
-            start = start + item
-    return _corrected(start, lost) if compensates and is_a(start, float) else start
+            total = total + item
+    return _settled(total, lost, lost_imag, is_a) if compensates else total
+
+
+@traced
+def _lost_in_sum(a: float, b: float) -> float:
+    return (a - (a + b)) + b if abs(a) >= abs(b) else (b - (a + b)) + a
+
+
+@traced
+def _settled(total: Any, lost: float, lost_imag: float, is_a: Callable[..., Any]) -> Any:
+    if is_a(total, complex):
+        return call(complex, _corrected(total.real, lost), _corrected(total.imag, lost_imag))
+    return _corrected(total, lost) if is_a(total, float) else total
 
 
 @traced

@@ -112,7 +112,7 @@ def _cho_factor(
 ) -> tuple[TracedArray, Any]:
     (x,) = matrices(a, check_finite=check_finite, overwrites=overwrite_a)
     sample, flag = real(_DEFINITE, lower.known() if isinstance(lower, Traced) else lower)
-    return _cholesky_like(sample, x, lower), flag
+    return _cholesky_like(sample, x, lower), array(flag).copy() if isinstance(flag, np.ndarray) else flag
 
 
 @_lowers("cholesky")

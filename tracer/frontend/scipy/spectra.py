@@ -12,7 +12,7 @@ from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, implements_by_name
 from tracer.frontend.core.refusals import Deoptimize
 from tracer.frontend.core.types import ArrayLike, Flag
-from tracer.frontend.core.values import TracedArray, TracedNumber, from_dim, result
+from tracer.frontend.core.values import TracedArray, TracedNumber, from_dim, new_array, result
 from tracer.frontend.numpy.basics.operands import require
 from tracer.frontend.numpy.basics.routines import run_routine
 from tracer.frontend.scipy.lapack import matrices, order_of
@@ -116,4 +116,8 @@ def _lstsq(
     if is_tall:
         error = Deoptimize("a matrix of deficient rank gives residues of another shape")
         require(result(rank) == from_dim(columns), error)
-    return result(solution, None if y.ndim > 1 else ()), result(residues), TracedNumber(rank), result(singular)
+    # Releases of SciPy differ in the types that they give for one number.
+    _, one_residue, one_rank, _ = function(np.ones((2, 1)), np.ones(2))
+    as_residues = new_array if isinstance(one_residue, np.ndarray) else result
+    as_rank = TracedNumber if isinstance(one_rank, int) else result
+    return result(solution, None if y.ndim > 1 else ()), as_residues(residues), as_rank(rank), result(singular)

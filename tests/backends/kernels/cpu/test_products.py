@@ -7,6 +7,7 @@ import pytest
 from comparing import assert_same, check
 from guard_pages import guarded, guarded_kernels
 from platforms import BASELINE
+from scripts import run_script
 
 import tracer
 from tracer.backends.kernels.llvm.jit import host_target
@@ -114,3 +115,13 @@ def test_a_product_may_replace_its_own_operand_in_a_loop():
         return x
 
     check(iterate, (matrix(30, 30), matrix(30, 30)))
+
+
+def test_a_thread_with_a_small_stack_can_multiply(tmp_path):
+    program = """
+        product, a = tracer.function(lambda a: a.T @ (a + 1), strict=True), np.ones((600, 600))
+        product(a)
+        threading.stack_size(128 * 1024)
+        threading.Thread(target=lambda: print(product(a).sum())).start()
+    """
+    assert run_script(tmp_path, program) == [str(2.0 * 600**3)]

@@ -176,6 +176,19 @@ def test_sum_rounds_as_this_python_does(jit, record):
         record(f, x)
 
 
+@compiles
+def test_sum_of_complex_numbers_and_long_ints_rounds_as_this_python_does(jit, record):
+    @jit
+    def f(x):
+        numbers = x.tolist()
+        turned = [complex(v, -v) for v in numbers]
+        long = sum([2**62, 2**62, *numbers[:2], -(2.0**63), numbers[2]])
+        return sum(turned), sum(numbers, 0j), sum([*numbers[:2], 1j, x[1], 3, turned[2]]), long
+
+    for x in floats(1e16, 1, -1e16), floats(0.1, 0.1, 0.1), X * 10.0 ** (np.arange(300) % 9):
+        record(f, x)
+
+
 def test_a_long_list_of_numbers_is_one_input():
     def program(numbers, rows):
         return sum(v * v for v in numbers), numbers[int(numbers[0] * 9)], np.array(rows, np.float32), np.max(numbers)

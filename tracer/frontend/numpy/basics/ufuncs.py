@@ -30,6 +30,7 @@ from tracer.frontend.numpy.basics.operands import (
     tensor,
 )
 from tracer.frontend.numpy.basics.outputs import c_or_fortran, deliver, require_own_dtype
+from tracer.frontend.numpy.basics.routines import is_exported
 from tracer.ir import dims
 from tracer.ir.graph import BOOL, FLOAT64, INT64, DType
 from tracer.ir.primitives.elementwise import UFUNC_KINDS
@@ -41,6 +42,8 @@ COMPLEX_RULES: dict[np.ufunc, Rule] = {}
 _ON_BOOLS = {"add": "bitwise_or", "maximum": "bitwise_or", "multiply": "bitwise_and", "minimum": "bitwise_and"}
 # These differ between versions of NumPy.
 _BOOLS_SQUARE_TO_INT8 = (np.ones(1, bool) ** 2).dtype == np.int8
+# On Arm, `np.maximum` takes -0 to be less than 0, and `np.clip` does not.
+_ORDERS_ZEROS = not np.signbit(np.maximum([0.0, -0.0], [-0.0, 0.0])).any()
 _ROUNDING_COPIES_INTEGERS = np.round(_integers := np.ones(1, int)) is not _integers
 
 
@@ -348,7 +351,14 @@ def _clip_method(a: ArrayLike, /, min: Any = None, max: Any = None, out: Out = N
         return deliver(x, out, broadcasts=True)
     # A tie goes to `x` between scalar limits, and to the limit otherwise, which shows in the sign of a zero.
     scalar_limits = not low.dims and not high.dims and dtype.itemsize > 2
-    clipped = np.minimum(high, np.maximum(low, x)) if scalar_limits else np.minimum(np.maximum(x, low), high)
+
+    def between(larger: Callable[[Any, Any], Any], smaller: Callable[[Any, Any], Any]) -> Any:
+        return smaller(high, larger(low, x)) if scalar_limits else smaller(larger(x, low), high)
+
+    clipped = between(np.maximum, np.minimum)
+    if _ORDERS_ZEROS and dtype.kind == "f" and dtype.itemsize > 2 and not is_exported():
+        compared = between(lambda a, b: select((a != a) | (a > b), a, b), lambda a, b: select((a != a) | (a < b), a, b))
+        clipped = with_gradient_of(compared, clipped)
     return deliver(clipped, out, broadcasts=True)
 
 

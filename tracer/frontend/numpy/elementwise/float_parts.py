@@ -82,7 +82,9 @@ implements(np.fix)(lambda x, out=None: np.trunc(tensor(x), out=out))
 
 @implements(math.frexp)
 def _math_frexp(x: ArrayLike, /) -> Any:
-    return tuple(TracedNumber(part.value) for part in frexp(as_float64(x)))
+    mantissa, exponent = frexp(as_float64(x))
+    # Python, unlike NumPy, does not leave the exponent of an infinity or a NaN to the C library.
+    return TracedNumber(mantissa.value), TracedNumber(select(np.isfinite(mantissa), exponent, 0).value)
 
 
 @implements(math.modf)
