@@ -145,12 +145,12 @@ class Cache:
         # Compiled float checks do not detect underflow.
         is_plain = is_plain or (options[WARNINGS_RAISE] and errors["under"] == "warn")
         is_plain = (is_plain and self._can_run_plain) or (RECORDING.get() and not self.is_for_the_tape)
-        entries: list[Entry] | None = None if is_plain else self._entries.setdefault(tuple(options.values()), [])
-        if entries is not None and (reason := self._lack_of_kernels(options)) and self._may_choose(options):
+        found = None if is_plain else self._entries.setdefault(tuple(options.values()), [])
+        if found is not None and (reason := self._lack_of_kernels(options)) and self._may_choose(options):
             # Standard operators are slower than NumPy on most array code, and by far on loops.
-            entries = [Entry(Blueprint(Guards(), (), why_plain=reason), None)]
-        self.shared[1] = entries, *state, errors
-        return entries
+            found = [Entry(Blueprint(Guards(), (), why_plain=reason), None)]
+        self.shared[1] = found, *state, errors
+        return found
 
     def _lack_of_kernels(self, options: Mapping[str, bool]) -> str | None:
         """Says so, if calls would run as kernels and this installation has none. The first time, it also warns."""
