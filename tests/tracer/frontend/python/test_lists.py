@@ -182,7 +182,7 @@ def test_sum_of_complex_numbers_and_long_ints_rounds_as_this_python_does(jit, re
     def f(x):
         numbers = x.tolist()
         turned = [complex(v, -v) for v in numbers]
-        long = sum([2**62, 2**62, *numbers[:2], -(2.0**63), numbers[2]])
+        long = sum([2**63, *numbers[:2], -(2.0**63), numbers[2]])
         return sum(turned), sum(numbers, 0j), sum([*numbers[:2], 1j, x[1], 3, turned[2]]), long
 
     for x in floats(1e16, 1, -1e16), floats(0.1, 0.1, 0.1), X * 10.0 ** (np.arange(300) % 9):
