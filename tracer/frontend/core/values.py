@@ -395,9 +395,27 @@ def result(value: Value, strides: Strides = ()) -> Tensor:
     return new_array(value, strides) if value.shape else TracedScalar(value)
 
 
+def _kind(x: object) -> type:
+    return x.python_type if isinstance(x, Traced) else type(x)
+
+
 def _on_numbers(name: str, *operands: object) -> Callable[..., Any]:
-    is_complex = any((x.kind if isinstance(x, TracedNumber) else type(x)) is complex for x in operands)
-    return METHODS[f"{'complex' if is_complex else 'number'}.{name}"]
+    return METHODS[f"{'complex' if complex in map(_kind, operands) else 'number'}.{name}"]
+
+
+def _as_python_sees(name: str, left: Any, right: Any) -> tuple[Any, Any]:
+    """`np.float64` is a `float`, so a Python complex on its left does the arithmetic itself, and NumPy is not asked."""
+    if (_kind(left), _kind(right)) == (complex, np.float64) and name in (
+        "add",
+        "sub",
+        "mul",
+        "truediv",
+        "pow",
+        "eq",
+        "ne",
+    ):
+        return left, TracedNumber(right.value) if isinstance(right, Traced) else float(right)
+    return left, right
 
 
 def _binary(name: str, reflected: bool) -> Callable[[Traced, Any], Any]:
@@ -408,7 +426,7 @@ def _binary(name: str, reflected: bool) -> Callable[[Traced, Any], Any]:
 
     def method(self: Traced, other: object) -> Any:
         other = current().plain(other)
-        operands = (other, self) if reflected else (self, other)
+        operands = _as_python_sees(name, *((other, self) if reflected else (self, other)))
         if all(isinstance(x, TracedNumber) or type(x) in NUMBER_DTYPES for x in operands):
             return lowered(python_operator(name), _on_numbers(name, *operands), *operands)
         extends_a_number = isinstance(other, int | float | complex) and not isinstance(other, np.generic)

@@ -169,3 +169,13 @@ def test_an_export_takes_and_gives_pairs(tmp_path):
 def test_dropping_the_imaginary_part_warns():
     with pytest.warns(np.exceptions.ComplexWarning):
         np.testing.assert_equal(tracer.function(lambda z: z.astype(float), strict=True)(Z), Z.real)
+
+
+def test_a_python_complex_takes_a_float64_on_its_right_for_a_float():
+    def f(x, z):
+        return 1j * x[0], z - x[1], z / x[0], z * np.float64(2), z == x[0], x[0] * z, z + x.astype("f")[0], z ** x[0]
+
+    x = np.array([2.0, 0.5])
+    assert repr(tracer.function(f, strict=True)(x, 2 + 1j)) == repr(f(x, 2 + 1j))
+    with pytest.raises(ZeroDivisionError):
+        tracer.function(f, strict=True)(x * 0, 2 + 1j)
