@@ -51,6 +51,9 @@ def _read(path: str | os.PathLike[str]) -> ir.Model:
         proto.ParseFromString(content)
     except DecodeError:
         raise ModelError(f"{path} is not an ONNX model, or is truncated") from None
+    except UnicodeDecodeError:
+        # Only protobuf's Python parser, which free-threaded Python gets, checks this itself.
+        raise ModelError(f"{path} has text that is not UTF-8") from None
     if not proto.HasField("graph") or not proto.opset_import:
         raise ModelError(f"{path} is " + ("not an ONNX model, or is truncated" if content else "empty"))
     try:

@@ -8,6 +8,7 @@ import pytest
 from comparing import assert_same, check
 
 import tracer
+from tracer.backends.dispatch.cpython import HAS_GIL
 from tracer.backends.runtime import draws, twister
 from tracer.frontend.recording import rewinding
 
@@ -119,7 +120,8 @@ def test_draws_give_the_same_stream_without_python(monkeypatch):
     for _ in range(2):
         assert_same(compiled(ours, 301), every_draw(theirs, 301))
         assert ours.getstate() == theirs.getstate()
-    assert len(asked) == 16
+    # Without a GIL, nothing would keep other threads from the generator while a kernel reads it.
+    assert (len(asked) == 16) == HAS_GIL
 
 
 @pytest.mark.slow
