@@ -22,7 +22,7 @@ def assert_same(got, want, rtol=0.0, atol=0.0):
     elif isinstance(want, np.ndarray | np.generic | float):
         got, want = np.asarray(got), np.asarray(want)
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
-        if want.dtype.kind in "fc" and (rtol or atol):
+        if want.dtype.kind == "f" and (rtol or atol):
             np.testing.assert_allclose(got, want, rtol=rtol, atol=atol)
         else:
             np.testing.assert_array_equal(got, want)

@@ -48,7 +48,8 @@ def compensated_total(
     It keeps those of `reals` in a float total, and of `numbers` in a complex one. Once the total has had any other
     type than these and a 64-bit int, it keeps none.
     """
-    lost, lost_imag, compensates = 0.0, 0.0, is_a(total, int, float, *numbers[:1])
+    totals = (int, float, complex) if numbers else (int, float)
+    lost, lost_imag, compensates = 0.0, 0.0, is_a(total, *totals)
     for item in iterable:
         if compensates and is_a(total, float) and is_a(item, *reals):
             total, lost = total + item, lost + _lost_in_sum(total, item * 1.0)
@@ -61,7 +62,7 @@ def compensated_total(
             total = total + item
         elif compensates:
             total, lost, lost_imag = _settled(total, lost, lost_imag, is_a) + item, 0.0, 0.0
-            compensates = is_a(total, int, float, *numbers[:1]) and is_a(item, int, bool, float, *numbers[:1])
+            compensates = is_a(total, *totals) and is_a(item, bool, *totals)
         else:
             total = total + item
     return _settled(total, lost, lost_imag, is_a) if compensates else total

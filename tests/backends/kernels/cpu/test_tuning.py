@@ -259,11 +259,17 @@ def test_tiny_systems(size):
 
 def test_rows_are_sorted_and_transformed_in_parts():
     def run(x):
-        return np.sort(x, 0), x.argsort(1), np.partition(x, 3, 2)[..., 3], np.fft.irfft(np.fft.rfft(x)), np.fft.fft2(x)
+        return np.sort(x, 0), x.argsort(1), np.partition(x, 3, 2)[..., 3]
 
+    def transform(x):
+        spectrum = np.fft.fft2(x)
+        return np.fft.irfft(np.fft.rfft(x)), spectrum.real, spectrum.imag
+
+    calls = (RNG.random((31, 51, 68)),), (RNG.random((1, 714, 68)),)
+    check(run, *calls)
     # Multiples of 17 are left to NumPy's FFT. On Arm it rounds a row that it takes alone and one of a pair differently.
     atol = 0.0 if host_target().is_x86 else 8 * np.finfo(float).eps * np.sqrt(714 * 68)
-    check(run, (RNG.random((31, 51, 68)),), (RNG.random((1, 714, 68)),), atol=atol)
+    check(transform, *calls, atol=atol)
 
 
 @pytest.mark.parametrize("count", [65, 66, 1000])

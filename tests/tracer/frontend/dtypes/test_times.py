@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import tracer
+from tracer.frontend.numpy.basics.operands import BEFORE_2_5
 
 slow = pytest.mark.slow
 
@@ -49,7 +50,7 @@ def test_more_arithmetic(lines):
 
 
 # From 2.5 on, NumPy refuses to convert a time that is less than one new unit after the earliest.
-NS_REACH = 2**63 - (1 if np.lib.NumpyVersion(np.__version__) < "2.5.0" else 10**17)
+NS_REACH = 2**63 - (1 if BEFORE_2_5 else 10**17)
 
 
 @slow
