@@ -28,14 +28,19 @@ def _compiler() -> list[str]:
 
 def linked(modules: Sequence[Module]) -> bytes:
     command = _compiler()
+    # A DLL holds the time of its linking. Old GNU linkers leave it out for a flag, which Zig refuses, and Zig's for
+    # this variable.
+    environment = {**os.environ, "SOURCE_DATE_EPOCH": "0"}
+    is_zig = any(Path(word).stem in ("zig", "ziglang") for word in command)
+    flags = [flag for flag in HOST.linker_flags if not (is_zig and flag == "-Wl,--no-insert-timestamp")]
     with tempfile.TemporaryDirectory() as folder:
         # Relative names, so that the same function gives the same bytes.
         objects, library = [f"{number}.o" for number in range(len(modules))], f"kernels{HOST.library_suffix}"
         for name, module in zip(objects, modules):
             Path(folder, name).write_bytes(object_code(module).data)
         try:
-            arguments = "-shared", "-o", library, *objects, *HOST.linker_flags
-            done = subprocess.run([*command, *arguments], cwd=folder, capture_output=True)
+            arguments = "-shared", "-o", library, *objects, *flags
+            done = subprocess.run([*command, *arguments], cwd=folder, env=environment, capture_output=True)
         except FileNotFoundError:
             advice = "Install gcc, run `pip install ziglang`, or name one in the environment variable CC"
             raise OSError(

@@ -43,7 +43,8 @@ def _counter(fn: Function, function: str) -> Reg:
 class Windows(System):
     onnxruntime, library_suffix, plain_file_flags = "onnxruntime.dll", ".dll", 0
     # MinGW's own `sin` and `pow` are less accurate than the system's, which NumPy uses.
-    linker_flags = "-s", os.path.join(os.environ.get("SYSTEMROOT", ""), "System32", "ucrtbase.dll")
+    c_library = os.path.join(os.environ.get("SYSTEMROOT", ""), "System32", "ucrtbase.dll")
+    linker_flags = "-s", "-Wl,--no-insert-timestamp", c_library
 
     def start_thread(self, function: Function, argument: Reg) -> None:
         fn, null = argument.fn, argument.like(0)

@@ -1,9 +1,11 @@
 """Native files run our kernels in any onnxruntime, with no tracer."""
 
+import hashlib
 import os
 import subprocess
 import sys
 import threading
+import time
 import warnings
 from pathlib import Path
 
@@ -183,8 +185,14 @@ def test_rare_arguments_get_the_systems_own_functions():
 
 
 def test_the_same_function_gives_the_same_bytes():
-    paths = [(file := native(smooth, normal(9)), file.path, library_path(file.path)) for _ in range(2)]
-    assert [path.read_bytes() for path in paths[0][1:]] == [path.read_bytes() for path in paths[1][1:]]
+    def digests():
+        file = native(smooth, normal(9))
+        return [hashlib.sha256(Path(path).read_bytes()).digest() for path in (file.path, library_path(file.path))]
+
+    first = digests()
+    # A linker may write the time, in whole seconds.
+    time.sleep(1)
+    assert digests() == first
 
 
 @pytest.mark.skipif(not host_target().is_x86, reason="only x86-64 has levels")
