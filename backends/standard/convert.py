@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import onnx
 
+from tracer.backends.providers import CPU
 from tracer.backends.standard import collecting
 from tracer.backends.standard.lowering.convolutions import WINDOWS
 from tracer.backends.standard.lowering.elementwise import ELEMENTWISE, lower_elementwise
@@ -53,6 +54,8 @@ class Finishing(NamedTuple):
     is_file: bool = False
     # onnxruntime lets any array stand for a scalar input, and a kernel would read it as one.
     checks_scalars: bool = False
+    # The provider that is to run the model, where it is not a file.
+    provider: str = CPU
 
 
 AS_WRITTEN = Finishing()

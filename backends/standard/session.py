@@ -114,7 +114,7 @@ class Session:
         self, graph: Graph, providers: Any = None, finishing: Finishing = AS_WRITTEN, kept: Collection[int] = ()
     ) -> None:
         wanted = resolve(providers)
-        model, self._checks, origins = convert(graph, None, finishing)
+        model, self._checks, origins = convert(graph, None, finishing._replace(provider=wanted[0].name))
         self._input_names = [value.name for value in model.graph.input]
         self._output_names = [value.name for value in model.graph.output]
         self._dtypes = [value.dtype for value in graph.outputs]
