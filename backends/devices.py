@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.backends.providers import CUDA, WEBGPU, Provider, device_lock, runtime
+from tracer.backends import dlpack
+from tracer.backends.errors import ProviderError
+from tracer.backends.providers import CUDA, WEBGPU, Provider, device_lock, resolve, runtime
 from tracer.ir.graph import Array, DType
 
 
@@ -30,16 +34,23 @@ def device_of(provider: Provider) -> Device | None:
 
 
 class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
-    """An array that cannot change, and so is copied to a device, or from it, once at most.
+    """An array that tracer never changes, and so is copied to a device, or from it, once at most.
 
     Outside compiled code it acts as a read-only NumPy array, and NumPy computes with it on the host.
+
+    Another library that shares its memory through DLPack may write to it. For as long as that lasts, the shared memory
+    is its only copy, and each use reads that anew.
     """
 
-    __slots__ = ("__weakref__", "_copies", "_dtype", "_host", "_shape")
+    __slots__ = ("__weakref__", "_copies", "_dtype", "_foreign", "_host", "_loans", "_shape")
     _shape: tuple[int, ...]
     _dtype: DType
     _host: Array | None
     _copies: dict[Device, Any]
+    # The memory of another library's array, if it stands for one.
+    _foreign: dlpack.Memory | None
+    # A token for each export of its memory that is still in use.
+    _loans: set[object]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError("a device array is made by tracer.device_put")
@@ -63,7 +74,38 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
     @property
     def device(self) -> str:
         """The first device that holds it, such as "cuda:0", or else "cpu"."""
-        return str(next(iter(self._copies), "cpu"))
+        return str(home(self) or "cpu")
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        """A WebGPU buffer has no address, so such an array is offered as a copy on the host."""
+        device = home(self)
+        return (dlpack.CUDA, device.number) if device and device.kind == "cuda" else (dlpack.HOST, 0)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Its memory, by the array API standard. The host waits for the device, so any stream may use it at once."""
+        own = self.__dlpack_device__()
+        kind, number = wanted = own if dl_device is None else tuple(dl_device)
+        if kind != dlpack.CUDA and wanted != (dlpack.HOST, 0):
+            raise BufferError(f"a device array is exported to the host or to CUDA, not to DLPack's device {wanted}")
+        if not copy and wanted == own and kind == dlpack.CUDA:
+            return _lent_on_cuda(self, stream, max_version)
+        # Only a versioned capsule can say that memory is read-only.
+        if not copy and wanted == own and not home(self) and dlpack.is_versioned(max_version):
+            view = on_host(self).view()
+            weakref.finalize(view, self._loans.discard, _new_loan(self))
+            return view.__dlpack__(stream=stream, max_version=max_version)
+        if copy is False:
+            raise BufferError(f"this export of a read-only array on {self.device} needs a copy, and copy is False")
+        if kind == dlpack.CUDA:
+            return _copied_to_cuda(self, number, max_version)
+        return on_host(self).__dlpack__(stream=stream, max_version=max_version, copy=True)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(on_host(self).view(), dtype, copy=copy)
@@ -134,6 +176,7 @@ def _frozen(array: Array) -> Array:
 def _made(shape: tuple[int, ...], dtype: DType, host: Array | None, copies: dict[Device, Any]) -> DeviceArray:
     made = object.__new__(DeviceArray)
     made._shape, made._dtype, made._host, made._copies = shape, dtype, host, copies
+    made._foreign, made._loans = None, set()
     return made
 
 
@@ -149,19 +192,89 @@ def resident(value: Any, dtype: DType, device: Device) -> DeviceArray:
     return _made(tuple(value.shape()), dtype, None, {device: value})
 
 
+def borrowed(producer: Any) -> DeviceArray:
+    """Shares the memory of another library's CUDA array."""
+    memory = dlpack.memory_of(producer)
+    made = _made(memory.shape, memory.dtype, None, {})
+    made._foreign = memory
+    return made
+
+
+def home(array: DeviceArray) -> Device | None:
+    """The first device that holds `array`."""
+    return Device("cuda", array._foreign.number) if array._foreign else next(iter(array._copies), None)
+
+
+def is_shared(array: DeviceArray) -> bool:
+    """Whether another library may write to `array`."""
+    return bool(array._foreign or array._loans)
+
+
 def on_host(array: Any) -> Any:
     """The contents of a device array, read-only. Anything else is handed back."""
     if not isinstance(array, DeviceArray):
         return array
-    if array._host is None:
+    if (host := array._host) is None:
         with device_lock():
-            array._host = _frozen(next(iter(array._copies.values())).numpy().view(array.dtype))
-    return array._host
+            if is_shared(array):
+                return _frozen(dlpack.download(_cuda_memory(array)))
+            host = array._host = _frozen(next(iter(array._copies.values())).numpy().view(array.dtype))
+    return host
 
 
 def on_device(array: DeviceArray, device: Device) -> Any:
     """The `OrtValue` that holds `array` on `device`."""
-    if device not in array._copies:
-        with device_lock():
-            array._copies[device] = runtime().OrtValue.ortvalue_from_numpy(on_host(array), *device)
-    return array._copies[device]
+    with device_lock():
+        if not is_shared(array):
+            if device not in array._copies:
+                array._copies[device] = _uploaded(on_host(array), device)
+            return array._copies[device]
+        if device != home(array) or not (memory := _cuda_memory(array)).suits_kernels:
+            return _uploaded(on_host(array), device)
+        # onnxruntime's stream waits for no other, not even the default one.
+        dlpack.wait(device.number)
+        return runtime().OrtValue.from_dlpack(dlpack.capsule_of(memory)) if array._foreign else memory.owner
+
+
+def _uploaded(array: Array, device: Device) -> Any:
+    return runtime().OrtValue.ortvalue_from_numpy(array, *device)
+
+
+def _cuda_memory(array: DeviceArray) -> dlpack.Memory:
+    if array._foreign:
+        return array._foreign
+    device, value = next(iter(array._copies.items()))
+    return dlpack.Memory(value, device.number, value.data_ptr(), array.shape, array.dtype)
+
+
+def _new_loan(array: DeviceArray) -> object:
+    array._loans.add(token := object())
+    return token
+
+
+def _lent_on_cuda(array: DeviceArray, stream: Any, max_version: tuple[int, int] | None) -> Any:
+    with device_lock():
+        memory = _cuda_memory(array)
+        if stream != -1:
+            dlpack.wait(memory.number)
+        token = _new_loan(array)
+        array._host, array._copies = None, dict(list(array._copies.items())[:1])
+
+    def end_loan() -> None:
+        # A consumer lets go while its kernels are still queued, and onnxruntime would reuse the memory under them.
+        dlpack.wait(memory.number)
+        array._loans.discard(token)
+
+    return dlpack.capsule_of(memory, max_version, when_freed=end_loan)
+
+
+def _copied_to_cuda(array: DeviceArray, number: int, max_version: tuple[int, int] | None) -> Any:
+    try:
+        resolve((CUDA, {"device_id": number}))
+    except ProviderError as error:
+        raise BufferError(str(error)) from None
+    # It goes as bytes, since onnxruntime has no complex numbers.
+    with device_lock():
+        value = _uploaded(on_host(array).reshape(-1).view(np.uint8), Device("cuda", number))
+    memory = dlpack.Memory(value, number, value.data_ptr(), array.shape, array.dtype)
+    return dlpack.capsule_of(memory, max_version, is_copy=True, when_freed=functools.partial(dlpack.wait, number))

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer.backends.devices import DeviceArray, adopted, device_of, on_device
+from tracer.backends.devices import DeviceArray, adopted, borrowed, device_of, home, is_shared, on_device
+from tracer.backends.dlpack import is_on_cuda
 from tracer.backends.providers import on_cpu, resolve
 from tracer.compiler.options import Providers
 from tracer.frontend.core.dispatch import implements, leaves
@@ -34,17 +35,26 @@ def device_put(value: object, providers: Providers = None) -> Any:
     """A read-only copy of an array, or of each array in a structure, that calls use without copying it again.
 
     It is uploaded now to the first of `providers`, or else when a function first needs it on a device.
+
+    A CUDA array of CuPy, PyTorch or JAX is not copied, unless `providers` asks for another device. The result shares
+    its memory, and so shows later writes to it.
     """
     device = None if on_cpu(providers) else device_of(resolve(providers)[0])
 
     def put(item: object) -> DeviceArray:
-        if not isinstance(item, DeviceArray):
+        if not isinstance(item, DeviceArray) and is_on_cuda(item):
+            item = borrowed(item)
+        elif not isinstance(item, DeviceArray):
             array = np.asarray(item)
             if np.ma.isMaskedArray(item) or array.dtype.name not in DTYPES:
                 raise TypeError(
                     f"device_put takes plain arrays of numbers, not a {type(item).__name__} of {array.dtype}"
                 )
             item = adopted(np.array(array, array.dtype.newbyteorder("="), order="C"))
+        if is_shared(item):
+            if providers is None or home(item) == device:
+                return item
+            item = adopted(np.array(item))
         if device and item.size and item.dtype.kind != "c":
             on_device(item, device)
         return item

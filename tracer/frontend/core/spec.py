@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import weakref
 from collections.abc import Iterable
@@ -11,7 +12,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from tracer.backends.devices import DeviceArray
+from tracer.backends.devices import DeviceArray, borrowed
+from tracer.backends.dlpack import is_on_cuda
 from tracer.ir.graph import Array, DType
 
 
@@ -36,6 +38,8 @@ class Spec:
     def conformed(self, value: object, name: str, sizes: dict[str, int]) -> Any:
         """Returns `value` if it fits, and raises `TypeError` if not. Python's numbers and lists are converted first.
 
+        Another library's CUDA array becomes a device array that shares its memory.
+
         `sizes` gathers the value of each named size, so that all the arguments of one call have to agree on it.
         """
         array: Any = (
@@ -51,6 +55,12 @@ class Spec:
 
 
 def _converted(value: object, dtype: DType) -> Any:
+    if is_on_cuda(value):
+        # JAX's bfloat16 cannot be shared, but NumPy can convert it.
+        with contextlib.suppress(TypeError):
+            value = borrowed(value)
+        if isinstance(value, DeviceArray) and value.dtype == dtype:
+            return value
     natural = np.asarray(value)
     if natural.size and not np.can_cast(natural.dtype, dtype, "same_kind") and natural.dtype.kind + dtype.kind != "iu":
         return natural
