@@ -10,7 +10,7 @@ from tracer.backends.complex_pairs import on_pairs, paired_strides
 from tracer.backends.errors import ProviderError
 from tracer.backends.kernels.rewrite.large_sizes import with_large_sizes
 from tracer.backends.numbers import Numbers, Run
-from tracer.backends.providers import Provider, on_cpu, why_outdated
+from tracer.backends.providers import Provider, on_cpu, resolve, why_outdated
 from tracer.backends.stores import Donation, in_place_of
 from tracer.ir.dims import Shape, Symbol
 from tracer.ir.graph import Array, Graph
@@ -111,6 +111,19 @@ def interpreted(graph: Graph) -> Executable:
     return Executable(run, "the interpreter")
 
 
+def _gpu_sessions(providers: Sequence[Provider] | None, examples: Mapping[Symbol, int]) -> Callable[..., Any] | None:
+    """What makes a session of fused kernels, if the first provider can have them."""
+    from tracer.backends.gpu.driver import driver_for
+    from tracer.backends.gpu.session import GpuSession
+    from tracer.backends.kernels.llvm.jit import obstacle
+
+    if not (driver := driver_for(resolve(providers)[0])):
+        return None
+    if reason := obstacle():
+        raise ProviderError(f"The option gpu_kernels cannot be used: {reason}.")
+    return functools.partial(GpuSession, driver, examples)
+
+
 def load(
     graph: Graph,
     kernels: bool,
@@ -121,6 +134,7 @@ def load(
     remaps: bool = False,
     passes: Sequence[NamedPass] = (),
     kept: Collection[int] = (),
+    gpu_kernels: bool = False,
 ) -> Executable:
     """A back end may leave an input in `offer` alone, and give its new contents as it gives any output.
 
@@ -131,7 +145,8 @@ def load(
 
     if has_complex(graph):
         strides, kept = paired_strides(graph, strides), [n for n in kept if not is_complex(graph.outputs[n])]
-        real = load(split_complex(graph), kernels, providers, examples, strides, offer, remaps, passes, kept)
+        settings = kernels, providers, examples, strides, offer, remaps, passes, kept, gpu_kernels
+        real = load(split_complex(graph), *settings)
         dtypes = {position: value.dtype for position, value in enumerate(graph.outputs) if is_complex(value)}
         directly = functools.partial(real.entered_directly, as_complex=dtypes) if real.entered_directly else None
         return Executable(on_pairs(graph, real.run), real.where, real.program, real.placed, directly)
@@ -152,7 +167,9 @@ def load(
         raise ProviderError(f"{reason}. Upgrade it, or use kernels: the default options, the CPU, and no `OnnxPass`.")
     graph = without_rescues(graph)
     count, is_hybrid = len(graph.inputs), any(map(calls_python, graph.nodes))
-    standard: Any = (HybridSession if is_hybrid else Session)(graph, providers, finishing(remaps, passes), kept)
+    fused = _gpu_sessions(providers, examples) if gpu_kernels and not passes else None
+    start, how = fused or Session, (graph, providers, finishing(remaps, passes), kept)
+    standard: Any = HybridSession(*how, start) if is_hybrid else start(*how)
 
     def run(*arguments: Any) -> Any:
         return standard(arguments[:count], *arguments[count : count + is_hybrid])
@@ -160,5 +177,5 @@ def load(
     why = ""
     if kernels and on_cpu(providers):
         why = f" ({f'the pass {passes[0].label} works on those' if passes else why_no_kernels()})"
-    where = f"{', '.join(standard.providers)}, as standard ONNX operators{why}"
+    where = f"{', '.join(standard.providers)}, as {'fused kernels and ' * bool(fused)}standard ONNX operators{why}"
     return Executable(run, where, placed=None if on_cpu(providers) else standard.placed)

@@ -17,8 +17,8 @@ LAYERS = """
     ir ir.passes ir.transforms
     backends backends.kernels backends.kernels.rewrite backends.kernels.schedule
     backends.kernels.llvm.builder backends.systems backends.cache backends.kernels.llvm
-    backends.kernels.cpu backends.dispatch backends.runtime backends.standard backends.native backends.models
-    backends.executable
+    backends.kernels.cpu backends.kernels.cuda backends.dispatch backends.runtime backends.standard backends.native
+    backends.gpu backends.models backends.executable
     errors frontend.core frontend.syntax
     frontend.numpy.basics frontend.numpy.elementwise frontend.numpy.arrays frontend.numpy.statistics
     frontend.numpy.linalg frontend.numpy.signals frontend.numpy

@@ -54,6 +54,9 @@ class Target:
     # The true size of the last level, if it is known. The results of a far larger sweep bypass the caches.
     last_cache_bytes: int | None = None
 
+    # For a GPU: the processor that NumPy runs on, whose answers it gives where NumPy leaves them to the processor.
+    host: Target | None = None
+
     # Amounts of work, in the units of `costs`. The first pays for handing a task to a thread that is spinning. A kernel
     # does the second before it wakes sleeping threads. From the third on, a reduction is stored, to get the threads.
     task_work: int = 40_000
@@ -76,6 +79,14 @@ class Target:
     @property
     def is_x86(self) -> bool:
         return self.cpu == "x86-64" or "+sse2" in self.features
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.host is not None
+
+    @property
+    def answers_as_x86(self) -> bool:
+        return (self.host or self).is_x86
 
     def in_whole_lines(self, size: Size) -> Size:
         """A number of bytes, rounded up so that two threads' blocks share no line of the cache."""

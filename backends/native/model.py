@@ -15,21 +15,16 @@ from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.cpu.operators import Code
 from tracer.backends.kernels.cpu.tactics import CpuTactics
 from tracer.backends.kernels.llvm.builder import Module
-from tracer.backends.kernels.schedule.descriptions import routines_in_python
-from tracer.backends.kernels.schedule.planner import plan
-from tracer.backends.kernels.schedule.program import HOSTS, Action, Kernel, Program, flattened
+from tracer.backends.kernels.schedule.program import Kernel
 from tracer.backends.kernels.target import Target
 from tracer.backends.native.linking import linked
 from tracer.backends.native.operators import Operator, registration
-from tracer.backends.native.partition import holds, partition
 from tracer.backends.native.processors import Baseline, baseline
-from tracer.backends.standard.collecting import collected
-from tracer.backends.standard.lowering.emitter import Emitter, Tensor
-from tracer.backends.stores import Donation
+from tracer.backends.native.stretches import lowered, operator_of, planned
+from tracer.backends.standard.lowering.emitter import Tensor
 from tracer.ir.dims import Symbol
-from tracer.ir.graph import FLOAT64, INT64, Graph, Node
+from tracer.ir.graph import FLOAT64, Graph, Node
 from tracer.ir.passes.builtin.complex_parts import split_complex
-from tracer.ir.primitives import ROUTINES, family
 
 # A free size is taken to be at least this, since people export with small examples. Where a product has few rows after
 # all, onnxruntime's loses less than ours does where it has many.
@@ -61,46 +56,6 @@ def _sizes(graph: Graph, examples: Mapping[Symbol, int], least: int) -> Sizes:
     return Sizes({symbol: max(examples.get(symbol, 0), least) for symbol in graph.input_symbols()})
 
 
-def _planned(graph: Graph, sizes: Sizes, large: Sizes, target: Target) -> tuple[Graph, dict[int, Program]]:
-    standard = {node.id for node in graph.walk() if node.op in {"callback", *family("operator")}}
-    standard |= {node.id for node in graph.nodes if _is_better_as_standard(node, large, target)}
-    # Only a plan shows which routines have generated code.
-    while True:
-        outer, kernels = partition(collected(graph, functools.partial(holds, ids=standard)), standard)
-        programs = {slot: plan(kernel, _Tactics(sizes, target), {}, Donation()) for slot, kernel in kernels.items()}
-        count = len(standard)
-        for slot, program in programs.items():
-            if in_python := routines_in_python(program):
-                own = {node.id for node in kernels[slot].walk() if node.op in ROUTINES}
-                standard |= own & in_python or own
-        if len(standard) == count:
-            return outer, programs
-
-
-def _lowered(
-    program: Program, op_type: str, domain: str, emitter: Emitter, node: Node, *operands: Tensor
-) -> list[Tensor]:
-    (kernel,), held = program.steps, dict(zip(program.inputs, operands))
-    assert isinstance(kernel, Kernel)
-    held |= {buffer: emitter.constant(array) for buffer, array in program.constants.items()}
-    sizes = emitter.sizes([0 if symbol is HOSTS else symbol.dim for symbol in program.parameters])
-    # A kernel trusts its sizes, so it must not start before they are checked.
-    first = sizes * emitter.passed if emitter.passed else sizes
-    made = emitter.add(op_type, [first, *map(held.__getitem__, kernel.inputs)], _operator(kernel).outputs)
-    made.domain = domain
-    held |= zip(kernel.outputs, made.outputs)
-    if any(isinstance(x, Action) and x.node.op == "assert" for x in flattened(kernel.block)):
-        # Whatever it gives exists only if its own checks have passed.
-        emitter.passed = made.outputs[0].op("Size", dtype=INT64).op("Min", 1).op("Max", emitter.sizes([1]))
-        emitter.proofs[emitter.passed] = made
-    return [*map(held.__getitem__, program.outputs)]
-
-
-def _operator(kernel: Kernel) -> Operator:
-    gives = [x.dtype for x in kernel.outputs] + [INT64] * kernel.passes_token
-    return Operator([INT64, *(x.dtype for x in kernel.inputs)], gives)
-
-
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -109,7 +64,9 @@ def compiled(graph: Graph, examples: Mapping[Symbol, int], processor: Baseline |
     """`examples` has the sizes that the function was exported with."""
     processor = processor or baseline()
     sizes, large = (_sizes(graph, examples, least) for least in (_LEAST_TYPICAL_SIZE, _LEAST_ROWS))
-    outer, programs = _planned(split_complex(graph), sizes, large, processor.target)
+    real = split_complex(graph)
+    standard = {node.id for node in real.nodes if _is_better_as_standard(node, large, processor.target)}
+    outer, programs = planned(real, _Tactics(sizes, processor.target), standard)
     # By the name of its function, which is the same for kernels with the same code, as those of equal layers are.
     modules: dict[str, Module] = {}
     operators: dict[str, Operator] = {}
@@ -117,12 +74,12 @@ def compiled(graph: Graph, examples: Mapping[Symbol, int], processor: Baseline |
     for slot, program in programs.items():
         (kernel,), module = program.steps, Code(program, sizes, processor.target).module
         assert isinstance(kernel, Kernel)
-        name = names[slot] = module.functions["kernel0"].name = f"Kernel_{_digest(f'{module}{_operator(kernel)}')}"
-        modules[name], operators[name] = module, _operator(kernel)
+        name = names[slot] = module.functions["kernel0"].name = f"Kernel_{_digest(f'{module}{operator_of(kernel)}')}"
+        modules[name], operators[name] = module, operator_of(kernel)
     # A model finds no operators in the library of another, and so fails to load with it. Nor may two libraries in
     # one session share a domain, as those for two sets of weights would.
     weights = [zlib.crc32(node.attrs["value"].tobytes()) for node in graph.walk() if node.op == "constant"]
     domain = f"tracer.{_digest(f'{graph.name} {list(operators)} {weights} {[node.op for node in outer.walk()]}')}"
-    lowerings = {slot: functools.partial(_lowered, programs[slot], name, domain) for slot, name in names.items()}
+    lowerings = {slot: functools.partial(lowered, programs[slot], name, domain) for slot, name in names.items()}
     library = linked([registration(domain, operators, processor), *modules.values()])
     return Native(outer, dict(lowerings), library, processor.name)

@@ -55,32 +55,12 @@ def prototype(function: Api) -> Any:
     return ctypes.CFUNCTYPE(*types)
 
 
-class Library:
-    def __init__(self, path: Path) -> None:
-        disable_telemetry()
-        self._library = _opened(path)
-        self._library.OrtGetApiBase.restype = ctypes.POINTER(_WORD)
-        api = ctypes.CFUNCTYPE(_WORD, ctypes.c_uint32)(self._library.OrtGetApiBase()[0])(API_VERSION)
-        self._functions = ctypes.cast(api, ctypes.POINTER(_WORD))
-        threads = thread_count()
-        options = self.create(Api.CreateThreadingOptions)
-        # onnxruntime's threads only ever multiply matrices.
-        self.call(Api.SetGlobalIntraOpNumThreads, options, 1 if host_target().has_tuned_products else threads)
-        self.call(Api.SetGlobalInterOpNumThreads, options, 1)
-        self.call(Api.SetGlobalSpinControl, options, False)
-        self.environment = self.create(Api.CreateEnvWithGlobalThreadPools, _LOG_FATAL_ONLY, b"tracer", options)
-        self.raw(Api.ReleaseThreadingOptions, options)
-        memory = self.create(Api.CreateCpuMemoryInfo, _ARENA_ALLOCATOR, _DEFAULT_MEMORY)
-        self.call(Api.CreateAndRegisterAllocator, self.environment, memory, None)
-        self.services = (_WORD * Services.SIZE)()
-        self.launcher, self.arena = Launcher(api, threads), self._reach_arena(memory)
-        _WORD.from_address(self.launcher.heap + 8 * Heap.ARENA).value = self.arena
-        self.services[Services.API], self.services[Services.THREADS] = ctypes.addressof(self.launcher.api), threads
-        self.services[Services.MEMORY_INFO], self.services[Services.ALLOCATOR] = memory, self.launcher.heap
-        self.services[Services.POOL], self.services[Services.SHARE] = (
-            self.launcher.pool.address,
-            self.launcher.pool.share,
-        )
+class Interface:
+    """The functions of one copy of onnxruntime, whose `OrtApiBase` is at `base`. Their table is at `address`."""
+
+    def __init__(self, base: int) -> None:
+        self.address = ctypes.CFUNCTYPE(_WORD, ctypes.c_uint32)(ctypes.c_size_t.from_address(base).value)(API_VERSION)
+        self._functions = ctypes.cast(self.address, ctypes.POINTER(_WORD))
 
     def raw(self, function: Api, *args: Any) -> Any:
         return prototype(function)(self._functions[function])(*args)
@@ -98,6 +78,33 @@ class Library:
         message = ctypes.string_at(self.raw(Api.GetErrorMessage, status)).decode(errors="replace")
         self.raw(Api.ReleaseStatus, status)
         return message
+
+
+class Library(Interface):
+    def __init__(self, path: Path) -> None:
+        disable_telemetry()
+        self._library = _opened(path)
+        self._library.OrtGetApiBase.restype = _WORD
+        super().__init__(self._library.OrtGetApiBase())
+        threads = thread_count()
+        options = self.create(Api.CreateThreadingOptions)
+        # onnxruntime's threads only ever multiply matrices.
+        self.call(Api.SetGlobalIntraOpNumThreads, options, 1 if host_target().has_tuned_products else threads)
+        self.call(Api.SetGlobalInterOpNumThreads, options, 1)
+        self.call(Api.SetGlobalSpinControl, options, False)
+        self.environment = self.create(Api.CreateEnvWithGlobalThreadPools, _LOG_FATAL_ONLY, b"tracer", options)
+        self.raw(Api.ReleaseThreadingOptions, options)
+        memory = self.create(Api.CreateCpuMemoryInfo, _ARENA_ALLOCATOR, _DEFAULT_MEMORY)
+        self.call(Api.CreateAndRegisterAllocator, self.environment, memory, None)
+        self.services = (_WORD * Services.SIZE)()
+        self.launcher, self.arena = Launcher(self.address, threads), self._reach_arena(memory)
+        _WORD.from_address(self.launcher.heap + 8 * Heap.ARENA).value = self.arena
+        self.services[Services.API], self.services[Services.THREADS] = ctypes.addressof(self.launcher.api), threads
+        self.services[Services.MEMORY_INFO], self.services[Services.ALLOCATOR] = memory, self.launcher.heap
+        self.services[Services.POOL], self.services[Services.SHARE] = (
+            self.launcher.pool.address,
+            self.launcher.pool.share,
+        )
 
     def _reach_arena(self, memory: int) -> Any:
         """Gets the arena's allocator from a session that is never released, since it would die with that."""

@@ -122,10 +122,15 @@ class _Call(Interpreter):
 
 
 class HybridSession:
-    """As `Session`, for a graph with `callback` nodes. Each segment is loaded when a call first reaches it."""
+    """As `Session`, for a graph with `callback` nodes. A segment gets its `session` when a call first reaches it."""
 
     def __init__(
-        self, graph: Graph, providers: Any = None, finishing: Finishing = AS_WRITTEN, kept: Collection[int] = ()
+        self,
+        graph: Graph,
+        providers: Any = None,
+        finishing: Finishing = AS_WRITTEN,
+        kept: Collection[int] = (),
+        session: Callable[..., Session] = Session,
     ) -> None:
         wanted = resolve(providers)
         self.providers = [provider.name for provider in wanted]
@@ -138,7 +143,7 @@ class HybridSession:
         staying = {graph.outputs[n] for n in kept} - {x for n, x in enumerate(graph.outputs) if n not in kept}
 
         def start(segment: Graph) -> Session:
-            return Session(segment, wanted, finishing, [n for n, x in enumerate(segment.outputs) if x in staying])
+            return session(segment, wanted, finishing, [n for n, x in enumerate(segment.outputs) if x in staying])
 
         self._plans: _Plans = {}
         _plan(graph, start, self._plans)

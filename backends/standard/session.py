@@ -7,7 +7,7 @@ import re
 import tempfile
 import threading
 import weakref
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from tracer.backends.settings import thread_count
 from tracer.backends.standard import files, placement
 from tracer.backends.standard.convert import AS_WRITTEN, Finishing, convert
 from tracer.ir import dims
-from tracer.ir.graph import Array, Graph
+from tracer.ir.graph import Array, Graph, Node
 
 _FATAL_ONLY = 4
 _FAILED_GATHER = re.compile(r"GatherElements node\. Name:'(\S+) \(")
@@ -63,9 +63,12 @@ def start(
     providers: Sequence[Provider] = (Provider(CPU),),
     threads: int | None = None,
     library: Path | None = None,
+    prepare: Callable[[Any], None] | None = None,
 ) -> Any:
-    """An `InferenceSession` on all of `providers`, which runs each node as it is written."""
+    """An `InferenceSession` on all of `providers`, which runs each node as written. `prepare` is given its options."""
     options = _session_options(threads or thread_count())
+    if prepare:
+        prepare(options)
     if library:
         options.register_custom_ops_library(os.fspath(library))
     if on_cpu(providers):
@@ -96,12 +99,14 @@ def run_within(seconds: float, session: Any, feeds: Mapping[str, Any]) -> list[A
         timer.join()
 
 
-def _load(model: onnx.ModelProto, providers: Sequence[Provider]) -> Any:
+def load_model(
+    model: onnx.ModelProto, providers: Sequence[Provider], prepare: Callable[[Any], None] | None = None
+) -> Any:
     if not files.needs_external_data(model):
-        return start(model.SerializeToString(), providers)
+        return start(model.SerializeToString(), providers, prepare=prepare)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         files.save(model, Path(folder, "model.onnx"))
-        return start(Path(folder, "model.onnx"), providers)
+        return start(Path(folder, "model.onnx"), providers, prepare=prepare)
 
 
 class Session:
@@ -131,7 +136,7 @@ class Session:
         self._ranks = [1 if value.type.is_stack else value.ndim for value in graph.inputs]
         self._is_on_cpu, self._device = on_cpu(wanted), device_of(wanted[0])
         reasons = {} if self._is_on_cpu else placement.adapt(model, origins, wanted, is_ours=not finishing.edit)
-        self._session = _load(model, wanted)
+        self._session = self._load(model, wanted)
         self._placed = [] if self._is_on_cpu else placement.placed(self._session, origins, reasons)
         self._read_on_device = self._on_device(self._session.get_input_memory_infos())
         self._kept = self._on_device(self._session.get_output_memory_infos()).intersection(kept)
@@ -139,6 +144,13 @@ class Session:
             parts = {name: [profiling.Part(node.op, [node])] for name, node in origins.items()}
             profiler.reports.append(profiling.Report(self._session.end_profiling, lambda: parts))
         self.providers: list[str] = self._session.get_providers()
+
+    def _load(self, model: onnx.ModelProto, providers: Sequence[Provider]) -> Any:
+        return load_model(model, providers)
+
+    def _failed_check(self, message: str) -> Node | None:
+        failed = _FAILED_GATHER.search(message)
+        return self._checks.get(failed[1]) if failed else None
 
     def _on_device(self, memories: Sequence[Any]) -> set[int]:
         return {n for n, x in enumerate(memories) if self._device and x and x.name not in ("Cpu", "CudaPinned")}
@@ -183,8 +195,7 @@ class Session:
         except ProviderError:
             raise
         except Exception as error:  # onnxruntime's exceptions share no narrower base.
-            failed = _FAILED_GATHER.search(str(error))
-            check = self._checks.get(failed[1]) if failed else None
+            check = self._failed_check(str(error))
             raise RunError(check.attrs["message"] if check else str(error), check) from None
         # onnxruntime's int64 is `longlong`, whose scalars are not `np.int64`.
         return [x.view(dtype) if isinstance(x, np.ndarray) else x for x, dtype in zip(results, self._dtypes)]

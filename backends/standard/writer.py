@@ -117,6 +117,9 @@ class Writer:
                 if tensor not in self._named:
                     self._named[tensor] = self._names.unique(f"{node.name}:{position}") if position else node.name
                 node.output.append(self._named[tensor])
+                if operation.domain and tensor not in body.outputs:
+                    # No tool can infer the type of what a custom operator gives.
+                    graph.value_info.append(self._declaration(tensor, None))
             if origin and origin.source:
                 node.doc_string = _text(f"{PureWindowsPath(origin.source.file).name}:{origin.source.line}")
             for key, attr in operation.attrs.items():

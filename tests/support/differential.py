@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
+import emulated_gpu
 import hypothesis
 import numpy as np
 from comparing import assert_same, outcome
@@ -164,16 +165,43 @@ def _is_too_slow_as_standard(case):
     return is_large and ("accumulate" in case.source or ".at(" in case.source)
 
 
+def _signature(case):
+    def declared(x):
+        return tracer.Spec(tuple(f"n{n}" if n > 4 else n for n in x.values.shape), x.values.dtype)
+
+    return [declared(x) if isinstance(x, Given) else None for x in case.calls[0]] if case.declares_sizes else None
+
+
+def _require_declined(case, refusal):
+    if not any(words in str(refusal) for words in _DECLINED + case.refusals):
+        raise refusal
+    TALLY["calls declined"] += 1
+
+
+def check_on_gpu(case):
+    """As `check`, for GPU kernels: as they are tuned, and as they are for arrays far larger or smaller than these."""
+    plain, signature = define(case.source), _signature(case)
+    for tuning in "as shipped", "one thread" if case.processor == "baseline" else "grids":
+        function = tracer.function(plain, input_signature=signature, **emulated_gpu.settings())
+        with (
+            np.errstate(all="ignore"),
+            warnings.catch_warnings(action="ignore"),
+            emulated_gpu.tuned(tuning),
+            emulated_gpu.any_gpu(case.guards_start, 2 if case.processor == "tiny cache" else 1 << 31),
+        ):
+            for call in case.calls[: 1 if signature else None]:
+                arguments = fresh(call)
+                try:
+                    _agrees(f"a GPU kernel ({tuning})", function, case, call, (*outcome(plain, arguments), arguments))
+                except tracer.TraceError as refusal:
+                    _require_declined(case, refusal)
+                    return False
+    return True
+
+
 def check(case, passes=()):
     """Whether the program compiled, rather than met a refusal that it may."""
-    plain, signature = define(case.source), None
-    if case.declares_sizes:
-        signature = [
-            tracer.Spec(tuple(f"n{n}" if n > 4 else n for n in x.values.shape), x.values.dtype)
-            if isinstance(x, Given)
-            else None
-            for x in case.calls[0]
-        ]
+    plain, signature = define(case.source), _signature(case)
     settings = {"strict": True, "passes": passes, "input_signature": signature}
     kernels = tracer.function(plain, **settings)
     standard = tracer.function(plain, options={"kernels": False}, **settings)
@@ -192,9 +220,7 @@ def check(case, passes=()):
                 if not _is_too_slow_as_standard(case):
                     _agrees("standard ONNX", standard, case, call, wanted)
             except tracer.TraceError as refusal:
-                if not any(words in str(refusal) for words in _DECLINED + case.refusals):
-                    raise
-                TALLY["calls declined"] += 1
+                _require_declined(case, refusal)
                 return False
             TALLY["calls that raise" if wanted[1] else "calls that return"] += 1
             for name in () if wanted[1] or not kernels._last else ("traced", "optimized"):

@@ -21,7 +21,7 @@ Providers: TypeAlias = _OneProvider | Iterable[_OneProvider] | None
 _ON = """constant_folding arithmetic_optimization common_subgraph_elimination dependency_optimization shape_optimization
     layout_optimizer loop_optimization function_optimization remapping kernels"""
 _OFF = """debug_stripper disable_model_pruning disable_meta_optimizer auto_mixed_precision fast_math eager
-    keep_on_device"""
+    keep_on_device gpu_kernels"""
 _DEFAULTS = dict.fromkeys(_ON.split(), True) | dict.fromkeys(_OFF.split(), False)
 _FALSE = ("", "0", "false", "no", "off", "none")
 

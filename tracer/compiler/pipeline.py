@@ -176,7 +176,8 @@ class Pipeline:
     ) -> Compiled:
         """The arguments are those of `backends.executable.load`."""
         settings = self.options["kernels"], self._providers, examples, strides, offer, self.is_on("remapping")
-        return self._loaded(graphs, functools.partial(load, graphs.optimized, *settings, self.model_passes, kept))
+        more = self.model_passes, kept, self.options["gpu_kernels"]
+        return self._loaded(graphs, functools.partial(load, graphs.optimized, *settings, *more))
 
     def interpret(self, graphs: Graphs) -> Compiled:
         return self._loaded(graphs, functools.partial(interpreted, sweep(graphs.optimized)))

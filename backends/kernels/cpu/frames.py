@@ -141,12 +141,19 @@ class Frame:
         """Scratch memory of `size` bytes. Each call reuses the memory of the one before."""
         return self._block(_SCRATCH_SLOT, size)
 
+    def fits_the_stack(self, buffer: Buffer) -> bool:
+        most = dims.upper_bound(buffer.size)
+        small = most * buffer.dtype.itemsize <= min(_LARGEST_ON_STACK, self._stack_left) or most <= 1
+        return small and not buffer.is_stack and not buffer.is_swapped and not buffer.is_zeroed
+
+    def copy(self, target: Reg, source: Reg, size: Reg) -> None:
+        self.fn.call("memcpy", PTR, target, source, size)
+
     def allocate(self, buffer: Buffer) -> None:
-        most = max(1, dims.upper_bound(buffer.size))
-        small = most * buffer.dtype.itemsize <= min(_LARGEST_ON_STACK, self._stack_left) or most == 1
-        if small and not buffer.is_stack and not buffer.is_swapped and not buffer.is_zeroed:
-            self._stack_left -= int(most) * buffer.dtype.itemsize
-            self.pointers[buffer] = self.fn.stack(Type(stored_type(buffer.dtype)), int(most))
+        if self.fits_the_stack(buffer):
+            most = int(max(1, dims.upper_bound(buffer.size)))
+            self._stack_left -= most * buffer.dtype.itemsize
+            self.pointers[buffer] = self.fn.stack(Type(stored_type(buffer.dtype)), most)
         else:
             number = self._heap.setdefault(buffer, len(self._heap) + _FIRST_SLOT)
             (self._zeros if buffer.is_zeroed else self._block)(number, self._byte_count(buffer))
@@ -184,11 +191,11 @@ class Frame:
         source = self._slot(self._heap[growth.source or growth.buffer])
         held = word(source, 1, I64)
         if growth.source:
-            fn.call("memcpy", PTR, self._block(number, held), source.load(PTR), held)
+            self.copy(self._block(number, held), source.load(PTR), held)
             return
         needed = self._byte_count(Buffer(growth.buffer.dtype, (growth.size,)))
         with fn.when(fn.binary("icmp ugt", needed, held), rarely=True):
-            fn.call("memcpy", PTR, self._block(_SPARE_SLOT, needed * 2), source.load(PTR), held)
+            self.copy(self._block(_SPARE_SLOT, needed * 2), source.load(PTR), held)
             self._free(source)
             source.store(self._slot(_SPARE_SLOT).load(Type("i64", 2)))
             self._slot(_SPARE_SLOT).at(8).store(fn.constant(0))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,13 +10,14 @@ from typing import TypeAlias
 
 from tracer.backends.kernels import costs, indexing
 from tracer.backends.kernels.cpu.accesses import Accesses, Scope
-from tracer.backends.kernels.cpu.accumulators import LONGEST_FLOAT32_CHAIN, Compaction, Fold, Search
 from tracer.backends.kernels.cpu.tuning import Tuning, varying
 from tracer.backends.kernels.llvm import arithmetic
+from tracer.backends.kernels.llvm.accumulators import LONGEST_FLOAT32_CHAIN, Compaction, Fold, Search
 from tracer.backends.kernels.llvm.builder import Function, Reg, Variable
 from tracer.backends.kernels.llvm.memory import Place, integer
 from tracer.backends.kernels.rewrite.reductions import ROW_BLOCK
 from tracer.backends.kernels.rewrite.searches import DECIDING
+from tracer.backends.kernels.schedule.hoisting import invariants, waves
 from tracer.backends.kernels.schedule.terms import Buffer, Nest, Term, reachable
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
@@ -29,23 +29,6 @@ _TRANSPOSED_BAND, _REDUCED_BAND, _SHORT_LOOP = 64, 8, 4096
 # A search of booleans asks whether it can stop after this many vectors.
 _CHUNK_VECTORS, _SHORT_SEARCH = 4, 256
 _State: TypeAlias = Fold | Search | Compaction
-
-
-def _invariants(roots: Iterable[Term], variables: Iterable[Symbol]) -> list[Term]:
-    """The largest parts of `roots` that can be computed outside loops over `variables`."""
-    found: set[Term] = set()
-    pending = [(root, frozenset(variables)) for root in roots]
-    seen = set(pending)
-    while pending:
-        term, bound = pending.pop()
-        if term.free.isdisjoint(bound) and term.op != "store":
-            found.add(term)
-            continue
-        inner = bound | {term.variable} if term.variable else bound
-        unseen = {(arg, inner) for arg in term.args} - seen
-        seen |= unseen
-        pending += unseen
-    return sorted(found, key=lambda term: term.order)
 
 
 def _can_stop(term: Term, length: Dim) -> bool:
@@ -91,7 +74,7 @@ class NestEmitter:
             self._accesses.store_all(scope, self._is_streamed)
             return
         variable, *inner = variables
-        hoisted = _invariants(roots, variables)
+        hoisted = invariants(roots, variables)
         self._evaluate(hoisted, scope, following=None if inner else (variable, roots))
         if variable == tuning.banded and variable not in self._bands:
             with self._band_by_band(variable, _TRANSPOSED_BAND, scope) as self._bands[variable]:
@@ -138,7 +121,7 @@ class NestEmitter:
 
             def step(position: Reg, lanes: int, slot: Reg) -> None:
                 inner, bodies = self._enter(scope, hoisted, variable, position, lanes), [t.args[0] for t in columns]
-                self._evaluate(same := _invariants(bodies, [down]), inner)
+                self._evaluate(same := invariants(bodies, [down]), inner)
                 states = [self._state(term, inner, 1) for term in columns]
                 held = [pair for state in states for pair in state.variables]
                 places = []
@@ -212,22 +195,7 @@ class NestEmitter:
     def _evaluate(
         self, roots: Sequence[Term], scope: Scope, following: tuple[Symbol, Sequence[Term]] | None = None
     ) -> None:
-        """Computes terms in waves: reductions that do not wait for one another share their loops."""
-        needed: dict[Term, Sequence[Term]] = {}
-        pending = list(roots)
-        while pending:
-            if (term := pending.pop()) not in needed and term not in scope.values:
-                needed[term] = _invariants(term.args, [term.variable]) if term.variable else term.args
-                pending += needed[term]
-        wave: dict[Term, int] = {}
-        for term in sorted(needed, key=lambda term: term.order):
-            wave[term] = max((wave.get(arg, 0) for arg in needed[term]), default=0) + bool(term.variable)
-
-        def turn(term: Term) -> tuple[int, bool, str, bool]:
-            loop = (term.variable.name, scope.lanes_of(term) > 1) if term.variable else ("", False)
-            return wave[term], not term.variable, *loop
-
-        groups = [list(group) for _, group in itertools.groupby(sorted(wave, key=turn), turn)]
+        groups = waves(roots, scope.values, lambda term: scope.lanes_of(term) > 1)
         for number, group in enumerate(groups):
             if variable := group[0].variable:
                 later = [arg for rest in groups[number + 1 :] for t in rest if t.variable == variable for arg in t.args]
@@ -251,7 +219,7 @@ class NestEmitter:
         if group[0].op == "flatnonzero":
             lanes = Compaction.LANES
         states = [self._state(term, scope, lanes) for term in group]
-        hoisted = _invariants(bodies, [variable])
+        hoisted = invariants(bodies, [variable])
         kept = {} if scope.lanes > 1 else self._rows_to_keep(bodies, later, variable, scope)
 
         def step(position: Reg, lanes: int, fresh: Reg | None = None) -> None:

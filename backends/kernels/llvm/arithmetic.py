@@ -107,8 +107,8 @@ _SIGNED: _Table = (_SHARED | _ORDERED) | {
     "right_shift": _shift("ashr"),
 }
 _CHOICES: _Table = {
-    "maximum": lambda a, b: a.ne(a).select(a, (a > b).select(a, b)),
-    "minimum": lambda a, b: a.ne(a).select(a, (a < b).select(a, b)),
+    "maximum": lambda a, b: a.ne(a).select(a, _where(a > b, a, b)),
+    "minimum": lambda a, b: a.ne(a).select(a, _where(a < b, a, b)),
 }
 _FLOAT: _Table = (_SHARED | _ORDERED) | {
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
@@ -150,7 +150,8 @@ def compute(term: Term, args: Sequence[Reg]) -> Reg:
 
 def _where(test: Reg, *sides: Reg) -> Reg:
     if sides[0].type.is_float and not test.fn.module.target.is_x86:
-        # LLVM turns `a < 0 ? a : 0` into Arm's `fminnm`, which gives the wrong zero, unless the constant is hidden.
+        # LLVM turns `a < 0 ? a : 0` into Arm's `fminnm` or a GPU's `min`, which give the wrong zero, unless the
+        # constant is hidden.
         sides = tuple(test.fn.intrinsic("arithmetic.fence", side) if side.text[0] != "%" else side for side in sides)
     return test.select(*sides)
 
@@ -178,7 +179,7 @@ def _apply(op: str, dtype: DType, args: Sequence[Reg], constant: Any) -> Reg:
         return short
     if dtype.kind == "f" and op in ELEMENTARY:
         return elementary.apply(op, *args)
-    if op in _CHOICES and dtype in ("float32", "float64") and not args[0].fn.module.target.is_x86:
+    if op in _CHOICES and dtype in ("float32", "float64") and not args[0].fn.module.target.answers_as_x86:
         # NumPy uses Arm's own instructions, to which -0 is less than 0.
         return args[0].fn.intrinsic(op, *args)
     return _TABLES[dtype.kind][op](*args)

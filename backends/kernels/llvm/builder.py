@@ -163,11 +163,15 @@ class Reg:
         """
         return Reg(self.fn, PTR, self.text, self.fn.module.region(region))
 
+    def _alignment(self, type: Type) -> int:
+        """A CPU takes any address. A GPU would move a number byte by byte, unless told that it is aligned."""
+        return max(1, type.bits // 8) if self.fn.module.target.is_gpu and type.bits <= 64 else 1
+
     def load(self, type: Type) -> Reg:
-        return self.fn.emit(type, f"load {type}, {self}, align 1{self.region}")
+        return self.fn.emit(type, f"load {type}, {self}, align {self._alignment(type)}{self.region}")
 
     def store(self, value: Reg) -> None:
-        self.fn.do(f"store {value}, {self}, align 1{self.region}")
+        self.fn.do(f"store {value}, {self}, align {self._alignment(value.type)}{self.region}")
 
     def store_masked(self, vector: Reg, mask: Reg) -> None:
         with self.fn.when(mask.any()):
@@ -236,6 +240,8 @@ class Function:
         self.is_worth_optimizing = False
         # Whether a library is entered through it. On Windows, only such a function can be seen from outside.
         self.is_entry = False
+        # Whether a GPU's threads start in it. No two of its pointers reach memory that either is used to write.
+        self.is_kernel = False
         self.callees: list[Function] = []
         self._slots: list[str] = []
         self._lines: list[str] = []
@@ -243,7 +249,10 @@ class Function:
 
     def __str__(self) -> str:
         linkage = "dllexport " if self.is_entry else "" if self.exported else "internal "
-        head = f"define {linkage}{self.result} @{self.name}({', '.join(map(str, self.args))}) {self.attributes} {{"
+        parameters = ", ".join(map(str, self.args))
+        if self.is_kernel:
+            linkage, parameters = "ptx_kernel ", parameters.replace("ptr", "ptr noalias")
+        head = f"define {linkage}{self.result} @{self.name}({parameters}) {self.attributes} {{"
         return "\n".join([head, self.body, "}"])
 
     @property
@@ -421,6 +430,15 @@ class Module:
             )
             items = ", ".join(f"{scalar} {text}" for text in texts)
             self._globals[name] = f"@{name} = private constant [{len(numbers)} x {scalar}] [{items}]"
+        return Reg(fn, PTR, f"@{name}")
+
+    def shared(self, fn: Function, name: str, words: int) -> Reg:
+        """Memory that the threads of one block of a GPU share."""
+        self._globals[name] = f"@{name} = internal addrspace(3) global [{words} x i64] undef, align 8"
+        return fn.emit(PTR, f"addrspacecast ptr addrspace(3) @{name} to ptr")
+
+    def variable(self, fn: Function, name: str, words: int) -> Reg:
+        self._globals[name] = f"@{name} = internal global [{words} x i64] zeroinitializer"
         return Reg(fn, PTR, f"@{name}")
 
     def external(self, fn: Function, name: str) -> Reg:

@@ -59,14 +59,14 @@ def _integer_to_float(x: Reg, source: DType, scalar: str) -> Reg:
 
 def _float_to_integer(x: Reg, target: DType) -> Reg:
     """NumPy leaves a value that does not fit to the processor, and these are the processor's answers."""
-    if not x.fn.module.target.is_x86:
+    if not x.fn.module.target.answers_as_x86:
         # Arm gives the nearest of the integers with 32 or 64 bits, and 0 for a NaN.
         wide, sign = x.type.of(f"i{max(32, 8 * target.itemsize)}"), "u" if target in ("uint32", "uint64") else "s"
         nearest = x.fn.call(f"llvm.fpto{sign}i.sat.{wide.mangled}.{x.type.mangled}", wide, x)
         return nearest.convert("trunc", register_type(target))
 
     def truncated(value: Reg, bits: int) -> Reg:
-        if value.type.lanes == 1:
+        if value.type.lanes == 1 and value.fn.module.target.is_x86:
             name = "sse2.cvttsd2si" if value.type.bits == 64 else "sse.cvttss2si"
             register = value.spread(128 // value.type.bits)
             return value.fn.call(f"llvm.x86.{name}{'64' * (bits == 64)}", Type(f"i{bits}"), register)

@@ -5,10 +5,15 @@ Vectors have no instruction for either, so each takes a way through floats where
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable
 
 from tracer.backends.kernels.llvm.builder import Reg, Variable, unless_rare
 from tracer.backends.kernels.llvm.conversions import SMALL_INTEGERS, small_to_double, small_to_integer
+
+# What a word has room for, above the significand of a double.
+_SPARE_BITS = 11
 
 
 def _signed_divmod(a: Reg, b: Reg) -> tuple[Reg, Reg]:
@@ -93,7 +98,28 @@ def fmod(a: Reg, b: Reg) -> Reg:
     rest = fn.intrinsic("fma", -quotient, divisor, size)
     result = fn.intrinsic("copysign", (rest < 0).select(rest + divisor, rest), a)
     is_ordinary = (quotient < 2.0 ** (52 if a.type.bits == 64 else 23)) & rest.eq(rest)
-    return unless_rare(~is_ordinary, result, lambda: fn.binary("frem", a, b))
+    # A GPU has no C library, and LLVM's `frem` for it is not exact.
+    general = _long_division if fn.module.target.is_gpu else functools.partial(fn.binary, "frem")
+    return unless_rare(~is_ordinary, result, lambda: general(a, b))
+
+
+def _long_division(a: Reg, b: Reg) -> Reg:
+    """`fmod` of any two scalars. The significands are divided as integers, a few bits of the quotient at a time."""
+    fn, fraction = a.fn, 2**52 - 1
+    size, divisor = (abs(x).convert("fpext", "double") for x in (a, b))
+
+    def parts(x: Reg) -> tuple[Reg, Reg]:
+        field = x.bits().lshr(52)
+        return field.eq(0).select(x.bits(), x.bits() & fraction | fraction + 1), fn.intrinsic("smax", field, 1)
+
+    (top, high), (bottom, low) = parts(size), parts(divisor)
+    bottom = fn.intrinsic("umax", bottom, 1)
+    rest = Variable(fn.binary("urem", top, bottom))
+    with fn.loop(low, high, _SPARE_BITS) as done:
+        rest.set(fn.binary("urem", rest.get() << fn.intrinsic("smin", high - done, _SPARE_BITS), bottom))
+    exact = rest.get().convert("uitofp", "double") * 2.0**-52 * (low << 52).convert("bitcast", "double")
+    result = (size < divisor).select(size, ((size < math.inf) & (divisor > 0)).select(exact, math.nan))
+    return fn.intrinsic("copysign", result.convert("fptrunc", a.type.scalar), a)
 
 
 def float_remainder(a: Reg, b: Reg) -> Reg:

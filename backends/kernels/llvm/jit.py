@@ -80,6 +80,9 @@ def _triple(target: Target) -> str:
 
 def _machine(target: Target) -> Any:
     llvm, model = _binding(), {"jit": True} if target.has_python else {"reloc": "pic", "codemodel": "small"}
+    if target.is_gpu:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(_triple(target)).create_target_machine(
         cpu=target.cpu, features=target.features, opt=2, **model
     )
@@ -90,7 +93,7 @@ _compiling_machine = functools.cache(_machine)
 
 
 def _compile(text: str, target: Target, optimized: Sequence[str]) -> bytes:
-    """An object file. The functions named in `optimized` go through LLVM's own pipeline too."""
+    """An object file, or PTX for a GPU. The functions named in `optimized` go through LLVM's own pipeline too."""
     llvm, machine = _binding(), _compiling_machine(target)
     with llvm.create_context() as context, llvm.parse_assembly(text, context=context) as parsed:
         parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
@@ -107,7 +110,7 @@ def _compile(text: str, target: Target, optimized: Sequence[str]) -> bytes:
         with contextlib.suppress(AttributeError):
             llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)
         passes.detach()
-        return bytes(machine.emit_object(parsed))
+        return bytes(machine.emit_assembly(parsed).encode() if target.is_gpu else machine.emit_object(parsed))
 
 
 def _compile_once(text: str, target: Target, optimized: Sequence[str]) -> bytes:

@@ -15,6 +15,15 @@ _VAST, _LONG_ROW, _STREAMS = 1 << 18, 128, 4
 _NARROW, _DEEP_BLOCKS, _SHALLOWEST_BLOCK = 100, 16, 256
 
 
+def is_large(product: Node, sizes: Sizes, least: int) -> bool:
+    """Whether a `matmul` repays code that is made for products. It takes `least` multiplications at least."""
+    left, right = product.inputs
+    rows, inner, columns = map(sizes, (*left.shape[-2:], right.shape[-1]))
+    # A short sum is written out, and fuses with what reads it.
+    is_short = inner <= 4 or (indexing.is_short_reduction(inner) and min(rows, columns) <= 8)
+    return left.dtype.kind == "f" and min(rows, columns) > 1 and not is_short and rows * inner * columns >= least
+
+
 def add_rules(rules: Rules, sizes: Sizes, target: Target) -> None:
     rules.on("matmul")(_join_stack_to_rows)
 
@@ -22,10 +31,7 @@ def add_rules(rules: Rules, sizes: Sizes, target: Target) -> None:
     def small_matmul_as_sum(b: Rewriter, node: Node) -> Value | None:
         left, right = node.inputs
         rows, inner, columns = map(sizes, (*left.shape[-2:], right.shape[-1]))
-        # A short sum is written out, and fuses with what reads it.
-        is_short = inner <= 4 or (indexing.is_short_reduction(inner) and min(rows, columns) <= 8)
-        large = min(rows, columns) > 1 and not is_short and rows * inner * columns >= target.smallest_product
-        if large and left.dtype.kind == "f":
+        if is_large(node, sizes, target.smallest_product):
             is_deep = left.ndim == 2 and max(rows, columns) < _NARROW and inner >= _DEEP_BLOCKS * _SHALLOWEST_BLOCK
             return _multiply_in_blocks(b, left, right) if is_deep else None
         terms = _products(b, left, right)

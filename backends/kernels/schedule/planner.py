@@ -78,7 +78,8 @@ def plan(graph: Graph, tactics: Tactics, strides: Mapping[int, Shape], offer: Do
         if offer.may_fail and not planner.overwritten:
             planner.overwritten = save_before_writes(program)
         if not planner.overwritten:
-            drop_fills(program, tactics.sizes, tactics.target)
+            if not tactics.target.is_gpu:
+                drop_fills(program, tactics.sizes, tactics.target)
             return program
         offer = offer.without({n for n, buffer in enumerate(program.inputs) if buffer in planner.overwritten})
 

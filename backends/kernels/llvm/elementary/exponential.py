@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 
 from tracer.backends.kernels.llvm.builder import Reg
 from tracer.backends.kernels.llvm.elementary import coefficients, lanes
@@ -53,9 +52,9 @@ def _remainder(x: Reg, n: Reg) -> Reg:
     return mul_add(n, -low, mul_add(n, -high, x))
 
 
-def exp(x: Reg) -> Reg:
+def exp(x: Reg, halvings: int = 0) -> Reg:
     x = saturate(x, math.log(2))
-    n, carrier = nearest_integer(x, LOG2_E, offset=2 * format_of(x).bias)
+    n, carrier = nearest_integer(x, LOG2_E, offset=2 * format_of(x).bias - halvings)
     r = _remainder(x, n)
     return times_power_of_two(mul_add(polynomial(r, coefficients.EXP[x.type.bits]), r, 1), carrier)
 
@@ -84,16 +83,23 @@ def expm1(x: Reg) -> Reg:
     return _unless_tiny(x, _half_expm1(clamp(x, -50, by_width(x, 89, 710))) * 2)
 
 
+def _half_exp(x: Reg) -> Reg:
+    """exp(|x|) / 2, which is all that is left of `sinh` and `cosh` where `exp` is about to overflow."""
+    return exp(abs(x), halvings=1)
+
+
 def sinh(x: Reg) -> Reg:
     half = _half_expm1(abs(x))
     result = flip_sign(mul_add(half / (half + 0.5), 0.5, half), sign_bit(x))
-    return lanes.beyond(by_width(x, 88, 709), x, _unless_tiny(x, result), partial(lanes.c_library, "sinh"))
+    return lanes.beyond(
+        by_width(x, 88, 709), x, _unless_tiny(x, result), lambda y: flip_sign(_half_exp(y), sign_bit(y))
+    )
 
 
 def cosh(x: Reg) -> Reg:
     half = _half_expm1(abs(x))
     result = mul_add(half / (half + 0.5), half, 1)
-    return lanes.beyond(by_width(x, 88, 709), x, result, partial(lanes.c_library, "cosh"))
+    return lanes.beyond(by_width(x, 88, 709), x, result, _half_exp)
 
 
 def tanh(x: Reg) -> Reg:

@@ -72,13 +72,12 @@ def _reduce_huge(size: Reg, period: Fraction, shifted: bool) -> tuple[Reg, Reg]:
     return size.eq(math.inf).select(math.nan, part(fixed >> 139, 139) + middle + low), parity
 
 
-def _periodic(name: str, x: Reg, finish: Callable[[Reg, Reg, Reg], Reg], period: Fraction, shifted: bool) -> Reg:
+def _periodic(x: Reg, finish: Callable[[Reg, Reg, Reg], Reg], period: Fraction, shifted: bool) -> Reg:
     """`finish(x, r, parity)`, with the reduction that suits each lane."""
 
     def huge(scalar: Reg) -> Reg:
-        if scalar.type.bits == 32:
-            return lanes.c_library(name, scalar)
-        return finish(scalar, *_reduce_huge(abs(scalar), period, shifted))
+        wide = scalar.convert("fpext", "double")
+        return finish(wide, *_reduce_huge(abs(wide), period, shifted)).convert("fptrunc", scalar.type.scalar)
 
     reach = 1e10 if x.type.bits == 64 and has_fma(x) else 1e5
     return lanes.beyond(reach, x, finish(x, *_reduce(abs(x), period, shifted)), huge)
@@ -107,12 +106,12 @@ def _finish_tan(x: Reg, r: Reg, parity: Reg) -> Reg:
 
 
 def sin(x: Reg) -> Reg:
-    return _periodic("sin", x, _finish_sin, PI, shifted=False)
+    return _periodic(x, _finish_sin, PI, shifted=False)
 
 
 def cos(x: Reg) -> Reg:
-    return _periodic("cos", x, _finish_cos, PI, shifted=True)
+    return _periodic(x, _finish_cos, PI, shifted=True)
 
 
 def tan(x: Reg) -> Reg:
-    return _periodic("tan", x, _finish_tan, PI / 2, shifted=False)
+    return _periodic(x, _finish_tan, PI / 2, shifted=False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,9 +21,13 @@ from tracer.ir.primitives.reductions import combiner, identity
 LONGEST_FLOAT32_CHAIN = 128
 
 
-def _halves(x: Reg) -> tuple[Reg, Reg]:
-    lanes = x.type.lanes
-    return x.shuffle(range(lanes // 2)), x.shuffle(range(lanes // 2, lanes))
+def _across_lanes(state: Fold | Search) -> list[Reg]:
+    values = [variable.get() for variable, _ in state.variables]
+    while (lanes := values[0].type.lanes) > 1:
+        values = state.merged(
+            *([x.shuffle(half) for x in values] for half in (range(lanes // 2), range(lanes // 2, lanes)))
+        )
+    return values
 
 
 class Fold:
@@ -71,12 +76,13 @@ class Fold:
         """The variables that hold the state after `settle`, with their dtypes."""
         return [(self._settled, FLOAT64) if self._settled else (self._state, self._dtype)]
 
+    def merged(self, first: Sequence[Reg], second: Sequence[Reg]) -> list[Reg]:
+        """What `variables` would hold after the steps behind both of these values of them."""
+        return [arithmetic.apply(self._op, self.variables[0][1], [*first, *second])]
+
     def merge_lanes(self) -> None:
         self.settle()
-        ((variable, dtype),) = self.variables
-        total = variable.get()
-        while total.type.lanes > 1:
-            total = arithmetic.apply(self._op, dtype, _halves(total))
+        (total,) = _across_lanes(self)
         self._state, self._settled = (
             (Variable(self._start), Variable(total)) if self._settled else (Variable(total), None)
         )
@@ -114,13 +120,13 @@ class Search:
         first = convert(position, INT64, self._counter)
         self._where.set(wins.select(first + first.fn.vector(range(lanes), first.type.scalar), self._where.get()))
 
+    def merged(self, first: Sequence[Reg], second: Sequence[Reg]) -> list[Reg]:
+        (a, at_a), (b, at_b) = first, second
+        wins = self._beats(b, a) | (~self._beats(a, b) & (at_b < at_a))
+        return [wins.select(b, a), wins.select(at_b, at_a)]
+
     def merge_lanes(self) -> None:
-        best, where = self._best.get(), self._where.get()
-        while best.type.lanes > 1:
-            (a, b), (at_a, at_b) = _halves(best), _halves(where)
-            wins = self._beats(b, a) | (~self._beats(a, b) & (at_b < at_a))
-            best, where = wins.select(b, a), wins.select(at_b, at_a)
-        self._best, self._where = Variable(best), Variable(where)
+        self._best, self._where = map(Variable, _across_lanes(self))
 
     def result(self) -> Reg:
         return convert(self._where.get(), self._counter, INT64)
