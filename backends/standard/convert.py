@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import onnx
 
-from tracer.backends.providers import CPU
+from tracer.backends.providers import CPU, WEBGPU
 from tracer.backends.standard import collecting
+from tracer.backends.standard.device_faults import MISSING_ON_WEBGPU
 from tracer.backends.standard.lowering.convolutions import WINDOWS
 from tracer.backends.standard.lowering.elementwise import ELEMENTWISE, lower_elementwise
 from tracer.backends.standard.lowering.emitter import Body, Emitter, Tensor
 from tracer.backends.standard.lowering.operators import OPERATORS
-from tracer.backends.standard.lowering.reductions import REDUCTIONS
+from tracer.backends.standard.lowering.reductions import REDUCTIONS, mean_in_float32
 from tracer.backends.standard.lowering.routines import ROUTINES
 from tracer.backends.standard.lowering.stacks import STACKS, new_stack, with_stacked
 from tracer.backends.standard.lowering.structure import SOURCES, STRUCTURE
@@ -134,7 +135,9 @@ def _takes_bias(product: Value, bias: Value) -> bool:
 
 class _Converter:
     def __init__(self, finishing: Finishing) -> None:
-        self.emitter, self.finishing = Emitter(finishing.opset or DEFAULT_OPSET, finishing.is_file), finishing
+        lacks = MISSING_ON_WEBGPU if finishing.provider == WEBGPU else ()
+        self.emitter = Emitter(finishing.opset or DEFAULT_OPSET, finishing.is_file, finishing.provider != CPU, lacks)
+        self.finishing = finishing
         # The matrix products and convolutions that only an addition beside them reads.
         self.fusable: set[Value] = set()
         self.tensors: dict[Value, Tensor] = {}
@@ -211,6 +214,8 @@ class _Converter:
                 channels = self._unbroadcast(bias)[0].reshape(product.shape[1:2])
                 return WINDOWS["convolve"](product.node, left, right, channels)
             return left.op("Gemm", right, self._unbroadcast(bias)[0])
+        if node.op == "astype" and self.emitter.is_on_device and (mean := mean_in_float32(node, self.tensors)):
+            return mean
         if node.op in ELEMENTWISE:
             tensors, shapes = zip(*(self._in_long_runs(value, node.output) for value in node.inputs))
             return self._broadcast(node.output, lower_elementwise(node, *tensors), _broadcast_shape(shapes))

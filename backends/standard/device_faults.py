@@ -15,8 +15,11 @@ from typing import Any
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from tracer.backends.standard.rewrite.context import long_axes
+from tracer.backends.standard.rewrite.indices import lattice
 from tracer.ir import dims
-from tracer.ir.graph import Array, Node
+from tracer.ir.graph import BOOL, Array, Node
+from tracer.ir.primitives import ELEMENTWISE
 
 FLOATS = {TensorProto.FLOAT, TensorProto.FLOAT16}
 _WIDE = {TensorProto.INT64, TensorProto.UINT64}
@@ -32,6 +35,8 @@ TRIED_ON_WEBGPU = frozenset(
     MatMul Max Min Mul Neg Not Pow PRelu Reciprocal ReduceMean ReduceSum Reshape Shape Sigmoid Sin Slice Split
     Sqrt Squeeze Sub Tanh Tile Transpose Unsqueeze Where""".split()
 )
+# The lowering writes these with other operators. WebGPU has only `And` of them, which is wrong where it broadcasts.
+MISSING_ON_WEBGPU = frozenset({"IsNaN", "And", "Or", "Xor"})
 _SMALL = 64
 
 
@@ -92,11 +97,21 @@ class Known:
         return {self.types[name].elem_type for name in (*node.input[:1], *results) if name}
 
 
+def _writes_each_place_once(scatter: Node) -> bool:
+    """Whether for each axis of the indices, one of them counts up along it, as in the gradient of a picked label."""
+    indices = scatter.inputs[2:]
+    # A negative index may name the same place as a positive one.
+    counters = [x.steps for x in map(lattice, indices) if x and all(dims.proves(n, 0) for n in (x.start, *x.steps))]
+    moving = [[axis for axis, step in enumerate(steps) if step] for steps in counters]
+    return all([axis] in moving for axis in long_axes(indices[0].shape))
+
+
 def on_any_device(node: onnx.NodeProto, origin: Node | None) -> str:
     if origin and origin.op == "assert" and node.op_type == "GatherElements":
         return "a device would not stop at a failed check"
     if origin and origin.op in ("scatter", "prod") and node.op_type == "ScatterElements":
-        return "repeated indices have to be taken in order"
+        is_plain = origin.output.dtype == "float32" and origin.attrs.get("mode") in ("set", "add")
+        return "" if is_plain and _writes_each_place_once(origin) else "repeated indices have to be taken in order"
     return ""
 
 
@@ -136,6 +151,15 @@ def _sums_something(known: Known, product: onnx.NodeProto, origin: Node | None) 
     return any(size.dim_value > 0 for size in (*left[-1:], *right[-2:-1]))
 
 
+def _is_about_wide_numbers(node: Node | None, depth: int = 6) -> bool:
+    """Whether it takes and gives only 64-bit numbers and truths about them, as the check of an index does."""
+    if not node or not depth or (node.op not in ELEMENTWISE and node.op not in ("max", "min")):
+        return False
+    return (node.output.dtype == BOOL or node.output.dtype.itemsize == 8) and all(
+        _is_about_wide_numbers(x.node, depth - 1) if x.dtype == BOOL else x.dtype.itemsize == 8 for x in node.inputs
+    )
+
+
 def on_webgpu(known: Known, node: onnx.NodeProto, origin: Node | None) -> str:
     op, data = node.op_type, known.data_types(node)
     if op in _CONTAINERS:
@@ -144,8 +168,12 @@ def on_webgpu(known: Known, node: onnx.NodeProto, origin: Node | None) -> str:
         return "WebGPU copies to and from a subgraph out of order"
     if data & _WIDE and op not in _GIVE_POSITIONS:
         return "WebGPU has no 64-bit integers"
+    if TensorProto.DOUBLE not in data and _is_about_wide_numbers(origin):
+        return "its operands are on the CPU"
     if op == "Slice" and any(name and not known.always(name, lambda x: x > 0) for name in node.input[4:]):
         return "WebGPU misreads slices that run backwards"
+    if op == "And":
+        return "WebGPU misreads booleans that it broadcasts"
     if op in _NARROW_DOMAIN or (op == "Pow" and not _is_plain_power(known, *node.input)):
         return "WebGPU is wrong for some arguments"
     if op in ("Log", "Exp") and origin and origin.op in ("log1p", "expm1"):

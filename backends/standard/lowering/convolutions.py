@@ -85,7 +85,10 @@ def _to_input(node: Node, y: Tensor, weight: Tensor) -> Tensor:
     # The elements past the last window.
     rest = tuple(size + 2 * pad - (width - 1) * gap - 1 - (n - 1) * step for size, width, n, step, pad, gap in axes)
     if y.dtype == FLOAT32 and not dims.symbols(*rest) and len(axes) <= 2:
-        return y.op("ConvTranspose", weight, dtype=y.dtype, output_padding=rest, **_steps(node, kernel[2:]))
+        x = y.op("ConvTranspose", weight, dtype=y.dtype, output_padding=rest, **_steps(node, kernel[2:]))
+        # onnxruntime would carry WebGPU's layout on to the masks of a gradient, which only the CPU can transpose.
+        # It stops at a `Reshape`, which copies nothing.
+        return x.reshape((node.output.size,)).reshape(node.output.shape) if y.emitter.is_on_device else x
     emitter, rank, channels = y.emitter, len(axes), node.output.shape[1]
     product = _by_group(node, weight, kernel).transpose([0, 2, 1]).op("MatMul", _result_by_group(node, y, shape))
     paired = [n for axis in range(rank) for n in (1 + axis, 2 + rank + axis)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections import ChainMap
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -38,6 +38,14 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "Not": np.logical_not,
     "And": np.logical_and,
     "Or": np.logical_or,
+}
+# For a provider that lacks these, or gets them wrong.
+_SPELLED_OUT: dict[str, Callable[..., Tensor]] = {
+    # WGSL lets a driver take `x == x` for true. But the shader of `Equal` reads two buffers, not knowing they are one.
+    "IsNaN": lambda x: ~x.equals(x),
+    "And": lambda a, b: (a.cast(FLOAT32) * b.cast(FLOAT32)).cast(BOOL),
+    "Or": lambda a, b: (a.cast(FLOAT32) + b.cast(FLOAT32)).cast(BOOL),
+    "Xor": lambda a, b: (a.cast(FLOAT32) - b.cast(FLOAT32)).cast(BOOL),
 }
 
 
@@ -247,8 +255,12 @@ Operand: TypeAlias = Tensor | float
 class Emitter:
     """Appends operations to the innermost open body. One that this body or an outer one has is not repeated."""
 
-    def __init__(self, opset: int = DEFAULT_OPSET, is_file: bool = False) -> None:
+    def __init__(
+        self, opset: int = DEFAULT_OPSET, is_file: bool = False, is_on_device: bool = False, lacks: Collection[str] = ()
+    ) -> None:
         self.opset, self.is_file, self.body = opset, is_file, Body()
+        # On a device, float64 and uint8 are slow or missing, so lowerings do not bring them in.
+        self.is_on_device, self._lacks = is_on_device, lacks
         # False while lowering a node of a file whose zeros may have either sign.
         self.keeps_zero_signs = True
         self.origin: Node | None = None
@@ -288,6 +300,8 @@ class Emitter:
         if op_type in _FOLDS and all(x.constant is not None and x.constant.size <= _SMALL for x in inputs):
             with np.errstate(all="ignore"):
                 return self.constant(_FOLDS[op_type](*(x.constant for x in inputs)))
+        if op_type in self._lacks:
+            return _SPELLED_OUT[op_type](*inputs)
         if op_type in _NEUTRAL and (place := _almost_neutral(inputs, _NEUTRAL[op_type])) is not None:
             # By default onnxruntime drops `x + 1e-300` and `x * (1 + 1e-9)`, since it reads the constant as a float32.
             x, constant = inputs[1 - place], inputs[place]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
 
+from tracer.backends.standard.lowering import elementwise
 from tracer.backends.standard.lowering.elementwise import widened
 from tracer.backends.standard.lowering.emitter import FLOAT16, FLOAT32, INT32, UINT8, Tensor
 from tracer.backends.standard.lowering.selection import may_be_negative_zero, pick
@@ -25,6 +26,8 @@ _SHORT_SUM, _SHORT_ROW = 256, 1024
 _WIDE_ROW = 16
 # A float64 sum that may be longer than four blocks of this many terms is taken block by block.
 _BLOCK = 1024
+# A device sums in blocks of blocks, this many levels deep at most, which serves for 2**30 terms.
+_LEVELS = 3
 
 
 def reduced_count(node: Node) -> Dim:
@@ -67,11 +70,33 @@ def _reduce(node: Node, x: Tensor) -> Tensor:
     return _float_sum(node, x).cast(x.dtype).cast(FLOAT64) / dims.evaluate(count, {})
 
 
+def _sum_in_levels(node: Node, x: Tensor) -> Tensor:
+    """Folds the terms into a box with no side over `_BLOCK`, and sums one side after the other.
+
+    Zeros fill the box up. The last side is the longest and is chosen last, so they are few.
+    """
+    count, size, rows = reduced_count(node), node.output.size, _as_rows(node, x)
+    sides: list[Dim] = []
+    for power in (_BLOCK**level for level in reversed(range(_LEVELS))):
+        if power == 1 or not dims.proves(power, count):
+            # A free count may be 0, and a side must not.
+            sides.append((count - 1 if isinstance(count, int) else count) // (dims.product(sides) * power) + 1)
+    if (spare := dims.product(sides) - count) != 0:
+        # CUDA's `Pad` may leave out the last elements of a large array.
+        rows = rows.op("Concat", x.emitter.full((size, spare), 0, x.dtype), axis=1)
+    total = rows.reshape((size, *sides))
+    for axis in range(len(sides), 0, -1):
+        total = total.reduce("ReduceSum", [axis])
+    return total.reshape(node.output.shape)
+
+
 def _float_sum(node: Node, x: Tensor) -> Tensor:
     """ReduceSum keeps a running total, whose error grows with the count. NumPy sums trailing axes pairwise."""
     axes, shape = node.attrs["axes"], node.inputs[0].shape
     if x.dtype != FLOAT64:
         is_short = _is_accurate_in_float32(node) if x.emitter.is_file else dims.proves(_SHORT_SUM, reduced_count(node))
+        if x.emitter.is_on_device and not is_short:
+            return _sum_in_levels(node, widened(x))
         wide = widened(x) if is_short else x.cast(FLOAT64)
         return wide.reduce("ReduceSum", axes)
     split = len(shape)
@@ -106,6 +131,31 @@ def _sum(node: Node, x: Tensor) -> Tensor:
     return rows.op("MatMul", x.emitter.full((count, 1), 1, rows.dtype)).reshape(node.output.shape)
 
 
+def _is_count(value: Value) -> bool:
+    """Whether it is an integer or the reciprocal of one, which neither overflows nor underflows in float32."""
+    if value.constant is not None:
+        size = 0.0 if value.shape else float(value.constant)
+        return 2.0**-63 < size < 2.0**63 and (size.is_integer() or 1 / round(1 / min(size, 1)) == size)
+    if inverse := value.made_by("divide"):
+        one = inverse.inputs[0].constant
+        return one is not None and bool((one == 1).all()) and _is_count(inverse.inputs[1])
+    cast = value.made_by("astype")
+    return cast is not None and cast.inputs[0].dtype.kind in "iu"
+
+
+def mean_in_float32(node: Node, tensors: Mapping[Value, Tensor]) -> Tensor | None:
+    """For the cast that ends a mean or its gradient, which apply a count to float32 numbers in float64.
+
+    In float32 the quotient is the same for counts up to 2**24. Otherwise it is rounded once more.
+    """
+    wide = node.inputs[0].made_by("divide", "multiply", "scale")
+    if not wide or wide.output.dtype != FLOAT64 or not _is_count(wide.inputs[1]):
+        return None
+    if not (cast := wide.inputs[0].made_by("astype")) or not cast.inputs[0].dtype == node.output.dtype == FLOAT32:
+        return None
+    return elementwise.ELEMENTWISE[wide.op](tensors[cast.inputs[0]], tensors[wide.inputs[1]].cast(FLOAT32))
+
+
 def _prod(node: Node, x: Tensor) -> Tensor:
     if x.dtype.kind == "f":
         return widened(x).reduce("ReduceProd", node.attrs["axes"])
@@ -128,9 +178,20 @@ def _has_nan(x: Tensor, axes: tuple[int, ...]) -> Tensor:
     return x.isnan().cast(UINT8).reduce("ReduceMax", axes).cast(BOOL)
 
 
+def _sum_of_sizes(x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """It is NaN just where a term is, since no infinities can cancel. That rests on no comparison."""
+    return abs(x).reduce("ReduceSum", axes)
+
+
 def _extreme(op_type: str, node: Node, x: Tensor) -> Tensor:
     axes, ordered = node.attrs["axes"], _ordered(x)
+    if x.dtype == BOOL and x.emitter.is_on_device:
+        is_found = (x if op_type == "Max" else ~x).cast(FLOAT32).reduce("ReduceSum", axes) > 0
+        return is_found if op_type == "Max" else ~is_found
     result = ordered.reduce(f"Reduce{op_type}", axes)
+    if x.dtype.kind == "f" and x.emitter.is_on_device:
+        # `Min` keeps a NaN, and to subtract 0.0 changes nothing, not even a -0.0.
+        return result - _sum_of_sizes(ordered, axes).op("Min", 0)
     if x.dtype.kind == "f":
         return result if x.is_finite else pick(_has_nan(ordered, axes), math.nan, result)
     if x.dtype == np.uint64:
@@ -142,6 +203,13 @@ def _extreme(op_type: str, node: Node, x: Tensor) -> Tensor:
 
 def _search(op_type: str, node: Node, x: Tensor) -> Tensor:
     axis, ordered = node.attrs["axis"], _ordered(x)
+    if x.dtype.kind == "f" and x.emitter.is_on_device:
+        # In a row that has a NaN, the search is for that. So no choice is left to make among 64-bit positions.
+        is_clean = ~_sum_of_sizes(ordered, (axis,)).unsqueeze(axis).isnan()
+        marks = (ordered.isnan() if op_type == "ArgMax" else ~ordered.isnan()).cast(ordered.dtype)
+        # CUDA finds the first extreme only along the last axis.
+        order = [*(other for other in range(node.inputs[0].ndim) if other != axis), axis]
+        return pick(is_clean, ordered, marks).transpose(order).op(op_type, dtype=INT64, axis=-1, keepdims=0)
     position = ordered.op(op_type, dtype=INT64, axis=axis, keepdims=0)
     if x.dtype.kind != "f" or x.is_finite:
         return position

@@ -17,7 +17,8 @@ def pick(condition: Tensor, yes: Operand, no: Tensor) -> Tensor:
     if dtype.kind != "f" and dtype.name not in ("uint8", "int32", "int64"):
         wide = INT64 if dtype.itemsize == 8 else INT32
         return pick(condition, yes.cast(wide), no.cast(wide)).cast(dtype)
-    if dtype.kind == "f" and no.emitter.keeps_zero_signs and condition.made_by and condition.made_by.op_type == "Not":
+    is_negated = condition.made_by and condition.made_by.op_type == "Not"
+    if dtype.kind == "f" and is_negated and no.emitter.keeps_zero_signs and not no.emitter.is_on_device:
         # With its default options, onnxruntime would drop the Not and swap the branches, losing `no`'s -0.0.
         condition = ~condition ^ True
     return condition.op("Where", yes, no, dtype=dtype)
