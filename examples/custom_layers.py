@@ -50,7 +50,7 @@ def main():
         net.add(nn.Dense(5), HybridMinMax(), ScaledDense(5, [2.0]), nn.Dense(1))
     net.initialize(nn.init.Xavier(magnitude=2.24))
     net.hybridize()
-    inputs = np.random.uniform(-1, 1, (32, 2))
+    inputs = np.random.uniform(-1, 1, (32, 2)).astype(np.float32)
     targets = inputs[:, 0] - inputs[:, 1]
     net.summary(inputs)
 
