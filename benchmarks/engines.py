@@ -9,11 +9,23 @@ import numpy as np
 Function = Callable[..., Any]
 
 
-def _unchanged(function: Function) -> Function:
-    return function
+def _unchanged(item: Any) -> Any:
+    return item
 
 
-def _rebound(function: Function, numpy: types.ModuleType = np, wrap: Callable[..., Any] = _unchanged) -> Function:
+class OnDevice(NamedTuple):
+    """A function of arrays on a device, which returns once the device has finished, and the ways there and back."""
+
+    call: Function
+    put_array: Function
+    fetch: Callable[[Any], np.ndarray]
+    put_number: Function = _unchanged
+
+    def put(self, argument: Any) -> Any:
+        return self.put_array(argument) if isinstance(argument, np.ndarray) else self.put_number(argument)
+
+
+def rebound(function: Function, numpy: types.ModuleType = np, wrap: Callable[..., Any] = _unchanged) -> Function:
     """The same code in a copy of its module, where `np` is `numpy` and every function has been through `wrap`."""
     namespace = function.__globals__ | {"np": numpy}
     for name, item in function.__globals__.items():
@@ -32,7 +44,7 @@ def _with_jax(function: Function) -> Function:
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    compiled = jax.jit(_rebound(function, numpy=jax.numpy))
+    compiled = jax.jit(rebound(function, numpy=jax.numpy))
 
     # The conversion also waits for JAX, which returns before it has finished.
     def call(*args: Any) -> Any:
@@ -45,13 +57,13 @@ def _with_jax(function: Function) -> Function:
 def _with_numba(function: Function) -> Function:
     import numba
 
-    return _rebound(function, wrap=numba.njit)
+    return rebound(function, wrap=numba.njit)
 
 
 def _with_parallel_numba(function: Function) -> Function:
     import numba
 
-    return _rebound(function, wrap=numba.njit(parallel=True))
+    return rebound(function, wrap=numba.njit(parallel=True))
 
 
 def _with_torch(function: Function) -> Function:
@@ -60,10 +72,13 @@ def _with_torch(function: Function) -> Function:
     return torch.compile(function)
 
 
+Prepare = Callable[[Function], Function | OnDevice]
+
+
 class Engine(NamedTuple):
     title: str
     distributions: list[str]
-    variants: dict[str, Callable[[Function], Function]]  # the fastest one counts
+    variants: dict[str, Prepare]  # the fastest one counts
 
 
 # Keyed by the module that each needs.
@@ -74,4 +89,4 @@ ENGINES = {
     "numba": Engine("numba", ["numba"], {"numba": _with_numba, "numba, parallel": _with_parallel_numba}),
     "torch": Engine("torch.compile", ["torch"], {"torch.compile": _with_torch}),
 }
-PEERS = [name for name in ENGINES if name not in ("numpy", "tracer")]
+PEERS = ["cupy", *(name for name in ENGINES if name not in ("numpy", "tracer"))]

@@ -9,7 +9,7 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from engines import ENGINES, PEERS
+from engines import ENGINES, PEERS, Engine
 from timing import SMALL_CALL, Timing
 from training import NETWORKS, TRAINERS
 
@@ -39,24 +39,33 @@ def _processor() -> str:
     return model[1] if model else platform.processor() or platform.machine()
 
 
-def machine(engines: Iterable[str]) -> str:
+def _version(name: str) -> str:
+    """A module's distribution may be named for its build, as `onnxruntime-gpu` and `cupy-cuda13x` are."""
+    try:
+        return f"{name} {importlib.metadata.version(name)}"
+    except importlib.metadata.PackageNotFoundError:
+        builds = importlib.metadata.packages_distributions().get(name)
+        return _version(builds[0]) if builds else name
+
+
+def machine(engines: Iterable[str], known: Mapping[str, Engine] = ENGINES) -> str:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    packages = [name for engine in engines for name in ENGINES[engine].distributions]
-    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
+    packages = dict.fromkeys(name for engine in engines for name in known[engine].distributions)
+    versions = ", ".join(map(_version, packages))
     return f"{_processor()}, {cores} cores, {platform.system()}. Python {platform.python_version()}, {versions}."
 
 
-def speeds(timings: Timings, programs: Sequence[str]) -> str:
+def speeds(timings: Timings, programs: Sequence[str], known: Mapping[str, Engine] = ENGINES) -> str:
     columns = {
-        ENGINES[engine].title: {name: timing.median for name, timing in measured.items() if name in programs}
+        known[engine].title: {name: timing.median for name, timing in measured.items() if name in programs}
         for engine, measured in timings.items()
     }
-    peers = [columns[ENGINES[peer].title] for peer in PEERS if peer in timings]
+    peers = [columns[known[peer].title] for peer in PEERS if peer in timings]
     if len(peers) > 1:
         columns["best peer"] = {
             name: min(times) for name in programs if (times := [peer[name] for peer in peers if name in peer])
         }
-    numpy = columns.pop(ENGINES["numpy"].title)
+    numpy = columns.pop(known["numpy"].title)
     ratios = [{name: numpy[name] / column[name] for name in column.keys() & numpy} for column in columns.values()]
     rows = []
     for name in programs:
@@ -69,15 +78,15 @@ def speeds(timings: Timings, programs: Sequence[str]) -> str:
     if any(len(ratio) < len(programs) for ratio in ratios):
         padded = (_mean([ratio.get(name, 1.0) for name in programs]) for ratio in ratios)
         rows.append(["**with a dash as 1x**", "", *padded])
-    return table(["program", "NumPy", *columns], rows)
+    return table(["program", known["numpy"].title, *columns], rows)
 
 
-def lead(timings: Timings, programs: Sequence[str]) -> str:
+def lead(timings: Timings, programs: Sequence[str], ours: str = "tracer") -> str:
     """tracer against the best peer, over the programs that both ran."""
     peers = [timings[peer] for peer in PEERS if peer in timings]
     ratios = {
         name: min(times) / timing.median
-        for name, timing in timings.get("tracer", {}).items()
+        for name, timing in timings.get(ours, {}).items()
         if name in programs and (times := [peer[name].median for peer in peers if name in peer])
     }
     if not ratios:
@@ -95,7 +104,7 @@ def distances(timings: dict[str, Timing], limits: Mapping[str, tuple[float, floa
     return table(["program", "tracer", "memory", "arithmetic", "distance"], rows)
 
 
-def first_calls(timings: Timings, programs: Sequence[str]) -> str:
+def first_calls(timings: Timings, programs: Sequence[str], known: Mapping[str, Engine] = ENGINES) -> str:
     columns = {engine: column for engine, column in timings.items() if engine != "numpy"}
     rows = [
         [name, *(duration(column[name].first_call) if name in column else DASH for column in columns.values())]
@@ -103,7 +112,7 @@ def first_calls(timings: Timings, programs: Sequence[str]) -> str:
     ]
     seconds = ([column[name].first_call for name in programs if name in column] for column in columns.values())
     rows.append(["**geometric mean**", *(duration(statistics.geometric_mean(x)) if x else DASH for x in seconds)])
-    return table(["program", *(ENGINES[engine].title for engine in columns)], rows)
+    return table(["program", *(known[engine].title for engine in columns)], rows)
 
 
 def small_calls(timings: Timings) -> str:
@@ -119,11 +128,12 @@ def training_steps(timings: Timings) -> str:
     return table(["network", *(TRAINERS[engine][0] for engine in timings)], rows)
 
 
-def failures(reasons: dict[tuple[str, str], str]) -> str:
+def failures(reasons: dict[tuple[str, str], str], known: Mapping[str, Engine] = ENGINES) -> str:
     def title(engine: str, name: str) -> str:
-        return TRAINERS[engine][0] if name in NETWORKS else ENGINES[engine].title
+        return TRAINERS[engine][0] if name in NETWORKS else known[engine].title
 
-    return "\n".join(
-        f"- {title(engine, name)}, {name}: {textwrap.shorten(reason, 100)}"
-        for (engine, name), reason in reasons.items()
-    )
+    # An engine that cannot use the device says the same of every program.
+    alike: dict[tuple[str, str], list[str]] = {}
+    for (engine, name), reason in reasons.items():
+        alike.setdefault((title(engine, name), textwrap.shorten(reason, 100)), []).append(name)
+    return "\n".join(f"- {who}, {', '.join(names)}: {reason}" for (who, reason), names in alike.items())

@@ -1,36 +1,43 @@
 """Times workloads.py and fields.py with NumPy, tracer and whichever of JAX, numba and PyTorch are installed.
 
+The suite `gpu` times the whole-array programs on CUDA, beside CuPy, PyTorch and JAX.
+
 Tables go to standard output as Markdown, and progress to standard error.
 """
 
 import argparse
 import contextlib
-import importlib.util
 import os
 import statistics
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import fields
+import gpu
 import report
 from chart import chart
-from engines import ENGINES, PEERS
+from engines import ENGINES, PEERS, Engine
 from timing import SMALL_CALL, Failure, Timing, Worker, check, reference
 from training import NETWORKS, TRAINERS
 from workloads import ARRAY, LOOP
 
 SUITES = {"call": [SMALL_CALL], "array": list(ARRAY), "loop": list(LOOP), "fields": [*fields.ARRAY, *fields.LOOP]}
+ALL_SUITES = [*SUITES, "training", "gpu"]
 ROUNDS = 5
 HEADINGS = {"array": "Whole-array programs", "loop": "Loops", "fields": "Other fields"}
 
 
 def parse_arguments() -> argparse.Namespace:
-    installed = [name for name in ENGINES if importlib.util.find_spec(name)]
+    modules = [*ENGINES, "cupy"]
+    installed = [name for name in modules if gpu.is_installed(name)]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--suites", nargs="+", choices=[*SUITES, "training"], help="default: all, unless programs are named"
+        "--suites",
+        nargs="+",
+        choices=ALL_SUITES,
+        help="default: all, unless programs are named. Whole-array programs that are named narrow the suite gpu.",
     )
     parser.add_argument(
         "--programs",
@@ -40,7 +47,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="NAME",
         help="%(choices)s",
     )
-    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=installed, help="NumPy always runs")
+    parser.add_argument("--engines", nargs="+", choices=modules, default=installed, help="NumPy always runs")
     parser.add_argument(
         "--limit",
         type=float,
@@ -62,7 +69,7 @@ def _summary(rounds: Sequence[Timing]) -> Timing:
 
 
 def measure(
-    engines: Sequence[str], programs: Sequence[str], limit_seconds: float
+    engines: Sequence[str], programs: Sequence[str], limit_seconds: float, known: Mapping[str, Engine] = ENGINES
 ) -> tuple[report.Timings, dict[tuple[str, str], str]]:
     """Each engine's timings, and the reason for each that it lacks."""
     timings: report.Timings = {engine: {} for engine in engines}
@@ -71,7 +78,7 @@ def measure(
         workers = {
             stack.enter_context(contextlib.closing(Worker(prepare, limit_seconds if engine in PEERS else None))): engine
             for engine in engines
-            for prepare in ENGINES[engine].variants.values()
+            for prepare in known[engine].variants.values()
         }
         for name in programs:
             print(name, file=sys.stderr)
@@ -115,10 +122,34 @@ def measure_training(engines: Sequence[str]) -> tuple[report.Timings, dict[tuple
     return timings, reasons
 
 
+def gpu_sections(
+    modules: Sequence[str], programs: Sequence[str], limit_seconds: float, device: str = "cuda"
+) -> tuple[list[str], bool]:
+    """The GPU suite's part of the report, and whether tracer failed in it."""
+    if device == "cuda" and (why := gpu.why_no_cuda()):
+        return ["## GPU", f"CUDA cannot be used here, so nothing was timed on a GPU. {why}"], False
+    known = gpu.engines_on(device)
+    engines = [name for name in known if gpu.module_of(name) in ("numpy", *modules)]
+    absent = ", ".join(engine.title for name, engine in known.items() if not gpu.is_installed(name))
+    timings, reasons = measure(engines, programs, limit_seconds, known)
+    leads = {name: report.lead(timings, programs, name) for name in engines if gpu.module_of(name) == "tracer"}
+    sections = [
+        f"## On {gpu.device_name() if device == 'cuda' else device}: median time (speed-up over NumPy on the host)",
+        f"Arguments and results stay on the device. {report.machine(engines, known)}",
+        absent and f"Not installed, so skipped: {absent}.",
+        report.speeds(timings, programs, known),
+        *(f"{known[name].title}. {lead}" for name, lead in leads.items() if lead),
+        "First call, compiling included:",
+        report.first_calls(timings, programs, known),
+        *(["Why there are dashes:", report.failures(reasons, known)] if reasons else []),
+    ]
+    return sections, any(engine not in PEERS for engine, _ in reasons)
+
+
 def main() -> int:
     arguments = parse_arguments()
     engines = [name for name in ENGINES if name == "numpy" or name in arguments.engines]
-    whole_suites = arguments.suites or ([] if arguments.programs else [*SUITES, "training"])
+    whole_suites = arguments.suites or ([] if arguments.programs else ALL_SUITES)
     chosen = {
         suite: [name for name in names if suite in whole_suites or name in arguments.programs]
         for suite, names in SUITES.items()
@@ -126,9 +157,14 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as cache:
         # Code compiled by an earlier run would flatter the first calls.
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=f"{cache}/torch", TRACER_CACHE_MB="0")
+        os.environ.update(CUPY_CACHE_DIR=f"{cache}/cupy", CUDA_CACHE_PATH=f"{cache}/cuda")
         timings, reasons = measure(engines, [name for names in chosen.values() for name in names], arguments.limit)
         steps, untrained = measure_training(engines) if "training" in whole_suites else ({}, {})
         reasons |= untrained
+        on_gpu, has_failed_on_gpu = [], False
+        if "gpu" in whole_suites:
+            named = [name for name in ARRAY if name in arguments.programs]
+            on_gpu, has_failed_on_gpu = gpu_sections(arguments.engines, named or list(ARRAY), arguments.limit)
 
     sections = [report.machine(engines)]
     groups = {heading: chosen[suite] for suite, heading in HEADINGS.items() if chosen[suite]}
@@ -151,10 +187,10 @@ def main() -> int:
         sections += ["## A training step: median time (first call, compiling included)", report.training_steps(steps)]
     if reasons:
         sections += ["## Why there are dashes", report.failures(reasons)]
-    print(*filter(None, sections), sep="\n\n")
+    print(*filter(None, sections + on_gpu), sep="\n\n")
     if arguments.chart:
         arguments.chart.write_text(chart(timings, groups))
-    return int(any(engine not in PEERS for engine, _ in reasons))
+    return int(has_failed_on_gpu or any(engine not in PEERS for engine, _ in reasons))
 
 
 if __name__ == "__main__":

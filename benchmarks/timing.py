@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import fields
 import numpy as np
-from engines import Function
+from engines import Function, OnDevice, Prepare
 from training import NETWORKS
 from workloads import ARRAY, LOOP
 
@@ -120,24 +120,36 @@ def time_limit(seconds: float | None) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def _serve(prepare: Callable[[Function], Function], limit_seconds: float | None, connection: Connection) -> None:
+def _ready(
+    prepare: Prepare, function: Function, arguments: tuple[Any, ...]
+) -> tuple[Function, tuple[Any, ...], Function]:
+    """What to time, its arguments where it wants them, and what brings one of its results to the host."""
+    made = prepare(function)
+    if isinstance(made, OnDevice):
+        return made.call, tuple(map(made.put, arguments)), made.fetch
+    return made, arguments, lambda result: result
+
+
+def _serve(prepare: Prepare, limit_seconds: float | None, connection: Connection) -> None:
     if IS_POSIX:
         os.setpgrp()  # so that the compilers an engine starts can be stopped with it
     warnings.simplefilter("ignore")
     # What an engine sets up once should not count against whichever program comes first.
     with contextlib.suppress(Exception):
-        prepare(multiply_add)(np.ones(3), np.ones(3))
+        function, arguments, _ = _ready(prepare, multiply_add, (np.ones(3), np.ones(3)))
+        function(*arguments)
     connection.send("ready")
 
     @functools.lru_cache(maxsize=1)
-    def prepared(name: str) -> tuple[Function, tuple[Any, ...]]:
-        return prepare(PROGRAMS[name].function), PROGRAMS[name].make_arguments()
+    def prepared(name: str) -> tuple[Function, tuple[Any, ...], Function]:
+        return _ready(prepare, PROGRAMS[name].function, PROGRAMS[name].make_arguments())
 
     for name in iter(connection.recv, None):
         try:
             with time_limit(limit_seconds):
-                outcome = _time(PROGRAMS[name], *prepared(name))
-            connection.send(outcome)
+                function, arguments, fetch = prepared(name)
+                timing, outcomes = _time(PROGRAMS[name], function, arguments)
+            connection.send((timing, [list(map(fetch, arrays)) for arrays in outcomes]))
         except Exception as error:
             headline = str(error).strip().partition("\n")[0]
             connection.send(Failure(f"{type(error).__name__}: {headline}"))
@@ -146,7 +158,7 @@ def _serve(prepare: Callable[[Function], Function], limit_seconds: float | None,
 class Worker:
     """An engine's process. One that dies, or is stuck where no signal handler runs, is replaced."""
 
-    def __init__(self, prepare: Callable[[Function], Function], limit_seconds: float | None) -> None:
+    def __init__(self, prepare: Prepare, limit_seconds: float | None) -> None:
         self._prepare, self._limit_seconds = prepare, limit_seconds
         self._process: Any = None
 
