@@ -4,7 +4,7 @@ SUDO = $(if $(filter 0,$(shell id -u)),,sudo -n)
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: demo test test-slow test-downloads test-arm test-windows fuzz browser webgpu runtimes headers emulators lint typecheck bench
+.PHONY: demo test test-slow test-downloads test-arm test-windows test-gpu fuzz browser webgpu runtimes headers emulators lint typecheck bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -32,9 +32,16 @@ emulators: .tools/arm/installed .tools/windows/installed
 		numpy onnx onnxruntime llvmlite onnx-ir platformdirs ml_dtypes pytest pytest-xdist hypothesis mpmath scipy
 	touch $@
 
-# Zig's clang with the headers of every system, and onnxruntime's header, against which foreign calls are checked.
+# All that concerns GPUs, on what is there. It starts by saying what that is.
+test-gpu: .venv/installed-dev
+	$(BIN)/python tests/backends/gpu/whereabouts.py
+	$(BIN)/pytest -q -rfEs -n auto --dist loadgroup tests/backends/gpu tests/fuzzing/test_gpu_programs.py $(ARGS)
+
+# Zig's clang with the headers of every system, and those of onnxruntime and CUDA, against which foreign calls are
+# checked. NVIDIA's assembler comes with the last.
 headers: .venv/installed-dev .tools/onnxruntime/installed
 	$(BIN)/pip install -q ziglang
+	$(if $(filter Linux,$(shell uname)),$(BIN)/pip install -q --no-deps 'nvidia-cuda-nvcc==13.*' 'nvidia-cuda-runtime==13.*')
 
 .tools/onnxruntime/installed:
 	@test -n "$(CONDA)" || { echo "the header comes from conda-forge: install micromamba, mamba or conda" >&2; exit 1; }

@@ -6,17 +6,14 @@ capsules itself and asks NVIDIA's driver for the rest, which also works beside a
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
-import functools
-import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracer.backends.errors import ProviderError
+from tracer.backends import cuda_driver
 from tracer.ir.graph import DTYPES, Array, DType
 
 # DLPack's kinds of device.
@@ -76,42 +73,9 @@ class Memory(NamedTuple):
         return self.strides is None and not self.address % _ALIGNMENT
 
 
-@functools.cache
-def _driver() -> Any:
-    try:
-        return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError as error:
-        raise ProviderError(f"Sharing CUDA memory needs NVIDIA's driver: {error}") from None
-
-
-def call_driver(name: str, *args: Any) -> None:
-    if status := getattr(_driver(), name)(*args):
-        raise ProviderError(f"NVIDIA's driver failed in {name}, with error {status}")
-
-
-@functools.cache
-def _primary_context(number: int) -> ctypes.c_void_p:
-    """The context in which onnxruntime, CuPy, PyTorch and JAX all work."""
-    device, context = ctypes.c_int(), ctypes.c_void_p()
-    call_driver("cuInit", 0)
-    call_driver("cuDeviceGet", ctypes.pointer(device), number)
-    call_driver("cuDevicePrimaryCtxRetain", ctypes.pointer(context), device)
-    return context
-
-
-@contextlib.contextmanager
-def _current(number: int) -> Iterator[None]:
-    call_driver("cuCtxPushCurrent_v2", _primary_context(number))
-    try:
-        yield
-    finally:
-        call_driver("cuCtxPopCurrent_v2", ctypes.pointer(ctypes.c_void_p()))
-
-
 def wait(number: int) -> None:
     """Waits for all streams of a device. The protocol orders only what came before an exchange, not later writes."""
-    with _current(number):
-        call_driver("cuCtxSynchronize")
+    cuda_driver.driver(number).wait()
 
 
 def download(memory: Memory) -> Array:
@@ -124,10 +88,7 @@ def download(memory: Memory) -> Array:
         reaches = [(size - 1) * stride for size, stride in zip(memory.shape, memory.strides)]
         low = sum(reach for reach in reaches if reach < 0)
         span = np.empty(sum(map(abs, reaches)) + memory.dtype.itemsize, np.uint8)
-    wait(memory.number)
-    with _current(memory.number):
-        target, source = ctypes.c_void_p(span.ctypes.data), ctypes.c_uint64(memory.address + low)
-        call_driver("cuMemcpyDtoH_v2", target, source, ctypes.c_size_t(span.nbytes))
+    cuda_driver.driver(memory.number).download(span.ctypes.data, memory.address + low, span.nbytes)
     return span if memory.strides is None else np.ndarray(memory.shape, memory.dtype, span, -low, memory.strides).copy()
 
 

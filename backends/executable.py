@@ -111,19 +111,6 @@ def interpreted(graph: Graph) -> Executable:
     return Executable(run, "the interpreter")
 
 
-def _gpu_sessions(providers: Sequence[Provider] | None, examples: Mapping[Symbol, int]) -> Callable[..., Any] | None:
-    """What makes a session of fused kernels, if the first provider can have them."""
-    from tracer.backends.gpu.driver import driver_for
-    from tracer.backends.gpu.session import GpuSession
-    from tracer.backends.kernels.llvm.jit import obstacle
-
-    if not (driver := driver_for(resolve(providers)[0])):
-        return None
-    if reason := obstacle():
-        raise ProviderError(f"The option gpu_kernels cannot be used: {reason}.")
-    return functools.partial(GpuSession, driver, examples)
-
-
 def load(
     graph: Graph,
     kernels: bool,
@@ -167,8 +154,13 @@ def load(
         raise ProviderError(f"{reason}. Upgrade it, or use kernels: the default options, the CPU, and no `OnnxPass`.")
     graph = without_rescues(graph)
     count, is_hybrid = len(graph.inputs), any(map(calls_python, graph.nodes))
-    fused = _gpu_sessions(providers, examples) if gpu_kernels and not passes else None
-    start, how = fused or Session, (graph, providers, finishing(remaps, passes), kept)
+    start: Callable[..., Session] = Session
+    if gpu_kernels and not on_cpu(providers) and not passes:
+        from tracer.backends.gpu.session import GpuSession, driver_for
+
+        if driver := driver_for(resolve(providers)[0]):
+            start = functools.partial(GpuSession, driver, examples)
+    how = graph, providers, finishing(remaps, passes), kept
     standard: Any = HybridSession(*how, start) if is_hybrid else start(*how)
 
     def run(*arguments: Any) -> Any:
@@ -177,5 +169,6 @@ def load(
     why = ""
     if kernels and on_cpu(providers):
         why = f" ({f'the pass {passes[0].label} works on those' if passes else why_no_kernels()})"
-    where = f"{', '.join(standard.providers)}, as {'fused kernels and ' * bool(fused)}standard ONNX operators{why}"
+    fused = "" if start is Session else "fused kernels and "
+    where = f"{', '.join(standard.providers)}, as {fused}standard ONNX operators{why}"
     return Executable(run, where, placed=None if on_cpu(providers) else standard.placed)

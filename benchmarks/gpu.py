@@ -3,7 +3,6 @@
 Each takes the name of a device, so that the tests can run the same code on "cpu".
 """
 
-import ctypes
 import functools
 import importlib.util
 import os
@@ -120,10 +119,6 @@ def why_no_cuda() -> str | None:
 
 
 def device_name() -> str:
-    from tracer.backends.dlpack import call_driver
+    from tracer.backends.cuda_driver import driver
 
-    device, name = ctypes.c_int(), ctypes.create_string_buffer(256)
-    call_driver("cuInit", 0)
-    call_driver("cuDeviceGet", ctypes.pointer(device), 0)
-    call_driver("cuDeviceGetName", name, len(name), device)
-    return name.value.decode()
+    return driver(0).name()

@@ -1,4 +1,5 @@
 """Runs a graph on CUDA as fused kernels: custom operators, with standard ones between them.
 
-`driver` is the only file that needs a GPU.
+`session` compiles and loads them, through the C interface that `binding` finds. This folder may import from `kernels/`,
+`runtime/`, `standard/` and `native/`.
 """

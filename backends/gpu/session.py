@@ -6,14 +6,17 @@ import ctypes
 import functools
 import re
 import weakref
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import onnx
 
+from tracer.backends import cuda_driver
+from tracer.backends.cuda_driver import Driver
+from tracer.backends.devices import device_of
+from tracer.backends.errors import ProviderError
 from tracer.backends.gpu import binding
-from tracer.backends.gpu.driver import Driver
 from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.cpu.abi import FAILED_CHECK, Api
 from tracer.backends.kernels.cuda.abi import GpuServices
@@ -24,13 +27,14 @@ from tracer.backends.kernels.cuda.steps import Division
 from tracer.backends.kernels.cuda.tactics import GpuTactics, gpu_target
 from tracer.backends.kernels.llvm import elementary
 from tracer.backends.kernels.llvm.builder import Module
-from tracer.backends.kernels.llvm.jit import MachineCode, host_target, object_code
+from tracer.backends.kernels.llvm.jit import MachineCode, host_target, object_code, obstacle
 from tracer.backends.kernels.rewrite import products
 from tracer.backends.kernels.schedule.program import Kernel
 from tracer.backends.native.stretches import lowered, operator_of, planned
-from tracer.backends.providers import Provider, device_lock
+from tracer.backends.providers import CUDA, Provider, device_lock
 from tracer.backends.runtime.custom_ops import CustomOp, define_answers
 from tracer.backends.standard import Finishing, Session
+from tracer.backends.standard.placement import Placed
 from tracer.backends.standard.session import load_model
 from tracer.ir.dims import Symbol
 from tracer.ir.graph import Graph, Node
@@ -66,7 +70,7 @@ class Compiled:
         # By name: each operator's kernel, and the positions of the inputs that it takes on the host.
         self.operators: dict[str, tuple[Kernel, list[int]]] = {}
         self.divisions: dict[str, Division] = {}
-        self.lowerings = {}
+        self.lowerings: dict[int, Callable[..., Any]] = {}
         numbers = {value for value in self.outer.inputs if not value.shape and not value.type.is_stack}
         for call in (node for node in self.outer.walk() if node.op == "callback" and node.attrs["slot"] in programs):
             program, name = programs[call.attrs["slot"]], f"Fused{len(self.operators) + 1}"
@@ -84,6 +88,15 @@ def _close(driver: Driver, module: Any, domain: int, memory: int, *kept_alive: o
     binding.interface().raw(Api.ReleaseCustomOpDomain, domain)
     binding.interface().raw(Api.ReleaseMemoryInfo, memory)
     driver.unload(module)
+
+
+def driver_for(provider: Provider) -> Driver | None:
+    """None for a provider that cannot have kernels."""
+    if provider.name != CUDA or not (device := device_of(provider)):
+        return None
+    if reason := obstacle():
+        raise ProviderError(f"The option gpu_kernels cannot be used: {reason}.")
+    return cuda_driver.driver(device.number)
 
 
 class GpuSession(Session):
@@ -129,6 +142,15 @@ class GpuSession(Session):
         # A result that stays on the device may keep onnxruntime's own session alive, which calls our code as it ends.
         weakref.finalize(session._sess, _close, *held).atexit = False
         return session
+
+    def placed(self) -> list[Placed]:
+        """Each of our operators is given as the launches that it makes, and the trips."""
+        found = []
+        for node in super().placed():
+            division = self.compiled.divisions.get(node.op_type)
+            parts = division.outline() if division else [(node.source, node.op_type)]
+            found += [node._replace(op_type=what, source=source or node.source) for source, what in parts]
+        return found
 
     def _failed_check(self, message: str) -> Node | None:
         found = re.search(FAILED_CHECK + r"(\d+)", message)

@@ -7,20 +7,13 @@ import numpy as np
 import pytest
 from array_programs import array_program
 from control_programs import control_program
-from differential import check, settings
+from differential import cases, check, settings
 from hypothesis import given
-from hypothesis import strategies as st
 from list_programs import list_program
 
 from tracer import Pass
 from tracer.backends.kernels.cpu import loops
 from tracer.ir.passes.engine import Rules, rewrite
-
-
-def cases(program):
-    # Hypothesis's own choices can be shrunk, but lean so far towards simple ones that a seed finds more.
-    shrinkable = st.randoms(use_true_random=False)
-    return st.one_of(shrinkable, *[st.integers(0, 2**60).map(random.Random) for _ in range(4)]).map(program)
 
 
 @settings(quick=40)

@@ -11,17 +11,19 @@ import itertools
 import linecache
 import math
 import os
+import random
 import tempfile
 import warnings
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-import emulated_gpu
 import hypothesis
 import numpy as np
 from comparing import assert_same, outcome
+from foreign import emulated_gpu
 from guard_pages import guarded, guarded_kernels
+from hypothesis import strategies as st
 from platforms import BASELINE
 
 import tracer
@@ -58,6 +60,12 @@ def settings(quick):
         report_multiple_bugs=False,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
+
+
+def cases(program):
+    # Hypothesis's own choices can be shrunk, but lean so far towards simple ones that a seed finds more.
+    shrinkable = st.randoms(use_true_random=False)
+    return st.one_of(shrinkable, *[st.integers(0, 2**60).map(random.Random) for _ in range(4)]).map(program)
 
 
 class Given(NamedTuple):

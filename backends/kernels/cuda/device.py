@@ -85,8 +85,9 @@ class _Emitter:
         for buffer in dict.fromkeys(b for x in flattened(launch.block) for b in buffers_of(x) if b in launch.local):
             most = max(1, int(dims.upper_bound(buffer.size)))
             self._pointers[buffer] = fn.stack(Type(stored_type(buffer.dtype)), most)
-        if launch.layout:
-            NestEmitter(fn, launch.layout.nest, self._pointers, self._symbols).on_grid(launch.layout)
+        if launch.layouts:
+            for layout in launch.layouts:
+                NestEmitter(fn, layout.nest, self._pointers, self._symbols).on_grid(layout)
         elif launch.loops:
             # An outer step has its thread even where an inner loop has no steps.
             counts = [fn.intrinsic("smax", self._count(loop), 1) for loop in launch.loops]

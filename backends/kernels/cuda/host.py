@@ -8,16 +8,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracer.backends.kernels import indexing
+from tracer.backends.cuda_driver import Cuda
 from tracer.backends.kernels.cpu import tensors
 from tracer.backends.kernels.cpu.abi import FAILED_CHECK, Api, call_api, word
 from tracer.backends.kernels.cpu.frames import Frame, failure
-from tracer.backends.kernels.cuda.abi import Cuda, GpuServices
+from tracer.backends.kernels.cuda.abi import GpuServices
 from tracer.backends.kernels.cuda.device import DeviceCode
 from tracer.backends.kernels.cuda.nests import NestEmitter
 from tracer.backends.kernels.cuda.steps import Control, Division, Launch, Step, every_step
 from tracer.backends.kernels.cuda.tactics import BLOCK
-from tracer.backends.kernels.llvm.builder import I32, I64, PTR, Function, Module, Reg, Variable
+from tracer.backends.kernels.llvm.builder import I32, I64, PTR, Function, Module, Reg, Type, Variable
 from tracer.backends.kernels.llvm.memory import Place
 from tracer.backends.kernels.schedule.program import Action, Allocate, Grow, Kernel, Swap, flattened
 from tracer.backends.kernels.schedule.terms import Buffer, Nest
@@ -35,11 +35,10 @@ def _has_checks(steps: Sequence[Step]) -> bool:
 
 def _call_driver(services: Reg, function: Cuda, *args: Reg | int) -> Reg:
     fn = services.fn
-    given = (fn.constant(arg, type) for arg, type in zip(args, function.parameters, strict=True))
-    typed = [
-        arg.convert("ptrtoint" if arg.type == PTR else "trunc", type.scalar)
-        for arg, type in zip(given, function.parameters)
-    ]
+    typed = []
+    for arg, scalar in zip(args, function.parameters, strict=True):
+        given = fn.constant(arg, Type(scalar))
+        typed.append(given.convert("ptrtoint" if given.type == PTR else "trunc", scalar))
     return fn.call(word(word(services, GpuServices.DRIVER), function), I32, *typed)
 
 
@@ -163,17 +162,19 @@ class _Emitter:
     def _launch(self, launch: Launch) -> None:
         frame, fn = self._frame, self._fn
         number, parameters = self._device.add(launch, self._division, self._failure)
-        layout, one = launch.layout, fn.constant(1)
-        extents = {x: frame.integer(indexing.extent(x)) for x in (layout.nest.variables if layout else ())}
-        counts = [extents[x] for x in layout.outer] if layout else []
-        counts += [fn.intrinsic("smax", frame.integer(loop.node.attrs["count"]), 1) for loop in launch.loops]
-        in_block = 1 if launch.is_serial else BLOCK // (layout.width if layout else 1)
-        blocks = fn.intrinsic("smin", (functools.reduce(operator.mul, counts, one) - 1) / in_block + 1, _MOST_BLOCKS)
-        with fn.when(functools.reduce(operator.and_, (extent > 0 for extent in extents.values()), one > 0)):
+        with fn.when((blocks := self._block_count(launch)) > 0):
             values = frame.words([*map(self._argument, parameters)])
             places = frame.words([values.at(position, "i64") for position in range(len(parameters))])
             kernel, threads = word(word(frame.services, GpuServices.KERNELS), number), 1 if launch.is_serial else BLOCK
             frame.call(Cuda.cuLaunchKernel, kernel, blocks, 1, 1, threads, 1, 1, 0, frame.stream, places, 0)
+
+    def _block_count(self, launch: Launch) -> Reg:
+        fn, frame = self._fn, self._frame
+        counts = (fn.intrinsic("smax", frame.integer(loop.node.attrs["count"]), 1) for loop in launch.loops)
+        needs = [NestEmitter(fn, x.nest, {}, frame.symbols).group_count(x) * x.width for x in launch.layouts]
+        needs = needs or [functools.reduce(operator.mul, counts, fn.constant(1))]
+        threads = functools.reduce(functools.partial(fn.intrinsic, "smax"), needs)
+        return fn.intrinsic("smin", (threads + (BLOCK - 1)) / BLOCK, _MOST_BLOCKS)
 
     def _argument(self, parameter: Buffer | Symbol) -> Reg:
         if isinstance(parameter, Symbol):

@@ -33,13 +33,16 @@ class NestEmitter:
         self._is_on_grid = False
 
     def in_one_thread(self) -> None:
-        self._if_populated(self._nest.variables, self._outermost)
+        with self._fn.when(self._is_populated()):
+            self._loops(self._nest.variables, self._outermost)
+
+    def group_count(self, layout: Layout) -> Reg:
+        return self._is_populated().select(self._count(layout.outer), 0)
 
     def on_grid(self, layout: Layout) -> None:
-        """The host launches it only if every loop has a step."""
         fn, (nest, outer, width), self._is_on_grid = self._fn, layout, True
         inner = [variable for variable in nest.variables if variable not in outer]
-        count = self._count(outer)
+        count = self.group_count(layout)
         with threads.each_group(fn, count, width) as group:
             if width == 1:
                 with fn.when(group < count):
@@ -60,10 +63,9 @@ class NestEmitter:
     def _at(self, flat: Reg, variables: Sequence[Symbol], scope: _Scope, hoisted: Iterable[Term]) -> _Scope:
         return scope.entered(hoisted, zip(variables, threads.unravel(flat, [*map(self._extent, variables)])))
 
-    def _if_populated(self, variables: Sequence[Symbol], scope: _Scope) -> None:
+    def _is_populated(self) -> Reg:
         always = self._fn.constant(0).eq(0)
-        with self._fn.when(functools.reduce(operator.and_, (self._extent(v) > 0 for v in variables), always)):
-            self._loops(variables, scope)
+        return functools.reduce(operator.and_, (self._extent(v) > 0 for v in self._nest.variables), always)
 
     def _loops(self, variables: Sequence[Symbol], scope: _Scope) -> None:
         roots = self._nest.roots

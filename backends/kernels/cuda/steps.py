@@ -11,6 +11,7 @@ little work in it runs in one thread instead, and a loop whose steps are indepen
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -22,6 +23,7 @@ from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.cuda import layouts
 from tracer.backends.kernels.cuda.layouts import BUSY, Layout
 from tracer.backends.kernels.schedule import independence
+from tracer.backends.kernels.schedule.descriptions import source_of
 from tracer.backends.kernels.schedule.nests import copy_nest
 from tracer.backends.kernels.schedule.program import (
     Action,
@@ -37,6 +39,7 @@ from tracer.backends.kernels.schedule.program import (
 from tracer.backends.kernels.schedule.terms import Buffer, Nest
 from tracer.ir import dims
 from tracer.ir.dims import Symbol
+from tracer.ir.graph import Source
 
 # Times, in the units of `costs` for one thread of a device. They are estimates, and steer only speed.
 _LAUNCH, _TRIP, _ON_HOST, _GUESSED_STEPS = 1000, 4000, 0.1, 32
@@ -48,19 +51,20 @@ _LONGEST_RUN, _MOST_BUFFERS = 64, 2000
 
 @dataclass(eq=False)
 class Launch:
-    """Statements on the device: a nest as its `layout` says, a thread for each step of the `loops`, or one thread.
+    """Statements on the device: nests as their `layouts` say, a thread for each step of the `loops`, or one thread.
 
-    Each of the `loops` lies in the one before it. Each thread has its own copy of the `local` buffers.
+    The nests touch nothing that another writes. Each of the `loops` lies in the one before it. Each thread has its own
+    copy of the `local` buffers.
     """
 
     block: list[Statement]
-    layout: Layout | None = None
+    layouts: Sequence[Layout] = ()
     loops: Sequence[Action] = ()
     local: set[Buffer] = field(default_factory=set)
 
     @property
     def is_serial(self) -> bool:
-        return not self.layout and not self.loops
+        return not self.layouts and not self.loops
 
     @property
     def symbols(self) -> list[Symbol]:
@@ -92,6 +96,10 @@ def every_step(steps: Iterable[Step]) -> Iterator[Step]:
 
 def _is(statement: Statement, op: str) -> bool:
     return isinstance(statement, Action) and statement.node.op == op
+
+
+def _stage_of(statement: Statement) -> object:
+    return (isinstance(statement, Nest) and statement.origin) or statement
 
 
 def _stored(block: Sequence[Statement]) -> set[Buffer]:
@@ -127,7 +135,7 @@ class Division:
     def __init__(self, kernel: Kernel, given_on_host: Collection[Buffer], sizes: Sizes) -> None:
         self._sizes, self._serial_times = sizes, dict[Statement, float]()
         statements = list(flattened(kernel.block))
-        self._nests = [x for x in statements if isinstance(x, Nest)]
+        self._all_nests = [x for x in statements if isinstance(x, Nest)]
         needed = frozenset().union(*map(_sizes_in, statements))
         binds = (x for x in statements if isinstance(x, Action) and x.node.op == "bind")
         self._bound = {x.node.attrs["defines"]: x.operands[0] for x in binds if x.node.defines not in needed}
@@ -159,6 +167,16 @@ class Division:
         used += [buffer for x in step.symbols if (buffer := self._bound.get(x)) and buffer not in self.on_host]
         return [buffer for buffer in dict.fromkeys(used) if buffer not in step.local]
 
+    def outline(self) -> Iterator[tuple[Source | None, str]]:
+        """The line and the kind of each launch and each trip."""
+        for step in every_step(self.steps):
+            if isinstance(step, Launch):
+                sources = (source_of(x) for x in flattened(step.block) if isinstance(x, Nest))
+                source = step.loops[0].node.source if step.loops else next(filter(None, sources), None)
+                yield source, "kernel in one thread" if step.is_serial else "kernel on a grid"
+            elif isinstance(step, Control) and not self.on_host.issuperset(step.action.operands):
+                yield step.action.node.source, "trip to the host"
+
     def _is_for_host(self, nest: Nest) -> bool:
         held = [*nest.buffers(), *filter(None, map(self._bound.get, nest.symbols()))]
         return not nest.all_variables and self.on_host.issuperset(held)
@@ -166,7 +184,7 @@ class Division:
     def _keep_what_the_host_can_compute(self) -> None:
         count = None
         while count != (count := len(self.on_host)):
-            for nest in self._nests:
+            for nest in self._all_nests:
                 if not self.on_host.isdisjoint(stored := _stored([nest])) and not self._is_for_host(nest):
                     self.on_host -= stored
 
@@ -174,10 +192,8 @@ class Division:
         """The steps for a block, and how long they take."""
         steps: list[Step] = []
         time = 0.0
-        for statement in block:
-            if isinstance(statement, Allocate):
-                continue
-            some, more = self._statement(statement)
+        for _, parts in itertools.groupby((x for x in block if not isinstance(x, Allocate)), _stage_of):
+            some, more = self._stage(list(parts))
             time += more
             for step in some:
                 if isinstance(step, Launch) and step.is_serial and steps and _can_join(last := steps[-1], step):
@@ -205,13 +221,14 @@ class Division:
             done.append(step)
         return [*done, *map(Allocate, pending)]
 
-    def _statement(self, statement: Statement) -> tuple[Sequence[Step], float]:
+    def _stage(self, parts: list[Statement]) -> tuple[Sequence[Step], float]:
+        """One statement, or the nests into which a stage was cut, such as the middle and the edges of a stencil."""
+        statement = parts[0]
         if isinstance(statement, Grow | Swap):
             return [statement], _ON_HOST
-        in_one_thread = [Launch([statement], local=_allocated([statement]))], _LAUNCH + self._serial_time(statement)
-        if isinstance(statement, Nest):
-            return self._nest(statement) or in_one_thread
-        assert isinstance(statement, Action)
+        in_one_thread = [Launch(parts, local=_allocated(parts))], _LAUNCH + sum(map(self._serial_time, parts))
+        if not isinstance(statement, Action):
+            return self._nests([x for x in parts if isinstance(x, Nest)]) or in_one_thread
         trip = _TRIP * (not self.on_host.issuperset(statement.operands))
         if not statement.blocks:
             may_stay = statement.node.op == "assert" or statement.node.defines in self._bound
@@ -227,20 +244,22 @@ class Division:
             ways.append(([launch], _LAUNCH + self._serial_time(statement) / threads))
         return min(ways, key=lambda way: way[1])
 
-    def _nest(self, nest: Nest) -> tuple[Sequence[Step], float] | None:
-        if self._is_for_host(nest):
-            return [nest], _ON_HOST * self._serial_time(nest)
-        is_fixed = not dims.symbols(*map(indexing.extent, nest.all_variables))
-        if not nest.all_variables or (is_fixed and self._serial_time(nest) <= _LAUNCH / 4):
+    def _nests(self, nests: list[Nest]) -> tuple[Sequence[Step], float] | None:
+        """None if they are best left to one thread."""
+        work, variables = sum(map(self._serial_time, nests)), [v for nest in nests for v in nest.all_variables]
+        if all(map(self._is_for_host, nests)):
+            return nests, _ON_HOST * work
+        if not variables or (work <= _LAUNCH / 4 and not dims.symbols(*map(indexing.extent, variables))):
             return None
-        steps: list[Step] = []
-        time = 0.0
-        for part in layouts.laid_out(nest, self._sizes):
-            if isinstance(part, Layout):
-                threads = min(BUSY, layouts.steps(part.outer, self._sizes) * part.width)
-                time += _LAUNCH + self._serial_time(part.nest) / threads
-            steps.append(Launch([part.nest], part) if isinstance(part, Layout) else part)
-        return steps, time
+        plans = [layouts.laid_out(nest, self._sizes) for nest in nests]
+        steps: list[Step] = [Launch([x.nest], [x]) if isinstance(x, Layout) else x for plan in plans for x in plan[:-1]]
+        lasts = [x for plan in plans if isinstance(x := plan[-1], Layout)]
+        steps.append(Launch([x.nest for x in lasts], lasts))
+        launches = [step for step in steps if isinstance(step, Launch)]
+        return steps, _LAUNCH * len(launches) + sum(self._time(x) for launch in launches for x in launch.layouts)
+
+    def _time(self, layout: Layout) -> float:
+        return self._serial_time(layout.nest) / min(BUSY, layouts.steps(layout.outer, self._sizes) * layout.width)
 
     def _count(self, action: Action) -> int:
         return 1 if action.node.op == "cond" else max(1, self._sizes(action.node.attrs.get("count", _GUESSED_STEPS)))

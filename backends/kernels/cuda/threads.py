@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -54,7 +55,7 @@ def _from_lane(value: Reg, lane: Reg) -> Reg:
             fn.call("llvm.nvvm.shfl.sync.idx.i32", I32, whole_warp, half, source, last).convert("zext", "i64") << shift
         )
 
-    joined = functools.reduce(Reg.__or__, map(moved, range(0, value.type.bits, 32)))
+    joined = functools.reduce(operator.or_, map(moved, range(0, value.type.bits, 32)))
     return joined.convert("trunc", f"i{value.type.bits}").convert("bitcast", value.type.scalar)
 
 

@@ -5,15 +5,11 @@ The reference is what clang makes of the real headers. Zig's clang has those of 
 
 import ctypes
 import functools
-import importlib.util
-import os
 import platform
 import re
 import struct
-import subprocess
 import sys
 import sysconfig
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -22,6 +18,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from comparing import assert_same
+from foreign.headers import clangs, declared, needed, zig_folder
 from workloads import ARRAY, LOOP
 
 import tracer
@@ -61,17 +58,6 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("foreign code")]
 def with_every_processor():
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-
-
-def needed(thing, what):
-    if not thing:
-        assert not os.environ.get("TRACER_REQUIRE_HEADERS"), what
-        pytest.skip(f"needs {what}, which `make headers` installs")
-    return thing
-
-
-def zig_folder():
-    return Path(needed(importlib.util.find_spec("ziglang"), "Zig").origin).parent
 
 
 def plans_of(function, *arguments):
@@ -114,30 +100,8 @@ def modules(target):
     return [launcher.glue(target), python, entry, *kernels(all_plans(), target)]
 
 
-def declared(text):
-    """The result and the parameters of each function that LLVM IR declares, with whatever decides how they pass."""
-    found = {}
-    for result, name, parameters in re.findall(r'^declare (.*?) @"?(?:\\01_)?(\w+)[^(]*\((.*)\)', text, re.MULTILINE):
-        words = r"\b(?:void|ptr|i\d+|float|double|signext|zeroext|byval|sret)\b|\.\.\."
-        parts = [result, *re.sub(r"\(.*?\)", "", parameters).split(",")]
-        found[name] = [" ".join(re.findall(words, part)) for part in parts if part]
-    return {name: types for name, types in found.items() if name != "llvm"}
-
-
 def ours(target):
     return declared("\n".join(map(str, modules(target))))
-
-
-def clangs(headers, names, *flags, text=""):
-    """Clang's declarations of the functions. It fails if a `_Static_assert` in `text` does."""
-    lines = [*(f"#include <{header}>" for header in headers.split()), text]
-    source = "\n".join([*lines, f"void *all[] = {{{', '.join(f'(void *){name}' for name in names)}}};"])
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "all.c").write_text(source)
-        command = [zig_folder() / "zig", "cc", "all.c", "-S", "-emit-llvm", "-O1", "-o", "all.ll", *flags]
-        subprocess.run(command, cwd=folder, check=True)
-        found = declared(Path(folder, "all.ll").read_text("utf-8"))
-    return {name: types for name, types in found.items() if name in names}
 
 
 def holding(facts):

@@ -96,7 +96,7 @@ def test_a_layer_runs_wholly_on_the_device(gpu):
     f = on_gpu(layer)
     assert_same(f(X, W), layer(X, W), **CLOSE)
     assert ops_on(gpu, f) & {"Gemm", "MatMul"} and "Tanh" in ops_on(gpu, f) and not ops_on(CPU, f)
-    assert f"test_gpu.py:{layer.__code__.co_firstlineno + 1}  " in f.explain()
+    assert f"test_providers.py:{layer.__code__.co_firstlineno + 1}  " in f.explain()
     assert {step.provider for step in f.profile(X, W).steps} == {gpu}
 
 

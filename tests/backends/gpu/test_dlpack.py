@@ -11,9 +11,10 @@ import numpy as np
 import onnxruntime
 import pytest
 from comparing import assert_same
+from foreign.emulated_gpu import as_library
 
 import tracer
-from tracer.backends import devices, dlpack
+from tracer.backends import cuda_driver, devices
 from tracer.backends.devices import Device, on_device
 from tracer.backends.providers import CUDA, WEBGPU, Provider, resolve
 from tracer.ir.graph import DTYPES
@@ -134,17 +135,20 @@ class Driver:
         return flags
 
     def cuDeviceGet(self, device, number):
-        device[0] = number
+        ctypes.c_int.from_address(device).value = number
         return 0 if number in self.queued else 101
 
     def cuDevicePrimaryCtxRetain(self, context, device):
-        context[0] = 100 + device.value
+        ctypes.c_size_t.from_address(context).value = 100 + device
 
     def cuCtxPushCurrent_v2(self, context):
-        self.stack.append(context.value - 100)
+        self.stack.append(context - 100)
 
     def cuCtxPopCurrent_v2(self, _):
         self.stack.pop()
+
+    def cuGetErrorString(self, error, text):
+        return 1
 
     def cuCtxSynchronize(self):
         while work := self.queued[self.stack[-1]]:
@@ -152,7 +156,7 @@ class Driver:
 
     def cuMemcpyDtoH_v2(self, target, source, size):
         self.downloads += 1
-        ctypes.memmove(target, source.value, size.value)
+        ctypes.memmove(target, source, size)
 
 
 class Producer:
@@ -196,8 +200,8 @@ def driver(monkeypatch):
     monkeypatch.setattr(
         onnxruntime.OrtValue, "ortvalue_from_numpy", lambda x, *at: (upload if at[0] == "cuda" else real)(x, *at)
     )
-    monkeypatch.setattr(dlpack, "_driver", lambda: mock)
-    monkeypatch.setattr(dlpack, "_primary_context", dlpack._primary_context.__wrapped__)
+    library = as_library(lambda name: lambda *arguments: getattr(mock, name)(*arguments) or 0)
+    monkeypatch.setattr(cuda_driver, "driver", lambda number: cuda_driver.Driver(library, number))
     monkeypatch.setattr(devices, "resolve", lambda _: None)
     yield mock
     gc.collect()

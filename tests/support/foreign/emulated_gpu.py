@@ -22,17 +22,19 @@ import llvmlite.binding as llvm
 import numpy as np
 from guard_pages import empty
 
+from tracer.backends import executable
+from tracer.backends.cuda_driver import Cuda, Driver
 from tracer.backends.errors import ProviderError
-from tracer.backends.gpu import binding, driver, session
+from tracer.backends.gpu import binding, session
 from tracer.backends.kernels.cpu.abi import Api
 from tracer.backends.kernels.cuda import layouts, steps
-from tracer.backends.kernels.cuda.abi import Cuda
 from tracer.backends.kernels.llvm import jit
 from tracer.backends.kernels.llvm.builder import I64, PTR, VOID, Module
 from tracer.backends.native.linking import _compiler
 from tracer.backends.providers import CPU, CUDA, resolve
 from tracer.backends.runtime import custom_ops
 from tracer.backends.runtime.library import prototype
+from tracer.backends.standard import session as standard
 
 _DEVICE, _STREAM, _CONTEXT, _LAUNCH_FAILED = 1 << 54, 0x57, 0xC0, 719
 # `GetTensorShapeElementCount` in `OrtApi`.
@@ -79,6 +81,10 @@ def _for_the_host(module):
     return jit.MachineCode(jit.ObjectCode(code, starts.target))
 
 
+def as_library(function_named):
+    return types.SimpleNamespace(**{x.name: x.prototype(function_named(x.name)) for x in Cuda})
+
+
 def _put(place, value):
     _WORD.from_address(place).value = value
 
@@ -92,8 +98,7 @@ class EmulatedGpu:
         self._grid, self._ort, self._lock = _grid(), binding.interface(), threading.Lock()
         self._sources, self._modules, self._blocks, self._depth = {}, {}, {}, 0
         self._text, self._operator = ctypes.create_string_buffer(b"unspecified launch failure"), None
-        library = {x.name: driver.prototype(x)(self._watched(x.name, _LAUNCH_FAILED)) for x in Cuda}
-        self.driver = driver.Driver(types.SimpleNamespace(**library), 0)
+        self.driver = Driver(as_library(lambda name: self._watched(name, _LAUNCH_FAILED)), 0)
         self.driver.provider, self.driver.memory = CPU, "Cpu"
         self.api = (ctypes.c_void_p * (max(Api) + 1))(*self._ort._functions[: max(Api) + 1])
         self._callbacks = {x: prototype(x)(self._watched(x.name, 0)) for x in Api if hasattr(self, x.name)}
@@ -146,7 +151,8 @@ class EmulatedGpu:
         _put(place, id(code))
 
     def cuModuleGetFunction(self, place, module, name):
-        assert b".entry " + (name := ctypes.string_at(name)) + b"(" in self.ptx[-1]
+        name = ctypes.string_at(name)
+        assert b".entry %b(" % name in self.ptx[-1]
         _put(place, self._modules[module].address(f"{name.decode()}.start"))
 
     def cuModuleUnload(self, module):
@@ -248,8 +254,9 @@ def emulated_gpu(guards_start=False, most_blocks=1 << 31):
     gpu = _gpu()
     gpu.guards_start, gpu.most_blocks, gpu.counts, gpu.ptx, gpu.faults = guards_start, most_blocks, Counter(), [], []
     with (
-        mock.patch.object(driver, "driver_for", lambda provider: gpu.driver),
-        mock.patch.multiple(session, ptx=gpu.compiled, CustomOp=_Operator),
+        mock.patch.object(executable, "on_cpu", lambda providers: False),
+        mock.patch.object(standard, "on_cpu", lambda providers: False),
+        mock.patch.multiple(session, driver_for=lambda provider: gpu.driver, ptx=gpu.compiled, CustomOp=_Operator),
         mock.patch.object(binding.interface(), "address", ctypes.addressof(gpu.api)),
     ):
         try:
