@@ -12,8 +12,8 @@ import onnx
 from onnx import helper
 
 from tracer.backends.errors import ProviderError
-from tracer.backends.providers import CPU, WEBGPU, Provider
-from tracer.backends.standard import device_faults
+from tracer.backends.providers import CPU, CUDA, WEBGPU, Provider
+from tracer.backends.standard import cuda_faults, device_faults
 from tracer.backends.standard.device_faults import FLOATS, Known, graphs_in, is_small
 from tracer.ir.graph import Node, Source
 
@@ -27,6 +27,8 @@ SESSION_ENTRIES = {
 _HALVES = {"Clip": ("Max", "Min"), "Gemm": ("MatMul", "Add")}
 _ADDED = "/first half"
 _MAX_BROADCASTS = 8
+# TensorRT leaves to CUDA the nodes that it does not take.
+_NVIDIA = (CUDA, "TensorrtExecutionProvider")
 
 
 class Placed(NamedTuple):
@@ -63,7 +65,7 @@ def _split_in_two(graph: onnx.GraphProto, known: Known, opset: int) -> None:
 def _separate_constants(main: onnx.GraphProto) -> None:
     """Leaves each constant to the nodes of one graph. Other graphs get a copy, or for a weight an `Identity`.
 
-    A constant that any graph reads on the CPU stays there, and WebGPU's nodes in other graphs fail on it.
+    A constant that any graph reads on the CPU stays there, and a device's nodes in other graphs fail on it.
     """
     readers = Counter(name for graph in graphs_in(main) for name in {x for node in graph.node for x in node.input})
     numbers = itertools.count()
@@ -94,7 +96,11 @@ def _separate_constants(main: onnx.GraphProto) -> None:
 
 def _origin(name: str, origins: Mapping[str, Node]) -> Node | None:
     """onnxruntime renames a node whose layout it changes."""
-    return origins.get(name.partition("_token_")[0].removesuffix(_ADDED))
+    return origins.get(name.partition("_token_")[0].partition(cuda_faults.MENDS)[0].removesuffix(_ADDED))
+
+
+def _nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    return [node for graph in graphs_in(model.graph) for node in graph.node]
 
 
 def adapt(
@@ -104,24 +110,37 @@ def adapt(
 
     A model that a user's pass has changed is not ours any more.
     """
-    if is_webgpu := any(provider.name == WEBGPU for provider in providers):
+    is_webgpu, is_cuda = (any(x.name in names for x in providers) for names in ([WEBGPU], _NVIDIA))
+    if is_webgpu or is_cuda:
         _separate_constants(model.graph)
     known = Known(model)
+    opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
     faults: list[Callable[[onnx.NodeProto, Node | None], str]] = [device_faults.on_any_device]
     if not is_ours:
         faults.append(partial(device_faults.unguarded_on_any_device, known))
     if is_webgpu:
-        opset = max((entry.version for entry in model.opset_import if not entry.domain), default=0)
         for graph in graphs_in(model.graph):
             _split_in_two(graph, known, opset)
         faults += [partial(device_faults.untried_on_webgpu, known)] * (not is_ours)
         faults.append(partial(device_faults.on_webgpu, known))
+    if cuda := cuda_faults.Faults(model, known, opset) if is_cuda else None:
+        faults += [*[cuda.unread_on_cuda] * (not is_ours), cuda.on_cuda]
     reasons = {}
-    for node in (node for graph in graphs_in(model.graph) for node in graph.node):
-        if why := next(filter(None, (fault(node, _origin(node.name, origins)) for fault in faults)), ""):
+    for node in _nodes(model):
+        if cuda and cuda_faults.is_custom(node):
+            continue
+        why = next(filter(None, (fault(node, _origin(node.name, origins)) for fault in faults)), "")
+        # Our lowerings use only what the CPU has. Another model may have been made for CUDA alone.
+        if why and (is_ours or not cuda or cuda.has_cpu_kernel(node)):
             reasons[node.name] = why
+    if cuda:
+        reasons |= {node.name: why for node in _nodes(model) if (why := cuda.out_of_order(node, reasons))}
+        reasons |= cuda_faults.mend(cuda, lambda name: _origin(name, origins), reasons)
+        cuda_faults.enter_on_device(cuda, reasons)
+    marked = cuda_faults.marked_for_cpu(cuda, reasons, providers[0].name == CUDA) if cuda else reasons.keys()
+    for node in _nodes(model):
         del node.metadata_props[:]
-        node.metadata_props.add(key="layer_ann", value=_HOST if why else _ANYWHERE)
+        node.metadata_props.add(key="layer_ann", value=_HOST if node.name in marked else _ANYWHERE)
     return reasons
 
 
@@ -133,5 +152,6 @@ def placed(session: Any, origins: Mapping[str, Node], reasons: Mapping[str, str]
             origin, why = _origin(node.name, origins), reasons.get(node.name, "")
             if why and part.ep_name != CPU:
                 raise ProviderError(f"{part.ep_name} took the node {node.name}, which has to run on the CPU: {why}")
-            found.append(Placed(part.ep_name, node.op_type, origin.source if origin else None, why))
+            if cuda_faults.WATCHES not in node.name and cuda_faults.PASSES not in node.name:
+                found.append(Placed(part.ep_name, node.op_type, origin.source if origin else None, why))
     return found
