@@ -4,7 +4,7 @@ SUDO = $(if $(filter 0,$(shell id -u)),,sudo -n)
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: demo test test-slow test-downloads test-arm test-windows test-gpu fuzz browser webgpu runtimes headers emulators lint typecheck bench
+.PHONY: demo test test-slow test-downloads test-arm test-windows test-gpu fuzz browser webgpu runtimes headers nvidia emulators lint typecheck bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -33,15 +33,22 @@ emulators: .tools/arm/installed .tools/windows/installed
 	touch $@
 
 # All that concerns GPUs, on what is there. It starts by saying what that is.
-test-gpu: .venv/installed-dev
+test-gpu: nvidia $(if $(shell command -v nvidia-smi),,webgpu)
 	$(BIN)/python tests/backends/gpu/whereabouts.py
 	$(BIN)/pytest -q -rfEs -n auto --dist loadgroup tests/backends/gpu tests/fuzzing/test_gpu_programs.py $(ARGS)
 
-# Zig's clang with the headers of every system, and those of onnxruntime and CUDA, against which foreign calls are
-# checked. NVIDIA's assembler comes with the last.
+# NVIDIA's assembler and headers, and onnxruntime's CUDA provider, for the tests of CUDA that need no GPU. Linux only.
+nvidia: .venv/installed-dev .tools/cuda/installed
+	$(BIN)/pip install -q --no-deps ziglang 'nvidia-cuda-nvcc==13.*' 'nvidia-cuda-runtime==13.*' 'nvidia-cuda-crt==13.*'
+
+.tools/cuda/installed: | .venv/installed
+	rm -rf $(@D)
+	$(BIN)/pip install -q --no-deps --target $(@D) 'onnxruntime-gpu==1.32.*'
+	touch $@
+
+# Zig's clang with the headers of every system, and onnxruntime's header, against which foreign calls are checked.
 headers: .venv/installed-dev .tools/onnxruntime/installed
 	$(BIN)/pip install -q ziglang
-	$(if $(filter Linux,$(shell uname)),$(BIN)/pip install -q --no-deps 'nvidia-cuda-nvcc==13.*' 'nvidia-cuda-runtime==13.*')
 
 .tools/onnxruntime/installed:
 	@test -n "$(CONDA)" || { echo "the header comes from conda-forge: install micromamba, mamba or conda" >&2; exit 1; }

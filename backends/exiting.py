@@ -18,6 +18,9 @@ from tracer.backends.forking import in_forked_child
 _NAP_SECONDS = 0.001
 # For what native code or a daemon thread may still use while the interpreter shuts down.
 keep_forever: Callable[[object], None] = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
+# Set while runs are being ended. onnxruntime looks at `terminate` only between nodes, so a loop in one looks at this.
+ENDING = ctypes.c_int64(0)
+keep_forever(ENDING)
 
 
 class _Gate:
@@ -33,12 +36,13 @@ class _Gate:
 
     def close(self) -> None:
         self.closed_by = threading.get_ident()
-        calls = self.inside.copy()
+        calls, ENDING.value = self.inside.copy(), 1
         for options in filter(None, calls.values()):
             options.terminate = True
         while any(thread in self.inside for thread in calls if thread != self.closed_by):
             time.sleep(_NAP_SECONDS)
         # Finalizers may run a session with the same options.
+        ENDING.value = 0
         for options in filter(None, calls.values()):
             options.terminate = False
 

@@ -16,6 +16,7 @@ from tracer.backends import cuda_driver
 from tracer.backends.cuda_driver import Driver
 from tracer.backends.devices import device_of
 from tracer.backends.errors import ProviderError
+from tracer.backends.exiting import ENDING
 from tracer.backends.gpu import binding
 from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.cpu.abi import FAILED_CHECK, Api
@@ -126,6 +127,7 @@ class GpuSession(Session):
         services = (ctypes.c_void_p * len(GpuServices))()
         services[GpuServices.API], services[GpuServices.MEMORY_INFO] = ort.address, memory
         services[GpuServices.DRIVER], services[GpuServices.KERNELS] = map(ctypes.addressof, (driver.functions, kernels))
+        services[GpuServices.ENDING] = ctypes.addressof(ENDING)
         domain, ops = ort.create(Api.CreateCustomOpDomain, DOMAIN.encode()), []
         for name, (kernel, on_host) in compiled.operators.items():
             entry = code.address(name), ctypes.addressof(services)

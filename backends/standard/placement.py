@@ -13,7 +13,7 @@ from onnx import helper
 
 from tracer.backends.errors import ProviderError
 from tracer.backends.providers import CPU, CUDA, WEBGPU, Provider
-from tracer.backends.standard import cuda_faults, device_faults
+from tracer.backends.standard import cuda_corrections, cuda_faults, device_faults
 from tracer.backends.standard.device_faults import FLOATS, Known, graphs_in, is_small
 from tracer.ir.graph import Node, Source
 
@@ -96,7 +96,7 @@ def _separate_constants(main: onnx.GraphProto) -> None:
 
 def _origin(name: str, origins: Mapping[str, Node]) -> Node | None:
     """onnxruntime renames a node whose layout it changes."""
-    return origins.get(name.partition("_token_")[0].partition(cuda_faults.MENDS)[0].removesuffix(_ADDED))
+    return origins.get(name.partition("_token_")[0].partition(cuda_corrections.MENDS)[0].removesuffix(_ADDED))
 
 
 def _nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
@@ -135,9 +135,9 @@ def adapt(
             reasons[node.name] = why
     if cuda:
         reasons |= {node.name: why for node in _nodes(model) if (why := cuda.out_of_order(node, reasons))}
-        reasons |= cuda_faults.mend(cuda, lambda name: _origin(name, origins), reasons)
-        cuda_faults.enter_on_device(cuda, reasons)
-    marked = cuda_faults.marked_for_cpu(cuda, reasons, providers[0].name == CUDA) if cuda else reasons.keys()
+        reasons |= cuda_corrections.mend(cuda, lambda name: _origin(name, origins), reasons)
+        cuda_corrections.enter_on_device(cuda, reasons)
+    marked = cuda_corrections.marked_for_cpu(cuda, reasons, providers[0].name == CUDA) if cuda else reasons.keys()
     for node in _nodes(model):
         del node.metadata_props[:]
         node.metadata_props.add(key="layer_ann", value=_HOST if node.name in marked else _ANYWHERE)
@@ -152,6 +152,6 @@ def placed(session: Any, origins: Mapping[str, Node], reasons: Mapping[str, str]
             origin, why = _origin(node.name, origins), reasons.get(node.name, "")
             if why and part.ep_name != CPU:
                 raise ProviderError(f"{part.ep_name} took the node {node.name}, which has to run on the CPU: {why}")
-            if cuda_faults.WATCHES not in node.name and cuda_faults.PASSES not in node.name:
+            if cuda_corrections.WATCHES not in node.name and cuda_corrections.PASSES not in node.name:
                 found.append(Placed(part.ep_name, node.op_type, origin.source if origin else None, why))
     return found

@@ -109,6 +109,13 @@ def load_model(
         return start(Path(folder, "model.onnx"), providers, prepare=prepare)
 
 
+def _free_counts(graph: Graph) -> set[dims.Dim]:
+    """The sizes of the arrays that standard operators work on, where those follow from the inputs' free sizes."""
+    given, nodes = graph.input_symbols().keys(), (node for node in graph.walk() if node.op != "callback")
+    counts = {x.size for node in nodes for x in (*node.inputs, *node.outputs) if not x.type.is_stack}
+    return {count for count in counts if not isinstance(count, int) and count.symbols <= given}
+
+
 class Session:
     """A graph, ready to run. `providers` holds the names of the onnxruntime providers that loaded.
 
@@ -135,6 +142,8 @@ class Session:
         ]
         self._ranks = [1 if value.type.is_stack else value.ndim for value in graph.inputs]
         self._is_on_cpu, self._device = on_cpu(wanted), device_of(wanted[0])
+        is_on_cuda = self._device and self._device.kind == "cuda"
+        self._counts = _free_counts(graph) if is_on_cuda else set()
         reasons = {} if self._is_on_cpu else placement.adapt(model, origins, wanted, is_ours=not finishing.edit)
         self._session = self._load(model, wanted)
         self._placed = [] if self._is_on_cpu else placement.placed(self._session, origins, reasons)
@@ -203,9 +212,11 @@ class Session:
     def _check_shapes(self, arrays: Sequence[Array]) -> None:
         if (ranks := [x.ndim for x in arrays]) != self._ranks:
             raise RunError(f"the graph takes arrays of ranks {self._ranks}, not {ranks}")
-        if self._dependent_axes:
+        if self._dependent_axes or self._counts:
             sizes = {symbol: arrays[position].shape[axis] for symbol, (position, axis) in self._defining_axes.items()}
             for position, axis, dim in self._dependent_axes:
                 name, size = self._input_names[position], arrays[position].shape[axis]
                 if size != (wanted := dims.evaluate(dim, sizes)):
                     raise RunError(f"axis {axis} of {name} has size {size}, where {dim} is {wanted}")
+            if any(dims.evaluate(count, sizes) >= 2**31 for count in self._counts):
+                raise RunError("CUDA's operators count elements in 32 bits, and an array here has 2**31 or more")

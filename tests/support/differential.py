@@ -45,6 +45,8 @@ LAYOUTS = ["C", "C", "C", "F", "reversed", "strided"]
 _DECLINED = ("may share its memory", "variables may hold", "differ in a broadcast), yet", "the loop waits for")
 # NumPy's refusals of dtypes, on a path that the data do not take.
 _DECLINED += ("raised UFuncTypeError", "raised TypeError: numpy boolean")
+# A later call's sizes may leave a scalar where the first call had an array.
+_DECLINED += ("object does not support item assignment",)
 _serials = itertools.count()
 TALLY = collections.Counter()
 

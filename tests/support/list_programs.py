@@ -37,6 +37,7 @@ _HEADS = ["if x[{i}] > 0:", "if x[{i} - 1] > 0.5:", "if x[{i} - 2] < 0:", "if le
 _COUNTS = ["len(x)", "int(abs(x[1]) * 3) % 9", "2"]
 # What lists of computed length cannot do. The last is for a size or an index that only unrolling could fix.
 _REFUSALS = (
+    "two results may share an item of a list",
     "a variable changes both its type and its size",
     "a variable holds too many kinds of object",
     "is changed after it was taken from a list",

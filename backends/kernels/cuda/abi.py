@@ -17,3 +17,5 @@ class GpuServices(enum.IntEnum):
     # Tables: of the addresses of `Cuda`'s functions, and of the loaded kernels.
     DRIVER = 4
     KERNELS = 5
+    # The address of a word that is set when Python exits.
+    ENDING = 6

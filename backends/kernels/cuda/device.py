@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tracer.backends.kernels.cuda import threads
 from tracer.backends.kernels.cuda.nests import NestEmitter
 from tracer.backends.kernels.cuda.steps import Division, Launch
-from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Module, Reg, Type
+from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Module, Reg, Type, Variable
 from tracer.backends.kernels.llvm.memory import Place, integer, stored_type
 from tracer.backends.kernels.schedule.program import Action, Statement, buffers_of, flattened
 from tracer.backends.kernels.schedule.terms import Buffer, Nest
@@ -22,6 +22,8 @@ from tracer.backends.kernels.target import Target
 from tracer.ir import dims
 from tracer.ir.dims import Symbol
 from tracer.ir.graph import Node
+
+_STEPS_BETWEEN_LOOKS = 1 << 10
 
 
 class Signature(NamedTuple):
@@ -64,8 +66,9 @@ class _Emitter:
         self._fn.is_kernel = self._fn.is_worth_optimizing = True
         self._pointers: dict[Buffer, Reg] = {}
         self._symbols: dict[Symbol, Reg] = {}
-        # The step that this thread takes, of each loop that is spread over the grid.
-        self._own_steps: dict[Action, Reg] = {}
+        # For each loop that is spread over the grid: this thread's first step, and the distance to its next.
+        self._own_steps: dict[Action, tuple[Reg, Reg]] = {}
+        self._steps_taken = Variable(self._fn.constant(0, I32))
         for parameter, given in zip(parameters, self._fn.args):
             if isinstance(parameter, Symbol):
                 self._symbols[parameter] = given
@@ -78,9 +81,7 @@ class _Emitter:
 
     def emit(self, launch: Launch, held_symbols: dict[Symbol, Buffer]) -> None:
         fn = self._fn
-        if self._failure is not None:
-            with fn.when(fn.emit(I32, f"load volatile i32, {self._failure}").ne(0), rarely=True):
-                fn.returns()
+        self._stop_if_failed()
         self._symbols.update((symbol, self._scalar(buffer)) for symbol, buffer in held_symbols.items())
         for buffer in dict.fromkeys(b for x in flattened(launch.block) for b in buffers_of(x) if b in launch.local):
             most = max(1, int(dims.upper_bound(buffer.size)))
@@ -89,11 +90,10 @@ class _Emitter:
             for layout in launch.layouts:
                 NestEmitter(fn, layout.nest, self._pointers, self._symbols).on_grid(layout)
         elif launch.loops:
-            # An outer step has its thread even where an inner loop has no steps.
-            counts = [fn.intrinsic("smax", self._count(loop), 1) for loop in launch.loops]
+            counts = threads.threads_for([*map(self._count, launch.loops)])
             total = functools.reduce(operator.mul, counts)
             with threads.each_group(fn, total, 1) as thread, fn.when(thread < total):
-                self._own_steps = dict(zip(launch.loops, threads.unravel(thread, counts)))
+                self._own_steps = dict(zip(launch.loops, zip(threads.unravel(thread, counts), counts)))
                 self._block(launch.block)
         else:
             self._block(launch.block)
@@ -127,19 +127,23 @@ class _Emitter:
                 with fn.when(taken):
                     self._block(block)
         elif node.op == "while":
-            with fn.repeat_while(lambda: self._goes_on(action)):
-                self._block(action.blocks[0])
-        elif action in self._own_steps:
-            self._symbols[node.attrs["defines"]] = self._own_steps[action]
-            with fn.when(self._own_steps[action] < self._count(action)):
-                self._block(action.blocks[0])
+            with fn.repeat_while(lambda: self._scalar(action.operands[0])):
+                self._take_step(action)
         else:
-            with fn.loop(0, self._count(action)) as self._symbols[node.attrs["defines"]]:
-                self._block(action.blocks[0])
+            first, stride = self._own_steps.get(action, (0, 1))
+            with fn.loop(first, self._count(action), stride) as self._symbols[node.attrs["defines"]]:
+                self._take_step(action)
 
-    def _goes_on(self, loop: Action) -> Reg:
-        """Python would have stopped at another thread's failed check, and never come to a later loop without end."""
-        goes_on = self._scalar(loop.operands[0])
-        if self._own_steps and self._failure is not None:
-            goes_on &= self._fn.emit(I32, f"load volatile i32, {self._failure}").eq(0)
-        return goes_on
+    def _take_step(self, loop: Action) -> None:
+        """Python would have stopped at another thread's failed check, before this loop, which may have no end."""
+        self._block(loop.blocks[0])
+        is_brief = loop.node.op == "for" and dims.proves(_STEPS_BETWEEN_LOOKS, loop.node.attrs["count"])
+        if self._own_steps and self._failure is not None and not is_brief:
+            self._steps_taken.set(taken := self._steps_taken.get() + 1)
+            with self._fn.when((taken & _STEPS_BETWEEN_LOOKS - 1).eq(0), rarely=True):
+                self._stop_if_failed()
+
+    def _stop_if_failed(self) -> None:
+        if self._failure is not None:
+            with self._fn.when(self._fn.emit(I32, f"load volatile i32, {self._failure}").ne(0), rarely=True):
+                self._fn.returns()

@@ -17,6 +17,7 @@ from tracer.backends.kernels.cuda.device import DeviceCode
 from tracer.backends.kernels.cuda.nests import NestEmitter
 from tracer.backends.kernels.cuda.steps import Control, Division, Launch, Step, every_step
 from tracer.backends.kernels.cuda.tactics import BLOCK
+from tracer.backends.kernels.cuda.threads import threads_for
 from tracer.backends.kernels.llvm.builder import I32, I64, PTR, Function, Module, Reg, Type, Variable
 from tracer.backends.kernels.llvm.memory import Place
 from tracer.backends.kernels.schedule.program import Action, Allocate, Grow, Kernel, Swap, flattened
@@ -170,7 +171,7 @@ class _Emitter:
 
     def _block_count(self, launch: Launch) -> Reg:
         fn, frame = self._fn, self._frame
-        counts = (fn.intrinsic("smax", frame.integer(loop.node.attrs["count"]), 1) for loop in launch.loops)
+        counts = threads_for([frame.integer(loop.node.attrs["count"]) for loop in launch.loops])
         needs = [NestEmitter(fn, x.nest, {}, frame.symbols).group_count(x) * x.width for x in launch.layouts]
         needs = needs or [functools.reduce(operator.mul, counts, fn.constant(1))]
         threads = functools.reduce(functools.partial(fn.intrinsic, "smax"), needs)
@@ -219,6 +220,8 @@ class _Emitter:
 
     def _take_step(self, loop: Control, number: Reg) -> None:
         self._block(loop.blocks[0])
+        with self._fn.when(word(self._frame.services, GpuServices.ENDING).load_atomic().ne(0), rarely=True):
+            self._frame.fail("Python is exiting")
         with self._fn.when((~number & _STEPS_BETWEEN_LOOKS - 1).eq(0), rarely=True):
             self._stop_if_failed()
 

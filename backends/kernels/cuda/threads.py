@@ -11,7 +11,7 @@ from tracer.backends.kernels.cuda.tactics import BLOCK, WARP
 from tracer.backends.kernels.llvm.accumulators import Fold, Search
 from tracer.backends.kernels.llvm.builder import I32, VOID, Function, Reg
 
-_MOST_VARIABLES = 2
+_MOST_VARIABLES, _MOST_THREADS = 2, 1 << 22
 
 
 def _register(fn: Function, name: str) -> Reg:
@@ -33,6 +33,18 @@ def each_group(fn: Function, count: Reg, width: int) -> Iterator[Reg]:
     in_block = BLOCK // width
     with fn.loop(_register(fn, "ctaid") * in_block, count, _register(fn, "nctaid") * in_block) as first:
         yield first + fn.binary("udiv", _register(fn, "tid"), width)
+
+
+def threads_for(counts: Sequence[Reg]) -> list[Reg]:
+    """How many threads share the steps of each of some nested loops. Their product is limited, so it cannot overflow.
+
+    Each has one at least, since an outer step has to run even where an inner loop has none.
+    """
+    shares: list[Reg] = []
+    for count in reversed(counts):
+        room = functools.reduce(operator.truediv, shares, count.like(_MOST_THREADS))
+        shares.insert(0, count.fn.intrinsic("smax", count.fn.intrinsic("smin", count, room), 1))
+    return shares
 
 
 def unravel(flat: Reg, extents: Sequence[Reg]) -> list[Reg]:

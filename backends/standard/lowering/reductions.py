@@ -153,7 +153,9 @@ def mean_in_float32(node: Node, tensors: Mapping[Value, Tensor]) -> Tensor | Non
         return None
     if not (cast := wide.inputs[0].made_by("astype")) or not cast.inputs[0].dtype == node.output.dtype == FLOAT32:
         return None
-    return elementwise.ELEMENTWISE[wide.op](tensors[cast.inputs[0]], tensors[wide.inputs[1]].cast(FLOAT32))
+    # They may have been made before a call into Python, and so by another model.
+    terms, count = tensors.get(cast.inputs[0]), tensors.get(wide.inputs[1])
+    return elementwise.ELEMENTWISE[wide.op](terms, count.cast(FLOAT32)) if terms and count else None
 
 
 def _prod(node: Node, x: Tensor) -> Tensor:

@@ -1,7 +1,10 @@
 """Functions as fused GPU kernels: on CUDA where there is a device, and else on the emulated grid."""
 
 import gc
+import os
 import re
+import subprocess
+import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +17,8 @@ from workloads import ARRAY, LOOP
 
 import tracer
 from tracer.backends.gpu import binding
+from tracer.backends.kernels.cuda import threads
+from tracer.backends.kernels.schedule.terms import Nest
 from tracer.nn import operators
 
 pytestmark = pytest.mark.xdist_group("gpu")
@@ -187,6 +192,61 @@ def test_independent_steps_get_a_thread_each():
         fused(orbits)(X[0], X[1, :90], np.arange(20))
 
 
+def test_nested_loops_may_have_any_counts(monkeypatch):
+    def fill(x, rows, columns):
+        out = np.zeros(x.shape)
+        for i in range(rows):
+            for j in range(columns):
+                out[i, j] = np.sqrt(abs(x[i, j]))
+        return out
+
+    monkeypatch.setattr(threads, "_MOST_THREADS", 1000)
+    f = fused(fill)
+    for counts in (300, 700), (299, 3), (0, 2**50), (5, -1):
+        assert_same(f(X, *counts), fill(X, *counts))
+    assert GRID in parts(f) and SERIAL not in parts(f)
+    with pytest.raises(IndexError, match="out of bounds"):
+        f(X, 2**32, 2**32)
+
+
+def test_a_failed_check_ends_the_loops_of_other_threads():
+    def spin(table, index, counts):
+        out = np.zeros(len(index))
+        for i in range(len(index)):
+            total = table[index[i]]
+            for _ in range(counts[i]):
+                total = np.sin(total)
+            out[i] = total
+        return out
+
+    index, counts = np.zeros(3000, int), np.ones(3000, int)
+    assert agrees(spin, X[0], index, counts, rtol=1e-15).keys() == {GRID}
+    index[0], counts[1] = 700, 2**60
+    with pytest.raises(IndexError, match="out of bounds"):
+        fused(spin)(X[0], index, counts)
+
+
+@pytest.mark.slow
+def test_python_exits_while_a_daemon_thread_is_in_a_time_loop(tmp_path):
+    program = """if True:
+        import threading, time, numpy as np, tracer
+        from foreign.emulated_gpu import any_gpu, settings
+
+        def spin(x, steps):
+            for _ in range(steps):
+                x = np.sin(np.roll(x, 1)) + 1
+            return x
+
+        (device := any_gpu()).__enter__()
+        (f := tracer.function(spin, **settings()))(np.ones(3000), 2), f(np.ones(3000), 3)
+        threading.Thread(target=f, args=(np.ones(3000), 10**12), daemon=True).start()
+        time.sleep(0.5)
+    """
+    (script := tmp_path / "spin.py").write_text(program)
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    assert subprocess.run([sys.executable, script], env=environment, timeout=60).returncode == 0
+
+
 def test_writes_through_repeated_indices_land_in_order():
     def scatter(index, x):
         last, total, count = np.zeros((5, x.shape[1])), np.zeros((5, x.shape[1])), np.zeros(5, int)
@@ -196,6 +256,21 @@ def test_writes_through_repeated_indices_land_in_order():
         return last, total, count, np.bincount(np.tile(index, 100), minlength=5)
 
     assert not agrees(scatter, RANDOM.integers(0, 5, 300), X).keys() & {"ScatterElements", "ScatterND"}
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "fault", "test"),
+    [
+        (threads, "_barrier", lambda fn: None, lambda: test_one_launch_does_it_all(softmax)),
+        (threads, "member", lambda fn, width: fn.constant(0), lambda: test_one_launch_does_it_all(softmax)),
+        (Nest, "is_independent", lambda nest, variable: True, test_writes_through_repeated_indices_land_in_order),
+    ],
+    ids=["no barriers", "one thread's steps for all", "a scatter in any order"],
+)
+def test_the_emulated_grid_shows_a_fault_between_threads(calls, monkeypatch, owner, name, fault, test):
+    monkeypatch.setattr(owner, name, fault)
+    with pytest.raises(AssertionError, match=r"Mismatched|nan location"):
+        test()
 
 
 def test_what_has_no_kernel_runs_between_them(capsys):

@@ -1,15 +1,13 @@
 """What the emulated grid cannot show: NVIDIA's assembler takes the PTX, and the driver is called as its header says."""
 
 import functools
-import importlib.util
 import re
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 from foreign.emulated_gpu import emulated_gpu
-from foreign.headers import clangs, needed
+from foreign.headers import clangs, from_nvidia
 from graph_cases import N, build
 from primitive_cases import cases
 from workloads import ARRAY, LOOP
@@ -20,11 +18,6 @@ from tracer.backends.gpu.session import Compiled, ptx
 from tracer.ir.passes.builtin.complex_parts import split_complex
 
 pytestmark = pytest.mark.slow
-
-
-def from_nvidia(name):
-    folders = getattr(importlib.util.find_spec("nvidia"), "submodule_search_locations", ())
-    return needed(next((file for x in folders for file in Path(x).glob(f"cu13/{name}")), None), f"NVIDIA's {name}")
 
 
 def assembled(text, architecture, folder):

@@ -20,6 +20,7 @@ from unittest import mock
 
 import llvmlite.binding as llvm
 import numpy as np
+from foreign import stub_cuda
 from guard_pages import empty
 
 from tracer.backends import executable
@@ -37,8 +38,8 @@ from tracer.backends.runtime.library import prototype
 from tracer.backends.standard import session as standard
 
 _DEVICE, _STREAM, _CONTEXT, _LAUNCH_FAILED = 1 << 54, 0x57, 0xC0, 719
-# `GetTensorShapeElementCount` in `OrtApi`.
-_ELEMENT_COUNT = 64
+# In `OrtApi`: `GetTensorShapeElementCount`, `GetTensorMemoryInfo` and `MemoryInfoGetName`.
+_ELEMENT_COUNT, _MEMORY, _MEMORY_NAME = 64, 194, 71
 _WORD = ctypes.c_size_t
 _INTRINSICS = "read_ptx_sreg_tid_x read_ptx_sreg_ctaid_x read_ptx_sreg_nctaid_x barrier0 shfl_sync_idx_i32".split()
 
@@ -46,7 +47,7 @@ _INTRINSICS = "read_ptx_sreg_tid_x read_ptx_sreg_ctaid_x read_ptx_sreg_nctaid_x 
 @functools.cache
 def has_cuda():
     try:
-        return resolve("cuda")[0].name == CUDA
+        return not stub_cuda.IS_ON and resolve("cuda")[0].name == CUDA
     except ProviderError:
         return False
 
@@ -56,7 +57,7 @@ def _grid():
         library, source = Path(folder, "grid.so"), Path(__file__).with_name("grid.c")
         subprocess.run([*_compiler(), "-O2", "-shared", "-fPIC", "-o", library, source], check=True)
         grid = ctypes.CDLL(os.fspath(library))
-    for name in (*_INTRINSICS, "shared_memory"):
+    for name in (*_INTRINSICS, "look", "shared_memory"):
         llvm.add_symbol(f"grid.{name}", ctypes.cast(grid[name], ctypes.c_void_p).value)
     grid.run_grid.argtypes = _WORD, _WORD, ctypes.c_int, ctypes.c_int
     grid.start_threads()
@@ -68,6 +69,7 @@ def _for_the_host(module):
     text = re.sub(r"@llvm\.nvvm\.([\w.]+)", lambda found: f"@grid.{found[1].replace('.', '_')}", str(module))
     text = text.replace("ptx_kernel ", "").replace(' syncscope("device")', "")
     text = text.replace("internal addrspace(3) global [16 x i64] undef", "external addrspace(3) global [16 x i64]")
+    text = re.sub(r"load volatile i32, (.*)", r"call i32 @grid.look(\1)", text) + "\ndeclare i32 @grid.look(ptr)"
     starts, kernels = Module(jit.host_target()), [fn for fn in module.functions.values() if fn.is_kernel]
     for kernel in kernels:
         fn = starts.define(f"{kernel.name}.start", VOID, [PTR], exported=True)
@@ -99,7 +101,8 @@ class EmulatedGpu:
         self._sources, self._modules, self._blocks, self._depth = {}, {}, {}, 0
         self._text, self._operator = ctypes.create_string_buffer(b"unspecified launch failure"), None
         self.driver = Driver(as_library(lambda name: self._watched(name, _LAUNCH_FAILED)), 0)
-        self.driver.provider, self.driver.memory = CPU, "Cpu"
+        if not stub_cuda.IS_ON:
+            self.driver.provider, self.driver.memory = CPU, "Cpu"
         self.api = (ctypes.c_void_p * (max(Api) + 1))(*self._ort._functions[: max(Api) + 1])
         self._callbacks = {x: prototype(x)(self._watched(x.name, 0)) for x in Api if hasattr(self, x.name)}
         for function, callback in self._callbacks.items():
@@ -183,6 +186,7 @@ class EmulatedGpu:
     # onnxruntime, as the CUDA provider would answer.
 
     def KernelContext_GetGPUComputeStream(self, context, place):
+        assert not stub_cuda.IS_ON or self._ort.create(Api.KernelContext_GetGPUComputeStream, context)
         _put(place, _STREAM)
 
     def AllocatorAlloc(self, allocator, size, place):
@@ -205,15 +209,21 @@ class EmulatedGpu:
         self._wanted = self._operator.outputs[position], False, True
         return self._ort.raw(Api.KernelContext_GetOutput, context, position, *rest)
 
+    def _ask(self, function, about):
+        answer = _WORD()
+        assert not ctypes.CFUNCTYPE(*[_WORD] * 3)(self._ort._functions[function])(about, ctypes.addressof(answer))
+        return answer.value
+
     def GetTensorMutableData(self, tensor, place):
-        (dtype, is_on_host, is_output), ort, count = self._wanted, self._ort, _WORD()
-        info = ort.create(Api.GetTensorTypeAndShape, tensor)
-        ctypes.CFUNCTYPE(*[_WORD] * 3)(ort._functions[_ELEMENT_COUNT])(info, ctypes.addressof(count))
+        (dtype, is_on_host, is_output), ort = self._wanted, self._ort
+        count = self._ask(_ELEMENT_COUNT, info := ort.create(Api.GetTensorTypeAndShape, tensor))
+        memory = ctypes.string_at(self._ask(_MEMORY_NAME, self._ask(_MEMORY, tensor)))
+        assert (memory == b"Cuda") == (stub_cuda.IS_ON and not is_on_host), f"a tensor came in {memory} memory"
         ort.raw(Api.ReleaseTensorTypeAndShapeInfo, info)
         data = ort.create(Api.GetTensorMutableData, tensor) or 0
-        if is_on_host or not count.value:
+        if is_on_host or not count:
             return _put(place, data * is_on_host)
-        copy = empty((count.value * dtype.itemsize,), np.uint8, self.guards_start)
+        copy = empty((count * dtype.itemsize,), np.uint8, self.guards_start)
         original = np.frombuffer((ctypes.c_char * copy.size).from_address(data), np.uint8)
         copy[:] = copy if is_output else original
         self._mirrored.append((original, copy, is_output))
@@ -268,7 +278,7 @@ def emulated_gpu(guards_start=False, most_blocks=1 << 31):
 
 def settings(**options):
     """What makes the decorator use GPU kernels: on CUDA where there is a device, and else inside `emulated_gpu`."""
-    where = {"providers": "cuda"} if has_cuda() else {}
+    where = {"providers": "cuda"} if has_cuda() or stub_cuda.IS_ON else {}
     return {"strict": True, "options": {"gpu_kernels": True, "kernels": has_cuda(), **options}, **where}
 
 

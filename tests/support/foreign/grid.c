@@ -9,7 +9,7 @@
 #include <ucontext.h>
 
 enum { MOST_THREADS = 256, WARP = 32, STACK_BYTES = 1 << 18 };
-enum state { READY, AT_SHUFFLE, AT_BARRIER, DONE };
+enum state { AT_SHUFFLE, AT_BARRIER, AT_LOOK, DONE };
 
 static struct thread {
     jmp_buf place;
@@ -57,6 +57,9 @@ int read_ptx_sreg_ctaid_x(void) { return block; }
 int read_ptx_sreg_nctaid_x(void) { return blocks; }
 void barrier0(void) { stop(AT_BARRIER); }
 
+// A thread that looks for a failed check lets the rest of its warp run first, since one of those may be about to fail.
+int look(int *word) { return stop(AT_LOOK), *word; }
+
 int shfl_sync_idx_i32(int mask, int value, int source, int last) {
     if (mask != -1 || last != WARP - 1 || source < 0 || source > last) abort();
     threads[current].offered = value;
@@ -75,6 +78,9 @@ static int count(enum state state, int first, int end) {
 static int run_warp(int first, int end) {
     for (;;) {
         for (int thread = end - 1; thread >= first; thread--) resume(thread);
+        while (count(AT_LOOK, first, end))
+            for (int thread = end - 1; thread >= first; thread--)
+                if (threads[thread].state == AT_LOOK) resume(thread);
         int waiting = count(AT_SHUFFLE, first, end);
         if (waiting != WARP) return !waiting;
         for (int thread = first; thread < end; thread++)

@@ -13,8 +13,13 @@ import pytest
 def needed(thing, what):
     if not thing:
         assert not os.environ.get("TRACER_REQUIRE_HEADERS"), what
-        pytest.skip(f"needs {what}, which `make headers` installs")
+        pytest.skip(f"needs {what}, which `make headers nvidia` installs")
     return thing
+
+
+def from_nvidia(name):
+    folders = getattr(importlib.util.find_spec("nvidia"), "submodule_search_locations", ())
+    return needed(next((file for x in folders for file in Path(x).glob(f"cu13/{name}")), None), f"NVIDIA's {name}")
 
 
 def zig_folder():

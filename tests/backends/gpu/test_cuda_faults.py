@@ -13,7 +13,7 @@ from primitive_cases import cases
 import tracer
 from tracer import nn
 from tracer.backends.providers import CPU, CUDA, Provider
-from tracer.backends.standard import Session, cuda_faults, placement, session
+from tracer.backends.standard import Session, cuda_corrections, placement, session
 from tracer.backends.standard.convert import convert
 from tracer.backends.standard.device_faults import graphs_in
 
@@ -34,11 +34,11 @@ def adapted(proto, origins=None, provider=CUDA):
     reasons = placement.adapt(proto, origins or {}, [Provider(provider)], is_ours=origins is not None)
     nodes = [node for graph in graphs_in(proto.graph) for node in graph.node]
     assert {node.name for node in nodes if is_marked(node)} <= reasons.keys()
-    return {node.op_type for node in nodes if node.name in reasons and cuda_faults.WATCHES not in node.name}
+    return {node.op_type for node in nodes if node.name in reasons and cuda_corrections.WATCHES not in node.name}
 
 
 def is_watched(proto):
-    return any(cuda_faults.WATCHES in node.name for graph in graphs_in(proto.graph) for node in graph.node)
+    return any(cuda_corrections.WATCHES in node.name for graph in graphs_in(proto.graph) for node in graph.node)
 
 
 def loaded(text, opset=21, **weights):
