@@ -10,13 +10,13 @@ demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -rfEs -n auto --dist loadgroup -m "not slow and not downloads"
+	$(BIN)/pytest -q -rsfE -n auto --dist loadgroup -m "not slow and not downloads"
 
 test-slow: .venv/installed-dev
-	$(BIN)/pytest -q -rfEs -n auto --dist loadgroup -m "slow and not downloads"
+	$(BIN)/pytest -q -rsfE -n auto --dist loadgroup -m "slow and not downloads"
 
 test-downloads: .venv/installed-dev
-	$(BIN)/pytest -q -rfEs -n auto --dist loadgroup -m downloads
+	$(BIN)/pytest -q -rsfE -n auto --dist loadgroup -m downloads
 
 # The demo and a share of the tests, on another system's Python. `make test-arm ARGS=tests/ir` runs other tests.
 EMULATED = pytest -q -rfE -n auto --dist loadgroup -p no:cacheprovider
@@ -35,7 +35,7 @@ emulators: .tools/arm/installed .tools/windows/installed
 # All that concerns GPUs, on what is there. It starts by saying what that is.
 test-gpu: nvidia $(if $(shell command -v nvidia-smi),,webgpu)
 	$(BIN)/python tests/backends/gpu/whereabouts.py
-	$(BIN)/pytest -q -rfEs -n auto --dist loadgroup tests/backends/gpu tests/fuzzing/test_gpu_programs.py $(ARGS)
+	$(BIN)/pytest -q -rsfE -n auto --dist loadgroup tests/backends/gpu tests/fuzzing/test_gpu_programs.py $(ARGS)
 
 # NVIDIA's assembler and headers, and onnxruntime's CUDA provider, for the tests of CUDA that need no GPU. Linux only.
 nvidia: .venv/installed-dev .tools/cuda/installed
@@ -59,7 +59,7 @@ headers: .venv/installed-dev .tools/onnxruntime/installed
 # New generated programs and damaged files, this many of each kind.
 PROGRAMS ?= 10000
 fuzz: .venv/installed-dev
-	TRACER_FUZZ_PROGRAMS=$(PROGRAMS) TRACER_CACHE_MB=0 $(BIN)/pytest -q -rfEs -n auto tests/fuzzing
+	TRACER_FUZZ_PROGRAMS=$(PROGRAMS) TRACER_CACHE_MB=0 $(BIN)/pytest -q -rsfE -n auto tests/fuzzing
 
 # Chromium, for the tests of the viewer's page: the system's where apt has it, and otherwise Playwright's.
 browser: .venv/installed-dev

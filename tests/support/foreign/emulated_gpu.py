@@ -11,6 +11,7 @@ import functools
 import os
 import re
 import subprocess
+import sys
 import tempfile
 import threading
 import types
@@ -20,8 +21,10 @@ from unittest import mock
 
 import llvmlite.binding as llvm
 import numpy as np
+import pytest
 from foreign import stub_cuda
 from guard_pages import empty
+from platforms import EMULATOR
 
 from tracer.backends import executable
 from tracer.backends.cuda_driver import Cuda, Driver
@@ -243,6 +246,8 @@ class EmulatedGpu:
 
 @functools.cache
 def _gpu():
+    if sys.platform != "linux" or EMULATOR:
+        pytest.skip("the emulated grid needs Linux and its C compiler")
     return EmulatedGpu()
 
 
