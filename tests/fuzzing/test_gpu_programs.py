@@ -1,6 +1,5 @@
 """Generated programs give NumPy's answers as GPU kernels: on CUDA, or else on the emulated grid."""
 
-
 import pytest
 from array_programs import array_program
 from control_programs import control_program
