@@ -18,7 +18,7 @@ from platforms import EMULATOR, on_posix, with_links
 
 import tracer
 from tracer.backends.kernels.llvm.jit import host_target
-from tracer.backends.native import library_path, model, processors
+from tracer.backends.native import library_path, model, processors, stretches
 from tracer.backends.runtime.library import find_library
 from tracer.cli import main
 
@@ -220,7 +220,7 @@ def test_nothing_is_lost(tmp_path, monkeypatch):
         patch.setenv("CC", "no-such-compiler")
         function.export(path, normal(5), native=True)
     assert library_path("net.v1") != library_path("net.v2")
-    monkeypatch.setattr(model, "plan", lambda graph, *rest, plan=model.plan: plan(with_cosines(graph), *rest))
+    monkeypatch.setattr(stretches, "plan", lambda graph, *rest, plan=stretches.plan: plan(with_cosines(graph), *rest))
     with pytest.raises(tracer.TraceError, match="in the file and"):
         function.export(path, normal(5), native=True)
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before

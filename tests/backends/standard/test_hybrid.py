@@ -6,7 +6,7 @@ from graph_cases import N, build, check
 from primitive_cases import cases
 
 from tracer.backends.errors import ProviderError, RunError
-from tracer.backends.standard import HybridSession, Session, hybrid, to_onnx
+from tracer.backends.standard import HybridSession, Session, to_onnx
 from tracer.ir import Node, parse
 from tracer.ir.passes.engine import Rules, rewrite
 
@@ -67,10 +67,9 @@ def test_a_host_may_reuse_its_buffer():
     assert HybridSession(build(function))([], [lambda: [np.add(buffer, 1, out=buffer)]]) == [-1]
 
 
-def test_segments_load_when_reached_and_once(monkeypatch):
+def test_segments_load_when_reached_and_once():
     loaded = []
-    monkeypatch.setattr(hybrid, "Session", lambda graph, *how: loaded.append(graph) or Session(graph, *how))
-    session = HybridSession(LOOP)
+    session = HybridSession(LOOP, session=lambda graph, *how: loaded.append(graph) or Session(graph, *how))
     assert len(loaded) == 0
     session([np.zeros(0), np.array(True)], [None])
     assert len(loaded) == 1
