@@ -12,7 +12,7 @@ import numpy as np
 
 from tracer.backends import dlpack
 from tracer.backends.errors import ProviderError
-from tracer.backends.providers import CUDA, WEBGPU, Provider, device_lock, resolve, runtime
+from tracer.backends.providers import CUDA, NVIDIA, WEBGPU, Provider, device_lock, resolve, runtime
 from tracer.ir.graph import Array, DType
 
 
@@ -28,7 +28,7 @@ class Device(NamedTuple):
 
 def device_of(provider: Provider) -> Device | None:
     """None for a provider whose arrays we keep in the host's memory."""
-    if provider.name in (CUDA, "TensorrtExecutionProvider"):
+    if provider.name in NVIDIA:
         return Device("cuda", int(dict(provider.options).get("device_id", 0)))
     return Device("webgpu", 0) if provider.name == WEBGPU else None
 

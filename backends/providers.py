@@ -19,6 +19,8 @@ from tracer.backends.forking import in_forked_child
 from tracer.backends.settings import disable_telemetry
 
 CPU, CUDA, WEBGPU = "CPUExecutionProvider", "CUDAExecutionProvider", "WebGpuExecutionProvider"
+# TensorRT works in CUDA's memory, and leaves to CUDA the nodes that it does not take.
+NVIDIA = CUDA, "TensorrtExecutionProvider"
 _SUFFIX = "executionprovider"
 _ALIASES = {"cpu": [CPU], "cuda": [CUDA], "webgpu": [WEBGPU], "gpu": [CUDA, WEBGPU]}
 # The releases whose faults on WebGPU are known: the first, and the first that is too new. pyproject.toml has the same.

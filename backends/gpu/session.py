@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import re
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -19,7 +18,7 @@ from tracer.backends.errors import ProviderError
 from tracer.backends.exiting import ENDING
 from tracer.backends.gpu import binding
 from tracer.backends.kernels.costs import Sizes
-from tracer.backends.kernels.cpu.abi import FAILED_CHECK, Api
+from tracer.backends.kernels.cpu.abi import ARENA_ALLOCATOR, DEFAULT_MEMORY, Api, failed_check
 from tracer.backends.kernels.cuda.abi import GpuServices
 from tracer.backends.kernels.cuda.device import DeviceCode
 from tracer.backends.kernels.cuda.host import define_operator
@@ -42,7 +41,6 @@ from tracer.ir.graph import Graph, Node
 
 DOMAIN = "tracer.gpu"
 _SMALLEST_PRODUCT, _LONGEST_IN_ORDER = 1 << 16, 1 << 12
-_ARENA_ALLOCATOR, _DEFAULT_MEMORY = 1, 0
 
 
 def _is_better_as_standard(node: Node, sizes: Sizes) -> bool:
@@ -122,7 +120,7 @@ class GpuSession(Session):
         with device_lock():
             module, kernels = driver.load(text, compiled.device.kernels)
         memory = ort.create(
-            Api.CreateMemoryInfo, driver.memory.encode(), _ARENA_ALLOCATOR, driver.number, _DEFAULT_MEMORY
+            Api.CreateMemoryInfo, driver.memory.encode(), ARENA_ALLOCATOR, driver.number, DEFAULT_MEMORY
         )
         services = (ctypes.c_void_p * len(GpuServices))()
         services[GpuServices.API], services[GpuServices.MEMORY_INFO] = ort.address, memory
@@ -155,5 +153,4 @@ class GpuSession(Session):
         return found
 
     def _failed_check(self, message: str) -> Node | None:
-        found = re.search(FAILED_CHECK + r"(\d+)", message)
-        return self.compiled.device.checks[int(found[1])] if found else super()._failed_check(message)
+        return failed_check(message, self.compiled.device.checks) or super()._failed_check(message)

@@ -8,7 +8,16 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tracer.backends.kernels.cpu.abi import POOL_RESTING, Api, Services, call_api, element_type, word
+from tracer.backends.kernels.cpu.abi import (
+    ARENA_ALLOCATOR,
+    DEFAULT_MEMORY,
+    POOL_RESTING,
+    Api,
+    Services,
+    call_api,
+    element_type,
+    word,
+)
 from tracer.backends.kernels.cpu.frames import failure
 from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg
 from tracer.backends.native.processors import X86_64, Baseline, if_older
@@ -18,7 +27,6 @@ from tracer.ir.graph import DType
 
 # The first version of onnxruntime's interface that has `KernelContext_ParallelFor`.
 _API_VERSION = 17
-_ARENA_ALLOCATOR, _DEFAULT_MEMORY = 1, 0
 # The words of what stands for the pool of threads.
 _CONTEXT, _API, _BUSY, _POOL_SIZE = range(POOL_RESTING + 1, POOL_RESTING + 5)
 # Text that only our libraries hold.
@@ -83,7 +91,7 @@ def _define_life(module: Module) -> dict[str, Function]:
     # onnxruntime does not tell how many threads it has, and with fewer it takes the tasks in turn.
     cores = system_of(module.target).processors(fn)
     state.at(Services.THREADS, "i64").store(fn.intrinsic("smax", cores, 1))
-    kinds = fn.constant(_ARENA_ALLOCATOR, I32), fn.constant(_DEFAULT_MEMORY, I32)
+    kinds = fn.constant(ARENA_ALLOCATOR, I32), fn.constant(DEFAULT_MEMORY, I32)
     fn.returns(call_api(state, Api.CreateCpuMemoryInfo, *kinds, state.at(Services.MEMORY_INFO, "i64")))
 
     destroy = fn = module.define("destroy", VOID, [PTR])

@@ -14,7 +14,7 @@ from typing import Any
 
 from tracer.backends.exiting import keep_forever
 from tracer.backends.forking import NATIVE
-from tracer.backends.kernels.cpu.abi import Api, Services
+from tracer.backends.kernels.cpu.abi import ARENA_ALLOCATOR, DEFAULT_MEMORY, Api, Services
 from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID
 from tracer.backends.kernels.llvm.jit import host_target
 from tracer.backends.providers import PROBE
@@ -24,7 +24,7 @@ from tracer.backends.settings import disable_telemetry, thread_count
 from tracer.backends.systems import HOST
 
 API_VERSION = 17
-_LOG_FATAL_ONLY, _ARENA_ALLOCATOR, _DEFAULT_MEMORY, _NO_OPTIMIZATION = 4, 1, 0, 0
+_LOG_FATAL_ONLY, _NO_OPTIMIZATION = 4, 0
 _WORD = ctypes.c_void_p
 _C_TYPES = {PTR: _WORD, I32: ctypes.c_int32, I64: ctypes.c_int64, VOID: None}
 
@@ -94,7 +94,7 @@ class Library(Interface):
         self.call(Api.SetGlobalSpinControl, options, False)
         self.environment = self.create(Api.CreateEnvWithGlobalThreadPools, _LOG_FATAL_ONLY, b"tracer", options)
         self.raw(Api.ReleaseThreadingOptions, options)
-        memory = self.create(Api.CreateCpuMemoryInfo, _ARENA_ALLOCATOR, _DEFAULT_MEMORY)
+        memory = self.create(Api.CreateCpuMemoryInfo, ARENA_ALLOCATOR, DEFAULT_MEMORY)
         self.call(Api.CreateAndRegisterAllocator, self.environment, memory, None)
         self.services = (_WORD * Services.SIZE)()
         self.launcher, self.arena = Launcher(self.address, threads), self._reach_arena(memory)

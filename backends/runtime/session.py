@@ -16,7 +16,7 @@ from tracer.backends import profiling
 from tracer.backends.errors import RunError
 from tracer.backends.forking import NATIVE
 from tracer.backends.kernels.costs import Sizes
-from tracer.backends.kernels.cpu.abi import FAILED_CHECK, Api, Services, element_type
+from tracer.backends.kernels.cpu.abi import Api, Services, element_type, failed_check
 from tracer.backends.kernels.cpu.operators import Code
 from tracer.backends.kernels.cpu.tactics import CpuTactics
 from tracer.backends.kernels.llvm import jit
@@ -149,8 +149,7 @@ class Session:
 
     def _fail(self, status: int) -> NoReturn:
         message = self._library.take_message(status)
-        if found := re.search(FAILED_CHECK + r"(\d+)", message):
-            check = self.binary.checks[int(found[1])]
+        if check := failed_check(message, self.binary.checks):
             raise RunError(check.attrs["message"], check)
         if re.search("allocate|bad_alloc|overflow", message):
             # Python may need less memory, and if not, it lands the earlier writes before it raises.

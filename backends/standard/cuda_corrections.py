@@ -25,9 +25,8 @@ from tracer.backends.standard.cuda_faults import (
     arrays_of,
     attribute,
     is_custom,
-    subgraphs,
 )
-from tracer.backends.standard.device_faults import graphs_in, is_small
+from tracer.backends.standard.device_faults import graphs_in, is_small, nodes_in, subgraphs
 from tracer.ir.graph import Node
 
 # What follows a node's name in those of the nodes that correct it, check its size, and pass it an operand.
@@ -141,7 +140,7 @@ def mend(faults: Faults, origin_of: Callable[[str], Node | None], on_cpu: Contai
 
 def _reads(node: onnx.NodeProto) -> list[onnx.NodeProto]:
     """The node, and those inside it, which may read values from around it."""
-    return [node, *(x for outer in subgraphs(node) for graph in graphs_in(outer) for x in graph.node)]
+    return [node, *(x for outer in subgraphs(node) for x in nodes_in(outer))]
 
 
 def enter_on_device(faults: Faults, on_cpu: Container[str]) -> None:

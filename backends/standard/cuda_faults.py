@@ -15,13 +15,12 @@ import onnx
 from onnx import TensorProto, helper
 
 from tracer.backends.providers import CPU, Provider, inference_session, runtime
-from tracer.backends.standard.device_faults import FLOATS, Known, graphs_in
+from tracer.backends.standard.device_faults import FLOATS, WIDE, Known, nodes_in, subgraphs
 from tracer.ir import dims
 from tracer.ir.dims import Dim
 from tracer.ir.graph import Node, Value
 
 ALL_FLOATS = {*FLOATS, TensorProto.DOUBLE}
-_WIDE = {TensorProto.INT64, TensorProto.UINT64}
 EXTREMES, _SEARCHES = ("ReduceMax", "ReduceMin"), ("ArgMax", "ArgMin")
 _WINDOWS = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
 VIEWS = frozenset("Flatten Identity Reshape Squeeze Unsqueeze".split())
@@ -57,10 +56,6 @@ def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
     return next((helper.get_attribute_value(x) for x in node.attribute if x.name == name), default)
 
 
-def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [attr.g for attr in node.attribute if attr.HasField("g")]
-
-
 def arrays_of(origin: Node | None) -> list[Value]:
     return [x for x in (*origin.inputs, *origin.outputs) if not x.type.is_stack] if origin else []
 
@@ -80,7 +75,7 @@ class Faults:
 
     def __init__(self, model: onnx.ModelProto, known: Known, opset: int) -> None:
         self.model, self.known, self.opset = model, known, opset
-        self._makers = {name: node for graph in graphs_in(model.graph) for node in graph.node for name in node.output}
+        self._makers = {name: node for node in nodes_in(model.graph) for name in node.output}
         self._has_cpu_kernel: dict[bytes, bool] = {}
 
     def type_of(self, name: str) -> int:
@@ -106,7 +101,7 @@ class Faults:
 
     def _is_narrow(self, name: str, depth: int = 6) -> bool:
         """Whether float64 holds each of these integers."""
-        if self.type_of(name) not in {0, *_WIDE, *ALL_FLOATS}:
+        if self.type_of(name) not in {0, *WIDE, *ALL_FLOATS}:
             return True
         if self.known.always(name, lambda x: abs(x.astype(float)) < 2**53):
             return True

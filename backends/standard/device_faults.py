@@ -22,7 +22,7 @@ from tracer.ir.graph import BOOL, Array, Node
 from tracer.ir.primitives import ELEMENTWISE
 
 FLOATS = {TensorProto.FLOAT, TensorProto.FLOAT16}
-_WIDE = {TensorProto.INT64, TensorProto.UINT64}
+WIDE = {TensorProto.INT64, TensorProto.UINT64}
 _CONTAINERS = {"If", "Loop", "Scan"}
 _GIVE_POSITIONS = {"Shape", "Size", "ArgMax", "ArgMin"}
 _TAKE_INDICES = {"Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND"}
@@ -40,11 +40,19 @@ MISSING_ON_WEBGPU = frozenset({"IsNaN", "And", "Or", "Xor"})
 _SMALL = 64
 
 
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attr.g for attr in node.attribute if attr.HasField("g")]
+
+
 def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     pending = [graph]
     while pending:
         yield (graph := pending.pop())
-        pending += [attr.g for node in graph.node for attr in node.attribute if attr.HasField("g")]
+        pending += [inner for node in graph.node for inner in subgraphs(node)]
+
+
+def nodes_in(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    return [node for inner in graphs_in(graph) for node in inner.node]
 
 
 def is_small(tensor: TensorProto) -> bool:
@@ -166,7 +174,7 @@ def on_webgpu(known: Known, node: onnx.NodeProto, origin: Node | None) -> str:
         # A subgraph with no node on the device has no stream, so its copies overtake the work queued before them.
         # Before a node on the CPU, the queue is submitted.
         return "WebGPU copies to and from a subgraph out of order"
-    if data & _WIDE and op not in _GIVE_POSITIONS:
+    if data & WIDE and op not in _GIVE_POSITIONS:
         return "WebGPU has no 64-bit integers"
     if TensorProto.DOUBLE not in data and _is_about_wide_numbers(origin):
         return "its operands are on the CPU"

@@ -12,9 +12,9 @@ import onnx
 from onnx import helper
 
 from tracer.backends.errors import ProviderError
-from tracer.backends.providers import CPU, CUDA, WEBGPU, Provider
+from tracer.backends.providers import CPU, CUDA, NVIDIA, WEBGPU, Provider
 from tracer.backends.standard import cuda_corrections, cuda_faults, device_faults
-from tracer.backends.standard.device_faults import FLOATS, Known, graphs_in, is_small
+from tracer.backends.standard.device_faults import FLOATS, Known, graphs_in, is_small, nodes_in, subgraphs
 from tracer.ir.graph import Node, Source
 
 # onnxruntime gives the nodes with the first annotation to the CPU provider. The second names no device, which leaves
@@ -27,8 +27,6 @@ SESSION_ENTRIES = {
 _HALVES = {"Clip": ("Max", "Min"), "Gemm": ("MatMul", "Add")}
 _ADDED = "/first half"
 _MAX_BROADCASTS = 8
-# TensorRT leaves to CUDA the nodes that it does not take.
-_NVIDIA = (CUDA, "TensorrtExecutionProvider")
 
 
 class Placed(NamedTuple):
@@ -88,7 +86,7 @@ def _separate_constants(main: onnx.GraphProto) -> None:
                 home.node.insert(0, helper.make_node("Identity", [name], [new], new))
         for node in nodes:
             node.input[:] = [renamed.get(name, name) for name in node.input]
-            for inner in (attr.g for attr in node.attribute if attr.HasField("g")):
+            for inner in subgraphs(node):
                 visit(inner, visible)
 
     visit(main, {})
@@ -99,10 +97,6 @@ def _origin(name: str, origins: Mapping[str, Node]) -> Node | None:
     return origins.get(name.partition("_token_")[0].partition(cuda_corrections.MENDS)[0].removesuffix(_ADDED))
 
 
-def _nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
-    return [node for graph in graphs_in(model.graph) for node in graph.node]
-
-
 def adapt(
     model: onnx.ModelProto, origins: Mapping[str, Node], providers: Sequence[Provider], is_ours: bool
 ) -> dict[str, str]:
@@ -110,7 +104,7 @@ def adapt(
 
     A model that a user's pass has changed is not ours any more.
     """
-    is_webgpu, is_cuda = (any(x.name in names for x in providers) for names in ([WEBGPU], _NVIDIA))
+    is_webgpu, is_cuda = (any(x.name in names for x in providers) for names in ([WEBGPU], NVIDIA))
     if is_webgpu or is_cuda:
         _separate_constants(model.graph)
     known = Known(model)
@@ -126,7 +120,7 @@ def adapt(
     if cuda := cuda_faults.Faults(model, known, opset) if is_cuda else None:
         faults += [*[cuda.unread_on_cuda] * (not is_ours), cuda.on_cuda]
     reasons = {}
-    for node in _nodes(model):
+    for node in nodes_in(model.graph):
         if cuda and cuda_faults.is_custom(node):
             continue
         why = next(filter(None, (fault(node, _origin(node.name, origins)) for fault in faults)), "")
@@ -134,11 +128,11 @@ def adapt(
         if why and (is_ours or not cuda or cuda.has_cpu_kernel(node)):
             reasons[node.name] = why
     if cuda:
-        reasons |= {node.name: why for node in _nodes(model) if (why := cuda.out_of_order(node, reasons))}
+        reasons |= {node.name: why for node in nodes_in(model.graph) if (why := cuda.out_of_order(node, reasons))}
         reasons |= cuda_corrections.mend(cuda, lambda name: _origin(name, origins), reasons)
         cuda_corrections.enter_on_device(cuda, reasons)
     marked = cuda_corrections.marked_for_cpu(cuda, reasons, providers[0].name == CUDA) if cuda else reasons.keys()
-    for node in _nodes(model):
+    for node in nodes_in(model.graph):
         del node.metadata_props[:]
         node.metadata_props.add(key="layer_ann", value=_HOST if node.name in marked else _ANYWHERE)
     return reasons

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import enum
+import re
+from collections.abc import Sequence
 
 from tracer.backends.kernels.llvm.builder import PTR, VOID, Reg, Type
-from tracer.ir.graph import DType
+from tracer.ir.graph import DType, Node
 
 
 class Api(enum.IntEnum):
@@ -94,9 +96,16 @@ POOL_RESTING = 0
 
 # A kernel's status message when a check fails, followed by the check's number.
 FAILED_CHECK = "tracer check "
+# The `OrtAllocatorType` and the `OrtMemType` of a provider's ordinary memory.
+ARENA_ALLOCATOR, DEFAULT_MEMORY = 1, 0
 
 
 _ELEMENT_TYPES = "_ float32 uint8 int8 uint16 int16 int32 int64 _ bool float16 float64 uint32 uint64".split()
+
+
+def failed_check(message: str, checks: Sequence[Node]) -> Node | None:
+    found = re.search(FAILED_CHECK + r"(\d+)", message)
+    return checks[int(found[1])] if found else None
 
 
 def element_type(dtype: DType) -> int:

@@ -44,12 +44,13 @@ class DeviceCode:
 
     def add(self, launch: Launch, division: Division, failure: Buffer | None) -> Signature:
         """Launches with the same code share a kernel. `failure` is the word for failed checks, if any can fail."""
-        symbols = [symbol for symbol in launch.symbols if symbol not in division.on_device]
+        held = division.on_device(needed := launch.symbols)
+        symbols = [symbol for symbol in needed if symbol not in held]
         parameters: list[Buffer | Symbol] = [*filter(None, [failure]), *division.buffers(launch), *symbols]
         types = [PTR if isinstance(x, Buffer) and x not in division.on_host else I64 for x in parameters]
         name = f"kernel{len(self.kernels)}"
         emitter = _Emitter(self, name, dict(zip(parameters, types)), failure)
-        emitter.emit(launch, {x: division.on_device[x] for x in launch.symbols if x not in symbols})
+        emitter.emit(launch, held)
         number = self._numbers.setdefault(f"{types}{self.module.functions[name].body}", len(self.kernels))
         if number == len(self.kernels):
             self.kernels.append(name)

@@ -15,12 +15,12 @@ from tracer.backends.kernels.cpu.frames import Frame, failure
 from tracer.backends.kernels.cuda.abi import GpuServices
 from tracer.backends.kernels.cuda.device import DeviceCode
 from tracer.backends.kernels.cuda.nests import NestEmitter
-from tracer.backends.kernels.cuda.steps import Control, Division, Launch, Step, every_step
+from tracer.backends.kernels.cuda.steps import Control, Division, Launch, Step, every_step, is_action
 from tracer.backends.kernels.cuda.tactics import BLOCK
 from tracer.backends.kernels.cuda.threads import threads_for
 from tracer.backends.kernels.llvm.builder import I32, I64, PTR, Function, Module, Reg, Type, Variable
 from tracer.backends.kernels.llvm.memory import Place
-from tracer.backends.kernels.schedule.program import Action, Allocate, Grow, Kernel, Swap, flattened
+from tracer.backends.kernels.schedule.program import Allocate, Grow, Kernel, Swap, flattened
 from tracer.backends.kernels.schedule.terms import Buffer, Nest
 from tracer.ir.dims import Symbol
 
@@ -31,7 +31,7 @@ _STEPS_BETWEEN_LOOKS = 1 << 12
 
 def _has_checks(steps: Sequence[Step]) -> bool:
     launched = (x for step in every_step(steps) if isinstance(step, Launch) for x in flattened(step.block))
-    return any(isinstance(x, Action) and x.node.op == "assert" for x in launched)
+    return any(is_action(x, "assert") for x in launched)
 
 
 def _call_driver(services: Reg, function: Cuda, *args: Reg | int) -> Reg:
@@ -118,10 +118,11 @@ class _Emitter:
         if self._failure:
             frame.allocate(self._failure)
             frame.call(Cuda.cuMemsetD32Async, frame.pointer(self._failure), 0, 1, frame.stream)
-        last_users = {buffer: step for step in division.steps for buffer in division.buffers(step)}
-        for step in division.steps:
+        used = [(step, dict.fromkeys(division.buffers(step))) for step in division.steps]
+        last_users = {buffer: step for step, buffers in used for buffer in buffers}
+        for step, buffers in used:
             self._step(step)
-            for buffer in dict.fromkeys(division.buffers(step)):
+            for buffer in buffers:
                 if last_users[buffer] is step:
                     frame.release(buffer)
         self._stop_if_failed()

@@ -16,7 +16,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 from tracer.backends.kernels import indexing
 from tracer.backends.kernels.costs import Sizes
@@ -32,6 +32,7 @@ from tracer.backends.kernels.schedule.program import (
     Kernel,
     Statement,
     Swap,
+    allocated_in,
     buffers_of,
     flattened,
     symbols_of,
@@ -70,7 +71,7 @@ class Launch:
     def symbols(self) -> list[Symbol]:
         """Those that it has to be given."""
         statements = list(flattened(self.block))
-        used = (symbols_of(x) for x in statements if isinstance(x, Nest) or _is(x, "for"))
+        used = (symbols_of(x) for x in statements if isinstance(x, Nest) or is_action(x, "for"))
         own = {x.node.defines for x in statements if isinstance(x, Action)}
         return sorted(frozenset().union(*used) - own, key=str)
 
@@ -94,7 +95,7 @@ def every_step(steps: Iterable[Step]) -> Iterator[Step]:
             yield from every_step(block)
 
 
-def _is(statement: Statement, op: str) -> bool:
+def is_action(statement: Statement, op: str) -> TypeGuard[Action]:
     return isinstance(statement, Action) and statement.node.op == op
 
 
@@ -105,10 +106,6 @@ def _stage_of(statement: Statement) -> object:
 def _stored(block: Sequence[Statement]) -> set[Buffer]:
     terms = (root for x in flattened(block) if isinstance(x, Nest) for root in x.roots)
     return {term.address.buffer for term in terms if term.address and term.address.buffer}
-
-
-def _allocated(block: Sequence[Statement]) -> set[Buffer]:
-    return {x.buffer for x in flattened(block) if isinstance(x, Allocate)}
 
 
 def _local_bytes(buffers: Iterable[Buffer]) -> float:
@@ -129,7 +126,7 @@ def _sizes_in(statement: Statement) -> frozenset[Symbol]:
 class Division:
     """`steps` do what the kernel does. The buffers in `on_host` are scalars, and lie in the host's memory.
 
-    The symbols in `on_device` stay there, each in its buffer. `outputs` take the place of the kernel's.
+    `outputs` take the place of the kernel's.
     """
 
     def __init__(self, kernel: Kernel, given_on_host: Collection[Buffer], sizes: Sizes) -> None:
@@ -137,9 +134,9 @@ class Division:
         statements = list(flattened(kernel.block))
         self._all_nests = [x for x in statements if isinstance(x, Nest)]
         needed = frozenset().union(*map(_sizes_in, statements))
-        binds = (x for x in statements if isinstance(x, Action) and x.node.op == "bind")
+        binds = (x for x in statements if is_action(x, "bind"))
         self._bound = {x.node.attrs["defines"]: x.operands[0] for x in binds if x.node.defines not in needed}
-        scalars = (x for x in _allocated(kernel.block) if x.size == 1 and not _local_bytes([x]))
+        scalars = (x for x in allocated_in(kernel.block) if x.size == 1 and not _local_bytes([x]))
         self.on_host = {*given_on_host, *scalars}
         while True:
             self._keep_what_the_host_can_compute()
@@ -152,9 +149,9 @@ class Division:
                 break
             self.on_host -= taken
 
-    @property
-    def on_device(self) -> dict[Symbol, Buffer]:
-        return {symbol: buffer for symbol, buffer in self._bound.items() if buffer not in self.on_host}
+    def on_device(self, symbols: Iterable[Symbol]) -> dict[Symbol, Buffer]:
+        """Those of the symbols that stay on the device, each with the buffer that holds it."""
+        return {x: buffer for x in symbols if (buffer := self._bound.get(x)) and buffer not in self.on_host}
 
     def buffers(self, step: Step) -> list[Buffer]:
         """Those that a step, or one inside it, uses from outside any launch."""
@@ -164,7 +161,7 @@ class Division:
         if not isinstance(step, Launch):
             return buffers_of(step)
         used = [buffer for x in flattened(step.block) for buffer in buffers_of(x)]
-        used += [buffer for x in step.symbols if (buffer := self._bound.get(x)) and buffer not in self.on_host]
+        used += self.on_device(step.symbols).values()
         return [buffer for buffer in dict.fromkeys(used) if buffer not in step.local]
 
     def outline(self) -> Iterator[tuple[Source | None, str]]:
@@ -178,8 +175,7 @@ class Division:
                 yield step.action.node.source, "trip to the host"
 
     def _is_for_host(self, nest: Nest) -> bool:
-        held = [*nest.buffers(), *filter(None, map(self._bound.get, nest.symbols()))]
-        return not nest.all_variables and self.on_host.issuperset(held)
+        return not nest.all_variables and self.on_host.issuperset(nest.buffers()) and not self.on_device(nest.symbols())
 
     def _keep_what_the_host_can_compute(self) -> None:
         count = None
@@ -196,8 +192,7 @@ class Division:
             some, more = self._stage(list(parts))
             time += more
             for step in some:
-                if isinstance(step, Launch) and step.is_serial and steps and _can_join(last := steps[-1], step):
-                    assert isinstance(last, Launch)
+                if steps and _is_serial(last := steps[-1]) and _is_serial(step) and _can_join(last, step):
                     last.block += step.block
                     last.local |= step.local
                     time -= _LAUNCH
@@ -213,8 +208,7 @@ class Division:
         for step, some in zip(steps, used):
             for buffer in (buffer for buffer in some if buffer in pending):
                 del pending[buffer]
-                is_private = isinstance(step, Launch) and step.is_serial and users[buffer] == 1
-                if isinstance(step, Launch) and is_private and _local_bytes([*step.local, buffer]) <= _MOST_LOCAL_BYTES:
+                if _is_serial(step) and users[buffer] == 1 and _local_bytes([*step.local, buffer]) <= _MOST_LOCAL_BYTES:
                     step.local.add(buffer)
                 else:
                     done.append(Allocate(buffer))
@@ -226,7 +220,7 @@ class Division:
         statement = parts[0]
         if isinstance(statement, Grow | Swap):
             return [statement], _ON_HOST
-        in_one_thread = [Launch(parts, local=_allocated(parts))], _LAUNCH + sum(map(self._serial_time, parts))
+        in_one_thread = [Launch(parts, local=allocated_in(parts))], _LAUNCH + sum(map(self._serial_time, parts))
         if not isinstance(statement, Action):
             return self._nests([x for x in parts if isinstance(x, Nest)]) or in_one_thread
         trip = _TRIP * (not self.on_host.issuperset(statement.operands))
@@ -240,7 +234,7 @@ class Division:
         ]
         if in_one_thread[1] < math.inf and (loops := _independent_loops(statement)):
             threads = min(BUSY, math.prod(map(self._count, loops)))
-            launch = Launch([statement], loops=loops, local=_allocated([statement]))
+            launch = Launch([statement], loops=loops, local=allocated_in([statement]))
             ways.append(([launch], _LAUNCH + self._serial_time(statement) / threads))
         return min(ways, key=lambda way: way[1])
 
@@ -279,13 +273,16 @@ class Division:
 
 
 def _fits_a_thread(block: Sequence[Statement]) -> bool:
-    local, used = _allocated(block), {buffer for x in flattened(block) for buffer in buffers_of(x)}
+    local, used = allocated_in(block), {buffer for x in flattened(block) for buffer in buffers_of(x)}
     return _local_bytes(local) <= _MOST_LOCAL_BYTES and len(used - local) <= _MOST_BUFFERS
 
 
-def _can_join(earlier: Step, later: Launch) -> bool:
-    is_open = isinstance(earlier, Launch) and earlier.is_serial and len(earlier.block) < _LONGEST_RUN
-    return isinstance(earlier, Launch) and is_open and _fits_a_thread([*earlier.block, *later.block])
+def _is_serial(step: Step) -> TypeGuard[Launch]:
+    return isinstance(step, Launch) and step.is_serial
+
+
+def _can_join(earlier: Launch, later: Launch) -> bool:
+    return len(earlier.block) < _LONGEST_RUN and _fits_a_thread([*earlier.block, *later.block])
 
 
 def _independent_loops(loop: Action) -> list[Action]:
@@ -295,9 +292,9 @@ def _independent_loops(loop: Action) -> list[Action]:
     """
     if loop.node.op != "for" or independence.dependence(loop):
         return []
-    loops, private, varying = [loop], _allocated([loop]), {loop.node.defines, *independence.inner_symbols(loop)}
+    loops, private, varying = [loop], allocated_in([loop]), {loop.node.defines, *independence.inner_symbols(loop)}
     while (body := loops[-1].blocks[0]) and isinstance(inner := body[-1], Action) and inner.node.op == "for":
-        written = _stored([inner]) - _allocated([inner])
+        written = _stored([inner]) - allocated_in([inner])
         used_before = {buffer for x in flattened(body[:-1]) for buffer in buffers_of(x)}
         can_repeat = _stored(body[:-1]) <= private and written.isdisjoint(used_before | private)
         if not can_repeat or dims.symbols(inner.node.attrs["count"]) & varying or independence.dependence(inner):

@@ -9,7 +9,14 @@ from collections.abc import Iterator
 
 from tracer.backends.kernels import indexing
 from tracer.backends.kernels.schedule.fusion import CALLS_PYTHON
-from tracer.backends.kernels.schedule.program import Action, Allocate, Product, Statement, buffers_of, flattened
+from tracer.backends.kernels.schedule.program import (
+    Action,
+    Product,
+    Statement,
+    allocated_in,
+    buffers_of,
+    flattened,
+)
 from tracer.backends.kernels.schedule.terms import Address, Buffer, Nest
 from tracer.ir import dims
 from tracer.ir.dims import Shape, Symbol
@@ -44,7 +51,7 @@ def _box(index: indexing.Index, shape: Shape, local: frozenset[Symbol]) -> Box:
 
 
 def private_buffers(loop: Action) -> set[Buffer]:
-    return {statement.buffer for statement in flattened(loop.blocks[0]) if isinstance(statement, Allocate)}
+    return allocated_in([loop])
 
 
 def inner_symbols(loop: Action) -> set[Symbol]:

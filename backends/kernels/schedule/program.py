@@ -97,6 +97,10 @@ def flattened(block: Sequence[Statement]) -> Iterator[Statement]:
             pending += [inner for body in reversed(statement.blocks) for inner in reversed(body)]
 
 
+def allocated_in(block: Sequence[Statement]) -> set[Buffer]:
+    return {statement.buffer for statement in flattened(block) if isinstance(statement, Allocate)}
+
+
 def buffers_of(statement: Statement) -> list[Buffer]:
     if isinstance(statement, Nest):
         return statement.buffers()
