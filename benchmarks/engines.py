@@ -37,7 +37,7 @@ def rebound(function: Function, numpy: types.ModuleType = np, wrap: Callable[...
 def _with_tracer(function: Function) -> Function:
     import tracer
 
-    return tracer.function(function, strict=True)
+    return tracer.function(function)
 
 
 def _with_jax(function: Function) -> Function:

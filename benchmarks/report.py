@@ -82,8 +82,8 @@ def speeds(timings: Timings, programs: Sequence[str], known: Mapping[str, Engine
 
 
 def lead(timings: Timings, programs: Sequence[str], ours: str = "tracer") -> str:
-    """tracer against the best peer, over the programs that both ran."""
-    peers = [timings[peer] for peer in PEERS if peer in timings]
+    """tracer against the fastest other way to run each program, which may be NumPy itself."""
+    peers = [timings[peer] for peer in ("numpy", *PEERS) if peer in timings]
     ratios = {
         name: min(times) / timing.median
         for name, timing in timings.get(ours, {}).items()
@@ -92,7 +92,7 @@ def lead(timings: Timings, programs: Sequence[str], ours: str = "tracer") -> str
     if not ratios:
         return ""
     least = ", ".join(f"{name} {ratios[name]:.2f}x" for name in sorted(ratios, key=ratios.__getitem__)[:_SHOWN])
-    return f"Speed-up over the best peer: {_mean([*ratios.values()])} in {len(ratios)} programs. Least: {least}."
+    return f"Speed-up over the best of NumPy and the peers: {_mean([*ratios.values()])} in {len(ratios)} programs. Least: {least}."
 
 
 def distances(timings: dict[str, Timing], limits: Mapping[str, tuple[float, float | None]]) -> str:

@@ -1,4 +1,4 @@
-"""Times workloads.py and fields.py with NumPy, tracer and whichever of JAX, numba and PyTorch are installed.
+"""Times workloads.py, fields.py and everyday.py with NumPy, tracer and whichever peers are installed.
 
 The suite `gpu` times the whole-array programs on CUDA, beside CuPy, PyTorch and JAX.
 
@@ -14,6 +14,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import everyday
 import fields
 import gpu
 import report
@@ -23,10 +24,16 @@ from timing import SMALL_CALL, Failure, Timing, Worker, check, reference
 from training import NETWORKS, TRAINERS
 from workloads import ARRAY, LOOP
 
-SUITES = {"call": [SMALL_CALL], "array": list(ARRAY), "loop": list(LOOP), "fields": [*fields.ARRAY, *fields.LOOP]}
+SUITES = {
+    "call": [SMALL_CALL],
+    "array": list(ARRAY),
+    "loop": list(LOOP),
+    "fields": [*fields.ARRAY, *fields.LOOP],
+    "everyday": [*everyday.ARRAY, *everyday.LOOP],
+}
 ALL_SUITES = [*SUITES, "training", "gpu"]
 ROUNDS = 5
-HEADINGS = {"array": "Whole-array programs", "loop": "Loops", "fields": "Other fields"}
+HEADINGS = {"array": "Whole-array programs", "loop": "Loops", "fields": "Other fields", "everyday": "Everyday programs"}
 
 
 def parse_arguments() -> argparse.Namespace:

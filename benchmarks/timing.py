@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
+import everyday
 import fields
 import numpy as np
 from engines import Function, OnDevice, Prepare
@@ -54,8 +55,8 @@ def multiply_add(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 PROGRAMS = {
     # A call this short is timed in batches, or the clock would be a good part of it.
     SMALL_CALL: Program(multiply_add, lambda: (np.arange(8.0), np.ones(8)), calls_per_sample=200),
-    **{name: Program(*entry) for name, entry in (ARRAY | fields.ARRAY).items()},
-    **{name: Program(*entry, writes=True) for name, entry in (LOOP | fields.LOOP).items()},
+    **{name: Program(*entry) for name, entry in (ARRAY | fields.ARRAY | everyday.ARRAY).items()},
+    **{name: Program(*entry, writes=True) for name, entry in (LOOP | fields.LOOP | everyday.LOOP).items()},
     # In place of a function, a trainer is given what makes the weights.
     **{name: Program(*entry) for name, entry in NETWORKS.items()},
 }
@@ -71,6 +72,19 @@ def _sample(program: Program, function: Function, arguments: tuple[Any, ...], ca
     return seconds, [*(result if isinstance(result, tuple) else [result]), *(arguments if program.writes else [])]
 
 
+def _arrays(items: list[Any]) -> Iterator[np.ndarray]:
+    """What can be compared of results and arguments. A generator stands for its next number."""
+    for item in items:
+        if isinstance(item, list) and not all(isinstance(x, float) for x in item):
+            yield from _arrays(item)
+        elif isinstance(item, np.random.Generator):
+            yield copy.deepcopy(item).integers(1 << 62, size=1)
+        elif isinstance(item, everyday.Meter):
+            yield np.asarray(item.reading)
+        elif item is not None:
+            yield np.asarray(item)
+
+
 def reference(name: str) -> list[Any]:
     program = PROGRAMS[name]
     return _sample(program, program.function, program.make_arguments(), 1)[1]
@@ -78,15 +92,15 @@ def reference(name: str) -> list[Any]:
 
 def check(got: list[Any], wanted: list[Any], whose: str = "NumPy's") -> None:
     """Integers must be equal. Floats must share half their digits, as peers reorder and approximate."""
+    got, wanted = list(_arrays(got)), list(_arrays(wanted))
     if len(got) != len(wanted):
         raise Failure("wrong number of results")
-    for ours, theirs in zip(map(np.asarray, got), map(np.asarray, wanted)):
+    for ours, theirs in zip(got, wanted):
         if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
             raise Failure(f"gives {ours.dtype}{list(ours.shape)} for {theirs.dtype}{list(theirs.shape)}")
-        if theirs.dtype.kind == "f":
+        agrees = np.array_equal(ours, theirs, equal_nan=True)
+        if not agrees and theirs.dtype.kind == "f":
             agrees = np.abs(ours - theirs).max() <= np.sqrt(np.finfo(theirs.dtype).eps) * np.abs(theirs).max()
-        else:
-            agrees = np.array_equal(ours, theirs)
         if not agrees:
             raise Failure(f"its values differ from {whose}")
 
