@@ -1,69 +1,27 @@
 """Finds what a loop only collects, which ONNX's `Loop` can stack without copying it in every step.
 
 `collected` turns an array that is filled row by row into a stack that is appended to, and so does `journals` with the
-writes that only some steps make. `appended` finds such stacks.
+writes that only some steps make.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import NamedTuple
 
 from tracer.backends.standard import journals
 from tracer.ir import dims
 from tracer.ir.builder import Builder
-from tracer.ir.dims import Dim, Shape, Symbol
+from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import Graph, Node, Value
 from tracer.ir.passes.analysis import Carried, carried_values, keep_results, writes_behind
+from tracer.ir.passes.appends import appended, readers_in, varying_in
 from tracer.ir.passes.engine import Rewrite, Rules, record, rewrite
 from tracer.ir.primitives import LOOPS
 from tracer.ir.splicing import symbol_maker
 
 # How many earlier rows a step may read. Each is carried.
 _FURTHEST_BACK = 4
-# The nodes that read each value, and None for each region that returns it.
-_Readers: TypeAlias = Mapping[Value, list[Node | None]]
-
-
-def _readers(body: Graph) -> _Readers:
-    readers: dict[Value, list[Node | None]] = defaultdict(list)
-    for graph in body.graphs():
-        for value in graph.outputs:
-            readers[value].append(None)
-        for node in graph.nodes:
-            for value in node.inputs:
-                readers[value].append(node)
-    return readers
-
-
-def _varying(loop: Node) -> set[Symbol | None]:
-    return {loop.defines, *(node.defines for node in loop.regions[0].walk())}
-
-
-def counters(loop: Node) -> dict[Symbol, Carried]:
-    """The carried numbers that a step takes as sizes, and leaves as sizes."""
-    carried = {x.current: x for x in carried_values(loop) if x.next.op == "size"}
-    binds = (node for node in loop.regions[0].nodes if node.op == "bind" and node.inputs[0] in carried)
-    return {node.attrs["defines"]: carried[node.inputs[0]] for node in binds}
-
-
-def appended(loop: Node) -> dict[int, Node]:
-    """By position among the carried values: the push, where each step only adds as much just after the last."""
-    stacks = [(position, x) for position, x in enumerate(carried_values(loop)) if x.current.type.is_stack]
-    if not stacks:
-        return {}
-    following = {symbol: x.next.node.attrs["dim"] for symbol, x in counters(loop).items() if x.next.node}
-    following |= {loop.defines: loop.defines.dim + 1} if loop.defines else {}
-    readers, varying, found = _readers(loop.regions[0]), _varying(loop), {}
-    for position, x in stacks:
-        push = x.next.made_by("push")
-        if push and readers[x.current] == [push] and readers[x.next] == [None] and not push.attrs.get("keeps_rest"):
-            start, piece = push.attrs["start"], push.inputs[1]
-            is_steady = varying.isdisjoint(dims.symbols(*piece.shape) | dims.symbols(start).difference(following))
-            if is_steady and dims.substitute(start, following) - start == piece.size:
-                found[position] = push
-    return found
 
 
 def _journaled(loop: Node, array: Carried) -> Node | None:
@@ -74,7 +32,7 @@ def _journaled(loop: Node, array: Carried) -> Node | None:
         "push",
     ):
         return None
-    write = journals.only_write(body, array, _readers(body), _varying(loop))
+    write = journals.only_write(body, array, readers_in(body), varying_in(loop))
     return write if write and position not in appended(loop) and journals.is_worth_noting(write, loop) else None
 
 
@@ -119,7 +77,7 @@ def _filling(loop: Node, array: Carried) -> _Filling | None:
     writes = list(writes_behind(array.next))[::-1]
     if loop.op != "for" or not writes or writes[0].inputs[0] is not array.current:
         return None
-    index, varying = loop.attrs["defines"], _varying(loop)
+    index, varying = loop.attrs["defines"], varying_in(loop)
     # Along these axes, all writes are at one position.
     places = [{(w.attrs["starts"][axis], w.inputs[1].shape[axis]) for w in writes} for axis in range(array.next.ndim)]
     narrow = {axis: start for axis, ((start, size), *others) in enumerate(places) if size == 1 and not others}
@@ -133,7 +91,7 @@ def _filling(loop: Node, array: Carried) -> _Filling | None:
     shape = tuple(1 if own in pinned else size for own, size in enumerate(array.next.shape))
     filling, readers = (
         _Filling(axis, 1 if slopes[axis] == 1 else -1, starts, shape, writes, {}),
-        _readers(loop.regions[0]),
+        readers_in(loop.regions[0]),
     )
     for value, successor in zip([array.current, *(write.output for write in writes)], [*writes, None]):
         (others := list(readers[value])).remove(successor)

@@ -22,14 +22,15 @@ from tracer.backends.standard.lowering.stacks import STACKS, new_stack, with_sta
 from tracer.backends.standard.lowering.structure import SOURCES, STRUCTURE
 from tracer.backends.standard.names import Names
 from tracer.backends.standard.rewrite.context import typical
-from tracer.backends.standard.rewrite.ranges import Ranges
 from tracer.backends.standard.rewrite.zeros import signs_read
 from tracer.backends.standard.versions import DEFAULT_OPSET
 from tracer.backends.standard.writer import Writer
 from tracer.ir import dims
 from tracer.ir.dims import Shape
 from tracer.ir.graph import BOOL, INT64, Graph, Node, Value
+from tracer.ir.passes.appends import appended, counters
 from tracer.ir.passes.builtin.complex_parts import split_complex
+from tracer.ir.passes.ranges import Ranges
 from tracer.ir.primitives import NATIVE, has_effect
 
 
@@ -304,7 +305,7 @@ class _Converter:
         self, node: Node, count: Tensor | None, going: Tensor | None, carried: Sequence[Tensor]
     ) -> Sequence[Tensor]:
         """The stacks that are only appended to are not carried: their pieces are the `Loop`'s scan outputs."""
-        pushes, starts = collecting.appended(node), {}
+        pushes, starts = appended(node), {}
         for position, push in pushes.items():
             self._define_first_step(node)
             starts[position] = self.emitter.sizes([push.attrs["start"]])
@@ -327,7 +328,7 @@ class _Converter:
     def _define_first_step(self, loop: Node) -> None:
         if loop.defines:
             self.emitter.define(loop.defines, self.emitter.size(0))
-        for symbol, counter in collecting.counters(loop).items():
+        for symbol, counter in counters(loop).items():
             self.emitter.define(symbol, self.tensors[counter.initial])
 
     def lower_assert(self, node: Node, condition: Tensor) -> Sequence[Tensor]:

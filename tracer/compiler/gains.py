@@ -59,6 +59,7 @@ class Estimate:
         total -= _COLUMN * len(trace.columns) + _PACKED_ITEM * trace.packed_items * self.growth
         # To stack a list of arrays, NumPy takes as long for each as for an operation.
         total += _ON_ARRAYS * self.growth * sum(len(x.source.real) for x in trace.columns if x.is_joined)
+        total += sum(_BYTE * self._bytes(x) / 2 for x in trace.graph.outputs if _is_filled(x))
         if trace.is_piece:
             # The costliest operation is no faster when compiled. What fuses with it is the gain.
             kept = max((cost for cost, node in zip(costs, nodes) if not node.regions and cost > 0), default=0)
@@ -136,6 +137,12 @@ class Estimate:
         if all(self._bytes(x) == x.dtype.itemsize for x in touched):
             return _OF_A_NUMBER if node.op in ELEMENTARY else _ON_NUMBERS
         return _ON_ARRAYS + moving
+
+
+def _is_filled(result: Value) -> bool:
+    """Whether a result is one number many times over, which threads can write. NumPy's zeros cost it nothing."""
+    fill = result.made_by("broadcast_to")
+    return bool(fill and (number := fill.inputs[0].constant) is not None and not number.shape and number != 0)
 
 
 def cost_of_compiling(trace: Recording) -> float:

@@ -24,6 +24,7 @@ from tracer.backends.kernels.cpu.tuning import Tuning
 from tracer.backends.kernels.llvm import elementary
 from tracer.backends.kernels.llvm.builder import DOUBLE, I64, PTR, VOID, Function, Module, Reg, Variable
 from tracer.backends.kernels.llvm.memory import Place
+from tracer.backends.kernels.rewrite.checks import ENDS_SOON
 from tracer.backends.kernels.schedule import independence
 from tracer.backends.kernels.schedule.fusion import CALLS_PYTHON
 from tracer.backends.kernels.schedule.program import (
@@ -261,10 +262,7 @@ class _Emitter:
         elif node.op == "on_interrupt":
             self._rescue(*action.blocks)
         elif node.op == "while":
-            fn.is_worth_optimizing |= self._is_light(action)
-            with fn.repeat_while(lambda: frame.scalar(action.operands[0])):
-                self._block(action.blocks[0])
-                self.poll_signals(action)
+            self._repeat(action)
         elif self._is_worth_threads(action):
             self._share_steps(action)
         else:
@@ -286,6 +284,20 @@ class _Emitter:
             with if_python_raised(fn):
                 self._block(rescue)
             fn.returns(status.get())
+
+    def _repeat(self, loop: Action) -> None:
+        fn, is_light = self._fn, self._is_light(loop)
+        fn.is_worth_optimizing |= is_light
+        ends_soon, steps = is_light and ENDS_SOON in loop.node.attrs, Variable(fn.constant(0))
+        with fn.repeat_while(lambda: self._frame.scalar(loop.operands[0])):
+            # First, so that the code that computes the next condition leads straight to the jump on it.
+            if ends_soon:
+                steps.set(steps.get() + 1)
+            else:
+                self.poll_signals(loop)
+            self._block(loop.blocks[0])
+        if ends_soon:
+            self.poll_signals(loop, steps.get())
 
     def _steps(self, loop: Action, first: Reg, end: Reg) -> None:
         fn, lanes = self._fn, lane_count(loop, self._code.sizes, self._fn.module.target.vector_bytes)

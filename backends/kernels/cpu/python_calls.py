@@ -24,7 +24,14 @@ def _with_gil(fn: Function, name: str, result: Type, *args: Reg) -> Reg:
 
 def was_interrupted(fn: Function) -> Reg:
     """Runs Python's signal handlers, and tells whether one raised."""
-    return (_with_gil(fn, "PyErr_CheckSignals", I32) if fn.module.target.has_python else fn.constant(0)).ne(0)
+    if not fn.module.target.has_python:
+        return fn.constant(0).ne(0)
+    if "interrupted" not in fn.module.functions:
+        check = fn.module.define("interrupted", I32, [])
+        # A loop around the call can then keep addresses and elements in registers.
+        check.attributes += " cold noinline memory(inaccessiblemem: readwrite)"
+        check.returns(_with_gil(check, "PyErr_CheckSignals", I32))
+    return fn.call(fn.module.functions["interrupted"], I32).ne(0)
 
 
 def has_raised(fn: Function) -> Reg:

@@ -182,6 +182,9 @@ class Tuning:
             registers *= 2 if registers < 4 else 1
         registers = 1 if self.banded else registers
         lanes, extent = min(32, registers * self._target.vector_bytes // widest), indexing.extent(variable)
+        if functions and self._extent(variable) >= _LONG_SWEEP:
+            # LLVM packs the lanes into the widest registers that there are, and polynomials need several of those.
+            lanes *= max(self._target.multiplier.widths) // self._target.vector_bytes or 1
         while lanes > 1 and (
             lanes > self._extent(variable) or (isinstance(extent, int) and -extent % lanes > extent / 2)
         ):

@@ -105,7 +105,16 @@ def _cut(loop: Node, sizes: Sizes) -> _Cut | None:
         return None
     costly = [x for x in dict.fromkeys(needed) if spent.get(x, 0) >= _COSTLY]
     handed = [x for x in costly if isinstance(x, Value) and x.size == 1]
-    return _Cut(ahead, behind, handed) if handed and len(handed) == len(costly) else None
+    if not handed or len(handed) != len(costly):
+        return None
+    # A cheap node that holds a check would stay in the second loop although nothing there reads it.
+    wanted, repeated = set[Value | Symbol | None](body.outputs), set(ahead)
+    for node in reversed(behind[:]):
+        if node in repeated and wanted.isdisjoint([*node.outputs, node.defines]):
+            behind.remove(node)
+        else:
+            wanted.update(x for some in free_variables([node]) for x in some)
+    return _Cut(ahead, behind, handed)
 
 
 def _split(loop: Node, cut: _Cut, new_symbol: NewSymbol) -> Graph:

@@ -9,6 +9,8 @@ import numpy as np
 from tracer.backends.kernels import indexing
 from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.rewrite import many_axes, products, reductions, small_routines
+from tracer.backends.kernels.rewrite.appends import preallocate_lists
+from tracer.backends.kernels.rewrite.checks import drop_needless_checks
 from tracer.backends.kernels.rewrite.fission import split_loops
 from tracer.backends.kernels.rewrite.im2col import expand_windows
 from tracer.backends.kernels.rewrite.recurrences import carry_recurrences
@@ -37,15 +39,20 @@ def prepare(graph: Graph, sizes: Sizes, target: Target, donated: Container[int],
     if "gather" in graph.op_counts():
         rules.on("constant")(_restore_ranges)
     rules.on("flatnonzero")(_count_first)
+    rules.on(*family("scan"))(_scan_whole_rows)
     rules.on("sum", "prod", "matmul")(_accumulate_halves_in_float32)
     many_axes.add_rules(rules)
     reductions.add_rules(rules, sizes)
     small_routines.add_rules(rules, target.has_python)
     products.add_rules(rules, sizes, target)
     graph = stop_searches_early(expand_windows(unroll_accumulations(graph, sizes, target), sizes), sizes)
-    graph = _unbind(sweep(rewrite(graph, rules)))
+    graph = rewrite(graph, rules)
+    if not target.is_gpu:
+        preallocate_lists(graph)
+    graph = _unbind(sweep(graph))
     carry_recurrences(graph)
     split_loops(graph, sizes)
+    graph = drop_needless_checks(graph)
     separate_fills(graph, sizes)
     read_only = {value for position, value in enumerate(graph.inputs) if position not in donated}
     tidy_writes(sweep(graph), sizes, read_only, [graph.inputs[position] for position in partial])
@@ -121,6 +128,15 @@ def _count_first(b: Rewriter, node: Node) -> Value:
     del node.attrs["defines"]
     b.graph.nodes.append(node)
     return node.output
+
+
+def _scan_whole_rows(b: Rewriter, node: Node) -> Value | None:
+    """Joins the axes after that of a scan, so that the vector lanes have one long row to go along."""
+    (x,), axis = node.inputs, node.attrs["axis"]
+    if x.ndim - axis < 3 or reductions.memory_order(x) != sorted(reductions.memory_order(x)):
+        return None
+    rows = b.reshape(x, (*x.shape[: axis + 1], dims.product(x.shape[axis + 1 :])))
+    return b.reshape(b.emit(node.op, rows, axis=axis), x.shape)
 
 
 def _accumulate_halves_in_float32(b: Rewriter, node: Node) -> Value | None:

@@ -236,12 +236,12 @@ class _Composer:
         return self._at("store", result.dtype, target, index, element, detail=mode)
 
     def _element(self, value: Value, index: Index) -> _Recipe:
+        if value.constant is not None and value.size == 1:
+            return self._term("constant", value.dtype, detail=value.constant.flat[0])
         if buffer := self._stored.get(value):
             return self._at("load", value.dtype, buffer, index)
         node = value.node
         assert node
-        if node.op == "constant":
-            return self._term("constant", value.dtype, detail=node.attrs["value"][()])
         if node.op == "new_stack":
             # Only an array without elements is read from an empty stack.
             return self._term("constant", value.dtype, detail=value.dtype.type(0))

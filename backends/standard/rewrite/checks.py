@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tracer.backends.standard.rewrite.context import Context, Rules, unbroadcast
-from tracer.backends.standard.rewrite.ranges import COMPARISONS, Range, demands
+from tracer.backends.standard.rewrite.context import Context, Rules
 from tracer.ir import dims
 from tracer.ir.dims import Dim
 from tracer.ir.graph import BOOL, Node, Value
+from tracer.ir.passes.ranges import COMPARISONS, Range, demands, drop_decided_condition
 
 RULES = Rules()
 # How many earlier nodes are searched for checks, and how many of those are asked whether they imply a new one.
@@ -25,16 +25,7 @@ def decide_by_ranges(b: Context, node: Node) -> Value | None:
     return b.broadcast_to(b.constant(known == (1, 1)), node.output.shape)
 
 
-@RULES.on("bitwise_and", "bitwise_or", "where")
-def drop_decided_condition(b: Context, node: Node) -> Value | None:
-    """One of its conditions is the same everywhere."""
-    for position, x in enumerate(node.inputs[: 1 if node.op == "where" else 2]):
-        if x.dtype == BOOL and (known := unbroadcast(x).constant) is not None and known.size == 1:
-            if node.op == "where":
-                return b.broadcast_to(node.inputs[1 if known else 2], node.output.shape)
-            is_neutral = bool(known) == (node.op == "bitwise_and")
-            return b.broadcast_to(node.inputs[1 - position] if is_neutral else x, node.output.shape)
-    return None
+RULES.on("bitwise_and", "bitwise_or", "where")(drop_decided_condition)
 
 
 @RULES.on("isnan")

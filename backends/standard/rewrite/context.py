@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracer.backends.kernels.costs import Sizes
-from tracer.backends.standard.rewrite.ranges import Ranges
 from tracer.backends.standard.rewrite.zeros import signs_read
 from tracer.ir.dims import Shape
 from tracer.ir.graph import Graph, Node, Value
 from tracer.ir.passes.engine import Rewriter, RuleTable
+from tracer.ir.passes.ranges import Ranges
 
 # A guess of a size. It steers speed, never results.
 typical = Sizes({})

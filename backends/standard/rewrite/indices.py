@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tracer.backends.standard.rewrite.context import long_axes, unit_reshape
-from tracer.backends.standard.rewrite.ranges import as_size
 from tracer.ir import dims
 from tracer.ir.builder import Builder
 from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import INT64, Value
+from tracer.ir.passes.ranges import as_size
 
 _DEEPEST, _LARGEST_STEP = 12, 2**31
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tracer.backends.standard.rewrite.ranges import as_size
 from tracer.ir import dims
 from tracer.ir.dims import Call, Dim, Expr, Factor, Symbol
 from tracer.ir.graph import Graph, IRError, Node, Value
 from tracer.ir.passes.engine import Rewrite, Rules, record, rewrite
+from tracer.ir.passes.ranges import as_size
 from tracer.ir.verifier import verify
 
 _CALLS = {"//": lambda a, b: a // b, "min": dims.minimum, "max": dims.maximum}
