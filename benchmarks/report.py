@@ -92,7 +92,8 @@ def lead(timings: Timings, programs: Sequence[str], ours: str = "tracer") -> str
     if not ratios:
         return ""
     least = ", ".join(f"{name} {ratios[name]:.2f}x" for name in sorted(ratios, key=ratios.__getitem__)[:_SHOWN])
-    return f"Speed-up over the best of NumPy and the peers: {_mean([*ratios.values()])} in {len(ratios)} programs. Least: {least}."
+    mean = _mean([*ratios.values()])
+    return f"Speed-up over the best of NumPy and the peers: {mean} in {len(ratios)} programs. Least: {least}."
 
 
 def distances(timings: dict[str, Timing], limits: Mapping[str, tuple[float, float | None]]) -> str:

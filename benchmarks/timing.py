@@ -77,8 +77,8 @@ def _arrays(items: list[Any]) -> Iterator[np.ndarray]:
     for item in items:
         if isinstance(item, list) and not all(isinstance(x, float) for x in item):
             yield from _arrays(item)
-        elif isinstance(item, np.random.Generator):
-            yield copy.deepcopy(item).integers(1 << 62, size=1)
+        elif isinstance(item, np.random.Generator | np.random.RandomState):
+            yield copy.deepcopy(item).random(1)
         elif isinstance(item, everyday.Meter):
             yield np.asarray(item.reading)
         elif item is not None:

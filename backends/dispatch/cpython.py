@@ -145,13 +145,6 @@ def python_api(name: str, result: Any, *parameters: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
-def numpy_api() -> Any:
-    """NumPy's table of C functions, which only ever grows (__multiarray_api.h)."""
-    from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found, unused-ignore]
-
-    return opened(_ARRAY_API, None)
-
-
 opened = python_api("PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p)
 _new_builtin = python_api("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
 

@@ -34,6 +34,8 @@ class Binary(NamedTuple):
     callbacks: list[Node]
     draws: list[Node]
     products: set[DType]
+    # The functions of NumPy that the code calls, by name.
+    entries: set[str]
     # Whether a run that fails may have written to its arguments.
     writes_for_good: bool
 
@@ -68,6 +70,7 @@ def assembled(program: Program, code: Code) -> Binary:
         code.callbacks,
         code.draws,
         code.products,
+        code.entries,
         bool(program.donation.outputs) and not program.donation.may_fail,
     )
 

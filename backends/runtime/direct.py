@@ -25,6 +25,7 @@ from tracer.backends.numbers import Numbers
 from tracer.ir import dims
 from tracer.ir.dims import Symbol
 from tracer.ir.graph import BOOL, FLOAT64, INT64, DType
+from tracer.ir.primitives.native import numpy_api
 
 # In the units of `costs`: the most work that is entered directly, and the most for which the GIL is kept.
 _MOST_WORK, _MOST_WORK_WITH_THE_GIL = 1 << 19, 1 << 13
@@ -295,7 +296,7 @@ class Entrances:
         self._builtins, self._api = cpython.Builtins(code, "enter", cpython.POSITIONAL), type(api)(*api)
         for function in _TENSOR_FUNCTIONS:
             self._api[function] = code.address(function.name)
-        self._numpy = [id(np.ndarray), *map(cpython.numpy_api().__getitem__, (_NEW_FROM_DESCRIPTOR, _ZEROS, _SCALAR))]
+        self._numpy = [id(np.ndarray), *map(numpy_api().__getitem__, (_NEW_FROM_DESCRIPTOR, _ZEROS, _SCALAR))]
 
     def make(
         self,

@@ -14,11 +14,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from tracer.backends.dispatch.cpython import numpy_api, opened, python_api
+from tracer.backends.dispatch.cpython import opened, python_api
 from tracer.backends.kernels.cpu.abi import word
 from tracer.backends.kernels.llvm.builder import I64, PTR, VOID, Module, Reg, Type, Variable
 from tracer.backends.kernels.llvm.jit import MachineCode
 from tracer.ir.graph import Array, DType
+from tracer.ir.primitives.native import numpy_api
 
 SMALLEST_KEPT_BYTES = 1 << 20
 _BUDGET_BYTES, _MOST_BLOCKS = 256 << 20, 16

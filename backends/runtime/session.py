@@ -18,6 +18,7 @@ from tracer.backends.forking import NATIVE
 from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.cpu.abi import Api, Services, element_type, failed_check
 from tracer.backends.kernels.cpu.operators import Code
+from tracer.backends.kernels.cpu.routines import entries
 from tracer.backends.kernels.cpu.tactics import CpuTactics
 from tracer.backends.kernels.llvm import jit
 from tracer.backends.kernels.llvm.jit import MachineCode, host_target
@@ -75,7 +76,9 @@ class Session:
         self.binary, self._library, self._glue = binary, library(), library().launcher
         self._services = (ctypes.c_void_p * Services.SIZE)()
         with NATIVE.lock:
-            self._code = MachineCode(binary.code, variables=linked)
+            self._code = MachineCode(
+                binary.code, variables={x: entries.find(x) for x in binary.entries} | {**(linked or {})}
+            )
             self._session = self._load(binary, self._code)
         count = len(binary.tensors)
         self._names = (ctypes.c_char_p * count)(*(name.encode() for name, _ in binary.tensors))

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
+from tracer.backends.kernels.cpu.routines.sorts import SHORTEST_RANKED
 from tracer.ir.graph import Array
 
-_SHORTEST, _SAMPLES, _SHORTEST_MEAN_RUN = 4096, 512, 4
+_SAMPLES, _SHORTEST_MEAN_RUN = 512, 4
 # NumPy's own is a radix sort up to this many bytes.
 _WIDEST_BY_RADIX = 2
 
 
 def write_stable_order(x: Array, out: Array, *, axis: int, kind: str = "stable") -> None:
-    if x.ndim > 1 or len(x) < _SHORTEST or x.itemsize <= _WIDEST_BY_RADIX or _has_long_runs(x):
+    if x.ndim > 1 or len(x) < SHORTEST_RANKED or x.itemsize <= _WIDEST_BY_RADIX or _has_long_runs(x):
         out[...] = x.argsort(axis, "stable")
         return
     bits = (len(x) - 1).bit_length()

@@ -48,13 +48,15 @@ def _(
     shapes: tuple[Shape, ...],
     draw: str = "",
     generator: int = 0,
+    gufunc: str = "",
     borrows: int = 0,
     is_effect: int = 0,
 ) -> list[TensorType]:
     """Hands arrays to entry `slot` of a table of Python functions that whoever runs the graph supplies.
 
     With `draw`, the function is that method of the NumPy generator that entry `generator` returns, and the operands
-    are its parameters and then its sizes. A back end may make such a draw itself. With `borrows`, it neither
+    are its parameters and then its sizes. A back end may make such a draw itself. With `gufunc`, the function gives
+    what that loop of `np.linalg` does on finite operands, so a back end may call the loop. With `borrows`, it neither
     keeps nor changes its operands, which then need no copies. It is then taken to be pure, unless `is_effect`.
     """
     return [TensorType(dtype, shape) for dtype, shape in zip(dtypes, shapes, strict=True)]

@@ -54,8 +54,19 @@ def loop_entry(name: str, dtypes: tuple[DType, ...]) -> tuple[int, int | None]:
     """The address of a ufunc's loop `(pointers, count, strides, data)`, and the `data` that it takes."""
     found = find_loop(name, dtypes)
     assert found
-    fields = _UfuncFields.from_address(id(special_ufunc(name)) + object.__basicsize__)
-    return fields.functions[found[0]], fields.data[found[0]] if fields.data else None
+    return ufunc_loop(special_ufunc(name), found[0])
+
+
+def ufunc_loop(ufunc: object, position: int) -> tuple[int, int | None]:
+    fields = _UfuncFields.from_address(id(ufunc) + object.__basicsize__)
+    return fields.functions[position], fields.data[position] if fields.data else None
+
+
+def numpy_api() -> Any:
+    """NumPy's table of C functions, which only ever grows (__multiarray_api.h)."""
+    from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found, unused-ignore]
+
+    return ctypes.cast(_capsule_pointer(_ARRAY_API, None), ctypes.POINTER(ctypes.c_size_t))
 
 
 def may_raise(name: str) -> bool:

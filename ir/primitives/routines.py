@@ -147,6 +147,18 @@ class Decomposition:
         return [*(np.linalg.eigh(a) if self.name == "eigh" else np.linalg.svd(a, self.is_full)), np.array(True)]
 
 
+@dataclasses.dataclass(frozen=True)
+class Gufunc:
+    """The host function of a `callback` whose float64 operands and results are those of a loop of `np.linalg`."""
+
+    name: str
+    function: Callable[..., Any]
+
+    def __call__(self, *operands: Array) -> list[Array]:
+        results = self.function(*operands)
+        return list(results) if isinstance(results, tuple) else [results]
+
+
 def rotated_size(rows: Dim, columns: Dim) -> int | None:
     """The size of the side along which a file decomposes such a matrix, if it can."""
     return min((size for size in (rows, columns) if isinstance(size, int) and size <= MOST_ROTATED), default=None)

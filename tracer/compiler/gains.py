@@ -16,7 +16,7 @@ from tracer.frontend.recording.recording import Recording
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
 from tracer.ir.graph import Graph, Node, Value
-from tracer.ir.primitives import LOOPS, VIEWS, family
+from tracer.ir.primitives import LOOPS, ROUTINES, VIEWS, family
 
 # What the call of a piece costs, with each of its inputs. Tests set `CALL` to 0, and then every piece is compiled.
 CALL, _INPUT = 15.0, 1.0
@@ -27,6 +27,8 @@ _WITH_CALLBACKS, _GUARD, _USUAL_GUARDS = 15.0, 0.02, 96
 # What Python takes for a call, for a node on numbers, for a function such as `exp` of one, for a node on arrays, and
 # for each of their bytes.
 _PYTHON_CALL, _ON_NUMBERS, _OF_A_NUMBER, _ON_ARRAYS, _BYTE = 0.1, 0.03, 0.1, 0.5, 0.00005
+# What NumPy takes beyond generated code for a sort or a factorization, and for each byte of a random draw.
+_AROUND_A_ROUTINE, _DRAWN_BYTE = 1.0, 0.0002
 # For a size or a count of steps that the data decide.
 # A `while` inside another loop of a piece is taken to be short.
 _UNKNOWN_SIZE, _INNER_STEPS, _VAST = 1000, 8, 10**5
@@ -117,8 +119,10 @@ class Estimate:
         return costs
 
     def _cost(self, node: Node, unknown_steps: int) -> float:
-        if node.op in _FREE or "draw" in node.attrs:
-            return _ON_ARRAYS * ("draw" in node.attrs)
+        if node.op in _FREE:
+            return 0
+        if "draw" in node.attrs:
+            return _ON_ARRAYS + _DRAWN_BYTE * self._bytes(node.output)
         if node.op in LOOPS:
             steps = self._size(node.attrs["count"]) if node.op == "for" else unknown_steps
             return steps * self._total(node.regions[0], _INNER_STEPS if self.trace.is_piece else _UNKNOWN_SIZE)
@@ -132,6 +136,8 @@ class Estimate:
         moving = _BYTE * max(map(self._bytes, touched), default=0)
         if node.op == "callback" and node.attrs["slot"] in self.trace.effects.lasting:
             return -_CALLBACK - _LANDED_ITEM * self._written_items
+        if "gufunc" in node.attrs or (node.op in ROUTINES and node.id not in self.routines):
+            return _AROUND_A_ROUTINE + moving
         if self._calls_python(node):
             return -_CALLBACK - moving * (node.op == "callback" and not node.attrs.get("borrows"))
         if all(self._bytes(x) == x.dtype.itemsize for x in touched):

@@ -140,7 +140,7 @@ def _item(node: Node, regions: Path, groups: Path) -> Item:
     if node.op == "size":
         return item._replace(role="constant", detail=clipped(str(node.attrs["dim"])))
     detail = ", ".join(f"{name}={_attribute(attr)}" for name, attr in node.attrs.items())
-    if node.op == "callback" and "draw" not in node.attrs:
+    if node.op == "callback" and {"draw", "gufunc"}.isdisjoint(node.attrs):
         item = item._replace(name=node.attrs["what"], python=IN_PYTHON)
     return item._replace(detail=clipped(detail), content=hash(detail))
 

@@ -20,7 +20,7 @@ from tracer.backends.kernels.llvm.builder import Reg, Type, Variable
 from tracer.backends.kernels.llvm.conversions import register_type
 from tracer.backends.kernels.llvm.memory import Place, integer
 from tracer.backends.kernels.schedule.independence import dependence, inner_symbols, private_buffers
-from tracer.backends.kernels.schedule.program import Action, Allocate, Statement, flattened
+from tracer.backends.kernels.schedule.program import Action, Allocate, GeneratedRoutine, Statement, flattened
 from tracer.backends.kernels.schedule.terms import Address, Buffer, Nest, Term
 from tracer.ir import dims
 from tracer.ir.dims import Symbol
@@ -46,7 +46,8 @@ def _is_scalar_code(statement: Statement, private: set[Buffer]) -> bool:
         return _is_tiny(statement.buffer.size) and not statement.buffer.is_stack
     if isinstance(statement, Action):
         node = statement.node
-        return dims.never_divides_by_zero(node.attrs["count"]) if node.op == "for" else node.op != "special"
+        is_a_call = node.op == "special" or isinstance(statement, GeneratedRoutine)
+        return dims.never_divides_by_zero(node.attrs["count"]) if node.op == "for" else not is_a_call
     if not isinstance(statement, Nest) or not _is_tiny(dims.product(map(indexing.extent, statement.variables))):
         return False
     for term in statement.terms:

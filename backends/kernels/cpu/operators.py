@@ -18,6 +18,7 @@ from tracer.backends.kernels.cpu.journals import Journals
 from tracer.backends.kernels.cpu.lockstep import Lockstep, lane_count
 from tracer.backends.kernels.cpu.loops import NestEmitter
 from tracer.backends.kernels.cpu.python_calls import PythonCalls, if_python_raised, was_interrupted
+from tracer.backends.kernels.cpu.routines import linalg, sorts
 from tracer.backends.kernels.cpu.scripts import Handler, Script
 from tracer.backends.kernels.cpu.tasks import Closure, Tasks, let_threads_rest
 from tracer.backends.kernels.cpu.tuning import Tuning
@@ -77,6 +78,8 @@ class Code:
         self.draws: list[Node] = []
         # The variables that the code declares external, by name.
         self.linked: dict[str, object] = {}
+        # The names of the functions of NumPy that it calls.
+        self.entries: set[str] = set()
         self.products: set[DType] = set()
         self.marked: list[Nest | Action | Product] | None = [] if marks else None
         self.notes: dict[Node, LoopNote] = defaultdict(LoopNote)
@@ -104,6 +107,10 @@ class Code:
             return products.work(statement, self.sizes)
         if isinstance(statement, Transform):
             return lines.work(statement, self.sizes)
+        if isinstance(statement, sorts.Sort):
+            return sorts.work(statement, self.sizes)
+        if isinstance(statement, linalg.Factorization):
+            return linalg.work(statement, self.sizes)
         if not isinstance(statement, Action):
             return 0
         node = statement.node
@@ -242,6 +249,11 @@ class _Emitter:
             if fn.module.target.has_python:
                 with fn.when(is_nonfinite, rarely=True):
                     self._python.call(action)
+        elif isinstance(action, sorts.Sort):
+            sorts.compute(action, frame, self._tasks, self._code.sizes, self._code.entries)
+        elif isinstance(action, linalg.Factorization):
+            with fn.when(linalg.compute(action, frame, self._code.entries), rarely=True):
+                self._python.call(action)
         elif node.op in CALLS_PYTHON:
             self._python.call(action)
         elif node.op in NATIVE:

@@ -11,7 +11,7 @@ Here `j` starts at 0 and grows by small steps, so it neither counts from the end
 from __future__ import annotations
 
 from tracer.ir import dims
-from tracer.ir.graph import BOOL, INT64, Graph, Node, TensorType, Value
+from tracer.ir.graph import BOOL, Graph, Node, Value
 from tracer.ir.passes.analysis import carried_values
 from tracer.ir.passes.builtin.folding import drop_passing_check
 from tracer.ir.passes.engine import Rewriter, Rules, rewrite
@@ -56,9 +56,9 @@ def _sweeps_an_axis(loop: Node, ranges: Ranges) -> bool:
     indices = {_unwrapped(node.inputs[0]) for node in binds}
     for x in carried_values(loop):
         move = x.next.made_by("add", "subtract")
-        if move and move.inputs[0] is x.current and x.next.type == TensorType(INT64) and indices & {x.current, x.next}:
-            if (step := ranges[move.inputs[1]]) and (dims.proves(step.low, 1) or dims.proves(-1, step.high)):
-                return True
+        step = move and move.inputs[0] is x.current and indices & {x.current, x.next} and ranges[move.inputs[1]]
+        if step and (dims.proves(step.low, 1) or dims.proves(-1, step.high)):
+            return True
     return False
 
 

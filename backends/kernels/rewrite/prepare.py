@@ -8,7 +8,7 @@ import numpy as np
 
 from tracer.backends.kernels import indexing
 from tracer.backends.kernels.costs import Sizes
-from tracer.backends.kernels.rewrite import many_axes, products, reductions, small_routines
+from tracer.backends.kernels.rewrite import many_axes, products, reductions, small_routines, sorts
 from tracer.backends.kernels.rewrite.appends import preallocate_lists
 from tracer.backends.kernels.rewrite.checks import drop_needless_checks
 from tracer.backends.kernels.rewrite.fission import split_loops
@@ -44,8 +44,12 @@ def prepare(graph: Graph, sizes: Sizes, target: Target, donated: Container[int],
     many_axes.add_rules(rules)
     reductions.add_rules(rules, sizes)
     small_routines.add_rules(rules, target.has_python)
+    if calls_numpy := target.has_python and not target.is_gpu:
+        sorts.add_rules(rules)
     products.add_rules(rules, sizes, target)
     graph = stop_searches_early(expand_windows(unroll_accumulations(graph, sizes, target), sizes), sizes)
+    if calls_numpy:
+        sorts.note_ranks(graph)
     graph = rewrite(graph, rules)
     if not target.is_gpu:
         preallocate_lists(graph)

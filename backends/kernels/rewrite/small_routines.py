@@ -52,7 +52,7 @@ def _comparisons(count: int) -> Iterator[tuple[int, int]]:
 
 
 def _sort_by_network(b: Rewriter, node: Node) -> Value | None:
-    (x,), axis = node.inputs, node.attrs["axis"]
+    x, axis = node.inputs[0], node.attrs["axis"]
     count, is_float = x.shape[axis], x.dtype.kind == "f"
     # Zeros of both signs would show that a network is not stable.
     if (

@@ -62,7 +62,7 @@ def describe(statement: Nest | Action | Product, program: Program) -> tuple[Sour
         lanes = f"{note.lanes} at a time, " * (note.lanes > 1)
         return node.source, f"a loop of {node.attrs['count']} steps, {lanes}{threads}"
     if isinstance(statement, GeneratedRoutine):
-        return node.source, f"{node.op}, by generated code"
+        return node.source, f"{node.attrs.get('what', node.op)}, by generated code"
     if enters_python(statement):
         return node.source, f"{node.attrs.get('what', node.op)}, by a call into Python"
     names = {"while": "a loop that ends on a condition", "cond": "a branch", "assert": "a check", "bind": "a size"}

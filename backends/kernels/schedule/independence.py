@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from tracer.backends.kernels import indexing
-from tracer.backends.kernels.schedule.fusion import CALLS_PYTHON
 from tracer.backends.kernels.schedule.program import (
     Action,
     Product,
@@ -16,6 +15,7 @@ from tracer.backends.kernels.schedule.program import (
     allocated_in,
     buffers_of,
     flattened,
+    may_call_python,
 )
 from tracer.backends.kernels.schedule.terms import Address, Buffer, Nest
 from tracer.ir import dims
@@ -61,8 +61,10 @@ def inner_symbols(loop: Action) -> set[Symbol]:
 def dependence(loop: Action) -> str | None:
     """The reason why the steps of a `for` have to run in order, or None if they are independent."""
     statements = list(flattened(loop.blocks[0]))
-    for node in (statement.node for statement in statements if isinstance(statement, Action)):
-        if node.op in (*CALLS_PYTHON, "matmul", "lapack") or (node.op == "special" and may_raise(node.attrs["what"])):
+    for action in (statement for statement in statements if isinstance(statement, Action)):
+        node = action.node
+        may_fail = node.op == "special" and may_raise(node.attrs["what"])
+        if node.op in ("matmul", "lapack") or may_call_python(action) or may_fail:
             return (
                 "its matrix product takes the threads"
                 if node.op == "matmul"

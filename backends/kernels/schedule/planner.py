@@ -25,6 +25,7 @@ from tracer.backends.kernels.schedule.program import (
     Swap,
     buffers_of,
     flattened,
+    may_call_python,
     symbols_of,
 )
 from tracer.backends.kernels.schedule.saving import save_before_writes
@@ -119,7 +120,8 @@ class _Planner:
         self._close(block)
         self._connect(outputs)
         symbols = dims.symbols(*(dim for buffer in inputs for dim in (*buffer.shape, *buffer.strides)))
-        hosts = [] if fusion.CALLS_PYTHON.isdisjoint(graph.op_counts()) else [HOSTS]
+        statements = (x for step in self._steps if isinstance(step, Kernel) for x in flattened(step.block))
+        hosts = [HOSTS] if any(map(may_call_python, statements)) else []
         parameters = [*sorted(symbols, key=str), *hosts]
         return Program(self._steps, inputs, constants, outputs, parameters, self._summary, donation)
 

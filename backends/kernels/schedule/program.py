@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from tracer.backends.kernels.schedule.fusion import Stage
+from tracer.backends.kernels.schedule.fusion import CALLS_PYTHON, Stage
 from tracer.backends.kernels.schedule.terms import Buffer, Nest
 from tracer.backends.stores import Donation
 from tracer.ir import dims
@@ -37,6 +37,9 @@ class Action:
 
 class GeneratedRoutine(Action):
     """A routine, such as an FFT, for which the target has code of its own in place of a call into Python."""
+
+    # Whether it leaves unusual operands to Python.
+    may_call_python = True
 
 
 @dataclass(eq=False)
@@ -95,6 +98,12 @@ def flattened(block: Sequence[Statement]) -> Iterator[Statement]:
         yield (statement := pending.pop())
         if isinstance(statement, Action):
             pending += [inner for body in reversed(statement.blocks) for inner in reversed(body)]
+
+
+def may_call_python(statement: Statement) -> bool:
+    if isinstance(statement, GeneratedRoutine):
+        return statement.may_call_python
+    return isinstance(statement, Action) and statement.node.op in CALLS_PYTHON
 
 
 def allocated_in(block: Sequence[Statement]) -> set[Buffer]:

@@ -42,6 +42,7 @@ from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import BOOL, INT64, DType, Graph, Source, TensorType, Value
 from tracer.ir.primitives import VIEWS, family
+from tracer.ir.primitives.routines import Gufunc
 
 # The attributes of a callback that gets the graph's own memory, and copies only the arrays that it needs.
 _BORROWING = {"borrows": 1, "is_effect": 1}
@@ -389,7 +390,8 @@ class Effects:
     ) -> Sequence[Value]:
         renderer = self._copying_renderer()
         call = f"{renderer.code(function)}({', '.join(map(renderer.value, operands))})"
-        results = self._results(renderer, call, what, [type[:2] for type in types], borrows=1)
+        loop = {"gufunc": function.name} if isinstance(function, Gufunc) else {}
+        results = self._results(renderer, call, what, [type[:2] for type in types], borrows=1, **loop)
         for position, result in enumerate(results):
             self._trace.samples[result] = functools.partial(_sample_of, self._trace, function, operands, position)
         return results

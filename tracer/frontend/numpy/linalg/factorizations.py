@@ -15,16 +15,19 @@ from tracer.frontend.core.dispatch import NoLowering, StandIn, call, implements
 from tracer.frontend.core.refusals import Deoptimize
 from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import ArrayLike, Flag, Operand
-from tracer.frontend.core.values import Tensor, Traced, TracedArray, TracedNumber, result
+from tracer.frontend.core.values import Tensor, Traced, TracedArray, TracedNumber, from_dim, new_array, result
 from tracer.frontend.numpy.basics.broadcasting import broadcast_shapes, spread, spread_from
+from tracer.frontend.numpy.basics.folds import either
 from tracer.frontend.numpy.basics.operands import NOT_GIVEN, array, as_dtype, tensor
 from tracer.frontend.numpy.basics.outputs import c_order_if
-from tracer.frontend.numpy.basics.routines import counted, listed, run_routine, trimmed
+from tracer.frontend.numpy.basics.routines import counted, is_exported, listed, run_routine, trimmed
 from tracer.frontend.numpy.linalg import spectra
 from tracer.frontend.numpy.linalg.cofactors import determinant
 from tracer.ir.dims import Dim, Shape
-from tracer.ir.graph import BOOL, FLOAT64, INT64, Array, DType, Value
+from tracer.ir.graph import BOOL, FLOAT64, INT64, Array, DType, TensorType, Value
+from tracer.ir.primitives.routines import Gufunc
 
+_EPSILON = float(np.finfo(FLOAT64).eps)
 _SLOGDET_RESULT = type(np.linalg.slogdet(np.empty((0, 0))))
 
 
@@ -65,8 +68,18 @@ def _lapack(
     return _packed(model, [result(value, c_order_if(value, *operands)) for value in values])
 
 
+def _by_gufunc(name: str, function: Callable[..., Any], x: Tensor, shapes: Sequence[Shape], **options: object) -> Any:
+    """As `_lapack`, for a function that only runs NumPy's loop `name` in float64. Kernels call that loop themselves."""
+    if x.dtype.kind == "c":
+        return _lapack(function, [x], shapes, **options)
+    model = _model(bound := functools.partial(function, **options), [x])
+    types = [TensorType(FLOAT64, shape) for shape in shapes]
+    values = current().routine(Gufunc(name, bound), [tensor(x, FLOAT64).value], types, function.__name__)
+    return _like(model, [*map(new_array, values)], x)
+
+
 def _like(model: object, parts: Sequence[Tensor], *operands: Tensor) -> Any:
-    """What a file computes in place of a routine, with the dtypes and the tuple of NumPy's `model`."""
+    """What was computed in place of a routine, with the dtypes and the tuple of NumPy's `model`."""
     values = [current().astype(x.value, dtype) for x, (dtype, _) in zip(parts, _types(model, [()] * len(parts)))]
     return _packed(model, [result(value, c_order_if(value, *operands)) for value in values])
 
@@ -211,12 +224,16 @@ def _cond(x: ArrayLike, p: Operand | str | None = None) -> Any:
     return _lapack(np.linalg.cond, [x], [x.dims[:-2]], p=order)
 
 
+def _triangle(UPLO: str) -> str:
+    return "lo" if UPLO in ("L", "l") else "up"
+
+
 @implements(np.linalg.eigh)
 def _eigh(a: ArrayLike, UPLO: str = "L") -> Any:
     x = square(a)
     if spectra.is_for_file("eigh", x):
         return _like(_model(functools.partial(np.linalg.eigh, UPLO=UPLO), [x]), spectra.eigh(x, UPLO), x)
-    return _lapack(np.linalg.eigh, [x], [x.dims[:-1], x.dims], UPLO=UPLO)
+    return _by_gufunc(f"eigh_{_triangle(UPLO)}", np.linalg.eigh, x, [x.dims[:-1], x.dims], UPLO=UPLO)
 
 
 @implements(np.linalg.eigvalsh)
@@ -224,7 +241,7 @@ def _eigvalsh(a: ArrayLike, UPLO: str = "L") -> Any:
     x = square(a)
     if spectra.is_for_file("eigvalsh", x):
         return _like(_model(functools.partial(np.linalg.eigvalsh, UPLO=UPLO), [x]), spectra.eigh(x, UPLO)[:1], x)
-    return _lapack(np.linalg.eigvalsh, [x], [x.dims[:-1]], UPLO=UPLO)
+    return _by_gufunc(f"eigvalsh_{_triangle(UPLO)}", np.linalg.eigvalsh, x, [x.dims[:-1]], UPLO=UPLO)
 
 
 def _eigen(function: Callable[..., Any], a: ArrayLike) -> Any:
@@ -279,7 +296,10 @@ def svd(a: ArrayLike, full_matrices: Flag = True, compute_uv: Flag = True, hermi
         model = _model(functools.partial(np.linalg.svd, **options), [x])
         factors = spectra.svd(x, full and vectors, bool(hermitian))
         return _like(model, factors if vectors else factors[1:2], x)
-    return _lapack(np.linalg.svd, [x], shapes if vectors else shapes[1:2], **options)
+    if hermitian:
+        return _lapack(np.linalg.svd, [x], shapes if vectors else shapes[1:2], **options)
+    name = "svd" if not vectors else "svd_f" if full else "svd_s"
+    return _by_gufunc(name, np.linalg.svd, x, shapes if vectors else shapes[1:2], **options)
 
 
 implements(np.linalg.svdvals)(lambda x, /: svd(x, compute_uv=False))
@@ -299,6 +319,20 @@ def _least_squares(
     return [result(solution, None if columns else ()), trimmed(residuals, count), *map(result, others)]
 
 
+def _with_all_residuals(a: Array, b: Array, rcond: Array) -> tuple[Any, ...]:
+    solution, residuals, rank, values = np.linalg.lstsq(a, b, float(rcond))
+    return solution, np.resize(residuals, b.shape[1]), rank, values
+
+
+def _real_least_squares(x: Tensor, y: Tensor, rcond: Tensor) -> list[TracedArray]:
+    """The results of NumPy's loop, in float64 and for a matrix `y`. The residuals may mean nothing."""
+    (rows, n), count = x.dims, y.dims[1]
+    shapes = [(n, count), (count,), (), (sizes.minimum(n, rows),)]
+    types = [TensorType(np.dtype(np.int32) if not shape else FLOAT64, shape) for shape in shapes]
+    operands = [tensor(z, FLOAT64).value for z in (x, y, rcond)]
+    return [*map(new_array, current().routine(Gufunc("lstsq", _with_all_residuals), operands, types, "lstsq"))]
+
+
 @implements(np.linalg.lstsq)
 def _lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None) -> Any:
     x, y = array(a), array(b)
@@ -307,7 +341,27 @@ def _lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None) -> Any:
     sizes.require_equal(x.dims[0], y.dims[0], LinAlgError("Incompatible dimensions"))
     if spectra.is_for_file("lstsq", *operands):
         return _like(model, spectra.lstsq(*operands), *operands)
-    return tuple(_least_squares("lstsq", np.linalg.lstsq, model, operands, x.dims[1]))
+    if any(z.dtype.kind == "c" for z in operands) or any(z.ndim for z in operands[2:]):
+        return tuple(_least_squares("lstsq", np.linalg.lstsq, model, operands, x.dims[1]))
+    cutoff = tensor(_EPSILON * tensor(from_dim(sizes.maximum(*x.dims)), FLOAT64) if rcond is None else rcond)
+    solution, residuals, rank, values = _real_least_squares(x, right := y[:, None] if y.ndim == 1 else y, cutoff)
+    count = tensor((rank == x.shape[1]) & (rank < x.shape[0]), INT64) * right.shape[1]
+    solution = solution[:, 0] if y.ndim == 1 else solution
+    parts = [solution, trimmed(residuals.value, count.value), rank, values]
+    results = [current().astype(z.value, dtype) for z, (dtype, _) in zip(parts, _types(model, [()] * len(parts)))]
+    return result(results[0], None if y.ndim > 1 else ()), *map(result, results[1:])
+
+
+def _plain_fit(x: Tensor, y: Tensor, order: int, otherwise: Callable[[], Tensor]) -> Tensor:
+    """The coefficients of `np.polyfit`, by its own steps. A fit that lacks rank is left to `otherwise`, which warns."""
+    powers: Any = np.vander(tensor(x, FLOAT64) + 0.0, order)
+    # Row by row, as NumPy adds: an ill-conditioned fit would magnify any other rounding.
+    scale = np.sqrt((powers * powers).cumsum(0)[-1])
+    right = tensor(y, FLOAT64) + 0.0
+    cutoff = tensor(tensor(x.size, FLOAT64) * _EPSILON)
+    solution, _, rank, _ = _real_least_squares(powers / scale, right[:, None] if y.ndim == 1 else right, cutoff)
+    scaled = solution / scale[:, None]
+    return either(tensor(rank == order), lambda: scaled[:, 0] if y.ndim == 1 else scaled, otherwise)
 
 
 @implements(np.polyfit)
@@ -336,5 +390,11 @@ def _polyfit(
         cutoff = given["x"].size * np.finfo(np.result_type(given["x"].dtype, 0.0)).eps if rcond is None else rcond
         return (*_least_squares("polyfit", function, model, operands, degree + 1), cutoff)
     shapes = [(degree + 1, *columns), (degree + 1, degree + 1, *(columns and ((1,) if cov == "unscaled" else columns)))]
-    values = run_routine("polyfit", function, operands, *_types(model, shapes[: 1 + bool(cov)]))
+    in_python = functools.partial(run_routine, "polyfit", function, operands, *_types(model, shapes[: 1 + bool(cov)]))
+    is_plain = len(operands) == 2 and not cov and all(z.dtype in (FLOAT64, INT64) for z in operands)
+    points, heights = given["x"], given["y"]
+    if is_plain and not is_exported() and points.dims[0] == heights.dims[0] and sizes.surely(points.dims[0], 1):
+        fitted = _plain_fit(points, heights, degree + 1, lambda: new_array(in_python()[0]))
+        return result(fitted.value, None if columns else ())
+    values = in_python()
     return _packed(model, [result(value, None if columns else ()) for value in values])

@@ -23,7 +23,6 @@ from tracer.frontend.numpy.statistics.sorting import argsort, sort
 from tracer.ir import dims
 from tracer.ir.graph import FLOAT64, INT64, DType
 
-_LONGEST_SORTED = 64
 # Before 2.4, a Python number as the quantile takes the dtype of the data, and weights may sum to zero.
 _BEFORE_2_4 = np.lib.NumpyVersion(np.__version__) < "2.4.0.dev0"
 
@@ -53,15 +52,9 @@ def _median(
 
 def _plain_median(rows: TracedArray, dtype: DType) -> Tensor:
     """The median along the last axis, for real numbers in rows that are known not to be empty."""
-    count, half = rows.dims[-1], from_dim(rows.dims[-1] // 2)
-    if dims.proves(_LONGEST_SORTED, count):
-        ranked: Any = array(sort(rows), dtype)
-        low, last = ranked[..., from_dim((count - 1) // 2)], ranked[..., -1]
-    else:
-        # NumPy is much faster at one position than at several.
-        ranked = array(call(np.partition, rows, half), dtype)
-        low, last = ranked[..., : from_dim((count + 1) // 2)].max(-1), ranked[..., half:].max(-1)
-    middle = select(from_dim(count % 2) == 1, ranked[..., half], np.stack([low, ranked[..., half]]).mean(0))
+    count, ranked = rows.dims[-1], sort(rows)
+    low, high, last = (array(ranked[..., from_dim(n)], dtype) for n in ((count - 1) // 2, count // 2, count - 1))
+    middle = select(from_dim(count % 2) == 1, high, np.stack([low, high]).mean(0))
     return select(np.isnan(last), last, middle)
 
 
@@ -120,19 +113,29 @@ _INTERPOLATING: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def _at(ranked: TracedArray, index: Tensor, count: Tensor) -> Any:
-    """Picks from sorted rows. `index` has a row for each quantile, and is clamped to the first `count` values."""
-    return np.take_along_axis(ranked[None], np.maximum(np.minimum(tensor(index, INT64), count - 1), 0), -1)
+def _rank(index: Tensor, count: Tensor) -> Any:
+    return np.maximum(np.minimum(tensor(index, INT64), count - 1), 0)
+
+
+def _at(ranked: TracedArray, rank: Tensor) -> Any:
+    """Picks from sorted rows. `rank` has a row for each quantile."""
+    if any(size != 1 for size in rank.dims[1:]):
+        return np.take_along_axis(ranked[None], rank, -1)
+    # The same ranks in every row, which lets a back end select them without sorting.
+    picked = current().emit("gather", ranked.value, rank.value, axis=ranked.ndim - 1)
+    return np.moveaxis(new_array(current().reshape(picked, (*ranked.dims[:-1], rank.dims[0], 1))), -2, 0)
 
 
 def _for_counting(q: Tensor) -> Tensor:
     return tensor(q, FLOAT64) if q.dtype == np.float16 and not BEFORE_2_6 else q
 
 
-def _interpolated(ranked: TracedArray, count: Tensor, q: Tensor, method: str, is_weak: bool) -> Tensor:
+def _interpolated(values: TracedArray, count: Tensor, q: Tensor, method: str, is_weak: bool) -> tuple[Tensor, Any]:
+    """The quantiles, and the sorted rows."""
     place = _INTERPOLATING[method](count, _for_counting(q))
     below = np.floor(place)
-    low, high = _at(ranked, below, count), _at(ranked, below + 1, count)
+    ranks, ranked = (_rank(below, count), _rank(below + 1, count)), sort(values)
+    low, high = (_at(ranked, rank) for rank in ranks)
     # Past the ends both values are the same, and the weight decides only the sign of a zero, as in NumPy.
     weight = place - (select(place >= tensor(count - 1, q.dtype), -1, np.maximum(below, 0)) if BEFORE_2_6 else below)
     if method == "midpoint":
@@ -141,7 +144,8 @@ def _interpolated(ranked: TracedArray, count: Tensor, q: Tensor, method: str, is
         weight = 1 - tensor(weight == 0, q.dtype) * 0.5
     precision = ranked.dtype if is_weak and ranked.dtype.kind == "f" else q.dtype
     gap, weight = high - low, tensor(weight, q.dtype)
-    return select(weight >= 0.5, high - gap * tensor(1 - weight, precision), low + gap * tensor(weight, precision))
+    found = select(weight >= 0.5, high - gap * tensor(1 - weight, precision), low + gap * tensor(weight, precision))
+    return found, ranked
 
 
 def _spread_weights(weights: ArrayLike, x: TracedArray, axis: Axes) -> TracedArray:
@@ -223,13 +227,12 @@ def _quantile(
         ranked = call(np.take_along_axis, values, order, -1)
         shares = call(np.take_along_axis, _merged_last(_spread_weights(weights, x, axis), axes), order, -1)
         shares = select(ranked == ranked, shares, shares.dtype.type(0)) if skips_nans else shares
-        found = _at(ranked, _weighted_index(shares, count, rows), count)
+        found = _at(ranked, _rank(_weighted_index(shares, count, rows), count))
     elif method in _PICKING:
-        ranked = sort(values)
-        found = _at(ranked, _PICKING[method](count, _for_counting(rows)), count)
+        rank, ranked = _rank(_PICKING[method](count, _for_counting(rows)), count), sort(values)
+        found = _at(ranked, rank)
     else:
-        ranked = sort(values)
-        found = _interpolated(ranked, count, rows, method, bool(weak_type(q)))
+        found, ranked = _interpolated(values, count, rows, method, bool(weak_type(q)))
     is_single = fractions.ndim + values.ndim == 1
     # With weights, NumPy leaves a single result as an array.
     stays_array = weights is not None and is_single
