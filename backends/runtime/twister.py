@@ -18,15 +18,15 @@ from typing import Any
 from tracer.backends.forking import NATIVE
 from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Type, Variable
 from tracer.backends.kernels.llvm.jit import MachineCode, host_target
+from tracer.backends.runtime.bit_streams import TWISTER_WORDS, tempered, twist
 
 _DOUBLE = Type("double")
-_WORDS, _SHIFT = 624, 397
 
 
 class _Block(ctypes.Structure):
     """The state of the Mersenne Twister, as it follows the header of a `Random`."""
 
-    _fields_ = (("index", ctypes.c_int32), ("words", ctypes.c_uint32 * _WORDS))
+    _fields_ = (("index", ctypes.c_int32), ("words", ctypes.c_uint32 * TWISTER_WORDS))
 
 
 class _State(ctypes.Structure):
@@ -42,15 +42,11 @@ def _define_reserve(module: Module) -> Function:
     fn = module.define("reserve", VOID, [PTR])
     (state,), lock = fn.args, fn.call("PyGILState_Ensure", I32)
     source = state.load(PTR)
-    words = source.at(_Block.words.offset)
-    with fn.when(source.load(I32) >= _WORDS):
-        with fn.loop(0, _WORDS) as k:
-            here, following, far = (words.at(fn.binary("srem", k + n, _WORDS), "i32") for n in (0, 1, _SHIFT))
-            mixed = (here.load(I32) & -(2**31)) | (following.load(I32) & 2**31 - 1)
-            here.store(far.load(I32) ^ mixed.lshr(1) ^ (-(mixed & 1) & 0x9908B0DF - 2**32))
+    with fn.when(source.load(I32) >= TWISTER_WORDS):
+        twist(source.at(_Block.words.offset))
         source.store(fn.constant(0, I32))
     fn.call("memcpy", PTR, state.at(_State.block.offset), source, fn.constant(ctypes.sizeof(_Block)))
-    source.store(fn.constant(_WORDS, I32))
+    source.store(fn.constant(TWISTER_WORDS, I32))
     state.at(_State.is_reserved.offset).store(fn.constant(1))
     fn.call("PyGILState_Release", VOID, lock)
     fn.returns()
@@ -61,7 +57,7 @@ def _define_give_back(module: Module) -> None:
     fn = module.define("give_back", VOID, [PTR], exported=True)
     source, own = fn.args[0].load(PTR), fn.args[0].at(_State.block.offset)
     index = own.load(I32)
-    own.store(fn.constant(_WORDS, I32))
+    own.store(fn.constant(TWISTER_WORDS, I32))
     with fn.when(fn.call("memcmp", I32, source, own, fn.constant(ctypes.sizeof(_Block))).eq(0)):
         source.store(index)
     fn.returns()
@@ -70,15 +66,12 @@ def _define_give_back(module: Module) -> None:
 def _word(state: Reg) -> Reg:
     """The next 32 bits, as an int64."""
     fn, block = state.fn, state.at(_State.block.offset)
-    with fn.when(block.load(I32) >= _WORDS, rarely=True):
+    with fn.when(block.load(I32) >= TWISTER_WORDS, rarely=True):
         fn.call(fn.module.functions["reserve"], VOID, state)
     index = block.load(I32)
     block.store(index + 1)
-    y = block.at(_Block.words.offset).at(index.convert("zext", "i64"), "i32").load(I32).convert("zext", "i64")
-    y ^= y >> 11
-    y ^= (y << 7) & 0x9D2C5680
-    y ^= (y << 15) & 0xEFC60000
-    return y ^ (y >> 18)
+    y = block.at(_Block.words.offset).at(index.convert("zext", "i64"), "i32").load(I32)
+    return tempered(y).convert("zext", "i64")
 
 
 def _unit(state: Reg) -> Reg:
@@ -165,7 +158,7 @@ class Reservation:
     def __init__(self, generator: random.Random) -> None:
         self._generator: Any = generator
         self._state = _State(id(generator) + object.__basicsize__)
-        self._state.block.index, self.address = _WORDS, ctypes.addressof(self._state)
+        self._state.block.index, self.address = TWISTER_WORDS, ctypes.addressof(self._state)
         self._has_spare = False
 
     def open(self, name: str) -> None:

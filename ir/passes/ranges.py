@@ -319,6 +319,8 @@ class Ranges:
             return Range(0, (node.inputs[0] if node.inputs else result).size - 1)
         if op in ("argmax", "argmin", "argsort", "argpartition"):
             return _positions(node)
+        if op == "searchsorted":
+            return Range(0, node.inputs[0].size)
         if op == "new_stack":
             return _EMPTY
         self._chosen.pop(result, None)

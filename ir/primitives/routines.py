@@ -82,6 +82,25 @@ def _(x: Array, kth: Array, out: Array, *, axis: int) -> None:
         out[...] = x.argpartition(kth % x.shape[axis], axis)
 
 
+def _places(table: TensorType, keys: TensorType, *, side: str) -> list[TensorType]:
+    """Where each key belongs in a sorted vector. If that is not sorted, each result is any number up to its size."""
+    require(
+        len(table.shape) == 1 and table.dtype == keys.dtype and keys.dtype.kind != "c",
+        "it takes a real vector and its keys",
+    )
+    require(side in ("left", "right"), "the side is neither left nor right")
+    return [TensorType(INT64, keys.shape)]
+
+
+@_routine("searchsorted", _places)
+def _(table: Array, keys: Array, out: Array, *, side: str) -> None:
+    # A file is checked on tables that need not be sorted, so this takes the same steps as a file does.
+    out[...] = 0
+    for step in range(len(table).bit_length()):
+        entry = table[out + (half := ((len(table) >> step) + 1) // 2) - 1]
+        out += half * (~(entry >= keys) & (entry == entry) if side == "left" else (entry <= keys) | (keys != keys))
+
+
 def _per_matrix(a: TensorType) -> TensorType:
     is_square = len(a.shape) >= 2 and a.shape[-1] == a.shape[-2]
     require(a.dtype == FLOAT64 and is_square, "it takes square float64 matrices")

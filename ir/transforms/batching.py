@@ -150,6 +150,10 @@ class _Batcher:
     def _along_axes(self, node: Node, attrs: dict[str, Any]) -> Sequence[Value] | None:
         if node.op in ("partition", "argpartition"):
             return None
+        if node.op == "searchsorted":
+            table, keys = node.inputs
+            given = self.as_it_is(table).value, self.whole(keys).value
+            return None if table in self.batched else self._b.node(node.op, *given, **attrs).outputs
         attrs |= {"axis": attrs["axis"] + 1} if "axis" in attrs else {}
         attrs |= {"axes": tuple(axis + 1 for axis in attrs["axes"])} if "axes" in attrs else {}
         results = self._b.node(node.op, *(self.whole(x).value for x in node.inputs), **attrs).outputs

@@ -18,7 +18,7 @@ from tracer.backends.kernels.cpu.journals import Journals
 from tracer.backends.kernels.cpu.lockstep import Lockstep, lane_count
 from tracer.backends.kernels.cpu.loops import NestEmitter
 from tracer.backends.kernels.cpu.python_calls import PythonCalls, if_python_raised, was_interrupted
-from tracer.backends.kernels.cpu.routines import linalg, sorts
+from tracer.backends.kernels.cpu.routines import linalg, searches, sorts
 from tracer.backends.kernels.cpu.scripts import Handler, Script
 from tracer.backends.kernels.cpu.tasks import Closure, Tasks, let_threads_rest
 from tracer.backends.kernels.cpu.tuning import Tuning
@@ -109,6 +109,8 @@ class Code:
             return lines.work(statement, self.sizes)
         if isinstance(statement, sorts.Sort):
             return sorts.work(statement, self.sizes)
+        if isinstance(statement, searches.Search):
+            return searches.work(statement, self.sizes)
         if isinstance(statement, linalg.Factorization):
             return linalg.work(statement, self.sizes)
         if not isinstance(statement, Action):
@@ -251,6 +253,8 @@ class _Emitter:
                     self._python.call(action)
         elif isinstance(action, sorts.Sort):
             sorts.compute(action, frame, self._tasks, self._code.sizes, self._code.entries)
+        elif isinstance(action, searches.Search):
+            searches.compute(action, frame, self._tasks, self._code.sizes)
         elif isinstance(action, linalg.Factorization):
             with fn.when(linalg.compute(action, frame, self._code.entries), rarely=True):
                 self._python.call(action)

@@ -114,8 +114,13 @@ class PythonCalls:
         self._draws.append(action.node)
         *operands, result = action.operands
         function, parameters = word(source, 0), [frame.scalar(x) for x in operands[: len(operands) - len(result.shape)]]
-        with fn.when(function.ne(0)), fn.loop(0, frame.integer(result.size)) as position:
-            drawn = fn.call(function, Type(register_type(result.dtype)), word(source, 1), *parameters)
-            Place(frame.pointer(result), result.dtype, position).store(drawn)
-        with fn.when(function.eq(0), rarely=True):
+        # A longer permutation takes wider words.
+        is_native = function.ne(0) & ((count := frame.integer(result.size)) < 2**32)
+        with fn.when(is_native):
+            if result.shape:
+                fn.call(function, VOID, word(source, 1), frame.pointer(result), count, *parameters)
+            else:
+                drawn = fn.call(function, Type(register_type(result.dtype)), word(source, 1), *parameters)
+                Place(frame.pointer(result), result.dtype).store(drawn)
+        with fn.when(~is_native, rarely=True):
             self._call_back(action)

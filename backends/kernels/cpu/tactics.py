@@ -5,7 +5,7 @@ from __future__ import annotations
 from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.cpu.blocking import block_for_cache, in_pieces
 from tracer.backends.kernels.cpu.fourier import plans
-from tracer.backends.kernels.cpu.routines import linalg, sorts
+from tracer.backends.kernels.cpu.routines import linalg, searches, sorts
 from tracer.backends.kernels.cpu.tuning import with_packed_operands
 from tracer.backends.kernels.schedule.program import Action, Statement
 from tracer.backends.kernels.schedule.terms import Buffer, Nest
@@ -26,6 +26,8 @@ class CpuTactics:
     def action(self, node: Node, operands: list[Buffer], constants: dict[Buffer, Array]) -> Action:
         if self.target.has_python and (call := sorts.plan(node, operands, self.sizes) or linalg.plan(node, operands)):
             return call
+        if node.op == "searchsorted":
+            return searches.Search(node, operands)
         if node.op == "sort":
             # NumPy's routine sorts all of a row, whichever ranks are read.
             node.inputs, operands = node.inputs[:1], [operands[0], operands[-1]]

@@ -46,6 +46,7 @@ def prepare(graph: Graph, sizes: Sizes, target: Target, donated: Container[int],
     small_routines.add_rules(rules, target.has_python)
     if calls_numpy := target.has_python and not target.is_gpu:
         sorts.add_rules(rules)
+    sorts.expand_short_searches(rules, sizes, target.is_gpu)
     products.add_rules(rules, sizes, target)
     graph = stop_searches_early(expand_windows(unroll_accumulations(graph, sizes, target), sizes), sizes)
     if calls_numpy:

@@ -1,21 +1,33 @@
-"""Lays out sorts for the CPU: along the last axis, and with a list of the ranks that are read if those are few."""
+"""Lays out sorts for the CPU, along the last axis and with the ranks that are read, and writes short searches out."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from tracer.backends.kernels.costs import Sizes
 from tracer.ir import dims
 from tracer.ir.builder import Builder
 from tracer.ir.graph import INT64, Graph, Node, Value
 from tracer.ir.passes.appends import readers_in
+from tracer.ir.passes.builtin.bisection import search_by_halves
 from tracer.ir.passes.engine import Rewriter, Rules
 
 _SHORTEST_SELECTED, _MOST_RANKS = 512, 24
+_LONGEST_TABLE, _FEWEST_KEYS = 31, 64
 _SELECTED = frozenset(map(np.dtype, ("float32", "float64", "int32", "int64")))
 
 
 def add_rules(rules: Rules) -> None:
     rules.on("sort", "argsort")(_sort_along_the_last_axis)
+
+
+def expand_short_searches(rules: Rules, sizes: Sizes, is_gpu: bool) -> None:
+    @rules.on("searchsorted")
+    def search_in_place(b: Rewriter, node: Node) -> Value | None:
+        """Written out, a search fuses with its neighbours, and a few steps then cost less than a routine."""
+        table, keys = node.inputs
+        is_long = sizes(table.size) > _LONGEST_TABLE and sizes(keys.size) >= _FEWEST_KEYS
+        return None if is_long and not is_gpu else search_by_halves(b, node)
 
 
 def _sort_along_the_last_axis(b: Rewriter, node: Node) -> Value | None:

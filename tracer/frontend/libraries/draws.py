@@ -12,18 +12,22 @@ import numpy as np
 from tracer.frontend.control.branches import truth
 from tracer.frontend.control.schemas import number_type
 from tracer.frontend.control.segments import length
+from tracer.frontend.core import sizes
 from tracer.frontend.core.refusals import Deoptimize
 from tracer.frontend.core.trace import Args, Kwargs
 from tracer.frontend.core.types import ArrayLike, Integers
-from tracer.frontend.core.values import Tensor, TracedNumber, TracedScalar, from_dim, new_array
-from tracer.frontend.numpy.basics.operands import as_shape, require, tensor
+from tracer.frontend.core.values import Tensor, TracedArray, TracedNumber, TracedScalar, from_dim, new_array, result
+from tracer.frontend.numpy.basics.operands import array, as_dim, as_shape, gathered, require, tensor
 from tracer.frontend.objects.proxies import RuntimeObject
 from tracer.frontend.python.sequences import indexable
 from tracer.frontend.recording.recording import Recording
 from tracer.ir import dims
+from tracer.ir.dims import Dim
 from tracer.ir.graph import FLOAT64, INT64
 
 _Size = Integers | None
+_NUMPYS = np.random.RandomState, np.random.Generator
+_MOST_IN_PYTHON = 4096
 
 
 def _whole(is_legacy: bool) -> np.iinfo[Any]:
@@ -125,14 +129,91 @@ def _pythons_draw(trace: Recording, stream: RuntimeObject, name: str, args: Args
     return TracedNumber(trace.effects.draw(stream, name, [tensor(x, FLOAT64).value for x in args], FLOAT64, None))
 
 
+def _is_worth_it(trace: Recording, count: Dim) -> bool:
+    """One call into Python costs less than to set up a native draw."""
+    return trace.in_loop or not dims.proves(_MOST_IN_PYTHON, count)
+
+
+def _permutation(trace: Recording, stream: RuntimeObject, kind: type, x: object, /) -> Any:
+    is_vector = isinstance(x, TracedArray) and x.ndim == 1
+    # NumPy draws nothing for an empty table, however many rows it has.
+    is_table = isinstance(x, TracedArray) and x.ndim > 1 and sizes.surely(dims.product(x.dims[1:]), 1)
+    if not (is_vector or is_table or (not isinstance(x, TracedArray) and number_type(x) in (int, np.int64))):
+        return None
+    count = x.dims[0] if isinstance(x, TracedArray) else sizes.maximum(as_dim(x), 0)
+    if count == 0 or not _is_worth_it(trace, count):
+        return None
+    order = new_array(trace.effects.draw(stream, "permutation", [], INT64, (count,)))
+    if not isinstance(x, TracedArray):
+        return order
+    return gathered(x, order) if is_vector else x[order]
+
+
+def _choice(
+    trace: Recording,
+    stream: RuntimeObject,
+    kind: type,
+    a: Any,
+    size: _Size = None,
+    replace: object = True,
+    p: Any = None,
+) -> Any:
+    """With replacement, this is a draw of integers, or with weights a search in their running sum."""
+    is_count, shape = (
+        not isinstance(a, TracedArray) and number_type(a) in (int, np.int64),
+        () if size is None else as_shape(size),
+    )
+    if replace is not True or not (is_count or _is_vector(a)) or not (p is None or _is_vector(p)):
+        return None
+    if (size is not None and (not shape or 0 in shape)) or not _is_worth_it(trace, dims.product(shape)):
+        return None
+    count, is_legacy = a if is_count else array(a).shape[0], kind is np.random.RandomState
+    if not _is_checked(trace, count > 0) or not (p is None or _are_weights(trace, array(p), count)):
+        return None
+    if p is None:
+        limits = [tensor(x, INT64).value for x in (0, count)]
+        index = result(trace.effects.draw(stream, "randint" if is_legacy else "integers", limits, INT64, shape))
+    else:
+        totals: Any = array(p, FLOAT64).cumsum()
+        index = np.searchsorted(
+            totals / totals[-1], result(trace.effects.draw(stream, "random", [], FLOAT64, shape)), "right"
+        )
+    if not is_count:
+        return gathered(array(a), index)
+    return index if shape else TracedNumber(index.value)
+
+
+def _is_vector(item: object) -> bool:
+    if isinstance(item, TracedArray):
+        return item.ndim == 1
+    return type(item) in (list, tuple) and isinstance(item, list | tuple) and bool(item) and all(map(number_type, item))
+
+
+def _are_weights(trace: Recording, p: TracedArray, count: Any) -> bool:
+    """Leaves to NumPy the weights that it might reject: their sum may be about the root of their precision from 1."""
+    if p.dtype not in (FLOAT64, np.float32) or not _is_checked(trace, p.shape[0] == count):
+        return False
+    is_near_one = abs(array(p, FLOAT64).sum() - 1) < 0.99 * float(np.finfo(p.dtype).eps) ** 0.5
+    return _is_checked(trace, is_near_one & (p >= 0).all())
+
+
+_PICKING: dict[str, Callable[..., Any]] = {"choice": _choice, "permutation": _permutation}
+
+
 def simple_draw(trace: Recording, stream: RuntimeObject, kind: type, name: str, args: Args, kwargs: Kwargs) -> Any:
-    """Traces a common draw whose parameters are single numbers. Returns None for any other draw."""
+    """Traces a common draw, if it is in a loop or large. Returns None for any other draw."""
     if kind is random.Random:
-        return None if kwargs else _pythons_draw(trace, stream, name, args)
+        return None if kwargs or not trace.in_loop else _pythons_draw(trace, stream, name, args)
+    if name in _PICKING and kind in _NUMPYS and _whole(kind is np.random.RandomState).bits == 64:
+        try:
+            bound = inspect.signature(_PICKING[name]).bind(trace, stream, kind, *args, **kwargs)
+        except TypeError:
+            return None
+        return _PICKING[name](*bound.args, **bound.kwargs)
     if name in _SIZED_BY_ARGUMENTS and not kwargs and all(map(number_type, args)):
         name, args = _SIZED_BY_ARGUMENTS[name], [args or None]
     name, is_legacy = name.removesuffix("_sample"), kind is np.random.RandomState
-    if name not in _OPERANDS or kind not in (np.random.RandomState, np.random.Generator):
+    if name not in _OPERANDS or kind not in _NUMPYS:
         return None
     try:
         given = inspect.signature(_OPERANDS[name]).bind(is_legacy, *args, **kwargs).arguments
@@ -143,7 +224,7 @@ def simple_draw(trace: Recording, stream: RuntimeObject, kind: type, name: str, 
     if not all(each and np.can_cast(each, INT64 if is_whole else FLOAT64) for each in kinds):
         return None
     shape = () if size is None else as_shape(size)
-    if size is not None and (not shape or 0 in shape):
+    if (size is not None and (not shape or 0 in shape)) or not _is_worth_it(trace, dims.product(shape)):
         return None
     given["size"] = from_dim(dims.product(shape)) if shape else None
     dtype = INT64 if is_whole or name == "poisson" else FLOAT64

@@ -134,7 +134,7 @@ def _drawing(trace: Recording, generator: object, kind: type, name: str) -> Call
             _require_plain_numbers(name, what, [*args, *kwargs.values()])
         if kwargs.get("size") is not None:
             kwargs["size"] = tuple(map(from_dim, as_shape(kwargs["size"])))
-        if trace.in_loop and (drawn := simple_draw(trace, stream, kind, name, args, kwargs)) is not None:
+        if (drawn := simple_draw(trace, stream, kind, name, args, kwargs)) is not None:
             return drawn
         if name != "shuffle":
             sample = _sample_draw(trace, kind, name, args, kwargs)
@@ -143,7 +143,10 @@ def _drawing(trace: Recording, generator: object, kind: type, name: str) -> Call
         (target,) = args
         if not isinstance(target, TracedArray) or (kind is random.Random and target.ndim != 1):
             refuse("only an array can be shuffled in a trace")
-        target[...] = effects.random(_shuffled, (stream, target), kwargs, what, _stand_in_sample(target), target.dims)
+        shuffled = simple_draw(trace, stream, kind, "permutation", args, kwargs)
+        if shuffled is None:
+            shuffled = effects.random(_shuffled, (stream, target), kwargs, what, _stand_in_sample(target), target.dims)
+        target[...] = shuffled
         return None
 
     return lambda *args, **kwargs: decided(draw, *mapped(trace.plain, args), **mapped(trace.plain, kwargs))

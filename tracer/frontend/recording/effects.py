@@ -346,11 +346,21 @@ class Effects:
         arguments = [renderer.value(x) + (".item()" if shape is None else "[()]") for x in parameters]
         if shape is not None:
             sizes = "".join(f"int({renderer.value(trace.size(size))}), " for size in shape)
-            arguments.append(f"({sizes})" if shape else "None")
-        body, shape = [f"return [{owner}.{name}({', '.join(arguments)})]"], shape or ()
+            arguments.append(sizes if name == "permutation" else f"({sizes})" if shape else "None")
+        body, is_pythons, shape = [f"return [{owner}.{name}({', '.join(arguments)})]"], shape is None, shape or ()
         source = self._host([], [f"return {owner}"])
         (value,) = self.callback(renderer, body, what, [(dtype, shape)], draw=name, generator=source)
-        trace.samples[value] = lambda: np.ones([layout.nominal(size) for size in shape], dtype)
+
+        def sample() -> Any:
+            generator = np.random.default_rng(0) if name == "integers" else np.random.RandomState(0)
+            size = [*map(layout.nominal, shape)]
+            # The samples of the parameters need not pass the checks on them.
+            with contextlib.suppress(ValueError, OverflowError):
+                given = *map(trace.sample, parameters), size[0] if name == "permutation" else size
+                return np.asarray(getattr(generator, name)(*given), dtype)
+            return np.ones(size, dtype)
+
+        trace.samples[value] = np.ones((), dtype) if is_pythons else sample
         return value
 
     def _run_first(

@@ -38,7 +38,7 @@ class Row:
         ends = (-math.inf, math.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         self._least, self._greatest = (arithmetic.literal(self._fn, end, dtype) for end in ends)
         self._low, self._high = Variable(self._least), Variable(self._least)
-        # The first ranks of the elements that equal `low`, of those inside, of those that equal `high`, and of the rest.
+        # The first rank of the elements that equal `low`, of those inside, of those that equal `high`, and of others.
         self._starts = [Variable(self._fn.constant(0)) for _ in range(4)]
 
     def _at(self, base: Reg, position: Reg, lanes: int = 1) -> Place:

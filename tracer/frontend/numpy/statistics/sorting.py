@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -12,12 +11,12 @@ from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, call, implements, method
 from tracer.frontend.core.trace import current
 from tracer.frontend.core.types import ArrayLike, Axis, Flag, Integer
-from tracer.frontend.core.values import Tensor, TracedArray, TracedScalar, from_dim, new_array, result
+from tracer.frontend.core.values import Tensor, TracedArray, from_dim, new_array, result
 from tracer.frontend.numpy.basics.axes import as_axis
-from tracer.frontend.numpy.basics.operands import BEFORE_2_6, array, gathered, like, matching, require, tensor
+from tracer.frontend.numpy.basics.operands import BEFORE_2_6, array, like, matching, require, tensor
 from tracer.frontend.numpy.basics.routines import run_routine
 from tracer.frontend.numpy.basics.ufuncs import select
-from tracer.ir.graph import BOOL, FLOAT64, INT64, TensorType, Value
+from tracer.ir.graph import BOOL, FLOAT64, INT64
 
 _MOST_KEYS_TO_UNROLL = 16
 
@@ -111,39 +110,6 @@ def lexsort(keys: Any, axis: Integer = -1) -> TracedArray:
     return order
 
 
-def _is_below(entry: Tensor, key: Tensor) -> Any:
-    return ~(entry >= key) & (entry == entry) if key.dtype.kind == "f" else entry < key
-
-
-def _is_not_above(entry: Tensor, key: Tensor) -> Any:
-    return (entry <= key) | (key != key) if key.dtype.kind == "f" else entry <= key
-
-
-def _bisected(table: Value, keys: Value, is_passed: Callable[[Any, Any], Any]) -> Value:
-    """A binary search: for each key, the number of entries of `table` for which `is_passed(entry, key)` holds.
-
-    All keys take the same number of steps, so each step is one elementwise operation.
-    """
-    b = current()
-
-    def narrowed(low: Value, width: Tensor | int) -> Value:
-        """One step. The answer lies in `[low, low + width]`, and afterwards within `width // 2` of the result."""
-        last = result(low) + ((width + 1) // 2 - 1)
-        entry = gathered(result(table), last)
-        return select(is_passed(entry, result(keys)), last + 1, result(low)).value
-
-    low, (length,) = b.broadcast_to(b.constant(0, INT64), keys.shape), table.shape
-    if isinstance(length, int):
-        for step in range(length.bit_length()):
-            low = narrowed(low, length >> step)
-        return low
-    body = b.new_region(is_loop=True)
-    with b.inside(body):
-        reached, width = b.input(low.type), TracedScalar(b.input(TensorType(INT64)))
-        body.graph.outputs = [(width > 1).value, narrowed(reached, width), (width >> 1).value]
-    return b.node("while", sizes.compare("greater", length, 0), low, b.size(length), regions=[body.graph]).outputs[0]
-
-
 @implements(np.searchsorted)
 @method("searchsorted")
 def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None) -> Tensor:
@@ -161,8 +127,7 @@ def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLi
     if dtype.kind == "c":
         search = functools.partial(np.searchsorted, side=side)
         return result(run_routine("searchsorted of complex numbers", search, [table, keys], (INT64, keys.dims))[0])
-    is_passed = _is_below if side == "left" else _is_not_above
-    return result(_bisected(tensor(table, dtype).value, tensor(keys, dtype).value, is_passed))
+    return result(current().emit("searchsorted", tensor(table, dtype).value, tensor(keys, dtype).value, side=side))
 
 
 @implements(np.digitize)
