@@ -99,7 +99,7 @@ def check(got: list[Any], wanted: list[Any], whose: str = "NumPy's") -> None:
         if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
             raise Failure(f"gives {ours.dtype}{list(ours.shape)} for {theirs.dtype}{list(theirs.shape)}")
         agrees = np.array_equal(ours, theirs, equal_nan=True)
-        if not agrees and theirs.dtype.kind == "f":
+        if not agrees and theirs.dtype.kind in "fc":
             agrees = np.abs(ours - theirs).max() <= np.sqrt(np.finfo(theirs.dtype).eps) * np.abs(theirs).max()
         if not agrees:
             raise Failure(f"its values differ from {whose}")

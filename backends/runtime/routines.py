@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tracer.backends.kernels.cpu.fourier.plans import TRANSFORMS
+from tracer.backends.kernels.rewrite.fourier import TRANSFORMS
 from tracer.backends.runtime.library import library
 from tracer.backends.runtime.sorting import write_stable_order
 from tracer.ir.graph import Array, Node

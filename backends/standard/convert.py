@@ -29,8 +29,8 @@ from tracer.ir import dims
 from tracer.ir.dims import Shape
 from tracer.ir.graph import BOOL, INT64, Graph, Node, Value
 from tracer.ir.passes.appends import appended, counters
-from tracer.ir.passes.builtin.bisection import expand_searches
 from tracer.ir.passes.builtin.complex_parts import split_complex
+from tracer.ir.passes.builtin.composites import expand_composites
 from tracer.ir.passes.ranges import Ranges
 from tracer.ir.primitives import NATIVE, has_effect
 
@@ -75,7 +75,7 @@ def to_onnx(
 
 def convert(graph: Graph, output_names: Sequence[str] | None = None, finishing: Finishing = AS_WRITTEN) -> Converted:
     _refuse_callbacks(graph, finishing)
-    graph, names = collecting.collected(expand_searches(split_complex(graph))), Names()
+    graph, names = collecting.collected(expand_composites(split_complex(graph))), Names()
     inputs = [names.unique(value.name or f"input_{position}") for position, value in enumerate(graph.inputs)]
     outputs = _output_names(names, len(graph.outputs), output_names)
     converter = _Converter(finishing)

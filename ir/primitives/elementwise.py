@@ -74,6 +74,13 @@ def _(x: TensorType, *, dtype: DType) -> TensorType:
     return TensorType(dtype, x.shape)
 
 
+@primitive("from_bits", "elementwise", lambda x: x.view(f"f{x.itemsize}"))
+def _(x: TensorType) -> TensorType:
+    """The floats that have these bit patterns. A back end may give any NaN for a NaN."""
+    require(x.dtype.kind == "u" and x.dtype.itemsize > 1, "it takes unsigned integers as wide as some float")
+    return TensorType(np.dtype(f"f{x.dtype.itemsize}"), x.shape)
+
+
 @primitive("copy", "elementwise", np.copy)
 def _(x: TensorType) -> TensorType:
     return x

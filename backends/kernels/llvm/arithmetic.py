@@ -61,6 +61,12 @@ def _float_power(base: Reg, exponent: Reg) -> Reg:
     return result.get()
 
 
+def _from_bits(x: Reg) -> Reg:
+    return (
+        halves.from_bits(x) if x.type.bits == 16 else x.convert("bitcast", "float" if x.type.bits == 32 else "double")
+    )
+
+
 _ORDERED: _Table = {
     "less": operator.lt,
     "less_equal": operator.le,
@@ -94,6 +100,7 @@ _UNSIGNED: _Table = _SHARED | {
     "maximum": _intrinsic("umax"),
     "minimum": _intrinsic("umin"),
     "right_shift": _shift("lshr"),
+    "from_bits": _from_bits,
 }
 _SIGNED: _Table = (_SHARED | _ORDERED) | {
     "floor_divide": division.floor_divide,

@@ -8,7 +8,7 @@ import numpy as np
 
 from tracer.backends.kernels import indexing
 from tracer.backends.kernels.costs import Sizes
-from tracer.backends.kernels.rewrite import many_axes, products, reductions, small_routines, sorts
+from tracer.backends.kernels.rewrite import fourier, many_axes, products, reductions, small_routines, sorts
 from tracer.backends.kernels.rewrite.appends import preallocate_lists
 from tracer.backends.kernels.rewrite.checks import drop_needless_checks
 from tracer.backends.kernels.rewrite.fission import split_loops
@@ -46,6 +46,7 @@ def prepare(graph: Graph, sizes: Sizes, target: Target, donated: Container[int],
     small_routines.add_rules(rules, target.has_python)
     if calls_numpy := target.has_python and not target.is_gpu:
         sorts.add_rules(rules)
+        fourier.add_rules(rules)
     sorts.expand_short_searches(rules, sizes, target.is_gpu)
     products.add_rules(rules, sizes, target)
     graph = stop_searches_early(expand_windows(unroll_accumulations(graph, sizes, target), sizes), sizes)

@@ -11,7 +11,7 @@ from tracer.ir.graph import Node, Value
 from tracer.ir.passes.engine import Rewriter, Rules
 
 # From this many elements on, a matrix times a vector waits for memory.
-_VAST, _LONG_ROW, _STREAMS = 1 << 18, 128, 4
+_VAST, _LONG_ROW, _PAGE_ROW, _STREAMS = 1 << 18, 128, 1536, 4
 _NARROW, _DEEP_BLOCKS, _SHALLOWEST_BLOCK = 100, 16, 256
 
 
@@ -38,7 +38,8 @@ def add_rules(rules: Rules, sizes: Sizes, target: Target) -> None:
         is_vast = terms.ndim == 3 and min(rows, columns) == 1 and rows * inner * columns >= _VAST and inner >= _LONG_ROW
         if is_vast and memory_order(terms)[-1] == 1 and max(rows, columns) >= FEW_RESULTS * _STREAMS:
             return b.reshape(
-                _sum_rows_in_groups(b, terms if columns == 1 else b.transpose(terms, (2, 1, 0))), node.output.shape
+                _sum_rows_in_groups(b, terms if columns == 1 else b.transpose(terms, (2, 1, 0)), sizes),
+                node.output.shape,
             )
         return b.emit("sum", terms, axes=(terms.ndim - 2,))
 
@@ -63,12 +64,16 @@ def _multiply_in_blocks(b: Rewriter, left: Value, right: Value) -> Value:
     return b.emit("add", total, b.node("sum", tail, axes=(1,)).output)
 
 
-def _sum_rows_in_groups(b: Rewriter, terms: Value) -> Value:
+def _sum_rows_in_groups(b: Rewriter, terms: Value, sizes: Sizes) -> Value:
     """Sums several rows in one loop, since memory serves several streams faster than one."""
     rows, inner, _ = terms.shape
     x, grouped = b.reshape(terms, (rows, inner)), rows // _STREAMS * _STREAMS
-    groups = b.reshape(b.slice_axis(x, 0, 0, grouped), (rows // _STREAMS, _STREAMS, inner))
-    sums = b.reshape(b.emit("copy", b.emit("sum", groups, axes=(2,))), (grouped,))
+    # Short neighbours share a page, in which the processor follows only one stream. So each takes a part of all rows.
+    order = (1, 0) if sizes(inner) <= _PAGE_ROW else (0, 1)
+    shape = [(rows // _STREAMS, _STREAMS)[axis] for axis in order]
+    groups = b.transpose(b.reshape(b.slice_axis(x, 0, 0, grouped), (*shape, inner)), (*order, 2))
+    sums = b.reshape(b.transpose(b.emit("copy", b.emit("sum", groups, axes=(2,))), order), (grouped,))
+    sums = b.emit("copy", sums) if order[0] else sums
     if grouped == rows:
         return sums
     return b.emit("concatenate", sums, b.emit("sum", b.slice_axis(x, 0, grouped, rows - grouped), axes=(1,)), axis=0)

@@ -9,7 +9,7 @@ from tracer.ir import dims
 from tracer.ir.builder import Builder
 from tracer.ir.graph import INT64, Graph, Node, Value
 from tracer.ir.passes.appends import readers_in
-from tracer.ir.passes.builtin.bisection import search_by_halves
+from tracer.ir.passes.builtin.composites import search_by_halves
 from tracer.ir.passes.engine import Rewriter, Rules
 
 _SHORTEST_SELECTED, _MOST_RANKS = 512, 24

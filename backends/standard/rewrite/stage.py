@@ -9,8 +9,8 @@ from tracer.backends.standard.rewrite import checks, fourier, margins, networks,
 from tracer.backends.standard.rewrite.context import Context, Rules
 from tracer.ir.graph import Graph
 from tracer.ir.passes import Step
-from tracer.ir.passes.builtin.bisection import expand_searches
 from tracer.ir.passes.builtin.complex_parts import is_complex, split_complex
+from tracer.ir.passes.builtin.composites import expand_composites
 from tracer.ir.passes.builtin.dead_code import sweep
 from tracer.ir.passes.engine import Rewrite, record
 from tracer.ir.passes.pipeline import GraphDriver
@@ -50,7 +50,7 @@ def for_file(graph: Graph, options: Mapping[str, bool], opset: int, kernels: boo
     # Each round ends before the next begins, whose rules would hide what this one's look for.
     rounds: list[list[_Row]] = [
         [("sizes", shapes, sizes.share_symbols), idle_checks],
-        [("searches", shapes, expand_searches)],
+        [("composites", shapes, expand_composites)],
         [("collecting", "loop_optimization", collected)],
         [row("power", operators, fourier.POWER)],
         [top_k, row("fourier", operators, fourier.RULES), row("padding", operators, margins.RULES), compose_views],

@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tracer.backends.kernels.rewrite.fourier import TRANSFORMS
 from tracer.backends.kernels.schedule.program import GeneratedRoutine
 from tracer.ir import dims
 from tracer.ir.graph import Array, DType, Node
 
-TRANSFORMS = ("fft", "ifft", "rfft", "irfft")
 _ODD_RADICES = (13, 11, 7, 5, 3)
 # Shorter ones keep NumPy's bits. The tables of a long one are as large as a line.
 _SHORTEST, _LONGEST = 16, 1 << 22

@@ -101,15 +101,7 @@ def _from_words(words: Tensor, dtype: DType) -> Tensor:
     """The numbers of `dtype` that have these bit patterns. It undoes `_to_words`."""
     if dtype == BOOL:
         require(words <= 1, Deoptimize("a byte that is neither 0 nor 1 is viewed as a bool"))
-    if dtype.kind != "f":
-        return tensor(words, dtype)
-    limits = np.finfo(dtype)
-    field = tensor((words >> limits.nmant) & (2**limits.nexp - 1), INT64)
-    fraction = tensor(words & (2**limits.nmant - 1), FLOAT64)
-    mantissa = select(field == 0, fraction, fraction + 2.0**limits.nmant)
-    size = ldexp(mantissa, np.maximum(field - 1, 0) + (limits.minexp - limits.nmant))
-    size = select((field == 2**limits.nexp - 1) & (fraction != 0), np.nan, size)
-    return tensor(select(words >> (limits.bits - 1), -size, size), dtype)
+    return result(current().emit("from_bits", words.value)) if dtype.kind == "f" else tensor(words, dtype)
 
 
 def _regrouped(words: Tensor, size: int) -> Any:
@@ -145,7 +137,7 @@ def _reinterpreted(x: Any, dtype: DType) -> Any:
 
 @method("view")
 def _view(x: Tensor, *dtypes: DTypeLike, dtype: DTypeLike = None) -> Tensor:
-    """The IR has no cast of bits, so this is a copy, and a write to either array makes the other unreadable."""
+    """This is a copy, so a write to either array makes the other unreadable."""
     if len(dtypes) + (dtype is not None) > 1:
         raise NoLowering("a view as another class")
     dtype = dtypes[0] if dtypes else x.dtype if dtype is None else dtype

@@ -1,23 +1,41 @@
-"""Writes `searchsorted` out as a binary search, for the back ends that have nothing better.
-
-All keys take the same number of steps, so each step is one elementwise operation.
-"""
+"""Writes out the primitives that kernels have code for and ONNX has no operator for."""
 
 from __future__ import annotations
 
+import numpy as np
+
 from tracer.ir.builder import Builder
-from tracer.ir.graph import INT64, Graph, Node, TensorType, Value
+from tracer.ir.graph import BOOL, FLOAT64, INT64, Graph, Node, TensorType, Value
 from tracer.ir.passes.engine import Rules, rewrite
 
 
-def expand_searches(graph: Graph) -> Graph:
+def expand_composites(graph: Graph) -> Graph:
     rules = Rules()
     rules.on("searchsorted")(search_by_halves)
-    return rewrite(graph, rules) if "searchsorted" in graph.op_counts() else graph
+    rules.on("from_bits")(decode_floats)
+    return rewrite(graph, rules) if any(map(rules.matching, graph.op_counts())) else graph
+
+
+def decode_floats(b: Builder, node: Node) -> Value:
+    """A float is its mantissa times a power of two, which is exact in float64."""
+    (words,), limits = node.inputs, np.finfo(node.output.dtype)
+
+    def field(shift: int, bits: int) -> Value:
+        shifted = b.emit("right_shift", words, b.constant(shift, words.dtype))
+        return b.astype(b.emit("bitwise_and", shifted, b.constant(2**bits - 1, words.dtype)), INT64)
+
+    fraction, exponent, sign = field(0, limits.nmant), field(limits.nmant, limits.nexp), field(limits.bits - 1, 1)
+    powers = np.ldexp(1.0, np.arange(-1, 2**limits.nexp - 2).clip(0) + limits.minexp - limits.nmant)
+    leading = b.emit("multiply", b.emit("minimum", exponent, b.size(1)), b.size(2**limits.nmant))
+    scale = b.emit("gather", b.constant(np.append(powers, np.inf)), exponent, axis=0)
+    size = b.emit("multiply", b.astype(b.emit("add", leading, fraction), FLOAT64), scale)
+    is_nan = b.emit("bitwise_and", b.emit("equal", exponent, b.size(len(powers))), b.astype(fraction, BOOL))
+    size = b.emit("where", is_nan, b.constant(np.nan), size)
+    return b.astype(b.emit("where", b.astype(sign, BOOL), b.emit("negative", size), size), node.output.dtype)
 
 
 def search_by_halves(b: Builder, node: Node) -> Value:
-    """ONNX has no operator for it."""
+    """All keys take the same number of steps, so each step is one elementwise operation."""
     (table, keys), one = node.inputs, b.size(1)
 
     def narrowed(low: Value, offset: Value) -> Value:
