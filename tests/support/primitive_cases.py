@@ -288,6 +288,24 @@ def _multiply_add_case(dtype):
     return Case(f"multiply_add-{dtype}", build(function, *[(dtype, (N,))] * 3, (dtype, ())), arguments)
 
 
+def _bits_case(dtype):
+    word = np.dtype(f"u{dtype.itemsize}")
+    words = np.concatenate([special_values(dtype).view(word), spread_values(word, 2000, seeded("bits", dtype))])
+    return Case(f"from_bits-{dtype}", build(lambda b, x: [b.emit("from_bits", x)], (word, (N,))), [(words,)])
+
+
+def _searching_case(dtype):
+    def function(b, table, short, keys):
+        return [b.emit("searchsorted", x, keys, side=side) for x in (table, short) for side in ("left", "right")]
+
+    values = np.concatenate([special_values(dtype), spread_values(dtype, 300, seeded("search", dtype))])
+    table, short = np.sort(values[::2]), np.sort(np.resize(values, 5))
+    arguments = [
+        (table[:count], short, keys) for count in (0, 1, None) for keys in (values, np.sort(values), values[:0])
+    ]
+    return Case(f"searchsorted-{dtype}", build(function, (dtype, (N,)), (dtype, (5,)), (dtype, (M,))), arguments)
+
+
 def _sorting_case(dtype):
     def function(b, x, kth):
         results = [b.emit(op, x, axis=axis, kind="stable") for op in ("sort", "argsort") for axis in (0, 1)]
@@ -392,6 +410,7 @@ def cases():
         for op in ("argmax", "argmin", *(("cumsum", "cumprod") if dtype != BOOL else ())):
             found += _along_axis_case(op, dtype)
     found += [*map(_multiply_add_case, _dtypes("f")), *map(_sorting_case, _dtypes()), *_elimination_cases()]
+    found += [*map(_bits_case, _dtypes("f")), *map(_searching_case, _dtypes())]
     for make in (_fourier_case, _convolution_case, _pooling_case):
         found += [make(np.dtype(dtype)) for dtype in ("float32", "float64")]
     return found

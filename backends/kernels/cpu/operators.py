@@ -360,6 +360,8 @@ class _Emitter:
         fn, (body,) = self._fn, loop.blocks
         work = 1 + sum(self._code.work(statement, with_loops=False) for statement in body)
         self._fuel.set(self._fuel.get() - steps * min(int(work) * 4, _WORK_BETWEEN_SIGNALS))
+        if loop.node.op == "for" and ENDS_SOON in loop.node.attrs:
+            return
         watched, target = self._watched or (loop, self._frame.rescue)
         # An inner loop waits longer, so that a short step of the loop whose state is rescued can end first.
         with fn.when(self._fuel.get() < (0 if loop is watched else -_WORK_BETWEEN_SIGNALS), rarely=True):

@@ -6,6 +6,7 @@ from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.cpu.blocking import block_for_cache, in_pieces
 from tracer.backends.kernels.cpu.fourier import plans
 from tracer.backends.kernels.cpu.routines import linalg, searches, sorts
+from tracer.backends.kernels.cpu.skewing import tiled_in_time
 from tracer.backends.kernels.cpu.tuning import with_packed_operands
 from tracer.backends.kernels.schedule.program import Action, Statement
 from tracer.backends.kernels.schedule.terms import Buffer, Nest
@@ -41,8 +42,9 @@ class CpuTactics:
     def arrange_nest(self, nest: Nest) -> list[Statement]:
         return with_packed_operands(nest, self.sizes, self.target)
 
-    def arrange_loop(self, loop: Action) -> list[Statement]:
-        return in_pieces(loop, self.sizes) or [loop]
+    def arrange_loop(self, loop: Action, may_cut: bool) -> list[Statement]:
+        pieces = in_pieces(loop, self.sizes) if may_cut else None
+        return pieces or tiled_in_time(loop, self.sizes, self.target) or [loop]
 
     def arrange_block(self, block: list[Statement]) -> None:
         block_for_cache(block, self.target)

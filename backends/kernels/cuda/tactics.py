@@ -43,7 +43,7 @@ class GpuTactics:
     def arrange_nest(self, nest: Nest) -> list[Statement]:
         return [nest]
 
-    def arrange_loop(self, loop: Action) -> list[Statement]:
+    def arrange_loop(self, loop: Action, may_cut: bool) -> list[Statement]:
         return [loop]
 
     def arrange_block(self, block: list[Statement]) -> None:

@@ -18,7 +18,7 @@ from tracer.ir.passes.engine import Rewriter, Rules, rewrite
 from tracer.ir.passes.ranges import COMPARISONS, Range, Ranges, as_size, drop_decided_condition
 
 _DECIDED = (*COMPARISONS, "max", "min")
-# Marks a `while` with about as many steps as an array is long at most. Ctrl-C can wait for its end.
+# Marks a loop whose work is about that of a pass over its arrays at most. Ctrl-C can wait for its end.
 ENDS_SOON = "ends_soon"
 
 

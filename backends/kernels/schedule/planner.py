@@ -62,8 +62,11 @@ class Tactics(Protocol):
     def arrange_nest(self, nest: Nest) -> list[Statement]:
         """The statements that run one nest."""
 
-    def arrange_loop(self, loop: Action) -> list[Statement]:
-        """The statements that run a loop of the graph. They may take its steps and rows in another order."""
+    def arrange_loop(self, loop: Action, may_cut: bool) -> list[Statement]:
+        """The statements that run a loop of the graph. They may take its steps and rows in another order.
+
+        Unless `may_cut`, Ctrl-C must find the arrays as some step has left them.
+        """
 
     def arrange_block(self, block: list[Statement]) -> None:
         """Reorders or joins the statements of a finished kernel or loop body, in place."""
@@ -382,7 +385,7 @@ class _Planner:
         loop = Action(node, carried[:1] if node.op == "while" else [], [body])
         # An interrupt would find the pieces at different steps, so a loop that may run for long stays whole.
         may_cut = not rescue or (node.op == "for" and _is_brief(node))
-        *before, last = self._tactics.arrange_loop(loop) if may_cut else [loop]
+        *before, last = self._tactics.arrange_loop(loop, may_cut)
         block += [*before, self._rescued(last, rescue, dict(zip(node.outputs, state))) if rescue else last]
         self._tactics.arrange_block(body)
         # A result may become a tensor of onnxruntime's, whose memory is not ours to trade.
