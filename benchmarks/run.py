@@ -20,7 +20,7 @@ import gpu
 import report
 from chart import chart
 from engines import ENGINES, PEERS, Engine
-from timing import SMALL_CALL, Failure, Timing, Worker, check, reference
+from timing import SMALL_CALL, Failure, Timing, Worker, check, left_by
 from training import NETWORKS, TRAINERS
 from workloads import ARRAY, LOOP
 
@@ -89,7 +89,7 @@ def measure(
         }
         for name in programs:
             print(name, file=sys.stderr)
-            wanted, rounds = reference(name), {worker: list[Timing]() for worker in workers}
+            wanted, rounds = left_by(name), {worker: list[Timing]() for worker in workers}
             # The engines take turns, so that a busy moment of the machine does not fall on just one.
             for worker in [*workers] * ROUNDS:
                 try:
@@ -182,7 +182,9 @@ def main() -> int:
             "First call, compiling included:",
             report.first_calls(timings, programs),
         ]
-    if ours := [name for programs in groups.values() for name in programs if name in timings.get("tracer", {})]:
+    # The limit knows arithmetic on arrays, and nothing of sorts, draws or lists.
+    measured = (name for programs in groups.values() for name in programs if name not in SUITES["everyday"])
+    if ours := [name for name in measured if name in timings.get("tracer", {})]:
         import limits
 
         least = {name: limits.limit(name) for name in ours}

@@ -85,9 +85,10 @@ def _arrays(items: list[Any]) -> Iterator[np.ndarray]:
             yield np.asarray(item)
 
 
-def reference(name: str) -> list[Any]:
+def left_by(name: str, function: Function | None = None) -> list[Any]:
+    """What one call of a program leaves, by default in plain NumPy."""
     program = PROGRAMS[name]
-    return _sample(program, program.function, program.make_arguments(), 1)[1]
+    return _sample(program, function or program.function, program.make_arguments(), 1)[1]
 
 
 def check(got: list[Any], wanted: list[Any], whose: str = "NumPy's") -> None:

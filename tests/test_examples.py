@@ -105,6 +105,22 @@ def test_gpt2_names_the_extra_that_it_needs(gpt2, monkeypatch):
         gpt2.load_pretrained()
 
 
+@pytest.mark.parametrize("format", ["int8", "bfloat16", "float16"])
+def test_the_chat_model_reads_narrow_weights_in_place(format):
+    chat, random = types.SimpleNamespace(**runpy.run_path(str(EXAMPLES / "chat.py"))), np.random.default_rng(0)
+    shapes = {"embed_tokens": (VOCABULARY, WIDTH), "norm": (WIDTH,)}
+    shapes |= {f"layers.0.{name}_layernorm": (WIDTH,) for name in ("input", "post_attention")}
+    shapes |= {f"layers.0.self_attn.{name}_proj": (rows, WIDTH) for name, rows in zip("qkvo", (WIDTH, 8, 8, WIDTH))}
+    shapes |= {f"layers.0.mlp.{name}_proj": (WIDTH, WIDTH) for name in ("gate", "up", "down")}
+    weights = {name: random.standard_normal(shape, np.float32) / 4 for name, shape in shapes.items()}
+    config = chat.Config(1, 6, 2, WIDTH, 1e-5, 1e4, 0)
+    compiled, whole = chat.CompiledSmolLM(config, weights, format), chat.SmolLM(config, weights, format)
+    logits = [compiled.forward(np.array([token])) for token in PROMPT][-1]
+    assert_same(logits, whole.forward(np.array(PROMPT)), TOLERANCE, TOLERANCE)
+    assert_same(logits, chat.SmolLM(config, weights, "float32").forward(np.array(PROMPT)), atol=0.02)
+    assert f"over [{VOCABULARY}, {WIDTH}]" not in chat.CompiledSmolLM.forward.explain(compiled, np.array([1]))
+
+
 @pytest.mark.slow
 def test_the_solvers_run_compiled(capsys, as_shipped):
     runpy.run_path(str(EXAMPLES / "solvers.py"), run_name="__main__")

@@ -2,11 +2,13 @@
 
 import inspect
 
+import everyday
 import fields
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import timing
 from comparing import assert_same
 from workloads import ARRAY, LOOP
 
@@ -78,6 +80,13 @@ def test_programs_of_other_fields(name):
     got, want = tracer.function(function, strict=True)(*make()), function(*make())
     is_exact = name in EXACT or np.asarray(want).dtype.kind != "f"
     assert_same(got, want, atol=0 if is_exact else tolerance(name, np.asarray(want), ()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", everyday.ARRAY | everyday.LOOP)
+def test_everyday_programs(name):
+    compiled = tracer.function(timing.PROGRAMS[name].function, strict=True)
+    timing.check(timing.left_by(name, compiled), timing.left_by(name))
 
 
 @pytest.mark.slow

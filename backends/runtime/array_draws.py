@@ -120,8 +120,8 @@ def _layers(kind: Ziggurat, address: int) -> tuple[list[float], list[int]]:
 def ziggurat(stream: Pcg64, out: Reg, count: Reg, name: str, address: int) -> None:
     """99 in 100 numbers take one word. For the others, NumPy's function at `address` starts again from that word."""
     fn, kind, state = count.fn, ZIGGURATS[name], Variable(stream.current())
-    tables = zip(("widths", "limits"), ("double", "i64"), _layers(kind, address))
-    widths, limits = (fn.module.table(fn, f"{name}.{what}", scalar, numbers) for what, scalar, numbers in tables)
+    widths = fn.module.table(fn, f"{name}.widths", "double", _layers(kind, address)[0])
+    limits = fn.module.table(fn, f"{name}.limits", "i64", _layers(kind, address)[1])
     with fn.loop(0, count) as position:
         before = state.get()
         state.set(stream.after(before))

@@ -48,8 +48,8 @@ class Pcg64(Stream):
         return self.place.load(_WIDE)
 
     def after(self, state: Reg, steps: int = 1) -> Reg:
-        factor = sum(_MULTIPLIER**n for n in range(steps))
-        return state * _MULTIPLIER**steps + self._increment * factor
+        powers: list[int] = [_MULTIPLIER**n for n in range(steps + 1)]
+        return state * powers[-1] + self._increment * sum(powers[:-1])
 
     @staticmethod
     def output(state: Reg) -> Reg:

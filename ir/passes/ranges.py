@@ -282,17 +282,23 @@ class Ranges:
         if is_while:
             self._suppose(loop.inputs[0], True)
         limits = [self._as_counter(x) or _limits(x.initial.dtype) for x in carried]
-        supposed = [self[x.initial] for x in carried] if depth <= _DEEPEST_LOOP else limits[:]
-        for tries in itertools.count(1):
-            self._known |= {x.current: found for x, found in zip(carried, supposed)}
+        entering = [self[x.initial] for x in carried]
+        supposed = [*(entering if depth <= _DEEPEST_LOOP else limits)]
+
+        def after_a_step(before: list[Range | None]) -> list[list[Range | None]]:
+            self._known |= {x.current: found for x, found in zip(carried, before)}
             ends = self._visit(loop.regions[0], depth, is_repeated=is_while)[is_while:]
-            last, following = (
-                [self._outside(loop, x.next.dtype, pair[side]) for x, pair in zip(carried, ends)] for side in (0, 1)
-            )
+            return [[self._outside(loop, x.next.dtype, end[side]) for x, end in zip(carried, ends)] for side in (0, 1)]
+
+        for tries in itertools.count(1):
+            last, following = after_a_step(supposed)
             if not (left := [n for n, old in enumerate(supposed) if not _contains(old, following[n], limits[n])]):
                 break
             for n in left:
                 supposed[n] = _widened(supposed[n], following[n], limits[n], tries)
+        if is_while and tries > _TRIES:
+            # The condition may stop a value far short of the limit that it was widened to.
+            last, _ = after_a_step([_union(both) for both in zip(entering, following)])
         self._narrowed = around
         self._known |= {x.final: _union(both) for x, *both in zip(carried, initial, last)}
 

@@ -153,7 +153,7 @@ def test_readers_see_whole_files_while_others_write(folder):
 
 
 def test_code_that_holds_an_address_stays_out(folder):
-    assert draws._native(False, "normal")
+    assert draws._native(draws._Kind(False, "normal", None))
     assert not folder.exists()
 
 

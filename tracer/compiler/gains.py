@@ -24,6 +24,8 @@ CALL, _INPUT = 15.0, 1.0
 NATIVE_CALL = 0.12
 # What it costs more if its graph calls Python, and for each guard past those that any call has.
 _WITH_CALLBACKS, _GUARD, _USUAL_GUARDS = 15.0, 0.02, 96
+# What it costs more if it only may call Python, as these do for operands that are not finite.
+_WITH_FALLBACKS, _FALLING_BACK = 3.0, ROUTINES - {"sort", "argsort", "searchsorted"}
 # What Python takes for a call, for a node on numbers, for a function such as `exp` of one, for a node on arrays, and
 # for each of their bytes.
 _PYTHON_CALL, _ON_NUMBERS, _OF_A_NUMBER, _ON_ARRAYS, _BYTE = 0.1, 0.03, 0.1, 0.5, 0.00005
@@ -68,6 +70,7 @@ class Estimate:
             return total - kept - CALL - _INPUT * len(trace.graph.inputs)
         # The Python that led to a graph with nothing in it is as fast as its guards.
         total += _PYTHON_CALL * trace.python_calls * any(costs)
+        total -= _WITH_FALLBACKS * any(node.op in _FALLING_BACK for node in nodes)
         return total - NATIVE_CALL - _WITH_CALLBACKS * any(map(self._always_calls_python, nodes))
 
     def pays(self) -> bool:

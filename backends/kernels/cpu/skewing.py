@@ -12,13 +12,14 @@ order, so the results are the same to the bit.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tracer.backends.kernels import indexing
 from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.rewrite.checks import ENDS_SOON
-from tracer.backends.kernels.schedule.program import Action, Allocate, Statement, Swap
+from tracer.backends.kernels.schedule.nests import copy_nest
+from tracer.backends.kernels.schedule.program import Action, Allocate, Statement, Swap, allocated_in
 from tracer.backends.kernels.schedule.terms import Buffer, Nest
 from tracer.backends.kernels.target import Target
 from tracer.ir import dims
@@ -30,77 +31,102 @@ _BANDS, _MOST_NESTS, _FEWEST_ROWS = (10, 12, 8, 9, 6, 5, 4), 32, 4
 
 
 class _Sweep(NamedTuple):
-    """A nest's outer loop takes `pace` steps for each of `count` rows. At row `n`, it touches the changing buffers only
+    """A nest's outer loop takes `pace` steps for each of its `rows`. At row `n`, it touches the written arrays only
     in the rows from `first + n` to `last + n`. With a pace of 0, it has one row's worth of work, such as an edge."""
 
     first: int
     last: int
-    count: int
+    rows: int
     pace: int
+
+
+class _Tiling(NamedTuple):
+    """Windows of `height` rows, which move up by `lag` from each sweep to the next, through `band` steps."""
+
+    sweeps: dict[Nest, _Sweep]
+    height: int
+    lag: int
+    band: int
 
 
 def tiled_in_time(loop: Action, sizes: Sizes, target: Target) -> list[Statement] | None:
     """The statements to run in place of a `for`. The last is a loop that ends each step as the original would."""
-    (body,), step = loop.blocks, loop.node.defines
-    nests, swaps = [x for x in body if isinstance(x, Nest)], [x for x in body if isinstance(x, Swap)]
-    allocations = [x for x in body if isinstance(x, Allocate)]
-    if not step or not 0 < len(nests) <= _MOST_NESTS or len(body) > len(nests) + len(swaps) + len(allocations):
+    if not (tiling := _tiling(loop, sizes, target)):
         return None
-    changing = {x for nest in nests for x in nest.buffers("store")} | {x for swap in swaps for x in swap.operands}
-    if not all(x.shape and x.is_dense and not dims.symbols(*x.shape) for x in changing):
-        return None
-    total = sum(sizes(x.size) * x.dtype.itemsize for x in changing)
-    sweeps = (
-        {nest: sweep for nest in nests if (sweep := _sweep(nest, changing))} if total >= 2 * target.l3_bytes else {}
-    )
-    count, period = loop.node.attrs["count"], _period(swaps)
-    bands = [n for n in _BANDS if n % period == 0 and n <= sizes(count)]
-    if len(sweeps) < len(nests) or not bands:
-        return None
-    band = next((n for n in bands if count % n == 0), bands[0])
-    rows = max(sweep.first + sweep.count for sweep in sweeps.values())
-    height = target.l3_bytes // 2 * rows // total
-    lag = max(sweep.last - sweep.first for sweep in sweeps.values())
-    # Each pass finds all but `lag` of its rows in the cache.
-    if height < max(_FEWEST_ROWS, 2 * lag):
-        return None
+    (body,), step, count = loop.blocks, loop.node.attrs["defines"], dims.maximum(loop.node.attrs["count"], 0)
+    sweeps, height, lag, band = tiling
+    rows = max(sweep.first + sweep.rows for sweep in sweeps.values()) + lag * len(sweeps) * band
+    extents = {"band": count // band, "window": rows // height + 1, "step": band, "odd step": count % band}
+    outer, window, inner, odd = (Symbol(f"{name} of {step}", 0, extent - 1) for name, extent in extents.items())
+    tops = {nest: window.dim * height - (inner.dim * len(sweeps) + n) * lag for n, nest in enumerate(sweeps)}
 
-    def repeated(index: Symbol, block: list[Statement], **attrs: object) -> Action:
+    def repeated(index: Symbol, block: Sequence[Statement], **attrs: object) -> Action:
         node = Node("for", (), {"count": indexing.extent(index), "defines": index, **attrs}, (), loop.node.source)
-        return Action(node, [], [block])
+        return Action(node, [], [[*block]])
 
-    count = dims.maximum(count, 0)
-    windows = (rows + lag * len(nests) * band) // height + 1
-    names = {"band": count // band, "window": windows, "step": band, "odd step": count % band}
-    outer, window, inner, odd = (Symbol(f"{name} of {step}", 0, extent - 1) for name, extent in names.items())
-    tops = {nest: window.dim * height - (inner.dim * len(nests) + n) * lag for n, nest in enumerate(nests)}
-    time = {step: count % band + outer.dim * band + inner.dim}
-    work = [x for x in body if not isinstance(x, Allocate)]
-    skewed = [_within(x, sweeps[x], tops[x], height, time) if isinstance(x, Nest) else x for x in work]
-    plain = [x.substituted(x.variables, {step: odd.dim}) if isinstance(x, Nest) else x for x in work]
+    def one_step(time: Dim, is_skewed: bool) -> Iterator[Statement]:
+        for x in body:
+            if isinstance(x, Nest) and is_skewed and x in sweeps:
+                yield _within(x, sweeps[x], tops[x], height, {step: time})
+            elif not isinstance(x, Allocate):
+                yield x.substituted(x.variables, {step: time}) if isinstance(x, Nest) else x
+
+    # Each window computes the numbers, such as the time, again from what they were at the start of the band.
+    numbers = (y for x in body if isinstance(x, Nest) and x not in sweeps for y in x.buffers("store"))
+    saved = {x: Buffer(x.dtype, ()) for x in numbers if x not in allocated_in(body)}
     # In the middle of a band, the arrays are in no state that Python could see, so Ctrl-C waits for its end.
     whole = {ENDS_SOON: True}
-    first = [repeated(odd, plain, **whole)] if count % band != 0 else []
-    return [*allocations, *first, repeated(outer, [repeated(window, [repeated(inner, skewed, **whole)], **whole)])]
+    steps = repeated(inner, [*one_step(count % band + outer.dim * band + inner.dim, True)], **whole)
+    windows = repeated(window, [*(copy_nest(copy, x) for x, copy in saved.items()), steps], **whole)
+    return [
+        *(x for x in body if isinstance(x, Allocate)),
+        *map(Allocate, saved.values()),
+        *([repeated(odd, [*one_step(odd.dim, False)], **whole)] if count % band != 0 else []),
+        repeated(outer, [*(copy_nest(x, copy) for x, copy in saved.items()), windows]),
+    ]
+
+
+def _tiling(loop: Action, sizes: Sizes, target: Target) -> _Tiling | None:
+    (body,), count = loop.blocks, loop.node.attrs.get("count", 0)
+    nests, swaps = [x for x in body if isinstance(x, Nest)], [x for x in body if isinstance(x, Swap)]
+    if len(nests) > _MOST_NESTS or not all(isinstance(x, Nest | Swap | Allocate) for x in body):
+        return None
+    grids = {x for nest in nests for x in nest.buffers("store") if x.shape}.union(*(x.operands for x in swaps))
+    total = sum(sizes(x.size) * x.dtype.itemsize for x in grids)
+    if total < 2 * target.l3_bytes or not all(x.shape and x.is_dense and not dims.symbols(*x.shape) for x in grids):
+        return None
+    sweeps = {}
+    for nest in (nest for nest in nests if nest.variables or not grids.isdisjoint(nest.buffers())):
+        if not grids.issuperset(nest.buffers("store")) or not (sweep := _sweep(nest, grids)):
+            return None
+        sweeps[nest] = sweep
+    bands = [n for n in _BANDS if n % _period(swaps) == 0 and n <= sizes(count)]
+    if not sweeps or not bands or any(term.variable and term.address for nest in nests for term in nest.terms):
+        return None
+    height = target.l3_bytes // 2 * max(sweep.first + sweep.rows for sweep in sweeps.values()) // total
+    lag = max(sweep.last - sweep.first for sweep in sweeps.values())
+    # Each pass finds all but `lag` of its rows in the cache.
+    is_worth_it = height >= max(_FEWEST_ROWS, 2 * lag)
+    return _Tiling(sweeps, height, lag, next((n for n in bands if count % n == 0), bands[0])) if is_worth_it else None
 
 
 def _period(swaps: list[Swap]) -> int:
-    """After how many steps each buffer has its own memory back."""
+    """After how many steps each buffer has its own memory back, or more than any band has."""
     holds = {x: x for swap in swaps for x in swap.operands}
-    for steps in range(1, max(_BANDS) + 2):
+    for steps in range(1, max(_BANDS) + 1):
         for a, b in (swap.operands for swap in swaps):
             holds[a], holds[b] = holds[b], holds[a]
         if all(x is memory for x, memory in holds.items()):
-            break
-    return steps
+            return steps
+    return max(_BANDS) + 1
 
 
-def _sweep(nest: Nest, changing: Collection[Buffer]) -> _Sweep | None:
+def _sweep(nest: Nest, grids: Collection[Buffer]) -> _Sweep | None:
     variables = nest.all_variables
-    if dims.symbols(*map(indexing.extent, variables)) or any(t.variable and t.address for t in nest.terms):
+    if dims.symbols(*map(indexing.extent, variables)):
         return None
-    places = [(t.address.buffer, t.address.offset) for t in nest.terms if t.address and t.address.buffer in changing]
-    if not dims.symbols(*(offset for _, offset in places)) <= {*variables}:
+    places = [(t.address.buffer, t.address.offset) for t in nest.terms if t.address and t.address.buffer in grids]
+    if not places or not dims.symbols(*(offset for _, offset in places)) <= {*variables}:
         return None
     outer = nest.variables[0] if nest.variables else None
     lines = [dims.linear(offset, outer) if outer else None for _, offset in places]

@@ -48,7 +48,7 @@ def prepare(graph: Graph, sizes: Sizes, target: Target, donated: Container[int],
         sorts.add_rules(rules)
         fourier.add_rules(rules)
     sorts.expand_short_searches(rules, sizes, target.is_gpu)
-    products.add_rules(rules, sizes, target)
+    products.add_rules(rules, graph, sizes, target)
     graph = stop_searches_early(expand_windows(unroll_accumulations(graph, sizes, target), sizes), sizes)
     if calls_numpy:
         sorts.note_ranks(graph)

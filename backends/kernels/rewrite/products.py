@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from tracer.backends.kernels import indexing
 from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.rewrite.reductions import FEW_RESULTS, memory_order
 from tracer.backends.kernels.target import Target
 from tracer.ir import dims
-from tracer.ir.graph import Node, Value
+from tracer.ir.graph import Graph, Node, Value
 from tracer.ir.passes.engine import Rewriter, Rules
+from tracer.ir.primitives import VIEWS
 
 # From this many elements on, a matrix times a vector waits for memory.
 _VAST, _LONG_ROW, _PAGE_ROW, _STREAMS = 1 << 18, 128, 1536, 4
@@ -24,7 +27,8 @@ def is_large(product: Node, sizes: Sizes, least: int) -> bool:
     return left.dtype.kind == "f" and min(rows, columns) > 1 and not is_short and rows * inner * columns >= least
 
 
-def add_rules(rules: Rules, sizes: Sizes, target: Target) -> None:
+def add_rules(rules: Rules, graph: Graph, sizes: Sizes, target: Target) -> None:
+    read_once = _with_matrices_of_their_own(graph)
     rules.on("matmul")(_join_stack_to_rows)
 
     @rules.on("matmul")
@@ -37,11 +41,25 @@ def add_rules(rules: Rules, sizes: Sizes, target: Target) -> None:
         terms = _products(b, left, right)
         is_vast = terms.ndim == 3 and min(rows, columns) == 1 and rows * inner * columns >= _VAST and inner >= _LONG_ROW
         if is_vast and memory_order(terms)[-1] == 1 and max(rows, columns) >= FEW_RESULTS * _STREAMS:
-            return b.reshape(
-                _sum_rows_in_groups(b, terms if columns == 1 else b.transpose(terms, (2, 1, 0)), sizes),
-                node.output.shape,
-            )
+            # A matrix that another product reads too has to be read from front to back, for the two to share a sweep.
+            in_quarters = inner <= _PAGE_ROW and node.id in read_once
+            sums = _sum_rows_in_groups(b, terms if columns == 1 else b.transpose(terms, (2, 1, 0)), in_quarters)
+            return b.reshape(sums, node.output.shape)
         return b.emit("sum", terms, axes=(terms.ndim - 2,))
+
+
+def _with_matrices_of_their_own(graph: Graph) -> set[int]:
+    """The ids of the products whose matrices no other product reads."""
+
+    def origin(x: Value) -> Value:
+        while view := x.made_by("astype", *VIEWS):
+            x = view.inputs[0]
+        return x
+
+    products = (node for node in graph.walk() if node.op == "matmul")
+    matrices = {node.id: {origin(x) for x in node.inputs if 1 not in x.shape} for node in products}
+    readers = Counter(x for own in matrices.values() for x in own)
+    return {number for number, own in matrices.items() if all(readers[x] == 1 for x in own)}
 
 
 def _products(b: Rewriter, left: Value, right: Value) -> Value:
@@ -64,16 +82,18 @@ def _multiply_in_blocks(b: Rewriter, left: Value, right: Value) -> Value:
     return b.emit("add", total, b.node("sum", tail, axes=(1,)).output)
 
 
-def _sum_rows_in_groups(b: Rewriter, terms: Value, sizes: Sizes) -> Value:
-    """Sums several rows in one loop, since memory serves several streams faster than one."""
+def _sum_rows_in_groups(b: Rewriter, terms: Value, in_quarters: bool) -> Value:
+    """Sums several rows in one loop, since memory serves several streams faster than one.
+
+    The processor follows only one stream in a page. So short rows are best not neighbours, but from each quarter.
+    """
     rows, inner, _ = terms.shape
     x, grouped = b.reshape(terms, (rows, inner)), rows // _STREAMS * _STREAMS
-    # Short neighbours share a page, in which the processor follows only one stream. So each takes a part of all rows.
-    order = (1, 0) if sizes(inner) <= _PAGE_ROW else (0, 1)
+    order = (1, 0) if in_quarters else (0, 1)
     shape = [(rows // _STREAMS, _STREAMS)[axis] for axis in order]
     groups = b.transpose(b.reshape(b.slice_axis(x, 0, 0, grouped), (*shape, inner)), (*order, 2))
     sums = b.reshape(b.transpose(b.emit("copy", b.emit("sum", groups, axes=(2,))), order), (grouped,))
-    sums = b.emit("copy", sums) if order[0] else sums
+    sums = b.emit("copy", sums) if in_quarters else sums
     if grouped == rows:
         return sums
     return b.emit("concatenate", sums, b.emit("sum", b.slice_axis(x, 0, grouped, rows - grouped), axes=(1,)), axis=0)

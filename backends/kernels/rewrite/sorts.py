@@ -35,7 +35,7 @@ def _sort_along_the_last_axis(b: Rewriter, node: Node) -> Value | None:
     if axis == x.ndim - 1:
         return None
     order = [*range(axis), *range(axis + 1, x.ndim), axis]
-    rows = b.node(node.op, b.transpose(x, order), **node.attrs | {"axis": x.ndim - 1})
+    rows = b.node(node.op, b.transpose(x, order), axis=x.ndim - 1, kind=node.attrs.get("kind", "stable"))
     rows.inputs, rows.id = (*rows.inputs, *ranks), node.id
     return b.transpose(rows.output, [order.index(position) for position in range(x.ndim)])
 

@@ -1,6 +1,8 @@
-"""Random draws inside loops, which kernels make themselves from the state of NumPy's generators."""
+"""Random draws in loops or of large arrays, which kernels make themselves from the state of NumPy's generators."""
 
+import sys
 import threading
+import warnings
 
 import numpy as np
 import pytest
@@ -61,10 +63,64 @@ def test_the_old_generator_gives_the_systems_long_and_keeps_to_its_range(size):
         assert_same(outcome(compiled, *limits), outcome(draw, *limits))
 
 
-def test_every_draw_has_a_native_form_that_passes_its_trial():
-    for name in draws._TRIALS:
-        assert name == "randint" or draws._native(False, name), name
-        assert name == "integers" or draws._native(True, name), name
+@pytest.mark.parametrize(
+    ("is_legacy", "bits"),
+    [(False, None), (True, None), (False, np.random.PCG64), (True, np.random.MT19937), (False, np.random.SFC64)],
+)
+def test_every_draw_has_a_native_form_that_passes_its_trial(is_legacy, bits):
+    if bits is np.random.PCG64 and sys.platform == "win32":
+        pytest.skip("NumPy keeps the state in another order there, and the general way serves")
+    for name in draws._TRIALS.keys() - {"integers" if is_legacy else "randint", not bits and "permutation"}:
+        assert draws._tried(draws._Kind(is_legacy, name, bits)), name
+
+
+def state_of(rng):
+    return str(rng.get_state(legacy=False) if isinstance(rng, np.random.RandomState) else rng.bit_generator.state)
+
+
+def arrays(rng, whole, n):
+    floats = rng.random(n), rng.normal(1, 2, (n, 3)), rng.standard_normal(n), rng.uniform(-1, 1, n)
+    # Nearly half of the words are rejected for the second width, and the last two take another way.
+    integers = [whole(-3, width - 3, n) for width in (7, 2**31 - 2**20, 1, np.iinfo("long").max)]
+    return *floats, *integers, rng.exponential(2, n), rng.lognormal(0, 1, n), rng.permutation(n), rng.random(n)
+
+
+@pytest.mark.parametrize("kind", GENERATORS)
+def test_whole_arrays_take_numpys_words_and_leave_its_state(kind):
+    def draw(rng, n):
+        return arrays(rng, rng.randint if kind == "RandomState" else rng.integers, n)
+
+    ours, theirs, compiled = GENERATORS[kind](), GENERATORS[kind](), tracer.function(draw, strict=True)
+    for n in (5001, 30_000, 1, 0, 2, 1025):
+        assert_same(compiled(ours, n), draw(theirs, n))
+        assert state_of(ours) == state_of(theirs)
+    assert np.iinfo("long").bits < 64 or "into Python" not in compiled.explain(ours, 5001)
+
+
+def picks(rng, x, p, table):
+    found = []
+    for i in range(30):
+        rng.shuffle(x)
+        rng.shuffle(table)
+        singles = rng.choice(i + 1), rng.choice(len(p), p=p), rng.choice(x), rng.choice([-1, 1], p=[0.2, 0.8])
+        found.append((*singles, rng.choice(x, (2, 3), p=p), rng.choice(5, size=4), rng.permutation(x)))
+    return found
+
+
+@pytest.mark.parametrize("kind", GENERATORS)
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_choices_and_shuffles_are_numpys(kind, dtype):
+    def arguments(*p):
+        return GENERATORS[kind](), np.arange(4.0), np.array(p, dtype), np.arange(15).reshape(5, 3)
+
+    ours, theirs, compiled = arguments(0.1, 0, 0.6, 0.3), arguments(0.1, 0, 0.6, 0.3), tracer.function(picks)
+    assert_same([compiled(*ours), *ours[1:]], [picks(*theirs), *theirs[1:]])
+    assert state_of(ours[0]) == state_of(theirs[0])
+    assert np.iinfo("long").bits < 64 or "into Python" not in compiled.explain(*ours)
+    for wrong in [(0.1, 0.1, 0.6, 0.3), (-0.1, 0.2, 0.6, 0.3), (np.nan, 0, 0.6, 0.3)]:
+        with pytest.raises(ValueError, match=r"(?i)probabilities"), warnings.catch_warnings():
+            warnings.simplefilter("ignore", tracer.FallbackWarning)
+            compiled(*arguments(*wrong))
 
 
 def walk(steps):

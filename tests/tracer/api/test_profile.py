@@ -25,7 +25,7 @@ def relax(x, steps):
     y = x @ x
     for _ in range(steps):
         y[1:] = np.tanh(y[1:] + y[:-1])
-        y = np.sort(y, 0)
+        y = np.partition(y, 9, 0)
     return y
 
 
@@ -33,7 +33,7 @@ def relax(x, steps):
 def test_times_have_lines_and_providers_and_add_up(kernels):
     found = tracer.function(relax, strict=True, options={"kernels": kernels}).profile(X, 4)
     codes = {line.code for step in found.steps for line in step.lines}
-    assert {"y = x @ x", "y[1:] = np.tanh(y[1:] + y[:-1])", "y = np.sort(y, 0)"} <= codes
+    assert {"y = x @ x", "y[1:] = np.tanh(y[1:] + y[:-1])", "y = np.partition(y, 9, 0)"} <= codes
     assert {step.provider for step in found.steps} == {"CPUExecutionProvider"}
     assert sum(found.phases.values()) == pytest.approx(found.seconds)
     assert (found.phases["calls into Python"] > 0) == kernels
@@ -120,8 +120,8 @@ def test_explain_tells_what_did_not_fuse_and_what_to_do():
 
     text = tracer.function(function, strict=True).explain(X)
     assert "exp; stored, since it would otherwise be computed 300 times over" in text
-    assert "on one thread, since it calls sort" in text
-    assert "sort enters Python in every step" in text
+    assert "on one thread, since it calls partition" in text
+    assert "partition enters Python in every step" in text
 
 
 def test_a_spec_stands_for_an_array():

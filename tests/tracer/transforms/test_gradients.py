@@ -143,7 +143,8 @@ def test_every_primitive_with_a_float_result_has_a_rule():
     covered = {*derivatives.DERIVATIVES, *derivatives.FLAT, *pullbacks.PULLBACKS}
     covered |= {name.removeprefix("_through_") for name in vars(reverse._Sweep)}
     exact = """equal not_equal less less_equal greater greater_equal isnan signbit left_shift right_shift bitwise_and
-        bitwise_or bitwise_xor invert argmax argmin argsort argpartition arange size bind flatnonzero"""
+        bitwise_or bitwise_xor invert argmax argmin argsort argpartition arange size bind flatnonzero
+        searchsorted from_bits"""
     others = "constant new_stack assert callback on_interrupt lapack erf"
     assert set(PRIMITIVES) - covered == {*exact.split(), *others.split(), *family("operator")}
 

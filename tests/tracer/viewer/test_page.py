@@ -360,7 +360,7 @@ def test_fusion_names_layers_as_they_are_and_marks_sources_and_python(opened):
         assert {group.title for group in fused[key].groups if group.kind == "turn"} <= {
             f"{n} of 12" for n in (number, number + 1)
         }
-    assert {fused[key].label for key in sorts} == {"sort, in Python"}
+    assert {fused[key].label for key in sorts} == {"sort"}
     page = opened(tracer.function(lambda x: print(x * 2), strict=True).compare(X))
     page.locator("#after .box.python").click()
     assert "calls into Python" in text(page, "#panel")

@@ -18,6 +18,7 @@ from tracer.frontend.core.trace import Args, Kwargs
 from tracer.frontend.core.types import ArrayLike, Integers
 from tracer.frontend.core.values import Tensor, TracedArray, TracedNumber, TracedScalar, from_dim, new_array, result
 from tracer.frontend.numpy.basics.operands import array, as_dim, as_shape, gathered, require, tensor
+from tracer.frontend.numpy.statistics.sorting import searchsorted
 from tracer.frontend.objects.proxies import RuntimeObject
 from tracer.frontend.python.sequences import indexable
 from tracer.frontend.recording.recording import Recording
@@ -174,10 +175,8 @@ def _choice(
         limits = [tensor(x, INT64).value for x in (0, count)]
         index = result(trace.effects.draw(stream, "randint" if is_legacy else "integers", limits, INT64, shape))
     else:
-        totals: Any = array(p, FLOAT64).cumsum()
-        index = np.searchsorted(
-            totals / totals[-1], result(trace.effects.draw(stream, "random", [], FLOAT64, shape)), "right"
-        )
+        totals, units = array(p, FLOAT64).cumsum(), result(trace.effects.draw(stream, "random", [], FLOAT64, shape))
+        index = searchsorted(totals / totals[-1], units, "right")
     if not is_count:
         return gathered(array(a), index)
     return index if shape else TracedNumber(index.value)

@@ -101,3 +101,19 @@ def test_other_lengths_are_numpys(size):
     assert "generated code" not in compiled.explain(x, z, 1)
     for got, wanted in zip(compiled(x, z, 1), transforms(x, z, 1), strict=True):
         np.testing.assert_array_equal(got, wanted, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "norm"), [((3, 2 * 211), 1, "ortho"), pytest.param((1009, 2), 0, None, marks=pytest.mark.slow)]
+)
+def test_lengths_with_a_large_prime_factor(shape, axis, norm):
+    compiled, (x, z) = tracer.function(transforms, strict=True), signals(shape, float)
+    assert "fft, by generated code" in compiled.explain(x, z, axis, norm)
+    for got, wanted in zip(compiled(x, z, axis, norm), transforms(x, z, axis, norm), strict=True):
+        assert got.shape == wanted.shape
+        assert np.linalg.norm(got - wanted) <= 8 * np.finfo(float).eps * np.linalg.norm(wanted)
+    assert not compiled(x, z, axis, norm)[3].take(0, axis).imag.any()
+    x[1, 1] = z[1, 1] = np.inf
+    with np.errstate(invalid="ignore"):
+        for got, wanted in zip(compiled(x, z, axis, norm), transforms(x, z, axis, norm), strict=True):
+            np.testing.assert_array_equal(np.isnan(got), np.isnan(wanted))

@@ -107,7 +107,7 @@ def test_an_interrupt_as_a_routine_starts_leaves_numpys_error_state():
         if event == "c_return" and function.__qualname__ == "ContextVar.set" and "numpy" in frame.f_globals["__name__"]:
             raise KeyboardInterrupt
 
-    compiled, x, before = strict(lambda x: np.sort(x) + 1), np.zeros(2000), np.geterr()
+    compiled, x, before = strict(lambda x: np.partition(x, 5) + 1), np.zeros(2000), np.geterr()
     compiled(x)
     sys.setprofile(interrupt)
     try:

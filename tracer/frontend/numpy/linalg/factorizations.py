@@ -68,7 +68,7 @@ def _lapack(
     return _packed(model, [result(value, c_order_if(value, *operands)) for value in values])
 
 
-def _by_gufunc(name: str, function: Callable[..., Any], x: Tensor, shapes: Sequence[Shape], **options: object) -> Any:
+def _by_gufunc(name: str, function: Callable[..., Any], x: Tensor, shapes: Sequence[Shape], **options: Any) -> Any:
     """As `_lapack`, for a function that only runs NumPy's loop `name` in float64. Kernels call that loop themselves."""
     if x.dtype.kind == "c":
         return _lapack(function, [x], shapes, **options)

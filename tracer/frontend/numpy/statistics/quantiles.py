@@ -117,13 +117,13 @@ def _rank(index: Tensor, count: Tensor) -> Any:
     return np.maximum(np.minimum(tensor(index, INT64), count - 1), 0)
 
 
-def _at(ranked: TracedArray, rank: Tensor) -> Any:
+def _at(ranked: TracedArray, rank: Any) -> Any:
     """Picks from sorted rows. `rank` has a row for each quantile."""
     if any(size != 1 for size in rank.dims[1:]):
         return np.take_along_axis(ranked[None], rank, -1)
     # The same ranks in every row, which lets a back end select them without sorting.
     picked = current().emit("gather", ranked.value, rank.value, axis=ranked.ndim - 1)
-    return np.moveaxis(new_array(current().reshape(picked, (*ranked.dims[:-1], rank.dims[0], 1))), -2, 0)
+    return call(np.moveaxis, new_array(current().reshape(picked, (*ranked.dims[:-1], rank.dims[0], 1))), -2, 0)
 
 
 def _for_counting(q: Tensor) -> Tensor:
