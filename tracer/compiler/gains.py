@@ -31,6 +31,8 @@ _WITH_FALLBACKS, _FALLING_BACK = 3.0, ROUTINES - {"sort", "argsort", "searchsort
 _PYTHON_CALL, _ON_NUMBERS, _OF_A_NUMBER, _ON_ARRAYS, _BYTE = 0.1, 0.03, 0.1, 0.5, 0.00005
 # What NumPy takes beyond generated code for a sort or a factorization, and for each byte of a random draw.
 _AROUND_A_ROUTINE, _DRAWN_BYTE = 1.0, 0.0002
+# What Python takes to go round a loop and fetch the next item.
+_STEP = 0.02
 # For a size or a count of steps that the data decide.
 # A `while` inside another loop of a piece is taken to be short.
 _UNKNOWN_SIZE, _INNER_STEPS, _VAST = 1000, 8, 10**5
@@ -128,7 +130,8 @@ class Estimate:
             return _ON_ARRAYS + _DRAWN_BYTE * self._bytes(node.output)
         if node.op in LOOPS:
             steps = self._size(node.attrs["count"]) if node.op == "for" else unknown_steps
-            return steps * self._total(node.regions[0], _INNER_STEPS if self.trace.is_piece else _UNKNOWN_SIZE)
+            inner = self._total(node.regions[0], _INNER_STEPS if self.trace.is_piece else _UNKNOWN_SIZE)
+            return steps * (_STEP + inner)
         if node.regions:
             # A side that loses time is taken to be rare, as the one that logs every hundredth step is.
             sides = [self._total(region, unknown_steps) for region in node.regions]
