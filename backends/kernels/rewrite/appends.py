@@ -9,8 +9,8 @@ from tracer.ir.graph import Graph, Node, Value
 from tracer.ir.passes.analysis import carried_values, keep_results
 from tracer.ir.passes.appends import appended, counters, varying_in
 
-# The rows are made before the first step, and a far longer loop may be meant to end by an error.
-_MOST_STEPS = 1 << 24
+# The rows are made before the first step. So they may not be vast where an error could end the loop early.
+_MOST_STEPS, _SHORT_ROW = 1 << 24, 4
 
 
 def preallocate_lists(graph: Graph) -> None:
@@ -39,7 +39,9 @@ def _only_counts_and_appends(loop: Node) -> bool:
     limits = [_MOST_STEPS, *(size for value in loop.reads() for size in value.shape)]
     is_bounded = any(dims.proves(limit, loop.attrs["count"]) for limit in dict.fromkeys(limits))
     starts_known = all(x.initial.constant is not None for x in lengths.values())
-    return is_bounded and starts_known and "callback" not in loop.regions[0].op_counts()
+    ops, sizes = loop.regions[0].op_counts(), [push.inputs[1].size for push in pushes.values()]
+    is_small = all(dims.proves(_SHORT_ROW, n) or dims.proves(_MOST_STEPS, n * loop.attrs["count"]) for n in sizes)
+    return is_bounded and starts_known and "callback" not in ops and (is_small or "assert" not in ops)
 
 
 def _write_rows(before: Builder, loop: Node, after: Builder) -> None:

@@ -123,6 +123,15 @@ def test_choices_and_shuffles_are_numpys(kind, dtype):
             compiled(*arguments(*wrong))
 
 
+def test_choice_judges_a_list_of_weights_in_float64_and_may_pick_none_from_nothing():
+    with pytest.raises(ValueError, match="sum to 1"):
+        tracer.function(lambda rng, p: rng.choice(3, 5000, p=list(p)))(
+            np.random.default_rng(0), np.full(3, 1 / 3, "f4")
+        )
+    resample = tracer.function(lambda rng, x: rng.choice(x[x > 0], (x > 0).sum()), strict=True)
+    assert resample(np.random.default_rng(0), -np.ones(9)).shape == (0,)
+
+
 def walk(steps):
     x = 0.0
     for step in range(steps):

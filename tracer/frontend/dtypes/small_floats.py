@@ -9,10 +9,11 @@ import numpy as np
 
 from tracer.frontend.core.dispatch import NoLowering, leaves, mapped
 from tracer.frontend.core.trace import Args, Callee, Kwargs, current
-from tracer.frontend.core.values import Tensor, TracedArray, Wrapper, new_array
+from tracer.frontend.core.values import Tensor, TracedArray, Wrapper, new_array, result
 from tracer.frontend.dtypes.encoded import Encoded, converted, encoding
 from tracer.frontend.dtypes.wrapping import UFUNCS, again, functions, specimen
 from tracer.frontend.numpy.basics.operands import gathered, like, tensor
+from tracer.frontend.numpy.basics.routines import is_exported
 from tracer.frontend.numpy.basics.ufuncs import weak_type
 from tracer.ir.graph import BOOL, FLOAT64, INT64, Array, DType
 
@@ -27,12 +28,16 @@ class SmallFloat(Encoded):
         return np.dtype(f"u{dtype.itemsize}") if is_float else None
 
     def to_(self, dtype: DType) -> Tensor:
-        """The IR has no cast of bits, so this looks each element up in a table, which fuses into what reads it."""
+        """bfloat16 is half of a float32. The others, and all in a file, are looked up in a table."""
         if encoding(dtype) or dtype.kind not in "fb":
             raise NoLowering(f"a conversion to {dtype}")
-        key = self.dtype, dtype
-        table = current().recall_at_top(key, lambda: tensor(_all_values(*key)).value)
-        values = gathered(new_array(table), tensor(self.plain_, INT64))
+        if self.dtype.name == "bfloat16" and dtype in (np.float32, FLOAT64) and not is_exported():
+            words = tensor(tensor(self.plain_, np.dtype(np.uint32)) << 16)
+            values = tensor(result(current().emit("from_bits", words.value)), dtype)
+        else:
+            key = self.dtype, dtype
+            table = current().recall_at_top(key, lambda: tensor(_all_values(*key)).value)
+            values = gathered(new_array(table), tensor(self.plain_, INT64))
         return new_array(values.value, like(self.plain_)) if isinstance(values, TracedArray) else values
 
     def truth_(self) -> Tensor:

@@ -169,7 +169,8 @@ def _choice(
     if (size is not None and (not shape or 0 in shape)) or not _is_worth_it(trace, dims.product(shape)):
         return None
     count, is_legacy = a if is_count else array(a).shape[0], kind is np.random.RandomState
-    if not _is_checked(trace, count > 0) or not (p is None or _are_weights(trace, array(p), count)):
+    has_some = (count > 0) | ((count == 0) & (from_dim(dims.product(shape)) == 0))
+    if not _is_checked(trace, has_some) or not (p is None or _are_weights(trace, p, count)):
         return None
     if p is None:
         limits = [tensor(x, INT64).value for x in (0, count)]
@@ -188,11 +189,12 @@ def _is_vector(item: object) -> bool:
     return type(item) in (list, tuple) and isinstance(item, list | tuple) and bool(item) and all(map(number_type, item))
 
 
-def _are_weights(trace: Recording, p: TracedArray, count: Any) -> bool:
+def _are_weights(trace: Recording, weights: ArrayLike, count: Any) -> bool:
     """Leaves to NumPy the weights that it might reject: their sum may be about the root of their precision from 1."""
+    p = array(weights, None if isinstance(weights, TracedArray) else FLOAT64)
     if p.dtype not in (FLOAT64, np.float32) or not _is_checked(trace, p.shape[0] == count):
         return False
-    is_near_one = abs(array(p, FLOAT64).sum() - 1) < 0.99 * float(np.finfo(p.dtype).eps) ** 0.5
+    is_near_one = abs(array(p, FLOAT64).sum() - 1) < 0.99999 * float(np.finfo(p.dtype).eps) ** 0.5
     return _is_checked(trace, is_near_one & (p >= 0).all())
 
 

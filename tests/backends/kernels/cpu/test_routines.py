@@ -55,6 +55,10 @@ def test_a_bracket_that_misses_falls_back_on_a_sort():
     check(lambda x: np.sort(x, axis=0)[[0, 1500, -1]], (limits,))
 
 
+def test_the_median_of_negative_zeros_is_positive():
+    assert not np.signbit(tracer.function(lambda x: np.median(x), strict=True)(np.full(5, -0.0)))
+
+
 def test_ranks_and_lengths_may_change_from_call_to_call():
     calls = [(RANDOM.random((3, n)), q) for n, q in [(4000, 0.3), (5001, 1.0), (40, 0.0), (2000, 0.5)]]
     compiled = check(lambda x, q: (np.quantile(x, q, axis=1), np.median(x, axis=1)), *calls)

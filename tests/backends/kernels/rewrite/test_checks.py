@@ -117,3 +117,14 @@ def test_the_steps_of_a_comprehension_get_the_threads():
 
     x = np.arange(5000.0) % 7
     assert check(lagged, (x, 1), (x, -1)).explain(x, 1).count("on all threads") == 2
+
+
+def test_a_loop_that_may_fail_early_does_not_first_make_a_vast_array():
+    def rows(x):
+        found = []
+        for value in x:
+            assert value > 0
+            found.append(x * value)
+        return np.array(found)
+
+    assert "since it appends to a list" in tracer.function(rows, strict=True).explain(np.ones(10_000))

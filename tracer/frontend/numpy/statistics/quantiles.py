@@ -54,7 +54,8 @@ def _plain_median(rows: TracedArray, dtype: DType) -> Tensor:
     """The median along the last axis, for real numbers in rows that are known not to be empty."""
     count, ranked = rows.dims[-1], sort(rows)
     low, high, last = (array(ranked[..., from_dim(n)], dtype) for n in ((count - 1) // 2, count // 2, count - 1))
-    middle = select(from_dim(count % 2) == 1, high, np.stack([low, high]).mean(0))
+    # NumPy takes the mean of one element too, which makes a zero positive.
+    middle = select(from_dim(count % 2) == 1, high + 0, np.stack([low, high]).mean(0))
     return select(np.isnan(last), last, middle)
 
 
