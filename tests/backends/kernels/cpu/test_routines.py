@@ -117,8 +117,12 @@ def test_a_factorization_that_fails_raises(function):
 
 
 def test_least_squares_with_and_without_full_rank():
+    def fits(a, b):
+        # As arrays, since on Windows two types of scalar have the dtype int32.
+        return [*map(np.asarray, (*np.linalg.lstsq(a, b), *np.linalg.lstsq(a.T, b[:3, 0], 0.1)))]
+
     a, b = RANDOM.random((20, 3)), RANDOM.random((20, 2))
-    check(lambda a, b: (np.linalg.lstsq(a, b), np.linalg.lstsq(a.T, b[:3, 0], 0.1)), (a, b), (a * [1, 1, 0], b))
+    check(fits, (a, b), (a * [1, 1, 0], b))
 
 
 def test_an_ill_conditioned_fit_is_numpys_and_one_without_rank_warns():
