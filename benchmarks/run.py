@@ -198,7 +198,9 @@ def main() -> int:
         sections += ["## Why there are dashes", report.failures(reasons)]
     print(*filter(None, sections + on_gpu), sep="\n\n")
     if arguments.chart:
-        arguments.chart.write_text(chart(timings, groups))
+        # With the everyday programs the picture would be too tall for the README, so it has them only on their own.
+        drawn = {heading: names for heading, names in groups.items() if heading != HEADINGS["everyday"]} or groups
+        arguments.chart.write_text(chart(timings, drawn))
     return int(has_failed_on_gpu or any(engine not in PEERS for engine, _ in reasons))
 
 

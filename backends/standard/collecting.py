@@ -14,8 +14,8 @@ from tracer.ir import dims
 from tracer.ir.builder import Builder
 from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import Graph, Node, Value
-from tracer.ir.passes.analysis import Carried, carried_values, keep_results, writes_behind
-from tracer.ir.passes.appends import appended, readers_in, varying_in
+from tracer.ir.passes.analysis import Carried, carried_values, keep_results, readers_in, writes_behind
+from tracer.ir.passes.appends import appended, varying_in
 from tracer.ir.passes.engine import Rewrite, Rules, record, rewrite
 from tracer.ir.primitives import LOOPS
 from tracer.ir.splicing import symbol_maker

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
@@ -11,6 +12,8 @@ from tracer.ir.graph import Graph, Node, Value
 from tracer.ir.primitives import PRIMITIVES
 
 _TOTAL_FAMILIES = ("elementwise", "reduction", "scan", "contraction", "routine")
+# The nodes that read each value, and None for each region that returns it.
+Readers: TypeAlias = Mapping[Value, list[Node | None]]
 
 
 class Carried(NamedTuple):
@@ -40,6 +43,17 @@ def keep_results(node: Node, positions: Sequence[int]) -> None:
 
 def defined_in(region: Graph) -> set[Value]:
     return {*region.inputs, *(value for node in region.nodes for value in node.outputs)}
+
+
+def readers_in(body: Graph) -> Readers:
+    readers: dict[Value, list[Node | None]] = defaultdict(list)
+    for graph in body.graphs():
+        for value in graph.outputs:
+            readers[value].append(None)
+        for node in graph.nodes:
+            for value in dict.fromkeys(node.inputs):
+                readers[value].append(node)
+    return readers
 
 
 def writes_behind(array: Value) -> Iterator[Node]:

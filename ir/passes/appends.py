@@ -2,28 +2,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping
-from typing import TypeAlias
-
 from tracer.ir import dims
 from tracer.ir.dims import Symbol
-from tracer.ir.graph import Graph, Node, Value
-from tracer.ir.passes.analysis import Carried, carried_values
-
-# The nodes that read each value, and None for each region that returns it.
-Readers: TypeAlias = Mapping[Value, list[Node | None]]
-
-
-def readers_in(body: Graph) -> Readers:
-    readers: dict[Value, list[Node | None]] = defaultdict(list)
-    for graph in body.graphs():
-        for value in graph.outputs:
-            readers[value].append(None)
-        for node in graph.nodes:
-            for value in node.inputs:
-                readers[value].append(node)
-    return readers
+from tracer.ir.graph import Node
+from tracer.ir.passes.analysis import Carried, carried_values, readers_in
 
 
 def varying_in(loop: Node) -> set[Symbol | None]:

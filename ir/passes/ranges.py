@@ -142,6 +142,13 @@ def demands(condition: Value) -> list[Dim] | None:
     return [gap, -gap] if node.op == "equal" else [gap if node.op.endswith("equal") else gap - 1]
 
 
+def decided(b: Builder, node: Node, known: Range | None) -> Value | None:
+    """The constant that replaces a condition, if its range holds only one of false and true."""
+    if known not in (Range(0, 0), Range(1, 1)):
+        return None
+    return b.broadcast_to(b.constant(known == (1, 1)), node.output.shape)
+
+
 def drop_decided_condition(b: Builder, node: Node) -> Value | None:
     """One of its conditions is the same everywhere."""
     for position, x in enumerate(node.inputs[: 1 if node.op == "where" else 2]):

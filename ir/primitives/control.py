@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracer.ir.dims import Dim, Shape, Symbol
-from tracer.ir.graph import BOOL, Array, DType, Graph, TensorType, Value
+from tracer.ir.graph import BOOL, Array, DType, Graph, Node, TensorType, Value
 from tracer.ir.primitives.base import primitive, require
 
 # The message of the check on a Python int, at which Python would go on.
@@ -37,6 +37,11 @@ def _(condition: TensorType, *, error: str, message: str) -> list[TensorType]:
 
 def _callback(*operands: Array, what: str, **attrs: Any) -> list[Array]:
     raise RuntimeError(f"{what} runs in Python, so this graph runs only as part of the function it was traced from")
+
+
+def runs_python(node: Node) -> bool:
+    """Whether a node is a callback that kernels cannot replace, as they do draws and NumPy's factorizations."""
+    return node.op == "callback" and {"draw", "gufunc"}.isdisjoint(node.attrs)
 
 
 @primitive("callback", "host", _callback, has_effect=True)

@@ -13,6 +13,7 @@ from tracer.compiler.entry import PLAIN, Declined, Entry
 from tracer.compiler.pipeline import Compiled
 from tracer.ir.graph import Graph, Source
 from tracer.ir.primitives import LOOPS
+from tracer.ir.primitives.control import runs_python
 
 if TYPE_CHECKING:
     from tracer.backends.kernels.schedule.program import Program
@@ -66,7 +67,7 @@ def _advice(entry: Entry) -> Iterator[str]:
     in_loops = (inner for node in graph.walk() if node.op in LOOPS for inner in node.regions[0].nodes)
     routines = entry.compiled.executable.routines_in_python() if entry.compiled else ()
     for node in in_loops:
-        if (node.op == "callback" and {"draw", "gufunc"}.isdisjoint(node.attrs)) or node.id in routines:
+        if runs_python(node) or node.id in routines:
             what = node.attrs.get("what", node.op)
             yield f"{_place(node.source)}{what} enters Python in every step, for a few microseconds; rarer is faster"
     for source, _ in entry.fallbacks:

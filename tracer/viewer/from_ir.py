@@ -15,6 +15,7 @@ from tracer.frontend.core.written import GIVEN_NUMBER
 from tracer.ir.graph import Graph, Node, TensorType, Value
 from tracer.ir.passes import Step
 from tracer.ir.passes.builtin.common_subexpressions import constant_key
+from tracer.ir.primitives.control import runs_python
 from tracer.viewer.description import (
     Cause,
     Description,
@@ -140,7 +141,7 @@ def _item(node: Node, regions: Path, groups: Path) -> Item:
     if node.op == "size":
         return item._replace(role="constant", detail=clipped(str(node.attrs["dim"])))
     detail = ", ".join(f"{name}={_attribute(attr)}" for name, attr in node.attrs.items())
-    if node.op == "callback" and {"draw", "gufunc"}.isdisjoint(node.attrs):
+    if runs_python(node):
         item = item._replace(name=node.attrs["what"], python=IN_PYTHON)
     return item._replace(detail=clipped(detail), content=hash(detail))
 

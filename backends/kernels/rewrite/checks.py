@@ -15,10 +15,10 @@ from tracer.ir.graph import BOOL, Graph, Node, Value
 from tracer.ir.passes.analysis import carried_values
 from tracer.ir.passes.builtin.folding import drop_passing_check
 from tracer.ir.passes.engine import Rewriter, Rules, rewrite
-from tracer.ir.passes.ranges import COMPARISONS, Range, Ranges, as_size, drop_decided_condition
+from tracer.ir.passes.ranges import COMPARISONS, Range, Ranges, as_size, decided, drop_decided_condition
 
 _DECIDED = (*COMPARISONS, "max", "min")
-# Marks a loop whose work is about that of a pass over its arrays at most. Ctrl-C can wait for its end.
+# Marks a loop whose work is that of a few passes over its arrays at most. Ctrl-C can wait for its end.
 ENDS_SOON = "ends_soon"
 
 
@@ -37,9 +37,7 @@ def drop_needless_checks(graph: Graph) -> Graph:
 
     @rules.on(*_DECIDED)
     def decide_by_ranges(b: Rewriter, node: Node) -> Value | None:
-        if (found := known.get(node.id)) not in (Range(0, 0), Range(1, 1)):
-            return None
-        return b.broadcast_to(b.constant(found == (1, 1)), node.output.shape)
+        return decided(b, node, known.get(node.id))
 
     rules.on("bitwise_and", "bitwise_or", "where")(drop_decided_condition)
     rules.on("assert")(drop_passing_check)

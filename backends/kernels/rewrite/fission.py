@@ -61,12 +61,23 @@ def _is_scalar_code(loop: Node) -> bool:
 
 
 def _cost(node: Node, sizes: Sizes) -> float:
+    if node.op == "cond" or (node.op == "while" and _needs_a_match(node.inputs[0])):
+        return sum(_cost(inner, sizes) for x in node.regions for inner in x.nodes)
     if node.regions:
-        return _COSTLY if node.op != "cond" else sum(_cost(inner, sizes) for x in node.regions for inner in x.nodes)
+        return _COSTLY
     if node.op in family("reduction"):
         return sizes(node.inputs[0].size)
     # Cheap operations hide behind the wait for the step before, as those on integers do.
     return costs.operation(node.op) - 1 if node.outputs and node.output.dtype.kind == "f" else 0
+
+
+def _needs_a_match(condition: Value) -> bool:
+    """Whether the condition holds only where two numbers are equal. That is rare, so such a loop ends soon."""
+    if branch := condition.made_by("cond"):
+        sides = [region.outputs[branch.outputs.index(condition)] for region in branch.regions]
+        return all(_needs_a_match(x) or (x.constant is not None and not x.constant) for x in sides)
+    both = condition.made_by("bitwise_and")
+    return any(map(_needs_a_match, both.inputs)) if both else condition.op == "equal"
 
 
 def _stops_python(node: Node) -> bool:

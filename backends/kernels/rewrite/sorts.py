@@ -8,7 +8,7 @@ from tracer.backends.kernels.costs import Sizes
 from tracer.ir import dims
 from tracer.ir.builder import Builder
 from tracer.ir.graph import INT64, Graph, Node, Value
-from tracer.ir.passes.appends import readers_in
+from tracer.ir.passes.analysis import readers_in
 from tracer.ir.passes.builtin.composites import search_by_halves
 from tracer.ir.passes.engine import Rewriter, Rules
 

@@ -8,7 +8,7 @@ from tracer.backends.standard.rewrite.context import Context, Rules
 from tracer.ir import dims
 from tracer.ir.dims import Dim
 from tracer.ir.graph import BOOL, Node, Value
-from tracer.ir.passes.ranges import COMPARISONS, Range, demands, drop_decided_condition
+from tracer.ir.passes.ranges import COMPARISONS, decided, demands, drop_decided_condition
 
 RULES = Rules()
 # How many earlier nodes are searched for checks, and how many of those are asked whether they imply a new one.
@@ -19,10 +19,7 @@ _LOOK_BACK, _MOST_COMPARED = 2000, 16
 def decide_by_ranges(b: Context, node: Node) -> Value | None:
     """The ranges of its operands decide it."""
     found = b.original_of(node.output)
-    known = b.ranges[found] if found and found.dtype == BOOL else None
-    if known not in (Range(0, 0), Range(1, 1)):
-        return None
-    return b.broadcast_to(b.constant(known == (1, 1)), node.output.shape)
+    return decided(b, node, b.ranges[found]) if found and found.dtype == BOOL else None
 
 
 RULES.on("bitwise_and", "bitwise_or", "where")(drop_decided_condition)

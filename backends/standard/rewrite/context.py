@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from tracer.backends.kernels.costs import Sizes
 from tracer.backends.standard.rewrite.zeros import signs_read
 from tracer.ir.dims import Shape
 from tracer.ir.graph import Graph, Node, Value
+from tracer.ir.passes.analysis import readers_in
 from tracer.ir.passes.engine import Rewriter, RuleTable
 from tracer.ir.passes.ranges import Ranges
 
@@ -25,13 +25,7 @@ class Context(Rewriter):
         super().__init__(rules)
         self.opset, self._source_graph = opset, graph
         self._originals = {node.id: node for node in graph.walk()}
-        self._readers: dict[Value, list[Node | None]] = defaultdict(list)
-        for region in graph.graphs():
-            for value in region.outputs:
-                self._readers[value].append(None)
-            for node in region.nodes:
-                for value in dict.fromkeys(node.inputs):
-                    self._readers[value].append(node)
+        self._readers = readers_in(graph)
 
     @functools.cached_property
     def ranges(self) -> Ranges:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tracer.ir.builder import Builder
 from tracer.ir.graph import Graph, Node, Value
-from tracer.ir.passes.analysis import can_speculate
+from tracer.ir.passes.analysis import can_speculate, readers_in
 from tracer.ir.passes.engine import Rewriter, Rules
 
 RULES = Rules()
@@ -30,6 +30,36 @@ def forward_common_results(b: Rewriter, node: Node) -> Sequence[Value] | None:
     yes, no = (region.outputs for region in node.regions)
     common = {position: value for position, value in enumerate(yes) if value is no[position]}
     return b.forward(node, common) if common else None
+
+
+@RULES.on("cond")
+def write_after_branch(b: Rewriter, node: Node) -> Sequence[Value] | None:
+    """Both sides write the same element, so the branch need only choose what is written."""
+    for position in range(len(node.outputs)):
+        yes, no = (_last_element_write(region, position) for region in node.regions)
+        if yes and no and yes.inputs[0] is no.inputs[0] and yes.attrs == no.attrs:
+            sides = [_without_write(region, write) for region, write in zip(node.regions, (yes, no))]
+            results = list(b.node("cond", node.inputs[0], regions=sides).outputs)
+            element = b.reshape(results[position], yes.inputs[1].shape)
+            results[position] = b.emit("update_slice", yes.inputs[0], element, **yes.attrs)
+            return results
+    return None
+
+
+def _last_element_write(region: Graph, position: int) -> Node | None:
+    """The write of one element that makes a result of a branch, if nothing else in the branch sees it."""
+    write = region.outputs[position].made_by("update_slice")
+    if not write or write not in region.nodes or write.inputs[1].size != 1:
+        return None
+    return write if readers_in(region)[write.output] == [None] else None
+
+
+def _without_write(region: Graph, write: Node) -> Graph:
+    """A branch that returns the element in place of the array that it wrote it to."""
+    b = Builder(Graph(nodes=[node for node in region.nodes if node is not write]))
+    b.source = write.source
+    b.graph.outputs = [b.reshape(write.inputs[1], ()) if x is write.output else x for x in region.outputs]
+    return b.graph
 
 
 def _is_cheap(node: Node) -> bool:

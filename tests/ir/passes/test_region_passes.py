@@ -73,6 +73,27 @@ def test_result_common_to_both_branches(rewrites):
     assert rewrites(branches.RULES, before, after) == {"forward_common_results"}
 
 
+def writing_branch(second_start=0, reader=""):
+    return f"""(%x: float64[4], %s: float64[1], %t: float64[1], %p: B) {{
+        %r: float64[4] = cond(%p)
+          region() {{ %a: float64[4] = update_slice(%x, %s, starts=[0], steps=[1]) {reader} return(%a) }}
+          region() {{ %b: float64[4] = update_slice(%x, %t, starts=[{second_start}], steps=[1]) return(%b) }}
+        return(%r) }}"""
+
+
+def test_element_that_both_branches_write(rewrites):
+    after = """%e: S = cond(%p) region() { %a: S = reshape(%s, shape=[]) return(%a) }
+          region() { %b: S = reshape(%t, shape=[]) return(%b) }
+        %f: float64[1] = reshape(%e, shape=[1])
+        %r: float64[4] = update_slice(%x, %f, starts=[0], steps=[1]) return(%r)"""
+    assert rewrites(branches.RULES, writing_branch(), after) == {"write_after_branch"}
+
+
+def test_writes_that_differ_or_are_seen_stay_in_their_branches(rewrites):
+    assert not rewrites(branches.RULES, writing_branch(second_start=1))
+    assert not rewrites(branches.RULES, writing_branch(reader="%c: float64[4] = sin(%a)"))
+
+
 def scalar_branch(body):
     return f"""(%x: V, %s: S, %t: I, %p: B) {{
         %r: S = cond(%p) region() {{ {body} return(%a) }} region() {{ return(%s) }} return(%r) }}"""

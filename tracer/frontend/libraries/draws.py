@@ -160,10 +160,8 @@ def _choice(
     p: Any = None,
 ) -> Any:
     """With replacement, this is a draw of integers, or with weights a search in their running sum."""
-    is_count, shape = (
-        not isinstance(a, TracedArray) and number_type(a) in (int, np.int64),
-        () if size is None else as_shape(size),
-    )
+    is_count = not isinstance(a, TracedArray) and number_type(a) in (int, np.int64)
+    shape = () if size is None else as_shape(size)
     if replace is not True or not (is_count or _is_vector(a)) or not (p is None or _is_vector(p)):
         return None
     if (size is not None and (not shape or 0 in shape)) or not _is_worth_it(trace, dims.product(shape)):

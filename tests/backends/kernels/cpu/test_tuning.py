@@ -71,6 +71,42 @@ def test_recurrences():
     check(run, *((RNG.random(n), RNG.random((n, m))) for n, m in [(50, 7), (60, 9), (2, 2), (1, 1)]))
 
 
+def test_a_recurrence_that_each_branch_writes():
+    def run(x, other):
+        for i in range(1, len(x)):
+            if x[i] < x[i - 1]:
+                x[i] = 0.5 * x[i - 1]
+                other[i] = x[i]
+            elif x[i] < 0.7:
+                other[i - 1] = x[i]
+                x[i] = x[i - 1] + 0.1
+            else:
+                x[i] = 0
+                x[i - 1] += 1
+        for i in range(1, len(x)):
+            if x[i] < other[i - 1]:
+                other[i] = 0.9 * other[i - 1]
+            else:
+                other[i] = x[i]
+        return x
+
+    check(run, *((RNG.random(n), RNG.random(n)) for n in (50, 60, 2, 1)))
+
+
+def test_a_loop_that_needs_a_match_is_not_split_off():
+    def longest_match(text, start):
+        longest = 0
+        for earlier in range(start):
+            run = 0
+            while start + run < len(text) and text[earlier + run] == text[start + run]:
+                run += 1
+            longest = max(longest, run)
+        return longest
+
+    compiled = check(longest_match, (RNG.integers(0, 3, 3000), np.int64(2000)))
+    assert sum(action.node.op == "for" for action in statements(compiled, Action)) == 1
+
+
 def test_a_sum_of_costly_terms_keeps_its_order():
     def run(x, out):
         total, longest = 0.0, 0
