@@ -11,7 +11,6 @@ from pathlib import Path
 
 from engines import ENGINES, PEERS, Engine
 from timing import SMALL_CALL, Timing
-from training import NETWORKS, TRAINERS
 
 Timings = dict[str, dict[str, Timing]]  # by engine, then by program
 DASH, _SHOWN = "-", 6
@@ -121,20 +120,17 @@ def small_calls(timings: Timings) -> str:
     return table(["program", *(ENGINES[engine].title for engine in timings)], [["`a * b + 1`", *cells]])
 
 
-def training_steps(timings: Timings) -> str:
+def contest(timings: Timings, programs: Iterable[str], titles: Mapping[str, str]) -> str:
     def cell(timing: Timing | None) -> str:
         return f"{duration(timing.median)} ({duration(timing.first_call)})" if timing else DASH
 
-    rows = ([name, *(cell(column.get(name)) for column in timings.values())] for name in NETWORKS)
-    return table(["network", *(TRAINERS[engine][0] for engine in timings)], rows)
+    rows = ([name, *(cell(column.get(name)) for column in timings.values())] for name in programs)
+    return table(["program", *(titles[engine] for engine in timings)], rows)
 
 
 def failures(reasons: dict[tuple[str, str], str], known: Mapping[str, Engine] = ENGINES) -> str:
-    def title(engine: str, name: str) -> str:
-        return TRAINERS[engine][0] if name in NETWORKS else known[engine].title
-
     # An engine that cannot use the device says the same of every program.
     alike: dict[tuple[str, str], list[str]] = {}
     for (engine, name), reason in reasons.items():
-        alike.setdefault((title(engine, name), textwrap.shorten(reason, 100)), []).append(name)
+        alike.setdefault((known[engine].title, textwrap.shorten(reason, 100)), []).append(name)
     return "\n".join(f"- {who}, {', '.join(names)}: {reason}" for (who, reason), names in alike.items())

@@ -19,6 +19,7 @@ import fields
 import gpu
 import report
 from chart import chart
+from derivatives import DERIVATIVES, DIFFERENTIATORS
 from engines import ENGINES, PEERS, Engine
 from timing import SMALL_CALL, Failure, Timing, Worker, check, left_by
 from training import NETWORKS, TRAINERS
@@ -31,7 +32,12 @@ SUITES = {
     "fields": [*fields.ARRAY, *fields.LOOP],
     "everyday": [*everyday.ARRAY, *everyday.LOOP],
 }
-ALL_SUITES = [*SUITES, "training", "gpu"]
+# What NumPy cannot run: the heading, the programs, and tracer with the peer that it is checked against.
+CONTESTS = {
+    "derivatives": ("Derivatives", DERIVATIVES, DIFFERENTIATORS),
+    "training": ("A training step", NETWORKS, TRAINERS),
+}
+ALL_SUITES = [*SUITES, *CONTESTS, "gpu"]
 ROUNDS = 5
 HEADINGS = {"array": "Whole-array programs", "loop": "Loops", "fields": "Other fields", "everyday": "Everyday programs"}
 
@@ -105,28 +111,31 @@ def measure(
     return timings, {(engine, name): why for (engine, name), why in reasons.items() if name not in timings[engine]}
 
 
-def measure_training(engines: Sequence[str]) -> tuple[report.Timings, dict[tuple[str, str], str]]:
-    """As `measure`. NumPy cannot train, so tracer's first step is checked against PyTorch's."""
-    timings: report.Timings = {engine: {} for engine in TRAINERS if engine in engines}
+def contest_sections(suite: str, engines: Sequence[str]) -> tuple[list[str], bool]:
+    """A contest's part of the report, and whether tracer failed in it. Its first call is checked against the peer's."""
+    heading, programs, rivals = CONTESTS[suite]
+    timings: report.Timings = {engine: {} for engine in rivals if engine in engines}
     reasons: dict[tuple[str, str], str] = {}
     with contextlib.ExitStack() as stack:
-        workers = {name: stack.enter_context(contextlib.closing(Worker(TRAINERS[name][1], None))) for name in timings}
-        for name in NETWORKS:
+        workers = {name: stack.enter_context(contextlib.closing(Worker(rivals[name][1], None))) for name in timings}
+        for name in programs:
             print(name, file=sys.stderr)
-            rounds, first_steps = {engine: list[Timing]() for engine in workers}, {}
+            rounds, firsts = {engine: list[Timing]() for engine in workers}, {}
             for engine in [*reversed(workers)] * ROUNDS:
                 try:
                     if engine in rounds:
                         timing, (first, _) = workers[engine].run(name)
-                        own = first_steps.setdefault(engine, first)
-                        check(own, first_steps.get("torch", own), "PyTorch's")
+                        check(firsts.setdefault(engine, first), next(iter(firsts.values())), "the peer's")
                         rounds[engine].append(timing)
                 except Failure as failure:
                     reasons[engine, name] = str(failure)
                     del rounds[engine]
             for engine, taken in rounds.items():
                 timings[engine][name] = _summary(taken)
-    return timings, reasons
+    table = report.contest(timings, programs, {engine: title for engine, (title, _) in rivals.items()})
+    sections = [f"## {heading}: median time (first call, compiling included)", table] if timings else []
+    sections += [f"- {rivals[engine][0]}, {name}: {why}" for (engine, name), why in reasons.items()]
+    return sections, any(engine not in PEERS for engine, _ in reasons)
 
 
 def gpu_sections(
@@ -166,8 +175,7 @@ def main() -> int:
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=f"{cache}/torch", TRACER_CACHE_MB="0")
         os.environ.update(CUPY_CACHE_DIR=f"{cache}/cupy", CUDA_CACHE_PATH=f"{cache}/cuda")
         timings, reasons = measure(engines, [name for names in chosen.values() for name in names], arguments.limit)
-        steps, untrained = measure_training(engines) if "training" in whole_suites else ({}, {})
-        reasons |= untrained
+        contests = [contest_sections(suite, engines) for suite in CONTESTS if suite in whole_suites]
         on_gpu, has_failed_on_gpu = [], False
         if "gpu" in whole_suites:
             named = [name for name in ARRAY if name in arguments.programs]
@@ -192,8 +200,7 @@ def main() -> int:
         sections += [heading, report.distances(timings["tracer"], least)]
     if chosen["call"]:
         sections += ["## A call on 8-element arrays", report.small_calls(timings)]
-    if steps:
-        sections += ["## A training step: median time (first call, compiling included)", report.training_steps(steps)]
+    sections += [section for own, _ in contests for section in own]
     if reasons:
         sections += ["## Why there are dashes", report.failures(reasons)]
     print(*filter(None, sections + on_gpu), sep="\n\n")
@@ -201,7 +208,11 @@ def main() -> int:
         # With the everyday programs the picture would be too tall for the README, so it has them only on their own.
         drawn = {heading: names for heading, names in groups.items() if heading != HEADINGS["everyday"]} or groups
         arguments.chart.write_text(chart(timings, drawn))
-    return int(has_failed_on_gpu or any(engine not in PEERS for engine, _ in reasons))
+    return int(
+        has_failed_on_gpu
+        or any(has_failed for _, has_failed in contests)
+        or any(engine not in PEERS for engine, _ in reasons)
+    )
 
 
 if __name__ == "__main__":

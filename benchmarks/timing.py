@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import everyday
 import fields
 import numpy as np
+from derivatives import DERIVATIVES
 from engines import Function, OnDevice, Prepare
 from training import NETWORKS
 from workloads import ARRAY, LOOP
@@ -44,6 +45,10 @@ class Failure(Exception):
     """Why an engine has no time for a program."""
 
 
+class _Abandoned(Failure):
+    """The engine ran out of time. Its compiler may go on in another thread, and take a core from what is timed next."""
+
+
 class _OutOfTime(BaseException):
     """Not an `Exception`, which a compiler might catch."""
 
@@ -57,8 +62,8 @@ PROGRAMS = {
     SMALL_CALL: Program(multiply_add, lambda: (np.arange(8.0), np.ones(8)), calls_per_sample=200),
     **{name: Program(*entry) for name, entry in (ARRAY | fields.ARRAY | everyday.ARRAY).items()},
     **{name: Program(*entry, writes=True) for name, entry in (LOOP | fields.LOOP | everyday.LOOP).items()},
-    # In place of a function, a trainer is given what makes the weights.
-    **{name: Program(*entry) for name, entry in NETWORKS.items()},
+    # In place of a function, these have a description that each engine makes its own of.
+    **{name: Program(*entry) for name, entry in (NETWORKS | DERIVATIVES).items()},
 }
 
 
@@ -167,11 +172,12 @@ def _serve(prepare: Prepare, limit_seconds: float | None, connection: Connection
             connection.send((timing, [list(map(fetch, arrays)) for arrays in outcomes]))
         except Exception as error:
             headline = str(error).strip().partition("\n")[0]
-            connection.send(Failure(f"{type(error).__name__}: {headline}"))
+            kind = _Abandoned if isinstance(error, TimeoutError) else Failure
+            connection.send(kind(f"{type(error).__name__}: {headline}"))
 
 
 class Worker:
-    """An engine's process. One that dies, or is stuck where no signal handler runs, is replaced."""
+    """An engine's process. One that dies or runs out of time is replaced."""
 
     def __init__(self, prepare: Prepare, limit_seconds: float | None) -> None:
         self._prepare, self._limit_seconds = prepare, limit_seconds
@@ -226,6 +232,8 @@ class Worker:
         except (EOFError, OSError):
             self._kill()
             raise Failure("its process died") from None
+        if isinstance(message, _Abandoned):
+            self._kill()
         if isinstance(message, Failure):
             raise message
         return message

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from tracer.frontend.core.trace import IS_DIFFERENTIATED
 from tracer.ir.primitives import PRIMITIVES
 from tracer.ir.transforms import has_gradient
+from tracer.ir.transforms.special import SLOPES
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 import catalogue
@@ -34,10 +36,19 @@ def exporting(trials, tries_all):
     return found
 
 
-def gradient(graph):
+def gradient(entry, graph):
     if not all(any(x.dtype.kind in "fc" for x in values) for values in (graph.inputs, graph.outputs)):
         return "-"
-    return "yes" if has_gradient(graph) else "no"
+    if has_gradient(graph):
+        return "yes"
+    if any(node.op == "special" and node.attrs["what"] in SLOPES for node in graph.walk()):
+        return "partly"
+    # A routine is traced in another form where a gradient may be asked for.
+    token = IS_DIFFERENTIATED.set(True)
+    try:
+        return "yes" if has_gradient(catalogue.trial.__wrapped__(entry).graph) else "no"
+    finally:
+        IS_DIFFERENTIATED.reset(token)
 
 
 def spellings(entry):
@@ -74,9 +85,11 @@ def page(tries_all):
         rows = {}
         for entry in entries:
             trial = trials[entry]
-            marks = runs(trial.graph), "yes" if trial in exports else "no", gradient(trial.graph)
+            marks = runs(trial.graph), "yes" if trial in exports else "no", gradient(entry, trial.graph)
             rows.setdefault(marks, set()).update(spellings(entry))
-        order = sorted(rows, key=lambda marks: [["kernel", "yes", "routine", "no", "-"].index(mark) for mark in marks])
+        order = sorted(
+            rows, key=lambda marks: [["kernel", "yes", "partly", "routine", "no", "-"].index(mark) for mark in marks]
+        )
         table = [f"| {listed(rows[marks])} | {' | '.join(marks)} |" for marks in order]
         parts += [f"## {heading}", "\n".join(["| | Runs | Exports | Gradient |", "|---|---|---|---|", *table])]
     return "\n\n".join(parts) + "\n"

@@ -125,3 +125,12 @@ def test_the_chat_model_reads_narrow_weights_in_place(format):
 def test_the_solvers_run_compiled(capsys, as_shipped):
     runpy.run_path(str(EXAMPLES / "solvers.py"), run_name="__main__")
     assert [line.split(":")[0] for line in capsys.readouterr().out.splitlines()] == ["solve_ivp", "minimize"]
+
+
+@pytest.mark.slow
+def test_the_fit_of_an_ode_finds_its_rates(capsys, monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "argv", ["fit_ode.py", "--plot", str(plot := tmp_path / "fit.png")])
+    truth = runpy.run_path(str(EXAMPLES / "fit_ode.py"), run_name="__main__")["TRUTH"]
+    fitted = [float(line[20:].split()[0]) for line in capsys.readouterr().out.splitlines()[:-1]]
+    np.testing.assert_allclose(fitted, truth, rtol=0.1)
+    assert plot.read_bytes().startswith(b"\x89PNG")

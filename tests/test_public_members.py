@@ -26,7 +26,10 @@ def test_networks():
         dense.params, "get get_constant initialize items keys prefix reset_ctx setattr update values zero_grad"
     )
     assert_members(trainer, "compile learning_rate load_states optimizer save_states set_learning_rate step")
-    assert_members(trainer.optimizer, "clip_global_norm clip_gradient learning_rate momentum rescale_grad wd")
+    assert_members(
+        trainer.optimizer,
+        "clip_global_norm clip_gradient learning_rate lr_scheduler momentum num_update rescale_grad wd",
+    )
     assert_members(nn.Recorder(dense), "dead deviations edges histograms means plot remove")
     assert_members(dense.register_forward_hook(print), "detach remove")
     assert_members(autograd.variable(1.0), "asnumpy asscalar backward detach grad")

@@ -28,6 +28,7 @@ _NAMES_BY_HOME = {
     "transforms.control_flow": "cond scan while_loop",
     "transforms.batching": "vmap",
     "transforms.gradients": "custom_gradient grad jvp stop_gradient value_and_grad vjp",
+    "transforms.jacobians": "hessian jacobian",
 }
 _HOMES = {name: home for home, names in _NAMES_BY_HOME.items() for name in names.split()}
 __all__ = sorted([*_MODULES, *_HOMES])

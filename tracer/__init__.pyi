@@ -34,3 +34,5 @@ from tracer.transforms.gradients import jvp as jvp
 from tracer.transforms.gradients import stop_gradient as stop_gradient
 from tracer.transforms.gradients import value_and_grad as value_and_grad
 from tracer.transforms.gradients import vjp as vjp
+from tracer.transforms.jacobians import hessian as hessian
+from tracer.transforms.jacobians import jacobian as jacobian

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tracer.ir.graph import TensorType
+from tracer.ir.graph import FLOAT64, DType, TensorType
 from tracer.ir.primitives.base import primitive, require
 from tracer.ir.primitives.elementwise import common_shape
 
@@ -21,6 +21,22 @@ def _(a: TensorType, b: TensorType) -> TensorType:
 @primitive("stop_gradient", "mark", lambda x: x)
 def _(x: TensorType) -> TensorType:
     return x
+
+
+@primitive("factors", "mark", lambda *operands, **attrs: list(operands[:-1]))
+def _(*operands: TensorType, kind: str, precision: DType) -> list[TensorType]:
+    """Takes the factors of float64 matrices and then those matrices, and gives the factors, which now have a gradient.
+
+    For "eigh" the matrices are symmetric, and for "svd" the factors are the thin ones. For "qr" and "lu", the second
+    factor is square. For "pinv" the one factor is the pseudo-inverse.
+    The code that reads the factors computes in the dtype `precision`.
+    """
+    require(
+        len(operands) == {"eigh": 3, "svd": 4, "qr": 3, "lu": 3, "pinv": 2}.get(kind),
+        "the operands do not fit the kind",
+    )
+    require(all(x.dtype == FLOAT64 for x in operands) and precision.kind == "f", "it takes float64")
+    return list(operands[:-1])
 
 
 @primitive("custom_gradient", "mark", lambda *arguments, results, lacking="": list(arguments[:results]))

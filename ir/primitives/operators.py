@@ -124,3 +124,39 @@ def _(x: TensorType, *, axis: int, count: int, largest: int) -> list[TensorType]
 def _(x: TensorType, indices: TensorType, *, axis: int) -> TensorType:
     require(indices.dtype == INT64 and len(indices.shape) == len(x.shape), "the indices do not fit the operand")
     return TensorType(x.dtype, indices.shape)
+
+
+def _sigmoid(x: Array) -> Any:
+    return 0.5 * np.tanh(0.5 * x) + 0.5
+
+
+def _lstm_step(from_input: Array, from_state: Array, hidden: Array, cell: Array) -> list[Array]:
+    entering, shown, kept, new = np.split(from_input + from_state, 4, 1)
+    cell = _sigmoid(kept) * cell + _sigmoid(entering) * np.tanh(new)
+    return [_sigmoid(shown) * np.tanh(cell), cell]
+
+
+def _gru_step(from_input: Array, from_state: Array, hidden: Array) -> list[Array]:
+    (update, reset, _), size = np.split(_sigmoid(from_input + from_state), 3, 1), hidden.shape[1]
+    new = np.tanh(from_input[:, 2 * size :] + reset * from_state[:, 2 * size :])
+    return [new + update * (hidden - new)]
+
+
+def _recurrence(name: str, step: Callable[..., list[Array]]) -> None:
+    def evaluate(x: Array, to_input: Array, to_state: Array, biases: Array, *first: Array, is_reverse: int) -> Any:
+        (input_bias, bias), states = np.split(biases, 2), list(first)
+        outputs = np.empty((len(x), *first[0].shape), x.dtype)
+        for t in range(len(x))[:: -1 if is_reverse else 1]:
+            states = step(x[t] @ to_input.T + input_bias, states[0] @ to_state.T + bias, *states)
+            outputs[t] = states[0]
+        return [outputs, *states]
+
+    @primitive(name, "operator", evaluate)
+    def _(x: TensorType, *others: TensorType, is_reverse: int) -> list[TensorType]:
+        """One direction of one layer, with the gates in ONNX's order. It gives the outputs and the last states."""
+        require(len(x.shape) == 3 and all(y.dtype == x.dtype for y in others), "it takes a sequence, in one dtype")
+        return [TensorType(x.dtype, (x.shape[0], *others[3].shape)), *others[3:]]
+
+
+_recurrence("lstm", _lstm_step)
+_recurrence("gru", _gru_step)

@@ -107,8 +107,12 @@ def _per_matrix(a: TensorType) -> TensorType:
     return TensorType(FLOAT64, a.shape[:-2])
 
 
-def _solution(a: TensorType, b: TensorType) -> list[TensorType]:
-    """The solution, and whether no matrix is singular. A leading size of `a` may be 1 where that of `b` is not."""
+def _solution(a: TensorType, b: TensorType, *, triangle: str = "lower") -> list[TensorType]:
+    """The solution, and whether no matrix is singular. A leading size of `a` may be 1 where that of `b` is not.
+
+    If `triangle` is given, the rest of `a` is zero, which a back end may use.
+    """
+    require(triangle in ("lower", "upper"), "the triangle is neither lower nor upper")
     batch = _per_matrix(a).shape
     require(b.dtype == FLOAT64 and len(b.shape) == len(a.shape), "the operands differ in dtype or rank")
     fits = all(size in (1, other) for size, other in zip(batch, b.shape))
@@ -133,7 +137,7 @@ def _succeeds(function: Any, *arrays: Array) -> bool:
 
 
 @_routine("solve", _solution)
-def _(a: Array, b: Array, out: Array, is_regular: Array) -> None:
+def _(a: Array, b: Array, out: Array, is_regular: Array, *, triangle: str = "") -> None:
     is_regular[()] = _succeeds(lapack.solve, a, b, out)
 
 

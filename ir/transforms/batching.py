@@ -9,14 +9,14 @@ from typing import Any
 from tracer.ir import dims
 from tracer.ir.builder import Builder
 from tracer.ir.dims import Dim, Shape, Symbol
+from tracer.ir.formulas import Formula, apply
 from tracer.ir.graph import Graph, Node, TensorType, Value
 from tracer.ir.passes.analysis import free_variables
 from tracer.ir.primitives import ELEMENTWISE, ROUTINES, family
 from tracer.ir.splicing import NewSymbol, Splice, substituted
-from tracer.ir.transforms.formulas import Formula, apply
 
 _ALONG_AXES = family("reduction") | family("search") | family("scan") | ROUTINES | {"concatenate"}
-_UNCHANGED = ("stop_gradient", "to_pairs", "from_pairs")
+_UNCHANGED = ("stop_gradient", "factors", "to_pairs", "from_pairs")
 
 
 def batch(
@@ -156,9 +156,19 @@ class _Batcher:
             return None if table in self.batched else self._b.node(node.op, *given, **attrs).outputs
         attrs |= {"axis": attrs["axis"] + 1} if "axis" in attrs else {}
         attrs |= {"axes": tuple(axis + 1 for axis in attrs["axes"])} if "axes" in attrs else {}
-        results = self._b.node(node.op, *(self.whole(x).value for x in node.inputs), **attrs).outputs
+        if node.op == "solve" and node.inputs[0] not in self.batched and node.inputs[0].ndim == 2:
+            results = self._solve_together(*node.inputs, **attrs)
+        else:
+            results = self._b.node(node.op, *(self.whole(x).value for x in node.inputs), **attrs).outputs
         # Whether a factorization succeeded is told once for all matrices.
         return [self._b.broadcast_to(y, self._shape(old)) for y, old in zip(results, node.outputs)]
+
+    def _solve_together(self, a: Value, right: Value, **attrs: Any) -> tuple[Value, ...]:
+        """With one matrix for all rows, they are more columns of one system."""
+        sides = self.whole(right).transpose([1, 0, 2])
+        columns = sides.reshape((sides.shape[0], self._size * sides.shape[2]))
+        x, is_regular = self._b.node("solve", self._shared.value(a), columns.value, **attrs).outputs
+        return Formula(self._b, x).reshape(sides.shape).transpose([1, 0, 2]).value, is_regular
 
     def _assert(self, node: Node, condition: Value, **attrs: Any) -> Sequence[Value]:
         return self._b.node("assert", self.whole(condition).op("min", axes=(0,)).value, **attrs).outputs

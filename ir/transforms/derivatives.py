@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tracer.ir.transforms.formulas import Formula, apply
+from tracer.ir.formulas import Formula, apply
 
 sqrt, log, sin, cos, sinh, cosh, sign, hypot, where = (
     partial(apply, op) for op in "sqrt log sin cos sinh cosh sign hypot where".split()

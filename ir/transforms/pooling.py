@@ -7,8 +7,8 @@ import math
 from tracer.ir import dims
 from tracer.ir.builder import Builder
 from tracer.ir.dims import Dim, Shape
+from tracer.ir.formulas import Formula, apply, placed
 from tracer.ir.primitives.convolutions import Ints, pooled
-from tracer.ir.transforms.formulas import Formula, apply, placed
 
 
 def counting(b: Builder, size: Dim, axis: int, rank: int) -> Formula:

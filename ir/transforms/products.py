@@ -13,8 +13,8 @@ import numpy as np
 
 from tracer.ir import dims
 from tracer.ir.dims import Dim
+from tracer.ir.formulas import Formula, apply, branch, placed
 from tracer.ir.splicing import NewSymbol
-from tracer.ir.transforms.formulas import Formula, apply, placed
 
 _Step = Callable[[Dim, Formula], tuple[Formula, Formula]]
 
@@ -43,13 +43,9 @@ def _by_division(quotient: Formula, g: Formula, y: Formula, by_loop: Callable[[]
     b, is_normal = g.b, apply("absolute", g * y) > float(np.finfo(g.dtype).tiny)
     tests = is_normal | g.equals(0), apply("absolute", quotient) < math.inf
     whole, finite = (test.op("min", axes=tuple(range(test.ndim))) if test.ndim else test for test in tests)
-    with b.region() as quick:
-        quick.outputs = [quotient.value]
-    with b.region() as slow:
-        slow.outputs = [by_loop().value]
     with b.region() as handed_on:
         handed_on.outputs = [b.input(quotient.value.type)]
-    (value,) = b.node("cond", (whole & finite).value, regions=[quick, slow]).outputs
+    value = branch(whole & finite, lambda: [quotient], lambda: [by_loop()])[0].value
     return Formula(b, b.node("custom_gradient", value, by_loop().value, regions=[handed_on], results=1).output)
 
 

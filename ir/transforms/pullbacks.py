@@ -13,9 +13,9 @@ from typing import Any, TypeAlias
 
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
+from tracer.ir.formulas import Formula, apply, diagonal_mask, size_of, solution
 from tracer.ir.transforms import pooling
 from tracer.ir.transforms.derivatives import where
-from tracer.ir.transforms.formulas import Formula, apply, size_of
 from tracer.ir.transforms.products import product_before
 
 _Later: TypeAlias = Sequence[Callable[[], Formula] | None]
@@ -131,12 +131,12 @@ def _(g: Formula, y: Formula, x: Formula, *kth: Formula, axis: int, kind: str = 
 
 
 def _inverse(a: Formula) -> Formula:
-    return a.op("solve", a.positions(a.ndim - 2).equals(a.positions(a.ndim - 1)).astype(a.dtype))
+    return solution(a, diagonal_mask(a).astype(a.dtype))
 
 
 @_rule("solve")
-def _(g: Formula, y: Formula, a: Formula, b: Formula) -> _Later:
-    of_b = a.T.op("solve", g)
+def _(g: Formula, y: Formula, a: Formula, b: Formula, triangle: str = "") -> _Later:
+    of_b = solution(a.T, g, {"lower": "upper", "upper": "lower"}.get(triangle, ""))
     return [lambda: -(of_b @ y.T).summed_to(a.shape), lambda: of_b]
 
 
@@ -150,8 +150,8 @@ def _(g: Formula, y: Formula, a: Formula, triangle: str) -> _Later:
     lower, of_lower = (y, g) if triangle == "lower" else (y.T, g.T)
     row, column = a.positions(a.ndim - 2), a.positions(a.ndim - 1)
     halved = where(row.equals(column), 0.5, (row > column).astype(a.dtype))
-    inverse = _inverse(lower)
-    whole = inverse.T @ (halved * (lower.T @ where(row < column, 0, of_lower))) @ inverse
+    inner = halved * (lower.T @ where(row < column, 0, of_lower))
+    whole = solution(lower.T, solution(lower.T, inner, "upper").T, "upper")
     folded = halved * (whole + whole.T)
     return [lambda: folded if triangle == "lower" else folded.T]
 

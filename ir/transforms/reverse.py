@@ -10,14 +10,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracer.ir.builder import Builder
-from tracer.ir.graph import INT64, Graph, Node, Value
+from tracer.ir.formulas import Formula, apply, plus, size_of
+from tracer.ir.graph import FLOAT64, INT64, Graph, Node, Value
 from tracer.ir.passes.analysis import carried_values, defined_in, free_variables
 from tracer.ir.passes.engine import Rules, rewrite
 from tracer.ir.splicing import NewSymbol, Splice, symbol_maker
-from tracer.ir.transforms import products
+from tracer.ir.transforms import exponentials, factorizations, products
 from tracer.ir.transforms.activity import Activity
 from tracer.ir.transforms.derivatives import DERIVATIVES
-from tracer.ir.transforms.formulas import Formula, apply, plus, size_of
 from tracer.ir.transforms.pullbacks import PULLBACKS
 from tracer.ir.transforms.residuals import NoGradient, Residuals, carry
 from tracer.ir.transforms.special import SLOPES
@@ -67,7 +67,7 @@ def _drop_effects(body: Graph) -> None:
     pending = [body]
     while pending:
         graph = pending.pop()
-        graph.nodes = [node for node in graph.nodes if node.op not in ("assert", "callback")]
+        graph.nodes = [node for node in graph.nodes if node.op not in ("assert", "callback") or "gufunc" in node.attrs]
         pending += [region for node in graph.nodes if node.op != "custom_gradient" for region in node.regions]
 
 
@@ -79,6 +79,11 @@ class _Sweep:
         # A stack's items are written once, so one flat array, kept under its root, serves all its versions.
         self.cotangents: dict[Value, Formula] = {}
         self._has_picked = bool(changing)
+        # False in a sweep that is itself taken for a limit, or their number would double with each factorization.
+        self.takes_limits = True
+        self._nodes: dict[Node, None] = {}
+        self._seeds: dict[Value, Formula] = {}
+        self._earlier: set[Node] = set()
 
     def total(self, value: Value) -> Formula:
         return self.cotangents.get(value) or Formula(self._b, value).filled(0)
@@ -90,6 +95,7 @@ class _Sweep:
             self.cotangents[value] = plus(self.cotangents[value], g) if value in self.cotangents else g
 
     def run(self, graph: Graph, nodes: Sequence[Node]) -> None:
+        self._nodes, self._seeds, self._earlier = dict.fromkeys(nodes), dict(self.cotangents), set(self._b.graph.nodes)
         for node in reversed(nodes):
             if any(self._activity.root(y) in self.cotangents and y in self._activity.values for y in node.outputs):
                 self._b.source = node.source
@@ -99,7 +105,10 @@ class _Sweep:
     def _by_rule(self, graph: Graph, node: Node) -> None:
         result = next(value for value in node.outputs if value in self.cotangents)
         g, y, operands = self.cotangents[result], Formula(self._b, result), [Formula(self._b, x) for x in node.inputs]
-        if node.op in DERIVATIVES:
+        if slopes := exponentials.slopes(self._b, node, self._nodes):
+            for value, slope in slopes:
+                self.add(value, self._times(g, slope))
+        elif node.op in DERIVATIVES:
             for value, derivative in zip(node.inputs, DERIVATIVES[node.op]):
                 if derivative and value in self._activity.values:
                     self.add(value, self._times(g, derivative(y, *operands)))
@@ -118,6 +127,15 @@ class _Sweep:
                     raise NoGradient(f"{name} has no gradient for its argument {position + 1}", node.source)
                 y = Formula(self._b, node.output)
                 self.add(value, self._times(self.cotangents[node.output], slope(y, *operands)))
+
+    def _through_factors(self, graph: Graph, node: Node) -> None:
+        nodes, made = list(self._nodes), [x for x in self._b.graph.nodes if x not in self._earlier]
+        passes = [(graph, nodes[nodes.index(node) + 1 :]), (self._b.graph, made)]
+        factors, found = [Formula(self._b, y) for y in node.outputs], [*map(self.cotangents.get, node.outputs)]
+        g = factorizations.of_matrix(
+            Formula(self._b, node.inputs[-1]), factors, found, _Readers(self, node, passes), **node.attrs
+        )
+        self.add(node.inputs[-1], g)
 
     def _times(self, g: Formula, derivative: Formula | int) -> Formula:
         if isinstance(derivative, int):
@@ -182,7 +200,7 @@ class _Sweep:
     def _inside(self, changing: frozenset[Value] = frozenset()) -> _Sweep:
         inner = _Sweep(self._b, self._activity, self._new_symbol, self._changing | changing)
         inner.cotangents = {root: g for root, g in self.cotangents.items() if root.type.is_stack}
-        inner._has_picked = True
+        inner._has_picked, inner.takes_limits = True, self.takes_limits
         return inner
 
     def _through_cond(self, graph: Graph, node: Node) -> None:
@@ -228,7 +246,7 @@ class _Sweep:
         """Room for what is saved needs the number of steps, so the loop counts them, and is then run again."""
         b, (body,), results = self._b, node.regions, node.outputs
         for inner in body.walk():
-            if inner.op == "callback" and inner.outputs:
+            if inner.op == "callback" and inner.outputs and "gufunc" not in inner.attrs:
                 raise NoGradient(
                     f"{inner.attrs['what']}, in a loop that ends on a condition, cannot be repeated", inner.source
                 )
@@ -248,3 +266,35 @@ class _Sweep:
             (new, self.cotangents[old]) for old, new in zip(results, replay.outputs) if old in self.cotangents
         )
         self._through_for(b.graph, replay)
+
+
+class _Readers:
+    """More sweeps back to a `factors` node. `passes` has the nodes after it, and the backward nodes made for those."""
+
+    def __init__(self, main: _Sweep, node: Node, passes: Sequence[tuple[Graph, list[Node]]]) -> None:
+        self._main, self._node, self._passes = main, node, passes
+
+    def probed(self) -> Sequence[Formula | None]:
+        b, seeds = self._main._b, {}
+        for n, (value, g) in enumerate(self._main._seeds.items()):
+            count = Formula(b, b.emit("arange", size=size_of(g))).astype(FLOAT64)
+            seeds[value] = apply("cos", count * 2.4 + (n + 1)).reshape(g.shape).astype(g.dtype)
+        return self._swept(self._main._activity, seeds, self._passes[:1])
+
+    def curved(self, cotangent: Formula, direction: Formula) -> Sequence[Formula | None]:
+        activity = Activity(y for y in self._node.outputs if y.ndim > cotangent.ndim)
+        activity.spread([node for _, nodes in self._passes for node in nodes])
+        return self._swept(activity, {cotangent.value: direction}, self._passes)
+
+    def _swept(
+        self, activity: Activity, seeds: dict[Value, Formula], passes: Sequence[tuple[Graph, list[Node]]]
+    ) -> Sequence[Formula | None]:
+        main = self._main
+        # A backward hook would be called again, with cotangents that are not the user's.
+        if not main.takes_limits or any(x.op == "callback" for x in Graph(nodes=self._passes[1][1]).walk()):
+            raise NoGradient("no limit is taken here", self._node.source)
+        sweep = _Sweep(main._b, activity, main._new_symbol, main._changing)
+        sweep.cotangents, sweep.takes_limits = seeds, False
+        for graph, nodes in reversed(passes):
+            sweep.run(graph, nodes)
+        return [*map(sweep.cotangents.get, self._node.outputs)]

@@ -13,7 +13,9 @@ from tracer.compiler.options import Providers
 from tracer.frontend.core import sizes
 from tracer.frontend.core.refusals import refuse
 from tracer.frontend.core.spec import Spec
+from tracer.frontend.core.trace import may_be_differentiated
 from tracer.frontend.core.values import Tensor, new_array
+from tracer.frontend.numpy.basics.custom_gradients import with_gradient_of, without_gradient
 from tracer.frontend.numpy.basics.operands import tensor
 from tracer.frontend.objects.functions import SelfTracing
 from tracer.frontend.recording.recording import recording
@@ -82,6 +84,27 @@ class LoadedModel(SelfTracing):
         results = self._file.run(feeds)
         return results[0] if len(results) == 1 else tuple(results)
 
+    def _with_gradients(self, results: list[Any], given: dict[str, Value]) -> list[Any]:
+        """onnxruntime still computes the results. The same model as NumPy code gives their derivatives."""
+        from tracer.api.model_formulas import NoFormula, outputs_of
+
+        try:
+            if any(sizes.example(size) is None for x in given.values() for size in x.shape):
+                raise NoFormula("an input whose size is known only at run time")
+            self._file.require_same_weights()
+            fixed = {name: sizes.conform(x, tuple(map(sizes.fixed, x.shape))) for name, x in given.items()}
+            models = outputs_of(self._file.model, {name: new_array(x) for name, x in fixed.items()})
+        except NoFormula as missing:
+            reason = f"no gradient passes through {self._file.name}, because of {missing}"
+            return without_gradient(results, [*map(new_array, given.values())], reason)
+        paired = zip(results, (tensor(model, y.dtype).value for y, model in zip(results, models)))
+        return [
+            with_gradient_of(new_array(sizes.conform(y.value, model.shape)), new_array(model))
+            if y.dtype.kind == "f"
+            else y
+            for y, model in paired
+        ]
+
     def _operand(self, name: str, item: Any) -> Value:
         """The graph value for the input `name`, checked against the type that the model declares."""
         if name not in self._specs:
@@ -130,4 +153,6 @@ class LoadedModel(SelfTracing):
             for n, (dtype, shape) in enumerate(zip(dtypes, known))
         ]
         results = [new_array(value) for value in trace.effects.routine(call.results, operands, types, file.name)]
+        if may_be_differentiated() and any(x.dtype.kind == "f" and not trace.is_constant(x) for x in given.values()):
+            results = [new_array(y.value) for y in self._with_gradients(results, given)]
         return results[0] if len(results) == 1 else tuple(results)

@@ -52,7 +52,7 @@ class _WithoutEffects(Effects):
 def _traced(call: tuple[Any, ...], wanted: Sequence[int], chosen: Sequence[int], repeats: bool, past: History) -> Entry:
     def begin(library: Library) -> Recording:
         trace = Recording("pullback", library, past, strict=True, strips_debugging=False)
-        trace.effects = _WithoutEffects(trace)
+        trace.effects, trace.is_taped = _WithoutEffects(trace), True
         return trace
 
     def run(trace: Recording) -> None:

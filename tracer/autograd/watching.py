@@ -27,6 +27,7 @@ class Watching:
 
     def __init__(self, only: Collection[Any] | None = None) -> None:
         trace = self._trace = current()
+        trace.is_taped = True
         self._depth, self._graph = len(trace.regions) - 1, trace.graph
         self._only = None if only is None else set(map(id, only))
         self.anchor = result(trace.vary(trace.emit("copy", trace.constant(0, np.dtype(np.float32)))))

@@ -14,7 +14,16 @@ from tracer.nn.block import HybridBlock, Naming
 # Tracing goes into this module's functions, as into the user's.
 __traceable__ = True
 
-__all__ = ["L1Loss", "L2Loss", "Loss", "SoftmaxCELoss", "SoftmaxCrossEntropyLoss"]
+__all__ = [
+    "HuberLoss",
+    "L1Loss",
+    "L2Loss",
+    "Loss",
+    "SigmoidBCELoss",
+    "SigmoidBinaryCrossEntropyLoss",
+    "SoftmaxCELoss",
+    "SoftmaxCrossEntropyLoss",
+]
 
 
 def __dir__() -> list[str]:
@@ -87,6 +96,56 @@ class L1Loss(Loss):
         return self._per_sample(np.abs(pred - _shaped_like(label, pred)), sample_weight)
 
 
+class HuberLoss(Loss):
+    """The squared error over `2 * rho` up to an error of `rho`, and from there the absolute error less `rho / 2`."""
+
+    def __init__(
+        self, rho: float = 1, weight: float | None = None, batch_axis: int = 0, **naming: Unpack[Naming]
+    ) -> None:
+        super().__init__(weight, batch_axis, **naming)
+        if not rho > 0:
+            raise ValueError(f"rho is a positive number, not {rho!r}")
+        self._rho = float(rho)
+
+    def forward(self, pred: ArrayLike, label: ArrayLike, sample_weight: ArrayLike | None = None) -> Any:
+        pred = F.as_floats(pred)
+        error = pred - _shaped_like(label, pred)
+        losses = np.where(np.abs(error) > self._rho, np.abs(error) - self._rho / 2, error * error * (0.5 / self._rho))
+        return self._per_sample(losses, sample_weight)
+
+
+class SigmoidBinaryCrossEntropyLoss(Loss):
+    """Labels lie between 0 and 1. The predictions are logits, or with `from_sigmoid`, probabilities.
+
+    `pos_weight` multiplies the loss of the positive side. It broadcasts along the last axis, that of the classes.
+    """
+
+    def __init__(
+        self, from_sigmoid: bool = False, weight: float | None = None, batch_axis: int = 0, **naming: Unpack[Naming]
+    ) -> None:
+        super().__init__(weight, batch_axis, **naming)
+        self._from_sigmoid = from_sigmoid
+
+    def forward(
+        self,
+        pred: ArrayLike,
+        label: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        pos_weight: ArrayLike | None = None,
+    ) -> Any:
+        pred = F.as_floats(pred)
+        label = _shaped_like(label, pred)
+        if self._from_sigmoid:
+            # As in Gluon, this keeps the loss of a certain and wrong prediction finite.
+            least = max(1e-12, float(np.finfo(pred.dtype).tiny))
+            if_positive, if_negative = -np.log(pred + least), -np.log(1 - pred + least)
+        else:
+            if_positive, if_negative = F.softrelu(-pred), F.softrelu(pred)
+        if pos_weight is not None:
+            if_positive = if_positive * np.broadcast_to(F.as_input(pos_weight, pred.dtype), pred.shape)
+        return self._per_sample(label * if_positive + (1 - label) * if_negative, sample_weight)
+
+
 class SoftmaxCrossEntropyLoss(Loss):
     """Labels are class numbers, or without `sparse_label`, distributions.
 
@@ -123,4 +182,4 @@ class SoftmaxCrossEntropyLoss(Loss):
         return self._per_sample(-F.pick(logs, label, self._axis, True), sample_weight)
 
 
-SoftmaxCELoss = SoftmaxCrossEntropyLoss
+SigmoidBCELoss, SoftmaxCELoss = SigmoidBinaryCrossEntropyLoss, SoftmaxCrossEntropyLoss

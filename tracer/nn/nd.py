@@ -9,6 +9,7 @@ import numpy as _np
 from tracer.nn.operators import (
     Activation,
     Convolution,
+    Deconvolution,
     Dropout,
     Embedding,
     Flatten,

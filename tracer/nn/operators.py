@@ -299,6 +299,29 @@ def Convolution(
     return y if no_bias or bias is None else y + _data(bias, (weight.shape[0],)).reshape((-1,) + (1,) * axes)
 
 
+def Deconvolution(
+    data: ArrayLike,
+    weight: Weight,
+    bias: Weight | None = None,
+    kernel: Sequence[int] | None = None,
+    stride: Integers = 1,
+    dilate: Integers = 1,
+    pad: Integers = 0,
+    adj: Integers = 0,
+    num_filter: int | None = None,
+    num_group: int = 1,
+    no_bias: bool = False,
+) -> Any:
+    """A transposed convolution, whose weight has the shape (in, out / groups, *kernel). `adj` pads the output."""
+    window = tuple(weight.shape[2:] if kernel is None else kernel)
+    x, axes = require_layout(data, len(window), "a transposed convolution"), len(window)
+    weight = _data(weight, (x.shape[1], num_filter // num_group if num_filter else weight.shape[1], *window))
+    steps = per_axis(stride, axes, "stride", 1), per_axis(pad, axes, "pad", 0), per_axis(dilate, axes, "dilate", 1)
+    extra = per_axis(adj, axes, "adj", 0)
+    y = as_one(spatial.convolve_transposed, as_input(x, weight.dtype), weight, *steps, extra, num_group)
+    return y if no_bias or bias is None else y + along(_data(bias, (weight.shape[1] * num_group,)), 1, y.ndim)
+
+
 def Pooling(
     data: AnyArray,
     kernel: Sequence[int] = (),

@@ -1,7 +1,8 @@
-"""The update rules of SGD and Adam, as in Gluon."""
+"""The update rules of SGD, Adam, AdamW and RMSprop, as in Gluon."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,13 @@ class Optimizer:
         clip_gradient: float | None = None,
         clip_global_norm: float | None = None,
         rescale_grad: float = 1.0,
+        lr_scheduler: Callable[[int], float] | None = None,
     ) -> None:
+        if lr_scheduler is not None and not callable(lr_scheduler):
+            raise TypeError(
+                f"lr_scheduler is a function from the number of an update to its rate, not {lr_scheduler!r}"
+            )
+        self.lr_scheduler, self._updates = lr_scheduler, np.zeros((), np.int64)
         for name, bound in (("clip_gradient", clip_gradient), ("clip_global_norm", clip_global_norm)):
             if bound is not None and not bound > 0:
                 raise ValueError(f"{name} is a positive number or None, not {bound!r}")
@@ -43,6 +50,18 @@ class Optimizer:
         if name in _SWITCHES:
             object.__setattr__(self, _SWITCHES[name], bool(value != 0))
         object.__setattr__(self, name, value)
+
+    @property
+    def num_update(self) -> int:
+        """How many updates it has made."""
+        return int(self._updates)
+
+    def _next_rate(self) -> Any:
+        return self.learning_rate if self.lr_scheduler is None else float(self.lr_scheduler(self.num_update + 1))
+
+    def _decayed(self, weight: Array, gradient: Array, wd: float, rate: float) -> Any:
+        """The gradient to move along, once weight decay is allowed for."""
+        return gradient + weight * wd
 
     def _names(self) -> tuple[str, ...]:
         """What the arrays of a state are called in a file."""
@@ -123,4 +142,60 @@ class Adam(Optimizer):
         weight -= mean * size / (np.sqrt(square) + floor)
 
 
-BY_NAME = {"sgd": SGD, "adam": Adam}
+class AdamW(Adam):
+    """Adam whose weight decay shrinks the weights directly, and stays out of the moments."""
+
+    def _decayed(self, weight: Array, gradient: Array, wd: float, rate: float) -> Any:
+        weight *= 1 - rate * wd
+        return gradient
+
+
+class RMSProp(Optimizer):
+    """The mean square keeps a share `gamma1` of what it was.
+
+    With `centered`, the variance takes its place, and the steps have the momentum `gamma2`.
+    """
+
+    _SETTINGS = (*Optimizer._SETTINGS, "gamma1", "gamma2", "epsilon", "centered")
+
+    def __init__(
+        self,
+        learning_rate: float = 0.001,
+        gamma1: float = 0.9,
+        gamma2: float = 0.9,
+        epsilon: float = 1e-8,
+        centered: bool = False,
+        **common: Any,
+    ) -> None:
+        super().__init__(learning_rate, **common)
+        if not (0 <= gamma1 < 1 and 0 <= gamma2 < 1):
+            raise ValueError(f"gamma1 and gamma2 are at least 0 and less than 1, not {gamma1!r} and {gamma2!r}")
+        self.gamma1, self.gamma2, self.epsilon = float(gamma1), float(gamma2), float(epsilon)
+        self._centered = bool(centered)
+
+    @property
+    def centered(self) -> bool:
+        """It cannot be set later, since it decides what the states are."""
+        return self._centered
+
+    def _names(self) -> tuple[str, ...]:
+        return ("square", "mean", "velocity") if self._centered else ("square",)
+
+    def _new_state(self, weight: Array) -> tuple[Any, ...]:
+        return tuple(np.zeros_like(weight) for _ in self._names())
+
+    def _move(self, weight: Array, gradient: Array, state: tuple[Any, ...], rate: float) -> None:
+        square = state[0]
+        square[...] = square * self.gamma1 + gradient * gradient * (1 - self.gamma1)
+        if not self._centered:
+            weight -= gradient * rate / (np.sqrt(square) + self.epsilon)
+            return
+        _, mean, velocity = state
+        mean[...] = mean * self.gamma1 + gradient * (1 - self.gamma1)
+        # Rounding can take the variance of a steady gradient below zero.
+        deviation = np.sqrt(np.maximum(square - mean * mean, 0))
+        velocity[...] = velocity * self.gamma2 - gradient * rate / (deviation + self.epsilon)
+        weight += velocity
+
+
+BY_NAME = {"sgd": SGD, "adam": Adam, "adamw": AdamW, "rmsprop": RMSProp}

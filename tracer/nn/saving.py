@@ -50,7 +50,7 @@ def save_states(trainer: Any, filename: FileName) -> None:
     arrays = {f"{n}.{name}": x for n, state in enumerate(states) for name, x in zip(optimizer._names(), state or ())}
     settings = {name: None if (x := getattr(optimizer, name)) is None else float(x) for name in optimizer._SETTINGS}
     notes = {"optimizer": type(optimizer).__name__.lower(), "settings": settings, "parameters": len(states)}
-    files.write(filename, "trainer states", arrays, **notes)
+    files.write(filename, "trainer states", arrays, **notes, updates=optimizer.num_update)
 
 
 def load_states(trainer: Any, filename: FileName) -> None:
@@ -70,6 +70,8 @@ def load_states(trainer: Any, filename: FileName) -> None:
             faults.append(f"the state at position {n} does not fit {parameter!r}")
         states.append(state)
     files.require_no_faults(filename, faults + [f"the trainer has no {name}" for name in sorted(arrays)])
+    # A schedule is code, so the file has only the place in it.
+    optimizer.lr_scheduler, optimizer._updates[...] = trainer.optimizer.lr_scheduler, notes.get("updates", 0)
     vars(trainer.optimizer).update(vars(optimizer))
     trainer._states[:] = states
 

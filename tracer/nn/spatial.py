@@ -14,7 +14,7 @@ from tracer.frontend.core.dispatch import StandIn, call, implements, leaves
 from tracer.frontend.core.trace import current
 from tracer.frontend.core.values import Tensor, new_array
 from tracer.frontend.numpy.basics.operands import tensor
-from tracer.ir.dims import Shape
+from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import Array
 from tracer.ir.primitives import PRIMITIVES
 from tracer.ir.primitives.convolutions import Ints, pooled
@@ -59,6 +59,32 @@ def convolve(
     _require_fit(x, tuple((width - 1) * gap + 1 for width, gap in zip(kernel[2:], dilation)), padding, padding)
     operands = _conformed(x, (_shape(x)[0], channels, *_shape(x)[2:])), _conformed(weight, kernel)
     return _apply("convolve", *operands, strides=strides, padding=padding, dilation=dilation, groups=groups)
+
+
+@_traceable
+def convolve_transposed(
+    x: _Array, weight: _Array, strides: Ints, padding: Ints, dilation: Ints, extra: Ints, groups: int
+) -> Any:
+    """The adjoint of `convolve`, with `extra` more elements at the end of each spatial axis."""
+    (x, weight), groups = _floats("a transposed convolution", x, weight), operator.index(groups)
+    kernel, rank = tuple(map(operator.index, weight.shape)), x.ndim - 2
+    strides, dilation = _ints("strides", strides, rank, 1), _ints("dilation", dilation, rank, 1)
+    padding, extra = _ints("padding", padding, rank, 0), _ints("the output's padding", extra, rank, 0)
+    if operator.index(x.shape[1]) != kernel[0] or kernel[0] % groups:
+        raise ValueError(f"a weight of shape {kernel} with groups={groups} does not fit an input of shape {_shape(x)}")
+    if any(map(operator.ge, extra, strides)):
+        raise ValueError(f"the output's padding {extra} must be less than the strides {strides}")
+    # The sizes of the result for an input of one element.
+    least = [
+        (width - 1) * gap + 1 + more - 2 * pad for width, gap, more, pad in zip(kernel[2:], dilation, extra, padding)
+    ]
+    error = ValueError(f"the spatial sizes {_shape(x)[2:]} leave no output with padding {padding}")
+    for size, first, stride in zip(_shape(x)[2:], least, strides):
+        _require_at_least(size, max(1, 1 - (first - 1) // stride), error)
+    space = tuple((size - 1) * stride + first for size, first, stride in zip(_shape(x)[2:], least, strides))
+    operands = _conformed(x, (_shape(x)[0], kernel[0], *_shape(x)[2:])), _conformed(weight, kernel)
+    steps = {"strides": strides, "padding": padding, "dilation": dilation}
+    return _apply("convolve_to_input", *operands, space=space, **steps, groups=groups)
 
 
 @_traceable
@@ -142,11 +168,14 @@ def _require_fit(x: _Array, spans: Ints, before: Ints, after: Ints) -> None:
     space = _shape(x)[2:]
     error = ValueError(f"a window that spans {spans} does not fit the spatial sizes {space} with padding {before}")
     for size, span, start, end in zip(space, spans, before, after):
-        least = max(1, span - start - end)
-        if not isinstance(size, int):
-            sizes.require_at_least(size, least, error)
-        elif size < least:
-            raise error
+        _require_at_least(size, max(1, span - start - end), error)
+
+
+def _require_at_least(size: Dim, least: int, error: Exception) -> None:
+    if not isinstance(size, int):
+        sizes.require_at_least(size, least, error)
+    elif size < least:
+        raise error
 
 
 def _apply(op: str, *operands: Any, **attrs: Any) -> Any:

@@ -14,6 +14,7 @@ from tracer.autograd.parameters import losses_and_gradients
 from tracer.nn import devices, optimizers, saving
 from tracer.nn.deferred_init import on_real
 from tracer.nn.files import FileName
+from tracer.nn.lr_scheduler import LRScheduler
 from tracer.nn.parameter import Parameter
 
 # Tracing goes into this module's functions, as into the user's.
@@ -24,7 +25,7 @@ _WORTH_COMPILING = 50_000
 
 
 class Trainer:
-    """`optimizer` is "sgd" or "adam", and `optimizer_params` its settings, such as "learning_rate"."""
+    """`optimizer` is "sgd", "adam", "adamw" or "rmsprop". `optimizer_params` has settings, such as "learning_rate"."""
 
     def __init__(self, params: Any, optimizer: str, optimizer_params: Mapping[str, Any] | None = None) -> None:
         given = list(params.values() if hasattr(params, "values") else params if np.iterable(params) else [])
@@ -35,16 +36,21 @@ class Trainer:
         if not isinstance(optimizer_params, Mapping | None):
             raise TypeError(f"the settings are a dict, such as {{'learning_rate': 0.1}}, not {optimizer_params!r}")
         self._parameters = list(dict.fromkeys(given))
-        self.optimizer = optimizers.BY_NAME[optimizer.lower()](**(optimizer_params or {}))
+        self.optimizer = optimizers.BY_NAME[optimizer.lower()](**(settings := optimizer_params or {}))
+        if "learning_rate" in settings and isinstance(schedule := self.optimizer.lr_scheduler, LRScheduler):
+            schedule.base_lr = self.optimizer.learning_rate
         self._states: list[Any] = [None] * len(self._parameters)
         self._compiled_update = function(_update)
 
     @property
     def learning_rate(self) -> float:
-        return float(self.optimizer.learning_rate)
+        """That of the next update."""
+        return float(self.optimizer._next_rate())
 
     def set_learning_rate(self, rate: float) -> None:
         """Nothing is compiled again."""
+        if self.optimizer.lr_scheduler is not None:
+            raise ValueError("the trainer's lr_scheduler decides the rate; set its base_lr, or the scheduler to None")
         self.optimizer.learning_rate = float(rate)
 
     def step(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
@@ -130,7 +136,10 @@ def _update(trainer: Trainer, gradients: list[Any], batch_size: float, skips_sta
     trained = [n for n in trained if not skips_stale or gradients[n] is not None]
     scale = optimizer.rescale_grad / batch_size
     scaled = [np.zeros_like(own[n]._data) if gradients[n] is None else gradients[n] * scale for n in trained]
+    common_rate = optimizer._next_rate()
+    optimizer._updates[...] += 1
     for n, gradient in zip(trained, optimizer._clipped(scaled)):
-        parameter, weight = own[n], own[n]._data
-        decayed = gradient + weight * (optimizer.wd * parameter.wd_mult) if optimizer._decays else gradient
-        optimizer._move(weight, decayed, trainer._states[n], optimizer.learning_rate * parameter.lr_mult)
+        weight, rate = own[n]._data, common_rate * own[n].lr_mult
+        if optimizer._decays:
+            gradient = optimizer._decayed(weight, gradient, optimizer.wd * own[n].wd_mult, rate)
+        optimizer._move(weight, gradient, trainer._states[n], rate)

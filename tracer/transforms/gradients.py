@@ -31,7 +31,7 @@ def _watched_call(fun: _Function, primals: Sequence[Any], has_aux: bool) -> tupl
     return watched, value, aux
 
 
-def _vjp(fun: _Function, primals: Sequence[Any], has_aux: bool) -> tuple[Any, _Function, Any]:
+def traced_vjp(fun: _Function, primals: Sequence[Any], has_aux: bool) -> tuple[Any, _Function, Any]:
     watched, value, aux = _watched_call(fun, primals, has_aux)
     results = steps.frozen(trees.leaves(value))
 
@@ -42,9 +42,10 @@ def _vjp(fun: _Function, primals: Sequence[Any], has_aux: bool) -> tuple[Any, _F
     return value, pullback, aux
 
 
-def _value_and_grad(
-    fun: _Function, argnums: int | Sequence[int], has_aux: bool, args: Sequence[object], kwargs: dict[str, object]
-) -> tuple[Any, Any, Any]:
+def chosen_arguments(
+    fun: _Function, argnums: int | Sequence[int], args: Sequence[object], kwargs: dict[str, object]
+) -> tuple[_Function, list[Any]]:
+    """`fun` as a function of the arguments that `argnums` names, and those arguments."""
     chosen = [argnums] if isinstance(argnums, int) else list(argnums)
     for position in chosen:
         if not -len(args) <= position < len(args):
@@ -58,16 +59,24 @@ def _value_and_grad(
             given[position] = primal
         return fun(*given, **kwargs)
 
-    value, pullback, aux = _vjp(of_chosen, [args[position] for position in chosen], has_aux)
+    return of_chosen, [args[position] for position in chosen]
+
+
+def _value_and_grad(
+    fun: _Function, argnums: int | Sequence[int], has_aux: bool, args: Sequence[object], kwargs: dict[str, object]
+) -> tuple[Any, Any, Any]:
+    value, pullback, aux = traced_vjp(*chosen_arguments(fun, argnums, args, kwargs), has_aux)
     if value is None or isinstance(value, tuple | list | dict) or np.ndim(value):
-        raise TypeError("a gradient is taken of a function that returns one number; for others there is tracer.vjp")
+        raise TypeError(
+            "a gradient is taken of a function that returns one number; for others there is tracer.jacobian"
+        )
     if np.iscomplexobj(value):
         raise TypeError("a gradient is taken of a function that returns a real number")
     gradients = pullback(1)
     return value, aux, gradients[0] if isinstance(argnums, int) else gradients
 
 
-def _never_plain(function: _Function, fun: _Function, prefix: str) -> _Function:
+def never_plain(function: _Function, fun: _Function, prefix: str) -> _Function:
     """`function`, decorated twice.
 
     It gives no gradient when it runs uncompiled. So the `python_function` of the result, which anyone may unwrap and
@@ -84,7 +93,7 @@ def grad(fun: _Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
         _, aux, found = _value_and_grad(fun, argnums, has_aux, args, kwargs)
         return (found, aux) if has_aux else found
 
-    return _never_plain(gradient, fun, "grad")
+    return never_plain(gradient, fun, "grad")
 
 
 def value_and_grad(fun: _Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> _Function:
@@ -94,7 +103,7 @@ def value_and_grad(fun: _Function, argnums: int | Sequence[int] = 0, has_aux: bo
         value, aux, found = _value_and_grad(fun, argnums, has_aux, args, kwargs)
         return (value, aux) if has_aux else value, found
 
-    return _never_plain(both, fun, "value_and_grad")
+    return never_plain(both, fun, "value_and_grad")
 
 
 def _forward(fun: _Function, primals: Sequence[object], has_aux: bool) -> tuple[Any, Any, Any]:
@@ -120,11 +129,15 @@ def _pulled_back_later(
     return trees.rebuilt(primals, run(inputs, hosts))
 
 
+def arbitrary_like(y: Any) -> Any:
+    """A cotangent at which to differentiate a pullback. Zeros would not show the rule of `eigh` which form to take."""
+    return np.cos(np.arange(np.size(y)) * 2.4 + 1).reshape(np.shape(y)).astype(np.result_type(y, 0.0))
+
+
 def _pushed_forward(fun: _Function, primals: Sequence[object], tangents: Sequence[object], has_aux: bool) -> Any:
     """`jvp` from two `vjp`s. A pullback is linear, so its own pullback is the forward derivative."""
-    value, pullback, aux = _vjp(fun, primals, has_aux)
-    zeros = trees.mapped(value, lambda y: np.zeros(np.shape(y), np.result_type(y, 0.0)))
-    (tangent,) = _vjp(pullback, [zeros], False)[1](tangents)
+    value, pullback, aux = traced_vjp(fun, primals, has_aux)
+    (tangent,) = traced_vjp(pullback, [trees.mapped(value, arbitrary_like)], False)[1](tangents)
     return (value, tangent, aux) if has_aux else (value, tangent)
 
 
@@ -136,7 +149,7 @@ _compiled_pushforward = compiled(lambda *args: _pushed_forward(*args), None, "jv
 def vjp(fun: _Function, *primals: object, has_aux: bool = False) -> tuple[Any, ...]:
     """`fun(*primals)`, and a function from a cotangent of that to a tuple of cotangents of the primals."""
     if is_tracing():
-        value, pullback, aux = _vjp(fun, primals, has_aux)
+        value, pullback, aux = traced_vjp(fun, primals, has_aux)
     else:
         structure = _schema(primals)
         value, aux, (run, kept, hosts) = _compiled_forward(fun, primals, has_aux)

@@ -13,11 +13,11 @@ from typing import Any
 from tracer.backends.kernels.costs import Sizes
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Shape
+from tracer.ir.formulas import Formula, apply, placed
 from tracer.ir.graph import Graph, Node, Value
 from tracer.ir.passes.engine import Rewriter, Rules, rewrite
 from tracer.ir.primitives import ELEMENTWISE, family
 from tracer.ir.primitives.convolutions import Ints
-from tracer.ir.transforms.formulas import Formula, apply, placed
 from tracer.ir.transforms.pooling import clamped, counting, divisors
 
 _WINDOWS = family("window")

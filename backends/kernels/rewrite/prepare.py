@@ -15,6 +15,7 @@ from tracer.backends.kernels.rewrite.fission import split_loops
 from tracer.backends.kernels.rewrite.im2col import expand_windows
 from tracer.backends.kernels.rewrite.recurrences import carry_recurrences
 from tracer.backends.kernels.rewrite.searches import stop_searches_early
+from tracer.backends.kernels.rewrite.substitution import substitute
 from tracer.backends.kernels.rewrite.unrolling import unroll_accumulations
 from tracer.backends.kernels.rewrite.writes import separate_fills, tidy_writes
 from tracer.backends.kernels.target import Target
@@ -32,7 +33,7 @@ _MOST_PARTS = 32
 
 def prepare(graph: Graph, sizes: Sizes, target: Target, donated: Container[int], partial: Iterable[int]) -> Graph:
     """`donated` has the positions of the inputs that may be written in place, and `partial` those that must be."""
-    rules = Rules()
+    graph, rules = graph if target.is_gpu else substitute(graph, sizes), Rules()
     rules.on()(_fill_empty)
     rules.on("concatenate")(_drop_empty_parts)
     rules.on("concatenate")(_write_parts_one_by_one)

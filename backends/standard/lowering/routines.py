@@ -1,8 +1,9 @@
-"""Lowerings of the primitives that are NumPy's own routines on the CPU. Each gives a tensor for each result."""
+"""Lowerings of the primitives that are NumPy's routines on the CPU, and of others that have several results."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -42,10 +43,24 @@ def _sort(node: Node, x: Tensor, *kth: Tensor) -> list[Tensor]:
     return [x.op("GatherElements", *_argsort(node, x), axis=node.attrs["axis"])]
 
 
+def _recurrence(node: Node, x: Tensor, *others: Tensor) -> list[Tensor]:
+    """The operator has an axis for the directions, and takes the lengths of the sequences before the states."""
+    given: list[Tensor | None] = [y.unsqueeze(0) for y in others]
+    attrs: dict[str, Any] = {"linear_before_reset": 1} if node.op == "gru" else {}
+    attrs |= {
+        "hidden_size": node.outputs[0].shape[2],
+        "direction": "reverse" if node.attrs["is_reverse"] else "forward",
+    }
+    made = x.emitter.add(node.op.upper(), [x, *given[:3], None, *given[3:]], [x.dtype] * len(node.outputs), **attrs)
+    return [y.op("Squeeze", x.emitter.sizes([int(not n)])) for n, y in enumerate(made.outputs)]
+
+
 ROUTINES: dict[str, Callable[..., Sequence[Tensor]]] = {
     **ELIMINATIONS,
     **TRANSFORMS,
     "top_k": _top_k,
+    "lstm": _recurrence,
+    "gru": _recurrence,
     "sort": _sort,
     "argsort": _argsort,
     "partition": _sort,

@@ -17,7 +17,7 @@ def strip_debugging(b: Rewriter, node: Node) -> Sequence[Value] | None:
     return [] if node.attrs.get("what") in ("assert", "print") and not node.outputs else None
 
 
-@GRADIENTS.on("stop_gradient", "custom_gradient")
+@GRADIENTS.on("stop_gradient", "custom_gradient", "factors")
 def drop_gradient_mark(b: Rewriter, node: Node) -> Sequence[Value]:
     """All gradients have been taken, so what steers them has no more to do."""
     return node.inputs[: len(node.outputs)]

@@ -23,7 +23,7 @@ RUNTIME_ACCURACY = {
 
 def test_every_primitive_that_is_lowered_has_a_case():
     never_lowered = {"callback", "real", "imag", "complex", "to_pairs", "from_pairs"}
-    never_lowered |= {"stop_gradient", "custom_gradient", "on_interrupt", "special", "lapack"}
+    never_lowered |= {"stop_gradient", "custom_gradient", "factors", "on_interrupt", "special", "lapack"}
     # The tests of `rewrite/` have those that only files hold.
     never_lowered |= {"erf", *family("operator")}
     assert set(PRIMITIVES) - {node.op for case in cases() for node in case.graph.walk()} == never_lowered

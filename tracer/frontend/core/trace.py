@@ -61,6 +61,11 @@ active = cast("Callable[[], Trace | None]", ACTIVE.get)
 current = cast("Callable[[], Trace]", builder)
 
 
+def may_be_differentiated() -> bool:
+    """Whether a transform or the tape may ask for the gradient of the code that is being traced."""
+    return IS_DIFFERENTIATED.get() or current().is_taped
+
+
 def emit(op: str, /, *inputs: Value, **attrs: Any) -> Value:
     return current().emit(op, *inputs, **attrs)
 
@@ -80,6 +85,8 @@ class Trace(RegionBuilder):
     has_guards = True
     # True for a file of standard operators, which is better served by one slow operator than by many cheap ones.
     wants_few_operators = False
+    # True once a training step or the tape follows the trace.
+    is_taped = False
 
     def __init__(self, name: str) -> None:
         super().__init__(name)

@@ -16,16 +16,18 @@ from numpy.linalg import LinAlgError
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, call, implements_by_name
 from tracer.frontend.core.refusals import Deoptimize
-from tracer.frontend.core.trace import IS_DIFFERENTIATED
+from tracer.frontend.core.trace import may_be_differentiated
 from tracer.frontend.core.types import ArrayLike, Axes, Flag, Integer
 from tracer.frontend.core.values import Traced, TracedArray, TracedNumber, from_dim, new_array
 from tracer.frontend.numpy.basics.creation import positions
-from tracer.frontend.numpy.basics.custom_gradients import root_of_squares
+from tracer.frontend.numpy.basics.custom_gradients import root_of_squares, with_gradient_of
 from tracer.frontend.numpy.basics.operands import array, require, size_of, tensor
 from tracer.frontend.numpy.basics.routines import is_exported, run_routine
 from tracer.frontend.numpy.basics.ufuncs import select
+from tracer.frontend.numpy.linalg import factorizations
+from tracer.frontend.numpy.linalg.factors import are_wanted
 from tracer.frontend.recording.recording import recording
-from tracer.frontend.scipy import tridiagonal
+from tracer.frontend.scipy import gradients, tridiagonal
 from tracer.frontend.scipy.lapack import (
     INT32,
     Written,
@@ -50,7 +52,7 @@ _DEFINITE = np.array([[2.0, 1.0], [1.0, 2.0]])
 
 
 def _avoids_lapack() -> bool:
-    return IS_DIFFERENTIATED.get() or is_exported()
+    return may_be_differentiated() or is_exported()
 
 
 def _is_transposed(trans: Integer | str) -> bool:
@@ -82,7 +84,8 @@ def _solve_triangular(
     if _avoids_lapack():
         part: Any = np.tril(x) if lower else np.triu(x)
         part = select(call(np.eye, x.shape[0], dtype=bool), 1, part) if unit_diagonal else part
-        return by_columns(array(np.linalg.solve(part.T if is_transposed else part, y)).T)
+        triangle = "lower" if bool(lower) != is_transposed else "upper"
+        return by_columns(array(factorizations.solve(part.T if is_transposed else part, y, triangle)).T)
     held, triangle, is_turned = _triangle(x, lower)
     letters = triangle, "T" if is_transposed != is_turned else "N", "U" if unit_diagonal else "N"
     solution, info = lapack("trtrs", x.dtype, *letters, n, columns_of(y), held, n, Written(y.T), n)
@@ -155,6 +158,8 @@ def _lu_factor(_: object, /, a: ArrayLike, overwrite_a: Flag = False, check_fini
         raise NoLowering("this shape")
     factors, pivots, info = _factored(x)
     require(info == 0, Deoptimize("SciPy warns of a singular matrix"))
+    if are_wanted(x) and x.dims[0] == x.dims[1]:
+        factors = array(gradients.with_lu_gradient(x, factors.T, pivots - 1)).T
     return by_columns(factors), pivots - 1
 
 
@@ -178,7 +183,10 @@ def _lu_solve(
     sizes.require_equal(pivots.dims[0], n, ValueError("the number of pivots is not that of the rows"))
     # A pivot that is out of range would make LAPACK write outside the array.
     rows = array(np.clip(array(pivots, np.int64), 0, from_dim(n - 1)) + 1, INT32)
-    return _substituted(x.T, rows, y, _is_transposed(trans))
+    solution = _substituted(x.T, rows, y, is_transposed := _is_transposed(trans))
+    if are_wanted(x, y):
+        return array(with_gradient_of(solution, gradients.lu_solution(x, rows - 1, y, is_transposed)))
+    return solution
 
 
 def _require_bands(bands: TracedArray, y: TracedArray) -> None:
@@ -206,9 +214,16 @@ def _solve_banded(
         raise NoLowering("a negative number of diagonals")
     error = ValueError("invalid values for the number of lower and upper diagonals")
     sizes.require_equal(bands.dims[0], below + above + 1, error)
+    solution = _banded_solution(below, above, bands, y, bool(check_finite))
+    return gradients.with_banded_gradient(solution, _banded_solution, below, above, bands, y)
+
+
+def _banded_solution(
+    below: int, above: int, bands: TracedArray, y: TracedArray, is_finite: bool = False
+) -> TracedArray:
     n = y.dims[0]
     if below == above == 1:
-        is_long = y.ndim == 1 and check_finite and sizes.surely(n, _FEWEST_FROM_BOTH_ENDS)
+        is_long = y.ndim == 1 and is_finite and sizes.surely(n, _FEWEST_FROM_BOTH_ENDS)
         return array((tridiagonal.solve_long if is_long else tridiagonal.with_pivoting)(bands, y))
     # Pivoting fills as many more diagonals as there are below the main one.
     padded, height = Written(array(np.pad(bands, ((below, 0), (0, 0)))).T), 2 * below + above + 1
@@ -239,7 +254,10 @@ def _solveh_banded(
         arguments = "L" if lower else "U", n, height - 1, count, Written(bands.T), height, Written(y.T), n
         *_, solution, info = lapack("pbsv", y.dtype, *arguments)
     require(info == 0, LinAlgError("a leading minor is not positive definite"))
-    return by_columns(solution)
+    if not are_wanted(bands, y):
+        return by_columns(solution)
+    whole = gradients.mirrored_bands(bands, height - 1, bool(lower))
+    return gradients.with_banded_gradient(by_columns(solution), _banded_solution, height - 1, height - 1, whole, y)
 
 
 def _general_solution(x: TracedArray, y: TracedArray) -> TracedArray:
@@ -288,7 +306,10 @@ def _solve(
     order_of(x, y)
     if _is_direct(x, assume_a):
         return _general_solution(x.T if transposed else x, y)
-    return _by_scipy(function, x, y, lower=bool(lower), assume_a=assume_a, transposed=bool(transposed))
+    solution = _by_scipy(function, x, y, lower=bool(lower), assume_a=assume_a, transposed=bool(transposed))
+    if are_wanted(x, y) and (read := gradients.as_assumed(x, assume_a, bool(lower))) is not None:
+        return array(with_gradient_of(solution, factorizations.solve(read.T if transposed else read, y)))
+    return solution
 
 
 @_lowers("inv")

@@ -11,12 +11,11 @@ import numpy as np
 
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, implements, implements_by_name
-from tracer.frontend.core.trace import emit
 from tracer.frontend.core.types import ArrayLike, Axes, Flag
 from tracer.frontend.core.values import Tensor, TracedNumber, result
 from tracer.frontend.numpy.basics.axes import as_axes
 from tracer.frontend.numpy.basics.broadcasting import broadcast_shapes, spread
-from tracer.frontend.numpy.basics.custom_gradients import folded, with_gradient_of, with_slope
+from tracer.frontend.numpy.basics.custom_gradients import folded, held, with_gradient_of, with_slope
 from tracer.frontend.numpy.basics.numbers import as_float64, number
 from tracer.frontend.numpy.basics.operands import array, require, size_of, tensor
 from tracer.frontend.numpy.basics.routines import run_native
@@ -197,8 +196,7 @@ def _logsumexp(
         value = select(holds, value, np.log(abs(plain) if return_sign else plain))
         sign = select(holds, sign, np.sign(plain))
     # Counting the largest terms, and leaving out those of weight zero, hides how the sum varies with them.
-    shift = result(emit("stop_gradient", peak.value))
-    terms = np.exp(given - shift)
+    terms = np.exp(given - held(peak))
     smooth = np.log(abs(total(select(np.isfinite(terms), terms, 0))))
     value = with_gradient_of(value, select(np.isfinite(value) & np.isfinite(smooth), smooth, value))
     sign = select(tensor(x.size) == 0, -1, sign)

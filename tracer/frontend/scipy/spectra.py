@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,8 +14,11 @@ from tracer.frontend.core.dispatch import NoLowering, implements_by_name
 from tracer.frontend.core.refusals import Deoptimize
 from tracer.frontend.core.types import ArrayLike, Flag
 from tracer.frontend.core.values import TracedArray, TracedNumber, from_dim, new_array, result
+from tracer.frontend.numpy.basics.custom_gradients import with_gradient_of
 from tracer.frontend.numpy.basics.operands import require
 from tracer.frontend.numpy.basics.routines import run_routine
+from tracer.frontend.numpy.linalg import factors, spectra
+from tracer.frontend.scipy import gradients
 from tracer.frontend.scipy.lapack import matrices, order_of
 from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import INT64, Array
@@ -55,7 +59,12 @@ def _eigh(
     options: dict[str, object] = {} if eigvals_only is None else {"eigvals_only": bool(eigvals_only)}
     shapes: list[Shape] = [(n,)] if eigvals_only or function.__name__ == "eigvalsh" else [(n,), (n, n)]
     options |= {"lower": bool(lower), "check_finite": bool(check_finite), "driver": driver}
-    return _run(function, operands, *shapes, **options)
+    if not factors.are_wanted(*operands):
+        return _run(function, operands, *shapes, **options)
+    # The gradient of the values needs the vectors too.
+    found = _run(sys.modules["scipy.linalg"].eigh, operands, (n,), (n, n), **options | {"eigvals_only": False})
+    values, vectors = (y.astype(operands[0].dtype) for y in gradients.with_eigh_gradient(operands, bool(lower), *found))
+    return (values, vectors) if len(shapes) == 2 else values
 
 
 @_lowers("svd")
@@ -73,25 +82,34 @@ def _svd(
     (rows, columns, rank), full, has_vectors = _sides(x), bool(full_matrices), bool(compute_uv)
     shapes = [(rows, rows if full else rank), (rank,), (columns if full else rank, columns)]
     options = {"full_matrices": full, "compute_uv": has_vectors, "check_finite": bool(check_finite)}
-    return _run(function, [x], *shapes if has_vectors else shapes[1:2], lapack_driver=lapack_driver, **options)
+    found = _run(function, [x], *shapes if has_vectors else shapes[1:2], lapack_driver=lapack_driver, **options)
+    if not has_vectors:
+        return _like_svdvals(found, x)
+    return tuple(y.astype(x.dtype) for y in factors.singular(x, *found)) if factors.are_wanted(x) else found
+
+
+def _like_svdvals(values: TracedArray, x: TracedArray) -> Any:
+    return with_gradient_of(values, spectra.svd(x)[1]) if factors.are_wanted(x) else values
 
 
 @_lowers("svdvals")
 def _svdvals(function: Callable[..., Any], /, a: ArrayLike, *, check_finite: Flag = True) -> Any:
     (x,) = matrices(a, check_finite=False)
-    return _run(function, [x], _sides(x)[2:], check_finite=bool(check_finite))
+    return _like_svdvals(_run(function, [x], _sides(x)[2:], check_finite=bool(check_finite)), x)
 
 
 @_lowers("pinv")
 def _pinv(function: Callable[..., Any], /, a: ArrayLike, *, check_finite: Flag = True) -> Any:
     (x,) = matrices(a, check_finite=False)
-    return _run(function, [x], _sides(x)[1::-1], check_finite=bool(check_finite))
+    found = _run(function, [x], _sides(x)[1::-1], check_finite=bool(check_finite))
+    return with_gradient_of(found, spectra.pinv(x, rtol=None)) if factors.are_wanted(x) else found
 
 
 @_lowers("expm")
 def _expm(function: Callable[..., Any], /, A: ArrayLike) -> Any:
     (x,) = matrices(A, check_finite=False)
-    return _run(function, [x], (order_of(x),) * 2)
+    found = _run(function, [x], (order_of(x),) * 2)
+    return with_gradient_of(found, gradients.exponential(x)) if factors.are_wanted(x) else found
 
 
 @_lowers("lstsq")
@@ -116,6 +134,12 @@ def _lstsq(
     if is_tall:
         error = Deoptimize("a matrix of deficient rank gives residues of another shape")
         require(result(rank) == from_dim(columns), error)
+    if factors.are_wanted(x, y):
+        fitted, _, _, values = spectra.lstsq(x, y, np.finfo(x.dtype).eps if cond is None else cond, cond is None)
+        solution = with_gradient_of(result(solution), fitted).value
+        singular = with_gradient_of(result(singular), values).value
+        if is_tall:
+            residues = with_gradient_of(result(residues), np.square(x @ fitted - y).sum(0)).value
     # Releases of SciPy differ in the types that they give for one number.
     _, one_residue, one_rank, _ = function(np.ones((2, 1)), np.ones(2))
     as_residues = new_array if isinstance(one_residue, np.ndarray) else result

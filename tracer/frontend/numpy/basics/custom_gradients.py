@@ -42,6 +42,22 @@ def with_pullback(
     return [result(marked, y.strides_hint) for marked, y in zip(node.outputs, values)]
 
 
+def without_gradient(values: Sequence[Tensor], operands: Sequence[Tensor], reason: str) -> list[Tensor]:
+    """Returns `values`. A gradient that has to pass from them to `operands` is refused with `reason`."""
+    trace, given = current(), [x.value for x in operands]
+    with trace.inside(region := trace.new_region()):
+        for y in values:
+            trace.input(y.value.type)
+        region.graph.outputs = given
+    attrs: dict[str, Any] = {"regions": [region.graph], "results": len(values), "lacking": reason}
+    return [*map(result, trace.node("custom_gradient", *(y.value for y in values), *given, **attrs).outputs)]
+
+
+def held(x: Tensor) -> Any:
+    """Returns `x`, which gradients take to be constant."""
+    return result(emit("stop_gradient", x.value))
+
+
 def _spread_like(x: Tensor, value: Tensor) -> Tensor:
     return result(spread(x.value, value.dims))
 

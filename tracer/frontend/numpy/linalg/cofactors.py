@@ -10,7 +10,7 @@ from tracer.frontend.core.trace import current, emit
 from tracer.frontend.core.values import Tensor, result
 from tracer.frontend.numpy.basics.broadcasting import spread
 from tracer.frontend.numpy.basics.creation import positions
-from tracer.frontend.numpy.basics.custom_gradients import with_pullback
+from tracer.frontend.numpy.basics.custom_gradients import held, with_pullback
 from tracer.frontend.numpy.basics.folds import either
 from tracer.frontend.numpy.basics.operands import tensor
 from tracer.frontend.numpy.basics.ufuncs import select
@@ -55,7 +55,7 @@ def _by_neighbours(a: Tensor, is_singular: Tensor) -> Tensor:
     """
     # The step has the scale of each row, and a direction that no matrix is likely to share.
     index = positions(a.dims[-1]) + 1.0
-    scale = result(emit("stop_gradient", abs(a).max(-1, keepdims=True, initial=0).value))
+    scale = held(abs(a).max(-1, keepdims=True, initial=0))
     step = select(scale == 0, 1, scale) * np.cos(index * index)[:, None] * np.sin(index * np.sqrt(index + 1))
     sides = [a + select(is_singular, sign * step, 0) for sign in (1, -1)]
     ahead, behind = (result(emit("det", side.value)) for side in sides)

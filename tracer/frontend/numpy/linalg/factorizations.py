@@ -13,21 +13,21 @@ from numpy.linalg import LinAlgError
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import NoLowering, StandIn, call, implements
 from tracer.frontend.core.refusals import Deoptimize
-from tracer.frontend.core.trace import current
+from tracer.frontend.core.trace import current, may_be_differentiated
 from tracer.frontend.core.types import ArrayLike, Flag, Operand
 from tracer.frontend.core.values import Tensor, Traced, TracedArray, TracedNumber, from_dim, new_array, result
 from tracer.frontend.numpy.basics.broadcasting import broadcast_shapes, spread, spread_from
+from tracer.frontend.numpy.basics.custom_gradients import with_gradient_of
 from tracer.frontend.numpy.basics.folds import either
 from tracer.frontend.numpy.basics.operands import NOT_GIVEN, array, as_dtype, tensor
 from tracer.frontend.numpy.basics.outputs import c_order_if
 from tracer.frontend.numpy.basics.routines import counted, is_exported, listed, run_routine, trimmed
-from tracer.frontend.numpy.linalg import spectra
+from tracer.frontend.numpy.linalg import factors, spectra
 from tracer.frontend.numpy.linalg.cofactors import determinant
 from tracer.ir.dims import Dim, Shape
 from tracer.ir.graph import BOOL, FLOAT64, INT64, Array, DType, TensorType, Value
 from tracer.ir.primitives.routines import Gufunc
 
-_EPSILON = float(np.finfo(FLOAT64).eps)
 _SLOGDET_RESULT = type(np.linalg.slogdet(np.empty((0, 0))))
 
 
@@ -69,13 +69,11 @@ def _lapack(
 
 
 def _by_gufunc(name: str, function: Callable[..., Any], x: Tensor, shapes: Sequence[Shape], **options: Any) -> Any:
-    """As `_lapack`, for a function that only runs NumPy's loop `name` in float64. Kernels call that loop themselves."""
+    """As `_lapack`, for a function that only runs NumPy's loop `name`."""
     if x.dtype.kind == "c":
         return _lapack(function, [x], shapes, **options)
-    model = _model(bound := functools.partial(function, **options), [x])
-    types = [TensorType(FLOAT64, shape) for shape in shapes]
-    values = current().routine(Gufunc(name, bound), [tensor(x, FLOAT64).value], types, function.__name__)
-    return _like(model, [*map(new_array, values)], x)
+    model = _model(functools.partial(function, **options), [x])
+    return _like(model, spectra.by_gufunc(name, function, x, *shapes, **options), x)
 
 
 def _like(model: object, parts: Sequence[Tensor], *operands: Tensor) -> Any:
@@ -110,18 +108,34 @@ def _outcomes(op: str, *operands: Value, **attrs: Any) -> list[Value]:
     ]
 
 
-def _solution(x: TracedArray, right: Value) -> Value:
-    b = current()
+def _as_cholesky_factor(value: Value) -> str:
+    """The triangle that holds the matrices, if they are Cholesky factors or their transposes, and otherwise ""."""
+    if turn := value.made_by("transpose"):
+        is_swap = turn.attrs["axes"][-2:] == (value.ndim - 1, value.ndim - 2)
+        return {"lower": "upper", "upper": "lower"}.get(_as_cholesky_factor(turn.inputs[0]), "") if is_swap else ""
+    if cast := value.made_by("astype"):
+        return _as_cholesky_factor(cast.inputs[0])
+    factored = value.made_by("cholesky")
+    return factored.attrs["triangle"] if factored else ""
+
+
+def _solution(x: TracedArray, right: Value, triangle: str = "") -> Value:
+    # Substitution rounds otherwise than NumPy's `solve`, so it is only for a gradient, which has no plain run to match.
+    b, triangle = current(), (triangle or _as_cholesky_factor(x.value)) if may_be_differentiated() else ""
     batch, n = broadcast_shapes(x.dims[:-2], right.shape[:-2]), x.dims[-2]
     own = spread_from(x.dims[:-2], batch)
     matrices = b.reshape(sizes.conform(_doubles(x), (*own, n, n)), (*[1] * (len(batch) - len(own)), *own, n, n))
-    solution, is_regular = _outcomes("solve", matrices, spread(right, (*batch, n, right.shape[-1])))
+    sides = spread(right, (*batch, n, right.shape[-1]))
+    solution, is_regular = _outcomes("solve", matrices, sides, **{"triangle": triangle} if triangle else {})
     b.check(is_regular, LinAlgError("Singular matrix"))
     return solution
 
 
-@implements(np.linalg.solve)
-def solve(a: ArrayLike, b: ArrayLike) -> Any:
+implements(np.linalg.solve)(lambda a, b: solve(a, b))
+
+
+def solve(a: ArrayLike, b: ArrayLike, triangle: str = "") -> Any:
+    """With `triangle`, the rest of `a` is known to be zero."""
     x, y = square(a), array(b)
     own = y.dims[-2:]
     if not own:
@@ -129,7 +143,7 @@ def solve(a: ArrayLike, b: ArrayLike) -> Any:
     sizes.require_equal(x.dims[-1], own[0], ValueError("solve: the sizes of the operands differ"))
     if "c" in (x.dtype.kind, y.dtype.kind):
         return _of_complex(np.linalg.solve, [x, y], broadcast_shapes(x.dims[:-2], y.dims[:-2]) + own)
-    solution = _solution(x, tensor(y[:, None] if y.ndim == 1 else y, FLOAT64).value)
+    solution = _solution(x, tensor(y[:, None] if y.ndim == 1 else y, FLOAT64).value, triangle)
     return _rounded(current().reshape(solution, solution.shape[:-1]) if y.ndim == 1 else solution, x, y)
 
 
@@ -183,7 +197,7 @@ def _with_tolerances(
         return function(matrices, **fixed, **dict(zip(traced, tolerances)))
 
     operands = [x, *traced.values()]
-    if spectra.is_for_file(function.__name__, *operands):
+    if (spectra.is_composed if function is np.linalg.pinv else spectra.is_for_file)(function.__name__, *operands):
         return _like(_model(bound, operands), [in_file(x, **fixed, **traced)], *operands)
     return _lapack(bound, operands, [shape], function.__name__)
 
@@ -219,29 +233,25 @@ def _matrix_rank(
 @implements(np.linalg.cond)
 def _cond(x: ArrayLike, p: Operand | str | None = None) -> Any:
     x, order = _matrices(x), p.known() if isinstance(p, StandIn) else p
-    if spectra.is_for_file("cond", x):
+    if spectra.is_for_file("cond", x) or (order in (None, 2, -2) and factors.are_wanted(x)):
         return _like(_model(np.linalg.cond, [x]), [spectra.cond(x, order)], x)
     return _lapack(np.linalg.cond, [x], [x.dims[:-2]], p=order)
-
-
-def _triangle(UPLO: str) -> str:
-    return "lo" if UPLO in ("L", "l") else "up"
 
 
 @implements(np.linalg.eigh)
 def _eigh(a: ArrayLike, UPLO: str = "L") -> Any:
     x = square(a)
-    if spectra.is_for_file("eigh", x):
+    if spectra.is_composed("eigh", x):
         return _like(_model(functools.partial(np.linalg.eigh, UPLO=UPLO), [x]), spectra.eigh(x, UPLO), x)
-    return _by_gufunc(f"eigh_{_triangle(UPLO)}", np.linalg.eigh, x, [x.dims[:-1], x.dims], UPLO=UPLO)
+    return _by_gufunc(f"eigh_{spectra.triangle(UPLO)}", np.linalg.eigh, x, [x.dims[:-1], x.dims], UPLO=UPLO)
 
 
 @implements(np.linalg.eigvalsh)
 def _eigvalsh(a: ArrayLike, UPLO: str = "L") -> Any:
     x = square(a)
-    if spectra.is_for_file("eigvalsh", x):
+    if spectra.is_composed("eigvalsh", x):
         return _like(_model(functools.partial(np.linalg.eigvalsh, UPLO=UPLO), [x]), spectra.eigh(x, UPLO)[:1], x)
-    return _by_gufunc(f"eigvalsh_{_triangle(UPLO)}", np.linalg.eigvalsh, x, [x.dims[:-1]], UPLO=UPLO)
+    return _by_gufunc(f"eigvalsh_{spectra.triangle(UPLO)}", np.linalg.eigvalsh, x, [x.dims[:-1]], UPLO=UPLO)
 
 
 def _eigen(function: Callable[..., Any], a: ArrayLike) -> Any:
@@ -283,6 +293,10 @@ def _qr(a: ArrayLike, mode: str = "reduced") -> Any:
         reflectors, scales = _lapack(np.linalg.qr, [x], [x.mT.dims, (*batch, inner)], mode=mode)
         return result(reflectors.value, None), scales
     shapes = [(*batch, rows, inner), (*batch, inner, columns)]
+    if factors.are_wanted(x):
+        both = _lapack(np.linalg.qr, [x], shapes, mode="reduced" if mode == "r" else mode)
+        model = _model(functools.partial(np.linalg.qr, mode=mode), [x])
+        return _like(model, factors.orthogonal(x, *both)[mode == "r" :], x)
     return _lapack(np.linalg.qr, [x], shapes[1:] if mode == "r" else shapes, mode=mode)
 
 
@@ -292,10 +306,10 @@ def svd(a: ArrayLike, full_matrices: Flag = True, compute_uv: Flag = True, hermi
     full, vectors = bool(full_matrices), bool(compute_uv)
     shapes = spectra.svd_shapes(x, full)
     options: dict[str, Any] = {"full_matrices": full, "compute_uv": vectors, "hermitian": bool(hermitian)}
-    if spectra.is_for_file("svd", x):
+    if spectra.is_composed("svd", x):
         model = _model(functools.partial(np.linalg.svd, **options), [x])
-        factors = spectra.svd(x, full and vectors, bool(hermitian))
-        return _like(model, factors if vectors else factors[1:2], x)
+        found = spectra.svd(x, full and vectors, bool(hermitian))
+        return _like(model, found if vectors else found[1:2], x)
     if hermitian:
         return _lapack(np.linalg.svd, [x], shapes if vectors else shapes[1:2], **options)
     name = "svd" if not vectors else "svd_f" if full else "svd_s"
@@ -339,11 +353,11 @@ def _lstsq(a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None) -> Any:
     operands = [x, y] if rcond is None else [x, y, tensor(rcond)]
     model = _model(np.linalg.lstsq, operands)
     sizes.require_equal(x.dims[0], y.dims[0], LinAlgError("Incompatible dimensions"))
-    if spectra.is_for_file("lstsq", *operands):
+    if spectra.is_composed("lstsq", *operands):
         return _like(model, spectra.lstsq(*operands), *operands)
     if any(z.dtype.kind == "c" for z in operands) or any(z.ndim for z in operands[2:]):
         return tuple(_least_squares("lstsq", np.linalg.lstsq, model, operands, x.dims[1]))
-    cutoff = tensor(_EPSILON * tensor(from_dim(sizes.maximum(*x.dims)), FLOAT64) if rcond is None else rcond)
+    cutoff = tensor(spectra.EPSILON * tensor(from_dim(sizes.maximum(*x.dims)), FLOAT64) if rcond is None else rcond)
     solution, residuals, rank, values = _real_least_squares(x, right := y[:, None] if y.ndim == 1 else y, cutoff)
     count = tensor((rank == x.shape[1]) & (rank < x.shape[0]), INT64) * right.shape[1]
     solution = solution[:, 0] if y.ndim == 1 else solution
@@ -358,10 +372,19 @@ def _plain_fit(x: Tensor, y: Tensor, order: int, otherwise: Callable[[], Tensor]
     # Row by row, as NumPy adds: an ill-conditioned fit would magnify any other rounding.
     scale = np.sqrt((powers * powers).cumsum(0)[-1])
     right = tensor(y, FLOAT64) + 0.0
-    cutoff = tensor(tensor(x.size, FLOAT64) * _EPSILON)
+    cutoff = tensor(tensor(x.size, FLOAT64) * spectra.EPSILON)
     solution, _, rank, _ = _real_least_squares(powers / scale, right[:, None] if y.ndim == 1 else right, cutoff)
     scaled = solution / scale[:, None]
     return either(tensor(rank == order), lambda: scaled[:, 0] if y.ndim == 1 else scaled, otherwise)
+
+
+def _fit_by_svd(order: int, x: Any, y: Any, rcond: Any = None, w: Any = None) -> Any:
+    weights = 1.0 if w is None else w[:, None]
+    powers: Any = np.vander(tensor(x, FLOAT64), order) * weights
+    scale, right = np.sqrt((powers * powers).sum(0)), (y[:, None] if y.ndim == 1 else y) * weights
+    cutoff = x.size * np.finfo(np.result_type(x.dtype, 0.0)).eps if rcond is None else rcond
+    solution = spectra.lstsq(powers / scale, right, cutoff, rcond is None)[0] / scale[:, None]
+    return solution[:, 0] if y.ndim == 1 else solution
 
 
 @implements(np.polyfit)
@@ -394,7 +417,9 @@ def _polyfit(
     is_plain = len(operands) == 2 and not cov and all(z.dtype in (FLOAT64, INT64) for z in operands)
     points, heights = given["x"], given["y"]
     if is_plain and not is_exported() and points.dims[0] == heights.dims[0] and sizes.surely(points.dims[0], 1):
-        fitted = _plain_fit(points, heights, degree + 1, lambda: new_array(in_python()[0]))
-        return result(fitted.value, None if columns else ())
-    values = in_python()
+        values = [_plain_fit(points, heights, degree + 1, lambda: new_array(in_python()[0])).value]
+    else:
+        values = list(in_python())
+    if factors.are_wanted(*operands):
+        values[0] = with_gradient_of(result(values[0]), _fit_by_svd(degree + 1, **given)).value
     return _packed(model, [result(value, None if columns else ()) for value in values])

@@ -19,11 +19,9 @@ STEP = 1e-6
 DOUBLES = ["float64", "complex128"]
 # These pick elements by whether they are zero or equal, so at such a point they are another function.
 PICKS_BY_VALUE = re.compile(r"piecewise|trim_zeros|np\.place|polymul|intersect1d|real_if_close")
-NO_GRADIENT = re.compile(r": (eig(vals)?h?|qr|svd|pinv|cond|lstsq|polyfit|\w+ of complex numbers) has no gradient")
+NO_GRADIENT = re.compile(r": (eig(vals)?|cond|\w+ of complex numbers) has no gradient")
 # The functions for which kernels call SciPy's own code. docs/functions.md tells which of those have a gradient.
-NATIVE_WITHOUT_GRADIENT = re.compile(
-    r"has no gradient for its argument|: (dgetr[fs]|d[gp][tb]sv|expm|svdvals|unique by hashing) has no gradient"
-)
+NATIVE_WITHOUT_GRADIENT = re.compile(r"has no gradient for its argument|: (dgetrf|unique by hashing) has no gradient")
 SPECIAL = "erf erfc ndtr gamma gammaln log1p expm1 xlogy xlog1py entr rel_entr expit log_expit logit".split()
 UFUNCS = {x.__name__: x for x in vars(np).values() if isinstance(x, np.ufunc) and x in FUNCTIONS and not x.signature}
 UFUNCS |= {f"scipy.{name}": getattr(scipy.special, name) for name in SPECIAL}

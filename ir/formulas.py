@@ -1,4 +1,4 @@
-"""Values with NumPy's operators, so that the rules of a transformation read as array code."""
+"""Values with NumPy's operators, so that rules which build graphs read as array code."""
 
 from __future__ import annotations
 
@@ -102,3 +102,21 @@ def plus(a: Formula, b: Formula) -> Formula:
 
 def size_of(x: Formula) -> Dim:
     return dims.product(x.shape)
+
+
+def diagonal_mask(x: Formula) -> Formula:
+    return x.positions(x.ndim - 2).equals(x.positions(x.ndim - 1))
+
+
+def solution(a: Formula, right: Formula, triangle: str = "") -> Formula:
+    """That of `a @ x == right`. With `triangle`, the rest of `a` is known to be zero."""
+    return a.op("solve", right, **{"triangle": triangle} if triangle else {})
+
+
+def branch(condition: Formula, *sides: Callable[[], Sequence[Formula]]) -> list[Formula]:
+    b, regions = condition.b, []
+    for side in sides:
+        with b.region() as region:
+            region.outputs = [x.value for x in side()]
+        regions.append(region)
+    return [Formula(b, value) for value in b.node("cond", condition.value, regions=regions).outputs]

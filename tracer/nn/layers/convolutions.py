@@ -10,7 +10,7 @@ from tracer.frontend.core.types import Integers
 from tracer.nn import operators as F
 from tracer.nn.block import HybridBlock, Naming
 from tracer.nn.init import InitializerLike
-from tracer.nn.layers import require_count
+from tracer.nn.layers.basic import require_count
 
 # Tracing goes into this module's functions, as into the user's.
 __traceable__ = True
@@ -52,20 +52,28 @@ class _Conv(HybridBlock):
         self._strides, self._padding = F.per_axis(strides, axes, "strides", 1), F.per_axis(padding, axes, "padding", 0)
         self._dilation = F.per_axis(dilation, axes, "dilation", 1)
         self._activation = None if activation is None else F.require_activation(activation)
-        shape = (channels, in_channels // groups, *self._kernel)
-        self.weight = self.params.get("weight", shape=shape, init=weight_initializer)
+        self.weight = self.params.get("weight", shape=self._weight_shape(in_channels), init=weight_initializer)
         self.bias = self.params.get("bias", shape=channels, init=bias_initializer) if use_bias else None
 
     def _alias(self) -> str:
         return "conv"
 
-    def forward(self, x: ArrayLike) -> Any:
+    def _weight_shape(self, in_channels: int) -> tuple[int, ...]:
+        return self._channels, in_channels // self._groups, *self._kernel
+
+    def _in_channels(self) -> Any:
+        return self.weight.shape[1] * self._groups
+
+    def _convolved(self, x: ArrayLike) -> Any:
         geometry = self._kernel, self._strides, self._dilation, self._padding
-        y = F.Convolution(x, self.weight, self.bias, *geometry, self._channels, self._groups)
+        return F.Convolution(x, self.weight, self.bias, *geometry, self._channels, self._groups)
+
+    def forward(self, x: ArrayLike) -> Any:
+        y = self._convolved(x)
         return y if self._activation is None else F.Activation(y, self._activation)
 
     def _describe(self) -> str:
-        sizes = f"{self.weight.shape[1] * self._groups or None} -> {self._channels}, kernel_size={self._kernel}"
+        sizes = f"{self._in_channels() or None} -> {self._channels}, kernel_size={self._kernel}"
         return f"{sizes}, stride={self._strides}, padding={self._padding}, {self._activation or 'linear'}"
 
 
@@ -74,6 +82,42 @@ class Conv1D(_Conv):
 
 
 class Conv2D(_Conv):
+    _axes = 2
+
+
+class _ConvTranspose(_Conv):
+    """The adjoint of a convolution with these settings. `output_padding` lengthens the far end of each axis."""
+
+    def __init__(
+        self,
+        channels: int,
+        kernel_size: Integers,
+        strides: Integers = 1,
+        padding: Integers = 0,
+        output_padding: Integers = 0,
+        **settings: Any,
+    ) -> None:
+        super().__init__(channels, kernel_size, strides, padding, **settings)
+        self._extra = F.per_axis(output_padding, self._axes, "output_padding", 0)
+        if any(extra >= stride for extra, stride in zip(self._extra, self._strides)):
+            raise ValueError(f"output_padding is less than the strides {self._strides}, not {output_padding!r}")
+
+    def _weight_shape(self, in_channels: int) -> tuple[int, ...]:
+        return in_channels, self._channels // self._groups, *self._kernel
+
+    def _in_channels(self) -> Any:
+        return self.weight.shape[0]
+
+    def _convolved(self, x: ArrayLike) -> Any:
+        geometry = self._kernel, self._strides, self._dilation, self._padding, self._extra
+        return F.Deconvolution(x, self.weight, self.bias, *geometry, self._channels, self._groups)
+
+
+class Conv1DTranspose(_ConvTranspose):
+    _axes = 1
+
+
+class Conv2DTranspose(_ConvTranspose):
     _axes = 2
 
 
