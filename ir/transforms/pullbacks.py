@@ -62,14 +62,6 @@ def _kept(reduced: Formula, x: Formula, axes: Sequence[int]) -> Formula:
     return reduced.reshape([1 if axis in axes else size for axis, size in enumerate(x.shape)])
 
 
-@_rule("update_slice")
-def _(g: Formula, y: Formula, x: Formula, update: Formula, **window: Any) -> _Later:
-    return [
-        lambda: g.op("update_slice", update.filled(0), **window),
-        lambda: g.op("slice", **window, shape=update.shape),
-    ]
-
-
 @_rule("concatenate")
 def _(g: Formula, y: Formula, *parts: Formula, axis: int) -> _Later:
     starts = itertools.accumulate((part.shape[axis] for part in parts), initial=0)

@@ -9,13 +9,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tracer.ir import dims
 from tracer.ir.builder import Builder
 from tracer.ir.formulas import Formula, apply, plus, size_of
 from tracer.ir.graph import FLOAT64, INT64, Graph, Node, Value
 from tracer.ir.passes.analysis import carried_values, defined_in, free_variables
 from tracer.ir.passes.engine import Rules, rewrite
 from tracer.ir.splicing import NewSymbol, Splice, symbol_maker
-from tracer.ir.transforms import exponentials, factorizations, products
+from tracer.ir.transforms import accumulations, exponentials, factorizations, products
 from tracer.ir.transforms.activity import Activity
 from tracer.ir.transforms.derivatives import DERIVATIVES
 from tracer.ir.transforms.pullbacks import PULLBACKS
@@ -143,6 +144,17 @@ class _Sweep:
         is_finite = (known := derivative.value.constant) is not None and np.isfinite(known).all()
         return apply("scale", g, derivative) if self._has_picked and not is_finite else g * derivative
 
+    def _through_matmul(self, graph: Graph, node: Node) -> None:
+        """A stack of matrices times one matrix is one product, and so is that matrix's gradient."""
+        (left, right), spread = node.inputs, node.inputs[1].made_by("broadcast_to")
+        if not spread or spread not in self._nodes or spread.inputs[0].shape != right.shape[-2:]:
+            return self._by_rule(graph, node)
+        g, x, matrix = self.cotangents[node.output], Formula(self._b, left), Formula(self._b, spread.inputs[0])
+        g, rows = (y.reshape((dims.product(y.shape[:-1]), y.shape[-1])) for y in (g, x))
+        for operand, later in zip((x, matrix), PULLBACKS["matmul"](g, None, rows, matrix)):
+            if later and operand.value in self._activity.values:
+                self.add(operand.value, later().reshape(operand.shape))
+
     def _through_cumprod(self, graph: Graph, node: Node) -> None:
         g, (y, x) = self.cotangents[node.output], (Formula(self._b, v) for v in (node.output, *node.inputs))
         self.add(x.value, products.of_cumprod(self._new_symbol, g, y, x, node.attrs["axis"]))
@@ -162,6 +174,13 @@ class _Sweep:
         self.cotangents[x] = self.total(x).op(
             "update_slice", part, starts=node.attrs["starts"], steps=node.attrs["steps"]
         )
+
+    def _through_update_slice(self, graph: Graph, node: Node) -> None:
+        """The part is read before it is cleared, or clearing it would take a copy of the whole."""
+        (x, update), g = node.inputs, self.cotangents[node.output]
+        self.add(update, g.op("slice", **node.attrs, shape=update.shape))
+        if x in self._activity.values:
+            self.add(x, g.op("update_slice", Formula(self._b, update).filled(0), **node.attrs))
 
     def _through_gather(self, graph: Graph, node: Node) -> None:
         (x, *indices), g = node.inputs, self.cotangents[node.output]
@@ -237,7 +256,7 @@ class _Sweep:
         region = Residuals(b, graph, node, body, draft, self._changing).restored(
             self._new_symbol, count - 1 - index.dim
         )
-        results = [Formula(b, g) for g in b.node("for", *initial, regions=[region], count=count, defines=index).outputs]
+        results = accumulations.backward_loop(b, region, initial, range(len(carried), len(initial)), count, index)
         self.cotangents.update(zip(gathering, results[len(carried) :]))
         for each, g in zip(carried, results):
             self.add(each.initial, g)

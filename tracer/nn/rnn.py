@@ -101,7 +101,7 @@ class _Cell(_Recurrent):
         input_weight, weight, input_bias, bias = self._arrays("", x)
         given = self._checked(states, x.shape[0])
         following = recurrences.step(self._kind, x @ input_weight.T + input_bias, weight, bias, given)
-        return following[0].copy(), following
+        return following[0].copy(), list(following)
 
     def unroll(
         self,

@@ -211,3 +211,20 @@ def test_long_triangular_systems_in_kernels(columns):
     a[3, 3] = 0
     with pytest.raises(la.LinAlgError):
         gradient(a, b, lower)
+
+
+@pytest.mark.parametrize("upper", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_large_cholesky_factor_in_kernels(upper):
+    def log_determinant(a):
+        factor = la.cholesky(a, upper=upper)
+        return 2 * np.log(np.diag(factor)).sum(), factor
+
+    gradient, part = tracer.grad(log_determinant, has_aux=True), np.triu if upper else np.tril
+    for n in (130, 169):
+        root = RANDOM.normal(size=(n, n))
+        a = root @ root.T + np.eye(n)
+        found, factor = gradient(np.where(part(a), a, np.nan))
+        assert_near(factor, la.cholesky(a, upper=upper), 1e-13)
+        assert_near(found, part(la.inv(a)) * (2 - np.eye(n)), 1e-12)
+    with pytest.raises(la.LinAlgError):
+        gradient(a - 9 * np.eye(n))
