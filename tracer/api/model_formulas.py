@@ -251,7 +251,10 @@ def _results(node: ir.Node, operands: list[Any], opset: int) -> list[Any]:
 def outputs_of(model: ir.Model, inputs: Mapping[str, Any]) -> list[Any]:
     """Raises `NoFormula` for an operator, or a form of one, that is not known here."""
     values: dict[ir.Value | None, Any] = {None: None}
-    values |= {x: inputs[x.name] if x.name in inputs else x.const_value.numpy() for x in model.graph.inputs}  # type: ignore[union-attr]
+    for x in model.graph.inputs:
+        values[x] = (
+            x.const_value.numpy() if x.const_value is not None and x.name not in inputs else inputs[x.name or ""]
+        )
 
     def read(value: ir.Value | None) -> Any:
         if value not in values:

@@ -54,7 +54,7 @@ def _eliminated(
     reduce: Callable[[Formula, _Rows, _Rows], Formula],
     finish: Callable[[Formula, Dim, _Rows], Formula],
 ) -> Formula:
-    """`reduce(x, rows, done)` takes the rows that are done out of a block, and `finish(x, row, done)` out of one row."""
+    """`reduce(x, rows, done)` takes finished rows out of a block, and `finish(x, row, done)` out of one row."""
     b, n = x.b, x.shape[0]
 
     def repeated(count: Dim, x: Formula, step: Callable[[Formula, Dim], Formula]) -> Formula:

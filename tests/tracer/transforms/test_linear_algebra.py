@@ -74,13 +74,14 @@ CASES = {
     "triangular": (lambda a: [sl.solve_triangular(a, a[0], t, t == 0, t == 1) for t in (0, 1)], DEFINITE),
     "cho_solve": (lambda a: sl.cho_solve(sl.cho_factor(a), a[:, :2]), DEFINITE),
     "lu": (lambda a: [sl.lu_factor(a)[0], *(sl.lu_solve(sl.lu_factor(a), a[0] ** 2, t) for t in (0, 1))], SQUARE),
+    "oblong lu": (lambda a: (sl.lu_factor(a)[0], sl.lu_factor(a.T)[0]), TALL),
     "assumed": (lambda a: [sl.solve(a, a[0] ** 2, lower=k == "sym", assume_a=k) for k in ("pos", "sym")], DEFINITE),
     "banded": (lambda a: (sl.solve_banded((2, 1), a, a[2:].T), sl.solve_banded((1, 1), a[:3], a[3])), BANDS),
     "symmetric banded": (lambda a: (sl.solveh_banded(a[:2], a[3]), sl.solveh_banded(a[1:], a[0], lower=True)), BANDS),
     "expm": (lambda a: (sl.expm(a / 9), sl.expm(3 * (a - a.T))), SQUARE),
     "scipy eigh": (lambda a: squares([*sl.eigh(a), sl.eigvalsh(a, lower=False), *sl.eigh(a * a, a)]), DEFINITE),
     "scipy svd": (lambda a: squares([*sl.svd(a, False), sl.svdvals(a), sl.pinv(a)]), TALL),
-    "scipy lstsq": (lambda a: sl.lstsq(a[:, :2], a[:, 2])[:2], TALL),
+    "scipy lstsq": (lambda a: (*sl.lstsq(a[:, :2], a[:, 2])[:2], *sl.lstsq(a.T, a[0])[:2]), TALL),
     "sparse": (lambda a: (SPARSE @ a.T**2, a[:, 0] ** 2 @ SPARSE), TALL),
 }
 

@@ -69,18 +69,25 @@ def _permutation(pivots: Any, order: Any) -> Any:
     return order
 
 
-def _row_order(pivots: Tensor) -> Any:
-    return _permutation(array(pivots, INT64), array(positions(pivots.dims[0])).copy())
+def _row_order(pivots: Tensor, rows: Dim) -> Any:
+    return _permutation(array(pivots, INT64), array(positions(rows)).copy())
 
 
 def with_lu_gradient(x: TracedArray, packed: Any, pivots: Tensor) -> Any:
-    parts = np.tril(packed, -1) + _identity(packed), np.triu(packed)
-    lower, upper = factors.marked("lu", _square(x[_row_order(pivots)]), [*map(_square, parts)])
-    return with_gradient_of(packed, np.tril(lower, -1) + np.triu(upper))
+    """The factors of the leading square decide those of a tall or a wide matrix."""
+    ordered, k = x[_row_order(pivots, x.dims[0])], pivots.shape[0]
+    square = packed[:k, :k]
+    parts = np.tril(square, -1) + _identity(square), np.triu(square)
+    lower, upper = factors.marked("lu", _square(ordered[:k, :k]), [*map(_square, parts)])
+    model = call(np.zeros, packed.shape)
+    model[:k, :k] = np.tril(lower, -1) + np.triu(upper)
+    model[k:, :k] = solve(upper.T, ordered[k:, :k].T, "lower").T
+    model[:k, k:] = solve(lower, ordered[:k, k:], "lower")
+    return with_gradient_of(packed, model)
 
 
 def lu_solution(packed: Any, pivots: Tensor, y: Any, is_transposed: bool) -> Any:
-    lower, upper, order = np.tril(packed, -1) + _identity(packed), np.triu(packed), _row_order(pivots)
+    lower, upper, order = np.tril(packed, -1) + _identity(packed), np.triu(packed), _row_order(pivots, y.dims[0])
     if is_transposed:
         return solve(lower.T, solve(upper.T, y, "lower"), "upper")[np.argsort(order)]
     return solve(upper, solve(lower, y[order], "lower"), "upper")

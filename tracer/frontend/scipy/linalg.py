@@ -158,7 +158,7 @@ def _lu_factor(_: object, /, a: ArrayLike, overwrite_a: Flag = False, check_fini
         raise NoLowering("this shape")
     factors, pivots, info = _factored(x)
     require(info == 0, Deoptimize("SciPy warns of a singular matrix"))
-    if are_wanted(x) and x.dims[0] == x.dims[1]:
+    if are_wanted(x):
         factors = array(gradients.with_lu_gradient(x, factors.T, pivots - 1)).T
     return by_columns(factors), pivots - 1
 

@@ -14,7 +14,7 @@ from tracer.frontend.core.dispatch import NoLowering, implements_by_name
 from tracer.frontend.core.refusals import Deoptimize
 from tracer.frontend.core.types import ArrayLike, Flag
 from tracer.frontend.core.values import TracedArray, TracedNumber, from_dim, new_array, result
-from tracer.frontend.numpy.basics.custom_gradients import with_gradient_of
+from tracer.frontend.numpy.basics.custom_gradients import held, with_gradient_of
 from tracer.frontend.numpy.basics.operands import require
 from tracer.frontend.numpy.basics.routines import run_routine
 from tracer.frontend.numpy.linalg import factors, spectra
@@ -138,8 +138,8 @@ def _lstsq(
         fitted, _, _, values = spectra.lstsq(x, y, np.finfo(x.dtype).eps if cond is None else cond, cond is None)
         solution = with_gradient_of(result(solution), fitted).value
         singular = with_gradient_of(result(singular), values).value
-        if is_tall:
-            residues = with_gradient_of(result(residues), np.square(x @ fitted - y).sum(0)).value
+        squares = np.square(x @ fitted - y).sum(0) if is_tall else held(result(residues))
+        residues = with_gradient_of(result(residues), squares).value
     # Releases of SciPy differ in the types that they give for one number.
     _, one_residue, one_rank, _ = function(np.ones((2, 1)), np.ones(2))
     as_residues = new_array if isinstance(one_residue, np.ndarray) else result

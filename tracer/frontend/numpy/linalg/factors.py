@@ -11,7 +11,7 @@ from tracer.frontend.core import sizes
 from tracer.frontend.core.trace import current, may_be_differentiated
 from tracer.frontend.core.values import Tensor, new_array
 from tracer.frontend.numpy.basics.custom_gradients import held, with_gradient_of
-from tracer.frontend.numpy.basics.operands import tensor
+from tracer.frontend.numpy.basics.operands import array, tensor
 from tracer.ir.dims import Dim
 from tracer.ir.graph import FLOAT64
 
@@ -59,7 +59,7 @@ def _completed(whole: Tensor, first: Any) -> Any:
     rest = held(_part(_doubles(whole), -1, first.dims[-1], whole.dims[-1] - first.dims[-1]))
     rest = rest - first @ (first.mT @ rest)
     rest = 1.5 * rest - 0.5 * rest @ (rest.mT @ rest)
-    return with_gradient_of(_doubles(whole), np.concatenate([first, rest], -1))
+    return with_gradient_of(_doubles(whole), array(np.concatenate([first, rest], -1)))
 
 
 def singular(x: Tensor, u: Any, values: Tensor, vt: Any) -> list[Any]:
@@ -78,4 +78,4 @@ def orthogonal(x: Tensor, q: Tensor, r: Tensor) -> list[Any]:
     basis, triangle = marked("qr", _part(x, -1, 0, rank), leading)
     rows = np.concatenate([triangle, basis.mT @ _part(_doubles(x), -1, rank, columns - rank)], -1)
     zeros = held(_part(_doubles(r), -2, rank, r.dims[-2] - rank))
-    return [_completed(q, basis), with_gradient_of(_doubles(r), np.concatenate([rows, zeros], -2))]
+    return [_completed(q, basis), with_gradient_of(_doubles(r), array(np.concatenate([rows, zeros], -2)))]

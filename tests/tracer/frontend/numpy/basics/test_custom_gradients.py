@@ -21,7 +21,7 @@ DOUBLES = ["float64", "complex128"]
 PICKS_BY_VALUE = re.compile(r"piecewise|trim_zeros|np\.place|polymul|intersect1d|real_if_close")
 NO_GRADIENT = re.compile(r": (eig(vals)?|cond|\w+ of complex numbers) has no gradient")
 # The functions for which kernels call SciPy's own code. docs/functions.md tells which of those have a gradient.
-NATIVE_WITHOUT_GRADIENT = re.compile(r"has no gradient for its argument|: (dgetrf|unique by hashing) has no gradient")
+NATIVE_WITHOUT_GRADIENT = re.compile(r"has no gradient for its argument|: unique by hashing has no gradient")
 SPECIAL = "erf erfc ndtr gamma gammaln log1p expm1 xlogy xlog1py entr rel_entr expit log_expit logit".split()
 UFUNCS = {x.__name__: x for x in vars(np).values() if isinstance(x, np.ufunc) and x in FUNCTIONS and not x.signature}
 UFUNCS |= {f"scipy.{name}": getattr(scipy.special, name) for name in SPECIAL}
