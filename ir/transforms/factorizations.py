@@ -124,33 +124,47 @@ def _of_spectrum(
     tops, gaps, blur = spectrum.numerators(of_vectors), spectrum.denominators(values), peak * (_VALUE_NOISE * epsilon)
     are_close = [apply("less_equal", _abs(gap), peak * math.sqrt(epsilon)) for gap in gaps]
 
-    def is_within(x: Formula, magnitude: Formula, more: Formula) -> Formula:
+    def is_within(x: Formula, magnitude: Formula, more: Formula | int) -> Formula:
         return apply("less_equal", _abs(x), magnitude * (_NUMERATOR_NOISE * epsilon) + more)
 
-    def limits_by_readers(g: Formula) -> list[Formula]:
-        """NaN where the results of the readers turn with the vectors, since the code after them is out of sight."""
-        direction = (values.positions(values.ndim - 1) + 1).astype(values.dtype)
-        slopes, (probe, turning) = split(readers.curved(g, direction))[1], split(readers.probed())
+    def limits_by_readers(g: Formula) -> tuple[list[Formula], Formula]:
+        """The limits, and for which pairs of values the function has the same slope at both.
+
+        A limit is NaN where the results of the readers turn with the vectors, since the later code is out of sight.
+        """
+        ranks = (values.positions(values.ndim - 1) + 1).astype(values.dtype)
+        apart, together = (split(readers.curved(g, direction))[1] for direction in (ranks, ranks.filled(1)))
+        (probe, turning), slopes, bend = (
+            split(readers.probed()),
+            spectrum.numerators(apart),
+            spectrum.numerators(together)[0],
+        )
+        # Without their common move, two values go opposite ways, and the limit is the mean of the slopes at both.
+        slopes[0] -= bend * (_row(ranks) + _column(ranks)) * 0.5
         steepness, limits = _largest(probe or values.filled(0)), list[Formula]()
-        moves = zip(spectrum.numerators(slopes), spectrum.denominators(direction), gaps)
+        moves = zip(slopes, spectrum.denominators(ranks), gaps)
         for (top, bottom, gap), turn, size in zip(moves, spectrum.numerators(turning), spectrum.magnitudes(turning)):
             bound = (_abs(gap) + blur) * _STEEPEST * (steepness + size / where(peak.equals(0), 1, peak))
-            limit = top / bottom + _without_derivative(top, gap) if any(slopes) else top.filled(0)
+            limit = top / bottom + _without_derivative(top, gap) if any(apart) else top.filled(0)
             limits.append(where(is_within(turn, size, bound), limit, math.nan))
-        return limits
+        return limits, apply("less_equal", _abs(bend), spectrum.magnitudes(together)[0] * epsilon ** (1 / 3))
 
     def plainly() -> list[Formula]:
         return [top / gap for top, gap in zip(tops, gaps)]
 
     def with_limits() -> list[Formula]:
         try:
-            limits = limits_by_readers(of_values) if of_values else [top.filled(0) for top in tops]
+            limits, is_straight = limits_by_readers(of_values) if of_values else ([x.filled(0) for x in tops], None)
         except NoGradient:
             return plainly()
         quotients = []
         for top, gap, is_close, limit, size in zip(tops, gaps, are_close, limits, spectrum.magnitudes(of_vectors)):
-            # The limit is taken only where it differs from the quotient by no more than rounding explains.
-            holds = is_close & is_within(top - gap * limit, size, blur * _abs(limit))
+            # The limit is taken only where it differs from the quotient by no more than rounding explains. Code such as
+            # `log(1 + w)` rounds tiny values away, which counts too where the limit is known to be accurate.
+            is_accurate = is_straight if is_straight and top is tops[0] else size.equals(0)
+            holds = is_close & is_within(top - gap * limit, size, where(is_accurate, blur * _abs(limit), 0))
+            if top is tops[0]:
+                holds &= is_accurate | is_within(top, size, 0)
             quotients.append(where(holds, limit, top / where(holds, 1, gap)))
         return quotients
 

@@ -94,6 +94,9 @@ class LoadedModel(SelfTracing):
             self._file.require_same_weights()
             fixed = {name: sizes.conform(x, tuple(map(sizes.fixed, x.shape))) for name, x in given.items()}
             models = outputs_of(self._file.model, {name: new_array(x) for name, x in fixed.items()})
+            for y, model in zip(results, models):
+                if y.ndim != model.ndim or any(a != b for a, b in zip(y.dims, model.shape) if isinstance(a, int)):
+                    raise NoFormula("an operator whose shape is not the expected one")
         except NoFormula as missing:
             reason = f"no gradient passes through {self._file.name}, because of {missing}"
             return without_gradient(results, [*map(new_array, given.values())], reason)

@@ -81,8 +81,10 @@ def _by_channel(values: Any, x: Any) -> Any:
     return values.reshape(-1, *[1] * (x.ndim - 2))
 
 
-def _batch_norm(x: Any, *arrays: Any, epsilon: float = 1e-5, momentum: float = 0, training_mode: int = 0) -> Any:
-    _require(not training_mode, "training_mode")
+def _batch_norm(
+    x: Any, *arrays: Any, epsilon: float = 1e-5, momentum: float = 0, training_mode: int = 0, spatial: int = 1
+) -> Any:
+    _require(spatial and not training_mode, "training_mode")
     gain, bias, mean, variance = (_by_channel(y, x) for y in arrays)
     return (x - mean) * (gain / np.sqrt(variance + epsilon)) + bias
 
@@ -92,6 +94,7 @@ def _slice(x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None) 
     axes, steps = range(count) if axes is None else _ints(axes), (1,) * count if steps is None else _ints(steps)
     for axis, start, end, step in zip(axes, _ints(starts), _ints(ends), steps):
         # Python would pick nothing going back from before the first element, and ONNX picks that one.
+        _require(step > 0 or end < 2**31 - 1, "an end that runtimes read in different ways")
         key[axis] = slice(max(start, -x.shape[axis]), end, step)
     return x[tuple(key)]
 
@@ -105,29 +108,60 @@ def _reshape(x: Any, shape: Any, allowzero: int = 0) -> Any:
     return x.reshape([size if size or allowzero else x.shape[axis] for axis, size in enumerate(_ints(shape))])
 
 
-def _pad(x: Any, pads: Any, fill: Any = None, axes: Any = None, mode: Any = "constant") -> Any:
+def _pad(x: Any, pads: Any, fill: Any = None, axes: Any = None, mode: Any = "constant", value: float = 0) -> Any:
     widths, ends = [(0, 0)] * x.ndim, _ints(pads)
     _require(min(ends, default=0) >= 0, "negative padding")
     for axis, *pair in zip(range(x.ndim) if axes is None else _ints(axes), ends, ends[len(ends) // 2 :]):
         widths[axis] = pair[0], pair[1]
-    return np.pad(x, widths, mode, **{"constant_values": fill} if mode == "constant" and fill is not None else {})
+    return np.pad(x, widths, mode, **{"constant_values": value if fill is None else fill} if mode == "constant" else {})
 
 
 def _geometry(
-    window: Sequence[int], auto_pad: str = "NOTSET", pads: Any = None, strides: Any = None, dilations: Any = None
+    x: Any,
+    window: Sequence[int],
+    auto_pad: str = "NOTSET",
+    pads: Any = None,
+    strides: Any = None,
+    dilations: Any = None,
 ) -> list[tuple[int, ...]]:
     """The strides, the dilations, and the padding before and after."""
-    _require(auto_pad in ("NOTSET", "VALID"), f"auto_pad={auto_pad}")
-    rank, ends = len(window), tuple(pads or [0] * 2 * len(window))
-    return [tuple(strides or [1] * rank), tuple(dilations or [1] * rank), ends[:rank], ends[rank:]]
+    rank = len(window)
+    strides, gaps, ends = tuple(strides or [1] * rank), tuple(dilations or [1] * rank), tuple(pads or [0] * 2 * rank)
+    if not auto_pad.startswith("SAME"):
+        return [strides, gaps, ends[:rank], ends[rank:]]
+    totals = [
+        (width - 1) * gap - (size - 1) % step for size, width, step, gap in zip(x.shape[2:], window, strides, gaps)
+    ]
+    _require(min(totals) >= 0, "strides that are longer than its window")
+    halves = [tuple(n // 2 for n in totals), tuple(n - n // 2 for n in totals)]
+    return [strides, gaps, *halves[:: 1 if auto_pad == "SAME_UPPER" else -1]]
 
 
 def _convolve(x: Any, weight: Any, bias: Any = None, group: int = 1, kernel_shape: Any = None, **attrs: Any) -> Any:
-    strides, dilation, before, after = _geometry(weight.shape[2:], **attrs)
+    strides, dilation, before, after = _geometry(x, weight.shape[2:], **attrs)
     if before != after:
         x, before = np.pad(x, [(0, 0), (0, 0), *zip(before, after)]), (0,) * len(before)
     operands = tensor(x).value, tensor(weight).value
     y = new_array(emit("convolve", *operands, strides=strides, padding=before, dilation=dilation, groups=group))
+    return y if bias is None else y + _by_channel(bias, y)
+
+
+def _convolve_transposed(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    group: int = 1,
+    kernel_shape: Any = None,
+    output_padding: Any = None,
+    **attrs: Any,
+) -> Any:
+    _require(not attrs.get("auto_pad", "").startswith("SAME"), "auto_pad")
+    strides, dilation, before, after = _geometry(x, weight.shape[2:], **attrs)
+    axes = zip(x.shape[2:], weight.shape[2:], strides, dilation, output_padding or [0] * len(strides))
+    space = tuple((size - 1) * step + (width - 1) * gap + 1 + more for size, width, step, gap, more in axes)
+    steps = {"strides": strides, "padding": (0,) * len(space), "dilation": dilation, "groups": group}
+    whole = new_array(emit("convolve_to_input", tensor(x).value, tensor(weight).value, space=space, **steps))
+    y = whole[..., *(slice(start, size - end) for start, size, end in zip(before, space, after))]
     return y if bias is None else y + _by_channel(bias, y)
 
 
@@ -140,12 +174,28 @@ def _pool(
     storage_order: int = 0,
     **attrs: Any,
 ) -> Any:
-    strides, dilation, before, after = _geometry(kernel_shape, **attrs)
-    fits = all(start <= end < width for start, end, width in zip(before, after, kernel_shape))
-    _require(fits and not ceil_mode and set(dilation) == {1}, "these windows")
+    strides, dilation, before, after = _geometry(x, kernel_shape, **attrs)
+    _require(set(dilation) == {1} and not (ceil_mode and count_include_pad), "these windows")
+    if ceil_mode:
+        after = tuple(min(end + step, width) - 1 for end, step, width in zip(after, strides, kernel_shape))
     more = {"counts_padding": count_include_pad} if op == "average_pool" else {}
     window = {"window": tuple(kernel_shape), "strides": strides, "before": before, "after": after}
     return new_array(emit(op, tensor(x).value, **window, **more))
+
+
+def _instance_norm(x: Any, gain: Any, bias: Any, epsilon: float = 1e-5) -> Any:
+    return _layer_norm(x, _by_channel(gain, x), _by_channel(bias, x), 2, epsilon)
+
+
+def _attention(q: Any, k: Any, v: Any, mask: Any = None, *, scale: float | None = None, is_causal: int = 0) -> Any:
+    _require(q.ndim == 4 and q.shape[1] == k.shape[1], "grouped or joined heads")
+    scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if mask is not None:
+        _require(mask.shape[-1] == k.shape[2], "a short mask")
+        scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
+    if is_causal:
+        scores = np.where(np.tri(*scores.shape[2:], dtype=bool), scores, -np.inf)
+    return np.exp(_log_softmax(scores)) @ v
 
 
 def _cast(x: Any, to: int, saturate: int = 1) -> Any:
@@ -179,6 +229,11 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "ReduceSumSquare": lambda x, *axes, **attrs: _reduce(np.sum, x * x, *axes, **attrs),
     "ReduceL1": lambda x, *axes, **attrs: _reduce(np.sum, abs(x), *axes, **attrs),
     "Div": _divide,
+    "Mod": lambda a, b, fmod=0: np.fmod(a, b) if fmod else a % b,
+    "Einsum": lambda *operands, equation: np.einsum(equation, *operands),
+    "Attention": _attention,
+    "InstanceNormalization": _instance_norm,
+    "ConvTranspose": _convolve_transposed,
     "Pow": lambda a, b: (a**b).astype(a.dtype),
     "Reciprocal": lambda x: 1 / x,
     "Cast": _cast,
@@ -211,7 +266,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "Range": lambda start, end, step: np.arange(*(x[()] for x in (start, end, step)), dtype=start.dtype),
     "Reshape": _reshape,
     "Flatten": lambda x, axis=1: x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])),
-    "Squeeze": lambda x, axes=None: x.squeeze(None if axes is None else _ints(axes)),
+    "Squeeze": lambda x, axes=None: x.squeeze(None if axes is None else _ints(axes) or None),
     "Unsqueeze": lambda x, axes: np.expand_dims(x, _ints(axes)),
     "Expand": lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, _ints(shape))),
     "Tile": lambda x, repeats: np.tile(x, _ints(repeats)),
@@ -237,12 +292,14 @@ def _results(node: ir.Node, operands: list[Any], opset: int) -> list[Any]:
     _require(op in FORMULAS, "")
     if op == "Split":
         attrs["num_outputs"] = len(node.outputs)
+    if op == "BatchNormalization" and len(node.outputs) > 1:
+        attrs["training_mode"] = 1
     if op.endswith("Softmax") and opset < _SOFTMAX_ALONG_ONE_AXIS:
         attrs["axis"] = tuple(range(attrs.get("axis", 1) % operands[0].ndim, operands[0].ndim))
     try:
         found = FORMULAS[op](*operands, **attrs)
-    except TypeError as error:
-        raise NoFormula(str(error)) from None
+    except (TypeError, ValueError):
+        raise NoFormula("these operands" + "".join(f", {name}" for name in node.attributes)) from None
     results = found if isinstance(found, list) else [found]
     _require(not any(y.uses() or y.is_graph_output() for y in node.outputs[len(results) :]), "its further outputs")
     return results

@@ -10,8 +10,10 @@ import numpy as np
 from tracer.frontend.core import sizes
 from tracer.frontend.core.dispatch import implements
 from tracer.frontend.core.trace import current, may_be_differentiated
-from tracer.frontend.core.values import new_array
-from tracer.frontend.numpy.basics.operands import array
+from tracer.frontend.core.values import TracedArray, from_dim, new_array
+from tracer.frontend.numpy.basics.operands import array, require
+from tracer.ir import dims
+from tracer.ir.dims import Shape
 
 # Where each of ONNX's gates is among ours.
 _ONNX_ORDER = {"lstm": (0, 3, 1, 2), "gru": (1, 0, 2)}
@@ -28,9 +30,29 @@ def _(kind: str, is_reverse: bool, x: Any, arrays: Sequence[Any]) -> Sequence[An
     trace, x, given = current(), array(x), [*map(array, arrays)]
     if not trace.wants_few_operators or may_be_differentiated() or x.dtype != np.float32:
         return None
-    size = sizes.fixed(given[1].dims[1])
+    (steps, batch, _), size = x.dims, sizes.fixed(given[1].dims[1])
     order = np.concatenate([np.arange(size) + gate * size for gate in _ONNX_ORDER[kind]])
     input_weight, weight, input_bias, bias = (y[order] for y in given[:4])
-    operands = [y.value for y in (x, input_weight, weight, array(np.concatenate([input_bias, bias])))]
-    states = (sizes.conform(y.value, (x.dims[1], size)) for y in given[4:])
-    return [*map(new_array, trace.node(kind, *operands, *states, is_reverse=int(is_reverse)).outputs)]
+    weights = [array(y).value for y in (input_weight, weight, np.concatenate([input_bias, bias]))]
+    first = [new_array(sizes.conform(y.value, (batch, size))) for y in given[4:]]
+    # Its gates turn what is not finite into finite numbers. A NaN in `x` is put back below.
+    for holds in (~np.isinf(x), *map(np.isfinite, given)):
+        require(holds, ValueError(f"{kind.upper()} takes no infinities, and NaN only in its input"))
+    # It aborts the process on an empty array, so that gets one step or one example of zeros.
+    shape = dims.maximum(steps, 1), dims.maximum(batch, 1)
+    states = (_resized(y, shape[1:]).value for y in first)
+    node = trace.node(kind, _resized(x, shape).value, *weights, *states, is_reverse=int(is_reverse))
+    outputs, *last = map(new_array, node.outputs)
+    way, has_nan = -1 if is_reverse else 1, np.isnan(x).any(-1, keepdims=True)
+    outputs = np.where(has_nan[::way].cumsum(0)[::way] > 0, np.nan, _resized(outputs, (steps, batch)))
+    last = [np.where(has_nan.any(0), np.nan, _resized(y, (batch,))) for y in last]
+    return [outputs, *(np.where(from_dim(steps) > 0, y, start) for y, start in zip(last, first))]
+
+
+def _resized(x: TracedArray, leading: Shape) -> TracedArray:
+    """`x` with other leading sizes: cut if they are smaller, and filled up with zeros if they are larger."""
+    shape = (*leading, *x.dims[len(leading) :])
+    if all(map(dims.proves, x.dims, shape)):
+        return new_array(sizes.conform(x.value, shape))
+    whole: Any = np.pad(x, [(0, from_dim(wanted - size)) for wanted, size in zip(shape, x.dims)])
+    return new_array(sizes.conform(whole.value, shape))

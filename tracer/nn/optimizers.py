@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tracer.ir.graph import Array
+from tracer.nn.lr_scheduler import LRScheduler
 
 # Tracing goes into this module's functions, as into the user's.
 __traceable__ = True
@@ -56,6 +58,19 @@ class Optimizer:
         """How many updates it has made."""
         return int(self._updates)
 
+    def _rebase(self, rate: float) -> None:
+        """Starts the schedule from `rate`. Another trainer may have the same schedule, so this one takes a copy."""
+        if isinstance(self.lr_scheduler, LRScheduler) and self.lr_scheduler.base_lr != rate:
+            self.lr_scheduler = copy.copy(self.lr_scheduler)
+            self.lr_scheduler.base_lr = rate
+
+    def _state_dtype(self, weight: Array) -> Any:
+        """In float16, the square of a usual gradient would vanish, and so would `epsilon`."""
+        return np.dtype(np.float32) if weight.dtype == np.float16 else weight.dtype
+
+    def _zeros(self, weight: Array) -> Array:
+        return np.zeros(weight.shape, self._state_dtype(weight))
+
     def _next_rate(self) -> Any:
         return self.learning_rate if self.lr_scheduler is None else float(self.lr_scheduler(self.num_update + 1))
 
@@ -97,7 +112,7 @@ class SGD(Optimizer):
         return ("velocity",) if self._has_momentum else ()
 
     def _new_state(self, weight: Array) -> tuple[Any, ...]:
-        return (np.zeros_like(weight),) if self._has_momentum else ()
+        return (self._zeros(weight),) if self._has_momentum else ()
 
     def _move(self, weight: Array, gradient: Array, state: tuple[Any, ...], rate: float) -> None:
         # Reading `_has_momentum` guards it, so turning momentum on traces again, with a state.
@@ -129,16 +144,16 @@ class Adam(Optimizer):
 
     def _new_state(self, weight: Array) -> tuple[Any, ...]:
         """The two moments, and the share of each that is still its initial zero."""
-        return np.zeros_like(weight), np.zeros_like(weight), np.ones(()), np.ones(())
+        return self._zeros(weight), self._zeros(weight), np.ones(()), np.ones(())
 
     def _move(self, weight: Array, gradient: Array, state: tuple[Any, ...], rate: float) -> None:
-        mean, square, mean_bias, square_bias = state
+        (mean, square, mean_bias, square_bias), gradient = state, gradient.astype(state[0].dtype, copy=False)
         mean[...] = mean * self.beta1 + gradient * (1 - self.beta1)
         square[...] = square * self.beta2 + gradient * gradient * (1 - self.beta2)
         mean_bias *= self.beta1
         square_bias *= self.beta2
         root = np.sqrt(1 - square_bias)
-        size, floor = (rate * root / (1 - mean_bias)).astype(weight.dtype), (self.epsilon * root).astype(weight.dtype)
+        size, floor = (rate * root / (1 - mean_bias)).astype(mean.dtype), (self.epsilon * root).astype(mean.dtype)
         weight -= mean * size / (np.sqrt(square) + floor)
 
 
@@ -182,10 +197,10 @@ class RMSProp(Optimizer):
         return ("square", "mean", "velocity") if self._centered else ("square",)
 
     def _new_state(self, weight: Array) -> tuple[Any, ...]:
-        return tuple(np.zeros_like(weight) for _ in self._names())
+        return tuple(self._zeros(weight) for _ in self._names())
 
     def _move(self, weight: Array, gradient: Array, state: tuple[Any, ...], rate: float) -> None:
-        square = state[0]
+        square, gradient = state[0], gradient.astype(state[0].dtype, copy=False)
         square[...] = square * self.gamma1 + gradient * gradient * (1 - self.gamma1)
         if not self._centered:
             weight -= gradient * rate / (np.sqrt(square) + self.epsilon)

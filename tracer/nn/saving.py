@@ -49,6 +49,8 @@ def save_states(trainer: Any, filename: FileName) -> None:
     optimizer, states = trainer.optimizer, trainer._states
     arrays = {f"{n}.{name}": x for n, state in enumerate(states) for name, x in zip(optimizer._names(), state or ())}
     settings = {name: None if (x := getattr(optimizer, name)) is None else float(x) for name in optimizer._SETTINGS}
+    # With a schedule, the rate to store is the one that it starts from.
+    settings["learning_rate"] = float(getattr(optimizer.lr_scheduler, "base_lr", optimizer.learning_rate))
     notes = {"optimizer": type(optimizer).__name__.lower(), "settings": settings, "parameters": len(states)}
     files.write(filename, "trainer states", arrays, **notes, updates=optimizer.num_update)
 
@@ -64,6 +66,8 @@ def load_states(trainer: Any, filename: FileName) -> None:
     optimizer, faults, states = kind(**notes["settings"]), [], []
     for n, parameter in enumerate(parameters):
         state = tuple(np.array(arrays.pop(key)) for name in optimizer._names() if (key := f"{n}.{name}") in arrays)
+        # Files of format 1 may hold the moments of float16 weights in float16.
+        state = tuple(x.astype(np.float32) if x.dtype == parameter.dtype == np.float16 else x for x in state)
         if state and not parameter._is_ready:
             faults.append(f"{parameter.name} has no values yet, so call load_parameters first")
         elif state and _types(state) != _types(optimizer._new_state(parameter._data)):
@@ -72,6 +76,7 @@ def load_states(trainer: Any, filename: FileName) -> None:
     files.require_no_faults(filename, faults + [f"the trainer has no {name}" for name in sorted(arrays)])
     # A schedule is code, so the file has only the place in it.
     optimizer.lr_scheduler, optimizer._updates[...] = trainer.optimizer.lr_scheduler, notes.get("updates", 0)
+    optimizer._rebase(optimizer.learning_rate)
     vars(trainer.optimizer).update(vars(optimizer))
     trainer._states[:] = states
 

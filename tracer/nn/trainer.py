@@ -37,8 +37,10 @@ class Trainer:
             raise TypeError(f"the settings are a dict, such as {{'learning_rate': 0.1}}, not {optimizer_params!r}")
         self._parameters = list(dict.fromkeys(given))
         self.optimizer = optimizers.BY_NAME[optimizer.lower()](**(settings := optimizer_params or {}))
-        if "learning_rate" in settings and isinstance(schedule := self.optimizer.lr_scheduler, LRScheduler):
-            schedule.base_lr = self.optimizer.learning_rate
+        if "learning_rate" in settings:
+            self.optimizer._rebase(self.optimizer.learning_rate)
+        elif isinstance(schedule := self.optimizer.lr_scheduler, LRScheduler):
+            self.optimizer.learning_rate = schedule.base_lr
         self._states: list[Any] = [None] * len(self._parameters)
         self._compiled_update = function(_update)
 
@@ -119,7 +121,11 @@ class Trainer:
     def _make_states(self) -> None:
         for n, parameter in enumerate(self._parameters):
             state, data = self._states[n], parameter._data
-            if data is not None and parameter.grad_req != "null" and (not state or state[0].dtype != data.dtype):
+            if (
+                data is not None
+                and parameter.grad_req != "null"
+                and (not state or state[0].dtype != self.optimizer._state_dtype(data))
+            ):
                 self._states[n] = self.optimizer._new_state(data)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -131,6 +131,14 @@ def _sum(node: Node, x: Tensor) -> Tensor:
     return rows.op("MatMul", x.emitter.full((count, 1), 1, rows.dtype)).reshape(node.output.shape)
 
 
+def _factor(x: Tensor) -> Tensor:
+    """onnxruntime can crash as it optimizes `Transpose`, `Cast` and `MatMul` in a row, so the cast goes first."""
+    x = _accumulating(x)
+    narrow = x.made_by.inputs[0] if x.made_by and x.made_by.op_type == "Cast" else None
+    turn = narrow.made_by if narrow and narrow.made_by and narrow.made_by.op_type == "Transpose" else None
+    return turn.inputs[0].cast(x.dtype).transpose(turn.attrs["perm"]) if turn and turn.inputs[0] else x
+
+
 def _is_count(value: Value) -> bool:
     """Whether it is an integer or the reciprocal of one, which neither overflows nor underflows in float32."""
     if value.constant is not None:
@@ -251,5 +259,5 @@ REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "argmin": partial(_search, "ArgMin"),
     "cumsum": _cumsum,
     "cumprod": partial(_scan, operator.mul, 1),
-    "matmul": lambda _, a, b: _accumulating(a).op("MatMul", _accumulating(b)),
+    "matmul": lambda _, a, b: _factor(a).op("MatMul", _factor(b)),
 }

@@ -83,6 +83,26 @@ def test_schedules(schedule, rates):
         trainer.set_learning_rate(0.1)
 
 
+def test_a_schedule_keeps_its_rate_in_a_file_and_beside_another_trainer(tmp_path):
+    settings = {"lr_scheduler": lr_scheduler.FactorScheduler(9)}
+    (net, first), (_, second) = prepared("sgd", settings), prepared("sgd", settings | {"learning_rate": 0.5})
+    first.save_states(tmp_path / "trainer.safetensors")
+    (resumed := nn.Trainer(net.collect_params(), "sgd", settings)).load_states(tmp_path / "trainer.safetensors")
+    assert (first.learning_rate, second.learning_rate, resumed.learning_rate) == (0.1, 0.5, 0.1)
+
+
+@pytest.mark.parametrize("name", ["adam", "rmsprop"])
+def test_float16_weights_survive_small_gradients_and_old_files(name, tmp_path):
+    net, trainer = prepared(name, {})
+    net.cast(np.float16)
+    trainer.compile(lambda x: net(x), strict=True)(np.float16([[0, 1e-4]]))
+    assert net.weight.data()[0].tolist() == [0.5, pytest.approx(-1.1 if name == "adam" else -1.316, abs=2e-3)]
+    trainer._states[0] = tuple(x.astype(np.float16) if x.ndim else x for x in trainer._states[0])
+    trainer.save_states(tmp_path / "trainer.safetensors")
+    trainer.load_states(tmp_path / "trainer.safetensors")
+    assert trainer._states[0][0].dtype == np.float32
+
+
 def test_losses():
     logits, labels = np.array([[-800.0, 0], [2, 800]]), np.array([[1, 0.5], [0, 1]])
     positive, negative = -labels * scipy.special.log_expit(logits), (labels - 1) * scipy.special.log_expit(-logits)

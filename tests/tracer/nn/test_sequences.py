@@ -7,6 +7,7 @@ prints them.
 import numpy as np
 import onnx
 import pytest
+from onnx_files import File
 
 import tracer
 from tracer import autograd, nn
@@ -97,6 +98,35 @@ def test_files(name, tmp_path):
     assert name in ops and "Loop" not in ops
     for given in (x, x[:1, ..., :4], np.concatenate([x, -x])):
         np.testing.assert_allclose(tracer.load(path)(given), ready(make(), x)(given), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU])
+def test_a_file_takes_empty_sequences_and_passes_a_nan_on(layer):
+    net = ready(layer(2, bidirectional=True), SEQUENCES)
+
+    def with_states(x, state):
+        outputs, last = net(x, [state] * len(net.begin_state(1)))
+        return outputs, *last
+
+    states, holed = np.ones((2, 3, 2), np.float32), SEQUENCES.copy()
+    file = File(with_states, SEQUENCES, states, dynamic={"x": {0: "t", 1: "n"}, "state": {1: "n"}})
+    holed[2, 1, 0] = np.nan
+    for given in [(holed, states), (SEQUENCES[:0], states), (SEQUENCES[:, :0], states[:, :0])]:
+        file.agrees(*given, tolerance=1e-5)
+    with pytest.raises(Exception, match="no infinities"):
+        file(np.nan_to_num(holed, nan=np.inf), states)
+
+
+def test_a_file_with_a_transposed_float16_factor_loads():
+    net = ready(nn.GRU(4, layout="NTC", dtype="float16"), x := SEQUENCES.astype(np.float16))
+    File(lambda x: net(x), x, dynamic={"x": {0: "n"}}).agrees(x, tolerance=4e-3)
+
+
+def test_a_mask_outweighs_large_float16_scores():
+    attention, x = ready(nn.MultiHeadAttention(4, 2, causal=True), SEQUENCES), SEQUENCES.copy()
+    attention.cast(np.float16)
+    x[:, -1] = 20_000
+    np.testing.assert_allclose(attention(x * [1, 0, 0, 0])[:, :2], attention(x[:, :2] * [1, 0, 0, 0]), atol=4e-3)
 
 
 @pytest.mark.parametrize(("layer", "cell"), [(nn.LSTM, nn.LSTMCell), (nn.rnn.GRU, nn.rnn.GRUCell)])

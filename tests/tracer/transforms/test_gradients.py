@@ -240,10 +240,10 @@ def test_effects_happen_once(capsys):
         (lambda x: x * 2.0, 3, TypeError, "with respect to floats, not int64"),
         (lambda x: x[5], np.ones(2), IndexError, "out of bounds"),
         (
-            lambda x: np.linalg.pinv(x).sum(),
+            lambda x: np.linalg.eigvals(x).sum(),
             np.eye(2),
             tracer.TraceError,
-            r"test_gradients.py:\d+.*pinv has no gradient",
+            r"test_gradients.py:\d+.*eigvals has no gradient",
         ),
     ],
 )

@@ -75,7 +75,10 @@ CASES = {
     "cho_solve": (lambda a: sl.cho_solve(sl.cho_factor(a), a[:, :2]), DEFINITE),
     "lu": (lambda a: [sl.lu_factor(a)[0], *(sl.lu_solve(sl.lu_factor(a), a[0] ** 2, t) for t in (0, 1))], SQUARE),
     "oblong lu": (lambda a: (sl.lu_factor(a)[0], sl.lu_factor(a.T)[0]), TALL),
-    "assumed": (lambda a: [sl.solve(a, a[0] ** 2, lower=k == "sym", assume_a=k) for k in ("pos", "sym")], DEFINITE),
+    "assumed": (
+        lambda a: [sl.solve(a, a[0] ** 2, lower=k == "sym", assume_a=k) for k in ("pos", "sym", "diagonal")],
+        DEFINITE,
+    ),
     "banded": (lambda a: (sl.solve_banded((2, 1), a, a[2:].T), sl.solve_banded((1, 1), a[:3], a[3])), BANDS),
     "symmetric banded": (lambda a: (sl.solveh_banded(a[:2], a[3]), sl.solveh_banded(a[1:], a[0], lower=True)), BANDS),
     "expm": (lambda a: (sl.expm(a / 9), sl.expm(3 * (a - a.T))), SQUARE),
@@ -118,6 +121,8 @@ REPEATED = {
 }
 SMOOTH = {
     "exponential": lambda a: of_values(np.exp, a),
+    "rounded away": lambda a: of_values(lambda w: np.log(1 + w), a),
+    "flat at one": lambda a: of_values(lambda w: np.cos(w - 1), a),
     "product": lambda a: of_values(lambda w: w, a)[0, 1],
     "symmetric function": lambda a: np.log(la.eigvalsh(a) + 1).sum(),
     "singular values": lambda a: of_singular_values(np.sin, a),
@@ -133,6 +138,14 @@ def test_a_smooth_function_has_its_gradient_where_values_repeat(name):
         gradient = tracer.grad(lambda a: weighed(SMOOTH[name](a)))
         for x in REPEATED.values():
             assert_near(gradient(x), differences(lambda a: weighed(SMOOTH[name](a)), x))
+
+
+@pytest.mark.parametrize("through", [of_values, of_singular_values])
+def test_values_that_are_close_only_beside_the_largest(through):
+    with catalogue.interpreted():
+        gradient = tracer.grad(lambda a: through(np.sqrt, (a + a.T) / 2)[0, 1])
+        for values in np.float32([[1, 2, 1e6], [1, 4, 1e7], [1, 1.2, 1e5], [1, 1.01, 1e4], [1, 1.00001, 9]]):
+            assert gradient(np.diag(values))[0, 1] == pytest.approx(0.5 / np.sqrt(values[:2]).sum(), rel=3e-5)
 
 
 def test_repeats_among_the_vectors_that_are_not_used():

@@ -39,6 +39,12 @@ BODIES = [
     "a = Exp(x) b = Pow(a, one) c = Reciprocal(b) d = Div(x, c) e = Cast<to=11>(d) y = CastLike(e, x)",
     "a = Flatten(x) y = Gemm<transB=1, alpha=0.5, beta=2.0>(a, m, half)",
     "y = MatMul(x, four)",
+    'a = Mod<fmod=1>(x, half) y = Einsum<equation="abcd,d->ac">(a, four)',
+    "y = Attention<is_causal=1>(x, x, x)",
+    "y = InstanceNormalization(x, two, positive)",
+    'y = Conv<group=2, auto_pad="SAME_LOWER", strides=[2, 1]>(x, k)',
+    "y = ConvTranspose<group=2, pads=[1, 0, 0, 1], strides=[1, 2], output_padding=[0, 1]>(x, k, two)",
+    "y = MaxPool<kernel_shape=[2, 3], strides=[2, 2], ceil_mode=1>(x)",
     "y = LayerNormalization(x, four, four)",
     "y = BatchNormalization(x, two, two, two, positive)",
     "y = Conv<group=2, pads=[1, 0, 0, 1], strides=[1, 2]>(x, k, two)",
@@ -54,7 +60,7 @@ BODIES = [
 ]
 
 
-def loaded(tmp_path, body, opset=20):
+def loaded(tmp_path, body, opset=23):
     proto = model(f"g (float[n, 2, 3, 4] x) => (float[] y) {{ {body} }}", opset, **WEIGHTS)
     onnx.save(proto, path := tmp_path / "model.onnx")
     return tracer.load(path)
@@ -91,6 +97,12 @@ def test_an_exported_network_at_several_sizes(tmp_path):
     ours, theirs = (tracer.grad(lambda x, f=f: np.sin(f(x)).sum()) for f in (net, tracer.load(path)))
     for x in (X, X[:1], np.concatenate([X, -X])):
         np.testing.assert_allclose(theirs(x), ours(x), atol=1e-5)
+
+
+def test_an_old_batch_norm_in_training_mode_is_refused(tmp_path):
+    function = loaded(tmp_path, "y, a, b, c, d = BatchNormalization(x, two, two, two, positive)", 9)
+    with pytest.raises(tracer.TraceError, match="BatchNormalization, with training_mode"):
+        tracer.grad(lambda x: function(x).sum())(X)
 
 
 def test_an_unknown_operator_is_named_only_if_a_gradient_needs_it(tmp_path):

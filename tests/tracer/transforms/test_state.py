@@ -77,10 +77,10 @@ def test_a_mixed_derivative_through_a_custom_gradient():
 @pytest.mark.filterwarnings("ignore::tracer.FallbackWarning")
 def test_code_without_a_gradient_is_refused_only_where_one_is_needed():
     def function(x, w):
-        return custom_gradient(lambda x: (np.linalg.pinv(x @ w), tripled))(x).sum()
+        return custom_gradient(lambda x: (np.linalg.eig(x @ w)[1], tripled))(x).sum()
 
     assert (grad(function)(np.eye(2), np.eye(2)) == 3).all()
-    with pytest.raises(tracer.TraceError, match=r"only positional arguments.*pinv has no gradient"):
+    with pytest.raises(tracer.TraceError, match=r"only positional arguments.*eig has no gradient"):
         grad(function, 1)(np.eye(2), np.eye(2))
 
 

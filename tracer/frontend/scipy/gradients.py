@@ -94,10 +94,12 @@ def lu_solution(packed: Any, pivots: Tensor, y: Any, is_transposed: bool) -> Any
 
 
 def as_assumed(x: Any, assume_a: str | None, lower: bool) -> Any:
-    """The matrix that `solve` takes `x` for, or None for a structure that is not known here."""
+    """The matrix that `solve` takes `x` for."""
     if assume_a in ("sym", "symmetric", "her", "hermitian", "pos", "positive definite"):
         return factors.symmetric(x if lower else x.T)
-    return {"lower triangular": np.tril, "upper triangular": np.triu}.get(assume_a or "", lambda x: None)(x)
+    if assume_a in ("diagonal", "tridiagonal"):
+        return np.triu(np.tril(x, width := int(assume_a == "tridiagonal")), -width)
+    return np.tril(x) if assume_a == "lower triangular" else np.triu(x) if assume_a == "upper triangular" else x
 
 
 def _shifted(x: Any, offset: int, n: Dim) -> Any:

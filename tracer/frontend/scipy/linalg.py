@@ -307,7 +307,8 @@ def _solve(
     if _is_direct(x, assume_a):
         return _general_solution(x.T if transposed else x, y)
     solution = _by_scipy(function, x, y, lower=bool(lower), assume_a=assume_a, transposed=bool(transposed))
-    if are_wanted(x, y) and (read := gradients.as_assumed(x, assume_a, bool(lower))) is not None:
+    if are_wanted(x, y):
+        read = gradients.as_assumed(x, assume_a, bool(lower))
         return array(with_gradient_of(solution, factorizations.solve(read.T if transposed else read, y)))
     return solution
 

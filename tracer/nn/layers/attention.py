@@ -78,11 +78,14 @@ class MultiHeadAttention(HybridBlock):
         key = query if key is None else key
         q, k = self._by_head(self.query, query), self._by_head(self.key, key)
         v = self._by_head(self.value, key if value is None else value)
-        scores, allowed = q @ k.transpose(0, 1, 3, 2) * self._scale, self._allowed(mask, q.shape[2], k.shape[2])
+        # In float16 a score can overflow, and no mask would outweigh it.
+        wide = np.promote_types(q.dtype, np.float32)
+        scores = F.as_input(q, wide) @ F.as_input(k, wide).transpose(0, 1, 3, 2) * self._scale
+        allowed = self._allowed(mask, q.shape[2], k.shape[2])
         if allowed is not None:
             # This is finite, so that a query with no key gives no NaN.
             scores = scores + np.where(allowed, 0, np.finfo(scores.dtype).min / 4).astype(scores.dtype)
-        mixed = self.dropout(F.softmax(scores)) @ v
+        mixed = self.dropout(F.as_input(F.softmax(scores), v.dtype)) @ v
         if mask is not None:
             mixed = np.where(allowed.any(-1, keepdims=True), mixed, 0)
         return self.output(mixed.transpose(0, 2, 1, 3).reshape(q.shape[0], q.shape[2], self._units))
