@@ -194,7 +194,7 @@ def _attention(q: Any, k: Any, v: Any, mask: Any = None, *, scale: float | None 
         _require(mask.shape[-1] == k.shape[2], "a short mask")
         scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
     if is_causal:
-        scores = np.where(np.tri(*scores.shape[2:], dtype=bool), scores, -np.inf)
+        scores = np.where(np.tri(*scores.shape[2:]) > 0, scores, -np.inf)
     return np.exp(_log_softmax(scores)) @ v
 
 

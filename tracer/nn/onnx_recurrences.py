@@ -42,10 +42,10 @@ def _(kind: str, is_reverse: bool, x: Any, arrays: Sequence[Any]) -> Sequence[An
     shape = dims.maximum(steps, 1), dims.maximum(batch, 1)
     states = (_resized(y, shape[1:]).value for y in first)
     node = trace.node(kind, _resized(x, shape).value, *weights, *states, is_reverse=int(is_reverse))
-    outputs, *last = map(new_array, node.outputs)
+    found: list[Any] = [*map(new_array, node.outputs)]
     way, has_nan = -1 if is_reverse else 1, np.isnan(x).any(-1, keepdims=True)
-    outputs = np.where(has_nan[::way].cumsum(0)[::way] > 0, np.nan, _resized(outputs, (steps, batch)))
-    last = [np.where(has_nan.any(0), np.nan, _resized(y, (batch,))) for y in last]
+    outputs = np.where(has_nan[::way].cumsum(0)[::way] > 0, np.nan, _resized(found[0], (steps, batch)))
+    last = [np.where(has_nan.any(0), np.nan, _resized(y, (batch,))) for y in found[1:]]
     return [outputs, *(np.where(from_dim(steps) > 0, y, start) for y, start in zip(last, first))]
 
 
