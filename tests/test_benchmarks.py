@@ -22,6 +22,7 @@ def test_without_cuda_it_says_so_and_prints_no_speed(monkeypatch, capsys):
     )
 
 
+@pytest.mark.slow
 def test_both_kinds_of_tracer_are_timed_and_checked_and_absent_peers_are_named(monkeypatch):
     monkeypatch.setattr(run, "ROUNDS", 1)
     monkeypatch.setattr(suite, "is_installed", lambda name: name != "cupy")

@@ -52,6 +52,7 @@ SAVERS = {
 
 
 @pytest.mark.parametrize("name", SAVERS)
+@pytest.mark.slow
 def test_a_file_that_lacks_room_for_its_last_bytes_leaves_the_old_one(name, tmp_path):
     save, path = SAVERS[name](), tmp_path / name
     save(path)

@@ -229,6 +229,7 @@ def test_cuda_memory_comes_in_and_goes_out_with_no_copy(driver, dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128", "bool"])
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.slow
 def test_any_layout_shows_the_producers_later_writes(driver, layout, dtype):
     source = X.astype(dtype)
     x = tracer.device_put(Producer(LAYOUTS[layout](source)))

@@ -81,6 +81,7 @@ def test_one_launch_does_it_all(function):
 
 @pytest.mark.parametrize("shape", [(3, 5000), (5000, 3), (70, 33), (2100, 130), (1, 100_003), (257, 1025), (9, 40, 50)])
 @pytest.mark.parametrize("dtype", ["float32", "float16", "uint64", "int8"])
+@pytest.mark.slow
 def test_rows_columns_and_wholes_are_reduced(shape, dtype):
     def reductions(x):
         small = (x % 3).astype("float32")

@@ -90,6 +90,7 @@ def test_an_old_softmax_spans_several_axes(tmp_path):
     assert_has_gradient(loaded(tmp_path, "y = Softmax(x)", 11), X)
 
 
+@pytest.mark.slow
 def test_an_exported_network_at_several_sizes(tmp_path):
     net = nn.HybridSequential(nn.Conv2D(3, 2, activation="tanh"), nn.BatchNorm(), nn.Dense(4, "gelu"), nn.LayerNorm())
     net.initialize(nn.init.Xavier())

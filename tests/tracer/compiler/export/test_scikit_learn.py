@@ -95,6 +95,7 @@ def assert_same(run, method, x):
 
 @pytest.mark.parametrize(("dtype", "classes"), [(np.float32, 3), pytest.param(np.float64, 2, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("steps", PIPELINES, ids=named)
+@pytest.mark.slow
 def test_a_pipeline_exports_with_a_free_batch(export, steps, dtype, classes):
     pipeline = fitted(steps, x := rows(60, dtype), classes)
     functions = {pipeline.predict: lambda X: pipeline.predict(X)}

@@ -58,6 +58,7 @@ def outcome(function):
 
 
 @pytest.mark.parametrize("thing", OBJECTS)
+@pytest.mark.slow
 def test_a_special_attribute_is_right_or_refused(thing, tmp_path):
     uses = [use for n in NAMES for use in (f"{thing}.{n}", f"getattr({thing}, {n!r}, '-')", f"hasattr({thing}, {n!r})")]
     text = "".join(f"def use{n}(x): return shown(x, {use})\n" for n, use in enumerate(uses))
