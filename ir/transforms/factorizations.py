@@ -102,12 +102,8 @@ def _without_derivative(like: Formula, by: Formula) -> Formula:
     b = like.b
     with b.region() as region:
         region.outputs = [apply("scale", Formula(b, b.input(like.value.type)), math.nan).value]
-    return Formula(
-        b,
-        b.node(
-            "custom_gradient", like.filled(0).value, by.spread(like.shape).value, regions=[region], results=1
-        ).output,
-    )
+    operands = like.filled(0).value, by.spread(like.shape).value
+    return Formula(b, b.node("custom_gradient", *operands, regions=[region], results=1).output)
 
 
 def _of_spectrum(
@@ -134,11 +130,8 @@ def _of_spectrum(
         """
         ranks = (values.positions(values.ndim - 1) + 1).astype(values.dtype)
         apart, together = (split(readers.curved(g, direction))[1] for direction in (ranks, ranks.filled(1)))
-        (probe, turning), slopes, bend = (
-            split(readers.probed()),
-            spectrum.numerators(apart),
-            spectrum.numerators(together)[0],
-        )
+        probe, turning = split(readers.probed())
+        slopes, bend = spectrum.numerators(apart), spectrum.numerators(together)[0]
         # Without their common move, two values go opposite ways, and the limit is the mean of the slopes at both.
         slopes[0] -= bend * (_row(ranks) + _column(ranks)) * 0.5
         steepness, limits = _largest(probe or values.filled(0)), list[Formula]()

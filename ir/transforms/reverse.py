@@ -82,6 +82,7 @@ class _Sweep:
         self._has_picked = bool(changing)
         # False in a sweep that is itself taken for a limit, or their number would double with each factorization.
         self.takes_limits = True
+        # What `run` started from: the forward nodes, the cotangents, and the nodes that the backward graph already had.
         self._nodes: dict[Node, None] = {}
         self._seeds: dict[Value, Formula] = {}
         self._earlier: set[Node] = set()
@@ -132,11 +133,9 @@ class _Sweep:
     def _through_factors(self, graph: Graph, node: Node) -> None:
         nodes, made = list(self._nodes), [x for x in self._b.graph.nodes if x not in self._earlier]
         passes = [(graph, nodes[nodes.index(node) + 1 :]), (self._b.graph, made)]
-        factors, found = [Formula(self._b, y) for y in node.outputs], [*map(self.cotangents.get, node.outputs)]
-        g = factorizations.of_matrix(
-            Formula(self._b, node.inputs[-1]), factors, found, _Readers(self, node, passes), **node.attrs
-        )
-        self.add(node.inputs[-1], g)
+        a, *factors = (Formula(self._b, value) for value in (node.inputs[-1], *node.outputs))
+        found, readers = [*map(self.cotangents.get, node.outputs)], _Readers(self, node, passes)
+        self.add(a.value, factorizations.of_matrix(a, factors, found, readers, **node.attrs))
 
     def _times(self, g: Formula, derivative: Formula | int) -> Formula:
         if isinstance(derivative, int):
