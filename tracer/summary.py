@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
-from tracer.api.decorator import Function
+from tracer.api.function import Function
 from tracer.compiler.options import GLOBAL
 
 __all__ = ["trace_export", "trace_off", "trace_on"]

@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from tracer.api.decorator import Function
+from tracer.api.function import Function
 from tracer.autograd.arrays import RecordingArray, as_view, plain, recorded, wrapped
 from tracer.autograd.modes import asked, is_recording, traced_mode
 from tracer.autograd.pullbacks import with_leaves

@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tracer.api.decorator import BoundFunction, Function, function
+from tracer.api.decorator import function
+from tracer.api.function import BoundFunction, Function
 from tracer.compiler.options import options as scoped_options
 from tracer.frontend.core.spec import Spec
 from tracer.ir.passes import typed

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer.api.decorator import Function, function
+from tracer.api.decorator import function
+from tracer.api.function import Function
 from tracer.api.explaining import Report
 from tracer.autograd.arrays import RecordingArray, copied, wrapped
 from tracer.autograd.modes import MODE, changed

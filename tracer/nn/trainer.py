@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer.api.decorator import Function, function
+from tracer.api.decorator import function
+from tracer.api.function import Function
 from tracer.autograd.modes import changed
 from tracer.autograd.parameters import losses_and_gradients
 from tracer.nn import devices, optimizers, saving

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracer.api import pickling
-from tracer.api.decorator import Function
+from tracer.api.function import Function
 from tracer.compiler.options import Settings
 from tracer.frontend.core.dispatch import implements
 
