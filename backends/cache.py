@@ -1,4 +1,9 @@
-"""Traces and machine code on disk, for later processes. No fault here costs more than making them again."""
+"""Traces and machine code on disk, for later processes. No fault here costs more than making them again.
+
+A file appears whole, by a rename, so processes can write at once. One whose checksum fails is made again. If the folder
+is read-only or the disk is full, what is there is still used. Now and then a writer cuts the folder to three quarters
+of its limit, by removing the files that were used longest ago.
+"""
 
 from __future__ import annotations
 

@@ -34,12 +34,32 @@ def device_of(provider: Provider) -> Device | None:
 
 
 class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
-    """An array that tracer never changes, and so is copied to a device, or from it, once at most.
+    """A read-only array that is copied to a device, or from it, once at most.
 
-    Outside compiled code it acts as a read-only NumPy array, and NumPy computes with it on the host.
+    `tracer.device_put` makes one, and so does a function with the option `keep_on_device`, for each array that it
+    makes and returns or stores. Pass it to decorated functions or capture it. Another of the same shape and dtype
+    causes no retrace. It works with any provider, but lies in device memory only with CUDA, TensorRT and WebGPU.
+    Complex arrays, and results whose last node ran on the CPU, lie on the host.
 
-    Another library that shares its memory through DLPack may write to it. For as long as that lasts, the shared memory
-    is its only copy, and each use reads that anew.
+    Outside compiled code it acts as a read-only NumPy array. The first use downloads it, and that copy is kept. A
+    write, `x += 1` included, raises `ValueError`. It is pickled by value.
+
+    `torch.from_dlpack(x)` and its kin share its CUDA memory, and may then write to it. For as long as that lasts, each
+    use waits for the device and reads the memory anew, and `np.asarray(x)` is a snapshot. One on the host or on WebGPU
+    is exported as a host array, which CuPy refuses. NumPy takes one from CUDA with `np.from_dlpack(x, device="cpu")`.
+
+    Attributes:
+        shape: Its sizes.
+        dtype: Its NumPy dtype.
+        ndim: The number of axes.
+        size: The number of elements.
+
+    Example:
+        >>> x = tracer.device_put(np.arange(3))
+        >>> x + 1
+        array([1, 2, 3])
+        >>> np.array(x).flags.writeable
+        True
     """
 
     __slots__ = ("__weakref__", "_copies", "_dtype", "_foreign", "_host", "_loans", "_shape")

@@ -1,6 +1,9 @@
 """Gets daemon threads out of onnxruntime's Python binding before the interpreter ends.
 
 Python ends a thread that asks for the GIL by then, and the binding's C++ answers that by aborting the process.
+
+So a run in such a thread is stopped after the last `atexit` function. The exit waits for the operator in progress, or
+for a session that is being made.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""onnxruntime's execution providers: how users name them, and how they are found. Only `resolve` loads onnxruntime."""
+"""onnxruntime's execution providers: how users name them, and how they are found. Only `resolve` loads onnxruntime.
+
+Only WebGPU is held to tested releases. Other providers are used with any later onnxruntime: our corrections are valid
+ONNX, and stay right where a fault is mended, but a fault that is new in that release is not corrected.
+"""
 
 from __future__ import annotations
 

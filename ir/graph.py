@@ -22,7 +22,18 @@ DTYPES: dict[str, DType] = {dtype.name: dtype for dtype in map(np.dtype, _DTYPE_
 
 
 class IRError(ValueError):
-    """A graph, or its text, breaks the rules of the IR."""
+    """A graph, or its text, breaks the rules of the IR.
+
+    It is a `ValueError`.
+
+    Example:
+        >>> from tracer import ir
+        >>> try:
+        ...     ir.parse("a graph")
+        ... except ir.IRError as error:
+        ...     print(error)
+        line 1: expected 'graph', found 'a'
+    """
 
 
 class TensorType(NamedTuple):
@@ -51,7 +62,23 @@ class Source:
 
 
 class Value:
-    """An immutable array, made by `node` or (when that is None) given as an input of a graph."""
+    """An immutable array in a graph, which is either an input or a result of a node.
+
+    Attributes:
+        name: Its name, such as that of an argument, or None.
+        dtype: Its NumPy dtype.
+        shape: A tuple of sizes, each an int or an expression over symbols.
+        ndim: The number of axes.
+        type: The dtype and the shape together, to compare and to print.
+        node: The node that makes it, or None for an input.
+        constant: Its array if a `constant` node makes it, and otherwise None.
+
+    Example:
+        >>> graph = tracer.function(lambda x: x + x).get_concrete_function(np.ones(3)).traced
+        >>> (x,) = graph.inputs
+        >>> print(x.name, x.type, x.node)
+        x float64[3] None
+    """
 
     __slots__ = ("dtype", "name", "node", "shape", "type")
 
@@ -88,10 +115,25 @@ next_node_id = itertools.count().__next__
 
 @dataclass(eq=False, repr=False)
 class Node:
-    """One use of a primitive. Regions may read the values and symbols of the graphs around them.
+    """One use of a primitive in a graph.
 
-    `id` and `source` stay the same when a pass copies the node. `note` is what the front end knows of how it was
-    written, which no pass reads or keeps.
+    docs/ir.md lists the primitives and their attributes.
+
+    Attributes:
+        op: The primitive's name, such as "add".
+        inputs: The values that it takes.
+        attrs: Its attributes by name, such as the `axes` of a sum.
+        regions: The graphs of a branch or a loop. They may read the values and symbols of the graphs around them.
+        outputs: The values that it gives.
+        output: Its result, if it has just one.
+        source: The `file` and `line` of the Python that it came from, or None.
+        id: A number that identifies it. A pass's copy of the node keeps the same one.
+
+    Example:
+        >>> graph = tracer.function(lambda x: x.sum(axis=1)).get_concrete_function(np.ones((2, 3))).traced
+        >>> node = graph.outputs[0].node
+        >>> node.op, node.attrs, node.output.shape
+        ('sum', {'axes': (1,)}, (2,))
     """
 
     op: str
@@ -101,6 +143,7 @@ class Node:
     source: Source | None = None
     outputs: tuple[Value, ...] = ()
     id: int = field(default_factory=next_node_id)
+    # What the front end knows of how the node was written. No pass reads or keeps it.
     note: object = None
 
     def __repr__(self) -> str:
@@ -111,13 +154,13 @@ class Node:
         (value,) = self.outputs
         return value
 
+    # The symbol that this node gives its value: a computed size, or a loop's index.
     @property
     def defines(self) -> Symbol | None:
-        """The symbol that this node gives its value: a computed size, or a loop's index."""
         return self.attrs.get("defines")
 
+    # The symbols in this node's attributes and types, regions aside.
     def symbols(self) -> frozenset[Symbol]:
-        """The symbols in this node's attributes and types, regions aside."""
         parts: list[Any] = []
         for attr in self.attrs.values():
             for part in attr if isinstance(attr, tuple) else (attr,):
@@ -128,8 +171,8 @@ class Node:
             parts += defined.low, defined.high
         return dims.symbols(*parts) if Expr in map(type, parts) else frozenset()
 
+    # The inputs, and every value that the regions use.
     def reads(self) -> list[Value]:
-        """The inputs, and every value that the regions use."""
         found = list(self.inputs)
         for region in self.regions:
             for graph in region.graphs():
@@ -138,7 +181,24 @@ class Node:
 
 
 class Graph:
-    """Nodes in an order in which they can run. A size of an input that is a bare symbol defines that symbol."""
+    """A computation, as typed nodes in an order in which they can run.
+
+    You get one from a concrete function, from `tracer.ir.parse`, or in a pass. `str(graph)` is its text. A size of an
+    input that is a bare symbol defines that symbol.
+
+    Attributes:
+        name: Its name, which for a traced function is the function's.
+        inputs: The values that it takes.
+        nodes: Its nodes, without those inside their regions.
+        outputs: The values that it gives.
+
+    Example:
+        >>> graph = tracer.function(lambda x: np.exp(x) + x).get_concrete_function(np.ones(3)).traced
+        >>> [node.op for node in graph.nodes]
+        ['exp', 'add']
+        >>> graph.op_counts()["exp"]
+        1
+    """
 
     def __init__(
         self,
@@ -152,8 +212,8 @@ class Graph:
     def __repr__(self) -> str:
         return f"<Graph {self.name}: {len(self.inputs)} inputs, {len(self.nodes)} nodes, {len(self.outputs)} outputs>"
 
+    # This graph and every region in it, each before its own regions.
     def graphs(self) -> Iterator[Graph]:
-        """This graph and every region in it, each before its own regions."""
         pending = [self]
         while pending:
             graph = pending.pop()
@@ -161,13 +221,23 @@ class Graph:
             pending += [region for node in graph.nodes if node.regions for region in node.regions]
 
     def walk(self) -> Iterator[Node]:
+        """Goes through every node, those inside regions included.
+
+        Returns:
+            An iterator over the nodes, in which a graph's own come before those of its regions.
+        """
         return itertools.chain.from_iterable(graph.nodes for graph in self.graphs())
 
     def op_counts(self) -> Counter[str]:
+        """Counts the nodes of each primitive, those inside regions included.
+
+        Returns:
+            A `collections.Counter` whose keys are the primitives' names.
+        """
         return Counter(node.op for node in self.walk())
 
+    # For each symbol that the inputs define: the position of the first such input, and the axis.
     def input_symbols(self) -> dict[Symbol, tuple[int, int]]:
-        """For each symbol that the inputs define: the position of the first such input, and the axis."""
         found: dict[Symbol, tuple[int, int]] = {}
         for position, value in enumerate(self.inputs):
             for axis, dim in enumerate(value.shape):

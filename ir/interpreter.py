@@ -14,6 +14,26 @@ from tracer.ir.primitives import PRIMITIVES
 
 
 def run(graph: Graph, *arguments: Any) -> list[Array]:
+    """Runs a graph with NumPy, one node at a time.
+
+    This defines what a graph means, so use it to check that a pass keeps the results.
+
+    Args:
+        graph: The graph to run.
+        *arguments: An array for each of its inputs, of exactly that input's dtype and shape.
+
+    Returns:
+        A list with an array for each output.
+
+    Raises:
+        TypeError: The arguments do not fit the inputs.
+
+    Example:
+        >>> from tracer import ir
+        >>> graph = ir.parse('graph "f"(%x: int64[2]) { %y: int64[2] = negative(%x) return(%y) }')
+        >>> ir.run(graph, np.array([1, 2]))
+        [array([-1, -2])]
+    """
     if len(arguments) != len(graph.inputs):
         raise TypeError(f"{graph.name} takes {len(graph.inputs)} inputs, not {len(arguments)}")
     arrays = [np.asarray(argument) for argument in arguments]

@@ -23,7 +23,22 @@ _TOKEN = re.compile(rf"#.*|(tracer-ir|%(?:[\w.]+|{_STRING})|{_STRING}|\d+(?:\.\d
 
 
 def parse(text: str) -> Graph:
-    """The graph that `str(graph)` describes. Raises `IRError`, with the line, for anything else."""
+    """Reads a graph from its text, and verifies it.
+
+    Args:
+        text: What `str(graph)` gave, in this release or an earlier one. docs/ir.md specifies the format.
+
+    Returns:
+        The graph.
+
+    Raises:
+        IRError: The text is malformed or of a later version, or its graph is not well formed.
+
+    Example:
+        >>> from tracer import ir
+        >>> ir.parse('graph "f"(%x: int64[2]) { %y: int64[2] = negative(%x) return(%y) }')
+        <Graph f: 1 inputs, 1 nodes, 1 outputs>
+    """
     parser = _Parser(text)
     try:
         graph = parser.document()

@@ -22,6 +22,24 @@ _LONGEST_READABLE_CONSTANT = 64
 
 
 def to_text(graph: Graph) -> str:
+    """Writes a graph as text, as `str(graph)` does.
+
+    Args:
+        graph: The graph to write.
+
+    Returns:
+        Text in the format of docs/ir.md, which `tracer.ir.parse` reads back.
+
+    Example:
+        >>> from tracer import ir
+        >>> graph = ir.parse('graph "f"(%x: int64[2]) { %y: int64[2] = negative(%x) return(%y) }')
+        >>> print(ir.to_text(graph).strip())
+        tracer-ir 1
+        graph "f"(%x: int64[2]) {
+          %y: int64[2] = negative(%x)
+          return(%y)
+        }
+    """
     return _Printer().text(graph)
 
 

@@ -11,7 +11,25 @@ from tracer.ir.primitives import result_types
 
 
 def verify(graph: Graph) -> None:
-    """Raises `IRError` unless each value and symbol is defined once, before its uses, and every type is right."""
+    """Checks that a graph is well formed.
+
+    Each value and symbol must be defined once, before its uses, and every type must be right.
+
+    Args:
+        graph: The graph to check.
+
+    Raises:
+        IRError: It breaks one of those rules.
+
+    Example:
+        >>> from tracer import ir
+        >>> graph = ir.parse('graph "f"(%x: int64[2]) { %y: int64[2] = negative(%x) return(%y) }')
+        >>> ir.verify(graph)
+        >>> graph.nodes.clear()
+        >>> ir.verify(graph)
+        Traceback (most recent call last):
+        tracer.ir.graph.IRError: the result of f uses <y: int64[2]>, which is not defined at that point
+    """
     _Verifier().check(graph, list(graph.input_symbols()))
 
 

@@ -5,4 +5,8 @@ decorated function calls in place of a `__call__` written in Python. The machine
 time in LLVM for its guards. Each piece does exactly what the Python that it replaces does.
 
 This folder may import from `kernels/llvm/`. It knows CPython and NumPy, and nothing of graphs or onnxruntime.
+
+The dispatcher checks that the options, NumPy's error state and the warning filters are those of the last call. Anything
+else goes to `Function._call`, which serves every call where there is no native code or no GIL. Compiling each entry
+with LLVM would add to every first call, and the machine is already about as fast as numba's dispatcher.
 """

@@ -40,7 +40,7 @@ def _opened(path: Path) -> ctypes.CDLL:
     """Loads onnxruntime's library, or a copy of the file if the process already uses it for something else.
 
     A loaded library has one environment, whose threads, arena and log are set by whoever comes first. The copy costs
-    its size in memory.
+    its size in memory, about 35 MB.
     """
     is_shared = HOST.is_loaded(path) or importlib.util.find_spec("onnxruntime_genai") is not None
     # The original finds the libraries that both need, and is the one that answers to their common name.

@@ -3,6 +3,9 @@
 The system clears each page that it hands out, which takes longer than most kernels. So a large result is made under an
 allocator of ours (NumPy's NEP 49), which keeps its block for the next one when the caller drops it. It is still an
 ordinary array that owns its data.
+
+This starts with a function's second call. Blocks are kept until a result of another size finds no room or is over 16
+MB, or a function is freed. An allocator that the user gave NumPy is left in place.
 """
 
 from __future__ import annotations

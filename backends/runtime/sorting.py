@@ -1,4 +1,7 @@
-"""Stable orders by way of NumPy's vectorised sort of integers, which is several times as fast as its merge sort."""
+"""Stable orders by way of NumPy's vectorised sort of integers, which is several times as fast as its merge sort.
+
+Each key gets its position as its low bits.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,8 @@
 
 Nothing here was seen on a GPU. The faults were read in onnxruntime's source, whose files are named from
 onnxruntime/core/providers/cuda on, and in the machine code and the launches of onnxruntime-gpu 1.32.0 and cuDNN 9.
+
+cuDNN may choose an algorithm for a convolution that spreads a NaN beyond its window. Only hardware can show that.
 """
 
 from __future__ import annotations

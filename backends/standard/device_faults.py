@@ -2,6 +2,10 @@
 
 WebGPU's faults were seen on onnxruntime-ep-webgpu 0.4.0 or 0.5.0, by running every primitive against the interpreter,
 and ONNX's test cases of operators against the CPU provider.
+
+That was on lavapipe 26 with onnxruntime 1.32.0, and only part of it on 0.4.0. Where a free size turns out to be 0, an
+operator that fails on empty arrays still fails, and the call falls back to NumPy. In a loaded model, a convolution or
+an average pool of an empty batch raises an error.
 """
 
 from __future__ import annotations

@@ -1,4 +1,13 @@
-"""Keeps on the CPU the nodes that a device would get wrong in silence, and tells where each node runs."""
+"""Keeps on the CPU the nodes that a device would get wrong in silence, and tells where each node runs.
+
+A device runs the standard model without the rewrites for files, since the NaNs of its `Softmax` and the like are not
+known to be NumPy's. Softmax, layer norm, attention, GELU, pools, means and extremes in float32 still stay on the
+device. Long float32 sums are taken there in blocks of 1,024, and were within 4 ULP up to 4 million terms on lavapipe.
+Around a call into Python, intermediate values go through the host.
+
+On WebGPU, the forward passes of the GPT-2 and `nn` examples leave only checks, sizes and Python's numbers to the CPU.
+The CPU also runs float64, `sign`, `rint`, the gradients of max pools and embeddings, and an optimizer's scalars.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,8 @@
 """What differs between operating systems: one class for each, behind the interface in `system.py`.
 
 This folder may import the builder of LLVM IR and the target. No other code names a function of an operating system.
+
+Every foreign call declares its true prototype, since Apple's Arm convention packs small arguments on the stack.
 """
 
 from __future__ import annotations

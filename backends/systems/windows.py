@@ -1,4 +1,9 @@
-"""Windows 10 and later."""
+"""Windows 10 and later.
+
+This has run only under Wine 8, with Microsoft's C runtime. On two cores of an AMD EPYC (Zen 5), `benchmarks/run.py
+--suites array loop --engines tracer` gave 77x and 127x over NumPy there, in geometric mean, against 14.9x and 90x on
+Linux. Wine's figures are higher only because NumPy is slow under it.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Decides which passes run, in which order and how often. It serves both our graphs and other people's ONNX models."""
+"""Decides which passes run, in which order and how often. It serves both our graphs and other people's ONNX models.
+
+Of `onnx_ir`'s own passes, only those for inlining are used. The others report only that they changed something, so the
+viewer could give no reasons.
+"""
 
 from __future__ import annotations
 

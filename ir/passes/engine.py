@@ -51,7 +51,14 @@ class RuleTable(Generic[_Rule]):
         self._table: dict[str | None, list[_Rule]] = {}
 
     def on(self, *ops: str) -> Callable[[_Rule], _Rule]:
-        """Adds a rule for the given operations, or with none given for all of them."""
+        """Makes a decorator that adds a rule.
+
+        Args:
+            *ops: The names of the operations that the rule is tried on. With none, it is tried on all.
+
+        Returns:
+            The decorator, which gives the rule back unchanged.
+        """
 
         def add(rule: _Rule) -> _Rule:
             for op in ops or (None,):
@@ -66,11 +73,50 @@ class RuleTable(Generic[_Rule]):
 
 
 class Rules(RuleTable[Callable[["Rewriter", Node], Value | Sequence[Value] | None]]):
-    """Rules over the IR."""
+    """A set of rules, each of which may replace a node, for `rewrite` to apply.
+
+    A rule is a function of a builder `b` and a node. It returns the value or values that replace the node's outputs,
+    or None to leave the node. It adds nodes with `b.emit(op, *operands, **attrs)` and `b.constant(value, dtype)`. Its
+    docstring is the reason that a comparison shows.
+
+    Example:
+        >>> from tracer.ir.passes import Rules
+        >>> rules = Rules()
+        >>> @rules.on("add")
+        ... def double(b, node):
+        ...     "x + x is x * 2."
+        ...     x, y = node.inputs
+        ...     return b.emit("multiply", x, b.constant(2, x.dtype)) if x is y else None
+    """
 
 
 def rewrite(graph: Graph, rules: Rules) -> Graph:
-    """A rewritten copy. Rules see operands that are already rewritten, and apply again to what they emit."""
+    """Applies rules to every node of a graph, those inside regions included.
+
+    A rule sees operands and regions that are already rewritten, and the rules apply again to what it emits. New nodes
+    take the old node's source line. Inside a pass, each replacement is logged in that step's `rewrites`.
+
+    Args:
+        graph: The graph to rewrite, which is left as it is.
+        rules: The rules. For each node, the first that returns a replacement wins.
+
+    Returns:
+        A rewritten copy of the graph.
+
+    Raises:
+        IRError: A rule emitted a malformed node, or changed the type of a result.
+
+    Example:
+        >>> from tracer.ir.passes import Rules, rewrite
+        >>> rules = Rules()
+        >>> @rules.on("add")
+        ... def double(b, node):
+        ...     x, y = node.inputs
+        ...     return b.emit("multiply", x, b.constant(2, x.dtype)) if x is y else None
+        >>> graph = tracer.function(lambda x: x + x).get_concrete_function(np.ones(3)).traced
+        >>> [node.op for node in rewrite(graph, rules).nodes]
+        ['constant', 'multiply']
+    """
     return Rewriter(rules).copy(graph)
 
 

@@ -61,7 +61,29 @@ _LOSSY: list[tuple[str, str, _Run]] = [
 def optimize(
     graph: Graph, options: Mapping[str, bool], extra: Sequence[Pass | str | NamedPass] = (), is_file: bool = False
 ) -> tuple[Graph, list[Step]]:
-    """Runs the default passes that `options` leaves on, until they change nothing, and then the extra ones."""
+    """Runs the default passes until they change nothing, and then any extra ones.
+
+    docs/ir.md lists the default passes, and the option that switches each.
+
+    Args:
+        graph: The graph to optimize, which is left as it is.
+        options: Options by name. A default pass runs unless its option is False, so `{}` runs them all.
+        extra: Your own passes, or the names under which they are registered.
+        is_file: Whether the graph is for an exported file, in which large constants are not folded to a wider dtype.
+
+    Returns:
+        The new graph, and a list with a `Step` for each default pass that changed something and each extra one.
+
+    Raises:
+        PassError: A pass failed, or gave a graph that is malformed or has other types of inputs or outputs.
+
+    Example:
+        >>> from tracer.ir.passes import optimize
+        >>> graph = tracer.function(lambda x: np.exp(x) + np.exp(x)).get_concrete_function(np.ones(3)).traced
+        >>> optimized, steps = optimize(graph, {})
+        >>> [node.op for node in optimized.nodes], [step.name for step in steps]
+        (['exp', 'add'], ['common_subexpressions'])
+    """
     driver = GraphDriver(graph, options, is_file)
     driver.step("gradient_marks", _applying(marks.GRADIENTS))
     driver.run(resolve(extra))

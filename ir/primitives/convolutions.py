@@ -1,4 +1,10 @@
-"""Convolutions and pooling, of float32 or float64 arrays whose axes are the batch, the channels, and then space."""
+"""Convolutions and pooling, of float32 or float64 arrays whose axes are the batch, the channels, and then space.
+
+`strides`, `padding`, `dilation`, `window`, `before` and `after` hold an int for each spatial axis. A weight has fixed
+sizes, and at least one window must fit. A pool's padding has `before <= after < window`, and counts as zeros in an
+average if `counts_padding` is 1. `max_pool` passes a NaN on, and of a tie the first element gets the gradient. The
+gradients of the three convolutions need no other primitive.
+"""
 
 from __future__ import annotations
 

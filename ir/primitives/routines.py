@@ -1,6 +1,11 @@
 """Operations that the CPU back end leaves to NumPy's native routines.
 
 Like every primitive without an effect, they never raise. Their operands are real: complex numbers come as pairs.
+
+A sort puts NaNs last, and only the kind `stable` fixes the order of ties. The second operand of a partition is an int64
+vector of positions, taken modulo the length. `slogdet` gives the sign and the logarithm. `fft` and `ifft` take a last
+axis of two parts, or of one for a real signal, and give pairs. `rfft` goes from a real array to `size // 2 + 1` pairs
+along the axis, and `irfft` goes back. The optional `triangle` of `solve` promises that the rest of the matrix is zero.
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""Generated programs give NumPy's answers on every back end, and the comparison can fail."""
+"""Generated programs give NumPy's answers on every back end, and the comparison can fail.
+
+A program runs as NumPy, in the interpreter before and after the passes, as standard ONNX, as kernels, and in both forms
+of a file. The kernels may be for baseline x86-64, and their arrays border on guard pages. A fuzzer that runs with
+`strict` lists the refusals that it accepts. Where falling back is common, there is a floor for the share that compiles.
+"""
 
 import random
 import re

@@ -1,4 +1,9 @@
-"""Runs a program of state_programs.py with and without the decorator, each in a world of its own, and compares all."""
+"""Runs a program of state_programs.py with and without the decorator, each in a world of its own, and compares all.
+
+Each program is called five times under default settings. After each call the worlds must be equal, bit for bit:
+results, exceptions with their attributes and causes, text and the state that its handlers saw, every array and object,
+the generators, and which arrays share memory.
+"""
 
 import collections
 import contextlib

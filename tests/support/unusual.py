@@ -1,6 +1,8 @@
 """Makes a test of a case, which must do the same with and without the decorator.
 
 A case takes `jit`, which is the decorator or does nothing, and `record`, which calls a function and notes the outcome.
+
+No test accepts just any refusal: a case either `compiles` or `falls_back("words of the reason")`.
 """
 
 import contextlib

@@ -32,12 +32,33 @@ def _each_array(value: object, put: Callable[[Any], Any]) -> Any:
 
 
 def device_put(value: object, providers: Providers = None) -> Any:
-    """A read-only copy of an array, or of each array in a structure, that calls use without copying it again.
+    """Makes a read-only copy of an array, which is uploaded to a device only once.
 
-    It is uploaded now to the first of `providers`, or else when a function first needs it on a device.
+    A plain array is uploaded in every call, and a `tracer.constant` once for each trace. docs/providers.md shows how
+    to keep a loop's arrays on a GPU.
 
-    A CUDA array of CuPy, PyTorch or JAX is not copied, unless `providers` asks for another device. The result shares
-    its memory, and so shows later writes to it.
+    A CUDA array of CuPy, PyTorch or JAX is not copied, unless `providers` names another place. The result shares its
+    memory, and so shows later writes to it. Do not write to it from another thread during a call. One that is complex,
+    not contiguous or not aligned to 16 bytes goes through the host in every call. Only a function with an
+    `input_signature` takes such arrays without `device_put`.
+
+    Args:
+        value: An array, or dicts, lists, tuples and dataclasses of arrays.
+        providers: As for `tracer.function`. The array is uploaded now to the first of them. With None, it is uploaded
+            when a function first needs it on a device.
+
+    Returns:
+        The same structure, with a `DeviceArray` in place of each array.
+
+    Raises:
+        TypeError: An array is masked, or has a dtype that tracer lacks, such as bfloat16.
+        BufferError: A tensor requires a gradient, or is lazily conjugated or negated.
+        ProviderError: A provider does not load.
+
+    Example:
+        >>> params = tracer.device_put({"w": np.ones(3)})
+        >>> params["w"]
+        DeviceArray([1., 1., 1.], dtype=float64, device='cpu')
     """
     device = None if on_cpu(providers) else device_of(resolve(providers)[0])
 

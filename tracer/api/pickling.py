@@ -2,6 +2,11 @@
 
 Traces are not pickled. But a cluster's worker unpickles a function anew for each task, so all copies of one function in
 a process share their traces. As always, guards tell whether a trace applies.
+
+A function of an importable module goes by name. One of `__main__` or a notebook goes by name with `pickle`, and by
+value with cloudpickle. A closure or a lambda goes by value, which needs cloudpickle. `grad(f)` and its kin go as `f`
+does. By value, a function takes along the text of the files or cells that define it and its helpers, since control flow
+is traced from source. `copy.deepcopy` gives a named function itself, and otherwise a copy that compiles anew.
 """
 
 from __future__ import annotations

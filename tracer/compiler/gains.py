@@ -1,6 +1,8 @@
 """Estimates from a traced graph how much time compiling it would save. No clock is read, so every run decides alike.
 
 All times are in microseconds.
+
+A call that is left to Python is right whatever its guards say, so the entry for one keeps only a few.
 """
 
 from __future__ import annotations

@@ -3,6 +3,10 @@
 A stored entry serves a call only if this process would have made the same one: the same tracer and libraries, options
 and earlier traces, every guard holding, and the same fingerprint for each object that a guard pins. The file for a key
 lists a few candidates, each with its guards, and the key of a second file with its graph and its machine code.
+
+The earlier traces are in the key so that a run gives the same bits with and without the cache. A trace from disk counts
+in `trace_count`. A graph that has complex numbers, or calls SciPy's native code, is not traced again either, but each
+process optimizes it and plans its kernels before it finds their code.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Loads and stores of a nest's terms, for all lanes at once."""
+"""Loads and stores of a nest's terms, for all lanes at once.
+
+Interleaved channels are loaded and stored whole, and vast results are written past the caches.
+"""
 
 from __future__ import annotations
 

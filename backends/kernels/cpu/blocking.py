@@ -1,4 +1,7 @@
-"""Lets passes over the same array take it a piece at a time, so that it comes from memory only once."""
+"""Lets passes over the same array take it a piece at a time, so that it comes from memory only once.
+
+The same goes for all steps of a loop whose rows never meet.
+"""
 
 from __future__ import annotations
 

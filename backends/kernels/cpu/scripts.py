@@ -4,6 +4,8 @@ Statements of one *kind* differ only in their buffers, and in where in those the
 *handler*, which finds its buffers and sizes in the caller's slots. A *script* is a constant table with a row for each
 statement: the handler's address, the row's length, and the numbers of the slots. LLVM spends next to no time on a row,
 against milliseconds on the code of a call.
+
+Whatever a nest's code depends on must be in `kind_of`. Tracing and planning still take time for each layer.
 """
 
 from __future__ import annotations

@@ -1,6 +1,8 @@
 """Compiles a graph for sizes that are not tiny, and for the others only when one comes.
 
 Where a size may be 0 or 1, so may the parts of a rolled or padded array, and code that allows for that is slower.
+
+A size that is at least 32 in the traced call is taken to be at least 8.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Makes each reduction one over a single axis, and cuts long ones into blocks."""
+"""Makes each reduction one over a single axis, and cuts long ones into blocks.
+
+Blocks keep a sum accurate, let threads share it, and fit the cache.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Rewrites writes to slices, so that no element is stored twice."""
+"""Rewrites writes to slices, so that no element is stored twice.
+
+A stencil writes a second array and trades places with it, instead of copying back.
+"""
 
 from __future__ import annotations
 

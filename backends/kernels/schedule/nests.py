@@ -1,4 +1,7 @@
-"""Turns a stage into nests of loops, by composing the functions from index to element of all that it fuses."""
+"""Turns a stage into nests of loops, by composing the functions from index to element of all that it fuses.
+
+Loops are cut where concatenated parts meet, contiguous axes are joined, and short ones are unrolled.
+"""
 
 from __future__ import annotations
 

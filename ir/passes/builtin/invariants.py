@@ -1,4 +1,13 @@
-"""Moves what is the same in every step of a loop to before the loop."""
+"""Moves what is the same in every step of a loop to before the loop.
+
+These stay where they are:
+
+- What only a check, a branch or the loop's running makes safe: gathers, searches, and slices, reshapes and sizes that
+  the symbols' bounds do not prove valid.
+- Constants, ranges, broadcasts and views, unless a computation that moves reads them.
+- An array that is then updated or carried, since a fresh one is written in place.
+- Under a branch, matrix products and reductions of broadcasts, which may be far larger than any array at hand.
+"""
 
 from __future__ import annotations
 

@@ -3,6 +3,9 @@
 All of tracer's own code runs as it would on CUDA. PTX is generated, but what runs is the LLVM IR that it was made from,
 compiled for the host, on the threads of `grid.c`. Each of the device's arrays lies between guard pages, and its address
 has a bit set that only kernels take off: the process ends if the host reads it, or if a kernel reads the host's.
+
+Each thread is a fibre that stops at barriers and shuffles, in an order that exposes races. This shows neither LLVM's
+translation to PTX, nor true concurrency, nor speed.
 """
 
 import contextlib

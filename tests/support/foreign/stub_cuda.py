@@ -1,4 +1,7 @@
-"""An environment in which the real CUDA provider of `onnxruntime-gpu` runs on the stand-in of `cuda_runtime.c`."""
+"""An environment in which the real CUDA provider of `onnxruntime-gpu` runs on the stand-in of `cuda_runtime.c`.
+
+The provider loads, places nodes and hands our operators its memory and stream. None of its own kernels runs.
+"""
 
 import ctypes
 import os

@@ -8,4 +8,7 @@ computed keys, and so must be kept in segments too.
 It may import `core`, `syntax`, `numpy` and `scipy` of the front end, and the layers below those. After a node, each
 live variable holds a stand-in for what Python would have in it, and arrays that may share memory are recorded as
 aliases.
+
+A schema is the same on every path. Where types differ between paths, it is a union with a run-time tag. A loop's body
+is traced until its schemas stop changing.
 """

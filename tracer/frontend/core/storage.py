@@ -1,4 +1,8 @@
-"""Mutable arrays on top of immutable values: a storage holds the latest value, and views look into it."""
+"""Mutable arrays on top of immutable values: a storage holds the latest value, and views look into it.
+
+Arrays that a branch or a loop merges get *aliases*. An alias is exact, with a condition, where that is known. Otherwise
+a write to one array makes the other unreadable, and a read of it ends the trace.
+"""
 
 from __future__ import annotations
 

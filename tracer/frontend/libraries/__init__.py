@@ -4,4 +4,7 @@ No library function with unknown effects runs during tracing. The NumPy lowering
 too.
 
 It is the last folder of the front end, and may import all the others.
+
+A pure function that runs while tracing gets copies of its arguments. Inside a library, a test of a parameter becomes a
+guard and not a branch, since its other side is often untraceable.
 """

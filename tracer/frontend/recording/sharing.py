@@ -1,4 +1,9 @@
-"""Makes sure that the arrays which leave a trace share memory as Python's would: with the caller's, and each other."""
+"""Makes sure that the arrays which leave a trace share memory as Python's would: with the caller's, and each other.
+
+Where conditions in the graph do not tell whether two results are one array, the function is traced again, and each
+array carries a number through the regions that identifies it. A view that the graph holds as a copy, such as a sliding
+window or a broadcast, is made anew by NumPy from the real array.
+"""
 
 from __future__ import annotations
 

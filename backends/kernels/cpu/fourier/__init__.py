@@ -1,4 +1,5 @@
 """Fourier transforms as generated code, for fixed lengths with small prime factors.
 
-`plans` says which transforms qualify. The others go to NumPy's routine. These files may import what `cpu/` may.
+`plans` says which transforms qualify. The others go to NumPy's routine, and so does a call that gives infinities or
+NaNs, since those depend on the order of the steps. These files may import what `cpu/` may.
 """

@@ -1,4 +1,8 @@
-"""Gives gradients to factors that a routine has computed, with the `factors` mark. The results are in float64."""
+"""Gives gradients to factors that a routine has computed, with the `factors` mark. The results are in float64.
+
+Where a gradient may be asked for, `pinv`, `lstsq` and their kin are composed of `svd` and `eigh`, so that their factors
+can get this mark.
+"""
 
 from __future__ import annotations
 
