@@ -12,8 +12,8 @@ from tracer.backends.models.lifting import COMPOSITE, ELEMENTWISE, Lifted
 from tracer.backends.models.lowering import Lowering
 from tracer.backends.models.operators import BROADCASTING, CONTROL, nodes_in_order, op_of, operands, subgraphs
 from tracer.backends.models.passes.shapes import broadcasts_alike
-from tracer.ir.passes import PassError, Step, optimize
-from tracer.ir.passes.custom import NamedPass, run_pass
+from tracer.ir.passes import Step, optimize
+from tracer.ir.passes.custom import NamedPass, broke_the_graph, run_pass
 
 
 def _graphs(e: Editor) -> list[ir.Graph]:
@@ -57,7 +57,7 @@ def run_users_pass(e: Editor, item: NamedPass) -> None:
             lowering = Lowering(e, lifted, step.graph)
             lowering.write()
         except ModelError as error:
-            raise PassError(f"what the pass {item.label} did cannot be written to the model: {error}") from None
+            raise broke_the_graph(item.label, f"what it did cannot be written to the model: {error}") from None
         causes += _causes(lifted, lowering, [step])
     _unstretch_operands(e, stretched)
     _record(e, before, causes, item.name)

@@ -11,7 +11,7 @@ from tracer.backends.models.editor import ModelRewrite
 from tracer.backends.models.operators import subgraphs
 from tracer.backends.onnx_pass import OnnxPass
 from tracer.backends.standard import files
-from tracer.ir.passes.custom import NamedPass, PassError, blaming
+from tracer.ir.passes.custom import NamedPass, blaming, broke_the_graph
 
 
 def run_onnx_pass(item: NamedPass, model: ir.Model) -> tuple[ir.Model, list[ModelRewrite]]:
@@ -28,7 +28,7 @@ def run_onnx_pass(item: NamedPass, model: ir.Model) -> tuple[ir.Model, list[Mode
         result = stubs.restored(protos.from_proto(proto))
         _verify(model, result)
     except ModelError as error:
-        raise PassError(f"the pass {item.label} broke the graph: {error}") from None
+        raise broke_the_graph(item.label, error) from None
     old, new = _outlines(model), _outlines(result)
     removed, created = (tuple(name for name in a if a[name] != b.get(name)) for a, b in ((old, new), (new, old)))
     return result, [ModelRewrite(item.name, removed, created)] if removed or created else []

@@ -1,5 +1,9 @@
 """The default passes over an ONNX model, and the order in which they run.
 
+They are a set apart from the default passes over the IR, and the same options switch both. In one step, `bridge` also
+runs those on the nodes that are primitives, for their algebra and for the options that change results. The passes enter
+`If`, `Loop`, `Scan` and `SequenceMap`.
+
 Inlining is `onnx_ir`'s. Its other passes report only that they changed something, so the viewer could give no reasons.
 """
 
@@ -20,7 +24,7 @@ from tracer.backends.models.operators import CONTROL, op_of
 from tracer.backends.models.passes import arithmetic, control, folding, pruning, remapping, shapes, sharing, transposes
 from tracer.backends.onnx_pass import OnnxPass
 from tracer.ir.passes import Pass, PassError
-from tracer.ir.passes.custom import NamedPass
+from tracer.ir.passes.custom import NamedPass, broke_the_graph
 from tracer.ir.passes.driver import Driver
 from tracer.ir.passes.registry import resolve
 
@@ -120,7 +124,7 @@ def apply_passes(model: ir.Model, passes: Sequence[NamedPass], remaps: bool) -> 
     for item in passes:
         driver.run_custom(item)
         if _interface(driver.editor.model) != interface:
-            raise PassError(f"the pass {item.label} broke the graph: it changed the function's inputs or outputs")
+            raise broke_the_graph(item.label, "it changed the function's inputs or outputs")
     driver.finish()
     return driver.editor.model
 

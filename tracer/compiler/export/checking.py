@@ -1,4 +1,18 @@
-"""Runs an exported file beside the Python function, and rejects the file if their results differ."""
+"""Runs an exported file beside the Python function, and rejects the file if their results differ.
+
+The two are compared on the example arguments, and at a second size where sizes are free. A `Spec` gets seeded random
+data, and numbers keep their values. Other samples are tried if the function rejects these, if a `while` loop runs for
+over 2 s on them, or if the results differ after an invalid operation, such as a cast of NaN. If only one size serves,
+that is enough. If a minute's search finds none, the file is written with a warning.
+
+Shapes, dtypes, integers, booleans, NaNs and infinities must be equal. Floats must be within 4e-3 (float16), 1e-5
+(float32) or 1e-11 (float64) of the output's largest value. A larger difference passes if `rounding` explains it, so the
+comparison says little about an ill-conditioned output. A user's pass may mean to change results, so with one a
+difference is only a warning.
+
+Arguments, captured state and random streams are put back, and nothing is printed or logged. A function that writes to a
+stream or a progress bar of its own is not called: its traced graph stands in for it.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +32,7 @@ from tracer.backends.providers import why_outdated
 from tracer.backends.standard.session import run_within, start
 from tracer.compiler.dry_run import saved, silenced
 from tracer.compiler.export.arguments import replaced
+from tracer.compiler.export.messages import advised
 from tracer.compiler.export.outputs import Output
 from tracer.compiler.export.places import Place
 from tracer.compiler.export.rounding import OutOfTime, TracedRuns, distance, tolerance
@@ -57,12 +72,13 @@ def check_file(standalone: Standalone, path: Path, library: Path | None = None) 
         difference = ". ".join(filter(None, [str(error), why_outdated()]))
     if difference:
         if not standalone.pipeline.passes:
-            message = f"{name} was not exported, since {difference} (check=False writes the file all the same)"
-            raise TraceError(located(message, source))
-        warn_at(f"the passes given for {name} may intend it, but {difference}", source, UserWarning)
+            advice = "If that does not matter to you, check=False writes the file all the same"
+            raise TraceError(located(advised(f"{name} was not exported, since {difference}", advice), source))
+        advice = "If they do not, export without them to find the cause"
+        warn_at(advised(f"the passes given for {name} may intend it, but {difference}", advice), source, UserWarning)
     elif obstacle:
-        advice = "Give example arrays that it accepts, or check=False."
-        warn_at(f"the export of {name} could not be checked: {obstacle}. {advice}", source, UserWarning)
+        advice = "Give example arrays that it accepts, or check=False"
+        warn_at(advised(f"the export of {name} could not be checked: {obstacle}", advice), source, UserWarning)
 
 
 @contextlib.contextmanager

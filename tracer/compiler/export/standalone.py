@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from tracer.compiler.export.arguments import free_axes, is_data, told_apart
 from tracer.compiler.export.file_trace import FileTrace, admitted_whole
+from tracer.compiler.export.messages import advised
 from tracer.compiler.export.outputs import Output, results
 from tracer.compiler.export.places import growing_lists
 from tracer.compiler.export.state import State, Stuck
@@ -151,7 +152,7 @@ def trace_standalone(
                 if not (integers := refusal.trace.integers):
                     raise
                 why = f"{', '.join(sorted(integers))} cannot be an input, and is fixed: {refusal.reason}"
-                forced.append((refusal.source, why))
+                forced.append((refusal.source, advised(why, "If one value is enough, name it in `static=`")))
                 fixed.update(integers)
                 continue
             if not (held := trace.held_numbers()):
@@ -160,7 +161,9 @@ def trace_standalone(
 
     def refused(problem: Refused | Stuck) -> TraceError:
         source = problem.source or first_line(function)
-        return TraceError(located(f"{name} cannot be exported: {problem.reason}", source))
+        # What is wrong with state comes with advice of its own.
+        advice = "" if isinstance(problem, Stuck) else "Change that, or move it out of the function"
+        return TraceError(located(advised(f"{name} cannot be exported: {problem.reason}", advice), source))
 
     state = State()
     try:
@@ -177,7 +180,8 @@ def trace_standalone(
     except Stuck as problem:
         obstacle = refused(problem)
     left_out = (f"what {name} stores in {label} is left out of the exported model" for label in state.left_out)
-    notices = [*forced, *trace.fallbacks, *((None, notice) for notice in left_out)]
+    omitted = [*trace.fallbacks, *((None, notice) for notice in left_out)]
+    notices = [*forced, *((line, advised(text, "Return any value that the caller needs")) for line, text in omitted)]
     size_names = {symbol.name: text for symbol, text in trace.inputs.size_names.items()}
     graphs = pipeline.optimize(trace.graph, is_file=True)
     return Standalone(

@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from tracer.compiler.export.messages import advised
 from tracer.compiler.export.standalone import Standalone
 from tracer.compiler.pipeline import Graphs
 from tracer.errors import TraceError, warn_at
@@ -72,10 +73,12 @@ def _kernels(standalone: Standalone, graph: Graph) -> Native:
     from tracer.backends.native import compiled
     from tracer.backends.runtime.session import obstacle
 
+    advice = "Export a standard file, without native=True"
     if reason := obstacle():
-        raise TraceError(f"{graph.name} cannot be exported as a native file here: {reason}")
+        raise TraceError(advised(f"{graph.name} cannot be exported as a native file here: {reason}", advice))
     for item in standalone.pipeline.model_passes:
-        raise ValueError(f"the pass {item.label} works on standard operators, which a native file does not have")
+        problem = f"the pass {item.label} works on standard operators, which a native file does not have"
+        raise ValueError(advised(problem, advice))
     given = [*standalone.call.examples, *standalone.starts]
     places = graph.input_symbols().items()
     return compiled(graph, {s: size for s, (n, axis) in places if isinstance(size := given[n].shape[axis], int)})
