@@ -6,7 +6,18 @@ from tracer.ir.graph import Node
 
 
 class ProviderError(RuntimeError):
-    """An onnxruntime provider that was asked for cannot be had."""
+    """A provider or a device that was asked for cannot be used.
+
+    A provider is what onnxruntime computes on, such as the CPU or CUDA. The message says what is missing, and `tracer
+    info` lists the providers that are installed. See docs/providers.md.
+
+    Example:
+        >>> try:
+        ...     tracer.function(lambda x: x + 1, providers=["NoSuchProvider"])(np.ones(2))
+        ... except tracer.ProviderError:
+        ...     print("not available")
+        not available
+    """
 
 
 class RunError(RuntimeError):
@@ -23,4 +34,16 @@ class RunError(RuntimeError):
 
 
 class ModelError(ValueError):
-    """An ONNX model cannot be read, loaded or converted."""
+    """An ONNX model cannot be read, loaded or converted.
+
+    It is a `ValueError`. A file that is missing raises `OSError` instead. See docs/optimize.md.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("notes.onnx").write_text("This is no model.")
+        >>> try:
+        ...     tracer.load("notes.onnx")
+        ... except tracer.ModelError:
+        ...     print("not a model")
+        not a model
+    """

@@ -12,21 +12,67 @@ if TYPE_CHECKING:
 
 
 class OnnxPass(Pass):
-    """A transformation of ONNX models, with PopRT's methods. Define `run_transform`, or `run` for the whole model."""
+    """A pass over the protobufs of an ONNX model.
+
+    Define `run_transform`, or `run` to see the whole model. New nodes may be added in any order. In a model past 2 GB,
+    large tensors come without their data. The methods are PopRT's, so its passes need only `from tracer import OnnxPass
+    as Pass, register`. See docs/passes.md.
+
+    On a decorated function, the pass gets the standard ONNX model of the optimized graph, with the operators that
+    compute sizes and checks. The function then runs as standard operators, not as fused kernels. Its exports have the
+    pass applied, and cannot be native. Later passes of either kind run on that model, as on a file. A function that
+    calls into Python, to print for example, is several models, and the pass runs on each.
+
+    Example:
+        >>> class AddToSub(tracer.OnnxPass):
+        ...     def run_transform(self, graph, is_main_graph):
+        ...         for node in graph.node:
+        ...             if node.op_type == "Add":
+        ...                 node.op_type = "Sub"
+        ...         return graph
+        >>> tracer.function(lambda x: x + 3, passes=[AddToSub()])(np.array([5]))
+        array([2])
+    """
 
     _takes_onnx = True
 
     def run(self, onnx_model: ModelProto) -> ModelProto:  # type: ignore[override]
+        """Changes a whole model, by default by applying `run_transform` to each of its graphs.
+
+        Args:
+            onnx_model: An `onnx.ModelProto`, which may be changed in place.
+
+        Returns:
+            The changed model.
+        """
         _assign(onnx_model.graph, self.traverse_graph(onnx_model.graph, self.run_transform))
         return onnx_model
 
     def run_transform(self, graph: GraphProto, is_main_graph: bool) -> GraphProto:
+        """Changes one graph of the model.
+
+        Args:
+            graph: An `onnx.GraphProto`, which may be changed in place.
+            is_main_graph: False for a subgraph, such as a branch or the body of a loop.
+
+        Returns:
+            The changed graph.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define run_transform or run")
 
     def traverse_graph(
         self, graph: GraphProto, transform: Callable[[GraphProto, bool], GraphProto | None], is_main_graph: bool = True
     ) -> GraphProto:
-        """Applies `transform` to each subgraph, innermost first, and then to the graph. None means changed in place."""
+        """Applies a function to each subgraph, innermost first, and then to the graph.
+
+        Args:
+            graph: An `onnx.GraphProto`, which is changed in place.
+            transform: A function like `run_transform`. It may return None if it changed its graph in place.
+            is_main_graph: What `transform` is told of `graph` itself.
+
+        Returns:
+            The same graph.
+        """
         graphs = [graph]
         for outer in graphs:
             for attribute in (attribute for node in outer.node for attribute in node.attribute):

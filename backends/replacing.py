@@ -1,4 +1,10 @@
-"""Writes a user's file whole or not at all."""
+"""Writes a user's file whole or not at all.
+
+A model and its `<path>.data` change together: after an error or Ctrl-C both are old or both are new. A process that is
+killed leaves the old model or the new one, each with its own weights, though the new weights may then be in a copy,
+`weights-<id>.data`. Another program that opens the two files while they change can get one of each, and two processes
+must not write one pair at once. Where a single file is written through a link, the link stays.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""What is known of each value of a model: its dtype, its sizes as expressions, and what a list of sizes holds."""
+"""What is known of each value of a model: its dtype, its sizes as expressions, and what a list of sizes holds.
+
+Sizes of inputs that have the same name are taken to be equal, as ONNX specifies.
+"""
 
 from __future__ import annotations
 

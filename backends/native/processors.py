@@ -1,4 +1,8 @@
-"""The processor that a native file's code is for, and the test by which its library refuses an older one."""
+"""The processor that a native file's code is for, and the test by which its library refuses an older one.
+
+It is x86-64-v3, which has AVX2 and FMA; plain x86-64 if the exporting machine lacks those; or ARMv8-A. The model's
+metadata names it under `processor`.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,9 @@
 
 `collected` turns an array that is filled row by row into a stack that is appended to, and so does `journals` with the
 writes that only some steps make.
+
+So a list that gains as much in every step becomes a scan output, and so does an array whose rows a `for` writes in
+turn, if it reads at most four rows back. Any other write to an array, or append to a list, copies it.
 """
 
 from __future__ import annotations

@@ -1,4 +1,12 @@
-"""Turns a graph into a standard ONNX model."""
+"""Turns a graph into a standard ONNX model.
+
+A symbolic size is a `dim_param`, which is read from the first input that has it. Unused inputs stay. Constants are
+initializers, and control flow is `If` and `Loop`.
+
+Checks fail in program order, and one in a branch or a loop runs only when it is reached. But a runtime may reach a
+guarded operation first, and report that failure instead. A runtime that does not check the indices of `GatherElements`,
+such as onnxruntime's WebGPU provider, skips the checks.
+"""
 
 from __future__ import annotations
 

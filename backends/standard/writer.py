@@ -1,4 +1,9 @@
-"""Writes emitted operations out as protobufs: drops what nothing reads, and names the rest."""
+"""Writes emitted operations out as protobufs: drops what nothing reads, and names the rest.
+
+A node is named after the calls that lead to it and its primitive, as in `block_6/attention/remainder.Mod`, which Netron
+and our viewer show as groups. Its `doc_string` is `file name:line`, with no folder, so that a function gives the same
+bytes wherever it lies.
+"""
 
 from __future__ import annotations
 

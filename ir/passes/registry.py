@@ -29,7 +29,37 @@ _PIECE = re.compile(r"""(?:"[^"]*"|'[^']*'|\[[^\]]*\]|\([^)]*\)|\{[^}]*\}|\t*=\t
 
 
 def register(name: str) -> Callable[[_PassClass], _PassClass]:
-    """Names a pass, for `passes=[name]`. Defining the same class again, as a notebook does, replaces it."""
+    """Gives a class of passes a name, for `passes=[name]` and for `--passes` on the command line.
+
+    Defining the same class again, as a notebook does, replaces it from the next call on.
+
+    The constructor arguments and public fields of the class are its options, which are written `name:a=1:b=2` or
+    `name:a=1,b=2`. A value is a Python literal, or `true`, `false`, `none`, `inf` or `nan` in any case. Text needs no
+    quotes. The value is converted to the type of the option's annotation or default, where that is one type, and a bool
+    also takes `yes`, `no`, `on` and `off`. Quotes and brackets protect commas and semicolons, as in `name:axes=[0,1]`.
+    See docs/passes.md.
+
+    Args:
+        name: The name, in which there is none of `, ; : =`.
+
+    Returns:
+        A decorator for a class that derives from `Pass`, `Rewrite` or `OnnxPass`.
+
+    Raises:
+        ValueError: The name is not allowed, or another class has it. The message then says where that class is.
+        TypeError: The name is not a string, or the class is not a pass.
+
+    Example:
+        >>> @tracer.register("leaky_maximum")
+        ... class Leaky(tracer.Rewrite):
+        ...     slope = 0.1
+        ...     def pattern(self, x):
+        ...         return np.maximum(x, 0)
+        ...     def replacement(self, x):
+        ...         return np.maximum(x, x * self.slope)
+        >>> tracer.function(lambda x: np.maximum(x, 0), passes=["leaky_maximum:slope=0.5"])(np.array([-4.0, 4.0]))
+        array([-2.,  4.])
+    """
     if not isinstance(name, str):
         raise TypeError('register takes the name of the pass: write @register("name")')
     if not name or name != name.strip() or set(name) & set(",;:=\t\n"):
@@ -51,6 +81,19 @@ def register(name: str) -> Callable[[_PassClass], _PassClass]:
 
 
 def get_registered_passes() -> dict[str, type[Pass]]:
+    """Lists the passes that `register` has named.
+
+    Returns:
+        A new dict from each name to its class. The default passes are not in it.
+
+    Example:
+        >>> @tracer.register("leave_alone")
+        ... class LeaveAlone(tracer.Pass):
+        ...     def run(self, graph):
+        ...         return graph
+        >>> tracer.get_registered_passes()["leave_alone"] is LeaveAlone
+        True
+    """
     return {name: entry.cls for name, entry in _registered.items()}
 
 

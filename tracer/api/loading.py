@@ -24,14 +24,66 @@ from tracer.ir.graph import DTYPES, INT64, TensorType, Value
 
 
 def load(path: str | os.PathLike[str], providers: Providers = None) -> LoadedModel:
-    """The ONNX model at `path` as a function of arrays, which also works inside a decorated function."""
+    """Loads an ONNX file as a function of arrays.
+
+    The model can be called inside a decorated function too, even a strict one, where onnxruntime runs it as one node.
+    An export of that function holds the model's nodes and weights, converted to the file's opset, which by default is
+    the later of the model's and 21. Such an export raises `ModelError` if the model's external weights have been
+    replaced since it was loaded. See docs/optimize.md.
+
+    Gradients pass through the model to its inputs, and each shape of the inputs then has a trace of its own. That
+    covers the operators of common dense, convolutional and transformer networks. For any other, such as `Loop`, `LSTM`
+    or `Resize`, a `TraceError` names the operator.
+
+    External weights are sought beside `path`, and then beside the file that it links to. Their `location` may not lead
+    out of the model's folder. But links are followed wherever they lead, as Hugging Face's cache needs, so look for
+    links in an archive that you do not trust.
+
+    Args:
+        path: The file. It cannot be a native file, which needs its library.
+        providers: Where the model runs, as for `tracer.function`. On a GPU, some of its operators stay on the CPU. See
+            docs/providers.md.
+
+    Returns:
+        A `LoadedModel`, which is called like a function.
+
+    Raises:
+        OSError: The file cannot be read.
+        ModelError: The file is not a whole model, or onnxruntime refuses it.
+        ProviderError: A provider that was asked for is not available.
+
+    Example:
+        >>> tracer.function(lambda x: x * 2).export("double.onnx", np.ones(3))
+        >>> tracer.load("double.onnx")(np.arange(3.0))
+        array([0., 2., 4.])
+    """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"tracer.load takes the path of an ONNX file, not {type(path).__name__}")
     return LoadedModel(path, providers)
 
 
 class LoadedModel(SelfTracing):
-    """Takes its inputs by position or by name. Returns its output, or a tuple in the order of `output_names`."""
+    """An ONNX model that is called like a function, as `tracer.load` returns it.
+
+    It takes its inputs by position or by name. An input that has a default, such as the state of an exported function,
+    is optional and goes by name only. Arrays must have the declared dtype, while Python's numbers and lists are
+    converted. The result is an array, or a tuple if there are several outputs.
+
+    The sizes that the file declares for its outputs are not believed. A declared rank is used where none follows from
+    the inputs, and is checked on each run. A model cannot be pickled, so each process loads its own.
+
+    Attributes:
+        input_names: The names of the inputs that have no default, in order.
+        output_names: The names of the outputs, in the order of the results.
+
+    Example:
+        >>> tracer.function(lambda x, y: {"total": x + y}).export("add.onnx", np.ones(2), np.ones(2))
+        >>> model = tracer.load("add.onnx")
+        >>> model.input_names, model.output_names
+        (('x', 'y'), ('total',))
+        >>> model(np.ones(2), y=[1, 2])
+        array([2., 3.])
+    """
 
     def __init__(self, path: str | os.PathLike[str], providers: Providers) -> None:
         from tracer.backends.models.running import ModelFile

@@ -28,9 +28,27 @@ _PROBES = [Spec(shape, dtype) for dtype in (np.float32, np.int32, bool) for shap
 
 
 class Rewrite(Pass):
-    """Replaces what `pattern` computes by what `replacement` does, for the same arguments.
+    """A pass that replaces one NumPy formula by another.
 
-    Give the two functions to the constructor, or define them in a subclass, which can then be registered.
+    Each argument of the pattern stands for any array. A place matches if tracing the pattern on the arrays there gives
+    just its operations, either as traced or as the default passes leave them. The operands of `+`, `*` and the like may
+    be swapped.
+
+    Give the two functions to the constructor, or define them in a subclass, which can then be registered. There they
+    need no `self`, but one that takes it can read the options of the pass. See docs/passes.md.
+
+    Args:
+        pattern: A function that computes what to look for. It has one result, uses all its arguments, and has no loop
+            or branch that depends on the data.
+        replacement: A function of the same arguments, whose result has the same dtype and shape.
+
+    Raises:
+        TypeError: A function is missing, or the two take different numbers of arguments.
+
+    Example:
+        >>> accurate = tracer.Rewrite(lambda x: np.log(1 + x), lambda x: np.log1p(x))
+        >>> tracer.function(lambda x: np.log(x + 1), passes=[accurate])(np.array([1e-20]))
+        array([1.e-20])
     """
 
     pattern: _Function

@@ -7,6 +7,8 @@ import difflib
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from tracer.cli import notes
+
 # Each of these takes a list, which the shell splits where there is a space after a comma.
 _LISTS = ("--passes", "--custom-pass-config", "--options", "--output-names", "--input")
 _COMMANDS = ("optimize", "passes", "compare", "export", "info")
@@ -22,21 +24,28 @@ def _parser() -> argparse.ArgumentParser:
         prog="tracer",
         allow_abbrev=False,
         description="Optimizes, compares and exports ONNX models.",
-        epilog="PopRT's spelling works too: tracer --input_model m.onnx --output_model out.onnx --passes a,b "
-        "--custom_pass_config f.py, and tracer --list_all_passes.",
+        epilog=notes.GENERAL,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="store_true", help="the same as `tracer info`")
     commands = parser.add_subparsers(dest="command", metavar="command")
 
-    def command(name: str, about: str) -> argparse.ArgumentParser:
-        added = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+    def command(name: str, about: str, epilog: str | None = None) -> argparse.ArgumentParser:
+        added = commands.add_parser(
+            name,
+            help=about,
+            description=about,
+            epilog=epilog,
+            formatter_class=parser.formatter_class,
+            allow_abbrev=False,
+        )
         added.add_argument("--traceback", action="store_true", help="show where an error was raised")
         return added
 
     def listing(to: argparse.ArgumentParser, flag: str, example: str, about: str, **more: Any) -> None:
         to.add_argument(flag, action="append", default=[], metavar=example, help=about, **more)
 
-    optimize = command("optimize", "optimize an ONNX file")
+    optimize = command("optimize", "optimize an ONNX file", notes.OPTIMIZE)
     optimize.add_argument("model", nargs="?", help="the file to read")
     optimize.add_argument("--input-model", metavar="MODEL", help="the same, as PopRT spells it")
     optimize.add_argument("-o", "--output", "--output-model", help="by default <model>.optimized.onnx")
@@ -44,14 +53,14 @@ def _parser() -> argparse.ArgumentParser:
     optimize.add_argument("--no-default-passes", action="store_true", help="run only --passes")
     optimize.add_argument("--no-check", action="store_true", help="do not compare the result with the original")
 
-    passes = command("passes", "list the passes, with their options")
+    passes = command("passes", "list the default passes for files, and the registered passes")
 
     compare = command("compare", "compare two ONNX files, or one with its optimized form")
     compare.add_argument("model")
     compare.add_argument("other", nargs="?")
     compare.add_argument("-o", "--output", metavar="PAGE", help="also write an HTML page")
 
-    export = command("export", "export a Python function as ONNX")
+    export = command("export", "export a Python function as ONNX", notes.EXPORT)
     export.add_argument("function", metavar="file.py:function")
     listing(export, "--input", "x:float32[batch,784]", "an argument's dtype and sizes, or name=value for a fixed one")
     export.add_argument("-o", "--output", help="by default <function>.onnx")

@@ -124,7 +124,7 @@ def passes(given: Namespace) -> None:
     from tracer.backends.models.pipeline import OPTIONS
 
     _users_passes(given)
-    print("Default passes, by the option that switches them (--options name=false):")
+    print("Default passes for files, by the option that switches them (--options name=false):")
     current = get_options()
     _table([(f"  {key}", "on" if current[key] else "off", about) for key, about in OPTIONS.items()], "<<<")
     print("\nRegistered passes (--passes name:key=value):")

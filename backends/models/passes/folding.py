@@ -1,4 +1,10 @@
-"""Computes what depends on constants alone, unless storing the result would swell the model."""
+"""Computes what depends on constants alone, unless storing the result would swell the model.
+
+A result of over 64 elements is stored only if it frees as many bytes, so neither a broadcast nor a second copy of a
+weight is. Random operators, quantization, annotated weights, nodes that fail, and initializers that a caller can
+override are not folded. float16 is rounded after each operator, where onnxruntime's CPU provider would keep float32 in
+between.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Folds biases, scales, batch norms, transposes and padding into Gemm and Conv, and padding into pools."""
+"""Folds biases, scales, batch norms, transposes and padding into Gemm and Conv, and padding into pools.
+
+Activations stay, since no standard operator takes one. A constant `Pad` of the spatial axes is folded where the results
+are the same: zeros into `Conv`, `LpPool` and `AveragePool`, and the least value of an integer type into `MaxPool`. It
+stays if `auto_pad` is `SAME_UPPER` or `SAME_LOWER`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Elementary functions that ONNX lacks, or that onnxruntime lacks for float64, composed from those it has."""
+"""Elementary functions that ONNX lacks, or that onnxruntime lacks for float64, composed from those it has.
+
+The errors that docs/export.md lists are for results above 1024 times the smallest normal number. Below about 1e-35,
+float32 `tanh` is off by up to 2e-43, which is many ULP there.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Factorizations as a Loop that takes one column of all the matrices in each step."""
+"""Factorizations as a Loop that takes one column of all the matrices in each step.
+
+They compute in float64, with partial pivoting except in `cholesky`. A zero pivot fails a check. For a nearly singular
+matrix rounding decides that, so NumPy may decide otherwise. A NaN may reach more of the result than in NumPy.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""`svd` and `eigh` by Jacobi rotations. Each step of a Loop turns all the rows of all the matrices, in pairs."""
+"""`svd` and `eigh` by Jacobi rotations. Each step of a Loop turns all the rows of all the matrices, in pairs.
+
+They compute in float64. Up to 64 by 64, the factors are right to about 12 ULP of the largest value, and longer sides
+lose more. The signs of vectors, and the basis for a repeated value, may differ from NumPy's. A NaN or an infinity fails
+a check. `pinv`, `lstsq`, `matrix_rank`, `cond` and the spectral and nuclear norms are composed of this `svd`, so for a
+singular value at the cutoff NumPy may decide otherwise.
+"""
 
 from __future__ import annotations
 

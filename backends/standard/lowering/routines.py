@@ -1,4 +1,9 @@
-"""Lowerings of the primitives that are NumPy's routines on the CPU, and of others that have several results."""
+"""Lowerings of the primitives that are NumPy's routines on the CPU, and of others that have several results.
+
+Sorts are `TopK`, so ties keep their order whatever the `kind`. `LSTM` and `GRU` are one operator for each layer and
+direction. A NaN in their input is passed on. An infinity there, or a state that is not finite, fails the run, since
+onnxruntime would hide it.
+"""
 
 from __future__ import annotations
 

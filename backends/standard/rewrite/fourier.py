@@ -3,6 +3,9 @@
 Runtimes tune their products and not their `DFT`, and some lack that. The signals lie along the last axis, so that each
 product is wide. A step turns `[done, (part, j), rest]` into `[done, (k, part), rest]`, which is already what the next
 step reads, and its matrices hold the twiddle factors.
+
+That serves lengths up to about 4,096 with no prime factor over 127. The products are in the array's own dtype, and the
+error is a few ULP of the largest term. Other lengths are left to `DFT` in float64, which OpenVINO cannot load.
 """
 
 from __future__ import annotations

@@ -1,4 +1,16 @@
-"""The trace of an export, which has no guards and no effects, and takes what it reads from outside as it is now."""
+"""The trace of an export, which has no guards and no effects, and takes what it reads from outside as it is now.
+
+In some cases a decorated call fails a check and then lets Python run the call. A file has no Python, so its run fails:
+
+- The function catches an exception with `try`.
+- A size of 1 has to broadcast, and is that of a slice with computed ends, or is in one of a few functions, such as
+  `einsum`, `broadcast_to`, `choose`, `gcd` and a reduction's `where=`.
+- A `range` has a computed step that is negative, or `np.fromiter` has a `count` below the number of items.
+- Python's numbers leave their type: an int goes past 64 bits or to a negative power, or a negative float goes to a
+  fractional one. Ints past 2**53 are divided, or `cmath` gets what is not finite.
+- Python sorts NaNs, compares them inside containers, or reads the bits of one.
+- `nanquantile` or `nanpercentile` gets an empty array.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""The outputs of a file, and where Python has each of them after a call."""
+"""The outputs of a file, and where Python has each of them after a call.
+
+An output has one type, even where in Python that depends on the data. A number has the wider of its types. `np.array`
+of a list that a loop may leave empty has the type that the items give it, such as `int64[0]` or `float32[0, 4]`, where
+NumPy has `float64[0]`.
+"""
 
 from __future__ import annotations
 

@@ -3,6 +3,18 @@
 Only the end of a trace shows what was changed. So the function is traced again with those values as inputs, until
 nothing new changes. A stored value that cannot be an input (a *misfit*) is left out of the file, provided that one more
 trace shows that the next call does the same without it.
+
+State is an array that is written in place, or an attribute, item, global or nonlocal that is rebound. Its inputs come
+after the arguments, and are named for their paths, as in `self_layers_0_h` or `table_key`, with `_` added to a name
+that is taken. A container that is replaced whole has an input for each array or number in it. A number or a bool is a
+scalar input, so a branch on it is an `If`. An axis whose size a call changes is free, so a cache can grow from
+`np.zeros((0, 64))`. An array that is overwritten before it is read is only an output, and a table that is made on first
+use is a constant.
+
+These cannot go from one run to the next, and raise `Stuck` whether or not the file is checked: None or a missing
+attribute that becomes an array; a changed dtype or rank; a string or an enum that steers the code; a number whose value
+Python needs; a container whose length changes; two names for one array that is changed in place; and a `deque`, a
+`set`, an iterator, or an attribute of a class or a function.
 """
 
 from __future__ import annotations
