@@ -4,7 +4,7 @@ SUDO = $(if $(filter 0,$(shell id -u)),,sudo -n)
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: demo test test-slow test-downloads test-arm test-windows test-gpu fuzz browser webgpu runtimes headers nvidia emulators lint typecheck bench
+.PHONY: demo test test-slow test-downloads test-arm test-windows test-gpu fuzz browser webgpu runtimes headers nvidia emulators lint typecheck bench docs
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -91,6 +91,12 @@ typecheck: .venv/installed-dev
 	rm -rf build/typecheck && mkdir -p build/typecheck
 	cp -R tracer build/typecheck/ && cp -R ir backends build/typecheck/tracer/
 	cd build/typecheck && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p tracer
+
+# The reference, and the site in build/site. A warning, such as that of a broken link, is an error.
+docs: .venv/installed-dev
+	$(BIN)/python docs/generate_reference.py
+	$(BIN)/sphinx-build -q -E -W -c docs . build/site
+	@echo "Open build/site/README.html"
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/run.py $(ARGS)

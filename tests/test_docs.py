@@ -1,4 +1,4 @@
-"""The Python in the README and the manual runs, and their links lead somewhere."""
+"""The Python in the README and the manual runs and prints what they show, and their links lead somewhere."""
 
 import re
 import runpy
@@ -9,31 +9,12 @@ import pytest
 from scripts import PRELUDE, run_script
 
 ROOT = Path(__file__).parents[1]
-PAGES = {page.name: page for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {page.name: page for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+OUTPUT = re.compile(r"^```text\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 # What each page takes the reader to have at hand.
 AT_HAND = {
-    "export.md": """
-import onnxruntime
-f, x = tracer.function(lambda x, rate: x * rate), np.ones((2, 784), np.float32)
-""",
-    "inspect.md": """
-descend, x, rate = tracer.function(lambda x, rate: x - rate * x.sum()), np.ones(4), 0.1
-for name in ("model", "a", "b"):
-    descend.export(f"{name}.onnx", x, rate)
-""",
-    "ir.md": "graph = tracer.function(lambda x: x + x).get_concrete_function(np.ones(3)).traced",
-    "networks.md": """
-x, y = np.random.rand(8, 4).astype(np.float32), np.arange(8)
-params, batches = {"w": np.ones(4), "b": 0.5}, [(x, y)] * 2
-train = lambda: net(x)
-""",
-    "passes.md": """
-growth = lambda x: np.log(1 + x * 2)
-ids = mask = np.ones((2, 5), np.int64)
-tracer.function(lambda ids, attention_mask: ids * attention_mask * 0.5).export("encoder.onnx", ids, mask)
-""",
     "processes.md": """
 import dask.array, joblib
 escape_times = tracer.function(lambda part: (part * 9).astype(np.int64))
@@ -54,7 +35,16 @@ def test_code_runs(name, tmp_path, request):
         (script := tmp_path / "script.py").write_text(PRELUDE + text)
         assert np.isfinite(runpy.run_path(str(script))["x"]).all()
     else:
-        assert run_script(tmp_path, text)[-1] == "done"
+        words = run_script(tmp_path, text)
+        assert words[-1] == "done"
+        for shown in OUTPUT.findall(PAGES[name].read_text("utf-8")):
+            for part in shown.split("...\n"):
+                assert steady(part.split()) in steady(words)
+
+
+def steady(words):
+    """Output without its times and places, which differ from run to run."""
+    return re.sub(r"[\d.]+ ms|\w+\.py:\d+", "_", " ".join(words))
 
 
 def anchors(page):
@@ -77,3 +67,9 @@ def test_the_architecture_names_the_folders_that_there_are():
     assert not [path for path in named if not (ROOT / path).exists()]
     folders = [file.parent for top in ("tracer", "backends", "ir") for file in (ROOT / top).glob("*/__init__.py")]
     assert not [folder for folder in folders if f"{folder.relative_to(ROOT).as_posix()}/" not in text]
+
+
+def test_the_pages_that_the_source_names_exist():
+    texts = (file.read_text("utf-8") for top in ("tracer", "backends", "ir") for file in (ROOT / top).rglob("*.py"))
+    named = {page for text in texts for page in re.findall(r"docs/[\w/-]+\.md", text)}
+    assert named and not [page for page in named if not (ROOT / page).exists()]

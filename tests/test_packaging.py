@@ -1,6 +1,7 @@
 """Installed from a wheel or a git URL, tracer works away from this checkout. pip fetches setuptools to build it."""
 
 import ast
+import importlib.metadata
 import json
 import os
 import shutil
@@ -108,6 +109,10 @@ def test_installed_copy_works_beside_a_users_ir_and_backends(requirement, tmp_pa
     assert (project / "squares.onnx").exists()
 
 
+def test_the_version_is_that_of_the_package():
+    assert tracer.__version__ == importlib.metadata.version("numpy-tracer")
+
+
 def test_the_extra_allows_the_releases_that_webgpu_runs_on():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["optional-dependencies"]
     assert extras["webgpu"] == [f"{name}>={first},<{end}" for name, (first, end) in WEBGPU_RELEASES.items()]
@@ -115,5 +120,5 @@ def test_the_extra_allows_the_releases_that_webgpu_runs_on():
 
 def test_the_stub_lists_the_public_names():
     stub = ast.parse(Path(tracer.__file__).with_suffix(".pyi").read_text("utf-8"))
-    listed = {alias.name: line.module for line in stub.body for alias in line.names}
+    listed = {alias.name: line.module for line in stub.body for alias in getattr(line, "names", ())}
     assert listed == dict.fromkeys(tracer._MODULES, "tracer") | {n: f"tracer.{m}" for n, m in tracer._HOMES.items()}

@@ -1,11 +1,15 @@
 """tf.function for plain NumPy.
 
 `tracer.function` traces a Python function into a graph, optimizes it, and runs it as native kernels or exports it as
-ONNX. `import tracer` loads almost nothing: each public name is imported when it is first used.
+ONNX. Start with `help(tracer.function)`, or with docs/tutorial.md.
+
+`import tracer` loads almost nothing: each public name is imported when it is first used.
 """
 
 import contextvars as _contextvars
 import importlib as _importlib
+
+__version__ = "0.1.0"
 
 # This is imported first, since the order in which fork hooks are registered matters.
 _importlib.import_module("tracer.backends.forking")

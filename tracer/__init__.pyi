@@ -36,3 +36,5 @@ from tracer.transforms.gradients import value_and_grad as value_and_grad
 from tracer.transforms.gradients import vjp as vjp
 from tracer.transforms.jacobians import hessian as hessian
 from tracer.transforms.jacobians import jacobian as jacobian
+
+__version__: str

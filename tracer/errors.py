@@ -7,17 +7,52 @@ import warnings
 
 from tracer.ir.graph import Source
 
+AFTER_A_FALLBACK = "The result is the same. If this takes much of the time, see docs/fallbacks.md."
+AFTER_A_REFUSAL = "Rewrite that line, or move it out of the function. See docs/fallbacks.md."
+
 
 class TraceError(Exception):
-    """A function cannot be compiled; the message names the line and the cause."""
+    """A function cannot be compiled or exported. The message names the line and the cause.
+
+    It is raised where Python cannot take over: under `strict=True`, in an export, and in a gradient. See
+    docs/fallbacks.md.
+
+    Example:
+        >>> try:
+        ...     tracer.function(lambda x: np.save("x.npy", x), strict=True)(np.ones(3))
+        ... except tracer.TraceError as error:
+        ...     print("save" in str(error))
+        True
+    """
 
 
 class FallbackWarning(UserWarning):
-    """A function, or a call in it, runs as plain Python; the message names the line and the cause."""
+    """A function, or a statement in it, runs in Python. The message names the line and the cause.
+
+    The result is the same, and each line is warned of once. See docs/fallbacks.md.
+
+    Example:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="ignore", category=tracer.FallbackWarning):
+        ...     tracer.function(lambda x: np.save("x.npy", x))(np.ones(3))
+        >>> np.load("x.npy")
+        array([1., 1., 1.])
+    """
 
 
 class RetraceWarning(UserWarning):
-    """A function is traced again and again; the message names what keeps changing."""
+    """A function has been traced ten times. The message names what keeps changing.
+
+    See docs/retracing.md.
+
+    Example:
+        >>> import warnings
+        >>> scaled = tracer.function(lambda x, name: x * len(name), strict=True)
+        >>> with warnings.catch_warnings(record=True, action="always") as caught:
+        ...     results = [scaled(np.ones(2), "a" * n) for n in range(10)]
+        >>> caught[0].category.__name__
+        'RetraceWarning'
+    """
 
 
 def located(message: str, source: Source | None) -> str:

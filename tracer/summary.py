@@ -30,21 +30,53 @@ class _Recording:
 
 
 def trace_on(graph: bool = True, profiler: bool = False) -> None:
-    """Starts afresh to note which decorated functions are called, in any thread."""
+    """Starts afresh to note which decorated functions are called, in any thread.
+
+    Args:
+        graph: Whether `trace_export` is to write their graphs.
+        profiler: Whether it is to profile their last calls again, and write a Chrome trace, `trace.json`.
+
+    Raises:
+        ValueError: Both are false.
+
+    Example:
+        >>> tracer.summary.trace_on(profiler=True)
+        >>> tracer.summary.trace_off()
+    """
     if not graph and not profiler:
         raise ValueError("trace_on has nothing to record: pass graph=True or profiler=True")
     GLOBAL.listener = _Recording(graph, profiler)
 
 
 def trace_off() -> None:
-    """Stops, and forgets what was noted."""
+    """Stops noting calls, and forgets what was noted.
+
+    Example:
+        >>> tracer.summary.trace_on()
+        >>> tracer.summary.trace_off()
+    """
     GLOBAL.listener = None
 
 
 def trace_export(name: str, logdir: str | os.PathLike[str]) -> None:
-    """Writes the runs `name/traced` and `name/optimized` for the last call since `trace_on`, and stops.
+    """Writes the graphs of each function's last call since `trace_on` for TensorBoard, and stops.
 
-    Several functions get a folder each under `name`. The profiler adds `trace.json`, a Chrome trace.
+    Args:
+        name: The runs are `name/traced` and `name/optimized`. Several functions get a folder each under `name`.
+        logdir: TensorBoard's log directory.
+
+    Raises:
+        RuntimeError: No decorated function has run compiled since `trace_on`.
+        ModuleNotFoundError: The extra `tensorboard` is not installed.
+
+    Example:
+        >>> import os
+        >>> tracer.summary.trace_on()
+        >>> tracer.function(lambda x: x * 2 + 1, strict=True)(np.ones(2))
+        array([3., 3.])
+        >>> tracer.summary.trace_export("step", "logs")
+        >>> sorted(os.listdir("logs/step"))
+        ['optimized', 'traced']
     """
     recording = GLOBAL.listener
     if not isinstance(recording, _Recording):

@@ -71,7 +71,7 @@ def _advice(entry: Entry) -> Iterator[str]:
             what = node.attrs.get("what", node.op)
             yield f"{_place(node.source)}{what} enters Python in every step, for a few microseconds; rarer is faster"
     for source, _ in entry.fallbacks:
-        yield f"{_place(source)}see the supported functions; strict=True makes this an error"
+        yield f"{_place(source)}docs/functions.md lists the functions that compile; strict=True makes this an error"
     for guard in (guard for guard in entry.guards if guard.is_hold):
         yield f"Python needs to know that {guard.about}, so each other value is traced anew"
     if entry.compiled and entry.compiled.traced.op_counts().total() > _MANY_NODES:
@@ -102,14 +102,14 @@ def _in_python(name: str, declined: Declined, pieces: Pieces | None) -> list[str
     lines += _section("Fell back to Python", (f"{_place(source)}{reason}" for source, reason in breaks.items()))
     for piece, entry, code in compiled:
         lines += ["", *(f"  {line}".rstrip() for line in _compiled(piece.label, entry, code))]
-    return lines + _section("Advice", ["strict=True makes a break an error"])
+    return lines + _section("Advice", ["docs/fallbacks.md has ways round a break; strict=True makes it an error"])
 
 
 def explain(name: str, entry: Entry | None, retraces: Sequence[str], pieces: Pieces | None) -> Report:
     if entry is None:
         return Report(f"{name} has not been called yet.")
     if entry.why_plain and not entry.compiled:
-        return Report(f"{name} runs as plain NumPy, since {entry.why_plain}.")
+        return Report(f"{name} runs as plain NumPy, since {entry.why_plain}. See docs/slow.md.")
     lines = (
         _compiled(name, entry, entry.compiled) if entry.compiled else _in_python(name, entry.declined or PLAIN, pieces)
     )

@@ -23,7 +23,7 @@ from tracer.compiler.entry import ALWAYS, MISS, PLAIN, Declined, Entry
 from tracer.compiler.options import GLOBAL, Settings
 from tracer.compiler.parameters import Parameters
 from tracer.compiler.pipeline import Compiled, Graphs
-from tracer.errors import FallbackWarning, RetraceWarning, TraceError, located, warn_at
+from tracer.errors import AFTER_A_FALLBACK, FallbackWarning, RetraceWarning, TraceError, located, warn_at
 from tracer.frontend.attempt import collector_paused, first_line
 from tracer.frontend.core.dispatch import leaves, mapped
 from tracer.frontend.core.ownership import Decorated, own_attributes
@@ -48,7 +48,21 @@ def _takes_attributes(function: object) -> bool:
 
 
 class Function(Decorated):
-    """A function that is traced, compiled and cached for each kind of call that it gets."""
+    """What `tracer.function` returns: a function that is traced, compiled and cached for each kind of call.
+
+    Its methods take the arguments of a call, and a `Spec` may stand for any array among them. They leave those
+    arguments, captured state and random streams as they were.
+
+    Attributes:
+        python_function: The undecorated function.
+
+    Example:
+        >>> double = tracer.function(lambda x: x * 2, strict=True)
+        >>> double(np.arange(3)), double.python_function(np.arange(3))
+        (array([0, 2, 4]), array([0, 2, 4]))
+        >>> double.trace_count
+        1
+    """
 
     # Each instance has its own, which is `_call` at first, and the native dispatcher once that can serve.
     __slots__ = ("__call__",)
@@ -79,6 +93,7 @@ class Function(Decorated):
 
     @property
     def trace_count(self) -> int:
+        """How many traces have been made, or found in the disk cache."""
         return self._cache.trace_count - self._inherited
 
     @property
@@ -193,6 +208,7 @@ class Function(Decorated):
         cache, told, self._told = self._cache, self._told, self._cache.trace_count
         if told < FREE_TRACES <= cache.trace_count:
             message = f"{self._name} keeps being traced ({cache.retraces[0]}). Its `explain()` lists every cause."
+            message += " See docs/retracing.md."
             warn_at(message, first_line(self.python_function), RetraceWarning)
         for source, reason in entry.fallbacks if entry else ():
             self._warn_once(f"{reason}, so it runs in Python", source or first_line(self.python_function))
@@ -200,7 +216,7 @@ class Function(Decorated):
     def _warn_once(self, message: str, source: Source | None) -> None:
         if (key := source or message) not in self._warned:
             self._warned.add(key)
-            warn_at(message, source, FallbackWarning)
+            warn_at(f"{message}\n{AFTER_A_FALLBACK}", source, FallbackWarning)
 
     def _warn_of(self, declined: Declined) -> None:
         """Tells what stayed in Python. That is known only once the call has found its breaks."""
@@ -215,7 +231,9 @@ class Function(Decorated):
         more += ["\nIts `explain()` lists the rest."] * (len(others) > _MOST_BREAKS_TOLD)
         message = f"{self._name} is compiled in pieces, and this stays in Python: {reason}"
         self._warned.update([*breaks, declined.source])
-        warn_at(message + ". So do these:" * bool(more) + "".join(more), source, FallbackWarning)
+        warn_at(
+            message + ". So do these:" * bool(more) + "".join(more) + f"\n{AFTER_A_FALLBACK}", source, FallbackWarning
+        )
 
     def _traced_entry(self, values: tuple[Any, ...]) -> Entry:
         found = self._cache.entry_for(self.python_function, self._parameters, self._conformed(values), True)
@@ -253,14 +271,39 @@ class Function(Decorated):
             )
 
     def get_concrete_function(self, /, *args: object, **kwargs: object) -> ConcreteFunction:
-        """The function for one kind of call. A `Spec` may stand for any array."""
+        """Traces the function for one kind of call, without running it.
+
+        Args:
+            *args: The arguments of a call.
+            **kwargs: Its keyword arguments.
+
+        Returns:
+            A `ConcreteFunction`, which has the graphs.
+
+        Raises:
+            TraceError: The function cannot be compiled whole.
+        """
         values, given = self._examples(args, kwargs)
         if _has_specs(values):
             return ConcreteFunction(self, values, given, self._standalone(values, given))
         return ConcreteFunction(self, values, given, self._compiled(self._traced_entry(values)))
 
     def compare(self, /, *args: object, **kwargs: object) -> Comparison:
-        """The traced graph against the optimized one, pass by pass; by default, those of the last call."""
+        """Shows the traced graph against the optimized one, and which rule made each change.
+
+        With a `Spec` among the arguments, the graph is the one that `export` writes, which has no kernels to show. A
+        function that has breaks shows the pieces that its calls so far have compiled.
+
+        Args:
+            *args: The arguments of a call. Without any, the last call is taken.
+            **kwargs: Its keyword arguments.
+
+        Returns:
+            A `Comparison`, to print or to save as a page.
+
+        Raises:
+            TraceError: No part of the function is compiled.
+        """
         from tracer.viewer.comparison import compare_standalone
 
         names = self._parameters.names
@@ -307,9 +350,31 @@ class Function(Decorated):
         native: bool = False,
         **kwargs: object,
     ) -> None:
-        """Writes an ONNX file, once it is seen to agree with the function. docs/export.md has the rules.
+        """Writes an ONNX file, once the file is seen to agree with the function.
 
-        With `native`, the file calls fused kernels, whose library is written beside it.
+        Arrays and numbers among the arguments become inputs. Globals, attributes and defaults become constants, unless
+        the function changes them. docs/export.md explains how to ship the file.
+
+        Args:
+            path: The file to write. One that is there is replaced whole, or not at all.
+            *args: The arguments of an example call. An array fixes the sizes of its input, unless `dynamic` frees them.
+            dynamic: The axes that may have any size, by input, as in `{"x": {0: "batch"}}`. Axes with one name must
+                have one size.
+            static: The names of arguments that are fixed at their values, and are no inputs.
+            output_names: The names of the outputs. By default they are the result's keys or fields, or else `output`.
+            opset: ONNX's operator set, from 18 on. The default is 21, or that of a loaded model if it is later.
+            check: Whether to run the file beside the function first, on the examples and at a second size.
+            native: Whether the file calls fused kernels, whose library is written beside it. That takes a C compiler.
+            **kwargs: The keyword arguments of the example call.
+
+        Raises:
+            TraceError: Some line has no form in ONNX, or the file and the function disagree. Nothing is written.
+
+        Example:
+            >>> scaled = tracer.function(lambda x, rate: x * rate)
+            >>> scaled.export("scaled.onnx", np.ones(4), 0.5, dynamic={"x": {0: "n"}})
+            >>> tracer.load("scaled.onnx")(np.ones(2), 3.0)
+            array([3., 3.])
         """
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"the first argument of export is the path of the file, not {type(path).__name__}")
@@ -318,15 +383,42 @@ class Function(Decorated):
         export.write(standalone, path, output_names, opset, check)
 
     def explain(self, /, *args: object, **kwargs: object) -> Report:
-        """What was fused, what fell back, what is guarded and why it was retraced; by default, in the last call."""
+        """Says what was fused, what stays in Python, what each call checks, and why each retrace happened.
+
+        Args:
+            *args: The arguments of a call. Without any, the last call is taken.
+            **kwargs: Its keyword arguments.
+
+        Returns:
+            The report, as a string.
+
+        Example:
+            >>> norm = tracer.function(lambda x: np.sqrt((x * x).sum()))
+            >>> "Fused into 1 kernel" in norm.explain(np.ones(1000))
+            True
+        """
         bind = self._current_parameters().bind
         entry = self._traced_entry(_with_arrays(bind(*args, **kwargs))) if args or kwargs else self._last
         return explain(self._name, entry, self._cache.retraces, self._pieces)
 
     def profile(self, /, *args: object, **kwargs: object) -> Profile:
-        """Where a call spends its time. It is made many times, and what it changes is put back after each.
+        """Times a call, line by line, beside the undecorated function.
 
-        A function that has breaks is called once instead, for real, since what Python does in them cannot be undone.
+        The call is repeated for about a second. What it changes is put back each time, and nothing is printed or
+        logged. If it writes to a file, those writes are skipped and NumPy is not timed. A `Spec` stands for an array of
+        ones, or of zeros if it holds integers, with 64 for a free size.
+
+        A function that has breaks is called just once, for real, since what Python does in them cannot be undone.
+
+        Args:
+            *args: The arguments of a call.
+            **kwargs: Its keyword arguments.
+
+        Returns:
+            A `Profile`, to print or to save.
+
+        Raises:
+            TraceError: The call fails.
         """
         from tracer.api.profiling import profile, profile_in_pieces
 
@@ -404,7 +496,20 @@ class BoundFunction(Decorated):
 
 
 class ConcreteFunction:
-    """A function for arrays of given shapes and dtypes, with its graphs before and after the passes."""
+    """A function for arrays of given shapes and dtypes. Calling it with others raises `TypeError`.
+
+    Attributes:
+        traced: The `Graph` that tracing gave.
+        optimized: The `Graph` that the passes left.
+
+    Example:
+        >>> twice = tracer.function(lambda x: np.exp(x) + np.exp(x))
+        >>> concrete = twice.get_concrete_function(tracer.Spec(("n",), np.float64))
+        >>> concrete.traced.op_counts()["exp"], concrete.optimized.op_counts()["exp"]
+        (2, 1)
+        >>> concrete(np.zeros(2))
+        array([2., 2.])
+    """
 
     def __init__(self, function: Function, values: tuple[Any, ...], given: list[str], graphs: Graphs) -> None:
         self._function, self._values, self._given = function, export.described(values), given
@@ -420,6 +525,14 @@ class ConcreteFunction:
         return parameters.call(self._function, values)
 
     def to_onnx(self, *, opset: int | None = None) -> onnx.ModelProto:
+        """Makes the model that `export` would write, without comparing it with the function.
+
+        Args:
+            opset: ONNX's operator set, as for `export`.
+
+        Returns:
+            An `onnx.ModelProto`.
+        """
         return export.to_model(self._function._standalone(self._values, self._given), opset=opset)
 
 

@@ -12,7 +12,7 @@ from tracer.backends.errors import RunError
 from tracer.backends.numbers import Numbers
 from tracer.backends.runtime import unboxing
 from tracer.compiler.pipeline import Compiled
-from tracer.errors import TraceError, located
+from tracer.errors import AFTER_A_REFUSAL, TraceError, located
 from tracer.frontend.core.guards import Guard, Guards, first_failing
 from tracer.frontend.core.paths import FUNCTION, VALUES, Call, Constant, Path
 from tracer.frontend.objects import packing
@@ -51,7 +51,7 @@ class Declined:
         return [source.calls[0][1] if source.calls else source.line for source in sources]
 
     def as_error(self, name: str) -> TraceError:
-        return TraceError(located(f"{name} cannot be compiled: {self.reason}", self.source))
+        return TraceError(located(f"{name} cannot be compiled: {self.reason}", self.source) + f"\n{AFTER_A_REFUSAL}")
 
 
 # What an entry returns when a guard fails, and when the call is meant to run as plain Python.

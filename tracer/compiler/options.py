@@ -58,18 +58,58 @@ def checked(mapping: Mapping[str, bool] | None, named: Mapping[str, bool]) -> di
 
 
 def get_options() -> dict[str, bool]:
-    """The options in force here."""
+    """Reads the options that are in force here.
+
+    Returns:
+        A new dict from each option's name to True or False.
+
+    Example:
+        >>> tracer.get_options()["fast_math"]
+        False
+    """
     return {**GLOBAL.values, **(SCOPED.get() or {})}
 
 
 def set_options(options: Mapping[str, bool] | None = None, /, **named: bool) -> None:
-    """Changes the global options, from the next call on."""
+    """Changes the global options, from the next call on.
+
+    A `with tracer.options(...)` block overrides them, and a function's own `options=` overrides both.
+
+    Args:
+        options: A dict from the names of options to True or False. docs/guide.md lists them.
+        **named: The same, as keywords.
+
+    Raises:
+        ValueError: There is no such option.
+        TypeError: A value is neither True nor False.
+
+    Example:
+        >>> tracer.set_options(eager=True)  # Decorated functions now run in Python, as a debugger needs.
+        >>> tracer.set_options(eager=False)
+    """
     GLOBAL.values = GLOBAL.values | checked(options, named)
 
 
 @contextmanager
 def options(options: Mapping[str, bool] | None = None, /, **named: bool) -> Iterator[None]:
-    """Changes options inside a `with` block, for this thread or task."""
+    """Changes options inside a `with` block, for this thread or task.
+
+    Args:
+        options: A dict from the names of options to True or False. docs/guide.md lists them.
+        **named: The same, as keywords.
+
+    Returns:
+        A context manager.
+
+    Raises:
+        ValueError: There is no such option.
+        TypeError: A value is neither True nor False.
+
+    Example:
+        >>> with tracer.options(fast_math=True):
+        ...     tracer.get_options()["fast_math"]
+        True
+    """
     token = SCOPED.set({**(SCOPED.get() or {}), **checked(options, named)})
     try:
         yield

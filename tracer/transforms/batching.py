@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.api.function import Function
 from tracer.transforms import steps, trees
 from tracer.transforms.compiling import compiled
 
@@ -32,8 +33,30 @@ def _array(x: object) -> Any:
     return x if isinstance(x, steps.Recorded) else np.asarray(x)
 
 
-def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
-    """`fun` for each row of its arguments. Keyword arguments are mapped along their first axis."""
+def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Function:
+    """Turns a function of one row into a function of many, as one graph.
+
+    `fun` may write to its rows. Prints and random draws come in the order of a loop, so the code from the first to the
+    last of them runs row by row. Under `eager`, `np.errstate` and warnings that are errors, it is a plain loop
+    wherever a decorated function would run in Python.
+
+    Args:
+        fun: The function of one row.
+        in_axes: The axis to map over, or one for each positional argument. None gives all rows the same argument.
+            Keyword arguments are mapped along their first axis.
+        out_axes: The axis of the result, or of each result, along which the rows' results are stacked.
+
+    Returns:
+        A decorated function.
+
+    Raises:
+        TraceError: At a call, if `fun` cannot be compiled whole, or stores anything outside itself and its rows.
+        ValueError: At a call, if the mapped axes differ in size.
+
+    Example:
+        >>> tracer.vmap(np.dot, in_axes=(0, None))(np.eye(2), np.array([3.0, 4.0]))
+        array([3., 4.])
+    """
 
     def mapped(*args: object, **kwargs: object) -> Any:
         # An argument that all rows share is not looked into, so it may be anything, such as a log.

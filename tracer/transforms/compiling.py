@@ -43,7 +43,7 @@ def _made_by(transform: Callable[..., Function], *args: object) -> Any:
 
 def compiled(
     function: Callable[..., Any], model: Callable[..., Any] | None, prefix: str, can_run_plain: bool = False
-) -> Callable[..., Any]:
+) -> Function:
     """`function` decorated, with the name and the parameters of `model`. In a trace it is just `function`."""
     function.__name__ = function.__qualname__ = f"{prefix}_{getattr(model, '__name__', '')}".rstrip("_")
     if inspect.isfunction(model) or isinstance(model, Function):

@@ -14,10 +14,39 @@ __traceable__ = True
 
 
 def cond(pred: object, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: object) -> Any:
+    """Calls one of two functions, as JAX's `lax.cond` does. Python's own `if` compiles just the same.
+
+    Args:
+        pred: The condition.
+        true_fun: What is called if it is true.
+        false_fun: What is called if it is false.
+        *operands: The arguments of that call.
+
+    Returns:
+        The result of that call.
+
+    Example:
+        >>> tracer.cond(False, np.square, np.negative, np.array([3]))
+        array([-3])
+    """
     return true_fun(*operands) if pred else false_fun(*operands)
 
 
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: object) -> Any:
+    """Repeats a step, as JAX's `lax.while_loop` does. Python's own `while` compiles just the same.
+
+    Args:
+        cond_fun: A function from the value to whether to go on.
+        body_fun: A function from the value to the next one.
+        init_val: The first value.
+
+    Returns:
+        The last value.
+
+    Example:
+        >>> tracer.while_loop(lambda n: n < 100, lambda n: n * 2, 1)
+        128
+    """
     value = init_val
     while cond_fun(value):
         value = body_fun(value)
@@ -27,9 +56,24 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
 def scan(
     f: Callable[[Any, Any], Any], init: object, xs: object = None, length: Any = None, reverse: bool = False
 ) -> Any:
-    """Calls `carry, y = f(carry, x)` along the first axis of `xs`, and gives the last carry and the stacked `y`s.
+    """Carries a value along an array, as JAX's `lax.scan` does. Python's own `for` compiles just the same.
 
-    `xs` and `y` may be tuples, lists and dicts of arrays, or None.
+    Args:
+        f: The step, which is called as `carry, y = f(carry, x)`. `y` may be a container of arrays, or None.
+        init: The first carry.
+        xs: An array or a container of arrays, whose first axis gives each `x`. With None, `x` is None.
+        length: The number of steps, which is needed only without `xs`.
+        reverse: Whether to go from the last `x` to the first.
+
+    Returns:
+        The last carry, and the stacked `y`s.
+
+    Raises:
+        ValueError: The lengths differ, or there is no step.
+
+    Example:
+        >>> tracer.scan(lambda total, x: (total + x, total + x), 0, np.array([1, 2, 3]))
+        (np.int64(6), array([1, 3, 6]))
     """
     lengths = [len(leaf) for leaf in trees.leaves(xs)] + ([] if length is None else [length])
     if not lengths:

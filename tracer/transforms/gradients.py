@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.api.function import Function
 from tracer.transforms import backward, steps, trees
 from tracer.transforms.compiling import compiled, is_tracing
 
@@ -76,7 +77,7 @@ def _value_and_grad(
     return value, aux, gradients[0] if isinstance(argnums, int) else gradients
 
 
-def never_plain(function: _Function, fun: _Function, prefix: str) -> _Function:
+def never_plain(function: _Function, fun: _Function, prefix: str) -> Function:
     """`function`, decorated twice.
 
     It gives no gradient when it runs uncompiled. So the `python_function` of the result, which anyone may unwrap and
@@ -86,8 +87,46 @@ def never_plain(function: _Function, fun: _Function, prefix: str) -> _Function:
     return compiled(lambda *args, **kwargs: hidden(*args, **kwargs), fun, prefix)
 
 
-def grad(fun: _Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> _Function:
-    """The gradient of a function that returns a number. With `has_aux`, `fun` returns a pair, and so does this."""
+def grad(fun: _Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
+    """Makes the gradient of a function.
+
+    The argument may be nested in tuples, lists, dicts and dataclasses, and the gradient has its structure. A dataclass
+    is rebuilt without its constructor. Each field counts as an argument of its own, other attributes count as
+    constants, and an array or a float among those raises `TypeError`.
+
+    What `fun` writes to an array argument lands there, as in a plain call. It must not reach that memory by another
+    name too, nor change a container that holds differentiated arguments. A `while` loop is run twice, first to count
+    its steps, so it cannot hold a random draw or a hook.
+
+    Where the function has a corner, the gradient is as follows.
+
+    - At 0, that of `abs`, `hypot`, `np.linalg.norm`, `np.std`, `np.nanstd` and `cdist` is 0, as in PyTorch.
+    - A tie in `max`, `maximum` and their kin shares it equally, and a NaN that they pass on gets it.
+    - A NaN in the side that `np.where` did not pick does not touch it.
+    - A sigmoid or a softplus whose `exp` overflows has the finite slope of the exact function. Other infinities follow
+      the chain rule, so `np.sqrt((x * x).sum())` at 0 gives NaN.
+    - At repeated values of `eigh` or `svd`, it is right if the function is smooth there, as `(v * np.sqrt(w)) @ v.T`
+      is. Its second derivatives may be NaN. A single vector of a repeated value has no derivative, and gives NaN.
+    - For the further columns of a full `svd` or a complete `qr`, it is right for a function of the space they span.
+    - If only one triangle of a matrix is read, it lies all in that triangle. JAX and PyTorch share it between the two
+      for `eigh` and `cholesky`.
+
+    Args:
+        fun: A function that returns one real number.
+        argnums: The position of the argument to differentiate by, or several positions for a tuple of results.
+        has_aux: Whether `fun` returns a pair of its value and anything else, which is then returned after the gradient.
+
+    Returns:
+        A decorated function with the parameters of `fun`, which can itself be differentiated.
+
+    Raises:
+        TraceError: At a call, if `fun` cannot be compiled whole or a step of it has no gradient.
+        TypeError: At a call, if `fun` does not return one real number.
+
+    Example:
+        >>> tracer.grad(lambda x: (x**2).sum())(np.array([1.0, 2.0]))
+        array([2., 4.])
+    """
 
     def gradient(*args: object, **kwargs: object) -> Any:
         _, aux, found = _value_and_grad(fun, argnums, has_aux, args, kwargs)
@@ -96,8 +135,24 @@ def grad(fun: _Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
     return never_plain(gradient, fun, "grad")
 
 
-def value_and_grad(fun: _Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> _Function:
-    """As `grad`, but gives what `fun` returns and then the gradient."""
+def value_and_grad(fun: _Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
+    """Makes a function that gives both the value and the gradient, from one run.
+
+    Args:
+        fun: A function that returns one real number.
+        argnums: The position of the argument to differentiate by, or several positions for a tuple of results.
+        has_aux: Whether `fun` returns a pair of its value and anything else, which is then part of the value.
+
+    Returns:
+        A decorated function that returns what `fun` does, and then the gradient, as `grad` defines it.
+
+    Raises:
+        TraceError: At a call, if `fun` cannot be compiled whole or a step of it has no gradient.
+
+    Example:
+        >>> tracer.value_and_grad(lambda x: (x**2).sum())(np.array([1.0, 2.0]))
+        (np.float64(5.0), array([2., 4.]))
+    """
 
     def both(*args: object, **kwargs: object) -> Any:
         value, aux, found = _value_and_grad(fun, argnums, has_aux, args, kwargs)
@@ -147,7 +202,26 @@ _compiled_pushforward = compiled(lambda *args: _pushed_forward(*args), None, "jv
 
 
 def vjp(fun: _Function, *primals: object, has_aux: bool = False) -> tuple[Any, ...]:
-    """`fun(*primals)`, and a function from a cotangent of that to a tuple of cotangents of the primals."""
+    """Calls a function, and gives a way to multiply by its Jacobian from the left.
+
+    `fun` runs once, and the returned function keeps what it needs of that run.
+
+    Args:
+        fun: The function.
+        *primals: Its arguments.
+        has_aux: Whether `fun` returns a pair of its value and anything else, which is then a third result.
+
+    Returns:
+        The value, and a function from a cotangent of the value to a tuple with one for each primal.
+
+    Raises:
+        TraceError: `fun` cannot be compiled whole, or a step of it has no gradient.
+
+    Example:
+        >>> value, pullback = tracer.vjp(np.square, np.array([1.0, 2.0]))
+        >>> pullback(np.array([1.0, 10.0]))
+        (array([ 2., 40.]),)
+    """
     if is_tracing():
         value, pullback, aux = traced_vjp(fun, primals, has_aux)
     else:
@@ -161,21 +235,63 @@ def vjp(fun: _Function, *primals: object, has_aux: bool = False) -> tuple[Any, .
 
 
 def jvp(fun: _Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> Any:
-    """`fun(*primals)`, and its derivative along `tangents`."""
+    """Calls a function, and gives its derivative in one direction. That costs two reverse passes.
+
+    Args:
+        fun: The function.
+        primals: A tuple of its arguments.
+        tangents: A tuple with a direction for each argument.
+        has_aux: Whether `fun` returns a pair of its value and anything else, which is then a third result.
+
+    Returns:
+        The value, and its derivative along the tangents.
+
+    Raises:
+        TraceError: `fun` cannot be compiled whole, or a step of it has no gradient.
+
+    Example:
+        >>> tracer.jvp(np.square, (np.array([1.0, 2.0]),), (np.ones(2),))
+        (array([1., 4.]), array([2., 4.]))
+    """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("the primals and the tangents of jvp are tuples, with an item for each argument")
     return _compiled_pushforward(fun, primals, tangents, has_aux)
 
 
 def stop_gradient(x: object) -> Any:
-    """A copy of `x`, which gradients take to be constant."""
+    """Hides a value from gradients, which take it to be constant.
+
+    Args:
+        x: An array or a number, or a container of them.
+
+    Returns:
+        A copy of `x`.
+
+    Example:
+        >>> tracer.grad(lambda x: (x * tracer.stop_gradient(x)).sum())(np.array([3.0]))
+        array([3.])
+    """
     return trees.mapped(x, steps.without_gradient)
 
 
 def custom_gradient(fun: _Function) -> _Function:
-    """`fun` returns its value and a function from the cotangent of that to those of its positional arguments.
+    """Gives a function a gradient that you write yourself.
 
     Keyword arguments and captured values get the gradient of the code that computes the value.
+
+    Args:
+        fun: A function that returns its value and a rule. The rule takes the cotangent of the value, must be linear in
+            it, and returns a cotangent, or None, for each positional argument.
+
+    Returns:
+        A function that returns only the value.
+
+    Example:
+        >>> @tracer.custom_gradient
+        ... def rounded(x):
+        ...     return np.round(x), lambda cotangent: cotangent
+        >>> tracer.grad(lambda x: rounded(x).sum())(np.array([0.3]))
+        array([1.])
     """
 
     def with_own_gradient(*args: object, **kwargs: object) -> Any:

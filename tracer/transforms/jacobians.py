@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tracer.api.function import Function
 from tracer.transforms import gradients, trees
 from tracer.transforms.batching import vmap
 
@@ -66,11 +67,27 @@ def _jacobian(
     return trees.rebuilt(value, blocks), aux
 
 
-def jacobian(fun: _Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> _Function:
-    """The derivative of each element of `fun`'s result by each element of an argument.
+def jacobian(fun: _Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
+    """Makes the derivative of each element of a function's result by each element of an argument.
 
-    Its axes are those of the result, and then those of the argument. It takes as many passes as the smaller of the two
-    has elements. With `has_aux`, `fun` returns a pair, and so does this.
+    It chooses forward or reverse mode, and so takes as many passes as the smaller of the two has elements.
+
+    Args:
+        fun: A function of real arrays or numbers, which may be nested in containers.
+        argnums: The position of the argument to differentiate by, or several positions for a tuple of results.
+        has_aux: Whether `fun` returns a pair of its value and anything else, which is then returned after the matrix.
+
+    Returns:
+        A decorated function. Its result has the axes of `fun`'s result, and then those of the argument.
+
+    Raises:
+        TraceError: At a call, if `fun` cannot be compiled whole or a step of it has no gradient.
+
+    Example:
+        >>> tracer.jacobian(lambda p: p[0] * np.arange(3.0) + p[1])(np.ones(2))
+        array([[0., 1.],
+               [1., 1.],
+               [2., 1.]])
     """
 
     def matrix(*args: object, **kwargs: object) -> Any:
@@ -80,8 +97,25 @@ def jacobian(fun: _Function, argnums: int | Sequence[int] = 0, has_aux: bool = F
     return gradients.never_plain(matrix, fun, "jacobian")
 
 
-def hessian(fun: _Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> _Function:
-    """The second derivatives: the Jacobian of the Jacobian."""
+def hessian(fun: _Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
+    """Makes the second derivatives of a function, which are the Jacobian of its Jacobian.
+
+    Args:
+        fun: A function of real arrays or numbers, which may be nested in containers.
+        argnums: The position of the argument to differentiate by, or several positions for a tuple of results.
+        has_aux: Whether `fun` returns a pair of its value and anything else, which is then returned after the matrix.
+
+    Returns:
+        A decorated function. Its result has the axes of `fun`'s result, and then those of the argument twice.
+
+    Raises:
+        TraceError: At a call, if `fun` cannot be compiled whole or a step of it has no gradient.
+
+    Example:
+        >>> tracer.hessian(lambda p: p[0] ** 2 * p[1])(np.array([1.0, 3.0]))
+        array([[6., 2.],
+               [2., 0.]])
+    """
 
     def matrix(*args: object, **kwargs: object) -> Any:
         found, aux = _jacobian(lambda *a, **k: _jacobian(fun, argnums, has_aux, a, k), argnums, True, args, kwargs)

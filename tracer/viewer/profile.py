@@ -67,7 +67,26 @@ def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
 
 @dataclass(repr=False)
 class Profile:
-    """Print it, `save` it as a page, or `save_trace` it. All times are in seconds, for one call."""
+    """Where a call spends its time. Print it, or `save` it. All times are in seconds, for one call.
+
+    Nodes are timed by onnxruntime's profiler, and statements by sampling, so a short one may be missing. What is fused
+    has one time, under the line of its costliest operation. A function with breaks has a step for each compiled piece,
+    and the rest of its time under "Python". Compiling is left out.
+
+    Attributes:
+        name: The function's name.
+        numpy_seconds: The time of the undecorated function, or None if it was not timed.
+        calls: How many calls were timed.
+        phases: The parts of a call, as a dict whose keys are text to show.
+        steps: The nodes that onnxruntime ran. Each has a `name`, a `provider`, `seconds` and `lines`. A line has
+            `seconds`, `what` it computes, its `place` in a file, and its `code`.
+
+    Example:
+        >>> profile = tracer.function(lambda x: np.exp(x).sum()).profile(np.ones(100_000))
+        >>> profile.seconds > 0
+        True
+        >>> profile.save("heat.html")
+    """
 
     name: str
     steps: list[Step]
@@ -79,6 +98,7 @@ class Profile:
 
     @property
     def seconds(self) -> float:
+        """The time of the whole call."""
         return self._before + self._inside + self._after
 
     def _times(self, seconds: float) -> list[str]:
@@ -88,7 +108,14 @@ class Profile:
         raise NotImplementedError
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the page with heat on it, the Chrome trace or the table, as the name's ending says."""
+        """Writes the page with each line's time on it, the Chrome trace or the table, as the name's ending says.
+
+        Args:
+            path: A file whose name ends in `.html`, `.json` or `.txt`.
+
+        Raises:
+            ValueError: It ends otherwise.
+        """
         match Path(path).suffix.lower():
             case ".html" | ".htm":
                 self._comparison().save(path)
@@ -100,7 +127,11 @@ class Profile:
                 raise ValueError(f"a profile is saved as .html, .json or .txt, and {Path(path).name!r} is none of them")
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
-        """Writes a typical call in Chrome's trace format. A statement's steps in a loop are shown as one."""
+        """Writes a typical call for `chrome://tracing` or Perfetto. A statement's steps in a loop are shown as one.
+
+        Args:
+            path: The file.
+        """
         events: list[dict[str, Any]] = []
 
         def add(name: str, kind: str, start: float, seconds: float, **args: str) -> float:

@@ -90,7 +90,7 @@ def _merged(difference: Difference) -> Iterator[tuple[str, Item, Sketch]]:
     for key, item in before.items():
         if key not in after:
             removed.setdefault(anchor, []).append(item)
-        elif key not in changes or after[key].regions == item.regions:
+        elif not _is_literal(item) and (key not in changes or after[key].regions == item.regions):
             anchor = key
     yield from (("-", item, before) for item in removed.get(None, ()))
     for key, kept in after.items():

@@ -16,10 +16,12 @@ from tracer.backends.kernels.schedule.program import (
     flattened,
 )
 from tracer.backends.kernels.schedule.terms import Nest
+from tracer.ir.dims import Shape
 from tracer.ir.graph import Node, Source
-from tracer.ir.primitives import ROUTINES
+from tracer.ir.primitives import ROUTINES, family
 
 _LONGEST_LIST = 8
+_REDUCING = {*family("reduction"), *family("search")}
 
 
 def operations(nodes: Iterable[Node]) -> str:
@@ -46,11 +48,18 @@ def routines_in_python(program: Program) -> set[int]:
     return {action.node.id for action in actions if action.node.op in ROUTINES}
 
 
+def _reduced_shape(stage: object) -> Shape:
+    """The shape of the first array that the stage reduces, if there is one."""
+    nodes = stage.fused if isinstance(stage, Stage) else ()
+    return next((node.inputs[0].shape for node in nodes if node.op in _REDUCING), ())
+
+
 def describe(statement: Nest | Action | Product, program: Program) -> tuple[Source | None, str]:
     if isinstance(statement, Nest):
         if not isinstance(stage := statement.origin, Stage):
             return None, "a copy"
-        what = f"one pass over {list(stage.shape)}" if any(size != 1 for size in stage.shape) else "one element"
+        shape = stage.shape if any(size != 1 for size in stage.shape) else _reduced_shape(stage)
+        what = f"one pass over {list(shape)}" if shape else "one element"
         return source_of(statement), f"{what}: {operations(stage.fused)}"
     node = statement.node
     if node.op == "matmul":
@@ -83,7 +92,7 @@ def outline(program: Program) -> Iterator[tuple[int, Source | None, str]]:
             if isinstance(statement, Nest):
                 stage = statement.origin
                 # Scalars stay in registers, and a stage may have several nests.
-                if statement.variables and (stage is None or stage not in told):
+                if (statement.variables or _reduced_shape(stage)) and (stage is None or stage not in told):
                     source, text = describe(statement, program)
                     reason = stage.reason if isinstance(stage, Stage) else None
                     yield depth, source, text + f"; stored, since {reason}" * bool(reason)

@@ -19,7 +19,24 @@ from tracer.ir.graph import Array, DType
 
 @dataclass(frozen=True, init=False)
 class Spec:
-    """The shape and dtype of an array. A size is an int, a name, or None for one that is free and nameless."""
+    """The shape and dtype of an array, without its values.
+
+    It goes in `input_signature`, and stands for an array in `export`, `compare` and the like.
+
+    Args:
+        shape: The sizes. Each is an int, a name, or None for one that is free and nameless. Sizes with one name must
+            be equal.
+        dtype: The dtype.
+
+    Raises:
+        ValueError: A size is negative, or a name is empty.
+
+    Example:
+        >>> rows = tracer.Spec(("n", 2), np.float64)
+        >>> total = tracer.function(lambda x: x.sum(axis=0), input_signature=[rows])
+        >>> total(np.ones((3, 2))), total(np.ones((50, 2))), total.trace_count
+        (array([3., 3.]), array([50., 50.]), 1)
+    """
 
     shape: tuple[int | str | None, ...]
     dtype: DType
@@ -35,13 +52,10 @@ class Spec:
     def __repr__(self) -> str:
         return f"Spec({self.shape}, {self.dtype.name})"
 
+    # Returns `value` if it fits, and raises `TypeError` if not. Python's numbers and lists are converted first, and
+    # another library's CUDA array becomes a device array that shares its memory. `sizes` gathers the value of each
+    # named size, so that all the arguments of one call have to agree on it.
     def conformed(self, value: object, name: str, sizes: dict[str, int]) -> Any:
-        """Returns `value` if it fits, and raises `TypeError` if not. Python's numbers and lists are converted first.
-
-        Another library's CUDA array becomes a device array that shares its memory.
-
-        `sizes` gathers the value of each named size, so that all the arguments of one call have to agree on it.
-        """
         array: Any = (
             value if isinstance(value, np.ndarray | np.generic | DeviceArray) else _converted(value, self.dtype)
         )
@@ -71,7 +85,23 @@ _constants: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionar
 
 
 def constant(value: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Array:
-    """A read-only copy of `value`. Since it cannot change, traces hold it as a constant, which passes can fold."""
+    """Makes an array that can never change, so that the passes can compute with it ahead of time.
+
+    Any other array that a function captures is read anew in each call, since you may have written to it.
+
+    Args:
+        value: An array, or anything that `np.array` takes.
+        dtype: The dtype, if it is not to be that of `value`.
+
+    Returns:
+        A read-only copy.
+
+    Example:
+        >>> weights = tracer.constant([1.0, 4.0])
+        >>> scaled = tracer.function(lambda x: x * np.sqrt(weights))
+        >>> "sqrt" in scaled.get_concrete_function(np.ones(2)).optimized.op_counts()
+        False
+    """
     array = np.array(value, dtype)
     # Memory that is itself read-only keeps anyone from making the array writeable again.
     frozen = np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)

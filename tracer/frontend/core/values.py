@@ -225,6 +225,8 @@ class TracedArray(Tensor):
         trace, earlier, layers = current(), self.step_, self.view_of.layers
         view = TracedArray(getattr(self.view_of, method)(*arguments), strides, self.writeable and method != "spread")
         source, change = trace.line(), (method, arguments)
+        if not earlier and not source and view.view_of.layers == layers:
+            return view
         if earlier and earlier.moment >= trace.call_began and earlier.source == source and trace.calls:
             vars(view)["step_"] = dataclasses.replace(earlier, changes=(*earlier.changes, change))
         elif earlier and earlier.length < LONGEST_HISTORY:

@@ -160,7 +160,7 @@ class Membrane:
             guards.require(path, relation, same, f"{path.label} is the same {kind.__name__}")
             return self.admit_fixed(real, path.label)
         expected = weak(kind) if is_written_in_python(kind) or issubclass(kind, tuple) else kind
-        guards.require(Call(type, path), "is", expected, f"{path.label} is a {kind.__name__}")
+        guards.require(Call(type, path), "is", expected, f"{path.label} has the type {kind.__name__}")
         with contextlib.suppress(NoLowering):
             if kind is not np.ndarray and (make := _maker_for(kind)):
                 return self._once(real, path, make)
