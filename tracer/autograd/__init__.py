@@ -3,6 +3,8 @@
 Each NumPy call on a recording array, and each call of a decorated function, is one entry of a tape. The gradient of an
 entry comes from the IR's rules, the same ones that `tracer.grad` uses.
 
+The names in `__all__` are public. The modules here are internal, as is the constructor of `RecordingArray`.
+
 It may import `transforms`, `api` and the layers below them, but not `nn`.
 """
 

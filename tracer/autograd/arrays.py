@@ -78,7 +78,39 @@ class _State(NamedTuple):
 
 
 class RecordingArray(Recorded):
-    """What blocks return under `autograd.record()`. NumPy's functions and methods take it as they take an array."""
+    """An array that remembers how it was computed, as blocks give it under `autograd.record()`.
+
+    It takes NumPy's functions and methods, indexing, writes in place and `if`. Its views are views, outside `record()`
+    too. What is computed or written outside `record()` counts as a constant, and the elements that such a write leaves
+    keep their gradient. `asnumpy()`, `asscalar()`, `item()` and `float(x)` give plain values, which are constants too.
+
+    Each NumPy call becomes one entry in a list called the tape, which `backward()` walks in reverse. A call of a
+    decorated function, a transform or a hybridized block is one entry too, and has a compiled backward pass.
+
+    A gradient cannot pass through a plain array or a Python number, which sets these limits under `record()`:
+
+    - `np.asarray(x)` and `np.array([x, y])` keep the gradient only in a hybridized block and in the body of any block's
+      `forward`. So does `plain[i] = x`, in such a body only if the array is from `np.zeros`, `ones`, `empty` or `full`
+      and the body sets no attribute. Elsewhere they raise or warn, so use `np.stack`, or write into `np.zeros_like(x)`.
+    - `math.exp(x)`, and other code that takes `x` for a Python number, warns. So does `float(x)` in a block.
+    - Compiled code runs uncompiled with a `FallbackWarning`, or with `strict=True` raises `TraceError`, if it stores an
+      array with a gradient outside itself, returns one in an object, writes to a recording array that it is given, or
+      computes its result from `float(x)`, `item()` or `tolist()`.
+    - Unless it is compiled, a function with a `custom_gradient` gets its arguments as constants, and raises
+      `ValueError` if it writes to them.
+
+    Uncompiled code is differentiated one call at a time. There, an `exp` that overflows in a sigmoid gives NaN, and so
+    do repeated values of `eigh` or `svd` if both the values and their vectors are used.
+
+    Example:
+        >>> x = autograd.variable([1.0, 2.0])
+        >>> with autograd.record():
+        ...     y = np.square(x)[::-1]
+        >>> y
+        RecordingArray([4., 1.], dtype=float64)
+        >>> y.asnumpy()
+        array([4., 1.])
+    """
 
     def __init__(self, data: Any, source: tape.Source | None = None) -> None:
         self._state = _State(_read_only(data), source)
@@ -143,22 +175,47 @@ class RecordingArray(Recorded):
             )
 
     def asnumpy(self) -> Any:
-        """A plain copy, which gradients take to be constant."""
+        """Copies the values into a plain array. `asnumpy` and `detach` are two names for this.
+
+        Returns:
+            A NumPy array, which gradients take to be constant.
+        """
         return self._current.data.copy(order="K")
 
     detach = asnumpy
 
     def asscalar(self) -> Any:
+        """Gives the only element.
+
+        Returns:
+            A NumPy scalar, which gradients take to be constant.
+
+        Raises:
+            ValueError: The array does not have exactly one element.
+        """
         if self.size != 1:
             raise ValueError(f"asscalar takes an array of one element, not one of shape {self.shape}")
         return self._current.data.reshape(())[()]
 
     def backward(self, out_grad: ArrayLike | None = None, retain_graph: bool = False) -> None:
-        """Overwrites the gradients of the parameters that this depends on with those of its sum."""
+        """Gives the parameters and variables that this array depends on the gradients of its sum.
+
+        It overwrites their old gradients, except where `grad_req` is "add". It records nothing, so for second
+        derivatives call `tracer.grad` under `record()`, or nest that.
+
+        Args:
+            out_grad: A weight for each element in that sum. By default all are 1.
+            retain_graph: Whether to keep the recording for another `backward()`.
+
+        Raises:
+            ValueError: The array was not computed from a parameter or a variable under `record()`.
+            RuntimeError: An earlier `backward()` has used up the recording.
+        """
         backward([self], [out_grad], retain_graph)
 
     @property
     def grad(self) -> Any:
+        """The gradient from the last `backward()` that reached it. Only an array from `autograd.variable` has one."""
         if not isinstance(leaf := self._state.source, _Gradient):
             raise ValueError("only an array from autograd.variable keeps its gradient")
         return leaf.array
@@ -459,7 +516,25 @@ class _Gradient:
 
 
 def variable(value: ArrayLike) -> RecordingArray:
-    """A recording copy of an array, whose `.grad` is set by `backward()`. Gluon has `attach_grad()` for this."""
+    """Makes an array that keeps its gradient, as Gluon's `attach_grad()` does.
+
+    Args:
+        value: The floats to copy.
+
+    Returns:
+        A `RecordingArray`, whose `grad` is set by `backward()`.
+
+    Raises:
+        TypeError: The values are not floats.
+
+    Example:
+        >>> x = autograd.variable(3.0)
+        >>> with autograd.record():
+        ...     y = x * x
+        >>> y.backward()
+        >>> print(x.grad)
+        6.0
+    """
     data = np.array(plain(value))
     if not is_inexact(data):
         raise TypeError(f"a gradient is taken with respect to floats, not {data.dtype}")
@@ -479,7 +554,21 @@ def seeded(head: RecordingArray, seed: ArrayLike | None = None) -> tuple[tape.So
 
 
 def backward(heads: Any, head_grads: Any = None, retain_graph: bool = False) -> None:
-    """As `backward()` of an array, for the sum of several."""
+    """Does what `RecordingArray.backward` does, for the sum of several arrays.
+
+    Args:
+        heads: A recording array, or a list of them.
+        head_grads: For each of them, the weights of its elements in the sum, or None for ones.
+        retain_graph: Whether to keep the recording for another `backward()`.
+
+    Example:
+        >>> x = autograd.variable([1.0, 2.0])
+        >>> with autograd.record():
+        ...     heads = [x * x, 10 * x]
+        >>> autograd.backward(heads)
+        >>> x.grad
+        array([12., 14.])
+    """
     if not isinstance(heads, list | tuple):
         heads, head_grads = [heads], [head_grads]
     pairs = zip(heads, [None] * len(heads) if head_grads is None else head_grads, strict=True)

@@ -90,28 +90,102 @@ def asked(question: Callable[[], bool], label: str) -> bool:
 
 
 def record(train_mode: bool = True) -> AbstractContextManager[None]:
-    """Inside, blocks are training and return recording arrays, whose `backward()` gives parameters their gradients."""
+    """Records what is computed inside a `with`, so that `backward()` can find its gradients.
+
+    Inside, blocks and `Parameter.data()` give arrays of the class `RecordingArray`. Every step towards the loss, a last
+    `sum()` or `mean()` too, has to be inside. This cannot itself be compiled, so in a decorated function use
+    `tracer.grad`, or use `Trainer.compile`.
+
+    Args:
+        train_mode: Whether blocks are in training mode inside.
+
+    Returns:
+        A context manager.
+
+    Example:
+        >>> x = autograd.variable([1.0, 2.0])
+        >>> with autograd.record():
+        ...     y = np.sum(x * x)
+        >>> y.backward()
+        >>> x.grad
+        array([2., 4.])
+    """
     return changed(recording=True, training=bool(train_mode))
 
 
 def pause(train_mode: bool = False) -> AbstractContextManager[None]:
-    """Stops recording for a while."""
+    """Stops recording inside a `with`, so that what is computed there counts as a constant.
+
+    This cannot be compiled, but `tracer.stop_gradient` can.
+
+    Args:
+        train_mode: Whether blocks are in training mode inside.
+
+    Returns:
+        A context manager.
+
+    Example:
+        >>> with autograd.record(), autograd.pause():
+        ...     autograd.is_recording()
+        False
+    """
     return changed(recording=False, training=bool(train_mode))
 
 
 def train_mode() -> AbstractContextManager[None]:
+    """Puts blocks in training mode inside a `with`, without starting to record.
+
+    In that mode `Dropout` drops, and `BatchNorm` uses the statistics of the batch.
+
+    Returns:
+        A context manager.
+
+    Example:
+        >>> with autograd.train_mode():
+        ...     autograd.is_training(), autograd.is_recording()
+        (True, False)
+    """
     return changed(training=True)
 
 
 def predict_mode() -> AbstractContextManager[None]:
+    """Takes blocks out of training mode inside a `with`, without stopping a recording.
+
+    Returns:
+        A context manager.
+
+    Example:
+        >>> with autograd.record(), autograd.predict_mode():
+        ...     autograd.is_training(), autograd.is_recording()
+        (False, True)
+    """
     return changed(training=False)
 
 
 def is_recording() -> bool:
+    """Says whether operations are being recorded for a gradient.
+
+    Returns:
+        True inside `record()` and a compiled training step, unless `pause()` is in force.
+
+    Example:
+        >>> with autograd.record():
+        ...     autograd.is_recording()
+        True
+    """
     return MODE.get().recording
 
 
 def is_training() -> bool:
+    """Says whether blocks are in training mode.
+
+    Returns:
+        True inside `record()`, `train_mode()` and a compiled training step, unless that mode was turned off.
+
+    Example:
+        >>> autograd.is_training()
+        False
+    """
     return MODE.get().training
 
 

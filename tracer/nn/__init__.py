@@ -3,6 +3,9 @@
 Layers, losses and optimizers are plain NumPy code, which is traced like the user's. So one definition serves a block
 when it runs plainly, on the tape and compiled. Parameters are NumPy arrays on every device.
 
+The public names are those that `dir()` lists for `nn`, `nn.init`, `nn.loss`, `nn.lr_scheduler`, `nn.nd` and `nn.rnn`,
+and the members of their objects that have no leading underscore. The other modules here are internal.
+
 It may import every layer but `cli`.
 """
 

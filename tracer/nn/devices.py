@@ -26,11 +26,38 @@ DeviceLike: TypeAlias = Device | str | Sequence[Device | str] | None
 
 
 def cpu(device_id: int = 0) -> Device:
+    """Names the CPU as the place where a network's compiled code runs, which is the default.
+
+    Args:
+        device_id: Ignored. It is accepted for the sake of code written for Gluon.
+
+    Returns:
+        A device, to pass as `ctx`.
+
+    Example:
+        >>> nn.Dense(2).initialize(ctx=tracer.cpu())
+    """
     return Device("cpu")
 
 
 def gpu(device_id: int = 0) -> Device:
-    """The first GPU provider that onnxruntime has here."""
+    """Names the first GPU provider that is available as the place where a network's compiled code runs.
+
+    Parameters stay NumPy arrays. Whether there is a GPU is checked when the device is passed as `ctx`.
+
+    Args:
+        device_id: It must be 0. `CUDA_VISIBLE_DEVICES` says which GPU that is.
+
+    Returns:
+        A device, to pass as `ctx`.
+
+    Raises:
+        ProviderError: `device_id` is not 0.
+
+    Example:
+        >>> tracer.gpu()
+        gpu(0)
+    """
     if device_id != 0:
         raise ProviderError(f"only GPU 0 can be named, not {device_id!r}; CUDA_VISIBLE_DEVICES says which that is")
     return Device("gpu")

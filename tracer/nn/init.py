@@ -18,9 +18,32 @@ def __dir__() -> list[str]:
 
 
 class Initializer:
-    """A subclass defines `draw`, or as in Gluon `_init_weight(name, data)`, which fills `data` in place."""
+    """The base of the rules that give parameters their first values.
+
+    A subclass defines `draw`, or as in Gluon `_init_weight(name, data)`, which fills `data` in place. Wherever an
+    initializer is taken, so are the names "zeros", "ones", "uniform", "normal", "xavier" and "msraprelu".
+
+    Example:
+        >>> class Identity(nn.init.Initializer):
+        ...     def draw(self, name, shape, random):
+        ...         return np.eye(*shape)
+        >>> net = nn.Dense(2)
+        >>> net.initialize(Identity())
+        >>> net(np.array([[3, 4]]))
+        array([[3., 4.]], dtype=float32)
+    """
 
     def draw(self, name: str, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+        """Makes the values of one parameter.
+
+        Args:
+            name: The parameter's name.
+            shape: Its shape.
+            random: The generator to draw from, which is seeded from `np.random`.
+
+        Returns:
+            An array of that shape.
+        """
         self._init_weight(name, data := np.zeros(shape))
         return data
 
@@ -32,7 +55,17 @@ class Initializer:
 
 
 class Constant(Initializer):
-    """A number, or an array that broadcasts to the parameter's shape."""
+    """Fills a parameter with given values.
+
+    Args:
+        value: A number, or an array that broadcasts to the parameter's shape.
+
+    Example:
+        >>> weight = nn.Parameter(shape=3, init=nn.init.Constant(0.5))
+        >>> weight.initialize()
+        >>> weight.data()
+        array([0.5, 0.5, 0.5], dtype=float32)
+    """
 
     def __init__(self, value: ArrayLike) -> None:
         self.value = np.array(value)
@@ -45,16 +78,46 @@ class Constant(Initializer):
 
 
 class Zero(Constant):
+    """Fills a parameter with zeros.
+
+    Example:
+        >>> weight = nn.Parameter(shape=3, init=nn.init.Zero())
+        >>> weight.initialize()
+        >>> weight.data()
+        array([0., 0., 0.], dtype=float32)
+    """
+
     def __init__(self) -> None:
         super().__init__(0)
 
 
 class One(Constant):
+    """Fills a parameter with ones.
+
+    Example:
+        >>> weight = nn.Parameter(shape=3, init=nn.init.One())
+        >>> weight.initialize()
+        >>> weight.data()
+        array([1., 1., 1.], dtype=float32)
+    """
+
     def __init__(self) -> None:
         super().__init__(1)
 
 
 class Uniform(Initializer):
+    """Draws evenly between `-scale` and `scale`. This is the default initializer.
+
+    Args:
+        scale: The largest magnitude.
+
+    Example:
+        >>> net = nn.Dense(100, in_units=100)
+        >>> net.initialize(nn.init.Uniform(0.5))
+        >>> print(f"{net.weight.data().max():.1f}")
+        0.5
+    """
+
     def __init__(self, scale: float = 0.07) -> None:
         self.scale = scale
 
@@ -63,6 +126,18 @@ class Uniform(Initializer):
 
 
 class Normal(Initializer):
+    """Draws from a normal distribution around zero.
+
+    Args:
+        sigma: The standard deviation.
+
+    Example:
+        >>> net = nn.Dense(100, in_units=100)
+        >>> net.initialize(nn.init.Normal(0.5))
+        >>> print(f"{net.weight.data().std():.1f}")
+        0.5
+    """
+
     def __init__(self, sigma: float = 0.01) -> None:
         self.sigma = sigma
 
@@ -71,7 +146,23 @@ class Normal(Initializer):
 
 
 class Xavier(Initializer):
-    """The limit of a uniform draw, or the deviation of a gaussian one, is `sqrt(magnitude / fan)`."""
+    """Draws smaller weights for wider layers, so that values keep their size from layer to layer.
+
+    The limit of a uniform draw, or the deviation of a gaussian one, is `sqrt(magnitude / fan)`. A parameter with fewer
+    than two axes has no fan, and raises `ValueError` unless it has an initializer of its own or is a bias.
+
+    Args:
+        rnd_type: "uniform" or "gaussian".
+        factor_type: Whether the fan is the number of a unit's inputs ("in"), of its outputs ("out"), or their mean
+            ("avg").
+        magnitude: The numerator under the root.
+
+    Example:
+        >>> net = nn.Dense(300, in_units=300)
+        >>> net.initialize(nn.init.Xavier())
+        >>> print(f"{net.weight.data().max():.2f}")
+        0.10
+    """
 
     def __init__(self, rnd_type: str = "uniform", factor_type: str = "avg", magnitude: float = 3) -> None:
         if rnd_type not in ("uniform", "gaussian"):
@@ -90,7 +181,18 @@ class Xavier(Initializer):
 
 
 class MSRAPrelu(Xavier):
-    """He's initialization, for rectifiers with this slope below zero."""
+    """He's initialization for rectifiers, which is a gaussian `Xavier` of magnitude `2 / (1 + slope**2)`.
+
+    Args:
+        factor_type: "in", "out" or "avg", as for `Xavier`.
+        slope: The rectifier's slope below zero, which is 0 for a plain ReLU.
+
+    Example:
+        >>> net = nn.Dense(200, activation="relu", in_units=200)
+        >>> net.initialize(nn.init.MSRAPrelu(slope=0))
+        >>> print(f"{net.weight.data().std():.2f}")
+        0.10
+    """
 
     def __init__(self, factor_type: str = "avg", slope: float = 0.25) -> None:
         super().__init__("gaussian", factor_type, 2 / (1 + slope**2))

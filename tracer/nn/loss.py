@@ -58,7 +58,26 @@ def _shaped_like(label: ArrayLike, pred: F.AnyArray, what: str = "labels") -> An
 
 
 class Loss(HybridBlock):
-    """The mean over all axes but the batch's, times `weight`."""
+    """The base of the losses, which are blocks that give one value for each sample.
+
+    A loss is called as `loss(pred, label, sample_weight=None)`, and takes the mean over all axes but the batch's.
+    `sample_weight` is a vector with a weight for each sample, or an array that broadcasts to weight each element.
+
+    Labels are never broadcast, since that would pair each prediction with each label. If their shape differs from the
+    right one by more than axes of size 1, the call raises `ValueError`.
+
+    Args:
+        weight: A factor on the loss.
+        batch_axis: The axis of the samples.
+        **naming: `prefix` and `params`, as for `Block`.
+
+    Example:
+        >>> loss = nn.L1Loss()
+        >>> isinstance(loss, nn.loss.Loss)
+        True
+        >>> loss(np.ones((2, 3)), np.zeros((2, 3)), np.array([1, 10]))
+        array([ 1., 10.])
+    """
 
     def __init__(self, weight: float | None = None, batch_axis: int = 0, **naming: Unpack[Naming]) -> None:
         super().__init__(**naming)
@@ -83,7 +102,17 @@ class Loss(HybridBlock):
 
 
 class L2Loss(Loss):
-    """Half the squared error."""
+    """Half the squared error. `nn.loss.Loss` says how to call it.
+
+    Args:
+        weight: A factor on the loss.
+        batch_axis: The axis of the samples.
+        **naming: `prefix` and `params`, as for `Block`.
+
+    Example:
+        >>> nn.L2Loss()(np.array([1.0, 4.0]), np.array([1.0, 1.0]))
+        array([0. , 4.5])
+    """
 
     def forward(self, pred: ArrayLike, label: ArrayLike, sample_weight: ArrayLike | None = None) -> Any:
         pred = F.as_floats(pred)
@@ -91,13 +120,39 @@ class L2Loss(Loss):
 
 
 class L1Loss(Loss):
+    """The absolute error. `nn.loss.Loss` says how to call it.
+
+    Args:
+        weight: A factor on the loss.
+        batch_axis: The axis of the samples.
+        **naming: `prefix` and `params`, as for `Block`.
+
+    Example:
+        >>> nn.L1Loss()(np.array([1.0, 4.0]), np.array([1.0, 1.0]))
+        array([0., 3.])
+    """
+
     def forward(self, pred: ArrayLike, label: ArrayLike, sample_weight: ArrayLike | None = None) -> Any:
         pred = F.as_floats(pred)
         return self._per_sample(np.abs(pred - _shaped_like(label, pred)), sample_weight)
 
 
 class HuberLoss(Loss):
-    """The squared error over `2 * rho` up to an error of `rho`, and from there the absolute error less `rho / 2`."""
+    """A loss that is quadratic for small errors and linear for large ones, so that outliers count for less.
+
+    It is `error**2 / (2 * rho)` up to an error of `rho`, and `abs(error) - rho / 2` from there. `nn.loss.Loss` says how
+    to call it.
+
+    Args:
+        rho: The positive error at which it turns linear.
+        weight: A factor on the loss.
+        batch_axis: The axis of the samples.
+        **naming: `prefix` and `params`, as for `Block`.
+
+    Example:
+        >>> nn.HuberLoss()(np.array([0.5, 10.0]), np.zeros(2))
+        array([0.125, 9.5  ])
+    """
 
     def __init__(
         self, rho: float = 1, weight: float | None = None, batch_axis: int = 0, **naming: Unpack[Naming]
@@ -115,9 +170,21 @@ class HuberLoss(Loss):
 
 
 class SigmoidBinaryCrossEntropyLoss(Loss):
-    """Labels lie between 0 and 1. The predictions are logits, or with `from_sigmoid`, probabilities.
+    """The loss for answers of yes or no, whose labels lie between 0 and 1.
 
-    `pos_weight` multiplies the loss of the positive side. It broadcasts along the last axis, that of the classes.
+    It is called as `loss(pred, label, sample_weight=None, pos_weight=None)`. `pos_weight` multiplies the loss of the
+    positive side, and broadcasts along the last axis, that of the classes. `nn.loss.Loss` explains the rest.
+    `nn.loss.SigmoidBCELoss` is another name for it.
+
+    Args:
+        from_sigmoid: Whether the predictions are probabilities. By default they are scores before a sigmoid.
+        weight: A factor on the loss.
+        batch_axis: The axis of the samples.
+        **naming: `prefix` and `params`, as for `Block`.
+
+    Example:
+        >>> nn.SigmoidBinaryCrossEntropyLoss()(np.array([0.0, 3.0]), np.array([1, 1])).round(3)
+        array([0.693, 0.049])
     """
 
     def __init__(
@@ -147,9 +214,24 @@ class SigmoidBinaryCrossEntropyLoss(Loss):
 
 
 class SoftmaxCrossEntropyLoss(Loss):
-    """Labels are class numbers, or without `sparse_label`, distributions.
+    """The loss for choosing one of several classes, from a score for each.
 
-    As in Gluon, `from_logits` says that the predictions are log-probabilities already.
+    `nn.loss.Loss` says how to call it. Class numbers may be floats, but one that is not whole raises `ValueError`.
+    `nn.loss.SoftmaxCELoss` is another name for it.
+
+    Args:
+        axis: The axis of the classes.
+        sparse_label: Whether the labels are class numbers. Otherwise they are distributions over the classes.
+        from_logits: Whether the predictions are log-probabilities already, as this name means in Gluon. Leave it False
+            for the raw output of a layer.
+        weight: A factor on the loss.
+        batch_axis: The axis of the samples.
+        **naming: `prefix` and `params`, as for `Block`.
+
+    Example:
+        >>> scores = np.array([[3.0, 0.0], [3.0, 0.0]])
+        >>> nn.SoftmaxCrossEntropyLoss()(scores, np.array([0, 1])).round(3)
+        array([0.049, 3.049])
     """
 
     def __init__(

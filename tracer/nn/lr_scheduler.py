@@ -20,9 +20,25 @@ def __dir__() -> list[str]:
 
 
 class LRScheduler:
-    """Before update `warmup_steps`, the rate rises from `warmup_begin_lr` to `base_lr`, or if "constant" stays there.
+    """The base of the schedules, which keeps the learning rate constant after an optional warm-up.
 
-    A subclass defines `__call__(num_update)`.
+    A schedule is called with the number of an update, counted from 1, and returns its rate. A subclass defines
+    `__call__(num_update)`. Give it to a `Trainer` as the setting "lr_scheduler".
+
+    Args:
+        base_lr: The rate at the start, after any warm-up.
+        warmup_steps: The update at which the warm-up is over.
+        warmup_begin_lr: The rate from which the warm-up starts.
+        warmup_mode: With "linear" the rate rises evenly to `base_lr`, and with "constant" it stays at
+            `warmup_begin_lr`.
+
+    Attributes:
+        base_lr: The rate after the warm-up, which may be set.
+
+    Example:
+        >>> schedule = nn.lr_scheduler.LRScheduler(base_lr=1.0, warmup_steps=4)
+        >>> [schedule(n) for n in range(1, 6)]
+        [0.25, 0.5, 0.75, 1.0, 1.0]
     """
 
     def __init__(
@@ -36,6 +52,14 @@ class LRScheduler:
         self.warmup_begin_lr, self.warmup_mode = float(warmup_begin_lr), warmup_mode
 
     def get_warmup_lr(self, num_update: int) -> float:
+        """Computes a rate of the warm-up, for a subclass to use.
+
+        Args:
+            num_update: The number of an update before `warmup_steps`.
+
+        Returns:
+            The rate.
+        """
         share = num_update / max(self.warmup_steps, 1) if self.warmup_mode == "linear" else 0.0
         return self.warmup_begin_lr + (self.base_lr - self.warmup_begin_lr) * share
 
@@ -53,7 +77,20 @@ def _require_factor(factor: float) -> float:
 
 
 class FactorScheduler(LRScheduler):
-    """Multiplies the rate by `factor` after every `step` updates, down to `stop_factor_lr`."""
+    """Multiplies the rate by a factor at regular intervals.
+
+    Args:
+        step: The number of updates in an interval.
+        factor: A number between 0 and 1.
+        stop_factor_lr: The rate below which it does not fall.
+        base_lr: The rate at the start, after any warm-up.
+        **warmup: `warmup_steps`, `warmup_begin_lr` and `warmup_mode`, as for `LRScheduler`.
+
+    Example:
+        >>> schedule = nn.lr_scheduler.FactorScheduler(step=2, factor=0.5, base_lr=1.0)
+        >>> [schedule(n) for n in range(1, 6)]
+        [1.0, 1.0, 0.5, 0.5, 0.25]
+    """
 
     def __init__(
         self, step: int, factor: float = 1.0, stop_factor_lr: float = 1e-8, base_lr: float = 0.01, **warmup: Any
@@ -68,7 +105,19 @@ class FactorScheduler(LRScheduler):
 
 
 class MultiFactorScheduler(LRScheduler):
-    """Multiplies the rate by `factor` after each of the updates that `step` lists."""
+    """Multiplies the rate by a factor after each of the listed updates.
+
+    Args:
+        step: The numbers of those updates, in rising order.
+        factor: A number between 0 and 1.
+        base_lr: The rate at the start, after any warm-up.
+        **warmup: `warmup_steps`, `warmup_begin_lr` and `warmup_mode`, as for `LRScheduler`.
+
+    Example:
+        >>> schedule = nn.lr_scheduler.MultiFactorScheduler(step=[1, 4], factor=0.5, base_lr=1.0)
+        >>> [schedule(n) for n in range(1, 6)]
+        [1.0, 0.5, 0.5, 0.5, 0.25]
+    """
 
     def __init__(self, step: Sequence[int], factor: float = 1.0, base_lr: float = 0.01, **warmup: Any) -> None:
         super().__init__(base_lr, **warmup)
@@ -96,7 +145,20 @@ class _Falling(LRScheduler):
 
 
 class PolyScheduler(_Falling):
-    """Falls to `final_lr` at `max_update`, as the power `pwr` of the share of the updates that is left."""
+    """Lowers the rate as a power of the share of the updates that is left.
+
+    Args:
+        max_update: The update at which the fall ends. It must come after the warm-up.
+        base_lr: The rate at the start, after any warm-up.
+        pwr: The power. With 1, the rate falls in a straight line.
+        final_lr: The rate from then on.
+        **warmup: `warmup_steps`, `warmup_begin_lr` and `warmup_mode`, as for `LRScheduler`.
+
+    Example:
+        >>> schedule = nn.lr_scheduler.PolyScheduler(max_update=4, base_lr=1.0, pwr=1)
+        >>> [schedule(n) for n in range(1, 6)]
+        [0.75, 0.5, 0.25, 0.0, 0.0]
+    """
 
     def __init__(
         self, max_update: int, base_lr: float = 0.01, pwr: float = 2, final_lr: float = 0.0, **warmup: Any
@@ -109,7 +171,19 @@ class PolyScheduler(_Falling):
 
 
 class CosineScheduler(_Falling):
-    """Falls to `final_lr` at `max_update`, along half a period of a cosine."""
+    """Lowers the rate along half a period of a cosine.
+
+    Args:
+        max_update: The update at which the fall ends. It must come after the warm-up.
+        base_lr: The rate at the start, after any warm-up.
+        final_lr: The rate from then on.
+        **warmup: `warmup_steps`, `warmup_begin_lr` and `warmup_mode`, as for `LRScheduler`.
+
+    Example:
+        >>> schedule = nn.lr_scheduler.CosineScheduler(max_update=4, base_lr=1.0)
+        >>> [round(schedule(n), 2) for n in range(1, 6)]
+        [0.85, 0.5, 0.15, 0.0, 0.0]
+    """
 
     def _share_left(self, progress: float) -> float:
         return (1 + math.cos(math.pi * progress)) / 2

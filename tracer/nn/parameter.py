@@ -34,9 +34,39 @@ def _as_shape(shape: Any) -> tuple[int, ...] | None:
 
 
 class Parameter:
-    """An array and its gradient. A size of 0 is inferred at the first call.
+    """An array that a network learns, and its gradient.
 
-    `grad_req` says what `backward()` does to the gradient: "write", "add", or "null" for a parameter that is frozen.
+    A block usually makes one with `self.params.get`. To keep state that is not learned, such as a running mean, pass
+    `differentiable=False` and update it with `set_data`.
+
+    Args:
+        name: Its name.
+        grad_req: What `backward()` does to the gradient. "write" overwrites it, "add" adds to it, and "null" freezes
+            the parameter.
+        shape: Its shape. A size of 0 is inferred at the first call, by a layer, by an operator such as
+            `F.FullyConnected`, `F.Convolution` or `F.dot`, or in the block's `infer_shape`.
+        dtype: Its dtype.
+        lr_mult: A factor on the trainer's learning rate.
+        wd_mult: A factor on the trainer's weight decay.
+        init: Its own initializer, which wins over the one that is given for the whole network.
+        allow_deferred_init: Whether it may be initialized before its shape is known.
+        differentiable: Whether it can have a gradient. One that holds integers never has.
+
+    Attributes:
+        name: Its name.
+        dtype: Its dtype, which `cast` changes.
+        lr_mult: The factor on the learning rate, which may be set.
+        wd_mult: The factor on the weight decay, which may be set.
+        init: Its own initializer, or None.
+
+    Example:
+        >>> weight = nn.Parameter("weight", shape=2, init=nn.init.Constant(3))
+        >>> weight.initialize()
+        >>> with autograd.record():
+        ...     loss = (weight.data() ** 2).sum()
+        >>> loss.backward()
+        >>> weight.grad()
+        array([6., 6.], dtype=float32)
     """
 
     def __init__(
@@ -71,6 +101,7 @@ class Parameter:
 
     @property
     def grad_req(self) -> str:
+        """What `backward()` does to the gradient, which is "write", "add" or "null". Set it to "null" to freeze."""
         return self._grad_req
 
     @grad_req.setter
@@ -81,6 +112,7 @@ class Parameter:
 
     @property
     def shape(self) -> Any:
+        """Its shape, with 0 for a size that is still open. Setting it fills those in."""
         return self._data.shape if self._is_ready else on_real(self, "_declared_shape")
 
     @shape.setter
@@ -124,7 +156,20 @@ class Parameter:
         default_init: InitializerLike = None,
         force_reinit: bool = False,
     ) -> None:
-        """Takes one number from `np.random` now, so the values do not depend on when the shape becomes known."""
+        """Gives the parameter its first values, now or as soon as its shape is known.
+
+        It takes one number from `np.random` now, so the values do not depend on when the shape becomes known.
+
+        Args:
+            init: An initializer, which wins over the parameter's own.
+            ctx: Where compiled code runs, as for `Block.initialize`.
+            default_init: The initializer to use if there is no other.
+            force_reinit: Whether to draw new values for parameters that have some. Otherwise those stay, with a
+                warning.
+
+        Raises:
+            ValueError: The shape is open, and `allow_deferred_init` is False.
+        """
         device = self._ctx if ctx is None else devices.checked(ctx)
         if self._data is not None and not force_reinit:
             warnings.warn(f"{self.name} already has its values; force_reinit=True would draw new ones", stacklevel=2)
@@ -148,7 +193,17 @@ class Parameter:
         raise RuntimeError(f"{self.name} has no values yet; call initialize() or load_parameters() on its network")
 
     def data(self, ctx: DeviceLike = None) -> Any:
-        """The array itself, which may be written to. Under `autograd.record()`, a recording copy of it."""
+        """Gives its values.
+
+        Args:
+            ctx: Ignored. It is accepted for the sake of code written for Gluon.
+
+        Returns:
+            The array itself, which may be written to. Under `autograd.record()` it is a recording copy.
+
+        Raises:
+            RuntimeError: It has not been initialized, or its shape is still open.
+        """
         if not self._is_ready:
             on_real(self, "_raise_unready")
         return data_of(self, self._data, self._grad_req != "null")
@@ -165,6 +220,17 @@ class Parameter:
         self._settle(shape)
 
     def set_data(self, data: ArrayLike) -> None:
+        """Overwrites its values. No gradient passes through this.
+
+        In `forward`, this compiles for a parameter that is not trained. Setting a trained one there makes the call run
+        uncompiled, with a `FallbackWarning`.
+
+        Args:
+            data: The new values, which are cast to its dtype.
+
+        Raises:
+            ValueError: They have another shape.
+        """
         array = new_data(self, data, self._grad_req != "null")
         if not self._is_ready:
             on_real(self, "_take_first", array)
@@ -181,6 +247,19 @@ class Parameter:
         self._data, self._shape, self._waiting = np.array(array, self.dtype, order="C"), array.shape, None
 
     def grad(self, ctx: DeviceLike = None) -> Any:
+        """Gives its gradient.
+
+        If the last `backward()` did not reach it, this shows zeros, and not the gradient that the step before used.
+
+        Args:
+            ctx: Ignored. It is accepted for the sake of code written for Gluon.
+
+        Returns:
+            The array itself. `Trainer.step` uses what you write to it.
+
+        Raises:
+            RuntimeError: It has no values yet, or its `grad_req` is "null".
+        """
         if self._data is None:
             self._raise_unready()
         if self._grad_req == "null":
@@ -217,6 +296,7 @@ class Parameter:
         return None
 
     def zero_grad(self) -> None:
+        """Sets the gradient to zero, which is needed between steps if `grad_req` is "add"."""
         if self._grad is not None:
             self._grad[...] = 0
 
@@ -229,6 +309,11 @@ class Parameter:
             own[...] = own + gradient if self._grad_req == "add" else gradient
 
     def cast(self, dtype: DTypeLike) -> None:
+        """Converts its values, and drops its gradient.
+
+        Args:
+            dtype: The new dtype.
+        """
         self.dtype, self._grad, self._lent, self._is_fresh = np.dtype(dtype), None, None, False
         self._data = None if self._data is None else self._data.astype(dtype)
 
@@ -247,13 +332,43 @@ class Parameter:
 
 
 class ParameterDict:
-    """Parameters by their full names. `get` makes one, or takes it from `shared`."""
+    """Parameters by their full names, as `Block.params` and `Block.collect_params` give them.
+
+    It can be indexed by name and iterated, like a dict.
+
+    Args:
+        prefix: What `get` puts before a name.
+        shared: Parameters that `get` takes in place of making new ones.
+
+    Attributes:
+        prefix: What `get` puts before a name.
+
+    Example:
+        >>> params = nn.ParameterDict("layer_")
+        >>> params.get("weight", shape=(2, 3))
+        Parameter layer_weight (shape=(2, 3), dtype=float32)
+        >>> list(params)
+        ['layer_weight']
+    """
 
     def __init__(self, prefix: str = "", shared: ParameterDict | None = None) -> None:
         self.prefix, self._shared = prefix, shared
         self._parameters: dict[str, Parameter] = {}
 
     def get(self, name: str, **settings: Any) -> Parameter:
+        """Finds a parameter here or among the shared ones, or else makes it.
+
+        Args:
+            name: Its name, without the prefix.
+            **settings: The arguments of `Parameter`, such as `shape` and `init`. For one that exists, only `shape`
+                counts.
+
+        Returns:
+            The parameter.
+
+        Raises:
+            ValueError: It exists with another shape.
+        """
         full = self.prefix + name
         if full not in self and self._shared is not None and full in self._shared:
             self._parameters[full] = self._shared[full]
@@ -266,13 +381,25 @@ class ParameterDict:
         return self[full]
 
     def get_constant(self, name: str, value: ArrayLike) -> Parameter:
-        """A parameter that is saved with the others, but never trained. Python's and NumPy's floats become float32."""
+        """Makes a parameter that is saved with the others, but never trained.
+
+        Args:
+            name: Its name, without the prefix.
+            value: Its values. Python's floats and float64 become float32.
+
+        Returns:
+            The parameter.
+        """
         array = np.asarray(value)
         dtype = np.float32 if array.dtype == np.float64 else array.dtype
         return self.get(name, shape=array.shape, dtype=dtype, init=Constant(array), differentiable=False)
 
     def update(self, other: ParameterDict | Mapping[str, Parameter] | Iterable[Parameter]) -> None:
-        """Adds parameters. One whose name is taken by another gets a number after it."""
+        """Adds parameters. One whose name is taken by another gets a number after it.
+
+        Args:
+            other: A dict or an iterable of parameters.
+        """
         known = set(map(id, self.values()))
         for parameter in other.values() if hasattr(other, "values") else other:
             if id(parameter) not in known:
@@ -287,6 +414,15 @@ class ParameterDict:
     def initialize(
         self, init: InitializerLike = None, ctx: DeviceLike = None, verbose: bool = False, force_reinit: bool = False
     ) -> None:
+        """Gives all parameters their first values, as `Block.initialize` does.
+
+        Args:
+            init: The initializer for the parameters that have none of their own.
+            ctx: Where compiled code runs.
+            verbose: Ignored. It is accepted for the sake of code written for Gluon.
+            force_reinit: Whether to draw new values for parameters that have some. Otherwise those stay, with a
+                warning.
+        """
         if init is not None:
             as_initializer(init)
         if ctx is not None:
@@ -295,23 +431,50 @@ class ParameterDict:
             parameter.initialize(None, ctx, init, force_reinit)
 
     def zero_grad(self) -> None:
+        """Sets all gradients to zero."""
         for parameter in self.values():
             parameter.zero_grad()
 
     def reset_ctx(self, ctx: DeviceLike) -> None:
+        """Changes where the compiled code of these parameters' blocks runs.
+
+        Args:
+            ctx: `tracer.cpu()`, `tracer.gpu()` or the name of a provider.
+        """
         self.setattr("_ctx", devices.checked(ctx))
 
     def setattr(self, name: str, value: object) -> None:
+        """Sets an attribute of every parameter, as in `setattr("grad_req", "null")`, which freezes them.
+
+        Args:
+            name: The name of the attribute.
+            value: Its new value.
+        """
         for parameter in self.values():
             setattr(parameter, name, value)
 
     def keys(self) -> KeysView[str]:
+        """Lists the names.
+
+        Returns:
+            A view of the full names.
+        """
         return self._parameters.keys()
 
     def values(self) -> ValuesView[Parameter]:
+        """Lists the parameters.
+
+        Returns:
+            A view of the parameters.
+        """
         return self._parameters.values()
 
     def items(self) -> ItemsView[str, Parameter]:
+        """Lists the names with their parameters.
+
+        Returns:
+            A view of the pairs.
+        """
         return self._parameters.items()
 
     def __getitem__(self, name: str) -> Parameter:

@@ -17,10 +17,30 @@ from tracer.nn.block import Block
 
 
 class Recorder:
-    """Keeps by name, for each call of each layer: `means`, `deviations`, `histograms` and the share that is `dead`.
+    """Gathers statistics of each layer's output through hooks, to show where training goes wrong.
 
-    `blocks` is a network, whose innermost blocks are watched, or a list or a dict of blocks. A unit (a place on axis 1)
-    is dead in a call where it gives only zeros. Histograms count between `edges`, and put what lies beyond in the ends.
+    Each statistic is a dict from the name of a layer to a list with one item for each call. At the end of a `with`, the
+    recorder takes its hooks away.
+
+    Args:
+        blocks: A network, whose innermost blocks are watched, or a list or a dict of blocks.
+        bins: The number of bins in a histogram.
+        limits: The range of the histograms. Values beyond it count in the first or the last bin.
+        training_only: Whether to skip calls outside training mode.
+
+    Attributes:
+        means: The means of the outputs.
+        deviations: Their standard deviations.
+        dead: The share of units, which are the places on axis 1, that gave only zeros.
+        histograms: The counts of values between the edges.
+        edges: An array of the edges of the bins.
+
+    Example:
+        >>> net = nn.Sequential(nn.ReLU())
+        >>> with nn.Recorder(net) as recorder:
+        ...     y = net(np.array([[-1.0, 2.0], [-3.0, 4.0]]))
+        >>> recorder.means, recorder.dead
+        ({'0': [1.5]}, {'0': [0.5]})
     """
 
     def __init__(
@@ -69,7 +89,18 @@ class Recorder:
         self.remove()
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
-        """A matplotlib figure of the three curves and each layer's histograms. With `path`, it is saved there."""
+        """Draws the means, the deviations, the dead shares and each layer's histograms over the calls.
+
+        Args:
+            path: Where to save the picture, if anywhere.
+
+        Returns:
+            A matplotlib figure.
+
+        Raises:
+            ValueError: Nothing has been recorded.
+            ImportError: matplotlib is missing. It comes with `numpy-tracer[plots]`.
+        """
         if not (names := [name for name, means in self.means.items() if means]):
             raise ValueError("nothing has been recorded yet")
         try:

@@ -71,7 +71,15 @@ class _Recurrent(HybridBlock):
         return batch_size, self._size
 
     def begin_state(self, batch_size: int, ctx: DeviceLike = None) -> list[Any]:
-        """Zeros: the hidden state, and for an LSTM the cell's too."""
+        """Makes states of zeros to start from.
+
+        Args:
+            batch_size: The number of sequences.
+            ctx: Ignored. It is accepted for the sake of code written for Gluon.
+
+        Returns:
+            A list of the hidden state, and for an LSTM the cell's state too.
+        """
         return [np.zeros(self._state_shape(batch_size), self._dtype) for _ in range(1 + (self._kind == "lstm"))]
 
     def _checked(self, states: Any, batch_size: int) -> list[Any]:
@@ -111,7 +119,21 @@ class _Cell(_Recurrent):
         layout: str = "NTC",
         merge_outputs: bool | None = None,
     ) -> Any:
-        """Calls the cell for each step. `inputs` is one array or a list of steps, and so by default are the outputs."""
+        """Calls the cell for each step of a sequence.
+
+        Args:
+            length: The number of steps.
+            inputs: One array, or a list with an array for each step.
+            begin_state: The first states, which are zeros by default.
+            layout: "NTC" if the batch comes before time in an array, or else "TNC".
+            merge_outputs: Whether the outputs are one array or a list. By default they are as the inputs are.
+
+        Returns:
+            The outputs, and the list of the last states.
+
+        Raises:
+            ValueError: The inputs have another number of steps.
+        """
         axis, is_listed = _time_axis(layout), isinstance(inputs, (tuple, list))
         steps = inputs if is_listed else np.swapaxes(inputs, 0, axis)
         if len(steps) != length:
@@ -171,24 +193,105 @@ class _Layer(_Recurrent):
 
 
 class LSTMCell(_Cell):
-    """One step: `output, [h, c] = cell(x, [h, c])`."""
+    """One step of an `LSTM`, called as `output, [h, c] = cell(x, [h, c])`.
+
+    `x` has the shape (batch, features), and each state (batch, hidden_size). Without states it starts from zeros.
+
+    Args:
+        hidden_size: The number of features in a state, and so in an output.
+        input_size: The number of input features. 0 infers it at the first call.
+        dtype: The dtype of the parameters.
+        **options: `prefix` and `params` as for `Block`, and `i2h_weight_initializer`, `h2h_weight_initializer`,
+            `i2h_bias_initializer` and `h2h_bias_initializer`, where "i2h" acts on the input and "h2h" on the state.
+
+    Example:
+        >>> cell = nn.LSTMCell(8)
+        >>> cell.initialize()
+        >>> output, states = cell(np.ones((2, 3)), cell.begin_state(2))
+        >>> output.shape, len(states)
+        ((2, 8), 2)
+    """
 
     _kind = "lstm"
 
 
 class GRUCell(_Cell):
-    """One step: `output, [h] = cell(x, [h])`."""
+    """One step of a `GRU`, called as `output, [h] = cell(x, [h])`.
+
+    `x` has the shape (batch, features), and the state (batch, hidden_size). Without a state it starts from zeros.
+
+    Args:
+        hidden_size: The number of features in a state, and so in an output.
+        input_size: The number of input features. 0 infers it at the first call.
+        dtype: The dtype of the parameters.
+        **options: `prefix` and `params` as for `Block`, and `i2h_weight_initializer`, `h2h_weight_initializer`,
+            `i2h_bias_initializer` and `h2h_bias_initializer`, where "i2h" acts on the input and "h2h" on the state.
+
+    Example:
+        >>> cell = nn.GRUCell(8)
+        >>> cell.initialize()
+        >>> outputs, states = cell.unroll(5, np.ones((2, 5, 3)))
+        >>> outputs.shape
+        (2, 5, 8)
+    """
 
     _kind = "gru"
 
 
 class LSTM(_Layer):
-    """`layer(x)` gives the outputs of all steps, and `layer(x, [h, c])` gives those and the last states."""
+    """A long short-term memory, which runs over whole sequences.
+
+    `layer(x)` starts from zeros and gives the outputs of all steps. `layer(x, [h, c])` gives those and the last states.
+    In either layout, a state has the shape (layers * directions, batch, hidden_size). The gates are in the order of
+    Gluon and PyTorch, which is input, forget, cell and output.
+
+    In float32 it exports as ONNX's `LSTM`. `export` frees the first axis, which in the layout "TNC" is time, so pass
+    `dynamic={"x": {0: "time", 1: "batch"}}` to free both.
+
+    Args:
+        hidden_size: The number of features in a state, and so in an output.
+        num_layers: How many layers are stacked.
+        layout: "TNC" for inputs of the shape (time, batch, features), or "NTC" for (batch, time, features).
+        dropout: The share of the values between layers to zero in training mode.
+        bidirectional: Whether each layer also runs backwards, which doubles the features of the output.
+        input_size: The number of input features. 0 infers it at the first call.
+        dtype: The dtype of the parameters.
+        **options: `prefix` and `params` as for `Block`, and `i2h_weight_initializer`, `h2h_weight_initializer`,
+            `i2h_bias_initializer` and `h2h_bias_initializer`, where "i2h" acts on the input and "h2h" on the state.
+
+    Example:
+        >>> layer = nn.LSTM(8, num_layers=2, layout="NTC")
+        >>> layer.initialize()
+        >>> outputs, (h, c) = layer(np.ones((4, 20, 3)), layer.begin_state(4))
+        >>> outputs.shape, h.shape
+        ((4, 20, 8), (2, 4, 8))
+    """
 
     _kind = "lstm"
 
 
 class GRU(_Layer):
-    """`layer(x)` gives the outputs of all steps, and `layer(x, [h])` gives those and the last state."""
+    """A gated recurrent unit, which runs over whole sequences.
+
+    It is called and exported like `LSTM`, but has one state, as in `outputs, [h] = layer(x, [h])`, and becomes ONNX's
+    `GRU`. The gates are in the order of Gluon and PyTorch, which is reset, update and new.
+
+    Args:
+        hidden_size: The number of features in a state, and so in an output.
+        num_layers: How many layers are stacked.
+        layout: "TNC" for inputs of the shape (time, batch, features), or "NTC" for (batch, time, features).
+        dropout: The share of the values between layers to zero in training mode.
+        bidirectional: Whether each layer also runs backwards, which doubles the features of the output.
+        input_size: The number of input features. 0 infers it at the first call.
+        dtype: The dtype of the parameters.
+        **options: `prefix` and `params` as for `Block`, and `i2h_weight_initializer`, `h2h_weight_initializer`,
+            `i2h_bias_initializer` and `h2h_bias_initializer`, where "i2h" acts on the input and "h2h" on the state.
+
+    Example:
+        >>> layer = nn.GRU(8, bidirectional=True)
+        >>> layer.initialize()
+        >>> layer(np.ones((20, 4, 3))).shape
+        (20, 4, 16)
+    """
 
     _kind = "gru"

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from tracer.api.decorator import function
-from tracer.api.function import Function
 from tracer.api.explaining import Report
+from tracer.api.function import Function
 from tracer.autograd.arrays import RecordingArray, copied, wrapped
 from tracer.autograd.modes import MODE, changed
 from tracer.frontend.core.dispatch import leaves, mapped

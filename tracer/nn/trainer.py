@@ -26,7 +26,51 @@ _WORTH_COMPILING = 50_000
 
 
 class Trainer:
-    """`optimizer` is "sgd", "adam", "adamw" or "rmsprop". `optimizer_params` has settings, such as "learning_rate"."""
+    """Updates parameters from their gradients.
+
+    Every optimizer takes these settings, which apply to a gradient in this order:
+
+    - `rescale_grad` (1) multiplies it, along with the division by the batch size.
+    - `clip_gradient` (None) bounds each element.
+    - `clip_global_norm` (None) bounds the length of all gradients together.
+    - `wd` (0) is the weight decay, which adds `wd * weight`.
+    - `learning_rate` scales the update. An `lr_scheduler` may decide it, which is one from `nn.lr_scheduler` or any
+      function from the number of an update, counted from 1, to its rate. That function is compiled into the step. Given
+      both, the trainer uses its own copy of an `LRScheduler`, with the rate as `base_lr`.
+
+    The optimizers have these defaults and further settings:
+
+    - "sgd" has `learning_rate` (0.01) and `momentum` (0).
+    - "adam" has `learning_rate` (0.001), `beta1` (0.9), `beta2` (0.999) and `epsilon` (1e-8).
+    - "adamw" is like "adam", but its `wd`, which is still 0 unless you set it, shrinks the weights directly.
+    - "rmsprop" has `learning_rate` (0.001), `gamma1` (0.9, PyTorch's `alpha`), `epsilon` (1e-8) and `centered` (False).
+      If it is centered, its steps have the momentum `gamma2` (0.9).
+
+    The moments of float16 weights are kept in float32. A trainer can be pickled for the same release to read. Pickle it
+    in one call with its network, as `(net, trainer)`, or it comes back with parameters of its own.
+
+    Args:
+        params: The parameters to train, usually `net.collect_params()`.
+        optimizer: "sgd", "adam", "adamw" or "rmsprop".
+        optimizer_params: The settings by name.
+
+    Attributes:
+        optimizer: An object with the settings as attributes, and `num_update`, the number of updates so far.
+
+    Raises:
+        ValueError: The optimizer is unknown, or a setting is out of its range.
+
+    Example:
+        >>> net = nn.Dense(1, use_bias=False)
+        >>> net.initialize("zeros")
+        >>> trainer = nn.Trainer(net.collect_params(), "sgd", {"learning_rate": 0.5})
+        >>> with autograd.record():
+        ...     losses = nn.L2Loss()(net(np.ones((4, 1))), np.full(4, 3.0))
+        >>> losses.backward()
+        >>> trainer.step(4)
+        >>> net.weight.data()
+        array([[1.5]], dtype=float32)
+    """
 
     def __init__(self, params: Any, optimizer: str, optimizer_params: Mapping[str, Any] | None = None) -> None:
         given = list(params.values() if hasattr(params, "values") else params if np.iterable(params) else [])
@@ -47,19 +91,39 @@ class Trainer:
 
     @property
     def learning_rate(self) -> float:
-        """That of the next update."""
+        """The rate of the next update."""
         return float(self.optimizer._next_rate())
 
     def set_learning_rate(self, rate: float) -> None:
-        """Nothing is compiled again."""
+        """Changes the learning rate. Nothing is compiled again.
+
+        Args:
+            rate: The new rate.
+
+        Raises:
+            ValueError: The trainer has an `lr_scheduler`.
+        """
         if self.optimizer.lr_scheduler is not None:
             raise ValueError("the trainer's lr_scheduler decides the rate; set its base_lr, or the scheduler to None")
         self.optimizer.learning_rate = float(rate)
 
     def step(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
-        """Updates from the gradients of the last `backward()`, divided by `batch_size`.
+        """Updates the parameters from the gradients that `backward()` gave them.
 
-        For a parameter that it did not reach the gradient is zero; with `ignore_stale_grad`, that one is left alone.
+        A parameter that the loss did not reach has a zero gradient, and one whose `grad()` you wrote to has what you
+        wrote.
+
+        After several calls of `backward()`, a parameter that only an earlier one reached keeps that gradient. But if a
+        later call overwrote other gradients of that earlier one in this trainer, it has zero, with a warning. To sum
+        the gradients of several losses, set `grad_req` to "add".
+
+        Args:
+            batch_size: What to divide the gradients by, since `backward()` sums over the samples.
+            ignore_stale_grad: Whether to leave alone each parameter whose gradient is all zeros, which momentum or
+                weight decay would otherwise move.
+
+        Raises:
+            RuntimeError: No gradient is new since the last step, and `ignore_stale_grad` is False.
         """
         if not batch_size > 0:
             raise ValueError(f"the batch size is a positive number, not {batch_size!r}")
@@ -90,10 +154,26 @@ class Trainer:
         return [p._new_gradient(bool(fresh)) for p in self._parameters]
 
     def compile(self, net: Callable[..., Any], loss: Callable[..., Any] | None = None, **settings: Any) -> Function:
-        """Forward, backward and update as one graph: `step(x, y)` trains on `loss(net(x), y)`, and returns that.
+        """Compiles the forward pass, the backward pass and the update as one function.
 
-        Without `loss`, `net` is any function from the step's arguments to the loss of each sample.
-        `settings` are those of `tracer.function`.
+        The function runs blocks in training mode, divides the gradients by the length of the losses, and does not set
+        `param.grad()`. If the losses are computed from `float(x)`, `item()` or `tolist()` of an array with a gradient,
+        it runs uncompiled with a `FallbackWarning`.
+
+        Args:
+            net: The network. Without `loss`, it is any function from the step's arguments to the loss of each sample.
+            loss: A function of the network's output and the labels.
+            **settings: Those of `tracer.function`, such as `strict=True`.
+
+        Returns:
+            A decorated function. `step(x, y)` trains on `loss(net(x), y)` and returns those losses.
+
+        Example:
+            >>> net = nn.Dense(1, use_bias=False)
+            >>> net.initialize("zeros")
+            >>> step = nn.Trainer(net.collect_params(), "sgd", {"learning_rate": 0.5}).compile(net, nn.L2Loss())
+            >>> [step(np.ones((1, 1)), np.array([4.0])).item() for _ in range(3)]
+            [8.0, 2.0, 0.5]
         """
 
         def training_step(*batch: object) -> Any:
@@ -112,11 +192,29 @@ class Trainer:
         return function(training_step, **{"providers": devices.providers_of(self._parameters), **settings})
 
     def save_states(self, fname: FileName) -> None:
-        """Writes the optimizer's settings and moments as a safetensors file, whole or not at all."""
+        """Writes the optimizer's state as a safetensors file, whole or not at all.
+
+        The file has the settings, the learning rate among them, the number of updates, and the moments under each
+        parameter's position in the trainer, such as "0.mean". Its format has a version, as that of
+        `Block.save_parameters` does. A schedule is code and is not stored, so give it to the new trainer again.
+
+        Args:
+            fname: The path of the file.
+        """
         saving.save_states(self, fname)
 
     def load_states(self, fname: FileName) -> None:
-        """Reads what `save_states` wrote, the learning rate too. If anything does not fit, nothing changes."""
+        """Reads what `save_states` wrote. Load the network's parameters first.
+
+        The stored learning rate replaces this trainer's, and becomes the `base_lr` of its own copy of an `LRScheduler`.
+
+        Args:
+            fname: The path of the file.
+
+        Raises:
+            ValueError: The file is for another optimizer or other parameters, or has a later format. Nothing has
+                changed then.
+        """
         saving.load_states(self, fname)
 
     def _make_states(self) -> None:

@@ -19,9 +19,35 @@ __traceable__ = True
 class MultiHeadAttention(HybridBlock):
     """Scaled dot-product attention over arrays of the shape (batch, positions, features).
 
-    `layer(x)` is self-attention, and `layer(query, key, value)` attends to another sequence. `mask` is true where a
-    query may look at a key. Its shape is (queries, keys), (batch, queries, keys) or (batch, heads, queries, keys), and
-    any of those sizes may be 1. With `causal`, query `i` sees only the keys up to `i`.
+    It is called as `layer(query, key=None, value=None, mask=None)`. The key defaults to the query and the value to the
+    key, so `layer(x)` is self-attention.
+
+    `mask` is true where a query may look at a key. Its shape is (queries, keys), (batch, queries, keys) or (batch,
+    heads, queries, keys), and any of those sizes may be 1. A query with no key attends to nothing.
+
+    With `opset=23`, the layer exports as ONNX's `Attention`.
+
+    Args:
+        units: The number of output features.
+        num_heads: The number of heads, which must divide `units`.
+        dropout: The share of the attention weights to zero in training mode.
+        use_bias: Whether the four projections have biases.
+        causal: Whether query `i` sees only the keys up to `i`.
+        weight_initializer: The initializer of the weights. By default it is the one given to `initialize`.
+        **naming: `prefix` and `params`, as for `Block`.
+
+    Attributes:
+        query: The `Dense` layer that projects the queries.
+        key: The one for the keys.
+        value: The one for the values.
+        output: The one for the result.
+        dropout: The `Dropout` layer.
+
+    Example:
+        >>> layer = nn.MultiHeadAttention(16, num_heads=4, causal=True)
+        >>> layer.initialize()
+        >>> layer(np.ones((2, 5, 8))).shape
+        (2, 5, 16)
     """
 
     def __init__(

@@ -24,7 +24,29 @@ def require_count(value: object, name: str) -> int:
 
 
 class Dense(HybridBlock):
-    """`activation(x @ weight.T + bias)`. With `flatten`, all axes but the first count as one."""
+    """A fully connected layer, which computes `activation(x @ weight.T + bias)`.
+
+    Args:
+        units: The number of outputs for each sample.
+        activation: The name of an `Activation` to apply to the output, or None.
+        use_bias: Whether to add a bias.
+        flatten: Whether all axes but the first count as one. Otherwise the layer acts on the last axis alone.
+        dtype: The dtype of the parameters.
+        weight_initializer: The initializer of the weights. By default it is the one given to `initialize`.
+        bias_initializer: The initializer of the bias.
+        in_units: The number of inputs for each sample. 0 infers it at the first call.
+        **naming: `prefix` and `params`, as for `Block`.
+
+    Attributes:
+        weight: The parameter of shape (units, in_units).
+        bias: The parameter of shape (units,), or None.
+
+    Example:
+        >>> layer = nn.Dense(4, activation="relu")
+        >>> layer.initialize()
+        >>> layer(np.ones((2, 3))).shape, layer.weight.shape
+        ((2, 4), (4, 3))
+    """
 
     def __init__(
         self,
@@ -53,7 +75,16 @@ class Dense(HybridBlock):
 
 
 class Activation(HybridBlock):
-    """One of "relu", "sigmoid", "tanh", "softrelu", "softsign" and "gelu"."""
+    """Applies an activation function to each element.
+
+    Args:
+        activation: "relu", "sigmoid", "tanh", "softrelu" (which is `log(1 + exp(x))`), "softsign" or "gelu".
+        **naming: `prefix` and `params`, as for `Block`.
+
+    Example:
+        >>> nn.Activation("softsign")(np.array([-1.0, 3.0]))
+        array([-0.5 ,  0.75])
+    """
 
     def __init__(self, activation: str, **naming: Unpack[Naming]) -> None:
         self._activation = F.require_activation(activation)
@@ -70,11 +101,33 @@ class Activation(HybridBlock):
 
 
 class ReLU(HybridBlock):
+    """Replaces negative elements with zero.
+
+    Args:
+        prefix: The start of its parameters' names. By default it is made from the class, as in "dense0_".
+        params: The parameters of another block, to use in place of new ones.
+
+    Example:
+        >>> nn.ReLU()(np.array([-1.0, 3.0]))
+        array([0., 3.])
+    """
+
     def forward(self, x: ArrayLike) -> Any:
         return F.relu(F.as_input(x))
 
 
 class LeakyReLU(HybridBlock):
+    """Scales negative elements down, and passes the others.
+
+    Args:
+        alpha: The factor for negative elements.
+        **naming: `prefix` and `params`, as for `Block`.
+
+    Example:
+        >>> nn.LeakyReLU(0.1)(np.array([-1.0, 3.0]))
+        array([-0.1,  3. ])
+    """
+
     def __init__(self, alpha: float = 0.01, **naming: Unpack[Naming]) -> None:
         super().__init__(**naming)
         self._alpha = float(alpha)
@@ -87,18 +140,56 @@ class LeakyReLU(HybridBlock):
 
 
 class GELU(HybridBlock):
-    """The exact form, with the error function."""
+    """A smooth rectifier, in its exact form `x * (1 + erf(x / sqrt(2))) / 2`.
+
+    Args:
+        prefix: The start of its parameters' names. By default it is made from the class, as in "dense0_".
+        params: The parameters of another block, to use in place of new ones.
+
+    Example:
+        >>> nn.GELU()(np.array([-1.0, 3.0])).round(3)
+        array([-0.159,  2.996])
+    """
 
     def forward(self, x: ArrayLike) -> Any:
         return F.gelu(F.as_input(x))
 
 
 class Flatten(HybridBlock):
+    """Joins all axes but the first into one.
+
+    Args:
+        prefix: The start of its parameters' names. By default it is made from the class, as in "dense0_".
+        params: The parameters of another block, to use in place of new ones.
+
+    Example:
+        >>> nn.Flatten()(np.ones((2, 3, 4))).shape
+        (2, 12)
+    """
+
     def forward(self, x: ArrayLike) -> Any:
         return F.flatten(F.as_input(x))
 
 
 class Dropout(HybridBlock):
+    """In training mode, zeroes random elements and scales the rest up to keep the mean.
+
+    Outside training mode it passes its input on. It draws from `np.random`.
+
+    Args:
+        rate: The share to zero, at least 0 and less than 1.
+        axes: The axes along which one draw serves all elements.
+        **naming: `prefix` and `params`, as for `Block`.
+
+    Example:
+        >>> layer, x = nn.Dropout(0.5), np.ones(100)
+        >>> np.unique(layer(x))
+        array([1.])
+        >>> with autograd.train_mode():
+        ...     np.unique(layer(x))
+        array([0., 2.])
+    """
+
     def __init__(self, rate: float, axes: tuple[int, ...] = (), **naming: Unpack[Naming]) -> None:
         super().__init__(**naming)
         if not 0 <= rate < 1:
@@ -113,6 +204,27 @@ class Dropout(HybridBlock):
 
 
 class Embedding(HybridBlock):
+    """Looks up a learned vector for each index.
+
+    An index may be a float, but one that is not whole raises `ValueError`. A negative one raises `IndexError`.
+
+    Args:
+        input_dim: The number of vectors.
+        output_dim: The length of each.
+        dtype: The dtype of the parameters.
+        weight_initializer: The initializer of the weights. By default it is the one given to `initialize`.
+        **naming: `prefix` and `params`, as for `Block`.
+
+    Attributes:
+        weight: The parameter of shape (input_dim, output_dim).
+
+    Example:
+        >>> layer = nn.Embedding(100, 8)
+        >>> layer.initialize()
+        >>> layer(np.array([[4, 7, 4]])).shape
+        (1, 3, 8)
+    """
+
     def __init__(
         self,
         input_dim: int,
@@ -133,7 +245,28 @@ class Embedding(HybridBlock):
 
 
 class LayerNorm(HybridBlock):
-    """`center` and `scale` say whether `beta` and `gamma` are trained."""
+    """Normalizes each sample along one axis to mean 0 and variance 1, and then scales and shifts it.
+
+    Args:
+        axis: The axis to normalize along.
+        epsilon: What is added to the variance, to avoid a division by zero.
+        center: Whether `beta` is trained.
+        scale: Whether `gamma` is trained.
+        beta_initializer: The initializer of `beta`.
+        gamma_initializer: The initializer of `gamma`.
+        in_channels: The size of that axis. 0 infers it at the first call.
+        **naming: `prefix` and `params`, as for `Block`.
+
+    Attributes:
+        gamma: The parameter that scales.
+        beta: The parameter that shifts.
+
+    Example:
+        >>> layer = nn.LayerNorm()
+        >>> layer.initialize()
+        >>> layer(np.array([[10.0, 30.0]])).round(3)
+        array([[-1.,  1.]], dtype=float32)
+    """
 
     def __init__(
         self,
@@ -159,7 +292,40 @@ class LayerNorm(HybridBlock):
 
 
 class BatchNorm(HybridBlock):
-    """In training, the running mean and (biased) variance keep a share `momentum` of what they were."""
+    """Normalizes each channel over the batch to mean 0 and variance 1, and then scales and shifts it.
+
+    In training mode it uses the batch's mean and (biased) variance, and updates running averages of them. Otherwise it
+    uses those averages.
+
+    Args:
+        axis: The axis of the channels.
+        momentum: The share of their old values that the running averages keep at each call.
+        epsilon: What is added to the variance, to avoid a division by zero.
+        center: Whether `beta` is trained.
+        scale: Whether `gamma` is trained.
+        use_global_stats: Whether to use the running averages in training mode too, and leave them as they are.
+        beta_initializer: The initializer of `beta`.
+        gamma_initializer: The initializer of `gamma`.
+        running_mean_initializer: The initializer of `running_mean`.
+        running_variance_initializer: The initializer of `running_var`.
+        in_channels: The number of input channels. 0 infers it at the first call.
+        **naming: `prefix` and `params`, as for `Block`.
+
+    Attributes:
+        gamma: The parameter that scales.
+        beta: The parameter that shifts.
+        running_mean: The parameter that holds the average of the means.
+        running_var: The parameter that holds the average of the variances.
+
+    Example:
+        >>> layer = nn.BatchNorm(momentum=0.5)
+        >>> layer.initialize()
+        >>> with autograd.train_mode():
+        ...     layer(np.array([[10.0], [30.0]])).ravel().round(3)
+        array([-1.,  1.], dtype=float32)
+        >>> layer.running_mean.data()
+        array([10.], dtype=float32)
+    """
 
     def __init__(
         self,

@@ -78,10 +78,66 @@ class _Conv(HybridBlock):
 
 
 class Conv1D(_Conv):
+    """Slides learned filters over an input of the shape (batch, channels, width).
+
+    Args:
+        channels: The number of output channels.
+        kernel_size: The size of a filter.
+        strides: The step between windows.
+        padding: The number of zeros on either side of the input.
+        activation: The name of an `Activation` to apply to the output, or None.
+        dilation: The step between the elements of a window.
+        groups: The number of groups into which the channels are split. Each output sees only its own group.
+        layout: None or "NCW", since channels always come first.
+        use_bias: Whether to add a bias.
+        weight_initializer: The initializer of the weights. By default it is the one given to `initialize`.
+        bias_initializer: The initializer of the bias.
+        in_channels: The number of input channels. 0 infers it at the first call.
+        **naming: `prefix` and `params`, as for `Block`.
+
+    Attributes:
+        weight: The parameter of shape `(channels, in_channels / groups, kernel_size)`.
+        bias: The parameter of shape (channels,), or None.
+
+    Example:
+        >>> layer = nn.Conv1D(8, kernel_size=3)
+        >>> layer.initialize()
+        >>> layer(np.ones((2, 3, 10))).shape
+        (2, 8, 8)
+    """
+
     _axes = 1
 
 
 class Conv2D(_Conv):
+    """Slides learned filters over an input of the shape (batch, channels, height, width).
+
+    Args:
+        channels: The number of output channels.
+        kernel_size: The size of a filter, as an int or a pair.
+        strides: The step between windows, as an int or a pair.
+        padding: The number of zeros on either side of the input, as an int or a pair.
+        activation: The name of an `Activation` to apply to the output, or None.
+        dilation: The step between the elements of a window.
+        groups: The number of groups into which the channels are split. Each output sees only its own group.
+        layout: None or "NCHW", since channels always come first.
+        use_bias: Whether to add a bias.
+        weight_initializer: The initializer of the weights. By default it is the one given to `initialize`.
+        bias_initializer: The initializer of the bias.
+        in_channels: The number of input channels. 0 infers it at the first call.
+        **naming: `prefix` and `params`, as for `Block`.
+
+    Attributes:
+        weight: The parameter of shape `(channels, in_channels / groups, *kernel_size)`.
+        bias: The parameter of shape (channels,), or None.
+
+    Example:
+        >>> layer = nn.Conv2D(8, kernel_size=3)
+        >>> layer.initialize()
+        >>> layer(np.ones((2, 3, 10, 10))).shape
+        (2, 8, 8, 8)
+    """
+
     _axes = 2
 
 
@@ -114,10 +170,52 @@ class _ConvTranspose(_Conv):
 
 
 class Conv1DTranspose(_ConvTranspose):
+    """The transpose of a `Conv1D`, which spreads each input element over a window and so can enlarge its input.
+
+    Args:
+        channels: The number of output channels.
+        kernel_size: The size of a filter.
+        strides: The step between windows in the output.
+        padding: The number of elements to cut from either side of the output.
+        output_padding: The number of elements to add at the far end of each axis, which is less than the stride.
+        **settings: The other arguments of `Conv1D`, such as `activation`.
+
+    Attributes:
+        weight: The parameter of shape `(in_channels, channels / groups, kernel_size)`.
+        bias: The parameter of shape (channels,), or None.
+
+    Example:
+        >>> layer = nn.Conv1DTranspose(8, kernel_size=2, strides=2)
+        >>> layer.initialize()
+        >>> layer(np.ones((2, 3, 10))).shape
+        (2, 8, 20)
+    """
+
     _axes = 1
 
 
 class Conv2DTranspose(_ConvTranspose):
+    """The transpose of a `Conv2D`, which spreads each input element over a window and so can enlarge its input.
+
+    Args:
+        channels: The number of output channels.
+        kernel_size: The size of a filter, as an int or a pair.
+        strides: The step between windows in the output, as an int or a pair.
+        padding: The number of elements to cut from either side of the output, as an int or a pair.
+        output_padding: The number of elements to add at the far end of each axis, which is less than the stride.
+        **settings: The other arguments of `Conv2D`, such as `activation`.
+
+    Attributes:
+        weight: The parameter of shape `(in_channels, channels / groups, *kernel_size)`.
+        bias: The parameter of shape (channels,), or None.
+
+    Example:
+        >>> layer = nn.Conv2DTranspose(8, kernel_size=2, strides=2)
+        >>> layer.initialize()
+        >>> layer(np.ones((2, 3, 10, 10))).shape
+        (2, 8, 20, 20)
+    """
+
     _axes = 2
 
 
@@ -154,18 +252,82 @@ class _Pool(HybridBlock):
 
 
 class MaxPool1D(_Pool):
+    """Takes the maximum of each window of an input of the shape (batch, channels, width).
+
+    Args:
+        pool_size: The size of a window.
+        strides: The step between windows, which is `pool_size` by default.
+        padding: The padding on either side of the input, which is less than the window.
+        layout: None or "NCW", since channels always come first.
+        ceil_mode: Whether to keep a last window that overhangs the input.
+        count_include_pad: It has no effect on a maximum.
+        **naming: `prefix` and `params`, as for `Block`.
+
+    Example:
+        >>> nn.MaxPool1D(2)(np.array([[[1.0, 3.0, 2.0, 0.0]]]))
+        array([[[3., 2.]]])
+    """
+
     _axes, _kind = 1, "max"
 
 
 class MaxPool2D(_Pool):
+    """Takes the maximum of each window of an input of the shape (batch, channels, height, width).
+
+    Args:
+        pool_size: The size of a window, as an int or a pair.
+        strides: The step between windows, which is `pool_size` by default.
+        padding: The padding on either side of the input, which is less than the window.
+        layout: None or "NCHW", since channels always come first.
+        ceil_mode: Whether to keep a last window that overhangs the input.
+        count_include_pad: It has no effect on a maximum.
+        **naming: `prefix` and `params`, as for `Block`.
+
+    Example:
+        >>> nn.MaxPool2D(2)(np.arange(8.0).reshape(1, 1, 2, 4))
+        array([[[[5., 7.]]]])
+    """
+
     _axes, _kind = 2, "max"
 
 
 class AvgPool1D(_Pool):
+    """Takes the mean of each window of an input of the shape (batch, channels, width).
+
+    Args:
+        pool_size: The size of a window.
+        strides: The step between windows, which is `pool_size` by default.
+        padding: The padding on either side of the input, which is less than the window.
+        layout: None or "NCW", since channels always come first.
+        ceil_mode: Whether to keep a last window that overhangs the input.
+        count_include_pad: Whether the padding counts as zeros in the mean.
+        **naming: `prefix` and `params`, as for `Block`.
+
+    Example:
+        >>> nn.AvgPool1D(2)(np.array([[[1.0, 3.0, 2.0, 0.0]]]))
+        array([[[2., 1.]]])
+    """
+
     _axes, _kind = 1, "avg"
 
 
 class AvgPool2D(_Pool):
+    """Takes the mean of each window of an input of the shape (batch, channels, height, width).
+
+    Args:
+        pool_size: The size of a window, as an int or a pair.
+        strides: The step between windows, which is `pool_size` by default.
+        padding: The padding on either side of the input, which is less than the window.
+        layout: None or "NCHW", since channels always come first.
+        ceil_mode: Whether to keep a last window that overhangs the input.
+        count_include_pad: Whether the padding counts as zeros in the mean.
+        **naming: `prefix` and `params`, as for `Block`.
+
+    Example:
+        >>> nn.AvgPool2D(2)(np.arange(8.0).reshape(1, 1, 2, 4))
+        array([[[[2.5, 4.5]]]])
+    """
+
     _axes, _kind = 2, "avg"
 
 
@@ -183,16 +345,60 @@ class _GlobalPool(HybridBlock):
 
 
 class GlobalMaxPool1D(_GlobalPool):
+    """Takes the maximum of each channel of an input of the shape (batch, channels, width).
+
+    Args:
+        prefix: The start of its parameters' names. By default it is made from the class, as in "dense0_".
+        params: The parameters of another block, to use in place of new ones.
+
+    Example:
+        >>> nn.GlobalMaxPool1D()(np.ones((2, 3, 10))).shape
+        (2, 3, 1)
+    """
+
     _axes, _kind = 1, "max"
 
 
 class GlobalMaxPool2D(_GlobalPool):
+    """Takes the maximum of each channel of an input of the shape (batch, channels, height, width).
+
+    Args:
+        prefix: The start of its parameters' names. By default it is made from the class, as in "dense0_".
+        params: The parameters of another block, to use in place of new ones.
+
+    Example:
+        >>> nn.GlobalMaxPool2D()(np.ones((2, 3, 10, 10))).shape
+        (2, 3, 1, 1)
+    """
+
     _axes, _kind = 2, "max"
 
 
 class GlobalAvgPool1D(_GlobalPool):
+    """Takes the mean of each channel of an input of the shape (batch, channels, width).
+
+    Args:
+        prefix: The start of its parameters' names. By default it is made from the class, as in "dense0_".
+        params: The parameters of another block, to use in place of new ones.
+
+    Example:
+        >>> nn.GlobalAvgPool1D()(np.ones((2, 3, 10))).shape
+        (2, 3, 1)
+    """
+
     _axes, _kind = 1, "avg"
 
 
 class GlobalAvgPool2D(_GlobalPool):
+    """Takes the mean of each channel of an input of the shape (batch, channels, height, width).
+
+    Args:
+        prefix: The start of its parameters' names. By default it is made from the class, as in "dense0_".
+        params: The parameters of another block, to use in place of new ones.
+
+    Example:
+        >>> nn.GlobalAvgPool2D()(np.ones((2, 3, 10, 10))).shape
+        (2, 3, 1, 1)
+    """
+
     _axes, _kind = 2, "avg"
