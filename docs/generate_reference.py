@@ -97,7 +97,8 @@ def paragraphs(level, title, item):
     doc, taken = parsed(item), parameters(item)
     yield f"{'#' * level} {title}"
     if taken is not None:
-        yield f"```py\n{title}{inspect.Signature(taken)}\n```"
+        signature = re.sub(r"<class 'numpy(\.\w+)'>", r"np\1", str(inspect.Signature(taken)))
+        yield f"```py\n{title}{signature}\n```"
     yield from (with_links(text) for text in (doc.short_description, doc.long_description) if text)
     yield from bullets("Arguments", described(item, "param").items())
     yield from bullets("Attributes", described(item, "attribute").items())

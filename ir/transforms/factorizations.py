@@ -171,6 +171,12 @@ def _below(x: Formula) -> Formula:
 
 def _of_qr(q: Formula, r: Formula, of_q: Formula, of_r: Formula) -> Formula:
     mixed = r @ of_r.T - of_q.T @ q
+    if q.shape[-2] == q.shape[-1]:
+        # The last column of a square `q` follows from the others, so the last pivot is no divisor, and may be zero.
+        rows = r.ndim - 2
+        is_last = apply("equal", (r.positions(rows) + r.positions(rows + 1)).flipped(rows).flipped(rows + 1), 0)
+        turn = where(_below(mixed), mixed - mixed.T, 0)
+        return q @ (of_r + solution(where(is_last, 1, r), turn.T, "upper").T)
     return solution(r, (of_q + q @ where(_below(mixed), mixed, mixed.T)).T, "upper").T
 
 

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 
 from tracer.ir.formulas import Formula, apply
+from tracer.ir.transforms.derivatives import where
 
 _ROOT_PI, _ROOT_TWO_PI = math.sqrt(math.pi), math.sqrt(2 * math.pi)
 _exp, _log, _log1p, _sqrt, _sign, _sin = (functools.partial(apply, op) for op in "exp log log1p sqrt sign sin".split())
@@ -62,8 +63,16 @@ def _lower_degree(name: str, n: Formula, *rest: Formula | float) -> Formula:
     return apply("where", n.equals(0), 0, _call(name, n - 1, *rest))
 
 
-def _stretch(delta: Formula, r: Formula) -> Formula:
-    return apply("hypot", 1, r / delta)
+def _over_length(x: Formula, delta: Formula, r: Formula) -> Formula:
+    """`x / hypot(delta, r)`, or `x` where both are zero."""
+    length = apply("hypot", delta, r)
+    return x / where(apply("equal", length, 0), 1, length)
+
+
+def _excess(delta: Formula, r: Formula) -> Formula:
+    """`hypot(delta, r) - delta`, without cancellation."""
+    total = apply("hypot", delta, r) + delta
+    return r / where(apply("equal", total, 0), 1, total) * r
 
 
 # For each operand, the derivative as a function of the result and all operands. None where it has no closed form.
@@ -161,8 +170,8 @@ SLOPES: dict[str, tuple[Callable[..., Formula] | None, ...]] = {
         lambda y, delta, r: apply("maximum", apply("minimum", r, delta), -delta),
     ),
     "pseudo_huber": (
-        lambda y, delta, r: y * y / (delta * delta * delta * _stretch(delta, r)),
-        lambda y, delta, r: r / _stretch(delta, r),
+        lambda y, delta, r: _over_length(_excess(delta, r) * _excess(delta, r), delta, r),
+        lambda y, delta, r: _over_length(r, delta, r) * delta,
     ),
     "kl_div": (lambda y, a, b: _log(a / b), lambda y, a, b: 1 - a / b),
 }

@@ -14,6 +14,8 @@ from tracer.frontend.core.spec import Spec
 from tracer.ir.passes import Pass
 
 if TYPE_CHECKING:
+    import numpy as np
+
     _P = ParamSpec("_P")
     _Rest = ParamSpec("_Rest")
     _R = TypeVar("_R", covariant=True)
@@ -25,8 +27,8 @@ if TYPE_CHECKING:
         def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R: ...
 
         # In turn: a class method; a method read from its class; one read from an instance; a static method.
-        @overload  # type: ignore[override]
-        def __get__(
+        @overload
+        def __get__(  # type: ignore[misc]
             self: Callable[Concatenate[type[_Instance], _Rest], _R], instance: object, owner: type[_Instance]
         ) -> TypedFunction[_Rest, _R]: ...
         @overload
@@ -40,6 +42,17 @@ if TYPE_CHECKING:
         def __get__(self, instance: object, owner: type | None = None) -> Any: ...
 
 
+# A ufunc has many signatures, of which the next overload would keep only the first.
+@overload
+def function(  # type: ignore[overload-overlap]
+    fn: np.ufunc,
+    *,
+    input_signature: Sequence[Spec | None] | Spec | None = None,
+    strict: bool = False,
+    providers: Providers = None,
+    options: Mapping[str, bool] | None = None,
+    passes: Sequence[Pass | str] | Pass | str = (),
+) -> Function: ...
 @overload
 def function(
     fn: Callable[_P, _R],

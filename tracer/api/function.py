@@ -355,14 +355,20 @@ class Function(Decorated):
         Arrays and numbers among the arguments become inputs. Globals, attributes and defaults become constants, unless
         the function changes them. docs/export.md explains how to ship the file.
 
+        Each result is an output. So is each argument, or item of one, that the function writes to, as `<name>_out`. An
+        output whose name an input has gets `_out` added, and a function with no results has one output, `done`.
+        Branches and loops may nest 31 deep.
+
         Args:
-            path: The file to write. One that is there is replaced whole, or not at all.
-            *args: The arguments of an example call. An array fixes the sizes of its input, unless `dynamic` frees them.
+            path: The file to write. One that is there is replaced whole or not at all, and keeps its permissions.
+            *args: The arguments of an example call. An array fixes the sizes of its input, unless `dynamic` or
+                `input_signature` frees them.
             dynamic: The axes that may have any size, by input, as in `{"x": {0: "batch"}}`. Axes with one name must
                 have one size.
             static: The names of arguments that are fixed at their values, and are no inputs.
             output_names: The names of the outputs. By default they are the result's keys or fields, or else `output`.
-            opset: ONNX's operator set, from 18 on. The default is 21, or that of a loaded model if it is later.
+            opset: ONNX's operator set, from 18 to the newest that onnx and onnxruntime know. The default is 21, or that
+                of a loaded model if it is later.
             check: Whether to run the file beside the function first, on the examples and at a second size.
             native: Whether the file calls fused kernels, whose library is written beside it. That takes a C compiler.
             **kwargs: The keyword arguments of the example call.

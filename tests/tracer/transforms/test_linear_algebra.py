@@ -63,6 +63,7 @@ CASES = {
     "hermitian svd": (lambda a: squares(la.svd(a, hermitian=True)), SQUARE),
     "norms": (lambda a: [la.norm(a, order) for order in ("nuc", 2, -2)] + [la.cond(a), la.svdvals(a)], TALL),
     "qr": (lambda a: tuple(la.qr(a)), TALL),
+    "singular qr": (lambda a: tuple(la.qr(a)), np.array([[2.0, 1, 0], [-1, 3, 0], [1, 4, 0]])),
     "wide qr": (lambda a: (*la.qr(a), la.qr(a, "r")), STACK),
     "complete qr": (lambda a: (projector(la.qr(a, "complete")[0][:, 3:]), la.qr(a, "complete")[1]), TALL),
     "pinv": (lambda a: (la.pinv(a), la.pinv(a.T), la.pinv(a[:3], hermitian=True)), TALL),

@@ -173,5 +173,7 @@ def labels_index(labels: Sequence[object]) -> OutsideIndex:
 
 def outside_index(real: object, path: Path, size: Dim | None = None) -> Index:
     guards = current().guards
-    guards.require(Call(type, guards.follow(path)), "is", type(real), f"{path.label} has the type {type(real).__name__}")
+    guards.require(
+        Call(type, guards.follow(path)), "is", type(real), f"{path.label} has the type {type(real).__name__}"
+    )
     return OutsideIndex(type(real), Proxy(real, path), size)

@@ -20,6 +20,9 @@ DOUBLES = ["float64", "complex128"]
 # These pick elements by whether they are zero or equal, so at such a point they are another function.
 PICKS_BY_VALUE = re.compile(r"piecewise|trim_zeros|np\.place|polymul|intersect1d|real_if_close")
 NO_GRADIENT = re.compile(r": (eig(vals)?|cond|\w+ of complex numbers) has no gradient")
+ONLY_REAL = re.compile(r": (qr|polyfit) has no gradient")
+# At these points a decorated call would run in Python, which a gradient cannot.
+SINGULAR = re.compile(r"SciPy warns of a singular matrix|a matrix of deficient rank")
 # The functions for which kernels call SciPy's own code. docs/functions.md tells which of those have a gradient.
 NATIVE_WITHOUT_GRADIENT = re.compile(r"has no gradient for its argument|: unique by hashing has no gradient")
 SPECIAL = "erf erfc ndtr gamma gammaln log1p expm1 xlogy xlog1py entr rel_entr expit log_expit logit".split()
@@ -216,7 +219,10 @@ def line_faults(line, dtype):
         try:
             found = gradient(x)
         except tracer.TraceError as refusal:
-            if not (NO_GRADIENT.search(str(refusal)) or NATIVE_WITHOUT_GRADIENT.search(str(refusal))):
+            if SINGULAR.search(str(refusal)):
+                continue
+            known = [NO_GRADIENT, NATIVE_WITHOUT_GRADIENT, *[ONLY_REAL] * is_complex]
+            if not any(pattern.search(str(refusal)) for pattern in known):
                 yield f"{line}  -->  {dtype}: {refusal}"
             return
         for index in random.permutation(count)[:12]:
