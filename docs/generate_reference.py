@@ -4,6 +4,7 @@ import functools
 import inspect
 import pkgutil
 import re
+import textwrap
 from pathlib import Path
 
 import docstring_parser
@@ -98,7 +99,7 @@ def paragraphs(level, title, item):
     yield f"{'#' * level} {title}"
     if taken is not None:
         signature = re.sub(r"<class 'numpy(\.\w+)'>", r"np\1", str(inspect.Signature(taken)))
-        yield f"```py\n{title}{signature}\n```"
+        yield f"```py\n{textwrap.fill(title + signature, 80, subsequent_indent='    ')}\n```"
     yield from (with_links(text) for text in (doc.short_description, doc.long_description) if text)
     yield from bullets("Arguments", described(item, "param").items())
     yield from bullets("Attributes", described(item, "attribute").items())
