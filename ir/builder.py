@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -32,6 +32,15 @@ class Builder:
             yield self.graph
         finally:
             self.graph = around
+
+    def branch(self, condition: Value, *sides: Callable[[], Sequence[Value]]) -> Sequence[Value]:
+        """A `cond`. Each of the two `sides` emits the nodes of its region, and gives the results."""
+        regions = []
+        for side in sides:
+            with self.region() as region:
+                region.outputs = list(side())
+            regions.append(region)
+        return self.node("cond", condition, regions=regions).outputs
 
     def add(self, node: Node) -> Node:
         node.outputs = tuple(Value(type, node=node) for type in result_types(node))

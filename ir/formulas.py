@@ -114,9 +114,7 @@ def solution(a: Formula, right: Formula, triangle: str = "") -> Formula:
 
 
 def branch(condition: Formula, *sides: Callable[[], Sequence[Formula]]) -> list[Formula]:
-    b, regions = condition.b, []
-    for side in sides:
-        with b.region() as region:
-            region.outputs = [x.value for x in side()]
-        regions.append(region)
-    return [Formula(b, value) for value in b.node("cond", condition.value, regions=regions).outputs]
+    def values_of(side: Callable[[], Sequence[Formula]]) -> Callable[[], list[Value]]:
+        return lambda: [x.value for x in side()]
+
+    return [Formula(condition.b, value) for value in condition.b.branch(condition.value, *map(values_of, sides))]

@@ -30,6 +30,14 @@ def carried_values(loop: Node) -> list[Carried]:
     return list(map(Carried, loop.inputs[first:], body.inputs, body.outputs[first:], loop.outputs))
 
 
+def chosen_from(value: Value) -> Sequence[Value]:
+    """The values one of which this one is, if it is the result of a branch or of `where`."""
+    node = value.node
+    if not node or node.op not in ("cond", "where"):
+        return ()
+    return [region.outputs[node.outputs.index(value)] for region in node.regions] or node.inputs[1:]
+
+
 def keep_results(node: Node, positions: Sequence[int]) -> None:
     """Changes a branch or a loop, and its regions, to give only these results."""
     condition = int(node.op == "while")

@@ -18,7 +18,7 @@ from tracer.ir import dims
 from tracer.ir.builder import Builder
 from tracer.ir.dims import Dim, Expr, Symbol
 from tracer.ir.graph import BOOL, INT64, DType, Graph, Node, TensorType, Value
-from tracer.ir.passes.analysis import Carried, carried_values
+from tracer.ir.passes.analysis import Carried, carried_values, chosen_from
 from tracer.ir.primitives import LOOPS, VIEWS
 
 # No input or list has an axis longer than this, so sums and small multiples of sizes do not overflow.
@@ -425,8 +425,8 @@ def _steps(counter: Carried) -> list[int] | None:
             inner = carried_values(node)[node.outputs.index(value)]
             seen.add(inner.current)
             pending += inner.initial, inner.next
-        elif node.op in ("cond", "where"):
-            pending += [x.outputs[node.outputs.index(value)] for x in node.regions] or node.inputs[1:]
+        elif choices := chosen_from(value):
+            pending += choices
         elif node.op in ("add", "subtract") and (amount := _small_amount(node.inputs[1])) is not None:
             steps.append(amount if node.op == "add" else -amount)
             pending.append(node.inputs[0])

@@ -39,13 +39,13 @@ def _by_other_transforms(b: Rewriter, node: Node) -> Sequence[Value] | None:
         return None
     if _largest_factor(n) < _LARGE_FACTOR:
         return None
-    with b.region() as ours:
-        ours.outputs = [_line_by_line(b, node, n, lines)]
-    with b.region() as numpys:
-        numpys.outputs = [b.node(node.op, x, **node.attrs).output]
     # Which results an infinity or a NaN spoils depends on the order of the operations.
     is_modest = b.emit("less", b.emit("absolute", b.reshape(x, (x.size,))), b.constant(np.sqrt(np.finfo(x.dtype).max)))
-    return b.node("cond", b.emit("min", is_modest, axes=(0,)), regions=[ours, numpys]).outputs
+    return b.branch(
+        b.emit("min", is_modest, axes=(0,)),
+        lambda: [_line_by_line(b, node, n, lines)],
+        lambda: b.node(node.op, x, **node.attrs).outputs,
+    )
 
 
 def _line_by_line(b: Builder, node: Node, n: int, lines: dims.Dim) -> Value:

@@ -111,11 +111,8 @@ def _is_tiny(size: object, most: int) -> bool:
 
 def _unless_unclear(b: Rewriter, node: Node, is_clear: Value, results: Sequence[Value]) -> Sequence[Value]:
     """Gives `results` if `is_clear` holds for every matrix, and otherwise calls LAPACK after all."""
-    with b.region() as ours:
-        ours.outputs = list(results)
-    with b.region() as lapack:
-        lapack.outputs = list(b.node(node.op, *node.inputs).outputs)
-    return b.node("cond", b.emit("min", is_clear, axes=tuple(range(is_clear.ndim))), regions=[ours, lapack]).outputs
+    are_clear = b.emit("min", is_clear, axes=tuple(range(is_clear.ndim)))
+    return b.branch(are_clear, lambda: results, lambda: b.node(node.op, *node.inputs).outputs)
 
 
 def _solve_by_elimination(b: Rewriter, node: Node, has_lapack: bool) -> Sequence[Value] | None:

@@ -14,7 +14,7 @@ from tracer.frontend.core.refusals import refuse
 from tracer.frontend.numpy.basics.numbers import magnitude
 from tracer.frontend.recording.recording import Recording
 from tracer.ir.graph import Graph, Node, Value
-from tracer.ir.passes.analysis import carried_values, free_variables
+from tracer.ir.passes.analysis import carried_values, chosen_from, free_variables
 from tracer.ir.primitives import LOOPS
 
 # More additions than a call can make: at one each nanosecond, they take most of a day.
@@ -79,10 +79,8 @@ def _largest(trace: Recording, counter: Value) -> float:
             pending += carried[value].initial, carried[value].next
         elif node and node.op in LOOPS:
             pending.append(node.regions[0].inputs[node.outputs.index(value)])
-        elif node and node.op == "cond":
-            pending += [region.outputs[node.outputs.index(value)] for region in node.regions]
-        elif node and node.op == "where":
-            pending += node.inputs[1:]
+        elif choices := chosen_from(value):
+            pending += choices
         elif node and node.op in ("add", "subtract"):
             smaller, larger = sorted(node.inputs, key=lambda x: _own_bound(trace, x))
             step = max(step, _own_bound(trace, smaller))
