@@ -210,7 +210,7 @@ def judge(function, blob, tell):
     tell(first=time.process_time() - cpu, causes=causes, step="later calls")
     # A function that is compiled in pieces, or calls Python from its graph, is "partial".
     verdict = "fell back" if any("runs as plain NumPy" in x for x in causes) else "partial" if causes else "whole"
-    if verdict == "partial" and re.search(rf"\b{function.__name__} has no lowering", causes[0]):
+    if verdict == "partial" and re.search(rf"\b{function.__name__} has no compiled form", causes[0]):
         verdict = "opaque"
     if verdict == "whole" and outcome(tracer.function(function, strict=True), blob)[0]["raised"]:
         verdict = "partial"  # Whatever the warnings say, only a call that returns under strict is whole.

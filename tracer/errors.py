@@ -7,9 +7,6 @@ import warnings
 
 from tracer.ir.graph import Source
 
-AFTER_A_FALLBACK = "The result is the same. If this takes much of the time, see docs/fallbacks.md."
-AFTER_A_REFUSAL = "Rewrite that line, or move it out of the function. See docs/fallbacks.md."
-
 
 class TraceError(Exception):
     """A function cannot be compiled or exported. The message names the line and the cause.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tracer.backends.providers import CPU
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from tracer.backends.standard.placement import Placed
 
 _MOST_LINES, _MANY_NODES = 40, 5000
+_SWITCHES = "the option eager or an np.errstate that does more than warn"
+_OFF = f"runs as plain NumPy, because of {_SWITCHES}."
 
 
 class Report(str):
@@ -40,10 +42,14 @@ def _place(source: Source | None) -> str:
 
 
 def _kernels(program: Program) -> list[str]:
-    from tracer.backends.kernels.schedule.descriptions import outline
+    from tracer.backends.kernels.schedule.descriptions import CHECK, outline
 
-    steps = (f"{'  ' * depth}{_place(source)}{text}" for depth, source, text in outline(program))
-    return _section(f"Fused into {program.kernel_count} kernel{'s' * (program.kernel_count != 1)}", steps)
+    # Real code has so many checks that they would crowd out the work.
+    rows = list(outline(program))
+    checks = sum(text == CHECK for _, _, text in rows)
+    steps = [f"{'  ' * depth}{_place(source)}{text}" for depth, source, text in rows if text != CHECK]
+    listing = _section(f"Fused into {program.kernel_count} kernel{'s' * (program.kernel_count != 1)}", steps)
+    return listing + [f"  {checks} check{'s' * (checks != 1)}, such as for an index out of range"] * bool(checks)
 
 
 def _placement(placed: Sequence[Placed]) -> Iterator[str]:
@@ -94,7 +100,7 @@ def _in_python(name: str, declined: Declined, pieces: Pieces | None) -> list[str
     compiled = pieces.compiled() if pieces else []
     breaks = {declined.source: declined.reason} | (pieces.breaks if pieces else {})
     if compiled:
-        lines = [f"{name} is compiled in {len(compiled)} piece{'s' * (len(compiled) != 1)}, between which Python runs."]
+        lines = [f"{name} is compiled in {len(compiled)} piece{'s' * (len(compiled) != 1)}, and Python runs the rest."]
     else:
         lines = [
             f"{name} runs as plain NumPy." if pieces else f"{name} has a break. A call finds the pieces around it."
@@ -102,12 +108,20 @@ def _in_python(name: str, declined: Declined, pieces: Pieces | None) -> list[str
     lines += _section("Fell back to Python", (f"{_place(source)}{reason}" for source, reason in breaks.items()))
     for piece, entry, code in compiled:
         lines += ["", *(f"  {line}".rstrip() for line in _compiled(piece.label, entry, code))]
-    return lines + _section("Advice", ["docs/fallbacks.md has ways round a break; strict=True makes it an error"])
+    return lines + _section("Advice", [declined.advice, "strict=True makes a break an error"])
 
 
-def explain(name: str, entry: Entry | None, retraces: Sequence[str], pieces: Pieces | None) -> Report:
+def explain(
+    name: str,
+    entry: Entry | None,
+    retraces: Sequence[str],
+    pieces: Pieces | None,
+    reruns: Mapping[Source | None, str],
+    is_off: bool,
+) -> Report:
+    """With `is_off`, the options or NumPy's error state now keep every call in Python."""
     if entry is None:
-        return Report(f"{name} has not been called yet.")
+        return Report(f"{name} {_OFF}" if is_off else f"{name} has not been called yet, or only under {_SWITCHES}.")
     if entry.why_plain and not entry.compiled:
         return Report(f"{name} runs as plain NumPy, since {entry.why_plain}. See docs/slow.md.")
     lines = (
@@ -115,6 +129,8 @@ def explain(name: str, entry: Entry | None, retraces: Sequence[str], pieces: Pie
     )
     if entry.why_plain:
         lines = [f"{name} runs as plain NumPy, since {entry.why_plain}. With strict=True:", "", *lines]
+    lines[1:1] = [f"Here, though, it {_OFF}"] * is_off
+    lines += _section("Some calls ran again in Python", (_place(source) + why for source, why in reruns.items()))
     lines += _section("Guards", dict.fromkeys(guard.about for guard in entry.guards if guard.relation != "exists"))
     lines += _section("Retraces, the latest first", retraces)
     return Report("\n".join(lines))

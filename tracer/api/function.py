@@ -23,7 +23,7 @@ from tracer.compiler.entry import ALWAYS, MISS, PLAIN, Declined, Entry
 from tracer.compiler.options import GLOBAL, Settings
 from tracer.compiler.parameters import Parameters
 from tracer.compiler.pipeline import Compiled, Graphs
-from tracer.errors import AFTER_A_FALLBACK, FallbackWarning, RetraceWarning, TraceError, located, warn_at
+from tracer.errors import FallbackWarning, RetraceWarning, TraceError, located, warn_at
 from tracer.frontend.attempt import collector_paused, first_line
 from tracer.frontend.core.dispatch import leaves, mapped
 from tracer.frontend.core.ownership import Decorated, own_attributes
@@ -77,6 +77,8 @@ class Function(Decorated):
         # How many traces have been looked at for what they should warn of, and the places that have been warned of.
         self._told, self._warned = 0, set[Any]()
         self._pieces: Pieces | None = None
+        # Why calls that started compiled were run again in Python, by line.
+        self._reruns: dict[Source | None, str] = {}
         # The traces that other copies of an unpickled function had made when this one arrived.
         self._inherited = 0
         # What the dispatcher was made for.
@@ -141,7 +143,7 @@ class Function(Decorated):
             self._cache.keep(declined)
             self._warn_of(declined)
             if not declined.is_break:
-                declined.passes = ALWAYS
+                declined.passes, self._reruns[declined.source] = ALWAYS, declined.reason
         return result
 
     def _dispatch_natively(self) -> None:
@@ -211,19 +213,21 @@ class Function(Decorated):
             message += " See docs/retracing.md."
             warn_at(message, first_line(self.python_function), RetraceWarning)
         for source, reason in entry.fallbacks if entry else ():
-            self._warn_once(f"{reason}, so it runs in Python", source or first_line(self.python_function))
+            self._warn_once(
+                f"{reason}, so it runs in Python\n{PLAIN.advice}", source or first_line(self.python_function)
+            )
 
     def _warn_once(self, message: str, source: Source | None) -> None:
         if (key := source or message) not in self._warned:
             self._warned.add(key)
-            warn_at(f"{message}\n{AFTER_A_FALLBACK}", source, FallbackWarning)
+            warn_at(message, source, FallbackWarning)
 
     def _warn_of(self, declined: Declined) -> None:
         """Tells what stayed in Python. That is known only once the call has found its breaks."""
         if declined.source in self._warned:
             return
         if not (self._pieces and self._pieces.runs and declined.is_break):
-            self._warn_once(f"{self._name} runs as plain NumPy: {declined.reason}", declined.source)
+            self._warn_once(f"{self._name} runs as plain NumPy: {declined.reason}\n{declined.advice}", declined.source)
             return
         breaks = self._pieces.breaks or {declined.source: declined.reason}
         (source, reason), *others = breaks.items()
@@ -232,7 +236,7 @@ class Function(Decorated):
         message = f"{self._name} is compiled in pieces, and this stays in Python: {reason}"
         self._warned.update([*breaks, declined.source])
         warn_at(
-            message + ". So do these:" * bool(more) + "".join(more) + f"\n{AFTER_A_FALLBACK}", source, FallbackWarning
+            message + ". So do these:" * bool(more) + "".join(more) + f"\n{declined.advice}", source, FallbackWarning
         )
 
     def _traced_entry(self, values: tuple[Any, ...]) -> Entry:
@@ -405,7 +409,8 @@ class Function(Decorated):
         """
         bind = self._current_parameters().bind
         entry = self._traced_entry(_with_arrays(bind(*args, **kwargs))) if args or kwargs else self._last
-        return explain(self._name, entry, self._cache.retraces, self._pieces)
+        is_off = self._cache.entries() is None and not RECORDING.get()
+        return explain(self._name, entry, self._cache.retraces, self._pieces, self._reruns, is_off)
 
     def profile(self, /, *args: object, **kwargs: object) -> Profile:
         """Times a call, line by line, beside the undecorated function.

@@ -175,7 +175,8 @@ class Cache:
                     return result
             if isinstance(found := self.entry_for(function, parameters, values), Declined):
                 return found
-            self.last, result = found, found.call(function, values)
+            self.last = found
+            result = found.call(function, values)
         except RunError as error:
             return after_failed_run(error, function)
         return Declined("what it reads changes with every look", first_line(function)) if result is MISS else result
@@ -316,7 +317,7 @@ def after_failed_run(error: RunError, function: object) -> Declined:
         # A float check is meant to send the call to Python.
         return PLAIN
     if check:
-        reason = f"a run-time check failed ({reason or check.attrs['error']}), yet Python goes on"
+        reason = f"a run-time check failed ({reason or check.attrs['error']}) where Python raises nothing"
     if error.is_final:
         reason += ", and the call has had effects, so it cannot start again"
     return Declined(reason, check.source if check else first_line(function), may_run=not error.is_final)

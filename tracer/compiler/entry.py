@@ -12,7 +12,7 @@ from tracer.backends.errors import RunError
 from tracer.backends.numbers import Numbers
 from tracer.backends.runtime import unboxing
 from tracer.compiler.pipeline import Compiled
-from tracer.errors import AFTER_A_REFUSAL, TraceError, located
+from tracer.errors import TraceError, located
 from tracer.frontend.core.guards import Guard, Guards, first_failing
 from tracer.frontend.core.paths import FUNCTION, VALUES, Call, Constant, Path
 from tracer.frontend.objects import packing
@@ -45,18 +45,24 @@ class Declined:
     # It gives True for each of the next calls that may run the function as it was written, with no more ado.
     passes: Iterator[bool] = field(default_factory=lambda: iter(()))
 
+    @property
+    def advice(self) -> str:
+        page = "retracing" if self.changing else "fallbacks"
+        return f"The result is the same. If this takes much of the time, see docs/{page}.md."
+
     def lines_in(self, file: str) -> list[int]:
         """The lines of the traced function, in `file`, that may have led to the refusal, the likeliest first."""
         sources = [x for x in (self.source, self.met_at) if x and (x.calls or x.file == file)]
         return [source.calls[0][1] if source.calls else source.line for source in sources]
 
     def as_error(self, name: str) -> TraceError:
-        return TraceError(located(f"{name} cannot be compiled: {self.reason}", self.source) + f"\n{AFTER_A_REFUSAL}")
+        return TraceError(located(f"{name} cannot be compiled: {self.reason}", self.source) + f"\n{_AFTER_A_REFUSAL}")
 
 
 # What an entry returns when a guard fails, and when the call is meant to run as plain Python.
 MISS, PLAIN = object(), Declined(passes=ALWAYS)
 _Call: TypeAlias = Callable[[object, tuple[object, ...]], Any]
+_AFTER_A_REFUSAL = "Rewrite that line, or move it out of the function. See docs/fallbacks.md."
 _PARAMETERS, _PLAIN_BODY = ("function", "values"), ("return PLAIN",)
 _MOST_GUARDS_ON_ARGUMENTS, _MOST_OTHER_GUARDS = 48, 24
 

@@ -20,7 +20,7 @@ from tracer.ir.dims import Shape
 from tracer.ir.graph import Node, Source
 from tracer.ir.primitives import ROUTINES, family
 
-_LONGEST_LIST = 8
+CHECK, _LONGEST_LIST = "a check", 8
 _REDUCING = {*family("reduction"), *family("search")}
 
 
@@ -74,7 +74,7 @@ def describe(statement: Nest | Action | Product, program: Program) -> tuple[Sour
         return node.source, f"{node.attrs.get('what', node.op)}, by generated code"
     if enters_python(statement):
         return node.source, f"{node.attrs.get('what', node.op)}, by a call into Python"
-    names = {"while": "a loop that ends on a condition", "cond": "a branch", "assert": "a check", "bind": "a size"}
+    names = {"while": "a loop that ends on a condition", "cond": "a branch", "assert": CHECK, "bind": "a size"}
     names["on_interrupt"] = "a loop"
     return node.source, names.get(node.op) or node.attrs["what"]
 

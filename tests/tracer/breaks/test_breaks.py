@@ -403,7 +403,9 @@ def test_explain_compare_and_profile_show_the_pieces(tmp_path):
 
 def test_a_wrapper_around_a_librarys_c_code_runs_as_it_is():
     compiled = tracer.function(lambda x: scipy.optimize.linear_sum_assignment(x))
-    with pytest.warns(tracer.FallbackWarning, match="runs as plain NumPy: .*linear_sum_assignment has no lowering"):
+    with pytest.warns(
+        tracer.FallbackWarning, match="runs as plain NumPy: .*linear_sum_assignment has no compiled form"
+    ):
         assert_same(compiled(-np.eye(3)), (np.arange(3), np.arange(3)))
     assert not compiled._last.compiled and not compiled._pieces
 

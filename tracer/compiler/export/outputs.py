@@ -8,6 +8,7 @@ NumPy has `float64[0]`.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,8 +51,24 @@ def results(result: object) -> Iterator[Output]:
             pending += [((*keys, key), True, x) for key, x in reversed(list(fields.items()))]
         elif isinstance(item, Sequence) and not isinstance(item, str | bytes) and not has_segments(item):
             pending += [((*keys, n), is_named, x) for n, x in reversed(list(enumerate(item)))]
+        elif isinstance(item, Alternatives) and (count := _common_length(item)):
+            pending += [((*keys, n), is_named, item.apply(itemgetter(n))) for n in reversed(range(count))]
         elif item is not None:
             yield Output("_".join(map(str, keys)) if is_named else None, as_output(item), keys)
+
+
+def _common_length(item: Alternatives) -> int:
+    """The length of the options, if they are plain lists or tuples of one length, and otherwise 0."""
+    lengths = {len(x) if python_type(x) in (list, tuple) and not has_segments(x) else 0 for x in item.options}
+    return lengths.pop() if len(lengths) == 1 else 0
+
+
+def _kind(item: object) -> str:
+    return (
+        f"an array of {item.dtype} with ndim {item.ndim}"
+        if isinstance(item, TracedArray)
+        else python_type(item).__name__
+    )
 
 
 def _scalar_type(item: object) -> type | None:
@@ -69,5 +86,6 @@ def as_output(item: Any) -> Value:
     if isinstance(item, Traced) or number_type(item) or has_segments(item):
         return tensor(item).value
     if isinstance(item, Alternatives):
-        refuse("it returns a value whose type depends on the data, which an ONNX model cannot")
+        choices = " or ".join(dict.fromkeys(map(_kind, item.options)))
+        refuse(f"it returns a value whose type depends on the data ({choices}), which an ONNX model cannot")
     refuse(f"it returns a {python_type(item).__name__}, which an ONNX model cannot")

@@ -265,7 +265,7 @@ def lowered(original: Any, implementation: Callable[..., Any] | None, /, *args: 
                 raise NoLowering(f"these arguments ({problem})")
             result = implementation(*args, **kwargs)
         except NoLowering as gap:
-            why = f"has no lowering for {gap}" if gap.args else "has no lowering"
+            why = f"has no compiled form for {gap}" if gap.args else "has no compiled form"
         else:
             if isinstance(result, StandIn):
                 result.made_by(original, args, kwargs)

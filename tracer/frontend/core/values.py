@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import linecache
 import operator
 from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -88,7 +89,11 @@ class Traced(StandIn):
         if self.recipe:
             return self.recipe.hold()
         if (array := trace.evaluate(self.value)) is None:
-            refuse(f"Python needs the value of {self.describe()}, which is known only at run time")
+            line = trace.line()
+            hint = " (a branch on it needs the function's source)" * bool(
+                line and not linecache.getline(line.file, line.line)
+            )
+            refuse(f"Python needs the value of {self.describe()}, which is known only at run time{hint}")
         return array if isinstance(self, TracedArray) else self.python_type(array[()])
 
     def describe(self) -> str:

@@ -177,7 +177,7 @@ class Wrapped(Wrapper, Instance):
             return chief.lower_(function, args, kwargs)
         except NoLowering as gap:
             about = f"{gap}, on " if gap.args else "this use of "
-            refuse(f"{name_of(function)} has no lowering for {about}{chief.describe_()}")
+            refuse(f"{name_of(function)} has no compiled form for {about}{chief.describe_()}")
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -90,7 +90,7 @@ def attribute(item: Foreign, name: str) -> Any:
 def _call_method(item: Foreign, name: str, *args: object, **kwargs: object) -> Any:
     def call_method(*args: object, **kwargs: object) -> Any:
         what = f"{type(item.real_).__name__}.{name}"
-        return pure_calls.call(pure_functions.call_method, (item, name, *args), kwargs, what, "has no lowering")
+        return pure_calls.call(pure_functions.call_method, (item, name, *args), kwargs, what, "has no compiled form")
 
     args, kwargs = dispatch.mapped(recording().plain, (args, kwargs))
     return dispatch.decided(call_method, *args, **kwargs)

@@ -29,7 +29,7 @@ def can_inline(function: object) -> bool:
     return is_transparent_function(function) and function not in recording().not_inlined
 
 
-def inlined(function: Any, args: Args, kwargs: Kwargs, is_pure: bool, why: str = "has no lowering") -> Any:
+def inlined(function: Any, args: Args, kwargs: Kwargs, is_pure: bool, why: str = "has no compiled form") -> Any:
     """Traces the call. If that fails, a pure function is called from the graph instead, and any other is refused.
 
     `why` says why no lowering was used.

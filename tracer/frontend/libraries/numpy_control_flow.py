@@ -149,7 +149,7 @@ def _vectorize(pyfunc: Callee, otypes: Iterable[DTypeLike] | None = None, doc: s
         try:
             return decided(functools.partial(_elementwise, pyfunc, dtypes), *args, **kwargs)
         except NoLowering as gap:
-            refuse(f"a vectorized function has no lowering for {gap}")
+            refuse(f"a vectorized function has no compiled form for {gap}")
 
     return vectorized
 

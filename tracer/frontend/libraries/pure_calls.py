@@ -135,7 +135,7 @@ def _on_copies(function: Callee, arguments: tuple[Args, Kwargs], what: str) -> t
         result = function(*args, **kwargs)
     pairs = zip(leaves(arguments), leaves(copies))
     if any(isinstance(old, np.ndarray) and old.tobytes() != new.tobytes() for old, new in pairs):
-        refuse(f"{what} has no lowering, and writes to its argument")
+        refuse(f"{what} has no compiled form, and writes to its argument")
     return result, args
 
 

@@ -35,6 +35,7 @@ from tracer.ir.graph import DTYPES, FLOAT64
 
 # A container is long if it has more items than this, or if it is a table that has more numbers than that.
 _MOST_UNROLLED, _MOST_IN_UNROLLED_TABLE = 64, 256
+_KEEP_IT = " (keep what you read from it in a variable)"
 
 
 def _is_long(items: Any) -> bool:
@@ -106,7 +107,7 @@ class OutsideList(Container, Packable, MutableSequence[Any]):
     def _note_read(self) -> None:
         self._is_read = True
         if self.is_appended_to_:
-            refuse(f"{self.path_.label}, a list outside the function, is read after it is appended to")
+            refuse(f"{self.path_.label}, a list outside the function, is read after it is appended to{_KEEP_IT}")
 
     def column_(self) -> Column | None:
         """The column of the items. None if the list is short, or cannot be packed."""
@@ -248,7 +249,7 @@ class OutsideList(Container, Packable, MutableSequence[Any]):
 
     def append(self, item: object) -> None:
         if self._is_read and current().in_loop:
-            refuse(f"{self.path_.label}, a list outside the function, is read and appended to in one loop")
+            refuse(f"{self.path_.label}, a list outside the function, is read and appended to in one loop{_KEEP_IT}")
         self.is_appended_to_ = True
         boundary().append(self.path_, item)
 

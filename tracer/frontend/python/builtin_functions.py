@@ -267,7 +267,7 @@ def _(iter: Iterable[object], dtype: DTypeLike, count: int | TracedNumber = -1) 
     items = call(np.array, sequences.listed(iter), dtype)
     require((count < 0) | (count == items.shape[0]), Deoptimize("`fromiter` has more or fewer items than `count`"))
     if items.ndim != 1:
-        refuse("numpy.fromiter has no lowering for items that are sequences")
+        refuse("numpy.fromiter has no compiled form for items that are sequences")
     return items
 
 

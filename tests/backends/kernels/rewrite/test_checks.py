@@ -1,5 +1,7 @@
 """Checks that ranges prove are dropped, and all others still stop the call."""
 
+import re
+
 import numpy as np
 import pytest
 from comparing import check
@@ -11,7 +13,7 @@ X = np.arange(40.0)
 
 
 def checks_in(function, *arguments):
-    return check(function, arguments).explain(*arguments).count("a check")
+    return sum(map(int, re.findall(r"(\d+) checks?, such as", check(function, arguments).explain(*arguments))))
 
 
 def test_a_sweep_within_its_array_has_no_checks():

@@ -12,7 +12,7 @@ import pytest
 
 import tracer
 
-REASONS = "has no lowering|cannot be traced|is not known|may share their memory|may read the clock"
+REASONS = "has no compiled form|cannot be traced|is not known|may share their memory|may read the clock"
 
 
 def _leaves(tree):

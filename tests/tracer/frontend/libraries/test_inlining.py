@@ -69,14 +69,14 @@ def test_functions_of_scipy_and_of_the_standard_library():
 
 def test_a_pure_function_that_cannot_be_traced_into_runs_from_the_graph():
     compiled = tracer.function(lambda x: scipy.linalg.sqrtm(x + 1) * 2)
-    with pytest.warns(tracer.FallbackWarning, match="sqrtm has no lowering, so it runs in Python"):
+    with pytest.warns(tracer.FallbackWarning, match="sqrtm has no compiled form, so it runs in Python"):
         assert_same(compiled(np.eye(3)), scipy.linalg.sqrtm(np.eye(3) + 1) * 2)
     assert compiled._last.compiled
 
 
 def test_a_refusal_inside_a_library_names_the_users_line_and_call():
     with pytest.raises(
-        tracer.TraceError, match=r"test_inlining.py:\d+: .*getsource has no lowering, and cannot be traced"
+        tracer.TraceError, match=r"test_inlining.py:\d+: .*getsource has no compiled form, and cannot be traced"
     ):
         tracer.function(lambda x: inspect.getsource(check), strict=True)(X)
 

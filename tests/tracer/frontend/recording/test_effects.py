@@ -145,7 +145,7 @@ def test_a_call_without_a_lowering_runs_in_python_and_the_rest_is_compiled(kerne
             assert_same(compiled(x), run(x))
     assert len(caught) == 2
     assert compiled.get_concrete_function(X).optimized.op_counts()["for"] == 1
-    with pytest.raises(tracer.TraceError, match=r"test_effects.py:\d+.*itstruve0 has no lowering"):
+    with pytest.raises(tracer.TraceError, match=r"test_effects.py:\d+.*itstruve0 has no compiled form"):
         tracer.function(run, strict=True)(X)
 
 

@@ -134,7 +134,7 @@ def test_they_export_with_a_free_size():
 
 def test_complex_arguments_run_in_scipy():
     z = np.array([1 + 2j])
-    with pytest.warns(tracer.FallbackWarning, match="erf has no lowering for complex numbers"):
+    with pytest.warns(tracer.FallbackWarning, match="erf has no compiled form for complex numbers"):
         assert tracer.function(lambda z: erf(z))(z) == erf(z)
 
 

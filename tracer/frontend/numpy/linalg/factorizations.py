@@ -196,10 +196,13 @@ def _with_tolerances(
     def bound(matrices: Array, *tolerances: Array) -> Any:
         return function(matrices, **fixed, **dict(zip(traced, tolerances)))
 
-    operands = [x, *traced.values()]
-    if (spectra.is_composed if function is np.linalg.pinv else spectra.is_for_file)(function.__name__, *operands):
+    operands, name = [x, *traced.values()], function.__name__
+    # In a loop, NumPy's Python around the `svd` would cost more than a small `svd` does.
+    is_repeated = current().in_loop and all(isinstance(n, int) for n in x.dims) and x.dtype == FLOAT64
+    is_composed = name == "pinv" and (is_repeated or factors.are_wanted(*operands))
+    if spectra.is_for_file(name, *operands) or is_composed:
         return _like(_model(bound, operands), [in_file(x, **fixed, **traced)], *operands)
-    return _lapack(bound, operands, [shape], function.__name__)
+    return _lapack(bound, operands, [shape], name)
 
 
 @implements(np.linalg.pinv)
