@@ -7,6 +7,8 @@ import tracer
 project, release, html_title = "tracer", tracer.__version__, "tracer"
 extensions, html_theme = ["myst_parser"], "furo"
 root_doc, include_patterns = "README", ["*.md", "docs/**"]
+# Sphinx follows links as it looks for pages, and the Wine in .tools has one to the whole disk.
+exclude_patterns = [".*", "build"]
 myst_heading_anchors = 3
 html_show_copyright = html_show_sourcelink = False
 
