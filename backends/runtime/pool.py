@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from tracer.backends.exiting import keep_forever
 from tracer.backends.forking import in_forked_child
-from tracer.backends.kernels.cpu.abi import POOL_RESTING, word
+from tracer.backends.kernels.cpu.abi import POOL_DELAY, POOL_RESTING, word
 from tracer.backends.kernels.llvm.builder import I64, PTR, VOID, Function, Module, Reg, Variable
 from tracer.backends.kernels.llvm.jit import MachineCode
 from tracer.backends.systems import system_of
@@ -20,6 +20,8 @@ from tracer.backends.systems import system_of
 _LINE = 8  # Words in a cache line.
 _SPIN_NANOSECONDS, _PATIENT_NANOSECONDS, _NAP_MICROSECONDS = 200_000, 2_000_000, 100
 _HALF = 32
+# In nanoseconds. The limit leaves some jobs worth sharing, from which a shorter delay can be learned again.
+_DELAY_STEP, _LONGEST_DELAY = 4, 400
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 _Share = ctypes.CFUNCTYPE(None, ctypes.c_void_p, _Task, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
 
@@ -33,6 +35,8 @@ class _Word(enum.IntEnum):
     TABLE = 3
     THREADS = 4
     SLEEPERS = 5
+    POSTED_AT = 6
+    DELAY = POOL_DELAY
     BUSY = _LINE
     STARTED = _LINE + 1
     DONE = 2 * _LINE
@@ -75,12 +79,28 @@ def _define_work(module: Module) -> Function:
     return fn
 
 
+def _note_delay(pool: Reg, median: Variable) -> None:
+    """Follows the median time that a job takes to reach a spinning thread.
+
+    It is several times as long between cores that share no cache, and the system may move a thread at any time.
+    """
+    fn, published = pool.fn, _at(pool, _Word.DELAY)
+    delay = system_of(fn.module.target).nanoseconds(fn) - _at(pool, _Word.POSTED_AT).load_atomic()
+    is_longer = fn.intrinsic("smin", delay, _LONGEST_DELAY) > median.get()
+    median.set(median.get() + is_longer.select(fn.constant(_DELAY_STEP), -_DELAY_STEP))
+    # A store would take the line from the caller's cache, so small changes are not told.
+    change = median.get() - published.load_atomic()
+    with fn.when((change > 4 * _DELAY_STEP) | (change < -4 * _DELAY_STEP)):
+        published.store_atomic(median.get())
+
+
 def _define_worker(module: Module, work: Function) -> Function:
     fn = module.define("worker", PTR, [PTR])
     (queue,), system = fn.args, system_of(module.target)
     pool = word(queue, 1)
     thread = (queue.convert("ptrtoint", "i64") - _queue(pool, fn.constant(0)).convert("ptrtoint", "i64")) / (8 * _LINE)
     mutex, sleepers, job = (_at(pool, position) for position in (_Word.MUTEX, _Word.SLEEPERS, _Word.JOB))
+    delay = Variable(fn.constant(0))
     with fn.repeat_while(lambda: pool.ne(0)):
         last = job.load_atomic()
         fn.call(work, VOID, pool, thread)
@@ -90,6 +110,8 @@ def _define_worker(module: Module, work: Function) -> Function:
             lambda: job.load_atomic().eq(last) & resting.load_atomic().eq(0) & (system.nanoseconds(fn) < deadline)
         ):
             pass
+        with fn.when(thread.eq(1) & job.load_atomic().ne(last)):
+            _note_delay(pool, delay)
         with fn.when(job.load_atomic().eq(last)):
             system.lock(mutex)
             sleepers.add_atomic(fn.constant(1))
@@ -140,6 +162,7 @@ def define_pool(module: Module) -> None:
             fn.call(task, VOID, table, number)
         fn.returns()
     zero, threads = fn.constant(0), word(pool, _Word.THREADS, I64)
+    _at(pool, _Word.POSTED_AT).store_atomic(system.nanoseconds(fn))
     for position, value in {_Word.FUNCTION: task, _Word.TABLE: table, _Word.DONE: zero, _Word.RESTING: zero}.items():
         _at(pool, position).store(value)
     with fn.loop(0, threads) as thread:

@@ -90,8 +90,8 @@ class Services(enum.IntEnum):
     SIZE = 24
 
 
-# The word of the pool that tells its threads not to spin.
-POOL_RESTING = 0
+# Words of the pool. One tells its threads not to spin, and one has the nanoseconds that a job takes to reach them.
+POOL_RESTING, POOL_DELAY = 0, 7
 
 
 # A kernel's status message when a check fails, followed by the check's number.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from tracer.backends.kernels import indexing
 from tracer.backends.kernels.costs import Sizes
-from tracer.backends.kernels.cpu.abi import POOL_RESTING, Services, word
+from tracer.backends.kernels.cpu.abi import POOL_DELAY, POOL_RESTING, Services, word
 from tracer.backends.kernels.cpu.frames import Frame
 from tracer.backends.kernels.cpu.loops import NestEmitter
 from tracer.backends.kernels.cpu.tuning import Tuning
@@ -72,6 +72,8 @@ class Tasks:
         threads = word(frame.services, Services.THREADS, I64)
         per_task = self._target.task_work
         worth = (scaled < 2.0**20 * per_task).select(scaled * (1 / per_task), 2.0**20).convert("fptosi", "i64")
+        delay = word(frame.services, Services.POOL).at(POOL_DELAY, "i64").load_atomic()
+        worth = (worth * per_task < delay * self._target.work_per_delay).select(1, worth)
         self.spent.set(self.spent.get() + (worth > 1).select(scaled, 0))
         # Few tasks are one for each thread, which then keeps its part of the data in its cache.
         each = fn.intrinsic("smin", fn.binary("udiv", worth, threads * _TASKS_PER_THREAD) + 1, per_thread)

@@ -20,6 +20,7 @@ _COMBINING_LANES = 6  # The cost of ending a vectorised reduction.
 _SCATTERING, _FEW_TERMS = 10, 8
 _LONG_COLUMN, _FEWEST_ROWS = 128, 8
 _LONG_SWEEP, _SHORT_OF_REGISTERS = 512, ("power", "arctan2")
+_MANY_VECTORS, _MOST_LANES = 16, 64
 _LARGEST_PACKED_BYTES, _FEWEST_REUSES = 1 << 20, 16
 
 
@@ -72,6 +73,18 @@ class Tuning:
         small = distinct * term.dtype.itemsize <= _LARGEST_PACKED_BYTES
         return small and self._counts[term] >= _FEWEST_REUSES * distinct and self._counts[term] > 1 << 14
 
+    def loads_to_pack(self) -> dict[Term, Symbol]:
+        """Packable loads, each with the variable that takes the lanes: the last loop's, or else a reduction's."""
+        nest, last = self._nest, self._nest.variables[-1]
+        loads = {t: last for t in varying(nest.roots, last) if len(nest.variables) > 1 and self.is_packable(t, last)}
+        if loads and self.vectorises_stores(packing=True):
+            return loads
+        is_vectorised, loads = self.vectorises_stores(), {}
+        for term in nest.terms:
+            if (along := term.variable) and not (is_vectorised and last in term.free) and self._own_gain(term) > 0:
+                loads |= {t: along for t in varying(term.args, along) if self.is_packable(t, along)}
+        return loads
+
     def _gain(self, roots: Sequence[Term], variable: Symbol, packing: bool = False) -> float:
         lanes = min(_NOMINAL_LANES, self._extent(variable))
         gain = 0.0
@@ -109,6 +122,20 @@ class Tuning:
             is_plain = all(term.op == "store" or not term.variable for term in nest.terms)
             return is_plain and self._gain(operands, variable) > _SCATTERING * sum(self._counts[r] for r in nest.roots)
         return self._gain(nest.roots, variable, packing) > self._rival_gain(nest.roots, variable)
+
+    def reductions_to_store(self) -> list[Term]:
+        nest = self._nest
+        if not nest.variables or not nest.is_repeatable or self._extent(last := nest.variables[-1]) < _LONG_COLUMN:
+            return []
+        outer = [term for term in reachable(nest.roots, lambda term: not term.variable) if last in term.free]
+        reductions = [term for term in outer if term.variable]
+        if not reductions or any(term.address or term.free != {*nest.variables} for term in reductions):
+            return []
+        if not all(map(nest.is_independent, nest.variables)) or self.vectorises_stores():
+            return []
+        before = sum(costs.operation(t.op) * self._counts[t] for t in reachable(reductions)) / _NOMINAL_LANES
+        after = sum(costs.operation(t.op) * self._counts[t] for t in outer if t.op in costs.ELEMENTARY)
+        return reductions if after > before / 2 else []
 
     def _bytes_apart(self, term: Term, variable: Symbol) -> float:
         """How far a load or a store moves in one step."""
@@ -182,9 +209,13 @@ class Tuning:
             registers *= 2 if registers < 4 else 1
         registers = 1 if self.banded else registers
         lanes, extent = min(32, registers * self._target.vector_bytes // widest), indexing.extent(variable)
+        # LLVM packs the lanes into the widest registers that there are. Polynomials and chains need several of those.
+        packing = max(self._target.multiplier.widths) // self._target.vector_bytes or 1
         if functions and self._extent(variable) >= _LONG_SWEEP:
-            # LLVM packs the lanes into the widest registers that there are, and polynomials need several of those.
-            lanes *= max(self._target.multiplier.widths) // self._target.vector_bytes or 1
+            lanes *= packing
+        is_scan = any(term.variable and term.address for term in terms)
+        if chained and len(terms) <= _FEW_TERMS and not is_scan and self._extent(variable) >= _MANY_VECTORS * lanes:
+            lanes = min(_MOST_LANES, lanes * packing)
         while lanes > 1 and (
             lanes > self._extent(variable) or (isinstance(extent, int) and -extent % lanes > extent / 2)
         ):
@@ -193,15 +224,11 @@ class Tuning:
 
 
 def with_packed_operands(nest: Nest, sizes: Sizes, target: Target) -> list[Statement]:
-    """The nest, after nests that copy its strided, much repeated operands into the order of its innermost loop."""
-    if len(nest.variables) < 2 or not nest.is_repeatable:
-        return [nest]
-    tuning, variable = Tuning(nest, sizes, target), nest.variables[-1]
-    loads = [term for term in varying(nest.roots, variable) if tuning.is_packable(term, variable)]
-    if not loads or not tuning.vectorises_stores(packing=True):
+    """The nest, after nests that copy its strided, much repeated operands into the order of the vector lanes."""
+    if not nest.variables or not nest.is_repeatable:
         return [nest]
     packings: list[Statement] = []
-    for load in loads:
+    for load, variable in Tuning(nest, sizes, target).loads_to_pack().items():
         term, loops = Terms(), [*sorted(load.free - {variable}, key=str), variable]
         buffer = Buffer(load.dtype, tuple(map(indexing.extent, loops)))
         address = Address(buffer, dims.dot((loop.dim for loop in loops), buffer.strides))
@@ -209,3 +236,25 @@ def with_packed_operands(nest: Nest, sizes: Sizes, target: Target) -> list[State
         packings += [Allocate(buffer), Nest(loops, [store])]
         load.address = address
     return [*packings, nest]
+
+
+def with_reductions_first(nest: Nest, sizes: Sizes, target: Target) -> list[Statement]:
+    """Stores reductions that take the lanes for themselves, if what follows them is costly, as in `exp(x @ w)`.
+
+    In one nest, that would be computed an element at a time.
+    """
+    if not (reductions := Tuning(nest, sizes, target).reductions_to_store()):
+        return [nest]
+    make, new, stores = Terms(), dict[Term, Term](), list[Term]()
+    allocations = [Allocate(Buffer(t.dtype, tuple(map(indexing.extent, nest.variables)))) for t in reductions]
+    index = tuple(variable.dim for variable in nest.variables)
+    for term, (buffer,) in zip(reductions, ((x.buffer,) for x in allocations)):
+        address = Address(buffer, dims.dot(index, buffer.strides), element=index)
+        stores.append(make("store", term.dtype, term, address=address))
+        new[term] = make("load", term.dtype, address=address)
+    for term in reachable(nest.roots, lambda term: term not in reductions):
+        if term not in new:
+            args = (new[arg] for arg in term.args)
+            new[term] = make(term.op, term.dtype, *args, detail=term.detail, address=term.address, variable=term.variable)
+    rest = Nest(nest.variables, [new[root] for root in nest.roots], nest.origin)
+    return [*allocations, Nest(nest.variables, stores, nest.origin), rest]
