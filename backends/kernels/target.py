@@ -51,6 +51,8 @@ class Target:
     l1_bytes: int = 1 << 15
     l2_bytes: int = 1 << 18
     l3_bytes: int = 1 << 23
+    # A sweep over a large array asks for the lines that lie this far ahead.
+    prefetch_bytes: int = 1 << 13
     # The true size of the last level, if it is known. The results of a far larger sweep bypass the caches.
     last_cache_bytes: int | None = None
 

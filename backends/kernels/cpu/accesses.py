@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -96,8 +96,10 @@ def _is_masked(term: Term) -> bool:
 
 
 class Accesses:
-    def __init__(self, fn: Function, nest: Nest, pointers: Mapping[Buffer, Reg]) -> None:
-        self._fn, self._nest, self._pointers = fn, nest, pointers
+    """The loads in `fronts` also prefetch what they will read later."""
+
+    def __init__(self, fn: Function, nest: Nest, pointers: Mapping[Buffer, Reg], fronts: Container[Term]) -> None:
+        self._fn, self._nest, self._pointers, self._fronts = fn, nest, pointers, fronts
         self._groups: dict[tuple[str, Symbol], dict[Term, list[Term]]] = {}
 
     def _group(self, term: Term, scope: Scope) -> list[Term] | None:
@@ -109,6 +111,8 @@ class Accesses:
         return self._groups[key].get(term)
 
     def load(self, term: Term, scope: Scope) -> Reg:
+        if term in self._fronts and scope.vector and term.stride(scope.vector) == 1:
+            self.place(term, scope, scope.lanes).prefetch(self._fn.module.target.prefetch_bytes)
         if not (group := self._group(term, scope)):
             return self.place(term, scope, scope.lanes_of(term)).load()
         if term not in scope.values:

@@ -53,7 +53,7 @@ class NestEmitter:
     ) -> None:
         self._fn, self._nest, self._tuning, self._pointers, self._scratch = fn, nest, tuning, pointers, scratch
         self._share: tuple[Symbol, Reg, Reg] | None = None
-        self._accesses, self._bands = Accesses(fn, nest, pointers), dict[Symbol, tuple[Reg, Reg]]()
+        self._accesses, self._bands = Accesses(fn, nest, pointers, tuning.fronts()), dict[Symbol, tuple[Reg, Reg]]()
         self._is_streamed: Reg | None = None
         self.scratch_bytes: Dim = 0
 

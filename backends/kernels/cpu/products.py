@@ -264,7 +264,7 @@ class _Emitter:
             vectors = {j: source.at(j, self._scalar).load(self._vector) for j in offsets}
             if not tiling.is_packed:
                 for j in range(0, tiling.columns, self._line):
-                    _prefetch(source.at(stride * self._depth + j, self._scalar))
+                    source.at(stride * self._depth + j, self._scalar).prefetch(level=2)
             for n, left in enumerate(lefts):
                 element = left.at(k * self._integer(step), self._scalar).load(Type(self._scalar)).spread(tiling.lanes)
                 for j, vector in vectors.items():
@@ -277,13 +277,13 @@ class _Emitter:
             below = (top + tiling.rows + fn.intrinsic("smin", turn * 2 + n, tiling.rows - 1) for n in range(2))
             coming = [self._at(self._left, product.left, row, start) for row in below]
         for row in rows if coming else ():
-            _prefetch(self._at(self._result, product.result, row, column))
+            self._at(self._result, product.result, row, column).prefetch(level=2)
         whole = depth & -_UNROLLED
         with fn.loop(0, whole, _UNROLLED) as k:
             for n in range(_UNROLLED):
                 advance(k + n)
             for row in coming:
-                _prefetch(row.at(k * self._integer(product.left.strides[-1]), self._scalar))
+                row.at(k * self._integer(product.left.strides[-1]), self._scalar).prefetch(level=2)
         with fn.loop(whole, depth) as k:
             advance(k)
         self._store({place: total.get() for place, total in sums.items()}, rows, column, start.eq(0))
@@ -311,12 +311,6 @@ class _Emitter:
 
 def _ceiling(dividend: Reg, divisor: Reg | int) -> Reg:
     return dividend.fn.binary("udiv", dividend + divisor - 1, divisor)
-
-
-def _prefetch(address: Reg) -> None:
-    """Prefetches for reading, into the second level of cache. An address that does not exist does no harm."""
-    fn = address.fn
-    fn.call("llvm.prefetch.p0", VOID, address, *(fn.constant(n, I32) for n in (0, 2, 1)))
 
 
 def multiply(product: Product, frame: Frame, tasks: Tasks, sizes: Sizes) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from tracer.backends.kernels import costs, indexing
@@ -190,6 +190,27 @@ class Tuning:
             if is_light and self._sizes(touched) >= least // (1 + 3 * bool(dims.symbols(touched)))
             else None
         )
+
+    def fronts(self) -> set[Term]:
+        """For each large array that the nest reads from front to back, the load that meets its lines first."""
+        loads: dict[Buffer, list[tuple[Dim, Term]]] = defaultdict(list)
+        for term in self._nest.terms:
+            if term.op == "load" and term.address and term.address.buffer and self._is_long_stream(term):
+                loads[term.address.buffer].append((term.address.offset, term))
+        # Reductions of several rows at once keep memory busy as they are.
+        most = 1 if any(term.variable for term in self._nest.terms) else math.inf
+        return {
+            next(term for offset, term in own if all(dims.proves(offset, other) for other, _ in own))
+            for own in loads.values()
+            if len(own) <= most and all(isinstance(offset - own[0][0], int) for offset, _ in own)
+        }
+
+    def _is_long_stream(self, load: Term) -> bool:
+        if self._elements(load) * load.dtype.itemsize < self._target.l3_bytes // 2:
+            return False
+        read = math.prod(map(self._extent, load.free)) * load.dtype.itemsize
+        span = sum(self._bytes_apart(load, variable) * (self._extent(variable) - 1) for variable in load.free)
+        return read >= 4 * self._target.prefetch_bytes and span <= 2 * read
 
     def vectorises_reductions(self, group: Sequence[Term], variable: Symbol) -> bool:
         bodies = [term.args[0] for term in group]

@@ -179,6 +179,10 @@ class Reg:
                 f"llvm.masked.store.{vector.type.mangled}.p0", VOID, vector, self, self.fn.constant(1, I32), mask
             )
 
+    def prefetch(self, level: int = 1) -> None:
+        """Starts to bring a line into that level of the cache. Any address will do, since this never faults."""
+        self.fn.call("llvm.prefetch.p0", VOID, self, *(self.fn.constant(n, I32) for n in (0, 4 - level, 1)))
+
     def store_past_caches(self, value: Reg, alignment: int) -> None:
         """A non-temporal store. Other threads are sure to see it only after `Function.fence`."""
         self.fn.do(f"store {value}, {self}, align {alignment}, !nontemporal !{{i32 1}}")

@@ -99,6 +99,12 @@ class Place:
             raw = raw.with_lane(lane, self._pointer(lane).load(Type(self._scalar)))
         return _decoded(raw, self._dtype)
 
+    def prefetch(self, distance: int) -> None:
+        """Asks for the lines that lie `distance` bytes after these consecutive elements."""
+        first, line = self._pointer(0), self._base.fn.module.target.cache_line_bytes
+        for offset in range(0, self._lanes * self._dtype.itemsize, line):
+            first.at(distance + offset).prefetch()
+
     def lane(self, lane: int) -> Place:
         return Place(self._pointer(lane), self._dtype)
 

@@ -1,4 +1,4 @@
-"""Removes the checks that cannot fail, and the wrapping of indices that cannot be negative.
+"""Removes the checks that cannot fail and the wrapping of indices that cannot be negative, and gathers other checks.
 
     j = 0
     while j < len(x):
@@ -16,8 +16,11 @@ from tracer.ir.passes.analysis import carried_values
 from tracer.ir.passes.builtin.folding import drop_passing_check
 from tracer.ir.passes.engine import Rewriter, Rules, rewrite
 from tracer.ir.passes.ranges import COMPARISONS, Range, Ranges, as_size, decided, drop_decided_condition
+from tracer.ir.primitives import ELEMENTWISE, VIEWS, family
 
 _DECIDED = (*COMPARISONS, "max", "min")
+_PURE = {*ELEMENTWISE, *VIEWS, *family("reduction"), "gather", "constant", "size", "arange"}
+_FURTHEST = 200
 # Marks a loop whose work is that of a few passes over its arrays at most. Ctrl-C can wait for its end.
 ENDS_SOON = "ends_soon"
 
@@ -42,6 +45,42 @@ def drop_needless_checks(graph: Graph) -> Graph:
     rules.on("bitwise_and", "bitwise_or", "where")(drop_decided_condition)
     rules.on("assert")(drop_passing_check)
     return rewrite(graph, rules)
+
+
+def gather_checks(graph: Graph) -> None:
+    """Moves each check of an array's elements up to the one before it, so that a single sweep serves them all.
+
+    `grid[i, j] + grid[i + 1, j]` has three. They keep their order, and pass nothing that has an effect.
+    """
+    for region in graph.graphs():
+        nodes, checks, delayed = list[Node](), list[Node](), list[Node]()
+        for node in region.nodes:
+            if checks and node.op in _PURE and len(delayed) < _FURTHEST:
+                delayed.append(node)
+                continue
+            needed = _needed_by(node, delayed) if _checks_elements(node) else []
+            # A gather from an empty array is safe only after its own check.
+            if not _checks_elements(node) or any(x.op == "gather" for x in needed):
+                nodes += [*checks, *delayed]
+                checks, delayed, needed = [], [], []
+            nodes += needed
+            delayed = [x for x in delayed if x not in needed]
+            (checks if _checks_elements(node) else nodes).append(node)
+        region.nodes[:] = [*nodes, *checks, *delayed]
+
+
+def _needed_by(reader: Node, nodes: list[Node]) -> list[Node]:
+    read, needed = {*reader.inputs}, []
+    for node in reversed(nodes):
+        if node.output in read:
+            read.update(node.inputs)
+            needed.append(node)
+    return needed[::-1]
+
+
+def _checks_elements(node: Node) -> bool:
+    """A check of sizes, in contrast, may be all that keeps a later view inside its array."""
+    return node.op == "assert" and node.inputs[0].op in family("reduction")
 
 
 def _sweeps_an_axis(loop: Node, ranges: Ranges) -> bool:

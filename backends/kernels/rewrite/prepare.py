@@ -10,7 +10,7 @@ from tracer.backends.kernels import indexing
 from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.rewrite import fourier, many_axes, products, reductions, small_routines, sorts
 from tracer.backends.kernels.rewrite.appends import preallocate_lists
-from tracer.backends.kernels.rewrite.checks import drop_needless_checks
+from tracer.backends.kernels.rewrite.checks import drop_needless_checks, gather_checks
 from tracer.backends.kernels.rewrite.fission import split_loops
 from tracer.backends.kernels.rewrite.im2col import expand_windows
 from tracer.backends.kernels.rewrite.recurrences import carry_recurrences
@@ -60,6 +60,7 @@ def prepare(graph: Graph, sizes: Sizes, target: Target, donated: Container[int],
     carry_recurrences(graph)
     split_loops(graph, sizes)
     graph = drop_needless_checks(graph)
+    gather_checks(graph)
     separate_fills(graph, sizes)
     read_only = {value for position, value in enumerate(graph.inputs) if position not in donated}
     tidy_writes(sweep(graph), sizes, read_only, [graph.inputs[position] for position in partial])
