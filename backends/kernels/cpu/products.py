@@ -13,7 +13,7 @@ from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.cpu.abi import Services, word
 from tracer.backends.kernels.cpu.frames import Frame
 from tracer.backends.kernels.cpu.tasks import Closure, Tasks
-from tracer.backends.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Reg, Type, Variable, transposed
+from tracer.backends.kernels.llvm.builder import I64, PTR, Function, Reg, Type, Variable, transposed
 from tracer.backends.kernels.llvm.conversions import register_type
 from tracer.backends.kernels.llvm.memory import integer
 from tracer.backends.kernels.schedule.program import Matrices, Product, buffers_of, symbols_of

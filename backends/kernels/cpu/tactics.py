@@ -7,7 +7,7 @@ from tracer.backends.kernels.cpu.blocking import block_for_cache, in_pieces
 from tracer.backends.kernels.cpu.fourier import plans
 from tracer.backends.kernels.cpu.routines import linalg, searches, sorts
 from tracer.backends.kernels.cpu.skewing import tiled_in_time
-from tracer.backends.kernels.cpu.tuning import with_packed_operands, with_reductions_first
+from tracer.backends.kernels.cpu.staging import staged
 from tracer.backends.kernels.schedule.program import Action, Statement
 from tracer.backends.kernels.schedule.terms import Buffer, Nest
 from tracer.backends.kernels.target import Target
@@ -40,10 +40,7 @@ class CpuTactics:
         return plans.Transform(node, [*operands, *self._tables[plan]], plan=plan)
 
     def arrange_nest(self, nest: Nest) -> list[Statement]:
-        parts = with_reductions_first(nest, self.sizes, self.target)
-        return [
-            x for y in parts for x in (with_packed_operands(y, self.sizes, self.target) if isinstance(y, Nest) else [y])
-        ]
+        return staged(nest, self.sizes, self.target)
 
     def arrange_loop(self, loop: Action, may_cut: bool) -> list[Statement]:
         pieces = in_pieces(loop, self.sizes) if may_cut else None

@@ -1,4 +1,4 @@
-"""Chooses the loop that takes the vector lanes, how many there are, and which operands are repacked for it."""
+"""Chooses the loop that takes the vector lanes, how many there are, and what is repacked, stored or prefetched."""
 
 from __future__ import annotations
 
@@ -9,8 +9,7 @@ from collections.abc import Sequence
 
 from tracer.backends.kernels import costs, indexing
 from tracer.backends.kernels.costs import Sizes
-from tracer.backends.kernels.schedule.program import Allocate, Statement
-from tracer.backends.kernels.schedule.terms import Address, Buffer, Nest, Term, Terms, reachable
+from tracer.backends.kernels.schedule.terms import Buffer, Nest, Term, reachable
 from tracer.backends.kernels.target import Target
 from tracer.ir import dims
 from tracer.ir.dims import Dim, Symbol
@@ -20,7 +19,7 @@ _COMBINING_LANES = 6  # The cost of ending a vectorised reduction.
 _SCATTERING, _FEW_TERMS = 10, 8
 _LONG_COLUMN, _FEWEST_ROWS = 128, 8
 _LONG_SWEEP, _SHORT_OF_REGISTERS = 512, ("power", "arctan2")
-_MANY_VECTORS, _MOST_LANES = 16, 64
+_MANY_VECTORS, _HOT_STEPS = 16, 1 << 16
 _LARGEST_PACKED_BYTES, _FEWEST_REUSES = 1 << 20, 16
 
 
@@ -124,6 +123,7 @@ class Tuning:
         return self._gain(nest.roots, variable, packing) > self._rival_gain(nest.roots, variable)
 
     def reductions_to_store(self) -> list[Term]:
+        """Reductions that take the lanes from a long loop, if functions that are costly without lanes follow them."""
         nest = self._nest
         if not nest.variables or not nest.is_repeatable or self._extent(last := nest.variables[-1]) < _LONG_COLUMN:
             return []
@@ -233,49 +233,14 @@ class Tuning:
         # LLVM packs the lanes into the widest registers that there are. Polynomials and chains need several of those.
         packing = max(self._target.multiplier.widths) // self._target.vector_bytes or 1
         if functions and self._extent(variable) >= _LONG_SWEEP:
-            lanes *= packing
-        is_scan = any(term.variable and term.address for term in terms)
-        if chained and len(terms) <= _FEW_TERMS and not is_scan and self._extent(variable) >= _MANY_VECTORS * lanes:
-            lanes = min(_MOST_LANES, lanes * packing)
+            # More lanes take longer to compile, which only a short formula of many elements repays.
+            is_hot = most >= _HOT_STEPS and len(terms) <= 2 * _FEW_TERMS and functions.isdisjoint(_SHORT_OF_REGISTERS)
+            lanes *= packing * (packing if is_hot else 1)
+        elif chained and len(terms) <= _FEW_TERMS and not any(term.variable and term.address for term in terms):
+            fits = self._extent(variable) >= _MANY_VECTORS * lanes or extent % (lanes * packing) == 0
+            lanes *= packing if fits else 1
         while lanes > 1 and (
             lanes > self._extent(variable) or (isinstance(extent, int) and -extent % lanes > extent / 2)
         ):
             lanes //= 2
         return lanes
-
-
-def with_packed_operands(nest: Nest, sizes: Sizes, target: Target) -> list[Statement]:
-    """The nest, after nests that copy its strided, much repeated operands into the order of the vector lanes."""
-    if not nest.variables or not nest.is_repeatable:
-        return [nest]
-    packings: list[Statement] = []
-    for load, variable in Tuning(nest, sizes, target).loads_to_pack().items():
-        term, loops = Terms(), [*sorted(load.free - {variable}, key=str), variable]
-        buffer = Buffer(load.dtype, tuple(map(indexing.extent, loops)))
-        address = Address(buffer, dims.dot((loop.dim for loop in loops), buffer.strides))
-        store = term("store", load.dtype, term("load", load.dtype, address=load.address), address=address)
-        packings += [Allocate(buffer), Nest(loops, [store])]
-        load.address = address
-    return [*packings, nest]
-
-
-def with_reductions_first(nest: Nest, sizes: Sizes, target: Target) -> list[Statement]:
-    """Stores reductions that take the lanes for themselves, if what follows them is costly, as in `exp(x @ w)`.
-
-    In one nest, that would be computed an element at a time.
-    """
-    if not (reductions := Tuning(nest, sizes, target).reductions_to_store()):
-        return [nest]
-    make, new, stores = Terms(), dict[Term, Term](), list[Term]()
-    allocations = [Allocate(Buffer(t.dtype, tuple(map(indexing.extent, nest.variables)))) for t in reductions]
-    index = tuple(variable.dim for variable in nest.variables)
-    for term, (buffer,) in zip(reductions, ((x.buffer,) for x in allocations)):
-        address = Address(buffer, dims.dot(index, buffer.strides), element=index)
-        stores.append(make("store", term.dtype, term, address=address))
-        new[term] = make("load", term.dtype, address=address)
-    for term in reachable(nest.roots, lambda term: term not in reductions):
-        if term not in new:
-            args = (new[arg] for arg in term.args)
-            new[term] = make(term.op, term.dtype, *args, detail=term.detail, address=term.address, variable=term.variable)
-    rest = Nest(nest.variables, [new[root] for root in nest.roots], nest.origin)
-    return [*allocations, Nest(nest.variables, stores, nest.origin), rest]

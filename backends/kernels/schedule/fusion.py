@@ -352,7 +352,8 @@ class _Fusion:
     def _may_repeat(self, read: _Read, value: Value) -> bool:
         """Whether a read might compute `value` many times over: its loops depend on other sizes than the value does."""
         sizes = dims.symbols(*map(indexing.extent, read.loops))
-        is_a_part = not sizes and _symbols_in(read.element)[0].issuperset(read.loops)
+        is_direct = all(dims.linear(position, variable) for position in read.element for variable in read.loops)
+        is_a_part = not sizes and is_direct and _symbols_in(read.element)[0].issuperset(read.loops)
         return dims.symbols(value.size) != sizes and not is_a_part
 
     def _read_after_overwrite(self, node: Node, reads: dict[_Read, float]) -> bool:
