@@ -64,7 +64,7 @@ class Target:
     task_work: int = 40_000
     waking_work: int = 400_000
     threaded_reduction_work: int = 1 << 16
-    # A job must also hold this much for each nanosecond that it takes to reach another core, since its data go there too.
+    # A job must also hold this much for each nanosecond that it takes to reach another core. Its data go there too.
     work_per_delay: int = 1000
 
     # A matrix product with fewer multiplications than this is written as a sum, which fuses with its neighbours.

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from tracer.backends.kernels.cpu.abi import (
     ARENA_ALLOCATOR,
     DEFAULT_MEMORY,
-    POOL_RESTING,
+    POOL_DELAY,
+    POOL_WORDS,
     Api,
     Services,
     call_api,
@@ -27,8 +28,8 @@ from tracer.ir.graph import DType
 
 # The first version of onnxruntime's interface that has `KernelContext_ParallelFor`.
 _API_VERSION = 17
-# The words of what stands for the pool of threads.
-_CONTEXT, _API, _BUSY, _POOL_SIZE = range(POOL_RESTING + 1, POOL_RESTING + 5)
+# The words of what stands for the pool of threads, after those that kernels use.
+_CONTEXT, _API, _BUSY, _POOL_SIZE = range(POOL_WORDS, POOL_WORDS + 4)
 # Text that only our libraries hold.
 SIGNATURE = "This library holds the kernels of a model that tracer exported."
 
@@ -65,7 +66,8 @@ def _define_run(module: Module) -> Function:
     services, pool = fn.stack(I64, Services.SIZE), fn.stack(I64, _POOL_SIZE)
     for service in (Services.API, Services.THREADS, Services.MEMORY_INFO):
         services.at(service, "i64").store(word(state, service))
-    for position, value in {_CONTEXT: context, _API: word(state, Services.API), _BUSY: fn.constant(0)}.items():
+    zero = fn.constant(0)
+    for position, value in {POOL_DELAY: zero, _CONTEXT: context, _API: word(state, Services.API), _BUSY: zero}.items():
         pool.at(position, "i64").store(value)
     services.at(Services.POOL, "i64").store(pool)
     services.at(Services.SHARE, "i64").store(share.address)

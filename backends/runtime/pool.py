@@ -30,13 +30,13 @@ class _Word(enum.IntEnum):
     """The layout of the pool's table. Words that different threads write lie in different cache lines."""
 
     RESTING = POOL_RESTING
-    JOB = 1
-    FUNCTION = 2
-    TABLE = 3
-    THREADS = 4
-    SLEEPERS = 5
-    POSTED_AT = 6
     DELAY = POOL_DELAY
+    JOB = 2
+    FUNCTION = 3
+    TABLE = 4
+    THREADS = 5
+    SLEEPERS = 6
+    POSTED_AT = 7
     BUSY = _LINE
     STARTED = _LINE + 1
     DONE = 2 * _LINE

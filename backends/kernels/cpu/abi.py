@@ -90,8 +90,9 @@ class Services(enum.IntEnum):
     SIZE = 24
 
 
-# Words of the pool. One tells its threads not to spin, and one has the nanoseconds that a job takes to reach them.
-POOL_RESTING, POOL_DELAY = 0, 7
+# The first words of the pool. One tells its threads not to spin, and one has the nanoseconds that a job takes to
+# reach them.
+POOL_RESTING, POOL_DELAY, POOL_WORDS = range(3)
 
 
 # A kernel's status message when a check fails, followed by the check's number.

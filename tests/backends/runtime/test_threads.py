@@ -1,5 +1,6 @@
 """Loops whose steps run on several threads, and the pool that runs them."""
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -11,6 +12,8 @@ import pytest
 from comparing import check
 
 import tracer
+from tracer.backends.kernels.cpu.abi import POOL_DELAY
+from tracer.backends.runtime.library import library
 
 N = 700
 
@@ -172,3 +175,20 @@ def test_ctrl_c_stops_every_thread_and_a_forked_child_has_threads_again(tmp_path
     environment = os.environ | {"TRACER_NUM_THREADS": "3"}
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=60, env=environment)
     assert (done.returncode, done.stdout.split()) == (0, ["stopped"] * 3 + ["0"]), done.stderr
+
+
+def test_results_do_not_depend_on_how_far_apart_the_cores_are():
+    def smooth(u):
+        total = 0.0
+        for _ in range(300):
+            u[1:-1] = (u[:-2] + u[2:]) / 2.1
+            total += (u * u).sum()
+        return total
+
+    compiled, u = tracer.function(smooth, strict=True), np.random.default_rng(0).random((150, 150))
+    delay, totals = ctypes.c_int64.from_address(library().launcher.pool.address + 8 * POOL_DELAY), set()
+    for nanoseconds in (0, 100, 400):
+        delay.value = nanoseconds
+        totals.add(compiled(u.copy()))
+    assert len(totals) == 1
+    np.testing.assert_allclose(totals.pop(), smooth(u), rtol=1e-13)

@@ -10,7 +10,7 @@ from guard_pages import guarded_kernels
 import tracer
 from tracer.backends.kernels.llvm.jit import host_target
 from tracer.backends.kernels.schedule.program import Action, Allocate, Kernel, flattened
-from tracer.backends.kernels.schedule.terms import Nest
+from tracer.backends.kernels.schedule.terms import Nest, reachable
 
 RNG = np.random.default_rng(0)
 EDGES = [
@@ -383,3 +383,42 @@ def test_a_branch_for_short_arrays_may_make_no_sense_for_long_ones():
 def test_only_so_many_small_routines_are_written_out():
     compiled = check(lambda rows: [np.sort(row) for row in rows], (list(RNG.random((9, 25))),))
     assert 0 < len(statements(compiled, Action)) < 9
+
+
+def test_sums_are_stored_before_a_costly_function_of_them():
+    def chances(x, w):
+        return 1 / (1 + np.exp(-(x @ w))), np.log(np.abs(x).max(axis=1))
+
+    calls = [(RNG.standard_normal((n, 64)), RNG.standard_normal(64)) for n in (500, 301, 3, 0)]
+    check(chances, *calls, rtol=1e-12, atol=1e-15)
+    nests = statements(check(chances, calls[0], rtol=1e-12, atol=1e-15), Nest)
+    assert [any(term.variable for term in nest.terms) for nest in nests if "exp" in {t.op for t in nest.terms}] == [
+        False
+    ]
+
+
+def test_the_operand_of_a_search_is_packed_along_it():
+    def memberships(points, centres):
+        nearest = ((points[:, None] - centres) ** 2).sum(axis=2).argmin(axis=1)
+        return nearest[:, None] == np.arange(len(centres))
+
+    calls = [(RNG.integers(0, 9, (n, 6)) * 1.0, RNG.integers(0, 9, (k, 6)) * 1.0) for n, k in [(5000, 16), (4000, 21)]]
+    check(memberships, *calls, (np.empty((0, 6)), calls[0][1]))
+    terms = [term for nest in statements(check(memberships, calls[0]), Nest) for term in nest.terms]
+    (search,) = (term for term in terms if term.op == "argmin")
+    assert {term.stride(search.variable) for term in reachable(search.args) if term.op == "load"} == {0, 1}
+
+
+def test_a_repeat_of_a_size_that_varies_does_not_repeat_the_work():
+    def waves(x):
+        for level in range(12):
+            x = x + np.repeat(np.sin(x[: 2**level]), 2 ** (12 - level))
+        return x
+
+    nests = statements(check(waves, (RNG.random(4096),), rtol=1e-12), Nest)
+    assert [len(nest.buffers("load")) for nest in nests if "sin" in {term.op for term in nest.terms}] == [1]
+    assert all("add" not in ops for ops in ({term.op for term in nest.terms} for nest in nests) if "sin" in ops)
+
+
+def test_prefetching_past_the_end_of_an_array_is_harmless():
+    check(lambda u: (u[2:] + u[:-2]).cumsum(axis=0)[::-1] * 2, (RNG.integers(0, 9, (1100, 1001)),))

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from comparing import check
+from guard_pages import guarded_kernels
 from platforms import interrupted
 
 import tracer
@@ -130,3 +131,28 @@ def test_a_loop_that_may_fail_early_does_not_first_make_a_vast_array():
         return np.array(found)
 
     assert "since it appends to a list" in tracer.function(rows, strict=True).explain(np.ones(10_000))
+
+
+def test_checks_of_several_gathers_share_a_sweep_and_keep_their_order():
+    def blend(a, b, i, j):
+        return a[i] + b[j] + a[i + 1]
+
+    i = np.arange(10_000) % 39
+    explanation = check(blend, (X, X, i, i)).explain(X, X, i, i)
+    assert sum("greater_equal" in line and "one pass" in line for line in explanation.splitlines()) == 1
+
+    def ordered(a, i, powers):
+        first = a[i]
+        return first + i**powers
+
+    check(ordered, (X, i + 5, i - 1), raises=IndexError)
+    check(ordered, (X, i, i - 1), raises=ValueError)
+
+
+def test_a_gather_from_an_empty_array_waits_for_its_check():
+    def twice(a, b, i):
+        return a[b[i]]
+
+    i = np.zeros(100, int)
+    with guarded_kernels():
+        check(twice, *((X, np.arange(n), i) for n in (5, 7, 0)), raises=IndexError)
