@@ -12,14 +12,12 @@ from tracer.ir import dims
 
 
 def staged(nest: Nest, sizes: Sizes, target: Target) -> list[Statement]:
-    """The statements that run a nest.
-
-    In `exp(x @ w)`, the sums take the lanes, and `exp` would get an element at a time. So the sums are stored first.
-    """
+    """The statements that run a nest: those that store reductions or pack operands for it, and then the rest."""
     if not (reductions := Tuning(nest, sizes, target).reductions_to_store()):
         return _with_packed_operands(nest, sizes, target)
     make, new, stores = Terms(), dict[Term, Term](), list[Term]()
-    index, shape = tuple(variable.dim for variable in nest.variables), tuple(map(indexing.extent, nest.variables))
+    loops = nest.variables[: len(reductions[0].free)]
+    index, shape = tuple(variable.dim for variable in loops), tuple(map(indexing.extent, loops))
     buffers = {term: Buffer(term.dtype, shape) for term in reductions}
     for term, buffer in buffers.items():
         address = Address(buffer, dims.dot(index, buffer.strides), element=index)
@@ -31,7 +29,7 @@ def staged(nest: Nest, sizes: Sizes, target: Target) -> list[Statement]:
             new[term] = make(
                 term.op, term.dtype, *args, detail=term.detail, address=term.address, variable=term.variable
             )
-    parts = (Nest(nest.variables, roots, nest.origin) for roots in (stores, [new[root] for root in nest.roots]))
+    parts = Nest(loops, stores, nest.origin), Nest(nest.variables, [new[root] for root in nest.roots], nest.origin)
     return [
         *map(Allocate, buffers.values()),
         *(x for part in parts for x in _with_packed_operands(part, sizes, target)),

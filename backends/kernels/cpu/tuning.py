@@ -19,7 +19,7 @@ _COMBINING_LANES = 6  # The cost of ending a vectorised reduction.
 _SCATTERING, _FEW_TERMS = 10, 8
 _LONG_COLUMN, _FEWEST_ROWS = 128, 8
 _LONG_SWEEP, _SHORT_OF_REGISTERS = 512, ("power", "arctan2")
-_MANY_VECTORS, _HOT_STEPS = 16, 1 << 16
+_MANY_VECTORS, _HOT_STEPS, _SHORT_SEARCH = 16, 1 << 16, 32
 _LARGEST_PACKED_BYTES, _FEWEST_REUSES = 1 << 20, 16
 
 
@@ -123,19 +123,34 @@ class Tuning:
         return self._gain(nest.roots, variable, packing) > self._rival_gain(nest.roots, variable)
 
     def reductions_to_store(self) -> list[Term]:
-        """Reductions that take the lanes from a long loop, if functions that are costly without lanes follow them."""
+        """Reductions that are better done by a nest of their own. All depend on the same outermost loops."""
         nest = self._nest
-        if not nest.variables or not nest.is_repeatable or self._extent(last := nest.variables[-1]) < _LONG_COLUMN:
+        if not nest.variables or not nest.is_repeatable or not all(map(nest.is_independent, nest.variables)):
             return []
-        outer = [term for term in reachable(nest.roots, lambda term: not term.variable) if last in term.free]
-        reductions = [term for term in outer if term.variable]
-        if not reductions or any(term.address or term.free != {*nest.variables} for term in reductions):
+        outer = reachable(nest.roots, lambda term: not term.variable)
+        if any(term.variable and term.address for term in outer):
             return []
-        if not all(map(nest.is_independent, nest.variables)) or self.vectorises_stores():
+        return self._before_costly_functions(outer) or self._short_searches(outer)
+
+    def _before_costly_functions(self, outer: list[Term]) -> list[Term]:
+        """In `exp(x @ w)`, the sums take the lanes, and `exp` would get an element at a time."""
+        *_, last = variables = self._nest.variables
+        reductions = [term for term in outer if term.variable and last in term.free]
+        if not reductions or self._extent(last) < _LONG_COLUMN or any(t.free != {*variables} for t in reductions):
             return []
         before = sum(costs.operation(t.op) * self._counts[t] for t in reachable(reductions)) / _NOMINAL_LANES
-        after = sum(costs.operation(t.op) * self._counts[t] for t in outer if t.op in costs.ELEMENTARY)
-        return reductions if after > before / 2 else []
+        after = sum(
+            costs.operation(t.op) * self._counts[t] for t in outer if t.op in costs.ELEMENTARY and last in t.free
+        )
+        return reductions if after > before / 2 and not self.vectorises_stores() else []
+
+    def _short_searches(self, outer: list[Term]) -> list[Term]:
+        """A search of a few elements for each row is mostly the merging of its lanes. Alone, it has a row in each."""
+        *rows, _ = self._nest.variables
+        if not rows or self._extent(rows[-1]) < _LONG_COLUMN:
+            return []
+        searches = (t for t in outer if t.op in ("argmax", "argmin") and t.free == {*rows})
+        return [t for t in searches if t.variable and dims.proves(_SHORT_SEARCH, indexing.extent(t.variable))]
 
     def _bytes_apart(self, term: Term, variable: Symbol) -> float:
         """How far a load or a store moves in one step."""

@@ -397,16 +397,27 @@ def test_sums_are_stored_before_a_costly_function_of_them():
     ]
 
 
-def test_the_operand_of_a_search_is_packed_along_it():
+def test_a_short_search_for_each_row_is_stored():
     def memberships(points, centres):
         nearest = ((points[:, None] - centres) ** 2).sum(axis=2).argmin(axis=1)
         return nearest[:, None] == np.arange(len(centres))
 
     calls = [(RNG.integers(0, 9, (n, 6)) * 1.0, RNG.integers(0, 9, (k, 6)) * 1.0) for n, k in [(5000, 16), (4000, 21)]]
     check(memberships, *calls, (np.empty((0, 6)), calls[0][1]))
-    terms = [term for nest in statements(check(memberships, calls[0]), Nest) for term in nest.terms]
-    (search,) = (term for term in terms if term.op == "argmin")
-    assert {term.stride(search.variable) for term in reachable(search.args) if term.op == "load"} == {0, 1}
+    nests = statements(check(memberships, calls[0]), Nest)
+    assert [len(nest.variables) for nest in nests if "argmin" in {term.op for term in nest.terms}] == [1]
+
+
+def test_the_operand_of_a_reduction_is_packed_along_it():
+    def pull(points):
+        offsets = points - points[:, None]
+        return (offsets / np.sqrt((offsets**2).sum(axis=2, keepdims=True) + 1)).sum(axis=1)
+
+    calls = [(RNG.random((n, 3)),) for n in (600, 333, 1, 0)]
+    check(pull, *calls, atol=1e-12)
+    nest = statements(check(pull, calls[0], atol=1e-12), Nest)[-1]
+    total = next(term for term in nest.terms if term.variable)
+    assert {term.stride(total.variable) for term in reachable(total.args) if term.op == "load"} == {0, 1}
 
 
 def test_a_repeat_of_a_size_that_varies_does_not_repeat_the_work():
