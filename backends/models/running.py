@@ -81,7 +81,9 @@ def _opened(path: Path, providers: Sequence[Provider]) -> tuple[ir.Model, Any]:
             return model, open_session(model, path, providers)
         return model, _session_on_device(model, providers)
     except ModelError as error:
-        raise ModelError(f"onnxruntime cannot load {path}: {error}") from None
+        is_native = any(domain.startswith("tracer.") for domain in model.opset_imports)
+        cause = "it is a native file, which runs only with its library. See docs/export.md." if is_native else error
+        raise ModelError(f"onnxruntime cannot load {path}: {cause}") from None
 
 
 class ModelFile:

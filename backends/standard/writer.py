@@ -141,7 +141,10 @@ class Writer:
 
     def _write_subgraph(self, graph: onnx.GraphProto, name: str, body: Body, depth: int) -> None:
         if depth > MAX_NESTING:
-            raise ValueError(f"ONNX cannot hold branches and loops nested more than {MAX_NESTING} deep")
+            raise ValueError(
+                f"ONNX cannot hold branches and loops nested more than {MAX_NESTING} deep. "
+                "Turn a long chain of `elif` into a table or `np.select`. See docs/export.md."
+            )
         _give_own_outputs(body)
         graph.name = name
         graph.input.extend(self._declaration(tensor, tensor.shape) for tensor in body.inputs)

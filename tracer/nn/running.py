@@ -79,6 +79,7 @@ def export(
     batch = next(iter(firsts.values()), None)
     dynamic = {name: {0: "batch"} for name, size in firsts.items() if size == batch and not isinstance(size, str)}
     if any(points.has_hooks(each) for _, each in named_blocks(block)):
-        warnings.warn("hooks are left out of the exported model", stacklevel=3)
+        advice = "Move into `forward` whatever the file has to compute. See docs/networks.md."
+        warnings.warn(f"hooks are left out of the exported model. {advice}", stacklevel=3)
     with changed(recording=False, training=False, skips_hooks=True):
         function(forward).export(path, *args, **{"dynamic": dynamic, **settings})

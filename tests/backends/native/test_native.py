@@ -277,3 +277,9 @@ def test_a_c_program(tmp_path):
     subprocess.run(["cc", Path(__file__).with_name("run_model.c"), "-o", tmp_path / "run", "-ldl"], check=True)
     printed = subprocess.check_output([tmp_path / "run", find_library(), file.path, library_path(file.path)])
     np.testing.assert_allclose(np.float32(printed.split()), smooth(np.float32([1, 2, 3])), rtol=1e-6)
+
+
+def test_loading_a_native_file_names_the_cause(tmp_path):
+    tracer.function(smooth).export(tmp_path / "smooth.onnx", normal(50), native=True)
+    with pytest.raises(tracer.ModelError, match="native file, which runs only with its library"):
+        tracer.load(tmp_path / "smooth.onnx")(normal(50))
