@@ -23,7 +23,7 @@ def _bar(start: float, end: float, y: float, colour: str) -> str:
 
 
 def _place(ratio: float) -> float:
-    return _LEFT + 30 + math.log(max(ratio, 0.7), _TICKS[-1]) * (_WIDTH - _LEFT - 70)
+    return _LEFT + 30 + math.log(max(ratio, 0.7), _TICKS[-1]) * (_WIDTH - _LEFT - 100)
 
 
 def chart(timings: Timings, groups: Mapping[str, Sequence[str]]) -> str:
