@@ -19,7 +19,7 @@ _COMBINING_LANES = 6  # The cost of ending a vectorised reduction.
 _SCATTERING, _FEW_TERMS = 10, 8
 _LONG_COLUMN, _FEWEST_ROWS = 128, 8
 _LONG_SWEEP, _SHORT_OF_REGISTERS = 512, ("power", "arctan2")
-_MANY_VECTORS, _HOT_STEPS, _SHORT_SEARCH = 16, 1 << 16, 32
+_MANY_VECTORS, _HOT_STEPS, _FEW_CANDIDATES = 16, 1 << 16, 32
 _LARGEST_PACKED_BYTES, _FEWEST_REUSES = 1 << 20, 16
 
 
@@ -125,7 +125,7 @@ class Tuning:
     def reductions_to_store(self) -> list[Term]:
         """Reductions that are better done by a nest of their own. All depend on the same outermost loops."""
         nest = self._nest
-        if not nest.variables or not nest.is_repeatable or not all(map(nest.is_independent, nest.variables)):
+        if not all(map(nest.is_independent, nest.variables)):
             return []
         outer = reachable(nest.roots, lambda term: not term.variable)
         if any(term.variable and term.address for term in outer):
@@ -150,7 +150,7 @@ class Tuning:
         if not rows or self._extent(rows[-1]) < _LONG_COLUMN:
             return []
         searches = (t for t in outer if t.op in ("argmax", "argmin") and t.free == {*rows})
-        return [t for t in searches if t.variable and dims.proves(_SHORT_SEARCH, indexing.extent(t.variable))]
+        return [t for t in searches if t.variable and dims.proves(_FEW_CANDIDATES, indexing.extent(t.variable))]
 
     def _bytes_apart(self, term: Term, variable: Symbol) -> float:
         """How far a load or a store moves in one step."""

@@ -15,8 +15,7 @@ from tracer.backends.kernels.costs import Sizes
 from tracer.backends.kernels.cuda.tactics import BLOCK, WARP
 from tracer.backends.kernels.schedule.hoisting import invariants
 from tracer.backends.kernels.schedule.program import Allocate
-from tracer.backends.kernels.schedule.terms import Address, Buffer, Nest, Term, Terms, reachable
-from tracer.ir import dims
+from tracer.backends.kernels.schedule.terms import Nest, Term, reachable
 from tracer.ir.dims import Symbol
 from tracer.ir.graph import DType
 
@@ -73,8 +72,8 @@ def laid_out(nest: Nest, sizes: Sizes) -> list[Allocate | Layout]:
     is_busy = steps(outer, sizes) >= _FEWEST_GROUPS or work(roots, sizes, outer) <= _MOST_WORK_IN_FEW_GROUPS
     if may_share and is_busy and len(levels) == 1 and (width := _width(hoisted, outer, sizes)) > 1:
         return [Layout(nest, outer, width)]
-    allocations, first, rest = _with_stored(nest, [term for term in hoisted if term.free == hoisted[0].free])
-    return [*allocations, *laid_out(first, sizes), *laid_out(rest, sizes)]
+    buffers, first, rest = nest.with_stored([term for term in hoisted if term.free == hoisted[0].free])
+    return [*map(Allocate, buffers), *laid_out(first, sizes), *laid_out(rest, sizes)]
 
 
 def _costly(hoisted: Sequence[Term], outer: Sequence[Symbol], sizes: Sizes) -> list[Term]:
@@ -99,23 +98,3 @@ def _width(terms: Sequence[Term], outer: Sequence[Symbol], sizes: Sizes) -> int:
         return 1
     most = min(BLOCK, max(WARP, BUSY // groups), length // _FEWEST_STEPS_EACH)
     return 1 << max(most, 1).bit_length() - 1
-
-
-def _with_stored(nest: Nest, terms: Sequence[Term]) -> tuple[list[Allocate], Nest, Nest]:
-    """New buffers, a nest that stores `terms` in them, and `nest` as it loads them. All have the same variables."""
-    variables = [variable for variable in nest.variables if variable in terms[0].free]
-    shape = tuple(map(indexing.extent, variables))
-    offset = dims.dot((variable.dim for variable in variables), dims.dense_strides(shape))
-    buffers = {term: Buffer(term.dtype, shape) for term in terms}
-    make, new = Terms(), dict[Term, Term]()
-    stores = [make("store", term.dtype, term, address=Address(buffer, offset)) for term, buffer in buffers.items()]
-    for term in nest.terms:
-        if term in buffers:
-            new[term] = make("load", term.dtype, address=Address(buffers[term], offset))
-        else:
-            args = map(new.__getitem__, term.args)
-            new[term] = make(
-                term.op, term.dtype, *args, detail=term.detail, address=term.address, variable=term.variable
-            )
-    rest = Nest(nest.variables, [new[root] for root in nest.roots], nest.origin)
-    return [*map(Allocate, buffers.values())], Nest(variables, stores, nest.origin), rest

@@ -58,14 +58,15 @@ def gather_checks(graph: Graph) -> None:
             if checks and node.op in _PURE and len(delayed) < _FURTHEST:
                 delayed.append(node)
                 continue
-            needed = _needed_by(node, delayed) if _checks_elements(node) else []
+            is_check = _checks_elements(node)
+            needed = _needed_by(node, delayed) if is_check else []
             # A gather from an empty array is safe only after its own check.
-            if not _checks_elements(node) or any(x.op == "gather" for x in needed):
+            if not is_check or any(x.op == "gather" for x in needed):
                 nodes += [*checks, *delayed]
                 checks, delayed, needed = [], [], []
             nodes += needed
             delayed = [x for x in delayed if x not in needed]
-            (checks if _checks_elements(node) else nodes).append(node)
+            (checks if is_check else nodes).append(node)
         region.nodes[:] = [*nodes, *checks, *delayed]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -188,6 +188,25 @@ class Nest:
                 )
             roots += [new[root] for root in self.roots]
         return Nest(variables, roots, self.origin)
+
+    def with_stored(self, terms: Sequence[Term]) -> tuple[list[Buffer], Nest, Nest]:
+        """New buffers, a nest that stores `terms` in them, and this one as it loads them. All have the same `free`."""
+        variables = [variable for variable in self.variables if variable in terms[0].free]
+        index, shape = tuple(variable.dim for variable in variables), tuple(map(indexing.extent, variables))
+        buffers = {term: Buffer(term.dtype, shape) for term in terms}
+        make, new, stores = Terms(), dict[Term, Term](), list[Term]()
+        for term, buffer in buffers.items():
+            address = Address(buffer, dims.dot(index, buffer.strides), element=index)
+            stores.append(make("store", term.dtype, term, address=address))
+            new[term] = make("load", term.dtype, address=address)
+        for term in self.terms:
+            if term not in buffers:
+                args = (new[arg] for arg in term.args)
+                new[term] = make(
+                    term.op, term.dtype, *args, detail=term.detail, address=term.address, variable=term.variable
+                )
+        rest = Nest(self.variables, [new[root] for root in self.roots], self.origin)
+        return [*buffers.values()], Nest(variables, stores, self.origin), rest
 
     @property
     def all_variables(self) -> list[Symbol]:

@@ -101,7 +101,7 @@ def Convolution(
     weight = weight_data(weight, (num_filter or weight.shape[0], x.shape[1] // num_group, *window))
     steps = per_axis(stride, axes, "stride", 1), per_axis(pad, axes, "pad", 0), per_axis(dilate, axes, "dilate", 1)
     y = as_one(spatial.convolve, as_input(x, weight.dtype), weight, *steps, num_group)
-    return y if no_bias or bias is None else y + weight_data(bias, (weight.shape[0],)).reshape((-1,) + (1,) * axes)
+    return y if no_bias or bias is None else y + along(weight_data(bias, (weight.shape[0],)), 1, y.ndim)
 
 
 def Deconvolution(
